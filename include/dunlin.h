@@ -1,0 +1,173 @@
+/* Dunlin: runs Hugging Face language models on CPUs.
+ *
+ * Options are JSON objects with vLLM's names, so that they can grow without breaking programs;
+ * NULL means all defaults. docs/library.md lists the keys. Structs that the library hands out may
+ * gain fields at the end. Functions may be called from any thread, except that one request is read
+ * by one thread at a time. Nothing here exits, aborts or prints. */
+#ifndef DUNLIN_H
+#define DUNLIN_H
+
+#include <stdbool.h>
+#include <stddef.h>
+#include <stdint.h>
+
+#ifdef __cplusplus
+extern "C" {
+#endif
+
+typedef enum {
+    DUNLIN_OK = 0,
+    DUNLIN_ERROR_INVALID,     /* a bad option, request or file */
+    DUNLIN_ERROR_UNSUPPORTED, /* well formed, but not something that Dunlin runs */
+    DUNLIN_ERROR_NOT_FOUND,
+    DUNLIN_ERROR_IO,
+    DUNLIN_ERROR_NETWORK,
+    DUNLIN_ERROR_MEMORY,
+    DUNLIN_ERROR_NUMERIC /* the model's logits were not numbers */
+} dunlin_status;
+
+/* Filled on failure. Every function also accepts NULL in its place. */
+typedef struct {
+    dunlin_status status;
+    char field[64];     /* the option or request field at fault, or empty */
+    char message[1024]; /* the cause and, where there is one, the remedy */
+} dunlin_error;
+
+const char *dunlin_version(void);
+
+/* Releases any text or array that a function below returns through a non-const pointer. */
+void dunlin_free(void *memory);
+
+/* Logs and progress. Handlers are process-wide: set them before opening a model. They may be
+ * called from any thread, one call at a time. */
+
+typedef enum { DUNLIN_LOG_DEBUG, DUNLIN_LOG_INFO, DUNLIN_LOG_WARNING } dunlin_log_level;
+typedef void dunlin_log_handler(void *user, dunlin_log_level level, const char *message);
+/* Reports bytes of a download. A task ends with done == total. */
+typedef void dunlin_progress_handler(void *user, const char *task, uint64_t done, uint64_t total);
+
+void dunlin_set_log_handler(dunlin_log_handler *handler, dunlin_log_level least, void *user);
+void dunlin_set_progress_handler(dunlin_progress_handler *handler, void *user);
+
+/* Models. `name` is a folder or a hub id. */
+
+typedef struct dunlin_model dunlin_model;
+
+/* Downloads what running the model needs, and gives the folder that holds it. */
+dunlin_status dunlin_pull(const char *name, const char *options_json, char **folder,
+                          dunlin_error *error);
+/* Describes a model from its config alone. */
+dunlin_status dunlin_inspect(const char *name, const char *options_json, char **report_json,
+                             dunlin_error *error);
+dunlin_status dunlin_open(const char *name, const char *options_json, dunlin_model **model,
+                          dunlin_error *error);
+/* Stops all work and releases the model, with any requests that were not yet released. */
+void dunlin_close(dunlin_model *model);
+
+/* The report of dunlin_inspect for an open model. Valid until the model is closed. */
+const char *dunlin_describe(const dunlin_model *model);
+
+typedef struct {
+    uint64_t running, waiting; /* choices of unfinished requests */
+    uint64_t kv_pages, kv_pages_in_use, kv_pages_cached;
+    uint64_t prefix_cache_queries, prefix_cache_hits; /* tokens */
+    uint64_t preemptions, steps;
+} dunlin_stats;
+
+/* `size` is sizeof *stats as the caller was compiled. */
+void dunlin_get_stats(dunlin_model *model, dunlin_stats *stats, size_t size);
+
+/* Measures this machine's limits with the model's threads and kernels, between two steps:
+ * bytes read from memory per second, and floating-point operations per second. */
+dunlin_status dunlin_measure_machine(dunlin_model *model, double *bytes_per_s, double *flops_per_s,
+                                     dunlin_error *error);
+
+/* Text. Returned text is UTF-8 with a final NUL that `length` does not count. */
+
+dunlin_status dunlin_tokenize(const dunlin_model *model, const char *text, size_t length,
+                              bool add_special_tokens, int32_t **tokens, size_t *count,
+                              dunlin_error *error);
+dunlin_status dunlin_detokenize(const dunlin_model *model, const int32_t *tokens, size_t count,
+                                bool skip_special_tokens, char **text, size_t *length,
+                                dunlin_error *error);
+/* The bytes that a token adds in mid-text, perhaps part of a character. Empty for an unknown id. */
+const char *dunlin_token_bytes(const dunlin_model *model, int32_t token, size_t *length);
+/* Renders {"messages": [...], ...} through the chat template. Tokenise the result without special
+ * tokens: the template writes them. */
+dunlin_status dunlin_render_chat(const dunlin_model *model, const char *chat_json, char **text,
+                                 size_t *length, dunlin_error *error);
+
+/* Requests. All unfinished requests of a model run in one batch. */
+
+typedef struct dunlin_request dunlin_request;
+
+typedef enum {
+    DUNLIN_UNFINISHED = 0,
+    DUNLIN_FINISH_STOP,   /* an end token, a stop token or a stop string */
+    DUNLIN_FINISH_LENGTH, /* max_tokens, or the end of the context */
+    DUNLIN_FINISH_CANCELLED
+} dunlin_finish;
+
+typedef struct {
+    int32_t token;
+    float logprob;
+} dunlin_logprob;
+
+/* One token of one choice or, under "prompt_logprobs", of the prompt. Prompt outputs come first,
+ * once for all choices, from position 1 on. Each choice ends with one output that has `finish`. */
+typedef struct {
+    size_t choice;
+    bool is_prompt;
+    size_t position; /* counted from the start of the prompt */
+    int32_t token;   /* -1 when a choice ends without a token: cancelled, or max_tokens 0 */
+
+    /* Whole characters to append to the choice's text. Part of a character, or of what may become
+     * a stop string, is held back for a later output. */
+    const char *text;
+    size_t text_length;
+
+    /* Set only when log-probabilities were asked for. `top` is likeliest first. */
+    float logprob;
+    size_t rank; /* 1 is the likeliest */
+    const dunlin_logprob *top;
+    size_t top_count;
+
+    dunlin_finish finish;
+    const char *stop_string; /* the stop string that matched, or NULL */
+    size_t stop_string_length;
+    int32_t stop_token; /* the id from "stop_token_ids" that matched, or -1 */
+
+    size_t cached_tokens; /* prompt tokens that the request took from the prefix cache */
+    double queued_s;      /* from submission until the request first ran */
+    double elapsed_s;     /* from submission until this output */
+} dunlin_output;
+
+dunlin_status dunlin_submit(dunlin_model *model, const int32_t *prompt, size_t count,
+                            const char *sampling_json, dunlin_request **request,
+                            dunlin_error *error);
+/* As dunlin_submit, with `count` rows of `width` floats in place of the tokens' embeddings. */
+dunlin_status dunlin_submit_embeddings(dunlin_model *model, const float *embeddings, size_t count,
+                                       size_t width, const char *sampling_json,
+                                       dunlin_request **request, dunlin_error *error);
+
+/* Takes the next output, waiting up to `timeout_ms` (negative: without limit). *output is NULL
+ * when the time ran out or the request is done; otherwise it is valid until the next call. A
+ * request that failed returns its error after its last output. A request whose outputs are not
+ * taken pauses, and holds up no other. */
+dunlin_status dunlin_next(dunlin_request *request, int timeout_ms, const dunlin_output **output,
+                          dunlin_error *error);
+/* True once every output has been taken and no more will come. */
+bool dunlin_done(dunlin_request *request);
+/* A descriptor for poll() that is readable while dunlin_next would not wait, or -1 if the process
+ * has none left. The request owns it. */
+int dunlin_request_fd(dunlin_request *request);
+/* Ends the request's unfinished choices within a step. */
+void dunlin_cancel(dunlin_request *request);
+/* Cancels the request if need be, and frees it. */
+void dunlin_release(dunlin_request *request);
+
+#ifdef __cplusplus
+}
+#endif
+
+#endif

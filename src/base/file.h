@@ -1,0 +1,23 @@
+/* Reading files, with errors that name them. */
+#ifndef DUNLIN_BASE_FILE_H
+#define DUNLIN_BASE_FILE_H
+
+#include "base/buffer.h"
+
+/* Whether `folder`/`name` exists, following links. */
+bool dn_file_exists(const char *folder, const char *name);
+bool dn_is_folder(const char *path);
+
+/* Fails with "cannot `action` `path`: " and errno's text. */
+dunlin_status dn_fail_errno(dunlin_error *error, const char *action, const char *path);
+
+/* Appends all that `fd` holds, up to `limit` bytes, without a UTF-8 byte-order mark. UTF-16 with a
+ * byte-order mark is refused by name. `name` is for messages. */
+dunlin_status dn_read_text_fd(int fd, const char *name, size_t limit, dn_buffer *text,
+                              dunlin_error *error);
+dunlin_status dn_read_text(const char *path, size_t limit, dn_buffer *text, dunlin_error *error);
+
+/* Turns CRLF into LF in place, as Python does when it reads a text file. */
+void dn_normalize_newlines(dn_buffer *text);
+
+#endif

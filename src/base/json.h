@@ -1,0 +1,55 @@
+/* JSON through json-c: parsing with useful errors, and typed reading of fields. */
+#ifndef DUNLIN_BASE_JSON_H
+#define DUNLIN_BASE_JSON_H
+
+#include "base/error.h"
+
+#include <json-c/json.h>
+
+enum { DN_JSON_MAX_DEPTH = 128, DN_JSON_MAX_FILE_BYTES = 256 << 20 };
+
+/* Parses one object. Messages start with `name`. Release *object with json_object_put. */
+dunlin_status dn_json_parse(const char *text, size_t length, const char *name, json_object **object,
+                            dunlin_error *error);
+dunlin_status dn_json_load(const char *folder, const char *file, json_object **object,
+                           dunlin_error *error);
+/* As dn_json_load, but a missing file gives NULL. */
+dunlin_status dn_json_load_optional(const char *folder, const char *file, json_object **object,
+                                    dunlin_error *error);
+
+/* The member, or NULL if it is absent or null, or if `object` is not an object. */
+json_object *dn_json_get(const json_object *object, const char *key);
+/* The member's text, or NULL if it is not a string. */
+const char *dn_json_text(const json_object *object, const char *key);
+/* Compact text, owned by `value`. */
+const char *dn_json_dump(json_object *value);
+
+/* Reads typed members. After the first failure `status` keeps it, so one check follows a run of
+ * reads. An absent or null member, or a bad one, gives the fallback. */
+typedef struct {
+    const json_object *object;
+    dunlin_error *error;
+    dunlin_status status;
+} dn_fields;
+
+/* Records a failure of `key`, unless there is one already. */
+void dn_fields_fail(dn_fields *fields, const char *key, const char *format, ...) DN_PRINTF(3, 4);
+/* Records "`key` must be `expected`, not `found`". */
+void dn_fields_reject(dn_fields *fields, const char *key, const char *expected, json_object *found);
+/* Whether the member is there; its absence is a failure. */
+bool dn_field_require(dn_fields *fields, const char *key);
+
+bool dn_field_bool(dn_fields *fields, const char *key, bool fallback);
+/* Accepts 8.0 for 8. The range includes both ends. */
+int64_t dn_field_integer(dn_fields *fields, const char *key, int64_t fallback, int64_t least,
+                         int64_t most);
+double dn_field_number(dn_fields *fields, const char *key, double fallback, double least,
+                       double most);
+const char *dn_field_string(dn_fields *fields, const char *key, const char *fallback);
+/* The index of the member's text in `names`. */
+size_t dn_field_choice(dn_fields *fields, const char *key, size_t fallback,
+                       const char *const *names, size_t count);
+json_object *dn_field_array(dn_fields *fields, const char *key);
+json_object *dn_field_object(dn_fields *fields, const char *key);
+
+#endif

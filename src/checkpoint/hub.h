@@ -1,0 +1,30 @@
+/* Finds a model's files: in a folder, in the Hugging Face cache, or by download into that cache. */
+#ifndef DUNLIN_CHECKPOINT_HUB_H
+#define DUNLIN_CHECKPOINT_HUB_H
+
+#include "base/error.h"
+
+typedef enum {
+    DN_FILES_CONFIG = 1, /* config.json, generation_config.json */
+    DN_FILES_TEXT = 2,   /* the tokenizer and chat templates, where the repository has them */
+    DN_FILES_WEIGHTS = 4 /* model.safetensors, or the index and the shards that it names */
+} dn_file_set;
+
+typedef struct {
+    const char *revision;     /* NULL: main */
+    const char *download_dir; /* NULL: the standard cache */
+    const char *token;        /* NULL: from the environment or the token file */
+} dn_hub_options;
+
+/* One model at one commit, so that files fetched in several calls belong together. */
+typedef struct dn_source dn_source;
+
+/* `name` is a folder or a hub id. */
+dunlin_status dn_source_open(const char *name, const dn_hub_options *options, dn_source **source,
+                             dunlin_error *error);
+/* Makes the files in `sets`, an OR of dn_file_set, present in the folder. */
+dunlin_status dn_source_fetch(dn_source *source, unsigned sets, dunlin_error *error);
+const char *dn_source_folder(const dn_source *source);
+void dn_source_close(dn_source *source);
+
+#endif

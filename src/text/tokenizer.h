@@ -1,0 +1,43 @@
+/* BPE tokenizers from tokenizer.json, with the ids of the `tokenizers` library. A loaded tokenizer
+ * is immutable, so any number of threads may use it at once. */
+#ifndef DUNLIN_TEXT_TOKENIZER_H
+#define DUNLIN_TEXT_TOKENIZER_H
+
+#include "base/buffer.h"
+
+typedef struct dn_tokenizer dn_tokenizer;
+
+/* Reads tokenizer.json and, where present, tokenizer_config.json and special_tokens_map.json. */
+dunlin_status dn_tokenizer_load(const char *folder, dn_tokenizer **tokenizer, dunlin_error *error);
+void dn_tokenizer_free(dn_tokenizer *tokenizer);
+
+/* One more than the largest id. */
+size_t dn_tokenizer_size(const dn_tokenizer *tokenizer);
+/* The id of the configured eos_token, or -1. */
+int32_t dn_tokenizer_eos(const dn_tokenizer *tokenizer);
+/* The bytes that a token adds in mid-text. Empty for an unknown id. */
+const char *dn_token_bytes(const dn_tokenizer *tokenizer, int32_t token, size_t *length);
+
+/* Invalid UTF-8 is an error that gives its offset. Release *tokens with free(). */
+dunlin_status dn_tokenize(const dn_tokenizer *tokenizer, const char *text, size_t length,
+                          bool add_special_tokens, int32_t **tokens, size_t *count,
+                          dunlin_error *error);
+
+/* Turns tokens into text one at a time, emitting whole characters only. It owns no memory. */
+typedef struct {
+    const dn_tokenizer *tokenizer;
+    bool skip_special_tokens;
+    bool at_start; /* where some decoders drop a leading space */
+    char partial[4];
+    size_t partial_length;
+} dn_detokenizer;
+
+/* The text continues that of `prompt`, which may be empty, so a leading space survives. */
+dn_detokenizer dn_detokenizer_start(const dn_tokenizer *tokenizer, bool skip_special_tokens,
+                                    const int32_t *prompt, size_t count);
+/* Unknown ids add nothing. */
+void dn_detokenizer_push(dn_detokenizer *detokenizer, int32_t token, dn_buffer *text);
+/* Ends the text: an unfinished character becomes U+FFFD. */
+void dn_detokenizer_flush(dn_detokenizer *detokenizer, dn_buffer *text);
+
+#endif
