@@ -2,6 +2,7 @@ cmake_minimum_required(VERSION 3.18)
 project(dunlin VERSION 0.1.0 LANGUAGES C)
 
 option(DUNLIN_TESTS "Build the tests" OFF)
+option(DUNLIN_FUZZ "Build the libFuzzer targets (needs clang)" OFF)
 set(DUNLIN_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -23,6 +24,13 @@ if(DUNLIN_SANITIZE)
   add_compile_options(-g1 -fsanitize=${DUNLIN_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
   add_link_options(-fsanitize=${DUNLIN_SANITIZE})
+endif()
+if(DUNLIN_FUZZ)
+  if(NOT CMAKE_C_COMPILER_ID MATCHES Clang)
+    message(FATAL_ERROR "DUNLIN_FUZZ needs clang: configure with -DCMAKE_C_COMPILER=clang")
+  endif()
+  add_compile_options(-fsanitize=fuzzer-no-link)
+  add_link_options(-fsanitize=fuzzer-no-link)
 endif()
 
 find_package(Threads REQUIRED)
@@ -57,7 +65,7 @@ if(EXISTS ${PROJECT_SOURCE_DIR}/src/api AND EXISTS ${PROJECT_SOURCE_DIR}/src/cli
   target_link_libraries(dunlin PRIVATE dunlin_static PkgConfig::COMMAND_LIBS)
 endif()
 
-if(DUNLIN_TESTS)
+if(DUNLIN_TESTS OR DUNLIN_FUZZ)
   enable_testing()
   add_subdirectory(tests)
 endif()
