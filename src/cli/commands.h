@@ -1,0 +1,31 @@
+/* The subcommands. Each returns its failure to main(), which prints it and picks the exit status.
+ */
+#ifndef DUNLIN_CLI_COMMANDS_H
+#define DUNLIN_CLI_COMMANDS_H
+
+#include "cli/flags.h"
+
+typedef dunlin_status dn_command_main(const dn_arguments *arguments, dunlin_error *error);
+
+dn_command_main dn_run_main, dn_pull_main, dn_inspect_main, dn_bench_main;
+
+typedef struct {
+    const char *name;
+    unsigned bit; /* DN_FOR_ */
+    dn_command_main *main;
+    const char *operands;
+    const char *summary;  /* one line */
+    const char *details;  /* lines that end in newlines */
+    const char *examples; /* the same, indented */
+} dn_command;
+
+void dn_print_overview(const dn_command *commands, size_t count);
+void dn_print_help(const dn_command *command);
+
+/* Opens MODEL with the model options. */
+dunlin_status dn_open_model(const dn_arguments *arguments, dunlin_model **model,
+                            dunlin_error *error);
+/* The model's report as an object, to release with json_object_put. */
+dunlin_status dn_model_report(const dunlin_model *model, json_object **report, dunlin_error *error);
+
+#endif

@@ -1,0 +1,135 @@
+/* Every flag of every subcommand. Names and meanings are vLLM's wherever it has the concept. */
+#include "cli/flags.h"
+
+enum {
+    SERVERS = DN_FOR_SERVE | DN_FOR_RUN_BATCH,
+    WRITERS = SERVERS | DN_FOR_RUN,
+    LOADERS = WRITERS | DN_FOR_BENCH | DN_FOR_INSPECT,
+    ALL = LOADERS | DN_FOR_PULL
+};
+
+/* The columns that every row has; the others follow by name. */
+#define FLAG(name_, placeholder_, type_, commands_, target_, help_)                                \
+    .name = (name_), .placeholder = (placeholder_), .type = DN_FLAG_##type_,                       \
+    .commands = (commands_), .target = (target_), .help = (help_)
+#define COMMAND(name, placeholder, type, commands, help)                                           \
+    FLAG(name, placeholder, type, commands, DN_TO_COMMAND, help)
+#define SAMPLING(name, placeholder, type, help)                                                    \
+    FLAG(name, placeholder, type, DN_FOR_RUN, DN_TO_SAMPLING, help)
+#define MODEL(name, placeholder, type, commands, help)                                             \
+    FLAG(name, placeholder, type, commands, DN_TO_MODEL, help)
+#define IGNORED(name, type, reason) FLAG(name, NULL, type, LOADERS, DN_IGNORED, reason)
+#define NOT_BUILT(name, type, feature) FLAG(name, NULL, type, LOADERS, DN_NOT_BUILT, feature)
+#define RANGE(least_, most_) .least = (least_), .most = (most_)
+#define FROM(least_) RANGE(least_, INT32_MAX)
+
+static const char no_gpu[] = "Dunlin runs on the CPU";
+static const char no_compiler[] = "Dunlin compiles nothing at start-up";
+static const char own_logs[] = "Dunlin logs one line per request, without its text";
+
+// clang-format off
+const dn_flag dn_flags[] = {
+    {COMMAND("system", "TEXT", TEXT, DN_FOR_RUN, "System message")},
+    {COMMAND("raw", NULL, BOOL, DN_FOR_RUN, "Continue the prompt as it is, without the chat template")},
+
+    {COMMAND("input-len", "N", SIZE, DN_FOR_BENCH, "Tokens to prefill per sequence; 0 skips prefill (512)"), FROM(0)},
+    {COMMAND("output-len", "N", SIZE, DN_FOR_BENCH, "Tokens to decode per sequence; 0 skips decode (128)"), FROM(0)},
+    {COMMAND("batch-size", "N", INTEGER, DN_FOR_BENCH, "Sequences at once (1)"), RANGE(1, 4096)},
+    {COMMAND("depth", "N", SIZE, DN_FOR_BENCH, "Tokens of context before each measurement (0)"), FROM(0)},
+    {COMMAND("repetitions", "N", INTEGER, DN_FOR_BENCH, "Measurements to take the median of (3)"), RANGE(1, 1000)},
+    {COMMAND("json", NULL, BOOL, DN_FOR_INSPECT | DN_FOR_BENCH, "Print one JSON object")},
+
+    {COMMAND("host", "HOST", TEXT, DN_FOR_SERVE, "Address to listen on (127.0.0.1)")},
+    {COMMAND("port", "PORT", INTEGER, DN_FOR_SERVE, "Port to listen on (8000)"), RANGE(0, 65535)},
+    {COMMAND("api-key", "KEY", TEXT, DN_FOR_SERVE, "Keys that clients may present (VLLM_API_KEY)"), .arity = DN_LIST},
+    {COMMAND("allowed-origins", "ORIGIN", TEXT, DN_FOR_SERVE, "Origins whose web pages may call the server (none)"), .arity = DN_LIST},
+    {COMMAND("input-file", "FILE", TEXT, DN_FOR_RUN_BATCH, "Requests, in OpenAI's batch format"), .short_name = "i", .required = true},
+    {COMMAND("output-file", "FILE", TEXT, DN_FOR_RUN_BATCH, "Results; a rerun continues this file"), .short_name = "o", .required = true},
+    {COMMAND("served-model-name", "NAME", TEXT, SERVERS, "Names to answer to; the first is reported (MODEL)"), .arity = DN_LIST},
+    {COMMAND("trust-request-chat-template", NULL, BOOL, SERVERS, "Let a request bring its own chat template")},
+    {COMMAND("enable-prompt-embeds", NULL, BOOL, SERVERS, "Accept prompt_embeds in completion requests")},
+    {COMMAND("default-chat-template-kwargs", "JSON", JSON, WRITERS, "Variables for the chat template")},
+
+    {COMMAND("model", "MODEL", TEXT, ALL, "Another way to give MODEL")},
+    {COMMAND("verbose", NULL, BOOL, ALL, "Log details, such as each tensor as it loads"), .short_name = "v"},
+    {COMMAND("help", NULL, BOOL, ALL, "Show this help"), .short_name = "h"},
+
+    {SAMPLING("max-tokens", "N", SIZE, "Longest answer (the rest of the context)"), FROM(1)},
+    {SAMPLING("min-tokens", "N", SIZE, "Shortest answer"), FROM(0)},
+    {SAMPLING("temperature", "X", NUMBER, "0 is greedy"), FROM(0)},
+    {SAMPLING("top-k", "N", INTEGER, "Draw from the N likeliest tokens; 0 is off"), FROM(-1)},
+    {SAMPLING("top-p", "X", NUMBER, "Draw from the likeliest tokens that sum to X"), RANGE(0, 1)},
+    {SAMPLING("min-p", "X", NUMBER, "Drop tokens less than X times as likely as the best"), RANGE(0, 1)},
+    {SAMPLING("presence-penalty", "X", NUMBER, "Lower the logits of tokens already written"), RANGE(-2, 2)},
+    {SAMPLING("frequency-penalty", "X", NUMBER, "The same, for each time they were written"), RANGE(-2, 2)},
+    {SAMPLING("repetition-penalty", "X", NUMBER, "Scale down tokens of the prompt and answer; 1 is off"), FROM(0)},
+    {SAMPLING("logit-bias", "JSON", JSON, "Object from token id to bias")},
+    {SAMPLING("seed", "N", INTEGER, "Make the answer repeatable (a fresh seed)")},
+    {SAMPLING("stop", "TEXT", TEXT, "End the answer before TEXT"), .arity = DN_REPEATED},
+    {SAMPLING("stop-token-ids", "ID", INTEGER, "End the answer at these tokens"), .arity = DN_LIST, FROM(0)},
+    {SAMPLING("ignore-eos", NULL, BOOL, "Go on past the model's end token")},
+
+    {MODEL("revision", "REV", TEXT, ALL, "Branch, tag or commit on the hub (main)")},
+    {MODEL("download-dir", "DIR", TEXT, ALL, "Cache folder (the Hugging Face cache)")},
+    {MODEL("hf-token", "TOKEN", TEXT, ALL, "Access token for gated models (HF_TOKEN)")},
+    {MODEL("tokenizer", "MODEL", TEXT, ALL, "Take the tokenizer and chat template from here")},
+    {MODEL("chat-template", "TEMPLATE", TEMPLATE, WRITERS, "A Jinja file, or the template's text")},
+    {MODEL("hf-overrides", "JSON", JSON, LOADERS, "Object merged over config.json")},
+    {MODEL("load-format", "FORMAT", TEXT, LOADERS, "auto, safetensors, or dummy for random weights"), .choices = "auto|safetensors|dummy"},
+    {MODEL("dtype", "TYPE", TEXT, LOADERS, "Of activations and KV: auto, bfloat16 or float32"), .choices = "auto|bfloat16|float32|float|float16|half"},
+    {MODEL("mla", "FORM", TEXT, LOADERS, "Latent attention: absorbed or expanded (absorbed)"), .choices = "absorbed|expanded"},
+    {MODEL("threads", "N", INTEGER, LOADERS, "Threads to compute on (the physical cores allowed)"), RANGE(1, 1024)},
+    {MODEL("max-model-len", "N", SIZE, LOADERS, "Context in tokens; 1k is 1000, 1K is 1024 (what fits)"), FROM(-1)},
+    {MODEL("max-num-seqs", "N", INTEGER, LOADERS, "Sequences running at once (128)"), FROM(1)},
+    {MODEL("max-num-batched-tokens", "N", SIZE, LOADERS, "Tokens in one step (512; 2048 with experts)"), FROM(1)},
+    {MODEL("kv-cache-memory-bytes", "N", SIZE, LOADERS, "Size of the KV pool, such as 4G (what fits)"), RANGE(1, 0x1p60)},
+    {MODEL("enable-prefix-caching", NULL, BOOL, LOADERS, "Reuse the KV of earlier requests (on)")},
+    {MODEL("seed", "N", INTEGER, LOADERS & ~DN_FOR_RUN, "Seed of dummy weights (0)")},
+    {MODEL("max-logprobs", "N", INTEGER, SERVERS, "Most alternatives a request may ask for (20)"), FROM(-1)},
+    {MODEL("generation-config", "SOURCE", TEXT, WRITERS, "Sampling defaults: auto, vllm (none) or a folder")},
+    {MODEL("override-generation-config", "JSON", JSON, WRITERS, "Object merged over those defaults")},
+
+    {IGNORED("gpu-memory-utilization", NUMBER, "--kv-cache-memory-bytes sizes the KV pool")},
+    {IGNORED("swap-space", NUMBER, no_gpu)},
+    {IGNORED("cpu-offload-gb", NUMBER, no_gpu)},
+    {IGNORED("device", TEXT, no_gpu)},
+    {IGNORED("disable-custom-all-reduce", BOOL, no_gpu)},
+    {IGNORED("attention-backend", TEXT, no_gpu)},
+    {IGNORED("enforce-eager", BOOL, no_compiler)},
+    {IGNORED("compilation-config", JSON, no_compiler), .short_name = "cc"},
+    {IGNORED("max-seq-len-to-capture", SIZE, no_compiler)},
+    {IGNORED("trust-remote-code", BOOL, "Dunlin never runs a checkpoint's code")},
+    {IGNORED("tokenizer-mode", TEXT, "Dunlin always reads tokenizer.json")},
+    {IGNORED("block-size", INTEGER, "the kernels fix the size of a KV page")},
+    {IGNORED("enable-chunked-prefill", BOOL, "prefill is always chunked")},
+    {IGNORED("async-scheduling", BOOL, "Dunlin has one scheduler")},
+    {IGNORED("distributed-executor-backend", TEXT, "Dunlin is one process")},
+    {IGNORED("api-server-count", INTEGER, "Dunlin is one process")},
+    {IGNORED("enable-prompt-tokens-details", BOOL, "usage always reports cached tokens")},
+    {IGNORED("disable-log-requests", BOOL, own_logs)},
+    {IGNORED("enable-log-requests", BOOL, own_logs)},
+    {IGNORED("disable-log-stats", BOOL, own_logs)},
+    {IGNORED("disable-uvicorn-access-log", BOOL, own_logs)},
+    {IGNORED("uvicorn-log-level", TEXT, own_logs)},
+
+    {NOT_BUILT("tensor-parallel-size", TEXT, "tensor parallelism"), .short_name = "tp", .choices = "1"},
+    {NOT_BUILT("pipeline-parallel-size", TEXT, "pipeline parallelism"), .short_name = "pp", .choices = "1"},
+    {NOT_BUILT("data-parallel-size", TEXT, "data parallelism"), .short_name = "dp", .choices = "1"},
+    {NOT_BUILT("enable-expert-parallel", BOOL, "expert parallelism")},
+    {NOT_BUILT("speculative-config", JSON, "speculative decoding"), .short_name = "sc"},
+    {NOT_BUILT("quantization", TEXT, "quantisation"), .short_name = "q", .choices = "None"},
+    {NOT_BUILT("kv-cache-dtype", TEXT, "a KV format apart from --dtype"), .choices = "auto"},
+    {NOT_BUILT("logprobs-mode", TEXT, "that kind of log-probability"), .choices = "raw_logprobs"},
+    {NOT_BUILT("scheduling-policy", TEXT, "scheduling by priority"), .choices = "fcfs"},
+    {NOT_BUILT("enable-auto-tool-choice", BOOL, "tool calling")},
+    {NOT_BUILT("tool-call-parser", TEXT, "tool calling")},
+    {NOT_BUILT("reasoning-parser", TEXT, "reasoning parsers")},
+    {NOT_BUILT("structured-outputs-config", JSON, "structured output")},
+    {NOT_BUILT("enable-lora", BOOL, "LoRA adapters")},
+    {NOT_BUILT("lora-modules", TEXT, "LoRA adapters")},
+    {NOT_BUILT("ssl-keyfile", TEXT, "TLS")},
+    {NOT_BUILT("ssl-certfile", TEXT, "TLS")},
+    {NOT_BUILT("config", TEXT, "flags in a YAML file")},
+    {0},
+};
+// clang-format on

@@ -1,0 +1,20 @@
+/* Building JSON objects, with failed allocations as errors. */
+#ifndef DUNLIN_CLI_OBJECTS_H
+#define DUNLIN_CLI_OBJECTS_H
+
+#include "base/json.h"
+
+/* These take over `value`, also on failure. NULL for either argument is a failed allocation. */
+dunlin_status dn_object_set(json_object *object, const char *key, json_object *value,
+                            dunlin_error *error);
+dunlin_status dn_array_push(json_object *array, json_object *value, dunlin_error *error);
+
+/* The member `key`, which is first made an empty list or object unless it has that type. */
+dunlin_status dn_object_child(json_object *object, const char *key, json_type type,
+                              json_object **child, dunlin_error *error);
+/* As dn_json_dump. */
+dunlin_status dn_object_text(json_object *object, const char **text, dunlin_error *error);
+/* A numeric member, or 0. */
+double dn_object_number(const json_object *object, const char *key);
+
+#endif
