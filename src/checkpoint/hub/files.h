@@ -1,0 +1,23 @@
+/* Which of a repository's files make up each dn_file_set. */
+#ifndef DUNLIN_CHECKPOINT_HUB_FILES_H
+#define DUNLIN_CHECKPOINT_HUB_FILES_H
+
+#include "checkpoint/hub/cache.h"
+#include "checkpoint/hub/remote.h"
+
+typedef enum {
+    DN_HUB_LACKING, /* a file that the model cannot do without is not cached */
+    DN_HUB_USABLE,  /* only the hub can say whether there are optional files to add */
+    DN_HUB_COMPLETE
+} dn_hub_holding;
+
+/* How much of `sets` the cache's commit holds. If lacking, `missing` names a file. */
+dn_hub_holding dn_hub_files_held(const dn_hub_cache *cache, unsigned sets,
+                                 char missing[DN_HUB_MAX_PATH + 1]);
+/* Logs the files that nearly every model has and that a merely usable snapshot lacks. */
+void dn_hub_files_warn(const dn_hub_cache *cache, const char *id, unsigned sets);
+/* Downloads what the cache's commit lacks of `sets`. `listed` is that commit's files. */
+dunlin_status dn_hub_files_fetch(dn_hub_remote *remote, const dn_hub_cache *cache,
+                                 json_object *listed, unsigned sets, dunlin_error *error);
+
+#endif

@@ -1,0 +1,187 @@
+/* Decides between a folder, the cache and the hub. With a cached copy to fall back on, the hub gets
+ * one short chance to name a newer commit, and no failure of its stops the model. */
+#include "checkpoint/hub.h"
+
+#include "base/log.h"
+#include "checkpoint/hub/files.h"
+
+#include <errno.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+
+struct dn_source {
+    char *name;
+    char *revision; /* NULL for a folder, which needs nothing below */
+    dn_hub_settings settings;
+    dn_hub_remote remote;
+    dn_hub_cache cache;
+    json_object *listed; /* the commit's files, once the hub has named them */
+    bool hub_failed;
+    /* Sets that an older snapshot can run and this one cannot yet. The ref stays with the older one
+     * until there are none, so that an unfinished update leaves a model that starts offline. */
+    unsigned sets_behind;
+};
+
+static unsigned usable_sets(const dn_hub_cache *cache)
+{
+    unsigned sets = 0;
+    char missing[DN_HUB_MAX_PATH + 1];
+    for (unsigned set = DN_FILES_CONFIG; set <= DN_FILES_WEIGHTS; set <<= 1)
+        if (dn_hub_files_held(cache, set, missing) != DN_HUB_LACKING)
+            sets |= set;
+    return sets;
+}
+
+static dunlin_status list(dn_source *source, const char *revision, bool hurried,
+                          dunlin_error *error)
+{
+    dn_hub_listing listing;
+    DN_TRY(dn_hub_list(&source->remote, revision, hurried, &listing, error));
+    if (hurried && strcmp(listing.commit, source->cache.commit) != 0) {
+        /* Anyone may list a gated model: leave the cached commit only for one that can be read. */
+        dn_hub_file probe = {.name = "config.json"};
+        dunlin_status status =
+            dn_hub_describe(&source->remote, listing.commit, true, &probe, error);
+        if (status != DUNLIN_OK) {
+            json_object_put(listing.files);
+            return status;
+        }
+        source->sets_behind = usable_sets(&source->cache);
+    }
+    dn_hub_cache_use_commit(&source->cache, listing.commit);
+    source->listed = listing.files;
+    return DUNLIN_OK;
+}
+
+static void list_if_quick(dn_source *source, const char *revision)
+{
+    dunlin_error cause;
+    if (source->settings.offline || source->hub_failed ||
+        list(source, revision, true, &cause) == DUNLIN_OK)
+        return;
+    source->hub_failed = true;
+    dn_log(cause.status == DUNLIN_ERROR_NETWORK ? DUNLIN_LOG_INFO : DUNLIN_LOG_WARNING,
+           "using the cached copy of %s: %s", source->name, cause.message);
+}
+
+static dunlin_status open_repository(dn_source *source, const dn_hub_options *options,
+                                     dunlin_error *error)
+{
+    const char *revision = options->revision && *options->revision ? options->revision : "main";
+    if (!dn_hub_is_inner_path(revision))
+        return dn_fail_field(error, "revision",
+                             "revision must be a branch, a tag or a commit, not \"%.100s\"",
+                             revision);
+    source->revision = strdup(revision);
+    if (!source->revision)
+        return dn_fail_memory(error);
+    DN_TRY(dn_hub_settings_read(options, &source->settings, error));
+    DN_TRY(dn_hub_cache_init(&source->cache, source->settings.cache_root, source->name, error));
+    source->remote = (dn_hub_remote){.settings = &source->settings, .id = source->name};
+
+    if (dn_hub_cache_use_revision(&source->cache, revision)) {
+        if (!dn_hub_is_commit(revision))
+            list_if_quick(source, revision);
+        return DUNLIN_OK;
+    }
+    dunlin_status status = list(source, revision, false, error);
+    if (status == DUNLIN_ERROR_NETWORK || source->settings.offline)
+        dn_error_prefix(error, "%s is not a folder, and its revision %s is not cached in %s",
+                        source->name, revision, source->settings.cache_root);
+    return status;
+}
+
+static dunlin_status open_name(dn_source *source, const dn_hub_options *options,
+                               dunlin_error *error)
+{
+    const char *name = source->name;
+    struct stat info;
+    bool exists = stat(name, &info) == 0;
+    if (exists && S_ISDIR(info.st_mode))
+        return DUNLIN_OK;
+    if (exists && dn_hub_ends_with(name, ".gguf"))
+        return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
+                       "%s is a GGUF file, and Dunlin reads safetensors; name the model that it "
+                       "was converted from",
+                       name);
+    if (exists)
+        return dn_fail(error, DUNLIN_ERROR_INVALID,
+                       "%s is a file; name the folder that holds config.json", name);
+    int cause = errno;
+    if (dn_hub_is_id(name))
+        return open_repository(source, options, error);
+    if (cause == EACCES)
+        return dn_fail(error, DUNLIN_ERROR_IO, "cannot open %s: %s", name, strerror(cause));
+    return dn_fail(error, DUNLIN_ERROR_NOT_FOUND,
+                   "\"%.500s\" is neither a folder nor a hub id, which has the form OWNER/NAME",
+                   name);
+}
+
+dunlin_status dn_source_open(const char *name, const dn_hub_options *options, dn_source **source,
+                             dunlin_error *error)
+{
+    *source = NULL;
+    dn_source *opened = calloc(1, sizeof *opened);
+    if (!opened)
+        return dn_fail_memory(error);
+    opened->name = strdup(name ? name : "");
+    dunlin_status status = opened->name
+                               ? open_name(opened, options ? options : &(dn_hub_options){0}, error)
+                               : dn_fail_memory(error);
+    if (status == DUNLIN_OK)
+        *source = opened;
+    else
+        dn_source_close(opened);
+    return status;
+}
+
+/* Gets the listing, unless the cache can do without it. */
+static dunlin_status list_if_needed(dn_source *source, unsigned sets, dunlin_error *error)
+{
+    char missing[DN_HUB_MAX_PATH + 1];
+    dn_hub_holding holding = dn_hub_files_held(&source->cache, sets, missing);
+    if (holding == DN_HUB_USABLE) {
+        list_if_quick(source, source->cache.commit);
+        if (!source->listed)
+            dn_hub_files_warn(&source->cache, source->name, sets);
+    }
+    if (holding != DN_HUB_LACKING)
+        return DUNLIN_OK;
+    dunlin_status status = list(source, source->cache.commit, false, error);
+    if (status != DUNLIN_OK)
+        dn_error_prefix(error, "the cached copy of %s lacks %s", source->name, missing);
+    return status;
+}
+
+dunlin_status dn_source_fetch(dn_source *source, unsigned sets, dunlin_error *error)
+{
+    if (!source->revision)
+        return DUNLIN_OK;
+    if (!source->listed)
+        DN_TRY(list_if_needed(source, sets, error));
+    if (!source->listed)
+        return DUNLIN_OK;
+    DN_TRY(dn_hub_files_fetch(&source->remote, &source->cache, source->listed, sets, error));
+    source->sets_behind &= ~sets;
+    if (source->sets_behind == 0)
+        dn_hub_cache_write_ref(&source->cache, source->revision);
+    return DUNLIN_OK;
+}
+
+const char *dn_source_folder(const dn_source *source)
+{
+    return source->revision ? source->cache.snapshot : source->name;
+}
+
+void dn_source_close(dn_source *source)
+{
+    if (!source)
+        return;
+    json_object_put(source->listed);
+    dn_http_close(source->remote.http);
+    dn_hub_settings_free(&source->settings);
+    free(source->revision);
+    free(source->name);
+    free(source);
+}
