@@ -37,3 +37,9 @@ double dn_object_number(const json_object *object, const char *key)
 {
     return json_object_get_double(dn_json_get(object, key));
 }
+
+const char *dn_object_shown(const json_object *object, const char *key)
+{
+    const char *text = json_object_get_string(dn_json_get(object, key));
+    return text ? text : "none";
+}

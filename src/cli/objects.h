@@ -16,5 +16,7 @@ dunlin_status dn_object_child(json_object *object, const char *key, json_type ty
 dunlin_status dn_object_text(json_object *object, const char **text, dunlin_error *error);
 /* A numeric member, or 0. */
 double dn_object_number(const json_object *object, const char *key);
+/* A member of any type as text for a reader, owned by the object. */
+const char *dn_object_shown(const json_object *object, const char *key);
 
 #endif

@@ -1,0 +1,171 @@
+#include "cli/answer.h"
+
+#include "base/log.h"
+#include "cli/objects.h"
+#include "cli/terminal.h"
+
+#include <stdio.h>
+#include <string.h>
+#include <unistd.h>
+
+enum { STOP_CHECK_MS = 50 };
+
+typedef struct {
+    dn_buffer text;
+    size_t prompt_tokens, cached_tokens, tokens;
+    double first_s, last_s; /* when the first and the last token came */
+    dunlin_finish finish;
+} answer;
+
+static dunlin_status show_output(const dunlin_output *output, answer *reply, dunlin_error *error)
+{
+    if (output->token >= 0) {
+        if (reply->tokens++ == 0)
+            reply->first_s = output->elapsed_s;
+        reply->last_s = output->elapsed_s;
+    }
+    reply->cached_tokens = output->cached_tokens;
+    reply->finish = output->finish;
+    if (output->text_length == 0)
+        return DUNLIN_OK;
+    dn_buffer_append(&reply->text, output->text, output->text_length);
+    fwrite(output->text, 1, output->text_length, stdout);
+    return reply->text.failed ? dn_fail_memory(error) : dn_flush_output(error);
+}
+
+static dunlin_status stream(dunlin_request *request, const atomic_bool *stop, answer *reply,
+                            dunlin_error *error)
+{
+    do {
+        const dunlin_output *output;
+        if (stop && *stop)
+            dunlin_cancel(request);
+        DN_TRY(dunlin_next(request, stop ? STOP_CHECK_MS : -1, &output, error));
+        if (output)
+            DN_TRY(show_output(output, reply, error));
+    } while (!dunlin_done(request));
+    /* A failed request reports its error only after its last output. */
+    const dunlin_output *none;
+    return dunlin_next(request, 0, &none, error);
+}
+
+static void log_speed(const answer *reply)
+{
+    char decode_speed[48] = "";
+    if (reply->tokens == 0)
+        return;
+    if (reply->last_s > reply->first_s)
+        snprintf(decode_speed, sizeof decode_speed, " at %.1f tokens/s",
+                 (double)(reply->tokens - 1) / (reply->last_s - reply->first_s));
+    dn_log(isatty(STDERR_FILENO) ? DUNLIN_LOG_INFO : DUNLIN_LOG_DEBUG,
+           "read %zu tokens (%zu cached) in %.2f s, wrote %zu%s", reply->prompt_tokens,
+           reply->cached_tokens, reply->first_s, reply->tokens, decode_speed);
+}
+
+static void finish_answer(const dn_conversation *conversation, const answer *reply)
+{
+    if (reply->text.length == 0 || reply->text.data[reply->text.length - 1] != '\n')
+        putchar('\n');
+    fflush(stdout);
+    if (reply->finish == DUNLIN_FINISH_LENGTH &&
+        !dn_json_get(conversation->arguments->sampling_options, "max_tokens"))
+        dn_log(DUNLIN_LOG_WARNING, "the answer was cut at the end of the context, or at the "
+                                   "model's max_new_tokens");
+    log_speed(reply);
+}
+
+static dunlin_status generate(const dn_conversation *conversation, const char *prompt,
+                              size_t length, bool add_special_tokens, answer *reply,
+                              dunlin_error *error)
+{
+    const char *sampling;
+    int32_t *tokens;
+    dunlin_request *request;
+    DN_TRY(dn_object_text(conversation->arguments->sampling_options, &sampling, error));
+    DN_TRY(dunlin_tokenize(conversation->model, prompt, length, add_special_tokens, &tokens,
+                           &reply->prompt_tokens, error));
+    dunlin_status status =
+        dunlin_submit(conversation->model, tokens, reply->prompt_tokens, sampling, &request, error);
+    dunlin_free(tokens);
+    if (status != DUNLIN_OK)
+        return status;
+    status = stream(request, conversation->stop, reply, error);
+    dunlin_release(request);
+    if (status == DUNLIN_OK || reply->text.length > 0)
+        finish_answer(conversation, reply);
+    return status;
+}
+
+dunlin_status dn_continue_text(const dn_conversation *conversation, const dn_buffer *prompt,
+                               dunlin_error *error)
+{
+    answer reply = {0};
+    dunlin_status status =
+        generate(conversation, prompt->data, prompt->length, true, &reply, error);
+    dn_buffer_free(&reply.text);
+    return status;
+}
+
+static dunlin_status add_message(json_object *messages, const char *role, const char *content,
+                                 size_t length, dunlin_error *error)
+{
+    json_object *message = json_object_new_object();
+    DN_TRY(dn_array_push(messages, message, error));
+    DN_TRY(dn_object_set(message, "role", json_object_new_string(role), error));
+    return dn_object_set(message, "content", json_object_new_string_len(content, (int)length),
+                         error);
+}
+
+static dunlin_status begin_chat(dn_conversation *conversation, dunlin_error *error)
+{
+    const json_object *options = conversation->arguments->command_options;
+    json_object *variables = dn_json_get(options, "default_chat_template_kwargs");
+    const char *system = dn_json_text(options, "system");
+    json_object *chat = conversation->chat = json_object_new_object();
+    json_object *messages;
+    DN_TRY(dn_object_child(chat, "messages", json_type_array, &messages, error));
+    DN_TRY(dn_object_set(chat, "add_generation_prompt", json_object_new_boolean(true), error));
+    if (variables)
+        DN_TRY(dn_object_set(chat, "chat_template_kwargs", json_object_get(variables), error));
+    return system ? add_message(messages, "system", system, strlen(system), error) : DUNLIN_OK;
+}
+
+/* The whole chat is submitted each time; the engine's prefix cache holds the earlier turns. */
+static dunlin_status answer_chat(const dn_conversation *conversation, answer *reply,
+                                 dunlin_error *error)
+{
+    const char *chat;
+    char *prompt;
+    size_t length;
+    DN_TRY(dn_object_text(conversation->chat, &chat, error));
+    DN_TRY(dunlin_render_chat(conversation->model, chat, &prompt, &length, error));
+    dunlin_status status = generate(conversation, prompt, length, false, reply, error);
+    dunlin_free(prompt);
+    return status;
+}
+
+dunlin_status dn_take_turn(dn_conversation *conversation, const dn_buffer *message,
+                           dunlin_error *error)
+{
+    if (!conversation->chat)
+        DN_TRY(begin_chat(conversation, error));
+    json_object *messages = dn_json_get(conversation->chat, "messages");
+    size_t earlier = json_object_array_length(messages);
+
+    answer reply = {0};
+    dunlin_status status = add_message(messages, "user", message->data, message->length, error);
+    if (status == DUNLIN_OK)
+        status = answer_chat(conversation, &reply, error);
+    if (status == DUNLIN_OK && reply.text.length > 0)
+        status = add_message(messages, "assistant", reply.text.data, reply.text.length, error);
+    if (status != DUNLIN_OK || reply.text.length == 0)
+        json_object_array_del_idx(messages, earlier, json_object_array_length(messages) - earlier);
+    dn_buffer_free(&reply.text);
+    return status;
+}
+
+void dn_conversation_clear(dn_conversation *conversation)
+{
+    json_object_put(conversation->chat);
+    conversation->chat = NULL;
+}

@@ -1,0 +1,93 @@
+/* `dunlin inspect`: the library's report, as JSON or for a reader. */
+#include "cli/commands.h"
+#include "cli/objects.h"
+#include "cli/terminal.h"
+
+#include <stdio.h>
+#include <string.h>
+
+#define LABEL "%-16s"
+
+static dn_quantity bytes_of(const json_object *report, const char *key)
+{
+    return dn_format_bytes(dn_object_number(report, key));
+}
+
+static dn_quantity count_of(const json_object *report, const char *key)
+{
+    return dn_format_count(dn_object_number(report, key));
+}
+
+static void print_architecture(const json_object *report)
+{
+    printf(LABEL "%s: %s layers, width %s, vocabulary %s\n", "Architecture",
+           dn_object_shown(report, "model_type"), dn_object_shown(report, "layers"),
+           dn_object_shown(report, "hidden_size"), dn_object_shown(report, "vocab_size"));
+    printf(LABEL "%s query and %s KV heads of width %s, RoPE %s", "Attention",
+           dn_object_shown(report, "attention_heads"), dn_object_shown(report, "kv_heads"),
+           dn_object_shown(report, "head_dim"), dn_object_shown(report, "rope"));
+    if (dn_object_number(report, "sliding_window") > 0)
+        printf(", sliding window %s", dn_object_shown(report, "sliding_window"));
+    putchar('\n');
+    if (dn_object_number(report, "experts") > 0)
+        printf(LABEL "%s, of which a token uses %s\n", "Experts",
+               dn_object_shown(report, "experts"), dn_object_shown(report, "experts_per_token"));
+    printf(LABEL "%s, %s active\n", "Parameters", count_of(report, "parameters").text,
+           count_of(report, "active_parameters").text);
+    printf(LABEL "%s tokens, of the config's %s\n", "Context",
+           dn_object_shown(report, "max_model_len"),
+           dn_object_shown(report, "max_position_embeddings"));
+}
+
+static void print_arithmetic(const json_object *report)
+{
+    printf(LABEL "weights %s, activations %s, KV %s\n", "Formats",
+           dn_object_shown(report, "weight_format"), dn_object_shown(report, "activation_format"),
+           dn_object_shown(report, "kv_format"));
+    printf(LABEL "%s, %s threads, on %s\n", "Kernels", dn_object_shown(report, "kernels"),
+           dn_object_shown(report, "threads"), dn_object_shown(report, "cpu"));
+}
+
+static void print_memory(const json_object *report)
+{
+    printf(LABEL "%s\n", "Weights", bytes_of(report, "weight_bytes").text);
+    json_object *parts = dn_json_get(report, "weight_bytes_by_part");
+    if (json_object_is_type(parts, json_type_object)) {
+        json_object_iter part;
+        json_object_object_foreachC(parts, part)
+        {
+            printf("  %-13s %s\n", part.key, bytes_of(parts, part.key).text);
+        }
+    }
+    printf(LABEL "%s of weights\n", "Read per token",
+           bytes_of(report, "bytes_read_per_token").text);
+    printf(LABEL "%s bytes per token, in a pool of %s\n", "KV cache",
+           dn_object_shown(report, "kv_bytes_per_token"), bytes_of(report, "kv_cache_bytes").text);
+    printf(LABEL "%s: needs %s, and %s is available\n", "Fits here",
+           json_object_get_boolean(dn_json_get(report, "fits")) ? "yes" : "no",
+           bytes_of(report, "memory_needed_bytes").text,
+           bytes_of(report, "memory_available_bytes").text);
+    if (dn_json_text(report, "refusal"))
+        printf(LABEL "%s\n", "Cannot run", dn_json_text(report, "refusal"));
+}
+
+dunlin_status dn_inspect_main(const dn_arguments *arguments, dunlin_error *error)
+{
+    const char *options;
+    char *text;
+    json_object *report;
+    DN_TRY(dn_object_text(arguments->model_options, &options, error));
+    DN_TRY(dunlin_inspect(arguments->model, options, &text, error));
+    dunlin_status status = dn_json_parse(text, strlen(text), "the model's report", &report, error);
+    dunlin_free(text);
+    if (status == DUNLIN_OK && dn_option_on(arguments, "json")) {
+        status = dn_print_json(report, error);
+    } else if (status == DUNLIN_OK) {
+        printf(LABEL "%s\n", "Model", arguments->model);
+        print_architecture(report);
+        print_arithmetic(report);
+        print_memory(report);
+    }
+    json_object_put(report);
+    return status;
+}
