@@ -1,0 +1,54 @@
+/* Added tokens: strings that become one token wherever they occur, before BPE sees the text. */
+#ifndef DUNLIN_TEXT_TOKENIZER_ADDED_TOKENS_H
+#define DUNLIN_TEXT_TOKENIZER_ADDED_TOKENS_H
+
+#include "text/tokenizer/bpe.h"
+#include "text/tokenizer/normalizer.h"
+
+enum { DN_MAX_ADDED_TOKEN_BYTES = 1024 };
+
+typedef struct {
+    int32_t id;
+    bool single_word, lstrip, rstrip, normalized, special;
+} dn_added_token;
+
+/* Node 0 is the root. An edge leads from a node and a byte to a node and its token's index or -1.
+ */
+typedef struct {
+    dn_map edges;
+    bool starts_token[256];
+} dn_trie;
+
+typedef struct {
+    dn_string_set contents;
+    dn_added_token *tokens; /* numbered as `contents` */
+    size_t capacity;
+    size_t new_count;     /* of those that the model lacks */
+    dn_string_list forms; /* the contents, normalized where the flag says so */
+    dn_trie raw, normalized;
+} dn_added_tokens;
+
+/* Adds a token or changes its flags, though a special token stays special. As in the library, its
+ * id is the model's or else the next free one, whatever the file says. */
+void dn_added_tokens_put(dn_fields *fields, dn_added_tokens *added, const dn_bpe *bpe,
+                         dn_span content, dn_added_token flags);
+/* Builds the forms and the tries, after the last put. */
+dunlin_status dn_added_tokens_finish(dn_added_tokens *added, const dn_normalizer *normalizer,
+                                     dunlin_error *error);
+void dn_added_tokens_free(dn_added_tokens *added);
+
+/* A walk over the added tokens in a text, leftmost and then longest first. Start from {0} but for
+ * the first three members. */
+typedef struct {
+    const dn_added_tokens *added;
+    const dn_trie *trie;
+    dn_span text;
+    size_t at;       /* where matching goes on */
+    size_t consumed; /* the end of the last token, with the whitespace that it swallowed */
+    size_t blank_until;
+} dn_added_search;
+
+/* Gives the next token's id, or -1 at the end, and the plain text before it. */
+int32_t dn_next_added_token(dn_added_search *search, dn_span *before);
+
+#endif

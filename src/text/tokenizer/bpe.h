@@ -1,0 +1,45 @@
+/* The "model" section: a vocabulary, and the merges that turn a word into its tokens. */
+#ifndef DUNLIN_TEXT_TOKENIZER_BPE_H
+#define DUNLIN_TEXT_TOKENIZER_BPE_H
+
+#include "text/tokenizer/fields.h"
+#include "text/tokenizer/tables.h"
+
+enum { DN_SMALL_CHARACTERS = 0x180, DN_SEAM_BITS = 19 };
+
+/* Tokens are numbered twice: by id, and as entries, in the order of the file. Merging works on
+ * entries, so it does not mind gaps in the ids. */
+typedef struct {
+    dn_string_set names;
+    dn_id_list ids; /* of each entry */
+    dn_map merges;  /* two entries to their rank and the merged entry */
+    /* A filter of the pairs of characters that some merge joins. A word falls apart elsewhere. */
+    uint8_t seams[1 << (DN_SEAM_BITS - 3)];
+    /* Entries, or -1. Those of bytes are all -1 without byte_fallback. */
+    int32_t of_character[DN_SMALL_CHARACTERS], of_byte[256], unknown;
+    bool has_unknown, fuse_unknown, ignore_merges;
+} dn_bpe;
+
+/* `vocab` and `merges` are the JSON texts of those members of `model`. */
+dunlin_status dn_bpe_read(const json_object *model, dn_span vocab, dn_span merges, dn_bpe *bpe,
+                          dunlin_error *error);
+void dn_bpe_free(dn_bpe *bpe);
+
+/* The bit of `seams` that stands between two entries. */
+size_t dn_bpe_seam(const dn_bpe *bpe, int32_t left, int32_t right);
+
+/* One thread's memory for merging. Start from {0} but for `bpe`. */
+typedef struct {
+    const dn_bpe *bpe;
+    dn_id_list entries;
+    struct dn_symbol *symbols;
+    uint64_t *queue;
+    size_t symbol_capacity, queue_count, queue_capacity;
+    uint8_t *merges_to_itself; /* a bit for each entry that was seen to */
+} dn_merger;
+
+dunlin_status dn_merge_word(dn_merger *merger, dn_span word, dn_id_list *tokens,
+                            dunlin_error *error);
+void dn_merger_free(dn_merger *merger);
+
+#endif

@@ -1,0 +1,21 @@
+/* What a loaded tokenizer is made of, in the order in which text passes through. */
+#ifndef DUNLIN_TEXT_TOKENIZER_PARTS_H
+#define DUNLIN_TEXT_TOKENIZER_PARTS_H
+
+#include "text/tokenizer.h"
+#include "text/tokenizer/decoder.h"
+#include "text/tokenizer/post_processor.h"
+#include "text/tokenizer/pre_tokenizer.h"
+
+struct dn_tokenizer {
+    json_object *root; /* tokenizer.json without vocab and merges; the steps borrow its strings */
+    dn_added_tokens added;
+    dn_normalizer normalizer;
+    dn_pre_tokenizer pre_tokenizer;
+    dn_bpe bpe;
+    dn_post_processor post_processor;
+    dn_decoder decoder;
+    int32_t eos;
+};
+
+#endif

@@ -1,0 +1,114 @@
+#include "text/tokenizer/scanner.h"
+
+#include <ctype.h>
+#include <stdlib.h>
+
+static void skip_blanks(dn_scanner *scanner)
+{
+    const char *at = scanner->at;
+    while (at < scanner->end && (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t'))
+        at++;
+    scanner->at = at;
+}
+
+bool dn_scan_symbol(dn_scanner *scanner, char symbol)
+{
+    skip_blanks(scanner);
+    bool found = scanner->at < scanner->end && *scanner->at == symbol;
+    scanner->at += found;
+    return found;
+}
+
+/* Reads \uXXXX, or gives -1. */
+static int32_t scan_code_unit(dn_scanner *scanner)
+{
+    if (scanner->end - scanner->at < 6 || scanner->at[0] != '\\' || scanner->at[1] != 'u')
+        return -1;
+    char digits[5] = {0};
+    for (size_t i = 0; i < 4; i++) {
+        digits[i] = scanner->at[2 + i];
+        if (!isxdigit((unsigned char)digits[i]))
+            return -1;
+    }
+    scanner->at += 6;
+    return (int32_t)strtol(digits, NULL, 16);
+}
+
+static bool scan_escape(dn_scanner *scanner, dn_buffer *out)
+{
+    static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
+    const char *letter =
+        scanner->end - scanner->at > 1 ? memchr(letters, scanner->at[1], sizeof letters - 1) : NULL;
+    if (letter) {
+        dn_buffer_append_byte(out, meanings[letter - letters]);
+        scanner->at += 2;
+        return true;
+    }
+    int32_t code = scan_code_unit(scanner);
+    if (code < 0 || (code >= 0xdc00 && code < 0xe000))
+        return false;
+    if (code >= 0xd800 && code < 0xdc00) {
+        int32_t low = scan_code_unit(scanner);
+        if (low < 0xdc00 || low >= 0xe000)
+            return false;
+        code = 0x10000 + ((code - 0xd800) << 10) + (low - 0xdc00);
+    }
+    dn_append_character(out, code);
+    return true;
+}
+
+bool dn_scan_string(dn_scanner *scanner, dn_buffer *out)
+{
+    if (!dn_scan_symbol(scanner, '"'))
+        return false;
+    do {
+        const char *at = scanner->at;
+        while (at < scanner->end && *at != '"' && *at != '\\')
+            at++;
+        dn_buffer_append(out, scanner->at, (size_t)(at - scanner->at));
+        scanner->at = at;
+        if (dn_scan_symbol(scanner, '"'))
+            return true;
+    } while (scan_escape(scanner, out));
+    return false;
+}
+
+bool dn_scan_number(dn_scanner *scanner, int32_t most, int32_t *value)
+{
+    skip_blanks(scanner);
+    const char *start = scanner->at;
+    int64_t number = 0;
+    while (scanner->at < scanner->end && isdigit((unsigned char)*scanner->at) && number <= most)
+        number = number * 10 + (*scanner->at++ - '0');
+    *value = number <= most ? (int32_t)number : 0;
+    return scanner->at > start && number <= most;
+}
+
+/* The offset of the quote that closes the string opened at `at`, or else at least the length. */
+static size_t closing_quote(dn_span text, size_t at)
+{
+    for (at++; at < text.length && text.data[at] != '"'; at++)
+        at += text.data[at] == '\\';
+    return at;
+}
+
+dn_span dn_scan_member(dn_span object, const char *key)
+{
+    dn_span wanted = {key, strlen(key)};
+    size_t depth = 0, start = 0;
+    bool after_key = false;
+    for (size_t at = 0; at < object.length; at++) {
+        char symbol = object.data[at];
+        if (symbol == '"') {
+            size_t open = at;
+            at = closing_quote(object, at);
+            if (depth == 1 && at < object.length)
+                after_key = dn_span_equals(dn_subspan(object, open + 1, at), wanted);
+        } else if (symbol == '{' || symbol == '[') {
+            start = ++depth == 2 ? at : start;
+        } else if ((symbol == '}' || symbol == ']') && depth > 0 && --depth == 1 && after_key) {
+            return dn_subspan(object, start, at + 1);
+        }
+    }
+    return dn_subspan(object, 0, 0);
+}
