@@ -156,6 +156,7 @@ dunlin_status dn_time_prefill(dn_workload *workload, size_t length, double *rate
                        "--kv-cache-memory-bytes, or lower --depth or --batch-size",
                        run.cached_tokens, context_tokens);
     size_t computed = context_tokens + run.count * length - run.cached_tokens;
+    dn_log(DUNLIN_LOG_DEBUG, "prefilled %zu tokens in %.4f s", computed, end_s - run.start_s);
     *rate = (double)computed / (end_s - run.start_s);
     return DUNLIN_OK;
 }
@@ -177,6 +178,7 @@ dunlin_status dn_time_decode(dn_workload *workload, size_t length, double *rate,
             "on average only %.1f of the %zu sequences decoded at once; the KV pool, the context "
             "or a step is too small for them",
             (double)decoded / (double)length, run.count);
+    dn_log(DUNLIN_LOG_DEBUG, "decoded %zu tokens in %.4f s", decoded, run.last_s - run.first_s);
     *rate = (double)decoded / (run.last_s - run.first_s);
     return DUNLIN_OK;
 }

@@ -1,0 +1,28 @@
+"""The models that the benchmarks run."""
+
+from dataclasses import dataclass
+from pathlib import Path
+
+from huggingface_hub import snapshot_download
+
+import random_checkpoint
+from workspace import cached
+
+
+@dataclass(frozen=True)
+class Model:
+    name: str
+    source: str | random_checkpoint.Config  # a hub id, or a shape to fill with random weights
+
+    def folder(self) -> Path:
+        source = self.source
+        if isinstance(source, str):
+            files = ["*config.json", "tokenizer.json", "special_tokens_map.json", "*.safetensors"]
+            return Path(snapshot_download(source, allow_patterns=files))
+        return cached(self.name, lambda folder: random_checkpoint.write(source, folder))
+
+
+SMOL_135M = Model("SmolLM2-135M", "HuggingFaceTB/SmolLM2-135M-Instruct")
+SMOL_1_7B = Model("SmolLM2-1.7B", "HuggingFaceTB/SmolLM2-1.7B-Instruct")
+DEEPSEEK = Model("DeepSeek-V2-Lite-6-layers", random_checkpoint.DEEPSEEK_V2_LITE)
+PHI = Model("Phi-3-mini", random_checkpoint.PHI_3_MINI)

@@ -1,0 +1,113 @@
+"""Times Dunlin beside llama.cpp and vLLM, in turns, and prints Markdown tables.
+
+Peers and model files are made on first use, and kept in DUNLIN_BENCH_CACHE (by default
+~/.cache/dunlin/bench). All suites together need about 45 GB there. Run on a quiet machine.
+"""
+
+import argparse
+import signal
+import sys
+from collections.abc import Callable, Mapping, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from typing import Any, Generic, TypeVar
+
+import offline
+import online
+import vllm_peer
+from checkpoints import SMOL_135M
+from machine import cpu_name
+from suite import Settings, Table
+from workspace import BenchError, call_for_json, note
+
+Case = TypeVar("Case")
+
+
+@dataclass(frozen=True)
+class Suite(Generic[Case]):
+    cases: Mapping[str, Case]
+    prepare: Callable[[Sequence[Case], Settings], None]
+    run: Callable[[Sequence[Case], Settings], list[Table]]
+
+
+SUITES: dict[str, Suite[Any]] = {
+    "dense": Suite(offline.DENSE, offline.prepare, offline.run),
+    "serve": Suite(online.SERVE, online.prepare, online.run),
+    "shapes": Suite(offline.SHAPES, offline.prepare, offline.run),
+}
+
+
+def _selection(text: str) -> tuple[str, list[Any]]:
+    name, _, picked = text.partition(":")
+    if name not in SUITES:
+        raise argparse.ArgumentTypeError(f"the suites are {', '.join(SUITES)}, not {name!r}")
+    cases = SUITES[name].cases
+    try:
+        return name, [cases[case] for case in (picked.split(",") if picked else cases)]
+    except KeyError as error:
+        message = f"the cases of {name} are {', '.join(cases)}, not {error}"
+        raise argparse.ArgumentTypeError(message) from None
+
+
+def _positive(text: str) -> int:
+    if not text.isdecimal() or int(text) == 0:
+        raise argparse.ArgumentTypeError(f"must be a positive integer, not {text!r}")
+    return int(text)
+
+
+def _parse_arguments() -> argparse.Namespace:
+    listing = "".join(f"  {name:8}{', '.join(suite.cases)}\n" for name, suite in SUITES.items())
+    parser = argparse.ArgumentParser(
+        prog="bench/run",
+        description=__doc__,
+        epilog=f"suites and their cases:\n{listing}\nexample:\n  bench/run dense serve:135m",
+        formatter_class=argparse.RawDescriptionHelpFormatter,
+    )
+    add = parser.add_argument
+    add("suites", nargs="*", type=_selection, metavar="SUITE[:CASE,...]", help="default: all")
+    add("--rounds", type=_positive, help="turns of each engine (3; 1 for the slowest cases)")
+    add("--threads", type=_positive, help="for every engine (Dunlin's default)")
+    add("--dunlin", type=Path, help="the command to time (build/dunlin)")
+    add("--vllm-dtype", choices=["float32", "bfloat16"], help="(bfloat16 if the CPU has it)")
+    add("--prepare", action="store_true", help="only set up the peers and model files")
+    return parser.parse_args()
+
+
+def _settings(arguments: argparse.Namespace) -> Settings:
+    dunlin = (arguments.dunlin or Path(__file__).parents[1] / "build/dunlin").resolve()
+    if not dunlin.is_file() and not (arguments.prepare and arguments.threads):
+        raise BenchError(f"{dunlin} is missing; run `make` first")
+    threads = arguments.threads
+    if not threads:
+        threads = call_for_json([dunlin, "inspect", SMOL_135M.folder(), "--json"])[0]["threads"]
+    dtype = arguments.vllm_dtype or vllm_peer.faster_dtype()
+    return Settings(dunlin, threads, arguments.rounds, dtype)
+
+
+def _run(arguments: argparse.Namespace) -> None:
+    settings = _settings(arguments)
+    for name, cases in arguments.suites or map(_selection, SUITES):
+        SUITES[name].prepare(cases, settings)
+        if not arguments.prepare:
+            tables = SUITES[name].run(cases, settings)
+            heading = f"## {name}: {cpu_name()}, {settings.threads} threads"
+            print(heading, *(table.markdown() for table in tables), sep="\n\n", end="\n\n")
+            sys.stdout.flush()
+
+
+def main() -> int:
+    # Servers run in sessions of their own, so every way out must pass through their clean-up.
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    try:
+        _run(_parse_arguments())
+    except (BenchError, OSError) as error:
+        note(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    return 0
+
+
+if __name__ == "__main__":
+    sys.exit(main())

@@ -1,0 +1,194 @@
+"""The serve suite: `dunlin serve` beside `vllm serve`, under the same streaming clients."""
+
+import random
+from collections.abc import Sequence
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import ExitStack
+from dataclasses import dataclass, field
+from itertools import pairwise
+from pathlib import Path
+from statistics import median
+
+import numpy as np
+
+import vllm_peer
+from checkpoints import SMOL_1_7B, SMOL_135M, Model
+from machine import read_into_page_cache
+from servers import Reply, Server, serving
+from suite import Settings, Table, figure, in_turn, median_ratio, megabytes
+from workspace import Command, cached, note
+
+CLIENT_COUNTS = (1, 16)
+INPUT_LEN, OUTPUT_LEN = 256, 128
+PREFIX_LEN, SUFFIX_LEN = 2000, 16
+ORDINARY_IDS = range(100, 49000)  # in SmolLM2's vocabulary
+
+
+@dataclass(frozen=True)
+class Case:
+    model: Model
+    rounds: int
+
+
+SERVE = {
+    "135m": Case(SMOL_135M, rounds=3),
+    "1.7b": Case(SMOL_1_7B, rounds=1),  # a round takes several minutes on a small machine
+}
+
+
+@dataclass
+class Engine:
+    name: str
+    server: Server
+    loads: dict[int, list[list[Reply]]] = field(default_factory=dict)  # by clients, then round
+    cold_s: list[float] = field(default_factory=list)
+    warm_s: list[float] = field(default_factory=list)
+    peak_bytes: int = 0
+
+
+def _prompt(seed: str, length: int) -> list[int]:
+    """Both servers get the same prompts, and none twice."""
+    return random.Random(seed).choices(ORDINARY_IDS, k=length)
+
+
+def _first_token_s(reply: Reply) -> float:
+    return reply.token_times_s[0] - reply.sent_s
+
+
+def _tokens_per_s(replies: Sequence[Reply]) -> float:
+    end_s = max(reply.token_times_s[-1] for reply in replies)
+    tokens = sum(len(reply.token_times_s) for reply in replies)
+    return tokens / (end_s - min(reply.sent_s for reply in replies))
+
+
+def _load(server: Server, seed: str, clients: int, input_len: int, output_len: int) -> list[Reply]:
+    prompts = [_prompt(f"{seed} {clients} {client}", input_len) for client in range(clients)]
+    pool = ThreadPoolExecutor(clients)
+    try:
+        with server.awake():
+            return list(pool.map(server.complete, prompts, [output_len] * clients))
+    finally:
+        # After a failure or Ctrl-C, the other clients end only when their server does.
+        pool.shutdown(wait=False)
+
+
+def _repeat_prefix(engine: Engine, number: int) -> None:
+    prefix = _prompt(f"prefix {number}", PREFIX_LEN)
+    with engine.server.awake():
+        for use, times in enumerate([engine.cold_s, engine.warm_s]):
+            prompt = prefix + _prompt(f"suffix {number} {use}", SUFFIX_LEN)
+            times.append(_first_token_s(engine.server.complete(prompt, 1)))
+
+
+def _start(
+    stack: ExitStack, name: str, command: Command, environment: dict[str, str], model: Model
+) -> Engine:
+    note(f"{model.name}: starting {name}")
+    folder = model.folder()
+    read_into_page_cache(folder)
+    command = [command[0], "serve", folder, "--max-model-len", 4096, *command[1:]]
+    server = stack.enter_context(serving(command, environment))
+    for clients in CLIENT_COUNTS:
+        _load(server, "warm-up", clients, 8, 3)
+    return Engine(name, server)
+
+
+def _start_vllm(stack: ExitStack, model: Model, settings: Settings, compiled: Path) -> Engine:
+    command: Command = [vllm_peer.vllm(), "--dtype", settings.vllm_dtype]
+    return _start(stack, "vLLM", command, vllm_peer.environment(settings.threads, compiled), model)
+
+
+def _run_case(case: Case, settings: Settings) -> tuple[Engine, Engine]:
+    rounds = settings.rounds or case.rounds
+    compiled = _compile_once(case.model, settings)
+    with ExitStack() as stack:
+        dunlin: Command = [settings.dunlin, "--threads", settings.threads]
+        ours = _start(stack, "Dunlin", dunlin, {}, case.model)
+        engines = ours, _start_vllm(stack, case.model, settings, compiled)
+        for number in range(rounds):
+            note(f"{case.model.name}: round {number + 1} of {rounds}")
+            for clients in CLIENT_COUNTS:
+                for engine in in_turn(engines, number):
+                    replies = _load(engine.server, str(number), clients, INPUT_LEN, OUTPUT_LEN)
+                    engine.loads.setdefault(clients, []).append(replies)
+            for engine in in_turn(engines, number):
+                _repeat_prefix(engine, number)
+        for engine in engines:
+            engine.peak_bytes = engine.server.peak_bytes()
+    return engines
+
+
+def _throughput_row(model: Model, clients: int, engines: Sequence[Engine]) -> dict[str, str]:
+    ours, theirs = ([_tokens_per_s(load) for load in engine.loads[clients]] for engine in engines)
+    return {
+        "Model": model.name,
+        "Clients": str(clients),
+        "Dunlin": figure(median(ours)),
+        "vLLM": figure(median(theirs)),
+        "Ratio": median_ratio(ours, theirs),
+        "Rounds": str(len(ours)),
+    }
+
+
+def _latency_row(model: Model, clients: int, engine: Engine) -> dict[str, str]:
+    replies = [reply for load in engine.loads[clients] for reply in load]
+    samples = {
+        "TTFT": [_first_token_s(reply) for reply in replies],
+        "ITL": [b - a for reply in replies for a, b in pairwise(reply.token_times_s)],
+    }
+    row = {"Model": model.name, "Clients": str(clients), "Engine": engine.name}
+    for name, seconds in samples.items():
+        for rank in (50, 99):
+            row[f"{name} p{rank}"] = figure(1000 * float(np.percentile(seconds, rank)))
+    return row | {"Requests": str(len(replies))}
+
+
+def _start_row(model: Model, engine: Engine) -> dict[str, str]:
+    return {
+        "Model": model.name,
+        "Engine": engine.name,
+        "Ready, s": figure(engine.server.ready_s),
+        "New prefix, ms": figure(1000 * median(engine.cold_s)),
+        "Repeated, ms": figure(1000 * median(engine.warm_s)),
+        "Cut": median_ratio(engine.cold_s, engine.warm_s),
+        "Peak memory, MB": megabytes(engine.peak_bytes),
+    }
+
+
+def _compile_once(model: Model, settings: Settings) -> Path:
+    """vLLM's first start compiles the model into a cache, and is not the one to time."""
+
+    def start_and_stop(compiled: Path) -> None:
+        with ExitStack() as stack:
+            _start_vllm(stack, model, settings, compiled)
+
+    return cached(
+        f"vllm-{vllm_peer.VERSION}-{model.name}-{settings.vllm_dtype}-{settings.threads}",
+        start_and_stop,
+    )
+
+
+def prepare(cases: Sequence[Case], settings: Settings) -> None:
+    for case in cases:
+        _compile_once(case.model, settings)
+
+
+def run(cases: Sequence[Case], settings: Settings) -> list[Table]:
+    results = [(case.model, _run_case(case, settings)) for case in cases]
+    loads = [(model, clients, engines) for model, engines in results for clients in CLIENT_COUNTS]
+    return [
+        Table(
+            f"Median output tokens per second, with {INPUT_LEN} tokens in and {OUTPUT_LEN} out, "
+            f"beside vLLM {vllm_peer.VERSION} in {settings.vllm_dtype}.",
+            [_throughput_row(*load) for load in loads],
+        ),
+        Table(
+            "Time to first token (TTFT) and inter-token latency (ITL), in ms, over all rounds.",
+            [_latency_row(model, clients, each) for model, clients, both in loads for each in both],
+        ),
+        Table(
+            f"Time until /health answers; time to first token with a {PREFIX_LEN:,}-token prefix "
+            f"and {SUFFIX_LEN} new tokens; resident memory, summed over processes.",
+            [_start_row(model, engine) for model, engines in results for engine in engines],
+        ),
+    ]

@@ -1,0 +1,48 @@
+"""What the suites share: their settings, the order of turns, and Markdown tables."""
+
+from collections.abc import Iterable, Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import TypeVar
+
+T = TypeVar("T")
+
+
+@dataclass(frozen=True)
+class Settings:
+    dunlin: Path
+    threads: int
+    rounds: int | None  # None leaves it to each case
+    vllm_dtype: str
+
+
+@dataclass(frozen=True)
+class Table:
+    caption: str
+    rows: Sequence[dict[str, str]]  # from column heading to cell
+
+    def markdown(self) -> str:
+        headings = list(self.rows[0])
+        cells = [headings, ["---"] * len(headings), *(list(row.values()) for row in self.rows)]
+        return "\n".join([self.caption, "", *(f"| {' | '.join(line)} |" for line in cells)])
+
+
+def in_turn(engines: Sequence[T], round_number: int) -> Iterable[T]:
+    """Each round reverses the order, so that a drifting machine favours neither engine."""
+    return engines if round_number % 2 == 0 else reversed(engines)
+
+
+def median_ratio(ours: Sequence[float], theirs: Sequence[float]) -> str:
+    ratios = [a / b for a, b in zip(ours, theirs, strict=True)]
+    spread = f" ({min(ratios):.2f}-{max(ratios):.2f})" if len(ratios) > 1 else ""
+    return f"{median(ratios):.2f}x{spread}"
+
+
+def figure(value: float) -> str:
+    """At least three digits."""
+    return f"{value:,.{0 if value >= 100 else 1 if value >= 10 else 2}f}"
+
+
+def megabytes(count: float) -> str:
+    return f"{count / 1e6:,.0f}"

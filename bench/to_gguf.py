@@ -1,0 +1,31 @@
+"""Runs llama.cpp's converter, leaving the tokenizer out: to_gguf.py LLAMA_CPP ARGUMENT...
+
+llama-bench feeds token ids, and the converter refuses the random checkpoints' tokenizer.
+"""
+
+import importlib
+import sys
+from typing import Any
+
+
+def write_no_vocabulary(model: Any) -> None:
+    model.gguf_writer.add_tokenizer_model("none")
+    model.gguf_writer.add_vocab_size(model.hparams["vocab_size"])
+
+
+def main() -> None:
+    sys.path.insert(0, sys.argv.pop(1))
+    converter: Any = importlib.import_module("convert_hf_to_gguf")
+    find_class = converter.get_model_class
+
+    def find_class_without_vocabulary(*arguments: Any, **options: Any) -> Any:
+        model_class = find_class(*arguments, **options)
+        model_class.set_vocab = write_no_vocabulary
+        return model_class
+
+    converter.get_model_class = find_class_without_vocabulary
+    converter.main()
+
+
+if __name__ == "__main__":
+    main()
