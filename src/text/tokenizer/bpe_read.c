@@ -66,17 +66,15 @@ static dunlin_status read_merge(item_reader *reader)
     dn_bpe *bpe = reader->bpe;
     dn_buffer *text = &reader->text;
     size_t middle = 0;
-    if (!scan_merge(&reader->scanner, text, &middle)) {
-        /* Files converted from merges.txt may keep its first line. */
-        if (!text->failed && dn_span_starts_with(dn_span_of(text), (dn_span){"#version", 8}))
-            return DUNLIN_OK;
+    bool is_pair = scan_merge(&reader->scanner, text, &middle);
+    /* Files converted from merges.txt may keep its first line. */
+    if (reader->index == 0 && dn_span_starts_with(dn_span_of(text), (dn_span){"#version", 8}))
+        return DUNLIN_OK;
+    if (!is_pair)
         return fail_item(reader, "merges", "must be a pair, or two tokens with one space between");
-    }
     dn_span both = dn_span_of(text);
     int32_t left = dn_string_set_find(&bpe->names, dn_subspan(both, 0, middle));
     int32_t right = dn_string_set_find(&bpe->names, dn_subspan(both, middle + 1, both.length));
-    if (left < 0 && dn_span_starts_with(both, (dn_span){"#version", 8}))
-        return DUNLIN_OK;
     if (left < 0 || right < 0)
         return fail_item(reader, "merges", "joins a token that is not in vocab");
     memmove(text->data + middle, text->data + middle + 1, text->length - middle - 1);
@@ -158,6 +156,11 @@ dunlin_status dn_bpe_read(const json_object *model, dn_span vocab, dn_span merge
     dn_fields fields = {.object = model, .error = error};
     item_reader reader = {.bpe = bpe, .error = error};
     refuse_variants(&fields);
+    /* Only a guess, which saves rehashing: there are about as many merges as tokens. */
+    size_t expected = dn_count_byte(vocab, ':');
+    if (expected <= DN_MAX_TOKEN_ID &&
+        !(dn_map_reserve(&bpe->names.by_hash, expected) && dn_map_reserve(&bpe->merges, expected)))
+        dn_fields_fail_memory(&fields);
     if (fields.status == DUNLIN_OK)
         fields.status = read_items(&reader, vocab, "vocab", "{}", read_entry);
     if (fields.status == DUNLIN_OK)

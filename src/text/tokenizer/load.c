@@ -9,16 +9,15 @@
 
 static const char file_name[] = "tokenizer.json";
 
-/* Copies `text` from *copied to the end of `member`, emptying that but for its line breaks, so that
- * errors in the rest keep their line numbers. */
+/* Copies the text from *copied to the end of `member`, emptying that but for its line breaks, so
+ * that errors in the rest keep their line numbers. */
 static void copy_without(dn_buffer *out, const char **copied, dn_span member)
 {
     if (member.length == 0)
         return;
     dn_buffer_append(out, *copied, (size_t)(member.data - *copied) + 1);
-    for (size_t i = 0; i < member.length; i++)
-        if (member.data[i] == '\n')
-            dn_buffer_append_byte(out, '\n');
+    for (size_t lines = dn_count_byte(member, '\n'); lines > 0; lines--)
+        dn_buffer_append_byte(out, '\n');
     *copied = member.data + member.length - 1;
 }
 
@@ -82,10 +81,10 @@ static dunlin_status naming(const char *path, dunlin_status status, dunlin_error
 static dunlin_status build(dn_tokenizer *tokenizer, const char *folder, const char *path,
                            dn_span text, dunlin_error *error)
 {
-    dn_span model = dn_scan_member(text, "model");
-    dn_span vocab = dn_scan_member(model, "vocab"), merges = dn_scan_member(model, "merges");
-    /* Without a model this is no tokenizer, and the usual reader says best what it is. */
-    DN_TRY(model.length ? parse_without(text, vocab, merges, path, &tokenizer->root, error)
+    dn_span vocab, merges;
+    dn_scan_model(text, &vocab, &merges);
+    /* Without a vocabulary this is no tokenizer, and the usual reader says best what it is. */
+    DN_TRY(vocab.length ? parse_without(text, vocab, merges, path, &tokenizer->root, error)
                         : dn_json_load(folder, file_name, &tokenizer->root, error));
     DN_TRY(naming(path, read_sections(tokenizer, vocab, merges, error), error));
     DN_TRY(

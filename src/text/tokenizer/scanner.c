@@ -92,23 +92,31 @@ static size_t closing_quote(dn_span text, size_t at)
     return at;
 }
 
-dn_span dn_scan_member(dn_span object, const char *key)
+static bool is_key(dn_span key, const char *name)
 {
-    dn_span wanted = {key, strlen(key)};
+    return dn_span_equals(key, (dn_span){name, strlen(name)});
+}
+
+void dn_scan_model(dn_span file, dn_span *vocab, dn_span *merges)
+{
+    *vocab = *merges = dn_subspan(file, 0, 0);
+    dn_span keys[3] = {*vocab, *vocab, *vocab}; /* the last string seen at each depth */
     size_t depth = 0, start = 0;
-    bool after_key = false;
-    for (size_t at = 0; at < object.length; at++) {
-        char symbol = object.data[at];
+    for (size_t at = 0; at < file.length; at++) {
+        char symbol = file.data[at];
         if (symbol == '"') {
             size_t open = at;
-            at = closing_quote(object, at);
-            if (depth == 1 && at < object.length)
-                after_key = dn_span_equals(dn_subspan(object, open + 1, at), wanted);
+            at = closing_quote(file, at);
+            if (depth < DN_COUNT(keys) && at < file.length)
+                keys[depth] = dn_subspan(file, open + 1, at);
         } else if (symbol == '{' || symbol == '[') {
-            start = ++depth == 2 ? at : start;
-        } else if ((symbol == '}' || symbol == ']') && depth > 0 && --depth == 1 && after_key) {
-            return dn_subspan(object, start, at + 1);
+            start = ++depth == 3 ? at : start;
+        } else if ((symbol == '}' || symbol == ']') && depth > 0 && --depth == 2 &&
+                   is_key(keys[1], "model")) {
+            if (is_key(keys[2], "vocab"))
+                *vocab = dn_subspan(file, start, at + 1);
+            else if (is_key(keys[2], "merges"))
+                *merges = dn_subspan(file, start, at + 1);
         }
     }
-    return dn_subspan(object, 0, 0);
 }

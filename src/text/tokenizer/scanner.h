@@ -1,5 +1,5 @@
-/* Reads the two large members of tokenizer.json without building a tree. json-c would take several
- * times the time and memory, and cuts a key short at a NUL. */
+/* Reads the two large members of tokenizer.json without building a tree. json-c's parse alone takes
+ * as long as our whole load, and it cuts a key short at a NUL. */
 #ifndef DUNLIN_TEXT_TOKENIZER_SCANNER_H
 #define DUNLIN_TEXT_TOKENIZER_SCANNER_H
 
@@ -17,8 +17,8 @@ bool dn_scan_string(dn_scanner *scanner, dn_buffer *out);
 /* A whole number from 0 to `most`. */
 bool dn_scan_number(dn_scanner *scanner, int32_t most, int32_t *value);
 
-/* The text of a member of `object`, found by counting brackets and not checked further. It is empty
- * unless the member is an object or a list. */
-dn_span dn_scan_member(dn_span object, const char *key);
+/* The texts of model.vocab and model.merges, found by counting brackets and not checked further.
+ * Each is empty unless it is an object or a list. */
+void dn_scan_model(dn_span file, dn_span *vocab, dn_span *merges);
 
 #endif

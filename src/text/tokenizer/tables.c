@@ -43,9 +43,13 @@ const dn_map_entry *dn_map_find(const dn_map *map, uint64_t key)
     return slot && slot->inverted_key ? slot : NULL;
 }
 
-static bool grow(dn_map *map)
+bool dn_map_reserve(dn_map *map, size_t count)
 {
-    dn_map larger = {.count = map->count, .bits = map->slots ? map->bits + 1 : 6};
+    if (map->slots && count * 2 <= (size_t)1 << map->bits)
+        return true;
+    dn_map larger = {.count = map->count, .bits = 6};
+    while (count * 2 > (size_t)1 << larger.bits)
+        larger.bits++;
     larger.slots = calloc((size_t)1 << larger.bits, sizeof *larger.slots);
     if (!larger.slots)
         return false;
@@ -59,7 +63,7 @@ static bool grow(dn_map *map)
 
 bool dn_map_put(dn_map *map, uint64_t key, int32_t first, int32_t second)
 {
-    if ((!map->slots || map->count * 2 >= (size_t)1 << map->bits) && !grow(map))
+    if (!dn_map_reserve(map, map->count + 1))
         return false;
     dn_map_entry *slot = slot_for(map, key);
     map->count += !slot->inverted_key;

@@ -52,6 +52,8 @@ static inline size_t dn_spread(uint64_t key, unsigned bits)
 
 /* The entry, or NULL. */
 const dn_map_entry *dn_map_find(const dn_map *map, uint64_t key);
+/* Makes room for `count` entries in all. */
+bool dn_map_reserve(dn_map *map, size_t count);
 /* Adds or overwrites. */
 bool dn_map_put(dn_map *map, uint64_t key, int32_t first, int32_t second);
 

@@ -5,6 +5,15 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
+size_t dn_count_byte(dn_span text, char byte)
+{
+    size_t count = 0;
+    const char *end = text.data + text.length;
+    for (const char *at = text.data; (at = memchr(at, byte, (size_t)(end - at))); at++)
+        count++;
+    return count;
+}
+
 int32_t dn_previous_character(dn_span text, size_t *at)
 {
     do

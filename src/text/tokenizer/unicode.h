@@ -33,6 +33,8 @@ static inline bool dn_span_equals(dn_span a, dn_span b)
     return a.length == b.length && dn_span_starts_with(a, b);
 }
 
+size_t dn_count_byte(dn_span text, char byte);
+
 /* Reads the character at *at and steps over it. */
 static inline int32_t dn_next_character(dn_span text, size_t *at)
 {
