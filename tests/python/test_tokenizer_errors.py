@@ -69,6 +69,7 @@ def template(*items):
         ({"pre_tokenizer": split(r"(a)\1")}, r"\1"),
         ({"pre_tokenizer": split(r"(?m:.)")}, "kind of group"),
         ({"pre_tokenizer": split(r"(?i:ss)")}, "case of ss"),
+        ({"pre_tokenizer": split(r"(?i:[\S])")}, "case of a property"),
         ({"pre_tokenizer": split(r"(?i:\p{Lu})")}, "case of a property"),
     ],
 )

@@ -163,7 +163,7 @@ static dunlin_status translate_set(translator *t, bool in_class)
     if (kind == 'p' && !take(t, "{"))
         return refuse(t, "\\p without braces");
     bool negated = (letter != kind) != (kind == 'p' && take(t, "^"));
-    if (t->ignore_case && kind != 's' && kind != 'd')
+    if (t->ignore_case && ((kind != 's' && kind != 'd') || (in_class && negated)))
         return refuse(t, "ignoring the case of a property");
     if (in_class && negated && kind != 's')
         return refuse(t, "a negated property inside brackets");
