@@ -1,12 +1,19 @@
 """The models that the benchmarks run."""
 
 from dataclasses import dataclass
+from functools import cache
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
 
 import random_checkpoint
 from workspace import cached
+
+
+@cache
+def _download(hub_id: str) -> Path:
+    files = ["*config.json", "tokenizer.json", "special_tokens_map.json", "*.safetensors"]
+    return Path(snapshot_download(hub_id, allow_patterns=files))
 
 
 @dataclass(frozen=True)
@@ -17,8 +24,7 @@ class Model:
     def folder(self) -> Path:
         source = self.source
         if isinstance(source, str):
-            files = ["*config.json", "tokenizer.json", "special_tokens_map.json", "*.safetensors"]
-            return Path(snapshot_download(source, allow_patterns=files))
+            return _download(source)
         return cached(self.name, lambda folder: random_checkpoint.write(source, folder))
 
 

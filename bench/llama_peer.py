@@ -1,6 +1,5 @@
 """llama.cpp as a peer: building it for this CPU, converting models, and timing it."""
 
-import json
 import os
 import sys
 from dataclasses import dataclass
@@ -8,8 +7,8 @@ from pathlib import Path
 from statistics import median
 
 from checkpoints import Model
-from machine import cpu_name, read_into_page_cache
-from workspace import Command, cached, call, call_for_json, note
+from machine import read_into_page_cache
+from workspace import Command, cached, call, call_for_json
 
 PACKAGE, VERSION = "llama-cpp-python", "0.3.36"
 LEFT_OUT = ["CURL", "OPENSSL", "BUILD_SERVER", "BUILD_TESTS", "BUILD_EXAMPLES"]
@@ -58,7 +57,7 @@ class Test:
 
 
 def time_test(
-    model: Model, test: Test, settings: Command, threads: int, repetitions: int
+    model: Model, test: Test, settings: str, threads: int, repetitions: int
 ) -> tuple[float, int]:
     """Gives the median tokens per second, and the peak resident bytes."""
     read_into_page_cache(gguf(model))
@@ -78,22 +77,5 @@ def time_test(
         "-o",
         "json",
     ]
-    results, peak_bytes = call_for_json([*command, *lengths, "-d", test.depth, *settings])
+    results, peak_bytes = call_for_json([*command, *lengths, "-d", test.depth, *settings.split()])
     return median(results[-1]["samples_ts"]), peak_bytes
-
-
-def best_settings(model: Model, test: Test, threads: int, repetitions: int) -> list[str]:
-    """Tries each of SETTINGS once for this CPU, and remembers the speeds in the cache."""
-
-    def try_all(folder: Path) -> None:
-        rates = {
-            settings: time_test(model, test, settings.split(), threads, repetitions)[0]
-            for settings in SETTINGS
-        }
-        note(f"llama.cpp's tokens per second: {rates}")
-        (folder / "rates.json").write_text(json.dumps(rates))
-
-    cpu = "".join(filter(str.isalnum, cpu_name()))
-    name = f"tuning-{VERSION}-{cpu}-{threads}-{model.name}-{test.phase}-{test.tokens}-{test.depth}"
-    rates: dict[str, float] = json.loads((cached(name, try_all) / "rates.json").read_text())
-    return max(rates, key=lambda settings: rates[settings]).split()

@@ -1,7 +1,7 @@
 """The dense and shapes suites: `dunlin bench` beside llama.cpp's llama-bench, in BF16."""
 
 from collections.abc import Sequence
-from dataclasses import dataclass, field
+from dataclasses import dataclass, field, replace
 from statistics import median
 from typing import Any
 
@@ -11,6 +11,8 @@ from llama_peer import Test
 from machine import read_into_page_cache
 from suite import Settings, Table, figure, in_turn, median_ratio, megabytes
 from workspace import Command, call_for_json, note
+
+TRIAL_DEPTH = 1024  # the deepest context that the peer fills once for each of its settings
 
 
 @dataclass(frozen=True)
@@ -42,8 +44,8 @@ SHAPES = {
 @dataclass
 class Result:
     case: Case
-    peer_settings: dict[Test, list[str]]
     reports: list[dict[str, Any]] = field(default_factory=list)  # Dunlin's, one per round
+    peer_settings: dict[Test, str] = field(default_factory=dict)
     peer_rates: dict[Test, list[float]] = field(default_factory=dict)
     peer_peak_bytes: int = 0
 
@@ -62,25 +64,35 @@ def _run_dunlin(result: Result, settings: Settings) -> None:
     result.reports.append(call_for_json(command)[0])
 
 
-def _run_peer(result: Result, settings: Settings) -> None:
-    case = result.case
-    for test, flags in result.peer_settings.items():
-        rate, peak = llama_peer.time_test(
-            case.model, test, flags, settings.threads, case.repetitions
+def _try_peer(
+    result: Result, test: Test, candidates: Sequence[str], threads: int
+) -> tuple[str, float]:
+    """Gives the fastest of the settings, and its tokens per second."""
+    rates = {}
+    for flags in candidates:
+        rates[flags], peak = llama_peer.time_test(
+            result.case.model, test, flags, threads, result.case.repetitions
         )
-        result.peer_rates.setdefault(test, []).append(rate)
         result.peer_peak_bytes = max(result.peer_peak_bytes, peak)
+    if len(rates) > 1:
+        note(f"llama.cpp, {test.phase} at depth {test.depth}, tokens per second: {rates}")
+    return max(rates.items(), key=lambda item: item[1])
 
 
-def _tune_peer(case: Case, settings: Settings) -> dict[Test, list[str]]:
-    return {
-        test: llama_peer.best_settings(case.model, test, settings.threads, case.repetitions)
-        for test in case.tests()
-    }
+def _run_peer(result: Result, settings: Settings) -> None:
+    """The first round tries all of the peer's settings, and later ones keep the fastest."""
+    chosen = result.peer_settings
+    for test in result.case.tests():
+        if test not in chosen and test.depth > TRIAL_DEPTH:
+            trial = replace(test, depth=TRIAL_DEPTH)
+            chosen[test], _ = _try_peer(result, trial, llama_peer.SETTINGS, settings.threads)
+        candidates = [chosen[test]] if test in chosen else llama_peer.SETTINGS
+        chosen[test], rate = _try_peer(result, test, candidates, settings.threads)
+        result.peer_rates.setdefault(test, []).append(rate)
 
 
 def _run_case(case: Case, settings: Settings) -> Result:
-    result = Result(case, _tune_peer(case, settings))
+    result = Result(case)
     rounds = settings.rounds or case.rounds
     for number in range(rounds):
         note(f"{case.model.name} at depth {case.depth}: round {number + 1} of {rounds}")
@@ -102,7 +114,7 @@ def _speed_row(result: Result, test: Test, limits: dict[str, float]) -> dict[str
         "Ratio": median_ratio(ours, theirs),
         "Dunlin's share of the limit": f"{share:.0%}",
         "llama.cpp's": f"{share * median(theirs) / median(ours):.0%}",
-        "Its settings": f"`{' '.join(result.peer_settings[test])}`",
+        "Its settings": f"`{result.peer_settings[test]}`",
         "Rounds x runs": f"{len(ours)} x {result.case.repetitions}",
     }
 
@@ -122,9 +134,11 @@ def _memory_row(result: Result) -> dict[str, str]:
     }
 
 
-def prepare(cases: Sequence[Case], settings: Settings) -> None:
+def prepare(cases: Sequence[Case], _settings: Settings) -> None:
+    llama_peer.llama_bench()
     for case in cases:
-        _tune_peer(case, settings)
+        case.model.folder()
+        llama_peer.gguf(case.model)
 
 
 def run(cases: Sequence[Case], settings: Settings) -> list[Table]:

@@ -8,9 +8,12 @@ import sys
 from typing import Any
 
 
-def write_no_vocabulary(model: Any) -> None:
+def write_metadata(model: Any) -> None:
     model.gguf_writer.add_tokenizer_model("none")
     model.gguf_writer.add_vocab_size(model.hparams["vocab_size"])
+    # llama.cpp knows DeepSeek-V2-Lite's plain query by its 27 layers; with fewer it must be told.
+    if model.hparams.get("kv_lora_rank") and not model.hparams.get("q_lora_rank"):
+        model.gguf_writer.add_q_lora_rank(0)
 
 
 def main() -> None:
@@ -20,7 +23,7 @@ def main() -> None:
 
     def find_class_without_vocabulary(*arguments: Any, **options: Any) -> Any:
         model_class = find_class(*arguments, **options)
-        model_class.set_vocab = write_no_vocabulary
+        model_class.set_vocab = write_metadata
         return model_class
 
     converter.get_model_class = find_class_without_vocabulary

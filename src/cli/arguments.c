@@ -60,20 +60,26 @@ static const dn_flag *find_flag(unsigned commands, const char *name, bool is_sho
     return NULL;
 }
 
-static dunlin_status fail_unknown(const parser *p, const char *name, bool is_short)
+static const char *closest_flag(unsigned command, const char *name, bool negated)
 {
-    const char *dashes = is_short ? "-" : "--";
-    if (find_flag(~0U, name, is_short))
-        return dn_fail_usage(p->error, "%s%s belongs to another subcommand", dashes, name);
-    bool negated = strncmp(name, "no-", 3) == 0;
-    dn_guess guess = {.word = negated ? name + 3 : name};
+    dn_guess guess = {.word = name};
     for (const dn_flag *flag = dn_flags; flag->name; flag++)
-        if ((flag->commands & p->command) && (!negated || flag->type == DN_FLAG_BOOL))
+        if ((flag->commands & command) && (!negated || flag->type == DN_FLAG_BOOL))
             dn_guess_offer(&guess, flag->name);
-    if (!guess.best)
-        return dn_fail_usage(p->error, "unknown flag %s%s", dashes, name);
-    return dn_fail_usage(p->error, "unknown flag %s%s; did you mean --%s%s?", dashes, name,
-                         negated ? "no-" : "", guess.best);
+    return guess.best;
+}
+
+static void explain_unknown(const parser *p, const char *name, bool is_short)
+{
+    char hint[2 * MAX_NAME] = "";
+    const char *negation = strncmp(name, "no-", 3) == 0 ? "no-" : "";
+    const char *closest = closest_flag(p->command, name + strlen(negation), *negation != '\0');
+    if (find_flag(~0U, name, is_short))
+        snprintf(hint, sizeof hint, "; it belongs to another subcommand");
+    else if (closest)
+        snprintf(hint, sizeof hint, "; did you mean --%s%s?", negation, closest);
+    dn_error_set(p->error, DUNLIN_ERROR_INVALID, DN_USAGE_FIELD, "unknown flag %s%s%s",
+                 is_short ? "-" : "--", name, hint);
 }
 
 static dunlin_status identify(const parser *p, const char *word, flag_use *use)
@@ -86,8 +92,10 @@ static dunlin_status identify(const parser *p, const char *word, flag_use *use)
     copy_name(name, start, (size_t)(end - start), '-');
 
     const dn_flag *flag = find_flag(p->command, name, is_short);
-    if (!flag)
-        return fail_unknown(p, name, is_short);
+    if (!flag) {
+        explain_unknown(p, name, is_short);
+        return DUNLIN_ERROR_INVALID;
+    }
     *use = (flag_use){.flag = flag,
                       .negated = !is_short && strcmp(name, flag->name) != 0,
                       .path = *end == '.' ? end + 1 : NULL,
