@@ -1,0 +1,118 @@
+/* Ordered dicts, which also hold namespaces and scopes. Small ones are searched in order. */
+#include "text/jinja/value.h"
+
+enum { MOST_WITHOUT_HASHING = 16, SLOTS_PER_PAIR = 2 };
+
+static uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t length)
+{
+    for (size_t i = 0; i < length; i++)
+        hash = (hash ^ ((const unsigned char *)bytes)[i]) * 0x100000001b3;
+    return hash;
+}
+
+/* FNV-1a. Equal keys must agree, so 1, 1.0 and true all hash as the float. */
+static uint64_t hash_key(dn_jinja *jinja, uint64_t hash, dn_value key)
+{
+    dn_jinja_enter(jinja);
+    if (key.kind == VALUE_STRING) {
+        dn_jinja_spend(jinja, key.length / 4);
+        hash = hash_bytes(hash, key.text, key.length);
+    } else if (dn_value_is_number(key)) {
+        double real = dn_value_is_true(key) ? dn_value_real(key) : 0;
+        hash = hash_bytes(hash, &real, sizeof real);
+    } else if (key.kind == VALUE_TUPLE) {
+        for (size_t i = 0; i < key.length; i++)
+            hash = hash_key(jinja, hash, key.items[i]);
+    }
+    dn_jinja_leave(jinja);
+    return hash;
+}
+
+/* The slot that holds `key`, or the empty one where it belongs. */
+static uint32_t *find_slot(dn_jinja *jinja, const dn_dict *dict, dn_value key)
+{
+    size_t slot_count = (size_t)dict->capacity * SLOTS_PER_PAIR;
+    uint64_t hash = hash_key(jinja, 0xcbf29ce484222325, key);
+    size_t at = (hash ^ hash >> 32) % slot_count;
+    while (dict->slots[at] && !dn_value_equals(jinja, dict->pairs[dict->slots[at] - 1].key, key))
+        at = (at + 1) % slot_count;
+    return &dict->slots[at];
+}
+
+static void clear_slots(dn_jinja *jinja, dn_dict *dict)
+{
+    size_t bytes = (size_t)dict->capacity * SLOTS_PER_PAIR * sizeof *dict->slots;
+    dn_jinja_spend_bytes(jinja, bytes);
+    memset(dict->slots, 0, bytes);
+}
+
+static void reserve(dn_jinja *jinja, dn_dict *dict, size_t capacity)
+{
+    dn_pair *pairs = dn_jinja_allocate(jinja, capacity, sizeof *pairs);
+    if (dict->count)
+        memcpy(pairs, dict->pairs, dict->count * sizeof *pairs);
+    dict->pairs = pairs;
+    dict->capacity = (uint32_t)capacity;
+    if (capacity <= MOST_WITHOUT_HASHING)
+        return;
+    dict->slots = dn_jinja_allocate(jinja, capacity * SLOTS_PER_PAIR, sizeof *dict->slots);
+    clear_slots(jinja, dict);
+    for (uint32_t i = 0; i < dict->count; i++)
+        *find_slot(jinja, dict, pairs[i].key) = i + 1;
+}
+
+dn_value dn_dict_new(dn_jinja *jinja, size_t expected_count)
+{
+    dn_dict *dict = dn_jinja_allocate(jinja, 1, sizeof *dict);
+    *dict = (dn_dict){0};
+    reserve(jinja, dict, expected_count);
+    return (dn_value){.kind = VALUE_DICT, .dict = dict};
+}
+
+void dn_dict_clear(dn_jinja *jinja, dn_dict *dict)
+{
+    dict->count = 0;
+    if (dict->slots)
+        clear_slots(jinja, dict);
+}
+
+dn_value *dn_dict_find(dn_jinja *jinja, const dn_dict *dict, dn_value key)
+{
+    if (key.kind == VALUE_LIST || key.kind == VALUE_DICT)
+        dn_jinja_fail(jinja, "%s cannot be a dict's key", dn_value_type_name(key));
+    if (dict->slots) {
+        uint32_t position = *find_slot(jinja, dict, key);
+        return position ? &dict->pairs[position - 1].value : NULL;
+    }
+    for (size_t i = 0; i < dict->count; i++) {
+        dn_pair *pair = &dict->pairs[i];
+        if (pair->key.length == key.length || key.kind == VALUE_UNDEFINED)
+            if (dn_value_equals(jinja, pair->key, key))
+                return &pair->value;
+    }
+    return NULL;
+}
+
+void dn_dict_set(dn_jinja *jinja, dn_dict *dict, dn_value key, dn_value value)
+{
+    dn_value *present = dn_dict_find(jinja, dict, key);
+    if (present) {
+        *present = value;
+        return;
+    }
+    if (dict->count == dict->capacity)
+        reserve(jinja, dict, dict->capacity ? 2 * (size_t)dict->capacity : 4);
+    if (dict->slots)
+        *find_slot(jinja, dict, key) = dict->count + 1;
+    dict->pairs[dict->count++] = (dn_pair){key, value};
+}
+
+dn_value dn_dict_list(dn_jinja *jinja, const dn_dict *dict, dn_dict_part part)
+{
+    dn_value *items, list = dn_list_allocate(jinja, dict->count, &items);
+    for (size_t i = 0; i < dict->count; i++) {
+        dn_value both[] = {[DICT_KEYS] = dict->pairs[i].key, [DICT_VALUES] = dict->pairs[i].value};
+        items[i] = part == DICT_ITEMS ? dn_tuple_of(jinja, both, 2) : both[part];
+    }
+    return list;
+}

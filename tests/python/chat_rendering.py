@@ -1,0 +1,61 @@
+"""Renders chats with Dunlin and with transformers."""
+
+import json
+import subprocess
+import time
+
+from paths import driver
+
+INVALID, UNSUPPORTED = 1, 2
+HELLO = [{"role": "user", "content": "Hello"}]
+
+
+def render_lines(folder, lines, override=None):
+    command = [driver("render_chat"), folder] + ([] if override is None else [override])
+    done = subprocess.run(command, input=b"\n".join(lines), capture_output=True, check=False)
+    assert done.returncode == 0, done.stderr.decode(errors="replace")
+    return [json.loads(line) for line in done.stdout.split(b"\n")[:-1]]
+
+
+def render_all(folder, chats, override=None):
+    """For each chat, a dict with the text, or with the error's status, field and message."""
+    return render_lines(folder, [json.dumps(chat).encode() for chat in chats], override)
+
+
+def render(folder, chat, override=None):
+    (reply,) = render_all(folder, [chat], override)
+    return reply
+
+
+def write_tokenizer(folder, **config):
+    """The least that transformers loads as a tokenizer, with these settings."""
+    from tokenizers import Tokenizer, models
+
+    Tokenizer(models.BPE({"a": 0}, [])).save(str(folder / "tokenizer.json"))
+    config["tokenizer_class"] = "PreTrainedTokenizerFast"
+    (folder / "tokenizer_config.json").write_text(json.dumps(config))
+    return folder
+
+
+def load_reference(folder):
+    from transformers import PreTrainedTokenizerFast
+
+    return PreTrainedTokenizerFast.from_pretrained(folder)
+
+
+def reference(tokenizer, chat):
+    """transformers' text, or the exception that it raises."""
+    options = {key: value for key, value in chat.items() if key != "messages"}
+    options.update(options.pop("chat_template_kwargs", {}))
+    options.setdefault("add_generation_prompt", not chat.get("continue_final_message"))
+    try:
+        return tokenizer.apply_chat_template(chat["messages"], tokenize=False, **options)
+    except Exception as error:
+        return error
+
+
+def render_both(folder, tokenizer, chat):
+    """Dunlin's reply and transformers', made on the same day: some templates print the date."""
+    day = time.localtime().tm_yday
+    both = render(folder, chat), reference(tokenizer, chat)
+    return both if time.localtime().tm_yday == day else render_both(folder, tokenizer, chat)
