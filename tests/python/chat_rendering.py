@@ -54,8 +54,9 @@ def reference(tokenizer, chat):
         return error
 
 
-def render_both(folder, tokenizer, chat):
-    """Dunlin's reply and transformers', made on the same day: some templates print the date."""
+def render_both(folder, tokenizer, chats):
+    """Pairs of Dunlin's reply and transformers', made on one day: some templates print the date."""
     day = time.localtime().tm_yday
-    both = render(folder, chat), reference(tokenizer, chat)
-    return both if time.localtime().tm_yday == day else render_both(folder, tokenizer, chat)
+    expected = [reference(tokenizer, chat) for chat in chats]
+    pairs = list(zip(render_all(folder, chats), expected, strict=True))
+    return pairs if time.localtime().tm_yday == day else render_both(folder, tokenizer, chats)

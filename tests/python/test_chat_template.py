@@ -118,14 +118,11 @@ def assert_same(reply, expected):
 
 
 def check_every_chat(folder, tokenizer, **more):
-    rendered = 0
-    for messages in HISTORIES:
-        for options in OPTIONS:
-            chat = {"messages": messages, **options, **more}
-            reply, expected = render_both(folder, tokenizer, chat)
-            assert_same(reply, expected)
-            rendered += isinstance(expected, str)
-    assert rendered >= len(HISTORIES) * len(OPTIONS) / 2
+    chats = [{"messages": m, **options, **more} for m in HISTORIES for options in OPTIONS]
+    pairs = render_both(folder, tokenizer, chats)
+    for reply, expected in pairs:
+        assert_same(reply, expected)
+    assert sum("text" in reply for reply, _ in pairs) >= len(chats) / 2
 
 
 @needs_published
@@ -160,7 +157,7 @@ def test_ten_thousand_messages(folder, tokenizer, path):
     turn = [say("user", "Why? " * 40), say("assistant", "<think>So.</think>" + "Because. " * 40)]
     messages = turn * 4999 + [QUESTION, ANSWER]
     chat = {"messages": messages, "tools": TOOLS, "chat_template": path.read_text()}
-    reply, expected = render_both(folder, tokenizer, chat)
+    [(reply, expected)] = render_both(folder, tokenizer, [chat])
     assert reply == {"text": expected}
 
 
@@ -200,7 +197,9 @@ def test_parts_are_joined(folder):
 def test_parts_are_kept_for_a_template_that_loops_over_them(folder, tokenizer, loop, continues):
     template = "{% for m in messages %}" + loop + "[{{ part.text }}]{% endfor %}{% endfor %}"
     chat = {"messages": [say("user", PARTS)], "chat_template": template}
-    reply, expected = render_both(folder, tokenizer, {**chat, "continue_final_message": continues})
+    [(reply, expected)] = render_both(
+        folder, tokenizer, [{**chat, "continue_final_message": continues}]
+    )
     assert reply == {"text": expected}
 
 
@@ -245,7 +244,7 @@ def test_sources(tmp_path, layout):
     write_files(write_tokenizer(tmp_path, **config), files)
     tokenizer = load_reference(tmp_path)
     for options in ({}, {"tools": TOOLS}, {"chat_template": "rag"}, {"documents": [{"a": "b"}]}):
-        reply, expected = render_both(tmp_path, tokenizer, {"messages": HELLO, **options})
+        [(reply, expected)] = render_both(tmp_path, tokenizer, [{"messages": HELLO, **options}])
         assert reply == {"text": expected}
 
 

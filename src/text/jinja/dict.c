@@ -49,7 +49,7 @@ static void clear_slots(dn_jinja *jinja, dn_dict *dict)
 static void reserve(dn_jinja *jinja, dn_dict *dict, size_t capacity)
 {
     dn_pair *pairs = dn_jinja_allocate(jinja, capacity, sizeof *pairs);
-    if (dict->count)
+    if (dict->pairs)
         memcpy(pairs, dict->pairs, dict->count * sizeof *pairs);
     dict->pairs = pairs;
     dict->capacity = (uint32_t)capacity;
@@ -76,6 +76,14 @@ void dn_dict_clear(dn_jinja *jinja, dn_dict *dict)
         clear_slots(jinja, dict);
 }
 
+/* Rules out most names at a glance: every variable and member is found this way. */
+static bool may_equal(const dn_value *a, const dn_value *b)
+{
+    if (a->kind != VALUE_STRING || b->kind != VALUE_STRING)
+        return true;
+    return a->length == b->length && (a->length == 0 || a->text[0] == b->text[0]);
+}
+
 dn_value *dn_dict_find(dn_jinja *jinja, const dn_dict *dict, dn_value key)
 {
     if (key.kind == VALUE_LIST || key.kind == VALUE_DICT)
@@ -84,12 +92,9 @@ dn_value *dn_dict_find(dn_jinja *jinja, const dn_dict *dict, dn_value key)
         uint32_t position = *find_slot(jinja, dict, key);
         return position ? &dict->pairs[position - 1].value : NULL;
     }
-    for (size_t i = 0; i < dict->count; i++) {
-        dn_pair *pair = &dict->pairs[i];
-        if (pair->key.length == key.length || key.kind == VALUE_UNDEFINED)
-            if (dn_value_equals(jinja, pair->key, key))
-                return &pair->value;
-    }
+    for (size_t i = 0; i < dict->count; i++)
+        if (may_equal(&dict->pairs[i].key, &key) && dn_value_equals(jinja, dict->pairs[i].key, key))
+            return &dict->pairs[i].value;
     return NULL;
 }
 
@@ -100,7 +105,7 @@ void dn_dict_set(dn_jinja *jinja, dn_dict *dict, dn_value key, dn_value value)
         *present = value;
         return;
     }
-    if (dict->count == dict->capacity)
+    if (!dict->pairs || dict->count == dict->capacity)
         reserve(jinja, dict, dict->capacity ? 2 * (size_t)dict->capacity : 4);
     if (dict->slots)
         *find_slot(jinja, dict, key) = dict->count + 1;

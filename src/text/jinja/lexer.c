@@ -170,6 +170,8 @@ static dn_value read_number(lexer *lex)
             copy_digits(lex, "e", 10) || copy_digits(lex, "e+", 10) || copy_digits(lex, "e-", 10);
     }
     const char *digits = output->data + mark + (base == 10 ? 0 : 2);
+    if (base == 10 && !is_float && digits[0] == '0' && digits[strspn(digits, "0")])
+        dn_jinja_fail(lex->jinja, "an integer cannot start with 0");
     errno = 0;
     dn_value number =
         is_float ? dn_float(strtod(digits, NULL)) : dn_integer(strtoll(digits, NULL, base));

@@ -1,6 +1,8 @@
 /* For loops and their `loop` variable. A pass takes no memory, so nested loops cost only steps. */
 #include "text/jinja/interpreter.h"
 
+enum { STEPS_PER_PASS = 2 };
+
 struct dn_loop {
     const dn_node *statement;
     dn_scope *outer;
@@ -43,6 +45,7 @@ static dn_flow run(dn_jinja *jinja, dn_scope *outer, const dn_node *statement, d
     dn_flow flow = FLOW_NEXT;
     bool completed_a_pass = false;
     for (size_t i = 0; flow != FLOW_BREAK && has_item(jinja, loop, i); i++) {
+        dn_jinja_spend(jinja, STEPS_PER_PASS);
         loop->index = i;
         dn_dict_clear(jinja, &scope->variables);
         dn_scope_assign(jinja, scope, statement->target, dn_value_at(loop->items, i));

@@ -115,6 +115,8 @@ static double compute_floats(dn_jinja *jinja, dn_operation operation, double a, 
         return power;
     }
     default:
+        /* fmod works through the quotient bit by bit. */
+        dn_jinja_spend(jinja, fabs(a / b) < 0x1p64 ? 16 : 512);
         return divide_down(a, b, operation == OPERATION_MODULO);
     }
 }

@@ -81,7 +81,7 @@ static dn_node *parse_dict(dn_syntax_parser *parser)
     return dict;
 }
 
-static dn_node *parse_name(dn_syntax_parser *parser)
+dn_node *dn_syntax_name(dn_syntax_parser *parser)
 {
     dn_value name = dn_syntax_expect_name(parser);
     if (dn_string_is(name, "true") || dn_string_is(name, "True"))
@@ -121,7 +121,7 @@ static dn_node *parse_literal(dn_syntax_parser *parser)
 static dn_node *parse_primary(dn_syntax_parser *parser)
 {
     if (parser->lexeme->kind == LEXEME_NAME)
-        return parse_name(parser);
+        return dn_syntax_name(parser);
     if (parser->lexeme->kind == LEXEME_LITERAL)
         return parse_literal(parser);
     if (dn_syntax_accept(parser, "["))

@@ -44,8 +44,9 @@ static dn_node *parse_single_target(dn_syntax_parser *parser)
         parser->depth--;
         return inner;
     }
-    dn_node *target = dn_syntax_node(parser, NODE_NAME, NULL);
-    target->value = dn_syntax_expect_name(parser);
+    dn_node *target = dn_syntax_name(parser);
+    if (target->kind != NODE_NAME)
+        dn_jinja_fail(parser->jinja, "cannot assign to a constant");
     if (dn_syntax_accept(parser, ".")) {
         target = dn_syntax_node(parser, NODE_ATTRIBUTE, target);
         target->value = dn_syntax_expect_name(parser);

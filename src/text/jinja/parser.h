@@ -34,6 +34,8 @@ bool dn_syntax_has_item(dn_syntax_parser *parser, const dn_node *node, const cha
 
 /* parse_expression.c */
 
+/* A variable, or a constant such as true. */
+dn_node *dn_syntax_name(dn_syntax_parser *parser);
 dn_node *dn_syntax_expression(dn_syntax_parser *parser);
 /* An expression, or several with commas. Without `conditional`, "if" ends it. */
 dn_node *dn_syntax_tuple(dn_syntax_parser *parser, bool conditional);

@@ -62,7 +62,7 @@ static dn_value source_name(const dn_node *node)
     const dn_node *key = node->kind == NODE_ITEM ? node->operand : NULL;
     if (node->kind == NODE_CALL && dn_string_is(node->subject->value, "get"))
         key = node->items;
-    return key && key->kind == NODE_LITERAL ? key->value : dn_none();
+    return key && key->kind == NODE_LITERAL ? key->value : dn_string_from("");
 }
 
 static bool is_among(dn_value name, const dn_value *names, size_t count)
@@ -75,7 +75,8 @@ static bool is_among(dn_value name, const dn_value *names, size_t count)
 
 bool dn_jinja_loops_over(const dn_jinja_template *compiled, const char *name)
 {
-    dn_value aliases[32] = {dn_string_from(name)};
+    dn_value aliases[32];
+    aliases[0] = dn_string_from(name);
     size_t count = 1;
     for (const dn_node *node = compiled->syntax.first_binding; node; node = node->next_binding) {
         if (!is_among(source_name(node->subject), aliases, count))

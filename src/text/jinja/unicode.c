@@ -94,8 +94,9 @@ static void write_capital(dn_jinja *jinja, int32_t character, bool title)
         count = 1;
     }
     dn_character_write(jinja, title ? utf8proc_totitle(folded[0]) : utf8proc_toupper(folded[0]));
+    bool rest_is_small = title && has_case(folded[0]);
     for (utf8proc_ssize_t i = 1; i < count; i++)
-        dn_character_write(jinja, title ? folded[i] : utf8proc_toupper(folded[i]));
+        dn_character_write(jinja, rest_is_small ? folded[i] : utf8proc_toupper(folded[i]));
 }
 
 static void write_small(dn_jinja *jinja, int32_t previous, int32_t character, int32_t next)
