@@ -14,7 +14,6 @@ from typing import Any, Generic, TypeVar
 
 import offline
 import online
-import vllm_peer
 from checkpoints import SMOL_135M
 from machine import cpu_name
 from suite import Settings, Table
@@ -68,7 +67,6 @@ def _parse_arguments() -> argparse.Namespace:
     add("--rounds", type=_positive, help="turns of each engine (3; 1 for the slowest cases)")
     add("--threads", type=_positive, help="for every engine (Dunlin's default)")
     add("--dunlin", type=Path, help="the command to time (build/dunlin)")
-    add("--vllm-dtype", choices=["float32", "bfloat16"], help="(bfloat16 if the CPU has it)")
     add("--prepare", action="store_true", help="only set up the peers and model files")
     return parser.parse_args()
 
@@ -80,8 +78,7 @@ def _settings(arguments: argparse.Namespace) -> Settings:
     threads = arguments.threads
     if not threads:
         threads = call_for_json([dunlin, "inspect", SMOL_135M.folder(), "--json"])[0]["threads"]
-    dtype = arguments.vllm_dtype or vllm_peer.faster_dtype()
-    return Settings(dunlin, threads, arguments.rounds, dtype)
+    return Settings(dunlin, threads, arguments.rounds)
 
 
 def _run(arguments: argparse.Namespace) -> None:

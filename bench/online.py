@@ -16,9 +16,9 @@ from checkpoints import SMOL_1_7B, SMOL_135M, Model
 from machine import read_into_page_cache
 from servers import Reply, Server, serving
 from suite import Settings, Table, figure, in_turn, median_ratio, megabytes
+from vllm_peer import NATIVE_DTYPE, OTHER_DTYPE
 from workspace import Command, cached, note
 
-CLIENT_COUNTS = (1, 16)
 INPUT_LEN, OUTPUT_LEN = 256, 128
 PREFIX_LEN, SUFFIX_LEN = 2000, 16
 ORDINARY_IDS = range(100, 49000)  # in SmolLM2's vocabulary
@@ -28,11 +28,18 @@ ORDINARY_IDS = range(100, 49000)  # in SmolLM2's vocabulary
 class Case:
     model: Model
     rounds: int
+    vllm_dtype: str = NATIVE_DTYPE
+    client_counts: tuple[int, ...] = (1, 16)
+    repeats_prefix: bool = True
 
 
+# A round of the larger model takes several minutes on a small machine. vLLM's other dtype is several
+# times slower in prefill and in batches, but may decode one stream faster.
 SERVE = {
-    "135m": Case(SMOL_135M, rounds=3),
-    "1.7b": Case(SMOL_1_7B, rounds=1),  # a round takes several minutes on a small machine
+    "135m": Case(SMOL_135M, 3),
+    "1.7b": Case(SMOL_1_7B, 1),
+    "135m-alt": Case(SMOL_135M, 3, OTHER_DTYPE, (1,), repeats_prefix=False),
+    "1.7b-alt": Case(SMOL_1_7B, 1, OTHER_DTYPE, (1,), repeats_prefix=False),
 }
 
 
@@ -81,48 +88,67 @@ def _repeat_prefix(engine: Engine, number: int) -> None:
 
 
 def _start(
-    stack: ExitStack, name: str, command: Command, environment: dict[str, str], model: Model
+    stack: ExitStack, case: Case, name: str, command: Command, environment: dict[str, str]
 ) -> Engine:
-    note(f"{model.name}: starting {name}")
-    folder = model.folder()
+    note(f"{case.model.name}: starting {name}")
+    folder = case.model.folder()
     read_into_page_cache(folder)
     command = [command[0], "serve", folder, "--max-model-len", 4096, *command[1:]]
     server = stack.enter_context(serving(command, environment))
-    for clients in CLIENT_COUNTS:
+    for clients in case.client_counts:
         _load(server, "warm-up", clients, 8, 3)
     return Engine(name, server)
 
 
-def _start_vllm(stack: ExitStack, model: Model, settings: Settings, compiled: Path) -> Engine:
-    command: Command = [vllm_peer.vllm(), "--dtype", settings.vllm_dtype]
-    return _start(stack, "vLLM", command, vllm_peer.environment(settings.threads, compiled), model)
+def _start_vllm(stack: ExitStack, case: Case, threads: int, compiled: Path) -> Engine:
+    command: Command = [vllm_peer.vllm(), "--dtype", case.vllm_dtype]
+    environment = vllm_peer.environment(threads, compiled)
+    return _start(stack, case, f"vLLM {case.vllm_dtype}", command, environment)
+
+
+def _compile_once(case: Case, threads: int) -> Path:
+    """vLLM's first start compiles the model into a cache, and is not the one to time."""
+
+    def start_and_stop(compiled: Path) -> None:
+        with ExitStack() as stack:
+            _start_vllm(stack, case, threads, compiled)
+
+    name = f"vllm-{vllm_peer.VERSION}-{case.model.name}-{case.vllm_dtype}-{threads}"
+    return cached(name, start_and_stop)
+
+
+def _run_round(case: Case, engines: Sequence[Engine], number: int) -> None:
+    for clients in case.client_counts:
+        for engine in in_turn(engines, number):
+            replies = _load(engine.server, str(number), clients, INPUT_LEN, OUTPUT_LEN)
+            engine.loads.setdefault(clients, []).append(replies)
+    if case.repeats_prefix:
+        for engine in in_turn(engines, number):
+            _repeat_prefix(engine, number)
 
 
 def _run_case(case: Case, settings: Settings) -> tuple[Engine, Engine]:
     rounds = settings.rounds or case.rounds
-    compiled = _compile_once(case.model, settings)
+    compiled = _compile_once(case, settings.threads)
     with ExitStack() as stack:
-        dunlin: Command = [settings.dunlin, "--threads", settings.threads]
-        ours = _start(stack, "Dunlin", dunlin, {}, case.model)
-        engines = ours, _start_vllm(stack, case.model, settings, compiled)
+        engines = (
+            _start(stack, case, "Dunlin", [settings.dunlin, "--threads", settings.threads], {}),
+            _start_vllm(stack, case, settings.threads, compiled),
+        )
         for number in range(rounds):
             note(f"{case.model.name}: round {number + 1} of {rounds}")
-            for clients in CLIENT_COUNTS:
-                for engine in in_turn(engines, number):
-                    replies = _load(engine.server, str(number), clients, INPUT_LEN, OUTPUT_LEN)
-                    engine.loads.setdefault(clients, []).append(replies)
-            for engine in in_turn(engines, number):
-                _repeat_prefix(engine, number)
+            _run_round(case, engines, number)
         for engine in engines:
             engine.peak_bytes = engine.server.peak_bytes()
     return engines
 
 
-def _throughput_row(model: Model, clients: int, engines: Sequence[Engine]) -> dict[str, str]:
+def _throughput_row(case: Case, clients: int, engines: Sequence[Engine]) -> dict[str, str]:
     ours, theirs = ([_tokens_per_s(load) for load in engine.loads[clients]] for engine in engines)
     return {
-        "Model": model.name,
+        "Model": case.model.name,
         "Clients": str(clients),
+        "vLLM's dtype": case.vllm_dtype,
         "Dunlin": figure(median(ours)),
         "vLLM": figure(median(theirs)),
         "Ratio": median_ratio(ours, theirs),
@@ -148,47 +174,38 @@ def _start_row(model: Model, engine: Engine) -> dict[str, str]:
         "Model": model.name,
         "Engine": engine.name,
         "Ready, s": figure(engine.server.ready_s),
-        "New prefix, ms": figure(1000 * median(engine.cold_s)),
-        "Repeated, ms": figure(1000 * median(engine.warm_s)),
-        "Cut": median_ratio(engine.cold_s, engine.warm_s),
+        "New prefix, ms": figure(1000 * median(engine.cold_s)) if engine.cold_s else "",
+        "Repeated, ms": figure(1000 * median(engine.warm_s)) if engine.warm_s else "",
+        "Cut": median_ratio(engine.cold_s, engine.warm_s) if engine.warm_s else "",
         "Peak memory, MB": megabytes(engine.peak_bytes),
     }
 
 
-def _compile_once(model: Model, settings: Settings) -> Path:
-    """vLLM's first start compiles the model into a cache, and is not the one to time."""
-
-    def start_and_stop(compiled: Path) -> None:
-        with ExitStack() as stack:
-            _start_vllm(stack, model, settings, compiled)
-
-    return cached(
-        f"vllm-{vllm_peer.VERSION}-{model.name}-{settings.vllm_dtype}-{settings.threads}",
-        start_and_stop,
-    )
-
-
 def prepare(cases: Sequence[Case], settings: Settings) -> None:
     for case in cases:
-        _compile_once(case.model, settings)
+        _compile_once(case, settings.threads)
 
 
 def run(cases: Sequence[Case], settings: Settings) -> list[Table]:
-    results = [(case.model, _run_case(case, settings)) for case in cases]
-    loads = [(model, clients, engines) for model, engines in results for clients in CLIENT_COUNTS]
+    results = [(case, _run_case(case, settings)) for case in cases]
+    loads = [(case, clients, both) for case, both in results for clients in case.client_counts]
     return [
         Table(
             f"Median output tokens per second, with {INPUT_LEN} tokens in and {OUTPUT_LEN} out, "
-            f"beside vLLM {vllm_peer.VERSION} in {settings.vllm_dtype}.",
+            f"beside vLLM {vllm_peer.VERSION}. Of two dtypes, the lower ratio counts.",
             [_throughput_row(*load) for load in loads],
         ),
         Table(
             "Time to first token (TTFT) and inter-token latency (ITL), in ms, over all rounds.",
-            [_latency_row(model, clients, each) for model, clients, both in loads for each in both],
+            [
+                _latency_row(case.model, clients, each)
+                for case, clients, both in loads
+                for each in both
+            ],
         ),
         Table(
             f"Time until /health answers; time to first token with a {PREFIX_LEN:,}-token prefix "
             f"and {SUFFIX_LEN} new tokens; resident memory, summed over processes.",
-            [_start_row(model, engine) for model, engines in results for engine in engines],
+            [_start_row(case.model, engine) for case, engines in results for engine in engines],
         ),
     ]

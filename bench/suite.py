@@ -14,7 +14,6 @@ class Settings:
     dunlin: Path
     threads: int
     rounds: int | None  # None leaves it to each case
-    vllm_dtype: str
 
 
 @dataclass(frozen=True)

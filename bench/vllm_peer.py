@@ -10,6 +10,8 @@ from workspace import Command, cached, call
 VERSION = "0.32.0"
 # The package pins "+cpu" builds of these, which only PyTorch's own index has.
 OVERRIDES = ["torch==2.13.0", "torchvision", "torchaudio", "torchcodec"]
+NATIVE_DTYPE = "bfloat16" if has_bf16_instructions() else "float32"
+OTHER_DTYPE = "float32" if NATIVE_DTYPE == "bfloat16" else "bfloat16"
 
 
 def _install(folder: Path) -> None:
@@ -28,10 +30,6 @@ def _install(folder: Path) -> None:
 
 def vllm() -> Path:
     return cached(f"vllm-{VERSION}", _install) / "bin/vllm"
-
-
-def faster_dtype() -> str:
-    return "bfloat16" if has_bf16_instructions() else "float32"
 
 
 def environment(threads: int, compiled: Path) -> dict[str, str]:
