@@ -33,8 +33,8 @@ class Case:
     repeats_prefix: bool = True
 
 
-# A round of the larger model takes several minutes on a small machine. vLLM's other dtype is several
-# times slower in prefill and in batches, but may decode one stream faster.
+# A round of the larger model takes several minutes on a small machine. vLLM's other dtype is
+# several times slower in prefill and in batches, but may decode one stream faster.
 SERVE = {
     "135m": Case(SMOL_135M, 3),
     "1.7b": Case(SMOL_1_7B, 1),

@@ -5,6 +5,8 @@
 #include "cli/commands.h"
 
 #include <fcntl.h>
+#include <stdio.h>
+#include <string.h>
 #include <unistd.h>
 
 enum { MAX_PIPED_BYTES = 64 << 20 };
@@ -52,6 +54,10 @@ static dunlin_status answer_once(dunlin_model *model, const dn_arguments *argume
     dunlin_status status = raw ? dn_continue_text(&conversation, prompt, error)
                                : dn_take_turn(&conversation, prompt, error);
     dn_conversation_clear(&conversation);
+    if (status != DUNLIN_OK && strcmp(error->field, "chat_template") == 0) {
+        size_t used = strlen(error->message);
+        snprintf(error->message + used, sizeof error->message - used, " (--raw needs no template)");
+    }
     return status;
 }
 
