@@ -1,6 +1,8 @@
 #ifndef DUNLIN_BASE_CLOCK_H
 #define DUNLIN_BASE_CLOCK_H
 
+#include <pthread.h>
+#include <stdbool.h>
 #include <time.h>
 
 /* Seconds from an arbitrary start; never goes back. */
@@ -9,6 +11,25 @@ static inline double dn_now(void)
     struct timespec now;
     clock_gettime(CLOCK_MONOTONIC, &now);
     return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
+/* A condition whose deadlines are on dn_now's clock. */
+static inline void dn_condition_init(pthread_cond_t *condition)
+{
+    pthread_condattr_t attributes;
+    pthread_condattr_init(&attributes);
+    pthread_condattr_setclock(&attributes, CLOCK_MONOTONIC);
+    pthread_cond_init(condition, &attributes);
+    pthread_condattr_destroy(&attributes);
+}
+
+/* False once the deadline has passed. */
+static inline bool dn_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock,
+                                           double deadline)
+{
+    struct timespec until = {.tv_sec = (time_t)deadline};
+    until.tv_nsec = (long)((deadline - (double)until.tv_sec) * 1e9);
+    return pthread_cond_timedwait(condition, lock, &until) == 0;
 }
 
 #endif

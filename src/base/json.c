@@ -96,6 +96,32 @@ const char *dn_json_text(const json_object *object, const char *key)
     return json_object_is_type(member, json_type_string) ? json_object_get_string(member) : NULL;
 }
 
+dunlin_status dn_json_merge(json_object *object, json_object *overrides, dunlin_error *error)
+{
+    if (!overrides)
+        return DUNLIN_OK;
+    json_object_iter entry;
+    json_object_object_foreachC(overrides, entry)
+    {
+        if (json_object_object_add(object, entry.key, json_object_get(entry.val)) != 0) {
+            json_object_put(entry.val);
+            return dn_fail_memory(error);
+        }
+    }
+    return DUNLIN_OK;
+}
+
+void dn_json_append_string(dn_buffer *out, const char *text)
+{
+    json_object *string = text ? json_object_new_string(text) : NULL;
+    const char *quoted = string || !text ? dn_json_dump(string) : NULL;
+    if (quoted)
+        dn_buffer_append_text(out, quoted);
+    else
+        out->failed = true;
+    json_object_put(string);
+}
+
 const char *dn_json_dump(json_object *value)
 {
     return json_object_to_json_string_ext(value,

@@ -2,7 +2,7 @@
 #ifndef DUNLIN_BASE_JSON_H
 #define DUNLIN_BASE_JSON_H
 
-#include "base/error.h"
+#include "base/buffer.h"
 
 #include <json-c/json.h>
 
@@ -21,6 +21,10 @@ dunlin_status dn_json_load_optional(const char *folder, const char *file, json_o
 json_object *dn_json_get(const json_object *object, const char *key);
 /* The member's text, or NULL if it is not a string. */
 const char *dn_json_text(const json_object *object, const char *key);
+/* Puts the members of `overrides`, which may be NULL, in place of those of `object`. */
+dunlin_status dn_json_merge(json_object *object, json_object *overrides, dunlin_error *error);
+/* Appends `text` as a JSON string, or null for NULL. */
+void dn_json_append_string(dn_buffer *out, const char *text);
 /* Compact text, owned by `value`. */
 const char *dn_json_dump(json_object *value);
 

@@ -1,0 +1,144 @@
+#include "base/machine.h"
+
+#include "base/file.h"
+#include "base/numbers.h"
+
+#include <hwloc.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <unistd.h>
+
+enum { SYSTEM_FILE_LIMIT = 1 << 20 };
+
+/* The `index`th number after `label` in a system file, or SIZE_MAX where there is none, as with
+ * a limit of "max" or -1. */
+static size_t read_number(const char *folder, const char *file, const char *label, int index)
+{
+    char path[PATH_MAX + 64];
+    snprintf(path, sizeof path, "%s/%s", folder, file);
+    dn_buffer text = {0};
+    char *at = dn_read_text(path, SYSTEM_FILE_LIMIT, &text, NULL) == DUNLIN_OK
+                   ? strstr(text.data, label)
+                   : NULL;
+    long long number = -1;
+    if (at)
+        at += strlen(label);
+    for (int i = 0; at && i <= index; i++) {
+        const char *start = at;
+        number = strtoll(start, &at, 10);
+        if (at == start)
+            number = -1;
+    }
+    dn_buffer_free(&text);
+    return number < 0 ? SIZE_MAX : (size_t)number;
+}
+
+static void limit_cores(dn_machine *machine, size_t quota, size_t period)
+{
+    if (quota != SIZE_MAX && period != SIZE_MAX && period > 0)
+        machine->cores = dn_min(machine->cores, dn_max(1, quota / period));
+}
+
+/* File pages count as used in a cgroup but give way, so only anonymous memory is subtracted. */
+static void limit_memory(dn_machine *machine, size_t limit, size_t anonymous)
+{
+    machine->memory_bytes = dn_min(machine->memory_bytes, limit);
+    size_t used = anonymous == SIZE_MAX ? 0 : dn_min(anonymous, limit);
+    machine->available_bytes = dn_min(machine->available_bytes, limit - used);
+}
+
+static void limit_by_group(dn_machine *machine, const char *folder)
+{
+    limit_cores(machine, read_number(folder, "cpu.max", "", 0),
+                read_number(folder, "cpu.max", "", 1));
+    limit_memory(machine, read_number(folder, "memory.max", "", 0),
+                 read_number(folder, "memory.stat", "anon ", 0));
+    /* The same limits under cgroup version 1. */
+    limit_cores(machine, read_number(folder, "cpu.cfs_quota_us", "", 0),
+                read_number(folder, "cpu.cfs_period_us", "", 0));
+    limit_memory(machine, read_number(folder, "memory.limit_in_bytes", "", 0),
+                 read_number(folder, "memory.stat", "total_rss ", 0));
+}
+
+/* Each line is "id:controllers:path". The limits of a group's ancestors bind it too. */
+static void limit_by_cgroups(dn_machine *machine)
+{
+    static const char root[] = "/sys/fs/cgroup";
+    dn_buffer text = {0};
+    char *rest = dn_read_text("/proc/self/cgroup", SYSTEM_FILE_LIMIT, &text, NULL) == DUNLIN_OK
+                     ? text.data
+                     : NULL;
+    for (char *line; (line = strsep(&rest, "\n"));) {
+        strsep(&line, ":");
+        const char *controllers = strsep(&line, ":");
+        if (!line)
+            continue;
+        char folder[PATH_MAX];
+        snprintf(folder, sizeof folder, "%s/%s%s", root, controllers, line);
+        for (; strlen(folder) >= sizeof root; *strrchr(folder, '/') = '\0')
+            limit_by_group(machine, folder);
+    }
+    dn_buffer_free(&text);
+}
+
+static size_t cache_bytes(hwloc_topology_t topology, hwloc_obj_type_t type, size_t fallback)
+{
+    hwloc_obj_t cache = hwloc_get_obj_by_type(topology, type, 0);
+    return cache && cache->attr->cache.size ? cache->attr->cache.size : fallback;
+}
+
+static void read_topology(dn_machine *machine)
+{
+    hwloc_topology_t topology;
+    if (hwloc_topology_init(&topology) != 0)
+        return;
+    hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM |
+                                           HWLOC_TOPOLOGY_FLAG_RESTRICT_TO_CPUBINDING);
+    if (hwloc_topology_load(topology) == 0) {
+        int cores = hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE);
+        if (cores > 0)
+            machine->cores = (size_t)cores;
+        machine->l2_bytes = cache_bytes(topology, HWLOC_OBJ_L2CACHE, machine->l2_bytes);
+        machine->last_cache_bytes =
+            cache_bytes(topology, HWLOC_OBJ_L3CACHE, machine->l2_bytes) *
+            dn_max(1, (size_t)hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_L3CACHE));
+        hwloc_obj_t package = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PACKAGE, 0);
+        const char *name = package ? hwloc_obj_get_info_by_name(package, "CPUModel") : NULL;
+        if (name)
+            snprintf(machine->cpu_name, sizeof machine->cpu_name, "%s", name);
+    }
+    hwloc_topology_destroy(topology);
+}
+
+static dn_cpu_features read_features(void)
+{
+    dn_cpu_features cpu = {0};
+#if defined(__x86_64__)
+    /* Every CPU with AVX2 and FMA has F16C. */
+    cpu.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    cpu.avx512 = cpu.avx2 && __builtin_cpu_supports("avx512f") &&
+                 __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
+                 __builtin_cpu_supports("avx512vl");
+    cpu.avx512_bf16 = cpu.avx512 && __builtin_cpu_supports("avx512bf16");
+#endif
+    return cpu;
+}
+
+dn_machine dn_machine_probe(void)
+{
+    long processors = sysconf(_SC_NPROCESSORS_ONLN);
+    dn_machine machine = {
+        .features = read_features(),
+        .cpu_name = "unknown CPU",
+        .cores = processors > 0 ? (size_t)processors : 1,
+        .l2_bytes = 512 << 10,
+        .last_cache_bytes = 32 << 20,
+        .memory_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE),
+    };
+    size_t available_kib = read_number("/proc", "meminfo", "MemAvailable:", 0);
+    machine.available_bytes = dn_min(machine.memory_bytes, dn_size_product(available_kib, 1024));
+    read_topology(&machine);
+    limit_by_cgroups(&machine);
+    return machine;
+}

@@ -1,0 +1,23 @@
+/* What this machine offers to this process: instructions, cores, caches and memory. */
+#ifndef DUNLIN_BASE_MACHINE_H
+#define DUNLIN_BASE_MACHINE_H
+
+#include <stdbool.h>
+#include <stddef.h>
+
+typedef struct {
+    bool avx2; /* with FMA and F16C */
+    bool avx512, avx512_bf16;
+} dn_cpu_features;
+
+typedef struct {
+    dn_cpu_features features;
+    char cpu_name[64];
+    size_t cores; /* physical cores that affinity and the cgroup quota allow */
+    size_t l2_bytes, last_cache_bytes;
+    size_t memory_bytes, available_bytes; /* both within the cgroup limit */
+} dn_machine;
+
+dn_machine dn_machine_probe(void);
+
+#endif

@@ -1,0 +1,81 @@
+#include "base/memory.h"
+
+#include "base/numbers.h"
+
+#include <stdlib.h>
+#include <sys/mman.h>
+#include <unistd.h>
+
+#if defined(__SANITIZE_ADDRESS__)
+#include <sanitizer/asan_interface.h>
+enum { GUARD_BYTES = 64 };
+#else
+#define ASAN_POISON_MEMORY_REGION(start, bytes) ((void)0)
+#define ASAN_UNPOISON_MEMORY_REGION(start, bytes) ((void)0)
+enum { GUARD_BYTES = 0 };
+#endif
+
+enum { HUGE_PAGE = 2 << 20, CACHE_LINE = 64 };
+
+void *dn_map(size_t bytes)
+{
+    if (bytes > SIZE_MAX / 2)
+        return NULL;
+    size_t length = dn_round_up(bytes + 1, HUGE_PAGE);
+    char *mapped = mmap(NULL, length + HUGE_PAGE, PROT_READ | PROT_WRITE,
+                        MAP_PRIVATE | MAP_ANONYMOUS | MAP_NORESERVE, -1, 0);
+    if (mapped == MAP_FAILED)
+        return NULL;
+    size_t lead = dn_round_up((uintptr_t)mapped, HUGE_PAGE) - (uintptr_t)mapped;
+    if (lead)
+        munmap(mapped, lead);
+    munmap(mapped + lead + length, HUGE_PAGE - lead);
+    const char *huge = getenv("DUNLIN_HUGE_PAGES");
+    madvise(mapped + lead, length,
+            huge && strcmp(huge, "0") == 0 ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+    return mapped + lead;
+}
+
+void dn_unmap(void *region, size_t bytes)
+{
+    if (region)
+        munmap(region, dn_round_up(bytes + 1, HUGE_PAGE));
+}
+
+void dn_discard(void *start, size_t bytes)
+{
+    size_t page = (size_t)sysconf(_SC_PAGESIZE);
+    size_t lead = dn_round_up((uintptr_t)start, page) - (uintptr_t)start;
+    if (bytes >= lead + page)
+        madvise((char *)start + lead, (bytes - lead) / page * page, MADV_DONTNEED);
+}
+
+void *dn_arena_take(dn_arena *arena, size_t count, size_t item_bytes)
+{
+    size_t bytes = dn_size_product(count, item_bytes);
+    size_t taken = dn_size_sum(bytes, CACHE_LINE - 1 + GUARD_BYTES) / CACHE_LINE * CACHE_LINE;
+    char *start = arena->region ? arena->region + arena->used : NULL;
+    if (start)
+        ASAN_POISON_MEMORY_REGION(start + bytes, taken - bytes);
+    arena->used = dn_size_sum(arena->used, taken);
+    return start;
+}
+
+dunlin_status dn_arena_commit(dn_arena *arena, const char *purpose, dunlin_error *error)
+{
+    arena->bytes = arena->used;
+    arena->used = 0;
+    arena->region = dn_map(arena->bytes);
+    if (!arena->region)
+        return dn_fail(error, DUNLIN_ERROR_MEMORY, "cannot reserve %.2f GB for %s",
+                       (double)arena->bytes / 1e9, purpose);
+    return DUNLIN_OK;
+}
+
+void dn_arena_free(dn_arena *arena)
+{
+    if (arena->region)
+        ASAN_UNPOISON_MEMORY_REGION(arena->region, arena->bytes);
+    dn_unmap(arena->region, arena->bytes);
+    *arena = (dn_arena){0};
+}

@@ -1,0 +1,25 @@
+/* Large zeroed regions that take memory only as they are touched, and carving arrays from one. */
+#ifndef DUNLIN_BASE_MEMORY_H
+#define DUNLIN_BASE_MEMORY_H
+
+#include "base/error.h"
+
+/* Uses 2 MB pages where the system gives them, unless DUNLIN_HUGE_PAGES is 0. NULL on failure. */
+void *dn_map(size_t bytes);
+void dn_unmap(void *region, size_t bytes);
+/* Gives the memory behind part of a region back to the system. */
+void dn_discard(void *start, size_t bytes);
+
+/* Lay arrays out twice with the same code: first from {0}, which only adds up their sizes, and
+ * again after dn_arena_commit, which gives real addresses. */
+typedef struct {
+    char *region;
+    size_t used, bytes;
+} dn_arena;
+
+/* Aligned to a cache line. NULL before the commit. */
+void *dn_arena_take(dn_arena *arena, size_t count, size_t item_bytes);
+dunlin_status dn_arena_commit(dn_arena *arena, const char *purpose, dunlin_error *error);
+void dn_arena_free(dn_arena *arena);
+
+#endif
