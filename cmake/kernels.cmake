@@ -1,1 +1,14 @@
 # Only a tier's own source gets its instruction set, so that one binary runs on any CPU.
+set(x86_tiers avx2 avx512 avx512bf16)
+set(avx2_flags -mavx2 -mfma -mf16c)
+set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+set(avx512bf16_flags ${avx512_flags} -mavx512bf16)
+
+foreach(tier ${x86_tiers})
+  set(source ${PROJECT_SOURCE_DIR}/src/kernels/${tier}/${tier}.c)
+  if(CMAKE_SYSTEM_PROCESSOR MATCHES "x86_64|AMD64")
+    set_source_files_properties(${source} PROPERTIES COMPILE_OPTIONS "${${tier}_flags}")
+  else()
+    list(REMOVE_ITEM library_sources ${source})
+  endif()
+endforeach()

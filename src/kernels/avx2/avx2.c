@@ -1,0 +1,14 @@
+#include "kernels/avx2/vector.h"
+
+#include "kernels/simd/elementwise.h"
+#include "kernels/simd/multiply.h"
+#include "kernels/simd/probe.h"
+
+void dn_kernels_add_avx2(dn_kernels *kernels)
+{
+    kernels->name = "avx2";
+    add_products(kernels);
+    add_elementwise(kernels);
+    kernels->probe_read = probe_read;
+    kernels->probe_arithmetic = probe_multiply_add;
+}

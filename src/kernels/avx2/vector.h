@@ -1,0 +1,85 @@
+/* Eight floats in an AVX2 register. */
+#ifndef DUNLIN_KERNELS_AVX2_VECTOR_H
+#define DUNLIN_KERNELS_AVX2_VECTOR_H
+
+#include "kernels/simd/inline.h"
+
+#include <immintrin.h>
+
+typedef __m256 vec;
+enum { LANES = 8, ACCUMULATORS = 12 };
+
+#define vec_all _mm256_set1_ps
+#define vec_load _mm256_loadu_ps
+#define vec_store _mm256_storeu_ps
+#define vec_add _mm256_add_ps
+#define vec_sub _mm256_sub_ps
+#define vec_mul _mm256_mul_ps
+#define vec_div _mm256_div_ps
+#define vec_fma _mm256_fmadd_ps
+/* Both give their second argument if either is NaN. */
+#define vec_min _mm256_min_ps
+#define vec_max _mm256_max_ps
+
+/* a < b ? less : otherwise */
+DN_INLINE vec vec_if_less(vec a, vec b, vec less, vec otherwise)
+{
+    return _mm256_blendv_ps(otherwise, less, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
+}
+
+/* The float whose exponent field is the low bits of `x`. */
+DN_INLINE vec vec_bits_to_exponent(vec x)
+{
+    return _mm256_castsi256_ps(_mm256_slli_epi32(_mm256_castps_si256(x), 23));
+}
+
+/* The first or second value of each pair of BF16s. */
+DN_INLINE vec vec_load_bf16(const void *pairs, int second)
+{
+    __m256i bits = _mm256_loadu_si256(pairs);
+    return _mm256_castsi256_ps(second ? _mm256_and_si256(bits, _mm256_set1_epi32(-65536))
+                                      : _mm256_slli_epi32(bits, 16));
+}
+
+DN_INLINE vec vec_load_f16(const void *halves)
+{
+    return _mm256_cvtph_ps(_mm_loadu_si128(halves));
+}
+
+DN_INLINE vec vec_round_to_bf16(vec x)
+{
+    __m256i bits = _mm256_castps_si256(x);
+    __m256i odd = _mm256_and_si256(_mm256_srli_epi32(bits, 16), _mm256_set1_epi32(1));
+    bits = _mm256_add_epi32(bits, _mm256_add_epi32(odd, _mm256_set1_epi32(0x7fff)));
+    vec rounded = _mm256_or_ps(_mm256_castsi256_ps(bits), _mm256_cmp_ps(x, x, _CMP_UNORD_Q));
+    return _mm256_and_ps(rounded, _mm256_castsi256_ps(_mm256_set1_epi32(-65536)));
+}
+
+DN_INLINE void vec_store_bf16(void *out, vec x)
+{
+    __m256i bits = _mm256_srli_epi32(_mm256_castps_si256(vec_round_to_bf16(x)), 16);
+    _mm_storeu_si128(
+        out, _mm_packus_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1)));
+}
+
+/* Reads LANES / 2 lines of BF16 pairs, [k pair][row][2], and writes [row pair][k][2]. */
+DN_INLINE void vec_transpose_bf16(char *out, const char *in, size_t stride)
+{
+    const __m256i swap = _mm256_set_epi64x(0x0f0e0b0a0d0c0908, 0x0706030205040100,
+                                           0x0f0e0b0a0d0c0908, 0x0706030205040100);
+    __m256i lines[4];
+    DN_UNROLL
+    for (size_t i = 0; i < 4; i++)
+        lines[i] = _mm256_shuffle_epi8(_mm256_loadu_si256((const void *)(in + i * stride)), swap);
+    __m256i even01 = _mm256_unpacklo_epi64(lines[0], lines[1]);
+    __m256i odd01 = _mm256_unpackhi_epi64(lines[0], lines[1]);
+    __m256i even23 = _mm256_unpacklo_epi64(lines[2], lines[3]);
+    __m256i odd23 = _mm256_unpackhi_epi64(lines[2], lines[3]);
+    _mm256_storeu_si256((void *)out, _mm256_permute2x128_si256(even01, even23, 0x20));
+    _mm256_storeu_si256((void *)(out + stride), _mm256_permute2x128_si256(odd01, odd23, 0x20));
+    _mm256_storeu_si256((void *)(out + 2 * stride),
+                        _mm256_permute2x128_si256(even01, even23, 0x31));
+    _mm256_storeu_si256((void *)(out + 3 * stride), _mm256_permute2x128_si256(odd01, odd23, 0x31));
+}
+
+#endif

@@ -1,0 +1,18 @@
+/* The bodies in this folder are written once over a tier's `vec` type. A tier includes its
+ * vector.h first, then the bodies that it wants. */
+#ifndef DUNLIN_KERNELS_SIMD_INLINE_H
+#define DUNLIN_KERNELS_SIMD_INLINE_H
+
+#include "kernels/kernels.h"
+
+/* Inlining with constant sizes and unrolling is what puts a tile in registers. A build that only
+ * emulates a tier skips both, which saves minutes of compiling. */
+#ifdef DN_EMULATED_TIER
+#define DN_INLINE static __attribute__((unused))
+#define DN_UNROLL
+#else
+#define DN_INLINE static inline __attribute__((always_inline, unused))
+#define DN_UNROLL _Pragma("GCC unroll 24")
+#endif
+
+#endif

@@ -1,0 +1,116 @@
+/* The loops of a tile product, with a copy for every shape that fits the registers: few tokens take
+ * several panels at once, for more streams from memory and more independent sums. */
+#ifndef DUNLIN_KERNELS_SIMD_TILE_H
+#define DUNLIN_KERNELS_SIMD_TILE_H
+
+enum { PANEL_ROWS = 2 * LANES, TILE_TOKENS = ACCUMULATORS / 2, MOST_PANELS = 4 };
+
+/* Adds one pair of k to sums[token][2 * panels]. The includer defines it. */
+DN_INLINE void accumulate_pair(vec *sums, const char *const *panel, size_t offset, const char *x,
+                               dn_float_type type, size_t panels, size_t tokens);
+
+DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, dn_float_type type, size_t x_bytes,
+                              size_t panels, size_t tokens)
+{
+    if (2 * panels * tokens > ACCUMULATORS)
+        return;
+    const size_t pair_bytes = dn_float_bytes(type) * 2 * PANEL_ROWS, step = tile->ahead_step;
+    float *out = tile->sums + first * PANEL_ROWS;
+    const size_t out_stride = tile->sums_stride;
+    const bool resume = tile->resume;
+    vec sums[ACCUMULATORS];
+    DN_UNROLL
+    for (size_t i = 0; i < 2 * panels * tokens; i++)
+        sums[i] = resume ? vec_load(out + i / (2 * panels) * out_stride + i % (2 * panels) * LANES)
+                         : vec_all(0);
+
+    const char *x = tile->x;
+    for (size_t run = 0; run < tile->runs; run++) {
+        const char *panel[MOST_PANELS], *ahead[MOST_PANELS];
+        DN_UNROLL
+        for (size_t p = 0; p < panels; p++) {
+            panel[p] = tile->panels[run * tile->panel_count + first + p];
+            ahead[p] = tile->ahead[run * tile->panel_count + first + p];
+        }
+        size_t offset = 0, ahead_offset = 0;
+        for (size_t block = tile->blocks_per_run; block > 0; block--) {
+            const char *end = x + DN_BLOCK * x_bytes;
+#pragma GCC unroll 1
+            for (; x < end; x += 2 * x_bytes, offset += pair_bytes) {
+                DN_UNROLL
+                for (size_t line = 0; line < pair_bytes / 64; line++, ahead_offset += step) {
+                    DN_UNROLL
+                    for (size_t p = 0; p < panels; p++)
+                        __builtin_prefetch(ahead[p] + ahead_offset, 0, 2);
+                }
+                accumulate_pair(sums, panel, offset, x, type, panels, tokens);
+            }
+            x += (tokens - 1) * DN_BLOCK * x_bytes;
+        }
+    }
+    DN_UNROLL
+    for (size_t i = 0; i < 2 * panels * tokens; i++)
+        vec_store(out + i / (2 * panels) * out_stride + i % (2 * panels) * LANES, sums[i]);
+}
+
+DN_INLINE void multiply_tokens(const dn_tile *tile, dn_float_type type, size_t x_bytes,
+                               size_t tokens)
+{
+    if (tokens > TILE_TOKENS)
+        return;
+    const size_t most = dn_min(MOST_PANELS, TILE_TOKENS / tokens);
+    for (size_t first = 0; first < tile->panel_count; first += most) {
+        size_t panels = dn_min(most, tile->panel_count - first);
+        if (panels == 1)
+            multiply_shape(tile, first, type, x_bytes, 1, tokens);
+        else if (panels == 2)
+            multiply_shape(tile, first, type, x_bytes, 2, tokens);
+        else if (panels == 3)
+            multiply_shape(tile, first, type, x_bytes, 3, tokens);
+        else
+            multiply_shape(tile, first, type, x_bytes, 4, tokens);
+    }
+}
+
+DN_INLINE void multiply_tile(const dn_tile *tile, dn_float_type type, size_t x_bytes)
+{
+    switch (tile->tokens) {
+    case 1:
+        multiply_tokens(tile, type, x_bytes, 1);
+        break;
+    case 2:
+        multiply_tokens(tile, type, x_bytes, 2);
+        break;
+    case 3:
+        multiply_tokens(tile, type, x_bytes, 3);
+        break;
+    case 4:
+        multiply_tokens(tile, type, x_bytes, 4);
+        break;
+    case 5:
+        multiply_tokens(tile, type, x_bytes, 5);
+        break;
+    case 6:
+        multiply_tokens(tile, type, x_bytes, 6);
+        break;
+    case 7:
+        multiply_tokens(tile, type, x_bytes, 7);
+        break;
+    case 8:
+        multiply_tokens(tile, type, x_bytes, 8);
+        break;
+    case 9:
+        multiply_tokens(tile, type, x_bytes, 9);
+        break;
+    case 10:
+        multiply_tokens(tile, type, x_bytes, 10);
+        break;
+    case 11:
+        multiply_tokens(tile, type, x_bytes, 11);
+        break;
+    default:
+        multiply_tokens(tile, type, x_bytes, DN_MAX_TILE_TOKENS);
+    }
+}
+
+#endif
