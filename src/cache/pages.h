@@ -1,0 +1,68 @@
+/* The pool of KV pages, by number: who holds each, and which idle ones are kept for their prefix.
+ * It never touches a page's memory. */
+#ifndef DUNLIN_CACHE_PAGES_H
+#define DUNLIN_CACHE_PAGES_H
+
+#include "base/error.h"
+#include "base/numbers.h"
+
+enum { DN_PAGE_TOKENS = 32 };
+
+typedef uint32_t dn_page;
+#define DN_NO_PAGE UINT32_MAX
+
+/* A sequence has one page table for each group of layers. The first `full` groups see the whole
+ * sequence, and the others its last `window` tokens. */
+typedef struct {
+    size_t count, full, window;
+} dn_page_groups;
+
+static inline size_t dn_pages_for(size_t tokens)
+{
+    return dn_divide_up(tokens, DN_PAGE_TOKENS);
+}
+
+/* The first key that the query at `position` sees. A window of 0 is none. */
+static inline size_t dn_first_visible(size_t position, size_t window)
+{
+    return window && position >= window ? position + 1 - window : 0;
+}
+
+/* The most pages that a sequence of `length` holds while it advances `chunk` tokens a step. */
+size_t dn_pages_needed(dn_page_groups groups, size_t length, size_t chunk);
+
+/* A SHA-256 digest of all that shaped a page, so that no request can forge another's. */
+typedef struct {
+    uint64_t words[4];
+} dn_page_key;
+
+/* The key of `bytes` following `before`. */
+dn_page_key dn_page_key_extend(const dn_page_key *before, const void *bytes, size_t length);
+
+typedef struct dn_pages dn_pages;
+
+/* At most `most_idle` pages that nobody holds are kept for their keys. */
+dunlin_status dn_pages_create(size_t count, size_t most_idle, dn_pages **pages,
+                              dunlin_error *error);
+void dn_pages_free(dn_pages *pages);
+
+size_t dn_pages_in_use(const dn_pages *pages);
+size_t dn_pages_idle(const dn_pages *pages);
+/* Free pages and idle ones. */
+size_t dn_pages_available(const dn_pages *pages);
+
+/* Holds a blank page, evicting the longest idle one if need be. One must be available. */
+dn_page dn_pages_take(dn_pages *pages);
+void dn_pages_hold(dn_pages *pages, dn_page page);
+void dn_pages_release(dn_pages *pages, dn_page page);
+bool dn_pages_is_held(const dn_pages *pages, dn_page page);
+
+/* Makes a full, held page findable, unless another already has the key. */
+void dn_pages_publish(dn_pages *pages, dn_page page, const dn_page_key *key);
+dn_page dn_pages_find(const dn_pages *pages, const dn_page_key *key);
+
+/* Calls `discard` for each run of free pages that have been used since the last call. */
+void dn_pages_trim(dn_pages *pages, void (*discard)(void *context, dn_page first, size_t count),
+                   void *context);
+
+#endif

@@ -1,0 +1,66 @@
+#include "layers/compute.h"
+
+#include "base/clock.h"
+#include "base/memory.h"
+
+#include <stdatomic.h>
+
+enum { PIECE_BYTES = 1 << 20, ROUNDS_PER_PIECE = 100000, PIECES_PER_THREAD = 64, TRIALS = 5 };
+
+typedef struct {
+    const dn_compute *compute;
+    char *region;
+    _Atomic uint64_t operations;
+} probe;
+
+static void fill_pieces(void *context, size_t thread, size_t begin, size_t end)
+{
+    (void)thread;
+    memset(((probe *)context)->region + begin * PIECE_BYTES, 1, (end - begin) * PIECE_BYTES);
+}
+
+static void read_pieces(void *context, size_t thread, size_t begin, size_t end)
+{
+    (void)thread;
+    probe *job = context;
+    job->compute->kernels.probe_read(job->region + begin * PIECE_BYTES,
+                                     (end - begin) * PIECE_BYTES);
+}
+
+static void multiply_pieces(void *context, size_t thread, size_t begin, size_t end)
+{
+    (void)thread;
+    probe *job = context;
+    job->operations += (uint64_t)job->compute->kernels.probe_arithmetic(
+        (end - begin) * ROUNDS_PER_PIECE, job->compute->feed);
+}
+
+static double shortest_time(probe *job, size_t pieces, dn_task *task)
+{
+    double shortest = 0;
+    for (size_t trial = 0; trial < TRIALS; trial++) {
+        job->operations = 0;
+        double start = dn_now();
+        dn_pool_for(job->compute->pool, pieces, 1, task, job);
+        double time = dn_now() - start;
+        if (trial == 0 || time < shortest)
+            shortest = time;
+    }
+    return shortest;
+}
+
+dunlin_status dn_compute_limits(const dn_compute *compute, size_t cache_bytes, double *bytes_per_s,
+                                double *flops_per_s, dunlin_error *error)
+{
+    size_t pieces = dn_min(dn_max(8 * cache_bytes / PIECE_BYTES, 512), 2048);
+    probe job = {.compute = compute, .region = dn_map(pieces * PIECE_BYTES)};
+    if (!job.region)
+        return dn_fail_memory(error);
+    dn_pool_for(compute->pool, pieces, 1, fill_pieces, &job);
+    *bytes_per_s = (double)(pieces * PIECE_BYTES) / shortest_time(&job, pieces, read_pieces);
+    dn_unmap(job.region, pieces * PIECE_BYTES);
+
+    double time = shortest_time(&job, compute->threads * PIECES_PER_THREAD, multiply_pieces);
+    *flops_per_s = (double)job.operations / time;
+    return DUNLIN_OK;
+}

@@ -1,0 +1,20 @@
+/* What every layer computes with: kernels, threads, and the number formats fixed at load. */
+#ifndef DUNLIN_LAYERS_COMPUTE_H
+#define DUNLIN_LAYERS_COMPUTE_H
+
+#include "base/pool.h"
+#include "kernels/kernels.h"
+
+typedef struct {
+    dn_kernels kernels;
+    dn_pool *pool;
+    size_t threads, l2_bytes;
+    dn_feed feed;
+    dn_float_type kv_type; /* F32 or BF16 */
+} dn_compute;
+
+/* Measures the machine: streaming reads of a region well beyond the caches, and multiply-adds. */
+dunlin_status dn_compute_limits(const dn_compute *compute, size_t cache_bytes, double *bytes_per_s,
+                                double *flops_per_s, dunlin_error *error);
+
+#endif

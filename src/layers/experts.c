@@ -1,0 +1,157 @@
+#include "layers/experts.h"
+
+#include "layers/router.h"
+
+enum { TOKENS_PER_TASK = 8 };
+
+typedef struct {
+    const dn_workspace *work;
+    const dn_expert_scratch *scratch;
+    const dn_layer *layer;
+} job;
+
+void dn_experts_lay_out(dn_expert_scratch *scratch, const dn_workspace *work, dn_arena *arena)
+{
+    const dn_model *model = work->model;
+    size_t T = work->limits.tokens, E = model->routing.experts, X = model->routing.chosen, F = 0;
+    for (size_t i = 0; i < model->layer_count; i++)
+        if (model->layers[i].experts_E)
+            F = dn_max(F, model->layers[i].experts_E[0].up.matrix.rows);
+    scratch->logit_TE = dn_arena_take(arena, T * E, sizeof(float));
+    scratch->weight_TX = dn_arena_take(arena, T * X, sizeof(float));
+    scratch->expert_TX = dn_arena_take(arena, T * X, sizeof(uint32_t));
+    scratch->place_TX = dn_arena_take(arena, T * X, sizeof(uint32_t));
+    scratch->first_pair_E = dn_arena_take(arena, E + 1, sizeof(uint32_t));
+    scratch->input_E = dn_arena_take(arena, E, sizeof(dn_operand));
+    scratch->router_input = dn_arena_take(arena, T, dn_operand_row_bytes(model->width));
+    scratch->hidden = dn_arena_take(arena, T * X, dn_operand_row_bytes(F));
+    scratch->pairs = dn_arena_take(arena, T * X, dn_operand_row_bytes(model->width));
+}
+
+static void route_tokens(void *context, size_t thread, size_t begin, size_t end)
+{
+    const job *mix = context;
+    const dn_routing *routing = &mix->work->model->routing;
+    for (size_t t = begin; t < end; t++)
+        dn_route(routing, mix->layer->correction_E, mix->scratch->logit_TE + t * routing->experts,
+                 dn_thread_row(mix->work, thread), mix->scratch->expert_TX + t * routing->chosen,
+                 mix->scratch->weight_TX + t * routing->chosen);
+}
+
+static void route(job *mix)
+{
+    const dn_workspace *work = mix->work;
+    const dn_model *model = work->model;
+    dn_operand input = dn_operand_make(&work->compute->kernels, mix->scratch->router_input,
+                                       work->tokens, model->width, DN_FEED_F32);
+    dn_feed_rows(work, &input, work->residual_TD, model->width, mix->layer->mlp_norm_D,
+                 model->norm_epsilon);
+    dn_product logits = dn_product_to_rows(&mix->layer->router, input, mix->scratch->logit_TE,
+                                           model->routing.experts);
+    dn_multiply_all(&work->multiplier, &logits, 1);
+    dn_pool_for(work->compute->pool, work->tokens, TOKENS_PER_TASK, route_tokens, mix);
+}
+
+static void sort_pairs(const job *mix)
+{
+    const dn_workspace *work = mix->work;
+    const dn_expert_scratch *scratch = mix->scratch;
+    size_t E = work->model->routing.experts, D = work->model->width;
+    uint32_t *count_E = scratch->first_pair_E + 1;
+    memset(scratch->first_pair_E, 0, (E + 1) * sizeof *count_E);
+    for (size_t pair = 0; pair < work->tokens * work->model->routing.chosen; pair++)
+        scratch->place_TX[pair] = count_E[scratch->expert_TX[pair]]++;
+    for (size_t e = 0; e < E; e++) {
+        size_t first = scratch->first_pair_E[e];
+        scratch->input_E[e] = dn_workspace_operand(
+            work, (char *)scratch->pairs + first * dn_operand_row_bytes(D), count_E[e], D);
+        scratch->first_pair_E[e + 1] += (uint32_t)first;
+    }
+}
+
+static void scatter_tokens(void *context, size_t thread, size_t begin, size_t end)
+{
+    const job *mix = context;
+    const dn_model *model = mix->work->model;
+    const dn_kernels *kernels = &mix->work->compute->kernels;
+    size_t D = model->width, X = model->routing.chosen;
+    float *x_D = dn_thread_row(mix->work, thread);
+    for (size_t t = begin; t < end; t++) {
+        kernels->rms_norm(x_D, mix->work->residual_TD + t * D, mix->layer->mlp_norm_D, D,
+                          model->norm_epsilon);
+        for (size_t pair = t * X; pair < (t + 1) * X; pair++)
+            dn_operand_write(kernels, &mix->scratch->input_E[mix->scratch->expert_TX[pair]],
+                             mix->scratch->place_TX[pair], 0, x_D, D);
+    }
+}
+
+static void run_experts(const job *mix)
+{
+    const dn_workspace *work = mix->work;
+    const dn_expert_scratch *scratch = mix->scratch;
+    const dn_mlp *shared = &mix->layer->mlp, *experts_E = mix->layer->experts_E;
+    size_t E = work->model->routing.experts, D = work->model->width;
+    size_t F = experts_E[0].up.matrix.rows, count = 0;
+    dn_product *products = work->products;
+    for (size_t e = 0; e < E; e++) {
+        dn_operand input = scratch->input_E[e];
+        char *hidden = scratch->hidden + scratch->first_pair_E[e] * dn_operand_row_bytes(F);
+        if (input.tokens)
+            products[count++] =
+                (dn_product){.linear = &experts_E[e].up,
+                             .gate = &experts_E[e].gate,
+                             .input = input,
+                             .output = dn_workspace_operand(work, hidden, input.tokens, F)};
+    }
+    if (shared->up.matrix.rows)
+        products[count++] =
+            (dn_product){.linear = &shared->up,
+                         .gate = &shared->gate,
+                         .input = dn_feed_residual(work, mix->layer->mlp_norm_D),
+                         .output = dn_workspace_operand(work, work->hidden, work->tokens,
+                                                        shared->up.matrix.rows)};
+    dn_multiply_all(&work->multiplier, products, count);
+
+    dn_product *product = products;
+    for (size_t e = 0; e < E; e++)
+        if (scratch->input_E[e].tokens) {
+            float *y_TD = (float *)scratch->pairs + scratch->first_pair_E[e] * D;
+            *product = dn_product_to_rows(&experts_E[e].down, product->output, y_TD, D);
+            product++;
+        }
+    if (shared->up.matrix.rows) {
+        *product = dn_product_to_rows(&shared->down, product->output, work->residual_TD, D);
+        product->add = true;
+    }
+    dn_multiply_all(&work->multiplier, products, count);
+}
+
+/* Sums a token's experts in the order in which it chose them. */
+static void combine_tokens(void *context, size_t thread, size_t begin, size_t end)
+{
+    const job *mix = context;
+    const dn_expert_scratch *scratch = mix->scratch;
+    const dn_kernels *kernels = &mix->work->compute->kernels;
+    size_t D = mix->work->model->width, X = mix->work->model->routing.chosen;
+    float *sum_D = dn_thread_row(mix->work, thread);
+    for (size_t t = begin; t < end; t++) {
+        memset(sum_D, 0, D * sizeof *sum_D);
+        for (size_t pair = t * X; pair < (t + 1) * X; pair++) {
+            size_t row = scratch->first_pair_E[scratch->expert_TX[pair]] + scratch->place_TX[pair];
+            kernels->blend(sum_D, 1, (float *)scratch->pairs + row * D, scratch->weight_TX[pair],
+                           D);
+        }
+        kernels->blend(mix->work->residual_TD + t * D, 1, sum_D, 1, D);
+    }
+}
+
+void dn_experts_run(const dn_workspace *work, const dn_expert_scratch *scratch,
+                    const dn_layer *layer)
+{
+    job mix = {work, scratch, layer};
+    route(&mix);
+    sort_pairs(&mix);
+    dn_pool_for(work->compute->pool, work->tokens, TOKENS_PER_TASK, scatter_tokens, &mix);
+    run_experts(&mix);
+    dn_pool_for(work->compute->pool, work->tokens, TOKENS_PER_TASK, combine_tokens, &mix);
+}

@@ -1,0 +1,23 @@
+/* Mixture of experts. (token, expert) pairs are sorted by expert, so that each chosen expert is
+ * read once a step, and all of them run as two parallel loops: gate with up, then down. */
+#ifndef DUNLIN_LAYERS_EXPERTS_H
+#define DUNLIN_LAYERS_EXPERTS_H
+
+#include "layers/workspace.h"
+
+typedef struct {
+    float *logit_TE, *weight_TX;
+    uint32_t *expert_TX;
+    uint32_t *place_TX;     /* among its expert's tokens */
+    uint32_t *first_pair_E; /* one more, for the end */
+    dn_operand *input_E;
+    char *router_input, *hidden;
+    void *pairs; /* each pair's input as an operand, and later its output as floats */
+} dn_expert_scratch;
+
+void dn_experts_lay_out(dn_expert_scratch *scratch, const dn_workspace *work, dn_arena *arena);
+/* Adds the routed and the shared experts' outputs to the residual stream. */
+void dn_experts_run(const dn_workspace *work, const dn_expert_scratch *scratch,
+                    const dn_layer *layer);
+
+#endif

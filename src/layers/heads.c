@@ -1,0 +1,78 @@
+#include "layers/heads.h"
+
+typedef struct {
+    const dn_workspace *work;
+    const dn_head_weights *weights;
+    const dn_layer_cache *cache;
+} job;
+
+size_t dn_heads_projected_floats(const dn_model *model)
+{
+    return (model->heads + 2 * model->kv_heads) * model->head_dim;
+}
+
+static void place_head(const dn_workspace *work, size_t token, const float *norm_H, float *x_H)
+{
+    const dn_model *model = work->model;
+    if (norm_H)
+        work->compute->kernels.rms_norm(x_H, x_H, norm_H, model->head_dim, model->norm_epsilon);
+    dn_rope_rotate(&model->rope, work->turns + token * model->rope.dims, x_H);
+}
+
+/* An item is one KV head, with its query heads, for the tokens of one page. */
+static void rotate_and_store(void *context, size_t thread, size_t begin, size_t end)
+{
+    (void)thread;
+    const job *store = context;
+    const dn_workspace *work = store->work;
+    const dn_model *model = work->model;
+    size_t N = model->heads, K = model->kv_heads, H = model->head_dim;
+    for (size_t item = begin; item < end; item++) {
+        const dn_page_run *run = &work->runs[item / K];
+        size_t kv_head = item % K;
+        char *head = dn_run_head(work, store->cache, run, kv_head);
+        for (size_t i = 0; i < run->tokens; i++) {
+            size_t token = run->first_token + i;
+            float *q_NH = work->projected + token * dn_heads_projected_floats(model);
+            float *k_H = q_NH + (N + kv_head) * H;
+            for (size_t n = kv_head * (N / K); n < (kv_head + 1) * (N / K); n++)
+                place_head(work, token, store->weights->query_norm_H, q_NH + n * H);
+            place_head(work, token, store->weights->key_norm_H, k_H);
+            dn_kv_store(&store->cache->kv, head, (run->first_position + i) % DN_PAGE_TOKENS, k_H,
+                        k_H + K * H);
+        }
+    }
+}
+
+dn_operand dn_heads_attend(const dn_workspace *work, const dn_layer *layer,
+                           const dn_layer_cache *cache, dn_operand input)
+{
+    const dn_model *model = work->model;
+    const dn_head_weights *weights = &layer->heads;
+    size_t N = model->heads, K = model->kv_heads, H = model->head_dim;
+    size_t stride = dn_heads_projected_floats(model);
+    dn_product projections[] = {
+        dn_product_to_rows(&weights->query, input, work->projected, stride),
+        dn_product_to_rows(&weights->key, input, work->projected + N * H, stride),
+        dn_product_to_rows(&weights->value, input, work->projected + (N + K) * H, stride),
+    };
+    dn_multiply_all(&work->multiplier, projections, DN_COUNT(projections));
+    dn_pool_for(work->compute->pool, work->run_count * K, 4, rotate_and_store,
+                &(job){work, weights, cache});
+
+    dn_operand attended = dn_workspace_operand(work, work->hidden, work->tokens, N * H);
+    dn_attend(&work->attender, &(dn_attention){
+                                   .step = work->step,
+                                   .group = cache->group,
+                                   .kv = cache->kv,
+                                   .kv_heads = K,
+                                   .heads_per_kv = N / K,
+                                   .query = work->projected,
+                                   .query_stride = stride,
+                                   .scale = model->attention_scale,
+                                   .window = layer->windowed ? model->window : 0,
+                                   .sinks_N = weights->sinks_N,
+                                   .outputs = &attended,
+                               });
+    return attended;
+}

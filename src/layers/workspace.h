@@ -1,0 +1,73 @@
+/* What the layers of a forward pass share: the step, the residual stream and scratch memory, all
+ * laid out at load. */
+#ifndef DUNLIN_LAYERS_WORKSPACE_H
+#define DUNLIN_LAYERS_WORKSPACE_H
+
+#include "layers/attention.h"
+#include "layers/product.h"
+
+typedef struct {
+    size_t tokens, spans; /* in one step */
+    size_t length;        /* of one sequence */
+} dn_step_limits;
+
+/* Tokens of a step that go to one page. */
+typedef struct {
+    uint32_t span, first_token, tokens, first_position;
+} dn_page_run;
+
+typedef struct {
+    const dn_model *model;
+    const dn_compute *compute;
+    dn_step_limits limits;
+    dn_multiplier multiplier;
+    dn_attender attender;
+    dn_product *products;
+
+    const dn_step *step;
+    size_t tokens; /* rows of residual_TD */
+    float *residual_TD;
+    float *turns; /* [token][rope.dims] */
+    dn_page_run *runs;
+    size_t run_count;
+
+    char *input, *hidden; /* operands: of a layer's first products, and of its last */
+    float *projected;     /* queries, keys and values */
+    float *thread_rows;   /* one row of scratch for each thread */
+    size_t thread_row_floats;
+} dn_workspace;
+
+/* Where one layer's keys and values live. */
+typedef struct {
+    dn_kv kv;
+    size_t group;
+} dn_layer_cache;
+
+static inline float *dn_thread_row(const dn_workspace *work, size_t thread)
+{
+    return work->thread_rows + thread * work->thread_row_floats;
+}
+
+static inline dn_operand dn_workspace_operand(const dn_workspace *work, void *data, size_t tokens,
+                                              size_t columns)
+{
+    return dn_operand_make(&work->compute->kernels, data, tokens, columns, work->compute->feed);
+}
+
+/* The head of the page that a run's tokens go to. */
+static inline char *dn_run_head(const dn_workspace *work, const dn_layer_cache *cache,
+                                const dn_page_run *run, size_t head)
+{
+    const dn_page *pages = dn_span_pages(work->step, &work->step->spans[run->span], cache->group);
+    return dn_kv_head(&cache->kv, pages[run->first_position / DN_PAGE_TOKENS], head);
+}
+
+/* Feeds rows that lie `stride` apart to `out`, RMS-normalised unless `weight` is NULL. */
+void dn_feed_rows(const dn_workspace *work, const dn_operand *out, const float *rows, size_t stride,
+                  const float *weight, float epsilon);
+/* The normalised residual stream, as the operand in `input`. */
+dn_operand dn_feed_residual(const dn_workspace *work, const float *weight_D);
+/* residual += linear(input) */
+void dn_add_to_residual(const dn_workspace *work, const dn_linear *linear, dn_operand input);
+
+#endif
