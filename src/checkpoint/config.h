@@ -1,0 +1,19 @@
+/* A checkpoint's config.json and generation_config.json. */
+#ifndef DUNLIN_CHECKPOINT_CONFIG_H
+#define DUNLIN_CHECKPOINT_CONFIG_H
+
+#include "base/json.h"
+
+typedef struct {
+    json_object *json;    /* release it also after a failure */
+    size_t stored_layers; /* num_hidden_layers before any override */
+} dn_config;
+
+/* Reads config.json and puts the members of `overrides`, which may be NULL, in place of its own. */
+dunlin_status dn_config_load(const char *folder, json_object *overrides, dn_config *config,
+                             dunlin_error *error);
+/* The same for generation_config.json. A missing file, or a NULL folder, counts as empty. */
+dunlin_status dn_generation_config_load(const char *folder, json_object *overrides,
+                                        json_object **config, dunlin_error *error);
+
+#endif

@@ -1,0 +1,321 @@
+#include "checkpoint/safetensors.h"
+
+#include "base/file.h"
+#include "base/json.h"
+#include "base/numbers.h"
+#include "checkpoint/hub/names.h"
+
+#include <dirent.h>
+#include <errno.h>
+#include <fcntl.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <sys/stat.h>
+#include <unistd.h>
+
+enum { MAX_HEADER_BYTES = 100000000 };
+static const char SINGLE_FILE[] = "model.safetensors";
+static const char INDEX_FILE[] = "model.safetensors.index.json";
+
+static const struct {
+    const char *name;
+    size_t bits;
+} DTYPES[] = {{"BOOL", 8},    {"U8", 8},     {"I8", 8},   {"F8_E4M3", 8},     {"F8_E5M2", 8},
+              {"F8_E8M0", 8}, {"U16", 16},   {"I16", 16}, {"F16", 16},        {"BF16", 16},
+              {"U32", 32},    {"I32", 32},   {"F32", 32}, {"U64", 64},        {"I64", 64},
+              {"F64", 64},    {"C64", 64},   {"F4", 4},   {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8},
+              {"F6_E2M3", 6}, {"F6_E3M2", 6}};
+
+bool dn_shape_equal(const dn_shape *a, const dn_shape *b)
+{
+    return a->axes == b->axes && memcmp(a->sizes, b->sizes, a->axes * sizeof *a->sizes) == 0;
+}
+
+size_t dn_shape_elements(const dn_shape *shape)
+{
+    size_t elements = 1;
+    for (size_t i = 0; i < shape->axes; i++)
+        elements = dn_size_product(elements, shape->sizes[i]);
+    return elements;
+}
+
+dn_shape_text dn_shape_describe(const dn_shape *shape)
+{
+    dn_shape_text out = {"["};
+    size_t length = 1;
+    for (size_t i = 0; i < shape->axes; i++)
+        length += (size_t)snprintf(out.text + length, sizeof out.text - length, "%s%zu",
+                                   i ? ", " : "", shape->sizes[i]);
+    out.text[length] = ']';
+    return out;
+}
+
+static dunlin_status read_at(const dn_tensor_file *file, size_t offset, size_t bytes, void *out,
+                             dunlin_error *error)
+{
+    for (size_t done = 0; done < bytes;) {
+        ssize_t count = pread(file->fd, (char *)out + done, bytes - done, (off_t)(offset + done));
+        if (count < 0 && errno != EINTR)
+            return dn_fail_errno(error, "read", file->path);
+        if (count == 0)
+            return dn_fail(error, DUNLIN_ERROR_IO, "%s was cut short while being read", file->path);
+        done += count > 0 ? (size_t)count : 0;
+    }
+    return DUNLIN_OK;
+}
+
+/* Reads a list of up to `most` sizes, and gives their count or SIZE_MAX. */
+static size_t read_sizes(json_object *list, size_t *sizes, size_t most)
+{
+    if (!json_object_is_type(list, json_type_array) || json_object_array_length(list) > most)
+        return SIZE_MAX;
+    for (size_t i = 0; i < json_object_array_length(list); i++) {
+        json_object *item = json_object_array_get_idx(list, i);
+        if (!json_object_is_type(item, json_type_int) || json_object_get_int64(item) < 0)
+            return SIZE_MAX;
+        sizes[i] = (size_t)json_object_get_int64(item);
+    }
+    return json_object_array_length(list);
+}
+
+static dunlin_status parse_entry(const char *name, json_object *entry, dn_tensor *tensor,
+                                 dunlin_error *error)
+{
+    const char *dtype = dn_json_text(entry, "dtype");
+    size_t bits = 0, range[2] = {0};
+    for (size_t i = 0; dtype && i < DN_COUNT(DTYPES); i++)
+        if (strcmp(dtype, DTYPES[i].name) == 0) {
+            tensor->dtype = DTYPES[i].name;
+            bits = DTYPES[i].bits;
+        }
+    if (!bits)
+        return dn_fail(error, DUNLIN_ERROR_INVALID, "tensor %s has the unknown dtype \"%.20s\"",
+                       name, dtype ? dtype : "");
+    tensor->shape.axes = read_sizes(dn_json_get(entry, "shape"), tensor->shape.sizes, DN_MAX_AXES);
+    if (tensor->shape.axes == SIZE_MAX ||
+        read_sizes(dn_json_get(entry, "data_offsets"), range, 2) != 2 || range[1] < range[0])
+        return dn_fail(error, DUNLIN_ERROR_INVALID, "tensor %s has a bad shape or data_offsets",
+                       name);
+    tensor->offset = range[0];
+    tensor->bytes = range[1] - range[0];
+    size_t needed_bits = dn_size_product(dn_shape_elements(&tensor->shape), bits);
+    if (needed_bits % 8 || needed_bits / 8 != tensor->bytes)
+        return dn_fail(error, DUNLIN_ERROR_INVALID,
+                       "tensor %s is %s %s, which takes %zu bytes, but its offsets span %zu", name,
+                       tensor->dtype, dn_shape_describe(&tensor->shape).text, needed_bits / 8,
+                       tensor->bytes);
+    tensor->name = strdup(name);
+    return tensor->name ? DUNLIN_OK : dn_fail_memory(error);
+}
+
+static int by_offset(const void *left, const void *right)
+{
+    const dn_tensor *a = left, *b = right;
+    if (a->offset != b->offset)
+        return a->offset < b->offset ? -1 : 1;
+    return (a->bytes > b->bytes) - (a->bytes < b->bytes);
+}
+
+static int by_name(const void *left, const void *right)
+{
+    return strcmp(((const dn_tensor *)left)->name, ((const dn_tensor *)right)->name);
+}
+
+/* Adds a header's tensors, which must tile the file from `data_start` to its end. */
+static dunlin_status add_tensors(dn_tensors *tensors, json_object *header, size_t data_start,
+                                 size_t file_bytes, dunlin_error *error)
+{
+    size_t first = tensors->count;
+    if (!dn_reserve(&tensors->tensors, &tensors->capacity,
+                    first + (size_t)json_object_object_length(header) + 1, sizeof(dn_tensor)))
+        return dn_fail_memory(error);
+    json_object_iter entry;
+    json_object_object_foreachC(header, entry)
+    {
+        if (strcmp(entry.key, "__metadata__") == 0)
+            continue;
+        dn_tensor tensor = {.file = tensors->file_count - 1};
+        DN_TRY(parse_entry(entry.key, entry.val, &tensor, error));
+        tensors->tensors[tensors->count++] = tensor;
+    }
+    qsort(tensors->tensors + first, tensors->count - first, sizeof(dn_tensor), by_offset);
+    size_t end = 0;
+    for (size_t i = first; i < tensors->count; i++) {
+        dn_tensor *tensor = &tensors->tensors[i];
+        if (tensor->offset != end)
+            return dn_fail(error, DUNLIN_ERROR_INVALID,
+                           "tensor %s starts at byte %zu, but the one before it ends at %zu",
+                           tensor->name, tensor->offset, end);
+        end += tensor->bytes;
+        tensor->offset += data_start;
+    }
+    if (data_start + end != file_bytes)
+        return dn_fail(error, DUNLIN_ERROR_INVALID,
+                       "%s: it has %zu bytes, but its header describes %zu; download it again",
+                       data_start + end > file_bytes ? "truncated" : "inconsistent", file_bytes,
+                       data_start + end);
+    return DUNLIN_OK;
+}
+
+static dunlin_status read_header(dn_tensors *tensors, const dn_tensor_file *file,
+                                 dunlin_error *error)
+{
+    struct stat info;
+    if (fstat(file->fd, &info) != 0)
+        return dn_fail_errno(error, "read", file->path);
+    uint64_t length = UINT64_MAX;
+    size_t file_bytes = (size_t)info.st_size;
+    if (file_bytes >= sizeof length)
+        DN_TRY(read_at(file, 0, sizeof length, &length, error));
+    if (memcmp(&length, "version ", sizeof length) == 0)
+        return dn_fail(
+            error, DUNLIN_ERROR_INVALID,
+            "%s is a Git LFS pointer, not the weights; run `git lfs pull` in that folder",
+            file->path);
+    if (length > MAX_HEADER_BYTES || length + sizeof length > file_bytes)
+        return dn_fail(error, DUNLIN_ERROR_INVALID,
+                       "%s is truncated, or not a safetensors file (%zu bytes); download it again",
+                       file->path, file_bytes);
+    char *text = malloc(length + 1);
+    if (!text)
+        return dn_fail_memory(error);
+    json_object *header = NULL;
+    dunlin_status status = read_at(file, sizeof length, length, text, error);
+    if (status == DUNLIN_OK)
+        status = dn_json_parse(text, length, "the header", &header, error);
+    if (status == DUNLIN_OK)
+        status = add_tensors(tensors, header, sizeof length + length, file_bytes, error);
+    if (status != DUNLIN_OK)
+        dn_error_prefix(error, "%s", file->path);
+    json_object_put(header);
+    free(text);
+    return status;
+}
+
+static dunlin_status add_file(dn_tensors *tensors, const char *folder, const char *name,
+                              dunlin_error *error)
+{
+    size_t prefix = strlen(folder) + 1;
+    for (size_t i = tensors->file_count; i-- > 0;)
+        if (strcmp(tensors->files[i].path + prefix, name) == 0)
+            return DUNLIN_OK;
+    if (!dn_reserve(&tensors->files, &tensors->file_capacity, tensors->file_count + 1,
+                    sizeof *tensors->files))
+        return dn_fail_memory(error);
+    char *path = dn_format("%s/%s", folder, name);
+    if (!path)
+        return dn_fail_memory(error);
+    dn_tensor_file *file = &tensors->files[tensors->file_count++];
+    /* Without O_NONBLOCK, opening a named pipe would hang. */
+    *file = (dn_tensor_file){path, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
+    return file->fd < 0 ? dn_fail_errno(error, "open", path) : read_header(tensors, file, error);
+}
+
+static dunlin_status add_shards(dn_tensors *tensors, const char *folder, json_object *index,
+                                dunlin_error *error)
+{
+    json_object *map = dn_json_get(index, "weight_map");
+    if (!json_object_is_type(map, json_type_object) || json_object_object_length(map) == 0)
+        return dn_fail(error, DUNLIN_ERROR_INVALID, "%s/%s has no weight_map", folder, INDEX_FILE);
+    json_object_iter entry;
+    json_object_object_foreachC(map, entry)
+    {
+        const char *name = dn_json_text(map, entry.key);
+        if (!name || !dn_hub_is_inner_path(name))
+            return dn_fail(error, DUNLIN_ERROR_INVALID,
+                           "%s/%s: the entry for %s must name a file inside the folder", folder,
+                           INDEX_FILE, entry.key);
+        DN_TRY(add_file(tensors, folder, name, error));
+    }
+    return DUNLIN_OK;
+}
+
+static dunlin_status explain_missing_weights(const char *folder, dunlin_error *error)
+{
+    static const char pickle[] = "PyTorch pickle files, which Dunlin does not load; save the model "
+                                 "with transformers' save_pretrained to get safetensors";
+    static const struct {
+        const char *ending, *holds;
+    } others[] = {
+        {".gguf", "GGUF files, which Dunlin does not load; name the original checkpoint instead"},
+        {".bin", pickle},
+        {".pt", pickle},
+        {".pth", pickle},
+        {".safetensors", "safetensors files, but neither model.safetensors nor its index"}};
+    const char *holds = "no weights: neither model.safetensors nor model.safetensors.index.json";
+    DIR *listing = opendir(folder);
+    for (struct dirent *entry; listing && (entry = readdir(listing));) {
+        const char *ending = strrchr(entry->d_name, '.');
+        for (size_t i = 0; ending && i < DN_COUNT(others); i++)
+            if (strcmp(ending, others[i].ending) == 0)
+                holds = others[i].holds;
+    }
+    if (listing)
+        closedir(listing);
+    return dn_fail(error, DUNLIN_ERROR_NOT_FOUND, "%s has %s", folder, holds);
+}
+
+dunlin_status dn_tensors_open(const char *folder, dn_tensors *tensors, dunlin_error *error)
+{
+    if (dn_file_exists(folder, SINGLE_FILE)) {
+        DN_TRY(add_file(tensors, folder, SINGLE_FILE, error));
+    } else if (dn_file_exists(folder, INDEX_FILE)) {
+        json_object *index;
+        DN_TRY(dn_json_load(folder, INDEX_FILE, &index, error));
+        dunlin_status status = add_shards(tensors, folder, index, error);
+        json_object_put(index);
+        DN_TRY(status);
+    } else {
+        return explain_missing_weights(folder, error);
+    }
+    if (tensors->count)
+        qsort(tensors->tensors, tensors->count, sizeof(dn_tensor), by_name);
+    for (size_t i = 1; i < tensors->count; i++) {
+        const dn_tensor *a = &tensors->tensors[i - 1], *b = a + 1;
+        if (by_name(a, b) == 0)
+            return dn_fail(error, DUNLIN_ERROR_INVALID, "tensor %s is in both %s and %s", a->name,
+                           tensors->files[a->file].path, tensors->files[b->file].path);
+    }
+    return DUNLIN_OK;
+}
+
+void dn_tensors_close(dn_tensors *tensors)
+{
+    for (size_t i = 0; i < tensors->count; i++)
+        free(tensors->tensors[i].name);
+    for (size_t i = 0; i < tensors->file_count; i++) {
+        if (tensors->files[i].fd >= 0)
+            close(tensors->files[i].fd);
+        free(tensors->files[i].path);
+    }
+    free(tensors->tensors);
+    free(tensors->files);
+    *tensors = (dn_tensors){0};
+}
+
+const dn_tensor *dn_tensors_find(const dn_tensors *tensors, const char *name)
+{
+    dn_tensor wanted = {.name = (char *)name};
+    return tensors->count
+               ? bsearch(&wanted, tensors->tensors, tensors->count, sizeof wanted, by_name)
+               : NULL;
+}
+
+dunlin_status dn_tensor_read(const dn_tensors *tensors, const dn_tensor *tensor, size_t offset,
+                             size_t bytes, void *out, dunlin_error *error)
+{
+    return read_at(&tensors->files[tensor->file], tensor->offset + offset, bytes, out, error);
+}
+
+bool dn_tensors_equal(const dn_tensors *tensors, const dn_tensor *a, const dn_tensor *b)
+{
+    bool equal = a->dtype == b->dtype && dn_shape_equal(&a->shape, &b->shape);
+    char left[1 << 15], right[sizeof left];
+    for (size_t at = 0; equal && at < a->bytes; at += sizeof left) {
+        size_t bytes = dn_min(sizeof left, a->bytes - at);
+        equal = dn_tensor_read(tensors, a, at, bytes, left, NULL) == DUNLIN_OK &&
+                dn_tensor_read(tensors, b, at, bytes, right, NULL) == DUNLIN_OK &&
+                memcmp(left, right, bytes) == 0;
+    }
+    return equal;
+}

@@ -1,0 +1,62 @@
+/* A model's description, and for each of its weights the place in the checkpoint that fills it.
+ * A family draws it from the config; sizing and loading then need no knowledge of the family. */
+#ifndef DUNLIN_MODELS_BLUEPRINT_H
+#define DUNLIN_MODELS_BLUEPRINT_H
+
+#include "checkpoint/config.h"
+#include "checkpoint/safetensors.h"
+#include "layers/model.h"
+
+typedef enum {
+    DN_PART_EMBEDDING,
+    DN_PART_ATTENTION,
+    DN_PART_MLP,
+    DN_PART_EXPERTS,
+    DN_PART_HEAD,
+    DN_PARTS
+} dn_part;
+
+extern const char *const dn_part_names[DN_PARTS];
+
+/* Value (r, c) of a weight is element offset + r * row_stride + c * column_stride of a tensor. */
+typedef struct {
+    size_t offset, rows, columns, row_stride, column_stride;
+} dn_view;
+
+typedef struct {
+    char *name;
+    dn_shape shape; /* that the tensor must have */
+    dn_view view;
+    dn_part part;
+    /* One of these. A vector is one column, and is kept as floats. */
+    dn_matrix *matrix;
+    const float **vector;
+    bool is_router;
+
+    dn_float_type type;
+    const dn_tensor *tensor; /* NULL without a checkpoint */
+} dn_slot;
+
+typedef struct {
+    dn_model model;
+    const char *model_type;
+    dn_slot *slots;
+    size_t slot_count, slot_capacity;
+    size_t stored_layers, prediction_layers; /* the second follow the first, and are not run */
+    dn_float_type config_type;
+    const char *quant_method; /* NULL: floats */
+
+    /* While it is being drawn. The first failure of any kind stays in `config.status`. */
+    dn_fields config;
+    const dn_tensors *tensors; /* NULL: only the config is known */
+    char prefix[64];           /* of tensor names */
+    dn_part part;
+} dn_blueprint;
+
+/* `config` and `tensors` must outlive the blueprint, which is to be freed also after a failure. */
+dunlin_status dn_blueprint_draw(dn_blueprint *blueprint, const dn_config *config,
+                                const dn_tensors *tensors, bool expand_latents,
+                                dunlin_error *error);
+void dn_blueprint_free(dn_blueprint *blueprint);
+
+#endif
