@@ -18,7 +18,7 @@ set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
 
 # Contraction would let the compiler round a loop's body and its tail differently.
 add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes
-                    -Wvla -Werror -ffp-contract=off -fno-semantic-interposition)
+                    -Wvla -Wno-missing-field-initializers -Werror -ffp-contract=off -fno-semantic-interposition)
 add_compile_definitions(_GNU_SOURCE DUNLIN_VERSION="${PROJECT_VERSION}")
 if(DUNLIN_SANITIZE)
   add_compile_options(-g1 -fsanitize=${DUNLIN_SANITIZE} -fno-sanitize-recover=all
@@ -60,10 +60,8 @@ set_target_properties(dunlin_shared PROPERTIES VERSION ${PROJECT_VERSION}
                                                SOVERSION ${PROJECT_VERSION_MAJOR})
 set_target_properties(dunlin_static dunlin_shared PROPERTIES OUTPUT_NAME dunlin)
 
-if(EXISTS ${PROJECT_SOURCE_DIR}/src/api AND EXISTS ${PROJECT_SOURCE_DIR}/src/cli/main.c)
-  add_executable(dunlin ${command_sources})
-  target_link_libraries(dunlin PRIVATE dunlin_static PkgConfig::COMMAND_LIBS)
-endif()
+add_executable(dunlin ${command_sources})
+target_link_libraries(dunlin PRIVATE dunlin_static PkgConfig::COMMAND_LIBS)
 
 if(DUNLIN_TESTS OR DUNLIN_FUZZ)
   enable_testing()

@@ -156,7 +156,7 @@ dunlin_status dunlin_submit_embeddings(dunlin_model *model, const float *embeddi
  * taken pauses, and holds up no other. */
 dunlin_status dunlin_next(dunlin_request *request, int timeout_ms, const dunlin_output **output,
                           dunlin_error *error);
-/* True once every output has been taken and no more will come. */
+/* True once every output, and any error, has been taken and no more will come. */
 bool dunlin_done(dunlin_request *request);
 /* A descriptor for poll() that is readable while dunlin_next would not wait, or -1 if the process
  * has none left. The request owns it. */

@@ -1,0 +1,287 @@
+/* Pulling, inspecting, opening and closing a model. */
+#include "api/model.h"
+
+#include "base/clock.h"
+#include "base/file.h"
+#include "base/log.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+const char *dunlin_version(void)
+{
+    return DUNLIN_VERSION;
+}
+
+void dunlin_free(void *memory)
+{
+    free(memory);
+}
+
+void dunlin_close(dunlin_model *model)
+{
+    if (!model)
+        return;
+    dn_engine_stop(model->engine);
+    dn_pool_free(model->plan.compute.pool);
+    dn_arena_free(&model->weights);
+    dn_blueprint_free(&model->blueprint);
+    dn_tensors_close(&model->tensors);
+    dn_tokenizer_free(model->tokenizer);
+    dn_chat_template_free(model->chat_template);
+    dn_source_close(model->source);
+    dn_source_close(model->text_source);
+    json_object_put(model->config.json);
+    json_object_put(model->options.json);
+    free(model->rules.end_tokens.ids);
+    free(model->report);
+    free(model);
+}
+
+/* Creates the handle, to be closed also after a failure, and finds the config. */
+static dunlin_status begin(const char *name, const char *options_json, dunlin_model **created,
+                           dunlin_error *error)
+{
+    dunlin_model *model = *created = calloc(1, sizeof *model);
+    if (!model)
+        return dn_fail_memory(error);
+    if (!name || !*name)
+        return dn_fail_field(error, "model", "the model's name is empty");
+    DN_TRY(dn_options_parse(options_json, &model->options, error));
+    DN_TRY(dn_source_open(name, &model->options.hub, &model->source, error));
+    return dn_source_fetch(model->source, DN_FILES_CONFIG, error);
+}
+
+/* `tensors` is NULL to go by the config alone. */
+static dunlin_status draw(dunlin_model *model, const dn_tensors *tensors, dunlin_error *error)
+{
+    if (!model->config.json) {
+        DN_TRY(dn_config_load(dn_source_folder(model->source), model->options.hf_overrides,
+                              &model->config, error));
+        model->plan.machine = dn_machine_probe();
+    }
+    dn_blueprint_free(&model->blueprint);
+    return dn_blueprint_draw(&model->blueprint, &model->config, tensors,
+                             model->options.expand_latents, error);
+}
+
+static dunlin_status check_format(const dunlin_model *model, dunlin_error *error)
+{
+    if (!model->blueprint.quant_method)
+        return DUNLIN_OK;
+    return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
+                   "config.json: quantization_config has quant_method \"%.40s\", which is not "
+                   "supported; Dunlin runs BF16, F16 and F32 checkpoints",
+                   model->blueprint.quant_method);
+}
+
+static dunlin_status plan_to_run(dunlin_model *model, dunlin_error *error)
+{
+    DN_TRY(dn_plan_make(&model->plan, &model->blueprint, &model->options, error));
+    if (model->plan.shortage.status != DUNLIN_OK && error)
+        *error = model->plan.shortage;
+    return model->plan.shortage.status;
+}
+
+static dunlin_status fetch_text(dunlin_model *model, dunlin_error *error)
+{
+    if (!model->options.tokenizer)
+        return dn_source_fetch(model->source, DN_FILES_TEXT, error);
+    dn_hub_options hub = model->options.hub;
+    hub.revision = NULL;
+    DN_TRY(dn_source_open(model->options.tokenizer, &hub, &model->text_source, error));
+    return dn_source_fetch(model->text_source, DN_FILES_TEXT, error);
+}
+
+dunlin_status dunlin_pull(const char *name, const char *options_json, char **folder,
+                          dunlin_error *error)
+{
+    dunlin_model *model;
+    dunlin_status status = begin(name, options_json, &model, error);
+    if (status == DUNLIN_OK)
+        status = fetch_text(model, error);
+    if (status == DUNLIN_OK && !model->options.dummy)
+        status = dn_source_fetch(model->source, DN_FILES_WEIGHTS, error);
+    *folder = status == DUNLIN_OK ? strdup(dn_source_folder(model->source)) : NULL;
+    if (status == DUNLIN_OK && !*folder)
+        status = dn_fail_memory(error);
+    dunlin_close(model);
+    return status;
+}
+
+static dunlin_status inspect(dunlin_model *model, char **report, dunlin_error *error)
+{
+    DN_TRY(draw(model, NULL, error));
+    DN_TRY(dn_plan_make(&model->plan, &model->blueprint, &model->options, error));
+    dunlin_error refusal;
+    bool runnable = check_format(model, &refusal) == DUNLIN_OK;
+    dn_buffer extra = {0};
+    dn_buffer_printf(&extra, "\"runnable\":%s,\"refusal\":", runnable ? "true" : "false");
+    dn_json_append_string(&extra, runnable ? NULL : refusal.message);
+    *report = extra.failed ? NULL : dn_plan_report(&model->plan, &model->blueprint, extra.data);
+    dn_buffer_free(&extra);
+    return *report ? DUNLIN_OK : dn_fail_memory(error);
+}
+
+dunlin_status dunlin_inspect(const char *name, const char *options_json, char **report_json,
+                             dunlin_error *error)
+{
+    *report_json = NULL;
+    dunlin_model *model;
+    dunlin_status status = begin(name, options_json, &model, error);
+    if (status == DUNLIN_OK)
+        status = inspect(model, report_json, error);
+    dunlin_close(model);
+    return status;
+}
+
+/* Refuses what cannot run, or cannot fit, before any weights are downloaded. */
+static dunlin_status find_weights(dunlin_model *model, dunlin_error *error)
+{
+    DN_TRY(draw(model, NULL, error));
+    DN_TRY(check_format(model, error));
+    /* A config's dtype is only a hint, so real weights get the benefit of the doubt. */
+    for (size_t i = 0; !model->options.dummy && i < model->blueprint.slot_count; i++)
+        model->blueprint.slots[i].type = DN_BF16;
+    DN_TRY(plan_to_run(model, error));
+    DN_TRY(fetch_text(model, error));
+    if (model->options.dummy)
+        return DUNLIN_OK;
+    DN_TRY(dn_source_fetch(model->source, DN_FILES_WEIGHTS, error));
+    DN_TRY(dn_tensors_open(dn_source_folder(model->source), &model->tensors, error));
+    DN_TRY(draw(model, &model->tensors, error));
+    DN_TRY(dn_weights_match(&model->blueprint, error));
+    return plan_to_run(model, error);
+}
+
+typedef struct {
+    dunlin_model *model;
+    dunlin_error error;
+} text_loading;
+
+static void *load_text(void *argument)
+{
+    text_loading *loading = argument;
+    dunlin_model *model = loading->model;
+    const char *folder = dn_source_folder(model->text_source ? model->text_source : model->source);
+    bool optional = model->options.dummy && !model->text_source;
+    if (optional && !dn_file_exists(folder, "tokenizer.json"))
+        return NULL;
+    dunlin_status status = dn_tokenizer_load(folder, &model->tokenizer, &loading->error);
+    if (status == DUNLIN_OK)
+        status = dn_chat_template_load(folder, model->options.chat_template, &model->chat_template,
+                                       &loading->error);
+    loading->error.status = status;
+    return NULL;
+}
+
+static dunlin_status load_weights(dunlin_model *model, dunlin_error *error)
+{
+    dn_compute *compute = &model->plan.compute;
+    DN_TRY(dn_pool_create(compute->threads, &compute->pool, error));
+    dn_weights_lay_out(&model->blueprint, compute->kernels.panel_rows, &model->weights);
+    DN_TRY(dn_arena_commit(&model->weights, "weights", error));
+    dn_weights_lay_out(&model->blueprint, compute->kernels.panel_rows, &model->weights);
+    return dn_weights_fill(&model->blueprint, compute->pool, model->options.seed, error);
+}
+
+static dunlin_status load_side_by_side(dunlin_model *model, dunlin_error *error)
+{
+    text_loading text = {.model = model};
+    pthread_t thread;
+    DN_TRY(dn_thread_start(&thread, load_text, &text, error));
+    dunlin_status status = load_weights(model, error);
+    pthread_join(thread, NULL);
+    dn_tensors_close(&model->tensors);
+    DN_TRY(status);
+    if (text.error.status != DUNLIN_OK && error)
+        *error = text.error;
+    return text.error.status;
+}
+
+static dunlin_status read_end_tokens(dunlin_model *model, dunlin_error *error)
+{
+    json_object *own;
+    dunlin_status status = dn_generation_config_load(
+        dn_source_folder(model->source), model->options.generation_overrides, &own, error);
+    if (status == DUNLIN_OK)
+        status = dn_sampling_add_end_tokens(
+            &model->rules, dn_json_get(own, "eos_token_id") ? own : model->config.json, error);
+    json_object_put(own);
+    DN_TRY(status);
+    return dn_sampling_add_end_token(
+        &model->rules, model->tokenizer ? dn_tokenizer_eos(model->tokenizer) : -1, error);
+}
+
+static dunlin_status read_sampling_rules(dunlin_model *model, dunlin_error *error)
+{
+    const dn_options *options = &model->options;
+    model->rules = (dn_sampling_rules){.vocab = model->blueprint.model.vocab,
+                                       .max_logprobs = options->max_logprobs,
+                                       .max_length = model->plan.setup.limits.length,
+                                       .tokenizer = model->tokenizer};
+    const char *folder = options->generation_config;
+    if (strcmp(folder, "auto") == 0)
+        folder = dn_source_folder(model->source);
+    else if (strcmp(folder, "vllm") == 0)
+        folder = NULL;
+    else if (!dn_file_exists(folder, "generation_config.json"))
+        return dn_fail_field(error, "generation_config",
+                             "generation_config must be auto, vllm or a folder that has a "
+                             "generation_config.json, not \"%s\"",
+                             folder);
+    json_object *defaults;
+    dunlin_status status =
+        dn_generation_config_load(folder, options->generation_overrides, &defaults, error);
+    if (status == DUNLIN_OK)
+        status = dn_sampling_read_defaults(&model->rules, defaults, error);
+    json_object_put(defaults);
+    DN_TRY(status);
+    bool capped = dn_json_get(options->generation_overrides, "max_new_tokens") != NULL;
+    model->rules.max_tokens_cap = capped ? model->rules.defaults.max_tokens : SIZE_MAX;
+    return read_end_tokens(model, error);
+}
+
+static dunlin_status open_model(dunlin_model *model, dunlin_error *error)
+{
+    DN_TRY(find_weights(model, error));
+    double start = dn_now();
+    DN_TRY(load_side_by_side(model, error));
+    DN_TRY(read_sampling_rules(model, error));
+
+    const dn_plan *plan = &model->plan;
+    char extra[64] = "\"default_max_tokens\":null";
+    if (model->rules.defaults.max_tokens != SIZE_MAX)
+        snprintf(extra, sizeof extra, "\"default_max_tokens\":%zu",
+                 model->rules.defaults.max_tokens);
+    model->report = dn_plan_report(plan, &model->blueprint, extra);
+    if (!model->report)
+        return dn_fail_memory(error);
+    size_t length = plan->setup.limits.length, most = model->blueprint.model.max_positions;
+    if (!model->options.max_model_len && length < most)
+        dn_log(DUNLIN_LOG_WARNING,
+               "the KV cache has room for a context of %zu tokens, not the model's %zu", length,
+               most);
+    dn_log(DUNLIN_LOG_DEBUG, "loaded %.2f GB in %.2f s; %s kernels on %zu threads",
+           (double)plan->weight_bytes / 1e9, dn_now() - start, plan->compute.kernels.name,
+           plan->compute.threads);
+    return dn_engine_start(plan->setup, &model->engine, error);
+}
+
+dunlin_status dunlin_open(const char *name, const char *options_json, dunlin_model **model,
+                          dunlin_error *error)
+{
+    dunlin_status status = begin(name, options_json, model, error);
+    if (status == DUNLIN_OK)
+        status = open_model(*model, error);
+    if (status != DUNLIN_OK) {
+        dunlin_close(*model);
+        *model = NULL;
+    }
+    return status;
+}
+
+const char *dunlin_describe(const dunlin_model *model)
+{
+    return model->report;
+}

@@ -1,0 +1,28 @@
+/* What a dunlin_model handle holds. */
+#ifndef DUNLIN_API_MODEL_H
+#define DUNLIN_API_MODEL_H
+
+#include "api/plan.h"
+#include "engine/engine.h"
+#include "text/chat_template.h"
+
+#include <stdatomic.h>
+
+struct dunlin_model {
+    dn_options options;
+    dn_source *source, *text_source; /* the second only for a separate tokenizer */
+    dn_config config;
+    dn_tensors tensors;
+    dn_blueprint blueprint;
+    dn_plan plan;
+    dn_arena weights;
+
+    dn_tokenizer *tokenizer; /* NULL only with dummy weights */
+    dn_chat_template *chat_template;
+    dn_sampling_rules rules;
+    dn_engine *engine;
+    _Atomic uint64_t submissions;
+    char *report;
+};
+
+#endif

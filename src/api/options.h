@@ -1,0 +1,30 @@
+/* The options of dunlin_open, dunlin_inspect and dunlin_pull. */
+#ifndef DUNLIN_API_OPTIONS_H
+#define DUNLIN_API_OPTIONS_H
+
+#include "base/json.h"
+#include "checkpoint/hub.h"
+
+typedef enum { DN_DTYPE_AUTO, DN_DTYPE_BFLOAT16, DN_DTYPE_FLOAT32 } dn_dtype;
+
+/* Sizes of 0 were not given. */
+typedef struct {
+    json_object *json; /* owns the strings and objects below */
+    dn_hub_options hub;
+    const char *tokenizer, *chat_template, *generation_config;
+    json_object *hf_overrides, *generation_overrides;
+    dn_dtype dtype;
+    bool dummy, expand_latents, prefix_caching;
+    size_t threads, max_model_len, max_num_seqs, max_num_batched_tokens, kv_cache_bytes;
+    size_t max_logprobs;
+    uint64_t seed;
+} dn_options;
+
+/* NULL is an empty object. */
+dunlin_status dn_parse_options_text(const char *text, const char *name, json_object **object,
+                                    dunlin_error *error);
+
+/* Release options->json also after a failure. */
+dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_error *error);
+
+#endif

@@ -1,0 +1,132 @@
+#include "api/plan.h"
+
+#include <stdlib.h>
+
+enum {
+    DEFAULT_SEQUENCES = 128,
+    DENSE_STEP_TOKENS = 512,
+    EXPERT_STEP_TOKENS = 2048, /* each expert sees only a share of them */
+    LEAST_AUTOMATIC_CONTEXT = 256,
+    IDLE_SHARE = 10,   /* idle prefixes keep a tenth of the machine's memory by default */
+    RESERVE_SHARE = 10 /* and the default pool leaves a tenth of what is free to others */
+};
+
+static dunlin_status choose_arithmetic(dn_plan *plan, dn_blueprint *blueprint,
+                                       const dn_options *options, dunlin_error *error)
+{
+    dn_compute *compute = &plan->compute;
+    DN_TRY(dn_kernels_for(plan->machine.features, getenv("DUNLIN_ISA"), &compute->kernels, error));
+    compute->threads = options->threads ? options->threads : plan->machine.cores;
+    compute->l2_bytes = plan->machine.l2_bytes;
+
+    dn_arena measure = {0};
+    plan->weights = dn_weights_lay_out(blueprint, compute->kernels.panel_rows, &measure);
+    plan->weight_bytes = measure.used;
+    bool all_bf16 = !plan->weights.matrix_bytes[DN_F32] && !plan->weights.matrix_bytes[DN_F16];
+    /* Without a BF16 instruction, rounding activations would gain nothing. */
+    compute->feed = options->dtype == DN_DTYPE_FLOAT32           ? DN_FEED_F32
+                    : compute->kernels.multiply_bf16 && all_bf16 ? DN_FEED_BF16
+                    : options->dtype == DN_DTYPE_BFLOAT16        ? DN_FEED_ROUNDED
+                                                                 : DN_FEED_F32;
+    compute->kv_type = options->dtype == DN_DTYPE_FLOAT32 ? DN_F32 : DN_BF16;
+    return DUNLIN_OK;
+}
+
+static size_t context_bytes(const dn_plan *plan, size_t length)
+{
+    return dn_size_product(dn_pages_needed(plan->cache.groups, length, plan->setup.limits.tokens),
+                           plan->cache.kv.page_bytes);
+}
+
+/* The longest context up to `most` whose pages take at most `bytes`. */
+static size_t longest_context(const dn_plan *plan, size_t most, size_t bytes)
+{
+    size_t fitting = 0;
+    while (fitting < most) {
+        size_t middle = most - (most - fitting) / 2;
+        if (context_bytes(plan, middle) <= bytes)
+            fitting = middle;
+        else
+            most = middle - 1;
+    }
+    return fitting;
+}
+
+static double gigabytes(size_t bytes)
+{
+    return (double)bytes / 1e9;
+}
+
+static void note_shortage(dn_plan *plan, const dn_options *options, size_t fixed, size_t pool)
+{
+    size_t available = plan->machine.available_bytes, length = plan->setup.limits.length;
+    size_t context = context_bytes(plan, length);
+    if (fixed > available)
+        dn_error_set(
+            &plan->shortage, DUNLIN_ERROR_MEMORY, NULL,
+            "the model needs %.2f GB of memory (%.2f GB of weights), but %.2f GB is available",
+            gigabytes(fixed), gigabytes(plan->weight_bytes), gigabytes(available));
+    else if (pool > available - fixed)
+        dn_error_set(&plan->shortage, DUNLIN_ERROR_MEMORY, "kv_cache_memory_bytes",
+                     "kv_cache_memory_bytes is %.2f GB, but %.2f GB is available beside the model",
+                     gigabytes(pool), gigabytes(available - fixed));
+    else if (context > pool)
+        dn_error_set(
+            &plan->shortage, DUNLIN_ERROR_MEMORY, "max_model_len",
+            "a context of %zu tokens needs %.3g GB of KV cache, but %s %.3g GB, which holds "
+            "%zu tokens; lower max_model_len",
+            length, gigabytes(context),
+            options->kv_cache_bytes ? "kv_cache_memory_bytes is" : "memory has room for",
+            gigabytes(pool), longest_context(plan, length, pool));
+}
+
+static void size_pool(dn_plan *plan, const dn_options *options)
+{
+    dn_runner_setup *setup = &plan->setup;
+    size_t fixed = dn_size_sum(plan->weight_bytes, dn_runner_bytes(*setup));
+    size_t spare = plan->machine.available_bytes - dn_min(fixed, plan->machine.available_bytes);
+    size_t pool = options->kv_cache_bytes ? options->kv_cache_bytes : spare - spare / RESERVE_SHARE;
+    if (!options->max_model_len && fixed <= plan->machine.available_bytes) {
+        size_t least = options->kv_cache_bytes ? 1 : LEAST_AUTOMATIC_CONTEXT;
+        setup->limits.length = dn_max(longest_context(plan, setup->limits.length, pool),
+                                      dn_min(least, setup->limits.length));
+    }
+    size_t context = context_bytes(plan, setup->limits.length);
+    plan->needed_bytes = dn_size_sum(fixed, context);
+    note_shortage(plan, options, fixed, pool);
+
+    size_t idle = options->kv_cache_bytes ? pool : plan->machine.memory_bytes / IDLE_SHARE;
+    if (!options->kv_cache_bytes)
+        pool = dn_min(pool, dn_size_sum(dn_size_product(context, setup->limits.spans), idle));
+    setup->pages = dn_min(pool / plan->cache.kv.page_bytes, DN_NO_PAGE - 1);
+    setup->idle_pages = options->prefix_caching ? idle / plan->cache.kv.page_bytes : 0;
+}
+
+dunlin_status dn_plan_make(dn_plan *plan, dn_blueprint *blueprint, const dn_options *options,
+                           dunlin_error *error)
+{
+    const dn_model *model = &blueprint->model;
+    if (options->max_model_len > model->max_positions)
+        return dn_fail_field(error, "max_model_len",
+                             "max_model_len is %zu, but the model's context is %zu tokens; to go "
+                             "beyond it, override max_position_embeddings or the RoPE scaling",
+                             options->max_model_len, model->max_positions);
+    *plan = (dn_plan){.machine = plan->machine};
+    DN_TRY(choose_arithmetic(plan, blueprint, options, error));
+    plan->cache = dn_cache_plan_for(model, &plan->compute);
+
+    size_t sequences = options->max_num_seqs ? options->max_num_seqs : DEFAULT_SEQUENCES;
+    size_t tokens = options->max_num_batched_tokens;
+    if (!tokens)
+        tokens = dn_max(sequences, model->routing.experts ? EXPERT_STEP_TOKENS : DENSE_STEP_TOKENS);
+    plan->setup = (dn_runner_setup){
+        .model = model,
+        .compute = &plan->compute,
+        .limits = {.tokens = tokens,
+                   .spans = dn_min(sequences, tokens),
+                   .length =
+                       options->max_model_len ? options->max_model_len : model->max_positions},
+    };
+    size_pool(plan, options);
+    return DUNLIN_OK;
+}

@@ -1,0 +1,69 @@
+/* Submitting requests, and asking about the running engine. */
+#include "api/model.h"
+
+static dunlin_status submit(dunlin_model *model, dn_submission submission,
+                            const char *sampling_json, dunlin_request **request,
+                            dunlin_error *error)
+{
+    *request = NULL;
+    DN_TRY(
+        dn_parse_options_text(sampling_json, "the sampling options", &submission.options, error));
+    /* Without prefix caching, only a request's own choices share pages. */
+    submission.sharing = model->options.prefix_caching ? 0 : ++model->submissions;
+    dunlin_status status = dn_request_create(&model->rules, submission, request, error);
+    json_object_put(submission.options);
+    if (status == DUNLIN_OK)
+        dn_engine_submit(model->engine, *request);
+    return status;
+}
+
+dunlin_status dunlin_submit(dunlin_model *model, const int32_t *prompt, size_t count,
+                            const char *sampling_json, dunlin_request **request,
+                            dunlin_error *error)
+{
+    dn_submission submission = {.tokens = prompt, .length = prompt ? count : 0};
+    return submit(model, submission, sampling_json, request, error);
+}
+
+dunlin_status dunlin_submit_embeddings(dunlin_model *model, const float *embeddings, size_t count,
+                                       size_t width, const char *sampling_json,
+                                       dunlin_request **request, dunlin_error *error)
+{
+    *request = NULL;
+    if (width != model->blueprint.model.width)
+        return dn_fail_field(error, "prompt_embeds",
+                             "prompt_embeds has rows of %zu values, but the model's width is %zu",
+                             width, model->blueprint.model.width);
+    dn_submission submission = {
+        .embeddings = embeddings, .length = embeddings ? count : 0, .width = width};
+    return submit(model, submission, sampling_json, request, error);
+}
+
+void dunlin_get_stats(dunlin_model *model, dunlin_stats *stats, size_t size)
+{
+    dunlin_stats all = dn_engine_stats(model->engine);
+    memset(stats, 0, size);
+    memcpy(stats, &all, dn_min(size, sizeof all));
+}
+
+typedef struct {
+    const dn_plan *plan;
+    double *bytes_per_s, *flops_per_s;
+    dunlin_error *error;
+    dunlin_status status;
+} measurement;
+
+static void measure(void *context)
+{
+    measurement *job = context;
+    job->status = dn_compute_limits(&job->plan->compute, job->plan->machine.last_cache_bytes,
+                                    job->bytes_per_s, job->flops_per_s, job->error);
+}
+
+dunlin_status dunlin_measure_machine(dunlin_model *model, double *bytes_per_s, double *flops_per_s,
+                                     dunlin_error *error)
+{
+    measurement job = {&model->plan, bytes_per_s, flops_per_s, error, DUNLIN_OK};
+    dn_engine_call(model->engine, measure, &job);
+    return job.status;
+}

@@ -1,0 +1,72 @@
+/* Tokens, text and chat templates. */
+#include "api/model.h"
+
+#include <stdlib.h>
+
+static dunlin_status need_tokenizer(const dunlin_model *model, dunlin_error *error)
+{
+    if (model->tokenizer)
+        return DUNLIN_OK;
+    return dn_fail_field(error, "tokenizer",
+                         "this model has no tokenizer.json; give token ids, or name a tokenizer");
+}
+
+static dunlin_status hand_over(dn_buffer *buffer, char **text, size_t *length, dunlin_error *error)
+{
+    if (length)
+        *length = buffer->length;
+    *text = dn_buffer_take(buffer);
+    return *text ? DUNLIN_OK : dn_fail_memory(error);
+}
+
+dunlin_status dunlin_tokenize(const dunlin_model *model, const char *text, size_t length,
+                              bool add_special_tokens, int32_t **tokens, size_t *count,
+                              dunlin_error *error)
+{
+    *tokens = NULL;
+    *count = 0;
+    DN_TRY(need_tokenizer(model, error));
+    return dn_tokenize(model->tokenizer, text, length, add_special_tokens, tokens, count, error);
+}
+
+dunlin_status dunlin_detokenize(const dunlin_model *model, const int32_t *tokens, size_t count,
+                                bool skip_special_tokens, char **text, size_t *length,
+                                dunlin_error *error)
+{
+    *text = NULL;
+    DN_TRY(need_tokenizer(model, error));
+    size_t known = dn_max(model->rules.vocab, dn_tokenizer_size(model->tokenizer));
+    for (size_t i = 0; i < count; i++)
+        if ((size_t)tokens[i] >= known)
+            return dn_fail_field(error, "tokens", "token id %d is outside 0 to %zu", tokens[i],
+                                 known - 1);
+    dn_buffer buffer = {0};
+    dn_detokenizer detokenizer =
+        dn_detokenizer_start(model->tokenizer, skip_special_tokens, NULL, 0);
+    for (size_t i = 0; i < count; i++)
+        dn_detokenizer_push(&detokenizer, tokens[i], &buffer);
+    dn_detokenizer_flush(&detokenizer, &buffer);
+    return hand_over(&buffer, text, length, error);
+}
+
+const char *dunlin_token_bytes(const dunlin_model *model, int32_t token, size_t *length)
+{
+    *length = 0;
+    return model->tokenizer ? dn_token_bytes(model->tokenizer, token, length) : "";
+}
+
+dunlin_status dunlin_render_chat(const dunlin_model *model, const char *chat_json, char **text,
+                                 size_t *length, dunlin_error *error)
+{
+    *text = NULL;
+    DN_TRY(need_tokenizer(model, error));
+    json_object *chat;
+    DN_TRY(dn_parse_options_text(chat_json, "the chat", &chat, error));
+    dn_buffer prompt = {0};
+    dunlin_status status = dn_chat_template_render(model->chat_template, chat, &prompt, error);
+    json_object_put(chat);
+    if (status == DUNLIN_OK)
+        return hand_over(&prompt, text, length, error);
+    dn_buffer_free(&prompt);
+    return status;
+}

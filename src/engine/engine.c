@@ -1,0 +1,277 @@
+#include "engine/engine.h"
+
+#include "base/clock.h"
+
+#include <stdlib.h>
+
+/* A request pauses when this many outputs beyond one step's are unread, and goes on at half. */
+enum { MOST_UNREAD = 1024 };
+static const double IDLE_SECONDS_BEFORE_TRIM = 5;
+
+typedef struct {
+    void (*job)(void *context);
+    void *context;
+    bool done;
+} call;
+
+struct dn_engine {
+    dn_runner runner;
+    dunlin_request *active; /* the step thread's */
+    pthread_t thread;
+
+    pthread_mutex_t lock;
+    pthread_cond_t changed;
+    bool has_news, stopping;
+    dunlin_request *requests; /* all that exist, the newest first */
+    dunlin_request *arrivals, *last_arrival;
+    size_t arriving_choices;
+    call *call;
+    dunlin_stats stats;
+};
+
+static void wake(dn_engine *engine)
+{
+    engine->has_news = true;
+    pthread_cond_broadcast(&engine->changed);
+}
+
+static void destroy_request(dn_engine *engine, dunlin_request *request)
+{
+    *(request->previous ? &request->previous->next : &engine->requests) = request->next;
+    if (request->next)
+        request->next->previous = request->previous;
+    dn_request_free(request);
+}
+
+static void take_arrivals(dn_engine *engine)
+{
+    while (engine->arrivals) {
+        dunlin_request *request = engine->arrivals;
+        engine->arrivals = request->next_active;
+        request->next_active = engine->active;
+        engine->active = request;
+        dn_runner_add(&engine->runner, request);
+    }
+    engine->arriving_choices = 0;
+}
+
+/* Hands over staged outputs, and acts on what readers have done. */
+static void exchange_with_readers(dn_engine *engine)
+{
+    for (dunlin_request **link = &engine->active; *link;) {
+        dunlin_request *request = *link;
+        if (request->cancelled)
+            dn_runner_cancel(&engine->runner, request);
+        if (request->staged.first || !request->unfinished)
+            dn_mailbox_deliver(&request->mailbox, &request->staged, !request->unfinished);
+        if (!request->unfinished) {
+            *link = request->next_active;
+            if (request->released)
+                destroy_request(engine, request);
+            continue;
+        }
+        size_t unread = request->mailbox.unread.count;
+        size_t one_step = engine->runner.setup.limits.tokens;
+        if (request->paused ? unread <= MOST_UNREAD / 2 : unread > MOST_UNREAD + one_step)
+            dn_runner_pause(&engine->runner, request, !request->paused);
+        link = &request->next_active;
+    }
+}
+
+static void update_stats(dn_engine *engine)
+{
+    const dn_scheduler *scheduler = &engine->runner.scheduler;
+    dunlin_stats *stats = &engine->stats;
+    stats->running = scheduler->running;
+    stats->waiting = scheduler->sequences - scheduler->running;
+    stats->kv_pages = scheduler->limits.pages;
+    stats->kv_pages_in_use = dn_pages_in_use(scheduler->pages);
+    stats->kv_pages_cached = dn_pages_idle(scheduler->pages);
+    stats->prefix_cache_queries = scheduler->queried_tokens;
+    stats->prefix_cache_hits = scheduler->hit_tokens;
+    stats->preemptions = scheduler->preemptions;
+}
+
+static void answer_call(dn_engine *engine)
+{
+    call *asked = engine->call;
+    if (!asked)
+        return;
+    pthread_mutex_unlock(&engine->lock);
+    asked->job(asked->context);
+    pthread_mutex_lock(&engine->lock);
+    asked->done = true;
+    engine->call = NULL;
+    pthread_cond_broadcast(&engine->changed);
+}
+
+static void await_news(dn_engine *engine)
+{
+    double deadline = dn_now() + IDLE_SECONDS_BEFORE_TRIM;
+    while (!engine->has_news && dn_condition_wait_until(&engine->changed, &engine->lock, deadline))
+        continue;
+    if (engine->has_news)
+        return;
+    pthread_mutex_unlock(&engine->lock);
+    dn_runner_trim(&engine->runner);
+    pthread_mutex_lock(&engine->lock);
+    while (!engine->has_news)
+        pthread_cond_wait(&engine->changed, &engine->lock);
+}
+
+static void *run_steps(void *argument)
+{
+    dn_engine *engine = argument;
+    pthread_mutex_lock(&engine->lock);
+    while (!engine->stopping) {
+        engine->has_news = false;
+        take_arrivals(engine);
+        exchange_with_readers(engine);
+        update_stats(engine);
+        answer_call(engine);
+        pthread_mutex_unlock(&engine->lock);
+        bool ran = dn_runner_step(&engine->runner);
+        pthread_mutex_lock(&engine->lock);
+        engine->stats.steps += ran;
+        if (!ran)
+            await_news(engine);
+    }
+    pthread_mutex_unlock(&engine->lock);
+    return NULL;
+}
+
+static void free_engine(dn_engine *engine)
+{
+    for (dunlin_request *request = engine->requests, *next; request; request = next) {
+        next = request->next;
+        dn_request_free(request);
+    }
+    dn_runner_free(&engine->runner);
+    pthread_cond_destroy(&engine->changed);
+    pthread_mutex_destroy(&engine->lock);
+    free(engine);
+}
+
+dunlin_status dn_engine_start(dn_runner_setup setup, dn_engine **engine, dunlin_error *error)
+{
+    dn_engine *created = calloc(1, sizeof *created);
+    if (!created)
+        return dn_fail_memory(error);
+    pthread_mutex_init(&created->lock, NULL);
+    dn_condition_init(&created->changed);
+    dunlin_status status = dn_runner_init(&created->runner, setup, error);
+    if (status == DUNLIN_OK) {
+        update_stats(created);
+        status = dn_thread_start(&created->thread, run_steps, created, error);
+    }
+    if (status == DUNLIN_OK)
+        *engine = created;
+    else
+        free_engine(created);
+    return status;
+}
+
+void dn_engine_stop(dn_engine *engine)
+{
+    if (!engine)
+        return;
+    pthread_mutex_lock(&engine->lock);
+    engine->stopping = true;
+    wake(engine);
+    pthread_mutex_unlock(&engine->lock);
+    pthread_join(engine->thread, NULL);
+    free_engine(engine);
+}
+
+void dn_engine_submit(dn_engine *engine, dunlin_request *request)
+{
+    request->engine = engine;
+    pthread_mutex_lock(&engine->lock);
+    request->next = engine->requests;
+    if (request->next)
+        request->next->previous = request;
+    engine->requests = request;
+    *(engine->arrivals ? &engine->last_arrival->next_active : &engine->arrivals) = request;
+    engine->last_arrival = request;
+    engine->arriving_choices += request->sampling.choices;
+    wake(engine);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+dunlin_stats dn_engine_stats(dn_engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    dunlin_stats stats = engine->stats;
+    stats.waiting += engine->arriving_choices;
+    pthread_mutex_unlock(&engine->lock);
+    return stats;
+}
+
+void dn_engine_call(dn_engine *engine, void (*job)(void *context), void *context)
+{
+    call own = {job, context, false};
+    pthread_mutex_lock(&engine->lock);
+    while (engine->call)
+        pthread_cond_wait(&engine->changed, &engine->lock);
+    engine->call = &own;
+    wake(engine);
+    while (!own.done)
+        pthread_cond_wait(&engine->changed, &engine->lock);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+dunlin_status dunlin_next(dunlin_request *request, int timeout_ms, const dunlin_output **output,
+                          dunlin_error *error)
+{
+    dn_engine *engine = request->engine;
+    pthread_mutex_lock(&engine->lock);
+    *output = dn_mailbox_take(&request->mailbox, &engine->lock, timeout_ms);
+    if (*output && request->mailbox.unread.count == MOST_UNREAD / 2)
+        wake(engine);
+    dunlin_status status =
+        !*output && request->mailbox.closed ? request->failure.status : DUNLIN_OK;
+    request->failure_told |= status != DUNLIN_OK;
+    if (status != DUNLIN_OK && error)
+        *error = request->failure;
+    pthread_mutex_unlock(&engine->lock);
+    return status;
+}
+
+bool dunlin_done(dunlin_request *request)
+{
+    pthread_mutex_lock(&request->engine->lock);
+    bool done = request->mailbox.closed && !request->mailbox.unread.first &&
+                (request->failure.status == DUNLIN_OK || request->failure_told);
+    pthread_mutex_unlock(&request->engine->lock);
+    return done;
+}
+
+int dunlin_request_fd(dunlin_request *request)
+{
+    pthread_mutex_lock(&request->engine->lock);
+    int fd = dn_mailbox_fd(&request->mailbox);
+    pthread_mutex_unlock(&request->engine->lock);
+    return fd;
+}
+
+void dunlin_cancel(dunlin_request *request)
+{
+    pthread_mutex_lock(&request->engine->lock);
+    request->cancelled = true;
+    wake(request->engine);
+    pthread_mutex_unlock(&request->engine->lock);
+}
+
+void dunlin_release(dunlin_request *request)
+{
+    if (!request)
+        return;
+    dn_engine *engine = request->engine;
+    pthread_mutex_lock(&engine->lock);
+    request->cancelled = request->released = true;
+    if (request->mailbox.closed)
+        destroy_request(engine, request);
+    else
+        wake(engine);
+    pthread_mutex_unlock(&engine->lock);
+}

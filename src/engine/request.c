@@ -1,0 +1,217 @@
+#include "engine/request.h"
+
+#include "base/clock.h"
+
+#include <stdlib.h>
+
+static dunlin_status check_length(const dn_sampling_rules *rules, dunlin_request *request,
+                                  size_t length, dunlin_error *error)
+{
+    size_t asked = request->sampling.max_tokens, context = rules->max_length;
+    if (length == 0)
+        return dn_fail_field(error, "prompt", "the prompt is empty");
+    if (length > context || (length == context && asked > 0))
+        return dn_fail_field(
+            error, "prompt",
+            "This model's maximum context length is %zu tokens, but the prompt has "
+            "%zu tokens%s. Shorten it, or raise max_model_len if the model allows.",
+            context, length, length > context ? "" : " and leaves none to generate");
+    if (asked != SIZE_MAX && asked > context - length)
+        return dn_fail_field(
+            error, "max_tokens",
+            "This model's maximum context length is %zu tokens, but the prompt has "
+            "%zu tokens and max_tokens is %zu. Lower max_tokens to %zu, or shorten "
+            "the prompt.",
+            context, length, asked, context - length);
+    if (asked == SIZE_MAX)
+        asked = dn_min(rules->defaults.max_tokens, context - length);
+    request->max_tokens = dn_min(asked, rules->max_tokens_cap);
+    return DUNLIN_OK;
+}
+
+static dunlin_status copy_prompt(const dn_sampling_rules *rules, dunlin_request *request,
+                                 dn_submission from, dunlin_error *error)
+{
+    size_t length = dn_min(from.length, request->sampling.truncate_prompt);
+    size_t skipped = from.length - length;
+    DN_TRY(check_length(rules, request, length, error));
+    int32_t *tokens = calloc(length, sizeof *tokens);
+    float *embeddings = from.embeddings ? calloc(length, from.width * sizeof(float)) : NULL;
+    request->prompt = (dn_prompt){tokens, length, embeddings, from.width, {{from.sharing}}};
+    if (!tokens || (from.embeddings && !embeddings))
+        return dn_fail_memory(error);
+    if (embeddings && request->sampling.wants_prompt_logprobs)
+        return dn_fail_field(error, "prompt_logprobs",
+                             "prompt_logprobs needs a prompt of tokens, not of embeddings");
+    if (embeddings)
+        memcpy(embeddings, from.embeddings + skipped * from.width,
+               length * from.width * sizeof(float));
+    for (size_t i = 0; i < length; i++) {
+        tokens[i] = embeddings ? DN_EMBEDDED_TOKEN : from.tokens[skipped + i];
+        if (!embeddings && (size_t)tokens[i] >= rules->vocab)
+            return dn_fail_field(error, "prompt", "the prompt has token id %d, outside 0 to %zu",
+                                 tokens[i], rules->vocab - 1);
+    }
+    json_object *salt = dn_json_get(from.options, "cache_salt");
+    request->prompt.salt =
+        dn_page_key_extend(&request->prompt.salt, salt ? json_object_get_string(salt) : "",
+                           (size_t)json_object_get_string_len(salt));
+    return DUNLIN_OK;
+}
+
+static dunlin_status make_choices(const dn_sampling_rules *rules, dunlin_request *request,
+                                  dunlin_error *error)
+{
+    const dn_sampling *sampling = &request->sampling;
+    const dn_prompt *prompt = &request->prompt;
+    request->choices = calloc(sampling->choices, sizeof(dn_choice));
+    if (!request->choices)
+        return dn_fail_memory(error);
+    dn_detokenizer detokenizer = {0};
+    if (rules->tokenizer)
+        detokenizer = dn_detokenizer_start(rules->tokenizer, sampling->skip_special_tokens,
+                                           prompt->tokens, prompt->embeddings ? 0 : prompt->length);
+    for (size_t i = 0; i < sampling->choices; i++) {
+        request->choices[i] = (dn_choice){
+            .sequence = {.prompt = prompt, .length = prompt->length, .reusable = SIZE_MAX},
+            .request = request,
+            .detokenizer = detokenizer,
+            .matched = calloc(sampling->stop_strings.count + 1, sizeof(uint16_t)),
+        };
+        if (!request->choices[i].matched)
+            return dn_fail_memory(error);
+    }
+    request->unfinished = sampling->choices;
+    request->scored = sampling->wants_prompt_logprobs ? 0 : prompt->length - 1;
+    request->choices[0].sequence.reusable = request->scored + 1 < prompt->length ? 0 : SIZE_MAX;
+    return DUNLIN_OK;
+}
+
+dunlin_status dn_request_create(const dn_sampling_rules *rules, dn_submission submission,
+                                dunlin_request **request, dunlin_error *error)
+{
+    dunlin_request *created = calloc(1, sizeof *created);
+    if (!created)
+        return dn_fail_memory(error);
+    created->submitted = dn_now();
+    created->queued_s = -1;
+    dn_mailbox_init(&created->mailbox);
+    dunlin_status status = dn_sampling_parse(rules, submission.options, &created->sampling, error);
+    if (status == DUNLIN_OK)
+        status = copy_prompt(rules, created, submission, error);
+    if (status == DUNLIN_OK)
+        status = make_choices(rules, created, error);
+    if (status == DUNLIN_OK)
+        *request = created;
+    else
+        dn_request_free(created);
+    return status;
+}
+
+void dn_request_free(dunlin_request *request)
+{
+    for (size_t i = 0; request->choices && i < request->sampling.choices; i++) {
+        free(request->choices[i].output);
+        free(request->choices[i].matched);
+        dn_buffer_free(&request->choices[i].unsent);
+    }
+    free(request->choices);
+    free((void *)request->prompt.tokens);
+    free((void *)request->prompt.embeddings);
+    dn_sampling_free(&request->sampling);
+    dn_letters_free(&request->staged);
+    dn_mailbox_destroy(&request->mailbox);
+    free(request);
+}
+
+dn_letter *dn_choice_begin_output(const dn_choice *choice, size_t position, bool is_prompt)
+{
+    const dunlin_request *request = choice->request;
+    size_t top_count =
+        is_prompt ? request->sampling.top_prompt_logprobs : request->sampling.top_logprobs;
+    dn_letter *letter = calloc(1, sizeof *letter + top_count * sizeof(dunlin_logprob));
+    if (!letter)
+        return NULL;
+    double elapsed_s = dn_now() - request->submitted;
+    letter->output = (dunlin_output){
+        .choice = (size_t)(choice - request->choices),
+        .is_prompt = is_prompt,
+        .position = position,
+        .token = is_prompt ? request->prompt.tokens[position] : -1,
+        .text = "",
+        .top = letter->top,
+        .top_count = top_count,
+        .stop_token = -1,
+        .cached_tokens = request->choices[0].sequence.cached,
+        .queued_s = request->queued_s < 0 ? elapsed_s : request->queued_s,
+        .elapsed_s = elapsed_s,
+    };
+    return letter;
+}
+
+/* Ends the choice if the unsent text from `first` on completes a stop string. */
+static void find_stop_string(dn_choice *choice, size_t first, bool may_stop, dunlin_output *output)
+{
+    const dn_sampling *sampling = &choice->request->sampling;
+    for (size_t i = first; sampling->stop_strings.count && i < choice->unsent.length; i++) {
+        const dn_stop_string *stop = dn_stop_strings_advance(
+            &sampling->stop_strings, choice->matched, choice->unsent.data[i]);
+        if (stop && may_stop) {
+            dn_buffer_truncate(&choice->unsent,
+                               i + 1 - (sampling->include_stop ? 0 : stop->length));
+            output->finish = DUNLIN_FINISH_STOP;
+            output->stop_string = stop->text;
+            output->stop_string_length = stop->length;
+            output->stop_token = -1;
+        }
+    }
+}
+
+static bool send_text(dn_choice *choice, dn_letter *letter)
+{
+    dn_buffer *unsent = &choice->unsent;
+    const dn_stop_strings *stops = &choice->request->sampling.stop_strings;
+    size_t kept = letter->output.finish ? 0 : dn_stop_strings_pending(stops, choice->matched);
+    if (unsent->failed || unsent->length == kept)
+        return !unsent->failed;
+    size_t length = unsent->length - kept;
+    letter->text = calloc(length + 1, 1);
+    if (!letter->text)
+        return false;
+    memcpy(letter->text, unsent->data, length);
+    letter->output.text = letter->text;
+    letter->output.text_length = length;
+    memmove(unsent->data, unsent->data + length, kept);
+    dn_buffer_truncate(unsent, kept);
+    return true;
+}
+
+bool dn_choice_accept(dn_choice *choice, dn_letter *letter)
+{
+    const dunlin_request *request = choice->request;
+    const dn_sampling *sampling = &request->sampling;
+    dunlin_output *output = &letter->output;
+    size_t generated = choice->sequence.length - request->prompt.length + 1;
+    if (!dn_reserve(&choice->output, &choice->output_capacity, generated, sizeof(int32_t)))
+        return false;
+    choice->output[generated - 1] = output->token;
+    choice->sequence.output = choice->output;
+    choice->sequence.length++;
+
+    bool is_end = dn_ids_contain(sampling->end_tokens, output->token);
+    if (!is_end && dn_ids_contain(&sampling->stop_tokens, output->token))
+        output->stop_token = output->token;
+    bool stops = is_end || output->stop_token >= 0;
+    output->finish = stops                              ? DUNLIN_FINISH_STOP
+                     : generated == request->max_tokens ? DUNLIN_FINISH_LENGTH
+                                                        : DUNLIN_UNFINISHED;
+    if (!choice->detokenizer.tokenizer)
+        return true;
+    size_t first = choice->unsent.length;
+    if (!stops || sampling->include_stop)
+        dn_detokenizer_push(&choice->detokenizer, output->token, &choice->unsent);
+    if (output->finish)
+        dn_detokenizer_flush(&choice->detokenizer, &choice->unsent);
+    find_stop_string(choice, first, generated > sampling->min_tokens, output);
+    return send_text(choice, letter);
+}

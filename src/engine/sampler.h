@@ -1,0 +1,36 @@
+/* From one row of logits to a token and its log-probabilities.
+ *
+ * A draw is the largest of logit / temperature plus Gumbel noise, and the noise depends only on
+ * (seed, choice, position, token). So a draw needs no state and no sorted vocabulary, and is the
+ * same in any batch. */
+#ifndef DUNLIN_ENGINE_SAMPLER_H
+#define DUNLIN_ENGINE_SAMPLER_H
+
+#include "base/memory.h"
+#include "engine/sampling.h"
+#include "engine/scheduler.h"
+#include "kernels/kernels.h"
+
+/* One thread's scratch. Rows of logits are padded with -infinity to whole blocks. */
+typedef struct {
+    const dn_kernels *kernels;
+    size_t vocab;
+    float *adjusted_V, *weight_V;
+    uint32_t *count_V; /* zero between calls */
+    dunlin_logprob *candidates_V;
+} dn_sampler;
+
+dn_sampler dn_sampler_lay_out(const dn_kernels *kernels, size_t vocab, dn_arena *arena);
+
+/* The log of the softmax's denominator. It is not finite if a logit is NaN or +infinity. */
+double dn_log_normalizer(const dn_sampler *sampler, const float *logit_V);
+
+/* The token after `sequence`, or -1 if the options leave none. */
+int32_t dn_sample(const dn_sampler *sampler, const float *logit_V, const dn_sampling *sampling,
+                  const dn_sequence *sequence, size_t choice);
+
+/* Sets the logprob and rank of output->token, and writes output->top_count alternatives. */
+void dn_report_logprobs(const dn_sampler *sampler, const float *logit_V, double normalizer,
+                        dunlin_output *output, dunlin_logprob *top);
+
+#endif

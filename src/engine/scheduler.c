@@ -1,0 +1,346 @@
+#include "engine/scheduler.h"
+
+#include <stdlib.h>
+
+/* What a running sequence needs besides pages. */
+typedef struct dn_seat {
+    dn_page *tables;   /* [group][page]; DN_NO_PAGE behind a window */
+    dn_page_key *keys; /* of the first `keyed` pages */
+    size_t keyed, table_length, window_start, held, rope_table;
+    struct dn_seat *next_free;
+} seat;
+
+static size_t most_pages(const dn_scheduler *scheduler)
+{
+    return dn_pages_for(scheduler->limits.max_length);
+}
+
+dunlin_status dn_scheduler_init(dn_scheduler *scheduler, dn_scheduler_limits limits,
+                                dunlin_error *error)
+{
+    *scheduler = (dn_scheduler){.limits = limits};
+    size_t count = limits.max_sequences, pages = most_pages(scheduler);
+    scheduler->planned = calloc(count, sizeof *scheduler->planned);
+    scheduler->seats = calloc(count, sizeof(seat));
+    scheduler->tables = calloc(count * limits.groups.count, pages * sizeof(dn_page));
+    scheduler->keys = calloc(count, pages * sizeof(dn_page_key));
+    if (!scheduler->planned || !scheduler->seats || !scheduler->tables || !scheduler->keys)
+        return dn_fail_memory(error);
+    for (size_t i = count; i-- > 0;) {
+        scheduler->seats[i] = (seat){.tables = scheduler->tables + i * limits.groups.count * pages,
+                                     .keys = scheduler->keys + i * pages,
+                                     .next_free = scheduler->free_seats};
+        scheduler->free_seats = &scheduler->seats[i];
+    }
+    return dn_pages_create(limits.pages, limits.idle_pages, &scheduler->pages, error);
+}
+
+void dn_scheduler_free(dn_scheduler *scheduler)
+{
+    dn_pages_free(scheduler->pages);
+    free(scheduler->planned);
+    free(scheduler->seats);
+    free(scheduler->tables);
+    free(scheduler->keys);
+}
+
+static dn_page *table_of(const dn_scheduler *scheduler, const seat *place, size_t group)
+{
+    return place->tables + group * most_pages(scheduler);
+}
+
+static bool is_windowed(const dn_scheduler *scheduler, size_t group)
+{
+    return group >= scheduler->limits.groups.full;
+}
+
+/* The first page that windowed layers need from the token at `position` on. */
+static size_t window_start(const dn_scheduler *scheduler, size_t position)
+{
+    return dn_first_visible(position, scheduler->limits.groups.window) / DN_PAGE_TOKENS;
+}
+
+static void hash_next_page(const dn_sequence *sequence)
+{
+    seat *place = sequence->seat;
+    const dn_prompt *prompt = sequence->prompt;
+    size_t first = place->keyed * DN_PAGE_TOKENS;
+    int32_t content[DN_PAGE_TOKENS + 1] = {[DN_PAGE_TOKENS] = (int32_t)place->rope_table};
+    for (size_t i = 0; i < DN_PAGE_TOKENS; i++)
+        content[i] = dn_sequence_token(sequence, first + i);
+    const dn_page_key *before = first ? &place->keys[place->keyed - 1] : &prompt->salt;
+    dn_page_key key = dn_page_key_extend(before, content, sizeof content);
+    if (prompt->embeddings && first < prompt->length)
+        key = dn_page_key_extend(&key, prompt->embeddings + first * prompt->width,
+                                 dn_min(DN_PAGE_TOKENS, prompt->length - first) * prompt->width *
+                                     sizeof(float));
+    place->keys[place->keyed++] = key;
+}
+
+static dn_page_key key_of(const dn_sequence *sequence, size_t group, size_t page)
+{
+    while (sequence->seat->keyed <= page)
+        hash_next_page(sequence);
+    dn_page_key key = sequence->seat->keys[page];
+    key.words[0] += group;
+    return key;
+}
+
+static bool is_cached(const dn_scheduler *scheduler, const dn_sequence *sequence, size_t page,
+                      bool windowed)
+{
+    for (size_t group = 0; group < scheduler->limits.groups.count; group++) {
+        dn_page_key key = key_of(sequence, group, page);
+        if (is_windowed(scheduler, group) == windowed &&
+            dn_pages_find(scheduler->pages, &key) == DN_NO_PAGE)
+            return false;
+    }
+    return true;
+}
+
+/* The longest prefix, in pages, for which full layers have every page and windowed layers those in
+ * the window. The last token is always left to run, for its logits. */
+static size_t longest_hit(const dn_scheduler *scheduler, const dn_sequence *sequence)
+{
+    size_t most = dn_min(sequence->length - 1, sequence->reusable) / DN_PAGE_TOKENS;
+    size_t hit = 0, unbroken_from = 0;
+    for (size_t page = 0; page < most && is_cached(scheduler, sequence, page, false); page++) {
+        if (!is_cached(scheduler, sequence, page, true))
+            unbroken_from = page + 1;
+        if (unbroken_from <= window_start(scheduler, (page + 1) * DN_PAGE_TOKENS))
+            hit = page + 1;
+    }
+    return hit;
+}
+
+static void release_page(dn_scheduler *scheduler, seat *place, size_t group, size_t page)
+{
+    dn_page *entry = &table_of(scheduler, place, group)[page];
+    if (*entry == DN_NO_PAGE)
+        return;
+    dn_pages_release(scheduler->pages, *entry);
+    *entry = DN_NO_PAGE;
+    place->held--;
+}
+
+/* From the end, so that a prefix outlives its continuations in the cache. */
+static void release_pages(dn_scheduler *scheduler, seat *place)
+{
+    while (place->table_length > 0) {
+        place->table_length--;
+        for (size_t group = 0; group < scheduler->limits.groups.count; group++)
+            release_page(scheduler, place, group, place->table_length);
+    }
+}
+
+void dn_scheduler_suspend(dn_scheduler *scheduler, dn_sequence *sequence)
+{
+    if (!sequence->seat)
+        return;
+    release_pages(scheduler, sequence->seat);
+    sequence->seat->next_free = scheduler->free_seats;
+    scheduler->free_seats = sequence->seat;
+    scheduler->running -= sequence->running;
+    if (scheduler->next_in == sequence)
+        scheduler->next_in = NULL;
+    sequence->seat = NULL;
+    sequence->running = false;
+    sequence->computed = 0;
+}
+
+void dn_scheduler_add(dn_scheduler *scheduler, dn_sequence *sequence)
+{
+    sequence->older = scheduler->youngest;
+    sequence->younger = NULL;
+    *(sequence->older ? &sequence->older->younger : &scheduler->oldest) = sequence;
+    scheduler->youngest = sequence;
+    scheduler->sequences++;
+}
+
+void dn_scheduler_remove(dn_scheduler *scheduler, dn_sequence *sequence)
+{
+    dn_scheduler_suspend(scheduler, sequence);
+    *(sequence->older ? &sequence->older->younger : &scheduler->oldest) = sequence->younger;
+    *(sequence->younger ? &sequence->younger->older : &scheduler->youngest) = sequence->older;
+    scheduler->sequences--;
+}
+
+/* Pages that it may still take for the tokens it already has. */
+static size_t pages_owed(const dn_scheduler *scheduler, const dn_sequence *sequence)
+{
+    size_t chunk = dn_min(sequence->length - sequence->computed, scheduler->limits.max_tokens);
+    size_t needed = dn_pages_needed(scheduler->limits.groups, sequence->length, chunk);
+    return needed - dn_min(needed, sequence->seat->held);
+}
+
+static bool take_seat(dn_scheduler *scheduler, dn_sequence *sequence)
+{
+    if (sequence->seat)
+        return true;
+    if (scheduler->next_in)
+        dn_scheduler_suspend(scheduler, scheduler->next_in);
+    seat *place = scheduler->free_seats;
+    if (!place)
+        return false;
+    scheduler->free_seats = place->next_free;
+    place->keyed = 0;
+    place->rope_table = dn_rope_table(scheduler->limits.rope, sequence->length);
+    sequence->seat = place;
+    scheduler->next_in = sequence;
+    return true;
+}
+
+static void hold_cached_prefix(dn_scheduler *scheduler, dn_sequence *sequence)
+{
+    seat *place = sequence->seat;
+    place->table_length = longest_hit(scheduler, sequence);
+    sequence->computed = place->table_length * DN_PAGE_TOKENS;
+    place->window_start = window_start(scheduler, sequence->computed);
+    for (size_t group = 0; group < scheduler->limits.groups.count; group++)
+        for (size_t page = 0; page < place->table_length; page++) {
+            dn_page *entry = &table_of(scheduler, place, group)[page];
+            *entry = DN_NO_PAGE;
+            if (is_windowed(scheduler, group) && page < place->window_start)
+                continue;
+            dn_page_key key = key_of(sequence, group, page);
+            *entry = dn_pages_find(scheduler->pages, &key);
+            dn_pages_hold(scheduler->pages, *entry);
+            place->held++;
+        }
+}
+
+/* Starts a sequence only if all its known tokens fit beside what the running ones are owed: one
+ * that started and was soon preempted would waste its work. */
+static bool start(dn_scheduler *scheduler, dn_sequence *sequence, size_t owed)
+{
+    if (!take_seat(scheduler, sequence))
+        return false;
+    hold_cached_prefix(scheduler, sequence);
+    if (owed + pages_owed(scheduler, sequence) > dn_pages_available(scheduler->pages)) {
+        release_pages(scheduler, sequence->seat);
+        sequence->computed = 0;
+        return false;
+    }
+    if (!sequence->started) {
+        sequence->cached = sequence->computed;
+        scheduler->queried_tokens += sequence->length;
+        scheduler->hit_tokens += sequence->computed;
+    }
+    sequence->started = sequence->running = true;
+    scheduler->next_in = NULL;
+    scheduler->running++;
+    return true;
+}
+
+static void preempt(dn_scheduler *scheduler, dn_sequence *sequence)
+{
+    dn_scheduler_suspend(scheduler, sequence);
+    scheduler->preemptions++;
+}
+
+/* False if the sequence itself had to give way. */
+static bool grow_tables(dn_scheduler *scheduler, dn_sequence *sequence, size_t length)
+{
+    seat *place = sequence->seat;
+    size_t groups = scheduler->limits.groups.count;
+    size_t missing = (dn_pages_for(length) - place->table_length) * groups;
+    for (dn_sequence *victim = scheduler->youngest; dn_pages_available(scheduler->pages) < missing;
+         victim = victim->older) {
+        if (victim->running)
+            preempt(scheduler, victim);
+        if (victim == sequence)
+            return false;
+    }
+    for (; place->table_length < dn_pages_for(length); place->table_length++)
+        for (size_t group = 0; group < groups; group++)
+            table_of(scheduler, place, group)[place->table_length] =
+                dn_pages_take(scheduler->pages);
+    place->held += missing;
+    return true;
+}
+
+static void append_span(dn_scheduler *scheduler, dn_sequence *sequence, size_t tokens,
+                        dn_step *step)
+{
+    const dn_prompt *prompt = sequence->prompt;
+    const seat *place = sequence->seat;
+    dn_span span = {(uint32_t)step->token_count, (uint32_t)tokens, (uint32_t)sequence->computed,
+                    (uint32_t)step->page_count, (uint32_t)place->rope_table};
+    for (size_t position = sequence->computed; position < dn_span_end(&span); position++) {
+        if (prompt->embeddings && position < prompt->length)
+            memcpy(step->embeddings + step->token_count * prompt->width,
+                   prompt->embeddings + position * prompt->width, prompt->width * sizeof(float));
+        step->token_T[step->token_count++] = dn_sequence_token(sequence, position);
+    }
+    for (size_t group = 0; group < scheduler->limits.groups.count; group++) {
+        memcpy(step->pages + step->page_count, table_of(scheduler, place, group),
+               place->table_length * sizeof(dn_page));
+        step->page_count += place->table_length;
+    }
+    scheduler->planned[step->span_count] = sequence;
+    step->spans[step->span_count++] = span;
+}
+
+static bool is_decoding(const dn_sequence *sequence)
+{
+    return sequence->running && sequence->computed + 1 == sequence->length;
+}
+
+void dn_scheduler_plan(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *step)
+{
+    step->token_count = step->span_count = step->page_count = step->wanted_count = 0;
+    size_t decoding = 0, owed = 0;
+    for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
+        /* Past LongRoPE's original length, every key is needed again under the other table. */
+        if (sequence->running &&
+            sequence->seat->rope_table != dn_rope_table(scheduler->limits.rope, sequence->length))
+            preempt(scheduler, sequence);
+        decoding += is_decoding(sequence);
+        owed += sequence->running ? pages_owed(scheduler, sequence) : 0;
+    }
+    size_t budget = scheduler->limits.max_tokens - decoding;
+    if (decoding)
+        budget = dn_min(budget, mixed_tokens);
+
+    uint64_t preemptions = scheduler->preemptions;
+    bool admitting = true;
+    for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
+        bool decodes = is_decoding(sequence);
+        if (sequence->held || (!decodes && budget == 0))
+            continue;
+        if (!sequence->running) {
+            admitting = admitting && preemptions == scheduler->preemptions &&
+                        start(scheduler, sequence, owed);
+            if (!admitting)
+                continue;
+            owed += pages_owed(scheduler, sequence);
+        }
+        size_t tokens = decodes ? 1 : dn_min(sequence->length - sequence->computed, budget);
+        size_t owed_before = pages_owed(scheduler, sequence);
+        if (!grow_tables(scheduler, sequence, sequence->computed + tokens))
+            continue;
+        owed -= owed_before - pages_owed(scheduler, sequence);
+        budget -= decodes ? 0 : tokens;
+        append_span(scheduler, sequence, tokens, step);
+    }
+}
+
+void dn_scheduler_commit(dn_scheduler *scheduler, const dn_step *step)
+{
+    size_t groups = scheduler->limits.groups.count;
+    for (size_t i = 0; i < step->span_count; i++) {
+        dn_sequence *sequence = scheduler->planned[i];
+        seat *place = sequence->seat;
+        size_t page = sequence->computed / DN_PAGE_TOKENS;
+        sequence->computed = dn_span_end(&step->spans[i]);
+        for (; page < sequence->computed / DN_PAGE_TOKENS; page++)
+            for (size_t group = 0; group < groups; group++) {
+                dn_page_key key = key_of(sequence, group, page);
+                dn_pages_publish(scheduler->pages, table_of(scheduler, place, group)[page], &key);
+            }
+        for (; place->window_start < window_start(scheduler, sequence->computed);
+             place->window_start++)
+            for (size_t group = scheduler->limits.groups.full; group < groups; group++)
+                release_page(scheduler, place, group, place->window_start);
+    }
+}
