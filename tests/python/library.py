@@ -1,0 +1,104 @@
+"""Runs requests through dunlin.h, by way of the `generate` driver."""
+
+import json
+import os
+import subprocess
+import tempfile
+from dataclasses import dataclass
+from pathlib import Path
+
+import numpy as np
+import pytest
+from paths import driver
+
+TIER_FLAGS = {
+    "portable": [],
+    "avx2": ["avx2", "fma"],
+    "avx512": ["avx512f", "avx512bw", "avx512dq", "avx512vl"],
+    "avx512bf16": ["avx512_bf16"],
+}
+CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+TIERS = [
+    pytest.param(
+        tier,
+        marks=pytest.mark.skipif(
+            not CPU_FLAGS.issuperset(flags), reason=f"this CPU lacks the {tier} tier"
+        ),
+    )
+    for tier, flags in TIER_FLAGS.items()
+]
+STOP, LENGTH, CANCELLED = 1, 2, 3
+
+
+@dataclass
+class Result:
+    outputs: list
+    error: str | None
+    field: str
+    stats: dict
+
+    def choice(self, index=0):
+        return [o for o in self.outputs if not o["is_prompt"] and o["choice"] == index]
+
+    @property
+    def tokens(self):
+        return [o["token"] for o in self.choice()]
+
+    @property
+    def text(self):
+        return "".join(o["text"] for o in self.choice())
+
+    def distributions(self):
+        """Every output's log-probabilities by token id; they must have been asked for in full."""
+        assert self.error is None
+        return np.stack([o["top"]["logprob"][np.argsort(o["top"]["token"])] for o in self.outputs])
+
+    def bits(self):
+        assert self.error is None and self.outputs
+        rows = [
+            (o["choice"], o["position"], o["token"], o["logprob"], o["top"].tobytes())
+            for o in self.outputs
+        ]
+        return sorted(rows)
+
+
+def request(prompt, **sampling):
+    return {"prompt": [int(token) for token in prompt], "sampling": sampling}
+
+
+def start(model, batches, top_file, isa, options):
+    return subprocess.run(
+        [driver("generate"), model, json.dumps({"max_logprobs": -1, **options}), top_file],
+        input="".join(json.dumps({"requests": batch}) + "\n" for batch in batches),
+        env={**os.environ, **({"DUNLIN_ISA": isa} if isa else {})},
+        capture_output=True,
+        text=True,
+        timeout=600,
+    )
+
+
+def run_batches(model, batches, isa=None, **options):
+    """A list of results for each batch. Batches run one after another on one open model."""
+    with tempfile.NamedTemporaryFile() as top_file:
+        done = start(model, batches, top_file.name, isa, options)
+        assert done.returncode == 0, done.stderr
+        top = np.fromfile(top_file.name, dtype=[("token", "<i4"), ("logprob", "<f4")])
+    answers = []
+    for line in done.stdout.split("\n")[:-1]:
+        stats = json.loads(line)
+        assert stats["pages_in_use"] == 0
+        answers.append([Result(**item, stats=stats) for item in stats.pop("requests")])
+        for output in (o for result in answers[-1] for o in result.outputs):
+            output["top"], top = top[: output["top_count"]], top[output["top_count"] :]
+    return answers
+
+
+def run(model, requests, **options):
+    return run_batches(model, [requests], **options)[0]
+
+
+def refusal(model, **options):
+    """The message with which opening the model fails."""
+    done = start(model, [], os.devnull, None, options)
+    assert done.returncode == 1 and done.stderr.count("\n") == 1, done.stderr
+    return done.stderr
