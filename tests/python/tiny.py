@@ -47,7 +47,7 @@ LATENT = {
     "head_dim": None,
     "kv_lora_rank": 52,
     "q_lora_rank": 37,
-    "qk_nope_head_dim": 19,
+    "qk_nope_head_dim": 18,
     "qk_rope_head_dim": 14,
     "v_head_dim": 27,
     "first_k_dense_replace": 1,
