@@ -10,6 +10,7 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <utf8proc.h>
 
 static dunlin_status fail_at(dunlin_error *error, const char *name, const char *text, size_t offset,
                              const char *cause)
@@ -23,10 +24,41 @@ static dunlin_status fail_at(dunlin_error *error, const char *name, const char *
                    name, cause, line, column);
 }
 
-dunlin_status dn_json_parse(const char *text, size_t length, const char *name, json_object **object,
-                            dunlin_error *error)
+/* The code unit of the six-byte escape at `text`, or 0 if that is something else. */
+static uint32_t read_escape(const char *text)
 {
-    *object = NULL;
+    char digits[5] = {text[2], text[3], text[4], text[5]};
+    return text[0] == '\\' && text[1] == 'u' && strspn(digits, "0123456789abcdefABCDEF") == 4
+               ? (uint32_t)strtoul(digits, NULL, 16)
+               : 0;
+}
+
+/* json-c 0.16 reads an escaped pair as U+FFFD if the character's low 16 bits look like a surrogate,
+ * as do those of 2,048 CJK ideographs. If `text` has such pairs, `mended` gets it with UTF-8 there.
+ */
+static void mend_pairs(const char *text, size_t length, dn_buffer *mended)
+{
+    enum { PAIR_BYTES = 12 };
+    const char *copied = text, *end = text + length;
+    for (const char *at = text;
+         (at = memchr(at, '\\', (size_t)(end - at))) && end - at >= PAIR_BYTES; at += 2) {
+        uint32_t high = read_escape(at);
+        uint32_t low = (high & 0xfc3e) == 0xd836 ? read_escape(at + PAIR_BYTES / 2) : 0;
+        if ((low & 0xfc00) != 0xdc00)
+            continue;
+        utf8proc_uint8_t bytes[4];
+        uint32_t character = 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff));
+        dn_buffer_append(mended, copied, (size_t)(at - copied));
+        dn_buffer_append(mended, bytes, (size_t)utf8proc_encode_char((int32_t)character, bytes));
+        copied = at + PAIR_BYTES;
+    }
+    if (copied > text)
+        dn_buffer_append(mended, copied, (size_t)(end - copied));
+}
+
+static dunlin_status parse_object(const char *text, size_t length, const char *name,
+                                  json_object **object, dunlin_error *error)
+{
     if (length >= INT_MAX)
         return dn_fail(error, DUNLIN_ERROR_INVALID, "%s is larger than 2 GB", name);
     size_t start = 0;
@@ -55,6 +87,21 @@ dunlin_status dn_json_parse(const char *text, size_t length, const char *name, j
                    cause == json_tokener_continue  ? "it ends early"
                    : cause == json_tokener_success ? "text after the object"
                                                    : json_tokener_error_desc(cause));
+}
+
+dunlin_status dn_json_parse(const char *text, size_t length, const char *name, json_object **object,
+                            dunlin_error *error)
+{
+    *object = NULL;
+    dn_buffer mended = {0};
+    if (length > 0)
+        mend_pairs(text, length, &mended);
+    dunlin_status status = mended.failed ? dn_fail_memory(error)
+                           : mended.data
+                               ? parse_object(mended.data, mended.length, name, object, error)
+                               : parse_object(text, length, name, object, error);
+    dn_buffer_free(&mended);
+    return status;
 }
 
 dunlin_status dn_json_load(const char *folder, const char *file, json_object **object,
