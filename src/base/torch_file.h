@@ -1,0 +1,39 @@
+/* What torch.save writes: a zip archive of one pickle and the storages that its tensors view. */
+#ifndef DUNLIN_BASE_TORCH_FILE_H
+#define DUNLIN_BASE_TORCH_FILE_H
+
+#include "base/pickle.h"
+#include "base/zip.h"
+
+enum { DN_TORCH_MAX_RANK = 8 };
+
+typedef enum { DN_TORCH_F64, DN_TORCH_F32, DN_TORCH_F16, DN_TORCH_BF16 } dn_torch_type;
+
+/* Every element that the shape and strides reach lies inside the file. */
+typedef struct {
+    dn_torch_type type;
+    size_t rank;
+    size_t shape[DN_TORCH_MAX_RANK];
+    size_t strides[DN_TORCH_MAX_RANK]; /* in elements; may be 0 */
+    const uint8_t *data;               /* the first element, little-endian, perhaps unaligned */
+} dn_torch_tensor;
+
+typedef struct {
+    dn_zip zip;
+    dn_pickle pickle; /* its root is the object that was saved */
+    const char *folder;
+    size_t folder_length;
+} dn_torch_file;
+
+/* `bytes` must outlive `file` and its tensors. Close it after a failure too. */
+dunlin_status dn_torch_open(const uint8_t *bytes, size_t size, dn_torch_file *file,
+                            dunlin_error *error);
+void dn_torch_close(dn_torch_file *file);
+
+/* Reads a value of the file's pickle as a dense floating-point tensor or parameter. */
+dunlin_status dn_torch_read_tensor(const dn_torch_file *file, const dn_pickle_value *value,
+                                   dn_torch_tensor *tensor, dunlin_error *error);
+/* The element `offset` elements after the first. */
+float dn_torch_element(const dn_torch_tensor *tensor, size_t offset);
+
+#endif
