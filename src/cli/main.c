@@ -23,6 +23,25 @@ static const dn_command commands[] = {
      .examples = "  dunlin run " SMOL " \"Why is the sky blue?\"\n"
                  "  dunlin run " SMOL " \"Summarise this.\" < notes.txt\n"
                  "  dunlin run " SMOL " --system \"Answer in French.\"\n"},
+    {.name = "serve",
+     .bit = DN_FOR_SERVE,
+     .main = dn_serve_main,
+     .operands = "MODEL",
+     .summary = "Serve a model over HTTP, with vLLM's OpenAI-compatible API",
+     .details =
+         "Give clients the base URL http://127.0.0.1:8000/v1. SIGTERM or Ctrl-C lets running\n"
+         "requests finish.\n",
+     .examples = "  dunlin serve " SMOL "\n"
+                 "  dunlin serve " SMOL " --host 0.0.0.0 --api-key SECRET\n"},
+    {.name = "run-batch",
+     .bit = DN_FOR_RUN_BATCH,
+     .main = dn_run_batch_main,
+     .operands = "MODEL -i FILE -o FILE",
+     .summary = "Run a file of requests in OpenAI's batch format",
+     .details =
+         "Results are written as they finish, and a rerun continues where the last one stopped.\n"
+         "A bad line gets an error line. As a FILE, - is stdin or stdout.\n",
+     .examples = "  dunlin run-batch " SMOL " -i requests.jsonl -o results.jsonl\n"},
     {.name = "pull",
      .bit = DN_FOR_PULL,
      .main = dn_pull_main,

@@ -1,0 +1,51 @@
+/* Request bodies: parsing within limits, and checking the types of their fields. */
+#ifndef DUNLIN_SERVER_BODY_H
+#define DUNLIN_SERVER_BODY_H
+
+#include "base/json.h"
+
+typedef enum {
+    DN_A_BOOLEAN,
+    DN_A_NUMBER,
+    DN_A_STRING,
+    DN_A_LIST,
+    DN_AN_OBJECT,
+    DN_A_STRING_OR_LIST,
+    DN_A_STRING_OR_OBJECT,
+} dn_field_type;
+
+/* Tables of these end with a NULL key. */
+typedef struct {
+    const char *key;
+    dn_field_type type;
+} dn_typed_field;
+
+typedef struct {
+    size_t values, containers;
+} dn_json_tally;
+
+/* Refuses, before any of it is built, JSON that json-c would take gigabytes for or silently cut.
+ * Texts that share a tally share the limits. */
+dunlin_status dn_body_survey(const char *text, size_t length, const char *name,
+                             dn_json_tally *tally, dunlin_error *error);
+/* Surveys and parses one object from a client. Messages start with `name`. */
+dunlin_status dn_body_parse(const char *text, size_t length, const char *name, json_object **body,
+                            dunlin_error *error);
+/* Fields that are absent, null or not in the table pass. */
+dunlin_status dn_body_check_types(const json_object *body, const dn_typed_field *table,
+                                  dunlin_error *error);
+/* Reads a list of ids below `vocab_size` into an array to free(). `key` is for messages. */
+dunlin_status dn_body_read_ids(const json_object *list, const char *key, size_t vocab_size,
+                               int32_t **ids, size_t *count, dunlin_error *error);
+
+/* A member that is known to be a boolean if it is there. */
+bool dn_body_flag(const json_object *object, const char *key, bool fallback);
+/* The length of a string's bytes, NULs included. */
+size_t dn_body_text_length(const json_object *string);
+
+/* Sets a member, and takes over `value` even on failure. NULL is a failed allocation. */
+bool dn_body_set(json_object *object, const char *key, json_object *value);
+/* Gives `to` the member `key` of `from`, if it has one. */
+bool dn_body_share(json_object *to, const json_object *from, const char *key);
+
+#endif

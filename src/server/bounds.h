@@ -1,0 +1,25 @@
+/* The limits of the server and of batches. docs/server.md lists them. */
+#ifndef DUNLIN_SERVER_BOUNDS_H
+#define DUNLIN_SERVER_BOUNDS_H
+
+enum {
+    DN_MAX_HEADER_BYTES = 64 << 10,
+    DN_MAX_BODY_BYTES = 64 << 20,
+    DN_MAX_EMBEDS_BODY_BYTES = 512 << 20, /* when prompt embeddings are enabled */
+    /* json-c takes about 70 bytes for a value and 900 for an object, however short their text. */
+    DN_MAX_JSON_VALUES = 4 << 20,
+    DN_MAX_JSON_CONTAINERS = 256 << 10,
+    DN_MAX_UNREAD_BYTES = 1 << 30, /* of all the bodies that wait for a worker */
+    DN_MAX_PROMPTS = 1024,
+    DN_MAX_CHOICES_PER_PROMPT = 1024,
+    DN_MAX_CHOICES = 4096,
+    DN_MAX_EMBEDDING_FLOATS = 256 << 20,
+    DN_MAX_REPLY_BYTES = 256 << 20,
+    DN_MAX_UNSENT_BYTES = 256 << 10, /* a stream pauses when its client is this far behind */
+
+    DN_DEFAULT_MAX_QUEUED = 4096,
+    DN_DEFAULT_IDLE_TIMEOUT_S = 300,
+    DN_DEFAULT_SHUTDOWN_TIMEOUT_S = 30,
+};
+
+#endif

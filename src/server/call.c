@@ -1,0 +1,136 @@
+#include "server/call.h"
+
+#include "base/clock.h"
+#include "server/generation.h"
+#include "server/json_out.h"
+
+dn_call dn_call_new(dn_service *service, const dn_route *route, bool can_stream)
+{
+    return (dn_call){
+        .service = service, .route = route, .can_stream = can_stream, .arrived_s = dn_now()};
+}
+
+void dn_call_free(dn_call *call)
+{
+    dn_generation_free(call->generation, call->refusal.status ? DN_END_ERROR : DN_END_ABORT);
+    atomic_fetch_sub(&call->service->queued, call->queued);
+    json_object_put(call->body);
+    dn_buffer_free(&call->reply);
+}
+
+dunlin_status dn_call_enqueue(dn_call *call, size_t choices, dunlin_error *error)
+{
+    dn_service *service = call->service;
+    size_t more = choices - call->queued;
+    size_t others = atomic_fetch_add(&service->queued, more) - call->queued;
+    if (others < service->settings.max_queued) {
+        call->queued = choices;
+        return DUNLIN_OK;
+    }
+    atomic_fetch_sub(&service->queued, more);
+    call->refusal.status = 429;
+    return dn_fail(error, DUNLIN_ERROR_INVALID,
+                   "the server already has its limit of %zu unfinished choices "
+                   "(--max-num-queued-reqs); try again shortly",
+                   service->settings.max_queued);
+}
+
+static dunlin_status read_body(dn_call *call, const char *text, size_t length, dunlin_error *error)
+{
+    static const dn_typed_field every_route[] = {{"model", DN_A_STRING}, {0}};
+    if (!call->body)
+        DN_TRY(dn_body_parse(text, length, "the request", &call->body, error));
+    DN_TRY(dn_body_check_types(call->body, every_route, error));
+    for (const dn_typed_field *const *table = call->route->fields; *table; table++)
+        DN_TRY(dn_body_check_types(call->body, *table, error));
+    return DUNLIN_OK;
+}
+
+static dunlin_status check_model(dn_call *call, dunlin_error *error)
+{
+    json_object *model = dn_json_get(call->body, "model");
+    size_t length = dn_body_text_length(model);
+    if (length == 0 || dn_service_has_name(call->service, json_object_get_string(model), length))
+        return DUNLIN_OK;
+    call->refusal.status = 404;
+    return dn_fail_field(error, "model", "The model `%.200s` does not exist. This server has `%s`.",
+                         json_object_get_string(model), call->service->name);
+}
+
+static dunlin_status run_route(dn_call *call, const char *text, size_t length, dunlin_error *error)
+{
+    dunlin_status status = call->route->fields ? read_body(call, text, length, error) : DUNLIN_OK;
+    if (status == DUNLIN_ERROR_INVALID)
+        call->refusal.type = "Bad Request"; /* vLLM's type for a body of the wrong shape */
+    DN_TRY(status);
+    DN_TRY(check_model(call, error));
+    DN_TRY(call->route->handle(call, error));
+    return call->reply.failed ? dn_fail_memory(error) : DUNLIN_OK;
+}
+
+void dn_call_start(dn_call *call, const char *text, size_t length)
+{
+    if (run_route(call, text, length, &call->refusal.error) != DUNLIN_OK) {
+        dn_call_fail(call);
+    } else {
+        call->streaming = call->generation && call->generation->options.stream;
+        call->done = !call->generation;
+    }
+    json_object_put(call->body);
+    call->body = NULL;
+}
+
+void dn_call_advance(dn_call *call, size_t prompt)
+{
+    if (dn_generation_advance(call->generation, prompt, &call->reply, &call->refusal.error) !=
+        DUNLIN_OK)
+        dn_call_fail(call);
+    else
+        call->done = call->generation->unfinished == 0;
+}
+
+void dn_call_fail(dn_call *call)
+{
+    dunlin_status cause = call->refusal.error.status;
+    bool is_clients = cause == DUNLIN_ERROR_INVALID || cause == DUNLIN_ERROR_UNSUPPORTED ||
+                      cause == DUNLIN_ERROR_NOT_FOUND;
+    if (call->refusal.status == 0)
+        call->refusal.status = is_clients ? 400 : 500;
+    if (!call->streaming || call->reply.failed)
+        dn_buffer_free(&call->reply);
+    dn_write_refusal(&call->reply, &call->refusal, call->streaming);
+    call->done = true;
+}
+
+static const char *usual_type(int status)
+{
+    static const struct {
+        int status;
+        const char *type;
+    } types[] = {
+        {403, "PermissionDeniedError"},    {404, "NotFoundError"},  {405, "Method Not Allowed"},
+        {413, "Request Entity Too Large"}, {429, "RateLimitError"}, {500, "InternalServerError"},
+        {503, "ServiceUnavailableError"},
+    };
+    for (size_t i = 0; i < DN_COUNT(types); i++)
+        if (types[i].status == status)
+            return types[i].type;
+    return "BadRequestError";
+}
+
+void dn_write_error(dn_buffer *out, const dn_refusal *refusal)
+{
+    dn_buffer_append_text(out, "{\"message\":");
+    dn_write_text(out, refusal->error.message);
+    dn_buffer_printf(out, ",\"type\":\"%s\",\"param\":",
+                     refusal->type ? refusal->type : usual_type(refusal->status));
+    dn_write_text(out, refusal->error.field[0] ? refusal->error.field : NULL);
+    dn_buffer_printf(out, ",\"code\":%d}", refusal->status);
+}
+
+void dn_write_refusal(dn_buffer *out, const dn_refusal *refusal, bool as_events)
+{
+    dn_buffer_append_text(out, as_events ? "data: {\"error\":" : "{\"error\":");
+    dn_write_error(out, refusal);
+    dn_buffer_append_text(out, as_events ? "}\n\n" DN_LAST_EVENT : "}");
+}

@@ -1,0 +1,60 @@
+/* One request to one route, from its body to its reply. A call knows nothing of where it came
+ * from, so HTTP and batches share it. One thread at a time may use it. */
+#ifndef DUNLIN_SERVER_CALL_H
+#define DUNLIN_SERVER_CALL_H
+
+#include "server/body.h"
+#include "server/service.h"
+
+typedef struct dn_call dn_call;
+typedef struct dn_generation dn_generation;
+
+typedef struct {
+    const char *path;
+    /* Writes call->reply, or leaves call->generation to write it. */
+    dunlin_status (*handle)(dn_call *call, dunlin_error *error);
+    /* For a POST route, a NULL-ended list of the tables of its body's fields. NULL for GET. */
+    const dn_typed_field *const *fields;
+    const char *content_type; /* NULL is JSON */
+    bool needs_no_key;
+} dn_route;
+
+typedef struct {
+    int status;       /* HTTP's */
+    const char *type; /* NULL is the usual one for the status */
+    dunlin_error error;
+} dn_refusal;
+
+struct dn_call {
+    dn_service *service;
+    const dn_route *route;
+    bool can_stream;
+    double arrived_s;
+    size_t queued; /* this call's part of service->queued */
+
+    json_object *body;         /* until the route has read it */
+    dn_generation *generation; /* if the route gave the model work */
+    dn_buffer reply;           /* all of it when done; of a stream, the events not yet taken */
+    bool streaming, done;
+    dn_refusal refusal; /* its status is 0 unless the call failed */
+};
+
+dn_call dn_call_new(dn_service *service, const dn_route *route, bool can_stream);
+void dn_call_free(dn_call *call);
+
+/* Counts the call as `choices` in the queue, unless other calls have filled it. */
+dunlin_status dn_call_enqueue(dn_call *call, size_t choices, dunlin_error *error);
+/* Runs the route, on call->body if that is set and else on `text`. A POST route may take a while,
+ * since it renders and tokenises. Afterwards the call is done, or has a generation to advance. */
+void dn_call_start(dn_call *call, const char *text, size_t length);
+/* Takes some of the waiting outputs of one prompt into the reply. Never waits. */
+void dn_call_advance(dn_call *call, size_t prompt);
+/* Ends the call with call->refusal.error as its reply, or as the last event of its stream. */
+void dn_call_fail(dn_call *call);
+
+/* OpenAI's error object. */
+void dn_write_error(dn_buffer *out, const dn_refusal *refusal);
+/* The body of a refused request, or the events that end a failed stream. */
+void dn_write_refusal(dn_buffer *out, const dn_refusal *refusal, bool as_events);
+
+#endif

@@ -1,0 +1,131 @@
+#include "server/http.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "server/connection.h"
+#include "server/exchange.h"
+
+#include <event2/listener.h>
+#include <signal.h>
+
+enum { ALL_METHODS = 0xffff, BACKLOG = 4096, LAST_WRITES_S = 1, ACCEPT_PAUSE_US = 100 * 1000 };
+
+typedef struct {
+    dn_exchanges exchanges;
+    struct evhttp *http;
+    struct evhttp_bound_socket *listening;
+    struct event *terminate, *interrupt, *deadline;
+    int shutdown_timeout_s;
+} server;
+
+static void stop_waiting(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    static const struct timeval last_writes = {LAST_WRITES_S, 0};
+    server *self = argument;
+    dn_exchanges_cut_short(&self->exchanges);
+    event_base_loopexit(self->exchanges.runner.loop, &last_writes);
+}
+
+/* The listener stays, since a pause in accepting may still refer to it, but it stops listening. */
+static void stop_listening(server *self)
+{
+    struct evconnlistener *listener = evhttp_bound_socket_get_listener(self->listening);
+    evconnlistener_disable(listener);
+    evconnlistener_set_cb(listener, NULL, NULL);
+    shutdown(evconnlistener_get_fd(listener), SHUT_RDWR);
+}
+
+static void on_signal(evutil_socket_t number, short what, void *argument)
+{
+    server *self = argument;
+    struct timeval patience = {self->shutdown_timeout_s, 0};
+    bool is_second = self->exchanges.draining;
+    self->exchanges.draining = true;
+    stop_listening(self);
+    if (LIST_EMPTY(&self->exchanges.open))
+        event_base_loopexit(self->exchanges.runner.loop, NULL);
+    else if (is_second || evtimer_add(self->deadline, &patience) != 0)
+        stop_waiting(number, what, self);
+    else
+        dn_log(
+            DUNLIN_LOG_INFO,
+            "Shutting down: running requests have %d s to finish. A second signal ends them now.",
+            self->shutdown_timeout_s);
+}
+
+static void resume_accepting(evutil_socket_t fd, short what, void *listener)
+{
+    (void)fd;
+    (void)what;
+    evconnlistener_enable(listener);
+}
+
+/* Without a free descriptor accept() fails at once and for ever, so the loop would spin. */
+static void pause_accepting(struct evconnlistener *listener, void *unused)
+{
+    (void)unused;
+    static const struct timeval pause = {0, ACCEPT_PAUSE_US};
+    if (event_base_once(evconnlistener_get_base(listener), -1, EV_TIMEOUT, resume_accepting,
+                        listener, &pause) == 0)
+        evconnlistener_disable(listener);
+}
+
+static dunlin_status start_listening(server *self, dn_socket *bound, dunlin_error *error)
+{
+    struct evconnlistener *listener =
+        evconnlistener_new(self->exchanges.runner.loop, NULL, NULL,
+                           LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, BACKLOG, bound->fd);
+    if (!listener)
+        return dn_fail_errno(error, "listen on", bound->address);
+    bound->fd = -1;
+    evconnlistener_set_error_cb(listener, pause_accepting);
+    self->listening = evhttp_bind_listener(self->http, listener);
+    if (self->listening)
+        return DUNLIN_OK;
+    evconnlistener_free(listener);
+    return dn_fail_memory(error);
+}
+
+static dunlin_status run(server *self, dn_service *service, dn_socket *bound, dunlin_error *error)
+{
+    DN_TRY(dn_runner_open(&self->exchanges.runner, service, error));
+    struct event_base *loop = self->exchanges.runner.loop;
+    self->http = evhttp_new(loop);
+    self->terminate = evsignal_new(loop, SIGTERM, on_signal, self);
+    self->interrupt = evsignal_new(loop, SIGINT, on_signal, self);
+    self->deadline = evtimer_new(loop, stop_waiting, self);
+    if (!self->http || !self->terminate || !self->interrupt || !self->deadline ||
+        evsignal_add(self->terminate, NULL) != 0 || evsignal_add(self->interrupt, NULL) != 0)
+        return dn_fail_memory(error);
+
+    dn_connections_configure(self->http, dn_max_body_bytes(&service->settings),
+                             &self->exchanges.idle_timeout);
+    evhttp_set_allowed_methods(self->http, ALL_METHODS);
+    evhttp_set_gencb(self->http, dn_exchange_begin, &self->exchanges);
+    DN_TRY(start_listening(self, bound, error));
+    dn_log(DUNLIN_LOG_INFO, "Serving %s at http://%s", service->name, bound->address);
+    return event_base_dispatch(loop) < 0 ? dn_fail_errno(error, "run", "the event loop")
+                                         : DUNLIN_OK;
+}
+
+dunlin_status dn_http_serve(dn_service *service, dn_socket *bound, const dn_http_settings *settings,
+                            dunlin_error *error)
+{
+    server self = {
+        .exchanges = {.access = settings->access, .idle_timeout = {settings->idle_timeout_s, 0}},
+        .shutdown_timeout_s = settings->shutdown_timeout_s,
+    };
+    signal(SIGPIPE, SIG_IGN);
+    dunlin_status status = run(&self, service, bound, error);
+
+    if (self.http)
+        evhttp_free(self.http); /* closes the connections, which abandons their tasks */
+    struct event *events[] = {self.terminate, self.interrupt, self.deadline};
+    for (size_t i = 0; i < DN_COUNT(events); i++)
+        if (events[i])
+            event_free(events[i]);
+    dn_runner_close(&self.exchanges.runner);
+    return status;
+}

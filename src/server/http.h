@@ -1,0 +1,17 @@
+/* The HTTP server's life: listening, the event loop, and shutting down. */
+#ifndef DUNLIN_SERVER_HTTP_H
+#define DUNLIN_SERVER_HTTP_H
+
+#include "server/access.h"
+#include "server/socket.h"
+
+typedef struct {
+    dn_access access;
+    int idle_timeout_s, shutdown_timeout_s;
+} dn_http_settings;
+
+/* Serves until SIGTERM or SIGINT. Takes over the socket's descriptor, and sets it to -1. */
+dunlin_status dn_http_serve(dn_service *service, dn_socket *bound, const dn_http_settings *settings,
+                            dunlin_error *error);
+
+#endif

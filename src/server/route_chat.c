@@ -1,0 +1,174 @@
+/* POST /v1/chat/completions. */
+#include "server/chat_prompt.h"
+#include "server/json_out.h"
+#include "server/reply.h"
+#include "server/routes.h"
+
+#include <stdio.h>
+#include <string.h>
+
+static const dn_typed_field chat_fields[] = {
+    {"max_completion_tokens", DN_A_NUMBER},
+    {"logprobs", DN_A_BOOLEAN},
+    {"top_logprobs", DN_A_NUMBER},
+    {"tool_choice", DN_A_STRING_OR_OBJECT},
+    {0},
+};
+
+static void write_opening(const dn_generation *generation, dn_buffer *out)
+{
+    dn_buffer_append_text(out, ",\"delta\":{\"role\":");
+    dn_write_piece(out, &generation->role);
+    dn_buffer_append_text(out, ",\"content\":\"\"}");
+}
+
+/* The members of a message or of a delta, but for the role. All of the model's text is content. */
+static void write_message(const dn_prompt *prompt, const dn_choice *choice, dn_buffer *out)
+{
+    dn_buffer_append_text(out, "\"content\":");
+    dn_reply_write_text(prompt, choice, out);
+}
+
+static void write_choice(const dn_generation *generation, const dn_prompt *prompt,
+                         const dn_choice *choice, dn_buffer *out)
+{
+    if (generation->options.stream) {
+        dn_buffer_append_text(out, ",\"delta\":{");
+    } else {
+        dn_buffer_append_text(out, ",\"message\":{\"role\":");
+        dn_write_piece(out, &generation->role);
+        dn_buffer_append_text(out, ",\"refusal\":null,");
+    }
+    write_message(prompt, choice, out);
+    if (generation->options.logprobs == DN_UNSET) {
+        dn_buffer_append_text(out, "},\"logprobs\":null");
+        return;
+    }
+    dn_buffer_append_text(out, "},\"logprobs\":{\"content\":");
+    dn_write_list(out, NULL, &choice->scores.entries);
+    dn_buffer_append_byte(out, '}');
+}
+
+static void write_extras(const dn_generation *generation, dn_buffer *out)
+{
+    dn_reply_write_prompt_details(generation, &generation->prompts[0], out);
+}
+
+static const dn_reply_format chat_format = {
+    .id_prefix = "chatcmpl",
+    .object = "chat.completion",
+    .chunk_object = "chat.completion.chunk",
+    .score = dn_score_for_chat,
+    .write_choice = write_choice,
+    .write_opening = write_opening,
+    .write_extras = write_extras,
+};
+
+/* Tools may be shown to the model, but nothing reads calls out of its text. */
+static void check_tool_use(dn_fields *fields)
+{
+    json_object *tools = dn_json_get(fields->object, "tools");
+    const char *choice = dn_json_text(fields->object, "tool_choice");
+    bool declined = choice && strcmp(choice, "none") == 0;
+    if (tools && json_object_array_length(tools) == 0)
+        dn_fields_fail(fields, "tools", "tools must not be an empty list; leave it out");
+    if (!tools && !declined && dn_json_get(fields->object, "tool_choice"))
+        dn_fields_fail(fields, "tool_choice", "tool_choice needs tools");
+    if (tools && !declined)
+        dn_fields_fail(fields, "tools",
+                       "tool calls are not supported yet: tools need tool_choice \"none\"");
+    if (dn_json_get(fields->object, "functions"))
+        dn_fields_fail(fields, "functions", "functions are not supported");
+}
+
+static const char *max_tokens_key(const json_object *body)
+{
+    return dn_json_get(body, "max_completion_tokens") ? "max_completion_tokens" : "max_tokens";
+}
+
+static dunlin_status read_options(const dn_call *call, dn_options *options, dunlin_error *error)
+{
+    DN_TRY(dn_options_read(call, options, error));
+    dn_fields fields = {call->body, error, DUNLIN_OK};
+    options->max_tokens =
+        dn_field_integer(&fields, max_tokens_key(call->body), DN_UNSET, 1, INT32_MAX);
+    int64_t alternatives = dn_field_integer(&fields, "top_logprobs", 0, -1, INT32_MAX);
+    if (dn_body_flag(call->body, "logprobs", false))
+        options->logprobs = alternatives;
+    else if (alternatives != 0)
+        dn_fields_fail(&fields, "top_logprobs", "top_logprobs needs logprobs to be true");
+    check_tool_use(&fields);
+    return fields.status;
+}
+
+static void append_content(dn_buffer *out, json_object *content)
+{
+    if (!json_object_is_type(content, json_type_array)) {
+        json_object *part_text = dn_json_get(content, "text");
+        json_object *text = part_text ? part_text : content;
+        dn_buffer_append(out, json_object_get_string(text), dn_body_text_length(text));
+        return;
+    }
+    for (size_t i = 0; i < json_object_array_length(content); i++) {
+        dn_buffer_append_text(out, i ? "\n" : "");
+        append_content(out, json_object_array_get_idx(content, i));
+    }
+}
+
+/* The reply has the last message's role if it continues that message. `echo` repeats the last
+ * message if it has the reply's role. */
+static void set_speaker(dn_generation *generation, const json_object *body)
+{
+    json_object *messages = dn_json_get(body, "messages");
+    json_object *last = json_object_array_get_idx(messages, json_object_array_length(messages) - 1);
+    json_object *role = dn_json_get(last, "role");
+    bool continues = !dn_chat_adds_generation_prompt(body);
+    if (continues)
+        dn_write_string(&generation->role, json_object_get_string(role), dn_body_text_length(role));
+    else
+        dn_write_text(&generation->role, "assistant");
+    if (generation->options.echo &&
+        (continues || strcmp(json_object_get_string(role), "assistant") == 0))
+        append_content(&generation->prompts[0].echo, dn_json_get(last, "content"));
+}
+
+/* The library names its own options, for which a chat has other names. */
+static void rename_field(const json_object *body, dunlin_error *error)
+{
+    const char *name = strcmp(error->field, "logprobs") == 0     ? "top_logprobs"
+                       : strcmp(error->field, "prompt") == 0     ? "messages"
+                       : strcmp(error->field, "max_tokens") == 0 ? max_tokens_key(body)
+                                                                 : NULL;
+    if (name)
+        snprintf(error->field, sizeof error->field, "%s", name);
+}
+
+static dunlin_status complete_chat(dn_call *call, dunlin_error *error)
+{
+    dn_options options;
+    DN_TRY(read_options(call, &options, error));
+    DN_TRY(dn_generation_new(call, &chat_format, &options, 1, error));
+    dn_generation *generation = call->generation;
+
+    char *text;
+    size_t length;
+    DN_TRY(dn_chat_prompt_render(call, &text, &length, error));
+    dunlin_status status = dn_generation_tokenize(
+        generation, &generation->prompts[0], text, length,
+        dn_body_flag(call->body, "add_special_tokens", false), "messages", error);
+    dunlin_free(text);
+    DN_TRY(status);
+    dn_generation_truncate(generation, &generation->prompts[0]);
+    set_speaker(generation, call->body);
+    status = dn_generation_submit(call, error);
+    if (status != DUNLIN_OK)
+        rename_field(call->body, error);
+    return status;
+}
+
+const dn_route dn_route_chat = {
+    .path = "/v1/chat/completions",
+    .handle = complete_chat,
+    .fields = (const dn_typed_field *const[]){chat_fields, dn_chat_prompt_fields, dn_option_fields,
+                                              dn_sampling_fields, NULL},
+};

@@ -1,0 +1,96 @@
+/* POST /tokenize and /detokenize. */
+#include "server/chat_prompt.h"
+#include "server/json_out.h"
+#include "server/routes.h"
+
+#include <stdlib.h>
+
+static const dn_typed_field tokenize_fields[] = {
+    {"prompt", DN_A_STRING},
+    {"add_special_tokens", DN_A_BOOLEAN},
+    {"return_token_strs", DN_A_BOOLEAN},
+    {0},
+};
+
+static const dn_typed_field detokenize_fields[] = {{"tokens", DN_A_LIST}, {0}};
+
+static void write_token_texts(dn_call *call, const int32_t *tokens, size_t count)
+{
+    dn_buffer_append_byte(&call->reply, '[');
+    for (size_t i = 0; i < count; i++) {
+        size_t length = 0;
+        const char *bytes = dunlin_token_bytes(call->service->model, tokens[i], &length);
+        dn_buffer_append_text(&call->reply, i ? "," : "");
+        dn_write_string(&call->reply, bytes, length);
+    }
+    dn_buffer_append_byte(&call->reply, ']');
+}
+
+static dunlin_status reply_with_tokens(dn_call *call, const char *text, size_t length,
+                                       bool special_by_default, dunlin_error *error)
+{
+    int32_t *tokens;
+    size_t count;
+    DN_TRY(dunlin_tokenize(call->service->model, text, length,
+                           dn_body_flag(call->body, "add_special_tokens", special_by_default),
+                           &tokens, &count, error));
+    dn_buffer_printf(&call->reply, "{\"count\":%zu,\"max_model_len\":%zu,\"tokens\":", count,
+                     call->service->max_model_len);
+    dn_write_ids(&call->reply, tokens, count);
+    dn_buffer_append_text(&call->reply, ",\"token_strs\":");
+    if (dn_body_flag(call->body, "return_token_strs", false))
+        write_token_texts(call, tokens, count);
+    else
+        dn_buffer_append_text(&call->reply, "null");
+    dn_buffer_append_byte(&call->reply, '}');
+    dunlin_free(tokens);
+    return DUNLIN_OK;
+}
+
+static dunlin_status tokenize(dn_call *call, dunlin_error *error)
+{
+    json_object *prompt = dn_json_get(call->body, "prompt");
+    if (prompt)
+        return reply_with_tokens(call, json_object_get_string(prompt), dn_body_text_length(prompt),
+                                 true, error);
+    if (!dn_json_get(call->body, "messages"))
+        return dn_fail_field(error, "prompt", "the request must have prompt or messages");
+    char *text;
+    size_t length;
+    DN_TRY(dn_chat_prompt_render(call, &text, &length, error));
+    dunlin_status status = reply_with_tokens(call, text, length, false, error);
+    dunlin_free(text);
+    return status;
+}
+
+static dunlin_status detokenize(dn_call *call, dunlin_error *error)
+{
+    json_object *list = dn_json_get(call->body, "tokens");
+    if (!list)
+        return dn_fail_field(error, "tokens", "tokens is missing");
+    int32_t *tokens;
+    size_t count, length;
+    char *text;
+    DN_TRY(dn_body_read_ids(list, "tokens", call->service->vocab_size, &tokens, &count, error));
+    dunlin_status status =
+        dunlin_detokenize(call->service->model, tokens, count, false, &text, &length, error);
+    free(tokens);
+    DN_TRY(status);
+    dn_buffer_append_text(&call->reply, "{\"prompt\":");
+    dn_write_string(&call->reply, text, length);
+    dn_buffer_append_byte(&call->reply, '}');
+    dunlin_free(text);
+    return DUNLIN_OK;
+}
+
+const dn_route dn_route_tokenize = {
+    .path = "/tokenize",
+    .handle = tokenize,
+    .fields = (const dn_typed_field *const[]){tokenize_fields, dn_chat_prompt_fields, NULL},
+};
+
+const dn_route dn_route_detokenize = {
+    .path = "/detokenize",
+    .handle = detokenize,
+    .fields = (const dn_typed_field *const[]){detokenize_fields, NULL},
+};

@@ -1,0 +1,56 @@
+#include "server/service.h"
+
+#include "base/json.h"
+#include "server/bounds.h"
+
+#include <string.h>
+#include <time.h>
+
+static size_t read_size(dn_fields *report, const char *key)
+{
+    return (size_t)dn_field_integer(report, key, 0, 0, INT64_MAX);
+}
+
+dunlin_status dn_service_prepare(dn_service *service, dunlin_error *error)
+{
+    const char *text = dunlin_describe(service->model);
+    json_object *report;
+    DN_TRY(dn_json_parse(text, strlen(text), "the model's report", &report, error));
+    dn_fields fields = {report, error, DUNLIN_OK};
+    service->name = dn_service_names(service).items[0];
+    service->started = time(NULL);
+    service->max_model_len = read_size(&fields, "max_model_len");
+    service->max_num_seqs = read_size(&fields, "max_num_seqs");
+    service->vocab_size = read_size(&fields, "vocab_size");
+    service->hidden_size = read_size(&fields, "hidden_size");
+    service->has_default_max_tokens = dn_json_get(report, "default_max_tokens") != NULL;
+    json_object_put(report);
+
+    for (size_t token = 0; token < service->vocab_size; token++) {
+        size_t length = 0;
+        dunlin_token_bytes(service->model, (int32_t)token, &length);
+        if (length > service->longest_token_bytes)
+            service->longest_token_bytes = length;
+    }
+    return fields.status;
+}
+
+dn_names dn_service_names(const dn_service *service)
+{
+    dn_names names = service->settings.served_names;
+    return names.count ? names : (dn_names){&service->settings.root, 1};
+}
+
+bool dn_service_has_name(const dn_service *service, const char *name, size_t length)
+{
+    dn_names names = dn_service_names(service);
+    for (size_t i = 0; i < names.count; i++)
+        if (strlen(names.items[i]) == length && memcmp(names.items[i], name, length) == 0)
+            return true;
+    return false;
+}
+
+size_t dn_max_body_bytes(const dn_service_settings *settings)
+{
+    return settings->enable_prompt_embeds ? DN_MAX_EMBEDS_BODY_BYTES : DN_MAX_BODY_BYTES;
+}

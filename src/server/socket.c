@@ -1,0 +1,76 @@
+#include "server/socket.h"
+
+#include <errno.h>
+#include <netdb.h>
+#include <netinet/in.h>
+#include <netinet/tcp.h>
+#include <stdio.h>
+#include <string.h>
+#include <sys/socket.h>
+#include <unistd.h>
+
+/* The descriptor, or -1 with errno set. */
+static int bind_to(const struct addrinfo *address)
+{
+    int fd = socket(address->ai_family, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0), on = 1;
+    if (fd < 0)
+        return -1;
+    /* Connections inherit TCP_NODELAY, without which a token would wait for the last one's ACK. */
+    if (setsockopt(fd, SOL_SOCKET, SO_REUSEADDR, &on, sizeof on) == 0 &&
+        setsockopt(fd, IPPROTO_TCP, TCP_NODELAY, &on, sizeof on) == 0 &&
+        bind(fd, address->ai_addr, address->ai_addrlen) == 0)
+        return fd;
+    int cause = errno;
+    close(fd);
+    errno = cause;
+    return -1;
+}
+
+static void describe(dn_socket *bound)
+{
+    struct sockaddr_storage address = {0};
+    socklen_t size = sizeof address;
+    char host[INET6_ADDRSTRLEN + 32] = "?", port[8] = "?";
+    if (getsockname(bound->fd, (struct sockaddr *)&address, &size) == 0)
+        getnameinfo((struct sockaddr *)&address, size, host, sizeof host, port, sizeof port,
+                    NI_NUMERICHOST | NI_NUMERICSERV);
+    snprintf(bound->address, sizeof bound->address, strchr(host, ':') ? "[%s]:%s" : "%s:%s", host,
+             port);
+    bound->is_loopback = strncmp(host, "127.", 4) == 0 || strcmp(host, "::1") == 0;
+}
+
+/* IPv4 first, since that is where clients of "localhost" most often look. */
+static int bind_first(const struct addrinfo *addresses)
+{
+    errno = EADDRNOTAVAIL;
+    for (int pass = 0; pass < 2; pass++) {
+        for (const struct addrinfo *address = addresses; address; address = address->ai_next) {
+            if ((address->ai_family == AF_INET) != (pass == 0))
+                continue;
+            int fd = bind_to(address);
+            if (fd >= 0 || errno == EADDRINUSE)
+                return fd;
+        }
+    }
+    return -1;
+}
+
+dunlin_status dn_socket_bind(const char *host, int port, dn_socket *bound, dunlin_error *error)
+{
+    char service[16];
+    snprintf(service, sizeof service, "%d", port);
+    struct addrinfo wanted = {.ai_socktype = SOCK_STREAM, .ai_flags = AI_NUMERICSERV}, *addresses;
+    int failure = getaddrinfo(host, service, &wanted, &addresses);
+    if (failure != 0)
+        return dn_fail(error, DUNLIN_ERROR_NETWORK, "cannot listen on --host '%s': %s", host,
+                       gai_strerror(failure));
+    bound->fd = bind_first(addresses);
+    int cause = errno;
+    freeaddrinfo(addresses);
+    if (bound->fd < 0)
+        return dn_fail(error, DUNLIN_ERROR_NETWORK,
+                       "cannot listen on %s port %d: %s; choose another %s", host, port,
+                       strerror(cause), cause == EADDRNOTAVAIL ? "--host" : "--port");
+    describe(bound);
+    return DUNLIN_OK;
+}

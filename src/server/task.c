@@ -1,0 +1,227 @@
+#include "server/task.h"
+
+#include "server/bounds.h"
+#include "server/generation.h"
+
+#include <stdlib.h>
+#include <sys/resource.h>
+
+typedef struct {
+    dn_task *task;
+    struct event *readable;
+} watcher;
+
+struct dn_task {
+    dn_runner *runner;
+    const dn_task_callbacks *callbacks;
+    void *owner;
+    dn_call call;
+
+    /* While `with_worker`, the call and the text are the worker's. */
+    dn_job job;
+    struct evbuffer *text;
+    size_t text_length;
+    bool with_worker;
+    atomic_bool abandoned;
+
+    watcher *watchers; /* one for each prompt */
+    size_t watcher_count;
+    bool watching;
+};
+
+/* Each connection and each prompt takes a descriptor, and the usual soft limit is only 1024. */
+static void raise_descriptor_limit(void)
+{
+    struct rlimit limit;
+    if (getrlimit(RLIMIT_NOFILE, &limit) == 0) {
+        limit.rlim_cur = limit.rlim_max;
+        setrlimit(RLIMIT_NOFILE, &limit);
+    }
+}
+
+dunlin_status dn_runner_open(dn_runner *runner, dn_service *service, dunlin_error *error)
+{
+    raise_descriptor_limit();
+    *runner = (dn_runner){.service = service, .loop = event_base_new()};
+    if (!runner->loop)
+        return dn_fail(error, DUNLIN_ERROR_IO, "cannot create an event loop");
+    return dn_workers_start(runner->loop, &runner->workers, error);
+}
+
+void dn_runner_close(dn_runner *runner)
+{
+    dn_workers_stop(runner->workers);
+    if (runner->loop)
+        event_base_free(runner->loop);
+}
+
+static void free_task(dn_task *task)
+{
+    for (size_t i = 0; i < task->watcher_count; i++)
+        event_free(task->watchers[i].readable);
+    free(task->watchers);
+    if (task->text)
+        evbuffer_free(task->text);
+    dn_call_free(&task->call);
+    free(task);
+}
+
+static void finish(dn_task *task)
+{
+    task->callbacks->finish(task->owner, &task->call);
+    free_task(task);
+}
+
+static void finish_out_of_memory(dn_task *task)
+{
+    (void)dn_fail_memory(&task->call.refusal.error);
+    dn_call_fail(&task->call);
+    finish(task);
+}
+
+/* While nobody takes a request's outputs, the engine pauses it. */
+static void set_watching(dn_task *task, bool watching)
+{
+    if (watching == task->watching)
+        return;
+    task->watching = watching;
+    for (size_t i = 0; i < task->watcher_count; i++) {
+        struct event *readable = task->watchers[i].readable;
+        if (!watching) {
+            event_del(readable);
+        } else if (!task->call.generation->prompts[i].done && event_add(readable, NULL) != 0) {
+            finish_out_of_memory(task);
+            return;
+        }
+    }
+}
+
+static void deliver(dn_task *task)
+{
+    dn_call *call = &task->call;
+    if (call->done)
+        finish(task);
+    else
+        set_watching(task, !call->streaming || task->callbacks->send_events(task->owner, call));
+}
+
+static void take_outputs(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    watcher *woken = argument;
+    dn_task *task = woken->task;
+    size_t prompt = (size_t)(woken - task->watchers);
+    dn_call_advance(&task->call, prompt);
+    if (task->call.generation->prompts[prompt].done)
+        event_del(woken->readable);
+    deliver(task);
+}
+
+static bool make_watchers(dn_task *task)
+{
+    const dn_generation *generation = task->call.generation;
+    task->watchers = calloc(generation->prompt_count, sizeof *task->watchers);
+    for (size_t i = 0; task->watchers && i < generation->prompt_count; i++) {
+        watcher *made = &task->watchers[i];
+        made->task = task;
+        made->readable =
+            event_new(task->runner->loop, dunlin_request_fd(generation->prompts[i].request),
+                      EV_READ | EV_PERSIST, take_outputs, made);
+        if (!made->readable)
+            return false;
+        task->watcher_count++;
+    }
+    return task->watchers != NULL;
+}
+
+static void start_on_worker(void *argument)
+{
+    dn_task *task = argument;
+    if (atomic_load(&task->abandoned))
+        return;
+    const char *text = task->text_length ? (const char *)evbuffer_pullup(task->text, -1) : "";
+    if (text) {
+        dn_call_start(&task->call, text, task->text_length);
+    } else {
+        (void)dn_fail_memory(&task->call.refusal.error);
+        dn_call_fail(&task->call);
+    }
+    evbuffer_drain(task->text, task->text_length);
+}
+
+static void return_from_worker(void *argument)
+{
+    dn_task *task = argument;
+    task->with_worker = false;
+    task->runner->unread_bytes -= task->text_length;
+    if (atomic_load(&task->abandoned))
+        free_task(task);
+    else if (task->call.done || make_watchers(task))
+        deliver(task);
+    else
+        finish_out_of_memory(task);
+}
+
+dn_task *dn_task_new(dn_runner *runner, const dn_route *route, const dn_task_callbacks *callbacks,
+                     void *owner)
+{
+    dn_task *task = malloc(sizeof *task);
+    if (!task)
+        return NULL;
+    *task = (dn_task){
+        .runner = runner,
+        .callbacks = callbacks,
+        .owner = owner,
+        .call = dn_call_new(runner->service, route, callbacks->send_events != NULL),
+        .job = {.work = start_on_worker, .then = return_from_worker, .argument = task},
+        .text = evbuffer_new(),
+    };
+    if (task->text)
+        return task;
+    free_task(task);
+    return NULL;
+}
+
+static dunlin_status admit(dn_task *task, struct evbuffer *text, dunlin_error *error)
+{
+    if (task->runner->unread_bytes > DN_MAX_UNREAD_BYTES) {
+        task->call.refusal.status = 429;
+        return dn_fail(error, DUNLIN_ERROR_INVALID,
+                       "the server has its limit of %d MiB of requests to read; try again shortly",
+                       DN_MAX_UNREAD_BYTES >> 20);
+    }
+    DN_TRY(dn_call_enqueue(&task->call, 1, error));
+    return !text || evbuffer_add_buffer(task->text, text) == 0 ? DUNLIN_OK : dn_fail_memory(error);
+}
+
+void dn_task_start(dn_task *task, struct evbuffer *text, json_object *parsed)
+{
+    dn_call *call = &task->call;
+    call->body = parsed;
+    if (!call->route->fields) {
+        dn_call_start(call, "", 0);
+        finish(task);
+    } else if (admit(task, text, &call->refusal.error) != DUNLIN_OK) {
+        dn_call_fail(call);
+        finish(task);
+    } else {
+        task->text_length = evbuffer_get_length(task->text);
+        task->runner->unread_bytes += task->text_length;
+        task->with_worker = true;
+        dn_workers_submit(task->runner->workers, &task->job);
+    }
+}
+
+void dn_task_resume(dn_task *task)
+{
+    set_watching(task, true);
+}
+
+void dn_task_abandon(dn_task *task)
+{
+    if (task->with_worker)
+        atomic_store(&task->abandoned, true);
+    else
+        free_task(task);
+}

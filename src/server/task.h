@@ -1,0 +1,41 @@
+/* Drives a call from the event loop: starts it on a worker, then polls the model's requests. All
+ * functions and callbacks here run on the loop's thread. */
+#ifndef DUNLIN_SERVER_TASK_H
+#define DUNLIN_SERVER_TASK_H
+
+#include "server/call.h"
+#include "server/workers.h"
+
+#include <event2/buffer.h>
+
+typedef struct dn_task dn_task;
+
+/* Who waits for a call. */
+typedef struct {
+    /* Takes the events in call->reply. False pauses the task until dn_task_resume. */
+    bool (*send_events)(void *owner, dn_call *call);
+    /* Takes the reply, or the last events, of a call that is done. The task is then freed. */
+    void (*finish)(void *owner, dn_call *call);
+} dn_task_callbacks;
+
+typedef struct {
+    dn_service *service;
+    struct event_base *loop;
+    dn_workers *workers;
+    size_t unread_bytes; /* of the bodies that wait for a worker */
+} dn_runner;
+
+/* Close the runner after a failure too, and only once its tasks are finished or abandoned. */
+dunlin_status dn_runner_open(dn_runner *runner, dn_service *service, dunlin_error *error);
+void dn_runner_close(dn_runner *runner);
+
+/* NULL when out of memory. The route may stream if `send_events` is set. */
+dn_task *dn_task_new(dn_runner *runner, const dn_route *route, const dn_task_callbacks *callbacks,
+                     void *owner);
+/* Takes over the body: the contents of `text`, or `parsed`. May finish before it returns. */
+void dn_task_start(dn_task *task, struct evbuffer *text, json_object *parsed);
+void dn_task_resume(dn_task *task);
+/* Stops the work and frees the task, with no more callbacks. Not for use inside them. */
+void dn_task_abandon(dn_task *task);
+
+#endif

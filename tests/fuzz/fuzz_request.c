@@ -1,0 +1,208 @@
+/* Sends the input to every POST route, and checks that the reply, or each event of it, is JSON in
+ * UTF-8. The library is replaced by a model of bytes, so that the time goes to the server's code.
+ */
+#include "base/utf8.h"
+#include "server/generation.h"
+#include "server/routes.h"
+
+#include <assert.h>
+#include <stdlib.h>
+#include <string.h>
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+
+enum { CONTEXT = 64, OUTPUTS_PER_CHOICE = 2, MOST_CHOICES = 4 };
+
+struct dunlin_request {
+    size_t prompt_count, scored, choices, taken;
+    dunlin_output output;
+};
+
+const char *dunlin_version(void)
+{
+    return "0";
+}
+
+void dunlin_free(void *memory)
+{
+    free(memory);
+}
+
+const char *dunlin_describe(const dunlin_model *model)
+{
+    (void)model;
+    return "{\"max_model_len\": 64, \"max_num_seqs\": 4, \"vocab_size\": 256, \"hidden_size\": 2}";
+}
+
+void dunlin_get_stats(dunlin_model *model, dunlin_stats *stats, size_t size)
+{
+    (void)model;
+    memset(stats, 0, size);
+}
+
+const char *dunlin_token_bytes(const dunlin_model *model, int32_t token, size_t *length)
+{
+    (void)model;
+    static char bytes[256];
+    bytes[token] = (char)token;
+    *length = 1;
+    return &bytes[token];
+}
+
+dunlin_status dunlin_tokenize(const dunlin_model *model, const char *text, size_t length,
+                              bool add_special_tokens, int32_t **tokens, size_t *count,
+                              dunlin_error *error)
+{
+    (void)model;
+    *count = length + add_special_tokens;
+    *tokens = calloc(*count + 1, sizeof **tokens);
+    for (size_t i = 0; *tokens && i < length; i++)
+        (*tokens)[i] = (unsigned char)text[i];
+    return *tokens ? DUNLIN_OK : dn_fail_memory(error);
+}
+
+dunlin_status dunlin_detokenize(const dunlin_model *model, const int32_t *tokens, size_t count,
+                                bool skip_special_tokens, char **text, size_t *length,
+                                dunlin_error *error)
+{
+    (void)model;
+    (void)skip_special_tokens;
+    *length = count;
+    *text = calloc(count + 1, 1);
+    for (size_t i = 0; *text && i < count; i++)
+        (*text)[i] = (char)tokens[i];
+    return *text ? DUNLIN_OK : dn_fail_memory(error);
+}
+
+dunlin_status dunlin_render_chat(const dunlin_model *model, const char *chat_json, char **text,
+                                 size_t *length, dunlin_error *error)
+{
+    (void)model;
+    json_object *chat;
+    DN_TRY(dn_json_parse(chat_json, strlen(chat_json), "the chat", &chat, error));
+    json_object *messages = dn_json_get(chat, "messages");
+    size_t count = messages ? json_object_array_length(messages) : 0;
+    bool sound = count > 0 && dn_json_text(json_object_array_get_idx(messages, count - 1), "role");
+    json_object_put(chat);
+    if (!sound)
+        return dn_fail_field(error, "messages", "refused");
+    *text = strndup(chat_json, CONTEXT / 2);
+    *length = *text ? strlen(*text) : 0;
+    return *text ? DUNLIN_OK : dn_fail_memory(error);
+}
+
+dunlin_status dunlin_submit(dunlin_model *model, const int32_t *prompt, size_t count,
+                            const char *sampling_json, dunlin_request **request,
+                            dunlin_error *error)
+{
+    (void)model;
+    (void)prompt;
+    json_object *sampling;
+    DN_TRY(dn_json_parse(sampling_json, strlen(sampling_json), "sampling", &sampling, error));
+    dunlin_request made = {
+        .prompt_count = count,
+        .scored = dn_json_get(sampling, "prompt_logprobs") ? 1 : count,
+        .choices = (size_t)json_object_get_int(dn_json_get(sampling, "n")),
+    };
+    json_object_put(sampling);
+    if (count == 0 || count > CONTEXT || made.choices > MOST_CHOICES)
+        return dn_fail_field(error, "prompt", "refused");
+    *request = malloc(sizeof made);
+    if (!*request)
+        return dn_fail_memory(error);
+    **request = made;
+    return DUNLIN_OK;
+}
+
+dunlin_status dunlin_submit_embeddings(dunlin_model *model, const float *embeddings, size_t count,
+                                       size_t width, const char *sampling_json,
+                                       dunlin_request **request, dunlin_error *error)
+{
+    (void)embeddings;
+    (void)width;
+    return dunlin_submit(model, NULL, count, sampling_json, request, error);
+}
+
+dunlin_status dunlin_next(dunlin_request *request, int timeout_ms, const dunlin_output **output,
+                          dunlin_error *error)
+{
+    static const dunlin_logprob top[] = {{0xe2, -1}, {0xe3, -2}, {'"', -1e30F}};
+    (void)timeout_ms;
+    dunlin_output *next = &request->output;
+    *next = (dunlin_output){.token = 0xe3, .text = "\0\"", .text_length = 2, .stop_token = -1};
+    next->top = top;
+    next->top_count = DN_COUNT(top);
+    *output = next;
+    if (request->scored < request->prompt_count) {
+        next->is_prompt = true;
+        next->position = request->scored++;
+    } else if (request->prompt_count == 7) {
+        return dn_fail(error, DUNLIN_ERROR_NUMERIC, "an unlucky prompt");
+    } else if (request->taken < request->choices * OUTPUTS_PER_CHOICE) {
+        size_t round = request->taken / request->choices;
+        next->choice = request->taken++ % request->choices;
+        next->position = request->prompt_count + round;
+        next->finish = round + 1 == OUTPUTS_PER_CHOICE ? DUNLIN_FINISH_LENGTH : DUNLIN_UNFINISHED;
+    } else {
+        *output = NULL;
+    }
+    return DUNLIN_OK;
+}
+
+int dunlin_request_fd(dunlin_request *request)
+{
+    (void)request;
+    return 0;
+}
+
+void dunlin_release(dunlin_request *request)
+{
+    free(request);
+}
+
+static void check_json(const char *text, size_t length)
+{
+    json_object *parsed;
+    assert(dn_utf8_valid_length(text, length) == length && !memchr(text, '\n', length));
+    dunlin_status status = dn_json_parse(text, length, "the reply", &parsed, NULL);
+    assert(status == DUNLIN_OK);
+    json_object_put(parsed);
+}
+
+static void check_events(const char *text)
+{
+    for (const char *end; strcmp(text, DN_LAST_EVENT) != 0; text = end + 2) {
+        end = strstr(text, "\n\n");
+        assert(end && strncmp(text, "data: ", 6) == 0);
+        check_json(text + 6, (size_t)(end - text) - 6);
+    }
+}
+
+static void run_call(dn_service *service, const dn_route *route, const char *text, size_t length)
+{
+    dn_call call = dn_call_new(service, route, true);
+    dn_call_start(&call, text, length);
+    for (size_t prompt = 0; !call.done; prompt += call.generation->prompts[prompt].done)
+        dn_call_advance(&call, prompt);
+    if (call.streaming)
+        check_events(call.reply.data);
+    else
+        check_json(call.reply.data, call.reply.length);
+    dn_call_free(&call);
+    assert(service->queued == 0);
+}
+
+int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
+{
+    static const dn_route *const routes[] = {&dn_route_chat, &dn_route_completions,
+                                             &dn_route_tokenize, &dn_route_detokenize};
+    static dn_service service = {.settings = {.root = "m",
+                                              .trust_request_chat_template = true,
+                                              .enable_prompt_embeds = true,
+                                              .max_queued = 8}};
+    if (!service.name && dn_service_prepare(&service, NULL) != DUNLIN_OK)
+        abort();
+    for (size_t i = 0; i < DN_COUNT(routes); i++)
+        run_call(&service, routes[i], (const char *)data, size);
+    return 0;
+}
