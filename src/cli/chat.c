@@ -78,6 +78,8 @@ static bool read_message(line_reader *reader)
     dn_buffer_free(&reader->message);
     catch_interrupts(false);
     for (;;) {
+        /* libedit would show the prompt first, and a Ctrl-D in between would be lost. */
+        el_set(reader->editor, EL_PREP_TERM, 1);
         int count;
         const char *line = el_gets(reader->editor, &count);
         if (!line) {

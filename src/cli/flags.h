@@ -50,6 +50,7 @@ typedef struct {
     dn_flag_arity arity;
     const char *choices; /* the values allowed, as "a|b"; NULL allows any */
     double least, most;  /* the range of a number, if they differ */
+    bool nonzero;
     bool required;
 } dn_flag;
 

@@ -56,7 +56,8 @@ static void print_memory(const json_object *report)
         json_object_iter part;
         json_object_object_foreachC(parts, part)
         {
-            printf("  %-13s %s\n", part.key, bytes_of(parts, part.key).text);
+            if (json_object_get_double(part.val) > 0)
+                printf("  %-13s %s\n", part.key, bytes_of(parts, part.key).text);
         }
     }
     printf(LABEL "%s of weights\n", "Read per token",

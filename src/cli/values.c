@@ -52,6 +52,8 @@ static bool read_size(const char *text, int64_t *value)
 static dunlin_status check_range(const dn_flag *flag, const char *origin, const char *text,
                                  double value, dunlin_error *error)
 {
+    if (flag->nonzero && value == 0)
+        return dn_fail_usage(error, "%s cannot be 0", origin);
     if (flag->least == flag->most || (value >= flag->least && value <= flag->most))
         return DUNLIN_OK;
     if (value < flag->least && flag->most >= INT32_MAX)
