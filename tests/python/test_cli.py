@@ -49,7 +49,8 @@ def test_every_subcommand_has_help_with_an_example():
 def test_the_manual_has_every_flag():
     manual = "".join(path.read_text() for path in (ROOT / "docs").glob("*.md"))
     for name in subcommands():
-        for flag in re.findall(r"^  (?:-\w+, )?--([\w-]+) ", dunlin(name, "-h").stdout, re.M):
+        own_flags = dunlin(name, "-h").stdout.partition("Flags of vLLM")[0]
+        for flag in re.findall(r"^  (?:-\w+, )?--([\w-]+)", own_flags, re.M):
             assert re.search(rf"`(--{flag}|{flag.replace('-', '_')})\b", manual), flag
 
 
