@@ -1,12 +1,40 @@
 pkg_check_modules(CMOCKA REQUIRED IMPORTED_TARGET cmocka)
 
-# Each unit/test_*.c is a cmocka program.
+# Every tier is also compiled against SIMDe, to run on any CPU. Sanitizers would slow that badly,
+# and the linter already sees these sources in their native form.
+set(tier_sources "")
+set(tier_renames "")
+set(tier_rows "")
+set(tier_labels portable)
+foreach(tier ${x86_tiers})
+  list(APPEND tier_sources ../src/kernels/${tier}/${tier}.c)
+  list(APPEND tier_renames dn_kernels_add_${tier}=emulated_add_${tier})
+  string(APPEND tier_rows "TIER(${tier})")
+  list(APPEND tier_labels ${tier} emulated_${tier})
+endforeach()
+add_library(emulated_tiers STATIC ${tier_sources})
+target_include_directories(emulated_tiers PRIVATE simde ../include ../src)
+target_compile_definitions(emulated_tiers PRIVATE DN_EMULATED_TIER ${tier_renames}
+                                          INTERFACE "X86_TIERS=${tier_rows}")
+target_compile_options(emulated_tiers PRIVATE -O1 -fno-sanitize=all -Wno-psabi)
+target_link_libraries(emulated_tiers PRIVATE m)
+set_target_properties(emulated_tiers PROPERTIES EXPORT_COMPILE_COMMANDS OFF)
+
+# Each unit/test_*.c is a cmocka program. A test_kernels_*.c runs once a tier: see unit/tiers.h.
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
 foreach(source ${unit_tests})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE dunlin_static PkgConfig::CMOCKA)
-  add_test(NAME ${name} COMMAND ${name})
+  if(name MATCHES "^test_kernels_")
+    target_link_libraries(${name} PRIVATE emulated_tiers)
+    foreach(label ${tier_labels})
+      add_test(NAME ${name}.${label} COMMAND ${name} ${label})
+      set_tests_properties(${name}.${label} PROPERTIES SKIP_RETURN_CODE 77)
+    endforeach()
+  else()
+    add_test(NAME ${name} COMMAND ${name})
+  endif()
 endforeach()
 
 # Each drivers/*.c is a program through which the Python tests reach the library, so that they
