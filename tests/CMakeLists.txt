@@ -46,6 +46,10 @@ foreach(source ${drivers})
   target_link_libraries(${name} PRIVATE dunlin_static)
 endforeach()
 
+# The example sees only what a user's program would: dunlin.h and the shared library.
+add_executable(example_generate ../examples/generate.c)
+target_link_libraries(example_generate PRIVATE dunlin_shared)
+
 # Each fuzz/fuzz_NAME.c is a libFuzzer target, with its seeds in fuzz/seeds/NAME/. Other builds only
 # compile it, which keeps it from rotting and tells clang-tidy its flags.
 add_custom_target(fuzzers)
