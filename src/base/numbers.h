@@ -47,16 +47,19 @@ static inline uint64_t dn_mix(uint64_t x)
     return x ^ (x >> 31);
 }
 
-typedef enum { DN_F32, DN_BF16, DN_F16, DN_FLOAT_TYPES } dn_float_type;
+/* Weights may have the first three types; the one-byte ones are for the KV cache. */
+typedef enum { DN_F32, DN_BF16, DN_F16, DN_FP8, DN_I8 } dn_float_type;
+enum { DN_FLOAT_TYPES = DN_F16 + 1, DN_VALUE_TYPES = DN_I8 + 1 };
 
 static inline size_t dn_float_bytes(dn_float_type type)
 {
-    return type == DN_F32 ? 4 : 2;
+    return type == DN_F32 ? 4 : type < DN_FP8 ? 2 : 1;
 }
 
 static inline const char *dn_float_name(dn_float_type type)
 {
-    return type == DN_F32 ? "f32" : type == DN_BF16 ? "bf16" : "f16";
+    static const char *const names[] = {"f32", "bf16", "f16", "fp8", "int8"};
+    return names[type];
 }
 
 static inline float dn_float_from_bits(uint32_t bits)
@@ -96,10 +99,34 @@ static inline float dn_from_f16(uint16_t value)
     return dn_float_from_bits(sign | magnitude);
 }
 
+/* E4M3, whose bits in the right place are the F16 of a 256th of the value. */
+static inline float dn_from_fp8(uint8_t value)
+{
+    if ((value & 0x7f) == 0x7f)
+        return dn_float_from_bits(0x7fc00000);
+    return dn_from_f16((uint16_t)((value & 0x80) << 8 | (value & 0x7f) << 7)) * 256;
+}
+
+/* Rounds to nearest even, and stops at 448. */
+static inline uint8_t dn_to_fp8(float value)
+{
+    uint32_t bits = dn_float_bits(value), sign = bits >> 24 & 0x80, size = bits & 0x7fffffff;
+    if (size >= 0x43e00000)
+        return (uint8_t)(sign | (size > 0x7f800000 ? 0x7f : 0x7e));
+    /* Below 2^-6 the steps are 2^-9, which is the last place of a sum with 2^14. */
+    if (size < 0x3c800000)
+        return (uint8_t)(sign | (dn_float_bits(dn_float_from_bits(size) + 0x1p14F) & 0xf));
+    return (uint8_t)(sign | (((size + 0x7ffff + (size >> 20 & 1)) >> 20) - (120 << 3)));
+}
+
 static inline float dn_load_float(const void *values, size_t index, dn_float_type type)
 {
     if (type == DN_F32)
         return ((const float *)values)[index];
+    if (type == DN_FP8)
+        return dn_from_fp8(((const uint8_t *)values)[index]);
+    if (type == DN_I8)
+        return ((const int8_t *)values)[index];
     uint16_t value = ((const uint16_t *)values)[index];
     return type == DN_BF16 ? dn_from_bf16(value) : dn_from_f16(value);
 }

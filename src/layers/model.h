@@ -40,6 +40,7 @@ typedef struct {
     dn_head_weights heads;    /* without a latent */
     dn_latent_weights latent; /* with one */
     dn_linear output;
+    const float *key_scale_K, *value_scale_K; /* of an FP8 cache; NULL: 1 */
 
     dn_mlp mlp;        /* dense, or the shared expert beside routed ones; no rows: none */
     dn_mlp *experts_E; /* NULL: dense */

@@ -4,6 +4,18 @@
 
 #include "kernels/simd/tile.h"
 
+/* sum + a * b. Given the intrinsic, GCC reorders and copies sums until they no longer fit the
+ * registers, which costs up to a quarter of the speed. */
+DN_INLINE vec vec_accumulate(vec sum, vec a, vec b)
+{
+#if defined(__x86_64__) && !defined(DN_EMULATED_TIER)
+    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
+    return sum;
+#else
+    return vec_fma(a, b, sum);
+#endif
+}
+
 /* One half of a panel's rows, at the first or second k of a pair. */
 DN_INLINE vec load_weights(const char *pair, dn_float_type type, size_t half, size_t second)
 {
@@ -17,18 +29,24 @@ DN_INLINE void accumulate_pair(vec *sums, const char *const *panel, size_t offse
                                dn_float_type type, size_t panels, size_t tokens)
 {
     const float *values = (const void *)x;
+    const size_t vectors = 2 * panels;
     DN_UNROLL
     for (size_t second = 0; second < 2; second++) {
+        /* The smaller side stays in registers while the other passes by. */
+        const bool hold_weights = vectors <= tokens;
+        vec held[2 * MOST_PANELS];
         DN_UNROLL
-        for (size_t p = 0; p < panels; p++) {
-            vec low = load_weights(panel[p] + offset, type, 0, second);
-            vec high = load_weights(panel[p] + offset, type, 1, second);
+        for (size_t i = 0; i < dn_min(vectors, tokens); i++)
+            held[i] = hold_weights ? load_weights(panel[i / 2] + offset, type, i % 2, second)
+                                   : vec_all(values[i * DN_BLOCK + second]);
+        DN_UNROLL
+        for (size_t j = 0; j < dn_max(vectors, tokens); j++) {
+            vec passing = hold_weights ? vec_all(values[j * DN_BLOCK + second])
+                                       : load_weights(panel[j / 2] + offset, type, j % 2, second);
             DN_UNROLL
-            for (size_t t = 0; t < tokens; t++) {
-                vec value = vec_all(values[t * DN_BLOCK + second]);
-                vec *pair = &sums[2 * (t * panels + p)];
-                pair[0] = vec_fma(low, value, pair[0]);
-                pair[1] = vec_fma(high, value, pair[1]);
+            for (size_t i = 0; i < dn_min(vectors, tokens); i++) {
+                size_t at = hold_weights ? j * vectors + i : i * vectors + j;
+                sums[at] = vec_accumulate(sums[at], held[i], passing);
             }
         }
         /* Makes the compiler load the pairs again, where keeping them would spill sums. */
