@@ -157,26 +157,9 @@ static double kv_bytes_in_use(const benchmark *bench)
            dn_object_number(bench->report, "kv_bytes_per_token");
 }
 
-static dunlin_status set_figure(json_object *result, const char *key, double value,
-                                dunlin_error *error)
+static dunlin_status print_json(const benchmark *bench, const char *model, dunlin_error *error)
 {
-    if (!isfinite(value))
-        return json_object_object_add(result, key, NULL) == 0 ? DUNLIN_OK : dn_fail_memory(error);
-    char text[64];
-    snprintf(text, sizeof text, value == floor(value) || value >= 1e6 ? "%.0f" : "%.6g", value);
-    return dn_object_set(result, key, json_object_new_double_s(value, text), error);
-}
-
-static dunlin_status fill_result(const benchmark *bench, const char *model, json_object *result,
-                                 dunlin_error *error)
-{
-    static const char *const copied[] = {"cpu",          "kernels",       "threads",
-                                         "weight_bytes", "weight_format", "activation_format",
-                                         "kv_format"};
-    const struct {
-        const char *key;
-        double value;
-    } figures[] = {
+    const dn_figure figures[] = {
         {"input_len", (double)bench->input_len},
         {"output_len", (double)bench->output_len},
         {"batch_size", (double)bench->workload.batch_size},
@@ -192,23 +175,7 @@ static dunlin_status fill_result(const benchmark *bench, const char *model, json
         {"kv_bytes_in_use", kv_bytes_in_use(bench)},
         {"peak_rss_bytes", bench->peak_rss_bytes},
     };
-    DN_TRY(dn_object_set(result, "model", json_object_new_string(model), error));
-    for (size_t i = 0; i < DN_COUNT(copied); i++)
-        DN_TRY(dn_object_set(result, copied[i],
-                             json_object_get(dn_json_get(bench->report, copied[i])), error));
-    for (size_t i = 0; i < DN_COUNT(figures); i++)
-        DN_TRY(set_figure(result, figures[i].key, figures[i].value, error));
-    return DUNLIN_OK;
-}
-
-static dunlin_status print_json(const benchmark *bench, const char *model, dunlin_error *error)
-{
-    json_object *result = json_object_new_object();
-    dunlin_status status = fill_result(bench, model, result, error);
-    if (status == DUNLIN_OK)
-        status = dn_print_json(result, error);
-    json_object_put(result);
-    return status;
+    return dn_print_measurement(model, bench->report, figures, DN_COUNT(figures), error);
 }
 
 static void print_phase(const char *name, size_t length, double rate, double achieved, double limit,

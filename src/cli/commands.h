@@ -7,7 +7,7 @@
 
 typedef dunlin_status dn_command_main(const dn_arguments *arguments, dunlin_error *error);
 
-dn_command_main dn_run_main, dn_pull_main, dn_inspect_main, dn_bench_main;
+dn_command_main dn_run_main, dn_pull_main, dn_inspect_main, dn_bench_main, dn_eval_main;
 dn_command_main dn_serve_main, dn_run_batch_main;
 
 typedef struct {
@@ -28,5 +28,17 @@ dunlin_status dn_open_model(const dn_arguments *arguments, dunlin_model **model,
                             dunlin_error *error);
 /* The model's report as an object, to release with json_object_put. */
 dunlin_status dn_model_report(const dunlin_model *model, json_object **report, dunlin_error *error);
+/* One numeric member of that report. */
+dunlin_status dn_model_number(const dunlin_model *model, const char *key, double *value,
+                              dunlin_error *error);
+
+typedef struct {
+    const char *key;
+    double value; /* printed as null unless it is finite */
+} dn_figure;
+
+/* Prints one object: the model's name, the machine and formats from its report, and the figures. */
+dunlin_status dn_print_measurement(const char *model, const json_object *report,
+                                   const dn_figure *figures, size_t count, dunlin_error *error);
 
 #endif

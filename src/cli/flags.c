@@ -4,7 +4,7 @@
 enum {
     SERVERS = DN_FOR_SERVE | DN_FOR_RUN_BATCH,
     WRITERS = SERVERS | DN_FOR_RUN,
-    LOADERS = WRITERS | DN_FOR_BENCH | DN_FOR_INSPECT,
+    LOADERS = WRITERS | DN_FOR_BENCH | DN_FOR_EVAL | DN_FOR_INSPECT,
     ALL = LOADERS | DN_FOR_PULL
 };
 
@@ -37,7 +37,14 @@ const dn_flag dn_flags[] = {
     {COMMAND("batch-size", "N", INTEGER, DN_FOR_BENCH, "Sequences at once (1)"), RANGE(1, 4096)},
     {COMMAND("depth", "N", SIZE, DN_FOR_BENCH, "Tokens of context before each measurement (0)"), FROM(0)},
     {COMMAND("repetitions", "N", INTEGER, DN_FOR_BENCH, "Measurements to take the median of (3)"), RANGE(1, 1000)},
-    {COMMAND("json", NULL, BOOL, DN_FOR_INSPECT | DN_FOR_BENCH, "Print one JSON object")},
+
+    {COMMAND("text", "FILE", TEXT, DN_FOR_EVAL, "The text to score"), .required = true},
+    {COMMAND("against", "MODEL", TEXT, DN_FOR_EVAL, "The reference, or a file from --save (MODEL itself)")},
+    {COMMAND("save", "FILE", TEXT, DN_FOR_EVAL, "Keep the reference's run in this new file")},
+    {COMMAND("context", "N", SIZE, DN_FOR_EVAL, "Tokens in a window (512)"), FROM(2)},
+    {COMMAND("min-context", "N", SIZE, DN_FOR_EVAL, "Tokens at a window's start that are not scored (1)"), FROM(1)},
+    {COMMAND("max-windows", "N", INTEGER, DN_FOR_EVAL, "Score only the first N windows (all)"), FROM(1)},
+    {COMMAND("json", NULL, BOOL, DN_FOR_INSPECT | DN_FOR_BENCH | DN_FOR_EVAL, "Print one JSON object")},
 
     {COMMAND("host", "HOST", TEXT, DN_FOR_SERVE, "Address to listen on (127.0.0.1)")},
     {COMMAND("port", "PORT", INTEGER, DN_FOR_SERVE, "Port to listen on (8000)"), RANGE(0, 65535)},

@@ -11,7 +11,8 @@ enum {
     DN_FOR_INSPECT = 4,
     DN_FOR_BENCH = 8,
     DN_FOR_SERVE = 16,
-    DN_FOR_RUN_BATCH = 32
+    DN_FOR_RUN_BATCH = 32,
+    DN_FOR_EVAL = 64
 };
 
 typedef enum {

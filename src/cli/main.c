@@ -65,6 +65,15 @@ static const dn_command commands[] = {
      .details = "Speeds are medians, summed over the batch, beside this machine's limits.\n",
      .examples = "  dunlin bench " SMOL "\n"
                  "  dunlin bench " SMOL " --depth 4K --input-len 0 --json\n"},
+    {.name = "eval",
+     .bit = DN_FOR_EVAL,
+     .main = dn_eval_main,
+     .operands = "MODEL --text FILE",
+     .summary = "Measure what a format costs in accuracy",
+     .details = "Gives perplexity, and mean KL divergence and top-1 agreement against a float32\n"
+                "run: by default of the same checkpoint, with nothing quantised at load.\n",
+     .examples = "  dunlin eval " SMOL " --text book.txt --quantization int4\n"
+                 "  dunlin eval ./my-awq-model --text book.txt --against " SMOL "\n"},
 };
 
 static dunlin_log_level level_from_environment(void)

@@ -30,3 +30,13 @@ dunlin_status dn_model_report(const dunlin_model *model, json_object **report, d
     const char *text = dunlin_describe(model);
     return dn_json_parse(text, strlen(text), "the model's report", report, error);
 }
+
+dunlin_status dn_model_number(const dunlin_model *model, const char *key, double *value,
+                              dunlin_error *error)
+{
+    json_object *report;
+    DN_TRY(dn_model_report(model, &report, error));
+    *value = dn_object_number(report, key);
+    json_object_put(report);
+    return DUNLIN_OK;
+}
