@@ -1,0 +1,171 @@
+"""Every format and variant, against transformers running the weights that it stands for."""
+
+import json
+import shutil
+
+import numpy as np
+import pytest
+from cli_helpers import dunlin
+from library import TIERS, run
+from quantized import (
+    PROMPT,
+    checkpoint,
+    edited,
+    float_model,
+    heavy_but,
+    mean_kl,
+    prose,
+    reference,
+    scores,
+    scoring,
+)
+from quantized_cases import CASES, CLASSES, DEEPSEEK, SMOL, TINY
+
+LIGHT = [*CLASSES, "awq-deepseek", "fp8-deepseek-ragged", "ct-mixed", "w4a16-channel-ragged"]
+LENGTHS = [len(PROMPT), 5, 1]
+# What int8 activations may add to the mean KL divergence.
+INTEGER_ALLOWANCE = 0.002
+
+
+def assert_equals_transformers(case, **options):
+    found = scores(checkpoint(case), [PROMPT[:n] for n in LENGTHS], dtype="float32", **options)
+    expected = np.concatenate([reference(case)[:n] for n in LENGTHS])
+    assert np.abs(found - expected).max() < 1e-3
+
+
+def inspect(model, *words):
+    return json.loads(dunlin("inspect", model, "--json", *words).stdout)
+
+
+def test_the_packers_give_the_formats_known_words():
+    from packers import AWQ_ORDER, pack_words
+
+    def word(fields, *layout):
+        return pack_words(fields, *layout).item() & 0xFFFFFFFF
+
+    assert word([1, 2, 3, 4, 5, 6, 7, 15], 4, AWQ_ORDER) == 0xF6427531
+    assert word([8, 7] * 4, 4, AWQ_ORDER) == 0x77778888
+    assert word([1, 2, 3, 4, 5, 6, 7, 15], 4) == 0xF7654321
+    assert word([0, 127, 128, 255], 8) == 0xFF807F00
+
+
+@pytest.mark.parametrize("dequantize", [False, True], ids=["packed", "dequantized"])
+@pytest.mark.parametrize("case", heavy_but(TINY, *LIGHT))
+def test_float32_equals_transformers(case, dequantize):
+    assert_equals_transformers(case, dequantize=dequantize)
+
+
+@pytest.mark.parametrize("case", heavy_but(DEEPSEEK, "awq-deepseek"))
+def test_expanded_latents_equal_transformers(case):
+    assert_equals_transformers(case, mla="expanded")
+
+
+@pytest.mark.parametrize("isa", TIERS)
+@pytest.mark.parametrize("case", [*CLASSES, *heavy_but(["awq-group-40", "w4a16-channel-ragged"])])
+def test_every_tier_equals_transformers(case, isa):
+    assert_equals_transformers(case, isa=isa)
+
+
+def assert_as_close_as_bfloat16(case, **options):
+    # A W8A8 checkpoint's own rounding is judged in test_quant_rounding.py.
+    if case.startswith("w8a8") or case == "ct-mixed":
+        options["activation_quant"] = "none"
+    allowed = mean_kl(reference(case), reference(case, "bfloat16"))
+    allowed += 0 if options.keys() & {"activation_quant", "dtype"} else INTEGER_ALLOWANCE
+    assert mean_kl(reference(case), scores(checkpoint(case), [PROMPT], **options)) <= allowed
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("case", TINY)
+def test_default_dtype_is_as_close_as_transformers_bfloat16(case):
+    assert_as_close_as_bfloat16(case)
+
+
+@pytest.mark.parametrize("isa", TIERS)
+@pytest.mark.parametrize("dtype", [{}, {"dtype": "bfloat16"}], ids=["auto", "bfloat16"])
+@pytest.mark.parametrize("case", CLASSES)
+def test_every_tier_is_as_close_as_transformers_bfloat16(case, dtype, isa):
+    assert_as_close_as_bfloat16(case, isa=isa, **dtype)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("case", SMOL)
+def test_a_trained_model_equals_transformers(case):
+    model, expected = checkpoint(case), reference(case)
+    prompts = [prose()[: len(expected)]]
+    assert np.abs(scores(model, prompts, dtype="float32") - expected).max() < 1e-3
+    in_floats = mean_kl(expected, scores(model, prompts, activation_quant="none"))
+    assert mean_kl(expected, scores(model, prompts)) < in_floats + INTEGER_ALLOWANCE
+
+
+def test_a_scale_may_lie_in_another_file(tmp_path):
+    from safetensors.torch import load_file, save_file
+
+    case = "fp8-block-oblong"
+    shutil.copyfile(checkpoint(case) / "config.json", tmp_path / "config.json")
+    tensors = load_file(checkpoint(case) / "model.safetensors")
+    # One layer's scales come before its weights, and the other's after.
+    files = {name: f"{int(('scale' in name) == ('.0.' in name))}.safetensors" for name in tensors}
+    for file in set(files.values()):
+        save_file({name: t for name, t in tensors.items() if files[name] == file}, tmp_path / file)
+    (tmp_path / "model.safetensors.index.json").write_text(json.dumps({"weight_map": files}))
+    found = scores(tmp_path, [PROMPT], dtype="float32", tokenizer=str(checkpoint(case)))
+    assert np.abs(found - reference(case)).max() < 1e-3
+
+
+SPARSE = {"format": "dense", "sparsity_structure": "2:4", "targets": ["Linear"], "ignore": []}
+KV_SCHEME = {"num_bits": 8, "type": "float", "strategy": "tensor", "symmetric": True}
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"sparsity_config": SPARSE},
+        {"format": "dense", "config_groups": {}, "kv_cache_scheme": KV_SCHEME},
+    ],
+    ids=["sparse", "cache-only"],
+)
+def test_compressed_tensors_of_floats_run_as_those_floats(settings, tmp_path):
+    def label(_, config):
+        config["quantization_config"] = {"quant_method": "compressed-tensors", **settings}
+
+    source = float_model("llama")
+    assert np.array_equal(
+        scores(edited(source, tmp_path, label), [PROMPT]), scores(source, [PROMPT])
+    )
+
+
+@pytest.mark.parametrize(
+    ("case", "bits"),
+    [
+        ("fp8-block", 8),
+        ("fbgemm", 8),
+        ("w8a8", 8),
+        ("awq", 4),
+        ("gptq4-ordered", 4),
+        ("w4a16", 4),
+        ("nvfp4", 4),
+        ("ct-mxfp4", 4),
+        ("mxfp4", 4),
+    ],
+)
+def test_inspect_and_dummy_weights_follow_the_config(case, bits, tmp_path):
+    model, floats = checkpoint(case), inspect(float_model(CASES[case][0]))
+    loaded = run(model, [scoring([5])])[0].stats["model"]
+    shutil.copyfile(model / "config.json", tmp_path / "config.json")
+    dummy = run(tmp_path, [scoring(PROMPT)], load_format="dummy")[0]
+    assert np.isfinite(dummy.distributions()).all() and dummy.distributions().std(0).min() > 0
+
+    assert loaded["weight_format"] != floats["weight_format"]
+    for found in (inspect(model), inspect(tmp_path), dummy.stats["model"]):
+        assert found.get("runnable", True)
+        assert found["weight_format"] == loaded["weight_format"]
+        assert found["parameters"] == floats["parameters"]
+        assert found["weight_bytes"] == pytest.approx(loaded["weight_bytes"], rel=0.05)
+
+    # Scales take at most a bit for each weight; the embedding, head and so on are as they were.
+    part = "experts" if case == "mxfp4" else "mlp"
+    share = loaded["weight_bytes_by_part"][part] / floats["weight_bytes_by_part"][part]
+    assert bits <= 16 * share <= bits + 1
+    expanded = run(model, [scoring([5])], dequantize=True)[0].stats["model"]
+    assert expanded["weight_bytes"] >= floats["weight_bytes"]
