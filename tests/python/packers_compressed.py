@@ -7,11 +7,13 @@ from pathlib import Path
 
 import torch
 from compressed_tensors.compressors import BaseCompressor, ModelCompressor
+from compressed_tensors.compressors.format import infer_module_format
 from compressed_tensors.compressors.mx_utils import decompress_mx_scale
 from compressed_tensors.compressors.nvfp4.helpers import unpack_fp4_from_uint8
 from compressed_tensors.compressors.pack_quantized.helpers import pack_to_int32, unpack_from_int32
 from compressed_tensors.quantization import (
     QuantizationConfig,
+    QuantizationScheme,
     apply_quantization_config,
     dequantize,
     fake_quantize,
@@ -132,6 +134,17 @@ def saved_config(compressor):
         return json.loads(Path(folder, "config.json").read_text())["quantization_config"]
 
 
+def with_formats(groups):
+    """Groups whose targets overlap as they were given; the library saves them resolved."""
+    return {
+        name: {
+            **(plan := QuantizationScheme(**group)).model_dump(mode="json"),
+            "format": infer_module_format(torch.nn.Linear, plan).value,
+        }
+        for name, group in groups.items()
+    }
+
+
 def compressed_tensors(tensors, config):
     ignore = config.get("ignore", ["lm_head"])
     groups = {f"group_{i}": scheme(**group) for i, group in enumerate(config["_groups"])}
@@ -142,8 +155,9 @@ def compressed_tensors(tensors, config):
     compressor = ModelCompressor.from_pretrained_model(model, config.get("format"))
     compressor.compress_model(model)
 
-    # The library lists ignored modules one by one; other tools keep the patterns.
-    packed = Packed.starting_from(tensors, {**saved_config(compressor), "ignore": ignore})
+    packed = Packed.starting_from(tensors, saved_config(compressor))
+    if config.get("_as_given"):
+        packed.config |= {"ignore": ignore, "config_groups": with_formats(groups)}
     packed.roundings = {name: rounding for name, rounding in roundings.items() if rounding}
     for name, module in modules.items():
         parts, exact = module.state_dict(), decompressed(module)

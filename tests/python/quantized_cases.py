@@ -168,6 +168,7 @@ CASES = {
             {"preset": "W8A8", "targets": ["model.layers.0.self_attn.k_proj", "lm_head"]},
             {"preset": "NVFP4A16", "targets": [r"re:model\.layers\.1\.mlp\.(up|down)"]},
             ignore=["model.layers.1.self_attn.q_proj", r"re:.*0\.mlp\.down_proj$", "re:o_proj"],
+            _as_given=True,
         ),
     ),
     "ct-mixed-experts": (
