@@ -57,6 +57,39 @@ static void select_top(const dn_sampler *sampler, const float *logit_V, size_t c
     qsort(candidates, gathered, sizeof *candidates, likeliest_first);
 }
 
+/* Rises as the logit falls. Adding zero makes -0 equal to 0. */
+static uint32_t descending_key(float logit)
+{
+    uint32_t bits;
+    logit += 0.0F;
+    memcpy(&bits, &logit, sizeof bits);
+    return bits >> 31 ? bits : bits ^ INT32_MAX;
+}
+
+/* A stable sort by one byte of the key. */
+static void sort_by_byte(dunlin_logprob *to, const dunlin_logprob *from, size_t count, int byte)
+{
+    size_t next[UINT8_MAX + 2] = {0};
+    for (size_t i = 0; i < count; i++)
+        next[(uint8_t)(descending_key(from[i].logprob) >> 8 * byte) + 1]++;
+    for (size_t digit = 1; digit <= UINT8_MAX; digit++)
+        next[digit] += next[digit - 1];
+    for (size_t i = 0; i < count; i++)
+        to[next[(uint8_t)(descending_key(from[i].logprob) >> 8 * byte)]++] = from[i];
+}
+
+/* select_top for the whole vocabulary, where comparing would cost a small model more than the
+ * forward pass does. */
+static void sort_all(const dn_sampler *sampler, const float *logit_V, dunlin_logprob *scratch_V)
+{
+    for (size_t token = 0; token < sampler->vocab; token++)
+        sampler->candidates_V[token] = (dunlin_logprob){(int32_t)token, logit_V[token]};
+    for (int byte = 0; byte < 4; byte += 2) {
+        sort_by_byte(scratch_V, sampler->candidates_V, sampler->vocab, byte);
+        sort_by_byte(sampler->candidates_V, scratch_V, sampler->vocab, byte + 1);
+    }
+}
+
 void dn_report_logprobs(const dn_sampler *sampler, const float *logit_V, double normalizer,
                         dunlin_output *output, dunlin_logprob *top)
 {
@@ -66,7 +99,9 @@ void dn_report_logprobs(const dn_sampler *sampler, const float *logit_V, double 
     for (size_t token = 0; token < sampler->vocab; token++)
         rank += logit_V[token] > own;
     output->rank = rank;
-    if (output->top_count)
+    if (output->top_count == sampler->vocab)
+        sort_all(sampler, logit_V, top);
+    else if (output->top_count)
         select_top(sampler, logit_V, output->top_count);
     for (size_t i = 0; i < output->top_count; i++)
         top[i] = (dunlin_logprob){sampler->candidates_V[i].token,

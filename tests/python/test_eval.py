@@ -5,9 +5,10 @@ import shutil
 
 import numpy as np
 import pytest
-from cli_helpers import dunlin, refusal, write_reciter
+from cli_helpers import WIDTH, dunlin, refusal, write_reciter
+from library import request, run
 from paths import ROOT
-from tiny import build_model, cached, tiny_model
+from tiny import VOCAB, build_model, cached, tiny_model
 from tokenizers import Tokenizer, processors
 
 TEXT = (ROOT / "LICENSE").read_text()[:1000]
@@ -187,3 +188,13 @@ def test_bad_flags_are_refused(files):
     assert "the float32 reference" in refusal(*line(files, "--against=/no/model"), status=1)
     assert "less than --context" in refusal(*line(files, f"--min-context={CONTEXT}"), status=2)
     assert "context is 2048 tokens" in refusal(*line(files, "--context=4K"), status=1)
+
+
+def test_whole_distributions_come_in_the_order_of_partial_ones(tmp_path):
+    """They are sorted by other code. The reciter's logits are nearly all ties."""
+    write_reciter(tmp_path)
+    for model, vocab in [(tiny_model(), VOCAB), (tmp_path, WIDTH)]:
+        asks = [request(range(20), max_tokens=0, prompt_logprobs=n) for n in (-1, vocab - 1)]
+        whole, partial = ([o["top"] for o in each.outputs[:-1]] for each in run(model, asks))
+        assert len(whole) == 19
+        assert np.array_equal(np.stack(whole)[:, :-1], np.stack(partial))
