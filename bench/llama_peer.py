@@ -1,5 +1,6 @@
 """llama.cpp as a peer: building it for this CPU, converting models, and timing it."""
 
+import json
 import os
 import sys
 from dataclasses import dataclass
@@ -8,7 +9,7 @@ from statistics import median
 
 from checkpoints import Model
 from machine import read_into_page_cache
-from workspace import Command, cached, call, call_for_json
+from workspace import Command, cached, call, call_for_json, note
 
 PACKAGE, VERSION = "llama-cpp-python", "0.3.36"
 LEFT_OUT = ["CURL", "OPENSSL", "BUILD_SERVER", "BUILD_TESTS", "BUILD_EXAMPLES"]
@@ -27,24 +28,59 @@ def source() -> Path:
     return cached(f"llama.cpp-{VERSION}-source", _unpack_source) / "vendor/llama.cpp"
 
 
-def _build(folder: Path) -> None:
+def _configure(folder: Path) -> None:
     options = ["-DCMAKE_BUILD_TYPE=Release", "-DGGML_NATIVE=ON"]
     options += [f"-DLLAMA_{part}=OFF" for part in LEFT_OUT]
     call(["cmake", "-S", source(), "-B", folder, *options])
-    jobs = len(os.sched_getaffinity(0))
-    call(["cmake", "--build", folder, "--parallel", jobs, "--target", "llama-bench"])
 
 
-def llama_bench() -> Path:
-    return cached(f"llama.cpp-{VERSION}-build", _build) / "bin/llama-bench"
+def tool(name: str) -> Path:
+    """The program llama-`name`, built on first use."""
+    folder = cached(f"llama.cpp-{VERSION}-build", _configure)
+    program = folder / f"bin/llama-{name}"
+    if not program.exists():
+        note(f"building {program}")
+        jobs = len(os.sched_getaffinity(0))
+        call(["cmake", "--build", folder, "--parallel", jobs, "--target", program.name])
+    return program
 
 
-def gguf(model: Model) -> Path:
+def gguf(model: Model, kind: str = "BF16") -> Path:
+    """The model in one of llama.cpp's types, quantised with that type's defaults."""
+    has_tokenizer = isinstance(model.source, str)
+
     def convert(folder: Path) -> None:
-        converter: Command = [sys.executable, Path(__file__).with_name("to_gguf.py"), source()]
-        call([*converter, model.folder(), "--outtype", "bf16", "--outfile", folder / "model.gguf"])
+        script: Command = [Path(__file__).with_name("to_gguf.py"), source()]
+        if has_tokenizer:
+            script = [source() / "convert_hf_to_gguf.py"]
+        output: Command = ["--outtype", "bf16", "--outfile", folder / "model.gguf"]
+        call([sys.executable, *script, model.folder(), *output])
 
-    return cached(f"{model.name}-gguf-{VERSION}", convert) / "model.gguf"
+    def quantize(folder: Path) -> None:
+        call([tool("quantize"), gguf(model), folder / "model.gguf", kind])
+
+    name = f"{model.name}-gguf-{VERSION}" + ("-text" if has_tokenizer else "")
+    folder = cached(name, convert) if kind == "BF16" else cached(f"{name}-{kind}", quantize)
+    return folder / "model.gguf"
+
+
+@dataclass(frozen=True)
+class Size:
+    weight_bytes: int
+    parameters: int
+
+    @property
+    def bits_per_weight(self) -> float:
+        return 8 * self.weight_bytes / self.parameters
+
+
+def size(model: Model, kind: str) -> Size:
+    def measure(folder: Path) -> None:
+        reader: Command = [sys.executable, Path(__file__).with_name("gguf_size.py"), source()]
+        (folder / "size").write_text(json.dumps(call_for_json([*reader, gguf(model, kind)])[0]))
+
+    folder = cached(f"{model.name}-gguf-{VERSION}-{kind}-size", measure)
+    return Size(*json.loads((folder / "size").read_text()))
 
 
 @dataclass(frozen=True)
@@ -57,25 +93,15 @@ class Test:
 
 
 def time_test(
-    model: Model, test: Test, settings: str, threads: int, repetitions: int
+    file: Path, test: Test, settings: str, threads: int, repetitions: int
 ) -> tuple[float, int]:
     """Gives the median tokens per second, and the peak resident bytes."""
-    read_into_page_cache(gguf(model))
+    read_into_page_cache(file)
     # A short test first warms up, where llama-bench's own warm-up would repeat the whole prompt.
     if test.phase == "prefill":
         lengths: Command = ["-p", f"16,{test.tokens}", "-n", 0, "--no-warmup"]
     else:
         lengths = ["-p", 0, "-n", test.tokens]
-    command: Command = [
-        llama_bench(),
-        "-m",
-        gguf(model),
-        "-t",
-        threads,
-        "-r",
-        repetitions,
-        "-o",
-        "json",
-    ]
+    command: Command = [tool("bench"), "-m", file, "-t", threads, "-r", repetitions, "-o", "json"]
     results, peak_bytes = call_for_json([*command, *lengths, "-d", test.depth, *settings.split()])
     return median(results[-1]["samples_ts"]), peak_bytes

@@ -1,7 +1,7 @@
 """Times Dunlin beside llama.cpp and vLLM, in turns, and prints Markdown tables.
 
 Peers and model files are made on first use, and kept in DUNLIN_BENCH_CACHE (by default
-~/.cache/dunlin/bench). All suites together need about 45 GB there. Run on a quiet machine.
+~/.cache/dunlin/bench). All suites together need about 50 GB there. Run on a quiet machine.
 """
 
 import argparse
@@ -12,9 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import fidelity
 import offline
 import online
+import quantized
 from checkpoints import SMOL_135M
+from formats import FORMATS
 from machine import cpu_name
 from suite import Settings, Table
 from workspace import BenchError, call_for_json, note
@@ -33,6 +36,8 @@ SUITES: dict[str, Suite[Any]] = {
     "dense": Suite(offline.DENSE, offline.prepare, offline.run),
     "serve": Suite(online.SERVE, online.prepare, online.run),
     "shapes": Suite(offline.SHAPES, offline.prepare, offline.run),
+    "quantized": Suite(FORMATS, quantized.prepare, quantized.run),
+    "fidelity": Suite(FORMATS, fidelity.prepare, fidelity.run),
 }
 
 
@@ -55,7 +60,7 @@ def _positive(text: str) -> int:
 
 
 def _parse_arguments() -> argparse.Namespace:
-    listing = "".join(f"  {name:8}{', '.join(suite.cases)}\n" for name, suite in SUITES.items())
+    listing = "".join(f"  {name:11}{', '.join(suite.cases)}\n" for name, suite in SUITES.items())
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description=__doc__,

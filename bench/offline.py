@@ -71,7 +71,7 @@ def _try_peer(
     rates = {}
     for flags in candidates:
         rates[flags], peak = llama_peer.time_test(
-            result.case.model, test, flags, threads, result.case.repetitions
+            llama_peer.gguf(result.case.model), test, flags, threads, result.case.repetitions
         )
         result.peer_peak_bytes = max(result.peer_peak_bytes, peak)
     if len(rates) > 1:
@@ -135,7 +135,7 @@ def _memory_row(result: Result) -> dict[str, str]:
 
 
 def prepare(cases: Sequence[Case], _settings: Settings) -> None:
-    llama_peer.llama_bench()
+    llama_peer.tool("bench")
     for case in cases:
         case.model.folder()
         llama_peer.gguf(case.model)

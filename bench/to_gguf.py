@@ -1,6 +1,6 @@
 """Runs llama.cpp's converter, leaving the tokenizer out: to_gguf.py LLAMA_CPP ARGUMENT...
 
-llama-bench feeds token ids, and the converter refuses the random checkpoints' tokenizer.
+The converter refuses the random checkpoints' tokenizer, and llama-bench feeds token ids.
 """
 
 import importlib

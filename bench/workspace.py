@@ -37,8 +37,8 @@ def _failure(command: Command, log: str) -> BenchError:
     return BenchError(f"{shlex.join(words(command))} failed:\n{last_lines(log)}")
 
 
-def call(command: Command) -> None:
-    """Runs a set-up step, showing its output only if it fails."""
+def call(command: Command) -> str:
+    """Runs a set-up step and gives its output, which is shown only if it fails."""
     result = subprocess.run(
         words(command),
         stdout=subprocess.PIPE,
@@ -48,6 +48,7 @@ def call(command: Command) -> None:
     )
     if result.returncode != 0:
         raise _failure(command, result.stdout)
+    return result.stdout
 
 
 def call_for_json(command: Command) -> tuple[Any, int]:
