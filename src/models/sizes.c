@@ -18,6 +18,14 @@ size_t dn_read_count(dn_blueprint *blueprint, const char *key, size_t if_absent)
     return (size_t)dn_field_integer(&blueprint->config, key, 0, 0, DN_MAX_SIZE);
 }
 
+/* Heads and experts each take memory in the blueprint, so their limit is lower than a size's. */
+static size_t read_unit_count(dn_blueprint *blueprint, const char *key)
+{
+    enum { MAX_UNITS = 1 << 16 };
+    dn_field_require(&blueprint->config, key);
+    return (size_t)dn_field_integer(&blueprint->config, key, 1, 1, MAX_UNITS);
+}
+
 static dn_activation_kind read_activation(dn_blueprint *blueprint)
 {
     static const char *const names[] = {
@@ -32,7 +40,7 @@ static dn_activation_kind read_activation(dn_blueprint *blueprint)
 static void read_heads(dn_blueprint *blueprint, dn_family_defaults defaults)
 {
     dn_model *model = &blueprint->model;
-    model->heads = dn_read_size(blueprint, "num_attention_heads", 0);
+    model->heads = read_unit_count(blueprint, "num_attention_heads");
     if (defaults.latent_rope_dims) {
         model->kv_heads = 1;
         model->head_dim = defaults.head_dim;
@@ -103,7 +111,7 @@ void dn_read_routing(dn_blueprint *blueprint, const char *experts_key)
 {
     dn_routing *routing = &blueprint->model.routing;
     *routing = (dn_routing){.groups = 1, .chosen_groups = 1, .normalize = true, .scale = 1};
-    routing->experts = dn_read_size(blueprint, experts_key, 0);
+    routing->experts = read_unit_count(blueprint, experts_key);
     routing->chosen = dn_read_size(blueprint, "num_experts_per_tok", 0);
     if (routing->chosen > routing->experts)
         dn_fields_fail(&blueprint->config, "num_experts_per_tok",
