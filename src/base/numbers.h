@@ -49,7 +49,8 @@ static inline uint64_t dn_mix(uint64_t x)
 
 /* Weights may have the first three types; the one-byte ones are for the KV cache. */
 typedef enum { DN_F32, DN_BF16, DN_F16, DN_FP8, DN_I8 } dn_float_type;
-enum { DN_FLOAT_TYPES = DN_F16 + 1, DN_VALUE_TYPES = DN_I8 + 1 };
+#define DN_FLOAT_TYPES (DN_F16 + 1)
+#define DN_VALUE_TYPES (DN_I8 + 1)
 
 static inline size_t dn_float_bytes(dn_float_type type)
 {
