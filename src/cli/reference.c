@@ -34,9 +34,8 @@ static dunlin_status label_run(const dunlin_model *model, const dn_windows *wind
         const char *bytes = dunlin_token_bytes(model, (int32_t)token, &length);
         label->vocabulary_hash = hash_bytes(label->vocabulary_hash + length, bytes, length);
     }
-    const uint64_t cuts[] = {windows->context, windows->min_context};
-    label->windows_hash = hash_bytes(hash_bytes(0, cuts, sizeof cuts), windows->tokens,
-                                     windows->length * sizeof *windows->tokens);
+    uint64_t cuts = (uint64_t)windows->context << 32 | windows->min_context;
+    label->windows_hash = hash_bytes(cuts, windows->tokens, windows->length * sizeof(int32_t));
     return DUNLIN_OK;
 }
 
@@ -147,7 +146,7 @@ dunlin_status dn_reference_open(dn_reference *reference, const dn_arguments *arg
     DN_TRY(allocate_rows(reference, model, windows, error));
     if (save_path)
         DN_TRY(start_saving(reference, save_path, error));
-    dn_run_label theirs;
+    dn_run_label theirs = {0};
     DN_TRY(is_saved ? read_label(reference, (size_t)file.st_size, &theirs, error)
                     : open_model(reference, arguments, windows, &theirs, error));
     return check_label(reference, &theirs, arguments->model, error);
