@@ -1,6 +1,8 @@
 /* DeepSeek-V2, V3 and R1, and Kimi-K2: latent attention, then routed and shared experts. */
 #include "models/family.h"
 
+#include <stdio.h>
+
 enum { GREEDY, GROUP_LIMITED, CORRECTED };
 
 static void read_latent(dn_blueprint *blueprint)
@@ -90,6 +92,19 @@ static void bind_latent_attention(dn_blueprint *blueprint, dn_layer *layer)
     dn_bind_linear(blueprint, &layer->output, "self_attn.o_proj", D, N * shape->value_dim, bias);
 }
 
+/* By their tensors and not by num_nextn_predict_layers, which re-saved checkpoints keep without the
+ * layer: an ordinary layer past the config's last is then refused, not skipped. */
+static size_t count_prediction_layers(const dn_blueprint *blueprint)
+{
+    for (size_t count = 0;; count++) {
+        char name[64];
+        snprintf(name, sizeof name, "model.layers.%zu.eh_proj.weight",
+                 blueprint->stored_layers + count);
+        if (!blueprint->tensors || !dn_tensors_find(blueprint->tensors, name))
+            return count;
+    }
+}
+
 static void describe(dn_blueprint *blueprint, bool v3)
 {
     read_latent(blueprint);
@@ -99,7 +114,7 @@ static void describe(dn_blueprint *blueprint, bool v3)
     size_t first_sparse = dn_read_count(blueprint, "first_k_dense_replace", v3 ? 3 : 0);
     size_t period = dn_read_size(blueprint, "moe_layer_freq", 1);
     bool mlp_bias = dn_field_bool(&blueprint->config, "mlp_bias", false);
-    blueprint->prediction_layers = dn_read_count(blueprint, "num_nextn_predict_layers", v3);
+    blueprint->prediction_layers = count_prediction_layers(blueprint);
     dn_layer *layer;
     for (size_t i = 0; (layer = dn_begin_layer(blueprint, i)); i++) {
         bind_latent_attention(blueprint, layer);
