@@ -173,6 +173,8 @@ void dn_read_rope(dn_blueprint *blueprint, dn_family_defaults defaults)
     dn_rope *rope = &blueprint->model.rope;
     json_object *parameters = dn_field_object(config, "rope_parameters");
     json_object *scaling = dn_field_object(config, "rope_scaling");
+    if (scaling && json_object_object_length(scaling) == 0)
+        scaling = NULL;
     double base = dn_field_number(config, "rope_theta",
                                   defaults.rope_base > 0 ? defaults.rope_base : 1e4, 1.001, 1e15);
     /* Its failures are reported only if the config's own keys had none. */
@@ -182,6 +184,8 @@ void dn_read_rope(dn_blueprint *blueprint, dn_family_defaults defaults)
     base = dn_field_number(&in.scaling, "rope_theta", base, 1.001, 1e15);
     if (dn_json_get(parameters, "full_attention") || dn_json_get(parameters, "sliding_attention"))
         dn_refuse(blueprint, "rope_parameters", "rope_parameters by layer type are not supported");
+    if (dn_json_get(scaling, "partial_rotary_factor"))
+        in.scaling.object = scaling;
     rope->dims = rotated_dims(&in, defaults);
     if (scaling)
         in.scaling.object = scaling;
