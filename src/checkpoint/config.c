@@ -3,6 +3,22 @@
 #include "base/file.h"
 #include "checkpoint/safetensors.h"
 
+/* RoPE has two spellings, and an override in one must not lose to the config's other. */
+static void drop_overridden_rope(json_object *config, json_object *overrides)
+{
+    if (dn_json_get(overrides, "rope_parameters"))
+        json_object_object_del(config, "rope_scaling");
+    json_object *parameters = dn_json_get(config, "rope_parameters");
+    if (!json_object_is_type(parameters, json_type_object))
+        return;
+    if (dn_json_get(overrides, "rope_theta"))
+        json_object_object_del(parameters, "rope_theta");
+    if (json_object_object_get_ex(overrides, "rope_scaling", NULL)) {
+        json_object_object_del(parameters, "rope_type");
+        json_object_object_del(parameters, "type");
+    }
+}
+
 dunlin_status dn_config_load(const char *folder, json_object *overrides, dn_config *config,
                              dunlin_error *error)
 {
@@ -19,6 +35,7 @@ dunlin_status dn_config_load(const char *folder, json_object *overrides, dn_conf
     }
     DN_TRY(dn_json_load(folder, "config.json", &config->json, error));
     config->stored_layers = json_object_get_uint64(dn_json_get(config->json, "num_hidden_layers"));
+    drop_overridden_rope(config->json, overrides);
     return dn_json_merge(config->json, overrides, error);
 }
 
