@@ -45,12 +45,12 @@ typedef struct {
     dn_flag_type type;
     unsigned commands;
     dn_flag_target target;
+    dn_flag_arity arity;
     const char *help; /* for DN_IGNORED the reason, for DN_NOT_BUILT the feature */
 
     const char *short_name; /* "tp" for -tp */
-    dn_flag_arity arity;
-    const char *choices; /* the values allowed, as "a|b"; NULL allows any */
-    double least, most;  /* the range of a number, if they differ */
+    const char *choices;    /* the values allowed, as "a|b"; NULL allows any */
+    double least, most;     /* the range of a number, if they differ */
     bool nonzero;
     bool required;
 } dn_flag;

@@ -365,9 +365,7 @@ def test_a_model_too_large_is_described_but_not_loaded(model):
 
 def test_bench_reports_consistent_figures(model):
     line = "--input-len 40 --output-len 6 --batch-size 3 --depth 300 --repetitions 2"
-    result = dunlin("bench", model, *line.split(), "--json")
-    figures, facts = json.loads(result.stdout), report("inspect", model)
-    assert result.stderr == ""
+    figures, facts = report("bench", model, *line.split()), report("inspect", model)
     for flag, value in re.findall(r"--(\S+) (\d+)", line):
         assert figures[flag.replace("-", "_")] == int(value)
     for key in ("load_s", "machine_bytes_per_s", "machine_flops_per_s"):
@@ -384,7 +382,12 @@ def test_bench_counts_the_tokens_that_were_computed(model):
     line = "--input-len 40 --output-len 6 --batch-size 3 --depth 512 --repetitions 2 --verbose"
     log = dunlin("bench", model, *line.split()).stderr
     assert re.findall(r"prefilled (\d+) tokens", log) == ["120", "120"]
-    assert re.findall(r"decoded (\d+) tokens", log) == ["18", "18"]
+    # This model is so quick that a sequence may end before the next is submitted; bench must tell.
+    decoded = [int(count) for count in re.findall(r"decoded (\d+) tokens", log)]
+    assert len(decoded) == 2 and min(decoded) >= 6
+    assert log.count("sequences decoded at once") == sum(count < 3 * (6 - 1) for count in decoded)
+    alone = dunlin("bench", model, *line.split(), "--batch-size=1", "--input-len=0").stderr
+    assert re.findall(r"decoded (\d+) tokens", alone) == ["6", "6"]
 
 
 def test_bench_skips_a_phase_and_fits_its_defaults_to_the_context(model):
