@@ -122,6 +122,10 @@ const dn_flag dn_flags[] = {
     {IGNORED("enable-log-requests", BOOL, own_logs)},
     {IGNORED("disable-log-stats", BOOL, own_logs)},
     {IGNORED("disable-uvicorn-access-log", BOOL, own_logs)},
+    {IGNORED("enable-log-outputs", BOOL, own_logs)},
+    {IGNORED("max-log-len", INTEGER, own_logs)},
+    {IGNORED("disable-fastapi-docs", BOOL, "Dunlin serves no API documentation")},
+    {IGNORED("chat-template-content-format", TEXT, "Dunlin tells it from the template")},
     {IGNORED("uvicorn-log-level", TEXT, own_logs)},
 
     {NOT_BUILT("tensor-parallel-size", TEXT, "tensor parallelism"), .short_name = "tp", .choices = "1"},

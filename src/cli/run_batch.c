@@ -37,7 +37,9 @@ dunlin_status dn_run_batch_main(const dn_arguments *arguments, dunlin_error *err
     if (status == DUNLIN_OK && files.line_count == 0)
         dn_log(DUNLIN_LOG_WARNING, "%s has no requests", input);
     if (status == DUNLIN_OK && files.failed_count > 0)
-        dn_log(DUNLIN_LOG_WARNING, "%zu of %zu requests failed; their lines in %s have the errors",
+        dn_log(DUNLIN_LOG_WARNING,
+               "%zu of %zu requests failed. Their lines in %s have the errors; delete those lines "
+               "to try them again",
                files.failed_count, files.line_count, output);
     dn_batch_files_close(&files);
     return status;

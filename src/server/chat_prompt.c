@@ -64,12 +64,8 @@ static bool add_variables(json_object *variables, const json_object *body)
     if (effort && !dn_body_set(variables, "enable_thinking",
                                json_object_new_boolean(strcmp(effort, "none") != 0)))
         return false;
-    json_object *given = dn_json_get(body, "chat_template_kwargs");
-    for (struct lh_entry *entry = given ? lh_table_head(json_object_get_object(given)) : NULL;
-         entry; entry = lh_entry_next(entry))
-        if (!dn_body_share(variables, given, lh_entry_k(entry)))
-            return false;
-    return dn_body_share(variables, body, "reasoning_effort");
+    return dn_json_merge(variables, dn_json_get(body, "chat_template_kwargs"), NULL) == DUNLIN_OK &&
+           dn_body_share(variables, body, "reasoning_effort");
 }
 
 /* Fills `chat` with what dunlin_render_chat takes. */

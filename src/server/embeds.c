@@ -13,7 +13,8 @@ static const char key[] = "prompt_embeds";
 static dunlin_status decode_base64(const char *text, size_t length, uint8_t *bytes, size_t *size,
                                    dunlin_error *error)
 {
-    int decoded = length % 4 ? -1 : EVP_DecodeBlock(bytes, (const uint8_t *)text, (int)length);
+    int decoded =
+        length < 4 || length % 4 ? -1 : EVP_DecodeBlock(bytes, (const uint8_t *)text, (int)length);
     if (decoded < 3)
         return dn_fail(error, DUNLIN_ERROR_INVALID, "not a string of base64 on one line");
     *size = (size_t)decoded - (text[length - 1] == '=') - (text[length - 2] == '=');

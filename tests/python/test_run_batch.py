@@ -141,6 +141,15 @@ def test_corrected_and_added_lines_run_on_a_rerun(batch):
     assert batch.outcomes() == [("a", 200), ("b", 200), ("b", 400), ("c", 200)]
 
 
+def test_a_deleted_error_is_tried_again(batch):
+    batch.write([line("a"), line("b", prompt="a", model="other")]).run()
+    batch.output.write_text(
+        "".join(json.dumps(r) + "\n" for r in batch.results() if not r["error"])
+    )
+    batch.run("--served-model-name", "other")
+    assert batch.outcomes() == [("a", 200), ("b", 200)]
+
+
 def test_another_file_is_never_overwritten_or_taken_for_results(batch):
     batch.write([line("a")]).run()
     batch.write([line("a", prompt="changed")])

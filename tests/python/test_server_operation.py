@@ -161,7 +161,6 @@ def stall(server, body):
     return connection
 
 
-@pytest.mark.threads
 def test_a_client_that_stops_reading_holds_up_nobody_and_loses_nothing():
     body = WORDY | {"max_tokens": 2500}
     flags = [*long_context(4096), "--max-logprobs", 200, "--max-num-batched-tokens", 128]
@@ -178,8 +177,8 @@ def test_idle_clients_are_dropped_but_not_those_that_wait_for_a_reply():
     with serve(*ENDLESS_CONTEXT, "--idle-timeout", 1, "--max-logprobs", 200) as server:
         with server.begin(COMPLETIONS, ENDLESS), server.begin(CHAT, WORDY):
             with server.connect() as silent, server.begin(COMPLETIONS, SHORT) as answered:
-                assert read_reply(answered).status == 200
                 silent.sendall(b"POST /tokenize HTTP/1.1\r\nContent-Length: 9\r\n\r\n{")
+                assert read_reply(answered).status == 200
                 assert (silent.recv(1), answered.recv(1)) == (b"", b"")
             wait_for(lambda: f"{CHAT} 499" in server.log)
             server.wait_for_metrics(num_requests_running=1, abort=1)
@@ -210,14 +209,12 @@ def test_the_descriptor_limit_is_raised_and_running_out_is_survived():
 
 @pytest.mark.threads
 def test_sigterm_finishes_running_requests_and_takes_no_more():
-    with serve(*ENDLESS_CONTEXT, "--max-num-seqs", 1, "--shutdown-timeout", 600) as server:
-        with (
-            server.begin(COMPLETIONS, SHORT) as kept_alive,
-            server.begin(COMPLETIONS, ENDLESS) as first,
-        ):
-            read_reply(kept_alive)
-            server.wait_for_metrics(num_requests_running=1)
-            second = server.begin(COMPLETIONS, SHORT)
+    flags = [*ENDLESS_CONTEXT, "--max-num-seqs", 1, "--shutdown-timeout", 600]
+    with serve(*flags) as server, server.begin(COMPLETIONS, SHORT) as kept_alive:
+        read_reply(kept_alive)
+        with server.begin(COMPLETIONS, ENDLESS):
+            wait_for(lambda: server.metrics()["generation_tokens_total"] > 4)
+            queued = server.begin(COMPLETIONS, SHORT)
             server.wait_for_metrics(num_requests_waiting=1)
             server.process.send_signal(signal.SIGTERM)
             wait_for(lambda: "Shutting down" in server.log)
@@ -225,9 +222,8 @@ def test_sigterm_finishes_running_requests_and_takes_no_more():
                 server.connect()
             kept_alive.sendall(b"GET /health HTTP/1.1\r\n\r\n")
             error_of(read_reply(kept_alive), 503)
-            first.shutdown(socket.SHUT_RDWR)
-        with second:
-            assert json.loads(read_reply(second).body)["usage"]["completion_tokens"] == 4
+        with queued:
+            assert json.loads(read_reply(queued).body)["usage"]["completion_tokens"] == 4
         assert server.process.wait(PATIENCE_S) == 0
 
 
