@@ -166,7 +166,8 @@ def test_a_client_that_stops_reading_holds_up_nobody_and_loses_nothing():
     flags = [*long_context(4096), "--max-logprobs", 200, "--max-num-batched-tokens", 128]
     with serve(*flags) as server, stall(server, body) as stalled:
         metrics = server.metrics()
-        assert metrics["generation_tokens_total"] - metrics["request_generation_tokens_sum"] < 1300
+        unfinished = metrics["generation_tokens_total"] - metrics["request_generation_tokens_sum"]
+        assert 0 < unfinished < 1300  # the stream is held at what the buffers take
         _, *events = parse_events(read_reply(stalled).body)
         whole = server.post(CHAT, body | {"stream": False, "top_logprobs": 0})["choices"][0]
     text = "".join(event["choices"][0]["delta"]["content"] for event in events)
