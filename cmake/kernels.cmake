@@ -1,7 +1,8 @@
 # Only a tier's own source gets its instruction set, so that one binary runs on any CPU.
-set(x86_tiers avx2 avx512 avx512bf16)
+set(x86_tiers avx2 avx512 avx512vnni avx512bf16)
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
+set(avx512vnni_flags ${avx512_flags} -mavx512vnni)
 set(avx512bf16_flags ${avx512_flags} -mavx512bf16)
 
 foreach(tier ${x86_tiers})

@@ -27,6 +27,8 @@ dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *k
         dn_kernels_add_avx2(kernels);
     if (cpu.avx512 && level >= AVX512)
         dn_kernels_add_avx512(kernels);
+    if (cpu.avx512_vnni && level >= AVX512_VNNI)
+        dn_kernels_add_avx512vnni(kernels);
     if (cpu.avx512_bf16 && level >= AVX512_BF16)
         dn_kernels_add_avx512bf16(kernels);
 #else

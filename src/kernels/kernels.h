@@ -8,11 +8,13 @@
 
 #include "base/error.h"
 #include "base/machine.h"
-#include "base/numbers.h"
+#include "kernels/coding.h"
 
 enum {
     DN_BLOCK = 32, /* depths are padded with zeros to whole blocks of this many values */
     DN_MAX_TILE_TOKENS = 12,
+    DN_FUSED_TOKENS = 4,
+    DN_FP8_SHRINK = 256, /* tile products read FP8 values this many times too small */
     DN_MIN_PANEL_ROWS = 16
 };
 
@@ -28,12 +30,13 @@ static inline size_t dn_panel_index(dn_float_type type, size_t panel_rows, size_
 typedef enum {
     DN_FEED_F32,
     DN_FEED_ROUNDED, /* BF16 values, held as floats */
-    DN_FEED_BF16     /* for multiply_bf16 */
+    DN_FEED_BF16,    /* for multiply_bf16 */
+    DN_FEED_INT8     /* for multiply_integers; only feed_int8 writes it */
 } dn_feed;
 
 static inline size_t dn_feed_bytes(dn_feed feed)
 {
-    return feed == DN_FEED_BF16 ? 2 : 4;
+    return feed == DN_FEED_INT8 ? 1 : feed == DN_FEED_BF16 ? 2 : 4;
 }
 
 /* sums[token][panel * panel_rows + row] = the sum over k of x[token][k] * panel[row][k].
@@ -52,6 +55,32 @@ typedef struct {
 } dn_tile;
 
 typedef void dn_multiply(const dn_tile *tile);
+
+/* What goes with a chunk of one token's int8 activations. */
+typedef struct {
+    float scale, sum; /* the second is of the codes */
+    int32_t start;    /* -sum times the weights' centre */
+} dn_chunk;
+
+/* As dn_tile, for some blocks of one quantised panel. */
+typedef struct {
+    const dn_coding *coding;
+    dn_panel_map map;
+    const char *panel, *ahead;
+    size_t ahead_step; /* bytes to prefetch for every 64 of codes */
+    size_t first_block, blocks;
+    const void *x;
+    size_t tokens;
+    /* With int8 activations: [block][tokens], set at the first block of each chunk. A chunk lies
+     * within one group, and starts at a multiple of its size. */
+    const dn_chunk *chunks;
+    size_t chunk_blocks;
+    float *sums;
+    size_t sums_stride;
+    bool resume;
+} dn_coded_tile;
+
+typedef void dn_multiply_coded(const dn_coded_tile *tile);
 
 typedef enum {
     DN_SILU,
@@ -75,9 +104,23 @@ typedef struct {
 typedef struct {
     const char *name;
     size_t panel_rows, tile_tokens;
+    size_t wide_tile_tokens; /* the fastest tile when weights need no conversion */
 
-    dn_multiply *multiply[DN_FLOAT_TYPES]; /* float activations, by the panels' type */
+    dn_multiply *multiply[DN_VALUE_TYPES]; /* float activations, by the panels' type */
     dn_multiply *multiply_bf16;            /* both sides BF16; NULL without such an instruction */
+
+    /* Both write F32 panels, whose products have the bits of those that convert as they go. */
+    void (*widen)(float *out, const char *panel, dn_float_type type, size_t blocks);
+    void (*decode)(float *out, const dn_coded_tile *tile);
+    /* Float activations, up to DN_FUSED_TOKENS. NULL: decode first. */
+    dn_multiply_coded *multiply_codes;
+    /* By the kind of codes; NULL where floats are as fast. */
+    dn_multiply_coded *multiply_integers[DN_CODE_KINDS];
+    /* Rounds a chunk of blocks, `x_stride` floats apart, to clamp(round(x / scale) + zero). A scale
+     * of 0 asks for the largest magnitude over 127. A NaN reaches the scale. Leaves `start` unset.
+     */
+    dn_chunk (*feed_int8)(int8_t *out, size_t stride, const float *x, size_t x_stride,
+                          size_t blocks, float scale, float zero);
 
     /* Converts whole blocks, placing them `stride` bytes apart. */
     void (*feed)(void *out, size_t stride, dn_feed feed, const float *x, size_t blocks);
@@ -90,6 +133,8 @@ typedef struct {
     void (*rms_norm)(float *out, const float *x, const float *weight, size_t count, float epsilon);
     /* total = total * keep + part * add */
     void (*blend)(float *total, float keep, const float *part, float add, size_t count);
+    /* x *= factors, over one block */
+    void (*scale_block)(float *x, const float *factors);
     /* Rewrites the first `dims` values of DN_BLOCK BF16 keys, held as panels of keys, as panels of
      * dimensions. `dims` is a multiple of panel_rows; key panels are `key_depth` deep. */
     void (*transpose_bf16)(void *values, const void *keys, size_t key_depth, size_t dims);
@@ -111,8 +156,10 @@ dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *k
                              dunlin_error *error);
 
 dn_kernels dn_kernels_portable(void);
+void dn_kernels_add_portable_codes(dn_kernels *kernels);
 void dn_kernels_add_avx2(dn_kernels *kernels);
 void dn_kernels_add_avx512(dn_kernels *kernels);
+void dn_kernels_add_avx512vnni(dn_kernels *kernels);
 void dn_kernels_add_avx512bf16(dn_kernels *kernels);
 
 #endif

@@ -110,8 +110,8 @@ static dn_operand feed_queries(const row_block *block)
     const dn_attention *attention = block->attention;
     const dn_kernels *kernels = &block->compute->kernels;
     size_t key_dim = attention->kv.key_dim;
-    dn_operand queries = dn_operand_make(kernels, block->scratch->queries, block->rows, key_dim,
-                                         block->compute->feed);
+    dn_operand queries = dn_operand_tiled(block->scratch->queries, block->rows, key_dim,
+                                          block->compute->feed, kernels->tile_tokens);
     for (size_t row = 0; row < block->rows; row++)
         dn_operand_write(kernels, &queries, row, 0,
                          attention->query + token_of(block, row) * attention->query_stride +
@@ -180,24 +180,53 @@ static void score(const row_block *block, const segment *keys, const dn_operand 
     });
 }
 
-static void exponentiate(const row_block *block, row_tile tile, float *states)
+/* What the tile products leave out of an FP8 head's scores or weighted values. */
+static float fp8_factor(const row_block *block, bool of_values)
+{
+    const dn_kv *kv = &block->attention->kv;
+    return kv->type == DN_FP8 ? DN_FP8_SHRINK * dn_kv_fp8_scale(kv, block->kv_head, of_values) : 1;
+}
+
+static void apply_token_scales(const row_block *block, const char *const *heads, size_t pages,
+                               bool of_values, float *x_S)
+{
+    for (size_t page = 0; page < pages; page++)
+        block->compute->kernels.scale_block(
+            x_S + page * DN_PAGE_TOKENS,
+            dn_kv_token_scales(&block->attention->kv, heads[page], of_values));
+}
+
+static void exponentiate(const row_block *block, const segment *keys, row_tile tile, float *states)
 {
     const dn_attention *attention = block->attention;
-    size_t first_key = tile.first_page * DN_PAGE_TOKENS, keys = tile.pages * DN_PAGE_TOKENS;
-    size_t block_bytes = DN_BLOCK * dn_feed_bytes(block->compute->feed);
+    const dn_kernels *kernels = &block->compute->kernels;
+    const char *const *heads = keys->keys + (tile.first_page - keys->first_page);
+    size_t first_key = tile.first_page * DN_PAGE_TOKENS, S = tile.pages * DN_PAGE_TOKENS;
+    dn_feed feed = block->compute->feed;
+    size_t block_bytes = DN_BLOCK * dn_feed_bytes(feed), stride = tile.rows * block_bytes;
+    float scale = attention->scale * fp8_factor(block, false);
+    bool scaled = attention->kv.type == DN_I8;
     for (size_t row = 0; row < tile.rows; row++) {
         float *score_S = block->scratch->scores + row * SEGMENT_KEYS;
+        char *weights = block->scratch->weights + row * block_bytes;
         size_t position = position_of(block, tile.first_row + row);
         size_t first_visible = dn_first_visible(position, attention->window);
-        for (size_t key = 0; key < keys && first_key + key < first_visible; key++)
+        if (scaled)
+            apply_token_scales(block, heads, tile.pages, false, score_S);
+        for (size_t key = 0; key < S && first_key + key < first_visible; key++)
             score_S[key] = -INFINITY;
-        for (size_t key = dn_max(position + 1, first_key) - first_key; key < keys; key++)
+        for (size_t key = dn_max(position + 1, first_key) - first_key; key < S; key++)
             score_S[key] = -INFINITY;
-        dn_softmax_total total = block->compute->kernels.exponentiate(
-            block->scratch->weights + row * block_bytes, tile.rows * block_bytes,
-            block->compute->feed, score_S, tile.pages, attention->scale);
+        dn_softmax_total total =
+            scaled ? kernels->exponentiate(score_S, DN_BLOCK * sizeof(float), DN_FEED_F32, score_S,
+                                           tile.pages, scale)
+                   : kernels->exponentiate(weights, stride, feed, score_S, tile.pages, scale);
+        if (scaled) {
+            apply_token_scales(block, heads, tile.pages, true, score_S);
+            kernels->feed(weights, stride, feed, score_S, tile.pages);
+        }
         float *state = states + row * state_floats(&attention->kv);
-        state[0] = total.peak * attention->scale;
+        state[0] = total.peak * scale;
         state[1] = total.sum;
     }
 }
@@ -289,7 +318,7 @@ static void attend_segment(const row_block *block, const dn_operand *queries, si
         }
         tile.pages = end_page - tile.first_page;
         score(block, &keys, queries, tile);
-        exponentiate(block, tile, states);
+        exponentiate(block, &keys, tile, states);
         weigh_values(block, &keys, tile, states);
         if (!partials)
             merge(block, tile.first_row, tile.rows, states);
@@ -305,7 +334,7 @@ static void write_outputs(const row_block *block)
         float *total = block->scratch->totals + row * state_floats(&attention->kv);
         float *out_H = total + STATE_HEADER;
         size_t head = attention->first_head + head_of(block, row);
-        kernels->blend(out_H, 1 / total[1], out_H, 0, value_dim);
+        kernels->blend(out_H, fp8_factor(block, true) / total[1], out_H, 0, value_dim);
         dn_operand_write(kernels, &attention->outputs[attention->output_per_head ? head : 0],
                          token_of(block, row), attention->output_per_head ? 0 : head * value_dim,
                          out_H, value_dim);

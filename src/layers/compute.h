@@ -10,7 +10,7 @@ typedef struct {
     dn_pool *pool;
     size_t threads, l2_bytes;
     dn_feed feed;
-    dn_float_type kv_type; /* F32 or BF16 */
+    dn_float_type kv_type; /* any but F16 */
 } dn_compute;
 
 /* Measures the machine: streaming reads of a region well beyond the caches, and multiply-adds. */

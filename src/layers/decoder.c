@@ -22,8 +22,10 @@ dn_cache_plan dn_cache_plan_for(const dn_model *model, const dn_compute *compute
     plan.groups.window = windowed ? model->window : 0;
     plan.kv.page_bytes = dn_kv_page_stride(
         &plan.kv, dn_size_product(plan.layers_per_page * plan.heads, plan.kv.head_bytes));
-    plan.bytes_per_token = model->layer_count * plan.heads * plan.kv.key_dim * (rank ? 1 : 2) *
-                           dn_float_bytes(compute->kv_type);
+    size_t values = plan.kv.key_dim * (rank ? 1 : 2);
+    plan.bytes_per_token =
+        model->layer_count * plan.heads *
+        (values * dn_float_bytes(compute->kv_type) + dn_kv_scale_bytes(&plan.kv));
     return plan;
 }
 
@@ -36,9 +38,21 @@ static void place_layers(dn_layer_cache *caches, const dn_model *model, const dn
         size_t index = seen[windowed]++;
         caches[i].group = (windowed ? plan->groups.full : 0) + index / plan->layers_per_page;
         caches[i].kv = plan->kv;
+        caches[i].kv.key_scale_K = model->layers[i].key_scale_K;
+        caches[i].kv.value_scale_K = model->layers[i].value_scale_K;
         caches[i].kv.base =
             pages + index % plan->layers_per_page * plan->heads * plan->kv.head_bytes;
     }
+}
+
+static size_t widest_input(const dn_model *model, size_t hidden)
+{
+    size_t widest =
+        dn_max(dn_max(model->width, hidden), dn_max(model->latent.rank, model->head_dim));
+    for (size_t i = 0; i < model->layer_count; i++)
+        if (model->layers[i].experts_E)
+            widest = dn_max(widest, model->layers[i].experts_E[0].up.matrix.rows);
+    return widest;
 }
 
 void dn_decoder_lay_out(dn_decoder *decoder, const dn_model *model, const dn_compute *compute,
@@ -57,7 +71,9 @@ void dn_decoder_lay_out(dn_decoder *decoder, const dn_model *model, const dn_com
     dn_cache_plan plan = dn_cache_plan_for(model, compute);
     dn_kv attended = latent ? dn_latent_largest_layout(work) : plan.kv;
 
-    dn_multiplier_lay_out(&work->multiplier, compute, model->activation, arena);
+    dn_multiplier_lay_out(&work->multiplier, compute, model->activation,
+                          latent ? dn_max(T, DN_EXPANDED_KEYS) : T, widest_input(model, hidden),
+                          arena);
     dn_attender_lay_out(&work->attender, compute, &attended, limits.spans, arena);
     work->products = dn_arena_take(arena, dn_max(2 * model->heads, model->routing.experts + 1),
                                    sizeof(dn_product));

@@ -30,7 +30,7 @@ static void rotate_and_store(void *context, size_t thread, size_t begin, size_t 
     for (size_t item = begin; item < end; item++) {
         const dn_page_run *run = &work->runs[item / K];
         size_t kv_head = item % K;
-        char *head = dn_run_head(work, store->cache, run, kv_head);
+        dn_page page = dn_run_page(work, store->cache, run);
         for (size_t i = 0; i < run->tokens; i++) {
             size_t token = run->first_token + i;
             float *q_NH = work->projected + token * dn_heads_projected_floats(model);
@@ -38,8 +38,8 @@ static void rotate_and_store(void *context, size_t thread, size_t begin, size_t 
             for (size_t n = kv_head * (N / K); n < (kv_head + 1) * (N / K); n++)
                 place_head(work, token, store->weights->query_norm_H, q_NH + n * H);
             place_head(work, token, store->weights->key_norm_H, k_H);
-            dn_kv_store(&store->cache->kv, head, (run->first_position + i) % DN_PAGE_TOKENS, k_H,
-                        k_H + K * H);
+            dn_kv_store(&store->cache->kv, page, kv_head,
+                        (run->first_position + i) % DN_PAGE_TOKENS, k_H, k_H + K * H);
         }
     }
 }

@@ -1,5 +1,8 @@
 #include "layers/kv.h"
 
+#include <float.h>
+#include <math.h>
+
 _Static_assert((int)DN_PAGE_TOKENS == (int)DN_BLOCK, "a page of values is one block deep");
 
 size_t dn_kv_value_bytes(const dn_kv *kv)
@@ -18,7 +21,8 @@ dn_kv dn_kv_layout(dn_float_type type, size_t panel_rows, size_t key_dim, size_t
         .values_in_keys = values_in_keys,
         .key_bytes = dn_round_up(key_dim, DN_BLOCK) * DN_PAGE_TOKENS * dn_float_bytes(type),
     };
-    kv.head_bytes = kv.key_bytes + (values_in_keys ? 0 : dn_kv_value_bytes(&kv));
+    kv.head_bytes = kv.key_bytes + (values_in_keys ? 0 : dn_kv_value_bytes(&kv)) +
+                    DN_PAGE_TOKENS * dn_kv_scale_bytes(&kv);
     return kv;
 }
 
@@ -32,43 +36,113 @@ static size_t key_panel(const dn_kv *kv, size_t slot)
     return slot / kv->panel_rows * kv->panel_rows * dn_round_up(kv->key_dim, DN_BLOCK);
 }
 
-static inline void store_value(void *values, size_t index, dn_float_type type, float value)
+static inline void store_value(void *values, size_t index, dn_float_type type, float value,
+                               float scale)
 {
     if (type == DN_F32)
         ((float *)values)[index] = value;
-    else
+    else if (type == DN_BF16)
         ((uint16_t *)values)[index] = dn_to_bf16(value);
+    else if (type == DN_FP8)
+        ((uint8_t *)values)[index] = dn_to_fp8(value / scale);
+    else
+        ((int8_t *)values)[index] = (int8_t)lrintf(value / scale);
 }
 
-static inline void store_as(const dn_kv *kv, dn_float_type type, char *head, size_t slot,
-                            const float *key, const float *value)
+/* NaN if a value is. */
+static float int8_scale(const float *x, size_t count)
+{
+    float peak = 127 * FLT_MIN, unless_nan = 0;
+    for (size_t i = 0; i < count; i++) {
+        peak = fabsf(x[i]) > peak ? fabsf(x[i]) : peak;
+        unless_nan += 0 * x[i];
+    }
+    return peak / 127 + unless_nan;
+}
+
+static inline float choose_scale(const dn_kv *kv, dn_float_type type, char *head, size_t kv_head,
+                                 size_t slot, const float *x, bool of_values)
+{
+    if (type != DN_I8)
+        return dn_kv_fp8_scale(kv, kv_head, of_values);
+    float scale = int8_scale(x, of_values ? kv->value_dim : kv->key_dim);
+    dn_kv_token_scales(kv, head, of_values)[slot] = scale;
+    return scale;
+}
+
+static inline __attribute__((always_inline)) void store_as(const dn_kv *kv, dn_float_type type,
+                                                           char *head, size_t kv_head, size_t slot,
+                                                           const float *key, const float *value)
 {
     size_t rows = kv->panel_rows, panel = key_panel(kv, slot), lane = slot % rows;
+    float scale = choose_scale(kv, type, head, kv_head, slot, key, false);
     for (size_t dim = 0; dim < kv->key_dim; dim++)
-        store_value(head, panel + dn_panel_index(type, rows, lane, dim), type, key[dim]);
-    for (size_t first = 0; !kv->values_in_keys && first < kv->value_dim; first += rows)
+        store_value(head, panel + dn_panel_index(type, rows, lane, dim), type, key[dim], scale);
+    if (kv->values_in_keys)
+        return;
+    scale = choose_scale(kv, type, head, kv_head, slot, value, true);
+    for (size_t first = 0; first < kv->value_dim; first += rows)
         for (size_t row = 0; row < dn_min(rows, kv->value_dim - first); row++)
             store_value(head + kv->key_bytes,
                         first * DN_PAGE_TOKENS + dn_panel_index(type, rows, row, slot), type,
-                        value[first + row]);
+                        value[first + row], scale);
 }
 
-void dn_kv_store(const dn_kv *kv, char *head, size_t slot, const float *key, const float *value)
+void dn_kv_store(const dn_kv *kv, dn_page page, size_t kv_head, size_t slot, const float *key,
+                 const float *value)
 {
+    char *head = dn_kv_head(kv, page, kv_head);
     if (slot == 0)
         memset(head, 0, kv->head_bytes);
     if (kv->type == DN_F32)
-        store_as(kv, DN_F32, head, slot, key, value);
+        store_as(kv, DN_F32, head, kv_head, slot, key, value);
+    else if (kv->type == DN_BF16)
+        store_as(kv, DN_BF16, head, kv_head, slot, key, value);
+    else if (kv->type == DN_FP8)
+        store_as(kv, DN_FP8, head, kv_head, slot, key, value);
     else
-        store_as(kv, DN_BF16, head, slot, key, value);
+        store_as(kv, DN_I8, head, kv_head, slot, key, value);
 }
 
 void dn_kv_read_key(const dn_kv *kv, const char *head, size_t slot, float *key)
 {
     size_t panel = key_panel(kv, slot), lane = slot % kv->panel_rows;
+    float scale = kv->type == DN_I8    ? dn_kv_token_scales(kv, head, false)[slot]
+                  : kv->type == DN_FP8 ? dn_kv_fp8_scale(kv, 0, false)
+                                       : 1;
     for (size_t dim = 0; dim < kv->key_dim; dim++)
-        key[dim] = dn_load_float(head, panel + dn_panel_index(kv->type, kv->panel_rows, lane, dim),
-                                 kv->type);
+        key[dim] =
+            scale * dn_load_float(head, panel + dn_panel_index(kv->type, kv->panel_rows, lane, dim),
+                                  kv->type);
+}
+
+/* Swaps the masked bytes of `low`'s upper places with those of `high`'s lower ones. */
+static inline void exchange(uint64_t *low, uint64_t *high, unsigned shift, uint64_t mask)
+{
+    uint64_t difference = ((*low >> shift) ^ *high) & mask;
+    *low ^= difference << shift;
+    *high ^= difference;
+}
+
+/* Eight lines of eight bytes, `stride` apart on both sides. */
+static void transpose_bytes(char *out, const char *in, size_t stride)
+{
+    uint64_t lines[8];
+#pragma GCC unroll 8
+    for (size_t i = 0; i < 8; i++)
+        memcpy(&lines[i], in + i * stride, 8);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++)
+        exchange(&lines[i], &lines[i + 4], 32, 0x00000000ffffffff);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++)
+        exchange(&lines[i + (i & 2)], &lines[i + (i & 2) + 2], 16, 0x0000ffff0000ffff);
+#pragma GCC unroll 4
+    for (size_t i = 0; i < 4; i++)
+        exchange(&lines[2 * i], &lines[2 * i + 1], 8, 0x00ff00ff00ff00ff);
+#pragma GCC unroll 8
+    for (size_t i = 0; i < 8; i++)
+        memcpy(out + i * stride, &lines[i], 8);
 }
 
 void dn_kv_values_from_keys(const dn_kv *kv, const dn_kernels *kernels, const char *head,
@@ -79,11 +153,17 @@ void dn_kv_values_from_keys(const dn_kv *kv, const dn_kernels *kernels, const ch
         kernels->transpose_bf16(values, head, dn_round_up(kv->key_dim, DN_BLOCK), dims);
         return;
     }
-    for (size_t slot = 0; slot < DN_PAGE_TOKENS; slot++) {
-        const float *key = (const float *)(const void *)head + key_panel(kv, slot) + slot % rows;
-        float *value = (float *)(void *)values + slot * rows;
+    size_t bytes = dn_float_bytes(kv->type), step = bytes == 1 ? 8 : 1;
+    for (size_t slot = 0; slot < DN_PAGE_TOKENS; slot += step) {
+        const char *key = head + (key_panel(kv, slot) + slot % rows) * bytes;
         for (size_t first = 0; first < dims; first += rows)
-            for (size_t row = 0; row < rows; row++)
-                value[first * DN_PAGE_TOKENS + row] = key[(first + row) * rows];
+            for (size_t row = 0; row < rows; row += step) {
+                char *to = values + (first * DN_PAGE_TOKENS + slot * rows + row) * bytes;
+                const char *from = key + (first + row) * rows * bytes;
+                if (bytes == 1)
+                    transpose_bytes(to, from, rows);
+                else
+                    memcpy(to, from, sizeof(float));
+            }
     }
 }

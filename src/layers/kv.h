@@ -14,6 +14,7 @@ typedef struct {
     size_t panel_rows, key_dim, value_dim;
     bool values_in_keys; /* a latent: the values are the first `value_dim` of the key */
     size_t key_bytes, head_bytes;
+    const float *key_scale_K, *value_scale_K; /* of FP8; NULL: 1 */
 } dn_kv;
 
 /* The layout of one head; `base` and `page_bytes` are left to the caller. */
@@ -29,8 +30,28 @@ static inline char *dn_kv_head(const dn_kv *kv, dn_page page, size_t head)
     return kv->base + page * kv->page_bytes + head * kv->head_bytes;
 }
 
+/* An int8 head ends with a scale for each token's key and one for its value. */
+static inline size_t dn_kv_scale_bytes(const dn_kv *kv)
+{
+    return kv->type == DN_I8 ? (kv->values_in_keys ? 1 : 2) * sizeof(float) : 0;
+}
+
+static inline float *dn_kv_token_scales(const dn_kv *kv, const char *head, bool of_values)
+{
+    float *scales = (void *)(head + kv->head_bytes - DN_PAGE_TOKENS * dn_kv_scale_bytes(kv));
+    return scales + (of_values && !kv->values_in_keys ? DN_PAGE_TOKENS : 0);
+}
+
+/* What an FP8 head's keys or values were divided by. A latent has only the keys' scale. */
+static inline float dn_kv_fp8_scale(const dn_kv *kv, size_t kv_head, bool of_values)
+{
+    const float *scale_K = of_values && !kv->values_in_keys ? kv->value_scale_K : kv->key_scale_K;
+    return scale_K ? scale_K[kv_head] : 1;
+}
+
 /* Storing a page's first token clears the rest, so that no stale NaN can meet a zero weight. */
-void dn_kv_store(const dn_kv *kv, char *head, size_t slot, const float *key, const float *value);
+void dn_kv_store(const dn_kv *kv, dn_page page, size_t kv_head, size_t slot, const float *key,
+                 const float *value);
 void dn_kv_read_key(const dn_kv *kv, const char *head, size_t slot, float *key);
 /* Writes the values of a latent page in the layout of values. */
 void dn_kv_values_from_keys(const dn_kv *kv, const dn_kernels *kernels, const char *head,

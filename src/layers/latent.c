@@ -1,6 +1,6 @@
 #include "layers/latent.h"
 
-enum { EXPANDED_BYTES = 64 << 20, EXPANDED_HEADS = 16, EXPANDED_KEYS = 12 * DN_PAGE_TOKENS };
+enum { EXPANDED_BYTES = 64 << 20, EXPANDED_HEADS = 16 };
 
 /* The two inner norms have this epsilon whatever the config says. */
 static const float LATENT_EPSILON = 1e-6F;
@@ -34,10 +34,16 @@ static size_t expanded_floats(const dn_model *model)
     return model->head_dim + model->latent.value_dim;
 }
 
+/* What is rebuilt from a one-byte cache is not rounded again. */
+static dn_float_type expanded_type(const dn_workspace *work)
+{
+    return work->compute->kv_type == DN_BF16 ? DN_BF16 : DN_F32;
+}
+
 dn_kv dn_latent_largest_layout(const dn_workspace *work)
 {
     const dn_model *model = work->model;
-    return dn_kv_layout(work->compute->kv_type, work->compute->kernels.panel_rows,
+    return dn_kv_layout(expanded_type(work), work->compute->kernels.panel_rows,
                         dn_max(cached_floats(model), model->head_dim),
                         dn_max(model->latent.rank, model->latent.value_dim), false);
 }
@@ -55,10 +61,11 @@ void dn_latent_lay_out(dn_latent_scratch *scratch, const dn_workspace *work, dn_
         return;
     }
     size_t pages = dn_pages_for(work->limits.length);
-    scratch->operand_data = dn_arena_take(arena, EXPANDED_KEYS, dn_operand_row_bytes(shape->rank));
-    scratch->rows = dn_arena_take(arena, (size_t)EXPANDED_KEYS * EXPANDED_HEADS,
+    scratch->operand_data =
+        dn_arena_take(arena, DN_EXPANDED_KEYS, dn_operand_row_bytes(shape->rank));
+    scratch->rows = dn_arena_take(arena, (size_t)DN_EXPANDED_KEYS * EXPANDED_HEADS,
                                   expanded_floats(model) * sizeof(float));
-    scratch->expanded = dn_kv_layout(work->compute->kv_type, work->compute->kernels.panel_rows,
+    scratch->expanded = dn_kv_layout(expanded_type(work), work->compute->kernels.panel_rows,
                                      model->head_dim, shape->value_dim, false);
     scratch->expanded_bytes =
         dn_max(EXPANDED_BYTES, dn_size_product(pages, scratch->expanded.head_bytes));
@@ -108,7 +115,7 @@ static void rotate_and_store(void *context, size_t thread, size_t begin, size_t 
             work->compute->kernels.rms_norm(latent_R, latent_R, store->weights->latent_norm_R, R,
                                             LATENT_EPSILON);
             dn_rope_rotate(&model->rope, turn, latent_R + R);
-            dn_kv_store(&store->cache->kv, dn_run_head(work, store->cache, run, 0),
+            dn_kv_store(&store->cache->kv, dn_run_page(work, store->cache, run), 0,
                         (run->first_position + i) % DN_PAGE_TOKENS, latent_R, NULL);
         }
 }
@@ -218,12 +225,11 @@ static void store_expanded(void *context, size_t thread, size_t begin, size_t en
     const expansion *expand = context;
     for (size_t item = begin; item < end; item++) {
         size_t first = item / expand->heads * DN_PAGE_TOKENS, head = item % expand->heads;
-        char *page =
-            dn_kv_head(&expand->kv, (dn_page)((expand->first_key + first) / DN_PAGE_TOKENS), head);
+        dn_page page = (dn_page)((expand->first_key + first) / DN_PAGE_TOKENS);
         for (size_t key = first; key < dn_min(first + DN_PAGE_TOKENS, expand->latents.tokens);
              key++) {
             const float *row = expanded_row(expand, key, head);
-            dn_kv_store(&expand->kv, page, key - first, row, row + expand->kv.key_dim);
+            dn_kv_store(&expand->kv, page, head, key - first, row, row + expand->kv.key_dim);
         }
     }
 }
@@ -234,8 +240,8 @@ static void expand_keys(expansion *expand, size_t length)
     const dn_latent_weights *weights = expand->layer->weights;
     const dn_model *model = work->model;
     size_t stride = expand->heads * expanded_floats(model);
-    for (expand->first_key = 0; expand->first_key < length; expand->first_key += EXPANDED_KEYS) {
-        size_t keys = dn_min(EXPANDED_KEYS, length - expand->first_key);
+    for (expand->first_key = 0; expand->first_key < length; expand->first_key += DN_EXPANDED_KEYS) {
+        size_t keys = dn_min(DN_EXPANDED_KEYS, length - expand->first_key);
         expand->latents = dn_workspace_operand(work, expand->layer->scratch->operand_data, keys,
                                                model->latent.rank);
         dn_pool_for(work->compute->pool, keys, DN_PAGE_TOKENS, gather_latents, expand);

@@ -7,6 +7,8 @@
 
 #include "layers/workspace.h"
 
+enum { DN_EXPANDED_KEYS = 12 * DN_PAGE_TOKENS }; /* rebuilt by one product */
+
 typedef struct {
     dn_operand *operands_N;
     char *operand_data;

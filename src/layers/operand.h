@@ -36,9 +36,18 @@ static inline char *dn_operand_tile(const dn_operand *operand, size_t first, siz
     return operand->data + blocks_before * dn_operand_block_bytes(operand);
 }
 
+/* From this many tokens on it pays to convert weights to floats once, for all of them. */
+enum { DN_MANY_TOKENS = 96 };
+
 /* Cuts the tokens into tiles of nearly equal size, since a small tile is a slow one. */
+dn_operand dn_operand_tiled(void *data, size_t tokens, size_t columns, dn_feed feed,
+                            size_t most_tile_tokens);
+/* With the tiles that suit a product with weights. */
 dn_operand dn_operand_make(const dn_kernels *kernels, void *data, size_t tokens, size_t columns,
                            dn_feed feed);
+
+/* A token's first block, and in *stride the bytes from one of its blocks to the next. */
+char *dn_operand_row(const dn_operand *operand, size_t token, size_t *stride);
 
 /* Writes some of one token's values. Whoever writes its last column also clears the padding. */
 void dn_operand_write(const dn_kernels *kernels, const dn_operand *operand, size_t token,

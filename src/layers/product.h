@@ -1,4 +1,4 @@
-/* Matrix products: the one blocking loop, spread over the threads, for every tier and weight type.
+/* Matrix products, spread over the threads.
  * Bias, activation and the residual sum are applied while a tile is still in cache. */
 #ifndef DUNLIN_LAYERS_PRODUCT_H
 #define DUNLIN_LAYERS_PRODUCT_H
@@ -6,7 +6,7 @@
 #include "base/memory.h"
 #include "layers/compute.h"
 #include "layers/model.h"
-#include "layers/operand.h"
+#include "layers/slab.h"
 
 typedef struct {
     const dn_linear *linear;
@@ -20,17 +20,24 @@ typedef struct {
     dn_operand output;
     size_t column;
 
-    size_t first_item, block_tokens; /* set by dn_multiply_all */
+    /* Set by dn_multiply_all. */
+    dn_input inputs[2]; /* of the linear and of the gate */
+    bool derives[2];    /* rather than taking `input`, or what an earlier product derived */
+    size_t first_item, block_tokens;
 } dn_product;
 
 typedef struct {
     const dn_compute *compute;
     dn_activation activation;
-    float *sums; /* per thread */
+    float *scratch; /* per thread */
+    size_t scratch_floats;
+    char *inputs;
+    size_t input_bytes;
 } dn_multiplier;
 
 void dn_multiplier_lay_out(dn_multiplier *multiplier, const dn_compute *compute,
-                           dn_activation activation, dn_arena *arena);
+                           dn_activation activation, size_t most_tokens, size_t most_columns,
+                           dn_arena *arena);
 
 /* Runs independent products as one parallel loop. */
 void dn_multiply_all(const dn_multiplier *multiplier, dn_product *products, size_t count);

@@ -54,12 +54,11 @@ static inline dn_operand dn_workspace_operand(const dn_workspace *work, void *da
     return dn_operand_make(&work->compute->kernels, data, tokens, columns, work->compute->feed);
 }
 
-/* The head of the page that a run's tokens go to. */
-static inline char *dn_run_head(const dn_workspace *work, const dn_layer_cache *cache,
-                                const dn_page_run *run, size_t head)
+static inline dn_page dn_run_page(const dn_workspace *work, const dn_layer_cache *cache,
+                                  const dn_page_run *run)
 {
     const dn_page *pages = dn_span_pages(work->step, &work->step->spans[run->span], cache->group);
-    return dn_kv_head(&cache->kv, pages[run->first_position / DN_PAGE_TOKENS], head);
+    return pages[run->first_position / DN_PAGE_TOKENS];
 }
 
 /* Feeds rows that lie `stride` apart to `out`, RMS-normalised unless `weight` is NULL. */

@@ -3,17 +3,46 @@
 #define DUNLIN_QUANT_MATRIX_H
 
 #include "kernels/kernels.h"
+#include "quant/rounding.h"
 
 typedef struct {
     char *panels;
-    dn_float_type type;
     size_t rows, columns; /* outputs and inputs, without padding */
     size_t panel_rows, panel_bytes;
+    bool is_coded;
+    dn_float_type type; /* unless it is coded */
+    dn_coding coding;
+
+    /* What happens to its input first. */
+    dn_rounding rounding;
+    const uint32_t *order; /* packed column k takes input order[k]; NULL: k */
+    size_t integer_group;  /* inputs go in as int8, this many to a scale; 0: as floats */
 } dn_matrix;
 
 /* The layout, without memory yet. */
 dn_matrix dn_matrix_shape(dn_float_type type, size_t rows, size_t columns, size_t panel_rows);
+dn_matrix dn_matrix_coded(dn_coding coding, size_t rows, size_t columns, size_t panel_rows);
 size_t dn_matrix_bytes(const dn_matrix *matrix);
+
+static inline dn_panel_map dn_matrix_map(const dn_matrix *matrix)
+{
+    return dn_panel_map_for(&matrix->coding, matrix->panel_rows,
+                            dn_round_up(matrix->columns, DN_BLOCK));
+}
+
+/* A panel of bytes with one scale a row ends with the sums of its rows' weights, which take the
+ * zero point of asymmetric activations back out. */
+static inline float *dn_matrix_row_sums(const dn_matrix *matrix, size_t panel)
+{
+    return (float *)(void *)(matrix->panels + (panel + 1) * matrix->panel_bytes) -
+           matrix->panel_rows;
+}
+
+enum { DN_MAX_INTEGER_GROUP = 8 * DN_BLOCK };
+
+/* Sets `integer_group` where the kernels can multiply in integers: always if `rounding` is to int8
+ * by token, and if there is no rounding only when `may_approximate`. */
+void dn_matrix_choose_input(dn_matrix *matrix, const dn_kernels *kernels, bool may_approximate);
 
 /* A rectangle of a matrix. Value (r, c), counted from its corner, is at r * row_stride +
  * c * column_stride. */
@@ -25,6 +54,21 @@ typedef struct {
 /* Copies values of the matrix's own type into its zeroed panels. A patch starts at an even column
  * and at a panel's first row. */
 void dn_matrix_pack(dn_matrix *matrix, const void *values, dn_patch patch);
+
+/* Whole rows of a coded matrix, with the columns in packed order. */
+typedef struct {
+    size_t first_row, rows; /* the first is a panel's first */
+    const uint8_t *codes;   /* [rows][columns], a byte each, also for nibbles */
+    const void *scales;     /* [rows][groups], in the coding's type */
+    const uint8_t *zeros;   /* [rows][groups] */
+    const float *factors;   /* [rows] */
+} dn_coded_rows;
+
+/* Groups in a row: the columns over the coding's group, rounded up. */
+size_t dn_matrix_groups(const dn_matrix *matrix);
+void dn_matrix_pack_codes(dn_matrix *matrix, const dn_coded_rows *rows);
+
+/* One row's weights, with the columns in their original order. */
 void dn_matrix_read_row(const dn_matrix *matrix, size_t row, float *out);
 
 #endif

@@ -15,6 +15,7 @@ TIER_FLAGS = {
     "portable": [],
     "avx2": ["avx2", "fma"],
     "avx512": ["avx512f", "avx512bw", "avx512dq", "avx512vl"],
+    "avx512vnni": ["avx512_vnni"],
     "avx512bf16": ["avx512_bf16"],
 }
 CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())

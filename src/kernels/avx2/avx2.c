@@ -1,6 +1,8 @@
 #include "kernels/avx2/vector.h"
 
+#include "kernels/simd/decode.h"
 #include "kernels/simd/elementwise.h"
+#include "kernels/simd/integers.h"
 #include "kernels/simd/multiply.h"
 #include "kernels/simd/probe.h"
 
@@ -9,6 +11,8 @@ void dn_kernels_add_avx2(dn_kernels *kernels)
     kernels->name = "avx2";
     add_products(kernels);
     add_elementwise(kernels);
+    add_decoding(kernels);
+    add_integers_without_vnni(kernels);
     kernels->probe_read = probe_read;
     kernels->probe_arithmetic = probe_multiply_add;
 }

@@ -62,6 +62,56 @@ DN_INLINE void vec_store_bf16(void *out, vec x)
         out, _mm_packus_epi32(_mm256_castsi256_si128(bits), _mm256_extracti128_si256(bits, 1)));
 }
 
+DN_INLINE vec vec_round(vec x)
+{
+    return _mm256_round_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+/* One half of 2 * LANES E4M3 values, DN_FP8_SHRINK times too small. */
+DN_INLINE vec vec_load_fp8(const void *bytes, size_t half)
+{
+    __m256i bits = _mm256_slli_epi16(_mm256_cvtepi8_epi16(_mm_loadu_si128(bytes)), 7);
+    bits = _mm256_and_si256(bits, _mm256_set1_epi16(-0x4001));
+    return _mm256_cvtph_ps(half ? _mm256_extracti128_si256(bits, 1) : _mm256_castsi256_si128(bits));
+}
+
+DN_INLINE vec vec_load_i8(const void *bytes)
+{
+    return _mm256_cvtepi32_ps(_mm256_cvtepi8_epi32(_mm_loadl_epi64(bytes)));
+}
+
+/* Of whole numbers in int8's range. */
+DN_INLINE void vec_store_i8(void *out, vec x)
+{
+    __m256i whole = _mm256_cvtps_epi32(x);
+    __m128i narrow =
+        _mm_packs_epi32(_mm256_castsi256_si128(whole), _mm256_extracti128_si256(whole, 1));
+    _mm_storel_epi64(out, _mm_packs_epi16(narrow, narrow));
+}
+
+/* The same lanes as integers. */
+typedef __m256i ivec;
+
+#define ivec_all _mm256_set1_epi32
+#define ivec_load(at) _mm256_loadu_si256((const void *)(at))
+#define ivec_load_u8(at) _mm256_cvtepu8_epi32(_mm_loadl_epi64((const void *)(at)))
+#define ivec_load_u16(at) _mm256_cvtepu16_epi32(_mm_loadu_si128((const void *)(at)))
+#define ivec_load_table(at) _mm256_broadcastsi128_si256(_mm_loadu_si128((const void *)(at)))
+#define ivec_look_up _mm256_shuffle_epi8
+#define ivec_and _mm256_and_si256
+#define ivec_or _mm256_or_si256
+#define ivec_shift_left _mm256_slli_epi32
+#define ivec_shift_right _mm256_srli_epi32
+#define ivec_to_floats _mm256_cvtepi32_ps
+#define ivec_as_floats _mm256_castsi256_ps
+
+/* Adds to each lane the products of its four unsigned bytes, at most 127, and four signed ones. */
+DN_INLINE ivec ivec_dot_small(ivec sum, ivec small, ivec signed_bytes)
+{
+    ivec pairs = _mm256_maddubs_epi16(small, signed_bytes);
+    return _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+}
+
 /* Reads LANES / 2 lines of BF16 pairs, [k pair][row][2], and writes [row pair][k][2]. */
 DN_INLINE void vec_transpose_bf16(char *out, const char *in, size_t stride)
 {

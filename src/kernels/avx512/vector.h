@@ -58,6 +58,50 @@ DN_INLINE void vec_store_bf16(void *out, vec x)
     _mm256_storeu_si256(out, _mm512_cvtepi32_epi16(bits));
 }
 
+DN_INLINE vec vec_round(vec x)
+{
+    return _mm512_roundscale_ps(x, _MM_FROUND_TO_NEAREST_INT | _MM_FROUND_NO_EXC);
+}
+
+DN_INLINE vec vec_load_fp8(const void *bytes, size_t half)
+{
+    __m512i bits = _mm512_slli_epi16(_mm512_cvtepi8_epi16(_mm256_loadu_si256(bytes)), 7);
+    bits = _mm512_and_si512(bits, _mm512_set1_epi16(-0x4001));
+    return _mm512_cvtph_ps(half ? _mm512_extracti64x4_epi64(bits, 1)
+                                : _mm512_castsi512_si256(bits));
+}
+
+DN_INLINE vec vec_load_i8(const void *bytes)
+{
+    return _mm512_cvtepi32_ps(_mm512_cvtepi8_epi32(_mm_loadu_si128(bytes)));
+}
+
+DN_INLINE void vec_store_i8(void *out, vec x)
+{
+    _mm_storeu_si128(out, _mm512_cvtsepi32_epi8(_mm512_cvtps_epi32(x)));
+}
+
+typedef __m512i ivec;
+
+#define ivec_all _mm512_set1_epi32
+#define ivec_load(at) _mm512_loadu_si512((const void *)(at))
+#define ivec_load_u8(at) _mm512_cvtepu8_epi32(_mm_loadu_si128((const void *)(at)))
+#define ivec_load_u16(at) _mm512_cvtepu16_epi32(_mm256_loadu_si256((const void *)(at)))
+#define ivec_load_table(at) _mm512_broadcast_i32x4(_mm_loadu_si128((const void *)(at)))
+#define ivec_look_up _mm512_shuffle_epi8
+#define ivec_and _mm512_and_si512
+#define ivec_or _mm512_or_si512
+#define ivec_shift_left _mm512_slli_epi32
+#define ivec_shift_right _mm512_srli_epi32
+#define ivec_to_floats _mm512_cvtepi32_ps
+#define ivec_as_floats _mm512_castsi512_ps
+
+DN_INLINE ivec ivec_dot_small(ivec sum, ivec small, ivec signed_bytes)
+{
+    ivec pairs = _mm512_maddubs_epi16(small, signed_bytes);
+    return _mm512_add_epi32(sum, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+}
+
 DN_INLINE void vec_transpose_bf16(char *out, const char *in, size_t stride)
 {
     const __m512i swap = _mm512_set4_epi32(0x0f0e0b0a, 0x0d0c0908, 0x07060302, 0x05040100);

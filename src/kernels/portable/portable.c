@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { PANEL_ROWS = 16, TILE_TOKENS = 8 };
+enum { PANEL_ROWS = DN_MIN_PANEL_ROWS, TILE_TOKENS = 8 };
 
 /* Widens one block of a panel to floats, [k][row]. */
 static inline void widen_block(float *restrict weights, const char *restrict block,
@@ -12,7 +12,8 @@ static inline void widen_block(float *restrict weights, const char *restrict blo
     for (size_t k = 0; k < DN_BLOCK; k++)
         for (size_t row = 0; row < PANEL_ROWS; row++)
             weights[k * PANEL_ROWS + row] =
-                dn_load_float(block, dn_panel_index(type, PANEL_ROWS, row, k), type);
+                dn_load_float(block, dn_panel_index(type, PANEL_ROWS, row, k), type) /
+                (type == DN_FP8 ? DN_FP8_SHRINK : 1);
 }
 
 static void accumulate_block(float *sums, const float *weights, const float *x)
@@ -60,6 +61,27 @@ static void multiply_widened_bf16(const dn_tile *tile)
 static void multiply_f16(const dn_tile *tile)
 {
     multiply(tile, DN_F16);
+}
+
+static void multiply_fp8(const dn_tile *tile)
+{
+    multiply(tile, DN_FP8);
+}
+
+static void multiply_i8(const dn_tile *tile)
+{
+    multiply(tile, DN_I8);
+}
+
+static void widen(float *out, const char *panel, dn_float_type type, size_t blocks)
+{
+    for (size_t first = 0; first < blocks * DN_BLOCK * PANEL_ROWS;
+         first += (size_t)DN_BLOCK * PANEL_ROWS) {
+        if (type == DN_BF16)
+            widen_block(out + first, panel + 2 * first, DN_BF16);
+        else
+            widen_block(out + first, panel + 2 * first, DN_F16);
+    }
 }
 
 static void feed_value(void *out, size_t stride, dn_feed feed, size_t index, float value)
@@ -138,6 +160,12 @@ static void blend(float *total, float keep, const float *part, float add, size_t
         total[i] = total[i] * keep + part[i] * add;
 }
 
+static void scale_block(float *x, const float *factors)
+{
+    for (size_t i = 0; i < DN_BLOCK; i++)
+        x[i] *= factors[i];
+}
+
 static void transpose_bf16(void *values, const void *keys, size_t key_depth, size_t dims)
 {
     for (size_t dim = 0; dim < dims; dim++) {
@@ -180,19 +208,27 @@ static double probe_arithmetic(size_t rounds, dn_feed feed)
 
 dn_kernels dn_kernels_portable(void)
 {
-    return (dn_kernels){
+    dn_kernels kernels = {
         .name = "portable",
         .panel_rows = PANEL_ROWS,
         .tile_tokens = TILE_TOKENS,
-        .multiply =
-            {[DN_F32] = multiply_f32, [DN_BF16] = multiply_widened_bf16, [DN_F16] = multiply_f16},
+        .wide_tile_tokens = TILE_TOKENS,
+        .multiply = {[DN_F32] = multiply_f32,
+                     [DN_BF16] = multiply_widened_bf16,
+                     [DN_F16] = multiply_f16,
+                     [DN_FP8] = multiply_fp8,
+                     [DN_I8] = multiply_i8},
+        .widen = widen,
         .feed = feed_blocks,
         .exponentiate = exponentiate,
         .activate = activate,
         .rms_norm = rms_norm,
         .blend = blend,
+        .scale_block = scale_block,
         .transpose_bf16 = transpose_bf16,
         .probe_read = probe_read,
         .probe_arithmetic = probe_arithmetic,
     };
+    dn_kernels_add_portable_codes(&kernels);
+    return kernels;
 }

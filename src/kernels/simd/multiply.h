@@ -1,28 +1,18 @@
-/* Products of float activations with F32, BF16 and F16 panels, by fused multiply-add. */
+/* Products of float activations with panels of plain values, by fused multiply-add. */
 #ifndef DUNLIN_KERNELS_SIMD_MULTIPLY_H
 #define DUNLIN_KERNELS_SIMD_MULTIPLY_H
 
 #include "kernels/simd/tile.h"
-
-/* sum + a * b. Given the intrinsic, GCC reorders and copies sums until they no longer fit the
- * registers, which costs up to a quarter of the speed. */
-DN_INLINE vec vec_accumulate(vec sum, vec a, vec b)
-{
-#if defined(__x86_64__) && !defined(DN_EMULATED_TIER)
-    __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
-    return sum;
-#else
-    return vec_fma(a, b, sum);
-#endif
-}
 
 /* One half of a panel's rows, at the first or second k of a pair. */
 DN_INLINE vec load_weights(const char *pair, dn_float_type type, size_t half, size_t second)
 {
     if (type == DN_BF16)
         return vec_load_bf16(pair + half * sizeof(vec), (int)second);
+    if (type == DN_FP8)
+        return vec_load_fp8(pair + second * PANEL_ROWS, half);
     const void *at = pair + (2 * second + half) * LANES * dn_float_bytes(type);
-    return type == DN_F16 ? vec_load_f16(at) : vec_load(at);
+    return type == DN_I8 ? vec_load_i8(at) : type == DN_F16 ? vec_load_f16(at) : vec_load(at);
 }
 
 DN_INLINE void accumulate_pair(vec *sums, const char *const *panel, size_t offset, const char *x,
@@ -69,6 +59,34 @@ static void multiply_f16(const dn_tile *tile)
     multiply_tile(tile, DN_F16, sizeof(float));
 }
 
+static void multiply_fp8(const dn_tile *tile)
+{
+    multiply_tile(tile, DN_FP8, sizeof(float));
+}
+
+static void multiply_i8(const dn_tile *tile)
+{
+    multiply_tile(tile, DN_I8, sizeof(float));
+}
+
+DN_INLINE void widen_as(float *out, const char *panel, dn_float_type type, size_t blocks)
+{
+    for (size_t pair = 0; pair < blocks * DN_BLOCK / 2; pair++) {
+        DN_UNROLL
+        for (size_t i = 0; i < 4; i++)
+            vec_store(out + (4 * pair + i) * LANES,
+                      load_weights(panel + pair * 4 * PANEL_ROWS, type, i % 2, i / 2));
+    }
+}
+
+static void widen(float *out, const char *panel, dn_float_type type, size_t blocks)
+{
+    if (type == DN_BF16)
+        widen_as(out, panel, DN_BF16, blocks);
+    else
+        widen_as(out, panel, DN_F16, blocks);
+}
+
 static void transpose_bf16(void *values, const void *keys, size_t key_depth, size_t dims)
 {
     const size_t line_bytes = 2 * sizeof(vec);
@@ -89,6 +107,10 @@ static void add_products(dn_kernels *kernels)
     kernels->multiply[DN_F32] = multiply_f32;
     kernels->multiply[DN_BF16] = multiply_widened_bf16;
     kernels->multiply[DN_F16] = multiply_f16;
+    kernels->multiply[DN_FP8] = multiply_fp8;
+    kernels->multiply[DN_I8] = multiply_i8;
+    kernels->wide_tile_tokens = 6;
+    kernels->widen = widen;
     kernels->transpose_bf16 = transpose_bf16;
 }
 

@@ -3,7 +3,9 @@
 #ifndef DUNLIN_KERNELS_SIMD_TILE_H
 #define DUNLIN_KERNELS_SIMD_TILE_H
 
-enum { PANEL_ROWS = 2 * LANES, TILE_TOKENS = ACCUMULATORS / 2, MOST_PANELS = 4 };
+#include "kernels/simd/shape.h"
+
+enum { MOST_PANELS = 4 };
 
 /* Adds one pair of k to sums[token][2 * panels]. The includer defines it. */
 DN_INLINE void accumulate_pair(vec *sums, const char *const *panel, size_t offset, const char *x,
@@ -14,7 +16,8 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, dn_float_type t
 {
     if (2 * panels * tokens > ACCUMULATORS)
         return;
-    const size_t pair_bytes = dn_float_bytes(type) * 2 * PANEL_ROWS, step = tile->ahead_step;
+    const size_t pair_bytes = dn_float_bytes(type) * 2 * PANEL_ROWS,
+                 step = pair_bytes < 64 ? tile->ahead_step / 2 : tile->ahead_step;
     float *out = tile->sums + first * PANEL_ROWS;
     const size_t out_stride = tile->sums_stride;
     const bool resume = tile->resume;
@@ -24,7 +27,7 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, dn_float_type t
         sums[i] = resume ? vec_load(out + i / (2 * panels) * out_stride + i % (2 * panels) * LANES)
                          : vec_all(0);
 
-    const char *x = tile->x;
+    const char *x = tile->x, *x_ahead = x + 2 * tokens * DN_BLOCK * x_bytes;
     for (size_t run = 0; run < tile->runs; run++) {
         const char *panel[MOST_PANELS], *ahead[MOST_PANELS];
         DN_UNROLL
@@ -38,11 +41,17 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, dn_float_type t
 #pragma GCC unroll 1
             for (; x < end; x += 2 * x_bytes, offset += pair_bytes) {
                 DN_UNROLL
-                for (size_t line = 0; line < pair_bytes / 64; line++, ahead_offset += step) {
+                for (size_t line = 0; line < dn_divide_up(pair_bytes, 64);
+                     line++, ahead_offset += step) {
                     DN_UNROLL
                     for (size_t p = 0; p < panels; p++)
                         __builtin_prefetch(ahead[p] + ahead_offset, 0, 2);
                 }
+                /* A block's lines are all first read at once, which no hardware foresees. */
+                DN_UNROLL
+                for (size_t line = 0; tokens > 4 && line < tokens * x_bytes / 32 + 1; line++)
+                    __builtin_prefetch(x_ahead + line * 64, 0, 3);
+                x_ahead += 2 * tokens * x_bytes;
                 accumulate_pair(sums, panel, offset, x, type, panels, tokens);
             }
             x += (tokens - 1) * DN_BLOCK * x_bytes;
@@ -74,43 +83,9 @@ DN_INLINE void multiply_tokens(const dn_tile *tile, dn_float_type type, size_t x
 
 DN_INLINE void multiply_tile(const dn_tile *tile, dn_float_type type, size_t x_bytes)
 {
-    switch (tile->tokens) {
-    case 1:
-        multiply_tokens(tile, type, x_bytes, 1);
-        break;
-    case 2:
-        multiply_tokens(tile, type, x_bytes, 2);
-        break;
-    case 3:
-        multiply_tokens(tile, type, x_bytes, 3);
-        break;
-    case 4:
-        multiply_tokens(tile, type, x_bytes, 4);
-        break;
-    case 5:
-        multiply_tokens(tile, type, x_bytes, 5);
-        break;
-    case 6:
-        multiply_tokens(tile, type, x_bytes, 6);
-        break;
-    case 7:
-        multiply_tokens(tile, type, x_bytes, 7);
-        break;
-    case 8:
-        multiply_tokens(tile, type, x_bytes, 8);
-        break;
-    case 9:
-        multiply_tokens(tile, type, x_bytes, 9);
-        break;
-    case 10:
-        multiply_tokens(tile, type, x_bytes, 10);
-        break;
-    case 11:
-        multiply_tokens(tile, type, x_bytes, 11);
-        break;
-    default:
-        multiply_tokens(tile, type, x_bytes, DN_MAX_TILE_TOKENS);
-    }
+#define SHAPE(tokens) multiply_tokens(tile, type, x_bytes, tokens)
+    DN_WITH_CONSTANT_TOKENS(tile->tokens, SHAPE)
+#undef SHAPE
 }
 
 #endif

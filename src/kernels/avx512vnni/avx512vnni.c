@@ -1,0 +1,28 @@
+/* Adds to the AVX-512 tier integer products with one instruction for four multiply-adds a lane. */
+#include "kernels/avx512/vector.h"
+
+/* Assembly for the reason that vec_accumulate gives. */
+DN_INLINE ivec dot_bytes(ivec sum, ivec unsigned_bytes, ivec signed_bytes)
+{
+#ifdef DN_EMULATED_TIER
+    return _mm512_dpbusd_epi32(sum, unsigned_bytes, signed_bytes);
+#else
+    __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
+    return sum;
+#endif
+}
+
+#define DN_DOT_BYTES dot_bytes
+#include "kernels/simd/integers.h"
+
+static void multiply_bytes(const dn_coded_tile *tile)
+{
+    multiply_integers(tile, DN_CODES_BYTE);
+}
+
+void dn_kernels_add_avx512vnni(dn_kernels *kernels)
+{
+    kernels->name = "avx512vnni";
+    kernels->multiply_integers[DN_CODES_BYTE] = multiply_bytes;
+    kernels->multiply_integers[DN_CODES_NIBBLE] = multiply_nibbles;
+}

@@ -1,0 +1,191 @@
+#include "layers/slab.h"
+
+enum {
+    GROUP_PANELS = DN_GROUP_ROWS / DN_MIN_PANEL_ROWS,
+    STREAM_AHEAD_BYTES = 2048,
+    /* With few tokens, converted weights are read back from the first-level cache. */
+    FEW_TOKENS = 24,
+    FEW_TOKEN_BLOCKS = 2
+};
+
+typedef struct {
+    const dn_kernels *kernels;
+    const dn_group *group;
+    const dn_matrix *matrix;
+    const dn_input *input;
+    bool converts; /* weights become an F32 slab first */
+    size_t tiles, block_bytes, first_block, blocks;
+} slab;
+
+static const char *panel_at(const slab *work, size_t panel)
+{
+    return work->matrix->panels + (work->group->first_panel + panel) * work->matrix->panel_bytes;
+}
+
+/* From a panel's start to what a tile should prefetch beside it. */
+static size_t ahead_offset(const slab *work, size_t tile)
+{
+    size_t start = work->first_block * work->block_bytes, bytes = work->blocks * work->block_bytes;
+    if (work->tiles == 1 && !work->converts)
+        return start + (work->matrix->is_coded ? 2 : 1) * STREAM_AHEAD_BYTES;
+    bool last = work->first_block + work->blocks == work->input->operand.blocks;
+    return (last ? work->group->panels * work->matrix->panel_bytes : start + bytes) +
+           tile * bytes / work->tiles;
+}
+
+static dn_coded_tile coded_tile(const slab *work)
+{
+    return (dn_coded_tile){.coding = &work->matrix->coding,
+                           .map = dn_matrix_map(work->matrix),
+                           .first_block = work->first_block,
+                           .blocks = work->blocks};
+}
+
+static float *converted_panel(const slab *work, size_t panel)
+{
+    return work->group->floats + panel * work->blocks * DN_BLOCK * work->matrix->panel_rows;
+}
+
+static void convert(const slab *work)
+{
+    dn_coded_tile tile = coded_tile(work);
+    for (size_t p = 0; p < work->group->panels; p++) {
+        tile.panel = panel_at(work, p);
+        if (work->matrix->is_coded)
+            work->kernels->decode(converted_panel(work, p), &tile);
+        else
+            work->kernels->widen(converted_panel(work, p),
+                                 tile.panel + work->first_block * work->block_bytes,
+                                 work->matrix->type, work->blocks);
+    }
+}
+
+static void multiply_floats(const slab *work, size_t tile, size_t token, float *sums)
+{
+    const dn_operand *operand = &work->input->operand;
+    dn_float_type type = work->converts ? DN_F32 : work->matrix->type;
+    size_t read_per_block = dn_float_bytes(type) * DN_BLOCK * work->matrix->panel_rows;
+    size_t offset = ahead_offset(work, tile);
+    const char *panels[GROUP_PANELS], *ahead[GROUP_PANELS];
+    for (size_t p = 0; p < work->group->panels; p++) {
+        panels[p] = work->converts ? (const char *)converted_panel(work, p)
+                                   : panel_at(work, p) + work->first_block * work->block_bytes;
+        ahead[p] = panel_at(work, p) + offset;
+    }
+    dn_multiply_for(work->kernels, type, operand->feed)(&(dn_tile){
+        .panels = panels,
+        .ahead = ahead,
+        .ahead_step = dn_divide_up(64 * work->block_bytes, read_per_block * work->tiles),
+        .panel_count = work->group->panels,
+        .runs = 1,
+        .blocks_per_run = work->blocks,
+        .x = dn_operand_tile(operand, token, work->first_block),
+        .tokens = dn_operand_tile_tokens(operand, token),
+        .sums = sums,
+        .sums_stride = DN_SUMS_STRIDE,
+        .resume = work->first_block > 0,
+    });
+}
+
+static void multiply_codes(const slab *work, size_t tile_index, size_t token, float *sums)
+{
+    const dn_matrix *matrix = work->matrix;
+    const dn_operand *operand = &work->input->operand;
+    dn_coded_tile tile = coded_tile(work);
+    size_t code_bytes = tile.map.unit_bytes * DN_BLOCK / DN_GROUP_UNIT;
+    size_t offset = ahead_offset(work, tile_index);
+    tile.ahead_step = dn_divide_up(64 * work->block_bytes, code_bytes * work->tiles);
+    tile.x = dn_operand_tile(operand, token, work->first_block);
+    tile.tokens = dn_operand_tile_tokens(operand, token);
+    tile.chunks =
+        matrix->integer_group ? dn_input_chunks(work->input, token, work->first_block) : NULL;
+    tile.chunk_blocks = matrix->integer_group / DN_BLOCK;
+    tile.sums_stride = DN_SUMS_STRIDE;
+    tile.resume = work->first_block > 0;
+    dn_multiply_coded *multiply = matrix->integer_group
+                                      ? work->kernels->multiply_integers[matrix->coding.codes]
+                                      : work->kernels->multiply_codes;
+    for (size_t p = 0; p < work->group->panels; p++) {
+        tile.panel = panel_at(work, p);
+        tile.ahead = tile.panel + offset;
+        tile.sums = sums + p * matrix->panel_rows;
+        multiply(&tile);
+    }
+}
+
+static void add_zero_points(const slab *work, size_t token, size_t tokens, float *sums)
+{
+    size_t rows = work->matrix->panel_rows;
+    for (size_t t = 0; t < tokens; t++) {
+        float shift = work->input->shift_T[token + t];
+        for (size_t p = 0; p < work->group->panels; p++)
+            work->kernels->blend(sums + t * DN_SUMS_STRIDE + p * rows, 1,
+                                 dn_matrix_row_sums(work->matrix, work->group->first_panel + p),
+                                 shift, rows);
+    }
+}
+
+static bool should_convert(const slab *work, size_t tokens)
+{
+    const dn_matrix *matrix = work->matrix;
+    if (matrix->is_coded)
+        return !matrix->integer_group &&
+               (tokens > DN_FUSED_TOKENS || !work->kernels->multiply_codes);
+    return tokens >= DN_MANY_TOKENS / 2 && work->input->operand.tokens >= DN_MANY_TOKENS &&
+           matrix->type != DN_F32 && work->input->operand.feed != DN_FEED_BF16;
+}
+
+/* Slabs of equal depth that, with the prefetched next one, leave room for the activations. */
+static size_t slab_blocks(const slab *work, size_t tokens, size_t l2_bytes)
+{
+    size_t blocks = work->input->operand.blocks;
+    if (work->converts && tokens <= FEW_TOKENS)
+        return FEW_TOKEN_BLOCKS;
+    if (!work->converts && work->tiles == 1)
+        return blocks;
+    size_t block_floats = work->group->panels * work->matrix->panel_rows * DN_BLOCK;
+    size_t most = work->converts
+                      ? dn_min(l2_bytes / 4 / sizeof(float), DN_SLAB_FLOATS) / block_floats
+                      : l2_bytes / 4 / (work->group->panels * work->block_bytes);
+    size_t even = dn_divide_up(blocks, dn_divide_up(blocks, dn_max(most, 1)));
+    return dn_round_up(even, dn_max(work->matrix->integer_group / DN_BLOCK, 1));
+}
+
+void dn_multiply_group(const dn_compute *compute, const dn_group *group, const dn_matrix *matrix,
+                       const dn_input *input, float *sums, dn_tile_done *done, void *context)
+{
+    const dn_operand *operand = &input->operand;
+    size_t tokens = group->end_token - group->first_token;
+    slab work = {.kernels = &compute->kernels,
+                 .group = group,
+                 .matrix = matrix,
+                 .input = input,
+                 .tiles = dn_divide_up(tokens, operand->tile_tokens),
+                 .block_bytes = matrix->panel_bytes / operand->blocks};
+    work.converts = should_convert(&work, tokens);
+    size_t most = slab_blocks(&work, tokens, compute->l2_bytes);
+    bool reuses_sums = done && most >= operand->blocks;
+    bool shifted =
+        matrix->integer_group && (matrix->rounding.asymmetric || matrix->rounding.zero != 0);
+
+    for (; work.first_block < operand->blocks; work.first_block += most) {
+        work.blocks = dn_min(most, operand->blocks - work.first_block);
+        if (work.converts)
+            convert(&work);
+        for (size_t tile = 0; tile < work.tiles; tile++) {
+            size_t token = group->first_token + tile * operand->tile_tokens;
+            float *tile_sums =
+                sums + (reuses_sums ? 0 : token - group->first_token) * DN_SUMS_STRIDE;
+            if (matrix->is_coded && !work.converts)
+                multiply_codes(&work, tile, token, tile_sums);
+            else
+                multiply_floats(&work, tile, token, tile_sums);
+            if (work.first_block + most < operand->blocks)
+                continue;
+            if (shifted)
+                add_zero_points(&work, token, dn_operand_tile_tokens(operand, token), tile_sums);
+            if (done)
+                done(context, token, dn_operand_tile_tokens(operand, token), tile_sums);
+        }
+    }
+}

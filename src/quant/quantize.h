@@ -1,0 +1,18 @@
+/* Quantising float weights at load. */
+#ifndef DUNLIN_QUANT_QUANTIZE_H
+#define DUNLIN_QUANT_QUANTIZE_H
+
+#include "quant/matrix.h"
+
+typedef enum { DN_TO_FP8, DN_TO_INT8, DN_TO_INT4 } dn_quantize_to;
+
+/* An embedding or head is `sensitive`: it gets eight bits whatever the target. */
+dn_coding dn_quantize_coding(dn_quantize_to target, bool sensitive);
+
+size_t dn_quantize_scratch_bytes(const dn_matrix *matrix);
+/* Searches scales for up to one panel of rows, `values_RC`, and packs them from `first_row` on into
+ * a matrix whose coding came from dn_quantize_coding. False if a value is not finite. */
+bool dn_quantize_rows(dn_matrix *matrix, size_t first_row, size_t rows, const float *values_RC,
+                      void *scratch);
+
+#endif
