@@ -23,6 +23,7 @@ add_compile_definitions(_GNU_SOURCE DUNLIN_VERSION="${PROJECT_VERSION}")
 if(DUNLIN_SANITIZE)
   add_compile_options(-g1 -fsanitize=${DUNLIN_SANITIZE} -fno-sanitize-recover=all
                       -fno-omit-frame-pointer)
+  add_compile_definitions(DN_UNTUNED_KERNELS)
   add_link_options(-fsanitize=${DUNLIN_SANITIZE})
 endif()
 if(DUNLIN_FUZZ)

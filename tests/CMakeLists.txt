@@ -14,7 +14,7 @@ foreach(tier ${x86_tiers})
 endforeach()
 add_library(emulated_tiers STATIC ${tier_sources})
 target_include_directories(emulated_tiers PRIVATE simde ../include ../src)
-target_compile_definitions(emulated_tiers PRIVATE DN_EMULATED_TIER ${tier_renames}
+target_compile_definitions(emulated_tiers PRIVATE DN_UNTUNED_KERNELS ${tier_renames}
                                           INTERFACE "X86_TIERS=${tier_rows}")
 target_compile_options(emulated_tiers PRIVATE -O1 -fno-sanitize=all -Wno-psabi)
 target_link_libraries(emulated_tiers PRIVATE m)

@@ -116,8 +116,9 @@ typedef struct {
     dn_multiply_coded *multiply_codes;
     /* By the kind of codes; NULL where floats are as fast. */
     dn_multiply_coded *multiply_integers[DN_CODE_KINDS];
-    /* Rounds a chunk of blocks, `x_stride` floats apart, to clamp(round(x / scale) + zero). A scale
-     * of 0 asks for the largest magnitude over 127. A NaN reaches the scale. Leaves `start` unset.
+    /* Rounds a chunk of blocks, `x_stride` floats apart, to round(x / scale + zero), clamped. A
+     * scale of 0 asks for the largest magnitude over 127. A NaN reaches the scale. Leaves `start`
+     * unset.
      */
     dn_chunk (*feed_int8)(int8_t *out, size_t stride, const float *x, size_t x_stride,
                           size_t blocks, float scale, float zero);

@@ -24,7 +24,7 @@ static double original_length(reader *in)
 {
     static const char key[] = "original_max_position_embeddings";
     double nested = read_positive(in, key, (double)in->blueprint->model.max_positions);
-    return dn_field_number(&in->blueprint->config, key, nested, 1, 1e12);
+    return dn_field_number(&in->blueprint->config, key, nested, 2, 1e12);
 }
 
 static void extend_context(reader *in, double length)
@@ -131,8 +131,8 @@ static void scale_longrope(reader *in)
     divide_by_list(in, "short_factor", rope->frequencies);
     divide_by_list(in, "long_factor", rope->frequencies + rope->dims / 2);
     rope->short_length = (size_t)length;
-    rope->amplitude = (float)read_positive(in, "attention_factor",
-                                           factor <= 1 ? 1 : sqrt(1 + log(factor) / log(length)));
+    rope->amplitude = (float)read_positive(
+        in, "attention_factor", factor <= 1 ? 1 : sqrt(1 + log(factor) / log(fmax(length, 2))));
 }
 
 static void apply_kind(reader *in, dn_family_defaults defaults)

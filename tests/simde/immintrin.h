@@ -54,6 +54,61 @@ static inline __m256i plain_mm512_cvtepi32_epi16(__m512i x)
 #undef _mm512_cvtepi32_epi16
 #define _mm512_cvtepi32_epi16 plain_mm512_cvtepi32_epi16
 
+#ifndef _MM_FROUND_NO_EXC
+#define _MM_FROUND_NO_EXC SIMDE_MM_FROUND_NO_EXC
+#endif
+/* SIMDe rounds halves away from zero. */
+static inline __m256 plain_mm256_round_ps(__m256 x)
+{
+    for (int i = 0; i < 8; i++)
+        x[i] = rintf(x[i]);
+    return x;
+}
+#undef _mm256_round_ps
+#define _mm256_round_ps(x, mode) plain_mm256_round_ps(x)
+
+#undef _mm512_madd_epi16
+#define _mm512_madd_epi16 simde_mm512_madd_epi16
+
+static inline __m512i plain_mm512_widen(const void *narrow, size_t bytes, int is_signed)
+{
+    int32_t wide[16];
+    for (size_t i = 0; i < 16; i++) {
+        uint16_t bits = 0;
+        memcpy(&bits, (const char *)narrow + i * bytes, bytes);
+        wide[i] = is_signed ? (int8_t)bits : bits;
+    }
+    return _mm512_loadu_si512(wide);
+}
+#undef _mm512_cvtepi8_epi32
+#undef _mm512_cvtepu8_epi32
+#undef _mm512_cvtepu16_epi32
+#define _mm512_cvtepi8_epi32(x) plain_mm512_widen((__m128i[]){x}, 1, 1)
+#define _mm512_cvtepu8_epi32(x) plain_mm512_widen((__m128i[]){x}, 1, 0)
+#define _mm512_cvtepu16_epi32(x) plain_mm512_widen((__m256i[]){x}, 2, 0)
+
+static inline __m512 plain_mm512_cvtepi32_ps(__m512i x)
+{
+    int32_t whole[16];
+    memcpy(whole, &x, sizeof whole);
+    __m512 floats = _mm512_setzero_ps();
+    for (int i = 0; i < 16; i++)
+        floats[i] = (float)whole[i];
+    return floats;
+}
+#undef _mm512_cvtepi32_ps
+#define _mm512_cvtepi32_ps plain_mm512_cvtepi32_ps
+
+static inline __m512i plain_mm512_cvtps_epi32(__m512 x)
+{
+    int32_t whole[16];
+    for (int i = 0; i < 16; i++)
+        whole[i] = (int32_t)lrintf(x[i]);
+    return _mm512_loadu_si512(whole);
+}
+#undef _mm512_cvtps_epi32
+#define _mm512_cvtps_epi32 plain_mm512_cvtps_epi32
+
 static inline float without_denormal(float x)
 {
     return fabsf(x) < FLT_MIN ? copysignf(0, x) : x;

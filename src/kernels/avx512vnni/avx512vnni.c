@@ -4,7 +4,7 @@
 /* Assembly for the reason that vec_accumulate gives. */
 DN_INLINE ivec dot_bytes(ivec sum, ivec unsigned_bytes, ivec signed_bytes)
 {
-#ifdef DN_EMULATED_TIER
+#ifdef DN_UNTUNED_KERNELS
     return _mm512_dpbusd_epi32(sum, unsigned_bytes, signed_bytes);
 #else
     __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));

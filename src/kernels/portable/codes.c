@@ -78,7 +78,7 @@ static dn_chunk feed_int8(int8_t *out, size_t stride, const float *x, size_t x_s
     }
     float sum = 0;
     for (size_t i = 0; i < blocks * DN_BLOCK; i++) {
-        float code = rintf(x[i / DN_BLOCK * x_stride + i % DN_BLOCK] / scale) + zero;
+        float code = rintf(x[i / DN_BLOCK * x_stride + i % DN_BLOCK] / scale + zero);
         code = code < -128 ? -128 : code > 127 ? 127 : code;
         out[i / DN_BLOCK * stride + i % DN_BLOCK] = (int8_t)(isnan(code) ? 0 : code);
         sum += code;

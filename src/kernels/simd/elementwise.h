@@ -206,8 +206,9 @@ static dn_chunk feed_int8(int8_t *out, size_t stride, const float *x, size_t x_s
     for (size_t block = 0; block < blocks; block++) {
         DN_UNROLL
         for (size_t i = 0; i < DN_BLOCK; i += LANES) {
-            vec code = vec_round(vec_div(vec_load(x + block * x_stride + i), vec_all(scale)));
-            code = vec_min(vec_all(127), vec_max(vec_all(-128), vec_add(code, vec_all(zero))));
+            vec code = vec_div(vec_load(x + block * x_stride + i), vec_all(scale));
+            code = vec_round(
+                vec_min(vec_all(127), vec_max(vec_all(-128), vec_add(code, vec_all(zero)))));
             vec_store_i8(out + block * stride + i, code);
             sums = vec_add(sums, code);
         }

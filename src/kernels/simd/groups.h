@@ -56,8 +56,9 @@ DN_INLINE ivec load_four_columns(const char *unit, dn_codes codes, ivec table, s
 /* Returns where the next unit's prefetching starts. */
 DN_INLINE const char *prefetch_for_unit(const char *ahead, size_t step, dn_codes codes)
 {
+    const size_t lines = unit_bytes(codes) / 64;
     DN_UNROLL
-    for (size_t line = 0; line < unit_bytes(codes) / 64; line++, ahead += step)
+    for (size_t line = 0; line < lines; line++, ahead += step)
         __builtin_prefetch(ahead, 0, 2);
     return ahead;
 }

@@ -5,9 +5,9 @@
 
 #include "kernels/kernels.h"
 
-/* Inlining with constant sizes and unrolling is what puts a tile in registers. A build that only
- * emulates a tier skips both, which saves minutes of compiling. */
-#ifdef DN_EMULATED_TIER
+/* Inlining with constant sizes and unrolling is what puts a tile in registers. Emulated and
+ * sanitized builds skip both, which saves minutes of compiling. */
+#ifdef DN_UNTUNED_KERNELS
 #define DN_INLINE static __attribute__((unused))
 #define DN_UNROLL
 #else

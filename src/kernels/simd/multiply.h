@@ -20,21 +20,22 @@ DN_INLINE void accumulate_pair(vec *sums, const char *const *panel, size_t offse
 {
     const float *values = (const void *)x;
     const size_t vectors = 2 * panels;
+    const size_t fewer = dn_min(vectors, tokens), more = dn_max(vectors, tokens);
     DN_UNROLL
     for (size_t second = 0; second < 2; second++) {
         /* The smaller side stays in registers while the other passes by. */
         const bool hold_weights = vectors <= tokens;
         vec held[2 * MOST_PANELS];
         DN_UNROLL
-        for (size_t i = 0; i < dn_min(vectors, tokens); i++)
+        for (size_t i = 0; i < fewer; i++)
             held[i] = hold_weights ? load_weights(panel[i / 2] + offset, type, i % 2, second)
                                    : vec_all(values[i * DN_BLOCK + second]);
         DN_UNROLL
-        for (size_t j = 0; j < dn_max(vectors, tokens); j++) {
+        for (size_t j = 0; j < more; j++) {
             vec passing = hold_weights ? vec_all(values[j * DN_BLOCK + second])
                                        : load_weights(panel[j / 2] + offset, type, j % 2, second);
             DN_UNROLL
-            for (size_t i = 0; i < dn_min(vectors, tokens); i++) {
+            for (size_t i = 0; i < fewer; i++) {
                 size_t at = hold_weights ? j * vectors + i : i * vectors + j;
                 sums[at] = vec_accumulate(sums[at], held[i], passing);
             }

@@ -48,7 +48,7 @@ enum { PANEL_ROWS = 2 * LANES, TILE_TOKENS = ACCUMULATORS / 2 };
  * registers, which costs up to a quarter of the speed. */
 DN_INLINE vec vec_accumulate(vec sum, vec a, vec b)
 {
-#if defined(__x86_64__) && !defined(DN_EMULATED_TIER)
+#if defined(__x86_64__) && !defined(DN_UNTUNED_KERNELS)
     __asm__ volatile("vfmadd231ps %2, %1, %0" : "+v"(sum) : "v"(a), "v"(b));
     return sum;
 #else

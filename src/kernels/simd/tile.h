@@ -18,6 +18,7 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, dn_float_type t
         return;
     const size_t pair_bytes = dn_float_bytes(type) * 2 * PANEL_ROWS,
                  step = pair_bytes < 64 ? tile->ahead_step / 2 : tile->ahead_step;
+    const size_t x_lines = tokens > 4 ? (2 * tokens * x_bytes + 63) / 64 : 0;
     float *out = tile->sums + first * PANEL_ROWS;
     const size_t out_stride = tile->sums_stride;
     const bool resume = tile->resume;
@@ -41,15 +42,14 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, dn_float_type t
 #pragma GCC unroll 1
             for (; x < end; x += 2 * x_bytes, offset += pair_bytes) {
                 DN_UNROLL
-                for (size_t line = 0; line < dn_divide_up(pair_bytes, 64);
-                     line++, ahead_offset += step) {
+                for (size_t line = 0; line < (pair_bytes + 63) / 64; line++, ahead_offset += step) {
                     DN_UNROLL
                     for (size_t p = 0; p < panels; p++)
                         __builtin_prefetch(ahead[p] + ahead_offset, 0, 2);
                 }
                 /* A block's lines are all first read at once, which no hardware foresees. */
                 DN_UNROLL
-                for (size_t line = 0; tokens > 4 && line < tokens * x_bytes / 32 + 1; line++)
+                for (size_t line = 0; line < x_lines; line++)
                     __builtin_prefetch(x_ahead + line * 64, 0, 3);
                 x_ahead += 2 * tokens * x_bytes;
                 accumulate_pair(sums, panel, offset, x, type, panels, tokens);
