@@ -26,6 +26,7 @@ void dunlin_close(dunlin_model *model)
     dn_pool_free(model->plan.compute.pool);
     dn_arena_free(&model->weights);
     dn_blueprint_free(&model->blueprint);
+    dn_quantization_free(&model->quantization);
     dn_tensors_close(&model->tensors);
     dn_tokenizer_free(model->tokenizer);
     dn_chat_template_free(model->chat_template);
@@ -65,19 +66,23 @@ static dunlin_status draw(dunlin_model *model, const dn_tensors *tensors, dunlin
                              model->options.expand_latents, error);
 }
 
-static dunlin_status check_format(const dunlin_model *model, dunlin_error *error)
+/* Gives the drawn model the format that its config names. */
+static dunlin_status assume_format(dunlin_model *model, dunlin_error *error)
 {
-    if (!model->blueprint.quant_method)
-        return DUNLIN_OK;
-    return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
-                   "config.json: quantization_config has quant_method \"%.40s\", which is not "
-                   "supported; Dunlin runs BF16, F16 and F32 checkpoints",
-                   model->blueprint.quant_method);
+    DN_TRY(dn_quantization_read(&model->quantization, dn_source_folder(model->source),
+                                model->config.json, error));
+    return dn_weights_assume(&model->blueprint, &model->quantization, error);
+}
+
+static dunlin_status make_plan(dunlin_model *model, dunlin_error *error)
+{
+    return dn_plan_make(&model->plan, &model->blueprint, &model->quantization, &model->options,
+                        error);
 }
 
 static dunlin_status plan_to_run(dunlin_model *model, dunlin_error *error)
 {
-    DN_TRY(dn_plan_make(&model->plan, &model->blueprint, &model->options, error));
+    DN_TRY(make_plan(model, error));
     if (model->plan.shortage.status != DUNLIN_OK && error)
         *error = model->plan.shortage;
     return model->plan.shortage.status;
@@ -112,9 +117,15 @@ dunlin_status dunlin_pull(const char *name, const char *options_json, char **fol
 static dunlin_status inspect(dunlin_model *model, char **report, dunlin_error *error)
 {
     DN_TRY(draw(model, NULL, error));
-    DN_TRY(dn_plan_make(&model->plan, &model->blueprint, &model->options, error));
+    /* A format that is not built is sized as floats. */
     dunlin_error refusal;
-    bool runnable = check_format(model, &refusal) == DUNLIN_OK;
+    bool runnable = assume_format(model, &refusal) == DUNLIN_OK;
+    if (!runnable && refusal.status != DUNLIN_ERROR_UNSUPPORTED) {
+        if (error)
+            *error = refusal;
+        return refusal.status;
+    }
+    DN_TRY(make_plan(model, error));
     dn_buffer extra = {0};
     dn_buffer_printf(&extra, "\"runnable\":%s,\"refusal\":", runnable ? "true" : "false");
     dn_json_append_string(&extra, runnable ? NULL : refusal.message);
@@ -139,7 +150,7 @@ dunlin_status dunlin_inspect(const char *name, const char *options_json, char **
 static dunlin_status find_weights(dunlin_model *model, dunlin_error *error)
 {
     DN_TRY(draw(model, NULL, error));
-    DN_TRY(check_format(model, error));
+    DN_TRY(assume_format(model, error));
     /* A config's dtype is only a hint, so real weights get the benefit of the doubt. */
     for (size_t i = 0; !model->options.dummy && i < model->blueprint.slot_count; i++)
         model->blueprint.slots[i].type = DN_BF16;
@@ -150,8 +161,10 @@ static dunlin_status find_weights(dunlin_model *model, dunlin_error *error)
     DN_TRY(dn_source_fetch(model->source, DN_FILES_WEIGHTS, error));
     DN_TRY(dn_tensors_open(dn_source_folder(model->source), &model->tensors, error));
     DN_TRY(draw(model, &model->tensors, error));
-    DN_TRY(dn_weights_match(&model->blueprint, error));
-    return plan_to_run(model, error);
+    DN_TRY(dn_weights_match(&model->blueprint, &model->quantization, error));
+    DN_TRY(plan_to_run(model, error));
+    return model->plan.compute.kv_type == DN_FP8 ? dn_read_kv_scales(&model->blueprint, error)
+                                                 : DUNLIN_OK;
 }
 
 typedef struct {
@@ -179,10 +192,11 @@ static dunlin_status load_weights(dunlin_model *model, dunlin_error *error)
 {
     dn_compute *compute = &model->plan.compute;
     DN_TRY(dn_pool_create(compute->threads, &compute->pool, error));
-    dn_weights_lay_out(&model->blueprint, compute->kernels.panel_rows, &model->weights);
+    dn_weights_lay_out(&model->blueprint, &model->plan.packing, &model->weights);
     DN_TRY(dn_arena_commit(&model->weights, "weights", error));
-    dn_weights_lay_out(&model->blueprint, compute->kernels.panel_rows, &model->weights);
-    return dn_weights_fill(&model->blueprint, compute->pool, model->options.seed, error);
+    dn_weights_lay_out(&model->blueprint, &model->plan.packing, &model->weights);
+    return dn_weights_fill(&model->blueprint, &model->plan.packing, compute->pool,
+                           model->options.seed, error);
 }
 
 static dunlin_status load_side_by_side(dunlin_model *model, dunlin_error *error)

@@ -12,6 +12,7 @@ struct dunlin_model {
     dn_options options;
     dn_source *source, *text_source; /* the second only for a separate tokenizer */
     dn_config config;
+    dn_quantization quantization;
     dn_tensors tensors;
     dn_blueprint blueprint;
     dn_plan plan;

@@ -46,6 +46,20 @@ static void refuse_unknown_keys(reader *in, json_object *object)
     }
 }
 
+static void read_quantization(reader *in, dn_options *options)
+{
+    static const char *const activations[] = {"auto", "checkpoint", "none"};
+    static const char *const caches[] = {"auto", "fp8", "fp8_e4m3", "int8"};
+    dn_fields *fields = &in->fields;
+    const char *name = dn_field_string(fields, key(in, "quantization"), "None");
+    options->quantization = strcmp(name, "None") == 0 ? NULL : name;
+    options->dequantize = dn_field_bool(fields, key(in, "dequantize"), false);
+    options->activation_quant =
+        dn_field_choice(fields, key(in, "activation_quant"), 0, activations, DN_COUNT(activations));
+    options->kv_cache_dtype =
+        dn_field_choice(fields, key(in, "kv_cache_dtype"), 0, caches, DN_COUNT(caches));
+}
+
 dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_error *error)
 {
     static const char *const formats[] = {"auto", "safetensors", "dummy"};
@@ -70,6 +84,7 @@ dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_err
     options->dtype = dn_field_choice(fields, key(&in, "dtype"), 0, dtypes, DN_COUNT(dtypes));
     options->expand_latents = dn_field_choice(fields, key(&in, "mla"), 0, forms, DN_COUNT(forms));
     options->seed = (uint64_t)dn_field_integer(fields, key(&in, "seed"), 0, INT64_MIN, INT64_MAX);
+    read_quantization(&in, options);
 
     options->threads = read_size(&in, "threads", 1024);
     options->max_model_len = read_limit(&in, "max_model_len", -1);

@@ -6,6 +6,12 @@
 #include "checkpoint/hub.h"
 
 typedef enum { DN_DTYPE_AUTO, DN_DTYPE_BFLOAT16, DN_DTYPE_FLOAT32 } dn_dtype;
+typedef enum {
+    DN_ACTIVATIONS_AUTO,
+    DN_ACTIVATIONS_CHECKPOINT,
+    DN_ACTIVATIONS_NONE
+} dn_activation_quant;
+typedef enum { DN_KV_AUTO, DN_KV_FP8, DN_KV_FP8_E4M3, DN_KV_INT8 } dn_kv_cache_dtype;
 
 /* Sizes of 0 were not given. */
 typedef struct {
@@ -14,7 +20,10 @@ typedef struct {
     const char *tokenizer, *chat_template, *generation_config;
     json_object *hf_overrides, *generation_overrides;
     dn_dtype dtype;
-    bool dummy, expand_latents, prefix_caching;
+    const char *quantization; /* NULL: as the checkpoint is */
+    dn_activation_quant activation_quant;
+    dn_kv_cache_dtype kv_cache_dtype;
+    bool dummy, dequantize, expand_latents, prefix_caching;
     size_t threads, max_model_len, max_num_seqs, max_num_batched_tokens, kv_cache_bytes;
     size_t max_logprobs;
     uint64_t seed;

@@ -11,6 +11,42 @@ enum {
     RESERVE_SHARE = 10 /* and the default pool leaves a tenth of what is free to others */
 };
 
+static dunlin_status choose_target(dn_packing *packing, const dn_quantization *quantization,
+                                   const char *name, dunlin_error *error)
+{
+    static const char *const targets[] = {
+        [DN_TO_FP8] = "fp8", [DN_TO_INT8] = "int8", [DN_TO_INT4] = "int4"};
+    if (!name || dn_quantization_is(quantization, name))
+        return DUNLIN_OK;
+    if (quantization->method)
+        return dn_fail_field(error, "quantization",
+                             "quantization is \"%.40s\", but the checkpoint is already quantised "
+                             "with %s; give that, or leave the option out",
+                             name, quantization->method);
+    packing->quantize = true;
+    for (packing->target = 0; packing->target < DN_COUNT(targets); packing->target++)
+        if (strcmp(name, targets[packing->target]) == 0)
+            return DUNLIN_OK;
+    return dn_fail_field(error, "quantization",
+                         "quantization must be fp8, int8 or int4 for a checkpoint of floats, not "
+                         "\"%.40s\"",
+                         name);
+}
+
+static dunlin_status choose_packing(dn_plan *plan, const dn_quantization *quantization,
+                                    const dn_options *options, dunlin_error *error)
+{
+    plan->packing = (dn_packing){
+        .kernels = &plan->compute.kernels,
+        .dequantize = options->dequantize,
+        .expanded_type = options->dtype == DN_DTYPE_FLOAT32 ? DN_F32 : DN_BF16,
+        .round_as_checkpoint = options->activation_quant == DN_ACTIVATIONS_CHECKPOINT,
+        .prefer_integers =
+            options->activation_quant == DN_ACTIVATIONS_AUTO && options->dtype == DN_DTYPE_AUTO,
+    };
+    return choose_target(&plan->packing, quantization, options->quantization, error);
+}
+
 static dunlin_status choose_arithmetic(dn_plan *plan, dn_blueprint *blueprint,
                                        const dn_options *options, dunlin_error *error)
 {
@@ -20,15 +56,18 @@ static dunlin_status choose_arithmetic(dn_plan *plan, dn_blueprint *blueprint,
     compute->l2_bytes = plan->machine.l2_bytes;
 
     dn_arena measure = {0};
-    plan->weights = dn_weights_lay_out(blueprint, compute->kernels.panel_rows, &measure);
+    plan->weights = dn_weights_lay_out(blueprint, &plan->packing, &measure);
     plan->weight_bytes = measure.used;
-    bool all_bf16 = !plan->weights.matrix_bytes[DN_F32] && !plan->weights.matrix_bytes[DN_F16];
+    compute->kv_type = options->kv_cache_dtype == DN_KV_INT8   ? DN_I8
+                       : options->kv_cache_dtype != DN_KV_AUTO ? DN_FP8
+                       : options->dtype == DN_DTYPE_FLOAT32    ? DN_F32
+                                                               : DN_BF16;
+    bool all_bf16 = plan->weights.all_plain_bf16 && compute->kv_type == DN_BF16;
     /* Without a BF16 instruction, rounding activations would gain nothing. */
     compute->feed = options->dtype == DN_DTYPE_FLOAT32           ? DN_FEED_F32
                     : compute->kernels.multiply_bf16 && all_bf16 ? DN_FEED_BF16
                     : options->dtype == DN_DTYPE_BFLOAT16        ? DN_FEED_ROUNDED
                                                                  : DN_FEED_F32;
-    compute->kv_type = options->dtype == DN_DTYPE_FLOAT32 ? DN_F32 : DN_BF16;
     return DUNLIN_OK;
 }
 
@@ -102,7 +141,8 @@ static void size_pool(dn_plan *plan, const dn_options *options)
     setup->idle_pages = options->prefix_caching ? idle / plan->cache.kv.page_bytes : 0;
 }
 
-dunlin_status dn_plan_make(dn_plan *plan, dn_blueprint *blueprint, const dn_options *options,
+dunlin_status dn_plan_make(dn_plan *plan, dn_blueprint *blueprint,
+                           const dn_quantization *quantization, const dn_options *options,
                            dunlin_error *error)
 {
     const dn_model *model = &blueprint->model;
@@ -112,6 +152,7 @@ dunlin_status dn_plan_make(dn_plan *plan, dn_blueprint *blueprint, const dn_opti
                              "beyond it, override max_position_embeddings or the RoPE scaling",
                              options->max_model_len, model->max_positions);
     *plan = (dn_plan){.machine = plan->machine};
+    DN_TRY(choose_packing(plan, quantization, options, error));
     DN_TRY(choose_arithmetic(plan, blueprint, options, error));
     plan->cache = dn_cache_plan_for(model, &plan->compute);
 

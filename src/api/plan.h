@@ -9,6 +9,7 @@
 typedef struct {
     dn_machine machine;
     dn_compute compute;
+    dn_packing packing;
     dn_weight_sizes weights;
     size_t weight_bytes;
     dn_cache_plan cache;
@@ -19,7 +20,8 @@ typedef struct {
 } dn_plan;
 
 /* Expects plan->machine to be set. The plan points into itself, so it must not move. */
-dunlin_status dn_plan_make(dn_plan *plan, dn_blueprint *blueprint, const dn_options *options,
+dunlin_status dn_plan_make(dn_plan *plan, dn_blueprint *blueprint,
+                           const dn_quantization *quantization, const dn_options *options,
                            dunlin_error *error);
 
 /* The report that docs/library.md describes, to free(), or NULL when out of memory. `extra` is

@@ -65,12 +65,7 @@ static void add_weights(dn_buffer *out, const dn_plan *plan, const dn_model *mod
     add_size(out, "active_parameters", active);
     add_size(out, "bytes_read_per_token", per_token(model, weights->bytes));
     add_size(out, "flops_per_prompt_token", 2 * (active - parameters_skipped_in_prompts(model)));
-
-    dn_float_type commonest = DN_F32;
-    for (dn_float_type type = 0; type < DN_FLOAT_TYPES; type++)
-        if (weights->matrix_bytes[type] > weights->matrix_bytes[commonest])
-            commonest = type;
-    add_text(out, "weight_format", dn_float_name(commonest));
+    add_text(out, "weight_format", weights->format);
 }
 
 char *dn_plan_report(const dn_plan *plan, const dn_blueprint *blueprint, const char *extra)
@@ -79,7 +74,10 @@ char *dn_plan_report(const dn_plan *plan, const dn_blueprint *blueprint, const c
     dn_buffer_append_byte(&out, '{');
     add_architecture(&out, blueprint);
     add_weights(&out, plan, &blueprint->model);
-    add_text(&out, "activation_format", plan->compute.feed == DN_FEED_F32 ? "f32" : "bf16");
+    add_text(&out, "activation_format",
+             plan->weights.uses_integers         ? "int8"
+             : plan->compute.feed == DN_FEED_F32 ? "f32"
+                                                 : "bf16");
     add_text(&out, "kv_format", dn_float_name(plan->compute.kv_type));
     add_text(&out, "kernels", plan->compute.kernels.name);
     add_text(&out, "cpu", plan->machine.cpu_name);

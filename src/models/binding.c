@@ -30,6 +30,7 @@ static void add_slot(dn_blueprint *blueprint, const char *name, dn_slot slot)
     if (!dn_drawing(blueprint))
         return;
     slot.name = dn_format("%s%s", blueprint->prefix, name);
+    slot.site.weight = slot.name;
     slot.part = blueprint->part;
     slot.type = blueprint->config_type;
     if (slot.name && dn_reserve(&blueprint->slots, &blueprint->slot_capacity,
@@ -48,7 +49,7 @@ static dn_shape stack(size_t experts, dn_shape shape)
 
 void dn_bind_cut(dn_blueprint *blueprint, dn_linear *linear, dn_module module, dn_cut cut)
 {
-    size_t R = module.rows, C = module.columns, step = dn_max(cut.row_step, 1);
+    size_t R = module.rows, C = module.columns, step = cut.row_step = dn_max(cut.row_step, 1);
     size_t row_stride = module.input_major ? 1 : C;
     dn_view view = {.offset = cut.expert * R * C + cut.first_row * row_stride,
                     .rows = cut.rows,
@@ -58,9 +59,14 @@ void dn_bind_cut(dn_blueprint *blueprint, dn_linear *linear, dn_module module, d
     if (cut.transposed)
         view = (dn_view){view.offset, C, cut.rows, view.column_stride, view.row_stride};
     dn_shape shape = module.input_major ? (dn_shape){2, {C, R}} : (dn_shape){2, {R, C}};
-    add_slot(
-        blueprint, module.weight,
-        (dn_slot){.shape = stack(module.experts, shape), .view = view, .matrix = &linear->matrix});
+    add_slot(blueprint, module.weight,
+             (dn_slot){.shape = stack(module.experts, shape),
+                       .view = view,
+                       .matrix = &linear->matrix,
+                       .stays_float = module.stays_float,
+                       .site = {NULL, module.experts, cut.expert, R, C},
+                       .cut = cut,
+                       .input_major = module.input_major});
     if (module.bias)
         add_slot(blueprint, module.bias,
                  (dn_slot){.shape = stack(module.experts, (dn_shape){1, {R}}),
@@ -88,5 +94,5 @@ bool dn_is_stored(const dn_blueprint *blueprint, const char *name)
 {
     char full[sizeof blueprint->prefix + NAME_BYTES];
     snprintf(full, sizeof full, "%s%s", blueprint->prefix, name);
-    return blueprint->tensors && dn_tensors_find(blueprint->tensors, full);
+    return dn_find_weight(blueprint->tensors, full) != NULL;
 }

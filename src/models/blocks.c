@@ -10,13 +10,14 @@ void dn_bind_ends(dn_blueprint *blueprint)
 {
     dn_model *model = &blueprint->model;
     const dn_tensors *tensors = blueprint->tensors;
-    const dn_tensor *embedding =
-        tensors ? dn_tensors_find(tensors, "model.embed_tokens.weight") : NULL;
-    const dn_tensor *head = tensors ? dn_tensors_find(tensors, "lm_head.weight") : NULL;
+    const dn_tensor *embedding = dn_find_weight(tensors, "model.embed_tokens.weight");
+    const dn_tensor *head = dn_find_weight(tensors, "lm_head.weight");
     model->tied = dn_field_bool(&blueprint->config, "tie_word_embeddings", false);
-    /* As in transformers, a stored head that differs wins over the config. */
+    /* As in transformers, a stored head that differs wins over the config. Equal codes may
+     * still have different scales. */
     if (model->tied && embedding && head)
-        model->tied = dn_tensors_equal(tensors, embedding, head);
+        model->tied = !dn_tensors_find(tensors, "lm_head.weight_scale") &&
+                      dn_tensors_equal(tensors, embedding, head);
 
     blueprint->part = DN_PART_EMBEDDING;
     dn_bind_linear(blueprint, &model->embedding,
@@ -78,7 +79,7 @@ bool dn_bind_router(dn_blueprint *blueprint, dn_layer *layer, const char *name, 
     blueprint->part = DN_PART_MLP;
     dn_bind_linear(blueprint, &layer->router, name, E, blueprint->model.width, bias);
     if (dn_drawing(blueprint))
-        blueprint->slots[slot].is_router = true;
+        blueprint->slots[slot].is_router = blueprint->slots[slot].stays_float = true;
     blueprint->part = DN_PART_EXPERTS;
     layer->experts_E = dn_blueprint_array(blueprint, E, sizeof(dn_mlp));
     return layer->experts_E != NULL;

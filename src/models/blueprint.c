@@ -44,7 +44,7 @@ static void check_architecture(dn_blueprint *blueprint)
         refuse_family(blueprint, "architectures", name);
 }
 
-static void read_formats(dn_blueprint *blueprint)
+static void read_float_type(dn_blueprint *blueprint)
 {
     dn_fields *config = &blueprint->config;
     const char *dtype =
@@ -52,11 +52,6 @@ static void read_formats(dn_blueprint *blueprint)
     blueprint->config_type = strcmp(dtype, "float32") == 0   ? DN_F32
                              : strcmp(dtype, "float16") == 0 ? DN_F16
                                                              : DN_BF16;
-    json_object *quantization = dn_field_object(config, "quantization_config");
-    if (quantization) {
-        const char *method = dn_json_text(quantization, "quant_method");
-        blueprint->quant_method = method ? method : "unnamed";
-    }
 }
 
 dunlin_status dn_blueprint_draw(dn_blueprint *blueprint, const dn_config *config,
@@ -78,7 +73,7 @@ dunlin_status dn_blueprint_draw(dn_blueprint *blueprint, const dn_config *config
     } else {
         blueprint->model_type = FAMILIES[family].model_type;
         check_architecture(blueprint);
-        read_formats(blueprint);
+        read_float_type(blueprint);
         FAMILIES[family].describe(blueprint);
     }
     if (blueprint->config.status != DUNLIN_OK)
@@ -88,8 +83,11 @@ dunlin_status dn_blueprint_draw(dn_blueprint *blueprint, const dn_config *config
 
 void dn_blueprint_free(dn_blueprint *blueprint)
 {
-    for (size_t i = 0; i < blueprint->slot_count; i++)
+    for (size_t i = 0; i < blueprint->slot_count; i++) {
         free(blueprint->slots[i].name);
+        dn_stored_free(blueprint->slots[i].stored);
+    }
+    free(blueprint->kv_scales);
     free(blueprint->slots);
     dn_model *model = &blueprint->model;
     for (size_t i = 0; model->layers && i < model->layer_count; i++) {

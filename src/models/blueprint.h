@@ -6,6 +6,7 @@
 #include "checkpoint/config.h"
 #include "checkpoint/safetensors.h"
 #include "layers/model.h"
+#include "quant/stored.h"
 
 typedef enum {
     DN_PART_EMBEDDING,
@@ -23,6 +24,12 @@ typedef struct {
     size_t offset, rows, columns, row_stride, column_stride;
 } dn_view;
 
+/* Some rows of a module: every `row_step`th (0 is 1), and if `transposed`, as columns. */
+typedef struct {
+    size_t expert, first_row, rows, row_step;
+    bool transposed;
+} dn_cut;
+
 typedef struct {
     char *name;
     dn_shape shape; /* that the tensor must have */
@@ -31,10 +38,15 @@ typedef struct {
     /* One of these. A vector is one column, and is kept as floats. */
     dn_matrix *matrix;
     const float **vector;
-    bool is_router;
+    bool is_router, stays_float;
+    /* Of a matrix: its module, and which rows of that it takes. */
+    dn_site site;
+    dn_cut cut;
+    bool input_major;
 
     dn_float_type type;
-    const dn_tensor *tensor; /* NULL without a checkpoint */
+    const dn_tensor *tensor; /* NULL without a checkpoint, and if it is quantised */
+    dn_stored *stored;       /* NULL: floats */
 } dn_slot;
 
 typedef struct {
@@ -44,7 +56,7 @@ typedef struct {
     size_t slot_count, slot_capacity;
     size_t stored_layers, prediction_layers; /* the second follow the first, and are not run */
     dn_float_type config_type;
-    const char *quant_method; /* NULL: floats */
+    float *kv_scales; /* what the layers' key and value scales point into */
 
     /* While it is being drawn. The first failure of any kind stays in `config.status`. */
     dn_fields config;

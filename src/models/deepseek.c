@@ -79,7 +79,8 @@ static void bind_latent_attention(dn_blueprint *blueprint, dn_layer *layer)
     dn_bind_vector(blueprint, &weights->latent_norm_R, "self_attn.kv_a_layernorm.weight", R);
 
     size_t per_head = shape->plain_dim + shape->value_dim;
-    dn_module up = {"self_attn.kv_b_proj.weight", .rows = N * per_head, .columns = R};
+    dn_module up = {"self_attn.kv_b_proj.weight", .rows = N * per_head, .columns = R,
+                    .stays_float = true};
     weights->key_up_N = dn_blueprint_array(blueprint, N, sizeof(dn_linear));
     weights->value_up_N = dn_blueprint_array(blueprint, N, sizeof(dn_linear));
     for (size_t n = 0; n < N && dn_drawing(blueprint); n++)

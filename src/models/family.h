@@ -63,13 +63,8 @@ typedef struct {
     const char *weight, *bias; /* tensor names; `bias` may be NULL */
     size_t experts, rows, columns;
     bool input_major; /* stored as [columns, rows] */
+    bool stays_float; /* is never kept quantised */
 } dn_module;
-
-/* Some rows of a module: every `row_step`th (0 is 1), and if `transposed`, as columns. */
-typedef struct {
-    size_t expert, first_row, rows, row_step;
-    bool transposed;
-} dn_cut;
 
 void dn_bind_cut(dn_blueprint *blueprint, dn_linear *linear, dn_module module, dn_cut cut);
 /* `name`.weight and, with `bias`, `name`.bias. */

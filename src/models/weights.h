@@ -6,20 +6,52 @@
 #include "base/memory.h"
 #include "base/pool.h"
 #include "models/blueprint.h"
+#include "quant/method.h"
+#include "quant/quantize.h"
 
-/* Finds each slot's tensor, and fails unless every other tensor is one that is knowingly skipped.
+/* Without a checkpoint: gives each slot the format that the config names for it. */
+dunlin_status dn_weights_assume(dn_blueprint *blueprint, const dn_quantization *quantization,
+                                dunlin_error *error);
+/* Finds each slot's tensors, and fails unless every other tensor is one that is knowingly skipped.
  */
-dunlin_status dn_weights_match(dn_blueprint *blueprint, dunlin_error *error);
+dunlin_status dn_weights_match(dn_blueprint *blueprint, const dn_quantization *quantization,
+                               dunlin_error *error);
+/* Gives the layers the checkpoint's scales for an FP8 KV cache. */
+dunlin_status dn_read_kv_scales(dn_blueprint *blueprint, dunlin_error *error);
+
+/* What becomes of the matrices. */
+typedef struct {
+    const dn_kernels *kernels;
+    bool quantize; /* floats, to `target` */
+    dn_quantize_to target;
+    bool dequantize;
+    dn_float_type expanded_type; /* of quantised weights that are kept as floats */
+    bool round_as_checkpoint;
+    bool prefer_integers; /* rounds for int8 W8A8, and lets the kernels approximate elsewhere */
+} dn_packing;
+
+static inline bool dn_is_end(const dn_slot *slot)
+{
+    return slot->part == DN_PART_EMBEDDING || slot->part == DN_PART_HEAD;
+}
+
+static inline bool dn_is_quantised_at_load(const dn_slot *slot, const dn_packing *packing)
+{
+    return packing->quantize && slot->matrix && !slot->stays_float;
+}
 
 typedef struct {
     size_t bytes[DN_PARTS], parameters[DN_PARTS];
-    size_t matrix_bytes[DN_FLOAT_TYPES]; /* without routers, which are always fed floats */
+    /* These leave out routers, which are always fed floats. */
+    const char *format; /* of most parameters in the layers */
+    bool all_plain_bf16, uses_integers;
 } dn_weight_sizes;
 
-dn_weight_sizes dn_weights_lay_out(dn_blueprint *blueprint, size_t panel_rows, dn_arena *arena);
+dn_weight_sizes dn_weights_lay_out(dn_blueprint *blueprint, const dn_packing *packing,
+                                   dn_arena *arena);
 
 /* Reads and packs in parallel. Slots without a tensor get random values from `seed`. */
-dunlin_status dn_weights_fill(dn_blueprint *blueprint, dn_pool *pool, uint64_t seed,
-                              dunlin_error *error);
+dunlin_status dn_weights_fill(dn_blueprint *blueprint, const dn_packing *packing, dn_pool *pool,
+                              uint64_t seed, dunlin_error *error);
 
 #endif
