@@ -95,7 +95,7 @@ def references(name, kind, spelling):
     model = transformers_model(source, read_tensors(source))
     latent = "kv_lora_rank" in read_config(source)
     brief, long = (
-        answers(model, prompts, past_key_values=rounding_cache(kind, spelling, latent))
+        answers(model, prompts, cache=rounding_cache(kind, spelling, latent))
         for prompts in (BRIEF_PROMPTS, [LONG])
     )
     return brief, long, answers(model, [LONG])
