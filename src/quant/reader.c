@@ -229,6 +229,9 @@ static dunlin_status unpack_zeros(dn_reader *reader, size_t first, size_t rows, 
         /* Only GPTQ's zeros wrap around. */
         if (stored->scheme->zero_offset)
             zeros[i] = (uint8_t)((zeros[i] + stored->scheme->zero_offset) & mask);
+        if (zeros[i] > mask)
+            return dn_fail_tensor(stored->tensors, stored->used[DN_ROLE_ZEROS], error,
+                                  "holds a zero point that does not fit in 4 bits");
         if (!coding->has_zeros && zeros[i] != coding->centre)
             return dn_fail_tensor(
                 stored->tensors, stored->used[DN_ROLE_ZEROS], error,
