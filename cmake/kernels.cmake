@@ -13,3 +13,7 @@ foreach(tier ${x86_tiers})
     list(REMOVE_ITEM library_sources ${source})
   endif()
 endforeach()
+
+# Plain loops that are hot enough to want the compiler's vectoriser.
+set_source_files_properties(src/layers/rope.c src/quant/quantize.c src/quant/rounding.c
+                            PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

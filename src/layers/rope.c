@@ -13,13 +13,22 @@ void dn_rope_angles(const dn_rope *rope, size_t table, size_t position, float *t
     }
 }
 
+static inline void rotate_pairs(float *restrict first, float *restrict second, size_t stride,
+                                const float *restrict turn, size_t half)
+{
+    for (size_t i = 0; i < half; i++) {
+        float a = first[i * stride], b = second[i * stride], cosine = turn[i],
+              sine = turn[half + i];
+        first[i * stride] = a * cosine - b * sine;
+        second[i * stride] = b * cosine + a * sine;
+    }
+}
+
 void dn_rope_rotate(const dn_rope *rope, const float *turn, float *x)
 {
     size_t half = rope->dims / 2;
-    size_t stride = rope->interleaved ? 2 : 1, partner = rope->interleaved ? 1 : half;
-    for (size_t i = 0; i < half; i++, x += stride) {
-        float a = x[0], b = x[partner], cosine = turn[i], sine = turn[half + i];
-        x[0] = a * cosine - b * sine;
-        x[partner] = b * cosine + a * sine;
-    }
+    if (rope->interleaved)
+        rotate_pairs(x, x + 1, 2, turn, half);
+    else
+        rotate_pairs(x, x + half, 1, turn, half);
 }

@@ -1,11 +1,13 @@
 /* Adds to the AVX-512 tier integer products with one instruction for four multiply-adds a lane. */
 #include "kernels/avx512/vector.h"
 
+#include "kernels/simd/shape.h"
+
 /* Assembly for the reason that vec_accumulate gives. */
-DN_INLINE ivec dot_bytes(ivec sum, ivec unsigned_bytes, ivec signed_bytes)
+DN_INLINE dn_dots dot_bytes(dn_dots sum, ivec unsigned_bytes, ivec signed_bytes)
 {
 #ifdef DN_UNTUNED_KERNELS
-    return _mm512_dpbusd_epi32(sum, unsigned_bytes, signed_bytes);
+    return (dn_dots)_mm512_dpbusd_epi32((ivec)sum, unsigned_bytes, signed_bytes);
 #else
     __asm__ volatile("vpdpbusd %2, %1, %0" : "+v"(sum) : "v"(unsigned_bytes), "v"(signed_bytes));
     return sum;

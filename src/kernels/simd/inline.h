@@ -12,7 +12,13 @@
 #define DN_UNROLL
 #else
 #define DN_INLINE static inline __attribute__((always_inline, unused))
+#ifdef __clang__
+/* Given a count, Clang unrolls before it inlines, when it cannot yet know the sizes. */
+#pragma clang diagnostic ignored "-Wpass-failed"
+#define DN_UNROLL _Pragma("clang loop unroll(full)")
+#else
 #define DN_UNROLL _Pragma("GCC unroll 24")
+#endif
 #endif
 
 #endif

@@ -7,10 +7,10 @@
 #include "kernels/simd/groups.h"
 
 #ifndef DN_DOT_BYTES
-#define DN_DOT_BYTES ivec_dot_small
+#define DN_DOT_BYTES(sum, a, b) ((dn_dots)ivec_dot_small((ivec)(sum), a, b))
 #endif
 
-DN_INLINE void accumulate_unit(ivec *dots, const char *unit, dn_codes codes, ivec table,
+DN_INLINE void accumulate_unit(dn_dots *dots, const char *unit, dn_codes codes, ivec table,
                                const char *x, size_t tokens)
 {
     DN_UNROLL
@@ -28,7 +28,7 @@ DN_INLINE void accumulate_unit(ivec *dots, const char *unit, dn_codes codes, ive
     }
 }
 
-DN_INLINE void scale_into_sums(const dn_coded_tile *tile, const ivec *dots, const char *header,
+DN_INLINE void scale_into_sums(const dn_coded_tile *tile, const dn_dots *dots, const char *header,
                                const dn_chunk *chunks, bool has_zeros, size_t tokens)
 {
     float *const sums = tile->sums;
@@ -46,7 +46,7 @@ DN_INLINE void scale_into_sums(const dn_coded_tile *tile, const ivec *dots, cons
         vec x_scale = vec_all(chunks[t].scale);
         DN_UNROLL
         for (size_t half = 0; half < 2; half++) {
-            vec dot = ivec_to_floats(dots[2 * t + half]);
+            vec dot = ivec_to_floats((ivec)dots[2 * t + half]);
             if (has_zeros)
                 dot = vec_fma(shift[half], vec_all(chunks[t].sum), dot);
             vec_store(out + half * LANES,
@@ -71,19 +71,21 @@ DN_INLINE void multiply_integer_shape(const dn_coded_tile *tile, dn_codes codes,
 
     for (size_t block = 0, blocks; block < tile->blocks; block += blocks) {
         const dn_chunk *chunks = tile->chunks + block * tokens;
-        ivec dots[ACCUMULATORS];
+        dn_dots dots[ACCUMULATORS];
         DN_UNROLL
         for (size_t i = 0; i < 2 * tokens; i++)
-            dots[i] = ivec_all(chunks[i / 2].start);
+            dots[i] = (dn_dots)ivec_all(chunks[i / 2].start);
         blocks = dn_min(tile->chunk_blocks, tile->blocks - block);
-        size_t units = blocks * DN_BLOCK / DN_GROUP_UNIT;
-        do {
-            ahead = prefetch_for_unit(ahead, step, codes);
-            accumulate_unit(dots, unit, codes, table, x, tokens);
-            unit += unit_bytes(codes);
-            units--;
-            x += DN_GROUP_UNIT + (units % (DN_BLOCK / DN_GROUP_UNIT) ? 0 : (tokens - 1) * DN_BLOCK);
-        } while (units);
+        for (const char *end = x + blocks * tokens * DN_BLOCK; x < end;
+             x += (tokens - 1) * DN_BLOCK) {
+#pragma GCC unroll 1
+            for (size_t i = 0; i < DN_BLOCK / DN_GROUP_UNIT; i++) {
+                ahead = prefetch_for_unit(ahead, step, codes);
+                accumulate_unit(dots, unit, codes, table, x, tokens);
+                unit += unit_bytes(codes);
+                x += DN_GROUP_UNIT;
+            }
+        }
         if (tile->coding->has_zeros)
             scale_into_sums(tile, dots, header, chunks, true, tokens);
         else

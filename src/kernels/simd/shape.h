@@ -4,6 +4,9 @@
 
 enum { PANEL_ROWS = 2 * LANES, TILE_TOKENS = ACCUMULATORS / 2 };
 
+/* Integer sums. As an ivec, whose lanes are 64 bits to GCC, they would be spilled in every loop. */
+typedef int32_t dn_dots __attribute__((vector_size(sizeof(ivec))));
+
 /* Expands run(n) for each count, so that every copy of a loop knows its own. */
 #define DN_WITH_CONSTANT_TOKENS(tokens, run)                                                       \
     switch (tokens) {                                                                              \

@@ -16,8 +16,9 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, dn_float_type t
 {
     if (2 * panels * tokens > ACCUMULATORS)
         return;
-    const size_t pair_bytes = dn_float_bytes(type) * 2 * PANEL_ROWS,
-                 step = pair_bytes < 64 ? tile->ahead_step / 2 : tile->ahead_step;
+    const size_t pair_bytes = dn_float_bytes(type) * 2 * PANEL_ROWS;
+    /* Two prefetches a pair are enough: hardware fetches each line's neighbour. */
+    const size_t lines = pair_bytes > 64 ? 2 : 1, step = tile->ahead_step * pair_bytes / 64 / lines;
     const size_t x_lines = tokens > 4 ? (2 * tokens * x_bytes + 63) / 64 : 0;
     float *out = tile->sums + first * PANEL_ROWS;
     const size_t out_stride = tile->sums_stride;
@@ -42,7 +43,7 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, dn_float_type t
 #pragma GCC unroll 1
             for (; x < end; x += 2 * x_bytes, offset += pair_bytes) {
                 DN_UNROLL
-                for (size_t line = 0; line < (pair_bytes + 63) / 64; line++, ahead_offset += step) {
+                for (size_t line = 0; line < lines; line++, ahead_offset += step) {
                     DN_UNROLL
                     for (size_t p = 0; p < panels; p++)
                         __builtin_prefetch(ahead[p] + ahead_offset, 0, 2);
