@@ -191,6 +191,11 @@ def mean_kl(expected, found):
     return float((np.exp(expected) * (expected - found)).sum(-1).mean())
 
 
+def median_kl(expected, found):
+    """For random models, where a few tokens that change experts would make most of the mean."""
+    return float(np.median((np.exp(expected) * (expected - found)).sum(-1)))
+
+
 def share_equal(expected, found):
     """Of positions whose log-probabilities are all within 1e-3."""
     return float((np.abs(expected - found).max(-1) < 1e-3).mean())

@@ -13,6 +13,7 @@ from quantized import (
     float_model,
     heavy_but,
     mean_kl,
+    median_kl,
     prose,
     read_tensors,
     scores,
@@ -32,20 +33,21 @@ def by_largest_value(weight, target):
         return round_fp8(weight)
     width = weight.shape[-1]
     groups = torch.nn.functional.pad(weight, (0, -width % 32)).unflatten(-1, (-1, 32))
-    peak = groups.gather(-1, groups.abs().argmax(-1, keepdim=True))
+    low, high = groups.amin(-1, keepdim=True), groups.amax(-1, keepdim=True)
+    peak = torch.where(high > -low, high, low)
     scale = (peak / (127 if target == "int8" else -8)).half().float()
-    codes = (groups / scale).nan_to_num(0).round().clamp(-127, 127 if target == "int8" else 7)
-    return (codes * scale).flatten(-2)[..., :width]
+    codes = (groups / scale).nan_to_num_(0).round_().clamp_(-127, 127 if target == "int8" else 7)
+    return codes.mul_(scale).flatten(-2)[..., :width]
 
 
 @cache
-def plain_losses(name):
-    """The prompt, its exact answers, and each plain recipe's KL divergence from them. The embedding
-    and the head get eight bits, as in llama.cpp's files of SmolLM2; routers stay as they are."""
+def references(name):
+    """The prompt, its exact answers, and those after each plain recipe. The embedding and the
+    head get eight bits, as in llama.cpp's files of SmolLM2; routers stay as they are."""
     source = float_model(name)
     model = transformers_model(source, read_tensors(source))
     prompts = [prose() if name == "smol" else PROMPT]
-    exact, losses = answers(model, prompts), {}
+    exact, plain = answers(model, prompts), {}
     matrices = [
         (key, weight, weight.data)
         for key, weight in model.named_parameters()
@@ -55,16 +57,16 @@ def plain_losses(name):
         for key, weight, original in matrices:
             recipe = "int8" if target == "int4" and "layers" not in key else target
             weight.data = by_largest_value(original, recipe)
-        losses[target] = mean_kl(exact, answers(model, prompts))
-    return prompts, exact, losses
+        plain[target] = answers(model, prompts)
+    return prompts, exact, plain
 
 
 @pytest.mark.heavy
 @pytest.mark.parametrize(("target", "allowance"), [("fp8", 0.002), ("int8", 0.002), ("int4", 0)])
 def test_a_trained_model_is_as_faithful_as_with_the_plain_recipe(target, allowance):
-    prompts, exact, losses = plain_losses("smol")
+    prompts, exact, plain = references("smol")
     found = scores(float_model("smol"), prompts, quantization=target)
-    assert mean_kl(exact, found) <= losses[target] + allowance
+    assert mean_kl(exact, found) <= mean_kl(exact, plain[target]) + allowance
 
 
 @pytest.mark.parametrize("target", TARGETS)
@@ -73,10 +75,10 @@ def test_a_trained_model_is_as_faithful_as_with_the_plain_recipe(target, allowan
     heavy_but(["llama", "phi3", "mixtral-fused", "deepseek_v3", "gpt_oss"], "llama", "gpt_oss"),
 )
 def test_every_kind_of_layer_is_quantised(name, target):
-    prompts, exact, losses = plain_losses(name)
+    prompts, exact, plain = references(name)
     found = scores(float_model(name), prompts, quantization=target, dtype="float32")
-    # Random weights leave a search little to gain, and a changed expert moves much.
-    assert losses[target] / 20 < mean_kl(exact, found) < 3 * losses[target]
+    # Random weights leave a search little to gain.
+    assert 1 / 20 < median_kl(exact, found) / median_kl(exact, plain[target]) < 3
 
 
 @pytest.mark.parametrize(("target", "bits"), [("fp8", 8.5), ("int8", 8.5), ("int4", 4.5)])

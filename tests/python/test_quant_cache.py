@@ -11,7 +11,7 @@ from quantized import (
     edited,
     float_model,
     heavy_but,
-    mean_kl,
+    median_kl,
     read_config,
     read_tensors,
     scores,
@@ -149,11 +149,11 @@ def test_other_caches_ignore_those_scales(kind, tmp_path):
 def test_default_dtype_loses_no_more_than_each_rounding_does(name, options, kind):
     _, rounded, exact = references(name, kind, None)
     floats, found = (
-        mean_kl(exact, scores(float_model(name), [LONG], kv_cache_dtype=each, **options))
+        median_kl(exact, scores(float_model(name), [LONG], kv_cache_dtype=each, **options))
         for each in ("auto", kind)
     )
     # Independent errors add up; twice their sum leaves room for chance.
-    assert found < 2 * (floats + mean_kl(exact, rounded))
+    assert found < 2 * (floats + median_kl(exact, rounded))
 
 
 def test_fp8_e4m3_is_fp8_and_bytes_halve():

@@ -14,6 +14,7 @@ from quantized import (
     float_model,
     heavy_but,
     mean_kl,
+    median_kl,
     prose,
     reference,
     scores,
@@ -70,9 +71,11 @@ def assert_as_close_as_bfloat16(case, **options):
     # A W8A8 checkpoint's own rounding is judged in test_quant_rounding.py.
     if case.startswith("w8a8") or case == "ct-mixed":
         options["activation_quant"] = "none"
-    allowed = mean_kl(reference(case), reference(case, "bfloat16"))
-    allowed += 0 if options.keys() & {"activation_quant", "dtype"} else INTEGER_ALLOWANCE
-    assert mean_kl(reference(case), scores(checkpoint(case), [PROMPT], **options)) <= allowed
+    expected, found = reference(case), scores(checkpoint(case), [PROMPT], **options)
+    # int8 activations keep a bit less than BF16 does: twice the error, four times the divergence.
+    factor = 1 if options.keys() & {"activation_quant", "dtype"} else 4
+    assert median_kl(expected, found) <= factor * median_kl(expected, reference(case, "bfloat16"))
+    assert mean_kl(expected, found) < INTEGER_ALLOWANCE
 
 
 @pytest.mark.heavy
