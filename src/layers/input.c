@@ -1,11 +1,13 @@
 #include "layers/input.h"
 
+#include "quant/rotation.h"
+
 bool dn_inputs_agree(const dn_matrix *a, const dn_matrix *b)
 {
     bool same_order =
         a->order == b->order ||
         (a->order && b->order && memcmp(a->order, b->order, a->columns * sizeof *a->order) == 0);
-    return same_order && a->integer_group == b->integer_group &&
+    return same_order && a->rotated == b->rotated && a->integer_group == b->integer_group &&
            (!a->integer_group || a->coding.centre == b->coding.centre) &&
            dn_rounding_equal(&a->rounding, &b->rounding);
 }
@@ -58,7 +60,7 @@ void dn_input_derive(const dn_kernels *kernels, const dn_matrix *matrix, const d
     stride /= sizeof(float);
     bool rounds = matrix->rounding.type != DN_ROUND_NONE;
     dn_int8_grid grid = {0, 0};
-    if (!rounds && !matrix->order) {
+    if (!rounds && !matrix->order && !matrix->rotated) {
         feed_integers(kernels, matrix, blocks, stride, grid, input, token);
         return;
     }
@@ -75,6 +77,8 @@ void dn_input_derive(const dn_kernels *kernels, const dn_matrix *matrix, const d
         for (size_t k = 0; k < C; k++)
             x[k] = scratch[matrix->order[k]];
     }
+    if (matrix->rotated)
+        dn_rotate(x, C);
     /* Padding must become code 0, since the weights there are not 0. */
     for (size_t k = C; k < padded; k++)
         x[k] = -grid.zero * grid.scale;

@@ -1,5 +1,5 @@
-/* Activations as one matrix wants them: reordered, rounded as its checkpoint says, or in int8.
- * Layers make one float operand, and a product derives these from it. */
+/* Activations as one matrix wants them: reordered, rotated, rounded as its checkpoint says, or in
+ * int8. Layers make one float operand, and a product derives these from it. */
 #ifndef DUNLIN_LAYERS_INPUT_H
 #define DUNLIN_LAYERS_INPUT_H
 
@@ -14,7 +14,8 @@ typedef struct {
 
 static inline bool dn_input_is_derived(const dn_matrix *matrix)
 {
-    return matrix->integer_group || matrix->order || matrix->rounding.type != DN_ROUND_NONE;
+    return matrix->integer_group || matrix->order || matrix->rotated ||
+           matrix->rounding.type != DN_ROUND_NONE;
 }
 
 static inline dn_chunk *dn_input_chunks(const dn_input *input, size_t first, size_t block)

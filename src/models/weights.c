@@ -9,11 +9,16 @@ static dn_matrix choose_layout(const dn_slot *slot, const dn_packing *packing)
         return dn_matrix_shape(slot->type, R, C, panel_rows);
     if (packing->dequantize || slot->stays_float || (stored && !stored->fits_coding))
         return dn_matrix_shape(slot->is_router ? DN_F32 : packing->expanded_type, R, C, panel_rows);
-    dn_matrix matrix = dn_matrix_coded(
-        stored ? stored->coding : dn_quantize_coding(packing->target, dn_is_end(slot)), R, C,
-        panel_rows);
-    matrix.order = stored ? stored->order : NULL;
+    if (!stored)
+        return dn_quantize_shape(packing->target, dn_is_end(slot), R, C, panel_rows);
+    dn_matrix matrix = dn_matrix_coded(stored->coding, R, C, panel_rows);
+    matrix.order = stored->order;
     return matrix;
+}
+
+static bool is_down_projection(const dn_slot *slot)
+{
+    return strstr(slot->name, "down_proj") || strstr(slot->name, ".w2.");
 }
 
 static dn_matrix choose_matrix(const dn_slot *slot, const dn_packing *packing)
@@ -26,8 +31,10 @@ static dn_matrix choose_matrix(const dn_slot *slot, const dn_packing *packing)
         if (packing->round_as_checkpoint || (packing->prefer_integers && w8a8))
             matrix.rounding = stored->rounding;
     }
+    /* Unrotated, the outliers that reach these two would cost more than 0.002 of KL divergence. */
+    bool tolerant = matrix.rotated || !(is_down_projection(slot) || dn_is_end(slot));
     if (matrix.is_coded)
-        dn_matrix_choose_input(&matrix, packing->kernels, packing->prefer_integers);
+        dn_matrix_choose_input(&matrix, packing->kernels, packing->prefer_integers && tolerant);
     return matrix;
 }
 

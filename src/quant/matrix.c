@@ -1,5 +1,7 @@
 #include "quant/matrix.h"
 
+#include "quant/rotation.h"
+
 dn_matrix dn_matrix_shape(dn_float_type type, size_t rows, size_t columns, size_t panel_rows)
 {
     return (dn_matrix){
@@ -40,7 +42,9 @@ void dn_matrix_choose_input(dn_matrix *matrix, const dn_kernels *kernels, bool m
     if (!matrix->is_coded || !kernels->multiply_integers[coding->codes] || coding->group % DN_BLOCK)
         return;
     if (rounding->type == DN_ROUND_NONE && may_approximate)
-        matrix->integer_group = DN_BLOCK;
+        matrix->integer_group = matrix->rotated && coding->group % DN_ROTATED_VALUES == 0
+                                    ? DN_ROTATED_VALUES
+                                    : DN_BLOCK;
     bool shifted = rounding->asymmetric || rounding->zero != 0;
     if (rounding->type == DN_ROUND_INT8 && !rounding->group && (!shifted || keeps_row_sums(coding)))
         matrix->integer_group = coding->group ? DN_BLOCK : DN_MAX_INTEGER_GROUP;
@@ -194,4 +198,6 @@ void dn_matrix_read_row(const dn_matrix *matrix, size_t row, float *out)
                 ? dn_coded_weight(&matrix->coding, &map, panel, matrix->panel_rows, lane, k)
                 : dn_load_float(panel, dn_panel_index(matrix->type, matrix->panel_rows, lane, k),
                                 matrix->type);
+    if (matrix->rotated)
+        dn_rotate(out, matrix->columns);
 }

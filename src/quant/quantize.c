@@ -1,5 +1,7 @@
 #include "quant/quantize.h"
 
+#include "quant/rotation.h"
+
 #include <math.h>
 
 /* Sixteen levels around 64, closer together where bell-shaped weights are common. The side that
@@ -8,9 +10,8 @@ static const uint8_t LEVELS[16] = {0, 12, 22, 31, 39, 46, 52, 58, 64, 70, 76, 83
 
 enum { CENTRE = 64, STEPS_PER_LEVEL = 2, NEAREST_STEPS = 128 * STEPS_PER_LEVEL };
 
-dn_coding dn_quantize_coding(dn_quantize_to target, bool sensitive)
+static dn_coding coding_for(dn_quantize_to target, bool sensitive)
 {
-    /* Three bits of mantissa cost a head more than all the other matrices together. */
     if (target == DN_TO_INT8 || sensitive)
         return (dn_coding){DN_CODES_BYTE, DN_SCALES_BF16, .group = 64, .centre = 128};
     if (target == DN_TO_FP8)
@@ -20,10 +21,19 @@ dn_coding dn_quantize_coding(dn_quantize_to target, bool sensitive)
     return coding;
 }
 
+dn_matrix dn_quantize_shape(dn_quantize_to target, bool sensitive, size_t rows, size_t columns,
+                            size_t panel_rows)
+{
+    dn_matrix matrix = dn_matrix_coded(coding_for(target, sensitive), rows, columns, panel_rows);
+    matrix.rotated = matrix.coding.codes != DN_CODES_FP8;
+    return matrix;
+}
+
 size_t dn_quantize_scratch_bytes(const dn_matrix *matrix)
 {
-    return matrix->panel_rows *
-           (sizeof(float) + dn_matrix_groups(matrix) * sizeof(uint16_t) + matrix->columns);
+    return matrix->columns * sizeof(float) +
+           matrix->panel_rows *
+               (sizeof(float) + dn_matrix_groups(matrix) * sizeof(uint16_t) + matrix->columns);
 }
 
 typedef struct {
@@ -163,20 +173,23 @@ bool dn_quantize_rows(dn_matrix *matrix, size_t first_row, size_t rows, const fl
 {
     size_t C = matrix->columns, groups = dn_matrix_groups(matrix);
     size_t size = matrix->coding.group ? matrix->coding.group : C;
-    float *factors = scratch;
+    float *x_C = scratch, *factors = x_C + C;
     uint16_t *scales = (uint16_t *)(factors + matrix->panel_rows);
     uint8_t *codes = (uint8_t *)(scales + matrix->panel_rows * groups);
     bool nibbles = matrix->coding.codes == DN_CODES_NIBBLE;
     nearest_levels nearest = find_nearest_levels();
     for (size_t row = 0; row < rows; row++) {
-        float peak = fabsf(find_extreme(values_RC + row * C, C));
+        memcpy(x_C, values_RC + row * C, C * sizeof *x_C);
+        if (matrix->rotated)
+            dn_rotate(x_C, C);
+        float peak = fabsf(find_extreme(x_C, C));
         if (!isfinite(peak))
             return false;
         /* The row's largest scale lands at 256, which leaves E4M3 room for the search. */
         factors[row] = nibbles ? peak / CENTRE / 256 : 1;
         for (size_t index = 0; index < groups; index++) {
-            size_t at = row * C + index * size;
-            group values = {values_RC + at, dn_min(size, C - index * size), .codes = codes + at};
+            size_t at = index * size;
+            group values = {x_C + at, dn_min(size, C - at), .codes = codes + row * C + at};
             values.extreme = find_extreme(values.x, values.count);
             if (nibbles)
                 ((uint8_t *)scales)[row * groups + index] =

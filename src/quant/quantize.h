@@ -7,11 +7,12 @@
 typedef enum { DN_TO_FP8, DN_TO_INT8, DN_TO_INT4 } dn_quantize_to;
 
 /* An embedding or head is `sensitive`: it gets eight bits whatever the target. */
-dn_coding dn_quantize_coding(dn_quantize_to target, bool sensitive);
+dn_matrix dn_quantize_shape(dn_quantize_to target, bool sensitive, size_t rows, size_t columns,
+                            size_t panel_rows);
 
 size_t dn_quantize_scratch_bytes(const dn_matrix *matrix);
 /* Searches scales for up to one panel of rows, `values_RC`, and packs them from `first_row` on into
- * a matrix whose coding came from dn_quantize_coding. False if a value is not finite. */
+ * a matrix that came from dn_quantize_shape. False if a value is not finite. */
 bool dn_quantize_rows(dn_matrix *matrix, size_t first_row, size_t rows, const float *values_RC,
                       void *scratch);
 
