@@ -133,7 +133,7 @@ static segment locate_segment(const row_block *block, size_t index)
         .first_page = dn_max(index * SEGMENT_PAGES, block->first_page),
         .end_page = dn_min((index + 1) * SEGMENT_PAGES, block->end_page),
     };
-    size_t visible = block->end_page - block->first_page;
+    size_t visible = dn_max(block->end_page - block->first_page, 1);
     for (size_t i = 0; i < found.end_page - found.first_page; i++) {
         found.keys[i] = dn_kv_head(kv, block->pages[found.first_page + i], block->kv_head);
         found.values[i] = found.keys[i] + kv->key_bytes;

@@ -10,15 +10,10 @@ static dn_matrix choose_layout(const dn_slot *slot, const dn_packing *packing)
     if (packing->dequantize || slot->stays_float || (stored && !stored->fits_coding))
         return dn_matrix_shape(slot->is_router ? DN_F32 : packing->expanded_type, R, C, panel_rows);
     if (!stored)
-        return dn_quantize_shape(packing->target, dn_is_end(slot), R, C, panel_rows);
+        return dn_quantize_shape(packing->target, dn_role_of(slot), R, C, panel_rows);
     dn_matrix matrix = dn_matrix_coded(stored->coding, R, C, panel_rows);
     matrix.order = stored->order;
     return matrix;
-}
-
-static bool is_down_projection(const dn_slot *slot)
-{
-    return strstr(slot->name, "down_proj") || strstr(slot->name, ".w2.");
 }
 
 static dn_matrix choose_matrix(const dn_slot *slot, const dn_packing *packing)
@@ -31,8 +26,8 @@ static dn_matrix choose_matrix(const dn_slot *slot, const dn_packing *packing)
         if (packing->round_as_checkpoint || (packing->prefer_integers && w8a8))
             matrix.rounding = stored->rounding;
     }
-    /* Unrotated, the outliers that reach these two would cost more than 0.002 of KL divergence. */
-    bool tolerant = matrix.rotated || !(is_down_projection(slot) || dn_is_end(slot));
+    /* Unrotated, the outliers that reach the other roles would add over 0.002 of KL divergence. */
+    bool tolerant = matrix.rotated || dn_role_of(slot) == DN_ROLE_OTHER;
     if (matrix.is_coded)
         dn_matrix_choose_input(&matrix, packing->kernels, packing->prefer_integers && tolerant);
     return matrix;

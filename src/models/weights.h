@@ -35,6 +35,12 @@ static inline bool dn_is_end(const dn_slot *slot)
     return slot->part == DN_PART_EMBEDDING || slot->part == DN_PART_HEAD;
 }
 
+static inline dn_matrix_role dn_role_of(const dn_slot *slot)
+{
+    bool down = strstr(slot->name, "down_proj") || strstr(slot->name, ".w2.");
+    return dn_is_end(slot) ? DN_ROLE_END : down ? DN_ROLE_DOWN : DN_ROLE_OTHER;
+}
+
 static inline bool dn_is_quantised_at_load(const dn_slot *slot, const dn_packing *packing)
 {
     return packing->quantize && slot->matrix && !slot->stays_float;

@@ -21,11 +21,15 @@ static dn_coding coding_for(dn_quantize_to target, bool sensitive)
     return coding;
 }
 
-dn_matrix dn_quantize_shape(dn_quantize_to target, bool sensitive, size_t rows, size_t columns,
+dn_matrix dn_quantize_shape(dn_quantize_to target, dn_matrix_role role, size_t rows, size_t columns,
                             size_t panel_rows)
 {
-    dn_matrix matrix = dn_matrix_coded(coding_for(target, sensitive), rows, columns, panel_rows);
-    matrix.rotated = matrix.coding.codes != DN_CODES_FP8;
+    dn_matrix matrix =
+        dn_matrix_coded(coding_for(target, role == DN_ROLE_END), rows, columns, panel_rows);
+    /* Rotation also spreads the weights' errors onto the outliers' columns, which doubles what
+     * four bits cost. So nibbles are rotated only where int8 activations need it. */
+    matrix.rotated = matrix.coding.codes == DN_CODES_BYTE ||
+                     (matrix.coding.codes == DN_CODES_NIBBLE && role == DN_ROLE_DOWN);
     return matrix;
 }
 

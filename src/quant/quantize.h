@@ -6,8 +6,10 @@
 
 typedef enum { DN_TO_FP8, DN_TO_INT8, DN_TO_INT4 } dn_quantize_to;
 
-/* An embedding or head is `sensitive`: it gets eight bits whatever the target. */
-dn_matrix dn_quantize_shape(dn_quantize_to target, bool sensitive, size_t rows, size_t columns,
+typedef enum { DN_ROLE_OTHER, DN_ROLE_DOWN, DN_ROLE_END } dn_matrix_role;
+
+/* An end, which is the embedding or the head, gets eight bits whatever the target. */
+dn_matrix dn_quantize_shape(dn_quantize_to target, dn_matrix_role role, size_t rows, size_t columns,
                             size_t panel_rows);
 
 size_t dn_quantize_scratch_bytes(const dn_matrix *matrix);

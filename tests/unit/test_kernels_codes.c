@@ -205,8 +205,10 @@ static void multiply_in_integers(const dn_kernels *kernels, size_t tokens, size_
             int8_t *codes = fed + (block * tokens + t) * DN_BLOCK;
             *chunk = kernels->feed_int8(codes, tokens * DN_BLOCK, x, DN_BLOCK, blocks, 0x1p-7F, 0);
             chunk->start = -(int32_t)chunk->sum * problem.matrix.coding.centre;
-            for (size_t k = 0; k < blocks * DN_BLOCK; k++)
-                x[k] = (float)codes[k / DN_BLOCK * tokens * DN_BLOCK + k % DN_BLOCK] * chunk->scale;
+            for (size_t k = 0; k < blocks * DN_BLOCK; k++) {
+                size_t at = k / DN_BLOCK * tokens * DN_BLOCK + k % DN_BLOCK;
+                x[k] = (float)codes[at] * chunk->scale;
+            }
         }
     for (size_t first = 0; first < BLOCKS; first += slab_blocks) {
         dn_coded_tile tile = tile_of(first, dn_min(first + slab_blocks, BLOCKS), tokens, sums);
