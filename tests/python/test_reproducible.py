@@ -9,7 +9,11 @@ from tiny import FAMILIES, VOCAB, tiny_model
 
 TOKENS = np.random.default_rng(1).integers(3, VOCAB, 560).tolist()
 CASES = {name: (name, {}) for name in FAMILIES} | {"expanded": ("deepseek_v3", {"mla": "expanded"})}
-every_case = pytest.mark.parametrize("case", CASES)
+# These have windows, LongRoPE, latents and experts; the others skip the sanitizers.
+SANITIZED = ["phi3", "deepseek_v3", "gpt_oss"]
+every_case = pytest.mark.parametrize(
+    "case", [pytest.param(c, marks=() if c in SANITIZED else pytest.mark.heavy) for c in CASES]
+)
 
 
 def seeded(prompt, max_tokens, **more):

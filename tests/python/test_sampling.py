@@ -95,7 +95,8 @@ def assert_drawn_from(tokens, expected):
 )
 def test_draws_follow_the_filtered_distribution(options):
     draws = [{"n": 1024, "seed": seed, "max_tokens": 1, **options} for seed in range(3)]
-    raw, *results = answers({"max_tokens": 1, "logprobs": -1}, *draws)
+    samplings = [{"max_tokens": 1, "logprobs": -1}, *draws]
+    raw, *results = run(tiny_model(), [request([5], **s) for s in samplings], threads=1)
     tokens = [output["token"] for result in results for output in result.outputs]
     assert len(tokens) == 3072
     assert_drawn_from(tokens, probabilities(raw.distributions()[0], **options))
