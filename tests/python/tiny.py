@@ -3,6 +3,7 @@
 Sizes are awkward on purpose, and weights are large enough that each one moves the logits.
 """
 
+import fcntl
 import hashlib
 import json
 import shutil
@@ -264,12 +265,15 @@ def cached(name, write, *sources):
     recipe = b"".join(Path(source).read_bytes() for source in (__file__, *sources))
     digest = hashlib.sha256(recipe + version("transformers").encode()).hexdigest()[:12]
     folder = ROOT / "build" / "test-files" / f"{name}-{digest}"
-    if not folder.is_dir():
-        partial = folder.with_name(folder.name + ".partial")
-        shutil.rmtree(partial, ignore_errors=True)
-        partial.mkdir(parents=True)
-        write(partial)
-        partial.rename(folder)
+    folder.parent.mkdir(parents=True, exist_ok=True)
+    with open(f"{folder}.lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)  # another worker may be filling it
+        if not folder.is_dir():
+            partial = folder.with_name(folder.name + ".partial")
+            shutil.rmtree(partial, ignore_errors=True)
+            partial.mkdir(parents=True)
+            write(partial)
+            partial.rename(folder)
     return folder
 
 
