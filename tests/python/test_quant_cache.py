@@ -112,7 +112,7 @@ def assert_equals_transformers(name, kind, spelling=None, folder=None, **options
 
 
 @pytest.mark.parametrize("isa", TIERS)
-@pytest.mark.parametrize("kind", ["fp8", "int8"])
+@pytest.mark.parametrize("kind", heavy_but(["fp8", "int8"], "int8"))
 @pytest.mark.parametrize("name", ["llama", "deepseek"])
 def test_every_tier_equals_transformers(name, kind, isa):
     assert_equals_transformers(name, kind, isa=isa)
@@ -140,7 +140,7 @@ def test_other_caches_ignore_those_scales(kind, tmp_path):
     assert np.array_equal(*(scores(model, [LONG], kv_cache_dtype=kind) for model in models))
 
 
-@pytest.mark.parametrize("kind", ["fp8", "int8"])
+@pytest.mark.parametrize("kind", heavy_but(["fp8", "int8"], "fp8"))
 @pytest.mark.parametrize(
     ("name", "options"),
     [("llama", {}), ("deepseek", {}), ("deepseek", {"mla": "expanded"})],

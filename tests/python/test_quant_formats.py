@@ -67,13 +67,13 @@ def test_every_tier_equals_transformers(case, isa):
     assert_equals_transformers(case, isa=isa)
 
 
-def assert_as_close_as_bfloat16(case, **options):
+def assert_as_close_as_bfloat16(case, dtype="auto", **options):
     # A W8A8 checkpoint's own rounding is judged in test_quant_rounding.py.
     if case.startswith("w8a8") or case == "ct-mixed":
         options["activation_quant"] = "none"
-    expected, found = reference(case), scores(checkpoint(case), [PROMPT], **options)
+    expected, found = reference(case), scores(checkpoint(case), [PROMPT], dtype=dtype, **options)
     # int8 activations keep a bit less than BF16 does: twice the error, four times the divergence.
-    factor = 1 if options.keys() & {"activation_quant", "dtype"} else 4
+    factor = 4 if dtype == "auto" and "activation_quant" not in options else 1
     assert median_kl(expected, found) <= factor * median_kl(expected, reference(case, "bfloat16"))
     assert mean_kl(expected, found) < INTEGER_ALLOWANCE
 
@@ -85,10 +85,10 @@ def test_default_dtype_is_as_close_as_transformers_bfloat16(case):
 
 
 @pytest.mark.parametrize("isa", TIERS)
-@pytest.mark.parametrize("dtype", [{}, {"dtype": "bfloat16"}], ids=["auto", "bfloat16"])
+@pytest.mark.parametrize("dtype", heavy_but(["auto", "bfloat16"], "auto"))
 @pytest.mark.parametrize("case", CLASSES)
 def test_every_tier_is_as_close_as_transformers_bfloat16(case, dtype, isa):
-    assert_as_close_as_bfloat16(case, isa=isa, **dtype)
+    assert_as_close_as_bfloat16(case, isa=isa, dtype=dtype)
 
 
 @pytest.mark.heavy
