@@ -44,9 +44,6 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS src/cli/*.c src/server/*.c)
 list(REMOVE_ITEM library_sources ${command_sources} "")
 include(cmake/kernels.cmake)
-# These loop over every weight or activation, and -O2 would not vectorise them.
-set_source_files_properties(src/quant/reader.c src/quant/rounding.c src/models/fill.c
-                            PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 add_library(dunlin_objects OBJECT ${library_sources})
 target_include_directories(dunlin_objects PUBLIC include src)

@@ -15,6 +15,6 @@ foreach(tier ${x86_tiers})
 endforeach()
 
 # Plain loops that are hot enough to want the compiler's vectoriser.
-set_source_files_properties(src/layers/rope.c src/quant/quantize.c src/quant/rotation.c
-                            src/quant/rounding.c
+set_source_files_properties(src/layers/rope.c src/models/fill.c src/quant/quantize.c
+                            src/quant/reader.c src/quant/rotation.c src/quant/rounding.c
                             PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

@@ -112,11 +112,21 @@ static void note_shortage(dn_plan *plan, const dn_options *options, size_t fixed
     else if (context > pool)
         dn_error_set(
             &plan->shortage, DUNLIN_ERROR_MEMORY, "max_model_len",
-            "a context of %zu tokens needs %.3g GB of KV cache, but %s %.3g GB, which holds "
+            "a context of %zu tokens needs %.1f MB of KV cache, but %s %.1f MB, which holds "
             "%zu tokens; lower max_model_len",
-            length, gigabytes(context),
+            length, (double)context / 1e6,
             options->kv_cache_bytes ? "kv_cache_memory_bytes is" : "memory has room for",
-            gigabytes(pool), longest_context(plan, length, pool));
+            (double)pool / 1e6, longest_context(plan, length, pool));
+}
+
+/* Shortens the default step until its work space leaves half of the spare memory to the cache. */
+static void fit_step(dn_plan *plan)
+{
+    size_t available = plan->machine.available_bytes;
+    dn_step_limits *limits = &plan->setup.limits;
+    while (plan->weight_bytes < available && limits->tokens / 2 >= limits->spans &&
+           dn_runner_bytes(plan->setup) > (available - plan->weight_bytes) / 2)
+        limits->tokens /= 2;
 }
 
 static void size_pool(dn_plan *plan, const dn_options *options)
@@ -168,6 +178,8 @@ dunlin_status dn_plan_make(dn_plan *plan, dn_blueprint *blueprint,
                    .length =
                        options->max_model_len ? options->max_model_len : model->max_positions},
     };
+    if (!options->max_num_batched_tokens)
+        fit_step(plan);
     size_pool(plan, options);
     return DUNLIN_OK;
 }

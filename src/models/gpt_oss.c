@@ -21,6 +21,9 @@ static void bind_experts(dn_blueprint *blueprint, dn_layer *layer, size_t F)
 void dn_describe_gpt_oss(dn_blueprint *blueprint)
 {
     dn_model *model = &blueprint->model;
+    /* Without either key transformers assumes a YaRN, which a plain RoPE must not stand in for. */
+    if (!json_object_object_get_ex(blueprint->config.object, "rope_scaling", NULL))
+        dn_field_require(&blueprint->config, "rope_parameters");
     dn_read_decoder(
         blueprint, (dn_family_defaults){.head_dim = 64, .norm_epsilon = 1e-5, .rope_base = 150000});
     dn_read_windows(blueprint, dn_read_count(blueprint, "sliding_window", 128), 0, 2);
