@@ -26,10 +26,10 @@ dn_matrix dn_quantize_shape(dn_quantize_to target, dn_matrix_role role, size_t r
 {
     dn_matrix matrix =
         dn_matrix_coded(coding_for(target, role == DN_ROLE_END), rows, columns, panel_rows);
-    /* Rotation also spreads the weights' errors onto the outliers' columns, which doubles what
-     * four bits cost. So nibbles are rotated only where int8 activations need it. */
+    /* Rotation also spreads the weights' errors onto the outliers' columns. For four-bit queries,
+     * keys and values that nearly doubles a model's divergence. */
     matrix.rotated = matrix.coding.codes == DN_CODES_BYTE ||
-                     (matrix.coding.codes == DN_CODES_NIBBLE && role == DN_ROLE_DOWN);
+                     (matrix.coding.codes == DN_CODES_NIBBLE && role != DN_ROLE_INTO_ATTENTION);
     return matrix;
 }
 

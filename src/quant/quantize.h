@@ -6,7 +6,8 @@
 
 typedef enum { DN_TO_FP8, DN_TO_INT8, DN_TO_INT4 } dn_quantize_to;
 
-typedef enum { DN_ROLE_OTHER, DN_ROLE_DOWN, DN_ROLE_END } dn_matrix_role;
+/* All but the first get activations with large outliers. */
+typedef enum { DN_ROLE_OTHER, DN_ROLE_INTO_ATTENTION, DN_ROLE_DOWN, DN_ROLE_END } dn_matrix_role;
 
 /* An end, which is the embedding or the head, gets eight bits whatever the target. */
 dn_matrix dn_quantize_shape(dn_quantize_to target, dn_matrix_role role, size_t rows, size_t columns,
