@@ -26,9 +26,8 @@ static dn_matrix choose_matrix(const dn_slot *slot, const dn_packing *packing)
         if (packing->round_as_checkpoint || (packing->prefer_integers && w8a8))
             matrix.rounding = stored->rounding;
     }
-    /* Published weights cannot be rotated, and int8 in every role would then add over 0.002 of KL
-     * divergence. */
-    bool tolerant = !stored || dn_role_of(slot) == DN_ROLE_OTHER;
+    /* Unrotated, int8 in every role would add over 0.002 of KL divergence. */
+    bool tolerant = matrix.rotated || dn_role_of(slot) == DN_ROLE_OTHER;
     if (matrix.is_coded)
         dn_matrix_choose_input(&matrix, packing->kernels, packing->prefer_integers && tolerant);
     return matrix;

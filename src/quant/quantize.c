@@ -26,10 +26,10 @@ dn_matrix dn_quantize_shape(dn_quantize_to target, dn_matrix_role role, size_t r
 {
     dn_matrix matrix =
         dn_matrix_coded(coding_for(target, role == DN_ROLE_END), rows, columns, panel_rows);
-    /* Rotation also spreads the weights' errors onto the outliers' columns. For four-bit queries,
-     * keys and values that nearly doubles a model's divergence. */
+    /* Rotation also spreads the weights' errors onto the outliers' columns. After a norm, where the
+     * same columns always have them, that nearly doubles what four bits cost. */
     matrix.rotated = matrix.coding.codes == DN_CODES_BYTE ||
-                     (matrix.coding.codes == DN_CODES_NIBBLE && role != DN_ROLE_INTO_ATTENTION);
+                     (matrix.coding.codes == DN_CODES_NIBBLE && role == DN_ROLE_DOWN);
     return matrix;
 }
 
