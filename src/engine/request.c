@@ -149,6 +149,13 @@ dn_letter *dn_choice_begin_output(const dn_choice *choice, size_t position, bool
     return letter;
 }
 
+int32_t dn_choice_sample(dn_choice *choice, const dn_sampler *sampler, const float *logit_V)
+{
+    const dunlin_request *request = choice->request;
+    return dn_sample(sampler, logit_V, &request->sampling, &choice->sequence,
+                     (size_t)(choice - request->choices));
+}
+
 /* Ends the choice if the unsent text from `first` on completes a stop string. */
 static void find_stop_string(dn_choice *choice, size_t first, bool may_stop, dunlin_output *output)
 {

@@ -3,8 +3,7 @@
 #define DUNLIN_ENGINE_REQUEST_H
 
 #include "engine/mailbox.h"
-#include "engine/sampling.h"
-#include "engine/scheduler.h"
+#include "engine/sampler.h"
 
 typedef struct {
     dn_sequence sequence; /* first, so that the scheduler's pointer is the choice's */
@@ -57,6 +56,9 @@ void dn_request_free(dunlin_request *request);
 
 /* An output without a token yet, or NULL when out of memory. */
 dn_letter *dn_choice_begin_output(const dn_choice *choice, size_t position, bool is_prompt);
+/* The choice's next token, or -1 if the options leave none. Threads may call this for different
+ * choices at once. */
+int32_t dn_choice_sample(dn_choice *choice, const dn_sampler *sampler, const float *logit_V);
 /* Appends the letter's token, and sets its text and whether it ends the choice. False when out of
  * memory. */
 bool dn_choice_accept(dn_choice *choice, dn_letter *letter);

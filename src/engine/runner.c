@@ -189,8 +189,7 @@ static void sample_rows(void *context, size_t thread, size_t begin, size_t end)
         const dn_sampling *sampling = &row->choice->request->sampling;
         dunlin_output *output = &row->letter->output;
         if (!output->is_prompt)
-            output->token =
-                dn_sample(sampler, logit_V, sampling, &row->choice->sequence, output->choice);
+            output->token = dn_choice_sample(row->choice, sampler, logit_V);
         if (output->token >= 0 && (output->is_prompt || sampling->wants_logprobs))
             dn_report_logprobs(sampler, logit_V, normalizer, output, row->letter->top);
     }

@@ -251,10 +251,9 @@ static int32_t draw(const dn_sampler *sampler, uint64_t stream, size_t likeliest
     return (int32_t)best;
 }
 
-int32_t dn_sample(const dn_sampler *sampler, const float *logit_V, const dn_sampling *sampling,
-                  const dn_sequence *sequence, size_t choice)
+static int32_t pick(const dn_sampler *sampler, const dn_sampling *sampling, size_t choice,
+                    size_t position)
 {
-    adjust(sampler, logit_V, sampling, sequence);
     float scale = sampling->temperature > 0 ? 1 / sampling->temperature : 1;
     float peak = weigh(sampler, sampler->adjusted_V, scale).peak;
     if (!isfinite(peak))
@@ -264,6 +263,22 @@ int32_t dn_sample(const dn_sampler *sampler, const float *logit_V, const dn_samp
         likeliest++;
     if (sampling->temperature == 0)
         return (int32_t)likeliest;
-    uint64_t stream = dn_mix(dn_mix(dn_mix(sampling->seed) + choice) + sequence->length);
+    uint64_t stream = dn_mix(dn_mix(dn_mix(sampling->seed) + choice) + position);
     return draw(sampler, stream, likeliest, scale, lowest_kept(sampler, sampling, peak));
+}
+
+int32_t dn_sample(const dn_sampler *sampler, const float *logit_V, const dn_sampling *sampling,
+                  const dn_sequence *sequence, size_t choice)
+{
+    adjust(sampler, logit_V, sampling, sequence);
+    return pick(sampler, sampling, choice, sequence->length);
+}
+
+int32_t dn_guess(const dn_sampler *sampler, const float *logit_V, const dn_sampling *sampling,
+                 size_t choice, size_t position)
+{
+    if (!isfinite(dn_log_normalizer(sampler, logit_V)))
+        return -1;
+    memcpy(sampler->adjusted_V, logit_V, dn_round_up(sampler->vocab, DN_BLOCK) * sizeof *logit_V);
+    return pick(sampler, sampling, choice, position);
 }

@@ -29,6 +29,11 @@ double dn_log_normalizer(const dn_sampler *sampler, const float *logit_V);
 int32_t dn_sample(const dn_sampler *sampler, const float *logit_V, const dn_sampling *sampling,
                   const dn_sequence *sequence, size_t choice);
 
+/* A drafter's token for `position`. It shares the target's noise, so that both draw the same token
+ * more often, but knows nothing of penalties and bans. -1 if the logits are not numbers. */
+int32_t dn_guess(const dn_sampler *sampler, const float *logit_V, const dn_sampling *sampling,
+                 size_t choice, size_t position);
+
 /* Sets the logprob and rank of output->token, and writes output->top_count alternatives. */
 void dn_report_logprobs(const dn_sampler *sampler, const float *logit_V, double normalizer,
                         dunlin_output *output, dunlin_logprob *top);
