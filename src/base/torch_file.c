@@ -2,16 +2,20 @@
 
 #include "base/numbers.h"
 
+#include <stdlib.h>
 #include <string.h>
 
+enum { MAX_PICKLE_BYTES = 64 << 20 };
+
 static const struct {
-    const char *storage;
+    const char *storage, *name;
     size_t width;
 } types[] = {
-    [DN_TORCH_F64] = {"DoubleStorage", 8},
-    [DN_TORCH_F32] = {"FloatStorage", 4},
-    [DN_TORCH_F16] = {"HalfStorage", 2},
-    [DN_TORCH_BF16] = {"BFloat16Storage", 2},
+    [DN_TORCH_F64] = {"DoubleStorage", "F64", 8}, [DN_TORCH_F32] = {"FloatStorage", "F32", 4},
+    [DN_TORCH_F16] = {"HalfStorage", "F16", 2},   [DN_TORCH_BF16] = {"BFloat16Storage", "BF16", 2},
+    [DN_TORCH_I64] = {"LongStorage", "I64", 8},   [DN_TORCH_I32] = {"IntStorage", "I32", 4},
+    [DN_TORCH_I16] = {"ShortStorage", "I16", 2},  [DN_TORCH_I8] = {"CharStorage", "I8", 1},
+    [DN_TORCH_U8] = {"ByteStorage", "U8", 1},     [DN_TORCH_BOOL] = {"BoolStorage", "BOOL", 1},
 };
 
 /* The arguments of torch._utils._rebuild_tensor_v2, and the items of a storage's persistent id. */
@@ -31,14 +35,37 @@ static const dn_zip_member *find_member(const dn_torch_file *file, const char *n
     return dn_zip_find(&file->zip, path, length);
 }
 
-dunlin_status dn_torch_open(const uint8_t *bytes, size_t size, dn_torch_file *file,
-                            dunlin_error *error)
+static bool is_little_endian(const dn_torch_file *file)
+{
+    const dn_zip_member *order = find_member(file, "/byteorder", "", 0);
+    char text[sizeof "little" - 1];
+    return !order || (order->size == sizeof text &&
+                      dn_zip_read(file->zip.source, order->offset, sizeof text, text) &&
+                      memcmp(text, "little", sizeof text) == 0);
+}
+
+static dunlin_status read_pickle(dn_torch_file *file, const dn_zip_member *pickle,
+                                 dunlin_error *error)
+{
+    if (pickle->size > MAX_PICKLE_BYTES)
+        return dn_fail(error, DUNLIN_ERROR_INVALID, "data.pkl is larger than the limit of %d bytes",
+                       MAX_PICKLE_BYTES);
+    file->pickle_bytes = malloc(pickle->size + 1);
+    if (!file->pickle_bytes)
+        return dn_fail_memory(error);
+    if (!dn_zip_read(file->zip.source, pickle->offset, pickle->size, file->pickle_bytes))
+        return dn_fail(error, DUNLIN_ERROR_IO, "cannot read data.pkl");
+    return dn_pickle_read(file->pickle_bytes, pickle->size, &file->pickle, error);
+}
+
+static dunlin_status open_source(dn_zip_source source, dn_torch_file *file, dunlin_error *error)
 {
     *file = (dn_torch_file){0};
-    if (size > 0 && bytes[0] == 0x80)
+    uint8_t first;
+    if (dn_zip_read(source, 0, 1, &first) && first == 0x80)
         return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
                        "a bare pickle, not the zip archive that torch.save writes by default");
-    DN_TRY(dn_zip_open(bytes, size, &file->zip, error));
+    DN_TRY(dn_zip_open(source, &file->zip, error));
 
     /* All members are in one folder, named after the file that was saved. */
     const dn_zip_member *any = file->zip.members;
@@ -49,16 +76,38 @@ dunlin_status dn_torch_open(const uint8_t *bytes, size_t size, dn_torch_file *fi
     if (!pickle)
         return dn_fail(error, DUNLIN_ERROR_INVALID,
                        "the zip archive has no data.pkl, so torch.save did not write it");
-    const dn_zip_member *order = find_member(file, "/byteorder", "", 0);
-    if (order && (order->size != 6 || memcmp(order->data, "little", 6) != 0))
+    if (!is_little_endian(file))
         return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, "the tensors are not little-endian");
-    return dn_pickle_read(pickle->data, pickle->size, &file->pickle, error);
+    return read_pickle(file, pickle, error);
+}
+
+dunlin_status dn_torch_open(const uint8_t *bytes, size_t size, dn_torch_file *file,
+                            dunlin_error *error)
+{
+    return open_source((dn_zip_source){bytes, -1, size}, file, error);
+}
+
+dunlin_status dn_torch_open_fd(int fd, size_t size, dn_torch_file *file, dunlin_error *error)
+{
+    return open_source((dn_zip_source){NULL, fd, size}, file, error);
 }
 
 void dn_torch_close(dn_torch_file *file)
 {
     dn_pickle_free(&file->pickle);
+    free(file->pickle_bytes);
+    file->pickle_bytes = NULL;
     dn_zip_close(&file->zip);
+}
+
+const char *dn_torch_type_name(dn_torch_type type)
+{
+    return types[type].name;
+}
+
+size_t dn_torch_type_width(dn_torch_type type)
+{
+    return types[type].width;
 }
 
 /* The arguments, if `value` is a call of that function of torch._utils. */
@@ -103,9 +152,9 @@ static bool read_layout(const dn_pickle_value *arguments, dn_torch_tensor *tenso
     return true;
 }
 
-static bool read_type(const dn_pickle_value *storage_class, dn_torch_type *type)
+static bool read_type(const dn_pickle_value *storage_class, bool any_type, dn_torch_type *type)
 {
-    for (size_t i = 0; i < DN_COUNT(types); i++) {
+    for (size_t i = 0; i < (any_type ? DN_COUNT(types) : DN_TORCH_I64); i++) {
         *type = (dn_torch_type)i;
         if (dn_pickle_is_global(storage_class, "torch", types[i].storage))
             return true;
@@ -113,8 +162,8 @@ static bool read_type(const dn_pickle_value *storage_class, dn_torch_type *type)
     return false;
 }
 
-dunlin_status dn_torch_read_tensor(const dn_torch_file *file, const dn_pickle_value *value,
-                                   dn_torch_tensor *tensor, dunlin_error *error)
+static dunlin_status read_tensor(const dn_torch_file *file, const dn_pickle_value *value,
+                                 bool any_type, dn_torch_tensor *tensor, dunlin_error *error)
 {
     const dn_pickle_value *wrapped = at(arguments_of(value, "_rebuild_parameter"), 0);
     const dn_pickle_value *arguments =
@@ -125,10 +174,11 @@ dunlin_status dn_torch_read_tensor(const dn_torch_file *file, const dn_pickle_va
     /* Flags say that the stored values are to be negated or conjugated. */
     bool has_flags = dn_pickle_item(at(arguments, ARGUMENT_FLAGS), DN_PICKLE_DICT, 0) != NULL;
     if (!key || key->kind != DN_PICKLE_TEXT || has_flags ||
-        !read_type(at(id, ID_TYPE), &tensor->type))
+        !read_type(at(id, ID_TYPE), any_type, &tensor->type))
         return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
-                       "the saved object is not a plain dense tensor of float32, bfloat16, "
-                       "float16 or float64");
+                       "the saved object is not a plain dense tensor of %sfloat32, bfloat16, "
+                       "float16 or float64",
+                       any_type ? "integers, booleans, " : "");
 
     size_t offset, span, width = types[tensor->type].width;
     if (!read_size(at(arguments, ARGUMENT_OFFSET), &offset) ||
@@ -137,8 +187,21 @@ dunlin_status dn_torch_read_tensor(const dn_torch_file *file, const dn_pickle_va
     const dn_zip_member *storage = find_member(file, "/data/", key->text, key->text_length);
     if (!storage || offset > storage->size / width || span > storage->size / width - offset)
         return dn_fail(error, DUNLIN_ERROR_INVALID, "the tensor reaches past its stored bytes");
-    tensor->data = storage->data + offset * width;
+    tensor->offset = storage->offset + offset * width;
+    tensor->data = file->zip.source.bytes ? file->zip.source.bytes + tensor->offset : NULL;
     return DUNLIN_OK;
+}
+
+dunlin_status dn_torch_locate_tensor(const dn_torch_file *file, const dn_pickle_value *value,
+                                     dn_torch_tensor *tensor, dunlin_error *error)
+{
+    return read_tensor(file, value, true, tensor, error);
+}
+
+dunlin_status dn_torch_read_tensor(const dn_torch_file *file, const dn_pickle_value *value,
+                                   dn_torch_tensor *tensor, dunlin_error *error)
+{
+    return read_tensor(file, value, false, tensor, error);
 }
 
 float dn_torch_element(const dn_torch_tensor *tensor, size_t offset)

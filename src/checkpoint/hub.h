@@ -5,9 +5,10 @@
 #include "base/error.h"
 
 typedef enum {
-    DN_FILES_CONFIG = 1, /* config.json, generation_config.json */
-    DN_FILES_TEXT = 2,   /* the tokenizer and chat templates, where the repository has them */
-    DN_FILES_WEIGHTS = 4 /* model.safetensors, or the index and the shards that it names */
+    DN_FILES_CONFIG = 1,       /* config.json, generation_config.json */
+    DN_FILES_TEXT = 2,         /* the tokenizer and chat templates, where the repository has them */
+    DN_FILES_WEIGHTS = 4,      /* model.safetensors, or the index and the shards that it names */
+    DN_FILES_DRAFT_WEIGHTS = 8 /* those or, where the repository has neither, pytorch_model.bin */
 } dn_file_set;
 
 typedef struct {

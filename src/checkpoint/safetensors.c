@@ -4,6 +4,7 @@
 #include "base/json.h"
 #include "base/numbers.h"
 #include "checkpoint/hub/names.h"
+#include "checkpoint/torch_archive.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -16,6 +17,7 @@
 enum { MAX_HEADER_BYTES = 100000000 };
 static const char SINGLE_FILE[] = "model.safetensors";
 static const char INDEX_FILE[] = "model.safetensors.index.json";
+static const char ARCHIVE_FILE[] = "pytorch_model.bin";
 
 static const struct {
     const char *name;
@@ -157,7 +159,7 @@ static dunlin_status add_tensors(dn_tensors *tensors, json_object *header, size_
     return DUNLIN_OK;
 }
 
-static dunlin_status read_header(dn_tensors *tensors, const dn_tensor_file *file,
+static dunlin_status read_header(dn_tensors *tensors, const dn_tensor_file *file, bool is_archive,
                                  dunlin_error *error)
 {
     struct stat info;
@@ -172,6 +174,8 @@ static dunlin_status read_header(dn_tensors *tensors, const dn_tensor_file *file
             error, DUNLIN_ERROR_INVALID,
             "%s is a Git LFS pointer, not the weights; run `git lfs pull` in that folder",
             file->path);
+    if (is_archive)
+        return dn_torch_archive_list(tensors, file_bytes, error);
     if (length > MAX_HEADER_BYTES || length + sizeof length > file_bytes)
         return dn_fail(error, DUNLIN_ERROR_INVALID,
                        "%s is truncated, or not a safetensors file (%zu bytes); download it again",
@@ -193,7 +197,7 @@ static dunlin_status read_header(dn_tensors *tensors, const dn_tensor_file *file
 }
 
 static dunlin_status add_file(dn_tensors *tensors, const char *folder, const char *name,
-                              dunlin_error *error)
+                              bool is_archive, dunlin_error *error)
 {
     size_t prefix = strlen(folder) + 1;
     for (size_t i = tensors->file_count; i-- > 0;)
@@ -208,7 +212,8 @@ static dunlin_status add_file(dn_tensors *tensors, const char *folder, const cha
     dn_tensor_file *file = &tensors->files[tensors->file_count++];
     /* Without O_NONBLOCK, opening a named pipe would hang. */
     *file = (dn_tensor_file){path, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-    return file->fd < 0 ? dn_fail_errno(error, "open", path) : read_header(tensors, file, error);
+    return file->fd < 0 ? dn_fail_errno(error, "open", path)
+                        : read_header(tensors, file, is_archive, error);
 }
 
 static dunlin_status add_shards(dn_tensors *tensors, const char *folder, json_object *index,
@@ -225,7 +230,7 @@ static dunlin_status add_shards(dn_tensors *tensors, const char *folder, json_ob
             return dn_fail(error, DUNLIN_ERROR_INVALID,
                            "%s/%s: the entry for %s must name a file inside the folder", folder,
                            INDEX_FILE, entry.key);
-        DN_TRY(add_file(tensors, folder, name, error));
+        DN_TRY(add_file(tensors, folder, name, false, error));
     }
     return DUNLIN_OK;
 }
@@ -255,16 +260,19 @@ static dunlin_status explain_missing_weights(const char *folder, dunlin_error *e
     return dn_fail(error, DUNLIN_ERROR_NOT_FOUND, "%s has %s", folder, holds);
 }
 
-dunlin_status dn_tensors_open(const char *folder, dn_tensors *tensors, dunlin_error *error)
+static dunlin_status open_folder(const char *folder, bool allow_archive, dn_tensors *tensors,
+                                 dunlin_error *error)
 {
     if (dn_file_exists(folder, SINGLE_FILE)) {
-        DN_TRY(add_file(tensors, folder, SINGLE_FILE, error));
+        DN_TRY(add_file(tensors, folder, SINGLE_FILE, false, error));
     } else if (dn_file_exists(folder, INDEX_FILE)) {
         json_object *index;
         DN_TRY(dn_json_load(folder, INDEX_FILE, &index, error));
         dunlin_status status = add_shards(tensors, folder, index, error);
         json_object_put(index);
         DN_TRY(status);
+    } else if (allow_archive && dn_file_exists(folder, ARCHIVE_FILE)) {
+        DN_TRY(add_file(tensors, folder, ARCHIVE_FILE, true, error));
     } else {
         return explain_missing_weights(folder, error);
     }
@@ -277,6 +285,16 @@ dunlin_status dn_tensors_open(const char *folder, dn_tensors *tensors, dunlin_er
                            tensors->files[a->file].path, tensors->files[b->file].path);
     }
     return DUNLIN_OK;
+}
+
+dunlin_status dn_tensors_open(const char *folder, dn_tensors *tensors, dunlin_error *error)
+{
+    return open_folder(folder, false, tensors, error);
+}
+
+dunlin_status dn_tensors_open_draft(const char *folder, dn_tensors *tensors, dunlin_error *error)
+{
+    return open_folder(folder, true, tensors, error);
 }
 
 void dn_tensors_close(dn_tensors *tensors)
@@ -309,7 +327,7 @@ dunlin_status dn_tensor_read(const dn_tensors *tensors, const dn_tensor *tensor,
 
 bool dn_tensors_equal(const dn_tensors *tensors, const dn_tensor *a, const dn_tensor *b)
 {
-    bool equal = a->dtype == b->dtype && dn_shape_equal(&a->shape, &b->shape);
+    bool equal = strcmp(a->dtype, b->dtype) == 0 && dn_shape_equal(&a->shape, &b->shape);
     char left[1 << 15], right[sizeof left];
     for (size_t at = 0; equal && at < a->bytes; at += sizeof left) {
         size_t bytes = dn_min(sizeof left, a->bytes - at);

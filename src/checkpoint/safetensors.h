@@ -32,6 +32,9 @@ typedef struct {
 
 /* Start from {0}, and close also after a failure. */
 dunlin_status dn_tensors_open(const char *folder, dn_tensors *tensors, dunlin_error *error);
+/* Likewise, but a folder without safetensors may have a pytorch_model.bin, which is read as data.
+ */
+dunlin_status dn_tensors_open_draft(const char *folder, dn_tensors *tensors, dunlin_error *error);
 void dn_tensors_close(dn_tensors *tensors);
 
 const dn_tensor *dn_tensors_find(const dn_tensors *tensors, const char *name);

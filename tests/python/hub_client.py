@@ -10,7 +10,7 @@ from mock_hub import etag_of
 from paths import driver
 
 REPO = "owner/tiny"
-CONFIG, TEXT, WEIGHTS, ALL = 1, 2, 4, 7
+CONFIG, TEXT, WEIGHTS, ALL, DRAFT_WEIGHTS = 1, 2, 4, 7, 8
 INVALID, UNSUPPORTED, NOT_FOUND, IO, NETWORK = range(101, 106)
 TOKEN = "hf_secretOfTheTests"
 

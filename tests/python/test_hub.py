@@ -10,6 +10,7 @@ from hub_client import (
     BLOB,
     BLOB_ETAG,
     CONFIG,
+    DRAFT_WEIGHTS,
     INVALID,
     IO,
     NEEDED,
@@ -141,6 +142,17 @@ def test_a_repository_that_cannot_run(client, hub, files, status, words):
     hub.publish(files)
     assert words in client.refusal(status)
     assert hub.storage_reads() == []
+
+
+@pytest.mark.parametrize("name", ["model.safetensors", "pytorch_model.bin"])
+def test_a_drafts_weights_and_their_update(client, hub, name):
+    sets = (CONFIG, DRAFT_WEIGHTS)
+    for weights in (b"old", b"new"):
+        wanted = {"config.json": b"{}", name: weights}
+        hub.publish(UNNEEDED | wanted)
+        assert contents(client.fetch(sets=sets)) == wanted
+        assert contents(client.fetch(sets=sets, HF_HUB_OFFLINE=1)) == wanted
+    client.check_cache()
 
 
 @pytest.mark.parametrize("shard", ["../../../out", "a/../../out", "{home}/out", "a\0b", "a\nb", 7])

@@ -9,6 +9,7 @@
 #define CONFIG "config.json"
 #define WEIGHTS "model.safetensors"
 #define INDEX "model.safetensors.index.json"
+#define ARCHIVE "pytorch_model.bin"
 #define TEMPLATES "additional_chat_templates/"
 
 typedef enum {
@@ -94,6 +95,12 @@ static bool holds_weights(const dn_hub_cache *cache, char missing[DN_HUB_MAX_PAT
     return held;
 }
 
+/* An index is opened in preference, so beside one the archive is of no use. */
+static bool holds_archive(const dn_hub_cache *cache)
+{
+    return dn_hub_cache_has(cache, ARCHIVE) && !dn_hub_cache_has(cache, INDEX);
+}
+
 static bool is_unsettled(const dn_hub_cache *cache, unsigned sets, size_t row)
 {
     const char *name = small_files[row].name;
@@ -114,7 +121,9 @@ dn_hub_holding dn_hub_files_held(const dn_hub_cache *cache, unsigned sets,
         }
         holding = DN_HUB_USABLE;
     }
-    return !(sets & DN_FILES_WEIGHTS) || holds_weights(cache, missing) ? holding : DN_HUB_LACKING;
+    bool needs_safetensors =
+        (sets & DN_FILES_WEIGHTS) || ((sets & DN_FILES_DRAFT_WEIGHTS) && !holds_archive(cache));
+    return !needs_safetensors || holds_weights(cache, missing) ? holding : DN_HUB_LACKING;
 }
 
 void dn_hub_files_warn(const dn_hub_cache *cache, const char *id, unsigned sets)
@@ -179,11 +188,13 @@ static dunlin_status choose_files(const char *id, json_object *listed, unsigned 
             if ((int)small_files[i].importance == rank && (sets & small_files[i].set) &&
                 contains(listed, small_files[i].name))
                 DN_TRY(add(names, small_files[i].name, error));
-    if (!(sets & DN_FILES_WEIGHTS))
+    if (!(sets & (DN_FILES_WEIGHTS | DN_FILES_DRAFT_WEIGHTS)))
         return DUNLIN_OK;
-    if (!contains(listed, WEIGHTS) && !contains(listed, INDEX))
-        return fail_for_format(id, listed, WEIGHTS " or " INDEX, error);
-    return add(names, contains(listed, WEIGHTS) ? WEIGHTS : INDEX, error);
+    if (contains(listed, WEIGHTS) || contains(listed, INDEX))
+        return add(names, contains(listed, WEIGHTS) ? WEIGHTS : INDEX, error);
+    if (!(sets & DN_FILES_WEIGHTS) && contains(listed, ARCHIVE))
+        return add(names, ARCHIVE, error);
+    return fail_for_format(id, listed, WEIGHTS " or " INDEX, error);
 }
 
 static dunlin_status fetch_into(json_object *names, dn_hub_remote *remote,

@@ -30,6 +30,9 @@ static unsigned usable_sets(const dn_hub_cache *cache)
     for (unsigned set = DN_FILES_CONFIG; set <= DN_FILES_WEIGHTS; set <<= 1)
         if (dn_hub_files_held(cache, set, missing) != DN_HUB_LACKING)
             sets |= set;
+    /* The two kinds of weights are one need, which a fetch of either meets. */
+    if (dn_hub_files_held(cache, DN_FILES_DRAFT_WEIGHTS, missing) != DN_HUB_LACKING)
+        sets |= DN_FILES_WEIGHTS;
     return sets;
 }
 
@@ -163,7 +166,7 @@ dunlin_status dn_source_fetch(dn_source *source, unsigned sets, dunlin_error *er
     if (!source->listed)
         return DUNLIN_OK;
     DN_TRY(dn_hub_files_fetch(&source->remote, &source->cache, source->listed, sets, error));
-    source->sets_behind &= ~sets;
+    source->sets_behind &= ~(sets & DN_FILES_DRAFT_WEIGHTS ? sets | DN_FILES_WEIGHTS : sets);
     if (source->sets_behind == 0)
         dn_hub_cache_write_ref(&source->cache, source->revision);
     return DUNLIN_OK;
