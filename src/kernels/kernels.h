@@ -78,6 +78,8 @@ typedef struct {
     float *sums;
     size_t sums_stride;
     bool resume;
+    /* If not 0, the panel this many bytes on is multiplied too, and its sums follow the first's. */
+    size_t pair_offset;
 } dn_coded_tile;
 
 typedef void dn_multiply_coded(const dn_coded_tile *tile);
@@ -114,8 +116,10 @@ typedef struct {
     void (*decode)(float *out, const dn_coded_tile *tile);
     /* Float activations, up to DN_FUSED_TOKENS. NULL: decode first. */
     dn_multiply_coded *multiply_codes;
-    /* By the kind of codes; NULL where floats are as fast. */
+    /* By the kind of codes; NULL for FP8. */
     dn_multiply_coded *multiply_integers[DN_CODE_KINDS];
+    /* Whether one token should take byte panels in pairs, for two streams from memory. */
+    bool pairs_byte_panels;
     /* Rounds a chunk of blocks, `x_stride` floats apart, to round(x / scale + zero), clamped. A
      * scale of 0 asks for the largest magnitude over 127. A NaN reaches the scale. Leaves `start`
      * unset.

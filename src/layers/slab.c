@@ -105,7 +105,10 @@ static void multiply_codes(const slab *work, size_t tile_index, size_t token, fl
     dn_multiply_coded *multiply = matrix->integer_group
                                       ? work->kernels->multiply_integers[matrix->coding.codes]
                                       : work->kernels->multiply_codes;
-    for (size_t p = 0; p < work->group->panels; p++) {
+    bool pairs = tile.tokens == 1 && matrix->integer_group &&
+                 matrix->coding.codes == DN_CODES_BYTE && work->kernels->pairs_byte_panels;
+    for (size_t p = 0; p < work->group->panels; p += pairs ? 2 : 1) {
+        tile.pair_offset = pairs && p + 1 < work->group->panels ? matrix->panel_bytes : 0;
         tile.panel = panel_at(work, p);
         tile.ahead = tile.panel + offset;
         tile.sums = sums + p * matrix->panel_rows;

@@ -29,7 +29,7 @@ static dn_matrix choose_matrix(const dn_slot *slot, const dn_packing *packing)
     /* Unrotated, int8 in every role would add over 0.002 of KL divergence. */
     bool tolerant = matrix.rotated || dn_role_of(slot) == DN_ROLE_OTHER;
     if (matrix.is_coded)
-        dn_matrix_choose_input(&matrix, packing->kernels, packing->prefer_integers && tolerant);
+        dn_matrix_choose_input(&matrix, packing->prefer_integers && tolerant);
     return matrix;
 }
 

@@ -34,12 +34,12 @@ dn_matrix dn_matrix_coded(dn_coding coding, size_t rows, size_t columns, size_t 
     return matrix;
 }
 
-void dn_matrix_choose_input(dn_matrix *matrix, const dn_kernels *kernels, bool may_approximate)
+void dn_matrix_choose_input(dn_matrix *matrix, bool may_approximate)
 {
     const dn_coding *coding = &matrix->coding;
     const dn_rounding *rounding = &matrix->rounding;
     matrix->integer_group = 0;
-    if (!matrix->is_coded || !kernels->multiply_integers[coding->codes] || coding->group % DN_BLOCK)
+    if (!matrix->is_coded || coding->codes == DN_CODES_FP8 || coding->group % DN_BLOCK)
         return;
     if (rounding->type == DN_ROUND_NONE && may_approximate)
         matrix->integer_group = matrix->rotated && coding->group % DN_ROTATED_VALUES == 0

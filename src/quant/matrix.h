@@ -41,9 +41,9 @@ static inline float *dn_matrix_row_sums(const dn_matrix *matrix, size_t panel)
 
 enum { DN_MAX_INTEGER_GROUP = 8 * DN_BLOCK };
 
-/* Sets `integer_group` where the kernels can multiply in integers: always if `rounding` is to int8
- * by token, and if there is no rounding only when `may_approximate`. */
-void dn_matrix_choose_input(dn_matrix *matrix, const dn_kernels *kernels, bool may_approximate);
+/* Sets `integer_group` where the weights can be multiplied as integers: always if `rounding` is to
+ * int8 by token, and if there is no rounding only when `may_approximate`. */
+void dn_matrix_choose_input(dn_matrix *matrix, bool may_approximate);
 
 /* A rectangle of a matrix. Value (r, c), counted from its corner, is at r * row_stride +
  * c * column_stride. */

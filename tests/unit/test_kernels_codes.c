@@ -38,6 +38,7 @@ static struct {
     dn_matrix matrix;
     double weights[ROWS][DEPTH];
     float x[TOKENS][DEPTH];
+    size_t pair_offset;
 } problem;
 
 static double e4m3(unsigned code)
@@ -108,7 +109,8 @@ static dn_coded_tile tile_of(size_t first_block, size_t end_block, size_t tokens
                            .tokens = tokens,
                            .sums = sums,
                            .sums_stride = ROWS,
-                           .resume = first_block > 0};
+                           .resume = first_block > 0,
+                           .pair_offset = problem.pair_offset};
 }
 
 static void test_every_code_decodes_exactly_from_any_block(void **state)
@@ -241,6 +243,29 @@ static void test_integer_products_are_right_and_alike_in_every_tile(void **state
     assert_true(checked > 0);
 }
 
+static void test_a_pair_of_byte_panels_has_the_bits_of_single_ones(void **state)
+{
+    const dn_kernels *kernels = *state;
+    static float alone[TOKENS * ROWS], paired[TOKENS * ROWS];
+    for (size_t i = 0; i < DN_COUNT(CODINGS) && kernels->pairs_byte_panels; i++) {
+        if (CODINGS[i].codes != DN_CODES_BYTE)
+            continue;
+        pose_problem(kernels, CODINGS[i]);
+        size_t bytes = problem.matrix.panel_bytes, rows = kernels->panel_rows;
+        char *panels = realloc(problem.matrix.panels, 2 * bytes);
+        assert_non_null(panels);
+        problem.matrix.panels = panels;
+        float *second_factors = memcpy(panels + bytes, panels, bytes);
+        for (size_t row = 0; row < rows; row++)
+            second_factors[row] *= 2;
+        multiply_in_integers(kernels, 1, 2, BLOCKS, alone);
+        problem.pair_offset = bytes;
+        multiply_in_integers(kernels, 1, 2, 4, paired);
+        for (size_t row = 0; row < rows; row++)
+            assert_true(paired[row] == alone[row] && paired[rows + row] == 2 * alone[row]);
+    }
+}
+
 static void test_int8_feeding_agrees_with_portable(void **state)
 {
     const dn_kernels *kernels = *state, portable = dn_kernels_portable();
@@ -313,6 +338,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_every_code_decodes_exactly_from_any_block),
         cmocka_unit_test(test_fused_products_have_the_bits_of_decoded_ones),
         cmocka_unit_test(test_integer_products_are_right_and_alike_in_every_tile),
+        cmocka_unit_test(test_a_pair_of_byte_panels_has_the_bits_of_single_ones),
         cmocka_unit_test(test_int8_feeding_agrees_with_portable),
         cmocka_unit_test(test_one_byte_caches_are_read_exactly),
         cmocka_unit_test(test_widening_keeps_every_16_bit_value),

@@ -102,14 +102,21 @@ typedef __m256i ivec;
 #define ivec_or _mm256_or_si256
 #define ivec_shift_left _mm256_slli_epi32
 #define ivec_shift_right _mm256_srli_epi32
+#define ivec_dot_words _mm256_madd_epi16
 #define ivec_to_floats _mm256_cvtepi32_ps
 #define ivec_as_floats _mm256_castsi256_ps
 
-/* Adds to each lane the products of its four unsigned bytes, at most 127, and four signed ones. */
-DN_INLINE ivec ivec_dot_small(ivec sum, ivec small, ivec signed_bytes)
+/* In each lane, the dot product of four unsigned bytes, at most 127, with four signed ones. */
+DN_INLINE ivec ivec_dot_small(ivec small, ivec signed_bytes)
 {
-    ivec pairs = _mm256_maddubs_epi16(small, signed_bytes);
-    return _mm256_add_epi32(sum, _mm256_madd_epi16(pairs, _mm256_set1_epi16(1)));
+    return ivec_dot_words(_mm256_maddubs_epi16(small, signed_bytes), _mm256_set1_epi16(1));
+}
+
+/* The even or odd bytes, as 16-bit values. */
+DN_INLINE ivec ivec_load_words(const void *bytes, size_t odd)
+{
+    ivec pairs = ivec_load(bytes);
+    return _mm256_srli_epi16(odd ? pairs : _mm256_slli_epi16(pairs, 8), 8);
 }
 
 /* Reads LANES / 2 lines of BF16 pairs, [k pair][row][2], and writes [row pair][k][2]. */

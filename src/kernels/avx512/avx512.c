@@ -12,7 +12,7 @@ void dn_kernels_add_avx512(dn_kernels *kernels)
     add_products(kernels);
     add_elementwise(kernels);
     add_decoding(kernels);
-    add_integers_without_vnni(kernels);
+    add_integers(kernels);
     kernels->probe_read = probe_read;
     kernels->probe_arithmetic = probe_multiply_add;
 }

@@ -93,13 +93,19 @@ typedef __m512i ivec;
 #define ivec_or _mm512_or_si512
 #define ivec_shift_left _mm512_slli_epi32
 #define ivec_shift_right _mm512_srli_epi32
+#define ivec_dot_words _mm512_madd_epi16
 #define ivec_to_floats _mm512_cvtepi32_ps
 #define ivec_as_floats _mm512_castsi512_ps
 
-DN_INLINE ivec ivec_dot_small(ivec sum, ivec small, ivec signed_bytes)
+DN_INLINE ivec ivec_dot_small(ivec small, ivec signed_bytes)
 {
-    ivec pairs = _mm512_maddubs_epi16(small, signed_bytes);
-    return _mm512_add_epi32(sum, _mm512_madd_epi16(pairs, _mm512_set1_epi16(1)));
+    return ivec_dot_words(_mm512_maddubs_epi16(small, signed_bytes), _mm512_set1_epi16(1));
+}
+
+DN_INLINE ivec ivec_load_words(const void *bytes, size_t odd)
+{
+    ivec pairs = ivec_load(bytes);
+    return _mm512_srli_epi16(odd ? pairs : _mm512_slli_epi16(pairs, 8), 8);
 }
 
 DN_INLINE void vec_transpose_bf16(char *out, const char *in, size_t stride)

@@ -17,14 +17,8 @@ DN_INLINE dn_dots dot_bytes(dn_dots sum, ivec unsigned_bytes, ivec signed_bytes)
 #define DN_DOT_BYTES dot_bytes
 #include "kernels/simd/integers.h"
 
-static void multiply_bytes(const dn_coded_tile *tile)
-{
-    multiply_integers(tile, DN_CODES_BYTE);
-}
-
 void dn_kernels_add_avx512vnni(dn_kernels *kernels)
 {
     kernels->name = "avx512vnni";
-    kernels->multiply_integers[DN_CODES_BYTE] = multiply_bytes;
-    kernels->multiply_integers[DN_CODES_NIBBLE] = multiply_nibbles;
+    add_integers(kernels);
 }

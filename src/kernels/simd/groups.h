@@ -4,11 +4,23 @@
 
 #include "kernels/simd/shape.h"
 
-/* Of one half of the panel's rows. */
-DN_INLINE vec load_group_scales(const dn_coded_tile *tile, const char *header, size_t half)
+/* A tile's vectors are the halves of its panel, and then those of its pair. */
+DN_INLINE size_t panel_offset(const dn_coded_tile *tile, size_t vector)
 {
-    vec factors = vec_load((const void *)(tile->panel + half * sizeof(vec))), scales;
-    size_t row = half * LANES;
+    return vector / 2 * tile->pair_offset;
+}
+
+DN_INLINE float *coded_sums(const dn_coded_tile *tile, size_t token, size_t vector)
+{
+    return tile->sums + token * tile->sums_stride + vector * LANES;
+}
+
+DN_INLINE vec load_group_scales(const dn_coded_tile *tile, const char *header, size_t vector)
+{
+    size_t half = vector % 2, row = half * LANES;
+    const char *panel = tile->panel + panel_offset(tile, vector);
+    vec factors = vec_load((const void *)(panel + half * sizeof(vec))), scales;
+    header += panel_offset(tile, vector);
     switch (tile->coding->scales) {
     case DN_SCALES_NONE:
         return factors;
@@ -30,10 +42,11 @@ DN_INLINE vec load_group_scales(const dn_coded_tile *tile, const char *header, s
     return vec_mul(scales, factors);
 }
 
-DN_INLINE vec load_group_zeros(const dn_coded_tile *tile, const char *header, size_t half)
+DN_INLINE vec load_group_zeros(const dn_coded_tile *tile, const char *header, size_t vector)
 {
+    header += panel_offset(tile, vector);
     return tile->coding->has_zeros
-               ? ivec_to_floats(ivec_load_u8(header + tile->map.zeros + half * LANES))
+               ? ivec_to_floats(ivec_load_u8(header + tile->map.zeros + vector % 2 * LANES))
                : vec_all(tile->coding->centre);
 }
 
@@ -54,12 +67,16 @@ DN_INLINE ivec load_four_columns(const char *unit, dn_codes codes, ivec table, s
 }
 
 /* Returns where the next unit's prefetching starts. */
-DN_INLINE const char *prefetch_for_unit(const char *ahead, size_t step, dn_codes codes)
+DN_INLINE const char *prefetch_for_unit(const char *ahead, size_t step, dn_codes codes,
+                                        size_t pair_offset)
 {
     const size_t lines = unit_bytes(codes) / 64;
     DN_UNROLL
-    for (size_t line = 0; line < lines; line++, ahead += step)
+    for (size_t line = 0; line < lines; line++, ahead += step) {
         __builtin_prefetch(ahead, 0, 2);
+        if (pair_offset)
+            __builtin_prefetch(ahead + pair_offset, 0, 2);
+    }
     return ahead;
 }
 

@@ -6,9 +6,61 @@
 
 #include "kernels/simd/groups.h"
 
-#ifndef DN_DOT_BYTES
-#define DN_DOT_BYTES(sum, a, b) ((dn_dots)ivec_dot_small((ivec)(sum), a, b))
+/* Assembly for the reason that vec_accumulate gives. */
+DN_INLINE dn_dots add_dots(dn_dots sum, ivec more)
+{
+#if defined(__x86_64__) && !defined(DN_UNTUNED_KERNELS)
+    __asm__ volatile("vpaddd %1, %0, %0" : "+v"(sum) : "v"(more));
+    return sum;
+#else
+    return sum + (dn_dots)more;
 #endif
+}
+
+#ifdef DN_DOT_BYTES
+enum { DOTS_WHOLE_BYTES = 1 };
+#else
+enum { DOTS_WHOLE_BYTES = 0 };
+#define DN_DOT_BYTES(sum, a, b) add_dots(sum, ivec_dot_small(a, b))
+#endif
+
+/* A token's block as 16-bit values: its even columns, then its odd ones. */
+typedef int16_t block_words __attribute__((vector_size(DN_BLOCK)));
+typedef uint16_t block_pairs __attribute__((vector_size(DN_BLOCK)));
+
+DN_INLINE void split_into_words(block_words *words, const char *x, size_t tokens)
+{
+    DN_UNROLL
+    for (size_t t = 0; t < tokens; t++) {
+        block_pairs pairs;
+        memcpy(&pairs, x + t * DN_BLOCK, sizeof pairs);
+        words[2 * t] = (block_words)(pairs << 8) >> 8;
+        words[2 * t + 1] = (block_words)pairs >> 8;
+    }
+}
+
+/* ivec_dot_small would overflow on whole bytes, so they go two columns at a time. */
+DN_INLINE void accumulate_words(dn_dots *dots, const char *unit, const char *words, size_t tokens)
+{
+    DN_UNROLL
+    for (size_t pass = 0; pass < 4; pass++) {
+        size_t second = pass / 2, odd = pass % 2;
+        ivec weights[2];
+        DN_UNROLL
+        for (size_t half = 0; half < 2; half++)
+            weights[half] = ivec_load_words(unit + (2 * second + half) * sizeof(ivec), odd);
+        DN_UNROLL
+        for (size_t t = 0; t < tokens; t++) {
+            int32_t two;
+            memcpy(&two, words + (2 * t + odd) * DN_BLOCK + 4 * second, sizeof two);
+            DN_UNROLL
+            for (size_t half = 0; half < 2; half++)
+                dots[2 * t + half] =
+                    add_dots(dots[2 * t + half], ivec_dot_words(weights[half], ivec_all(two)));
+        }
+        __asm__ volatile("" ::: "memory");
+    }
+}
 
 DN_INLINE void accumulate_unit(dn_dots *dots, const char *unit, dn_codes codes, ivec table,
                                const char *x, size_t tokens)
@@ -29,16 +81,17 @@ DN_INLINE void accumulate_unit(dn_dots *dots, const char *unit, dn_codes codes, 
 }
 
 DN_INLINE void scale_into_sums(const dn_coded_tile *tile, const dn_dots *dots, const char *header,
-                               const dn_chunk *chunks, bool has_zeros, size_t tokens)
+                               const dn_chunk *chunks, bool has_zeros, size_t panel, size_t tokens)
 {
-    float *const sums = tile->sums;
+    float *const sums = coded_sums(tile, 0, 2 * panel);
     const size_t stride = tile->sums_stride;
     vec scale[2], shift[2];
     DN_UNROLL
     for (size_t half = 0; half < 2; half++) {
-        scale[half] = load_group_scales(tile, header, half);
+        scale[half] = load_group_scales(tile, header, 2 * panel + half);
         /* The sums started as if every zero were the centre. */
-        shift[half] = vec_sub(vec_all(tile->coding->centre), load_group_zeros(tile, header, half));
+        shift[half] = vec_sub(vec_all(tile->coding->centre),
+                              load_group_zeros(tile, header, 2 * panel + half));
     }
     float *out = sums;
     DN_UNROLL
@@ -55,41 +108,55 @@ DN_INLINE void scale_into_sums(const dn_coded_tile *tile, const dn_dots *dots, c
     }
 }
 
-DN_INLINE void multiply_integer_shape(const dn_coded_tile *tile, dn_codes codes, size_t tokens)
+DN_INLINE void multiply_integer_shape(const dn_coded_tile *tile, dn_codes codes, size_t panels,
+                                      size_t tokens)
 {
     if (tokens > TILE_TOKENS)
         return;
+    const bool by_words = codes == DN_CODES_BYTE && !DOTS_WHOLE_BYTES;
     const ivec table = ivec_load_table(tile->coding->table);
-    const size_t group_blocks = tile->map.group / DN_BLOCK, step = tile->ahead_step;
+    const size_t group_blocks = tile->map.group / DN_BLOCK, step = tile->ahead_step,
+                 pair = tile->pair_offset;
     const char *header = tile->panel + tile->map.first_group +
                          tile->first_block / group_blocks * tile->map.group_bytes;
     const char *unit = tile->panel + dn_unit_offset(&tile->map, tile->first_block * DN_BLOCK);
     const char *ahead = tile->ahead, *x = tile->x;
     size_t group_left = group_blocks - tile->first_block % group_blocks;
-    for (size_t i = 0; i < 2 * tokens && !tile->resume; i++)
-        vec_store(tile->sums + i / 2 * tile->sums_stride + i % 2 * LANES, vec_all(0));
+    for (size_t i = 0; i < 2 * panels * tokens && !tile->resume; i++)
+        vec_store(coded_sums(tile, i / (2 * panels), i % (2 * panels)), vec_all(0));
 
     for (size_t block = 0, blocks; block < tile->blocks; block += blocks) {
         const dn_chunk *chunks = tile->chunks + block * tokens;
-        dn_dots dots[ACCUMULATORS];
+        dn_dots dots[ACCUMULATORS]; /* [panel][token][half] */
         DN_UNROLL
-        for (size_t i = 0; i < 2 * tokens; i++)
-            dots[i] = (dn_dots)ivec_all(chunks[i / 2].start);
+        for (size_t i = 0; i < 2 * panels * tokens; i++)
+            dots[i] = (dn_dots)ivec_all(chunks[i / 2 % tokens].start);
         blocks = dn_min(tile->chunk_blocks, tile->blocks - block);
-        for (const char *end = x + blocks * tokens * DN_BLOCK; x < end;
-             x += (tokens - 1) * DN_BLOCK) {
+        for (size_t left = blocks; left > 0; left--, x += tokens * DN_BLOCK) {
+            block_words words[2 * TILE_TOKENS];
+            if (by_words)
+                split_into_words(words, x, tokens);
 #pragma GCC unroll 1
-            for (size_t i = 0; i < DN_BLOCK / DN_GROUP_UNIT; i++) {
-                ahead = prefetch_for_unit(ahead, step, codes);
-                accumulate_unit(dots, unit, codes, table, x, tokens);
-                unit += unit_bytes(codes);
-                x += DN_GROUP_UNIT;
+            for (size_t k = 0; k < DN_BLOCK; k += DN_GROUP_UNIT, unit += unit_bytes(codes)) {
+                ahead = prefetch_for_unit(ahead, step, codes, panels > 1 ? pair : 0);
+                DN_UNROLL
+                for (size_t p = 0; p < panels; p++) {
+                    if (by_words)
+                        accumulate_words(dots + 2 * p * tokens, unit + p * pair,
+                                         (const char *)words + k, tokens);
+                    else
+                        accumulate_unit(dots + 2 * p * tokens, unit + p * pair, codes, table, x + k,
+                                        tokens);
+                }
             }
         }
-        if (tile->coding->has_zeros)
-            scale_into_sums(tile, dots, header, chunks, true, tokens);
-        else
-            scale_into_sums(tile, dots, header, chunks, false, tokens);
+        DN_UNROLL
+        for (size_t p = 0; p < panels; p++) {
+            if (tile->coding->has_zeros)
+                scale_into_sums(tile, dots + 2 * p * tokens, header, chunks, true, p, tokens);
+            else
+                scale_into_sums(tile, dots + 2 * p * tokens, header, chunks, false, p, tokens);
+        }
         group_left -= blocks;
         if (group_left == 0) {
             group_left = group_blocks;
@@ -101,7 +168,11 @@ DN_INLINE void multiply_integer_shape(const dn_coded_tile *tile, dn_codes codes,
 
 DN_INLINE void multiply_integers(const dn_coded_tile *tile, dn_codes codes)
 {
-#define SHAPE(tokens) multiply_integer_shape(tile, codes, tokens)
+    if (codes == DN_CODES_BYTE && tile->pair_offset) {
+        multiply_integer_shape(tile, codes, 2, 1);
+        return;
+    }
+#define SHAPE(tokens) multiply_integer_shape(tile, codes, 1, tokens)
     DN_WITH_CONSTANT_TOKENS(tile->tokens, SHAPE)
 #undef SHAPE
 }
@@ -111,10 +182,14 @@ static void multiply_nibbles(const dn_coded_tile *tile)
     multiply_integers(tile, DN_CODES_NIBBLE);
 }
 
-/* ivec_dot_small would overflow on whole bytes, and an exact product is no faster than floats. */
-DN_INLINE void add_integers_without_vnni(dn_kernels *kernels)
+static void multiply_bytes(const dn_coded_tile *tile)
 {
-    kernels->multiply_integers[DN_CODES_BYTE] = NULL;
+    multiply_integers(tile, DN_CODES_BYTE);
+}
+
+static void add_integers(dn_kernels *kernels)
+{
+    kernels->multiply_integers[DN_CODES_BYTE] = multiply_bytes;
     kernels->multiply_integers[DN_CODES_NIBBLE] = multiply_nibbles;
 }
 
