@@ -67,11 +67,15 @@ void dunlin_close(dunlin_model *model);
 /* The report of dunlin_inspect for an open model. Valid until the model is closed. */
 const char *dunlin_describe(const dunlin_model *model);
 
+enum { DUNLIN_MAX_DRAFT = 32 }; /* tokens that speculation guesses for a choice in one step */
+
 typedef struct {
     uint64_t running, waiting; /* choices of unfinished requests */
     uint64_t kv_pages, kv_pages_in_use, kv_pages_cached;
     uint64_t prefix_cache_queries, prefix_cache_hits; /* tokens */
     uint64_t preemptions, steps;
+    uint64_t drafts, draft_tokens, accepted_tokens; /* that the model checked */
+    uint64_t accepted_at[DUNLIN_MAX_DRAFT];         /* by place in the draft */
 } dunlin_stats;
 
 /* `size` is sizeof *stats as the caller was compiled. */

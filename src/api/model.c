@@ -23,16 +23,12 @@ void dunlin_close(dunlin_model *model)
     if (!model)
         return;
     dn_engine_stop(model->engine);
-    dn_pool_free(model->plan.compute.pool);
-    dn_arena_free(&model->weights);
-    dn_blueprint_free(&model->blueprint);
-    dn_quantization_free(&model->quantization);
-    dn_tensors_close(&model->tensors);
+    dn_pool_free(model->target.compute.pool);
+    dn_checkpoint_free(&model->draft);
+    dn_checkpoint_free(&model->target);
     dn_tokenizer_free(model->tokenizer);
     dn_chat_template_free(model->chat_template);
-    dn_source_close(model->source);
     dn_source_close(model->text_source);
-    json_object_put(model->config.json);
     json_object_put(model->options.json);
     free(model->rules.end_tokens.ids);
     free(model->report);
@@ -49,35 +45,36 @@ static dunlin_status begin(const char *name, const char *options_json, dunlin_mo
     if (!name || !*name)
         return dn_fail_field(error, "model", "the model's name is empty");
     DN_TRY(dn_options_parse(options_json, &model->options, error));
-    DN_TRY(dn_source_open(name, &model->options.hub, &model->source, error));
-    return dn_source_fetch(model->source, DN_FILES_CONFIG, error);
+    DN_TRY(dn_source_open(name, &model->options.hub, &model->target.source, error));
+    DN_TRY(dn_source_fetch(model->target.source, DN_FILES_CONFIG, error));
+    return dn_draft_find(&model->draft, &model->target, &model->options, error);
 }
 
 /* `tensors` is NULL to go by the config alone. */
 static dunlin_status draw(dunlin_model *model, const dn_tensors *tensors, dunlin_error *error)
 {
-    if (!model->config.json) {
-        DN_TRY(dn_config_load(dn_source_folder(model->source), model->options.hf_overrides,
-                              &model->config, error));
+    if (!model->target.config.json) {
+        DN_TRY(dn_config_load(dn_source_folder(model->target.source), model->options.hf_overrides,
+                              &model->target.config, error));
         model->plan.machine = dn_machine_probe();
     }
-    dn_blueprint_free(&model->blueprint);
-    return dn_blueprint_draw(&model->blueprint, &model->config, tensors,
+    dn_blueprint_free(&model->target.blueprint);
+    return dn_blueprint_draw(&model->target.blueprint, &model->target.config, tensors,
                              model->options.expand_latents, error);
 }
 
 /* Gives the drawn model the format that its config names. */
 static dunlin_status assume_format(dunlin_model *model, dunlin_error *error)
 {
-    DN_TRY(dn_quantization_read(&model->quantization, dn_source_folder(model->source),
-                                model->config.json, error));
-    return dn_weights_assume(&model->blueprint, &model->quantization, error);
+    DN_TRY(dn_quantization_read(&model->target.quantization, dn_source_folder(model->target.source),
+                                model->target.config.json, error));
+    return dn_weights_assume(&model->target.blueprint, &model->target.quantization, error);
 }
 
 static dunlin_status make_plan(dunlin_model *model, dunlin_error *error)
 {
-    return dn_plan_make(&model->plan, &model->blueprint, &model->quantization, &model->options,
-                        error);
+    DN_TRY(dn_draft_draw(&model->draft, &model->target, &model->options, error));
+    return dn_plan_make(&model->plan, &model->target, &model->draft, &model->options, error);
 }
 
 static dunlin_status plan_to_run(dunlin_model *model, dunlin_error *error)
@@ -91,7 +88,7 @@ static dunlin_status plan_to_run(dunlin_model *model, dunlin_error *error)
 static dunlin_status fetch_text(dunlin_model *model, dunlin_error *error)
 {
     if (!model->options.tokenizer)
-        return dn_source_fetch(model->source, DN_FILES_TEXT, error);
+        return dn_source_fetch(model->target.source, DN_FILES_TEXT, error);
     dn_hub_options hub = model->options.hub;
     hub.revision = NULL;
     DN_TRY(dn_source_open(model->options.tokenizer, &hub, &model->text_source, error));
@@ -106,8 +103,10 @@ dunlin_status dunlin_pull(const char *name, const char *options_json, char **fol
     if (status == DUNLIN_OK)
         status = fetch_text(model, error);
     if (status == DUNLIN_OK && !model->options.dummy)
-        status = dn_source_fetch(model->source, DN_FILES_WEIGHTS, error);
-    *folder = status == DUNLIN_OK ? strdup(dn_source_folder(model->source)) : NULL;
+        status = dn_source_fetch(model->target.source, DN_FILES_WEIGHTS, error);
+    if (status == DUNLIN_OK)
+        status = dn_draft_fetch(&model->draft, &model->options, error);
+    *folder = status == DUNLIN_OK ? strdup(dn_source_folder(model->target.source)) : NULL;
     if (status == DUNLIN_OK && !*folder)
         status = dn_fail_memory(error);
     dunlin_close(model);
@@ -129,7 +128,7 @@ static dunlin_status inspect(dunlin_model *model, char **report, dunlin_error *e
     dn_buffer extra = {0};
     dn_buffer_printf(&extra, "\"runnable\":%s,\"refusal\":", runnable ? "true" : "false");
     dn_json_append_string(&extra, runnable ? NULL : refusal.message);
-    *report = extra.failed ? NULL : dn_plan_report(&model->plan, &model->blueprint, extra.data);
+    *report = extra.failed ? NULL : dn_plan_report(&model->plan, &model->target, extra.data);
     dn_buffer_free(&extra);
     return *report ? DUNLIN_OK : dn_fail_memory(error);
 }
@@ -152,19 +151,21 @@ static dunlin_status find_weights(dunlin_model *model, dunlin_error *error)
     DN_TRY(draw(model, NULL, error));
     DN_TRY(assume_format(model, error));
     /* A config's dtype is only a hint, so real weights get the benefit of the doubt. */
-    for (size_t i = 0; !model->options.dummy && i < model->blueprint.slot_count; i++)
-        model->blueprint.slots[i].type = DN_BF16;
+    for (size_t i = 0; !model->options.dummy && i < model->target.blueprint.slot_count; i++)
+        model->target.blueprint.slots[i].type = DN_BF16;
     DN_TRY(plan_to_run(model, error));
     DN_TRY(fetch_text(model, error));
+    DN_TRY(dn_draft_fetch(&model->draft, &model->options, error));
     if (model->options.dummy)
         return DUNLIN_OK;
-    DN_TRY(dn_source_fetch(model->source, DN_FILES_WEIGHTS, error));
-    DN_TRY(dn_tensors_open(dn_source_folder(model->source), &model->tensors, error));
-    DN_TRY(draw(model, &model->tensors, error));
-    DN_TRY(dn_weights_match(&model->blueprint, &model->quantization, error));
+    DN_TRY(dn_source_fetch(model->target.source, DN_FILES_WEIGHTS, error));
+    DN_TRY(dn_tensors_open(dn_source_folder(model->target.source), &model->target.tensors, error));
+    DN_TRY(draw(model, &model->target.tensors, error));
+    DN_TRY(dn_weights_match(&model->target.blueprint, &model->target.quantization, error));
     DN_TRY(plan_to_run(model, error));
-    return model->plan.compute.kv_type == DN_FP8 ? dn_read_kv_scales(&model->blueprint, error)
-                                                 : DUNLIN_OK;
+    return model->target.compute.kv_type == DN_FP8
+               ? dn_read_kv_scales(&model->target.blueprint, error)
+               : DUNLIN_OK;
 }
 
 typedef struct {
@@ -176,7 +177,8 @@ static void *load_text(void *argument)
 {
     text_loading *loading = argument;
     dunlin_model *model = loading->model;
-    const char *folder = dn_source_folder(model->text_source ? model->text_source : model->source);
+    const char *folder =
+        dn_source_folder(model->text_source ? model->text_source : model->target.source);
     bool optional = model->options.dummy && !model->text_source;
     if (optional && !dn_file_exists(folder, "tokenizer.json"))
         return NULL;
@@ -190,13 +192,9 @@ static void *load_text(void *argument)
 
 static dunlin_status load_weights(dunlin_model *model, dunlin_error *error)
 {
-    dn_compute *compute = &model->plan.compute;
+    dn_compute *compute = &model->target.compute;
     DN_TRY(dn_pool_create(compute->threads, &compute->pool, error));
-    dn_weights_lay_out(&model->blueprint, &model->plan.packing, &model->weights);
-    DN_TRY(dn_arena_commit(&model->weights, "weights", error));
-    dn_weights_lay_out(&model->blueprint, &model->plan.packing, &model->weights);
-    return dn_weights_fill(&model->blueprint, &model->plan.packing, compute->pool,
-                           model->options.seed, error);
+    return dn_checkpoint_load(&model->target, model->options.seed, error);
 }
 
 static dunlin_status load_side_by_side(dunlin_model *model, dunlin_error *error)
@@ -206,7 +204,6 @@ static dunlin_status load_side_by_side(dunlin_model *model, dunlin_error *error)
     DN_TRY(dn_thread_start(&thread, load_text, &text, error));
     dunlin_status status = load_weights(model, error);
     pthread_join(thread, NULL);
-    dn_tensors_close(&model->tensors);
     DN_TRY(status);
     if (text.error.status != DUNLIN_OK && error)
         *error = text.error;
@@ -217,10 +214,11 @@ static dunlin_status read_end_tokens(dunlin_model *model, dunlin_error *error)
 {
     json_object *own;
     dunlin_status status = dn_generation_config_load(
-        dn_source_folder(model->source), model->options.generation_overrides, &own, error);
+        dn_source_folder(model->target.source), model->options.generation_overrides, &own, error);
     if (status == DUNLIN_OK)
         status = dn_sampling_add_end_tokens(
-            &model->rules, dn_json_get(own, "eos_token_id") ? own : model->config.json, error);
+            &model->rules, dn_json_get(own, "eos_token_id") ? own : model->target.config.json,
+            error);
     json_object_put(own);
     DN_TRY(status);
     return dn_sampling_add_end_token(
@@ -230,13 +228,13 @@ static dunlin_status read_end_tokens(dunlin_model *model, dunlin_error *error)
 static dunlin_status read_sampling_rules(dunlin_model *model, dunlin_error *error)
 {
     const dn_options *options = &model->options;
-    model->rules = (dn_sampling_rules){.vocab = model->blueprint.model.vocab,
+    model->rules = (dn_sampling_rules){.vocab = model->target.blueprint.model.vocab,
                                        .max_logprobs = options->max_logprobs,
                                        .max_length = model->plan.setup.limits.length,
                                        .tokenizer = model->tokenizer};
     const char *folder = options->generation_config;
     if (strcmp(folder, "auto") == 0)
-        folder = dn_source_folder(model->source);
+        folder = dn_source_folder(model->target.source);
     else if (strcmp(folder, "vllm") == 0)
         folder = NULL;
     else if (!dn_file_exists(folder, "generation_config.json"))
@@ -261,6 +259,8 @@ static dunlin_status open_model(dunlin_model *model, dunlin_error *error)
     DN_TRY(find_weights(model, error));
     double start = dn_now();
     DN_TRY(load_side_by_side(model, error));
+    DN_TRY(dn_draft_load(&model->draft, &model->target, model->tokenizer, &model->options, error));
+    dn_tensors_close(&model->target.tensors);
     DN_TRY(read_sampling_rules(model, error));
 
     const dn_plan *plan = &model->plan;
@@ -268,17 +268,17 @@ static dunlin_status open_model(dunlin_model *model, dunlin_error *error)
     if (model->rules.defaults.max_tokens != SIZE_MAX)
         snprintf(extra, sizeof extra, "\"default_max_tokens\":%zu",
                  model->rules.defaults.max_tokens);
-    model->report = dn_plan_report(plan, &model->blueprint, extra);
+    model->report = dn_plan_report(plan, &model->target, extra);
     if (!model->report)
         return dn_fail_memory(error);
-    size_t length = plan->setup.limits.length, most = model->blueprint.model.max_positions;
+    size_t length = plan->setup.limits.length, most = model->target.blueprint.model.max_positions;
     if (!model->options.max_model_len && length < most)
         dn_log(DUNLIN_LOG_WARNING,
                "the KV cache has room for a context of %zu tokens, not the model's %zu", length,
                most);
     dn_log(DUNLIN_LOG_DEBUG, "loaded %.2f GB in %.2f s; %s kernels on %zu threads",
-           (double)plan->weight_bytes / 1e9, dn_now() - start, plan->compute.kernels.name,
-           plan->compute.threads);
+           (double)plan->weight_bytes / 1e9, dn_now() - start, model->target.compute.kernels.name,
+           model->target.compute.threads);
     return dn_engine_start(plan->setup, &model->engine, error);
 }
 

@@ -10,13 +10,9 @@
 
 struct dunlin_model {
     dn_options options;
-    dn_source *source, *text_source; /* the second only for a separate tokenizer */
-    dn_config config;
-    dn_quantization quantization;
-    dn_tensors tensors;
-    dn_blueprint blueprint;
+    dn_checkpoint target, draft; /* the second is empty without a draft model */
+    dn_source *text_source;      /* only for a separate tokenizer */
     dn_plan plan;
-    dn_arena weights;
 
     dn_tokenizer *tokenizer; /* NULL only with dummy weights */
     dn_chat_template *chat_template;

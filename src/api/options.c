@@ -1,5 +1,8 @@
 #include "api/options.h"
 
+#include "base/numbers.h"
+#include "quant/scheme.h"
+
 #include <string.h>
 
 dunlin_status dn_parse_options_text(const char *text, const char *name, json_object **object,
@@ -60,6 +63,67 @@ static void read_quantization(reader *in, dn_options *options)
         dn_field_choice(fields, key(in, "kv_cache_dtype"), 0, caches, DN_COUNT(caches));
 }
 
+static void read_lookup(reader *in, dn_speculation_options *options)
+{
+    enum { USUAL_MIN = 2, USUAL_MAX = 16, LONGEST = 256 };
+    size_t least = read_size(in, "prompt_lookup_min", LONGEST);
+    size_t most = read_size(in, "prompt_lookup_max", LONGEST);
+    if ((least || most) && options->method != DN_SPECULATE_NGRAM)
+        dn_fields_fail(&in->fields, "method",
+                       "prompt_lookup_min and prompt_lookup_max are for ngram");
+    options->lookup_max = most ? most : dn_max(least, USUAL_MAX);
+    options->lookup_min = least ? least : dn_min(options->lookup_max, USUAL_MIN);
+    if (options->lookup_min > options->lookup_max)
+        dn_fields_fail(&in->fields, "prompt_lookup_min",
+                       "prompt_lookup_min (%zu) is more than prompt_lookup_max (%zu)", least, most);
+}
+
+static void read_method(reader *in, dn_speculation_options *options)
+{
+    static const char *const names[] = {"ngram", "eagle3", "mtp", "deepseek_mtp", "draft_model"};
+    static const dn_speculation_method methods[] = {
+        DN_SPECULATE_NGRAM, DN_SPECULATE_EAGLE3,      DN_SPECULATE_MTP,
+        DN_SPECULATE_MTP,   DN_SPECULATE_DRAFT_MODEL, DN_SPECULATE_BY_MODEL};
+    dn_fields *fields = &in->fields;
+    const char *model = dn_field_string(fields, key(in, "model"), NULL);
+    /* vLLM's older way to name this method. */
+    options->model = model && !dn_is_listed("ngram, [ngram]", model) ? model : NULL;
+    size_t unnamed = model && !options->model ? 0 : DN_COUNT(names);
+    size_t index = dn_field_choice(fields, key(in, "method"), unnamed, names, DN_COUNT(names));
+    options->method = methods[index];
+    if (options->model &&
+        (options->method == DN_SPECULATE_NGRAM || options->method == DN_SPECULATE_MTP))
+        dn_fields_fail(fields, "model", "%s takes no model", names[index]);
+}
+
+static void read_speculation(reader *outer, dn_speculation_options *options)
+{
+    static const char *const classes[] = {"none", "fp8", "int8", "int4", NULL};
+    json_object *config = dn_json_get(outer->fields.object, key(outer, "speculative_config"));
+    const char *text = dn_json_text(outer->fields.object, "speculative_config");
+    *options = (dn_speculation_options){.given = config != NULL, .method = DN_SPECULATE_NGRAM};
+    reader in = {.fields = {config, outer->fields.error, outer->fields.status}};
+    if (json_object_is_type(config, json_type_object)) {
+        read_method(&in, options);
+        options->revision = dn_field_string(&in.fields, key(&in, "revision"), NULL);
+        options->depth = read_size(&in, "num_speculative_tokens", DUNLIN_MAX_DRAFT);
+        size_t count = DN_COUNT(classes) - 1;
+        options->quantization =
+            classes[dn_field_choice(&in.fields, key(&in, "quantization"), count, classes, count)];
+    } else if (config && (!text || strcmp(text, "off") != 0)) {
+        dn_fields_reject(&outer->fields, "speculative_config", "an object or \"off\"", config);
+        return;
+    }
+    read_lookup(&in, options);
+    if (text)
+        options->method = DN_SPECULATE_OFF;
+    else if (config)
+        refuse_unknown_keys(&in, config);
+    if (in.fields.status != outer->fields.status)
+        dn_error_prefix(in.fields.error, "speculative_config");
+    outer->fields.status = in.fields.status;
+}
+
 dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_error *error)
 {
     static const char *const formats[] = {"auto", "safetensors", "dummy"};
@@ -85,6 +149,7 @@ dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_err
     options->expand_latents = dn_field_choice(fields, key(&in, "mla"), 0, forms, DN_COUNT(forms));
     options->seed = (uint64_t)dn_field_integer(fields, key(&in, "seed"), 0, INT64_MIN, INT64_MAX);
     read_quantization(&in, options);
+    read_speculation(&in, &options->speculation);
 
     options->threads = read_size(&in, "threads", 1024);
     options->max_model_len = read_limit(&in, "max_model_len", -1);

@@ -13,6 +13,23 @@ typedef enum {
 } dn_activation_quant;
 typedef enum { DN_KV_AUTO, DN_KV_FP8, DN_KV_FP8_E4M3, DN_KV_INT8 } dn_kv_cache_dtype;
 
+typedef enum {
+    DN_SPECULATE_OFF,
+    DN_SPECULATE_NGRAM,
+    DN_SPECULATE_EAGLE3,
+    DN_SPECULATE_MTP,
+    DN_SPECULATE_DRAFT_MODEL,
+    DN_SPECULATE_BY_MODEL /* its config decides */
+} dn_speculation_method;
+
+typedef struct {
+    bool given;
+    dn_speculation_method method;
+    const char *model, *revision;
+    const char *quantization; /* NULL: the default */
+    size_t depth, lookup_min, lookup_max;
+} dn_speculation_options;
+
 /* Sizes of 0 were not given. */
 typedef struct {
     json_object *json; /* owns the strings and objects below */
@@ -27,6 +44,7 @@ typedef struct {
     size_t threads, max_model_len, max_num_seqs, max_num_batched_tokens, kv_cache_bytes;
     size_t max_logprobs;
     uint64_t seed;
+    dn_speculation_options speculation;
 } dn_options;
 
 /* NULL is an empty object. */

@@ -33,42 +33,93 @@ static dunlin_status choose_target(dn_packing *packing, const dn_quantization *q
                          name);
 }
 
-static dunlin_status choose_packing(dn_plan *plan, const dn_quantization *quantization,
-                                    const dn_options *options, dunlin_error *error)
+static dunlin_status choose_packing(dn_checkpoint *checkpoint, const dn_options *options,
+                                    dunlin_error *error)
 {
-    plan->packing = (dn_packing){
-        .kernels = &plan->compute.kernels,
+    checkpoint->packing = (dn_packing){
+        .kernels = &checkpoint->compute.kernels,
         .dequantize = options->dequantize,
         .expanded_type = options->dtype == DN_DTYPE_FLOAT32 ? DN_F32 : DN_BF16,
         .round_as_checkpoint = options->activation_quant == DN_ACTIVATIONS_CHECKPOINT,
         .prefer_integers =
             options->activation_quant == DN_ACTIVATIONS_AUTO && options->dtype == DN_DTYPE_AUTO,
     };
-    return choose_target(&plan->packing, quantization, options->quantization, error);
+    return choose_target(&checkpoint->packing, &checkpoint->quantization, options->quantization,
+                         error);
 }
 
-static dunlin_status choose_arithmetic(dn_plan *plan, dn_blueprint *blueprint,
-                                       const dn_options *options, dunlin_error *error)
+/* `borrows_bf16` is false if the model also multiplies weights of another's that may not be BF16.
+ */
+static dunlin_status choose_arithmetic(dn_plan *plan, dn_checkpoint *checkpoint,
+                                       const dn_options *options, bool borrows_bf16,
+                                       dunlin_error *error)
 {
-    dn_compute *compute = &plan->compute;
+    dn_compute *compute = &checkpoint->compute;
+    DN_TRY(choose_packing(checkpoint, options, error));
     DN_TRY(dn_kernels_for(plan->machine.features, getenv("DUNLIN_ISA"), &compute->kernels, error));
     compute->threads = options->threads ? options->threads : plan->machine.cores;
     compute->l2_bytes = plan->machine.l2_bytes;
 
     dn_arena measure = {0};
-    plan->weights = dn_weights_lay_out(blueprint, &plan->packing, &measure);
-    plan->weight_bytes = measure.used;
+    checkpoint->sizes = dn_weights_lay_out(&checkpoint->blueprint, &checkpoint->packing, &measure);
+    checkpoint->bytes = measure.used;
+    plan->weight_bytes = dn_size_sum(plan->weight_bytes, measure.used);
     compute->kv_type = options->kv_cache_dtype == DN_KV_INT8   ? DN_I8
                        : options->kv_cache_dtype != DN_KV_AUTO ? DN_FP8
                        : options->dtype == DN_DTYPE_FLOAT32    ? DN_F32
                                                                : DN_BF16;
-    bool all_bf16 = plan->weights.all_plain_bf16 && compute->kv_type == DN_BF16;
+    bool all_bf16 = checkpoint->sizes.all_plain_bf16 && borrows_bf16 && compute->kv_type == DN_BF16;
     /* Without a BF16 instruction, rounding activations would gain nothing. */
     compute->feed = options->dtype == DN_DTYPE_FLOAT32           ? DN_FEED_F32
                     : compute->kernels.multiply_bf16 && all_bf16 ? DN_FEED_BF16
                     : options->dtype == DN_DTYPE_BFLOAT16        ? DN_FEED_ROUNDED
                                                                  : DN_FEED_F32;
     return DUNLIN_OK;
+}
+
+/* A draft cannot change the output, so it runs as cheaply as keeps its guesses good. */
+static dunlin_status plan_draft(dn_plan *plan, dn_checkpoint *draft, const dn_checkpoint *target,
+                                const dn_options *targets, dunlin_error *error)
+{
+    bool exact = targets->dtype == DN_DTYPE_FLOAT32;
+    const char *name = targets->speculation.quantization;
+    if (!name)
+        name = exact || draft->quantization.method ? "none" : "int8";
+    dn_options options = {.threads = targets->threads,
+                          .kv_cache_dtype = targets->kv_cache_dtype,
+                          .dtype = exact ? DN_DTYPE_FLOAT32 : DN_DTYPE_AUTO,
+                          .quantization = strcmp(name, "none") == 0 ? NULL : name};
+    bool borrows_bf16 = !draft->blueprint.borrows_head || target->sizes.all_plain_bf16;
+    dunlin_status status = choose_arithmetic(plan, draft, &options, borrows_bf16, error);
+    if (status != DUNLIN_OK)
+        dn_error_prefix(error, "speculative_config");
+    return status;
+}
+
+static dunlin_status plan_speculation(dn_plan *plan, dn_checkpoint *draft,
+                                      const dn_checkpoint *target, const dn_options *options,
+                                      dunlin_error *error)
+{
+    static const struct {
+        const char *name;
+        const dn_drafter *drafter;
+    } methods[] = {
+        [DN_SPECULATE_OFF] = {"off", NULL},
+        [DN_SPECULATE_NGRAM] = {"ngram", &dn_ngram_drafter},
+        [DN_SPECULATE_EAGLE3] = {"eagle3", &dn_model_drafter},
+        [DN_SPECULATE_MTP] = {"mtp", &dn_model_drafter},
+        [DN_SPECULATE_DRAFT_MODEL] = {"draft_model", &dn_model_drafter},
+    };
+    const dn_speculation_options *asked = &options->speculation;
+    dn_speculation_setup *setup = &plan->setup.speculation;
+    plan->speculation = methods[asked->method].name;
+    *setup = (dn_speculation_setup){methods[asked->method].drafter, asked->depth, asked->lookup_min,
+                                    asked->lookup_max};
+    if (!dn_has_draft(options))
+        return DUNLIN_OK;
+    setup->model = &draft->blueprint.model;
+    setup->compute = &draft->compute;
+    return plan_draft(plan, draft, target, options, error);
 }
 
 static size_t context_bytes(const dn_plan *plan, size_t length)
@@ -151,20 +202,17 @@ static void size_pool(dn_plan *plan, const dn_options *options)
     setup->idle_pages = options->prefix_caching ? idle / plan->cache.kv.page_bytes : 0;
 }
 
-dunlin_status dn_plan_make(dn_plan *plan, dn_blueprint *blueprint,
-                           const dn_quantization *quantization, const dn_options *options,
-                           dunlin_error *error)
+dunlin_status dn_plan_make(dn_plan *plan, dn_checkpoint *target, dn_checkpoint *draft,
+                           const dn_options *options, dunlin_error *error)
 {
-    const dn_model *model = &blueprint->model;
+    const dn_model *model = &target->blueprint.model;
     if (options->max_model_len > model->max_positions)
         return dn_fail_field(error, "max_model_len",
                              "max_model_len is %zu, but the model's context is %zu tokens; to go "
                              "beyond it, override max_position_embeddings or the RoPE scaling",
                              options->max_model_len, model->max_positions);
     *plan = (dn_plan){.machine = plan->machine};
-    DN_TRY(choose_packing(plan, quantization, options, error));
-    DN_TRY(choose_arithmetic(plan, blueprint, options, error));
-    plan->cache = dn_cache_plan_for(model, &plan->compute);
+    DN_TRY(choose_arithmetic(plan, target, options, true, error));
 
     size_t sequences = options->max_num_seqs ? options->max_num_seqs : DEFAULT_SEQUENCES;
     size_t tokens = options->max_num_batched_tokens;
@@ -172,12 +220,14 @@ dunlin_status dn_plan_make(dn_plan *plan, dn_blueprint *blueprint,
         tokens = dn_max(sequences, model->routing.experts ? EXPERT_STEP_TOKENS : DENSE_STEP_TOKENS);
     plan->setup = (dn_runner_setup){
         .model = model,
-        .compute = &plan->compute,
+        .compute = &target->compute,
         .limits = {.tokens = tokens,
                    .spans = dn_min(sequences, tokens),
                    .length =
                        options->max_model_len ? options->max_model_len : model->max_positions},
     };
+    DN_TRY(plan_speculation(plan, draft, target, options, error));
+    plan->cache = dn_runner_cache_plan(&plan->setup);
     if (!options->max_num_batched_tokens)
         fit_step(plan);
     size_pool(plan, options);

@@ -2,16 +2,13 @@
 #ifndef DUNLIN_API_PLAN_H
 #define DUNLIN_API_PLAN_H
 
-#include "api/options.h"
+#include "api/draft.h"
 #include "engine/runner.h"
-#include "models/weights.h"
 
 typedef struct {
     dn_machine machine;
-    dn_compute compute;
-    dn_packing packing;
-    dn_weight_sizes weights;
-    size_t weight_bytes;
+    size_t weight_bytes; /* with the draft's */
+    const char *speculation;
     dn_cache_plan cache;
     dn_runner_setup setup;
     size_t needed_bytes; /* weights, work space and one context */
@@ -19,13 +16,12 @@ typedef struct {
     dunlin_error shortage;
 } dn_plan;
 
-/* Expects plan->machine to be set. The plan points into itself, so it must not move. */
-dunlin_status dn_plan_make(dn_plan *plan, dn_blueprint *blueprint,
-                           const dn_quantization *quantization, const dn_options *options,
-                           dunlin_error *error);
+/* Expects plan->machine to be set. The plan points into the checkpoints. */
+dunlin_status dn_plan_make(dn_plan *plan, dn_checkpoint *target, dn_checkpoint *draft,
+                           const dn_options *options, dunlin_error *error);
 
 /* The report that docs/library.md describes, to free(), or NULL when out of memory. `extra` is
  * more members, as JSON text. */
-char *dn_plan_report(const dn_plan *plan, const dn_blueprint *blueprint, const char *extra);
+char *dn_plan_report(const dn_plan *plan, const dn_checkpoint *target, const char *extra);
 
 #endif

@@ -49,9 +49,10 @@ static size_t parameters_skipped_in_prompts(const dn_model *model)
     return (model->vocab + 3 * (last->mlp.up.matrix.rows + routed)) * model->width;
 }
 
-static void add_weights(dn_buffer *out, const dn_plan *plan, const dn_model *model)
+static void add_weights(dn_buffer *out, const dn_checkpoint *target)
 {
-    const dn_weight_sizes *weights = &plan->weights;
+    const dn_weight_sizes *weights = &target->sizes;
+    const dn_model *model = &target->blueprint.model;
     size_t parameters = 0;
     dn_buffer_append_text(out, "\"weight_bytes_by_part\":{");
     for (size_t part = 0; part < DN_PARTS; part++) {
@@ -60,7 +61,7 @@ static void add_weights(dn_buffer *out, const dn_plan *plan, const dn_model *mod
                          part + 1 < DN_PARTS ? "," : "},");
     }
     size_t active = per_token(model, weights->parameters);
-    add_size(out, "weight_bytes", plan->weight_bytes);
+    add_size(out, "weight_bytes", target->bytes);
     add_size(out, "parameters", parameters);
     add_size(out, "active_parameters", active);
     add_size(out, "bytes_read_per_token", per_token(model, weights->bytes));
@@ -68,20 +69,22 @@ static void add_weights(dn_buffer *out, const dn_plan *plan, const dn_model *mod
     add_text(out, "weight_format", weights->format);
 }
 
-char *dn_plan_report(const dn_plan *plan, const dn_blueprint *blueprint, const char *extra)
+char *dn_plan_report(const dn_plan *plan, const dn_checkpoint *target, const char *extra)
 {
     dn_buffer out = {0};
     dn_buffer_append_byte(&out, '{');
-    add_architecture(&out, blueprint);
-    add_weights(&out, plan, &blueprint->model);
+    add_architecture(&out, &target->blueprint);
+    add_weights(&out, target);
+    add_text(&out, "speculation", plan->speculation);
+    add_size(&out, "draft_weight_bytes", plan->weight_bytes - target->bytes);
     add_text(&out, "activation_format",
-             plan->weights.uses_integers         ? "int8"
-             : plan->compute.feed == DN_FEED_F32 ? "f32"
-                                                 : "bf16");
-    add_text(&out, "kv_format", dn_float_name(plan->compute.kv_type));
-    add_text(&out, "kernels", plan->compute.kernels.name);
+             target->sizes.uses_integers           ? "int8"
+             : target->compute.feed == DN_FEED_F32 ? "f32"
+                                                   : "bf16");
+    add_text(&out, "kv_format", dn_float_name(target->compute.kv_type));
+    add_text(&out, "kernels", target->compute.kernels.name);
     add_text(&out, "cpu", plan->machine.cpu_name);
-    add_size(&out, "threads", plan->compute.threads);
+    add_size(&out, "threads", target->compute.threads);
     add_size(&out, "kv_bytes_per_token", plan->cache.bytes_per_token);
     add_size(&out, "kv_cache_bytes", plan->setup.pages * plan->cache.kv.page_bytes);
     add_size(&out, "max_model_len", plan->setup.limits.length);

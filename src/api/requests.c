@@ -30,10 +30,10 @@ dunlin_status dunlin_submit_embeddings(dunlin_model *model, const float *embeddi
                                        dunlin_request **request, dunlin_error *error)
 {
     *request = NULL;
-    if (width != model->blueprint.model.width)
+    if (width != model->target.blueprint.model.width)
         return dn_fail_field(error, "prompt_embeds",
                              "prompt_embeds has rows of %zu values, but the model's width is %zu",
-                             width, model->blueprint.model.width);
+                             width, model->target.blueprint.model.width);
     dn_submission submission = {
         .embeddings = embeddings, .length = embeddings ? count : 0, .width = width};
     return submit(model, submission, sampling_json, request, error);
@@ -56,7 +56,7 @@ typedef struct {
 static void measure(void *context)
 {
     measurement *job = context;
-    job->status = dn_compute_limits(&job->plan->compute, job->plan->machine.last_cache_bytes,
+    job->status = dn_compute_limits(job->plan->setup.compute, job->plan->machine.last_cache_bytes,
                                     job->bytes_per_s, job->flops_per_s, job->error);
 }
 

@@ -14,6 +14,7 @@ typedef struct {
     page_link older, newer; /* in the idle list; `older` also links the free list */
     page_link same_bucket;
     bool published, dirty;
+    uint8_t drafted;
 } entry;
 
 struct dn_pages {
@@ -83,6 +84,11 @@ size_t dn_pages_available(const dn_pages *pages)
 bool dn_pages_is_held(const dn_pages *pages, dn_page page)
 {
     return pages->entries[page].holders > 0;
+}
+
+uint8_t *dn_pages_drafted(dn_pages *pages, dn_page page)
+{
+    return &pages->entries[page].drafted;
 }
 
 /* The link that leads to the page with this key, or the empty link at its bucket's end. */

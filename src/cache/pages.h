@@ -57,6 +57,9 @@ void dn_pages_hold(dn_pages *pages, dn_page page);
 void dn_pages_release(dn_pages *pages, dn_page page);
 bool dn_pages_is_held(const dn_pages *pages, dn_page page);
 
+/* How many of a held page's tokens a draft model has cached there too. A blank page has 0. */
+uint8_t *dn_pages_drafted(dn_pages *pages, dn_page page);
+
 /* Makes a full, held page findable, unless another already has the key. */
 void dn_pages_publish(dn_pages *pages, dn_page page, const dn_page_key *key);
 dn_page dn_pages_find(const dn_pages *pages, const dn_page_key *key);

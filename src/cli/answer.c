@@ -1,6 +1,7 @@
 #include "cli/answer.h"
 
 #include "base/log.h"
+#include "cli/commands.h"
 #include "cli/objects.h"
 #include "cli/terminal.h"
 
@@ -13,6 +14,7 @@ enum { STOP_CHECK_MS = 50 };
 typedef struct {
     dn_buffer text;
     size_t prompt_tokens, cached_tokens, tokens;
+    uint64_t accepted;      /* of those, from drafts */
     double first_s, last_s; /* when the first and the last token came */
     dunlin_finish finish;
 } answer;
@@ -51,15 +53,18 @@ static dunlin_status stream(dunlin_request *request, const atomic_bool *stop, an
 
 static void log_speed(const answer *reply)
 {
-    char decode_speed[48] = "";
+    char decode_speed[48] = "", rounds[48] = "";
     if (reply->tokens == 0)
         return;
     if (reply->last_s > reply->first_s)
         snprintf(decode_speed, sizeof decode_speed, " at %.1f tokens/s",
                  (double)(reply->tokens - 1) / (reply->last_s - reply->first_s));
+    if (reply->accepted > 0 && reply->accepted + 1 < reply->tokens)
+        snprintf(rounds, sizeof rounds, ", %.2f tokens per round",
+                 (double)(reply->tokens - 1) / (double)(reply->tokens - 1 - reply->accepted));
     dn_log(isatty(STDERR_FILENO) ? DUNLIN_LOG_INFO : DUNLIN_LOG_DEBUG,
-           "read %zu tokens (%zu cached) in %.2f s, wrote %zu%s", reply->prompt_tokens,
-           reply->cached_tokens, reply->first_s, reply->tokens, decode_speed);
+           "read %zu tokens (%zu cached) in %.2f s, wrote %zu%s%s", reply->prompt_tokens,
+           reply->cached_tokens, reply->first_s, reply->tokens, decode_speed, rounds);
 }
 
 static void finish_answer(const dn_conversation *conversation, const answer *reply)
@@ -84,6 +89,7 @@ static dunlin_status generate(const dn_conversation *conversation, const char *p
     DN_TRY(dn_object_text(conversation->arguments->sampling_options, &sampling, error));
     DN_TRY(dunlin_tokenize(conversation->model, prompt, length, add_special_tokens, &tokens,
                            &reply->prompt_tokens, error));
+    uint64_t accepted_before = dn_model_stats(conversation->model).accepted_tokens;
     dunlin_status status =
         dunlin_submit(conversation->model, tokens, reply->prompt_tokens, sampling, &request, error);
     dunlin_free(tokens);
@@ -91,6 +97,7 @@ static dunlin_status generate(const dn_conversation *conversation, const char *p
         return status;
     status = stream(request, conversation->stop, reply, error);
     dunlin_release(request);
+    reply->accepted = dn_model_stats(conversation->model).accepted_tokens - accepted_before;
     if (status == DUNLIN_OK || reply->text.length > 0)
         finish_answer(conversation, reply);
     return status;

@@ -1,6 +1,7 @@
 /* `dunlin bench`: repeats the timings, and reports their medians beside the machine's limits. */
 #include "base/clock.h"
 #include "base/file.h"
+#include "cli/chats.h"
 #include "cli/commands.h"
 #include "cli/objects.h"
 #include "cli/terminal.h"
@@ -16,12 +17,33 @@ enum { DEFAULT_INPUT_LEN = 512, DEFAULT_OUTPUT_LEN = 128, DEFAULT_REPETITIONS = 
 
 typedef struct {
     dn_workload workload;
+    dn_chats chats;      /* none: random prompts */
+    uint64_t decoded;    /* in answer to those, after each first token */
     json_object *report; /* the model's */
     size_t input_len, output_len, repetitions;
     double load_s, peak_rss_bytes;
     double prefill_rate, decode_rate; /* NaN for a phase that is skipped */
     double machine_bytes_per_s, machine_flops_per_s;
 } benchmark;
+
+static dunlin_status settle_speculation(const dn_arguments *arguments, dunlin_error *error)
+{
+    json_object *options = arguments->model_options;
+    const json_object *own = arguments->command_options;
+    const char *word = dn_json_text(options, "speculative_config");
+    bool real = dn_json_get(own, "prompts") != NULL;
+    if (real && (dn_json_get(own, "input_len") || dn_json_get(own, "depth") ||
+                 dn_option_integer(arguments, "output_len", 2) < 2))
+        return dn_fail_usage(error, "--prompts goes with neither --input-len nor --depth, and "
+                                    "needs an --output-len of 2 or more");
+    if (!real && dn_json_get(own, "num_prompts"))
+        return dn_fail_usage(error, "--num-prompts needs --prompts");
+    if (!dn_json_get(options, "speculative_config"))
+        return dn_object_set(options, "speculative_config", json_object_new_string("off"), error);
+    return real || word ? DUNLIN_OK
+                        : dn_fail_usage(error, "--speculative-config needs --prompts FILE: random "
+                                               "tokens say nothing about guessing");
+}
 
 /* Sets the model options that the measurement depends on. */
 static dunlin_status settle_options(const dn_arguments *arguments, dunlin_error *error)
@@ -41,6 +63,7 @@ static dunlin_status settle_options(const dn_arguments *arguments, dunlin_error 
     if (max_num_seqs && json_object_get_int64(max_num_seqs) < batch_size)
         return dn_fail_usage(error, "--batch-size is more than --max-num-seqs");
 
+    DN_TRY(settle_speculation(arguments, error));
     if (!max_num_seqs && batch_size > 1)
         DN_TRY(dn_object_set(options, "max_num_seqs", json_object_new_int64(batch_size), error));
     /* Without a context to keep, cached prompts would only add to the peak memory. */
@@ -76,8 +99,14 @@ static dunlin_status plan(const dn_arguments *arguments, benchmark *bench, dunli
     workload->batch_size = (size_t)dn_option_integer(arguments, "batch_size", 1);
     workload->depth = (size_t)dn_option_integer(arguments, "depth", 0);
     bench->repetitions = (size_t)dn_option_integer(arguments, "repetitions", DEFAULT_REPETITIONS);
-    DN_TRY(plan_length(arguments, workload, "input_len", DEFAULT_INPUT_LEN, 1, &bench->input_len,
-                       error));
+    const char *path = dn_json_text(arguments->command_options, "prompts");
+    if (path)
+        DN_TRY(dn_chats_read(workload->model, path,
+                             (size_t)dn_option_integer(arguments, "num_prompts", INT32_MAX),
+                             &bench->chats, error));
+    else
+        DN_TRY(plan_length(arguments, workload, "input_len", DEFAULT_INPUT_LEN, 1,
+                           &bench->input_len, error));
     return plan_length(arguments, workload, "output_len", DEFAULT_OUTPUT_LEN,
                        DN_DECODE_EXTRA_TOKENS, &bench->output_len, error);
 }
@@ -88,7 +117,20 @@ static int compare_doubles(const void *a, const void *b)
     return (left > right) - (left < right);
 }
 
-typedef dunlin_status phase_timer(dn_workload *, size_t length, double *rate, dunlin_error *);
+typedef dunlin_status phase_timer(benchmark *bench, double *rate, dunlin_error *error);
+
+static dunlin_status time_prefill(benchmark *bench, double *rate, dunlin_error *error)
+{
+    return dn_time_prefill(&bench->workload, bench->input_len, rate, error);
+}
+
+static dunlin_status time_decode(benchmark *bench, double *rate, dunlin_error *error)
+{
+    dn_workload *workload = &bench->workload;
+    return bench->chats.count ? dn_time_chats(workload->model, &bench->chats, workload->batch_size,
+                                              bench->output_len, rate, &bench->decoded, error)
+                              : dn_time_decode(workload, bench->output_len, rate, error);
+}
 
 static dunlin_status time_phase(benchmark *bench, const char *name, phase_timer *timer,
                                 size_t length, double *median, dunlin_error *error)
@@ -104,7 +146,7 @@ static dunlin_status time_phase(benchmark *bench, const char *name, phase_timer 
     for (size_t i = 0; i < count && status == DUNLIN_OK; i++) {
         if (isatty(STDERR_FILENO))
             dn_show_progress(name, i, count, "runs");
-        status = timer(&bench->workload, length, &rates[i], error);
+        status = timer(bench, &rates[i], error);
     }
     dn_terminal_clear();
     qsort(rates, count, sizeof *rates, compare_doubles);
@@ -128,10 +170,9 @@ static dunlin_status read_peak_rss(double *bytes, dunlin_error *error)
 static dunlin_status measure(benchmark *bench, dunlin_error *error)
 {
     DN_TRY(dn_prime(&bench->workload, error));
-    DN_TRY(time_phase(bench, "prefill", dn_time_prefill, bench->input_len, &bench->prefill_rate,
-                      error));
     DN_TRY(
-        time_phase(bench, "decode", dn_time_decode, bench->output_len, &bench->decode_rate, error));
+        time_phase(bench, "prefill", time_prefill, bench->input_len, &bench->prefill_rate, error));
+    DN_TRY(time_phase(bench, "decode", time_decode, bench->output_len, &bench->decode_rate, error));
     /* The peak comes first, because measuring the machine maps a large buffer. */
     DN_TRY(read_peak_rss(&bench->peak_rss_bytes, error));
     return dunlin_measure_machine(bench->workload.model, &bench->machine_bytes_per_s,
@@ -143,10 +184,28 @@ static double prefill_flops_per_s(const benchmark *bench)
     return bench->prefill_rate * dn_object_number(bench->report, "flops_per_prompt_token");
 }
 
+/* For a count over all runs. A round is one sequence's part in one step. */
+static double per_round(const benchmark *bench, uint64_t count)
+{
+    uint64_t accepted = dn_model_stats(bench->workload.model).accepted_tokens;
+    return (double)count / (double)(bench->decoded - accepted);
+}
+
+static double tokens_per_round(const benchmark *bench)
+{
+    return bench->chats.count ? per_round(bench, bench->decoded) : 1;
+}
+
+static double guesses_per_round(const benchmark *bench)
+{
+    return bench->chats.count ? per_round(bench, dn_model_stats(bench->workload.model).draft_tokens)
+                              : 0;
+}
+
 /* A step reads the weights once for the whole batch. */
 static double decode_bytes_per_s(const benchmark *bench)
 {
-    return bench->decode_rate / (double)bench->workload.batch_size *
+    return bench->decode_rate / (double)bench->workload.batch_size / tokens_per_round(bench) *
            dn_object_number(bench->report, "bytes_read_per_token");
 }
 
@@ -168,6 +227,8 @@ static dunlin_status print_json(const benchmark *bench, const char *model, dunli
         {"load_s", bench->load_s},
         {"prefill_tokens_per_s", bench->prefill_rate},
         {"decode_tokens_per_s", bench->decode_rate},
+        {"tokens_per_round", tokens_per_round(bench)},
+        {"guesses_per_round", guesses_per_round(bench)},
         {"prefill_flops_per_s", prefill_flops_per_s(bench)},
         {"decode_bytes_per_s", decode_bytes_per_s(bench)},
         {"machine_flops_per_s", bench->machine_flops_per_s},
@@ -199,6 +260,10 @@ static void print_text(const benchmark *bench, const char *model)
                 bench->machine_flops_per_s, "GFLOP/s");
     print_phase("Decode", bench->output_len, bench->decode_rate, decode_bytes_per_s(bench),
                 bench->machine_bytes_per_s, "GB/s");
+    if (bench->chats.count)
+        printf("Guesses  %s on %zu prompts: %.2f tokens per round, from %.2f guesses\n",
+               dn_object_shown(report, "speculation"), bench->chats.count, tokens_per_round(bench),
+               guesses_per_round(bench));
     printf("Memory   %s at the peak, with %s of weights and %s of KV in use\n",
            dn_format_bytes(bench->peak_rss_bytes).text,
            dn_format_bytes(dn_object_number(report, "weight_bytes")).text,
@@ -220,6 +285,7 @@ dunlin_status dn_bench_main(const dn_arguments *arguments, dunlin_error *error)
         status = print_json(&bench, arguments->model, error);
     else if (status == DUNLIN_OK)
         print_text(&bench, arguments->model);
+    dn_chats_free(&bench.chats);
     json_object_put(bench.report);
     dunlin_close(bench.workload.model);
     return status;

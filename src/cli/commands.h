@@ -26,6 +26,7 @@ void dn_print_help(const dn_command *command);
 /* Opens MODEL with the model options. */
 dunlin_status dn_open_model(const dn_arguments *arguments, dunlin_model **model,
                             dunlin_error *error);
+dunlin_stats dn_model_stats(dunlin_model *model);
 /* The model's report as an object, to release with json_object_put. */
 dunlin_status dn_model_report(const dunlin_model *model, json_object **report, dunlin_error *error);
 /* One numeric member of that report. */

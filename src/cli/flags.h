@@ -49,8 +49,8 @@ typedef struct {
     const char *help; /* for DN_IGNORED the reason, for DN_NOT_BUILT the feature */
 
     const char *short_name; /* "tp" for -tp */
-    const char *choices;    /* the values allowed, as "a|b"; NULL allows any */
-    double least, most;     /* the range of a number, if they differ */
+    const char *choices; /* the values allowed, as "a|b"; NULL allows any. JSON: besides objects */
+    double least, most;  /* the range of a number, if they differ */
     bool nonzero;
     bool required;
 } dn_flag;

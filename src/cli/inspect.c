@@ -60,6 +60,9 @@ static void print_memory(const json_object *report)
                 printf("  %-13s %s\n", part.key, bytes_of(parts, part.key).text);
         }
     }
+    if (dn_object_number(report, "draft_weight_bytes") > 0)
+        printf(LABEL "%s, %s\n", "Draft", dn_object_shown(report, "speculation"),
+               bytes_of(report, "draft_weight_bytes").text);
     printf(LABEL "%s of weights\n", "Read per token",
            bytes_of(report, "bytes_read_per_token").text);
     printf(LABEL "%s bytes per token, in a pool of %s\n", "KV cache",

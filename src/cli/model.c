@@ -31,6 +31,13 @@ dunlin_status dn_model_report(const dunlin_model *model, json_object **report, d
     return dn_json_parse(text, strlen(text), "the model's report", report, error);
 }
 
+dunlin_stats dn_model_stats(dunlin_model *model)
+{
+    dunlin_stats stats;
+    dunlin_get_stats(model, &stats, sizeof stats);
+    return stats;
+}
+
 dunlin_status dn_model_number(const dunlin_model *model, const char *key, double *value,
                               dunlin_error *error)
 {

@@ -118,7 +118,8 @@ dunlin_status dn_parse_value(const dn_flag *flag, const char *origin, const char
                              json_object **value, dunlin_error *error)
 {
     *value = NULL;
-    if (flag->choices && !dn_among(flag->choices, text))
+    bool is_choice = flag->choices && dn_among(flag->choices, text);
+    if (flag->choices && !is_choice && flag->type != DN_FLAG_JSON)
         return dn_fail_usage(error, "%s must be one of %s, not '%s'", origin, flag->choices, text);
     if (flag->type == DN_FLAG_SIZE && strcmp(text, "auto") == 0)
         return DUNLIN_OK;
@@ -129,7 +130,7 @@ dunlin_status dn_parse_value(const dn_flag *flag, const char *origin, const char
         DN_TRY(parse_number(flag, origin, text, value, error));
     else if (flag->type == DN_FLAG_TEMPLATE)
         DN_TRY(parse_template(text, value, error));
-    else if (flag->type == DN_FLAG_JSON)
+    else if (flag->type == DN_FLAG_JSON && !is_choice)
         DN_TRY(parse_object(origin, text, value, error));
     else
         *value = json_object_new_string(text);

@@ -90,6 +90,11 @@ static void update_stats(dn_engine *engine)
     stats->prefix_cache_queries = scheduler->queried_tokens;
     stats->prefix_cache_hits = scheduler->hit_tokens;
     stats->preemptions = scheduler->preemptions;
+    const dn_speculation *speculation = &engine->runner.speculation;
+    stats->drafts = speculation->drafts;
+    stats->draft_tokens = speculation->draft_tokens;
+    stats->accepted_tokens = speculation->accepted_tokens;
+    memcpy(stats->accepted_at, speculation->accepted_at, sizeof stats->accepted_at);
 }
 
 static void answer_call(dn_engine *engine)

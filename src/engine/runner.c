@@ -13,41 +13,64 @@ enum { LEAST_MIXED_TOKENS = 32 };
 typedef struct dn_wanted_row {
     dn_choice *choice;
     size_t position;
+    int32_t guess; /* the draft's token before that position, or -1 */
     dn_letter *letter;
     bool is_number;
 } wanted_row;
 
+/* The rows of a tile of logits that are sampled side by side. */
 typedef struct {
     const dn_runner *runner;
-    wanted_row *rows;
+    const wanted_row *tile;
     const float *logits;
-} logit_tile;
+    wanted_row *rows[DN_LOGIT_ROWS];
+    size_t count;
+} sampling_turn;
+
+dn_cache_plan dn_runner_cache_plan(const dn_runner_setup *setup)
+{
+    dn_cache_plan plan = dn_cache_plan_for(setup->model, setup->compute, false);
+    size_t drafter_bytes = dn_speculation_page_bytes(&setup->speculation);
+    plan.kv.page_bytes = dn_kv_page_stride(
+        &plan.kv, dn_size_sum(plan.kv.page_bytes, dn_round_up(drafter_bytes, plan.kv.head_bytes)));
+    plan.bytes_per_token += drafter_bytes / DN_PAGE_TOKENS;
+    return plan;
+}
 
 static void lay_out(dn_runner *runner, dn_arena *arena)
 {
     dn_runner_setup setup = runner->setup;
-    size_t T = setup.limits.tokens, threads = setup.compute->threads;
-    dn_step *step = &runner->step;
-    step->token_T = dn_arena_take(arena, T, sizeof(int32_t));
-    step->spans = dn_arena_take(arena, setup.limits.spans, sizeof(dn_span));
-    step->wanted = dn_arena_take(arena, T, sizeof(uint32_t));
-    runner->rows = dn_arena_take(arena, T, sizeof(wanted_row));
+    size_t threads = setup.compute->threads;
+    runner->rows = dn_arena_take(arena, setup.limits.tokens, sizeof(wanted_row));
     runner->samplers = dn_arena_take(arena, threads, sizeof(dn_sampler));
     for (size_t thread = 0; thread < threads; thread++) {
         dn_sampler sampler = dn_sampler_lay_out(&setup.compute->kernels, setup.model->vocab, arena);
         if (runner->samplers)
             runner->samplers[thread] = sampler;
     }
-    step->pages = dn_arena_take(arena, setup.limits.spans * runner->cache.groups.count,
-                                dn_pages_for(setup.limits.length) * sizeof(dn_page));
-    dn_decoder_lay_out(&runner->decoder, setup.model, setup.compute, setup.limits,
-                       runner->page_memory, arena);
-    step->embeddings = dn_arena_take(arena, T * setup.model->width, sizeof(float));
+    dn_decoder_lay_out(&runner->decoder,
+                       (dn_decoder_setup){setup.model, setup.compute, setup.limits, runner->cache,
+                                          runner->page_memory,
+                                          dn_speculation_reader(&setup.speculation)},
+                       arena);
+    dn_step_lay_out(&runner->step, setup.limits, runner->cache.groups.count,
+                    setup.model->width * sizeof(float), arena);
+    size_t target_bytes = dn_cache_plan_for(setup.model, setup.compute, false).kv.page_bytes;
+    dn_speculation_lay_out(
+        &runner->speculation,
+        (dn_drafting){.setup = setup.speculation,
+                      .limits = setup.limits,
+                      .scheduler = &runner->scheduler,
+                      .target = &runner->decoder,
+                      .samplers = runner->samplers,
+                      .pages = runner->page_memory ? runner->page_memory + target_bytes : NULL,
+                      .page_bytes = runner->cache.kv.page_bytes},
+        arena);
 }
 
 size_t dn_runner_bytes(dn_runner_setup setup)
 {
-    dn_runner runner = {.setup = setup, .cache = dn_cache_plan_for(setup.model, setup.compute)};
+    dn_runner runner = {.setup = setup, .cache = dn_runner_cache_plan(&setup)};
     lay_out(&runner, &runner.arena);
     return runner.arena.used;
 }
@@ -60,7 +83,7 @@ static size_t pool_bytes(const dn_runner *runner)
 dunlin_status dn_runner_init(dn_runner *runner, dn_runner_setup setup, dunlin_error *error)
 {
     runner->setup = setup;
-    runner->cache = dn_cache_plan_for(setup.model, setup.compute);
+    runner->cache = dn_runner_cache_plan(&setup);
     runner->page_memory = dn_map(pool_bytes(runner));
     if (!runner->page_memory)
         return dn_fail(error, DUNLIN_ERROR_MEMORY,
@@ -154,7 +177,8 @@ void dn_runner_cancel(dn_runner *runner, dunlin_request *request)
     end_without_tokens(runner, request, DUNLIN_FINISH_CANCELLED);
 }
 
-/* Prompt rows that are yet to be scored, and the last row of each sequence that is to go on. */
+/* Prompt rows that are yet to be scored, and for each sequence that is to go on its last row and
+ * those of its draft. */
 static void choose_wanted_rows(dn_runner *runner, double now)
 {
     dn_step *step = &runner->step;
@@ -167,8 +191,10 @@ static void choose_wanted_rows(dn_runner *runner, double now)
         for (size_t row = 0; row < span->tokens; row++) {
             size_t next = span->first_position + row + 1;
             bool scores = next > request->scored && next < request->prompt.length;
-            if (scores || (next == choice->sequence.length && request->max_tokens > 0)) {
-                runner->rows[step->wanted_count] = (wanted_row){choice, next, NULL, false};
+            if (scores || (next >= choice->sequence.length && request->max_tokens > 0)) {
+                int32_t guess =
+                    next > choice->sequence.length ? step->token_T[span->first_token + row] : -1;
+                runner->rows[step->wanted_count] = (wanted_row){choice, next, guess, NULL, false};
                 step->wanted[step->wanted_count++] = (uint32_t)(span->first_token + row);
             }
         }
@@ -177,11 +203,12 @@ static void choose_wanted_rows(dn_runner *runner, double now)
 
 static void sample_rows(void *context, size_t thread, size_t begin, size_t end)
 {
-    const logit_tile *tile = context;
-    const dn_sampler *sampler = &tile->runner->samplers[thread];
+    const sampling_turn *turn = context;
+    const dn_sampler *sampler = &turn->runner->samplers[thread];
+    size_t stride = dn_logit_stride(turn->runner->setup.model);
     for (size_t i = begin; i < end; i++) {
-        wanted_row *row = &tile->rows[i];
-        const float *logit_V = tile->logits + i * dn_logit_stride(tile->runner->setup.model);
+        wanted_row *row = turn->rows[i];
+        const float *logit_V = turn->logits + (size_t)(row - turn->tile) * stride;
         double normalizer = dn_log_normalizer(sampler, logit_V);
         row->is_number = isfinite(normalizer);
         if (!row->letter || !row->is_number)
@@ -226,20 +253,42 @@ static bool accept_row(dn_runner *runner, const wanted_row *row)
     return false;
 }
 
+/* A row after a guess counts only once the choice has drawn that very token. */
+static bool is_due(const wanted_row *row)
+{
+    const dn_sequence *sequence = &row->choice->sequence;
+    return !row->choice->finished &&
+           (row->guess < 0 || (row->position == sequence->length &&
+                               dn_sequence_token(sequence, row->position - 1) == row->guess));
+}
+
+/* A choice's rows take turns, so that each is sampled just as in a step of its own. */
 static void sample_tile(dn_runner *runner, size_t first, size_t count)
 {
-    logit_tile tile = {runner, runner->rows + first,
-                       dn_decoder_logits(&runner->decoder, first, count)};
-    for (wanted_row *row = tile.rows; row < tile.rows + count; row++)
-        row->letter = dn_choice_begin_output(row->choice, row->position,
-                                             row->position < row->choice->request->prompt.length);
-    dn_pool_for(runner->setup.compute->pool, count, 1, sample_rows, &tile);
-    for (wanted_row *row = tile.rows; row < tile.rows + count; row++) {
-        if (accept_row(runner, row))
-            dn_letters_append(&row->choice->request->staged, row->letter);
-        else
-            dn_letter_free(row->letter);
-    }
+    wanted_row *tile = runner->rows + first;
+    sampling_turn turn = {runner, tile, dn_decoder_logits(&runner->decoder, first, count)};
+    bool sampled[DN_LOGIT_ROWS] = {false};
+    do {
+        turn.count = 0;
+        for (size_t i = 0; i < count; i++) {
+            wanted_row *row = &tile[i];
+            if (sampled[i] || !is_due(row))
+                continue;
+            if (row->guess >= 0)
+                dn_scheduler_advance(&runner->scheduler, &row->choice->sequence, row->position);
+            row->letter = dn_choice_begin_output(
+                row->choice, row->position, row->position < row->choice->request->prompt.length);
+            sampled[i] = true;
+            turn.rows[turn.count++] = row;
+        }
+        dn_pool_for(runner->setup.compute->pool, turn.count, 1, sample_rows, &turn);
+        for (size_t i = 0; i < turn.count; i++) {
+            if (accept_row(runner, turn.rows[i]))
+                dn_letters_append(&turn.rows[i]->choice->request->staged, turn.rows[i]->letter);
+            else
+                dn_letter_free(turn.rows[i]->letter);
+        }
+    } while (turn.count > 0);
 }
 
 static void note_finished_prompts(dn_runner *runner)
@@ -265,16 +314,20 @@ static size_t mixed_tokens(const dn_runner *runner)
 bool dn_runner_step(dn_runner *runner)
 {
     dn_step *step = &runner->step;
+    double drafting_start = dn_now();
+    dn_speculation_draft(&runner->speculation);
     double start = dn_now();
     dn_scheduler_plan(&runner->scheduler, mixed_tokens(runner), step);
     if (step->token_count == 0)
         return false;
     choose_wanted_rows(runner, start);
     dn_decoder_forward(&runner->decoder, step);
+    dn_speculation_observe(&runner->speculation, step);
     dn_scheduler_commit(&runner->scheduler, step);
     for (size_t first = 0; first < step->wanted_count; first += DN_LOGIT_ROWS)
         sample_tile(runner, first, dn_min(DN_LOGIT_ROWS, step->wanted_count - first));
     note_finished_prompts(runner);
+    dn_speculation_settle(&runner->speculation, step, start - drafting_start, dn_now() - start);
     if (step->token_count >= LEAST_MIXED_TOKENS)
         runner->seconds_per_token = (dn_now() - start) / (double)step->token_count;
     return true;

@@ -5,13 +5,14 @@
 
 #include "engine/request.h"
 #include "engine/sampler.h"
-#include "layers/decoder.h"
+#include "engine/speculation.h"
 
 typedef struct {
     const dn_model *model;
     const dn_compute *compute;
     dn_step_limits limits;
     size_t pages, idle_pages;
+    dn_speculation_setup speculation;
 } dn_runner_setup;
 
 typedef struct {
@@ -22,11 +23,14 @@ typedef struct {
     dn_scheduler scheduler;
     dn_decoder decoder;
     dn_step step;
+    dn_speculation speculation;
     dn_sampler *samplers; /* per thread */
     struct dn_wanted_row *rows;
     double seconds_per_token; /* of the last large step; 0 before the first */
 } dn_runner;
 
+/* The target's, with pages that also hold the drafter's part. */
+dn_cache_plan dn_runner_cache_plan(const dn_runner_setup *setup);
 /* Work space, without the KV pool. */
 size_t dn_runner_bytes(dn_runner_setup setup);
 /* Start from {0}, and free it also after a failure. */

@@ -228,16 +228,21 @@ static double gumbel(uint64_t random)
     return -log(-log1p(-((double)(random >> 12) + 0.5) * 0x1p-52));
 }
 
+static uint64_t noise_of(const dn_sampler *sampler, uint64_t stream, size_t index)
+{
+    return dn_mix(stream + (sampler->token_V ? (size_t)sampler->token_V[index] : index));
+}
+
 static int32_t draw(const dn_sampler *sampler, uint64_t stream, size_t likeliest, float scale,
                     float least)
 {
     const float *logit_V = sampler->adjusted_V;
     size_t best = likeliest;
-    double best_score = gumbel(dn_mix(stream + best));
+    double best_score = gumbel(noise_of(sampler, stream, best));
     for (size_t token = 0; token < sampler->vocab; token++) {
         if (logit_V[token] < least)
             continue;
-        uint64_t random = dn_mix(stream + token);
+        uint64_t random = noise_of(sampler, stream, token);
         float score = (logit_V[token] - logit_V[likeliest]) * scale;
         /* The noise is under ln 2 for each leading zero and one more, which spares most logs. */
         if (score + (float)(__builtin_clzll(random | 1) + 1) * 0.7F < best_score)
@@ -274,11 +279,18 @@ int32_t dn_sample(const dn_sampler *sampler, const float *logit_V, const dn_samp
     return pick(sampler, sampling, choice, sequence->length);
 }
 
-int32_t dn_guess(const dn_sampler *sampler, const float *logit_V, const dn_sampling *sampling,
-                 size_t choice, size_t position)
+dn_guess dn_make_guess(const dn_sampler *sampler, const float *logits, const int32_t *tokens,
+                       size_t count, const dn_sampling *sampling, size_t choice, size_t position)
 {
-    if (!isfinite(dn_log_normalizer(sampler, logit_V)))
-        return -1;
-    memcpy(sampler->adjusted_V, logit_V, dn_round_up(sampler->vocab, DN_BLOCK) * sizeof *logit_V);
-    return pick(sampler, sampling, choice, position);
+    dn_sampler own = *sampler;
+    own.vocab = count;
+    own.token_V = tokens;
+    memcpy(own.adjusted_V, logits, count * sizeof *logits);
+    for (size_t i = count; i % DN_BLOCK; i++)
+        own.adjusted_V[i] = -INFINITY;
+    double normalizer = dn_log_normalizer(&own, own.adjusted_V);
+    int32_t index = isfinite(normalizer) ? pick(&own, sampling, choice, position) : -1;
+    if (index < 0)
+        return (dn_guess){-1, 0};
+    return (dn_guess){tokens ? tokens[index] : index, (float)exp(logits[index] - normalizer)};
 }

@@ -15,6 +15,7 @@
 typedef struct {
     const dn_kernels *kernels;
     size_t vocab;
+    const int32_t *token_V; /* whose noise each logit gets; NULL: its own number's */
     float *adjusted_V, *weight_V;
     uint32_t *count_V; /* zero between calls */
     dunlin_logprob *candidates_V;
@@ -29,10 +30,16 @@ double dn_log_normalizer(const dn_sampler *sampler, const float *logit_V);
 int32_t dn_sample(const dn_sampler *sampler, const float *logit_V, const dn_sampling *sampling,
                   const dn_sequence *sequence, size_t choice);
 
-/* A drafter's token for `position`. It shares the target's noise, so that both draw the same token
- * more often, but knows nothing of penalties and bans. -1 if the logits are not numbers. */
-int32_t dn_guess(const dn_sampler *sampler, const float *logit_V, const dn_sampling *sampling,
-                 size_t choice, size_t position);
+typedef struct {
+    int32_t token;    /* -1 if the logits are not numbers */
+    float confidence; /* its probability */
+} dn_guess;
+
+/* A drafter's token for `position`, from `count` logits that stand for `tokens`, or if that is NULL
+ * for their numbers. It shares the target's noise, so that both draw the same token more often, but
+ * knows nothing of penalties and bans. */
+dn_guess dn_make_guess(const dn_sampler *sampler, const float *logits, const int32_t *tokens,
+                       size_t count, const dn_sampling *sampling, size_t choice, size_t position);
 
 /* Sets the logprob and rank of output->token, and writes output->top_count alternatives. */
 void dn_report_logprobs(const dn_sampler *sampler, const float *logit_V, double normalizer,

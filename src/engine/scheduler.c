@@ -124,9 +124,9 @@ static void release_page(dn_scheduler *scheduler, seat *place, size_t group, siz
 }
 
 /* From the end, so that a prefix outlives its continuations in the cache. */
-static void release_pages(dn_scheduler *scheduler, seat *place)
+static void release_pages(dn_scheduler *scheduler, seat *place, size_t kept)
 {
-    while (place->table_length > 0) {
+    while (place->table_length > kept) {
         place->table_length--;
         for (size_t group = 0; group < scheduler->limits.groups.count; group++)
             release_page(scheduler, place, group, place->table_length);
@@ -137,7 +137,7 @@ void dn_scheduler_suspend(dn_scheduler *scheduler, dn_sequence *sequence)
 {
     if (!sequence->seat)
         return;
-    release_pages(scheduler, sequence->seat);
+    release_pages(scheduler, sequence->seat, 0);
     sequence->seat->next_free = scheduler->free_seats;
     scheduler->free_seats = sequence->seat;
     scheduler->running -= sequence->running;
@@ -145,7 +145,7 @@ void dn_scheduler_suspend(dn_scheduler *scheduler, dn_sequence *sequence)
         scheduler->next_in = NULL;
     sequence->seat = NULL;
     sequence->running = false;
-    sequence->computed = 0;
+    sequence->computed = sequence->drafted = 0;
 }
 
 void dn_scheduler_add(dn_scheduler *scheduler, dn_sequence *sequence)
@@ -217,7 +217,7 @@ static bool start(dn_scheduler *scheduler, dn_sequence *sequence, size_t owed)
         return false;
     hold_cached_prefix(scheduler, sequence);
     if (owed + pages_owed(scheduler, sequence) > dn_pages_available(scheduler->pages)) {
-        release_pages(scheduler, sequence->seat);
+        release_pages(scheduler, sequence->seat, 0);
         sequence->computed = 0;
         return false;
     }
@@ -238,6 +238,14 @@ static void preempt(dn_scheduler *scheduler, dn_sequence *sequence)
     scheduler->preemptions++;
 }
 
+static void take_pages(dn_scheduler *scheduler, seat *place, size_t table_length)
+{
+    for (; place->table_length < table_length; place->table_length++)
+        for (size_t group = 0; group < scheduler->limits.groups.count; group++, place->held++)
+            table_of(scheduler, place, group)[place->table_length] =
+                dn_pages_take(scheduler->pages);
+}
+
 /* False if the sequence itself had to give way. */
 static bool grow_tables(dn_scheduler *scheduler, dn_sequence *sequence, size_t length)
 {
@@ -251,11 +259,7 @@ static bool grow_tables(dn_scheduler *scheduler, dn_sequence *sequence, size_t l
         if (victim == sequence)
             return false;
     }
-    for (; place->table_length < dn_pages_for(length); place->table_length++)
-        for (size_t group = 0; group < groups; group++)
-            table_of(scheduler, place, group)[place->table_length] =
-                dn_pages_take(scheduler->pages);
-    place->held += missing;
+    take_pages(scheduler, place, dn_pages_for(length));
     return true;
 }
 
@@ -264,13 +268,16 @@ static void append_span(dn_scheduler *scheduler, dn_sequence *sequence, size_t t
 {
     const dn_prompt *prompt = sequence->prompt;
     const seat *place = sequence->seat;
-    dn_span span = {(uint32_t)step->token_count, (uint32_t)tokens, (uint32_t)sequence->computed,
-                    (uint32_t)step->page_count, (uint32_t)place->rope_table};
+    dn_span span = {(uint32_t)step->token_count,  (uint32_t)tokens,
+                    (uint32_t)sequence->computed, (uint32_t)step->page_count,
+                    (uint32_t)place->rope_table,  0};
     for (size_t position = sequence->computed; position < dn_span_end(&span); position++) {
         if (prompt->embeddings && position < prompt->length)
             memcpy(step->embeddings + step->token_count * prompt->width,
                    prompt->embeddings + position * prompt->width, prompt->width * sizeof(float));
-        step->token_T[step->token_count++] = dn_sequence_token(sequence, position);
+        step->token_T[step->token_count++] = position < sequence->length
+                                                 ? dn_sequence_token(sequence, position)
+                                                 : sequence->draft[position - sequence->length];
     }
     for (size_t group = 0; group < scheduler->limits.groups.count; group++) {
         memcpy(step->pages + step->page_count, table_of(scheduler, place, group),
@@ -281,9 +288,44 @@ static void append_span(dn_scheduler *scheduler, dn_sequence *sequence, size_t t
     step->spans[step->span_count++] = span;
 }
 
-static bool is_decoding(const dn_sequence *sequence)
+static bool has_stale_rope(const dn_scheduler *scheduler, const dn_sequence *sequence)
 {
-    return sequence->running && sequence->computed + 1 == sequence->length;
+    return sequence->seat->rope_table != dn_rope_table(scheduler->limits.rope, sequence->length);
+}
+
+size_t dn_scheduler_spare_pages(const dn_scheduler *scheduler)
+{
+    size_t needed = 0, available = dn_pages_available(scheduler->pages);
+    for (const dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger)
+        needed +=
+            sequence->running && !dn_is_decoding(sequence) ? pages_owed(scheduler, sequence)
+            : sequence->running && sequence->seat->table_length < dn_pages_for(sequence->length)
+                ? scheduler->limits.groups.count
+                : 0;
+    return available - dn_min(available, needed);
+}
+
+size_t dn_scheduler_draft_room(dn_scheduler *scheduler, dn_sequence *sequence, size_t most,
+                               size_t *spare)
+{
+    seat *place = sequence->seat;
+    size_t length = sequence->length, groups = scheduler->limits.groups.count;
+    size_t short_length = scheduler->limits.rope->short_length;
+    if (has_stale_rope(scheduler, sequence))
+        return 0;
+    if (length <= short_length)
+        most = dn_min(most, short_length - length);
+    size_t pages = dn_min(dn_pages_for(length + most), place->table_length + *spare / groups);
+    if (pages < dn_pages_for(length))
+        return 0;
+    *spare -= (dn_max(pages, place->table_length) - place->table_length) * groups;
+    take_pages(scheduler, place, pages);
+    return dn_min(most, pages * DN_PAGE_TOKENS - length);
+}
+
+const dn_page *dn_scheduler_table(const dn_sequence *sequence)
+{
+    return sequence->seat->tables;
 }
 
 void dn_scheduler_plan(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *step)
@@ -292,10 +334,13 @@ void dn_scheduler_plan(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *st
     size_t decoding = 0, owed = 0;
     for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
         /* Past LongRoPE's original length, every key is needed again under the other table. */
-        if (sequence->running &&
-            sequence->seat->rope_table != dn_rope_table(scheduler->limits.rope, sequence->length))
+        if (sequence->running && has_stale_rope(scheduler, sequence))
             preempt(scheduler, sequence);
-        decoding += is_decoding(sequence);
+        if (dn_is_decoding(sequence)) {
+            decoding += 1 + sequence->drafted;
+            release_pages(scheduler, sequence->seat,
+                          dn_pages_for(sequence->length + sequence->drafted));
+        }
         owed += sequence->running ? pages_owed(scheduler, sequence) : 0;
     }
     size_t budget = scheduler->limits.max_tokens - decoding;
@@ -305,7 +350,7 @@ void dn_scheduler_plan(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *st
     uint64_t preemptions = scheduler->preemptions;
     bool admitting = true;
     for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
-        bool decodes = is_decoding(sequence);
+        bool decodes = dn_is_decoding(sequence);
         if (sequence->held || (!decodes && budget == 0))
             continue;
         if (!sequence->running) {
@@ -315,7 +360,8 @@ void dn_scheduler_plan(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *st
                 continue;
             owed += pages_owed(scheduler, sequence);
         }
-        size_t tokens = decodes ? 1 : dn_min(sequence->length - sequence->computed, budget);
+        size_t tokens =
+            decodes ? 1 + sequence->drafted : dn_min(sequence->length - sequence->computed, budget);
         size_t owed_before = pages_owed(scheduler, sequence);
         if (!grow_tables(scheduler, sequence, sequence->computed + tokens))
             continue;
@@ -325,22 +371,26 @@ void dn_scheduler_plan(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *st
     }
 }
 
+void dn_scheduler_advance(dn_scheduler *scheduler, dn_sequence *sequence, size_t computed)
+{
+    seat *place = sequence->seat;
+    size_t groups = scheduler->limits.groups.count, page = sequence->computed / DN_PAGE_TOKENS;
+    sequence->computed = computed;
+    for (; page < computed / DN_PAGE_TOKENS; page++)
+        for (size_t group = 0; group < groups; group++) {
+            dn_page_key key = key_of(sequence, group, page);
+            dn_pages_publish(scheduler->pages, table_of(scheduler, place, group)[page], &key);
+        }
+    for (; place->window_start < window_start(scheduler, computed); place->window_start++)
+        for (size_t group = scheduler->limits.groups.full; group < groups; group++)
+            release_page(scheduler, place, group, place->window_start);
+}
+
 void dn_scheduler_commit(dn_scheduler *scheduler, const dn_step *step)
 {
-    size_t groups = scheduler->limits.groups.count;
     for (size_t i = 0; i < step->span_count; i++) {
         dn_sequence *sequence = scheduler->planned[i];
-        seat *place = sequence->seat;
-        size_t page = sequence->computed / DN_PAGE_TOKENS;
-        sequence->computed = dn_span_end(&step->spans[i]);
-        for (; page < sequence->computed / DN_PAGE_TOKENS; page++)
-            for (size_t group = 0; group < groups; group++) {
-                dn_page_key key = key_of(sequence, group, page);
-                dn_pages_publish(scheduler->pages, table_of(scheduler, place, group)[page], &key);
-            }
-        for (; place->window_start < window_start(scheduler, sequence->computed);
-             place->window_start++)
-            for (size_t group = scheduler->limits.groups.full; group < groups; group++)
-                release_page(scheduler, place, group, place->window_start);
+        dn_scheduler_advance(scheduler, sequence, dn_span_end(&step->spans[i]) - sequence->drafted);
+        sequence->drafted = 0;
     }
 }

@@ -24,6 +24,9 @@ typedef struct dn_sequence {
     size_t length;   /* of prompt and output */
     size_t reusable; /* the most tokens that may come from the prefix cache */
     bool held;       /* passed over, without blocking those behind */
+    /* Guesses that the next step runs behind a decoding sequence's token, within its room. */
+    const int32_t *draft;
+    size_t drafted;
 
     /* Set by the scheduler. */
     size_t computed; /* tokens whose keys and values are in pages */
@@ -38,6 +41,11 @@ static inline int32_t dn_sequence_token(const dn_sequence *sequence, size_t posi
     const dn_prompt *prompt = sequence->prompt;
     return position < prompt->length ? prompt->tokens[position]
                                      : sequence->output[position - prompt->length];
+}
+
+static inline bool dn_is_decoding(const dn_sequence *sequence)
+{
+    return sequence->running && sequence->computed + 1 == sequence->length;
 }
 
 typedef struct {
@@ -74,7 +82,18 @@ void dn_scheduler_suspend(dn_scheduler *scheduler, dn_sequence *sequence);
 /* Fills all of `step` but its wanted rows. While any sequence is decoding, prompts get at most
  * `mixed_tokens`. */
 void dn_scheduler_plan(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *step);
-/* Records that the step ran. */
+/* Records that the step ran, but for its drafts. */
 void dn_scheduler_commit(dn_scheduler *scheduler, const dn_step *step);
+/* Records that the sequence's tokens below `computed` have run, as accepted drafts have. */
+void dn_scheduler_advance(dn_scheduler *scheduler, dn_sequence *sequence, size_t computed);
+
+/* Pages that the next step is sure not to need. */
+size_t dn_scheduler_spare_pages(const dn_scheduler *scheduler);
+/* Gives a decoding sequence pages for its token and up to `most` guesses, out of *spare, and
+ * returns for how many guesses. They end where LongRoPE would change its table. */
+size_t dn_scheduler_draft_room(dn_scheduler *scheduler, dn_sequence *sequence, size_t most,
+                               size_t *spare);
+/* A running sequence's pages in the first group, which is a full one if any is. */
+const dn_page *dn_scheduler_table(const dn_sequence *sequence);
 
 #endif

@@ -74,6 +74,13 @@ static size_t position_of(const row_block *block, size_t row)
     return block->span->first_position + (block->first_row + row) / block->attention->heads_per_kv;
 }
 
+static size_t first_visible_to(const row_block *block, size_t row)
+{
+    size_t position = position_of(block, row);
+    return dn_max(dn_first_visible(position, block->attention->window),
+                  dn_min(position, block->span->first_key));
+}
+
 static size_t token_of(const row_block *block, size_t row)
 {
     return block->span->first_token + (block->first_row + row) / block->attention->heads_per_kv;
@@ -100,7 +107,7 @@ static row_block make_block(const job *work, size_t thread, size_t span_index, s
         .first_row = first_row,
         .rows = dn_min(BLOCK_ROWS, span->tokens * attention->heads_per_kv - first_row),
     };
-    block.first_page = dn_first_visible(position_of(&block, 0), attention->window) / DN_PAGE_TOKENS;
+    block.first_page = first_visible_to(&block, 0) / DN_PAGE_TOKENS;
     block.end_page = dn_pages_for(position_of(&block, block.rows - 1) + 1);
     return block;
 }
@@ -210,7 +217,7 @@ static void exponentiate(const row_block *block, const segment *keys, row_tile t
         float *score_S = block->scratch->scores + row * SEGMENT_KEYS;
         char *weights = block->scratch->weights + row * block_bytes;
         size_t position = position_of(block, tile.first_row + row);
-        size_t first_visible = dn_first_visible(position, attention->window);
+        size_t first_visible = first_visible_to(block, tile.first_row + row);
         if (scaled)
             apply_token_scales(block, heads, tile.pages, false, score_S);
         for (size_t key = 0; key < S && first_key + key < first_visible; key++)
@@ -304,8 +311,7 @@ static void attend_segment(const row_block *block, const dn_operand *queries, si
     for (; tile.index < tile.count; tile.index++) {
         tile.first_row = tile.index * queries->tile_tokens;
         tile.rows = dn_operand_tile_tokens(queries, tile.first_row);
-        size_t first_key =
-            dn_first_visible(position_of(block, tile.first_row), block->attention->window);
+        size_t first_key = first_visible_to(block, tile.first_row);
         size_t end_page = dn_min(
             keys.end_page, dn_pages_for(position_of(block, tile.first_row + tile.rows - 1) + 1));
         tile.first_page = dn_max(keys.first_page, first_key / DN_PAGE_TOKENS);

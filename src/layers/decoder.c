@@ -4,10 +4,10 @@
 
 #include <math.h>
 
-dn_cache_plan dn_cache_plan_for(const dn_model *model, const dn_compute *compute)
+dn_cache_plan dn_cache_plan_for(const dn_model *model, const dn_compute *compute, bool one_group)
 {
     size_t rank = model->latent.rank, windowed = 0;
-    for (size_t i = 0; i < model->layer_count; i++)
+    for (size_t i = 0; i < model->layer_count && !one_group; i++)
         windowed += model->layers[i].windowed;
     size_t full = model->layer_count - windowed;
     dn_cache_plan plan = {
@@ -34,7 +34,7 @@ static void place_layers(dn_layer_cache *caches, const dn_model *model, const dn
 {
     size_t seen[2] = {0, 0};
     for (size_t i = 0; i < model->layer_count; i++) {
-        bool windowed = model->layers[i].windowed;
+        bool windowed = model->layers[i].windowed && plan->groups.window;
         size_t index = seen[windowed]++;
         caches[i].group = (windowed ? plan->groups.full : 0) + index / plan->layers_per_page;
         caches[i].kv = plan->kv;
@@ -49,15 +49,28 @@ static size_t widest_input(const dn_model *model, size_t hidden)
 {
     size_t widest =
         dn_max(dn_max(model->width, hidden), dn_max(model->latent.rank, model->head_dim));
+    widest = dn_max(widest, dn_features_width(model));
     for (size_t i = 0; i < model->layer_count; i++)
         if (model->layers[i].experts_E)
             widest = dn_max(widest, model->layers[i].experts_E[0].up.matrix.rows);
     return widest;
 }
 
-void dn_decoder_lay_out(dn_decoder *decoder, const dn_model *model, const dn_compute *compute,
-                        dn_step_limits limits, char *pages, dn_arena *arena)
+static void lay_out_features(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *arena)
 {
+    size_t row_bytes = setup.model->width * sizeof(float), T = setup.limits.tokens;
+    decoder->reader = setup.reader;
+    if (setup.reader)
+        decoder->taps = dn_arena_take(arena, T * setup.reader->tap_count, row_bytes);
+    if (setup.model->features.tap_count)
+        decoder->joined = dn_arena_take(arena, 2 * T, row_bytes);
+}
+
+void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *arena)
+{
+    const dn_model *model = setup.model;
+    const dn_compute *compute = setup.compute;
+    dn_step_limits limits = setup.limits;
     dn_workspace *work = &decoder->work;
     *work = (dn_workspace){.model = model, .compute = compute, .limits = limits};
     size_t T = limits.tokens, D = model->width, hidden = model->latent.query_rank;
@@ -68,8 +81,7 @@ void dn_decoder_lay_out(dn_decoder *decoder, const dn_model *model, const dn_com
     bool latent = model->latent.rank > 0;
     size_t projected =
         latent ? dn_latent_projected_floats(model) : dn_heads_projected_floats(model);
-    dn_cache_plan plan = dn_cache_plan_for(model, compute);
-    dn_kv attended = latent ? dn_latent_largest_layout(work) : plan.kv;
+    dn_kv attended = latent ? dn_latent_largest_layout(work) : setup.cache.kv;
 
     dn_multiplier_lay_out(&work->multiplier, compute, model->activation,
                           latent ? dn_max(T, DN_EXPANDED_KEYS) : T, widest_input(model, hidden),
@@ -85,7 +97,8 @@ void dn_decoder_lay_out(dn_decoder *decoder, const dn_model *model, const dn_com
         dn_arena_take(arena, compute->threads * work->thread_row_floats, sizeof(float));
     decoder->caches = dn_arena_take(arena, model->layer_count, sizeof(dn_layer_cache));
     work->residual_TD = dn_arena_take(arena, T * D, sizeof(float));
-    work->input = dn_arena_take(arena, T, dn_operand_row_bytes(D));
+    work->input =
+        dn_arena_take(arena, T, dn_operand_row_bytes(dn_max(D, dn_features_width(model))));
     work->hidden = dn_arena_take(arena, T, dn_operand_row_bytes(hidden));
     work->projected = dn_arena_take(arena, T, projected * sizeof(float));
     decoder->logits = dn_arena_take(arena, DN_LOGIT_ROWS * dn_logit_stride(model), sizeof(float));
@@ -93,8 +106,9 @@ void dn_decoder_lay_out(dn_decoder *decoder, const dn_model *model, const dn_com
         dn_latent_lay_out(&decoder->latent, work, arena);
     if (model->routing.experts)
         dn_experts_lay_out(&decoder->experts, work, arena);
+    lay_out_features(decoder, setup, arena);
     if (decoder->caches)
-        place_layers(decoder->caches, model, &plan, pages);
+        place_layers(decoder->caches, model, &setup.cache, setup.pages);
 }
 
 static void cut_into_page_runs(dn_workspace *work)
@@ -152,6 +166,20 @@ static void run_mlp(const dn_workspace *work, const dn_layer *layer)
     dn_add_to_residual(work, &layer->mlp.down, gated.output);
 }
 
+static void tap(const dn_decoder *decoder, size_t layer)
+{
+    if (decoder->reader)
+        dn_features_tap(&decoder->work, decoder->reader, layer, decoder->taps);
+}
+
+static bool taps_the_end(const dn_decoder *decoder)
+{
+    for (size_t i = 0; decoder->reader && i < decoder->reader->tap_count; i++)
+        if (decoder->reader->tap_layers[i] == decoder->work.model->layer_count)
+            return true;
+    return false;
+}
+
 void dn_decoder_forward(dn_decoder *decoder, const dn_step *step)
 {
     dn_workspace *work = &decoder->work;
@@ -164,18 +192,25 @@ void dn_decoder_forward(dn_decoder *decoder, const dn_step *step)
     for (size_t i = 0; i < model->layer_count; i++) {
         const dn_layer *layer = &model->layers[i];
         const dn_layer_cache *cache = &decoder->caches[i];
-        dn_operand input = dn_feed_residual(work, layer->attention_norm_D);
+        tap(decoder, i);
+        dn_operand input = i == 0 && model->features.tap_count
+                               ? dn_features_join(work, decoder->joined)
+                               : dn_feed_residual(work, layer->attention_norm_D);
         dn_operand attended = model->latent.rank
                                   ? dn_latent_attend(work, &decoder->latent, layer, cache, input)
                                   : dn_heads_attend(work, layer, cache, input);
         dn_add_to_residual(work, &layer->output, attended);
         /* Nothing reads the other rows after the last attention. */
-        if (i + 1 == model->layer_count)
+        if (i + 1 == model->layer_count && !taps_the_end(decoder))
             keep_wanted_rows(work);
         if (layer->experts_E)
             dn_experts_run(work, &decoder->experts, layer);
         else
             run_mlp(work, layer);
+    }
+    if (taps_the_end(decoder)) {
+        tap(decoder, model->layer_count);
+        keep_wanted_rows(work);
     }
 }
 

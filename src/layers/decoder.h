@@ -3,6 +3,7 @@
 #define DUNLIN_LAYERS_DECODER_H
 
 #include "layers/experts.h"
+#include "layers/features.h"
 #include "layers/latent.h"
 
 enum { DN_LOGIT_ROWS = 48 };
@@ -16,7 +17,17 @@ typedef struct {
     dn_page_groups groups;
 } dn_cache_plan;
 
-dn_cache_plan dn_cache_plan_for(const dn_model *model, const dn_compute *compute);
+/* With `one_group`, windowed layers keep their pages like full ones. */
+dn_cache_plan dn_cache_plan_for(const dn_model *model, const dn_compute *compute, bool one_group);
+
+typedef struct {
+    const dn_model *model;
+    const dn_compute *compute;
+    dn_step_limits limits;
+    dn_cache_plan cache;
+    char *pages;               /* may be NULL while the arena only measures */
+    const dn_features *reader; /* of a draft that taps this model; NULL: none */
+} dn_decoder_setup;
 
 typedef struct {
     dn_workspace work;
@@ -24,11 +35,12 @@ typedef struct {
     dn_expert_scratch experts;
     dn_layer_cache *caches;
     float *logits;
+    const dn_features *reader;
+    float *taps;   /* for the reader: [token][tap][width], of the last step */
+    float *joined; /* if this model is itself a reader */
 } dn_decoder;
 
-/* `pages` is the memory of the KV pool; it may be NULL while the arena only measures. */
-void dn_decoder_lay_out(dn_decoder *decoder, const dn_model *model, const dn_compute *compute,
-                        dn_step_limits limits, char *pages, dn_arena *arena);
+void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *arena);
 
 void dn_decoder_forward(dn_decoder *decoder, const dn_step *step);
 

@@ -62,6 +62,23 @@ typedef struct {
     float scale;
 } dn_routing;
 
+enum { DN_MAX_TAPS = 8 };
+
+/* How a draft reads its target's residual stream. A position's taps become one *state*, which is
+ * joined with the embedding of the next token. */
+typedef struct {
+    size_t tap_count;               /* 0: the model reads tokens only */
+    size_t tap_layers[DN_MAX_TAPS]; /* that the stream is entering; the count is after the last */
+    size_t tap_width;
+    const float *tap_norms[DN_MAX_TAPS], *all_taps_norm; /* NULL: none */
+    dn_linear mix;                                       /* no rows: the one tap is the state */
+
+    const float *embedding_norm_D, *state_norm_D;
+    dn_linear projection; /* of the joined pair; no rows: the first attention takes the pair */
+    bool norm_before_residual;
+    bool feeds_back_normed; /* its own output is the next state after the final norm */
+} dn_features;
+
 typedef struct {
     size_t vocab, width, heads, kv_heads;
     size_t head_dim; /* of queries and keys */
@@ -71,6 +88,8 @@ typedef struct {
     dn_rope rope;
     dn_latent_shape latent;
     dn_routing routing;
+    dn_features features;
+    int32_t *token_V; /* the token that each row of the head stands for; NULL: its number */
 
     dn_linear embedding, own_head;
     bool tied;

@@ -3,6 +3,7 @@
 #ifndef DUNLIN_LAYERS_STEP_H
 #define DUNLIN_LAYERS_STEP_H
 
+#include "base/memory.h"
 #include "cache/pages.h"
 
 /* Stands for a token whose embedding is in its row of `embeddings`. */
@@ -14,16 +15,25 @@ typedef struct {
     uint32_t first_position;
     uint32_t first_page; /* where `pages` has its tables, one for each group of layers */
     uint32_t rope_table;
+    uint32_t first_key; /* earlier positions see only themselves, and no other sees them */
 } dn_span;
 
 typedef struct {
     size_t token_count, span_count, page_count, wanted_count;
     int32_t *token_T;
-    float *embeddings;
+    float *embeddings; /* for a model that reads a target's states, those */
     dn_span *spans;
     dn_page *pages;
     uint32_t *wanted; /* ascending rows whose logits will be asked for */
 } dn_step;
+
+typedef struct {
+    size_t tokens, spans; /* in one step */
+    size_t length;        /* of one sequence */
+} dn_step_limits;
+
+void dn_step_lay_out(dn_step *step, dn_step_limits limits, size_t groups, size_t embedding_bytes,
+                     dn_arena *arena);
 
 static inline size_t dn_span_end(const dn_span *span)
 {

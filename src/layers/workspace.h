@@ -6,11 +6,6 @@
 #include "layers/attention.h"
 #include "layers/product.h"
 
-typedef struct {
-    size_t tokens, spans; /* in one step */
-    size_t length;        /* of one sequence */
-} dn_step_limits;
-
 /* Tokens of a step that go to one page. */
 typedef struct {
     uint32_t span, first_token, tokens, first_position;

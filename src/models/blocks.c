@@ -29,29 +29,46 @@ void dn_bind_ends(dn_blueprint *blueprint)
         dn_bind_linear(blueprint, &model->own_head, "lm_head", model->vocab, model->width, false);
 }
 
+void dn_bind_layer_norms(dn_blueprint *blueprint, dn_layer *layer)
+{
+    size_t D = blueprint->model.width;
+    blueprint->part = DN_PART_MLP;
+    dn_bind_vector(blueprint, &layer->mlp_norm_D, "post_attention_layernorm.weight", D);
+    blueprint->part = DN_PART_ATTENTION;
+    dn_bind_vector(blueprint, &layer->attention_norm_D, "input_layernorm.weight", D);
+}
+
 dn_layer *dn_begin_layer(dn_blueprint *blueprint, size_t index)
 {
     dn_model *model = &blueprint->model;
     if (!dn_drawing(blueprint) || index >= model->layer_count)
         return NULL;
-    dn_layer *layer = &model->layers[index];
     snprintf(blueprint->prefix, sizeof blueprint->prefix, "model.layers.%zu.", index);
-    blueprint->part = DN_PART_MLP;
-    dn_bind_vector(blueprint, &layer->mlp_norm_D, "post_attention_layernorm.weight", model->width);
-    blueprint->part = DN_PART_ATTENTION;
-    dn_bind_vector(blueprint, &layer->attention_norm_D, "input_layernorm.weight", model->width);
-    return layer;
+    dn_bind_layer_norms(blueprint, &model->layers[index]);
+    return &model->layers[index];
+}
+
+void dn_bind_wide_attention(dn_blueprint *blueprint, dn_layer *layer, size_t inputs, bool qkv_bias,
+                            bool output_bias)
+{
+    const dn_model *model = &blueprint->model;
+    size_t NH = model->heads * model->head_dim, KH = model->kv_heads * model->head_dim;
+    dn_bind_linear(blueprint, &layer->heads.query, "self_attn.q_proj", NH, inputs, qkv_bias);
+    dn_bind_linear(blueprint, &layer->heads.key, "self_attn.k_proj", KH, inputs, qkv_bias);
+    dn_bind_linear(blueprint, &layer->heads.value, "self_attn.v_proj", KH, inputs, qkv_bias);
+    dn_bind_linear(blueprint, &layer->output, "self_attn.o_proj", model->width, NH, output_bias);
 }
 
 void dn_bind_attention(dn_blueprint *blueprint, dn_layer *layer, bool qkv_bias, bool output_bias)
 {
-    const dn_model *model = &blueprint->model;
-    size_t D = model->width, NH = model->heads * model->head_dim;
-    size_t KH = model->kv_heads * model->head_dim;
-    dn_bind_linear(blueprint, &layer->heads.query, "self_attn.q_proj", NH, D, qkv_bias);
-    dn_bind_linear(blueprint, &layer->heads.key, "self_attn.k_proj", KH, D, qkv_bias);
-    dn_bind_linear(blueprint, &layer->heads.value, "self_attn.v_proj", KH, D, qkv_bias);
-    dn_bind_linear(blueprint, &layer->output, "self_attn.o_proj", D, NH, output_bias);
+    dn_bind_wide_attention(blueprint, layer, blueprint->model.width, qkv_bias, output_bias);
+}
+
+void dn_bind_head_norms(dn_blueprint *blueprint, dn_layer *layer)
+{
+    size_t H = blueprint->model.head_dim;
+    dn_bind_vector(blueprint, &layer->heads.query_norm_H, "self_attn.q_norm.weight", H);
+    dn_bind_vector(blueprint, &layer->heads.key_norm_H, "self_attn.k_norm.weight", H);
 }
 
 static void bind_projections(dn_blueprint *blueprint, dn_mlp *mlp, const char *name,

@@ -44,16 +44,6 @@ static void check_architecture(dn_blueprint *blueprint)
         refuse_family(blueprint, "architectures", name);
 }
 
-static void read_float_type(dn_blueprint *blueprint)
-{
-    dn_fields *config = &blueprint->config;
-    const char *dtype =
-        dn_field_string(config, "dtype", dn_field_string(config, "torch_dtype", ""));
-    blueprint->config_type = strcmp(dtype, "float32") == 0   ? DN_F32
-                             : strcmp(dtype, "float16") == 0 ? DN_F16
-                                                             : DN_BF16;
-}
-
 dunlin_status dn_blueprint_draw(dn_blueprint *blueprint, const dn_config *config,
                                 const dn_tensors *tensors, bool expand_latents, dunlin_error *error)
 {
@@ -73,12 +63,46 @@ dunlin_status dn_blueprint_draw(dn_blueprint *blueprint, const dn_config *config
     } else {
         blueprint->model_type = FAMILIES[family].model_type;
         check_architecture(blueprint);
-        read_float_type(blueprint);
+        dn_read_float_type(blueprint);
         FAMILIES[family].describe(blueprint);
     }
     if (blueprint->config.status != DUNLIN_OK)
         dn_error_prefix(error, "config.json");
     return blueprint->config.status;
+}
+
+dunlin_status dn_blueprint_draw_prediction(dn_blueprint *blueprint, const dn_config *config,
+                                           const dn_tensors *tensors, const dn_blueprint *target,
+                                           dunlin_error *error)
+{
+    *blueprint = (dn_blueprint){
+        .model_type = target->model_type,
+        .stored_layers = config->stored_layers,
+        .config_type = target->config_type,
+        .target = &target->model,
+        .config = {.object = config->json, .error = error},
+        .tensors = tensors,
+    };
+    bool stored = tensors ? target->prediction_layers > 0
+                          : dn_read_count(blueprint, "num_nextn_predict_layers", 1) > 0;
+    if (!target->model.latent.rank || !stored)
+        return dn_fail_field(error, "method",
+                             "mtp needs DeepSeek-V3's multi-token-prediction layer "
+                             "(model.layers.%zu.eh_proj), which this %s checkpoint lacks",
+                             config->stored_layers, target->model_type);
+    dn_describe_prediction(blueprint, strcmp(target->model_type, "deepseek_v2") != 0);
+    return blueprint->config.status;
+}
+
+void dn_blueprint_borrow(dn_blueprint *blueprint)
+{
+    const dn_model *target = blueprint->target;
+    if (blueprint->borrows_embedding)
+        blueprint->model.embedding = target->embedding;
+    if (!blueprint->borrows_head)
+        return;
+    blueprint->model.own_head = *dn_model_head(target);
+    blueprint->model.features.all_taps_norm = target->final_norm_D;
 }
 
 void dn_blueprint_free(dn_blueprint *blueprint)
@@ -96,6 +120,7 @@ void dn_blueprint_free(dn_blueprint *blueprint)
         free(model->layers[i].latent.value_up_N);
     }
     free(model->layers);
+    free(model->token_V);
     free(model->rope.frequencies);
     *blueprint = (dn_blueprint){0};
 }

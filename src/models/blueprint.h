@@ -56,6 +56,10 @@ typedef struct {
     size_t slot_count, slot_capacity;
     size_t stored_layers, prediction_layers; /* the second follow the first, and are not run */
     dn_float_type config_type;
+    /* A draft that is part of its target's checkpoint answers only for the tensors under this. */
+    char own_tensors[64];
+    const dn_model *target; /* of a draft that reads its states */
+    bool borrows_embedding, borrows_head;
     float *kv_scales; /* what the layers' key and value scales point into */
 
     /* While it is being drawn. The first failure of any kind stays in `config.status`. */
@@ -69,6 +73,18 @@ typedef struct {
 dunlin_status dn_blueprint_draw(dn_blueprint *blueprint, const dn_config *config,
                                 const dn_tensors *tensors, bool expand_latents,
                                 dunlin_error *error);
+/* Likewise for drafts of `target`, which must outlive them. */
+dunlin_status dn_blueprint_draw_eagle3(dn_blueprint *blueprint, const dn_config *config,
+                                       const dn_tensors *tensors, const dn_model *target,
+                                       dunlin_error *error);
+/* From the target's own config and tensors. */
+dunlin_status dn_blueprint_draw_prediction(dn_blueprint *blueprint, const dn_config *config,
+                                           const dn_tensors *tensors, const dn_blueprint *target,
+                                           dunlin_error *error);
+/* Whether a config is plainly that of an EAGLE draft. */
+bool dn_is_eagle_config(const json_object *config);
+/* Gives a draft the target's weights that it shares, once those are laid out. */
+void dn_blueprint_borrow(dn_blueprint *blueprint);
 void dn_blueprint_free(dn_blueprint *blueprint);
 
 #endif

@@ -5,7 +5,7 @@
 
 enum { GREEDY, GROUP_LIMITED, CORRECTED };
 
-static void read_latent(dn_blueprint *blueprint)
+static dn_family_defaults read_latent(dn_blueprint *blueprint)
 {
     dn_latent_shape *shape = &blueprint->model.latent;
     if (dn_json_get(blueprint->config.object, "index_topk"))
@@ -16,9 +16,8 @@ static void read_latent(dn_blueprint *blueprint)
     shape->plain_dim = dn_read_size(blueprint, "qk_nope_head_dim", 128);
     shape->value_dim = dn_read_size(blueprint, "v_head_dim", 128);
     size_t rope_dims = dn_read_size(blueprint, "qk_rope_head_dim", 64);
-    dn_read_decoder(blueprint, (dn_family_defaults){.head_dim = shape->plain_dim + rope_dims,
-                                                    .latent_rope_dims = rope_dims});
-    blueprint->model.rope.interleaved = dn_field_bool(&blueprint->config, "rope_interleave", true);
+    return (dn_family_defaults){.head_dim = shape->plain_dim + rope_dims,
+                                .latent_rope_dims = rope_dims};
 }
 
 static void read_groups(dn_blueprint *blueprint, size_t method)
@@ -106,32 +105,75 @@ static size_t count_prediction_layers(const dn_blueprint *blueprint)
     }
 }
 
+/* What the layers have in common. */
+typedef struct {
+    size_t method, expert_width, shared, first_sparse, period;
+    bool mlp_bias;
+} layer_plan;
+
+static layer_plan read_layer_plan(dn_blueprint *blueprint, bool v3)
+{
+    blueprint->model.rope.interleaved = dn_field_bool(&blueprint->config, "rope_interleave", true);
+    layer_plan plan = {.method = read_router(blueprint, v3)};
+    plan.expert_width = dn_read_size(blueprint, "moe_intermediate_size", 0);
+    plan.shared = dn_read_count(blueprint, "n_shared_experts", v3 ? 1 : 2);
+    plan.first_sparse = dn_read_count(blueprint, "first_k_dense_replace", v3 ? 3 : 0);
+    plan.period = dn_read_size(blueprint, "moe_layer_freq", 1);
+    plan.mlp_bias = dn_field_bool(&blueprint->config, "mlp_bias", false);
+    return plan;
+}
+
+static void bind_layer(dn_blueprint *blueprint, dn_layer *layer, size_t index, layer_plan plan)
+{
+    bind_latent_attention(blueprint, layer);
+    if (index < plan.first_sparse || index % plan.period) {
+        dn_bind_mlp(blueprint, &layer->mlp, "mlp", dn_read_size(blueprint, "intermediate_size", 0),
+                    plan.mlp_bias);
+        return;
+    }
+    dn_bind_experts(blueprint, layer, "mlp", NULL, plan.expert_width);
+    blueprint->part = DN_PART_MLP;
+    if (plan.method == CORRECTED)
+        dn_bind_vector(blueprint, &layer->correction_E, "mlp.gate.e_score_correction_bias",
+                       blueprint->model.routing.experts);
+    if (plan.shared)
+        dn_bind_mlp(blueprint, &layer->mlp, "mlp.shared_experts", plan.shared * plan.expert_width,
+                    plan.mlp_bias);
+}
+
 static void describe(dn_blueprint *blueprint, bool v3)
 {
-    read_latent(blueprint);
-    size_t method = read_router(blueprint, v3);
-    size_t F = dn_read_size(blueprint, "moe_intermediate_size", 0);
-    size_t shared = dn_read_count(blueprint, "n_shared_experts", v3 ? 1 : 2);
-    size_t first_sparse = dn_read_count(blueprint, "first_k_dense_replace", v3 ? 3 : 0);
-    size_t period = dn_read_size(blueprint, "moe_layer_freq", 1);
-    bool mlp_bias = dn_field_bool(&blueprint->config, "mlp_bias", false);
+    dn_read_decoder(blueprint, read_latent(blueprint));
+    layer_plan plan = read_layer_plan(blueprint, v3);
     blueprint->prediction_layers = count_prediction_layers(blueprint);
     dn_layer *layer;
-    for (size_t i = 0; (layer = dn_begin_layer(blueprint, i)); i++) {
-        bind_latent_attention(blueprint, layer);
-        if (i < first_sparse || i % period) {
-            dn_bind_mlp(blueprint, &layer->mlp, "mlp",
-                        dn_read_size(blueprint, "intermediate_size", 0), mlp_bias);
-            continue;
-        }
-        dn_bind_experts(blueprint, layer, "mlp", NULL, F);
-        blueprint->part = DN_PART_MLP;
-        if (method == CORRECTED)
-            dn_bind_vector(blueprint, &layer->correction_E, "mlp.gate.e_score_correction_bias",
-                           blueprint->model.routing.experts);
-        if (shared)
-            dn_bind_mlp(blueprint, &layer->mlp, "mlp.shared_experts", shared * F, mlp_bias);
-    }
+    for (size_t i = 0; (layer = dn_begin_layer(blueprint, i)); i++)
+        bind_layer(blueprint, layer, i, plan);
+}
+
+void dn_describe_prediction(dn_blueprint *blueprint, bool v3)
+{
+    dn_model *model = &blueprint->model;
+    dn_features *features = &model->features;
+    dn_read_sizes(blueprint, read_latent(blueprint), 1);
+    layer_plan plan = read_layer_plan(blueprint, v3);
+    if (!dn_drawing(blueprint))
+        return;
+    size_t D = model->width, index = blueprint->stored_layers;
+    *features = (dn_features){.tap_count = 1,
+                              .tap_layers = {blueprint->target->layer_count},
+                              .tap_width = D,
+                              .feeds_back_normed = true};
+    blueprint->borrows_embedding = blueprint->borrows_head = true;
+    snprintf(blueprint->own_tensors, sizeof blueprint->own_tensors, "model.layers.%zu.", index);
+    memcpy(blueprint->prefix, blueprint->own_tensors, sizeof blueprint->prefix);
+    dn_bind_layer_norms(blueprint, model->layers);
+    bind_layer(blueprint, model->layers, index, plan);
+    blueprint->part = DN_PART_MLP;
+    dn_bind_vector(blueprint, &features->embedding_norm_D, "enorm.weight", D);
+    dn_bind_vector(blueprint, &features->state_norm_D, "hnorm.weight", D);
+    dn_bind_linear(blueprint, &features->projection, "eh_proj", D, 2 * D, false);
+    dn_bind_vector(blueprint, &model->final_norm_D, "shared_head.norm.weight", D);
 }
 
 void dn_describe_deepseek_v2(dn_blueprint *blueprint)

@@ -17,6 +17,8 @@ void dn_describe_phi3(dn_blueprint *blueprint);
 void dn_describe_deepseek_v2(dn_blueprint *blueprint);
 void dn_describe_deepseek_v3(dn_blueprint *blueprint);
 void dn_describe_gpt_oss(dn_blueprint *blueprint);
+/* The multi-token-prediction layer of a DeepSeek checkpoint, as a model of its own. */
+void dn_describe_prediction(dn_blueprint *blueprint, bool v3);
 
 /* Reading the config (sizes.c, rope_config.c). */
 
@@ -47,7 +49,10 @@ typedef struct {
     bool partial_rotary, yarn_means_longrope;
 } dn_family_defaults;
 
-/* The sizes, norm, activation and RoPE that all families share. */
+void dn_read_float_type(dn_blueprint *blueprint);
+/* The sizes, norm, activation and RoPE that all families share, and room for the layers. */
+void dn_read_sizes(dn_blueprint *blueprint, dn_family_defaults defaults, size_t layers);
+/* Those for a whole model, whose ends it binds. */
 void dn_read_decoder(dn_blueprint *blueprint, dn_family_defaults defaults);
 void dn_read_rope(dn_blueprint *blueprint, dn_family_defaults defaults);
 /* Makes layers windowed as `layer_types` says, or without it from `first_layer` on, every
@@ -81,6 +86,12 @@ void *dn_blueprint_array(dn_blueprint *blueprint, size_t count, size_t item_byte
 void dn_bind_ends(dn_blueprint *blueprint);
 /* Sets the prefix and binds the two norms. NULL past the last layer, or after a failure. */
 dn_layer *dn_begin_layer(dn_blueprint *blueprint, size_t index);
+/* Binds them under the prefix that is set. */
+void dn_bind_layer_norms(dn_blueprint *blueprint, dn_layer *layer);
+/* Queries, keys and values are made from `inputs` values. */
+void dn_bind_wide_attention(dn_blueprint *blueprint, dn_layer *layer, size_t inputs, bool qkv_bias,
+                            bool output_bias);
+void dn_bind_head_norms(dn_blueprint *blueprint, dn_layer *layer);
 void dn_bind_attention(dn_blueprint *blueprint, dn_layer *layer, bool qkv_bias, bool output_bias);
 void dn_bind_mlp(dn_blueprint *blueprint, dn_mlp *mlp, const char *name, size_t width, bool bias);
 /* Binds the router and makes room for the experts. False after a failure. */

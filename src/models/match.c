@@ -6,6 +6,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+static bool starts_with(const char *text, const char *start)
+{
+    return strncmp(text, start, strlen(start)) == 0;
+}
+
 static bool holds_floats(const dn_tensor *tensor)
 {
     return dn_is_listed("F32, BF16, F16", tensor->dtype);
@@ -118,6 +123,15 @@ static const char *reason_to_skip_scale(const dn_quantization *quantization, con
     return NULL;
 }
 
+static const char *reason_for_a_draft_to_skip(const dn_blueprint *blueprint, const char *name)
+{
+    name += strlen(blueprint->own_tensors);
+    if (blueprint->borrows_head &&
+        (starts_with(name, "embed_tokens.") || starts_with(name, "shared_head.head.")))
+        return "a copy of the target's";
+    return dn_is_listed("d2t, t2d", name) ? "no weight; d2t maps the draft's vocabulary" : NULL;
+}
+
 static const char *reason_to_skip(const dn_blueprint *blueprint,
                                   const dn_quantization *quantization, const dn_tensor *tensor)
 {
@@ -131,7 +145,9 @@ static const char *reason_to_skip(const dn_blueprint *blueprint,
         return "RoPE's frequencies come from the config";
     if (blueprint->model.tied && strcmp(name, "lm_head.weight") == 0)
         return "the same as the embedding";
-    if (strncmp(name, layers, sizeof layers - 1) != 0)
+    if (blueprint->target)
+        return reason_for_a_draft_to_skip(blueprint, name);
+    if (!starts_with(name, layers))
         return NULL;
     size_t layer = strtoull(name + sizeof layers - 1, NULL, 10);
     if (layer < blueprint->model.layer_count)
@@ -139,7 +155,7 @@ static const char *reason_to_skip(const dn_blueprint *blueprint,
     if (layer < blueprint->stored_layers)
         return "its layer is cut off by hf_overrides";
     if (layer - blueprint->stored_layers < blueprint->prediction_layers)
-        return "the multi-token-prediction layer";
+        return "the multi-token-prediction layer, which only a drafter runs";
     return NULL;
 }
 
@@ -152,6 +168,8 @@ static dunlin_status account_for_tensors(const dn_blueprint *blueprint,
     for (size_t i = 0; i < tensors->count; i++) {
         const dn_tensor *tensor = &tensors->tensors[i];
         const dn_slot *user = users[i];
+        if (!starts_with(tensor->name, blueprint->own_tensors))
+            continue;
         const char *place =
             user ? dn_part_names[user->part] : reason_to_skip(blueprint, quantization, tensor);
         if (!place)

@@ -16,10 +16,8 @@ static void read_qwen(dn_blueprint *blueprint, size_t head_dim, size_t first_win
 static void bind_qwen3_attention(dn_blueprint *blueprint, dn_layer *layer)
 {
     bool bias = dn_field_bool(&blueprint->config, "attention_bias", false);
-    size_t H = blueprint->model.head_dim;
     dn_bind_attention(blueprint, layer, bias, bias);
-    dn_bind_vector(blueprint, &layer->heads.query_norm_H, "self_attn.q_norm.weight", H);
-    dn_bind_vector(blueprint, &layer->heads.key_norm_H, "self_attn.k_norm.weight", H);
+    dn_bind_head_norms(blueprint, layer);
 }
 
 static void bind_dense_mlp(dn_blueprint *blueprint, dn_layer *layer)

@@ -57,14 +57,23 @@ static void read_heads(dn_blueprint *blueprint, dn_family_defaults defaults)
     model->attention_scale = (float)(1 / sqrt((double)model->head_dim));
 }
 
-void dn_read_decoder(dn_blueprint *blueprint, dn_family_defaults defaults)
+void dn_read_float_type(dn_blueprint *blueprint)
+{
+    dn_fields *config = &blueprint->config;
+    const char *dtype =
+        dn_field_string(config, "dtype", dn_field_string(config, "torch_dtype", ""));
+    blueprint->config_type = strcmp(dtype, "float32") == 0   ? DN_F32
+                             : strcmp(dtype, "float16") == 0 ? DN_F16
+                                                             : DN_BF16;
+}
+
+void dn_read_sizes(dn_blueprint *blueprint, dn_family_defaults defaults, size_t layers)
 {
     dn_model *model = &blueprint->model;
     dn_fields *config = &blueprint->config;
     model->vocab = dn_read_size(blueprint, "vocab_size", 0);
     model->width = dn_read_size(blueprint, "hidden_size", 0);
-    dn_field_require(config, "num_hidden_layers");
-    model->layer_count = (size_t)dn_field_integer(config, "num_hidden_layers", 1, 1, DN_MAX_LAYERS);
+    model->layer_count = layers;
     model->max_positions =
         (size_t)dn_field_integer(config, "max_position_embeddings", 2048, 1, INT32_MAX);
     model->norm_epsilon = (float)dn_field_number(
@@ -73,6 +82,14 @@ void dn_read_decoder(dn_blueprint *blueprint, dn_family_defaults defaults)
     read_heads(blueprint, defaults);
     dn_read_rope(blueprint, defaults);
     model->layers = dn_blueprint_array(blueprint, model->layer_count, sizeof(dn_layer));
+}
+
+void dn_read_decoder(dn_blueprint *blueprint, dn_family_defaults defaults)
+{
+    dn_fields *config = &blueprint->config;
+    dn_field_require(config, "num_hidden_layers");
+    dn_read_sizes(blueprint, defaults,
+                  (size_t)dn_field_integer(config, "num_hidden_layers", 1, 1, DN_MAX_LAYERS));
     dn_bind_ends(blueprint);
 }
 

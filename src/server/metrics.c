@@ -124,6 +124,11 @@ static void write_totals(const dn_metrics *metrics, const dunlin_stats *stats, c
          (double)stats->prefix_cache_hits},
         {"num_preemptions_total", "Times that a choice gave up its pages.",
          (double)stats->preemptions},
+        {"spec_decode_num_drafts_total", "Drafts checked.", (double)stats->drafts},
+        {"spec_decode_num_draft_tokens_total", "Draft tokens checked.",
+         (double)stats->draft_tokens},
+        {"spec_decode_num_accepted_tokens_total", "Draft tokens accepted.",
+         (double)stats->accepted_tokens},
     };
     for (size_t i = 0; i < DN_COUNT(rows); i++) {
         const char *name = rows[i].name;
@@ -136,6 +141,15 @@ static void write_totals(const dn_metrics *metrics, const dunlin_stats *stats, c
                          labels, dn_ending_name(ending), metrics->endings[ending]);
 }
 
+static void write_acceptance(const dunlin_stats *stats, const char *labels, dn_buffer *out)
+{
+    static const char name[] = "spec_decode_num_accepted_tokens_per_pos_total";
+    write_heading(out, name, "counter", "Draft tokens accepted, by place in the draft.");
+    for (size_t i = 0; i < DUNLIN_MAX_DRAFT && (i == 0 || stats->accepted_at[i]); i++)
+        dn_buffer_printf(out, "vllm:%s{%s,position=\"%zu\"} %" PRIu64 "\n", name, labels, i,
+                         stats->accepted_at[i]);
+}
+
 void dn_metrics_write(const dn_metrics *metrics, const dunlin_stats *stats, const char *model_name,
                       dn_buffer *out)
 {
@@ -144,6 +158,7 @@ void dn_metrics_write(const dn_metrics *metrics, const dunlin_stats *stats, cons
     out->failed |= labels.failed;
     if (!labels.failed) {
         write_totals(metrics, stats, labels.data, out);
+        write_acceptance(stats, labels.data, out);
         for (size_t i = 0; i < DN_HISTOGRAM_COUNT; i++)
             write_histogram(metrics, i, labels.data, out);
     }

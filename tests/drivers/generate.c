@@ -14,6 +14,13 @@ static void print_text(const char *key, const char *text, size_t length)
     json_object_put(string);
 }
 
+static void keep_draft(void *drafts, dunlin_log_level level, const char *message)
+{
+    (void)level;
+    if (strncmp(message, "draft for ", strlen("draft for ")) == 0)
+        dn_buffer_printf(drafts, "%s\n", message);
+}
+
 static dunlin_status submit(dunlin_model *model, json_object *item, dunlin_request **request,
                             dunlin_error *error)
 {
@@ -82,6 +89,8 @@ static void print_request(submitted *item, bool cancel, FILE *top_file)
 
 static void run_batch(dunlin_model *model, json_object *list, FILE *top_file)
 {
+    dn_buffer drafts = {0};
+    dunlin_set_log_handler(keep_draft, DUNLIN_LOG_DEBUG, &drafts);
     size_t count = json_object_array_length(list);
     submitted *items = calloc(count + 1, sizeof *items);
     if (!items)
@@ -97,7 +106,12 @@ static void run_batch(dunlin_model *model, json_object *list, FILE *top_file)
     free(items);
     dunlin_stats stats;
     dunlin_get_stats(model, &stats, sizeof stats);
-    printf("],\"preemptions\":%zu,\"steps\":%zu,\"pages_in_use\":%zu,\"hits\":%zu,\"model\":%s}\n",
+    dunlin_set_log_handler(NULL, DUNLIN_LOG_DEBUG, NULL);
+    printf("],\"drafts\":%zu,\"guesses\":%zu,\"accepted\":%zu,", (size_t)stats.drafts,
+           (size_t)stats.draft_tokens, (size_t)stats.accepted_tokens);
+    print_text("draft_log", drafts.data, drafts.length);
+    dn_buffer_free(&drafts);
+    printf(",\"preemptions\":%zu,\"steps\":%zu,\"pages_in_use\":%zu,\"hits\":%zu,\"model\":%s}\n",
            (size_t)stats.preemptions, (size_t)stats.steps, (size_t)stats.kv_pages_in_use,
            (size_t)stats.prefix_cache_hits, dunlin_describe(model));
 }

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import subprocess
 import tempfile
 from dataclasses import dataclass
@@ -48,6 +49,11 @@ class Result:
     @property
     def text(self):
         return "".join(o["text"] for o in self.choice())
+
+    def drafts(self, index=0):
+        """The guesses that were checked in the batch, by the position of the first."""
+        lines = re.findall(rf"choice {index} at position (\d+):(.*)", self.stats["draft_log"] or "")
+        return {int(position): list(map(int, tokens.split())) for position, tokens in lines}
 
     def distributions(self):
         """Every output's log-probabilities by token id; they must have been asked for in full."""

@@ -41,8 +41,9 @@ def bits(results):
 
 
 def alone(case, requests, **options):
-    """Each request by itself: on one thread, in one chunk, and with nothing cached."""
+    """Each request by itself: on one thread, in one chunk, with nothing cached or guessed."""
     plain = {"threads": 1, "enable_prefix_caching": False, "max_num_batched_tokens": 1024}
+    plain["speculative_config"] = "off"
     results = [batch[0] for batch in run_case(case, [[r] for r in requests], **plain, **options)]
     assert not any(result.outputs[0]["cached"] for result in results)
     return results

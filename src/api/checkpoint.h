@@ -1,0 +1,29 @@
+/* A checkpoint on its way from files to packed weights: the model's, or its draft's. */
+#ifndef DUNLIN_API_CHECKPOINT_H
+#define DUNLIN_API_CHECKPOINT_H
+
+#include "checkpoint/hub.h"
+#include "layers/compute.h"
+#include "models/weights.h"
+
+typedef struct {
+    dn_source *source;
+    dn_config config;
+    dn_quantization quantization;
+    dn_tensors tensors;
+    dn_blueprint blueprint;
+
+    /* Set by the plan. */
+    dn_compute compute;
+    dn_packing packing;
+    dn_weight_sizes sizes;
+    size_t bytes;
+
+    dn_arena weights;
+} dn_checkpoint;
+
+/* Needs the thread pool in `compute`. */
+dunlin_status dn_checkpoint_load(dn_checkpoint *checkpoint, uint64_t seed, dunlin_error *error);
+void dn_checkpoint_free(dn_checkpoint *checkpoint);
+
+#endif

@@ -1,0 +1,132 @@
+#include "engine/speculation.h"
+
+#include "base/log.h"
+
+#include <stdio.h>
+
+size_t dn_speculation_page_bytes(const dn_speculation_setup *setup)
+{
+    return setup->drafter && setup->drafter->page_bytes ? setup->drafter->page_bytes(setup) : 0;
+}
+
+const dn_features *dn_speculation_reader(const dn_speculation_setup *setup)
+{
+    return setup->model && setup->model->features.tap_count ? &setup->model->features : NULL;
+}
+
+void dn_speculation_lay_out(dn_speculation *speculation, dn_drafting drafting, dn_arena *arena)
+{
+    const dn_drafter *drafter = drafting.setup.drafter;
+    size_t spans = drafter ? drafting.limits.spans : 0;
+    drafting.own = drafter && drafter->lay_out ? drafter->lay_out(&drafting, arena) : NULL;
+    *speculation = (dn_speculation){.drafting = drafting, .round.adaptive = !drafting.setup.depth};
+    speculation->round.drafts = dn_arena_take(arena, spans, sizeof(dn_draft));
+    speculation->round.chances = dn_arena_take(arena, spans, DUNLIN_MAX_DRAFT * sizeof(float));
+}
+
+/* Counts the streams, and leaves prompts half of the step. False if guesses cannot pay. */
+static bool open_round(dn_round *round, const dn_scheduler *scheduler)
+{
+    round->streams = 0;
+    for (const dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger)
+        round->streams += dn_is_decoding(sequence) && !sequence->held;
+    round->budget = scheduler->limits.max_tokens - round->streams;
+    if (scheduler->sequences > round->streams)
+        round->budget /= 2;
+    /* Beside a prompt a step is bound by arithmetic. A step without guesses is the yardstick. */
+    return !round->adaptive || (scheduler->running == round->streams &&
+                                dn_costs_known(&round->pace.target, round->streams));
+}
+
+static void make_room(const dn_drafting *drafting, dn_round *round)
+{
+    dn_scheduler *scheduler = drafting->scheduler;
+    size_t depth = round->adaptive ? drafting->setup.drafter->deepest : drafting->setup.depth;
+    size_t spare = dn_scheduler_spare_pages(scheduler);
+    for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
+        dn_choice *choice = (dn_choice *)sequence;
+        if (!dn_is_decoding(sequence) || sequence->held ||
+            sequence->length == sequence->prompt->length)
+            continue;
+        size_t left = sequence->prompt->length + choice->request->max_tokens - sequence->length;
+        size_t most = dn_min(dn_min(depth, left - 1), round->budget);
+        size_t room = dn_scheduler_draft_room(scheduler, sequence, most, &spare);
+        if (room)
+            round->drafts[round->count++] = (dn_draft){choice, sequence->length, room};
+    }
+}
+
+void dn_speculation_draft(dn_speculation *speculation)
+{
+    const dn_drafting *drafting = &speculation->drafting;
+    dn_round *round = &speculation->round;
+    round->count = 0;
+    if (!drafting->setup.drafter || !open_round(round, drafting->scheduler))
+        return;
+    make_room(drafting, round);
+    drafting->setup.drafter->propose(drafting, round);
+    dn_round_choose(round);
+    for (dn_draft *draft = round->drafts; draft < round->drafts + round->count; draft++) {
+        draft->choice->sequence.draft = draft->tokens;
+        draft->choice->sequence.drafted = draft->checked;
+    }
+}
+
+void dn_speculation_observe(dn_speculation *speculation, const dn_step *step)
+{
+    const dn_drafter *drafter = speculation->drafting.setup.drafter;
+    if (drafter && drafter->observe)
+        drafter->observe(&speculation->drafting, step);
+}
+
+static void log_draft(const dn_draft *draft)
+{
+    char tokens[DUNLIN_MAX_DRAFT * 12] = "";
+    for (size_t i = 0, length = 0; i < draft->checked; i++)
+        length +=
+            (size_t)snprintf(tokens + length, sizeof tokens - length, " %d", draft->tokens[i]);
+    dn_log(DUNLIN_LOG_DEBUG, "draft for choice %td at position %zu:%s",
+           draft->choice - draft->choice->request->choices, draft->position, tokens);
+}
+
+/* The token after the checked guesses judges one more for free. Returns those accepted. */
+static size_t judge(dn_pace *pace, const dn_draft *draft)
+{
+    const dn_sequence *sequence = &draft->choice->sequence;
+    size_t held = 0;
+    for (; held < dn_min(draft->count, sequence->length - draft->position); held++) {
+        bool holds = dn_sequence_token(sequence, draft->position + held) == draft->tokens[held];
+        dn_pace_judge(pace, draft->grades[held], holds);
+        if (!holds)
+            break;
+    }
+    return dn_min(held, draft->checked);
+}
+
+void dn_speculation_settle(dn_speculation *speculation, const dn_step *step, double drafting_s,
+                           double step_s)
+{
+    const dn_drafter *drafter = speculation->drafting.setup.drafter;
+    dn_round *round = &speculation->round;
+    size_t tokens = round->streams;
+    for (const dn_draft *draft = round->drafts; draft < round->drafts + round->count; draft++) {
+        const dn_sequence *sequence = &draft->choice->sequence;
+        bool preempted = sequence->length == draft->position;
+        if (preempted)
+            continue;
+        size_t accepted = judge(&round->pace, draft);
+        if (drafter->settle && sequence->running)
+            drafter->settle(&speculation->drafting, draft, accepted);
+        if (draft->checked)
+            log_draft(draft);
+        speculation->drafts += draft->checked > 0;
+        speculation->draft_tokens += draft->checked;
+        speculation->accepted_tokens += accepted;
+        for (size_t i = 0; i < accepted; i++)
+            speculation->accepted_at[i]++;
+        tokens += accepted;
+    }
+    dn_costs_record(&round->pace.target, step->token_count, step_s);
+    if (step->span_count == round->streams)
+        dn_pace_end_round(&round->pace, round->streams, tokens, drafting_s + step_s);
+}

@@ -1,0 +1,27 @@
+/* Speculation around one step: guesses before it, and learning from them after it. */
+#ifndef DUNLIN_ENGINE_SPECULATION_H
+#define DUNLIN_ENGINE_SPECULATION_H
+
+#include "engine/drafter.h"
+
+typedef struct {
+    dn_drafting drafting;
+    dn_round round;
+    uint64_t drafts, draft_tokens, accepted_tokens, accepted_at[DUNLIN_MAX_DRAFT];
+} dn_speculation;
+
+/* What the drafter needs of each KV page. */
+size_t dn_speculation_page_bytes(const dn_speculation_setup *setup);
+/* What the target's decoder is to tap, or NULL. */
+const dn_features *dn_speculation_reader(const dn_speculation_setup *setup);
+void dn_speculation_lay_out(dn_speculation *speculation, dn_drafting drafting, dn_arena *arena);
+
+/* Before a step is planned: gives decoding sequences their drafts. */
+void dn_speculation_draft(dn_speculation *speculation);
+/* After its forward pass, and before it is committed. */
+void dn_speculation_observe(dn_speculation *speculation, const dn_step *step);
+/* After sampling, with the time that drafting and the rest took. */
+void dn_speculation_settle(dn_speculation *speculation, const dn_step *step, double drafting_s,
+                           double step_s);
+
+#endif
