@@ -2,11 +2,13 @@
 
 #include <math.h>
 
-enum { EXACT_ROWS = 32, POINTS_PER_DOUBLING = 8, REMEMBERED_PASSES = 192 };
+enum { EXACT_ROWS = 32, POINTS_PER_DOUBLING = 8, REMEMBERED_PASSES = 256, BUSY_ROWS = 8 };
 
 static const double NEW_COST_WEIGHT = 0.3;
 /* A pass that the system interrupted must not make its size look dear for long. */
 static const double MOST_COST_RISE = 1.3;
+/* Over a prompt's row, which needs no logits and runs in the best tiles. */
+static const double GUESS_COST = 1.15;
 /* Fading back to the prior is also what makes a drafter that was given up get another try. */
 static const double FADE = 0.99;
 static const double PRIOR_GUESSES = 3, USUAL_PRIOR = 0.65;
@@ -19,37 +21,47 @@ static size_t point_of(size_t rows)
     return (size_t)fmin(point, DN_COST_POINTS - 1);
 }
 
-static bool is_fresh(const dn_costs *costs, size_t point)
+static bool is_recent(const dn_costs *costs, size_t point)
 {
     uint64_t measured_at = costs->points[point].measured_at;
     return measured_at && costs->passes - measured_at < REMEMBERED_PASSES;
 }
 
+static bool is_known(const dn_costs *costs, size_t point)
+{
+    return costs->points[point].confirmed && is_recent(costs, point);
+}
+
 bool dn_costs_known(const dn_costs *costs, size_t rows)
 {
-    return is_fresh(costs, point_of(rows));
+    return is_known(costs, point_of(rows));
 }
 
 void dn_costs_record(dn_costs *costs, size_t rows, double seconds)
 {
     size_t point = point_of(rows);
-    if (is_fresh(costs, point)) {
+    bool recent = is_recent(costs, point);
+    if (recent) {
         double before = costs->points[point].seconds * (double)rows / costs->points[point].rows;
-        seconds = before + NEW_COST_WEIGHT * (fmin(seconds, MOST_COST_RISE * before) - before);
+        seconds = costs->points[point].confirmed
+                      ? before + NEW_COST_WEIGHT * (fmin(seconds, MOST_COST_RISE * before) - before)
+                      : fmin(before, seconds);
     }
     costs->points[point].rows = (double)rows;
     costs->points[point].seconds = seconds;
+    costs->points[point].confirmed = recent;
     costs->points[point].measured_at = ++costs->passes;
     double row_s = seconds / (double)rows;
-    costs->row_s = costs->row_s > 0 ? fmin(costs->row_s, row_s) : row_s;
+    if (rows >= BUSY_ROWS)
+        costs->row_s = costs->row_s > 0 ? fmin(costs->row_s, row_s) : row_s;
 }
 
 double dn_costs_estimate(const dn_costs *costs, size_t rows)
 {
     size_t below = point_of(rows), above = below;
-    while (below > 0 && !is_fresh(costs, below))
+    while (below > 0 && !is_known(costs, below))
         below--;
-    while (above < DN_COST_POINTS && !is_fresh(costs, above))
+    while (above < DN_COST_POINTS && !is_known(costs, above))
         above++;
     if (below == 0)
         return above < DN_COST_POINTS ? costs->points[above].seconds : 0;
@@ -60,7 +72,7 @@ double dn_costs_estimate(const dn_costs *costs, size_t rows)
         return base_s + more * (costs->points[above].seconds - base_s) /
                             (costs->points[above].rows - costs->points[below].rows);
     /* Hopeful, so that larger passes get measured. */
-    return fmax(base_s + more * costs->row_s / 4, (double)rows * costs->row_s / 2);
+    return fmax(base_s + more * costs->row_s / 4, (double)rows * costs->row_s);
 }
 
 void dn_pace_judge(dn_pace *pace, size_t grade, bool held)
@@ -103,13 +115,14 @@ size_t dn_pace_choose(const dn_pace *pace, size_t streams, const float *chances,
     double base_s = dn_costs_estimate(costs, streams), cost_s = base_s, expected = 0;
     double speed_up = pace->spent_s > 0 ? fmax(pace->plain_s / pace->spent_s, 1) : 1;
     double token_s = base_s / (double)streams / speed_up;
+    double row_s = GUESS_COST * costs->row_s;
     size_t best = 0;
     *saved_s = 0;
     for (size_t n = 1; n <= count && base_s > 0; n++) {
         /* Noise can make a larger pass look free. The busier the cores, the less it can be. */
-        double busy = fmin((double)(streams + n - 1) * costs->row_s / cost_s, 1);
+        double busy = fmin((double)(streams + n - 1) * row_s / cost_s, 1);
         cost_s = fmax(dn_costs_estimate(costs, streams + n),
-                      cost_s + costs->row_s * busy * busy * busy / 2);
+                      cost_s + row_s * busy * busy * busy);
         expected += chances[n - 1];
         double saving = expected * token_s - (cost_s - base_s);
         if (saving > *saved_s) {

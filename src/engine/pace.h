@@ -15,9 +15,10 @@ typedef struct {
     struct {
         double rows, seconds;
         uint64_t measured_at; /* 0: never */
+        bool confirmed;       /* by a second pass, since one may have been interrupted */
     } points[DN_COST_POINTS];
     uint64_t passes;
-    double row_s; /* the least for one row, which is that of arithmetic alone; 0: unknown */
+    double row_s; /* the least that a row of a large pass took: its arithmetic; 0: unknown */
 } dn_costs;
 
 void dn_costs_record(dn_costs *costs, size_t rows, double seconds);
