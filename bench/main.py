@@ -16,6 +16,7 @@ import fidelity
 import offline
 import online
 import quantized
+import speculation
 from checkpoints import SMOL_135M
 from formats import FORMATS
 from machine import cpu_name
@@ -38,6 +39,7 @@ SUITES: dict[str, Suite[Any]] = {
     "shapes": Suite(offline.SHAPES, offline.prepare, offline.run),
     "quantized": Suite(FORMATS, quantized.prepare, quantized.run),
     "fidelity": Suite(FORMATS, fidelity.prepare, fidelity.run),
+    "speculation": Suite(speculation.CASES, speculation.prepare, speculation.run),
 }
 
 
@@ -60,7 +62,7 @@ def _positive(text: str) -> int:
 
 
 def _parse_arguments() -> argparse.Namespace:
-    listing = "".join(f"  {name:11}{', '.join(suite.cases)}\n" for name, suite in SUITES.items())
+    listing = "".join(f"  {name:13}{', '.join(suite.cases)}\n" for name, suite in SUITES.items())
     parser = argparse.ArgumentParser(
         prog="bench/run",
         description=__doc__,

@@ -130,9 +130,11 @@ def _run_round(case: Case, engines: Sequence[Engine], number: int) -> None:
 def _run_case(case: Case, settings: Settings) -> tuple[Engine, Engine]:
     rounds = settings.rounds or case.rounds
     compiled = _compile_once(case, settings.threads)
+    # Answers to random prompts repeat themselves, which would flatter n-gram guesses.
+    flags = [f"--threads={settings.threads}", "--speculative-config=off"]
     with ExitStack() as stack:
         engines = (
-            _start(stack, case, "Dunlin", [settings.dunlin, "--threads", settings.threads], {}),
+            _start(stack, case, "Dunlin", [settings.dunlin, *flags], {}),
             _start_vllm(stack, case, settings.threads, compiled),
         )
         for number in range(rounds):
