@@ -104,13 +104,15 @@ def run(cases: Sequence[Case], settings: Settings) -> list[Table]:
         order = [case.methods[0], "off", *case.methods[1:]]
         reports: dict[str, list[Report]] = {method: [] for method in order}
         for number in range(rounds):
-            note(f"{case.model.name}, {case.count} of {case.prompts}: round {number + 1} of {rounds}")
+            note(
+                f"{case.model.name}, {case.count} of {case.prompts}: round {number + 1} of {rounds}"
+            )
             for method in in_turn(order, number):
                 reports[method].append(_time(method, case, settings))
         rows += [_row(case, method, reports[method], reports["off"]) for method in case.methods]
         flops_per_s = max(flops_per_s, *(each["machine_flops_per_s"] for each in reports["off"]))
     caption = (
-        f"Decoding with and without speculation: medians of {rounds} rounds. A round's time is over "
-        f"that of a step without. The limit of arithmetic is {flops_per_s / 1e9:.0f} GFLOP/s."
+        f"Decoding with and without speculation: medians of {rounds} rounds. A round's time is "
+        f"over that of a step without. Arithmetic's limit is {flops_per_s / 1e9:.0f} GFLOP/s."
     )
     return [Table(caption, rows)]

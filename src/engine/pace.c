@@ -121,8 +121,7 @@ size_t dn_pace_choose(const dn_pace *pace, size_t streams, const float *chances,
     for (size_t n = 1; n <= count && base_s > 0; n++) {
         /* Noise can make a larger pass look free. The busier the cores, the less it can be. */
         double busy = fmin((double)(streams + n - 1) * row_s / cost_s, 1);
-        cost_s = fmax(dn_costs_estimate(costs, streams + n),
-                      cost_s + row_s * busy * busy * busy);
+        cost_s = fmax(dn_costs_estimate(costs, streams + n), cost_s + row_s * busy * busy * busy);
         expected += chances[n - 1];
         double saving = expected * token_s - (cost_s - base_s);
         if (saving > *saved_s) {
