@@ -37,8 +37,16 @@ DN_INLINE vec vec_bits_to_exponent(vec x)
 DN_INLINE vec vec_load_bf16(const void *pairs, int second)
 {
     __m256i bits = _mm256_loadu_si256(pairs);
-    return _mm256_castsi256_ps(second ? _mm256_and_si256(bits, _mm256_set1_epi32(-65536))
-                                      : _mm256_slli_epi32(bits, 16));
+    if (!second)
+        return _mm256_castsi256_ps(_mm256_slli_epi32(bits, 16));
+#ifdef DN_UNTUNED_KERNELS
+    bits = _mm256_and_si256(bits, _mm256_set1_epi32(-65536));
+#else
+    /* Given a register for the mask, GCC spills a sum of the tallest tile. */
+    static const __v8si mask = {-65536, -65536, -65536, -65536, -65536, -65536, -65536, -65536};
+    __asm__("vpand %1, %0, %0" : "+x"(bits) : "m"(mask));
+#endif
+    return _mm256_castsi256_ps(bits);
 }
 
 DN_INLINE vec vec_load_f16(const void *halves)
