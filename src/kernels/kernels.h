@@ -146,7 +146,7 @@ typedef struct {
 
     /* For measuring the machine. The first reads `bytes`, a multiple of 4096. The second does
      * independent multiply-adds from registers and returns how many operations that was. */
-    float (*probe_read)(const void *memory, size_t bytes);
+    float (*probe_read)(const void *memory, size_t bytes, bool prefetch);
     double (*probe_arithmetic)(size_t rounds, dn_feed feed);
 } dn_kernels;
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/memory.h"
 
+#include <math.h>
 #include <stdatomic.h>
 
 enum { PIECE_BYTES = 1 << 20, ROUNDS_PER_PIECE = 100000, PIECES_PER_THREAD = 64, TRIALS = 5 };
@@ -10,6 +11,7 @@ enum { PIECE_BYTES = 1 << 20, ROUNDS_PER_PIECE = 100000, PIECES_PER_THREAD = 64,
 typedef struct {
     const dn_compute *compute;
     char *region;
+    bool prefetch;
     _Atomic uint64_t operations;
 } probe;
 
@@ -23,8 +25,8 @@ static void read_pieces(void *context, size_t thread, size_t begin, size_t end)
 {
     (void)thread;
     probe *job = context;
-    job->compute->kernels.probe_read(job->region + begin * PIECE_BYTES,
-                                     (end - begin) * PIECE_BYTES);
+    job->compute->kernels.probe_read(job->region + begin * PIECE_BYTES, (end - begin) * PIECE_BYTES,
+                                     job->prefetch);
 }
 
 static void multiply_pieces(void *context, size_t thread, size_t begin, size_t end)
@@ -57,7 +59,11 @@ dunlin_status dn_compute_limits(const dn_compute *compute, size_t cache_bytes, d
     if (!job.region)
         return dn_fail_memory(error);
     dn_pool_for(compute->pool, pieces, 1, fill_pieces, &job);
-    *bytes_per_s = (double)(pieces * PIECE_BYTES) / shortest_time(&job, pieces, read_pieces);
+    /* Prefetching helps on Intel's cores, and costs a fifth on Zen 3. */
+    double plain_s = shortest_time(&job, pieces, read_pieces);
+    job.prefetch = true;
+    double prefetched_s = shortest_time(&job, pieces, read_pieces);
+    *bytes_per_s = (double)(pieces * PIECE_BYTES) / fmin(plain_s, prefetched_s);
     dn_unmap(job.region, pieces * PIECE_BYTES);
 
     double time = shortest_time(&job, compute->threads * PIECES_PER_THREAD, multiply_pieces);

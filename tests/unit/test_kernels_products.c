@@ -301,10 +301,10 @@ static void test_probes_read_every_line_and_count_every_round(void **state)
 {
     const dn_kernels *kernels = *state;
     static float memory[2 * 4096 / sizeof(float)];
-    assert_true(kernels->probe_read(memory, sizeof memory) == 0);
+    assert_true(kernels->probe_read(memory, sizeof memory, true) == 0);
     for (size_t i = 0; i < DN_COUNT(memory); i += 64 / sizeof(float)) {
         memory[i] = 1;
-        assert_true(kernels->probe_read(memory, sizeof memory) > 0);
+        assert_true(kernels->probe_read(memory, sizeof memory, false) > 0);
         memory[i] = 0;
     }
     for (dn_feed feed = DN_FEED_F32; feed <= DN_FEED_BF16; feed++) {

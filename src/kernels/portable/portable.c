@@ -179,8 +179,9 @@ static void transpose_bf16(void *values, const void *keys, size_t key_depth, siz
     }
 }
 
-static float probe_read(const void *memory, size_t bytes)
+static float probe_read(const void *memory, size_t bytes, bool prefetch)
 {
+    (void)prefetch;
     const uint64_t *words = memory;
     uint64_t seen = 0;
     for (size_t i = 0; i < bytes / sizeof *words; i += 4)

@@ -3,8 +3,8 @@
 #ifndef DUNLIN_KERNELS_SIMD_PROBE_H
 #define DUNLIN_KERNELS_SIMD_PROBE_H
 
-/* One core reads faster from several prefetched streams than from one. */
-DN_INLINE float probe_read(const void *memory, size_t bytes)
+/* One core reads faster from several streams than from one. */
+DN_INLINE float probe_read(const void *memory, size_t bytes, bool prefetch)
 {
     enum { STREAMS = 8, AHEAD_BYTES = 2048 };
     vec seen[STREAMS];
@@ -15,7 +15,8 @@ DN_INLINE float probe_read(const void *memory, size_t bytes)
         DN_UNROLL
         for (size_t stream = 0; stream < STREAMS; stream++) {
             const char *line = (const char *)memory + stream * (bytes / STREAMS) + offset;
-            __builtin_prefetch(line + AHEAD_BYTES, 0, 2);
+            if (prefetch)
+                __builtin_prefetch(line + AHEAD_BYTES, 0, 2);
             seen[stream] = vec_max(seen[stream], vec_load((const void *)line));
         }
     }
