@@ -20,15 +20,17 @@ TIER_FLAGS = {
     "avx512bf16": ["avx512_bf16"],
 }
 CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
-TIERS = [
-    pytest.param(
-        tier,
-        marks=pytest.mark.skipif(
-            not CPU_FLAGS.issuperset(flags), reason=f"this CPU lacks the {tier} tier"
-        ),
-    )
-    for tier, flags in TIER_FLAGS.items()
-]
+NATIVE_TIERS = [tier for tier, flags in TIER_FLAGS.items() if CPU_FLAGS.issuperset(flags)]
+
+
+def tier_marks(tier):
+    """Sanitized builds run whole models on the best tier alone; the C tests cover the others."""
+    if tier not in NATIVE_TIERS:
+        return pytest.mark.skip(reason=f"this CPU lacks the {tier} tier")
+    return () if tier == NATIVE_TIERS[-1] else pytest.mark.heavy
+
+
+TIERS = [pytest.param(tier, marks=tier_marks(tier)) for tier in TIER_FLAGS]
 STOP, LENGTH, CANCELLED = 1, 2, 3
 
 
