@@ -261,6 +261,21 @@ static void add_uncached_rows(pass *job, dn_draft *draft)
     }
 }
 
+static double rough_size(const dn_model *model)
+{
+    return (double)model->layer_count * (double)model->width * (double)model->width;
+}
+
+/* Until the draft's is measured, its share of the target's: as a free trial, a first guess would
+ * run every prompt of a busy batch through the draft. */
+static double row_s(const pass *job)
+{
+    if (job->own->costs.row_s > 0)
+        return job->own->costs.row_s;
+    return job->round->pace.target.row_s * rough_size(job->drafting->setup.model) /
+           rough_size(job->drafting->target->work.model);
+}
+
 /* This round's share of filling the draft's cache. */
 static double catching_up_s(const pass *job, const dn_draft *draft)
 {
@@ -268,7 +283,7 @@ static double catching_up_s(const pass *job, const dn_draft *draft)
     size_t rows = draft->position - 1 - next_uncached(job->drafting, draft, first_held(draft));
     size_t tokens_left = request->prompt.length + request->max_tokens - draft->position;
     size_t rounds = dn_min(dn_divide_up(tokens_left, 2), ROUNDS_TO_REPAY);
-    return (double)rows * job->own->costs.row_s / (double)rounds;
+    return (double)rows * row_s(job) / (double)rounds;
 }
 
 static void propose(const dn_drafting *drafting, dn_round *round)
@@ -286,7 +301,7 @@ static void propose(const dn_drafting *drafting, dn_round *round)
         }
         /* A pass of unknown cost is taken to be cheap, or it would never be measured. */
         cost_s += dn_costs_known(&job.own->costs, rows) ? dn_costs_estimate(&job.own->costs, rows)
-                                                        : (double)rows * job.own->costs.row_s;
+                                                        : (double)rows * row_s(&job);
         if (rows == 0 || !dn_round_should_deepen(round, cost_s))
             return;
         for (dn_draft *draft = round->drafts; draft < end; draft++) {
