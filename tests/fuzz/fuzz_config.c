@@ -17,9 +17,10 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     }
     json_object *parsed;
     require(dn_json_parse(report, strlen(report), "the report", &parsed, NULL) == DUNLIN_OK);
-    /* A size that wrapped around would let a huge model pass for one that fits. */
+    /* A size that wrapped around would let a huge model pass for one that fits. The narrowest
+     * formats put two weights in a byte. */
     require(json_object_get_uint64(dn_json_get(parsed, "weight_bytes")) >=
-            json_object_get_uint64(dn_json_get(parsed, "parameters")));
+            json_object_get_uint64(dn_json_get(parsed, "parameters")) / 2);
     json_object_put(parsed);
     dunlin_free(report);
     return 0;
