@@ -3,6 +3,7 @@ project(dunlin VERSION 0.1.0 LANGUAGES C)
 
 option(DUNLIN_TESTS "Build the tests" OFF)
 option(DUNLIN_FUZZ "Build the libFuzzer targets (needs clang)" OFF)
+option(DUNLIN_MPI "Support several ranks, if Open MPI's headers are found" ON)
 set(DUNLIN_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 if(NOT CMAKE_BUILD_TYPE)
@@ -44,10 +45,12 @@ file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS src/cli/*.c src/server/*.c)
 list(REMOVE_ITEM library_sources ${command_sources} "")
 include(cmake/kernels.cmake)
+include(cmake/mpi.cmake)
 
 add_library(dunlin_objects OBJECT ${library_sources})
 target_include_directories(dunlin_objects PUBLIC include src)
-target_link_libraries(dunlin_objects PUBLIC PkgConfig::ENGINE_LIBS Threads::Threads m)
+target_link_libraries(dunlin_objects PUBLIC PkgConfig::ENGINE_LIBS Threads::Threads m
+                                            ${CMAKE_DL_LIBS})
 
 add_library(dunlin_static STATIC)
 target_link_libraries(dunlin_static PUBLIC dunlin_objects)

@@ -49,6 +49,14 @@ typedef void dunlin_progress_handler(void *user, const char *task, uint64_t done
 void dunlin_set_log_handler(dunlin_log_handler *handler, dunlin_log_level least, void *user);
 void dunlin_set_progress_handler(dunlin_progress_handler *handler, void *user);
 
+/* Several ranks, under mpirun or srun. Every process calls dunlin_join first. Rank 0 *leads: it
+ * opens a model with parallel sizes among its options, and calls dunlin_leave after closing it. On
+ * the other ranks dunlin_join does their share of the work, and returns when rank 0 leaves. MPI
+ * cannot go on without a rank, so when one dies or hangs, it ends all the job's processes. */
+
+dunlin_status dunlin_join(bool *leads, dunlin_error *error);
+void dunlin_leave(void);
+
 /* Models. `name` is a folder or a hub id. */
 
 typedef struct dunlin_model dunlin_model;

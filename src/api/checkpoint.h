@@ -16,6 +16,8 @@ typedef struct {
     /* Set by the plan. */
     dn_compute compute;
     dn_packing packing;
+    /* Of the model before it is cut for ranks. */
+    dn_model whole;
     dn_weight_sizes sizes;
     size_t bytes;
 

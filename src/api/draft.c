@@ -114,6 +114,7 @@ static dunlin_status draw(dn_checkpoint *draft, const dn_checkpoint *target,
         DN_TRY(dn_blueprint_draw(blueprint, &files->config, tensors, false, error));
     if (tensors)
         return dn_weights_match(blueprint, &draft->quantization, error);
+    dn_quantization_free(&draft->quantization);
     DN_TRY(dn_quantization_read(&draft->quantization, dn_source_folder(files->source),
                                 files->config.json, error));
     return dn_weights_assume(blueprint, &draft->quantization, error);

@@ -1,6 +1,7 @@
 /* Pulling, inspecting, opening and closing a model. */
 #include "api/model.h"
 
+#include "api/job.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
@@ -23,6 +24,11 @@ void dunlin_close(dunlin_model *model)
     if (!model)
         return;
     dn_engine_stop(model->engine);
+    if (model->has_followers) {
+        dn_crew_dismiss(&model->crew);
+        dn_job_end();
+    }
+    dn_crew_free(&model->crew);
     dn_pool_free(model->target.compute.pool);
     dn_checkpoint_free(&model->draft);
     dn_checkpoint_free(&model->target);
@@ -56,7 +62,7 @@ static dunlin_status draw(dunlin_model *model, const dn_tensors *tensors, dunlin
     if (!model->target.config.json) {
         DN_TRY(dn_config_load(dn_source_folder(model->target.source), model->options.hf_overrides,
                               &model->target.config, error));
-        model->plan.machine = dn_machine_probe();
+        model->plan.machine = dn_rank_machine();
     }
     dn_blueprint_free(&model->target.blueprint);
     return dn_blueprint_draw(&model->target.blueprint, &model->target.config, tensors,
@@ -66,20 +72,21 @@ static dunlin_status draw(dunlin_model *model, const dn_tensors *tensors, dunlin
 /* Gives the drawn model the format that its config names. */
 static dunlin_status assume_format(dunlin_model *model, dunlin_error *error)
 {
+    dn_quantization_free(&model->target.quantization);
     DN_TRY(dn_quantization_read(&model->target.quantization, dn_source_folder(model->target.source),
                                 model->target.config.json, error));
     return dn_weights_assume(&model->target.blueprint, &model->target.quantization, error);
 }
 
-static dunlin_status make_plan(dunlin_model *model, dunlin_error *error)
+static dunlin_status make_plan(dunlin_model *model, size_t rank, dunlin_error *error)
 {
     DN_TRY(dn_draft_draw(&model->draft, &model->target, &model->options, error));
-    return dn_plan_make(&model->plan, &model->target, &model->draft, &model->options, error);
+    return dn_plan_make(&model->plan, &model->target, &model->draft, &model->options, rank, error);
 }
 
 static dunlin_status plan_to_run(dunlin_model *model, dunlin_error *error)
 {
-    DN_TRY(make_plan(model, error));
+    DN_TRY(make_plan(model, dn_own_rank(), error));
     if (model->plan.shortage.status != DUNLIN_OK && error)
         *error = model->plan.shortage;
     return model->plan.shortage.status;
@@ -113,24 +120,44 @@ dunlin_status dunlin_pull(const char *name, const char *options_json, char **fol
     return status;
 }
 
-static dunlin_status inspect(dunlin_model *model, char **report, dunlin_error *error)
+/* A format that is not built is sized as floats, and leaves its `refusal`. */
+static dunlin_status plan_from_config(dunlin_model *model, size_t rank, dunlin_error *refusal,
+                                      dunlin_error *error)
 {
     DN_TRY(draw(model, NULL, error));
-    /* A format that is not built is sized as floats. */
-    dunlin_error refusal;
-    bool runnable = assume_format(model, &refusal) == DUNLIN_OK;
-    if (!runnable && refusal.status != DUNLIN_ERROR_UNSUPPORTED) {
-        if (error)
-            *error = refusal;
-        return refusal.status;
+    refusal->status = assume_format(model, refusal);
+    if (refusal->status == DUNLIN_OK || refusal->status == DUNLIN_ERROR_UNSUPPORTED)
+        return make_plan(model, rank, error);
+    if (error)
+        *error = *refusal;
+    return refusal->status;
+}
+
+static dunlin_status inspect(dunlin_model *model, dn_buffer *extra, dunlin_error *error)
+{
+    size_t ranks = dn_mesh_size(&model->options.mesh);
+    dn_plan *plan = &model->plan, all = {0};
+    dunlin_error refusal = {0};
+    dn_buffer_append_text(extra, "\"by_rank\":[");
+    for (size_t rank = 0; rank < ranks; rank++) {
+        DN_TRY(plan_from_config(model, rank, &refusal, error));
+        dn_buffer_printf(
+            extra,
+            "%s{\"weight_bytes\":%zu,\"kv_bytes_per_token\":%zu,\"memory_needed_bytes\":%zu}",
+            rank ? "," : "", plan->weight_bytes, plan->cache.bytes_per_token, plan->needed_bytes);
+        if (rank == 0)
+            all = *plan;
+        dn_plan_lower(&all, dn_plan_capacity(plan));
+        if (plan->needed_bytes > all.needed_bytes)
+            all.needed_bytes = plan->needed_bytes;
+        if (all.shortage.status == DUNLIN_OK)
+            all.shortage = plan->shortage;
     }
-    DN_TRY(make_plan(model, error));
-    dn_buffer extra = {0};
-    dn_buffer_printf(&extra, "\"runnable\":%s,\"refusal\":", runnable ? "true" : "false");
-    dn_json_append_string(&extra, runnable ? NULL : refusal.message);
-    *report = extra.failed ? NULL : dn_plan_report(&model->plan, &model->target, extra.data);
-    dn_buffer_free(&extra);
-    return *report ? DUNLIN_OK : dn_fail_memory(error);
+    *plan = all;
+    bool runnable = refusal.status == DUNLIN_OK;
+    dn_buffer_printf(extra, "],\"runnable\":%s,\"refusal\":", runnable ? "true" : "false");
+    dn_json_append_string(extra, runnable ? NULL : refusal.message);
+    return extra->failed ? dn_fail_memory(error) : DUNLIN_OK;
 }
 
 dunlin_status dunlin_inspect(const char *name, const char *options_json, char **report_json,
@@ -139,8 +166,14 @@ dunlin_status dunlin_inspect(const char *name, const char *options_json, char **
     *report_json = NULL;
     dunlin_model *model;
     dunlin_status status = begin(name, options_json, &model, error);
+    dn_buffer extra = {0};
     if (status == DUNLIN_OK)
-        status = inspect(model, report_json, error);
+        status = inspect(model, &extra, error);
+    if (status == DUNLIN_OK)
+        *report_json = dn_plan_report(&model->plan, &model->target, extra.data);
+    if (status == DUNLIN_OK && !*report_json)
+        status = dn_fail_memory(error);
+    dn_buffer_free(&extra);
     dunlin_close(model);
     return status;
 }
@@ -154,7 +187,8 @@ static dunlin_status find_weights(dunlin_model *model, dunlin_error *error)
     for (size_t i = 0; !model->options.dummy && i < model->target.blueprint.slot_count; i++)
         model->target.blueprint.slots[i].type = DN_BF16;
     DN_TRY(plan_to_run(model, error));
-    DN_TRY(fetch_text(model, error));
+    if (dn_own_rank() == 0)
+        DN_TRY(fetch_text(model, error));
     DN_TRY(dn_draft_fetch(&model->draft, &model->options, error));
     if (model->options.dummy)
         return DUNLIN_OK;
@@ -162,10 +196,9 @@ static dunlin_status find_weights(dunlin_model *model, dunlin_error *error)
     DN_TRY(dn_tensors_open(dn_source_folder(model->target.source), &model->target.tensors, error));
     DN_TRY(draw(model, &model->target.tensors, error));
     DN_TRY(dn_weights_match(&model->target.blueprint, &model->target.quantization, error));
-    DN_TRY(plan_to_run(model, error));
-    return model->target.compute.kv_type == DN_FP8
-               ? dn_read_kv_scales(&model->target.blueprint, error)
-               : DUNLIN_OK;
+    if (model->target.compute.kv_type == DN_FP8)
+        DN_TRY(dn_read_kv_scales(&model->target.blueprint, error));
+    return plan_to_run(model, error);
 }
 
 typedef struct {
@@ -230,7 +263,7 @@ static dunlin_status read_sampling_rules(dunlin_model *model, dunlin_error *erro
     const dn_options *options = &model->options;
     model->rules = (dn_sampling_rules){.vocab = model->target.blueprint.model.vocab,
                                        .max_logprobs = options->max_logprobs,
-                                       .max_length = model->plan.setup.limits.length,
+                                       .max_length = model->plan.setup.crew.limits.length,
                                        .tokenizer = model->tokenizer};
     const char *folder = options->generation_config;
     if (strcmp(folder, "auto") == 0)
@@ -254,15 +287,43 @@ static dunlin_status read_sampling_rules(dunlin_model *model, dunlin_error *erro
     return read_end_tokens(model, error);
 }
 
-static dunlin_status open_model(dunlin_model *model, dunlin_error *error)
+/* Only rank 0 has the tokenizer and the draft. */
+static dunlin_status load(dunlin_model *model, dunlin_error *error)
 {
-    DN_TRY(find_weights(model, error));
     double start = dn_now();
-    DN_TRY(load_side_by_side(model, error));
-    DN_TRY(dn_draft_load(&model->draft, &model->target, model->tokenizer, &model->options, error));
+    if (dn_own_rank() == 0) {
+        DN_TRY(load_side_by_side(model, error));
+        DN_TRY(
+            dn_draft_load(&model->draft, &model->target, model->tokenizer, &model->options, error));
+        DN_TRY(read_sampling_rules(model, error));
+    } else {
+        DN_TRY(load_weights(model, error));
+    }
     dn_tensors_close(&model->target.tensors);
-    DN_TRY(read_sampling_rules(model, error));
+    dn_log(DUNLIN_LOG_DEBUG, "loaded %.2f GB in %.2f s; %s kernels on %zu threads",
+           (double)model->plan.weight_bytes / 1e9, dn_now() - start,
+           model->target.compute.kernels.name, model->target.compute.threads);
+    return dn_crew_init(&model->crew, model->plan.setup.crew, error);
+}
 
+dunlin_status dn_model_open_rank(const char *name, const char *options_json, dunlin_model **model,
+                                 dunlin_error *error)
+{
+    dunlin_status status = begin(name, options_json, model, error);
+    if (status == DUNLIN_OK)
+        status = find_weights(*model, error);
+    DN_TRY(dn_job_agree(status, error));
+    DN_TRY(dn_job_settle(&(*model)->plan, &(*model)->target, error));
+    DN_TRY(dn_job_agree(load(*model, error), error));
+    /* Until here there is no limit, since one rank may have far more to download than another. */
+    if (dn_rank_count() > 1)
+        dn_ranks_set_patience((*model)->options.rank_timeout_s);
+    return DUNLIN_OK;
+}
+
+static dunlin_status start_engine(dunlin_model *model, dunlin_error *error)
+{
+    model->has_followers = dn_rank_count() > 1;
     const dn_plan *plan = &model->plan;
     char extra[64] = "\"default_max_tokens\":null";
     if (model->rules.defaults.max_tokens != SIZE_MAX)
@@ -271,23 +332,27 @@ static dunlin_status open_model(dunlin_model *model, dunlin_error *error)
     model->report = dn_plan_report(plan, &model->target, extra);
     if (!model->report)
         return dn_fail_memory(error);
-    size_t length = plan->setup.limits.length, most = model->target.blueprint.model.max_positions;
+    size_t length = plan->setup.crew.limits.length,
+           most = model->target.blueprint.model.max_positions;
     if (!model->options.max_model_len && length < most)
         dn_log(DUNLIN_LOG_WARNING,
                "the KV cache has room for a context of %zu tokens, not the model's %zu", length,
                most);
-    dn_log(DUNLIN_LOG_DEBUG, "loaded %.2f GB in %.2f s; %s kernels on %zu threads",
-           (double)plan->weight_bytes / 1e9, dn_now() - start, model->target.compute.kernels.name,
-           model->target.compute.threads);
-    return dn_engine_start(plan->setup, &model->engine, error);
+    return dn_engine_start(plan->setup, &model->crew, &model->engine, error);
 }
 
 dunlin_status dunlin_open(const char *name, const char *options_json, dunlin_model **model,
                           dunlin_error *error)
 {
-    dunlin_status status = begin(name, options_json, model, error);
+    dunlin_error unread;
+    error = error ? error : &unread;
+    *model = NULL;
+    DN_TRY(dn_job_invite(name, options_json, error));
+    dunlin_status status = dn_model_open_rank(name, options_json, model, error);
     if (status == DUNLIN_OK)
-        status = open_model(*model, error);
+        status = start_engine(*model, error);
+    else if (dn_rank_count() > 1)
+        dn_job_end();
     if (status != DUNLIN_OK) {
         dunlin_close(*model);
         *model = NULL;

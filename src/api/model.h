@@ -17,9 +17,16 @@ struct dunlin_model {
     dn_tokenizer *tokenizer; /* NULL only with dummy weights */
     dn_chat_template *chat_template;
     dn_sampling_rules rules;
+    dn_crew crew;
+    bool has_followers; /* other ranks wait for its orders */
     dn_engine *engine;
     _Atomic uint64_t submissions;
     char *report;
 };
+
+/* Every rank calls this with the same arguments. Close *model also after a failure. On ranks other
+ * than 0 it has only its crew. */
+dunlin_status dn_model_open_rank(const char *name, const char *options_json, dunlin_model **model,
+                                 dunlin_error *error);
 
 #endif

@@ -124,6 +124,24 @@ static void read_speculation(reader *outer, dn_speculation_options *options)
     outer->fields.status = in.fields.status;
 }
 
+static void read_mesh(reader *in, dn_options *options)
+{
+    enum { USUAL_TIMEOUT_S = 300 };
+    dn_fields *fields = &in->fields;
+    dn_mesh *mesh = &options->mesh;
+    mesh->slices = dn_max(read_size(in, "tensor_parallel_size", DN_MAX_RANKS), 1);
+    mesh->groups = dn_max(read_size(in, "data_parallel_size", DN_MAX_RANKS), 1);
+    mesh->stages = dn_max(read_size(in, "pipeline_parallel_size", DN_MAX_RANKS), 1);
+    mesh->whole_experts = dn_field_bool(fields, key(in, "enable_expert_parallel"), false);
+    mesh->splits_tokens = dn_field_bool(fields, key(in, "enable_sequence_parallel"), false);
+    options->rank_timeout_s =
+        dn_field_number(fields, key(in, "rank_timeout"), USUAL_TIMEOUT_S, 1, 1e9);
+    if (dn_mesh_size(mesh) > DN_MAX_RANKS)
+        dn_fields_fail(fields, "tensor_parallel_size",
+                       "the parallel sizes multiply to %zu ranks, more than the limit of %d",
+                       dn_mesh_size(mesh), DN_MAX_RANKS);
+}
+
 dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_error *error)
 {
     static const char *const formats[] = {"auto", "safetensors", "dummy"};
@@ -150,6 +168,7 @@ dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_err
     options->seed = (uint64_t)dn_field_integer(fields, key(&in, "seed"), 0, INT64_MIN, INT64_MAX);
     read_quantization(&in, options);
     read_speculation(&in, &options->speculation);
+    read_mesh(&in, options);
 
     options->threads = read_size(&in, "threads", 1024);
     options->max_model_len = read_limit(&in, "max_model_len", -1);

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "checkpoint/hub.h"
+#include "parallel/mesh.h"
 
 typedef enum { DN_DTYPE_AUTO, DN_DTYPE_BFLOAT16, DN_DTYPE_FLOAT32 } dn_dtype;
 typedef enum {
@@ -45,6 +46,8 @@ typedef struct {
     size_t max_logprobs;
     uint64_t seed;
     dn_speculation_options speculation;
+    dn_mesh mesh; /* at rank 0 */
+    double rank_timeout_s;
 } dn_options;
 
 /* NULL is an empty object. */

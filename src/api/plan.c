@@ -1,5 +1,7 @@
 #include "api/plan.h"
 
+#include "models/shard.h"
+
 #include <stdlib.h>
 
 enum {
@@ -63,7 +65,7 @@ static dunlin_status choose_arithmetic(dn_plan *plan, dn_checkpoint *checkpoint,
     dn_arena measure = {0};
     checkpoint->sizes = dn_weights_lay_out(&checkpoint->blueprint, &checkpoint->packing, &measure);
     checkpoint->bytes = measure.used;
-    plan->weight_bytes = dn_size_sum(plan->weight_bytes, measure.used);
+    checkpoint->whole = checkpoint->blueprint.model;
     compute->kv_type = options->kv_cache_dtype == DN_KV_INT8   ? DN_I8
                        : options->kv_cache_dtype != DN_KV_AUTO ? DN_FP8
                        : options->dtype == DN_DTYPE_FLOAT32    ? DN_F32
@@ -90,7 +92,10 @@ static dunlin_status plan_draft(dn_plan *plan, dn_checkpoint *draft, const dn_ch
                           .dtype = exact ? DN_DTYPE_FLOAT32 : DN_DTYPE_AUTO,
                           .quantization = strcmp(name, "none") == 0 ? NULL : name};
     bool borrows_bf16 = !draft->blueprint.borrows_head || target->sizes.all_plain_bf16;
-    dunlin_status status = choose_arithmetic(plan, draft, &options, borrows_bf16, error);
+    dunlin_status status = dn_blueprint_shard(&draft->blueprint, DN_ONE_RANK, false, error);
+    if (status == DUNLIN_OK)
+        status = choose_arithmetic(plan, draft, &options, borrows_bf16, error);
+    plan->draft_bytes = draft->bytes;
     if (status != DUNLIN_OK)
         dn_error_prefix(error, "speculative_config");
     return status;
@@ -124,8 +129,9 @@ static dunlin_status plan_speculation(dn_plan *plan, dn_checkpoint *draft,
 
 static size_t context_bytes(const dn_plan *plan, size_t length)
 {
-    return dn_size_product(dn_pages_needed(plan->cache.groups, length, plan->setup.limits.tokens),
-                           plan->cache.kv.page_bytes);
+    return dn_size_product(
+        dn_pages_needed(plan->cache.groups, length, plan->setup.crew.limits.tokens),
+        plan->page_bytes);
 }
 
 /* The longest context up to `most` whose pages take at most `bytes`. */
@@ -149,7 +155,7 @@ static double gigabytes(size_t bytes)
 
 static void note_shortage(dn_plan *plan, const dn_options *options, size_t fixed, size_t pool)
 {
-    size_t available = plan->machine.available_bytes, length = plan->setup.limits.length;
+    size_t available = plan->machine.available_bytes, length = plan->setup.crew.limits.length;
     size_t context = context_bytes(plan, length);
     if (fixed > available)
         dn_error_set(
@@ -170,40 +176,82 @@ static void note_shortage(dn_plan *plan, const dn_options *options, size_t fixed
             (double)pool / 1e6, longest_context(plan, length, pool));
 }
 
+static size_t work_bytes(const dn_plan *plan)
+{
+    bool leads = dn_mesh_leads(&plan->setup.crew.model->shard.mesh);
+    return dn_size_sum(dn_crew_bytes(plan->setup.crew), leads ? dn_runner_bytes(plan->setup) : 0);
+}
+
 /* Shortens the default step until its work space leaves half of the spare memory to the cache. */
 static void fit_step(dn_plan *plan)
 {
     size_t available = plan->machine.available_bytes;
-    dn_step_limits *limits = &plan->setup.limits;
+    dn_step_limits *limits = &plan->setup.crew.limits;
     while (plan->weight_bytes < available && limits->tokens / 2 >= limits->spans &&
-           dn_runner_bytes(plan->setup) > (available - plan->weight_bytes) / 2)
+           work_bytes(plan) > (available - plan->weight_bytes) / 2)
         limits->tokens /= 2;
 }
 
 static void size_pool(dn_plan *plan, const dn_options *options)
 {
     dn_runner_setup *setup = &plan->setup;
-    size_t fixed = dn_size_sum(plan->weight_bytes, dn_runner_bytes(*setup));
+    size_t fixed = dn_size_sum(plan->weight_bytes, work_bytes(plan));
     size_t spare = plan->machine.available_bytes - dn_min(fixed, plan->machine.available_bytes);
     size_t pool = options->kv_cache_bytes ? options->kv_cache_bytes : spare - spare / RESERVE_SHARE;
     if (!options->max_model_len && fixed <= plan->machine.available_bytes) {
         size_t least = options->kv_cache_bytes ? 1 : LEAST_AUTOMATIC_CONTEXT;
-        setup->limits.length = dn_max(longest_context(plan, setup->limits.length, pool),
-                                      dn_min(least, setup->limits.length));
+        setup->crew.limits.length = dn_max(longest_context(plan, setup->crew.limits.length, pool),
+                                           dn_min(least, setup->crew.limits.length));
     }
-    size_t context = context_bytes(plan, setup->limits.length);
+    size_t context = context_bytes(plan, setup->crew.limits.length);
     plan->needed_bytes = dn_size_sum(fixed, context);
     note_shortage(plan, options, fixed, pool);
 
     size_t idle = options->kv_cache_bytes ? pool : plan->machine.memory_bytes / IDLE_SHARE;
     if (!options->kv_cache_bytes)
-        pool = dn_min(pool, dn_size_sum(dn_size_product(context, setup->limits.spans), idle));
-    setup->pages = dn_min(pool / plan->cache.kv.page_bytes, DN_NO_PAGE - 1);
-    setup->idle_pages = options->prefix_caching ? idle / plan->cache.kv.page_bytes : 0;
+        pool = dn_min(pool, dn_size_sum(dn_size_product(context, setup->crew.limits.spans), idle));
+    setup->crew.pages = dn_min(pool / plan->page_bytes, DN_NO_PAGE - 1);
+    setup->idle_pages = options->prefix_caching ? idle / plan->page_bytes : 0;
+}
+
+static dunlin_status take_share(dn_plan *plan, dn_checkpoint *target, const dn_checkpoint *draft,
+                                dn_mesh mesh, dunlin_error *error)
+{
+    const dn_model *model = &target->blueprint.model;
+    size_t draft_page_bytes = dn_speculation_page_bytes(&plan->setup.speculation);
+    plan->kv_bytes_per_token = dn_cache_plan_for(model, &target->compute, false).bytes_per_token +
+                               draft_page_bytes / DN_PAGE_TOKENS;
+    DN_TRY(dn_blueprint_shard(&target->blueprint, mesh,
+                              draft->blueprint.borrows_embedding || draft->blueprint.borrows_head,
+                              error));
+    dn_arena measure = {0};
+    dn_weights_lay_out(&target->blueprint, &target->packing, &measure);
+    bool leads = dn_mesh_leads(&mesh);
+    plan->weight_bytes = dn_size_sum(measure.used, leads ? plan->draft_bytes : 0);
+    plan->cache = dn_cache_plan_for(model, &target->compute, false);
+    plan->page_bytes =
+        dn_size_sum(plan->cache.kv.page_bytes, leads ? dn_runner_page_bytes(&plan->setup) : 0);
+    return DUNLIN_OK;
+}
+
+static dunlin_status check_messages(const dn_crew_setup *crew, dunlin_error *error)
+{
+    size_t rows = dn_size_product(crew->limits.tokens, crew->reader ? crew->reader->tap_count : 1);
+    size_t pages =
+        dn_size_product(crew->limits.spans * dn_pages_for(crew->limits.length),
+                        dn_cache_plan_for(crew->model, crew->compute, false).groups.count);
+    size_t words = dn_max(dn_max(dn_size_product(rows, crew->model->width), pages),
+                          DN_LOGIT_ROWS * crew->model->shard.vocab.count);
+    if (dn_mesh_size(&crew->model->shard.mesh) == 1 ||
+        words <= DN_MAX_TRANSFER_BYTES / sizeof(float))
+        return DUNLIN_OK;
+    return dn_fail_field(error, "max_num_batched_tokens",
+                         "a step would pass the limit of 2 GB in one message between ranks; lower "
+                         "max_num_batched_tokens or max_num_seqs");
 }
 
 dunlin_status dn_plan_make(dn_plan *plan, dn_checkpoint *target, dn_checkpoint *draft,
-                           const dn_options *options, dunlin_error *error)
+                           const dn_options *options, size_t rank, dunlin_error *error)
 {
     const dn_model *model = &target->blueprint.model;
     if (options->max_model_len > model->max_positions)
@@ -212,13 +260,15 @@ dunlin_status dn_plan_make(dn_plan *plan, dn_checkpoint *target, dn_checkpoint *
                              "beyond it, override max_position_embeddings or the RoPE scaling",
                              options->max_model_len, model->max_positions);
     *plan = (dn_plan){.machine = plan->machine};
+    DN_TRY(dn_blueprint_shard(&target->blueprint, DN_ONE_RANK, false, error));
     DN_TRY(choose_arithmetic(plan, target, options, true, error));
 
     size_t sequences = options->max_num_seqs ? options->max_num_seqs : DEFAULT_SEQUENCES;
     size_t tokens = options->max_num_batched_tokens;
     if (!tokens)
         tokens = dn_max(sequences, model->routing.experts ? EXPERT_STEP_TOKENS : DENSE_STEP_TOKENS);
-    plan->setup = (dn_runner_setup){
+    plan->setup.crew = (dn_crew_setup){
+        .last_cache_bytes = plan->machine.last_cache_bytes,
         .model = model,
         .compute = &target->compute,
         .limits = {.tokens = tokens,
@@ -227,9 +277,26 @@ dunlin_status dn_plan_make(dn_plan *plan, dn_checkpoint *target, dn_checkpoint *
                        options->max_model_len ? options->max_model_len : model->max_positions},
     };
     DN_TRY(plan_speculation(plan, draft, target, options, error));
-    plan->cache = dn_runner_cache_plan(&plan->setup);
+    plan->setup.crew.reader = dn_speculation_reader(&plan->setup.speculation);
+    DN_TRY(take_share(plan, target, draft, dn_mesh_at(options->mesh, rank), error));
     if (!options->max_num_batched_tokens)
         fit_step(plan);
     size_pool(plan, options);
-    return DUNLIN_OK;
+    return check_messages(&plan->setup.crew, error);
+}
+
+dn_capacity dn_plan_capacity(const dn_plan *plan)
+{
+    const dn_crew_setup *crew = &plan->setup.crew;
+    return (dn_capacity){crew->limits.tokens, crew->limits.length, crew->pages,
+                         plan->setup.idle_pages};
+}
+
+void dn_plan_lower(dn_plan *plan, dn_capacity most)
+{
+    dn_crew_setup *crew = &plan->setup.crew;
+    crew->limits.tokens = dn_min(crew->limits.tokens, most.step_tokens);
+    crew->limits.length = dn_min(crew->limits.length, most.length);
+    crew->pages = dn_min(crew->pages, most.pages);
+    plan->setup.idle_pages = dn_min(plan->setup.idle_pages, most.idle_pages);
 }

@@ -1,6 +1,8 @@
 /* The JSON report of dunlin_inspect and dunlin_describe. */
 #include "api/plan.h"
 
+#include <math.h>
+
 static void add_size(dn_buffer *out, const char *key, size_t value)
 {
     dn_buffer_printf(out, "\"%s\":%zu,", key, value);
@@ -23,10 +25,10 @@ static size_t per_token(const dn_model *model, const size_t *by_part)
            by_part[DN_PART_EXPERTS] / experts * model->routing.chosen;
 }
 
-static void add_architecture(dn_buffer *out, const dn_blueprint *blueprint)
+static void add_architecture(dn_buffer *out, const dn_checkpoint *target)
 {
-    const dn_model *model = &blueprint->model;
-    add_text(out, "model_type", blueprint->model_type);
+    const dn_model *model = &target->whole;
+    add_text(out, "model_type", target->blueprint.model_type);
     add_size(out, "layers", model->layer_count);
     add_size(out, "hidden_size", model->width);
     add_size(out, "vocab_size", model->vocab);
@@ -41,18 +43,10 @@ static void add_architecture(dn_buffer *out, const dn_blueprint *blueprint)
     add_size(out, "max_position_embeddings", model->max_positions);
 }
 
-/* The head and the last feed-forward block run only for rows whose logits are wanted. */
-static size_t parameters_skipped_in_prompts(const dn_model *model)
-{
-    const dn_layer *last = &model->layers[model->layer_count - 1];
-    size_t routed = last->experts_E ? last->experts_E->up.matrix.rows * model->routing.chosen : 0;
-    return (model->vocab + 3 * (last->mlp.up.matrix.rows + routed)) * model->width;
-}
-
 static void add_weights(dn_buffer *out, const dn_checkpoint *target)
 {
     const dn_weight_sizes *weights = &target->sizes;
-    const dn_model *model = &target->blueprint.model;
+    const dn_model *model = &target->whole;
     size_t parameters = 0;
     dn_buffer_append_text(out, "\"weight_bytes_by_part\":{");
     for (size_t part = 0; part < DN_PARTS; part++) {
@@ -65,18 +59,56 @@ static void add_weights(dn_buffer *out, const dn_checkpoint *target)
     add_size(out, "parameters", parameters);
     add_size(out, "active_parameters", active);
     add_size(out, "bytes_read_per_token", per_token(model, weights->bytes));
-    add_size(out, "flops_per_prompt_token", 2 * (active - parameters_skipped_in_prompts(model)));
+    add_size(out, "flops_per_prompt_token", 2 * (active - weights->skipped_in_prompts));
     add_text(out, "weight_format", weights->format);
+}
+
+/* The chance that a token chooses one of a rank's experts, if all are equally likely. */
+static double chance_to_need_a_rank(const dn_routing *routing, const dn_mesh *mesh)
+{
+    double E = (double)routing->experts, held = E / (double)(mesh->groups * mesh->slices), none = 1;
+    for (size_t x = 0; x < routing->chosen; x++)
+        none *= fmax(E - held - (double)x, 0) / (E - (double)x);
+    return mesh->whole_experts ? 1 - none : 1;
+}
+
+/* What all ranks together send for one token of a long step. */
+static size_t bytes_exchanged_per_token(const dn_crew_setup *crew)
+{
+    const dn_model *model = crew->model;
+    const dn_mesh *mesh = &model->shard.mesh;
+    size_t D = model->width, taps = crew->reader ? crew->reader->tap_count * D : 0, sparse = 0;
+    for (size_t i = 0; i < model->layer_count; i++)
+        sparse += model->layers[i].experts_E != NULL;
+    size_t sums = (2 * model->layer_count + 1) * 2 * (mesh->slices - 1) * D;
+    size_t stream =
+        mesh->slices * ((mesh->stages - 1) * (D + taps) + (mesh->stages > 1 ? taps : 0));
+    double visits = (double)(sparse * mesh->slices * (mesh->groups - 1)) *
+                    chance_to_need_a_rank(&model->routing, mesh);
+    size_t dispatch = (size_t)(visits * 2 * (double)(D + model->routing.chosen));
+    return (sums + stream + dispatch + taps - taps / mesh->groups) * sizeof(float);
+}
+
+/* What a token that is sampled adds: its row returns to the first stage, and its logits to rank 0.
+ */
+static size_t bytes_exchanged_per_output(const dn_crew_setup *crew)
+{
+    const dn_model *model = crew->model;
+    const dn_mesh *mesh = &model->shard.mesh;
+    size_t returned = mesh->stages > 1 ? mesh->slices * model->width : 0;
+    return (returned + model->vocab - model->vocab / (mesh->groups * mesh->slices)) * sizeof(float);
 }
 
 char *dn_plan_report(const dn_plan *plan, const dn_checkpoint *target, const char *extra)
 {
+    const dn_crew_setup *crew = &plan->setup.crew;
+    const dn_mesh *mesh = &crew->model->shard.mesh;
     dn_buffer out = {0};
     dn_buffer_append_byte(&out, '{');
-    add_architecture(&out, &target->blueprint);
+    add_architecture(&out, target);
     add_weights(&out, target);
     add_text(&out, "speculation", plan->speculation);
-    add_size(&out, "draft_weight_bytes", plan->weight_bytes - target->bytes);
+    add_size(&out, "draft_weight_bytes", plan->draft_bytes);
     add_text(&out, "activation_format",
              target->sizes.uses_integers           ? "int8"
              : target->compute.feed == DN_FEED_F32 ? "f32"
@@ -85,10 +117,15 @@ char *dn_plan_report(const dn_plan *plan, const dn_checkpoint *target, const cha
     add_text(&out, "kernels", target->compute.kernels.name);
     add_text(&out, "cpu", plan->machine.cpu_name);
     add_size(&out, "threads", target->compute.threads);
-    add_size(&out, "kv_bytes_per_token", plan->cache.bytes_per_token);
-    add_size(&out, "kv_cache_bytes", plan->setup.pages * plan->cache.kv.page_bytes);
-    add_size(&out, "max_model_len", plan->setup.limits.length);
-    add_size(&out, "max_num_seqs", plan->setup.limits.spans);
+    add_size(&out, "kv_bytes_per_token", plan->kv_bytes_per_token);
+    add_size(&out, "kv_cache_bytes", crew->pages * plan->page_bytes);
+    add_size(&out, "kv_cache_tokens",
+             mesh->groups * (crew->pages / plan->cache.groups.count) * DN_PAGE_TOKENS);
+    add_size(&out, "ranks", dn_mesh_size(mesh));
+    add_size(&out, "bytes_exchanged_per_token", bytes_exchanged_per_token(crew));
+    add_size(&out, "bytes_exchanged_per_output", bytes_exchanged_per_output(crew));
+    add_size(&out, "max_model_len", crew->limits.length);
+    add_size(&out, "max_num_seqs", crew->limits.spans);
     add_size(&out, "memory_needed_bytes", plan->needed_bytes);
     add_size(&out, "memory_available_bytes", plan->machine.available_bytes);
     dn_buffer_printf(&out, "\"fits\":%s,%s}", plan->shortage.status == DUNLIN_OK ? "true" : "false",

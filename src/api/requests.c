@@ -47,7 +47,7 @@ void dunlin_get_stats(dunlin_model *model, dunlin_stats *stats, size_t size)
 }
 
 typedef struct {
-    const dn_plan *plan;
+    dn_crew *crew;
     double *bytes_per_s, *flops_per_s;
     dunlin_error *error;
     dunlin_status status;
@@ -56,14 +56,13 @@ typedef struct {
 static void measure(void *context)
 {
     measurement *job = context;
-    job->status = dn_compute_limits(job->plan->setup.compute, job->plan->machine.last_cache_bytes,
-                                    job->bytes_per_s, job->flops_per_s, job->error);
+    job->status = dn_crew_measure(job->crew, job->bytes_per_s, job->flops_per_s, job->error);
 }
 
 dunlin_status dunlin_measure_machine(dunlin_model *model, double *bytes_per_s, double *flops_per_s,
                                      dunlin_error *error)
 {
-    measurement job = {&model->plan, bytes_per_s, flops_per_s, error, DUNLIN_OK};
+    measurement job = {&model->crew, bytes_per_s, flops_per_s, error, DUNLIN_OK};
     dn_engine_call(model->engine, measure, &job);
     return job.status;
 }

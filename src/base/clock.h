@@ -1,6 +1,7 @@
 #ifndef DUNLIN_BASE_CLOCK_H
 #define DUNLIN_BASE_CLOCK_H
 
+#include <math.h>
 #include <pthread.h>
 #include <stdbool.h>
 #include <time.h>
@@ -23,10 +24,12 @@ static inline void dn_condition_init(pthread_cond_t *condition)
     pthread_condattr_destroy(&attributes);
 }
 
-/* False once the deadline has passed. */
+/* False once the deadline, which may be infinite, has passed. */
 static inline bool dn_condition_wait_until(pthread_cond_t *condition, pthread_mutex_t *lock,
                                            double deadline)
 {
+    if (isinf(deadline))
+        return pthread_cond_wait(condition, lock) == 0;
     struct timespec until = {.tv_sec = (time_t)deadline};
     until.tv_nsec = (long)((deadline - (double)until.tv_sec) * 1e9);
     return pthread_cond_timedwait(condition, lock, &until) == 0;

@@ -88,26 +88,40 @@ static size_t cache_bytes(hwloc_topology_t topology, hwloc_obj_type_t type, size
     return cache && cache->attr->cache.size ? cache->attr->cache.size : fallback;
 }
 
-static void read_topology(dn_machine *machine)
+/* What the calling thread may run on, or NULL. */
+static hwloc_topology_t load_topology(void)
 {
     hwloc_topology_t topology;
     if (hwloc_topology_init(&topology) != 0)
-        return;
-    hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM |
-                                           HWLOC_TOPOLOGY_FLAG_RESTRICT_TO_CPUBINDING);
-    if (hwloc_topology_load(topology) == 0) {
-        int cores = hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE);
-        if (cores > 0)
-            machine->cores = (size_t)cores;
-        machine->l2_bytes = cache_bytes(topology, HWLOC_OBJ_L2CACHE, machine->l2_bytes);
-        machine->last_cache_bytes =
-            cache_bytes(topology, HWLOC_OBJ_L3CACHE, machine->l2_bytes) *
-            dn_max(1, (size_t)hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_L3CACHE));
-        hwloc_obj_t package = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PACKAGE, 0);
-        const char *name = package ? hwloc_obj_get_info_by_name(package, "CPUModel") : NULL;
-        if (name)
-            snprintf(machine->cpu_name, sizeof machine->cpu_name, "%s", name);
+        return NULL;
+    hwloc_topology_set_flags(topology, HWLOC_TOPOLOGY_FLAG_IS_THISSYSTEM);
+    if (hwloc_topology_load(topology) != 0) {
+        hwloc_topology_destroy(topology);
+        return NULL;
     }
+    hwloc_cpuset_t allowed = hwloc_bitmap_alloc();
+    if (allowed && hwloc_get_cpubind(topology, allowed, HWLOC_CPUBIND_THREAD) == 0)
+        hwloc_topology_restrict(topology, allowed, HWLOC_RESTRICT_FLAG_REMOVE_CPULESS);
+    hwloc_bitmap_free(allowed);
+    return topology;
+}
+
+static void read_topology(dn_machine *machine)
+{
+    hwloc_topology_t topology = load_topology();
+    if (!topology)
+        return;
+    int cores = hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_CORE);
+    if (cores > 0)
+        machine->cores = (size_t)cores;
+    machine->l2_bytes = cache_bytes(topology, HWLOC_OBJ_L2CACHE, machine->l2_bytes);
+    machine->last_cache_bytes =
+        cache_bytes(topology, HWLOC_OBJ_L3CACHE, machine->l2_bytes) *
+        dn_max(1, (size_t)hwloc_get_nbobjs_by_type(topology, HWLOC_OBJ_L3CACHE));
+    hwloc_obj_t package = hwloc_get_obj_by_type(topology, HWLOC_OBJ_PACKAGE, 0);
+    const char *name = package ? hwloc_obj_get_info_by_name(package, "CPUModel") : NULL;
+    if (name)
+        snprintf(machine->cpu_name, sizeof machine->cpu_name, "%s", name);
     hwloc_topology_destroy(topology);
 }
 
@@ -142,4 +156,23 @@ dn_machine dn_machine_probe(void)
     read_topology(&machine);
     limit_by_cgroups(&machine);
     return machine;
+}
+
+size_t dn_machine_bind_share(size_t parts, size_t index)
+{
+    size_t cores = dn_machine_probe().cores;
+    hwloc_topology_t topology = cores >= parts ? load_topology() : NULL;
+    hwloc_cpuset_t *shares = topology ? calloc(parts, sizeof *shares) : NULL;
+    if (shares) {
+        hwloc_obj_t root = hwloc_get_root_obj(topology);
+        int depth = hwloc_get_type_or_below_depth(topology, HWLOC_OBJ_CORE);
+        if (hwloc_distrib(topology, &root, 1, shares, (unsigned)parts, depth, 0) == 0)
+            hwloc_set_cpubind(topology, shares[index], HWLOC_CPUBIND_THREAD);
+        for (size_t i = 0; i < parts; i++)
+            hwloc_bitmap_free(shares[i]);
+    }
+    free(shares);
+    if (topology)
+        hwloc_topology_destroy(topology);
+    return dn_max(cores / parts, 1);
 }

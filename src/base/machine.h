@@ -19,5 +19,8 @@ typedef struct {
 } dn_machine;
 
 dn_machine dn_machine_probe(void);
+/* Binds the calling thread, and those that it starts, to one of `parts` shares of its CPUs, which
+ * follow NUMA nodes and caches. Returns the share's cores. */
+size_t dn_machine_bind_share(size_t parts, size_t index);
 
 #endif

@@ -48,6 +48,20 @@ static void print_arithmetic(const json_object *report)
            dn_object_shown(report, "threads"), dn_object_shown(report, "cpu"));
 }
 
+static void print_ranks(const json_object *report)
+{
+    json_object *ranks = dn_json_get(report, "by_rank");
+    printf(LABEL "%s per token, and %s more per output\n", "Exchanged",
+           bytes_of(report, "bytes_exchanged_per_token").text,
+           bytes_of(report, "bytes_exchanged_per_output").text);
+    for (size_t i = 0; i < json_object_array_length(ranks); i++) {
+        json_object *rank = json_object_array_get_idx(ranks, i);
+        printf("Rank %-11zu%s of weights, %s of KV per token; needs %s\n", i,
+               bytes_of(rank, "weight_bytes").text, bytes_of(rank, "kv_bytes_per_token").text,
+               bytes_of(rank, "memory_needed_bytes").text);
+    }
+}
+
 static void print_memory(const json_object *report)
 {
     printf(LABEL "%s\n", "Weights", bytes_of(report, "weight_bytes").text);
@@ -67,7 +81,10 @@ static void print_memory(const json_object *report)
            bytes_of(report, "bytes_read_per_token").text);
     printf(LABEL "%s bytes per token, in a pool of %s\n", "KV cache",
            dn_object_shown(report, "kv_bytes_per_token"), bytes_of(report, "kv_cache_bytes").text);
-    printf(LABEL "%s: needs %s, and %s is available\n", "Fits here",
+    bool spread = dn_object_number(report, "ranks") > 1;
+    if (spread)
+        print_ranks(report);
+    printf(LABEL "%s: needs %s, and %s is available\n", spread ? "One rank fits" : "Fits here",
            json_object_get_boolean(dn_json_get(report, "fits")) ? "yes" : "no",
            bytes_of(report, "memory_needed_bytes").text,
            bytes_of(report, "memory_available_bytes").text);

@@ -1,5 +1,6 @@
 /* The dunlin command: picks the subcommand, and turns its result into an exit status. */
 #include "cli/commands.h"
+#include "cli/launch.h"
 #include "cli/spelling.h"
 #include "cli/terminal.h"
 
@@ -108,10 +109,10 @@ static dunlin_status execute(const dn_command *command, dn_arguments *arguments,
         dn_print_help(command);
         return DUNLIN_OK;
     }
-    if (dn_option_on(arguments, "verbose"))
+    if (dn_option_on(arguments, "verbose") && !dn_is_follower())
         dn_terminal_start(DUNLIN_LOG_DEBUG);
     DN_TRY(dn_apply_environment(command->bit, arguments, error));
-    return command->main(arguments, error);
+    return dn_run_on_ranks(command, arguments, error);
 }
 
 /* *command is set as soon as the subcommand is known. */
@@ -123,6 +124,8 @@ static dunlin_status dispatch(char *const *words, const dn_command **command, du
         printf("dunlin %s\n", dunlin_version());
         return DUNLIN_OK;
     }
+    if (strcmp(words[0], DN_FOLLOW_WORD) == 0)
+        return dn_follow(error);
     bool asks_help = dn_among("--help|-h|help", words[0]);
     if (asks_help && !words[1]) {
         dn_print_overview(commands, DN_COUNT(commands));
@@ -145,11 +148,14 @@ int main(int count, char **words)
 {
     const dn_command *command = NULL;
     dunlin_error error = {0};
-    dn_terminal_start(level_from_environment());
+    dn_terminal_start(dn_is_follower() ? DUNLIN_LOG_WARNING : level_from_environment());
     if (dispatch(words + (count > 0), &command, &error) == DUNLIN_OK &&
         dn_flush_output(&error) == DUNLIN_OK)
         return EXIT_SUCCESS;
 
+    /* Rank 0 finds the same fault in the command line, and mpirun would not wait for its report. */
+    if (dn_is_follower() && strcmp(error.field, DN_USAGE_FIELD) == 0)
+        return EXIT_SUCCESS;
     dn_terminal_clear();
     fprintf(stderr, "dunlin: error: %s\n", error.message);
     if (strcmp(error.field, DN_USAGE_FIELD) != 0)

@@ -25,7 +25,7 @@ typedef struct {
     size_t streams; /* decoding choices, with a draft or not */
     size_t budget;  /* guesses that fit into the step */
     bool adaptive;
-    dn_pace pace;
+    dn_pace *pace;
     float *chances; /* scratch */
 } dn_round;
 
@@ -51,22 +51,22 @@ typedef struct {
     dn_speculation_setup setup;
     dn_step_limits limits;
     dn_scheduler *scheduler;
-    const dn_decoder *target;
+    const dn_model *target;
     const dn_sampler *samplers; /* per thread */
-    char *pages;                /* the drafter's part of the first page */
-    size_t page_bytes;          /* from one page to the next */
-    void *own;                  /* what lay_out returned */
+    char *pages;                /* one for each of the target's, by the same numbers */
+    size_t page_bytes;
+    void *own; /* what lay_out returned */
 } dn_drafting;
 
 /* All but `propose` may be NULL. */
 struct dn_drafter {
     size_t deepest; /* under adaptive depth */
-    /* Its part of each KV page. */
+    /* Of its own pages. */
     size_t (*page_bytes)(const dn_speculation_setup *setup);
     void *(*lay_out)(const dn_drafting *drafting, dn_arena *arena);
     void (*propose)(const dn_drafting *drafting, dn_round *round);
-    /* After the target's forward pass, while the step's pages are still held. */
-    void (*observe)(const dn_drafting *drafting, const dn_step *step);
+    /* After the target's forward pass. It may overwrite the taps. */
+    void (*observe)(const dn_drafting *drafting, const dn_step *step, float *taps);
     /* A choice that goes on took the first `accepted` guesses. */
     void (*settle)(const dn_drafting *drafting, const dn_draft *draft, size_t accepted);
 };

@@ -60,41 +60,24 @@ static void exchange_with_readers(dn_engine *engine)
 {
     for (dunlin_request **link = &engine->active; *link;) {
         dunlin_request *request = *link;
+        dn_lane *lane = &engine->runner.lanes[request->lane];
         if (request->cancelled)
-            dn_runner_cancel(&engine->runner, request);
-        if (request->staged.first || !request->unfinished)
-            dn_mailbox_deliver(&request->mailbox, &request->staged, !request->unfinished);
-        if (!request->unfinished) {
+            dn_lane_cancel(lane, request);
+        bool over = !request->unfinished && !request->in_flight;
+        if (request->staged.first || over)
+            dn_mailbox_deliver(&request->mailbox, &request->staged, over);
+        if (over) {
             *link = request->next_active;
             if (request->released)
                 destroy_request(engine, request);
             continue;
         }
         size_t unread = request->mailbox.unread.count;
-        size_t one_step = engine->runner.setup.limits.tokens;
+        size_t one_step = engine->runner.setup.crew.limits.tokens;
         if (request->paused ? unread <= MOST_UNREAD / 2 : unread > MOST_UNREAD + one_step)
-            dn_runner_pause(&engine->runner, request, !request->paused);
+            dn_lane_pause(lane, request, !request->paused);
         link = &request->next_active;
     }
-}
-
-static void update_stats(dn_engine *engine)
-{
-    const dn_scheduler *scheduler = &engine->runner.scheduler;
-    dunlin_stats *stats = &engine->stats;
-    stats->running = scheduler->running;
-    stats->waiting = scheduler->sequences - scheduler->running;
-    stats->kv_pages = scheduler->limits.pages;
-    stats->kv_pages_in_use = dn_pages_in_use(scheduler->pages);
-    stats->kv_pages_cached = dn_pages_idle(scheduler->pages);
-    stats->prefix_cache_queries = scheduler->queried_tokens;
-    stats->prefix_cache_hits = scheduler->hit_tokens;
-    stats->preemptions = scheduler->preemptions;
-    const dn_speculation *speculation = &engine->runner.speculation;
-    stats->drafts = speculation->drafts;
-    stats->draft_tokens = speculation->draft_tokens;
-    stats->accepted_tokens = speculation->accepted_tokens;
-    memcpy(stats->accepted_at, speculation->accepted_at, sizeof stats->accepted_at);
 }
 
 static void answer_call(dn_engine *engine)
@@ -103,6 +86,7 @@ static void answer_call(dn_engine *engine)
     if (!asked)
         return;
     pthread_mutex_unlock(&engine->lock);
+    dn_runner_drain(&engine->runner);
     asked->job(asked->context);
     pthread_mutex_lock(&engine->lock);
     asked->done = true;
@@ -112,16 +96,19 @@ static void answer_call(dn_engine *engine)
 
 static void await_news(dn_engine *engine)
 {
-    double deadline = dn_now() + IDLE_SECONDS_BEFORE_TRIM;
-    while (!engine->has_news && dn_condition_wait_until(&engine->changed, &engine->lock, deadline))
-        continue;
-    if (engine->has_news)
-        return;
-    pthread_mutex_unlock(&engine->lock);
-    dn_runner_trim(&engine->runner);
-    pthread_mutex_lock(&engine->lock);
-    while (!engine->has_news)
-        pthread_cond_wait(&engine->changed, &engine->lock);
+    double trim_at = dn_now() + IDLE_SECONDS_BEFORE_TRIM;
+    do {
+        pthread_mutex_unlock(&engine->lock);
+        if (dn_now() >= trim_at) {
+            dn_runner_trim(&engine->runner);
+            trim_at = INFINITY;
+        }
+        double deadline = fmin(trim_at, dn_crew_keep_alive(engine->runner.crew));
+        pthread_mutex_lock(&engine->lock);
+        while (!engine->has_news &&
+               dn_condition_wait_until(&engine->changed, &engine->lock, deadline))
+            continue;
+    } while (!engine->has_news);
 }
 
 static void *run_steps(void *argument)
@@ -131,17 +118,17 @@ static void *run_steps(void *argument)
     while (!engine->stopping) {
         engine->has_news = false;
         take_arrivals(engine);
-        exchange_with_readers(engine);
-        update_stats(engine);
         answer_call(engine);
+        exchange_with_readers(engine);
+        dn_runner_stats(&engine->runner, &engine->stats);
         pthread_mutex_unlock(&engine->lock);
         bool ran = dn_runner_step(&engine->runner);
         pthread_mutex_lock(&engine->lock);
-        engine->stats.steps += ran;
         if (!ran)
             await_news(engine);
     }
     pthread_mutex_unlock(&engine->lock);
+    dn_runner_drain(&engine->runner);
     return NULL;
 }
 
@@ -157,16 +144,17 @@ static void free_engine(dn_engine *engine)
     free(engine);
 }
 
-dunlin_status dn_engine_start(dn_runner_setup setup, dn_engine **engine, dunlin_error *error)
+dunlin_status dn_engine_start(dn_runner_setup setup, dn_crew *crew, dn_engine **engine,
+                              dunlin_error *error)
 {
     dn_engine *created = calloc(1, sizeof *created);
     if (!created)
         return dn_fail_memory(error);
     pthread_mutex_init(&created->lock, NULL);
     dn_condition_init(&created->changed);
-    dunlin_status status = dn_runner_init(&created->runner, setup, error);
+    dunlin_status status = dn_runner_init(&created->runner, setup, crew, error);
     if (status == DUNLIN_OK) {
-        update_stats(created);
+        dn_runner_stats(&created->runner, &created->stats);
         status = dn_thread_start(&created->thread, run_steps, created, error);
     }
     if (status == DUNLIN_OK)

@@ -7,7 +7,8 @@
 
 typedef struct dn_engine dn_engine;
 
-dunlin_status dn_engine_start(dn_runner_setup setup, dn_engine **engine, dunlin_error *error);
+dunlin_status dn_engine_start(dn_runner_setup setup, dn_crew *crew, dn_engine **engine,
+                              dunlin_error *error);
 /* Also frees the requests that were not released. */
 void dn_engine_stop(dn_engine *engine);
 

@@ -1,7 +1,7 @@
-/* Guesses with a second model, whose keys and values lie in the target's pages.
+/* Guesses with a second model, whose pages go with the target's of the same number.
  *
  * The draft's cache is filled only when a guess is wanted, so an idle drafter costs nearly nothing.
- * For that, a model that reads the target's states finds those in the pages too. It pairs a token
+ * For that, a model that reads the target's states finds those in its pages too. It pairs a token
  * with the state of the position before, and stores the pair at the token's position, so that a
  * page depends on no later token and can be shared like any other. */
 #include "engine/drafter.h"
@@ -15,7 +15,7 @@ typedef struct {
     dn_decoder decoder;
     dn_step step;
     dn_costs costs;
-    size_t states_offset; /* within the drafter's part of a page */
+    size_t states_offset; /* within a page */
     dn_draft **asking;    /* beside the step's wanted rows */
     dn_guess *guesses;    /* for a tile of those */
     float *fed_back;      /* [draft][width] */
@@ -82,14 +82,13 @@ static void *state_at(const dn_drafting *drafting, const dn_page *table, size_t 
            own->states_offset + position % DN_PAGE_TOKENS * state_bytes(&drafting->setup);
 }
 
-static void observe(const dn_drafting *drafting, const dn_step *step)
+static void observe(const dn_drafting *drafting, const dn_step *step, float *taps)
 {
     if (!reads_states(&drafting->setup))
         return;
     const runtime *own = drafting->own;
     size_t D = drafting->setup.model->width;
-    const float *states_TD =
-        dn_features_states(&own->decoder.work, drafting->target->taps, step->token_count);
+    const float *states_TD = dn_features_states(&own->decoder.work, taps, step->token_count);
     for (const dn_span *span = step->spans; span < step->spans + step->span_count; span++)
         for (size_t i = 0; i < span->tokens; i++) {
             const float *state_D = states_TD + (span->first_token + i) * D;
@@ -137,7 +136,7 @@ static void guess_rows(void *context, size_t thread, size_t begin, size_t end)
     const pass *job = context;
     const dn_model *model = job->drafting->setup.model;
     /* A plain draft model may pad its vocabulary further than the target. */
-    size_t target_vocab = job->drafting->target->work.model->vocab;
+    size_t target_vocab = job->drafting->target->vocab;
     for (size_t i = begin; i < end; i++) {
         const dn_draft *draft = job->own->asking[job->first_wanted + i];
         const dunlin_request *request = draft->choice->request;
@@ -179,7 +178,9 @@ static void flush(pass *job)
     for (size_t first = 0; first < step->wanted_count; first += DN_LOGIT_ROWS) {
         size_t count = dn_min(DN_LOGIT_ROWS, step->wanted_count - first);
         job->first_wanted = first;
-        job->logits = dn_decoder_logits(&own->decoder, first, count);
+        dn_decoder_own_logits(&own->decoder, first, count,
+                              dn_logit_stride(job->drafting->setup.model));
+        job->logits = dn_decoder_pad_logits(&own->decoder, count);
         dn_pool_for(job->drafting->setup.compute->pool, count, 1, guess_rows, job);
         for (size_t i = 0; i < count; i++)
             take_guess(job, first + i, own->guesses[i]);
@@ -272,8 +273,8 @@ static double row_s(const pass *job)
 {
     if (job->own->costs.row_s > 0)
         return job->own->costs.row_s;
-    return job->round->pace.target.row_s * rough_size(job->drafting->setup.model) /
-           rough_size(job->drafting->target->work.model);
+    return job->round->pace->target.row_s * rough_size(job->drafting->setup.model) /
+           rough_size(job->drafting->target);
 }
 
 /* This round's share of filling the draft's cache. */

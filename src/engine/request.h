@@ -26,8 +26,10 @@ struct dunlin_request {
 
     /* The step thread's. */
     dn_choice *choices;
-    size_t unfinished;
-    size_t scored; /* prompt rows whose logits have been reported */
+    size_t lane;       /* its data-parallel group */
+    size_t unfinished; /* choices */
+    size_t in_flight;  /* spans that refer to it, so that it must stay */
+    size_t scored;     /* prompt rows whose logits have been reported */
     bool prompt_ran, paused;
     double queued_s; /* negative until it first runs */
     dn_letters staged;

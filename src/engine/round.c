@@ -13,7 +13,7 @@ static float last_chance(const dn_draft *draft)
 
 void dn_draft_add(const dn_round *round, dn_draft *draft, int32_t token, size_t grade)
 {
-    draft->chances[draft->count] = last_chance(draft) * (float)dn_pace_chance(&round->pace, grade);
+    draft->chances[draft->count] = last_chance(draft) * (float)dn_pace_chance(round->pace, grade);
     draft->grades[draft->count] = (uint8_t)grade;
     draft->tokens[draft->count++] = token;
 }
@@ -36,8 +36,8 @@ static size_t best_count(const dn_round *round, float next_chance, double *saved
             round->chances[count++] = last_chance(draft) * next_chance;
     }
     qsort(round->chances, count, sizeof *round->chances, likeliest_first);
-    return dn_pace_choose(&round->pace, round->streams, round->chances,
-                          dn_min(count, round->budget), saved_s);
+    return dn_pace_choose(round->pace, round->streams, round->chances, dn_min(count, round->budget),
+                          saved_s);
 }
 
 bool dn_round_should_deepen(const dn_round *round, double cost_s)
@@ -46,7 +46,7 @@ bool dn_round_should_deepen(const dn_round *round, double cost_s)
         return true;
     double now_s, deeper_s;
     best_count(round, 0, &now_s);
-    best_count(round, (float)dn_pace_usual_chance(&round->pace), &deeper_s);
+    best_count(round, (float)dn_pace_usual_chance(round->pace), &deeper_s);
     return deeper_s - now_s > cost_s;
 }
 

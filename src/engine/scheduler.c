@@ -60,30 +60,44 @@ static size_t window_start(const dn_scheduler *scheduler, size_t position)
     return dn_first_visible(position, scheduler->limits.groups.window) / DN_PAGE_TOKENS;
 }
 
-static void hash_next_page(const dn_sequence *sequence)
+static dn_page_key hash_page(const dn_sequence *sequence, size_t rope_table,
+                             const dn_page_key *before, size_t page)
 {
-    seat *place = sequence->seat;
     const dn_prompt *prompt = sequence->prompt;
-    size_t first = place->keyed * DN_PAGE_TOKENS;
-    int32_t content[DN_PAGE_TOKENS + 1] = {[DN_PAGE_TOKENS] = (int32_t)place->rope_table};
+    size_t first = page * DN_PAGE_TOKENS;
+    int32_t content[DN_PAGE_TOKENS + 1] = {[DN_PAGE_TOKENS] = (int32_t)rope_table};
     for (size_t i = 0; i < DN_PAGE_TOKENS; i++)
         content[i] = dn_sequence_token(sequence, first + i);
-    const dn_page_key *before = first ? &place->keys[place->keyed - 1] : &prompt->salt;
     dn_page_key key = dn_page_key_extend(before, content, sizeof content);
     if (prompt->embeddings && first < prompt->length)
         key = dn_page_key_extend(&key, prompt->embeddings + first * prompt->width,
                                  dn_min(DN_PAGE_TOKENS, prompt->length - first) * prompt->width *
                                      sizeof(float));
-    place->keys[place->keyed++] = key;
+    return key;
 }
 
 static dn_page_key key_of(const dn_sequence *sequence, size_t group, size_t page)
 {
-    while (sequence->seat->keyed <= page)
-        hash_next_page(sequence);
-    dn_page_key key = sequence->seat->keys[page];
+    seat *place = sequence->seat;
+    for (; place->keyed <= page; place->keyed++)
+        place->keys[place->keyed] = hash_page(
+            sequence, place->rope_table,
+            place->keyed ? &place->keys[place->keyed - 1] : &sequence->prompt->salt, place->keyed);
+    dn_page_key key = place->keys[page];
     key.words[0] += group;
     return key;
+}
+
+size_t dn_scheduler_cached_tokens(const dn_scheduler *scheduler, const dn_sequence *sequence)
+{
+    size_t rope_table = dn_rope_table(scheduler->limits.rope, sequence->length), page = 0;
+    for (dn_page_key key = sequence->prompt->salt; page < sequence->length / DN_PAGE_TOKENS;
+         page++) {
+        key = hash_page(sequence, rope_table, &key, page);
+        if (dn_pages_find(scheduler->pages, &key) == DN_NO_PAGE)
+            break;
+    }
+    return page * DN_PAGE_TOKENS;
 }
 
 static bool is_cached(const dn_scheduler *scheduler, const dn_sequence *sequence, size_t page,
@@ -328,10 +342,23 @@ const dn_page *dn_scheduler_table(const dn_sequence *sequence)
     return sequence->seat->tables;
 }
 
+void dn_scheduler_ration(dn_scheduler *scheduler, size_t steps_in_flight)
+{
+    size_t places = dn_divide_up(scheduler->running, steps_in_flight);
+    for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
+        sequence->resting = sequence->awaited;
+        if (dn_is_decoding(sequence) && places == 0)
+            sequence->resting = true;
+        else if (dn_is_decoding(sequence))
+            places--;
+    }
+}
+
 void dn_scheduler_plan(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *step)
 {
     step->token_count = step->span_count = step->page_count = step->wanted_count = 0;
     size_t decoding = 0, owed = 0;
+    bool streaming = false;
     for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
         /* Past LongRoPE's original length, every key is needed again under the other table. */
         if (sequence->running && has_stale_rope(scheduler, sequence))
@@ -341,17 +368,19 @@ void dn_scheduler_plan(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *st
             release_pages(scheduler, sequence->seat,
                           dn_pages_for(sequence->length + sequence->drafted));
         }
+        streaming |= sequence->resting && sequence->length > sequence->prompt->length;
         owed += sequence->running ? pages_owed(scheduler, sequence) : 0;
     }
     size_t budget = scheduler->limits.max_tokens - decoding;
-    if (decoding)
+    if (decoding || streaming)
         budget = dn_min(budget, mixed_tokens);
 
     uint64_t preemptions = scheduler->preemptions;
     bool admitting = true;
     for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
         bool decodes = dn_is_decoding(sequence);
-        if (sequence->held || (!decodes && budget == 0))
+        admitting &= sequence->running || !sequence->resting;
+        if (sequence->held || sequence->resting || (!decodes && budget == 0))
             continue;
         if (!sequence->running) {
             admitting = admitting && preemptions == scheduler->preemptions &&

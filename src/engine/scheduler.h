@@ -24,6 +24,7 @@ typedef struct dn_sequence {
     size_t length;   /* of prompt and output */
     size_t reusable; /* the most tokens that may come from the prefix cache */
     bool held;       /* passed over, without blocking those behind */
+    bool awaited;    /* a step in flight has rows of it to sample */
     /* Guesses that the next step runs behind a decoding sequence's token, within its room. */
     const int32_t *draft;
     size_t drafted;
@@ -32,6 +33,7 @@ typedef struct dn_sequence {
     size_t computed; /* tokens whose keys and values are in pages */
     size_t cached;   /* tokens that its first start took from the prefix cache */
     bool running, started;
+    bool resting; /* sits out the next step */
     struct dn_seat *seat;
     struct dn_sequence *older, *younger;
 } dn_sequence;
@@ -45,7 +47,7 @@ static inline int32_t dn_sequence_token(const dn_sequence *sequence, size_t posi
 
 static inline bool dn_is_decoding(const dn_sequence *sequence)
 {
-    return sequence->running && sequence->computed + 1 == sequence->length;
+    return sequence->running && !sequence->resting && sequence->computed + 1 == sequence->length;
 }
 
 typedef struct {
@@ -79,10 +81,16 @@ void dn_scheduler_remove(dn_scheduler *scheduler, dn_sequence *sequence);
 /* Takes a sequence's pages and seat, leaving it its place in the order. */
 void dn_scheduler_suspend(dn_scheduler *scheduler, dn_sequence *sequence);
 
+/* Tokens from its start that the prefix cache has for a sequence that was not added yet. */
+size_t dn_scheduler_cached_tokens(const dn_scheduler *scheduler, const dn_sequence *sequence);
+
+/* With several steps in flight, call this before each: it rests the sequences that are awaited, and
+ * those beyond one step's share of the running ones, so that every stage has work. */
+void dn_scheduler_ration(dn_scheduler *scheduler, size_t steps_in_flight);
 /* Fills all of `step` but its wanted rows. While any sequence is decoding, prompts get at most
  * `mixed_tokens`. */
 void dn_scheduler_plan(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *step);
-/* Records that the step ran, but for its drafts. */
+/* Records that the step has run, or will before any later one, but for its drafts. */
 void dn_scheduler_commit(dn_scheduler *scheduler, const dn_step *step);
 /* Records that the sequence's tokens below `computed` have run, as accepted drafts have. */
 void dn_scheduler_advance(dn_scheduler *scheduler, dn_sequence *sequence, size_t computed);

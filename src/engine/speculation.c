@@ -17,25 +17,35 @@ const dn_features *dn_speculation_reader(const dn_speculation_setup *setup)
 void dn_speculation_lay_out(dn_speculation *speculation, dn_drafting drafting, dn_arena *arena)
 {
     const dn_drafter *drafter = drafting.setup.drafter;
-    size_t spans = drafter ? drafting.limits.spans : 0;
     drafting.own = drafter && drafter->lay_out ? drafter->lay_out(&drafting, arena) : NULL;
-    *speculation = (dn_speculation){.drafting = drafting, .round.adaptive = !drafting.setup.depth};
-    speculation->round.drafts = dn_arena_take(arena, spans, sizeof(dn_draft));
-    speculation->round.chances = dn_arena_take(arena, spans, DUNLIN_MAX_DRAFT * sizeof(float));
+    *speculation = (dn_speculation){.drafting = drafting};
+}
+
+dn_round dn_speculation_lay_out_round(dn_speculation *speculation, dn_arena *arena)
+{
+    const dn_drafting *drafting = &speculation->drafting;
+    size_t spans = drafting->setup.drafter ? drafting->limits.spans : 0;
+    dn_round round = {.adaptive = !drafting->setup.depth, .pace = &speculation->pace};
+    round.drafts = dn_arena_take(arena, spans, sizeof(dn_draft));
+    round.chances = dn_arena_take(arena, spans, DUNLIN_MAX_DRAFT * sizeof(float));
+    return round;
 }
 
 /* Counts the streams, and leaves prompts half of the step. False if guesses cannot pay. */
 static bool open_round(dn_round *round, const dn_scheduler *scheduler)
 {
+    size_t resting = 0;
     round->streams = 0;
-    for (const dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger)
+    for (const dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
         round->streams += dn_is_decoding(sequence) && !sequence->held;
+        resting += sequence->running && sequence->resting;
+    }
     round->budget = scheduler->limits.max_tokens - round->streams;
-    if (scheduler->sequences > round->streams)
+    if (scheduler->sequences > round->streams + resting)
         round->budget /= 2;
     /* Beside a prompt a step is bound by arithmetic. A step without guesses is the yardstick. */
-    return !round->adaptive || (scheduler->running == round->streams &&
-                                dn_costs_known(&round->pace.target, round->streams));
+    return !round->adaptive || (scheduler->running == round->streams + resting &&
+                                dn_costs_known(&round->pace->target, round->streams));
 }
 
 static void make_room(const dn_drafting *drafting, dn_round *round)
@@ -56,10 +66,9 @@ static void make_room(const dn_drafting *drafting, dn_round *round)
     }
 }
 
-void dn_speculation_draft(dn_speculation *speculation)
+void dn_speculation_draft(dn_speculation *speculation, dn_round *round)
 {
     const dn_drafting *drafting = &speculation->drafting;
-    dn_round *round = &speculation->round;
     round->count = 0;
     if (!drafting->setup.drafter || !open_round(round, drafting->scheduler))
         return;
@@ -72,11 +81,11 @@ void dn_speculation_draft(dn_speculation *speculation)
     }
 }
 
-void dn_speculation_observe(dn_speculation *speculation, const dn_step *step)
+void dn_speculation_observe(dn_speculation *speculation, const dn_step *step, float *taps)
 {
     const dn_drafter *drafter = speculation->drafting.setup.drafter;
     if (drafter && drafter->observe)
-        drafter->observe(&speculation->drafting, step);
+        drafter->observe(&speculation->drafting, step, taps);
 }
 
 static void log_draft(const dn_draft *draft)
@@ -103,18 +112,17 @@ static size_t judge(dn_pace *pace, const dn_draft *draft)
     return dn_min(held, draft->checked);
 }
 
-void dn_speculation_settle(dn_speculation *speculation, const dn_step *step, double drafting_s,
-                           double step_s)
+void dn_speculation_settle(dn_speculation *speculation, const dn_round *round, const dn_step *step,
+                           double drafting_s, double step_s)
 {
     const dn_drafter *drafter = speculation->drafting.setup.drafter;
-    dn_round *round = &speculation->round;
     size_t tokens = round->streams;
     for (const dn_draft *draft = round->drafts; draft < round->drafts + round->count; draft++) {
         const dn_sequence *sequence = &draft->choice->sequence;
         bool preempted = sequence->length == draft->position;
         if (preempted)
             continue;
-        size_t accepted = judge(&round->pace, draft);
+        size_t accepted = judge(round->pace, draft);
         if (drafter->settle && sequence->running)
             drafter->settle(&speculation->drafting, draft, accepted);
         if (draft->checked)
@@ -126,7 +134,7 @@ void dn_speculation_settle(dn_speculation *speculation, const dn_step *step, dou
             speculation->accepted_at[i]++;
         tokens += accepted;
     }
-    dn_costs_record(&round->pace.target, step->token_count, step_s);
+    dn_costs_record(&round->pace->target, step->token_count, step_s);
     if (step->span_count == round->streams)
-        dn_pace_end_round(&round->pace, round->streams, tokens, drafting_s + step_s);
+        dn_pace_end_round(round->pace, round->streams, tokens, drafting_s + step_s);
 }

@@ -1,58 +1,21 @@
 #include "layers/decoder.h"
 
 #include "layers/heads.h"
+#include "layers/residual.h"
 
 #include <math.h>
-
-dn_cache_plan dn_cache_plan_for(const dn_model *model, const dn_compute *compute, bool one_group)
-{
-    size_t rank = model->latent.rank, windowed = 0;
-    for (size_t i = 0; i < model->layer_count && !one_group; i++)
-        windowed += model->layers[i].windowed;
-    size_t full = model->layer_count - windowed;
-    dn_cache_plan plan = {
-        .kv = dn_kv_layout(compute->kv_type, compute->kernels.panel_rows,
-                           rank ? rank + model->rope.dims : model->head_dim,
-                           rank ? rank : model->head_dim, rank > 0),
-        .heads = rank ? 1 : model->kv_heads,
-        .layers_per_page = full && windowed ? dn_min(full, windowed) : model->layer_count,
-    };
-    plan.groups.full = dn_divide_up(full, plan.layers_per_page);
-    plan.groups.count = plan.groups.full + dn_divide_up(windowed, plan.layers_per_page);
-    plan.groups.window = windowed ? model->window : 0;
-    plan.kv.page_bytes = dn_kv_page_stride(
-        &plan.kv, dn_size_product(plan.layers_per_page * plan.heads, plan.kv.head_bytes));
-    size_t values = plan.kv.key_dim * (rank ? 1 : 2);
-    plan.bytes_per_token =
-        model->layer_count * plan.heads *
-        (values * dn_float_bytes(compute->kv_type) + dn_kv_scale_bytes(&plan.kv));
-    return plan;
-}
-
-static void place_layers(dn_layer_cache *caches, const dn_model *model, const dn_cache_plan *plan,
-                         char *pages)
-{
-    size_t seen[2] = {0, 0};
-    for (size_t i = 0; i < model->layer_count; i++) {
-        bool windowed = model->layers[i].windowed && plan->groups.window;
-        size_t index = seen[windowed]++;
-        caches[i].group = (windowed ? plan->groups.full : 0) + index / plan->layers_per_page;
-        caches[i].kv = plan->kv;
-        caches[i].kv.key_scale_K = model->layers[i].key_scale_K;
-        caches[i].kv.value_scale_K = model->layers[i].value_scale_K;
-        caches[i].kv.base =
-            pages + index % plan->layers_per_page * plan->heads * plan->kv.head_bytes;
-    }
-}
 
 static size_t widest_input(const dn_model *model, size_t hidden)
 {
     size_t widest =
         dn_max(dn_max(model->width, hidden), dn_max(model->latent.rank, model->head_dim));
     widest = dn_max(widest, dn_features_width(model));
-    for (size_t i = 0; i < model->layer_count; i++)
-        if (model->layers[i].experts_E)
-            widest = dn_max(widest, model->layers[i].experts_E[0].up.matrix.rows);
+    for (const dn_layer *layer = model->layers; layer < model->layers + model->layer_count;
+         layer++) {
+        widest = dn_max(widest, layer->mlp.down.matrix.columns);
+        for (size_t e = 0; layer->experts_E && e < model->shard.experts.count; e++)
+            widest = dn_max(widest, layer->experts_E[e].down.matrix.columns);
+    }
     return widest;
 }
 
@@ -96,7 +59,7 @@ void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *a
     work->thread_rows =
         dn_arena_take(arena, compute->threads * work->thread_row_floats, sizeof(float));
     decoder->caches = dn_arena_take(arena, model->layer_count, sizeof(dn_layer_cache));
-    work->residual_TD = dn_arena_take(arena, T * D, sizeof(float));
+    dn_residual_lay_out(work, arena);
     work->input =
         dn_arena_take(arena, T, dn_operand_row_bytes(dn_max(D, dn_features_width(model))));
     work->hidden = dn_arena_take(arena, T, dn_operand_row_bytes(hidden));
@@ -108,7 +71,7 @@ void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *a
         dn_experts_lay_out(&decoder->experts, work, arena);
     lay_out_features(decoder, setup, arena);
     if (decoder->caches)
-        place_layers(decoder->caches, model, &setup.cache, setup.pages);
+        dn_cache_place_layers(decoder->caches, model, &setup.cache, setup.pages);
 }
 
 static void cut_into_page_runs(dn_workspace *work)
@@ -126,28 +89,55 @@ static void cut_into_page_runs(dn_workspace *work)
     }
 }
 
-/* An item is a page run: its tokens' embeddings, and their RoPE angles for all layers. */
-static void embed_runs(void *context, size_t thread, size_t begin, size_t end)
+/* An item is a page run, whose tokens get their RoPE angles for all layers. */
+static void turn_runs(void *context, size_t thread, size_t begin, size_t end)
 {
     (void)thread;
     const dn_workspace *work = context;
-    const dn_model *model = work->model;
+    const dn_rope *rope = &work->model->rope;
     for (const dn_page_run *run = work->runs + begin; run < work->runs + end; run++)
-        for (size_t i = 0; i < run->tokens; i++) {
-            size_t t = run->first_token + i;
-            float *x_D = work->residual_TD + t * model->width;
-            if (work->step->token_T[t] == DN_EMBEDDED_TOKEN)
-                memcpy(x_D, work->step->embeddings + t * model->width, model->width * sizeof *x_D);
-            else
-                dn_matrix_read_row(&model->embedding.matrix, (size_t)work->step->token_T[t], x_D);
-            dn_rope_angles(&model->rope, work->step->spans[run->span].rope_table,
-                           run->first_position + i, work->turns + t * model->rope.dims);
+        for (size_t i = 0; i < run->tokens; i++)
+            dn_rope_angles(rope, work->step->spans[run->span].rope_table, run->first_position + i,
+                           work->turns + (run->first_token + i) * rope->dims);
+}
+
+typedef struct {
+    const dn_workspace *work;
+    float *x_TD;
+} embedding;
+
+/* A token's embedding is on one slice, and the others add zeros. */
+static void embed_tokens(void *context, size_t thread, size_t begin, size_t end)
+{
+    (void)thread;
+    const embedding *job = context;
+    const dn_model *model = job->work->model;
+    const dn_step *step = job->work->step;
+    bool whole = model->shard.mesh.slices == 1;
+    for (size_t t = begin; t < end; t++) {
+        float *x_D = job->x_TD + t * model->width;
+        size_t token = (size_t)step->token_T[t];
+        if (step->token_T[t] != DN_EMBEDDED_TOKEN) {
+            if (whole || dn_range_has(model->shard.vocab, token))
+                dn_matrix_read_row(&model->embedding.matrix, token - model->shard.vocab.first, x_D);
+        } else if (model->shard.mesh.slice == 0) {
+            memcpy(x_D, step->embeddings + t * model->width, model->width * sizeof *x_D);
         }
+    }
+}
+
+static void embed(const dn_workspace *work)
+{
+    memset(work->residual_TD, 0, work->tokens * work->model->width * sizeof(float));
+    dn_pool_for(work->compute->pool, work->tokens, DN_PAGE_TOKENS, embed_tokens,
+                &(embedding){work, dn_begin_sum(work)});
+    dn_end_sum(work);
 }
 
 static void keep_wanted_rows(dn_workspace *work)
 {
     size_t D = work->model->width;
+    dn_gather_residual(work);
     work->tokens = work->step->wanted_count;
     for (size_t i = 0; i < work->tokens; i++)
         memmove(work->residual_TD + i * D, work->residual_TD + work->step->wanted[i] * D,
@@ -187,9 +177,12 @@ void dn_decoder_forward(dn_decoder *decoder, const dn_step *step)
     work->step = step;
     work->tokens = step->token_count;
     cut_into_page_runs(work);
-    dn_pool_for(work->compute->pool, work->run_count, 1, embed_runs, work);
+    dn_pool_for(work->compute->pool, work->run_count, 1, turn_runs, work);
+    dn_range layers = model->shard.layers;
+    if (layers.first == 0)
+        embed(work);
 
-    for (size_t i = 0; i < model->layer_count; i++) {
+    for (size_t i = layers.first; i < layers.first + layers.count; i++) {
         const dn_layer *layer = &model->layers[i];
         const dn_layer_cache *cache = &decoder->caches[i];
         tap(decoder, i);
@@ -208,22 +201,32 @@ void dn_decoder_forward(dn_decoder *decoder, const dn_step *step)
         else
             run_mlp(work, layer);
     }
-    if (taps_the_end(decoder)) {
+    dn_gather_residual(work);
+    if (layers.first + layers.count == model->layer_count && taps_the_end(decoder)) {
         tap(decoder, model->layer_count);
         keep_wanted_rows(work);
     }
 }
 
-float *dn_decoder_logits(dn_decoder *decoder, size_t first, size_t count)
+void dn_decoder_own_logits(dn_decoder *decoder, size_t first, size_t count, size_t stride)
 {
     const dn_workspace *work = &decoder->work;
     const dn_model *model = work->model;
-    size_t D = model->width, stride = dn_logit_stride(model);
+    size_t D = model->width;
     dn_operand input = dn_workspace_operand(work, work->input, count, D);
     dn_feed_rows(work, &input, work->residual_TD + first * D, D, model->final_norm_D,
                  model->norm_epsilon);
-    dn_product head = dn_product_to_rows(dn_model_head(model), input, decoder->logits, stride);
+    /* Rank 0 may hold the other rows too, for a draft. */
+    dn_linear own = *dn_model_head(model);
+    own.matrix.rows = model->shard.vocab.count;
+    dn_product head = dn_product_to_rows(&own, input, decoder->logits, stride);
     dn_multiply_all(&work->multiplier, &head, 1);
+}
+
+float *dn_decoder_pad_logits(dn_decoder *decoder, size_t count)
+{
+    const dn_model *model = decoder->work.model;
+    size_t stride = dn_logit_stride(model);
     for (size_t row = 0; row < count; row++)
         for (size_t token = model->vocab; token < stride; token++)
             decoder->logits[row * stride + token] = -INFINITY;

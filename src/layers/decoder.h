@@ -2,23 +2,12 @@
 #ifndef DUNLIN_LAYERS_DECODER_H
 #define DUNLIN_LAYERS_DECODER_H
 
+#include "layers/cache_plan.h"
 #include "layers/experts.h"
 #include "layers/features.h"
 #include "layers/latent.h"
 
 enum { DN_LOGIT_ROWS = 48 };
-
-/* How a model uses pages. Layers are dealt into groups of equal size, each either full or windowed,
- * so that all pages have one size and one pool serves every group. */
-typedef struct {
-    dn_kv kv;
-    size_t heads, layers_per_page;
-    size_t bytes_per_token; /* over all layers, without padding */
-    dn_page_groups groups;
-} dn_cache_plan;
-
-/* With `one_group`, windowed layers keep their pages like full ones. */
-dn_cache_plan dn_cache_plan_for(const dn_model *model, const dn_compute *compute, bool one_group);
 
 typedef struct {
     const dn_model *model;
@@ -42,6 +31,8 @@ typedef struct {
 
 void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *arena);
 
+/* Runs the rank's layers. A later stage starts from what `work.residual_TD` and `taps` hold, and
+ * after the model's last layer only the wanted rows are left in the stream. */
 void dn_decoder_forward(dn_decoder *decoder, const dn_step *step);
 
 /* Floats from one row of logits to the next: whole blocks, with -infinity past the vocabulary. */
@@ -50,7 +41,10 @@ static inline size_t dn_logit_stride(const dn_model *model)
     return dn_round_up(model->vocab, DN_BLOCK);
 }
 
-/* Logits for up to DN_LOGIT_ROWS of the last step's wanted rows. The caller may change them. */
-float *dn_decoder_logits(dn_decoder *decoder, size_t first, size_t count);
+/* Writes the logits of this rank's part of the vocabulary, for up to DN_LOGIT_ROWS wanted rows, to
+ * the start of rows that lie `stride` apart in `logits`. */
+void dn_decoder_own_logits(dn_decoder *decoder, size_t first, size_t count, size_t stride);
+/* Pads the rows of `logits` once they are whole. The caller may change them. */
+float *dn_decoder_pad_logits(dn_decoder *decoder, size_t count);
 
 #endif

@@ -3,11 +3,11 @@
 #ifndef DUNLIN_LAYERS_EXPERTS_H
 #define DUNLIN_LAYERS_EXPERTS_H
 
-#include "layers/workspace.h"
+#include "layers/dispatch.h"
 
 typedef struct {
-    float *logit_TE, *weight_TX;
-    uint32_t *expert_TX;
+    dn_dispatch dispatch;
+    float *logit_TE;
     uint32_t *place_TX;     /* among its expert's tokens */
     uint32_t *first_pair_E; /* one more, for the end */
     dn_operand *input_E;
@@ -17,7 +17,6 @@ typedef struct {
 
 void dn_experts_lay_out(dn_expert_scratch *scratch, const dn_workspace *work, dn_arena *arena);
 /* Adds the routed and the shared experts' outputs to the residual stream. */
-void dn_experts_run(const dn_workspace *work, const dn_expert_scratch *scratch,
-                    const dn_layer *layer);
+void dn_experts_run(const dn_workspace *work, dn_expert_scratch *scratch, const dn_layer *layer);
 
 #endif

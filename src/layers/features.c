@@ -1,13 +1,19 @@
 #include "layers/features.h"
 
+#include "layers/residual.h"
+
 void dn_features_tap(const dn_workspace *target, const dn_features *features, size_t layer,
                      float *taps)
 {
     size_t D = features->tap_width;
-    for (size_t tap = 0; tap < features->tap_count; tap++)
-        for (size_t t = 0; features->tap_layers[tap] == layer && t < target->tokens; t++)
+    for (size_t tap = 0; tap < features->tap_count; tap++) {
+        if (features->tap_layers[tap] != layer)
+            continue;
+        dn_gather_residual(target);
+        for (size_t t = 0; t < target->tokens; t++)
             memcpy(taps + (t * features->tap_count + tap) * D, target->residual_TD + t * D,
                    D * sizeof *taps);
+    }
 }
 
 static void normalize(const dn_workspace *work, float *out, const float *x, const float *weight,

@@ -25,10 +25,12 @@ dn_input dn_input_make(const dn_matrix *matrix, const dn_operand *source, size_t
 {
     dn_input input = {.operand = *source};
     input.operand.data = memory;
+    input.operand.columns = matrix->columns;
+    input.operand.blocks = dn_divide_up(matrix->columns, DN_BLOCK);
     input.operand.tile_tokens = tile_tokens;
     input.operand.feed = matrix->integer_group ? DN_FEED_INT8 : DN_FEED_F32;
     if (matrix->integer_group) {
-        size_t blocks = source->tokens * source->blocks;
+        size_t blocks = source->tokens * input.operand.blocks;
         input.chunks = (void *)(memory + blocks * DN_BLOCK);
         input.shift_T = (void *)(input.chunks + blocks);
     }
@@ -55,7 +57,7 @@ static void feed_integers(const dn_kernels *kernels, const dn_matrix *matrix, co
 void dn_input_derive(const dn_kernels *kernels, const dn_matrix *matrix, const dn_operand *source,
                      const dn_input *input, size_t token, float *scratch)
 {
-    size_t stride, C = source->columns, padded = source->blocks * DN_BLOCK;
+    size_t stride, C = source->columns, padded = input->operand.blocks * DN_BLOCK;
     const float *blocks = (const void *)dn_operand_row(source, token, &stride);
     stride /= sizeof(float);
     bool rounds = matrix->rounding.type != DN_ROUND_NONE;
@@ -74,8 +76,9 @@ void dn_input_derive(const dn_kernels *kernels, const dn_matrix *matrix, const d
         dn_round_values(&matrix->rounding, x, C);
     if (matrix->order) {
         x = scratch + padded;
-        for (size_t k = 0; k < C; k++)
-            x[k] = scratch[matrix->order[k]];
+        for (size_t k = 0; k < matrix->columns; k++)
+            x[k] = matrix->order[k] < C ? scratch[matrix->order[k]] : 0;
+        C = matrix->columns;
     }
     if (matrix->rotated)
         dn_rotate(x, C);

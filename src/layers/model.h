@@ -8,6 +8,7 @@
 #define DUNLIN_LAYERS_MODEL_H
 
 #include "layers/rope.h"
+#include "parallel/mesh.h"
 #include "quant/matrix.h"
 
 typedef struct {
@@ -79,9 +80,26 @@ typedef struct {
     bool feeds_back_normed; /* its own output is the next state after the final norm */
 } dn_features;
 
+/* What one rank holds. Other layers have no weights there, and a layer's heads and experts are
+ * only the rank's own, counted from 0. */
 typedef struct {
-    size_t vocab, width, heads, kv_heads;
-    size_t head_dim; /* of queries and keys */
+    dn_mesh mesh;
+    dn_range layers, vocab, experts;
+} dn_shard;
+
+/* The experts of this rank's counterpart in `group`. Without whole ones, it has a slice of each. */
+static inline dn_range dn_experts_held(const dn_mesh *mesh, size_t experts, size_t group)
+{
+    return mesh->whole_experts
+               ? dn_share(experts, mesh->groups * mesh->slices, group * mesh->slices + mesh->slice)
+               : (dn_range){0, experts};
+}
+
+typedef struct {
+    dn_shard shard;
+    size_t vocab, width;
+    size_t heads, kv_heads; /* of the shard */
+    size_t head_dim;        /* of queries and keys */
     size_t max_positions, window;
     float norm_epsilon, attention_scale;
     dn_activation activation;

@@ -88,7 +88,7 @@ static size_t assign_inputs(const batch *work)
                 *input = *last;
             } else {
                 size_t bytes =
-                    dn_input_bytes(source->tokens, source->columns, matrix->integer_group);
+                    dn_input_bytes(source->tokens, matrix->columns, matrix->integer_group);
                 if (used + bytes > multiplier->input_bytes)
                     return i;
                 *input = dn_input_make(matrix, source, tile_tokens, multiplier->inputs + used);

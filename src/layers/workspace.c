@@ -32,18 +32,3 @@ void dn_feed_rows(const dn_workspace *work, const dn_operand *out, const float *
     dn_pool_for(work->compute->pool, dn_divide_up(out->tokens, out->tile_tokens), 1, feed_tiles,
                 &(feeding){work, out, rows, weight, stride, epsilon});
 }
-
-dn_operand dn_feed_residual(const dn_workspace *work, const float *weight_D)
-{
-    const dn_model *model = work->model;
-    dn_operand input = dn_workspace_operand(work, work->input, work->tokens, model->width);
-    dn_feed_rows(work, &input, work->residual_TD, model->width, weight_D, model->norm_epsilon);
-    return input;
-}
-
-void dn_add_to_residual(const dn_workspace *work, const dn_linear *linear, dn_operand input)
-{
-    dn_product product = dn_product_to_rows(linear, input, work->residual_TD, work->model->width);
-    product.add = true;
-    dn_multiply_all(&work->multiplier, &product, 1);
-}

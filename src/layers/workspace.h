@@ -5,11 +5,19 @@
 
 #include "layers/attention.h"
 #include "layers/product.h"
+#include "parallel/ranks.h"
 
 /* Tokens of a step that go to one page. */
 typedef struct {
     uint32_t span, first_token, tokens, first_position;
 } dn_page_run;
+
+/* What a rank needs to sum products with its group's other slices. */
+typedef struct {
+    float *partial_TD, *received;
+    dn_transfer *transfers;
+    bool scattered; /* only this rank's share of the residual stream's rows is current */
+} dn_slicing;
 
 typedef struct {
     const dn_model *model;
@@ -22,6 +30,7 @@ typedef struct {
     const dn_step *step;
     size_t tokens; /* rows of residual_TD */
     float *residual_TD;
+    dn_slicing *slicing;
     float *turns; /* [token][rope.dims] */
     dn_page_run *runs;
     size_t run_count;
@@ -59,9 +68,5 @@ static inline dn_page dn_run_page(const dn_workspace *work, const dn_layer_cache
 /* Feeds rows that lie `stride` apart to `out`, RMS-normalised unless `weight` is NULL. */
 void dn_feed_rows(const dn_workspace *work, const dn_operand *out, const float *rows, size_t stride,
                   const float *weight, float epsilon);
-/* The normalised residual stream, as the operand in `input`. */
-dn_operand dn_feed_residual(const dn_workspace *work, const float *weight_D);
-/* residual += linear(input) */
-void dn_add_to_residual(const dn_workspace *work, const dn_linear *linear, dn_operand input);
 
 #endif

@@ -32,6 +32,7 @@ static void add_slot(dn_blueprint *blueprint, const char *name, dn_slot slot)
     slot.name = dn_format("%s%s", blueprint->prefix, name);
     slot.site.weight = slot.name;
     slot.part = blueprint->part;
+    slot.layer = blueprint->layer;
     slot.type = blueprint->config_type;
     if (slot.name && dn_reserve(&blueprint->slots, &blueprint->slot_capacity,
                                 blueprint->slot_count + 1, sizeof slot)) {

@@ -44,8 +44,9 @@ dn_layer *dn_begin_layer(dn_blueprint *blueprint, size_t index)
     if (!dn_drawing(blueprint) || index >= model->layer_count)
         return NULL;
     snprintf(blueprint->prefix, sizeof blueprint->prefix, "model.layers.%zu.", index);
-    dn_bind_layer_norms(blueprint, &model->layers[index]);
-    return &model->layers[index];
+    blueprint->layer = &model->layers[index];
+    dn_bind_layer_norms(blueprint, blueprint->layer);
+    return blueprint->layer;
 }
 
 void dn_bind_wide_attention(dn_blueprint *blueprint, dn_layer *layer, size_t inputs, bool qkv_bias,

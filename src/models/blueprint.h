@@ -35,6 +35,8 @@ typedef struct {
     dn_shape shape; /* that the tensor must have */
     dn_view view;
     dn_part part;
+    dn_layer *layer; /* NULL: it belongs to none */
+    bool is_sliced;  /* other ranks take the rest of its rows or columns */
     /* One of these. A vector is one column, and is kept as floats. */
     dn_matrix *matrix;
     const float **vector;
@@ -67,6 +69,7 @@ typedef struct {
     const dn_tensors *tensors; /* NULL: only the config is known */
     char prefix[64];           /* of tensor names */
     dn_part part;
+    dn_layer *layer;
 } dn_blueprint;
 
 /* `config` and `tensors` must outlive the blueprint, which is to be freed also after a failure. */

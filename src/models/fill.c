@@ -79,23 +79,26 @@ static dunlin_status read_floats(const filling *fill, const dn_slot *slot, size_
     return DUNLIN_OK;
 }
 
-/* Reads the values of `patch` into work->raw. With `only_its_rows`, an input-major patch comes
- * without the rows around it, and its column stride shrinks to match. */
+/* Reads the values of `patch` into work->raw. With `by_lines`, it comes without what lies between
+ * its lines in the file, and its longer stride shrinks to match. */
 static dunlin_status read_patch(const filling *fill, const dn_slot *slot, dn_patch *patch,
-                                bool only_its_rows, workspace *work, dunlin_error *error)
+                                bool by_lines, workspace *work, dunlin_error *error)
 {
     size_t first = slot->view.offset + patch->first_row * patch->row_stride +
                    patch->first_column * patch->column_stride;
-    size_t runs = only_its_rows ? patch->columns : 1, bytes = dn_float_bytes(slot->type);
-    size_t run = (patch->rows - 1) * patch->row_stride + 1 +
-                 (only_its_rows ? 0 : (patch->columns - 1) * patch->column_stride);
+    bool by_rows = goes_by_rows(&slot->view);
+    size_t *stride = by_rows ? &patch->row_stride : &patch->column_stride;
+    size_t lines = by_rows ? patch->rows : patch->columns, bytes = dn_float_bytes(slot->type);
+    size_t line = 1 + (by_rows ? (patch->columns - 1) * patch->column_stride
+                               : (patch->rows - 1) * patch->row_stride);
+    by_lines = by_lines && line < *stride;
+    size_t runs = by_lines ? lines : 1, run = by_lines ? line : (lines - 1) * *stride + line;
     char *raw = dn_scratch_reserve(&work->raw, runs * run, bytes);
     if (!raw)
         return dn_fail_memory(error);
     for (size_t i = 0; i < runs; i++)
-        DN_TRY(read_floats(fill, slot, first + i * patch->column_stride, run, raw + i * run * bytes,
-                           error));
-    patch->column_stride = only_its_rows ? run : patch->column_stride;
+        DN_TRY(read_floats(fill, slot, first + i * *stride, run, raw + i * run * bytes, error));
+    *stride = by_lines ? line : *stride;
     return DUNLIN_OK;
 }
 
@@ -113,7 +116,7 @@ static dunlin_status copy_floats(const filling *fill, piece part, workspace *wor
 {
     const dn_slot *slot = part.slot;
     dn_patch patch = patch_of(part, goes_by_rows(&slot->view));
-    DN_TRY(read_patch(fill, slot, &patch, false, work, error));
+    DN_TRY(read_patch(fill, slot, &patch, slot->is_sliced, work, error));
     if (slot->matrix)
         dn_matrix_pack(slot->matrix, work->raw.bytes, patch);
     for (size_t row = 0; !slot->matrix && row < patch.rows; row++)
@@ -126,7 +129,7 @@ static dunlin_status copy_floats(const filling *fill, piece part, workspace *wor
 static dunlin_status pack_expanded(const dn_slot *slot, size_t first, size_t rows,
                                    const float *values_RC, workspace *work, dunlin_error *error)
 {
-    size_t C = slot->site.columns;
+    size_t C = slot->cut.transposed ? slot->view.rows : slot->view.columns;
     const void *values = values_RC;
     if (slot->matrix->type == DN_BF16) {
         uint16_t *narrow = dn_scratch_reserve(&work->narrow, rows * C, sizeof *narrow);
@@ -161,7 +164,7 @@ static dunlin_status repack_codes(const filling *fill, piece part, workspace *wo
             continue;
         }
         float *values_RC =
-            dn_scratch_reserve(&work->floats, rows.rows * slot->site.columns, sizeof(float));
+            dn_scratch_reserve(&work->floats, rows.rows * slot->stored->columns, sizeof(float));
         if (!values_RC)
             return dn_fail_memory(error);
         dn_expand_rows(slot->stored, &rows, values_RC);
@@ -216,7 +219,7 @@ static dunlin_status quantize_floats(const filling *fill, piece part, workspace 
     const dn_slot *slot = part.slot;
     dn_patch patch = patch_of(part, true);
     size_t panel_rows = slot->matrix->panel_rows, C = patch.columns;
-    DN_TRY(read_patch(fill, slot, &patch, slot->input_major, work, error));
+    DN_TRY(read_patch(fill, slot, &patch, slot->input_major || slot->is_sliced, work, error));
     float *values_RC = dn_scratch_reserve(&work->floats, panel_rows * C, sizeof(float));
     if (!values_RC)
         return dn_fail_memory(error);

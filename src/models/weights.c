@@ -11,7 +11,7 @@ static dn_matrix choose_layout(const dn_slot *slot, const dn_packing *packing)
         return dn_matrix_shape(slot->is_router ? DN_F32 : packing->expanded_type, R, C, panel_rows);
     if (!stored)
         return dn_quantize_shape(packing->target, dn_role_of(slot), R, C, panel_rows);
-    dn_matrix matrix = dn_matrix_coded(stored->coding, R, C, panel_rows);
+    dn_matrix matrix = dn_matrix_coded(stored->coding, R, stored->packed_columns, panel_rows);
     matrix.order = stored->order;
     return matrix;
 }
@@ -69,6 +69,14 @@ static void summarise_formats(const dn_blueprint *blueprint, dn_weight_sizes *si
                                            : dn_float_name((dn_float_type)(commonest - DN_CLASSES));
 }
 
+/* The head and the last feed-forward block run only for rows whose logits are wanted. */
+static size_t parameters_skipped_in_prompts(const dn_model *model)
+{
+    const dn_layer *last = &model->layers[model->layer_count - 1];
+    size_t routed = last->experts_E ? last->experts_E->up.matrix.rows * model->routing.chosen : 0;
+    return (model->vocab + 3 * (last->mlp.up.matrix.rows + routed)) * model->width;
+}
+
 dn_weight_sizes dn_weights_lay_out(dn_blueprint *blueprint, const dn_packing *packing,
                                    dn_arena *arena)
 {
@@ -87,5 +95,6 @@ dn_weight_sizes dn_weights_lay_out(dn_blueprint *blueprint, const dn_packing *pa
         sizes.parameters[slot->part] += slot->view.rows * slot->view.columns;
     }
     summarise_formats(blueprint, &sizes);
+    sizes.skipped_in_prompts = parameters_skipped_in_prompts(&blueprint->model);
     return sizes;
 }

@@ -52,6 +52,7 @@ static inline bool dn_is_quantised_at_load(const dn_slot *slot, const dn_packing
 
 typedef struct {
     size_t bytes[DN_PARTS], parameters[DN_PARTS];
+    size_t skipped_in_prompts; /* parameters */
     /* These leave out routers, which are always fed floats. */
     const char *format; /* of most parameters in the layers */
     bool all_plain_bf16, uses_integers;

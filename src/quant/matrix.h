@@ -15,7 +15,7 @@ typedef struct {
 
     /* What happens to its input first. */
     dn_rounding rounding;
-    const uint32_t *order; /* packed column k takes input order[k]; NULL: k */
+    const uint32_t *order; /* packed column k takes input order[k], or 0 past the last; NULL: k */
     bool rotated;          /* as quant/rotation.h describes */
     size_t integer_group;  /* inputs go in as int8, this many to a scale; 0: as floats */
 } dn_matrix;

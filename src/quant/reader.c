@@ -29,9 +29,22 @@ void dn_reader_free(dn_reader *reader)
     free(reader->zeros.bytes);
 }
 
-static size_t entries_in_a_row(const dn_stored *stored, dn_role role)
+static size_t entries_in_a_row(const dn_reader *reader, dn_role role)
 {
-    return role == DN_ROLE_CODES ? stored->site.columns : stored->groups;
+    const dn_stored *stored = reader->stored;
+    return role != DN_ROLE_CODES ? stored->groups
+           : reader->sorted      ? stored->packed_columns
+                                 : stored->columns;
+}
+
+static size_t first_entry(const dn_stored *stored, dn_role role)
+{
+    return role == DN_ROLE_CODES ? stored->first_column : stored->first_group;
+}
+
+static size_t entries_per_element(const dn_grid *grid)
+{
+    return grid->layout->packs_rows ? 1 : grid->per_element;
 }
 
 static size_t element_row(const dn_grid *grid, size_t row)
@@ -42,8 +55,9 @@ static size_t element_row(const dn_grid *grid, size_t row)
 /* Whether a row's entries lie one after the other, in the order that is wanted. */
 static bool is_contiguous(const dn_reader *reader, dn_role role)
 {
-    const dn_layout *layout = reader->stored->grids[role].layout;
-    return !layout->input_major && !layout->packs_rows &&
+    const dn_grid *grid = &reader->stored->grids[role];
+    return !grid->layout->input_major && !grid->layout->packs_rows &&
+           first_entry(reader->stored, role) % grid->per_element == 0 &&
            !(role == DN_ROLE_CODES && reader->sorted);
 }
 
@@ -51,11 +65,14 @@ static bool locate_columns(dn_reader *reader, dn_role role, size_t column_bytes)
 {
     const dn_stored *stored = reader->stored;
     const dn_grid *grid = &stored->grids[role];
-    size_t count = entries_in_a_row(stored, role);
-    size_t per_element = grid->layout->packs_rows ? 1 : grid->per_element;
+    size_t count = entries_in_a_row(reader, role), per_element = entries_per_element(grid);
     size_t *bits = dn_scratch_reserve(&reader->windows[role].column_bits, count, sizeof *bits);
     for (size_t k = 0; bits && k < count; k++) {
-        size_t column = role == DN_ROLE_CODES && reader->sorted ? stored->order[k] : k;
+        /* Padding meets inputs of 0, so any column will do for it. */
+        size_t column = role == DN_ROLE_CODES && reader->sorted
+                            ? dn_min(stored->order[k], stored->columns - 1)
+                            : k;
+        column += first_entry(stored, role) % per_element;
         bits[k] = column / per_element * column_bytes * 8 +
                   column % per_element * grid->layout->field_bits;
     }
@@ -69,7 +86,11 @@ static dunlin_status load_window(dn_reader *reader, dn_role role, size_t last_ro
     const dn_grid *grid = &stored->grids[role];
     dn_window *window = &reader->windows[role];
     size_t first = window->first_row = element_row(grid, reader->first_row);
-    size_t rows = element_row(grid, last_row) + 1 - first, columns = grid->element_columns;
+    size_t rows = element_row(grid, last_row) + 1 - first, per_element = entries_per_element(grid);
+    size_t first_column = first_entry(stored, role) / per_element;
+    size_t end =
+        first_entry(stored, role) + (role == DN_ROLE_CODES ? stored->columns : stored->groups);
+    size_t columns = dn_divide_up(end, per_element) - first_column;
     size_t size = grid->element_bytes;
     bool input_major = grid->layout->input_major;
     window->row_bytes = input_major ? size : columns * size;
@@ -78,13 +99,15 @@ static dunlin_status load_window(dn_reader *reader, dn_role role, size_t last_ro
     if (!data || (needs_columns && !locate_columns(reader, role, input_major ? rows * size : size)))
         return dn_fail_memory(error);
 
-    /* Some rows of an input-major tensor are a run of the file for each column. */
-    size_t runs = input_major && rows < grid->element_rows ? columns : 1;
+    /* A part of the inner axis is one run of the file for each line of the outer. */
+    size_t line = input_major ? grid->element_rows : grid->element_columns;
+    size_t lines = input_major ? columns : rows;
+    size_t runs = (input_major ? rows : columns) < line ? lines : 1;
     size_t run_bytes = rows * columns / runs * size;
-    size_t start =
-        stored->site.expert * grid->element_rows * columns * size + first * window->row_bytes;
+    size_t start = stored->site.expert * grid->element_rows * grid->element_columns +
+                   (input_major ? first_column * line + first : first * line + first_column);
     for (size_t run = 0; run < runs; run++, data += run_bytes) {
-        size_t offset = start + run * grid->element_rows * size;
+        size_t offset = (start + run * line) * size;
         if (grid->tensor)
             DN_TRY(dn_tensor_read(stored->tensors, grid->tensor, offset, run_bytes, data, error));
         else
@@ -101,7 +124,7 @@ dunlin_status dn_reader_load(dn_reader *reader, const dn_stored *stored, size_t 
     reader->first_row = first_row;
     reader->step = step;
     reader->sorted = sorted && stored->order;
-    if (!dn_scratch_reserve(&reader->codes, stored->site.columns, DN_BLOCK) ||
+    if (!dn_scratch_reserve(&reader->codes, stored->packed_columns, DN_BLOCK) ||
         !dn_scratch_reserve(&reader->scales, stored->groups, DN_BLOCK * sizeof(float)) ||
         !dn_scratch_reserve(&reader->zeros, stored->groups, DN_BLOCK))
         return dn_fail_memory(error);
@@ -156,7 +179,7 @@ static void unpack_fields(const dn_reader *reader, dn_role role, size_t first, s
 {
     const dn_grid *grid = &reader->stored->grids[role];
     const dn_window *window = &reader->windows[role];
-    size_t columns = entries_in_a_row(reader->stored, role), row_bits[DN_BLOCK];
+    size_t columns = entries_in_a_row(reader, role), row_bits[DN_BLOCK];
     bool nibbles = grid->layout->field_bits == 4, contiguous = is_contiguous(reader, role);
     for (size_t row = 0; row < rows; row++) {
         row_bits[row] = row_bit(reader, role, first + row);
@@ -210,8 +233,9 @@ static dunlin_status unpack_scales(dn_reader *reader, size_t first, size_t rows,
             memcpy(to, from, groups * size);
         for (size_t group = 0; !contiguous && group < groups; group++)
             memcpy(to + group * size, from + column_bits[group] / 8, size);
-        reader->factors[row] =
-            stored->factor * (groups > 1 ? 1 : dn_load_scale(to, 0, stored->scale_type));
+        reader->factors[row] = stored->factor * (stored->coding.scales != DN_SCALES_NONE
+                                                     ? 1
+                                                     : dn_load_scale(to, 0, stored->scale_type));
     }
     if (!stored->tensors || are_finite(reader->scales.bytes, rows * groups, stored->scale_type))
         return DUNLIN_OK;
@@ -256,7 +280,7 @@ dunlin_status dn_reader_unpack(dn_reader *reader, size_t first, size_t rows, dn_
                            .factors = reader->factors};
     unpack_fields(reader, DN_ROLE_CODES, first, rows, reader->codes.bytes);
     if (stored->tensors && stored->coding.codes == DN_CODES_FP8 &&
-        has_fp8_nan(out->codes, rows * stored->site.columns))
+        has_fp8_nan(out->codes, rows * entries_in_a_row(reader, DN_ROLE_CODES)))
         return dn_fail_tensor(stored->tensors, stored->used[DN_ROLE_CODES], error,
                               "holds a NaN code");
     DN_TRY(unpack_scales(reader, first, rows, error));
@@ -272,7 +296,7 @@ void dn_expand_rows(const dn_stored *stored, const dn_coded_rows *rows, float *o
         values[code] = coding->codes == DN_CODES_FP8    ? dn_from_fp8((uint8_t)code)
                        : coding->codes == DN_CODES_BYTE ? (float)code
                                                         : (float)coding->table[code % 16];
-    size_t columns = stored->site.columns;
+    size_t columns = stored->columns;
     /* Columns that certainly share a scale. */
     size_t run = stored->group_of ? 1 : coding->group ? coding->group : columns;
     for (size_t row = 0; row < rows->rows; row++)

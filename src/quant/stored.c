@@ -321,7 +321,12 @@ dunlin_status dn_stored_open(const dn_tensors *tensors, const dn_scheme *scheme,
     dn_stored *stored = *opened = malloc(sizeof *stored);
     if (!stored)
         return dn_fail_memory(error);
-    *stored = (dn_stored){site, scheme, tensors, .rounding = scheme->rounding};
+    *stored = (dn_stored){site,
+                          scheme,
+                          tensors,
+                          .columns = site.columns,
+                          .rounding = scheme->rounding,
+                          .packed_columns = site.columns};
     dn_grid grids[DN_ROLES] = {0};
     for (dn_role role = 0; role < DN_ROLES; role++) {
         DN_TRY(find_grid(stored, role, &grids[role], error));

@@ -29,14 +29,16 @@ typedef struct {
     dn_grid grids[DN_ROLE_ZEROS + 1];
     const dn_tensor *used[DN_ROLES];
     dn_scales scale_type;
-    size_t groups; /* in a row */
-    float factor;  /* of every weight */
+    /* What is loaded of each row: all of it, unless dn_stored_narrow has cut it. */
+    size_t first_column, columns, first_group, groups;
+    float factor; /* of every weight */
     dn_rounding rounding;
 
     dn_coding coding;
     bool fits_coding; /* if not, it can only be expanded to floats */
     /* For scattered groups: each column's group and, if it fits, the columns sorted by group. */
     uint32_t *group_of, *order;
+    size_t packed_columns; /* those of `order`, with the padding that fills its groups */
 } dn_stored;
 
 enum { DN_TENSOR_NAME_BYTES = 512 };
@@ -55,6 +57,8 @@ const dn_tensor *dn_find_weight(const dn_tensors *tensors, const char *weight);
 dunlin_status dn_stored_open(const dn_tensors *tensors, const dn_scheme *scheme, dn_site site,
                              dn_stored **opened, dunlin_error *error);
 void dn_stored_free(dn_stored *stored);
+/* Keeps only these columns, cut anywhere. Groups that then differ in size are padded. */
+dunlin_status dn_stored_narrow(dn_stored *stored, size_t first, size_t count, dunlin_error *error);
 
 /* Fails with "`path`: tensor `name` " and the rest. */
 dunlin_status dn_fail_tensor(const dn_tensors *tensors, const dn_tensor *tensor,

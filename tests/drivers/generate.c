@@ -116,7 +116,7 @@ static void run_batch(dunlin_model *model, json_object *list, FILE *top_file)
            (size_t)stats.prefix_cache_hits, dunlin_describe(model));
 }
 
-int main(int argc, char **argv)
+static int run(int argc, char **argv)
 {
     dunlin_model *model;
     dunlin_error error = {.message = "usage: generate MODEL OPTIONS TOP_FILE"};
@@ -134,4 +134,14 @@ int main(int argc, char **argv)
     free(line);
     dunlin_close(model);
     return top_file ? fclose(top_file) : 1;
+}
+
+int main(int argc, char **argv)
+{
+    bool leads = true;
+    if (getenv("OMPI_COMM_WORLD_SIZE") && dunlin_join(&leads, NULL) != DUNLIN_OK)
+        return 1;
+    int status = leads ? run(argc, argv) : 0;
+    dunlin_leave();
+    return status;
 }

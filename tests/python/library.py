@@ -1,6 +1,7 @@
 """Runs requests through dunlin.h, by way of the `generate` driver."""
 
 import json
+import math
 import os
 import re
 import subprocess
@@ -32,6 +33,14 @@ def tier_marks(tier):
 
 TIERS = [pytest.param(tier, marks=tier_marks(tier)) for tier in TIER_FLAGS]
 STOP, LENGTH, CANCELLED = 1, 2, 3
+
+MPIRUN = ["mpirun", "--quiet", "--allow-run-as-root", "--oversubscribe"]
+ON_ONE_HOST = [
+    *["--mca", "plm", "isolated", "--mca", "pml", "ob1", "--mca", "btl", "self,vader"],
+    *["--mca", "btl_vader_single_copy_mechanism", "none", "--mca", "oob_tcp_if_include", "lo"],
+]
+# Open MPI leaks, from modules that it unloads before a suppression could name them.
+FOR_MPI = {"ASAN_OPTIONS": os.environ.get("ASAN_OPTIONS", "") + ":detect_leaks=0"}
 
 
 @dataclass
@@ -76,10 +85,12 @@ def request(prompt, **sampling):
 
 
 def start(model, batches, top_file, isa, options):
+    ranks = math.prod(size for key, size in options.items() if key.endswith("_parallel_size"))
+    command = [driver("generate"), model, json.dumps({"max_logprobs": -1, **options}), top_file]
     return subprocess.run(
-        [driver("generate"), model, json.dumps({"max_logprobs": -1, **options}), top_file],
+        [*MPIRUN, *ON_ONE_HOST, "-n", str(ranks), *command] if ranks > 1 else command,
         input="".join(json.dumps({"requests": batch}) + "\n" for batch in batches),
-        env={**os.environ, **({"DUNLIN_ISA": isa} if isa else {})},
+        env=os.environ | (FOR_MPI if ranks > 1 else {}) | ({"DUNLIN_ISA": isa} if isa else {}),
         capture_output=True,
         text=True,
         timeout=600,

@@ -186,6 +186,12 @@ CASES = {
         "gpt_oss",
         {"quant_method": "mxfp4", "modules_to_not_convert": [*GPT_OSS_FLOATS, "lm_head"]},
     ),
+    "mxfp4-phi3": ("phi3", preset("MXFP4A16")),
+    "mxfp4-deepseek": ("deepseek", preset("MXFP4A16")),
+    # Only gpt-oss's attention has modules that these formats can store.
+    "fp8-gpt_oss": ("gpt_oss", fp8([32, 32])),
+    "awq-gpt_oss": ("gpt_oss", awq()),
+    "w8a8-gpt_oss": ("gpt_oss", preset("W8A8")),
     "smol-fp8": ("smol", fp8([128, 128])),
     "smol-w4a16": ("smol", preset("W4A16_ASYM", {"group_size": 64})),
 }

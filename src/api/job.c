@@ -1,0 +1,204 @@
+#include "api/job.h"
+
+#include "api/model.h"
+
+#include <stdio.h>
+#include <stdlib.h>
+
+enum { SAMPLED_TENSORS = 256, SAMPLED_BYTES = 256 };
+
+typedef struct {
+    uint64_t name_bytes, options_bytes; /* with their NULs; 0 when rank 0 leaves */
+} invitation;
+
+typedef struct {
+    dn_page_key checkpoint;
+    char kernels[32];
+    dn_capacity capacity;
+} offer;
+
+/* Whether the other ranks wait for an invitation, which they do not while they run a model. */
+static atomic_bool followers_wait;
+
+/* A rank that cannot take part in an exchange would leave the others waiting. */
+static void *room_for(size_t count, size_t item_bytes)
+{
+    void *room = calloc(count, item_bytes);
+    if (!room)
+        dn_mpi_abort();
+    return room;
+}
+
+static void follow(void)
+{
+    for (invitation next; dn_receive_idly(0, &next, sizeof next), next.name_bytes;) {
+        char *name = room_for(next.name_bytes + next.options_bytes, 1);
+        dn_receive(0, name, next.name_bytes);
+        dn_receive(0, name + next.name_bytes, next.options_bytes);
+        dunlin_model *model;
+        dunlin_error error;
+        if (dn_model_open_rank(name, name + next.name_bytes, &model, &error) == DUNLIN_OK)
+            dn_crew_follow(&model->crew);
+        dn_ranks_set_patience(0);
+        dunlin_close(model);
+        free(name);
+    }
+}
+
+dunlin_status dunlin_join(bool *leads, dunlin_error *error)
+{
+    dunlin_status status = dn_ranks_join(error);
+    *leads = dn_own_rank() == 0;
+    if (status == DUNLIN_OK && *leads) {
+        followers_wait = true;
+        return DUNLIN_OK;
+    }
+    if (status == DUNLIN_OK)
+        follow();
+    dn_ranks_leave();
+    return status;
+}
+
+void dunlin_leave(void)
+{
+    invitation none = {0, 0};
+    for (size_t rank = 1; rank < dn_rank_count(); rank++)
+        dn_send(rank, &none, sizeof none);
+    dn_ranks_leave();
+}
+
+static const char *first_parallel_option(const dn_mesh *mesh)
+{
+    return mesh->slices > 1   ? "tensor_parallel_size"
+           : mesh->groups > 1 ? "data_parallel_size"
+                              : "pipeline_parallel_size";
+}
+
+static dunlin_status check_rank_count(const dn_mesh *mesh, dunlin_error *error)
+{
+    size_t wanted = dn_mesh_size(mesh);
+    if (wanted > 1)
+        DN_TRY(dn_mpi_require(first_parallel_option(mesh), error));
+    if (wanted == dn_rank_count())
+        return DUNLIN_OK;
+    return dn_fail_field(error, first_parallel_option(mesh),
+                         "tensor_parallel_size (%zu), data_parallel_size (%zu) and "
+                         "pipeline_parallel_size (%zu) multiply to %zu, but the job has %zu rank%s",
+                         mesh->slices, mesh->groups, mesh->stages, wanted, dn_rank_count(),
+                         dn_rank_count() == 1 ? "" : "s");
+}
+
+static dunlin_status send_invitations(const char *name, json_object *options, dunlin_error *error)
+{
+    /* Each host has its own HF_TOKEN: a secret does not cross the network in the clear. */
+    json_object_object_del(options, "hf_token");
+    const char *text = dn_json_dump(options);
+    if (!text)
+        return dn_fail_memory(error);
+    if (!atomic_exchange(&followers_wait, false))
+        return dn_fail(error, DUNLIN_ERROR_INVALID, "the ranks run one model at a time");
+    invitation sizes = {strlen(name) + 1, strlen(text) + 1};
+    for (size_t rank = 1; rank < dn_rank_count(); rank++) {
+        dn_send(rank, &sizes, sizeof sizes);
+        dn_send(rank, name, sizes.name_bytes);
+        dn_send(rank, text, sizes.options_bytes);
+    }
+    return DUNLIN_OK;
+}
+
+dunlin_status dn_job_invite(const char *name, const char *options_json, dunlin_error *error)
+{
+    dn_options options;
+    dunlin_status status = dn_options_parse(options_json, &options, error);
+    if (status == DUNLIN_OK)
+        status = check_rank_count(&options.mesh, error);
+    if (status == DUNLIN_OK && dn_rank_count() > 1)
+        status = send_invitations(name ? name : "", options.json, error);
+    json_object_put(options.json);
+    return status;
+}
+
+void dn_job_end(void)
+{
+    dn_ranks_set_patience(0);
+    followers_wait = true;
+}
+
+dunlin_status dn_job_agree(dunlin_status status, dunlin_error *error)
+{
+    if (dn_rank_count() == 1)
+        return status;
+    dunlin_error *results = room_for(dn_rank_count(), sizeof *results);
+    if (status != DUNLIN_OK)
+        results[dn_own_rank()] = *error;
+    dn_gather_everywhere(results, sizeof *results);
+    size_t rank = 0;
+    while (rank + 1 < dn_rank_count() && results[rank].status == DUNLIN_OK)
+        rank++;
+    status = results[rank].status;
+    *error = results[rank];
+    if (status != DUNLIN_OK && (rank > 0 || status == DUNLIN_ERROR_MEMORY))
+        dn_error_prefix(error, "rank %zu on %s", rank, dn_rank_host(rank));
+    free(results);
+    return status;
+}
+
+static void absorb(dn_page_key *key, const void *bytes, size_t length)
+{
+    *key = dn_page_key_extend(key, bytes, length);
+}
+
+/* The config, every tensor's name and size, and the middle of some: enough to tell two fine-tunes
+ * apart without reading other ranks' weights. */
+static dn_page_key fingerprint(const dn_checkpoint *checkpoint)
+{
+    const dn_tensors *tensors = &checkpoint->tensors;
+    const char *config = dn_json_dump(checkpoint->config.json);
+    dn_page_key key = {0};
+    absorb(&key, config ? config : "", config ? strlen(config) : 0);
+    size_t period = dn_divide_up(tensors->count, SAMPLED_TENSORS) | 1;
+    for (size_t i = 0; i < tensors->count; i++) {
+        const dn_tensor *tensor = &tensors->tensors[i];
+        char sample[SAMPLED_BYTES];
+        size_t bytes = dn_min(sizeof sample, tensor->bytes / 2);
+        absorb(&key, tensor->name, strlen(tensor->name));
+        absorb(&key, &tensor->bytes, sizeof tensor->bytes);
+        if (i % period == 0 &&
+            dn_tensor_read(tensors, tensor, tensor->bytes / 2, bytes, sample, NULL) == DUNLIN_OK)
+            absorb(&key, sample, bytes);
+    }
+    return key;
+}
+
+static dunlin_status check_offer(const offer *offers, size_t rank, dunlin_error *error)
+{
+    if (memcmp(&offers[rank].checkpoint, &offers[0].checkpoint, sizeof(dn_page_key)) != 0)
+        return dn_fail_field(error, "model",
+                             "rank %zu on %s has a different checkpoint from rank 0's; give every "
+                             "host the same files, or the same revision",
+                             rank, dn_rank_host(rank));
+    /* Ranks that round differently could send one token to different experts. */
+    if (strcmp(offers[rank].kernels, offers[0].kernels) != 0)
+        return dn_fail(error, DUNLIN_ERROR_INVALID,
+                       "rank %zu on %s has the %s kernels, but rank 0 has %s; set DUNLIN_ISA to "
+                       "the lower on all",
+                       rank, dn_rank_host(rank), offers[rank].kernels, offers[0].kernels);
+    return DUNLIN_OK;
+}
+
+dunlin_status dn_job_settle(dn_plan *plan, const dn_checkpoint *target, dunlin_error *error)
+{
+    if (dn_rank_count() == 1)
+        return DUNLIN_OK;
+    offer *offers = room_for(dn_rank_count(), sizeof *offers), *own = &offers[dn_own_rank()];
+    *own = (offer){fingerprint(target), .capacity = dn_plan_capacity(plan)};
+    snprintf(own->kernels, sizeof own->kernels, "%s", target->compute.kernels.name);
+    dn_gather_everywhere(offers, sizeof *offers);
+    dunlin_status status = DUNLIN_OK;
+    for (size_t rank = 0; rank < dn_rank_count() && status == DUNLIN_OK; rank++) {
+        status = check_offer(offers, rank, error);
+        dn_plan_lower(plan, offers[rank].capacity);
+    }
+    free(offers);
+    return status;
+}
