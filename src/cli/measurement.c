@@ -23,7 +23,7 @@ dunlin_status dn_print_measurement(const char *model, const json_object *report,
 {
     static const char *const copied[] = {"cpu",          "kernels",       "threads",
                                          "weight_bytes", "weight_format", "activation_format",
-                                         "kv_format",    "speculation"};
+                                         "kv_format",    "speculation", "ranks"};
     json_object *result = json_object_new_object();
     dunlin_status status = dn_object_set(result, "model", json_object_new_string(model), error);
     for (size_t i = 0; i < DN_COUNT(copied) && status == DUNLIN_OK; i++)

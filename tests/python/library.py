@@ -84,11 +84,15 @@ def request(prompt, **sampling):
     return {"prompt": [int(token) for token in prompt], "sampling": sampling}
 
 
-def start(model, batches, top_file, isa, options):
+def on_one_host(ranks):
+    return [*MPIRUN, *ON_ONE_HOST, "-n", str(ranks)]
+
+
+def start(model, batches, top_file, isa, options, launcher=on_one_host):
     ranks = math.prod(size for key, size in options.items() if key.endswith("_parallel_size"))
     command = [driver("generate"), model, json.dumps({"max_logprobs": -1, **options}), top_file]
     return subprocess.run(
-        [*MPIRUN, *ON_ONE_HOST, "-n", str(ranks), *command] if ranks > 1 else command,
+        [*launcher(ranks), *command] if ranks > 1 else command,
         input="".join(json.dumps({"requests": batch}) + "\n" for batch in batches),
         env=os.environ | (FOR_MPI if ranks > 1 else {}) | ({"DUNLIN_ISA": isa} if isa else {}),
         capture_output=True,
@@ -97,10 +101,10 @@ def start(model, batches, top_file, isa, options):
     )
 
 
-def run_batches(model, batches, isa=None, **options):
+def run_batches(model, batches, isa=None, launcher=on_one_host, **options):
     """A list of results for each batch. Batches run one after another on one open model."""
     with tempfile.NamedTemporaryFile() as top_file:
-        done = start(model, batches, top_file.name, isa, options)
+        done = start(model, batches, top_file.name, isa, options, launcher)
         assert done.returncode == 0, done.stderr
         top = np.fromfile(top_file.name, dtype=[("token", "<i4"), ("logprob", "<f4")])
     answers = []

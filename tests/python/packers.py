@@ -96,6 +96,8 @@ def fp8(tensors, config):
         packed.replace(module, exact, weight=codes, **parts)
         packed.roundings[f"{module}.weight"] = rounding
     for name in (name for name in tensors if name.endswith("_proj")):  # fused experts
+        if "experts" in config.get("modules_to_not_convert", []):
+            break
         codes, scales, packed.exact[name] = fp8_blocks(tensors[name].float(), block)
         packed.stored |= {name: codes, f"{name}_scale_inv": scales}
     return packed

@@ -189,7 +189,7 @@ CASES = {
     "mxfp4-phi3": ("phi3", preset("MXFP4A16")),
     "mxfp4-deepseek": ("deepseek", preset("MXFP4A16")),
     # Only gpt-oss's attention has modules that these formats can store.
-    "fp8-gpt_oss": ("gpt_oss", fp8([32, 32])),
+    "fp8-gpt_oss": ("gpt_oss", fp8([32, 32], modules_to_not_convert=["experts"])),
     "awq-gpt_oss": ("gpt_oss", awq()),
     "w8a8-gpt_oss": ("gpt_oss", preset("W8A8")),
     "smol-fp8": ("smol", fp8([128, 128])),

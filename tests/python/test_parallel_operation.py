@@ -1,0 +1,305 @@
+"""Starting and ending the ranks of the command, on one host and on two, and their faults."""
+
+import json
+import os
+import shutil
+import signal
+import subprocess
+import time
+from contextlib import contextmanager
+
+import numpy as np
+import psutil
+import pytest
+from checkpoint_files import edit_json
+from hosts import two_hosts
+from library import FOR_MPI, MPIRUN, NATIVE_TIERS, ON_ONE_HOST, run
+from paths import DUNLIN, ROOT
+from quantized import edited
+from serving import COMPLETIONS, ENDLESS, ENDLESS_CONTEXT, PATIENCE_S, Server, wait_for
+from test_parallel import EXACT, alone, distributions, layout, model_of
+from test_speculation import WORKLOAD, bits
+from tiny import tiny_model
+
+ENVIRONMENT = os.environ | FOR_MPI
+LOCAL = [*MPIRUN, *ON_ONE_HOST]
+ASK = ["--raw", "Hello", "--max-tokens", "8", "--temperature", "0", "--dtype", "float32"]
+FOREVER = ["--raw", "a", "--ignore-eos", *ENDLESS_CONTEXT]
+
+
+def finish(*command, **more):
+    words = [str(word) for word in command]
+    more = {"env": ENVIRONMENT, "input": ""} | more
+    return subprocess.run(words, capture_output=True, text=True, timeout=PATIENCE_S, **more)
+
+
+def only_error(done):
+    errors = [line for line in done.stderr.splitlines() if line.startswith("dunlin: error")]
+    assert done.returncode != 0 and len(errors) == 1, done.stderr
+    return errors[0]
+
+
+def ranks_under(pid):
+    family = psutil.Process(pid).children(recursive=True)
+    return sorted(
+        (process for process in family if process.name() == "dunlin"),
+        key=lambda process: int(process.environ()["OMPI_COMM_WORLD_RANK"]),
+    )
+
+
+def is_gone(process):
+    try:
+        return process.status() == psutil.STATUS_ZOMBIE
+    except psutil.NoSuchProcess:
+        return True
+
+
+@contextmanager
+def all_must_end(process):
+    family = psutil.Process(process.pid).children(recursive=True)
+    try:
+        yield
+        assert process.wait(PATIENCE_S) != 0
+        wait_for(lambda: all(map(is_gone, family)))
+    finally:
+        process.kill()
+        for member in family:
+            if not is_gone(member):
+                member.kill()
+
+
+@contextmanager
+def streaming(*command):
+    """A command in mid-answer, of which every process must end after the block."""
+    pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
+    words = [str(word) for word in command]
+    with subprocess.Popen(words, env=ENVIRONMENT, start_new_session=True, **pipes) as process:
+        assert process.stdout.read(10), process.stderr.read()
+        with all_must_end(process):
+            yield process
+            process.errors = process.communicate(timeout=PATIENCE_S)[1].decode()
+
+
+def test_the_flag_is_enough_and_so_is_mpirun():
+    command = [DUNLIN, "run", tiny_model(), *ASK]
+    expected = finish(*command, input="piped").stdout
+    for launcher in ([], [*LOCAL, "-n", 2]):
+        done = finish(*launcher, *command, "-tp", 2, input="piped")
+        assert (done.returncode, done.stdout) == (0, expected), done.stderr
+
+
+@pytest.mark.heavy
+def test_batch_files_and_bench(tmp_path):
+    body = {"prompt": "Hello", "max_tokens": 5, "temperature": 0}
+    line = {"custom_id": "a", "method": "POST", "url": COMPLETIONS, "body": body}
+    command = [DUNLIN, "run-batch", tiny_model(), "-i", "-", "-o", "-", "--dtype", "float32"]
+    one, two = (
+        json.loads(finish(*command, *flags, input=json.dumps(line)).stdout)["response"]["body"]
+        for flags in ([], ["-pp", 2])
+    )
+    assert one["choices"] == two["choices"]
+    sizes = ["--input-len", 40, "--output-len", 4, "--repetitions", 1, "--threads", 1]
+    done = finish(DUNLIN, "bench", tiny_model(), "-dp", 2, "--json", *sizes)
+    assert json.loads(done.stdout)["ranks"] == 2, done.stderr
+
+
+def test_a_single_process_does_not_load_mpi():
+    with Server(tiny_model()) as server:
+        assert not [m for m in psutil.Process(server.process.pid).memory_maps() if "mpi" in m.path]
+        assert psutil.Process(server.process.pid).children() == []
+
+
+@pytest.mark.heavy
+def test_a_build_without_mpi_names_the_flag(tmp_path):
+    flags = ["-std=c11", "-D_GNU_SOURCE", f"-I{ROOT}/include", f"-I{ROOT}/src"]
+    objects = [
+        path
+        for folder in ("dunlin.dir", "dunlin_objects.dir")
+        for path in (DUNLIN.parent / "CMakeFiles" / folder).rglob("*.o")
+        if path.name != "mpi.c.o" and (ROOT / str(path).split(".dir/")[1][:-2]).exists()
+    ]
+    names = "json-c libpcre2-8 libutf8proc libcurl libcrypto hwloc libedit libevent_pthreads"
+    libraries = finish("pkg-config", "--libs", *names.split()).stdout.split()
+    source = ROOT / "src/parallel/mpi.c"
+    built = finish("cc", *flags, source, *objects, *libraries, "-lm", "-o", tmp_path / "dunlin")
+    assert built.returncode == 0, built.stderr
+    assert finish(tmp_path / "dunlin", "run", tiny_model(), *ASK).returncode == 0
+    error = only_error(finish(tmp_path / "dunlin", "run", tiny_model(), *ASK, "-pp", 2))
+    assert "--pipeline-parallel-size needs MPI" in error
+
+
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-tp 7", "tensor_parallel_size is 7, but the model has only 6 attention heads"),
+        ("-pp 3", "pipeline_parallel_size is 3, but the model has only 2 layers"),
+        ("-tp 2 -ep", "needs an expert for each of 2 ranks, but the model has 0"),
+        ("-dp 1000 -pp 2", "2000 ranks, more than the limit of 1024"),
+        ("-tp 2 --hf-overrides.intermediate_size 1", "too narrow to slice over 2 ranks"),
+        ("-tp 2 --kv-cache-memory-bytes 1000G", "rank 0 on "),
+    ],
+)
+def test_impossible_layouts(flags, message):
+    assert message in only_error(finish(DUNLIN, "run", tiny_model(), *ASK, *flags.split()))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("flags", "message"),
+    [
+        ("-tp 2", "multiply to 2, but the job has 3 ranks"),
+        ("", "multiply to 1, but the job has 3 ranks"),
+        ("-pp 3", "only 2 layers"),
+        ("-tp 3 --treads 2", "did you mean --threads"),
+    ],
+)
+def test_faults_under_mpirun_are_reported_once(flags, message):
+    done = finish(*LOCAL, "-n", 3, DUNLIN, "run", tiny_model(), *ASK, *flags.split())
+    assert message in only_error(done)
+
+
+def unequal_ranks(tmp_path, second=(DUNLIN,)):
+    """Two ranks that each find the model in a folder of their own."""
+    words = ["run", "model", *ASK, "-tp", 2]
+    (tmp_path / "0").mkdir()
+    (tmp_path / "0" / "model").symlink_to(tiny_model())
+    first = ["-n", 1, "-wdir", tmp_path / "0", DUNLIN, *words]
+    return only_error(finish(*LOCAL, *first, ":", "-n", 1, "-wdir", tmp_path, *second, *words))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("difference", ["weights", "config", "missing", "version", "kernels"])
+def test_ranks_that_differ(difference, tmp_path):
+    model, second, message = tmp_path / "model", [DUNLIN], "has a different checkpoint"
+    shutil.copytree(tiny_model(), model)
+    if difference == "weights":
+        edited(tiny_model(), model, lambda tensors, _: tensors["model.norm.weight"].mul_(2))
+    elif difference == "config":
+        edit_json(model, rms_norm_eps=0.1)
+    elif difference == "missing":
+        (model / "model.safetensors").unlink()
+        message = "safetensors"
+    elif difference == "version":
+        version = finish(DUNLIN, "--version").stdout.split()[1].encode()
+        second = [shutil.copy(DUNLIN, tmp_path / "dunlin")]
+        second[0].write_bytes(DUNLIN.read_bytes().replace(version, b"9" + version[1:]))
+        message = "runs version 9."
+    elif len(NATIVE_TIERS) == 1:
+        pytest.skip("this CPU has one tier")
+    else:
+        second, message = ["env", "DUNLIN_ISA=portable", DUNLIN], "has the portable kernels"
+    error = unequal_ranks(tmp_path, second)
+    assert "rank 1 on " in error and message in error
+
+
+@pytest.mark.heavy
+def test_a_rank_short_of_memory(tmp_path):
+    (tmp_path / "model").symlink_to(tiny_model())
+    limited = ["sh", "-c", 'ulimit -d 400000; exec "$0" "$@"', DUNLIN]
+    error = unequal_ranks(tmp_path, limited)
+    assert "rank 1 on " in error and "cannot reserve" in error
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("end", ["ctrl-c", "kill", "kill mpirun", "kill a rank", "stop a rank"])
+def test_no_rank_outlives_the_command(end):
+    with streaming(DUNLIN, "run", tiny_model(), *FOREVER, "-tp", 3, "--rank-timeout", 5) as process:
+        victim = ranks_under(process.pid)[-1]
+        {
+            "ctrl-c": lambda: os.killpg(process.pid, signal.SIGINT),
+            "kill": process.kill,
+            "kill mpirun": victim.parent().kill,
+            "kill a rank": victim.kill,
+            "stop a rank": victim.suspend,
+        }[end]()
+    assert ("rank_timeout" in process.errors) == (end == "stop a rank"), process.errors
+    assert ("another rank has ended (signal 9)" in process.errors) or end != "kill a rank"
+
+
+@pytest.mark.heavy
+def test_an_idle_server_sleeps_and_then_drains():
+    flags = ["-tp", 2, "-pp", 2, "--rank-timeout", 4, *ENDLESS_CONTEXT]
+    with Server(tiny_model(), *flags, environment=FOR_MPI) as server:
+        body = {"prompt": "Hello", "max_tokens": 300, "ignore_eos": True, "seed": 1}
+        first = server.post(COMPLETIONS, body)["choices"]
+        family = [psutil.Process(server.process.pid), *ranks_under(server.process.pid)]
+        before = [sum(process.cpu_times()[:2]) for process in family]
+        time.sleep(6)  # past the timeout, and past the trimming of free pages
+        used = [sum(p.cpu_times()[:2]) - start for p, start in zip(family, before, strict=True)]
+        assert len(used) == 4 and max(used) < 0.6
+        assert server.post(COMPLETIONS, body)["choices"] == first
+    assert all(map(is_gone, family))
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("busy", [True, False])
+def test_clients_of_a_server_that_loses_a_rank(busy):
+    flags = ["-dp", 2, "--rank-timeout", 2, *ENDLESS_CONTEXT]
+    server = Server(tiny_model(), *flags, environment=FOR_MPI).__enter__()
+    with all_must_end(server.process), server.connect() as waiting:
+        if busy:
+            stream = server.begin(COMPLETIONS, ENDLESS | {"stream": True})
+            assert b"200" in stream.recv(100)
+        [victim] = ranks_under(server.process.pid)
+        victim.kill() if busy else victim.suspend()
+        if busy:
+            with stream, stream.makefile("rb") as events:
+                assert b"[DONE]" not in events.read()
+        assert waiting.recv(100) == b""
+    server.client.close()
+    server.folder.cleanup()
+
+
+@pytest.fixture(scope="module")
+def hosts(tmp_path_factory):
+    with two_hosts(tmp_path_factory.mktemp("hosts")) as made:
+        yield made
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    "case",
+    ["llama t2", "phi3 t2+s+p2", "fp8-deepseek-ragged d3+e", "awq-deepseek t2+d2", "mxfp4 p2"],
+)
+def test_two_hosts(case, hosts):
+    name, each = case.split()
+    options = EXACT | layout(each)
+    found = distributions(model_of(name), launcher=hosts.mpirun, **options)
+    assert np.abs(found - alone(name)).max() < 1e-4
+    before = hosts.bytes_received_by_second()
+    chunked = run(model_of(name), WORKLOAD, launcher=hosts.mpirun, max_num_seqs=2, **options)
+    assert bits(chunked) == bits(run(model_of(name), WORKLOAD, **options))
+    assert hosts.bytes_received_by_second() > before + 100_000
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("rank", [0, 1])
+def test_a_rank_killed_on_two_hosts(rank, hosts):
+    with streaming(*hosts.mpirun(2), DUNLIN, "run", tiny_model(), *FOREVER, "-tp", 2):
+        ranks = [
+            process
+            for process in psutil.process_iter(["name", "environ"])
+            if process.info["name"] == "dunlin"
+            and str(hosts.agent) in str(process.info["environ"])
+        ]
+        by_rank = {int(p.info["environ"]["OMPI_COMM_WORLD_RANK"]): p for p in ranks}
+        assert len(by_rank) == 2
+        by_rank[rank].kill()
+    wait_for(lambda: all(map(is_gone, ranks)))
+
+
+def test_inspect_sizes_each_rank():
+    def report(*flags):
+        return json.loads(finish(DUNLIN, "inspect", tiny_model("gpt_oss"), "--json", *flags).stdout)
+
+    whole, sliced, staged = report(), report("-tp", 2), report("-pp", 3)
+    assert whole["bytes_exchanged_per_token"] == whole["bytes_exchanged_per_output"] == 0
+    assert sliced["parameters"] == whole["parameters"] and sliced["attention_heads"] == 6
+    for spread in (sliced, staged):
+        ranks = spread["by_rank"]
+        assert sum(rank["kv_bytes_per_token"] for rank in ranks) == whole["kv_bytes_per_token"]
+        assert max(rank["weight_bytes"] for rank in ranks) < 0.7 * whole["weight_bytes"]
+    assert sum(rank["weight_bytes"] for rank in staged["by_rank"]) == whole["weight_bytes"]
+    # Rows of 90 floats: both ways after the embedding and twice in each of three layers.
+    assert sliced["bytes_exchanged_per_token"] == 2 * 7 * 90 * 4
+    assert staged["bytes_exchanged_per_token"] == 2 * 90 * 4
