@@ -25,6 +25,8 @@ def exported(model: Model, weight_format: str) -> Path:
 
     def export(folder: Path) -> None:
         task = ["--task", "text-generation-with-past", "--weight-format", weight_format]
+        # Groups of 128 do not divide every width.
+        task += ["--group-size-fallback", "adjust"] if weight_format == "int4" else []
         call([program("optimum-cli"), "export", "openvino", "-m", model.folder(), *task, folder])
 
     return cached(f"{model.name}-openvino-{weight_format}", export)

@@ -94,6 +94,10 @@ void dunlin_get_stats(dunlin_model *model, dunlin_stats *stats, size_t size);
 dunlin_status dunlin_measure_machine(dunlin_model *model, double *bytes_per_s, double *flops_per_s,
                                      dunlin_error *error);
 
+/* Where the steps' time has gone since the last call, as JSON: for each operation its
+ * "nanoseconds", the "bytes" that it read and its "flops". With several ranks, rank 0's. */
+dunlin_status dunlin_take_profile(dunlin_model *model, char **profile_json, dunlin_error *error);
+
 /* Text. Returned text is UTF-8 with a final NUL that `length` does not count. */
 
 dunlin_status dunlin_tokenize(const dunlin_model *model, const char *text, size_t length,

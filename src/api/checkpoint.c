@@ -7,7 +7,9 @@ dunlin_status dn_checkpoint_load(dn_checkpoint *checkpoint, uint64_t seed, dunli
     DN_TRY(dn_arena_commit(&checkpoint->weights, "weights", error));
     dn_weights_lay_out(blueprint, &checkpoint->packing, &checkpoint->weights);
     dn_blueprint_borrow(blueprint);
-    return dn_weights_fill(blueprint, &checkpoint->packing, checkpoint->compute.pool, seed, error);
+    DN_TRY(dn_weights_fill(blueprint, &checkpoint->packing, checkpoint->compute.pool, seed, error));
+    dn_weights_compact(blueprint, &checkpoint->packing, checkpoint->compute.pool);
+    return DUNLIN_OK;
 }
 
 void dn_checkpoint_free(dn_checkpoint *checkpoint)

@@ -338,6 +338,8 @@ static dunlin_status start_engine(dunlin_model *model, dunlin_error *error)
         dn_log(DUNLIN_LOG_WARNING,
                "the KV cache has room for a context of %zu tokens, not the model's %zu", length,
                most);
+    model->profile.last_lap = dn_now();
+    model->target.compute.profile = &model->profile;
     return dn_engine_start(plan->setup, &model->crew, &model->engine, error);
 }
 

@@ -38,7 +38,9 @@ static dunlin_status choose_target(dn_packing *packing, const dn_quantization *q
 static dunlin_status choose_packing(dn_checkpoint *checkpoint, const dn_options *options,
                                     dunlin_error *error)
 {
+    const char *compact = getenv("DUNLIN_COMPACT_BF16");
     checkpoint->packing = (dn_packing){
+        .compact = !compact || strcmp(compact, "0") != 0,
         .kernels = &checkpoint->compute.kernels,
         .dequantize = options->dequantize,
         .expanded_type = options->dtype == DN_DTYPE_FLOAT32 ? DN_F32 : DN_BF16,

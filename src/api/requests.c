@@ -66,3 +66,33 @@ dunlin_status dunlin_measure_machine(dunlin_model *model, double *bytes_per_s, d
     dn_engine_call(model->engine, measure, &job);
     return job.status;
 }
+
+typedef struct {
+    dn_profile *running, taken;
+} profile_reading;
+
+static void take_profile(void *context)
+{
+    profile_reading *reading = context;
+    reading->taken = *reading->running;
+    *reading->running = (dn_profile){.last_lap = dn_now()};
+}
+
+dunlin_status dunlin_take_profile(dunlin_model *model, char **profile_json, dunlin_error *error)
+{
+    static const char *const names[DN_OP_IDLE] = {
+        "scheduling",     "drafting",  "embedding",        "norms",   "qkv",
+        "rope_and_store", "attention", "attention_output", "routing", "gate_and_up",
+        "down",           "head",      "sampling",         "exchange"};
+    profile_reading reading = {&model->profile};
+    dn_engine_call(model->engine, take_profile, &reading);
+    dn_buffer out = {0};
+    for (size_t i = 0; i < DN_COUNT(names); i++) {
+        dn_effort total = reading.taken.totals[i];
+        dn_buffer_printf(&out, "%s\"%s\":{\"nanoseconds\":%.0f,\"bytes\":%.0f,\"flops\":%.0f}",
+                         i ? "," : "{", names[i], total.seconds * 1e9, total.bytes, total.flops);
+    }
+    dn_buffer_append_byte(&out, '}');
+    *profile_json = dn_buffer_take(&out);
+    return *profile_json ? DUNLIN_OK : dn_fail_memory(error);
+}

@@ -7,6 +7,7 @@
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/auxv.h>
 #include <unistd.h>
 
 enum { SYSTEM_FILE_LIMIT = 1 << 20 };
@@ -136,6 +137,10 @@ static dn_cpu_features read_features(void)
                  __builtin_cpu_supports("avx512vl");
     cpu.avx512_vnni = cpu.avx512 && __builtin_cpu_supports("avx512vnni");
     cpu.avx512_bf16 = cpu.avx512_vnni && __builtin_cpu_supports("avx512bf16");
+#elif defined(__aarch64__)
+    cpu.neon_dot = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
+    cpu.neon_i8mm = getauxval(AT_HWCAP2) & HWCAP2_I8MM;
+    cpu.neon_bf16 = getauxval(AT_HWCAP2) & HWCAP2_BF16;
 #endif
     return cpu;
 }

@@ -8,6 +8,7 @@
 typedef struct {
     bool avx2; /* with FMA and F16C */
     bool avx512, avx512_vnni, avx512_bf16;
+    bool neon_dot, neon_i8mm, neon_bf16;
 } dn_cpu_features;
 
 typedef struct {

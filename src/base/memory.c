@@ -42,12 +42,21 @@ void dn_unmap(void *region, size_t bytes)
         munmap(region, dn_round_up(bytes + 1, HUGE_PAGE));
 }
 
-void dn_discard(void *start, size_t bytes)
+static void discard_pages(void *start, size_t bytes, size_t page)
 {
-    size_t page = (size_t)sysconf(_SC_PAGESIZE);
     size_t lead = dn_round_up((uintptr_t)start, page) - (uintptr_t)start;
     if (bytes >= lead + page)
         madvise((char *)start + lead, (bytes - lead) / page * page, MADV_DONTNEED);
+}
+
+void dn_discard(void *start, size_t bytes)
+{
+    discard_pages(start, bytes, (size_t)sysconf(_SC_PAGESIZE));
+}
+
+void dn_discard_huge_pages(void *start, size_t bytes)
+{
+    discard_pages(start, bytes, HUGE_PAGE);
 }
 
 void *dn_arena_take(dn_arena *arena, size_t count, size_t item_bytes)

@@ -9,6 +9,8 @@ void *dn_map(size_t bytes);
 void dn_unmap(void *region, size_t bytes);
 /* Gives the memory behind part of a region back to the system. */
 void dn_discard(void *start, size_t bytes);
+/* The same, but splits no 2 MB page, which would slow the reading of what stays. */
+void dn_discard_huge_pages(void *start, size_t bytes);
 
 /* Lay arrays out twice with the same code: first from {0}, which only adds up their sizes, and
  * again after dn_arena_commit, which gives real addresses. */

@@ -4,6 +4,7 @@
 #include "cli/chats.h"
 #include "cli/commands.h"
 #include "cli/objects.h"
+#include "cli/profile.h"
 #include "cli/terminal.h"
 #include "cli/timing.h"
 
@@ -24,6 +25,7 @@ typedef struct {
     double load_s, peak_rss_bytes;
     double prefill_rate, decode_rate; /* NaN for a phase that is skipped */
     double machine_bytes_per_s, machine_flops_per_s;
+    json_object *prefill_profile, *decode_profile;
 } benchmark;
 
 static dunlin_status settle_speculation(const dn_arguments *arguments, dunlin_error *error)
@@ -170,9 +172,12 @@ static dunlin_status read_peak_rss(double *bytes, dunlin_error *error)
 static dunlin_status measure(benchmark *bench, dunlin_error *error)
 {
     DN_TRY(dn_prime(&bench->workload, error));
+    DN_TRY(dn_take_profile(bench->workload.model, &bench->prefill_profile, error));
     DN_TRY(
         time_phase(bench, "prefill", time_prefill, bench->input_len, &bench->prefill_rate, error));
+    DN_TRY(dn_take_profile(bench->workload.model, &bench->prefill_profile, error));
     DN_TRY(time_phase(bench, "decode", time_decode, bench->output_len, &bench->decode_rate, error));
+    DN_TRY(dn_take_profile(bench->workload.model, &bench->decode_profile, error));
     /* The peak comes first, because measuring the machine maps a large buffer. */
     DN_TRY(read_peak_rss(&bench->peak_rss_bytes, error));
     return dunlin_measure_machine(bench->workload.model, &bench->machine_bytes_per_s,
@@ -216,7 +221,8 @@ static double kv_bytes_in_use(const benchmark *bench)
            dn_object_number(bench->report, "kv_bytes_per_token");
 }
 
-static dunlin_status print_json(const benchmark *bench, const char *model, dunlin_error *error)
+static dunlin_status print_json(const benchmark *bench, const char *model, bool profiles,
+                                dunlin_error *error)
 {
     const dn_figure figures[] = {
         {"input_len", (double)bench->input_len},
@@ -236,6 +242,12 @@ static dunlin_status print_json(const benchmark *bench, const char *model, dunli
         {"kv_bytes_in_use", kv_bytes_in_use(bench)},
         {"peak_rss_bytes", bench->peak_rss_bytes},
     };
+    if (profiles) {
+        DN_TRY(dn_object_set(bench->report, "prefill_profile",
+                             json_object_get(bench->prefill_profile), error));
+        DN_TRY(dn_object_set(bench->report, "decode_profile",
+                             json_object_get(bench->decode_profile), error));
+    }
     return dn_print_measurement(model, bench->report, figures, DN_COUNT(figures), error);
 }
 
@@ -247,7 +259,7 @@ static void print_phase(const char *name, size_t length, double rate, double ach
                length, rate, achieved / 1e9, unit, 100 * achieved / limit, limit / 1e9);
 }
 
-static void print_text(const benchmark *bench, const char *model)
+static void print_text(const benchmark *bench, const char *model, bool profiles)
 {
     const json_object *report = bench->report;
     printf("Model    %s, %s weights, loaded in %.2f s\n", model,
@@ -268,6 +280,10 @@ static void print_text(const benchmark *bench, const char *model)
            dn_format_bytes(bench->peak_rss_bytes).text,
            dn_format_bytes(dn_object_number(report, "weight_bytes")).text,
            dn_format_bytes(kv_bytes_in_use(bench)).text);
+    if (profiles && bench->input_len)
+        dn_print_profile("Prefill", bench->prefill_profile);
+    if (profiles && bench->output_len)
+        dn_print_profile("Decode", bench->decode_profile);
 }
 
 dunlin_status dn_bench_main(const dn_arguments *arguments, dunlin_error *error)
@@ -282,11 +298,13 @@ dunlin_status dn_bench_main(const dn_arguments *arguments, dunlin_error *error)
     if (status == DUNLIN_OK)
         status = measure(&bench, error);
     if (status == DUNLIN_OK && dn_option_on(arguments, "json"))
-        status = print_json(&bench, arguments->model, error);
+        status = print_json(&bench, arguments->model, dn_option_on(arguments, "profile"), error);
     else if (status == DUNLIN_OK)
-        print_text(&bench, arguments->model);
+        print_text(&bench, arguments->model, dn_option_on(arguments, "profile"));
     dn_chats_free(&bench.chats);
     json_object_put(bench.report);
+    json_object_put(bench.prefill_profile);
+    json_object_put(bench.decode_profile);
     dunlin_close(bench.workload.model);
     return status;
 }

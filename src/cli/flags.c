@@ -40,6 +40,7 @@ const dn_flag dn_flags[] = {
     {COMMAND("prompts", "FILE", TEXT, DN_FOR_BENCH, "Time the answers to these chats, in JSON Lines")},
     {COMMAND("num-prompts", "N", INTEGER, DN_FOR_BENCH, "Use only the first N of them (all)"), FROM(1)},
     {COMMAND("repetitions", "N", INTEGER, DN_FOR_BENCH, "Measurements to take the median of (3)"), RANGE(1, 1000)},
+    {COMMAND("profile", NULL, BOOL, DN_FOR_BENCH, "Show where the time goes, by operation")},
 
     {COMMAND("text", "FILE", TEXT, DN_FOR_EVAL, "The text to score"), .required = true},
     {COMMAND("against", "MODEL", TEXT, DN_FOR_EVAL, "The reference, or a file from --save (MODEL itself)")},

@@ -21,14 +21,16 @@ static dunlin_status set_figure(json_object *result, dn_figure figure, dunlin_er
 dunlin_status dn_print_measurement(const char *model, const json_object *report,
                                    const dn_figure *figures, size_t count, dunlin_error *error)
 {
-    static const char *const copied[] = {"cpu",          "kernels",       "threads",
-                                         "weight_bytes", "weight_format", "activation_format",
-                                         "kv_format",    "speculation", "ranks"};
+    static const char *const copied[] = {
+        "cpu",           "kernels",           "threads",       "weight_bytes",
+        "weight_format", "activation_format", "kv_format",     "speculation",
+        "ranks",         "prefill_profile",   "decode_profile"};
     json_object *result = json_object_new_object();
     dunlin_status status = dn_object_set(result, "model", json_object_new_string(model), error);
     for (size_t i = 0; i < DN_COUNT(copied) && status == DUNLIN_OK; i++)
-        status = dn_object_set(result, copied[i], json_object_get(dn_json_get(report, copied[i])),
-                               error);
+        if (dn_json_get(report, copied[i]))
+            status = dn_object_set(result, copied[i],
+                                   json_object_get(dn_json_get(report, copied[i])), error);
     for (size_t i = 0; i < count && status == DUNLIN_OK; i++)
         status = set_figure(result, figures[i], error);
     if (status == DUNLIN_OK)

@@ -121,6 +121,7 @@ static void transfer_step(const dn_crew *crew, size_t peer, const order *launch,
         {peer, step->embeddings, launch->embedded_tokens * row_bytes(crew), outgoing},
     };
     dn_exchange(transfers, DN_COUNT(transfers));
+    dn_lap(crew->setup.compute->profile, DN_OP_EXCHANGE);
 }
 
 static void transfer_stream(const dn_crew *crew, size_t peer, const dn_step *step, bool outgoing)
@@ -135,6 +136,7 @@ static void transfer_stream(const dn_crew *crew, size_t peer, const dn_step *ste
          .channel = channel},
     };
     dn_exchange(transfers, DN_COUNT(transfers));
+    dn_lap(crew->setup.compute->profile, DN_OP_EXCHANGE);
 }
 
 /* Posted early: the last stage must be able to hand its rows over while this one waits to send. */
@@ -177,6 +179,7 @@ static void take_return(dn_crew *crew)
         return;
     dn_landing *landing = &crew->landings[flight];
     dn_await(landing->transfers, DN_COUNT(landing->transfers));
+    dn_lap(crew->setup.compute->profile, DN_OP_EXCHANGE);
     memcpy(crew->decoder.work.residual_TD, landing->residual_TD, landing->transfers[0].bytes);
     if (crew->setup.reader)
         memcpy(crew->decoder.taps, landing->taps, landing->transfers[1].bytes);
@@ -279,6 +282,7 @@ float *dn_crew_logits(dn_crew *crew, size_t group, size_t first, size_t count)
         for (size_t row = 0; row < count; row++)
             memcpy(crew->decoder.logits + row * stride + vocab.first,
                    crew->logit_slice + row * vocab.count, vocab.count * sizeof(float));
+        dn_lap(crew->setup.compute->profile, DN_OP_EXCHANGE);
     }
     return dn_decoder_pad_logits(&crew->decoder, count);
 }

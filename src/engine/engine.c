@@ -88,6 +88,7 @@ static void answer_call(dn_engine *engine)
     pthread_mutex_unlock(&engine->lock);
     dn_runner_drain(&engine->runner);
     asked->job(asked->context);
+    dn_lap(engine->runner.setup.crew.compute->profile, DN_OP_IDLE);
     pthread_mutex_lock(&engine->lock);
     asked->done = true;
     engine->call = NULL;
@@ -109,6 +110,7 @@ static void await_news(dn_engine *engine)
                dn_condition_wait_until(&engine->changed, &engine->lock, deadline))
             continue;
     } while (!engine->has_news);
+    dn_lap(engine->runner.setup.crew.compute->profile, DN_OP_IDLE);
 }
 
 static void *run_steps(void *argument)

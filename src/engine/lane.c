@@ -130,7 +130,9 @@ void dn_lane_plan(dn_lane *lane, size_t mixed_tokens, dn_step *step, dn_ticket *
 {
     double start = dn_now();
     dn_scheduler_ration(&lane->scheduler, lane->model->shard.mesh.stages);
+    dn_lap(lane->compute->profile, DN_OP_SCHEDULING);
     dn_speculation_draft(&lane->speculation, &ticket->round);
+    dn_lap(lane->compute->profile, DN_OP_DRAFTING);
     ticket->planned_at = dn_now();
     ticket->drafting_s = ticket->planned_at - start;
     dn_scheduler_plan(&lane->scheduler, mixed_tokens, step);
@@ -155,6 +157,7 @@ void dn_lane_plan(dn_lane *lane, size_t mixed_tokens, dn_step *step, dn_ticket *
             round->drafts[kept++] = round->drafts[i];
     round->count = kept;
     dn_scheduler_commit(&lane->scheduler, step);
+    dn_lap(lane->compute->profile, DN_OP_SCHEDULING);
 }
 
 static void sample_rows(void *context, size_t thread, size_t begin, size_t end)
@@ -238,7 +241,7 @@ void dn_lane_sample(dn_lane *lane, const dn_ticket *ticket, size_t first, size_t
             sampled[i] = true;
             turn.rows[turn.count++] = row;
         }
-        dn_pool_for(lane->pool, turn.count, 1, sample_rows, &turn);
+        dn_pool_for(lane->compute->pool, turn.count, 1, sample_rows, &turn);
         for (size_t i = 0; i < turn.count; i++) {
             if (accept_row(lane, turn.rows[i]))
                 dn_letters_append(&turn.rows[i]->choice->request->staged, turn.rows[i]->letter);
@@ -246,6 +249,7 @@ void dn_lane_sample(dn_lane *lane, const dn_ticket *ticket, size_t first, size_t
                 dn_letter_free(turn.rows[i]->letter);
         }
     } while (turn.count > 0);
+    dn_lap(lane->compute->profile, DN_OP_SAMPLING);
 }
 
 static void note_finished_prompt(dn_lane *lane, dunlin_request *request)

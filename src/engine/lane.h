@@ -9,7 +9,7 @@ typedef struct {
     dn_scheduler scheduler;
     dn_speculation speculation;
     const dn_model *model;
-    dn_pool *pool;
+    const dn_compute *compute;
     const dn_sampler *samplers; /* per thread */
 } dn_lane;
 

@@ -25,7 +25,7 @@ static void lay_out_lane(dn_runner *runner, size_t index, const dn_sampler *samp
 {
     dn_crew_setup crew = runner->setup.crew;
     dn_lane measured, *lane = runner->lanes ? &runner->lanes[index] : &measured;
-    *lane = (dn_lane){.model = crew.model, .pool = crew.compute->pool, .samplers = samplers};
+    *lane = (dn_lane){.model = crew.model, .compute = crew.compute, .samplers = samplers};
     char *pages =
         runner->draft_pages ? runner->draft_pages + index * draft_pool_bytes(runner) : NULL;
     dn_speculation_lay_out(&lane->speculation,
@@ -147,6 +147,7 @@ static void land(dn_runner *runner)
     for (size_t i = 0; i < runner->lane_count; i++) {
         dn_speculation_observe(&runner->lanes[i].speculation, &steps[i],
                                dn_crew_taps(runner->crew, i, &steps[i]));
+        dn_lap(runner->setup.crew.compute->profile, DN_OP_DRAFTING);
         most_tokens = dn_max(most_tokens, steps[i].token_count);
     }
     for (size_t row = 0; row < most_tokens; row += DN_LOGIT_ROWS)

@@ -14,8 +14,10 @@ enum {
     DN_BLOCK = 32, /* depths are padded with zeros to whole blocks of this many values */
     DN_MAX_TILE_TOKENS = 12,
     DN_FUSED_TOKENS = 4,
+    DN_SMALL_LEVEL = 32,
     DN_FP8_SHRINK = 256, /* tile products read FP8 values this many times too small */
-    DN_MIN_PANEL_ROWS = 16
+    DN_MIN_PANEL_ROWS = 8,
+    DN_PORTABLE_PANEL_ROWS = 16
 };
 
 /* Where value k of a row lies in a panel. BF16 keeps pairs of k together: one shift or mask then
@@ -25,6 +27,18 @@ static inline size_t dn_panel_index(dn_float_type type, size_t panel_rows, size_
     return type == DN_BF16 ? (k & ~(size_t)1) * panel_rows + row * 2 + (k & 1)
                            : k * panel_rows + row;
 }
+
+/* BF16 in 12 bits. For each pair of k, a panel has its values' low bytes and then a nibble for
+ * each, which picks the high byte from a table. This is a value's place among the bytes, in the
+ * order that interleaving within 16-byte lanes undoes. The first half of the places have the low
+ * nibbles. */
+static inline size_t dn_compact_place(size_t panel_rows, size_t row, size_t k)
+{
+    size_t half = panel_rows / 2;
+    return row % half / 4 * 16 + row / half * 8 + row % 4 * 2 + k % 2;
+}
+
+enum { DN_COMPACT_PAIR_BYTES = 3 }; /* for each row */
 
 /* How activations are fed to a product. */
 typedef enum {
@@ -51,7 +65,8 @@ typedef struct {
     size_t tokens; /* 1 to tile_tokens */
     float *sums;
     size_t sums_stride;
-    bool resume; /* go on from `sums`, with the bits of one longer call */
+    bool resume;               /* go on from `sums`, with the bits of one longer call */
+    const uint8_t *high_bytes; /* the table of compact panels */
 } dn_tile;
 
 typedef void dn_multiply(const dn_tile *tile);
@@ -60,7 +75,20 @@ typedef void dn_multiply(const dn_tile *tile);
 typedef struct {
     float scale, sum; /* the second is of the codes */
     int32_t start;    /* -sum times the weights' centre */
+    /* The same for multiply_small_levels: by half of the block, and by first or second pair of each
+     * four columns. */
+    int16_t word_starts[2][2];
 } dn_chunk;
+
+static inline void dn_chunk_set_starts(dn_chunk *chunk, const int8_t *first_block, int centre)
+{
+    chunk->start = -(int32_t)chunk->sum * centre;
+    for (size_t i = 0; i < 4; i++) {
+        const int8_t *x = first_block + i / 2 * DN_BLOCK / 2 + i % 2 * 2;
+        int sum = x[0] + x[1] + x[4] + x[5] + x[8] + x[9] + x[12] + x[13];
+        chunk->word_starts[i / 2][i % 2] = (int16_t)(-sum * centre);
+    }
+}
 
 /* As dn_tile, for some blocks of one quantised panel. */
 typedef struct {
@@ -111,6 +139,14 @@ typedef struct {
     dn_multiply *multiply[DN_VALUE_TYPES]; /* float activations, by the panels' type */
     dn_multiply *multiply_bf16;            /* both sides BF16; NULL without such an instruction */
 
+    /* For compact panels; NULL in tiers that keep BF16 as it is. The first takes up to
+     * DN_FUSED_TOKENS. `compact` rewrites a block, forwards, so `out` may lie before it or on it.
+     * The table is the high bytes from `least_high` on, and then their negatives. Returns the pairs
+     * of k with a value outside it, as bits; such values become the table's least. */
+    dn_multiply *multiply_compact, *multiply_compact_bf16;
+    void (*widen_compact)(float *out, const char *panel, const uint8_t *high_bytes, size_t blocks);
+    uint32_t (*compact)(char *out, const char *block, uint8_t least_high);
+
     /* Both write F32 panels, whose products have the bits of those that convert as they go. */
     void (*widen)(float *out, const char *panel, dn_float_type type, size_t blocks);
     void (*decode)(float *out, const dn_coded_tile *tile);
@@ -118,12 +154,14 @@ typedef struct {
     dn_multiply_coded *multiply_codes;
     /* By the kind of codes; NULL for FP8. */
     dn_multiply_coded *multiply_integers[DN_CODE_KINDS];
-    /* Whether one token should take byte panels in pairs, for two streams from memory. */
-    bool pairs_byte_panels;
+    /* The same bits sooner, for nibbles whose levels lie within DN_SMALL_LEVEL of the centre, and
+     * chunks of one block without a code of -128. NULL where the general product is as fast. */
+    dn_multiply_coded *multiply_small_levels;
+    /* Whether one token should take those panels, and byte panels, in pairs, for two streams. */
+    bool pairs_panels;
     /* Rounds a chunk of blocks, `x_stride` floats apart, to round(x / scale + zero), clamped. A
-     * scale of 0 asks for the largest magnitude over 127. A NaN reaches the scale. Leaves `start`
-     * unset.
-     */
+     * scale of 0 asks for the largest magnitude over 127. A NaN reaches the scale. Leaves the
+     * starts unset. */
     dn_chunk (*feed_int8)(int8_t *out, size_t stride, const float *x, size_t x_stride,
                           size_t blocks, float scale, float zero);
 
@@ -166,5 +204,9 @@ void dn_kernels_add_avx2(dn_kernels *kernels);
 void dn_kernels_add_avx512(dn_kernels *kernels);
 void dn_kernels_add_avx512vnni(dn_kernels *kernels);
 void dn_kernels_add_avx512bf16(dn_kernels *kernels);
+void dn_kernels_add_neon(dn_kernels *kernels);
+void dn_kernels_add_neondot(dn_kernels *kernels);
+void dn_kernels_add_neoni8mm(dn_kernels *kernels);
+void dn_kernels_add_neonbf16(dn_kernels *kernels);
 
 #endif

@@ -405,6 +405,18 @@ static void merge_items(void *context, size_t thread, size_t begin, size_t end)
     }
 }
 
+static void count_work(const dn_attender *attender, const dn_attention *attention,
+                       const dn_span *span)
+{
+    const dn_kv *kv = &attention->kv;
+    size_t end = dn_span_end(span), middle = span->first_position + span->tokens / 2;
+    size_t keys = end - dn_first_visible(span->first_position, attention->window);
+    size_t pairs = span->tokens * (middle + 1 - dn_first_visible(middle, attention->window));
+    dn_count_work(
+        attender->compute->profile, attention->kv_heads * keys * kv->head_bytes / DN_PAGE_TOKENS,
+        attention->kv_heads * attention->heads_per_kv * pairs * (kv->key_dim + kv->value_dim));
+}
+
 void dn_attend(const dn_attender *attender, const dn_attention *attention)
 {
     job work = {attender, attention};
@@ -424,6 +436,7 @@ void dn_attend(const dn_attender *attender, const dn_attention *attention)
             partial_floats += floats;
         }
         attender->plans[span] = plan;
+        count_work(attender, attention, block.span);
         items += attention->kv_heads * plan.items_per_head;
     }
     attender->plans[spans].first_item = items;

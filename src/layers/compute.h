@@ -4,10 +4,12 @@
 
 #include "base/pool.h"
 #include "kernels/kernels.h"
+#include "layers/profile.h"
 
 typedef struct {
     dn_kernels kernels;
     dn_pool *pool;
+    dn_profile *profile;
     size_t threads, l2_bytes;
     dn_feed feed;
     dn_float_type kv_type; /* any but F16 */

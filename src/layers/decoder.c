@@ -131,6 +131,7 @@ static void embed(const dn_workspace *work)
     memset(work->residual_TD, 0, work->tokens * work->model->width * sizeof(float));
     dn_pool_for(work->compute->pool, work->tokens, DN_PAGE_TOKENS, embed_tokens,
                 &(embedding){work, dn_begin_sum(work)});
+    dn_lap(work->compute->profile, DN_OP_EMBEDDING);
     dn_end_sum(work);
 }
 
@@ -153,7 +154,8 @@ static void run_mlp(const dn_workspace *work, const dn_layer *layer)
         .output = dn_workspace_operand(work, work->hidden, work->tokens, layer->mlp.up.matrix.rows),
     };
     dn_multiply_all(&work->multiplier, &gated, 1);
-    dn_add_to_residual(work, &layer->mlp.down, gated.output);
+    dn_lap(work->compute->profile, DN_OP_GATE_UP);
+    dn_add_to_residual(work, &layer->mlp.down, gated.output, DN_OP_DOWN);
 }
 
 static void tap(const dn_decoder *decoder, size_t layer)
@@ -192,7 +194,8 @@ void dn_decoder_forward(dn_decoder *decoder, const dn_step *step)
         dn_operand attended = model->latent.rank
                                   ? dn_latent_attend(work, &decoder->latent, layer, cache, input)
                                   : dn_heads_attend(work, layer, cache, input);
-        dn_add_to_residual(work, &layer->output, attended);
+        dn_lap(work->compute->profile, DN_OP_ATTENTION);
+        dn_add_to_residual(work, &layer->output, attended, DN_OP_OUTPUT);
         /* Nothing reads the other rows after the last attention. */
         if (i + 1 == model->layer_count && !taps_the_end(decoder))
             keep_wanted_rows(work);
@@ -221,6 +224,7 @@ void dn_decoder_own_logits(dn_decoder *decoder, size_t first, size_t count, size
     own.matrix.rows = model->shard.vocab.count;
     dn_product head = dn_product_to_rows(&own, input, decoder->logits, stride);
     dn_multiply_all(&work->multiplier, &head, 1);
+    dn_lap(work->compute->profile, DN_OP_HEAD);
 }
 
 float *dn_decoder_pad_logits(dn_decoder *decoder, size_t count)

@@ -99,6 +99,8 @@ void dn_dispatch_tokens(const dn_workspace *work, dn_dispatch *dispatch)
                              dispatch->sent[room], true);
     }
     dn_exchange(dispatch->transfers, (size_t)(next - dispatch->transfers));
+    if (mesh->groups > 1)
+        dn_lap(work->compute->profile, DN_OP_EXCHANGE);
     dispatch->row_count = 0;
     for (size_t room = 0; room < mesh->groups; room++) {
         dispatch->received[room] = room
@@ -147,6 +149,8 @@ void dn_dispatch_collect(const dn_workspace *work, const dn_dispatch *dispatch, 
                              dispatch->received[room] * row_bytes);
     }
     dn_exchange(dispatch->transfers, (size_t)(next - dispatch->transfers));
+    if (mesh->groups > 1)
+        dn_lap(work->compute->profile, DN_OP_EXCHANGE);
     dn_pool_for(work->compute->pool, work->tokens, TOKENS_PER_TASK, add_results,
                 &(collection){work, dispatch, sum_TD});
 }

@@ -127,6 +127,7 @@ static void run_experts(const job *mix, float *sum_TD)
                                                         shared->up.matrix.rows)};
     }
     dn_multiply_all(&work->multiplier, products, count);
+    dn_lap(work->compute->profile, DN_OP_GATE_UP);
 
     dn_product *product = products;
     for (size_t e = 0; e < E; e++)
@@ -140,6 +141,7 @@ static void run_experts(const job *mix, float *sum_TD)
         product->add = true;
     }
     dn_multiply_all(&work->multiplier, products, count);
+    dn_lap(work->compute->profile, DN_OP_DOWN);
 }
 
 /* Sums a token's experts in the order in which it chose them. */
@@ -171,12 +173,16 @@ void dn_experts_run(const dn_workspace *work, dn_expert_scratch *scratch, const 
     dn_dispatch *dispatch = &scratch->dispatch;
     dn_normalize_residual(work, layer->mlp_norm_D, dispatch->here.x_TD);
     route(&mix);
+    dn_lap(work->compute->profile, DN_OP_ROUTING);
     dn_dispatch_tokens(work, dispatch);
     sort_pairs(&mix);
     dn_pool_for(work->compute->pool, dispatch->row_count, TOKENS_PER_TASK, scatter_tokens, &mix);
+    dn_lap(work->compute->profile, DN_OP_ROUTING);
     float *sum_TD = dn_begin_sum(work);
     run_experts(&mix, sum_TD);
     dn_pool_for(work->compute->pool, dispatch->row_count, TOKENS_PER_TASK, combine_tokens, &mix);
+    dn_lap(work->compute->profile, DN_OP_ROUTING);
     dn_dispatch_collect(work, dispatch, sum_TD);
+    dn_lap(work->compute->profile, DN_OP_ROUTING);
     dn_end_sum(work);
 }

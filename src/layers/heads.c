@@ -57,8 +57,10 @@ dn_operand dn_heads_attend(const dn_workspace *work, const dn_layer *layer,
         dn_product_to_rows(&weights->value, input, work->projected + (N + K) * H, stride),
     };
     dn_multiply_all(&work->multiplier, projections, DN_COUNT(projections));
+    dn_lap(work->compute->profile, DN_OP_QKV);
     dn_pool_for(work->compute->pool, work->run_count * K, 4, rotate_and_store,
                 &(job){work, weights, cache});
+    dn_lap(work->compute->profile, DN_OP_ROPE);
 
     dn_operand attended = dn_workspace_operand(work, work->hidden, work->tokens, N * H);
     dn_attend(&work->attender, &(dn_attention){

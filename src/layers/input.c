@@ -48,7 +48,7 @@ static void feed_integers(const dn_kernels *kernels, const dn_matrix *matrix, co
         dn_chunk chunk =
             kernels->feed_int8(out + block * stride, stride, x + block * x_stride, x_stride,
                                dn_min(step, operand->blocks - block), grid.scale, grid.zero);
-        chunk.start = -(int32_t)chunk.sum * matrix->coding.centre;
+        dn_chunk_set_starts(&chunk, out + block * stride, matrix->coding.centre);
         chunks[block * (stride / DN_BLOCK)] = chunk;
     }
     input->shift_T[token] = -grid.zero * grid.scale;

@@ -296,7 +296,9 @@ dn_operand dn_latent_attend(const dn_workspace *work, const dn_latent_scratch *s
     const dn_model *model = work->model;
     job this_layer = {work, scratch, &layer->latent, cache};
     project(work, &layer->latent, input);
+    dn_lap(work->compute->profile, DN_OP_QKV);
     dn_pool_for(work->compute->pool, work->run_count, 1, rotate_and_store, &this_layer);
+    dn_lap(work->compute->profile, DN_OP_ROPE);
 
     dn_operand attended = dn_workspace_operand(work, work->hidden, work->tokens,
                                                model->heads * model->latent.value_dim);

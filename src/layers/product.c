@@ -218,6 +218,12 @@ static void multiply_batch(batch *work)
 
 void dn_multiply_all(const dn_multiplier *multiplier, dn_product *products, size_t count)
 {
+    for (const dn_product *product = products; product < products + count; product++)
+        for (size_t which = 0; product->input.tokens && which < matrix_count(product); which++) {
+            const dn_matrix *matrix = matrix_of(product, which);
+            dn_count_work(multiplier->compute->profile, dn_matrix_bytes(matrix),
+                          product->input.tokens * matrix->rows * matrix->columns);
+        }
     for (size_t done = 0; done < count;) {
         batch work = {multiplier, products + done, count - done};
         work.count = assign_inputs(&work);

@@ -52,6 +52,7 @@ static void all_gather(const dn_workspace *work, float *x_TD)
         *next++ = transfer_rows(work, slice, x_TD, rows_of(work, mesh->slice, true), true);
     }
     dn_exchange(transfers, (size_t)(next - transfers));
+    dn_lap(work->compute->profile, DN_OP_EXCHANGE);
 }
 
 void dn_gather_residual(const dn_workspace *work)
@@ -84,6 +85,7 @@ void dn_normalize_residual(const dn_workspace *work, const float *weight_D, floa
     job norm = {work, rows_of(work, mesh_of(work)->slice, work->slicing->scattered), weight_D,
                 out_TD};
     dn_pool_for(work->compute->pool, norm.rows.count, ROWS_PER_TASK, normalize_rows, &norm);
+    dn_lap(work->compute->profile, DN_OP_NORMS);
     if (work->slicing->scattered)
         all_gather(work, out_TD);
 }
@@ -98,6 +100,7 @@ dn_operand dn_feed_residual(const dn_workspace *work, const float *weight_D)
     } else {
         dn_feed_rows(work, &input, work->residual_TD, model->width, weight_D, model->norm_epsilon);
     }
+    dn_lap(work->compute->profile, DN_OP_NORMS);
     return input;
 }
 
@@ -150,15 +153,18 @@ void dn_end_sum(const dn_workspace *work)
     }
     dn_exchange(slicing->transfers, (size_t)(next - slicing->transfers));
     dn_pool_for(work->compute->pool, sum.rows.count, ROWS_PER_TASK, add_parts, &sum);
+    dn_lap(work->compute->profile, DN_OP_EXCHANGE);
     slicing->scattered = split;
     if (!mesh->splits_tokens)
         dn_gather_residual(work);
 }
 
-void dn_add_to_residual(const dn_workspace *work, const dn_linear *linear, dn_operand input)
+void dn_add_to_residual(const dn_workspace *work, const dn_linear *linear, dn_operand input,
+                        dn_operation operation)
 {
     dn_product product = dn_product_to_rows(linear, input, dn_begin_sum(work), work->model->width);
     product.add = true;
     dn_multiply_all(&work->multiplier, &product, 1);
+    dn_lap(work->compute->profile, operation);
     dn_end_sum(work);
 }

@@ -17,7 +17,8 @@ dn_operand dn_feed_residual(const dn_workspace *work, const float *weight_D);
 float *dn_begin_sum(const dn_workspace *work);
 void dn_end_sum(const dn_workspace *work);
 /* residual += linear(input) */
-void dn_add_to_residual(const dn_workspace *work, const dn_linear *linear, dn_operand input);
+void dn_add_to_residual(const dn_workspace *work, const dn_linear *linear, dn_operand input,
+                        dn_operation operation);
 
 /* Makes every row of `residual_TD` current. */
 void dn_gather_residual(const dn_workspace *work);

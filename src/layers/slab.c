@@ -1,5 +1,7 @@
 #include "layers/slab.h"
 
+#include "quant/compact.h"
+
 enum {
     GROUP_PANELS = DN_GROUP_ROWS / DN_MIN_PANEL_ROWS,
     STREAM_AHEAD_BYTES = 2048,
@@ -53,6 +55,10 @@ static void convert(const slab *work)
         tile.panel = panel_at(work, p);
         if (work->matrix->is_coded)
             work->kernels->decode(converted_panel(work, p), &tile);
+        else if (work->matrix->compact.escapes)
+            work->kernels->widen_compact(converted_panel(work, p),
+                                         tile.panel + work->first_block * work->block_bytes,
+                                         work->matrix->compact.high_bytes, work->blocks);
         else
             work->kernels->widen(converted_panel(work, p),
                                  tile.panel + work->first_block * work->block_bytes,
@@ -64,7 +70,8 @@ static void multiply_floats(const slab *work, size_t tile, size_t token, float *
 {
     const dn_operand *operand = &work->input->operand;
     dn_float_type type = work->converts ? DN_F32 : work->matrix->type;
-    size_t read_per_block = dn_float_bytes(type) * DN_BLOCK * work->matrix->panel_rows;
+    size_t read_per_block =
+        work->converts ? sizeof(float) * DN_BLOCK * work->matrix->panel_rows : work->block_bytes;
     size_t offset = ahead_offset(work, tile);
     const char *panels[GROUP_PANELS], *ahead[GROUP_PANELS];
     for (size_t p = 0; p < work->group->panels; p++) {
@@ -72,7 +79,11 @@ static void multiply_floats(const slab *work, size_t tile, size_t token, float *
                                    : panel_at(work, p) + work->first_block * work->block_bytes;
         ahead[p] = panel_at(work, p) + offset;
     }
-    dn_multiply_for(work->kernels, type, operand->feed)(&(dn_tile){
+    dn_multiply *multiply = dn_multiply_for(work->kernels, type, operand->feed);
+    if (work->matrix->compact.escapes && !work->converts)
+        multiply = operand->feed == DN_FEED_BF16 ? work->kernels->multiply_compact_bf16
+                                                 : work->kernels->multiply_compact;
+    multiply(&(dn_tile){
         .panels = panels,
         .ahead = ahead,
         .ahead_step = dn_divide_up(64 * work->block_bytes, read_per_block * work->tiles),
@@ -84,6 +95,7 @@ static void multiply_floats(const slab *work, size_t tile, size_t token, float *
         .sums = sums,
         .sums_stride = DN_SUMS_STRIDE,
         .resume = work->first_block > 0,
+        .high_bytes = work->matrix->compact.high_bytes,
     });
 }
 
@@ -102,11 +114,14 @@ static void multiply_codes(const slab *work, size_t tile_index, size_t token, fl
     tile.chunk_blocks = matrix->integer_group / DN_BLOCK;
     tile.sums_stride = DN_SUMS_STRIDE;
     tile.resume = work->first_block > 0;
-    dn_multiply_coded *multiply = matrix->integer_group
-                                      ? work->kernels->multiply_integers[matrix->coding.codes]
-                                      : work->kernels->multiply_codes;
-    bool pairs = tile.tokens == 1 && matrix->integer_group &&
-                 matrix->coding.codes == DN_CODES_BYTE && work->kernels->pairs_byte_panels;
+    const dn_kernels *kernels = work->kernels;
+    bool small = matrix->has_small_levels && kernels->multiply_small_levels;
+    dn_multiply_coded *multiply = small ? kernels->multiply_small_levels
+                                  : matrix->integer_group
+                                      ? kernels->multiply_integers[matrix->coding.codes]
+                                      : kernels->multiply_codes;
+    bool pairs = tile.tokens == 1 && kernels->pairs_panels &&
+                 (small || (matrix->integer_group && matrix->coding.codes == DN_CODES_BYTE));
     for (size_t p = 0; p < work->group->panels; p += pairs ? 2 : 1) {
         tile.pair_offset = pairs && p + 1 < work->group->panels ? matrix->panel_bytes : 0;
         tile.panel = panel_at(work, p);
@@ -128,12 +143,32 @@ static void add_zero_points(const slab *work, size_t token, size_t tokens, float
     }
 }
 
+static void add_escapes(const slab *work, size_t token, size_t tokens, float *sums)
+{
+    const dn_compaction *compact = &work->matrix->compact;
+    const dn_operand *operand = &work->input->operand;
+    const char *tile = dn_operand_tile(operand, token, 0);
+    const uint32_t *first = compact->first_escape + work->group->first_panel;
+    for (size_t p = 0; p < work->group->panels; p++, sums += work->matrix->panel_rows)
+        for (const dn_escape *escape = compact->escapes + first[p];
+             escape < compact->escapes + first[p + 1]; escape++) {
+            float excess = dn_escape_excess(compact, *escape);
+            size_t at = escape->column / DN_BLOCK * tokens * DN_BLOCK + escape->column % DN_BLOCK;
+            for (size_t t = 0; t < tokens; t++, at += DN_BLOCK)
+                sums[t * DN_SUMS_STRIDE + escape->lane] +=
+                    excess *
+                    dn_load_float(tile, at, operand->feed == DN_FEED_BF16 ? DN_BF16 : DN_F32);
+        }
+}
+
 static bool should_convert(const slab *work, size_t tokens)
 {
     const dn_matrix *matrix = work->matrix;
     if (matrix->is_coded)
         return !matrix->integer_group &&
                (tokens > DN_FUSED_TOKENS || !work->kernels->multiply_codes);
+    if (matrix->compact.escapes)
+        return tokens > DN_FUSED_TOKENS && work->input->operand.feed != DN_FEED_BF16;
     return tokens >= DN_MANY_TOKENS / 2 && work->input->operand.tokens >= DN_MANY_TOKENS &&
            matrix->type != DN_F32 && work->input->operand.feed != DN_FEED_BF16;
 }
@@ -187,6 +222,8 @@ void dn_multiply_group(const dn_compute *compute, const dn_group *group, const d
                 continue;
             if (shifted)
                 add_zero_points(&work, token, dn_operand_tile_tokens(operand, token), tile_sums);
+            if (matrix->compact.escapes)
+                add_escapes(&work, token, dn_operand_tile_tokens(operand, token), tile_sums);
             if (done)
                 done(context, token, dn_operand_tile_tokens(operand, token), tile_sums);
         }

@@ -1,6 +1,8 @@
 /* Chooses each matrix's layout and input, and its place in memory. */
 #include "models/weights.h"
 
+#include "quant/compact.h"
+
 static dn_matrix choose_layout(const dn_slot *slot, const dn_packing *packing)
 {
     const dn_stored *stored = slot->stored;
@@ -26,8 +28,8 @@ static dn_matrix choose_matrix(const dn_slot *slot, const dn_packing *packing)
         if (packing->round_as_checkpoint || (packing->prefer_integers && w8a8))
             matrix.rounding = stored->rounding;
     }
-    /* Unrotated, int8 in every role would add over 0.002 of KL divergence. */
-    bool tolerant = matrix.rotated || dn_role_of(slot) == DN_ROLE_OTHER;
+    /* Unrotated, int8 in every role would add over 0.002 of KL divergence to a checkpoint's. */
+    bool tolerant = !stored || dn_role_of(slot) == DN_ROLE_OTHER;
     if (matrix.is_coded)
         dn_matrix_choose_input(&matrix, packing->prefer_integers && tolerant);
     return matrix;
@@ -97,4 +99,25 @@ dn_weight_sizes dn_weights_lay_out(dn_blueprint *blueprint, const dn_packing *pa
     summarise_formats(blueprint, &sizes);
     sizes.skipped_in_prompts = parameters_skipped_in_prompts(&blueprint->model);
     return sizes;
+}
+
+typedef struct {
+    const dn_slot *slots;
+    const dn_kernels *kernels;
+} compacting;
+
+static void compact_slots(void *context, size_t thread, size_t begin, size_t end)
+{
+    (void)thread;
+    const compacting *job = context;
+    for (const dn_slot *slot = job->slots + begin; slot < job->slots + end; slot++)
+        if (slot->matrix && !slot->is_router)
+            dn_matrix_compact(slot->matrix, job->kernels);
+}
+
+void dn_weights_compact(dn_blueprint *blueprint, const dn_packing *packing, dn_pool *pool)
+{
+    if (packing->compact)
+        dn_pool_for(pool, blueprint->slot_count, 1, compact_slots,
+                    &(compacting){blueprint->slots, packing->kernels});
 }

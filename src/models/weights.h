@@ -26,6 +26,7 @@ typedef struct {
     dn_quantize_to target;
     bool dequantize;
     dn_float_type expanded_type; /* of quantised weights that are kept as floats */
+    bool compact;                /* BF16, as quant/compact.h describes */
     bool round_as_checkpoint;
     bool prefer_integers; /* rounds for int8 W8A8, and lets the kernels approximate elsewhere */
 } dn_packing;
@@ -64,5 +65,7 @@ dn_weight_sizes dn_weights_lay_out(dn_blueprint *blueprint, const dn_packing *pa
 /* Reads and packs in parallel. Slots without a tensor get random values from `seed`. */
 dunlin_status dn_weights_fill(dn_blueprint *blueprint, const dn_packing *packing, dn_pool *pool,
                               uint64_t seed, dunlin_error *error);
+/* After that. */
+void dn_weights_compact(dn_blueprint *blueprint, const dn_packing *packing, dn_pool *pool);
 
 #endif

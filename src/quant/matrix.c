@@ -1,6 +1,9 @@
 #include "quant/matrix.h"
 
+#include "quant/compact.h"
 #include "quant/rotation.h"
+
+#include <stdlib.h>
 
 dn_matrix dn_matrix_shape(dn_float_type type, size_t rows, size_t columns, size_t panel_rows)
 {
@@ -45,6 +48,10 @@ void dn_matrix_choose_input(dn_matrix *matrix, bool may_approximate)
         matrix->integer_group = matrix->rotated && coding->group % DN_ROTATED_VALUES == 0
                                     ? DN_ROTATED_VALUES
                                     : DN_BLOCK;
+    matrix->has_small_levels =
+        coding->codes == DN_CODES_NIBBLE && matrix->integer_group == DN_BLOCK;
+    for (size_t i = 0; i < DN_COUNT(coding->table); i++)
+        matrix->has_small_levels &= abs(coding->table[i] - coding->centre) <= DN_SMALL_LEVEL;
     bool shifted = rounding->asymmetric || rounding->zero != 0;
     if (rounding->type == DN_ROUND_INT8 && !rounding->group && (!shifted || keeps_row_sums(coding)))
         matrix->integer_group = coding->group ? DN_BLOCK : DN_MAX_INTEGER_GROUP;
@@ -189,6 +196,10 @@ void dn_matrix_pack_codes(dn_matrix *matrix, const dn_coded_rows *rows)
 
 void dn_matrix_read_row(const dn_matrix *matrix, size_t row, float *out)
 {
+    if (matrix->compact.escapes) {
+        dn_compact_read_row(matrix, row, out);
+        return;
+    }
     const char *panel = matrix->panels + row / matrix->panel_rows * matrix->panel_bytes;
     size_t lane = row % matrix->panel_rows;
     dn_panel_map map = dn_matrix_map(matrix);

@@ -5,6 +5,19 @@
 #include "kernels/kernels.h"
 #include "quant/rounding.h"
 
+/* A BF16 weight that its compact matrix's table lacks. */
+typedef struct {
+    uint32_t column;
+    uint16_t lane, bits;
+} dn_escape;
+
+/* As quant/compact.h describes. */
+typedef struct {
+    const dn_escape *escapes; /* by panel, and then by column; NULL: the matrix is not compact */
+    const uint32_t *first_escape; /* of each panel, and one past the last */
+    uint8_t high_bytes[16];
+} dn_compaction;
+
 typedef struct {
     char *panels;
     size_t rows, columns; /* outputs and inputs, without padding */
@@ -12,12 +25,14 @@ typedef struct {
     bool is_coded;
     dn_float_type type; /* unless it is coded */
     dn_coding coding;
+    dn_compaction compact;
 
     /* What happens to its input first. */
     dn_rounding rounding;
     const uint32_t *order; /* packed column k takes input order[k], or 0 past the last; NULL: k */
     bool rotated;          /* as quant/rotation.h describes */
     size_t integer_group;  /* inputs go in as int8, this many to a scale; 0: as floats */
+    bool has_small_levels; /* and all else that multiply_small_levels needs */
 } dn_matrix;
 
 /* The layout, without memory yet. */

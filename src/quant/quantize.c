@@ -4,11 +4,11 @@
 
 #include <math.h>
 
-/* Sixteen levels around 64, closer together where bell-shaped weights are common. The side that
+/* Sixteen levels around 32, closer together where bell-shaped weights are common. The side that
  * reaches further is turned, by the scale's sign, towards a group's largest weight. */
-static const uint8_t LEVELS[16] = {0, 12, 22, 31, 39, 46, 52, 58, 64, 70, 76, 83, 91, 99, 109, 121};
+static const uint8_t LEVELS[16] = {0, 6, 11, 16, 20, 23, 26, 29, 32, 35, 38, 42, 46, 50, 55, 61};
 
-enum { CENTRE = 64, STEPS_PER_LEVEL = 2, NEAREST_STEPS = 128 * STEPS_PER_LEVEL };
+enum { CENTRE = DN_SMALL_LEVEL, STEPS_PER_LEVEL = 2, NEAREST_STEPS = 2 * CENTRE * STEPS_PER_LEVEL };
 
 static dn_coding coding_for(dn_quantize_to target, bool sensitive)
 {

@@ -206,7 +206,7 @@ static void multiply_in_integers(const dn_kernels *kernels, size_t tokens, size_
             float *x = problem.x[t] + block * DN_BLOCK;
             int8_t *codes = fed + (block * tokens + t) * DN_BLOCK;
             *chunk = kernels->feed_int8(codes, tokens * DN_BLOCK, x, DN_BLOCK, blocks, 0x1p-7F, 0);
-            chunk->start = -(int32_t)chunk->sum * problem.matrix.coding.centre;
+            dn_chunk_set_starts(chunk, codes, problem.matrix.coding.centre);
             for (size_t k = 0; k < blocks * DN_BLOCK; k++) {
                 size_t at = k / DN_BLOCK * tokens * DN_BLOCK + k % DN_BLOCK;
                 x[k] = (float)codes[at] * chunk->scale;
@@ -247,7 +247,7 @@ static void test_a_pair_of_byte_panels_has_the_bits_of_single_ones(void **state)
 {
     const dn_kernels *kernels = *state;
     static float alone[TOKENS * ROWS], paired[TOKENS * ROWS];
-    for (size_t i = 0; i < DN_COUNT(CODINGS) && kernels->pairs_byte_panels; i++) {
+    for (size_t i = 0; i < DN_COUNT(CODINGS) && kernels->pairs_panels; i++) {
         if (CODINGS[i].codes != DN_CODES_BYTE)
             continue;
         pose_problem(kernels, CODINGS[i]);

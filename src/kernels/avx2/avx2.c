@@ -1,19 +1,23 @@
 #include "kernels/avx2/vector.h"
 
+#include "kernels/simd/compact.h"
 #include "kernels/simd/decode.h"
 #include "kernels/simd/elementwise.h"
 #include "kernels/simd/integers.h"
 #include "kernels/simd/multiply.h"
 #include "kernels/simd/probe.h"
+#include "kernels/simd/small_levels.h"
 
 void dn_kernels_add_avx2(dn_kernels *kernels)
 {
     kernels->name = "avx2";
     add_products(kernels);
+    add_compact(kernels);
     add_elementwise(kernels);
     add_decoding(kernels);
     add_integers(kernels);
-    kernels->pairs_byte_panels = true;
+    kernels->multiply_small_levels = multiply_small_levels;
+    kernels->pairs_panels = true;
     kernels->probe_read = probe_read;
     kernels->probe_arithmetic = probe_multiply_add;
 }

@@ -114,11 +114,10 @@ typedef __m256i ivec;
 #define ivec_to_floats _mm256_cvtepi32_ps
 #define ivec_as_floats _mm256_castsi256_ps
 
-/* In each lane, the dot product of four unsigned bytes, at most 127, with four signed ones. */
-DN_INLINE ivec ivec_dot_small(ivec small, ivec signed_bytes)
-{
-    return ivec_dot_words(_mm256_maddubs_epi16(small, signed_bytes), _mm256_set1_epi16(1));
-}
+/* In each 16 bits, the dot product of two unsigned bytes, at most 127, with two signed ones. */
+#define ivec_dot_pairs _mm256_maddubs_epi16
+/* In each lane, the sum of its two 16-bit halves. */
+#define ivec_sum_pairs(words) ivec_dot_words(words, _mm256_set1_epi16(1))
 
 /* The even or odd bytes, as 16-bit values. */
 DN_INLINE ivec ivec_load_words(const void *bytes, size_t odd)
@@ -126,6 +125,23 @@ DN_INLINE ivec ivec_load_words(const void *bytes, size_t odd)
     ivec pairs = ivec_load(bytes);
     return _mm256_srli_epi16(odd ? pairs : _mm256_slli_epi16(pairs, 8), 8);
 }
+
+/* Loads LANES * 2 bytes of nibbles as a byte each: all the low ones, then all the high ones. */
+DN_INLINE ivec ivec_load_nibbles(const void *bytes)
+{
+    ivec both = _mm256_srlv_epi32(ivec_load_table(bytes), _mm256_set_epi32(4, 4, 4, 4, 0, 0, 0, 0));
+    return ivec_and(both, ivec_all(0x0f0f0f0f));
+}
+
+/* Interleaves the first or the second eight bytes of each 16-byte lane. */
+DN_INLINE ivec ivec_zip(ivec a, ivec b, size_t second)
+{
+    return second ? _mm256_unpackhi_epi8(a, b) : _mm256_unpacklo_epi8(a, b);
+}
+
+/* The 16-bit values, each at most 255, of both: the reverse of ivec_zip with zeros. */
+#define ivec_narrow _mm256_packus_epi16
+#define ivec_store(at, x) _mm256_storeu_si256((void *)(at), x)
 
 /* Reads LANES / 2 lines of BF16 pairs, [k pair][row][2], and writes [row pair][k][2]. */
 DN_INLINE void vec_transpose_bf16(char *out, const char *in, size_t stride)

@@ -97,16 +97,29 @@ typedef __m512i ivec;
 #define ivec_to_floats _mm512_cvtepi32_ps
 #define ivec_as_floats _mm512_castsi512_ps
 
-DN_INLINE ivec ivec_dot_small(ivec small, ivec signed_bytes)
-{
-    return ivec_dot_words(_mm512_maddubs_epi16(small, signed_bytes), _mm512_set1_epi16(1));
-}
+#define ivec_dot_pairs _mm512_maddubs_epi16
+#define ivec_sum_pairs(words) ivec_dot_words(words, _mm512_set1_epi16(1))
 
 DN_INLINE ivec ivec_load_words(const void *bytes, size_t odd)
 {
     ivec pairs = ivec_load(bytes);
     return _mm512_srli_epi16(odd ? pairs : _mm512_slli_epi16(pairs, 8), 8);
 }
+
+DN_INLINE ivec ivec_load_nibbles(const void *bytes)
+{
+    __m256i both = _mm256_loadu_si256(bytes);
+    ivec apart = _mm512_inserti64x4(_mm512_castsi256_si512(both), _mm256_srli_epi32(both, 4), 1);
+    return ivec_and(apart, ivec_all(0x0f0f0f0f));
+}
+
+DN_INLINE ivec ivec_zip(ivec a, ivec b, size_t second)
+{
+    return second ? _mm512_unpackhi_epi8(a, b) : _mm512_unpacklo_epi8(a, b);
+}
+
+#define ivec_narrow _mm512_packus_epi16
+#define ivec_store(at, x) _mm512_storeu_si512((void *)(at), x)
 
 DN_INLINE void vec_transpose_bf16(char *out, const char *in, size_t stride)
 {

@@ -4,7 +4,7 @@
 #include <float.h>
 #include <math.h>
 
-enum { PANEL_ROWS = DN_MIN_PANEL_ROWS };
+enum { PANEL_ROWS = DN_PORTABLE_PANEL_ROWS };
 
 static inline uint8_t code_at(const dn_coding *coding, const char *unit, size_t row, size_t k)
 {

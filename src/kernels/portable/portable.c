@@ -3,7 +3,7 @@
 
 #include <math.h>
 
-enum { PANEL_ROWS = DN_MIN_PANEL_ROWS, TILE_TOKENS = 8 };
+enum { PANEL_ROWS = DN_PORTABLE_PANEL_ROWS, TILE_TOKENS = 8 };
 
 /* Widens one block of a panel to floats, [k][row]. */
 static inline void widen_block(float *restrict weights, const char *restrict block,

@@ -1,6 +1,6 @@
 /* Products of int8 activations with integer and table weights. A chunk's sum is exact in 32 bits,
  * and is then scaled into the floats in memory. A tier with a better dot product than
- * ivec_dot_small names it in DN_DOT_BYTES first. */
+ * ivec_dot_pairs names it in DN_DOT_BYTES first, with DN_DOT_IS_SIGNED if both sides must be. */
 #ifndef DUNLIN_KERNELS_SIMD_INTEGERS_H
 #define DUNLIN_KERNELS_SIMD_INTEGERS_H
 
@@ -21,7 +21,13 @@ DN_INLINE dn_dots add_dots(dn_dots sum, ivec more)
 enum { DOTS_WHOLE_BYTES = 1 };
 #else
 enum { DOTS_WHOLE_BYTES = 0 };
-#define DN_DOT_BYTES(sum, a, b) add_dots(sum, ivec_dot_small(a, b))
+#define DN_DOT_BYTES(sum, a, b) add_dots(sum, ivec_sum_pairs(ivec_dot_pairs(a, b)))
+#endif
+
+#ifdef DN_DOT_IS_SIGNED
+enum { BYTE_BIAS = 128 };
+#else
+enum { BYTE_BIAS = 0 };
 #endif
 
 /* A token's block as 16-bit values: its even columns, then its odd ones. */
@@ -39,7 +45,7 @@ DN_INLINE void split_into_words(block_words *words, const char *x, size_t tokens
     }
 }
 
-/* ivec_dot_small would overflow on whole bytes, so they go two columns at a time. */
+/* ivec_dot_pairs would overflow on whole bytes, so they go two columns at a time. */
 DN_INLINE void accumulate_words(dn_dots *dots, const char *unit, const char *words, size_t tokens)
 {
     DN_UNROLL
@@ -69,6 +75,10 @@ DN_INLINE void accumulate_unit(dn_dots *dots, const char *unit, dn_codes codes, 
     for (size_t second = 0; second < 2; second++) {
         ivec low = load_four_columns(unit, codes, table, second, 0);
         ivec high = load_four_columns(unit, codes, table, second, 1);
+        if (codes == DN_CODES_BYTE && BYTE_BIAS != 0) {
+            low = (ivec)((dn_dots)low ^ -0x7f7f7f80);
+            high = (ivec)((dn_dots)high ^ -0x7f7f7f80);
+        }
         DN_UNROLL
         for (size_t t = 0; t < tokens; t++) {
             int32_t four;
@@ -130,7 +140,9 @@ DN_INLINE void multiply_integer_shape(const dn_coded_tile *tile, dn_codes codes,
         dn_dots dots[ACCUMULATORS]; /* [panel][token][half] */
         DN_UNROLL
         for (size_t i = 0; i < 2 * panels * tokens; i++)
-            dots[i] = (dn_dots)ivec_all(chunks[i / 2 % tokens].start);
+            dots[i] = (dn_dots)ivec_all(
+                chunks[i / 2 % tokens].start +
+                (codes == DN_CODES_BYTE ? BYTE_BIAS * (int32_t)chunks[i / 2 % tokens].sum : 0));
         blocks = dn_min(tile->chunk_blocks, tile->blocks - block);
         for (size_t left = blocks; left > 0; left--, x += tokens * DN_BLOCK) {
             block_words words[2 * TILE_TOKENS];
@@ -191,6 +203,7 @@ static void add_integers(dn_kernels *kernels)
 {
     kernels->multiply_integers[DN_CODES_BYTE] = multiply_bytes;
     kernels->multiply_integers[DN_CODES_NIBBLE] = multiply_nibbles;
+    kernels->multiply_small_levels = NULL;
 }
 
 #endif

@@ -15,10 +15,38 @@ DN_INLINE vec load_weights(const char *pair, dn_float_type type, size_t half, si
     return type == DN_I8 ? vec_load_i8(at) : type == DN_F16 ? vec_load_f16(at) : vec_load(at);
 }
 
+DN_INLINE vec widen_pairs(ivec pairs, size_t second)
+{
+    return ivec_as_floats(second ? ivec_and(pairs, ivec_all(-65536)) : ivec_shift_left(pairs, 16));
+}
+
+DN_INLINE void accumulate_compact(vec *sums, const char *pair, const float *x, ivec table,
+                                  size_t stride, size_t tokens)
+{
+    ivec pairs[2] = {load_compact(pair, table, 0), load_compact(pair, table, 1)};
+    DN_UNROLL
+    for (size_t second = 0; second < 2; second++) {
+        vec low = widen_pairs(pairs[0], second), high = widen_pairs(pairs[1], second);
+        DN_UNROLL
+        for (size_t t = 0; t < tokens; t++) {
+            vec value = vec_all(x[t * DN_BLOCK + second]);
+            sums[t * stride] = vec_accumulate(sums[t * stride], low, value);
+            sums[t * stride + 1] = vec_accumulate(sums[t * stride + 1], high, value);
+        }
+    }
+}
+
 DN_INLINE void accumulate_pair(vec *sums, const char *const *panel, size_t offset, const char *x,
-                               dn_float_type type, size_t panels, size_t tokens)
+                               tile_form form, ivec table, size_t panels, size_t tokens)
 {
     const float *values = (const void *)x;
+    const dn_float_type type = form.type;
+    if (form.compact) {
+        DN_UNROLL
+        for (size_t p = 0; p < panels; p++)
+            accumulate_compact(sums + 2 * p, panel[p] + offset, values, table, 2 * panels, tokens);
+        return;
+    }
     const size_t vectors = 2 * panels;
     const size_t fewer = dn_min(vectors, tokens), more = dn_max(vectors, tokens);
     DN_UNROLL
@@ -47,27 +75,27 @@ DN_INLINE void accumulate_pair(vec *sums, const char *const *panel, size_t offse
 
 static void multiply_f32(const dn_tile *tile)
 {
-    multiply_tile(tile, DN_F32, sizeof(float));
+    multiply_tile(tile, (tile_form){DN_F32, .x_bytes = sizeof(float)});
 }
 
 static void multiply_widened_bf16(const dn_tile *tile)
 {
-    multiply_tile(tile, DN_BF16, sizeof(float));
+    multiply_tile(tile, (tile_form){DN_BF16, .x_bytes = sizeof(float)});
 }
 
 static void multiply_f16(const dn_tile *tile)
 {
-    multiply_tile(tile, DN_F16, sizeof(float));
+    multiply_tile(tile, (tile_form){DN_F16, .x_bytes = sizeof(float)});
 }
 
 static void multiply_fp8(const dn_tile *tile)
 {
-    multiply_tile(tile, DN_FP8, sizeof(float));
+    multiply_tile(tile, (tile_form){DN_FP8, .x_bytes = sizeof(float)});
 }
 
 static void multiply_i8(const dn_tile *tile)
 {
-    multiply_tile(tile, DN_I8, sizeof(float));
+    multiply_tile(tile, (tile_form){DN_I8, .x_bytes = sizeof(float)});
 }
 
 DN_INLINE void widen_as(float *out, const char *panel, dn_float_type type, size_t blocks)

@@ -7,16 +7,33 @@
 
 enum { MOST_PANELS = 4 };
 
+/* How a copy of the loops reads its operands. */
+typedef struct {
+    dn_float_type type;
+    bool compact;
+    size_t x_bytes;
+} tile_form;
+
 /* Adds one pair of k to sums[token][2 * panels]. The includer defines it. */
 DN_INLINE void accumulate_pair(vec *sums, const char *const *panel, size_t offset, const char *x,
-                               dn_float_type type, size_t panels, size_t tokens);
+                               tile_form form, ivec table, size_t panels, size_t tokens);
 
-DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, dn_float_type type, size_t x_bytes,
-                              size_t panels, size_t tokens)
+/* One half of a compact panel's rows at a pair of k, as pairs of BF16s. */
+DN_INLINE ivec load_compact(const char *pair, ivec table, size_t half)
+{
+    return ivec_zip(ivec_load(pair), ivec_look_up(table, ivec_load_nibbles(pair + sizeof(ivec))),
+                    half);
+}
+
+DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, tile_form form, size_t panels,
+                              size_t tokens)
 {
     if (2 * panels * tokens > ACCUMULATORS)
         return;
-    const size_t pair_bytes = dn_float_bytes(type) * 2 * PANEL_ROWS;
+    const size_t x_bytes = form.x_bytes;
+    const size_t pair_bytes =
+        PANEL_ROWS * (form.compact ? DN_COMPACT_PAIR_BYTES : 2 * dn_float_bytes(form.type));
+    const ivec table = form.compact ? ivec_load_table(tile->high_bytes) : ivec_all(0);
     /* Two prefetches a pair are enough: hardware fetches each line's neighbour. */
     const size_t lines = pair_bytes > 64 ? 2 : 1, step = tile->ahead_step * pair_bytes / 64 / lines;
     const size_t x_lines = tokens > 4 ? (2 * tokens * x_bytes + 63) / 64 : 0;
@@ -53,7 +70,7 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, dn_float_type t
                 for (size_t line = 0; line < x_lines; line++)
                     __builtin_prefetch(x_ahead + line * 64, 0, 3);
                 x_ahead += 2 * tokens * x_bytes;
-                accumulate_pair(sums, panel, offset, x, type, panels, tokens);
+                accumulate_pair(sums, panel, offset, x, form, table, panels, tokens);
             }
             x += (tokens - 1) * DN_BLOCK * x_bytes;
         }
@@ -63,28 +80,30 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, dn_float_type t
         vec_store(out + i / (2 * panels) * out_stride + i % (2 * panels) * LANES, sums[i]);
 }
 
-DN_INLINE void multiply_tokens(const dn_tile *tile, dn_float_type type, size_t x_bytes,
-                               size_t tokens)
+DN_INLINE void multiply_tokens(const dn_tile *tile, tile_form form, size_t tokens)
 {
-    if (tokens > TILE_TOKENS)
+    /* Unpacking takes the registers that more tokens would need. */
+    if (tokens > (form.compact && form.x_bytes == sizeof(float) ? DN_FUSED_TOKENS : TILE_TOKENS))
         return;
-    const size_t most = dn_min(MOST_PANELS, TILE_TOKENS / tokens);
+    const size_t most = dn_min(
+        MOST_PANELS,
+        dn_max((form.compact && ACCUMULATORS < 16 ? DN_FUSED_TOKENS : TILE_TOKENS) / tokens, 1));
     for (size_t first = 0; first < tile->panel_count; first += most) {
         size_t panels = dn_min(most, tile->panel_count - first);
         if (panels == 1)
-            multiply_shape(tile, first, type, x_bytes, 1, tokens);
+            multiply_shape(tile, first, form, 1, tokens);
         else if (panels == 2)
-            multiply_shape(tile, first, type, x_bytes, 2, tokens);
+            multiply_shape(tile, first, form, 2, tokens);
         else if (panels == 3)
-            multiply_shape(tile, first, type, x_bytes, 3, tokens);
+            multiply_shape(tile, first, form, 3, tokens);
         else
-            multiply_shape(tile, first, type, x_bytes, 4, tokens);
+            multiply_shape(tile, first, form, 4, tokens);
     }
 }
 
-DN_INLINE void multiply_tile(const dn_tile *tile, dn_float_type type, size_t x_bytes)
+DN_INLINE void multiply_tile(const dn_tile *tile, tile_form form)
 {
-#define SHAPE(tokens) multiply_tokens(tile, type, x_bytes, tokens)
+#define SHAPE(tokens) multiply_tokens(tile, form, tokens)
     DN_WITH_CONSTANT_TOKENS(tile->tokens, SHAPE)
 #undef SHAPE
 }
