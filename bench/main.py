@@ -1,7 +1,7 @@
-"""Times Dunlin beside llama.cpp and vLLM, in turns, and prints Markdown tables.
+"""Times Dunlin beside llama.cpp, OpenVINO and vLLM, in turns, and prints Markdown tables.
 
 Peers and model files are made on first use, and kept in DUNLIN_BENCH_CACHE (by default
-~/.cache/dunlin/bench). All suites together need about 50 GB there. Run on a quiet machine.
+~/.cache/dunlin/bench). All suites together need about 65 GB there. Run on a quiet machine.
 """
 
 import argparse
@@ -12,10 +12,12 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import comparison
 import fidelity
 import offline
 import online
 import quantized
+import ranks
 import speculation
 from checkpoints import SMOL_135M
 from formats import FORMATS
@@ -24,6 +26,7 @@ from suite import Settings, Table
 from workspace import BenchError, call_for_json, note
 
 Case = TypeVar("Case")
+BUILD = Path(__file__).parents[1] / "build"
 
 
 @dataclass(frozen=True)
@@ -34,6 +37,8 @@ class Suite(Generic[Case]):
 
 
 SUITES: dict[str, Suite[Any]] = {
+    "peers": Suite(comparison.CASES, comparison.prepare, comparison.run),
+    "ranks": Suite(ranks.CASES, ranks.prepare, ranks.run),
     "dense": Suite(offline.DENSE, offline.prepare, offline.run),
     "serve": Suite(online.SERVE, online.prepare, online.run),
     "shapes": Suite(offline.SHAPES, offline.prepare, offline.run),
@@ -61,6 +66,13 @@ def _positive(text: str) -> int:
     return int(text)
 
 
+def _named_program(text: str) -> tuple[str, Path]:
+    name, _, path = text.partition("=")
+    if not Path(path).is_file():
+        raise argparse.ArgumentTypeError(f"must be a name, =, and a llama-bench, not {text!r}")
+    return name, Path(path).resolve()
+
+
 def _parse_arguments() -> argparse.Namespace:
     listing = "".join(f"  {name:13}{', '.join(suite.cases)}\n" for name, suite in SUITES.items())
     parser = argparse.ArgumentParser(
@@ -70,27 +82,36 @@ def _parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("suites", nargs="*", type=_selection, metavar="SUITE[:CASE,...]", help="default: all")
+    add("suites", nargs="*", type=_selection, metavar="SUITE[:CASE,...]", help="default: peers")
     add("--rounds", type=_positive, help="turns of each engine (3; 1 for the slowest cases)")
     add("--threads", type=_positive, help="for every engine (Dunlin's default)")
     add("--dunlin", type=Path, help="the command to time (build/dunlin)")
+    add(
+        "--llama-bench",
+        type=_named_program,
+        action="append",
+        default=[],
+        metavar="NAME=PATH",
+        help="another build to compare with, such as ik_llama.cpp's",
+    )
+    add("--chart", type=Path, default=BUILD / "speed.svg", help="of peers (build/speed.svg)")
     add("--prepare", action="store_true", help="only set up the peers and model files")
     return parser.parse_args()
 
 
 def _settings(arguments: argparse.Namespace) -> Settings:
-    dunlin = (arguments.dunlin or Path(__file__).parents[1] / "build/dunlin").resolve()
+    dunlin = (arguments.dunlin or BUILD / "dunlin").resolve()
     if not dunlin.is_file() and not (arguments.prepare and arguments.threads):
         raise BenchError(f"{dunlin} is missing; run `make` first")
     threads = arguments.threads
     if not threads:
         threads = call_for_json([dunlin, "inspect", SMOL_135M.folder(), "--json"])[0]["threads"]
-    return Settings(dunlin, threads, arguments.rounds)
+    return Settings(dunlin, threads, arguments.rounds, dict(arguments.llama_bench), arguments.chart)
 
 
 def _run(arguments: argparse.Namespace) -> None:
     settings = _settings(arguments)
-    for name, cases in arguments.suites or map(_selection, SUITES):
+    for name, cases in arguments.suites or [_selection("peers")]:
         SUITES[name].prepare(cases, settings)
         if not arguments.prepare:
             tables = SUITES[name].run(cases, settings)

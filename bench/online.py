@@ -58,17 +58,17 @@ def _prompt(seed: str, length: int) -> list[int]:
     return random.Random(seed).choices(ORDINARY_IDS, k=length)
 
 
-def _first_token_s(reply: Reply) -> float:
+def first_token_s(reply: Reply) -> float:
     return reply.token_times_s[0] - reply.sent_s
 
 
-def _tokens_per_s(replies: Sequence[Reply]) -> float:
+def tokens_per_s(replies: Sequence[Reply]) -> float:
     end_s = max(reply.token_times_s[-1] for reply in replies)
     tokens = sum(len(reply.token_times_s) for reply in replies)
     return tokens / (end_s - min(reply.sent_s for reply in replies))
 
 
-def _load(server: Server, seed: str, clients: int, input_len: int, output_len: int) -> list[Reply]:
+def load(server: Server, seed: str, clients: int, input_len: int, output_len: int) -> list[Reply]:
     prompts = [_prompt(f"{seed} {clients} {client}", input_len) for client in range(clients)]
     pool = ThreadPoolExecutor(clients)
     try:
@@ -84,10 +84,10 @@ def _repeat_prefix(engine: Engine, number: int) -> None:
     with engine.server.awake():
         for use, times in enumerate([engine.cold_s, engine.warm_s]):
             prompt = prefix + _prompt(f"suffix {number} {use}", SUFFIX_LEN)
-            times.append(_first_token_s(engine.server.complete(prompt, 1)))
+            times.append(first_token_s(engine.server.complete(prompt, 1)))
 
 
-def _start(
+def start(
     stack: ExitStack, case: Case, name: str, command: Command, environment: dict[str, str]
 ) -> Engine:
     note(f"{case.model.name}: starting {name}")
@@ -96,22 +96,22 @@ def _start(
     command = [command[0], "serve", folder, "--max-model-len", 4096, *command[1:]]
     server = stack.enter_context(serving(command, environment))
     for clients in case.client_counts:
-        _load(server, "warm-up", clients, 8, 3)
+        load(server, "warm-up", clients, 8, 3)
     return Engine(name, server)
 
 
-def _start_vllm(stack: ExitStack, case: Case, threads: int, compiled: Path) -> Engine:
+def start_vllm(stack: ExitStack, case: Case, threads: int, compiled: Path) -> Engine:
     command: Command = [vllm_peer.vllm(), "--dtype", case.vllm_dtype]
     environment = vllm_peer.environment(threads, compiled)
-    return _start(stack, case, f"vLLM {case.vllm_dtype}", command, environment)
+    return start(stack, case, f"vLLM {case.vllm_dtype}", command, environment)
 
 
-def _compile_once(case: Case, threads: int) -> Path:
+def compile_once(case: Case, threads: int) -> Path:
     """vLLM's first start compiles the model into a cache, and is not the one to time."""
 
     def start_and_stop(compiled: Path) -> None:
         with ExitStack() as stack:
-            _start_vllm(stack, case, threads, compiled)
+            start_vllm(stack, case, threads, compiled)
 
     name = f"vllm-{vllm_peer.VERSION}-{case.model.name}-{case.vllm_dtype}-{threads}"
     return cached(name, start_and_stop)
@@ -120,7 +120,7 @@ def _compile_once(case: Case, threads: int) -> Path:
 def _run_round(case: Case, engines: Sequence[Engine], number: int) -> None:
     for clients in case.client_counts:
         for engine in in_turn(engines, number):
-            replies = _load(engine.server, str(number), clients, INPUT_LEN, OUTPUT_LEN)
+            replies = load(engine.server, str(number), clients, INPUT_LEN, OUTPUT_LEN)
             engine.loads.setdefault(clients, []).append(replies)
     if case.repeats_prefix:
         for engine in in_turn(engines, number):
@@ -129,13 +129,13 @@ def _run_round(case: Case, engines: Sequence[Engine], number: int) -> None:
 
 def _run_case(case: Case, settings: Settings) -> tuple[Engine, Engine]:
     rounds = settings.rounds or case.rounds
-    compiled = _compile_once(case, settings.threads)
+    compiled = compile_once(case, settings.threads)
     # Answers to random prompts repeat themselves, which would flatter n-gram guesses.
     flags = [f"--threads={settings.threads}", "--speculative-config=off"]
     with ExitStack() as stack:
         engines = (
-            _start(stack, case, "Dunlin", [settings.dunlin, *flags], {}),
-            _start_vllm(stack, case, settings.threads, compiled),
+            start(stack, case, "Dunlin", [settings.dunlin, *flags], {}),
+            start_vllm(stack, case, settings.threads, compiled),
         )
         for number in range(rounds):
             note(f"{case.model.name}: round {number + 1} of {rounds}")
@@ -146,7 +146,7 @@ def _run_case(case: Case, settings: Settings) -> tuple[Engine, Engine]:
 
 
 def _throughput_row(case: Case, clients: int, engines: Sequence[Engine]) -> dict[str, str]:
-    ours, theirs = ([_tokens_per_s(load) for load in engine.loads[clients]] for engine in engines)
+    ours, theirs = ([tokens_per_s(load) for load in engine.loads[clients]] for engine in engines)
     return {
         "Model": case.model.name,
         "Clients": str(clients),
@@ -161,7 +161,7 @@ def _throughput_row(case: Case, clients: int, engines: Sequence[Engine]) -> dict
 def _latency_row(model: Model, clients: int, engine: Engine) -> dict[str, str]:
     replies = [reply for load in engine.loads[clients] for reply in load]
     samples = {
-        "TTFT": [_first_token_s(reply) for reply in replies],
+        "TTFT": [first_token_s(reply) for reply in replies],
         "ITL": [b - a for reply in replies for a, b in pairwise(reply.token_times_s)],
     }
     row = {"Model": model.name, "Clients": str(clients), "Engine": engine.name}
@@ -185,7 +185,7 @@ def _start_row(model: Model, engine: Engine) -> dict[str, str]:
 
 def prepare(cases: Sequence[Case], settings: Settings) -> None:
     for case in cases:
-        _compile_once(case, settings.threads)
+        compile_once(case, settings.threads)
 
 
 def run(cases: Sequence[Case], settings: Settings) -> list[Table]:

@@ -1,6 +1,6 @@
 """What the suites share: their settings, the order of turns, and Markdown tables."""
 
-from collections.abc import Iterable, Sequence
+from collections.abc import Iterable, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -14,6 +14,8 @@ class Settings:
     dunlin: Path
     threads: int
     rounds: int | None  # None leaves it to each case
+    llama_builds: Mapping[str, Path]  # other builds of llama-bench, by name
+    chart: Path
 
 
 @dataclass(frozen=True)

@@ -8,7 +8,8 @@ dunlin_status dn_checkpoint_load(dn_checkpoint *checkpoint, uint64_t seed, dunli
     dn_weights_lay_out(blueprint, &checkpoint->packing, &checkpoint->weights);
     dn_blueprint_borrow(blueprint);
     DN_TRY(dn_weights_fill(blueprint, &checkpoint->packing, checkpoint->compute.pool, seed, error));
-    dn_weights_compact(blueprint, &checkpoint->packing, checkpoint->compute.pool);
+    checkpoint->compacted =
+        dn_weights_compact(blueprint, &checkpoint->packing, checkpoint->compute.pool);
     return DUNLIN_OK;
 }
 

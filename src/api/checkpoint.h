@@ -22,6 +22,7 @@ typedef struct {
     size_t bytes;
 
     dn_arena weights;
+    double compacted; /* the share of their bytes that loading has saved */
 } dn_checkpoint;
 
 /* Needs the thread pool in `compute`. */

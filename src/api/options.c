@@ -57,6 +57,7 @@ static void read_quantization(reader *in, dn_options *options)
     const char *name = dn_field_string(fields, key(in, "quantization"), "None");
     options->quantization = strcmp(name, "None") == 0 ? NULL : name;
     options->dequantize = dn_field_bool(fields, key(in, "dequantize"), false);
+    options->compact = dn_field_bool(fields, key(in, "compact_bf16"), true);
     options->activation_quant =
         dn_field_choice(fields, key(in, "activation_quant"), 0, activations, DN_COUNT(activations));
     options->kv_cache_dtype =

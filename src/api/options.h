@@ -41,7 +41,7 @@ typedef struct {
     const char *quantization; /* NULL: as the checkpoint is */
     dn_activation_quant activation_quant;
     dn_kv_cache_dtype kv_cache_dtype;
-    bool dummy, dequantize, expand_latents, prefix_caching;
+    bool dummy, dequantize, compact, expand_latents, prefix_caching;
     size_t threads, max_model_len, max_num_seqs, max_num_batched_tokens, kv_cache_bytes;
     size_t max_logprobs;
     uint64_t seed;

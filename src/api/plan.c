@@ -38,9 +38,8 @@ static dunlin_status choose_target(dn_packing *packing, const dn_quantization *q
 static dunlin_status choose_packing(dn_checkpoint *checkpoint, const dn_options *options,
                                     dunlin_error *error)
 {
-    const char *compact = getenv("DUNLIN_COMPACT_BF16");
     checkpoint->packing = (dn_packing){
-        .compact = !compact || strcmp(compact, "0") != 0,
+        .compact = options->compact,
         .kernels = &checkpoint->compute.kernels,
         .dequantize = options->dequantize,
         .expanded_type = options->dtype == DN_DTYPE_FLOAT32 ? DN_F32 : DN_BF16,
@@ -78,6 +77,12 @@ static dunlin_status choose_arithmetic(dn_plan *plan, dn_checkpoint *checkpoint,
                     : compute->kernels.multiply_bf16 && all_bf16 ? DN_FEED_BF16
                     : options->dtype == DN_DTYPE_BFLOAT16        ? DN_FEED_ROUNDED
                                                                  : DN_FEED_F32;
+    compute->mostly_integers = checkpoint->sizes.uses_integers;
+    compute->codes =
+        dn_is_listed("int4, fp4", checkpoint->sizes.format) ? DN_CODES_NIBBLE : DN_CODES_BYTE;
+    compute->unpacks = options->compact && compute->kernels.compact &&
+                       compute->feed != DN_FEED_BF16 &&
+                       strcmp(checkpoint->sizes.format, dn_float_name(DN_BF16)) == 0;
     return DUNLIN_OK;
 }
 
@@ -90,6 +95,7 @@ static dunlin_status plan_draft(dn_plan *plan, dn_checkpoint *draft, const dn_ch
     if (!name)
         name = exact || draft->quantization.method ? "none" : "int8";
     dn_options options = {.threads = targets->threads,
+                          .compact = targets->compact,
                           .kv_cache_dtype = targets->kv_cache_dtype,
                           .dtype = exact ? DN_DTYPE_FLOAT32 : DN_DTYPE_AUTO,
                           .quantization = strcmp(name, "none") == 0 ? NULL : name};
@@ -267,8 +273,11 @@ dunlin_status dn_plan_make(dn_plan *plan, dn_checkpoint *target, dn_checkpoint *
 
     size_t sequences = options->max_num_seqs ? options->max_num_seqs : DEFAULT_SEQUENCES;
     size_t tokens = options->max_num_batched_tokens;
+    /* Shorter steps fill a pipeline sooner. */
+    size_t usual = (model->routing.experts ? EXPERT_STEP_TOKENS : DENSE_STEP_TOKENS) /
+                   dn_min(options->mesh.stages, 2);
     if (!tokens)
-        tokens = dn_max(sequences, model->routing.experts ? EXPERT_STEP_TOKENS : DENSE_STEP_TOKENS);
+        tokens = dn_max(sequences, usual);
     plan->setup.crew = (dn_crew_setup){
         .last_cache_bytes = plan->machine.last_cache_bytes,
         .model = model,

@@ -58,7 +58,8 @@ static void add_weights(dn_buffer *out, const dn_checkpoint *target)
     add_size(out, "weight_bytes", target->bytes);
     add_size(out, "parameters", parameters);
     add_size(out, "active_parameters", active);
-    add_size(out, "bytes_read_per_token", per_token(model, weights->bytes));
+    size_t read = per_token(model, weights->bytes);
+    add_size(out, "bytes_read_per_token", read - (size_t)((double)read * target->compacted));
     add_size(out, "flops_per_prompt_token", 2 * (active - weights->skipped_in_prompts));
     add_text(out, "weight_format", weights->format);
 }

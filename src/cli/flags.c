@@ -96,6 +96,7 @@ const dn_flag dn_flags[] = {
     {MODEL("quantization", "METHOD", TEXT, LOADERS, "Quantise floats at load: fp8, int8 or int4"), .short_name = "q"},
     {MODEL("activation-quant", "MODE", TEXT, LOADERS, "Round activations: auto, checkpoint or none"), .choices = "auto|checkpoint|none"},
     {MODEL("dequantize", NULL, BOOL, LOADERS, "Expand quantised weights to floats at load")},
+    {MODEL("compact-bf16", NULL, BOOL, LOADERS, "Hold BF16 weights in 12 bits, without loss (on)")},
     {MODEL("kv-cache-dtype", "TYPE", TEXT, LOADERS, "auto (as --dtype), fp8, fp8_e4m3 or int8"), .choices = "auto|fp8|fp8_e4m3|int8"},
     {MODEL("mla", "FORM", TEXT, LOADERS, "Latent attention: absorbed or expanded (absorbed)"), .choices = "absorbed|expanded"},
     {MODEL("speculative-config", "JSON", JSON, ALL & ~DN_FOR_EVAL, "How to guess tokens ahead, or off (ngram; off for bench)"), .short_name = "sc", .choices = "off"},

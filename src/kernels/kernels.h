@@ -139,11 +139,11 @@ typedef struct {
     dn_multiply *multiply[DN_VALUE_TYPES]; /* float activations, by the panels' type */
     dn_multiply *multiply_bf16;            /* both sides BF16; NULL without such an instruction */
 
-    /* For compact panels; NULL in tiers that keep BF16 as it is. The first takes up to
-     * DN_FUSED_TOKENS. `compact` rewrites a block, forwards, so `out` may lie before it or on it.
-     * The table is the high bytes from `least_high` on, and then their negatives. Returns the pairs
-     * of k with a value outside it, as bits; such values become the table's least. */
-    dn_multiply *multiply_compact, *multiply_compact_bf16;
+    /* For compact panels; NULL in tiers that keep BF16 as it is. `compact` rewrites a block,
+     * perhaps in place, for a table of the eight high bytes from `least_high` on and then their
+     * negatives. Other values become the table's first, and it returns their pairs of k, as bits.
+     */
+    dn_multiply *multiply_compact, *multiply_compact_bf16; /* the first to DN_FUSED_TOKENS */
     void (*widen_compact)(float *out, const char *panel, const uint8_t *high_bytes, size_t blocks);
     uint32_t (*compact)(char *out, const char *block, uint8_t least_high);
 
@@ -186,6 +186,8 @@ typedef struct {
      * independent multiply-adds from registers and returns how many operations that was. */
     float (*probe_read)(const void *memory, size_t bytes, bool prefetch);
     double (*probe_arithmetic)(size_t rounds, dn_feed feed);
+    /* The same with the instructions of the integer products. NULL without vectors. */
+    double (*probe_integers)(size_t rounds, dn_codes codes);
 } dn_kernels;
 
 static inline dn_multiply *dn_multiply_for(const dn_kernels *kernels, dn_float_type type,

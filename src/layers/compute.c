@@ -33,8 +33,11 @@ static void multiply_pieces(void *context, size_t thread, size_t begin, size_t e
 {
     (void)thread;
     probe *job = context;
-    job->operations += (uint64_t)job->compute->kernels.probe_arithmetic(
-        (end - begin) * ROUNDS_PER_PIECE, job->compute->feed);
+    const dn_compute *compute = job->compute;
+    size_t rounds = (end - begin) * ROUNDS_PER_PIECE;
+    job->operations += (uint64_t)(compute->mostly_integers && compute->kernels.probe_integers
+                                      ? compute->kernels.probe_integers(rounds, compute->codes)
+                                      : compute->kernels.probe_arithmetic(rounds, compute->feed));
 }
 
 static double shortest_time(probe *job, size_t pieces, dn_task *task)

@@ -12,6 +12,9 @@ typedef struct {
     dn_profile *profile;
     size_t threads, l2_bytes;
     dn_feed feed;
+    bool mostly_integers;
+    dn_codes codes;        /* of those weights, if so */
+    bool unpacks;          /* most weights are compact, and become floats */
     dn_float_type kv_type; /* any but F16 */
 } dn_compute;
 

@@ -5,6 +5,7 @@
 enum {
     GROUP_PANELS = DN_GROUP_ROWS / DN_MIN_PANEL_ROWS,
     STREAM_AHEAD_BYTES = 2048,
+    SHORT_PANEL_BYTES = 40 << 10,
     /* With few tokens, converted weights are read back from the first-level cache. */
     FEW_TOKENS = 24,
     FEW_TOKEN_BLOCKS = 2
@@ -15,7 +16,8 @@ typedef struct {
     const dn_group *group;
     const dn_matrix *matrix;
     const dn_input *input;
-    bool converts; /* weights become an F32 slab first */
+    bool converts;      /* weights become an F32 slab first */
+    dn_float_type type; /* of the floats that are multiplied */
     size_t tiles, block_bytes, first_block, blocks;
 } slab;
 
@@ -43,9 +45,14 @@ static dn_coded_tile coded_tile(const slab *work)
                            .blocks = work->blocks};
 }
 
+static size_t converted_block_bytes(const slab *work)
+{
+    return dn_float_bytes(work->type) * DN_BLOCK * work->matrix->panel_rows;
+}
+
 static float *converted_panel(const slab *work, size_t panel)
 {
-    return work->group->floats + panel * work->blocks * DN_BLOCK * work->matrix->panel_rows;
+    return work->group->floats + panel * work->blocks * converted_block_bytes(work) / sizeof(float);
 }
 
 static void convert(const slab *work)
@@ -69,9 +76,7 @@ static void convert(const slab *work)
 static void multiply_floats(const slab *work, size_t tile, size_t token, float *sums)
 {
     const dn_operand *operand = &work->input->operand;
-    dn_float_type type = work->converts ? DN_F32 : work->matrix->type;
-    size_t read_per_block =
-        work->converts ? sizeof(float) * DN_BLOCK * work->matrix->panel_rows : work->block_bytes;
+    size_t read_per_block = work->converts ? converted_block_bytes(work) : work->block_bytes;
     size_t offset = ahead_offset(work, tile);
     const char *panels[GROUP_PANELS], *ahead[GROUP_PANELS];
     for (size_t p = 0; p < work->group->panels; p++) {
@@ -79,7 +84,7 @@ static void multiply_floats(const slab *work, size_t tile, size_t token, float *
                                    : panel_at(work, p) + work->first_block * work->block_bytes;
         ahead[p] = panel_at(work, p) + offset;
     }
-    dn_multiply *multiply = dn_multiply_for(work->kernels, type, operand->feed);
+    dn_multiply *multiply = dn_multiply_for(work->kernels, work->type, operand->feed);
     if (work->matrix->compact.escapes && !work->converts)
         multiply = operand->feed == DN_FEED_BF16 ? work->kernels->multiply_compact_bf16
                                                  : work->kernels->multiply_compact;
@@ -122,6 +127,9 @@ static void multiply_codes(const slab *work, size_t tile_index, size_t token, fl
                                       : kernels->multiply_codes;
     bool pairs = tile.tokens == 1 && kernels->pairs_panels &&
                  (small || (matrix->integer_group && matrix->coding.codes == DN_CODES_BYTE));
+    /* A little further on would lie the pair's own second panel, and never the next one's. */
+    if (pairs && small && matrix->panel_bytes <= SHORT_PANEL_BYTES)
+        offset = 2 * matrix->panel_bytes;
     for (size_t p = 0; p < work->group->panels; p += pairs ? 2 : 1) {
         tile.pair_offset = pairs && p + 1 < work->group->panels ? matrix->panel_bytes : 0;
         tile.panel = panel_at(work, p);
@@ -143,22 +151,28 @@ static void add_zero_points(const slab *work, size_t token, size_t tokens, float
     }
 }
 
-static void add_escapes(const slab *work, size_t token, size_t tokens, float *sums)
+static inline void add_escapes_as(const slab *work, dn_float_type type, size_t token, size_t tokens,
+                                  float *restrict sums)
 {
     const dn_compaction *compact = &work->matrix->compact;
-    const dn_operand *operand = &work->input->operand;
-    const char *tile = dn_operand_tile(operand, token, 0);
+    const char *tile = dn_operand_tile(&work->input->operand, token, 0);
     const uint32_t *first = compact->first_escape + work->group->first_panel;
     for (size_t p = 0; p < work->group->panels; p++, sums += work->matrix->panel_rows)
-        for (const dn_escape *escape = compact->escapes + first[p];
-             escape < compact->escapes + first[p + 1]; escape++) {
-            float excess = dn_escape_excess(compact, *escape);
-            size_t at = escape->column / DN_BLOCK * tokens * DN_BLOCK + escape->column % DN_BLOCK;
+        for (size_t i = first[p]; i < first[p + 1]; i++) {
+            dn_escape escape = compact->escapes[i];
+            float excess = dn_escape_excess(compact, escape);
+            size_t at = escape.column / DN_BLOCK * tokens * DN_BLOCK + escape.column % DN_BLOCK;
             for (size_t t = 0; t < tokens; t++, at += DN_BLOCK)
-                sums[t * DN_SUMS_STRIDE + escape->lane] +=
-                    excess *
-                    dn_load_float(tile, at, operand->feed == DN_FEED_BF16 ? DN_BF16 : DN_F32);
+                sums[t * DN_SUMS_STRIDE + escape.lane] += excess * dn_load_float(tile, at, type);
         }
+}
+
+static void add_escapes(const slab *work, size_t token, size_t tokens, float *sums)
+{
+    if (work->input->operand.feed == DN_FEED_BF16)
+        add_escapes_as(work, DN_BF16, token, tokens, sums);
+    else
+        add_escapes_as(work, DN_F32, token, tokens, sums);
 }
 
 static bool should_convert(const slab *work, size_t tokens)
@@ -168,7 +182,8 @@ static bool should_convert(const slab *work, size_t tokens)
         return !matrix->integer_group &&
                (tokens > DN_FUSED_TOKENS || !work->kernels->multiply_codes);
     if (matrix->compact.escapes)
-        return tokens > DN_FUSED_TOKENS && work->input->operand.feed != DN_FEED_BF16;
+        return work->input->operand.tile_tokens > DN_FUSED_TOKENS &&
+               work->input->operand.feed != DN_FEED_BF16;
     return tokens >= DN_MANY_TOKENS / 2 && work->input->operand.tokens >= DN_MANY_TOKENS &&
            matrix->type != DN_F32 && work->input->operand.feed != DN_FEED_BF16;
 }
@@ -177,14 +192,14 @@ static bool should_convert(const slab *work, size_t tokens)
 static size_t slab_blocks(const slab *work, size_t tokens, size_t l2_bytes)
 {
     size_t blocks = work->input->operand.blocks;
-    if (work->converts && tokens <= FEW_TOKENS)
+    if (work->matrix->is_coded && work->converts && tokens <= FEW_TOKENS)
         return FEW_TOKEN_BLOCKS;
     if (!work->converts && work->tiles == 1)
         return blocks;
-    size_t block_floats = work->group->panels * work->matrix->panel_rows * DN_BLOCK;
-    size_t most = work->converts
-                      ? dn_min(l2_bytes / 4 / sizeof(float), DN_SLAB_FLOATS) / block_floats
-                      : l2_bytes / 4 / (work->group->panels * work->block_bytes);
+    size_t bytes =
+        work->converts ? dn_min(l2_bytes / 4, DN_SLAB_FLOATS * sizeof(float)) : l2_bytes / 4;
+    size_t most = bytes / work->group->panels /
+                  (work->converts ? converted_block_bytes(work) : work->block_bytes);
     size_t even = dn_divide_up(blocks, dn_divide_up(blocks, dn_max(most, 1)));
     return dn_round_up(even, dn_max(work->matrix->integer_group / DN_BLOCK, 1));
 }
@@ -201,6 +216,7 @@ void dn_multiply_group(const dn_compute *compute, const dn_group *group, const d
                  .tiles = dn_divide_up(tokens, operand->tile_tokens),
                  .block_bytes = matrix->panel_bytes / operand->blocks};
     work.converts = should_convert(&work, tokens);
+    work.type = work.converts ? DN_F32 : matrix->type;
     size_t most = slab_blocks(&work, tokens, compute->l2_bytes);
     bool reuses_sums = done && most >= operand->blocks;
     bool shifted =

@@ -115,9 +115,20 @@ static void compact_slots(void *context, size_t thread, size_t begin, size_t end
             dn_matrix_compact(slot->matrix, job->kernels);
 }
 
-void dn_weights_compact(dn_blueprint *blueprint, const dn_packing *packing, dn_pool *pool)
+static double matrix_bytes(const dn_blueprint *blueprint)
 {
+    double bytes = 0;
+    for (size_t i = 0; i < blueprint->slot_count; i++)
+        bytes +=
+            blueprint->slots[i].matrix ? (double)dn_matrix_bytes(blueprint->slots[i].matrix) : 0;
+    return bytes;
+}
+
+double dn_weights_compact(dn_blueprint *blueprint, const dn_packing *packing, dn_pool *pool)
+{
+    double before = matrix_bytes(blueprint);
     if (packing->compact)
         dn_pool_for(pool, blueprint->slot_count, 1, compact_slots,
                     &(compacting){blueprint->slots, packing->kernels});
+    return 1 - matrix_bytes(blueprint) / before;
 }

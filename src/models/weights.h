@@ -65,7 +65,7 @@ dn_weight_sizes dn_weights_lay_out(dn_blueprint *blueprint, const dn_packing *pa
 /* Reads and packs in parallel. Slots without a tensor get random values from `seed`. */
 dunlin_status dn_weights_fill(dn_blueprint *blueprint, const dn_packing *packing, dn_pool *pool,
                               uint64_t seed, dunlin_error *error);
-/* After that. */
-void dn_weights_compact(dn_blueprint *blueprint, const dn_packing *packing, dn_pool *pool);
+/* After that. Returns the share of the matrices' bytes that it saved. */
+double dn_weights_compact(dn_blueprint *blueprint, const dn_packing *packing, dn_pool *pool);
 
 #endif

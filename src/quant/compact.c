@@ -7,7 +7,8 @@
 enum {
     MAGNITUDES = 8,
     HIGH_BYTES = 128, /* without the sign */
-    SAMPLES = 8192,
+    WEIGHTS_PER_SAMPLE = 256,
+    LEAST_SAMPLES = 4096,
     /* With more, adding them would cost a long prompt over 3%. */
     WEIGHTS_PER_ESCAPE = 512,
     LEAST_WEIGHTS = 4096,
@@ -19,13 +20,12 @@ static bool escapes(uint16_t bits, uint8_t least_high)
     return (unsigned)((bits >> 8 & 0x7f) - least_high) >= MAGNITUDES;
 }
 
-/* The window that holds most of a sample, and the lower of two that hold as many, since a trained
- * matrix has more tiny weights than a sample shows. It never has infinities. */
+/* The window that holds most of a sample. It never has infinities. */
 static uint8_t choose_least_high(const dn_matrix *matrix)
 {
     const uint16_t *values = (const void *)matrix->panels;
     size_t count = dn_matrix_bytes(matrix) / sizeof *values, seen[HIGH_BYTES] = {0};
-    for (size_t i = 0; i < SAMPLES; i++)
+    for (size_t i = 0; i < dn_max(count / WEIGHTS_PER_SAMPLE, LEAST_SAMPLES); i++)
         seen[values[dn_mix(i) % count] >> 8 & 0x7f]++;
     size_t best = 1, most = 0;
     for (size_t least = 1; least + MAGNITUDES < HIGH_BYTES; least++) {

@@ -1,7 +1,7 @@
 /* BF16 weights in 12 bits, without loss, since decoding is as fast as the bytes are few.
  *
  * A trained matrix's exponents nearly all lie within 16 of each other, so a weight's high byte is
- * one of 16. About one weight in 10,000 is an *escape*: the panel has the table's least value in
+ * one of 16. About one weight in 6,000 is an *escape*: the panel has the table's least value in
  * its place, and a list has the weight. Products add the difference when a sum is complete. */
 #ifndef DUNLIN_QUANT_COMPACT_H
 #define DUNLIN_QUANT_COMPACT_H

@@ -151,7 +151,9 @@ def test_rounded_modes_are_as_close_to_float32_as_in_one_process(name, each, opt
         return np.median(np.abs(found - alone(name)).max(-1))
 
     one = error(distributions(model_of(name), threads=1, **options))
-    assert 0 < error(distributions(model_of(name), threads=1, **options, **layout(each))) < 1.5 * one
+    assert (
+        0 < error(distributions(model_of(name), threads=1, **options, **layout(each))) < 1.5 * one
+    )
 
 
 def test_prompt_embeddings():

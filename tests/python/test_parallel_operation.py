@@ -279,8 +279,7 @@ def test_a_rank_killed_on_two_hosts(rank, hosts):
         ranks = [
             process
             for process in psutil.process_iter(["name", "environ"])
-            if process.info["name"] == "dunlin"
-            and str(hosts.agent) in str(process.info["environ"])
+            if process.info["name"] == "dunlin" and str(hosts.agent) in str(process.info["environ"])
         ]
         by_rank = {int(p.info["environ"]["OMPI_COMM_WORLD_RANK"]): p for p in ranks}
         assert len(by_rank) == 2

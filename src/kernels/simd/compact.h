@@ -40,9 +40,8 @@ static uint32_t compact(char *out, const char *block, uint8_t least_high)
 
 static void widen_compact(float *out, const char *panel, const uint8_t *high_bytes, size_t blocks)
 {
-    const ivec table = ivec_load_table(high_bytes);
     for (size_t pair = 0; pair < blocks * DN_BLOCK / 2; pair++, panel += COMPACT_PAIR_BYTES) {
-        ivec pairs[2] = {load_compact(panel, table, 0), load_compact(panel, table, 1)};
+        ivec pairs[2] = {load_compact(panel, high_bytes, 0), load_compact(panel, high_bytes, 1)};
         DN_UNROLL
         for (size_t i = 0; i < 4; i++)
             vec_store(out + (4 * pair + i) * LANES, widen_pairs(pairs[i % 2], i / 2));

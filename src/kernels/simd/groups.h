@@ -66,13 +66,20 @@ DN_INLINE ivec load_four_columns(const char *unit, dn_codes codes, ivec table, s
         table, ivec_and(second ? ivec_shift_right(pairs, 4) : pairs, ivec_all(0x0f0f0f0f)));
 }
 
+/* Keeps GCC from holding every offset from this pointer in a register of its own. */
+DN_INLINE const char *opaque(const char *pointer)
+{
+    __asm__("" : "+r"(pointer));
+    return pointer;
+}
+
 /* Returns where the next unit's prefetching starts. */
 DN_INLINE const char *prefetch_for_unit(const char *ahead, size_t step, dn_codes codes,
                                         size_t pair_offset)
 {
     const size_t lines = unit_bytes(codes) / 64;
     DN_UNROLL
-    for (size_t line = 0; line < lines; line++, ahead += step) {
+    for (size_t line = 0; line < lines; line++, ahead = opaque(ahead + step)) {
         __builtin_prefetch(ahead, 0, 2);
         if (pair_offset)
             __builtin_prefetch(ahead + pair_offset, 0, 2);

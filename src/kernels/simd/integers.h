@@ -5,6 +5,7 @@
 #define DUNLIN_KERNELS_SIMD_INTEGERS_H
 
 #include "kernels/simd/groups.h"
+#include "kernels/simd/probe.h"
 
 /* Assembly for the reason that vec_accumulate gives. */
 DN_INLINE dn_dots add_dots(dn_dots sum, ivec more)
@@ -90,32 +91,85 @@ DN_INLINE void accumulate_unit(dn_dots *dots, const char *unit, dn_codes codes, 
     }
 }
 
-DN_INLINE void scale_into_sums(const dn_coded_tile *tile, const dn_dots *dots, const char *header,
-                               const dn_chunk *chunks, bool has_zeros, size_t panel, size_t tokens)
+/* A tile's way through its panels' groups. Scales are converted as a group begins, so that the
+ * products hide how long that takes. */
+typedef struct {
+    const char *header, *unit;
+    size_t blocks_left; /* in the group */
+    vec scale[4], shift[4];
+    float *sums;
+    size_t stride;
+    bool has_zeros;
+} group_walk;
+
+DN_INLINE void read_group(const dn_coded_tile *tile, group_walk *walk, size_t panels)
 {
-    float *const sums = coded_sums(tile, 0, 2 * panel);
-    const size_t stride = tile->sums_stride;
-    vec scale[2], shift[2];
     DN_UNROLL
-    for (size_t half = 0; half < 2; half++) {
-        scale[half] = load_group_scales(tile, header, 2 * panel + half);
-        /* The sums started as if every zero were the centre. */
-        shift[half] = vec_sub(vec_all(tile->coding->centre),
-                              load_group_zeros(tile, header, 2 * panel + half));
+    for (size_t i = 0; i < 2 * panels; i++) {
+        walk->scale[i] = load_group_scales(tile, walk->header, i);
+        /* The sums start as if every zero were the centre. */
+        if (walk->has_zeros)
+            walk->shift[i] =
+                vec_sub(vec_all(tile->coding->centre), load_group_zeros(tile, walk->header, i));
     }
-    float *out = sums;
+}
+
+DN_INLINE group_walk begin_walk(const dn_coded_tile *tile, size_t panels, size_t tokens)
+{
+    size_t group_blocks = tile->map.group / DN_BLOCK;
+    group_walk walk = {
+        .header = tile->panel + tile->map.first_group +
+                  tile->first_block / group_blocks * tile->map.group_bytes,
+        .unit = tile->panel + dn_unit_offset(&tile->map, tile->first_block * DN_BLOCK),
+        .blocks_left = group_blocks - tile->first_block % group_blocks,
+        .sums = tile->sums,
+        .stride = tile->sums_stride,
+        .has_zeros = tile->coding->has_zeros,
+    };
+    for (size_t i = 0; i < 2 * panels * tokens && !tile->resume; i++)
+        vec_store(coded_sums(tile, i / (2 * panels), i % (2 * panels)), vec_all(0));
+    read_group(tile, &walk, panels);
+    return walk;
+}
+
+/* Only if more blocks follow. */
+DN_INLINE void walk_on(const dn_coded_tile *tile, group_walk *walk, size_t blocks, size_t panels)
+{
+    walk->blocks_left -= blocks;
+    if (walk->blocks_left > 0)
+        return;
+    walk->blocks_left = tile->map.group / DN_BLOCK;
+    walk->header += tile->map.group_bytes;
+    walk->unit += tile->map.codes;
+    read_group(tile, walk, panels);
+}
+
+DN_INLINE void scale_with_zeros(const group_walk *walk, const dn_dots *dots, const dn_chunk *chunks,
+                                bool has_zeros, size_t panel, size_t tokens)
+{
+    float *out = walk->sums + panel * PANEL_ROWS;
     DN_UNROLL
-    for (size_t t = 0; t < tokens; t++, out += stride) {
+    for (size_t t = 0; t < tokens; t++, out += walk->stride) {
         vec x_scale = vec_all(chunks[t].scale);
         DN_UNROLL
         for (size_t half = 0; half < 2; half++) {
             vec dot = ivec_to_floats((ivec)dots[2 * t + half]);
             if (has_zeros)
-                dot = vec_fma(shift[half], vec_all(chunks[t].sum), dot);
+                dot = vec_fma(walk->shift[2 * panel + half], vec_all(chunks[t].sum), dot);
             vec_store(out + half * LANES,
-                      vec_fma(dot, vec_mul(scale[half], x_scale), vec_load(out + half * LANES)));
+                      vec_fma(dot, vec_mul(walk->scale[2 * panel + half], x_scale),
+                              vec_load(out + half * LANES)));
         }
     }
+}
+
+DN_INLINE void scale_into_sums(const group_walk *walk, const dn_dots *dots, const dn_chunk *chunks,
+                               size_t panel, size_t tokens)
+{
+    if (walk->has_zeros)
+        scale_with_zeros(walk, dots, chunks, true, panel, tokens);
+    else
+        scale_with_zeros(walk, dots, chunks, false, panel, tokens);
 }
 
 DN_INLINE void multiply_integer_shape(const dn_coded_tile *tile, dn_codes codes, size_t panels,
@@ -124,57 +178,45 @@ DN_INLINE void multiply_integer_shape(const dn_coded_tile *tile, dn_codes codes,
     if (tokens > TILE_TOKENS)
         return;
     const bool by_words = codes == DN_CODES_BYTE && !DOTS_WHOLE_BYTES;
+    const int32_t bias = codes == DN_CODES_BYTE ? BYTE_BIAS : 0;
     const ivec table = ivec_load_table(tile->coding->table);
-    const size_t group_blocks = tile->map.group / DN_BLOCK, step = tile->ahead_step,
-                 pair = tile->pair_offset;
-    const char *header = tile->panel + tile->map.first_group +
-                         tile->first_block / group_blocks * tile->map.group_bytes;
-    const char *unit = tile->panel + dn_unit_offset(&tile->map, tile->first_block * DN_BLOCK);
+    const size_t step = tile->ahead_step, pair = tile->pair_offset;
     const char *ahead = tile->ahead, *x = tile->x;
-    size_t group_left = group_blocks - tile->first_block % group_blocks;
-    for (size_t i = 0; i < 2 * panels * tokens && !tile->resume; i++)
-        vec_store(coded_sums(tile, i / (2 * panels), i % (2 * panels)), vec_all(0));
-
-    for (size_t block = 0, blocks; block < tile->blocks; block += blocks) {
+    group_walk walk = begin_walk(tile, panels, tokens);
+    for (size_t block = 0;;) {
         const dn_chunk *chunks = tile->chunks + block * tokens;
         dn_dots dots[ACCUMULATORS]; /* [panel][token][half] */
         DN_UNROLL
-        for (size_t i = 0; i < 2 * panels * tokens; i++)
-            dots[i] = (dn_dots)ivec_all(
-                chunks[i / 2 % tokens].start +
-                (codes == DN_CODES_BYTE ? BYTE_BIAS * (int32_t)chunks[i / 2 % tokens].sum : 0));
-        blocks = dn_min(tile->chunk_blocks, tile->blocks - block);
+        for (size_t i = 0; i < 2 * panels * tokens; i++) {
+            const dn_chunk *chunk = &chunks[i / 2 % tokens];
+            dots[i] = (dn_dots)ivec_all(chunk->start + (bias ? bias * (int32_t)chunk->sum : 0));
+        }
+        size_t blocks = dn_min(tile->chunk_blocks, tile->blocks - block);
         for (size_t left = blocks; left > 0; left--, x += tokens * DN_BLOCK) {
             block_words words[2 * TILE_TOKENS];
             if (by_words)
                 split_into_words(words, x, tokens);
 #pragma GCC unroll 1
-            for (size_t k = 0; k < DN_BLOCK; k += DN_GROUP_UNIT, unit += unit_bytes(codes)) {
+            for (size_t k = 0; k < DN_BLOCK; k += DN_GROUP_UNIT, walk.unit += unit_bytes(codes)) {
                 ahead = prefetch_for_unit(ahead, step, codes, panels > 1 ? pair : 0);
                 DN_UNROLL
                 for (size_t p = 0; p < panels; p++) {
                     if (by_words)
-                        accumulate_words(dots + 2 * p * tokens, unit + p * pair,
+                        accumulate_words(dots + 2 * p * tokens, walk.unit + p * pair,
                                          (const char *)words + k, tokens);
                     else
-                        accumulate_unit(dots + 2 * p * tokens, unit + p * pair, codes, table, x + k,
-                                        tokens);
+                        accumulate_unit(dots + 2 * p * tokens, walk.unit + p * pair, codes, table,
+                                        x + k, tokens);
                 }
             }
         }
         DN_UNROLL
-        for (size_t p = 0; p < panels; p++) {
-            if (tile->coding->has_zeros)
-                scale_into_sums(tile, dots + 2 * p * tokens, header, chunks, true, p, tokens);
-            else
-                scale_into_sums(tile, dots + 2 * p * tokens, header, chunks, false, p, tokens);
-        }
-        group_left -= blocks;
-        if (group_left == 0) {
-            group_left = group_blocks;
-            header += tile->map.group_bytes;
-            unit += tile->map.codes;
-        }
+        for (size_t p = 0; p < panels; p++)
+            scale_into_sums(&walk, dots + 2 * p * tokens, chunks, p, tokens);
+        block += blocks;
+        if (block == tile->blocks)
+            return;
+        walk_on(tile, &walk, blocks, panels);
     }
 }
 
@@ -199,8 +241,29 @@ static void multiply_bytes(const dn_coded_tile *tile)
     multiply_integers(tile, DN_CODES_BYTE);
 }
 
+DN_INLINE vec dot_bytes_once(vec a, vec b, vec sum)
+{
+    (void)b;
+    return (vec)(DOTS_WHOLE_BYTES ? DN_DOT_BYTES((dn_dots)sum, (ivec)a, (ivec)a)
+                                  : add_dots((dn_dots)sum, ivec_dot_words((ivec)a, (ivec)sum)));
+}
+
+DN_INLINE vec dot_levels_once(vec a, vec b, vec sum)
+{
+    (void)b;
+    return (vec)add_dots((dn_dots)sum, ivec_dot_pairs((ivec)a, (ivec)sum));
+}
+
+static double probe_integers(size_t rounds, dn_codes codes)
+{
+    if (codes == DN_CODES_NIBBLE && !DOTS_WHOLE_BYTES)
+        return 8 * repeat_in_registers(rounds, dot_levels_once);
+    return (DOTS_WHOLE_BYTES ? 8 : 4) * repeat_in_registers(rounds, dot_bytes_once);
+}
+
 static void add_integers(dn_kernels *kernels)
 {
+    kernels->probe_integers = probe_integers;
     kernels->multiply_integers[DN_CODES_BYTE] = multiply_bytes;
     kernels->multiply_integers[DN_CODES_NIBBLE] = multiply_nibbles;
     kernels->multiply_small_levels = NULL;

@@ -20,7 +20,7 @@ DN_INLINE vec widen_pairs(ivec pairs, size_t second)
     return ivec_as_floats(second ? ivec_and(pairs, ivec_all(-65536)) : ivec_shift_left(pairs, 16));
 }
 
-DN_INLINE void accumulate_compact(vec *sums, const char *pair, const float *x, ivec table,
+DN_INLINE void accumulate_compact(vec *sums, const char *pair, const float *x, const uint8_t *table,
                                   size_t stride, size_t tokens)
 {
     ivec pairs[2] = {load_compact(pair, table, 0), load_compact(pair, table, 1)};
@@ -37,7 +37,7 @@ DN_INLINE void accumulate_compact(vec *sums, const char *pair, const float *x, i
 }
 
 DN_INLINE void accumulate_pair(vec *sums, const char *const *panel, size_t offset, const char *x,
-                               tile_form form, ivec table, size_t panels, size_t tokens)
+                               tile_form form, const uint8_t *table, size_t panels, size_t tokens)
 {
     const float *values = (const void *)x;
     const dn_float_type type = form.type;

@@ -6,7 +6,7 @@
 #include "kernels/simd/tile.h"
 
 DN_INLINE void accumulate_pair(vec *sums, const char *const *panel, size_t offset, const char *x,
-                               tile_form form, ivec table, size_t panels, size_t tokens)
+                               tile_form form, const uint8_t *table, size_t panels, size_t tokens)
 {
     DN_UNROLL
     for (size_t p = 0; p < panels; p++) {

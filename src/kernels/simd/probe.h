@@ -31,8 +31,8 @@ DN_INLINE float probe_read(const void *memory, size_t bytes, bool prefetch)
 /* Runs `operation` on independent sums and returns how many lanes it computed. */
 DN_INLINE double repeat_in_registers(size_t rounds, vec (*operation)(vec a, vec b, vec sum))
 {
-    volatile float opaque = 0.5F;
-    vec factor = vec_all(opaque), sums[ACCUMULATORS];
+    volatile float unknown = 0.5F;
+    vec factor = vec_all(unknown), sums[ACCUMULATORS];
     DN_UNROLL
     for (size_t i = 0; i < ACCUMULATORS; i++)
         sums[i] = vec_all((float)i);
@@ -46,7 +46,7 @@ DN_INLINE double repeat_in_registers(size_t rounds, vec (*operation)(vec a, vec 
         factor = vec_add(factor, sums[i]);
     float lanes[LANES];
     vec_store(lanes, factor);
-    opaque = lanes[0];
+    unknown = lanes[0];
     return (double)rounds * ACCUMULATORS * LANES;
 }
 

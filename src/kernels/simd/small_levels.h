@@ -73,36 +73,25 @@ DN_INLINE void multiply_levels_shape(const dn_coded_tile *tile, size_t panels, s
     if (tokens > TILE_TOKENS)
         return;
     const ivec constants[] = {ivec_load_table(tile->coding->table), ivec_all(0x0f0f0f0f)};
-    const size_t group_blocks = tile->map.group / DN_BLOCK, step = tile->ahead_step;
-    const size_t pair = tile->pair_offset, units = DN_BLOCK / DN_GROUP_UNIT;
-    const char *header = tile->panel + tile->map.first_group +
-                         tile->first_block / group_blocks * tile->map.group_bytes;
-    const char *unit = tile->panel + dn_unit_offset(&tile->map, tile->first_block * DN_BLOCK);
+    const size_t step = tile->ahead_step, pair = tile->pair_offset,
+                 units = DN_BLOCK / DN_GROUP_UNIT;
     const char *ahead = tile->ahead, *x = tile->x;
     const dn_chunk *chunks = tile->chunks;
-    size_t group_left = group_blocks - tile->first_block % group_blocks;
-    for (size_t i = 0; i < 2 * panels * tokens && !tile->resume; i++)
-        vec_store(coded_sums(tile, i / (2 * panels), i % (2 * panels)), vec_all(0));
-
-    for (size_t left = tile->blocks; left > 0; left--, x += tokens * DN_BLOCK, chunks += tokens) {
+    group_walk walk = begin_walk(tile, panels, tokens);
+    for (size_t left = tile->blocks;; x += tokens * DN_BLOCK, chunks += tokens) {
         DN_UNROLL
         for (size_t i = 0; i < units; i++)
             ahead = prefetch_for_unit(ahead, step, DN_CODES_NIBBLE, panels > 1 ? pair : 0);
         DN_UNROLL
         for (size_t p = 0; p < panels; p++) {
             dn_dots dots[ACCUMULATORS];
-            sum_block(dots, unit + p * pair, constants, x, chunks, tokens);
-            if (tile->coding->has_zeros)
-                scale_into_sums(tile, dots, header, chunks, true, p, tokens);
-            else
-                scale_into_sums(tile, dots, header, chunks, false, p, tokens);
+            sum_block(dots, opaque(walk.unit + p * pair), constants, x, chunks, tokens);
+            scale_into_sums(&walk, dots, chunks, p, tokens);
         }
-        unit += units * unit_bytes(DN_CODES_NIBBLE);
-        if (--group_left == 0) {
-            group_left = group_blocks;
-            header += tile->map.group_bytes;
-            unit += tile->map.codes;
-        }
+        if (--left == 0)
+            return;
+        walk.unit += units * unit_bytes(DN_CODES_NIBBLE);
+        walk_on(tile, &walk, 1, panels);
     }
 }
 

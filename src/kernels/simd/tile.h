@@ -16,12 +16,13 @@ typedef struct {
 
 /* Adds one pair of k to sums[token][2 * panels]. The includer defines it. */
 DN_INLINE void accumulate_pair(vec *sums, const char *const *panel, size_t offset, const char *x,
-                               tile_form form, ivec table, size_t panels, size_t tokens);
+                               tile_form form, const uint8_t *table, size_t panels, size_t tokens);
 
 /* One half of a compact panel's rows at a pair of k, as pairs of BF16s. */
-DN_INLINE ivec load_compact(const char *pair, ivec table, size_t half)
+DN_INLINE ivec load_compact(const char *pair, const uint8_t *table, size_t half)
 {
-    return ivec_zip(ivec_load(pair), ivec_look_up(table, ivec_load_nibbles(pair + sizeof(ivec))),
+    return ivec_zip(ivec_load(pair),
+                    ivec_look_up(ivec_load_table(table), ivec_load_nibbles(pair + sizeof(ivec))),
                     half);
 }
 
@@ -33,7 +34,7 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, tile_form form,
     const size_t x_bytes = form.x_bytes;
     const size_t pair_bytes =
         PANEL_ROWS * (form.compact ? DN_COMPACT_PAIR_BYTES : 2 * dn_float_bytes(form.type));
-    const ivec table = form.compact ? ivec_load_table(tile->high_bytes) : ivec_all(0);
+    const uint8_t *const high_bytes = tile->high_bytes;
     /* Two prefetches a pair are enough: hardware fetches each line's neighbour. */
     const size_t lines = pair_bytes > 64 ? 2 : 1, step = tile->ahead_step * pair_bytes / 64 / lines;
     const size_t x_lines = tokens > 4 ? (2 * tokens * x_bytes + 63) / 64 : 0;
@@ -70,7 +71,7 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, tile_form form,
                 for (size_t line = 0; line < x_lines; line++)
                     __builtin_prefetch(x_ahead + line * 64, 0, 3);
                 x_ahead += 2 * tokens * x_bytes;
-                accumulate_pair(sums, panel, offset, x, form, table, panels, tokens);
+                accumulate_pair(sums, panel, offset, x, form, high_bytes, panels, tokens);
             }
             x += (tokens - 1) * DN_BLOCK * x_bytes;
         }
@@ -82,7 +83,7 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, tile_form form,
 
 DN_INLINE void multiply_tokens(const dn_tile *tile, tile_form form, size_t tokens)
 {
-    /* Unpacking takes the registers that more tokens would need. */
+    /* Unpacking takes the registers and ports that more tokens would need. */
     if (tokens > (form.compact && form.x_bytes == sizeof(float) ? DN_FUSED_TOKENS : TILE_TOKENS))
         return;
     const size_t most = dn_min(
