@@ -56,7 +56,8 @@ def call_for_json(command: Command) -> tuple[Any, int]:
     with (
         tempfile.TemporaryFile("w+") as output,
         tempfile.TemporaryFile("w+", errors="replace") as log,
-        subprocess.Popen(words(command), stdout=output, stderr=log) as process,
+        # Some peers leave a log where they run.
+        subprocess.Popen(words(command), stdout=output, stderr=log, cwd=CACHE) as process,
     ):
         _, status, usage = os.wait4(process.pid, 0)
         process.returncode = os.waitstatus_to_exitcode(status)

@@ -3,6 +3,7 @@
 import json
 import math
 import os
+import platform
 import re
 import subprocess
 import tempfile
@@ -11,15 +12,16 @@ from pathlib import Path
 
 import numpy as np
 import pytest
-from paths import driver
+from paths import EMULATOR, driver
 
-TIER_FLAGS = {
-    "portable": [],
+X86_TIERS = {
     "avx2": ["avx2", "fma"],
     "avx512": ["avx512f", "avx512bw", "avx512dq", "avx512vl"],
     "avx512vnni": ["avx512_vnni"],
     "avx512bf16": ["avx512_bf16"],
 }
+ARM_TIERS = {"neon": ["asimd"], "neondot": ["asimddp"], "neoni8mm": ["i8mm"], "neonbf16": ["bf16"]}
+TIER_FLAGS = {"portable": []} | (ARM_TIERS if platform.machine() == "aarch64" else X86_TIERS)
 CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
 NATIVE_TIERS = [tier for tier, flags in TIER_FLAGS.items() if CPU_FLAGS.issuperset(flags)]
 
@@ -92,7 +94,7 @@ def start(model, batches, top_file, isa, options, launcher=on_one_host):
     ranks = math.prod(size for key, size in options.items() if key.endswith("_parallel_size"))
     command = [driver("generate"), model, json.dumps({"max_logprobs": -1, **options}), top_file]
     return subprocess.run(
-        [*launcher(ranks), *command] if ranks > 1 else command,
+        [*launcher(ranks), *command] if ranks > 1 else [*EMULATOR, *command],
         input="".join(json.dumps({"requests": batch}) + "\n" for batch in batches),
         env=os.environ | (FOR_MPI if ranks > 1 else {}) | ({"DUNLIN_ISA": isa} if isa else {}),
         capture_output=True,

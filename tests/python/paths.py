@@ -8,6 +8,7 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("DUNLIN_BUILD", ROOT / "build")).resolve()
 DUNLIN = BUILD / "dunlin"
+EMULATOR = os.environ.get("DUNLIN_EMULATOR", "").split()
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # Published configs, templates and tokenizers: other people's work, so not in the repository.

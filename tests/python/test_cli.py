@@ -378,6 +378,17 @@ def test_bench_reports_consistent_figures(model):
     assert facts["weight_bytes"] == figures["weight_bytes"] < figures["peak_rss_bytes"]
 
 
+def test_the_profile_accounts_for_the_products(model):
+    line = ["--input-len=40", "--output-len=6", "--repetitions=1", "--profile"]
+    profile, facts = report("bench", model, *line)["prefill_profile"], report("inspect", model)
+    queries = facts["attention_heads"] * facts["head_dim"]
+    keys = facts["kv_heads"] * facts["head_dim"]
+    per_token = 2 * facts["layers"] * facts["hidden_size"] * (queries + 2 * keys)
+    assert profile["qkv"]["flops"] == 40 * per_token
+    assert all(profile[name]["nanoseconds"] > 0 for name in ("qkv", "attention", "head"))
+    assert re.search(r"Decode +ms +share +GB/s +GFLOP/s", dunlin("bench", model, *line).stdout)
+
+
 def test_bench_counts_the_tokens_that_were_computed(model):
     line = "--input-len 40 --output-len 6 --batch-size 3 --depth 512 --repetitions 2 --verbose"
     log = dunlin("bench", model, *line.split()).stderr

@@ -32,6 +32,7 @@ static const dn_coding CODINGS[] = {
     {DN_CODES_NIBBLE, DN_SCALES_E8M0, 32, false, 12, DOUBLED_E2M1},
     {DN_CODES_NIBBLE, DN_SCALES_E4M3, 16, false, 12, DOUBLED_E2M1},
     {DN_CODES_NIBBLE, DN_SCALES_E4M3, 32, false, 64, {127, 0, 126, 1, 64, 100}},
+    {DN_CODES_NIBBLE, DN_SCALES_E4M3, 32, false, 32, {64, 0, 63, 1, 32, 50, 64, 64}},
 };
 
 static struct {
@@ -39,6 +40,7 @@ static struct {
     double weights[ROWS][DEPTH];
     float x[TOKENS][DEPTH];
     size_t pair_offset;
+    dn_multiply_coded *multiply; /* in place of the general integer product */
 } problem;
 
 static double e4m3(unsigned code)
@@ -217,7 +219,8 @@ static void multiply_in_integers(const dn_kernels *kernels, size_t tokens, size_
         tile.x = fed + first * tokens * DN_BLOCK;
         tile.chunks = chunks + first * tokens;
         tile.chunk_blocks = chunk_blocks;
-        kernels->multiply_integers[tile.coding->codes](&tile);
+        (problem.multiply ? problem.multiply
+                          : kernels->multiply_integers[tile.coding->codes])(&tile);
     }
 }
 
@@ -241,6 +244,30 @@ static void test_integer_products_are_right_and_alike_in_every_tile(void **state
         }
     }
     assert_true(checked > 0);
+}
+
+static void test_small_levels_have_the_bits_of_the_general_product(void **state)
+{
+    const dn_kernels *kernels = *state;
+    static float general[TOKENS * ROWS], found[TOKENS * ROWS];
+    /* The second coding has the largest sums that 16 bits must hold. */
+    dn_coding codings[] = {CODINGS[DN_COUNT(CODINGS) - 1], CODINGS[DN_COUNT(CODINGS) - 1]};
+    memset(codings[1].table, 2 * DN_SMALL_LEVEL, sizeof codings[1].table);
+    for (size_t i = 0; i < DN_COUNT(codings) && kernels->multiply_small_levels; i++)
+        for (size_t tokens = 1; tokens <= kernels->tile_tokens; tokens++) {
+            pose_problem(kernels, codings[i]);
+            for (size_t k = 0; k < COLUMNS; k++)
+                problem.x[0][k] = k / DN_BLOCK % 2 ? 127.0F / 128 : -127.0F / 128;
+            for (size_t at = 0; at < tokens * DEPTH; at++) {
+                float *x = &problem.x[at / DEPTH][at % DEPTH];
+                *x = fmaxf(*x, -127.0F / 128);
+            }
+            multiply_in_integers(kernels, tokens, 1, BLOCKS, general);
+            problem.multiply = kernels->multiply_small_levels;
+            multiply_in_integers(kernels, tokens, 1, 5, found);
+            check_sums(kernels, found, tokens);
+            check_same_bits(kernels, found, general, tokens);
+        }
 }
 
 static void test_a_pair_of_byte_panels_has_the_bits_of_single_ones(void **state)
@@ -338,6 +365,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_every_code_decodes_exactly_from_any_block),
         cmocka_unit_test(test_fused_products_have_the_bits_of_decoded_ones),
         cmocka_unit_test(test_integer_products_are_right_and_alike_in_every_tile),
+        cmocka_unit_test(test_small_levels_have_the_bits_of_the_general_product),
         cmocka_unit_test(test_a_pair_of_byte_panels_has_the_bits_of_single_ones),
         cmocka_unit_test(test_int8_feeding_agrees_with_portable),
         cmocka_unit_test(test_one_byte_caches_are_read_exactly),

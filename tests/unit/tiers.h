@@ -1,6 +1,6 @@
 /* Runs a program's tests on every kernel tier, native and emulated. A test's state is the tier's
- * dn_kernels. The build defines X86_TIERS, and gives each tier of each test_kernels_*.c a line of
- * its own in CTest, so that the summary names the tiers that this CPU lacks. */
+ * dn_kernels. The build defines VECTOR_TIERS, and gives each tier of each test_kernels_*.c a line
+ * of its own in CTest, so that the summary names the tiers that this CPU lacks. */
 #ifndef DUNLIN_TESTS_TIERS_H
 #define DUNLIN_TESTS_TIERS_H
 
@@ -11,9 +11,11 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-#define TIER(name) void emulated_add_##name(dn_kernels *kernels);
-X86_TIERS
+#define TIER(name)
+#define EMULATED_TIER(name) void emulated_add_##name(dn_kernels *kernels);
+VECTOR_TIERS
 #undef TIER
+#undef EMULATED_TIER
 
 enum { EXIT_SKIPPED = 77, MOST_TESTS = 64 };
 
@@ -22,9 +24,11 @@ static const struct {
     const char *name;
     void (*add_emulated)(dn_kernels *kernels);
 } TIERS[] = {{"portable", NULL},
-#define TIER(name) {#name, emulated_add_##name},
-             X86_TIERS
+#define TIER(name) {#name, NULL},
+#define EMULATED_TIER(name) {#name, emulated_add_##name},
+             VECTOR_TIERS
 #undef TIER
+#undef EMULATED_TIER
 };
 
 /* False if this CPU lacks the tier. */
@@ -72,7 +76,7 @@ static inline int run_on_tiers(const char *only, const struct CMUnitTest *tests,
         }
         char label[64];
         snprintf(label, sizeof label, "emulated_%s", name);
-        if (tier > 0 && (!only || strcmp(only, label) == 0)) {
+        if (TIERS[tier].add_emulated && (!only || strcmp(only, label) == 0)) {
             failures += run_on_tier(label, emulated_tier(tier), tests, count);
             ran++;
         }

@@ -1,7 +1,8 @@
 /* Adds to the NEON tier integer products by `sdot`, for which both sides are signed. */
 #include "kernels/neon/vector.h"
 
-#define DN_DOT_BYTES(sum, a, b) vdotq_s32(sum, (int8x16_t)(a), (int8x16_t)(b))
+#define DN_DOT_BYTES(sum, a, b)                                                                    \
+    (dn_dots) vdotq_s32((int32x4_t)(sum), (int8x16_t)(a), (int8x16_t)(b))
 #define DN_DOT_IS_SIGNED
 #include "kernels/simd/integers.h"
 
