@@ -6,6 +6,7 @@
 #include "base/file.h"
 #include "base/log.h"
 
+#include <assert.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -313,6 +314,7 @@ dunlin_status dn_model_open_rank(const char *name, const char *options_json, dun
     if (status == DUNLIN_OK)
         status = find_weights(*model, error);
     DN_TRY(dn_job_agree(status, error));
+    assert(status == DUNLIN_OK);
     DN_TRY(dn_job_settle(&(*model)->plan, &(*model)->target, error));
     DN_TRY(dn_job_agree(load(*model, error), error));
     /* Until here there is no limit, since one rank may have far more to download than another. */

@@ -102,8 +102,8 @@ static dunlin_status load_window(dn_reader *reader, dn_role role, size_t last_ro
     /* A part of the inner axis is one run of the file for each line of the outer. */
     size_t line = input_major ? grid->element_rows : grid->element_columns;
     size_t lines = input_major ? columns : rows;
-    size_t runs = (input_major ? rows : columns) < line ? lines : 1;
-    size_t run_bytes = rows * columns / runs * size;
+    size_t inner = input_major ? rows : columns, runs = inner < line ? lines : 1;
+    size_t run_bytes = (inner < line ? inner : inner * lines) * size;
     size_t start = stored->site.expert * grid->element_rows * grid->element_columns +
                    (input_major ? first_column * line + first : first * line + first_column);
     for (size_t run = 0; run < runs; run++, data += run_bytes) {

@@ -94,9 +94,9 @@ DN_INLINE void accumulate_unit(dn_dots *dots, const char *unit, dn_codes codes, 
 /* A tile's way through its panels' groups. Scales are converted as a group begins, so that the
  * products hide how long that takes. */
 typedef struct {
+    vec scale[4], shift[4];
     const char *header, *unit;
     size_t blocks_left; /* in the group */
-    vec scale[4], shift[4];
     float *sums;
     size_t stride;
     bool has_zeros;
