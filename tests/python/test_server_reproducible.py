@@ -6,6 +6,7 @@ import signal
 from contextlib import ExitStack
 
 import pytest
+from quantized import heavy_but
 from serving import COMPLETIONS, Server, kv_bytes_per_token, read_reply
 from tiny import FAMILIES, tiny_model
 
@@ -37,7 +38,7 @@ def cached_tokens(reply):
     return reply["usage"]["prompt_tokens_details"]["cached_tokens"]
 
 
-@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("family", heavy_but(FAMILIES, "deepseek_v3", "gpt_oss", "phi3"))
 def test_alone_among_others_cached_and_preempted(family):
     crowd = [seeded(seed) | {"cache_salt": "crowd"} for seed in range(49)]
     with Server(tiny_model(family), "--max-model-len", 256) as server:
