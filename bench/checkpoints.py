@@ -16,7 +16,7 @@ def _download(hub_id: str) -> Path:
     return Path(snapshot_download(hub_id, allow_patterns=files))
 
 
-@dataclass(frozen=True)
+@dataclass(frozen=True, eq=False)
 class Model:
     name: str
     source: str | random_checkpoint.Config  # a hub id, or a shape to fill with random weights
