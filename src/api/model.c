@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "text/reply/formats.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -37,6 +38,8 @@ void dunlin_close(dunlin_model *model)
     dn_chat_template_free(model->chat_template);
     dn_source_close(model->text_source);
     json_object_put(model->options.json);
+    dn_vocabulary_free(&model->tries.vocabulary);
+    pthread_mutex_destroy(&model->tries.lock);
     free(model->rules.end_tokens.ids);
     free(model->report);
     free(model);
@@ -49,6 +52,7 @@ static dunlin_status begin(const char *name, const char *options_json, dunlin_mo
     dunlin_model *model = *created = calloc(1, sizeof *model);
     if (!model)
         return dn_fail_memory(error);
+    pthread_mutex_init(&model->tries.lock, NULL);
     if (!name || !*name)
         return dn_fail_field(error, "model", "the model's name is empty");
     DN_TRY(dn_options_parse(options_json, &model->options, error));
@@ -265,7 +269,8 @@ static dunlin_status read_sampling_rules(dunlin_model *model, dunlin_error *erro
     model->rules = (dn_sampling_rules){.vocab = model->target.blueprint.model.vocab,
                                        .max_logprobs = options->max_logprobs,
                                        .max_length = model->plan.setup.crew.limits.length,
-                                       .tokenizer = model->tokenizer};
+                                       .tokenizer = model->tokenizer,
+                                       .tries = &model->tries};
     const char *folder = options->generation_config;
     if (strcmp(folder, "auto") == 0)
         folder = dn_source_folder(model->target.source);
@@ -323,15 +328,32 @@ dunlin_status dn_model_open_rank(const char *name, const char *options_json, dun
     return DUNLIN_OK;
 }
 
+static char *describe(const dunlin_model *model)
+{
+    const char *sources = dn_chat_template_sources(model->chat_template);
+    const dn_tool_format *format = dn_tool_format_of_template(sources);
+    dn_buffer extra = {0};
+    if (model->rules.defaults.max_tokens != SIZE_MAX)
+        dn_buffer_printf(&extra, "\"default_max_tokens\":%zu", model->rules.defaults.max_tokens);
+    else
+        dn_buffer_append_text(&extra, "\"default_max_tokens\":null");
+    dn_buffer_append_text(&extra, ",\"tool_call_parser\":");
+    if (format)
+        dn_buffer_printf(&extra, "\"%.*s\"", (int)strcspn(format->names, "|"), format->names);
+    else
+        dn_buffer_append_text(&extra, "null");
+    dn_buffer_append_text(&extra, ",\"reasoning_parser\":");
+    dn_json_append_string(&extra, dn_reasoning_of_template(sources));
+    char *report = extra.failed ? NULL : dn_plan_report(&model->plan, &model->target, extra.data);
+    dn_buffer_free(&extra);
+    return report;
+}
+
 static dunlin_status start_engine(dunlin_model *model, dunlin_error *error)
 {
     model->has_followers = dn_rank_count() > 1;
     const dn_plan *plan = &model->plan;
-    char extra[64] = "\"default_max_tokens\":null";
-    if (model->rules.defaults.max_tokens != SIZE_MAX)
-        snprintf(extra, sizeof extra, "\"default_max_tokens\":%zu",
-                 model->rules.defaults.max_tokens);
-    model->report = dn_plan_report(plan, &model->target, extra);
+    model->report = describe(model);
     if (!model->report)
         return dn_fail_memory(error);
     size_t length = plan->setup.crew.limits.length,

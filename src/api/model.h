@@ -17,6 +17,7 @@ struct dunlin_model {
     dn_tokenizer *tokenizer; /* NULL only with dummy weights */
     dn_chat_template *chat_template;
     dn_sampling_rules rules;
+    dn_lazy_tries tries;
     dn_profile profile;
     dn_crew crew;
     bool has_followers; /* other ranks wait for its orders */

@@ -4,6 +4,8 @@
 #include "cli/commands.h"
 #include "cli/objects.h"
 #include "cli/terminal.h"
+#include "text/reply/constraints.h"
+#include "text/reply/parser.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -12,12 +14,29 @@
 enum { STOP_CHECK_MS = 50 };
 
 typedef struct {
-    dn_buffer text;
+    dn_reply_rules rules;
+    dn_reply_parser parser;
+    bool is_reasoning; /* its last text went to stderr */
+    dn_buffer text;    /* without that */
     size_t prompt_tokens, cached_tokens, tokens;
     uint64_t accepted;      /* of those, from drafts */
     double first_s, last_s; /* when the first and the last token came */
     dunlin_finish finish;
 } answer;
+
+static void show_reasoning(answer *reply)
+{
+    dn_buffer *reasoning = &reply->parser.reasoning;
+    bool dims = isatty(STDERR_FILENO);
+    if (reasoning->length)
+        fprintf(stderr, "%s%s%s", dims ? "\033[2m" : "", reasoning->data, dims ? "\033[0m" : "");
+    reply->is_reasoning |= reasoning->length > 0;
+    dn_buffer_free(reasoning);
+    if (reply->is_reasoning && (reply->parser.content.length || reply->finish)) {
+        fputs("\n\n", stderr);
+        reply->is_reasoning = false;
+    }
+}
 
 static dunlin_status show_output(const dunlin_output *output, answer *reply, dunlin_error *error)
 {
@@ -28,10 +47,18 @@ static dunlin_status show_output(const dunlin_output *output, answer *reply, dun
     }
     reply->cached_tokens = output->cached_tokens;
     reply->finish = output->finish;
-    if (output->text_length == 0)
+    dn_reply_parser_push(&reply->parser, output->text, output->text_length);
+    if (output->finish != DUNLIN_UNFINISHED)
+        dn_reply_parser_finish(&reply->parser, output->finish != DUNLIN_FINISH_STOP);
+    if (dn_reply_parser_failed(&reply->parser))
+        return dn_fail_memory(error);
+    show_reasoning(reply);
+    dn_buffer *content = &reply->parser.content;
+    if (content->length == 0)
         return DUNLIN_OK;
-    dn_buffer_append(&reply->text, output->text, output->text_length);
-    fwrite(output->text, 1, output->text_length, stdout);
+    dn_buffer_append(&reply->text, content->data, content->length);
+    fwrite(content->data, 1, content->length, stdout);
+    dn_buffer_truncate(content, 0);
     return reply->text.failed ? dn_fail_memory(error) : dn_flush_output(error);
 }
 
@@ -79,6 +106,39 @@ static void finish_answer(const dn_conversation *conversation, const answer *rep
     log_speed(reply);
 }
 
+static dunlin_status set_text(json_object *options, const char *key, dn_buffer *text,
+                              dunlin_error *error)
+{
+    json_object_object_del(options, key);
+    dunlin_status status =
+        text->failed   ? dn_fail_memory(error)
+        : text->length ? dn_object_set(options, key, json_object_new_string(text->data), error)
+                       : DUNLIN_OK;
+    dn_buffer_free(text);
+    return status;
+}
+
+/* Tells the library which markers the parser needs, and what the answer must be. */
+static dunlin_status shape_sampling(const dn_conversation *conversation,
+                                    const dn_reply_rules *rules, dunlin_error *error)
+{
+    json_object *options = conversation->arguments->sampling_options, *parsed = NULL;
+    const char *schema =
+        dn_json_text(conversation->arguments->command_options, DN_ANSWER_CONSTRAINT);
+    dn_buffer text = {0};
+    dn_append_markers(rules, &text);
+    DN_TRY(set_text(options, "shown_special_tokens", &text, error));
+    if (!schema)
+        return DUNLIN_OK;
+    dn_write_constraint(rules, (dn_reply_demands){.answer = schema}, &text);
+    dunlin_status status =
+        text.failed ? dn_fail_memory(error)
+                    : dn_json_parse(text.data, text.length, "the schema", &parsed, error);
+    dn_buffer_free(&text);
+    DN_TRY(status);
+    return dn_object_set(options, "structured_outputs", parsed, error);
+}
+
 static dunlin_status generate(const dn_conversation *conversation, const char *prompt,
                               size_t length, bool add_special_tokens, answer *reply,
                               dunlin_error *error)
@@ -86,6 +146,10 @@ static dunlin_status generate(const dn_conversation *conversation, const char *p
     const char *sampling;
     int32_t *tokens;
     dunlin_request *request;
+    reply->rules.is_constrained =
+        dn_json_get(conversation->arguments->command_options, DN_ANSWER_CONSTRAINT) != NULL;
+    reply->rules.first_part = dn_first_reply_part(reply->rules.reasoning, prompt, length);
+    DN_TRY(shape_sampling(conversation, &reply->rules, error));
     DN_TRY(dn_object_text(conversation->arguments->sampling_options, &sampling, error));
     DN_TRY(dunlin_tokenize(conversation->model, prompt, length, add_special_tokens, &tokens,
                            &reply->prompt_tokens, error));
@@ -95,7 +159,9 @@ static dunlin_status generate(const dn_conversation *conversation, const char *p
     dunlin_free(tokens);
     if (status != DUNLIN_OK)
         return status;
+    reply->parser = dn_reply_parser_start(&reply->rules);
     status = stream(request, conversation->stop, reply, error);
+    dn_reply_parser_free(&reply->parser);
     dunlin_release(request);
     reply->accepted = dn_model_stats(conversation->model).accepted_tokens - accepted_before;
     if (status == DUNLIN_OK || reply->text.length > 0)
@@ -144,6 +210,12 @@ static dunlin_status answer_chat(const dn_conversation *conversation, answer *re
     const char *chat;
     char *prompt;
     size_t length;
+    json_object *report;
+    const char *named = dn_json_text(conversation->arguments->command_options, "reasoning_parser");
+    DN_TRY(dn_model_report(conversation->model, &report, error));
+    reply->rules.reasoning =
+        dn_reasoning_named(named ? named : dn_json_text(report, "reasoning_parser"));
+    json_object_put(report);
     DN_TRY(dn_object_text(conversation->chat, &chat, error));
     DN_TRY(dunlin_render_chat(conversation->model, chat, &prompt, &length, error));
     dunlin_status status = generate(conversation, prompt, length, false, reply, error);

@@ -7,6 +7,9 @@
 
 #include <stdatomic.h>
 
+/* The command option that has --json-schema's file, as the text of structured_outputs. */
+#define DN_ANSWER_CONSTRAINT "answer_constraint"
+
 typedef struct {
     dunlin_model *model;
     const dn_arguments *arguments;

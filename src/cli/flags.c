@@ -31,6 +31,7 @@ static const char own_logs[] = "Dunlin logs one line per request, without its te
 // clang-format off
 const dn_flag dn_flags[] = {
     {COMMAND("system", "TEXT", TEXT, DN_FOR_RUN, "System message")},
+    {COMMAND("json-schema", "FILE", TEXT, DN_FOR_RUN, "Answer in JSON that is valid under this schema")},
     {COMMAND("raw", NULL, BOOL, DN_FOR_RUN, "Continue the prompt as it is, without the chat template")},
 
     {COMMAND("input-len", "N", SIZE, DN_FOR_BENCH, "Tokens to prefill per sequence; 0 skips prefill (512)"), FROM(0)},
@@ -64,6 +65,8 @@ const dn_flag dn_flags[] = {
     {COMMAND("trust-request-chat-template", NULL, BOOL, SERVERS, "Let a request bring its own chat template")},
     {COMMAND("enable-prompt-embeds", NULL, BOOL, SERVERS, "Accept prompt_embeds in completion requests")},
     {COMMAND("return-tokens-as-token-ids", NULL, BOOL, SERVERS, "Name tokens in logprobs as token_id:N")},
+    {COMMAND("tool-call-parser", "NAME", TEXT, SERVERS, "Format of tool calls (from the chat template)"), .choices = "hermes|qwen3_coder|qwen3_xml|llama3_json|llama4_json|mistral|deepseek_v3|deepseek_v31|kimi_k2|openai"},
+    {COMMAND("reasoning-parser", "NAME", TEXT, WRITERS, "Format of reasoning (from the chat template)"), .choices = "qwen3|deepseek_r1|deepseek_v3|openai_gptoss|none"},
     {COMMAND("default-chat-template-kwargs", "JSON", JSON, WRITERS, "Variables for the chat template")},
 
     {COMMAND("model", "MODEL", TEXT, ALL, "Another way to give MODEL")},
@@ -133,6 +136,8 @@ const dn_flag dn_flags[] = {
     {IGNORED("async-scheduling", BOOL, "Dunlin has one scheduler")},
     {IGNORED("distributed-executor-backend", TEXT, "ranks always use MPI")},
     {IGNORED("api-server-count", INTEGER, "one process serves")},
+    {IGNORED("enable-auto-tool-choice", BOOL, "tool calls are always read")},
+    {IGNORED("structured-outputs-config", JSON, "Dunlin has one grammar engine")},
     {IGNORED("enable-prompt-tokens-details", BOOL, "usage always reports cached tokens")},
     {IGNORED("disable-log-requests", BOOL, own_logs)},
     {IGNORED("enable-log-requests", BOOL, own_logs)},
@@ -146,10 +151,6 @@ const dn_flag dn_flags[] = {
 
     {NOT_BUILT("logprobs-mode", TEXT, "that kind of log-probability"), .choices = "raw_logprobs"},
     {NOT_BUILT("scheduling-policy", TEXT, "scheduling by priority"), .choices = "fcfs"},
-    {NOT_BUILT("enable-auto-tool-choice", BOOL, "tool calling")},
-    {NOT_BUILT("tool-call-parser", TEXT, "tool calling")},
-    {NOT_BUILT("reasoning-parser", TEXT, "reasoning parsers")},
-    {NOT_BUILT("structured-outputs-config", JSON, "structured output")},
     {NOT_BUILT("enable-lora", BOOL, "LoRA adapters")},
     {NOT_BUILT("lora-modules", TEXT, "LoRA adapters")},
     {NOT_BUILT("ssl-keyfile", TEXT, "TLS")},

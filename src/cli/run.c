@@ -3,9 +3,11 @@
 #include "base/utf8.h"
 #include "cli/answer.h"
 #include "cli/commands.h"
+#include "cli/objects.h"
 
 #include <fcntl.h>
 #include <stdio.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -61,6 +63,26 @@ static dunlin_status answer_once(dunlin_model *model, const dn_arguments *argume
     return status;
 }
 
+static dunlin_status read_schema(const dn_arguments *arguments, dunlin_error *error)
+{
+    const char *path = dn_json_text(arguments->command_options, "json_schema");
+    if (!path)
+        return DUNLIN_OK;
+    dn_buffer text = {0};
+    json_object *schema = NULL;
+    dunlin_status status = dn_read_text(path, MAX_PIPED_BYTES, &text, error);
+    if (status == DUNLIN_OK)
+        status = dn_json_parse(text.data, text.length, path, &schema, error);
+    char *constraint = schema ? dn_format("{\"json\":%s}", text.data) : NULL;
+    if (status == DUNLIN_OK)
+        status = dn_object_set(arguments->command_options, DN_ANSWER_CONSTRAINT,
+                               constraint ? json_object_new_string(constraint) : NULL, error);
+    free(constraint);
+    json_object_put(schema);
+    dn_buffer_free(&text);
+    return status;
+}
+
 dunlin_status dn_run_main(const dn_arguments *arguments, dunlin_error *error)
 {
     bool raw = dn_option_on(arguments, "raw");
@@ -68,6 +90,7 @@ dunlin_status dn_run_main(const dn_arguments *arguments, dunlin_error *error)
     if (raw && dn_json_get(arguments->command_options, "system"))
         return dn_fail_usage(error, "--system needs the chat template, which --raw skips");
 
+    DN_TRY(read_schema(arguments, error));
     dn_buffer prompt = {0};
     dunlin_model *model = NULL;
     dunlin_status status = chats ? DUNLIN_OK : gather_prompt(arguments, raw, &prompt, error);

@@ -1,6 +1,7 @@
 #include "engine/lane.h"
 
 #include "base/clock.h"
+#include "engine/constraint.h"
 
 #include <math.h>
 
@@ -11,6 +12,7 @@ typedef struct dn_wanted_row {
     int32_t guess; /* the draft's token before that position, or -1 */
     dn_letter *letter;
     bool is_number;
+    const uint64_t *mask; /* NULL: none */
 } wanted_row;
 
 /* The rows of a tile of logits that are sampled side by side. */
@@ -175,7 +177,7 @@ static void sample_rows(void *context, size_t thread, size_t begin, size_t end)
         const dn_sampling *sampling = &row->choice->request->sampling;
         dunlin_output *output = &row->letter->output;
         if (!output->is_prompt)
-            output->token = dn_choice_sample(row->choice, sampler, logit_V);
+            output->token = dn_choice_sample(row->choice, sampler, logit_V, row->mask);
         if (output->token >= 0 && (output->is_prompt || sampling->wants_logprobs))
             dn_report_logprobs(sampler, logit_V, normalizer, output, row->letter->top);
     }
@@ -193,8 +195,8 @@ static bool accept_row(dn_lane *lane, const wanted_row *row)
                      "the logits at position %zu are NaN or infinite", row->position);
     } else if (row->letter && row->letter->output.token < 0) {
         dn_error_set(&request->failure, DUNLIN_ERROR_INVALID, "allowed_token_ids",
-                     "allowed_token_ids, bad_words, min_tokens and the penalties leave no token to "
-                     "draw at position %zu",
+                     "allowed_token_ids, bad_words, min_tokens, the penalties and any constraint "
+                     "leave no token to draw at position %zu",
                      row->position);
     } else if (row->letter && row->letter->output.is_prompt) {
         request->scored = row->position;
@@ -221,6 +223,19 @@ static bool is_due(const wanted_row *row)
                                dn_sequence_token(sequence, row->position - 1) == row->guess));
 }
 
+/* Not in the parallel loop, since a request's choices share one guide. */
+static void find_mask(dn_lane *lane, wanted_row *row, size_t place)
+{
+    dunlin_request *request = row->choice->request;
+    if (!request->sampling.guide || row->position < request->prompt.length)
+        return;
+    uint64_t *mask = lane->masks + place * dn_divide_up(lane->model->vocab, 64);
+    row->mask = mask;
+    if (dn_constraint_mask(&request->sampling, row->choice->state, mask, &request->failure) !=
+        DUNLIN_OK)
+        fail(lane, request);
+}
+
 /* A choice's rows take turns, so that each is sampled just as in a step of its own. */
 void dn_lane_sample(dn_lane *lane, const dn_ticket *ticket, size_t first, size_t count,
                     const float *logits)
@@ -238,6 +253,7 @@ void dn_lane_sample(dn_lane *lane, const dn_ticket *ticket, size_t first, size_t
                 dn_scheduler_advance(&lane->scheduler, &row->choice->sequence, row->position);
             row->letter = dn_choice_begin_output(
                 row->choice, row->position, row->position < row->choice->request->prompt.length);
+            find_mask(lane, row, i);
             sampled[i] = true;
             turn.rows[turn.count++] = row;
         }

@@ -11,6 +11,7 @@ typedef struct {
     const dn_model *model;
     const dn_compute *compute;
     const dn_sampler *samplers; /* per thread */
+    uint64_t *masks;            /* for a tile of rows */
 } dn_lane;
 
 /* What a lane keeps about a step while it is in flight. */

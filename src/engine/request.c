@@ -75,6 +75,7 @@ static dunlin_status make_choices(const dn_sampling_rules *rules, dunlin_request
         request->choices[i] = (dn_choice){
             .sequence = {.prompt = prompt, .length = prompt->length, .reusable = SIZE_MAX},
             .request = request,
+            .state = sampling->guide ? dn_guide_start(sampling->guide) : DN_DEAD_STATE,
             .detokenizer = detokenizer,
             .matched = calloc(sampling->stop_strings.count + 1, sizeof(uint16_t)),
         };
@@ -149,10 +150,11 @@ dn_letter *dn_choice_begin_output(const dn_choice *choice, size_t position, bool
     return letter;
 }
 
-int32_t dn_choice_sample(dn_choice *choice, const dn_sampler *sampler, const float *logit_V)
+int32_t dn_choice_sample(dn_choice *choice, const dn_sampler *sampler, const float *logit_V,
+                         const uint64_t *mask)
 {
     const dunlin_request *request = choice->request;
-    return dn_sample(sampler, logit_V, &request->sampling, &choice->sequence,
+    return dn_sample(sampler, logit_V, mask, &request->sampling, &choice->sequence,
                      (size_t)(choice - request->choices));
 }
 
@@ -193,6 +195,17 @@ static bool send_text(dn_choice *choice, dn_letter *letter)
     return true;
 }
 
+static void spell(dn_choice *choice, int32_t token)
+{
+    const dn_sampling *sampling = &choice->request->sampling;
+    const char *shown = sampling->shown_special_tokens;
+    size_t length;
+    const char *bytes = dn_token_bytes(choice->detokenizer.tokenizer, token, &length);
+    choice->detokenizer.skip_special_tokens =
+        sampling->skip_special_tokens && !(shown && memmem(shown, strlen(shown), bytes, length));
+    dn_detokenizer_push(&choice->detokenizer, token, &choice->unsent);
+}
+
 bool dn_choice_accept(dn_choice *choice, dn_letter *letter)
 {
     const dunlin_request *request = choice->request;
@@ -204,6 +217,8 @@ bool dn_choice_accept(dn_choice *choice, dn_letter *letter)
     choice->output[generated - 1] = output->token;
     choice->sequence.output = choice->output;
     choice->sequence.length++;
+    if (sampling->guide)
+        choice->state = dn_guide_advance(sampling->guide, choice->state, output->token);
 
     bool is_end = dn_ids_contain(sampling->end_tokens, output->token);
     if (!is_end && dn_ids_contain(&sampling->stop_tokens, output->token))
@@ -216,7 +231,7 @@ bool dn_choice_accept(dn_choice *choice, dn_letter *letter)
         return true;
     size_t first = choice->unsent.length;
     if (!stops || sampling->include_stop)
-        dn_detokenizer_push(&choice->detokenizer, output->token, &choice->unsent);
+        spell(choice, output->token);
     if (output->finish)
         dn_detokenizer_flush(&choice->detokenizer, &choice->unsent);
     find_stop_string(choice, first, generated > sampling->min_tokens, output);

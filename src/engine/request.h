@@ -13,6 +13,7 @@ typedef struct {
     dn_detokenizer detokenizer;
     dn_buffer unsent;  /* text that may be the start of a stop string */
     uint16_t *matched; /* of each stop string */
+    dn_state state;    /* in the request's guide */
     bool finished;
 } dn_choice;
 
@@ -60,7 +61,8 @@ void dn_request_free(dunlin_request *request);
 dn_letter *dn_choice_begin_output(const dn_choice *choice, size_t position, bool is_prompt);
 /* The choice's next token, or -1 if the options leave none. Threads may call this for different
  * choices at once. */
-int32_t dn_choice_sample(dn_choice *choice, const dn_sampler *sampler, const float *logit_V);
+int32_t dn_choice_sample(dn_choice *choice, const dn_sampler *sampler, const float *logit_V,
+                         const uint64_t *mask);
 /* Appends the letter's token, and sets its text and whether it ends the choice. False when out of
  * memory. */
 bool dn_choice_accept(dn_choice *choice, dn_letter *letter);

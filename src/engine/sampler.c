@@ -272,10 +272,26 @@ static int32_t pick(const dn_sampler *sampler, const dn_sampling *sampling, size
     return draw(sampler, stream, likeliest, scale, lowest_kept(sampler, sampling, peak));
 }
 
-int32_t dn_sample(const dn_sampler *sampler, const float *logit_V, const dn_sampling *sampling,
-                  const dn_sequence *sequence, size_t choice)
+static void apply_mask(const dn_sampler *sampler, const uint64_t *mask)
+{
+    for (size_t first = 0; first < sampler->vocab; first += DN_BLOCK) {
+        float *block = sampler->adjusted_V + first;
+        uint32_t banned = ~(uint32_t)(mask[first / 64] >> first % 64);
+        if (banned == UINT32_MAX)
+            for (size_t i = 0; i < DN_BLOCK; i++)
+                block[i] = -INFINITY;
+        else
+            for (; banned; banned &= banned - 1)
+                block[__builtin_ctz(banned)] = -INFINITY;
+    }
+}
+
+int32_t dn_sample(const dn_sampler *sampler, const float *logit_V, const uint64_t *mask,
+                  const dn_sampling *sampling, const dn_sequence *sequence, size_t choice)
 {
     adjust(sampler, logit_V, sampling, sequence);
+    if (mask)
+        apply_mask(sampler, mask);
     return pick(sampler, sampling, choice, sequence->length);
 }
 

@@ -26,9 +26,10 @@ dn_sampler dn_sampler_lay_out(const dn_kernels *kernels, size_t vocab, dn_arena 
 /* The log of the softmax's denominator. It is not finite if a logit is NaN or +infinity. */
 double dn_log_normalizer(const dn_sampler *sampler, const float *logit_V);
 
-/* The token after `sequence`, or -1 if the options leave none. */
-int32_t dn_sample(const dn_sampler *sampler, const float *logit_V, const dn_sampling *sampling,
-                  const dn_sequence *sequence, size_t choice);
+/* The token after `sequence`, or -1 if the options leave none. `mask`, unless NULL, has a bit for
+ * each token that is allowed. */
+int32_t dn_sample(const dn_sampler *sampler, const float *logit_V, const uint64_t *mask,
+                  const dn_sampling *sampling, const dn_sequence *sequence, size_t choice);
 
 typedef struct {
     int32_t token;    /* -1 if the logits are not numbers */

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/numbers.h"
+#include "engine/constraint.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -264,11 +265,18 @@ dunlin_status dn_sampling_parse(const dn_sampling_rules *rules, json_object *opt
     sampling->wants_prompt_logprobs =
         read_logprobs(&in, "prompt_logprobs", &sampling->top_prompt_logprobs);
     dn_field_string(fields, "cache_salt", NULL);
-    return fields->status;
+    const char *shown = dn_field_string(fields, "shown_special_tokens", NULL);
+    DN_TRY(fields->status);
+    sampling->shown_special_tokens = shown ? strdup(shown) : NULL;
+    if (shown && !sampling->shown_special_tokens)
+        return dn_fail_memory(error);
+    return dn_constraint_compile(rules, options, sampling, error);
 }
 
 void dn_sampling_free(dn_sampling *sampling)
 {
+    free(sampling->shown_special_tokens);
+    dn_guide_free(sampling->guide);
     free(sampling->biases);
     free(sampling->allowed.ids);
     for (size_t i = 0; i < sampling->bad_word_count; i++)

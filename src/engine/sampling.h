@@ -4,7 +4,10 @@
 
 #include "base/json.h"
 #include "engine/stops.h"
+#include "grammar/guide.h"
 #include "text/tokenizer.h"
+
+#include <pthread.h>
 
 typedef struct {
     int32_t *ids;
@@ -34,11 +37,19 @@ typedef struct {
     const dn_ids *end_tokens; /* the model's; NULL under ignore_eos */
     dn_stop_strings stop_strings;
     bool include_stop, skip_special_tokens;
+    char *shown_special_tokens; /* those that occur in it are not skipped; may be NULL */
+    dn_guide *guide;            /* NULL: no constraint */
 
     bool wants_logprobs, wants_prompt_logprobs;
     size_t top_logprobs, top_prompt_logprobs;
     size_t truncate_prompt; /* SIZE_MAX: off */
 } dn_sampling;
+
+/* Built for the first request that has a constraint. */
+typedef struct {
+    pthread_mutex_t lock;
+    dn_vocabulary vocabulary;
+} dn_lazy_tries;
 
 /* What the model contributes: defaults and limits. */
 typedef struct {
@@ -47,6 +58,7 @@ typedef struct {
     dn_ids end_tokens;
     size_t vocab, max_logprobs, max_length;
     const dn_tokenizer *tokenizer; /* NULL: none */
+    dn_lazy_tries *tries;
 } dn_sampling_rules;
 
 /* Sets the defaults from a generation config, in rules whose limits are already set. */

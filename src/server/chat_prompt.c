@@ -94,14 +94,16 @@ static dunlin_status describe_chat(const dn_call *call, json_object *chat, dunli
     return DUNLIN_OK;
 }
 
-dunlin_status dn_chat_prompt_render(const dn_call *call, char **text, size_t *length,
-                                    dunlin_error *error)
+dunlin_status dn_chat_prompt_render(const dn_call *call, bool with_tools, char **text,
+                                    size_t *length, dunlin_error *error)
 {
     DN_TRY(check_settings(call, error));
     DN_TRY(survey_arguments(dn_json_get(call->body, "messages"), error));
     json_object *chat = json_object_new_object();
     dunlin_status status = chat ? describe_chat(call, chat, error) : dn_fail_memory(error);
     if (status == DUNLIN_OK) {
+        if (!with_tools)
+            json_object_object_del(chat, "tools");
         const char *chat_json = dn_json_dump(chat);
         status = chat_json
                      ? dunlin_render_chat(call->service->model, chat_json, text, length, error)

@@ -7,8 +7,8 @@
 extern const dn_typed_field dn_chat_prompt_fields[];
 
 /* Fails unless there are messages, each with a role. Release *text with dunlin_free. */
-dunlin_status dn_chat_prompt_render(const dn_call *call, char **text, size_t *length,
-                                    dunlin_error *error);
+dunlin_status dn_chat_prompt_render(const dn_call *call, bool with_tools, char **text,
+                                    size_t *length, dunlin_error *error);
 /* Whether the reply starts a new message of the assistant's, or goes on with the last one. */
 bool dn_chat_adds_generation_prompt(const json_object *body);
 

@@ -48,7 +48,7 @@ void dn_generation_free(dn_generation *generation, dn_ending ending)
         dn_choice *choice = &generation->choices[i];
         if (generation->unfinished && !choice->finished)
             generation->service->metrics.endings[ending]++;
-        dn_buffer_free(&choice->text);
+        dn_reply_parser_free(&choice->text);
         dn_buffer_free(&choice->token_ids);
         dn_buffer_free(&choice->stop_reason);
         dn_scores_clear(&choice->scores);
@@ -63,6 +63,7 @@ void dn_generation_free(dn_generation *generation, dn_ending ending)
         dn_scores_clear(&prompt->echo_scores);
         dn_scores_clear(&prompt->prompt_logprobs);
     }
+    dn_shape_free(&generation->shape);
     dn_buffer_free(&generation->role);
     dn_buffer_free(&generation->head);
     free(generation->prompts);
@@ -186,10 +187,16 @@ dunlin_status dn_generation_submit(dn_call *call, dunlin_error *error)
 {
     dn_generation *generation = call->generation;
     dn_buffer sampling = {0};
-    dn_options_write_sampling(&generation->options, call->body, &sampling);
+    dn_options_write_sampling(&generation->options, call->body, &generation->shape.sampling,
+                              &sampling);
+    dn_buffer_free(&generation->shape.sampling);
+    for (size_t i = 0; i < generation->prompt_count * generation->options.n; i++)
+        generation->choices[i].text = dn_reply_parser_start(&generation->shape.rules);
     generation->setup_s = dn_now() - call->arrived_s;
     dunlin_status status = submit_prompts(generation, &sampling, error);
     dn_buffer_free(&sampling);
+    if (status != DUNLIN_OK)
+        dn_shape_rename_error(&generation->shape, error);
     DN_TRY(status);
 
     for (size_t i = 0; i < generation->prompt_count; i++) {
@@ -264,7 +271,22 @@ static void finish_choice(dn_choice *choice, const dunlin_output *output)
 
 static size_t collected_bytes(const dn_choice *choice)
 {
-    return choice->text.length + choice->token_ids.length + dn_scores_bytes(&choice->scores);
+    return choice->text.content.length + choice->text.reasoning.length + choice->text.held.length +
+           choice->token_ids.length + dn_scores_bytes(&choice->scores);
+}
+
+static void take_text(dn_generation *generation, dn_choice *choice, const dunlin_output *output)
+{
+    dn_reply_parser *parser = &choice->text;
+    bool reasoned = parser->part == DN_IN_REASONING;
+    dn_reply_parser_push(parser, output->text, output->text_length);
+    reasoned = (reasoned || parser->part == DN_IN_REASONING) && output->token >= 0;
+    choice->reasoning_tokens += reasoned;
+    generation->reasoning_tokens += reasoned;
+    if (output->finish != DUNLIN_UNFINISHED)
+        dn_reply_parser_finish(parser, output->finish != DUNLIN_FINISH_STOP);
+    if (generation->shape.hides_reasoning)
+        dn_buffer_free(&parser->reasoning);
 }
 
 static void take_choice_output(dn_generation *generation, size_t prompt_index,
@@ -278,7 +300,7 @@ static void take_choice_output(dn_generation *generation, size_t prompt_index,
 
     if (!choice->started)
         choice->scores.cursor.characters = prompt->echo_scores.cursor.characters;
-    dn_buffer_append(&choice->text, output->text, output->text_length);
+    take_text(generation, choice, output);
     if (output->token >= 0 && options->return_token_ids)
         dn_buffer_printf(&choice->token_ids, ",%" PRId32, output->token);
     if (output->token >= 0 && options->logprobs != DN_UNSET) {
@@ -291,7 +313,7 @@ static void take_choice_output(dn_generation *generation, size_t prompt_index,
 
     if (options->stream)
         dn_reply_write_event(generation, index, out);
-    else
+    else if (collected_bytes(choice) > before)
         generation->held_bytes += collected_bytes(choice) - before;
 }
 

@@ -6,6 +6,8 @@
 
 #include "server/logprobs.h"
 #include "server/options.h"
+#include "server/shape.h"
+#include "text/reply/parser.h"
 
 #define DN_LAST_EVENT "data: [DONE]\n\n"
 
@@ -23,13 +25,15 @@ typedef struct {
 } dn_prompt;
 
 typedef struct {
-    dn_buffer text, token_ids;
+    dn_reply_parser text;
+    size_t calls_written;
+    dn_buffer token_ids;
     dn_scores scores;
     dn_buffer stop_reason; /* JSON */
 
     bool started, written, finished;
     dn_ending ending;
-    size_t tokens;
+    size_t tokens, reasoning_tokens;
     double first_s, last_s; /* of its outputs, from submission */
 } dn_choice;
 
@@ -48,12 +52,14 @@ struct dn_generation {
     dn_service *service;
     const dn_reply_format *format;
     dn_options options;
-    dn_buffer role; /* of a chat's reply; JSON */
+    dn_reply_shape shape; /* the route sets it */
+    uint64_t random;      /* behind its ids */
+    dn_buffer role;       /* of a chat's reply; JSON */
 
     dn_prompt *prompts;
     dn_choice *choices;              /* options.n for each prompt */
     size_t prompt_count, unfinished; /* prompts */
-    size_t prompt_tokens, cached_tokens, output_tokens;
+    size_t prompt_tokens, cached_tokens, output_tokens, reasoning_tokens;
 
     dn_buffer head; /* the reply and each event start with this */
     size_t held_bytes;

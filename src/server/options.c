@@ -1,6 +1,7 @@
 #include "server/options.h"
 
 #include "server/bounds.h"
+#include "server/json_out.h"
 
 #include <inttypes.h>
 #include <string.h>
@@ -41,6 +42,7 @@ const dn_typed_field dn_option_fields[] = {
     {"return_token_ids", DN_A_BOOLEAN},
     {"return_tokens_as_token_ids", DN_A_BOOLEAN},
     {"response_format", DN_AN_OBJECT},
+    {"structured_outputs", DN_AN_OBJECT},
     {"use_beam_search", DN_A_BOOLEAN},
     {0},
 };
@@ -48,18 +50,12 @@ const dn_typed_field dn_option_fields[] = {
 /* Ignoring these would give a reply that only looks like what was asked for. */
 static void refuse_unsupported(dn_fields *fields)
 {
-    static const char *const constraints[] = {"structured_outputs", "guided_json", "guided_regex",
-                                              "guided_choice", "guided_grammar"};
+    static const char *const constraints[] = {"guided_json", "guided_regex", "guided_choice",
+                                              "guided_grammar"};
     for (size_t i = 0; i < DN_COUNT(constraints); i++)
         if (dn_json_get(fields->object, constraints[i]))
-            dn_fields_fail(fields, constraints[i], "%s is not supported yet", constraints[i]);
-
-    json_object *format = dn_json_get(fields->object, "response_format");
-    const char *type = dn_json_text(format, "type");
-    if (format && (!type || strcmp(type, "text") != 0))
-        dn_fields_fail(fields, "response_format",
-                       "response_format must have the type \"text\": structured output is not "
-                       "supported yet");
+            dn_fields_fail(fields, constraints[i], "%s is not supported; use structured_outputs",
+                           constraints[i]);
     if (dn_body_flag(fields->object, "use_beam_search", false))
         dn_fields_fail(fields, "use_beam_search", "use_beam_search is not supported");
     if (dn_json_get(fields->object, "logprob_token_ids"))
@@ -119,7 +115,8 @@ static void write_number(dn_buffer *out, const char *key, int64_t value)
         dn_buffer_printf(out, ",\"%s\":%" PRId64, key, value);
 }
 
-void dn_options_write_sampling(const dn_options *options, const json_object *body, dn_buffer *out)
+void dn_options_write_sampling(const dn_options *options, const json_object *body,
+                               const dn_buffer *more, dn_buffer *out)
 {
     dn_buffer_printf(out, "{\"n\":%zu", options->n);
     for (const dn_typed_field *field = dn_sampling_fields; field->key; field++) {
@@ -137,6 +134,7 @@ void dn_options_write_sampling(const dn_options *options, const json_object *bod
     write_number(out, "max_tokens", options->max_tokens);
     write_number(out, "logprobs", options->logprobs);
     write_number(out, "prompt_logprobs", for_prompt);
+    dn_write_piece(out, more);
     dn_buffer_append_byte(out, '}');
 }
 

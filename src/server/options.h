@@ -23,8 +23,9 @@ extern const dn_typed_field dn_sampling_fields[], dn_option_fields[];
 
 /* Reads all but max_tokens, logprobs and score_echo, which each route spells in its own way. */
 dunlin_status dn_options_read(const dn_call *call, dn_options *options, dunlin_error *error);
-/* Appends the sampling options for dunlin_submit. */
-void dn_options_write_sampling(const dn_options *options, const json_object *body, dn_buffer *out);
+/* Appends the sampling options for dunlin_submit. `more` is members, each after a comma. */
+void dn_options_write_sampling(const dn_options *options, const json_object *body,
+                               const dn_buffer *more, dn_buffer *out);
 /* Which of a prompt's `*count` tokens to keep: gives the first, and updates the count. */
 size_t dn_options_truncate(const dn_options *options, size_t max_model_len, size_t *count);
 

@@ -7,12 +7,14 @@
 #include <sys/random.h>
 #include <time.h>
 
-static void write_usage(dn_buffer *out, size_t prompt, size_t cached, size_t output)
+static void write_usage(dn_buffer *out, size_t prompt, size_t cached, size_t output,
+                        size_t reasoning)
 {
     dn_buffer_printf(out,
                      ",\"usage\":{\"prompt_tokens\":%zu,\"completion_tokens\":%zu,"
-                     "\"total_tokens\":%zu,\"prompt_tokens_details\":{\"cached_tokens\":%zu}}",
-                     prompt, output, prompt + output, cached);
+                     "\"total_tokens\":%zu,\"prompt_tokens_details\":{\"cached_tokens\":%zu},"
+                     "\"completion_tokens_details\":{\"reasoning_tokens\":%zu}}",
+                     prompt, output, prompt + output, cached, reasoning);
 }
 
 static void open_event(const dn_generation *generation, dn_buffer *out)
@@ -27,7 +29,8 @@ static void close_event(const dn_generation *generation, size_t choice_index, dn
     const dn_prompt *prompt = &generation->prompts[choice_index / generation->options.n];
     if (generation->options.continuous_usage)
         write_usage(out, prompt->count, prompt->cached_tokens,
-                    generation->choices[choice_index].tokens);
+                    generation->choices[choice_index].tokens,
+                    generation->choices[choice_index].reasoning_tokens);
     dn_buffer_append_text(out, "}\n\n");
 }
 
@@ -49,6 +52,7 @@ dunlin_status dn_reply_begin(dn_generation *generation, dn_buffer *out, dunlin_e
     uint64_t id[2];
     if (getrandom(id, sizeof id, 0) != (ssize_t)sizeof id)
         return dn_fail_errno(error, "draw", "a request id");
+    generation->random = id[0];
     dn_buffer_printf(&generation->head,
                      "{\"id\":\"%s-%016" PRIx64 "%016" PRIx64 "\",\"object\":\"%s\","
                      "\"created\":%lld,\"model\":",
@@ -70,7 +74,11 @@ static void write_choice(dn_generation *generation, size_t index, dn_buffer *out
     generation->format->write_choice(
         generation, &generation->prompts[index / generation->options.n], choice, out);
     dn_buffer_append_text(out, ",\"finish_reason\":");
-    dn_write_text(out, choice->finished ? dn_ending_name(choice->ending) : NULL);
+    bool calls = choice->ending == DN_END_STOP && choice->text.calls.count &&
+                 !generation->shape.names_a_tool;
+    dn_write_text(out, !choice->finished ? NULL
+                       : calls           ? "tool_calls"
+                                         : dn_ending_name(choice->ending));
     dn_buffer_append_text(out, choice->stop_reason.length ? ",\"stop_reason\":"
                                                           : ",\"stop_reason\":null");
     dn_write_piece(out, &choice->stop_reason);
@@ -82,7 +90,9 @@ static void write_choice(dn_generation *generation, size_t index, dn_buffer *out
     dn_buffer_append_byte(out, '}');
 
     choice->written = true;
-    dn_buffer_free(&choice->text);
+    choice->calls_written = choice->text.calls.count;
+    dn_buffer_free(&choice->text.content);
+    dn_buffer_free(&choice->text.reasoning);
     dn_buffer_free(&choice->token_ids);
     dn_scores_clear(&choice->scores);
 }
@@ -98,7 +108,7 @@ void dn_reply_write_event(dn_generation *generation, size_t choice_index, dn_buf
 static void write_totals(const dn_generation *generation, dn_buffer *out)
 {
     write_usage(out, generation->prompt_tokens, generation->cached_tokens,
-                generation->output_tokens);
+                generation->output_tokens, generation->reasoning_tokens);
     dn_buffer_append_byte(out, '}');
 }
 
@@ -152,7 +162,7 @@ void dn_reply_write_text(const dn_prompt *prompt, const dn_choice *choice, dn_bu
     dn_buffer_append_byte(out, '"');
     if (!choice->written)
         dn_write_escaped(out, prompt->echo.data, prompt->echo.length);
-    dn_write_escaped(out, choice->text.data, choice->text.length);
+    dn_write_escaped(out, choice->text.content.data, choice->text.content.length);
     dn_buffer_append_byte(out, '"');
-    out->failed |= prompt->echo.failed || choice->text.failed;
+    out->failed |= prompt->echo.failed || dn_reply_parser_failed(&choice->text);
 }

@@ -1,4 +1,5 @@
 /* POST /v1/chat/completions. */
+#include "base/numbers.h"
 #include "server/chat_prompt.h"
 #include "server/json_out.h"
 #include "server/reply.h"
@@ -12,6 +13,8 @@ static const dn_typed_field chat_fields[] = {
     {"logprobs", DN_A_BOOLEAN},
     {"top_logprobs", DN_A_NUMBER},
     {"tool_choice", DN_A_STRING_OR_OBJECT},
+    {"parallel_tool_calls", DN_A_BOOLEAN},
+    {"include_reasoning", DN_A_BOOLEAN},
     {0},
 };
 
@@ -22,11 +25,54 @@ static void write_opening(const dn_generation *generation, dn_buffer *out)
     dn_buffer_append_text(out, ",\"content\":\"\"}");
 }
 
-/* The members of a message or of a delta, but for the role. All of the model's text is content. */
-static void write_message(const dn_prompt *prompt, const dn_choice *choice, dn_buffer *out)
+/* Nine letters and digits, which is all that Mistral's template takes. */
+static void write_call_id(dn_buffer *out, uint64_t random)
 {
+    static const char letters[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
+    char id[10] = "";
+    for (size_t i = 0; i + 1 < sizeof id; i++, random /= strlen(letters))
+        id[i] = letters[random % strlen(letters)];
+    dn_write_text(out, id);
+}
+
+static void write_calls(const dn_generation *generation, const dn_choice *choice, dn_buffer *out)
+{
+    const dn_tool_calls *calls = &choice->text.calls;
+    uint64_t random = dn_mix(generation->random + (uint64_t)(choice - generation->choices));
+    for (size_t i = choice->calls_written; i < calls->count; i++) {
+        dn_buffer_append_text(out, i > choice->calls_written ? ",{" : ",\"tool_calls\":[{");
+        if (generation->options.stream)
+            dn_buffer_printf(out, "\"index\":%zu,", i);
+        dn_buffer_append_text(out, "\"type\":\"function\",\"id\":");
+        if (calls->items[i].id)
+            dn_write_text(out, calls->items[i].id);
+        else
+            write_call_id(out, dn_mix(random + i));
+        dn_buffer_append_text(out, ",\"function\":{\"name\":");
+        dn_write_text(out, calls->items[i].name);
+        dn_buffer_append_text(out, ",\"arguments\":");
+        dn_write_text(out, calls->items[i].arguments);
+        dn_buffer_append_text(out, i + 1 < calls->count ? "}}" : "}}]");
+    }
+}
+
+/* The members of a message or of a delta, but for the role. */
+static void write_message(const dn_generation *generation, const dn_prompt *prompt,
+                          const dn_choice *choice, dn_buffer *out)
+{
+    static const char *const keys[] = {"reasoning", "reasoning_content"};
+    const dn_reply_parser *text = &choice->text;
+    bool has_other = text->reasoning.length || text->calls.count > choice->calls_written;
     dn_buffer_append_text(out, "\"content\":");
-    dn_reply_write_text(prompt, choice, out);
+    if (has_other && !text->content.length && !prompt->echo.length && !dn_reply_parser_failed(text))
+        dn_buffer_append_text(out, "null");
+    else
+        dn_reply_write_text(prompt, choice, out);
+    for (size_t i = 0; text->reasoning.length && i < DN_COUNT(keys); i++) {
+        dn_buffer_printf(out, ",\"%s\":", keys[i]);
+        dn_write_string(out, text->reasoning.data, text->reasoning.length);
+    }
+    write_calls(generation, choice, out);
 }
 
 static void write_choice(const dn_generation *generation, const dn_prompt *prompt,
@@ -39,7 +85,7 @@ static void write_choice(const dn_generation *generation, const dn_prompt *promp
         dn_write_piece(out, &generation->role);
         dn_buffer_append_text(out, ",\"refusal\":null,");
     }
-    write_message(prompt, choice, out);
+    write_message(generation, prompt, choice, out);
     if (generation->options.logprobs == DN_UNSET) {
         dn_buffer_append_text(out, "},\"logprobs\":null");
         return;
@@ -64,23 +110,6 @@ static const dn_reply_format chat_format = {
     .write_extras = write_extras,
 };
 
-/* Tools may be shown to the model, but nothing reads calls out of its text. */
-static void check_tool_use(dn_fields *fields)
-{
-    json_object *tools = dn_json_get(fields->object, "tools");
-    const char *choice = dn_json_text(fields->object, "tool_choice");
-    bool declined = choice && strcmp(choice, "none") == 0;
-    if (tools && json_object_array_length(tools) == 0)
-        dn_fields_fail(fields, "tools", "tools must not be an empty list; leave it out");
-    if (!tools && !declined && dn_json_get(fields->object, "tool_choice"))
-        dn_fields_fail(fields, "tool_choice", "tool_choice needs tools");
-    if (tools && !declined)
-        dn_fields_fail(fields, "tools",
-                       "tool calls are not supported yet: tools need tool_choice \"none\"");
-    if (dn_json_get(fields->object, "functions"))
-        dn_fields_fail(fields, "functions", "functions are not supported");
-}
-
 static const char *max_tokens_key(const json_object *body)
 {
     return dn_json_get(body, "max_completion_tokens") ? "max_completion_tokens" : "max_tokens";
@@ -97,7 +126,8 @@ static dunlin_status read_options(const dn_call *call, dn_options *options, dunl
         options->logprobs = alternatives;
     else if (alternatives != 0)
         dn_fields_fail(&fields, "top_logprobs", "top_logprobs needs logprobs to be true");
-    check_tool_use(&fields);
+    if (dn_json_get(call->body, "functions"))
+        dn_fields_fail(&fields, "functions", "functions are not supported; use tools");
     return fields.status;
 }
 
@@ -152,10 +182,12 @@ static dunlin_status complete_chat(dn_call *call, dunlin_error *error)
 
     char *text;
     size_t length;
-    DN_TRY(dn_chat_prompt_render(call, &text, &length, error));
-    dunlin_status status = dn_generation_tokenize(
-        generation, &generation->prompts[0], text, length,
-        dn_body_flag(call->body, "add_special_tokens", false), "messages", error);
+    DN_TRY(dn_chat_prompt_render(call, true, &text, &length, error));
+    dunlin_status status = dn_shape_of_chat(call, text, length, &generation->shape, error);
+    if (status == DUNLIN_OK)
+        status = dn_generation_tokenize(generation, &generation->prompts[0], text, length,
+                                        dn_body_flag(call->body, "add_special_tokens", false),
+                                        "messages", error);
     dunlin_free(text);
     DN_TRY(status);
     dn_generation_truncate(generation, &generation->prompts[0]);

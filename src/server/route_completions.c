@@ -143,6 +143,7 @@ static dunlin_status complete_text(dn_call *call, dunlin_error *error)
     dn_options options;
     DN_TRY(read_options(call, embed_count > 0, &options, error));
     DN_TRY(dn_generation_new(call, &completion_format, &options, count, error));
+    DN_TRY(dn_shape_of_completion(call, &call->generation->shape, error));
 
     /* Embeddings come first, as in vLLM. */
     dn_prompt *prompts = call->generation->prompts;

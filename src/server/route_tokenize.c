@@ -57,7 +57,7 @@ static dunlin_status tokenize(dn_call *call, dunlin_error *error)
         return dn_fail_field(error, "prompt", "the request must have prompt or messages");
     char *text;
     size_t length;
-    DN_TRY(dn_chat_prompt_render(call, &text, &length, error));
+    DN_TRY(dn_chat_prompt_render(call, true, &text, &length, error));
     dunlin_status status = reply_with_tokens(call, text, length, false, error);
     dunlin_free(text);
     return status;

@@ -23,6 +23,7 @@ typedef struct {
 struct dn_chat_template {
     named_template *templates;
     size_t count, capacity;
+    dn_buffer sources;
     json_object *special_tokens;
     dunlin_error failure; /* why the checkpoint's files could not be read, if so */
 };
@@ -43,9 +44,10 @@ static dunlin_status add_template(dn_chat_template *set, const char *name, const
         return dn_fail_memory(error);
     named_template *added = &set->templates[set->count];
     *added = (named_template){.name = strdup(name)};
-    if (!added->name)
+    dn_buffer_append(&set->sources, source, length);
+    set->count += added->name != NULL;
+    if (!added->name || set->sources.failed)
         return dn_fail_memory(error);
-    set->count++;
     dunlin_status status = dn_jinja_compile(source, length, &added->compiled, &added->failure);
     if (status != DUNLIN_OK && origin)
         dn_error_prefix(&added->failure, "%s", origin);
@@ -213,7 +215,13 @@ void dn_chat_template_free(dn_chat_template *chat_template)
     }
     free(chat_template->templates);
     json_object_put(chat_template->special_tokens);
+    dn_buffer_free(&chat_template->sources);
     free(chat_template);
+}
+
+const char *dn_chat_template_sources(const dn_chat_template *chat_template)
+{
+    return chat_template && chat_template->sources.data ? chat_template->sources.data : "";
 }
 
 /* Ends the prompt, which starts at `start`, where the final message's own text ends. */

@@ -15,6 +15,9 @@ dunlin_status dn_chat_template_load(const char *folder, const char *override,
                                     dn_chat_template **chat_template, dunlin_error *error);
 void dn_chat_template_free(dn_chat_template *chat_template);
 
+/* The texts of all its templates, end to end. */
+const char *dn_chat_template_sources(const dn_chat_template *chat_template);
+
 /* Appends the prompt for `chat`, an object with "messages" and optionally "tools", "documents",
  * "add_generation_prompt" (default true, or false under "continue_final_message"),
  * "continue_final_message", "chat_template_kwargs", and "chat_template" (a template's text, for

@@ -18,6 +18,8 @@ int32_t dn_tokenizer_eos(const dn_tokenizer *tokenizer);
 /* The bytes that a token adds in mid-text. Empty for an unknown id. */
 const char *dn_token_bytes(const dn_tokenizer *tokenizer, int32_t token, size_t *length);
 
+bool dn_token_is_special(const dn_tokenizer *tokenizer, int32_t token);
+
 /* Invalid UTF-8 is an error that gives its offset. Release *tokens with free(). */
 dunlin_status dn_tokenize(const dn_tokenizer *tokenizer, const char *text, size_t length,
                           bool add_special_tokens, int32_t **tokens, size_t *count,

@@ -17,6 +17,11 @@ const char *dn_token_bytes(const dn_tokenizer *tokenizer, int32_t token, size_t 
     return bytes.data;
 }
 
+bool dn_token_is_special(const dn_tokenizer *tokenizer, int32_t token)
+{
+    return kind_of(&tokenizer->decoder, token) == DN_TOKEN_SPECIAL;
+}
+
 dn_detokenizer dn_detokenizer_start(const dn_tokenizer *tokenizer, bool skip_special_tokens,
                                     const int32_t *prompt, size_t count)
 {

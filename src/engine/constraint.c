@@ -1,0 +1,64 @@
+#include "engine/constraint.h"
+
+#include <stdlib.h>
+
+static const char KEY[] = "structured_outputs";
+
+static dunlin_status build_vocabulary(const dn_sampling_rules *rules, dunlin_error *error)
+{
+    dn_token_text *tokens = calloc(rules->vocab, sizeof *tokens);
+    if (!tokens)
+        return dn_fail_memory(error);
+    for (int32_t id = 0; (size_t)id < rules->vocab; id++) {
+        size_t length;
+        const char *bytes = dn_token_bytes(rules->tokenizer, id, &length);
+        length = dn_ids_contain(&rules->end_tokens, id) ? 0 : length;
+        tokens[id] =
+            (dn_token_text){bytes, (uint32_t)length, id, dn_token_is_special(rules->tokenizer, id)};
+    }
+    dunlin_status status =
+        dn_vocabulary_init(&rules->tries->vocabulary, tokens, rules->vocab, error);
+    if (status != DUNLIN_OK)
+        dn_vocabulary_free(&rules->tries->vocabulary);
+    return status;
+}
+
+static dunlin_status as_the_options(dunlin_status status, dunlin_error *error)
+{
+    if (status == DUNLIN_ERROR_INVALID && error) {
+        dn_error_prefix(error, "%s", KEY);
+        memcpy(error->field, KEY, sizeof KEY);
+    }
+    return status;
+}
+
+dunlin_status dn_constraint_compile(const dn_sampling_rules *rules, json_object *options,
+                                    dn_sampling *sampling, dunlin_error *error)
+{
+    json_object *constraint = dn_json_get(options, KEY);
+    if (!constraint)
+        return DUNLIN_OK;
+    if (!rules->tokenizer || rules->end_tokens.count == 0)
+        return dn_fail_field(error, KEY, "%s needs a model with a tokenizer and an end token", KEY);
+    if (!sampling->end_tokens || sampling->min_tokens)
+        return dn_fail_field(error, sampling->min_tokens ? "min_tokens" : "ignore_eos",
+                             "a constraint says where the text ends, so it goes with neither "
+                             "min_tokens nor ignore_eos");
+    pthread_mutex_lock(&rules->tries->lock);
+    dunlin_status status =
+        rules->tries->vocabulary.tokens ? DUNLIN_OK : build_vocabulary(rules, error);
+    pthread_mutex_unlock(&rules->tries->lock);
+    DN_TRY(status);
+    return as_the_options(
+        dn_guide_create(&rules->tries->vocabulary, constraint, &sampling->guide, error), error);
+}
+
+dunlin_status dn_constraint_mask(const dn_sampling *sampling, dn_state state, uint64_t *mask,
+                                 dunlin_error *error)
+{
+    DN_TRY(as_the_options(dn_guide_mask(sampling->guide, state, mask, error), error));
+    for (size_t i = 0; dn_guide_accepts(sampling->guide, state) && i < sampling->end_tokens->count;
+         i++)
+        dn_mask_allow(mask, (size_t)sampling->end_tokens->ids[i]);
+    return DUNLIN_OK;
+}

@@ -1,0 +1,14 @@
+/* Sets of strings, as regular expressions over characters, combined through finite automata. Each
+ * result is DN_NOTHING exactly if its set is empty. */
+#ifndef DUNLIN_GRAMMAR_AUTOMATON_H
+#define DUNLIN_GRAMMAR_AUTOMATON_H
+
+#include "grammar/spelling.h"
+
+dn_expr dn_any_characters(dn_graph *graph, uint32_t least, uint32_t most);
+dn_expr dn_both(dn_graph *graph, dn_expr first, dn_expr second);
+dn_expr dn_except(dn_graph *graph, dn_expr first, dn_expr second);
+/* Over bytes, and without anchors. */
+dn_expr dn_spell(dn_graph *graph, dn_expr characters, dn_spelling spelling);
+
+#endif

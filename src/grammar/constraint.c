@@ -1,0 +1,185 @@
+#include "grammar/constraint.h"
+
+#include "grammar/automaton.h"
+#include "grammar/notation.h"
+#include "grammar/schema/schema.h"
+
+typedef struct {
+    dn_graph *graph;
+    const dn_vocabulary *vocabulary;
+} builder;
+
+static const char *text_of(json_object *string, size_t *length)
+{
+    *length = (size_t)json_object_get_string_len(string);
+    return json_object_get_string(string);
+}
+
+static dn_expr spell_string(const builder *build, json_object *string, dn_spelling spelling)
+{
+    size_t length;
+    const char *text = text_of(string, &length);
+    return dn_spell_text(build->graph, text, length, spelling);
+}
+
+static dn_expr schema_in_text(dn_graph *graph, const char *text, size_t length)
+{
+    json_object *schema;
+    if (dn_json_parse(text, length, "the schema", &schema, &graph->failure) != DUNLIN_OK)
+        return DN_NOTHING;
+    dn_expr expr = dn_schema(graph, schema);
+    json_object_put(schema);
+    return expr;
+}
+
+static dn_expr read_json(const builder *build, json_object *value)
+{
+    size_t length;
+    const char *text =
+        json_object_is_type(value, json_type_string) ? text_of(value, &length) : NULL;
+    return text ? schema_in_text(build->graph, text, length) : dn_schema(build->graph, value);
+}
+
+static dn_expr read_json_object(const builder *build, json_object *value)
+{
+    static const char any_object[] = "{\"type\":\"object\"}";
+    (void)value;
+    return schema_in_text(build->graph, any_object, strlen(any_object));
+}
+
+static dn_expr read_regex(const builder *build, json_object *value)
+{
+    size_t length;
+    const char *text = text_of(value, &length);
+    return dn_spell(build->graph, dn_regex(build->graph, text, length, false), DN_AS_UTF8);
+}
+
+static dn_expr read_grammar(const builder *build, json_object *value)
+{
+    size_t length;
+    const char *text = text_of(value, &length);
+    return dn_ebnf(build->graph, text, length);
+}
+
+static dn_expr read_choice(const builder *build, json_object *list)
+{
+    dn_expr any = DN_NOTHING;
+    for (size_t i = 0; i < json_object_array_length(list); i++) {
+        json_object *item = json_object_array_get_idx(list, i);
+        if (!json_object_is_type(item, json_type_string))
+            return dn_graph_fail(build->graph, "choice must be a list of strings");
+        any = dn_either(build->graph, any, spell_string(build, item, DN_AS_UTF8));
+    }
+    return any;
+}
+
+static const dn_token_text *special_token_at(const builder *build, const char *text, size_t length)
+{
+    const dn_vocabulary *vocabulary = build->vocabulary;
+    for (size_t i = 0; i < vocabulary->special_count; i++) {
+        const dn_token_text *token = &vocabulary->tokens[vocabulary->special[i]];
+        if (token->length <= length && memcmp(token->bytes, text, token->length) == 0)
+            return token;
+    }
+    return NULL;
+}
+
+/* A special token in the text may come as itself, or spelled out. */
+static dn_expr read_marker(const builder *build, json_object *value)
+{
+    dn_graph *graph = build->graph;
+    size_t length;
+    const char *text = text_of(value, &length);
+    dn_expr all = DN_EMPTY;
+    for (size_t at = 0, taken;
+         at < length && dn_graph_spend(graph, build->vocabulary->special_count / 8); at += taken) {
+        const dn_token_text *token = special_token_at(build, text + at, length - at);
+        taken = token ? token->length : 1;
+        dn_expr whole =
+            token ? dn_symbol(graph, DN_FIRST_TOKEN_SYMBOL + (uint32_t)token->id) : DN_NOTHING;
+        all = dn_then(graph, all, dn_either(graph, whole, dn_bytes(graph, text + at, taken)));
+    }
+    return all;
+}
+
+static dn_expr read_without(const builder *build, json_object *value)
+{
+    dn_graph *graph = build->graph;
+    dn_expr anything = dn_any_characters(graph, 0, DN_UNBOUNDED);
+    dn_expr holding =
+        DN_IN_ORDER(graph, anything, spell_string(build, value, DN_AS_CHARACTERS), anything);
+    return dn_spell(graph, dn_except(graph, anything, holding), DN_AS_UTF8);
+}
+
+static dn_expr read_part(const builder *build, json_object *part)
+{
+    return dn_constraint(build->graph, build->vocabulary, part);
+}
+
+static dn_expr read_sequence(const builder *build, json_object *list)
+{
+    dn_expr rest = DN_EMPTY;
+    for (size_t i = json_object_array_length(list); i-- > 0;)
+        rest = dn_then(build->graph, read_part(build, json_object_array_get_idx(list, i)), rest);
+    return rest;
+}
+
+static dn_expr read_any_of(const builder *build, json_object *list)
+{
+    dn_expr any = DN_NOTHING;
+    for (size_t i = 0; i < json_object_array_length(list); i++)
+        any = dn_either(build->graph, any, read_part(build, json_object_array_get_idx(list, i)));
+    return any;
+}
+
+static dn_expr read_optional(const builder *build, json_object *part)
+{
+    return dn_optional(build->graph, read_part(build, part));
+}
+
+/* [item, separator]: the item is built once. */
+static dn_expr read_separated(const builder *build, json_object *pair)
+{
+    dn_graph *graph = build->graph;
+    dn_expr item = read_part(build, json_object_array_get_idx(pair, 0));
+    dn_expr another = dn_then(graph, read_part(build, json_object_array_get_idx(pair, 1)), item);
+    return dn_then(graph, item, dn_repeat(graph, another, 0, DN_UNBOUNDED));
+}
+
+dn_expr dn_constraint(dn_graph *graph, const dn_vocabulary *vocabulary, json_object *constraint)
+{
+    static const struct {
+        const char *key;
+        json_type type; /* null: any */
+        dn_expr (*read)(const builder *build, json_object *value);
+    } kinds[] = {
+        {"json", json_type_null, read_json},
+        {"json_object", json_type_boolean, read_json_object},
+        {"regex", json_type_string, read_regex},
+        {"choice", json_type_array, read_choice},
+        {"grammar", json_type_string, read_grammar},
+        {"marker", json_type_string, read_marker},
+        {"without", json_type_string, read_without},
+        {"sequence", json_type_array, read_sequence},
+        {"any_of", json_type_array, read_any_of},
+        {"optional", json_type_object, read_optional},
+        {"separated", json_type_array, read_separated},
+    };
+    size_t chosen = 0, given = 0;
+    for (size_t i = 0; i < DN_COUNT(kinds); i++) {
+        json_object *value = dn_json_get(constraint, kinds[i].key);
+        if (value && (kinds[i].type != json_type_boolean || json_object_get_boolean(value))) {
+            chosen = i;
+            given++;
+        }
+    }
+    if (given != 1)
+        return dn_graph_fail(
+            graph, "it must have exactly one of json, json_object, regex, choice and grammar");
+    json_object *value = dn_json_get(constraint, kinds[chosen].key);
+    if (kinds[chosen].type != json_type_null && !json_object_is_type(value, kinds[chosen].type))
+        return dn_graph_fail(graph, "%s must be of type %s", kinds[chosen].key,
+                             json_type_to_name(kinds[chosen].type));
+    return dn_graph_ok(graph) ? kinds[chosen].read(&(builder){graph, vocabulary}, value)
+                              : DN_NOTHING;
+}

@@ -1,0 +1,131 @@
+"""Constrained output, judged by jsonschema and re."""
+
+import json
+import re
+import subprocess
+
+import jsonschema
+import pytest
+from library import STOP, request, run
+from paths import driver, smol_folder
+from schemas import schema_and_instance
+from tiny import tiny_model
+from tokenizers import Tokenizer
+
+CASES = [schema_and_instance(seed) for seed in range(240)]
+
+
+def is_valid(schema, instance):
+    checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
+    return jsonschema.Draft202012Validator(schema, format_checker=checker).is_valid(instance)
+
+
+def match(cases):
+    """For pairs of a constraint and texts, the driver's answers on SmolLM2's vocabulary."""
+    folder = smol_folder()
+    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
+    lines = [
+        json.dumps({"constraint": each, "texts": [tokenizer.encode(text).ids for text in texts]})
+        for each, texts in cases
+    ]
+    command = [driver("match_tokens"), folder, str(tokenizer.get_vocab_size())]
+    output = subprocess.check_output(command, input="\n".join(lines).encode())
+    return [json.loads(line) for line in output.splitlines()]
+
+
+def constrained(constraint, seed, **sampling):
+    sampling = {"max_tokens": 200, "temperature": 2, "seed": seed} | sampling
+    return request([5, 6], structured_outputs=constraint, **sampling)
+
+
+def test_valid_instances_are_never_blocked():
+    styles = [{}, {"indent": 2}, {"separators": (",", ":")}]
+    cases = [
+        ({"json": schema}, [json.dumps(instance, ensure_ascii=False, **each) for each in styles])
+        for schema, instance in CASES
+    ]
+    for (schema, instance), answer in zip(CASES, match(cases), strict=True):
+        assert is_valid(schema, instance)
+        assert answer.get("accepted") == [True] * 3, (schema, instance, answer.get("error"))
+
+
+def test_what_is_accepted_of_other_schemas_instances_is_valid():
+    others = [instance for _, instance in CASES[:80]]
+    texts = [json.dumps(instance, ensure_ascii=False) for instance in others]
+    answers = match([({"json": schema}, texts) for schema, _ in CASES])
+    for (schema, _), answer in zip(CASES, answers, strict=True):
+        for instance, accepted in zip(others, answer["accepted"], strict=True):
+            assert not accepted or is_valid(schema, instance), (schema, instance)
+
+
+@pytest.mark.parametrize("count", [24, pytest.param(len(CASES), marks=pytest.mark.heavy)])
+def test_finished_samples_validate(count):
+    asked = [constrained({"json": schema}, seed) for seed, (schema, _) in enumerate(CASES[:count])]
+    finished = 0
+    for (schema, _), result in zip(CASES, run(tiny_model(), asked), strict=False):
+        assert result.error is None
+        if result.outputs[-1]["finish"] == STOP:
+            finished += 1
+            assert is_valid(schema, json.loads(result.text)), (schema, result.text)
+    assert finished >= count * 0.7
+
+
+GRAMMAR = """
+root ::= term ("+" term){0,2}  # a comment
+term ::= [0-9] | "(" root ")"
+"""
+OTHERS = [
+    ({"regex": r"[a-c]{2,5}\.(com|é+)?\d"}, r"[a-c]{2,5}\.(com|é+)?[0-9]"),
+    ({"choice": ["yes", "no", "鳥 🐦"]}, "yes|no|鳥 🐦"),
+    ({"grammar": 'root ::= "x"{2} [^a-z\\n]? ("y" | "zz")'}, r"xx[^a-z\n]?(y|zz)"),
+]
+
+
+def test_regex_choice_and_grammar():
+    cases = [(constraint, pattern) for constraint, pattern in OTHERS for _ in range(6)]
+    asked = [constrained(constraint, seed) for seed, (constraint, _) in enumerate(cases)]
+    for (_, pattern), result in zip(cases, run(tiny_model(), asked), strict=True):
+        assert re.fullmatch(pattern, result.text)
+    texts = ["1+(2+(3))", "1+", "(1", "1+2+3+4"]
+    assert match([({"grammar": GRAMMAR}, texts)])[0]["accepted"] == [True, False, False, False]
+
+
+def test_batching_and_speculation_change_no_bit():
+    asked = [
+        constrained({"json": CASES[i][0]}, i, logprobs=2, n=2, max_tokens=40) for i in range(6)
+    ]
+    alone = run(tiny_model(), asked, max_num_seqs=2, speculative_config="off")
+    guessing = {"method": "draft_model", "model": str(tiny_model()), "num_speculative_tokens": 3}
+    together = run(tiny_model(), asked, speculative_config=guessing)
+    assert [result.bits() for result in together] == [result.bits() for result in alone]
+
+
+def nested(depth):
+    definitions = {f"d{i}": {"items": {"$ref": f"#/$defs/d{i + 1}"}} for i in range(depth)}
+    return {"$ref": "#/$defs/d0", "$defs": definitions | {f"d{depth}": {}}}
+
+
+BAD = [
+    ({"json": {"properties": {"a": {"uniqueItems": True}}}}, "uniqueItems at #/properties/a"),
+    ({"json": {"items": {"not": {"type": "null"}}}}, "not at #/items"),
+    ({"json": {"oneOf": [{"type": "integer"}, {"type": "number"}]}}, "oneOf at #"),
+    ({"json": {"type": "text"}}, "type at #"),
+    ({"json": {"$ref": "https://example.org/schema"}}, "$ref at #"),
+    ({"json": {"type": "string", "pattern": "(?=a)"}}, "pattern at #"),
+    ({"json": {"type": "integer", "minimum": 3, "maximum": 2}}, "no text can satisfy"),
+    ({"json": nested(300)}, "deeper than the limit"),
+    ({"json": {"type": "string", "pattern": "a.{30}$", "maxLength": 99}}, "limit"),
+    ({"json": "{"}, "the schema"),
+    ({"regex": "(a"}, ""),
+    ({"regex": "(" * 100_000}, ""),
+    ({"choice": []}, "no text can satisfy"),
+    ({"grammar": "root ::= missing"}, "missing"),
+    ({"grammar": 'root ::= root "a" | "b"'}, "left recursion"),
+    ({"regex": "a", "choice": ["a"]}, "exactly one"),
+]
+
+
+def test_bad_constraints_are_refused_by_name():
+    results = run(tiny_model(), [constrained(constraint, 0) for constraint, _ in BAD])
+    for (_, message), result in zip(BAD, results, strict=True):
+        assert result.field == "structured_outputs" and message in result.error, message
