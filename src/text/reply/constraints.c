@@ -112,8 +112,8 @@ static void add_answer(const dn_reply_rules *rules, dn_reply_demands demands, dn
     dn_buffer_append_text(out, "," OPEN_SEQUENCE);
     if (rules->reasoning == DN_CHANNELS && rules->first_part != DN_IN_CONTENT)
         add_part(out, "marker", DN_HARMONY_CHANNEL "final" DN_HARMONY_MESSAGE);
-    if (demands.answer) {
-        dn_buffer_printf(out, ",%s", demands.answer);
+    if (demands.answer || !format) {
+        dn_buffer_printf(out, ",%s", demands.answer ? demands.answer : ANY_TEXT);
     } else if (format->may_be_bare || format->syntax == DN_CALL_AS_MESSAGE) {
         dn_buffer_printf(out, ",%s", format->may_be_bare ? NO_OBJECT : ANY_TEXT);
     } else {

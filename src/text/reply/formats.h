@@ -26,11 +26,11 @@ typedef struct {
     const char *names;     /* as --tool-call-parser takes them: "a|b" */
     const char *signature; /* that its chat templates have */
     dn_call_syntax syntax;
+    bool may_be_bare;   /* a reply that starts with { needs no `begin` */
+    bool numbers_calls; /* an id is the call's own functions.NAME:N */
     /* Markers, of which all but `begin` may be NULL. Without `end`, calls run to the reply's end.
      */
     const char *begin_all, *begin, *end, *end_all;
-    bool may_be_bare;   /* a reply that starts with { needs no `begin` */
-    bool numbers_calls; /* an id is the call's own functions.NAME:N */
     /* A call is before_name NAME after_name ARGUMENTS after_arguments, and `between` joins two. */
     const char *before_name, *after_name, *after_arguments, *between;
 } dn_tool_format;
