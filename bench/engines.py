@@ -11,7 +11,7 @@ from typing import Any, Protocol
 import llama_peer
 import online
 import openvino_peer
-from checkpoints import Model
+from checkpoints import DEEPSEEK, Model
 from machine import has_bf16_instructions, read_into_page_cache
 from servers import Server
 from suite import Settings
@@ -113,7 +113,8 @@ class LlamaBuild:
     flash: dict[tuple[Model, bool], bool] = field(default_factory=dict)
 
     def runs(self, case: Case) -> bool:
-        return case.works[0].phase != "serve"
+        # ik_llama.cpp knows DeepSeek-V2-Lite by its count of layers, so it cannot load six.
+        return case.works[0].phase != "serve" and not (self._is_ik and case.model is DEEPSEEK)
 
     def prepare(self, case: Case) -> None:
         self._file(case)
