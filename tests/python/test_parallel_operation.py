@@ -68,12 +68,19 @@ def all_must_end(process):
                 member.kill()
 
 
+def heed_ctrl_c():
+    """A shell's background jobs, which the tests may be, hand on an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
+
+
 @contextmanager
 def streaming(*command):
     """A command in mid-answer, of which every process must end after the block."""
     pipes = {"stdin": subprocess.DEVNULL, "stdout": subprocess.PIPE, "stderr": subprocess.PIPE}
     words = [str(word) for word in command]
-    with subprocess.Popen(words, env=ENVIRONMENT, start_new_session=True, **pipes) as process:
+    with subprocess.Popen(
+        words, env=ENVIRONMENT, start_new_session=True, preexec_fn=heed_ctrl_c, **pipes
+    ) as process:
         assert process.stdout.read(10), process.stderr.read()
         with all_must_end(process):
             yield process
