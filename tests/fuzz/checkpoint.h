@@ -5,23 +5,16 @@
 
 #include "base/error.h"
 #include "base/numbers.h"
+#include "fuzz.h"
 
 #include <ctype.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <unistd.h>
 
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed);
 size_t LLVMFuzzerMutate(uint8_t *data, size_t size, size_t capacity);
 
 static char folder[] = "/tmp/dunlin-fuzz-XXXXXX", path[64];
-
-static void require(bool condition)
-{
-    if (!condition)
-        abort();
-}
 
 static void remove_folder(void)
 {

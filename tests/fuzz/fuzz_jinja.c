@@ -1,5 +1,6 @@
 /* Reads the input as a chat if it is JSON, and as a template otherwise. */
 #include "base/utf8.h"
+#include "fuzz.h"
 #include "text/chat_template_input.h"
 #include "text/jinja/jinja.h"
 
@@ -13,8 +14,6 @@ static const char variables_json[] =
     "{\"word\": \"h\\u00e9llo w\\u0000rld\", \"numbers\": [3, -1, 2.5, 18446744073709551615],"
     " \"mixed\": {\"b\": 1, \"a\": [null, true, {}]}, \"tools\": null,"
     " \"messages\": [{\"role\": \"user\", \"content\": \"Hi\"}, {\"role\": \"assistant\"}]}";
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static void render(const char *source, size_t length, json_object *variables)
 {

@@ -2,14 +2,13 @@
  * UTF-8. The library is replaced by a model of bytes, so that the time goes to the server's code.
  */
 #include "base/utf8.h"
+#include "fuzz.h"
 #include "server/generation.h"
 #include "server/routes.h"
 
 #include <assert.h>
 #include <stdlib.h>
 #include <string.h>
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 enum { CONTEXT = 64, OUTPUTS_PER_CHOICE = 2, MOST_CHOICES = 4 };
 

@@ -1,5 +1,6 @@
 /* The input is tokenizer.json, tokenizer_config.json and a text, with a NUL after the first two. */
 #include "base/utf8.h"
+#include "fuzz.h"
 #include "text/tokenizer.h"
 
 #include <assert.h>
@@ -8,8 +9,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
 
 static const char *const names[] = {"tokenizer.json", "tokenizer_config.json"};
 static char folder[] = "/tmp/dunlin-fuzz-XXXXXX", paths[DN_COUNT(names)][PATH_MAX];

@@ -1,8 +1,7 @@
 /* Reads the input as torch.save's archive and as a bare pickle, and touches the far corner of any
  * tensor that is accepted. */
 #include "base/torch_file.h"
-
-int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size);
+#include "fuzz.h"
 
 static void touch_tensor(const dn_torch_file *file, const dn_pickle_value *value)
 {
