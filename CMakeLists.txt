@@ -1,49 +1,23 @@
-cmake_minimum_required(VERSION 3.18)
-project(dunlin VERSION 0.1.0 LANGUAGES C)
+cmake_minimum_required(VERSION 3.21)
+project(dunlin VERSION 0.1.0 LANGUAGES C
+        DESCRIPTION "Runs and serves Hugging Face language models on CPUs")
 
+option(DUNLIN_COMMAND "Build the dunlin command" ${PROJECT_IS_TOP_LEVEL})
+option(DUNLIN_INSTALL "Have rules to install and package" ${PROJECT_IS_TOP_LEVEL})
+option(DUNLIN_WERROR "Treat warnings as errors" ${PROJECT_IS_TOP_LEVEL})
 option(DUNLIN_TESTS "Build the tests" OFF)
 option(DUNLIN_FUZZ "Build the libFuzzer targets (needs clang)" OFF)
+option(DUNLIN_COVERAGE "Count the lines that run, for gcov" OFF)
 option(DUNLIN_MPI "Support several ranks, if Open MPI's headers are found" ON)
 set(DUNLIN_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
-if(NOT CMAKE_BUILD_TYPE)
-  set(CMAKE_BUILD_TYPE Release CACHE STRING "Build type" FORCE)
-endif()
-# Asserts guard against our own bugs and stay on.
-set(CMAKE_C_FLAGS_RELEASE "-O2")
-set(CMAKE_C_STANDARD 11)
-set(CMAKE_C_STANDARD_REQUIRED ON)
-set(CMAKE_C_EXTENSIONS OFF)
-set(CMAKE_POSITION_INDEPENDENT_CODE ON)
-set(CMAKE_EXPORT_COMPILE_COMMANDS ON)
-
-# Contraction would let the compiler round a loop's body and its tail differently.
-add_compile_options(-Wall -Wextra -Wpedantic -Wshadow -Wstrict-prototypes -Wmissing-prototypes
-                    -Wvla -Wno-missing-field-initializers -Werror -ffp-contract=off -fno-semantic-interposition)
-add_compile_definitions(_GNU_SOURCE DUNLIN_VERSION="${PROJECT_VERSION}")
-if(DUNLIN_SANITIZE)
-  add_compile_options(-g1 -fsanitize=${DUNLIN_SANITIZE} -fno-sanitize-recover=all
-                      -fno-omit-frame-pointer)
-  add_compile_definitions(DN_UNTUNED_KERNELS)
-  add_link_options(-fsanitize=${DUNLIN_SANITIZE})
-endif()
-if(DUNLIN_FUZZ)
-  if(NOT CMAKE_C_COMPILER_ID MATCHES Clang)
-    message(FATAL_ERROR "DUNLIN_FUZZ needs clang: configure with -DCMAKE_C_COMPILER=clang")
-  endif()
-  add_compile_options(-fsanitize=fuzzer-no-link)
-  add_link_options(-fsanitize=fuzzer-no-link)
-endif()
-
-find_package(Threads REQUIRED)
-find_package(PkgConfig REQUIRED)
-pkg_check_modules(ENGINE_LIBS REQUIRED IMPORTED_TARGET
-                  json-c libpcre2-8 libutf8proc libcurl libcrypto hwloc)
-pkg_check_modules(COMMAND_LIBS REQUIRED IMPORTED_TARGET libedit libevent libevent_pthreads)
+include(cmake/compiler.cmake)
+include(cmake/libraries.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-file(GLOB_RECURSE command_sources CONFIGURE_DEPENDS src/cli/*.c src/server/*.c)
-list(REMOVE_ITEM library_sources ${command_sources} "")
+file(GLOB server_sources CONFIGURE_DEPENDS src/server/*.c)
+file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+list(REMOVE_ITEM library_sources ${server_sources} ${cli_sources})
 include(cmake/kernels.cmake)
 include(cmake/mpi.cmake)
 
@@ -52,20 +26,42 @@ target_include_directories(dunlin_objects PUBLIC include src)
 target_link_libraries(dunlin_objects PUBLIC PkgConfig::ENGINE_LIBS Threads::Threads m
                                             ${CMAKE_DL_LIBS})
 
-add_library(dunlin_static STATIC)
-target_link_libraries(dunlin_static PUBLIC dunlin_objects)
-
 add_library(dunlin_shared SHARED)
+add_library(dunlin::dunlin ALIAS dunlin_shared)
 target_link_libraries(dunlin_shared PRIVATE dunlin_objects)
-target_include_directories(dunlin_shared PUBLIC include)
+target_include_directories(dunlin_shared PUBLIC $<BUILD_INTERFACE:${PROJECT_SOURCE_DIR}/include>)
 target_link_options(dunlin_shared PRIVATE
                     -Wl,--version-script=${PROJECT_SOURCE_DIR}/cmake/exports.map)
-set_target_properties(dunlin_shared PROPERTIES VERSION ${PROJECT_VERSION}
-                                               SOVERSION ${PROJECT_VERSION_MAJOR})
-set_target_properties(dunlin_static dunlin_shared PROPERTIES OUTPUT_NAME dunlin)
+set_target_properties(dunlin_shared PROPERTIES OUTPUT_NAME dunlin EXPORT_NAME dunlin)
+# A wheel cannot hold the links to a versioned file.
+if(NOT SKBUILD)
+  set_target_properties(dunlin_shared PROPERTIES VERSION ${PROJECT_VERSION}
+                                                 SOVERSION ${PROJECT_VERSION_MAJOR})
+endif()
 
-add_executable(dunlin ${command_sources})
-target_link_libraries(dunlin PRIVATE dunlin_static PkgConfig::COMMAND_LIBS)
+if(DUNLIN_COMMAND)
+  # The command and the tests also use the library's inner parts, so they link it statically.
+  add_library(dunlin_static STATIC)
+  target_link_libraries(dunlin_static PUBLIC dunlin_objects)
+
+  add_library(dunlin_server STATIC ${server_sources})
+  target_link_libraries(dunlin_server PUBLIC dunlin_static PkgConfig::COMMAND_LIBS)
+  include(cmake/page.cmake)
+
+  add_library(dunlin_cli OBJECT ${cli_sources})
+  target_link_libraries(dunlin_cli PUBLIC dunlin_server)
+
+  add_executable(dunlin)
+  target_link_libraries(dunlin PRIVATE dunlin_cli)
+endif()
+
+if(SKBUILD)
+  install(TARGETS dunlin_shared DESTINATION dunlin)
+  install(TARGETS dunlin DESTINATION ${SKBUILD_SCRIPTS_DIR})
+elseif(DUNLIN_INSTALL)
+  include(cmake/install.cmake)
+  include(cmake/package.cmake)
+endif()
 
 if(DUNLIN_TESTS OR DUNLIN_FUZZ)
   enable_testing()

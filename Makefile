@@ -1,31 +1,50 @@
 # A front for CMake. Each target first installs the packages that it lacks.
 #   make          build/dunlin and libdunlin; MPI=OFF leaves out support for several ranks
 #   make demo     a small model from the hub answers a question
+#   make install  into PREFIX (/usr/local), under DESTDIR if that is set
+#   make package  build/dunlin_VERSION_ARCH.deb
 #   make test     every test; PYTEST='-k hub' narrows them, VENV=DIR names a Python environment
 #   make lint     formatting, clang-tidy, ruff, mypy and shellcheck
+#   make coverage the share of the lines of src/ that the tests run
 #   make bench    speed beside other engines; BENCH='...' passes options to bench/run
 
-export VENV
+export VENV DESTDIR
 MPI ?= ON
+PREFIX ?= /usr/local
+# No shell expands the tilde in PREFIX=~/.local.
+prefix = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 
-.PHONY: all demo test lint bench clean
+.PHONY: all demo install package test lint coverage bench clean
 .NOTPARALLEL:
 
 all:
 	@scripts/install-packages build $(if $(filter OFF,$(MPI)),,mpi)
-	@scripts/build build all -DDUNLIN_MPI=$(MPI)
+	@scripts/build build all -DDUNLIN_MPI=$(MPI) -DCMAKE_INSTALL_PREFIX:PATH="$(prefix)"
 
 demo: all
 	build/dunlin run HuggingFaceTB/SmolLM2-360M-Instruct "Why is the sky blue? Answer briefly."
 
+install: all
+	@cmake --install build --strip
+	@if [ -z "$(DESTDIR)" ] && [ "$$(id -u)" = 0 ]; then ldconfig; fi
+
+package: PREFIX = /usr
+package: all
+	@scripts/install-packages package
+	@cd build && cpack
+
 test:
-	@scripts/install-packages build test
+	@scripts/install-packages build test package
 	@scripts/build build all -DDUNLIN_TESTS=ON
 	@scripts/test build $(PYTEST)
 
 lint:
 	@scripts/install-packages build test lint
 	@scripts/lint
+
+coverage:
+	@scripts/install-packages build test
+	@scripts/coverage
 
 bench: all
 	@scripts/install-packages bench

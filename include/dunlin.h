@@ -2,8 +2,8 @@
  *
  * Options are JSON objects with vLLM's names, so that they can grow without breaking programs;
  * NULL means all defaults. docs/library.md lists the keys. Structs that the library hands out may
- * gain fields at the end. Functions may be called from any thread, except that one request is read
- * by one thread at a time. Nothing here exits, aborts or prints. */
+ * gain fields at the end, and enums may gain values. Functions may be called from any thread,
+ * except that one request is read by one thread at a time. Nothing here exits, aborts or prints. */
 #ifndef DUNLIN_H
 #define DUNLIN_H
 
@@ -23,7 +23,8 @@ typedef enum {
     DUNLIN_ERROR_IO,
     DUNLIN_ERROR_NETWORK,
     DUNLIN_ERROR_MEMORY,
-    DUNLIN_ERROR_NUMERIC /* the model's logits were not numbers */
+    DUNLIN_ERROR_NUMERIC, /* the model's logits were not numbers */
+    DUNLIN_ERROR_STOPPED  /* by the progress handler */
 } dunlin_status;
 
 /* Filled on failure. Every function also accepts NULL in its place. */
@@ -39,12 +40,13 @@ const char *dunlin_version(void);
 void dunlin_free(void *memory);
 
 /* Logs and progress. Handlers are process-wide: set them before opening a model. They may be
- * called from any thread, one call at a time. */
+ * called from any thread, one call at a time, and must not call the library. */
 
 typedef enum { DUNLIN_LOG_DEBUG, DUNLIN_LOG_INFO, DUNLIN_LOG_WARNING } dunlin_log_level;
 typedef void dunlin_log_handler(void *user, dunlin_log_level level, const char *message);
-/* Reports bytes of a download. A task ends with done == total. */
-typedef void dunlin_progress_handler(void *user, const char *task, uint64_t done, uint64_t total);
+/* Reports bytes of a download, on the thread that asked for it. A task ends with done == total.
+ * Before that, returning false stops it; a later call resumes. */
+typedef bool dunlin_progress_handler(void *user, const char *task, uint64_t done, uint64_t total);
 
 void dunlin_set_log_handler(dunlin_log_handler *handler, dunlin_log_level least, void *user);
 void dunlin_set_progress_handler(dunlin_progress_handler *handler, void *user);

@@ -5,7 +5,6 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "text/reply/formats.h"
 
 #include <assert.h>
 #include <stdio.h>
@@ -38,6 +37,7 @@ void dunlin_close(dunlin_model *model)
     dn_chat_template_free(model->chat_template);
     dn_source_close(model->text_source);
     json_object_put(model->options.json);
+    json_object_put(model->generation_config);
     dn_vocabulary_free(&model->tries.vocabulary);
     pthread_mutex_destroy(&model->tries.lock);
     free(model->rules.end_tokens.ids);
@@ -248,51 +248,6 @@ static dunlin_status load_side_by_side(dunlin_model *model, dunlin_error *error)
     return text.error.status;
 }
 
-static dunlin_status read_end_tokens(dunlin_model *model, dunlin_error *error)
-{
-    json_object *own;
-    dunlin_status status = dn_generation_config_load(
-        dn_source_folder(model->target.source), model->options.generation_overrides, &own, error);
-    if (status == DUNLIN_OK)
-        status = dn_sampling_add_end_tokens(
-            &model->rules, dn_json_get(own, "eos_token_id") ? own : model->target.config.json,
-            error);
-    json_object_put(own);
-    DN_TRY(status);
-    return dn_sampling_add_end_token(
-        &model->rules, model->tokenizer ? dn_tokenizer_eos(model->tokenizer) : -1, error);
-}
-
-static dunlin_status read_sampling_rules(dunlin_model *model, dunlin_error *error)
-{
-    const dn_options *options = &model->options;
-    model->rules = (dn_sampling_rules){.vocab = model->target.blueprint.model.vocab,
-                                       .max_logprobs = options->max_logprobs,
-                                       .max_length = model->plan.setup.crew.limits.length,
-                                       .tokenizer = model->tokenizer,
-                                       .tries = &model->tries};
-    const char *folder = options->generation_config;
-    if (strcmp(folder, "auto") == 0)
-        folder = dn_source_folder(model->target.source);
-    else if (strcmp(folder, "vllm") == 0)
-        folder = NULL;
-    else if (!dn_file_exists(folder, "generation_config.json"))
-        return dn_fail_field(error, "generation_config",
-                             "generation_config must be auto, vllm or a folder that has a "
-                             "generation_config.json, not \"%s\"",
-                             folder);
-    json_object *defaults;
-    dunlin_status status =
-        dn_generation_config_load(folder, options->generation_overrides, &defaults, error);
-    if (status == DUNLIN_OK)
-        status = dn_sampling_read_defaults(&model->rules, defaults, error);
-    json_object_put(defaults);
-    DN_TRY(status);
-    bool capped = dn_json_get(options->generation_overrides, "max_new_tokens") != NULL;
-    model->rules.max_tokens_cap = capped ? model->rules.defaults.max_tokens : SIZE_MAX;
-    return read_end_tokens(model, error);
-}
-
 /* Only rank 0 has the tokenizer and the draft. */
 static dunlin_status load(dunlin_model *model, dunlin_error *error)
 {
@@ -301,7 +256,7 @@ static dunlin_status load(dunlin_model *model, dunlin_error *error)
         DN_TRY(load_side_by_side(model, error));
         DN_TRY(
             dn_draft_load(&model->draft, &model->target, model->tokenizer, &model->options, error));
-        DN_TRY(read_sampling_rules(model, error));
+        DN_TRY(dn_model_read_rules(model, error));
     } else {
         DN_TRY(load_weights(model, error));
     }
@@ -328,32 +283,11 @@ dunlin_status dn_model_open_rank(const char *name, const char *options_json, dun
     return DUNLIN_OK;
 }
 
-static char *describe(const dunlin_model *model)
-{
-    const char *sources = dn_chat_template_sources(model->chat_template);
-    const dn_tool_format *format = dn_tool_format_of_template(sources);
-    dn_buffer extra = {0};
-    if (model->rules.defaults.max_tokens != SIZE_MAX)
-        dn_buffer_printf(&extra, "\"default_max_tokens\":%zu", model->rules.defaults.max_tokens);
-    else
-        dn_buffer_append_text(&extra, "\"default_max_tokens\":null");
-    dn_buffer_append_text(&extra, ",\"tool_call_parser\":");
-    if (format)
-        dn_buffer_printf(&extra, "\"%.*s\"", (int)strcspn(format->names, "|"), format->names);
-    else
-        dn_buffer_append_text(&extra, "null");
-    dn_buffer_append_text(&extra, ",\"reasoning_parser\":");
-    dn_json_append_string(&extra, dn_reasoning_of_template(sources));
-    char *report = extra.failed ? NULL : dn_plan_report(&model->plan, &model->target, extra.data);
-    dn_buffer_free(&extra);
-    return report;
-}
-
 static dunlin_status start_engine(dunlin_model *model, dunlin_error *error)
 {
     model->has_followers = dn_rank_count() > 1;
     const dn_plan *plan = &model->plan;
-    model->report = describe(model);
+    model->report = dn_model_describe(model);
     if (!model->report)
         return dn_fail_memory(error);
     size_t length = plan->setup.crew.limits.length,

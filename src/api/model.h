@@ -16,6 +16,7 @@ struct dunlin_model {
 
     dn_tokenizer *tokenizer; /* NULL only with dummy weights */
     dn_chat_template *chat_template;
+    json_object *generation_config; /* the source of the defaults in `rules` */
     dn_sampling_rules rules;
     dn_lazy_tries tries;
     dn_profile profile;
@@ -30,5 +31,9 @@ struct dunlin_model {
  * than 0 it has only its crew. */
 dunlin_status dn_model_open_rank(const char *name, const char *options_json, dunlin_model **model,
                                  dunlin_error *error);
+/* Once the tokenizer is loaded and the plan is settled. */
+dunlin_status dn_model_read_rules(dunlin_model *model, dunlin_error *error);
+/* The text for dunlin_describe, to free(), or NULL when out of memory. */
+char *dn_model_describe(const dunlin_model *model);
 
 #endif

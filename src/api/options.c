@@ -1,5 +1,6 @@
 #include "api/options.h"
 
+#include "base/log.h"
 #include "base/numbers.h"
 #include "quant/scheme.h"
 
@@ -47,6 +48,19 @@ static void refuse_unknown_keys(reader *in, json_object *object)
         if (i == in->count)
             dn_fields_fail(&in->fields, entry.key, "unknown option \"%.60s\"", entry.key);
     }
+}
+
+/* The last three are vLLM's other names. */
+static void read_dtype(reader *in, dn_options *options)
+{
+    static const char *const names[] = {"auto", "bfloat16", "float32", "float", "float16", "half"};
+    static const dn_dtype dtypes[] = {DN_DTYPE_AUTO,    DN_DTYPE_BFLOAT16, DN_DTYPE_FLOAT32,
+                                      DN_DTYPE_FLOAT32, DN_DTYPE_AUTO,     DN_DTYPE_AUTO};
+    size_t index = dn_field_choice(&in->fields, key(in, "dtype"), 0, names, DN_COUNT(names));
+    options->dtype = dtypes[index];
+    if (index > 0 && options->dtype == DN_DTYPE_AUTO)
+        dn_log(DUNLIN_LOG_INFO, "dtype %s runs as auto: Dunlin has no 16-bit IEEE activations",
+               names[index]);
 }
 
 static void read_quantization(reader *in, dn_options *options)
@@ -146,7 +160,6 @@ static void read_mesh(reader *in, dn_options *options)
 dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_error *error)
 {
     static const char *const formats[] = {"auto", "safetensors", "dummy"};
-    static const char *const dtypes[] = {"auto", "bfloat16", "float32"};
     static const char *const forms[] = {"absorbed", "expanded"};
     *options = (dn_options){0};
     DN_TRY(dn_parse_options_text(text, "the options", &options->json, error));
@@ -164,7 +177,7 @@ dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_err
 
     options->dummy =
         dn_field_choice(fields, key(&in, "load_format"), 0, formats, DN_COUNT(formats)) == 2;
-    options->dtype = dn_field_choice(fields, key(&in, "dtype"), 0, dtypes, DN_COUNT(dtypes));
+    read_dtype(&in, options);
     options->expand_latents = dn_field_choice(fields, key(&in, "mla"), 0, forms, DN_COUNT(forms));
     options->seed = (uint64_t)dn_field_integer(fields, key(&in, "seed"), 0, INT64_MIN, INT64_MAX);
     read_quantization(&in, options);

@@ -1,5 +1,6 @@
 /* The JSON report of dunlin_inspect and dunlin_describe. */
-#include "api/plan.h"
+#include "api/model.h"
+#include "text/reply/formats.h"
 
 #include <math.h>
 
@@ -132,4 +133,40 @@ char *dn_plan_report(const dn_plan *plan, const dn_checkpoint *target, const cha
     dn_buffer_printf(&out, "\"fits\":%s,%s}", plan->shortage.status == DUNLIN_OK ? "true" : "false",
                      extra);
     return dn_buffer_take(&out);
+}
+
+static void add_default_sampling(dn_buffer *out, const dunlin_model *model)
+{
+    static const char *const keys[] = {"temperature", "top_k", "top_p", "min_p",
+                                       "repetition_penalty"};
+    dn_buffer_append_text(out, "\"default_sampling\":{");
+    for (size_t i = 0, written = 0; i < DN_COUNT(keys); i++) {
+        json_object *value = dn_json_get(model->generation_config, keys[i]);
+        if (value) {
+            dn_buffer_printf(out, "%s\"%s\":", written++ ? "," : "", keys[i]);
+            dn_json_append(out, value);
+        }
+    }
+    dn_buffer_append_text(out, "},");
+    if (model->rules.defaults.max_tokens != SIZE_MAX)
+        add_size(out, "default_max_tokens", model->rules.defaults.max_tokens);
+    else
+        add_text(out, "default_max_tokens", NULL);
+}
+
+char *dn_model_describe(const dunlin_model *model)
+{
+    const char *sources = dn_chat_template_sources(model->chat_template);
+    const dn_tool_format *format = dn_tool_format_of_template(sources);
+    dn_buffer extra = {0};
+    add_default_sampling(&extra, model);
+    add_text(&extra, "reasoning_parser", dn_reasoning_of_template(sources));
+    dn_buffer_append_text(&extra, "\"tool_call_parser\":");
+    if (format)
+        dn_buffer_printf(&extra, "\"%.*s\"", (int)strcspn(format->names, "|"), format->names);
+    else
+        dn_buffer_append_text(&extra, "null");
+    char *report = extra.failed ? NULL : dn_plan_report(&model->plan, &model->target, extra.data);
+    dn_buffer_free(&extra);
+    return report;
 }

@@ -3,6 +3,7 @@
 #include "base/file.h"
 
 #include <ctype.h>
+#include <errno.h>
 #include <inttypes.h>
 #include <limits.h>
 #include <math.h>
@@ -158,21 +159,41 @@ dunlin_status dn_json_merge(json_object *object, json_object *overrides, dunlin_
     return DUNLIN_OK;
 }
 
+void dn_json_append(dn_buffer *out, json_object *value)
+{
+    const char *text = dn_json_dump(value);
+    if (text)
+        dn_buffer_append_text(out, text);
+    else
+        out->failed = true;
+}
+
 void dn_json_append_string(dn_buffer *out, const char *text)
 {
     json_object *string = text ? json_object_new_string(text) : NULL;
-    const char *quoted = string || !text ? dn_json_dump(string) : NULL;
-    if (quoted)
-        dn_buffer_append_text(out, quoted);
-    else
-        out->failed = true;
+    out->failed |= text && !string;
+    dn_json_append(out, string);
     json_object_put(string);
 }
 
 const char *dn_json_dump(json_object *value)
 {
-    return json_object_to_json_string_ext(value,
-                                          JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);
+    /* When its buffer cannot grow, json-c 0.16 leaves that piece out and goes on. errno tells, but
+     * malloc may also set that when it succeeds, which a second try rules out. */
+    for (int tries = 0; tries < 2; tries++) {
+        errno = 0;
+        const char *text = json_object_to_json_string_ext(
+            value, JSON_C_TO_STRING_PLAIN | JSON_C_TO_STRING_NOSLASHESCAPE);
+        if (errno != ENOMEM)
+            return text;
+    }
+    return NULL;
+}
+
+const char *dn_json_shown(json_object *value)
+{
+    const char *text = dn_json_dump(value);
+    return text ? text : "this";
 }
 
 void dn_fields_fail(dn_fields *fields, const char *key, const char *format, ...)
@@ -189,8 +210,7 @@ void dn_fields_fail(dn_fields *fields, const char *key, const char *format, ...)
 
 void dn_fields_reject(dn_fields *fields, const char *key, const char *expected, json_object *found)
 {
-    const char *text = dn_json_dump(found);
-    dn_fields_fail(fields, key, "%s must be %s, not %.60s", key, expected, text ? text : "this");
+    dn_fields_fail(fields, key, "%s must be %s, not %.60s", key, expected, dn_json_shown(found));
 }
 
 bool dn_field_require(dn_fields *fields, const char *key)

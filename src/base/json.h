@@ -23,10 +23,14 @@ json_object *dn_json_get(const json_object *object, const char *key);
 const char *dn_json_text(const json_object *object, const char *key);
 /* Puts the members of `overrides`, which may be NULL, in place of those of `object`. */
 dunlin_status dn_json_merge(json_object *object, json_object *overrides, dunlin_error *error);
+/* Appends compact text. */
+void dn_json_append(dn_buffer *out, json_object *value);
 /* Appends `text` as a JSON string, or null for NULL. */
 void dn_json_append_string(dn_buffer *out, const char *text);
-/* Compact text, owned by `value`. */
+/* Compact text, owned by `value`, or NULL when out of memory. */
 const char *dn_json_dump(json_object *value);
+/* The same for a message: never NULL. */
+const char *dn_json_shown(json_object *value);
 
 /* Reads typed members. After the first failure `status` keeps it, so one check follows a run of
  * reads. An absent or null member, or a bad one, gives the fallback. */

@@ -42,10 +42,10 @@ void dn_log(dunlin_log_level level, const char *format, ...)
     pthread_mutex_unlock(&lock);
 }
 
-void dn_progress(const char *task, uint64_t done, uint64_t total)
+bool dn_progress(const char *task, uint64_t done, uint64_t total)
 {
     pthread_mutex_lock(&lock);
-    if (progress_handler)
-        progress_handler(progress_user, task, done, total);
+    bool goes_on = !progress_handler || progress_handler(progress_user, task, done, total);
     pthread_mutex_unlock(&lock);
+    return goes_on;
 }

@@ -5,6 +5,7 @@
 #include "base/error.h"
 
 void dn_log(dunlin_log_level level, const char *format, ...) DN_PRINTF(2, 3);
-void dn_progress(const char *task, uint64_t done, uint64_t total);
+/* False if the program wants the task stopped. */
+bool dn_progress(const char *task, uint64_t done, uint64_t total);
 
 #endif

@@ -76,7 +76,7 @@ dunlin_status dn_arena_commit(dn_arena *arena, const char *purpose, dunlin_error
     arena->used = 0;
     arena->region = dn_map(arena->bytes);
     if (!arena->region)
-        return dn_fail(error, DUNLIN_ERROR_MEMORY, "cannot reserve %.2f GB for %s",
+        return dn_fail(error, DUNLIN_ERROR_MEMORY, "cannot reserve %.2f GB of memory for %s",
                        (double)arena->bytes / 1e9, purpose);
     return DUNLIN_OK;
 }

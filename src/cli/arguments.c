@@ -116,22 +116,22 @@ static const char *take_value(parser *p)
     return *p->words && !is_flag(*p->words) ? *p->words++ : NULL;
 }
 
-/* Parses any JSON value, as the member "value" of the object returned; NULL if `text` is not JSON.
+/* Parses any JSON value, as the member "value" of *wrapper, which is NULL if `text` is not JSON.
  * The wrapper is what tells JSON's null from a failure. */
-static json_object *parse_wrapped(const char *text)
+static dunlin_status parse_wrapped(const char *text, json_object **wrapper, dunlin_error *error)
 {
-    json_object *wrapper = NULL;
     char *wrapped = dn_format("{\"value\":%s}", text);
-    if (wrapped)
-        dn_json_parse(wrapped, strlen(wrapped), "value", &wrapper, NULL);
+    dunlin_status status = wrapped ? dn_json_parse(wrapped, strlen(wrapped), "value", wrapper, NULL)
+                                   : DUNLIN_ERROR_MEMORY;
     free(wrapped);
-    return wrapper;
+    return status == DUNLIN_ERROR_MEMORY ? dn_fail_memory(error) : DUNLIN_OK;
 }
 
 static dunlin_status set_json_or_text(json_object *object, const char *key, const char *text,
                                       dunlin_error *error)
 {
-    json_object *wrapper = parse_wrapped(text);
+    json_object *wrapper;
+    DN_TRY(parse_wrapped(text, &wrapper, error));
     if (!wrapper)
         return dn_object_set(object, key, json_object_new_string(text), error);
     json_object *value = json_object_get(dn_json_get(wrapper, "value"));
@@ -175,7 +175,9 @@ static dunlin_status push_item(const parser *p, const flag_use *use, json_object
 static dunlin_status push_item_or_json_list(const parser *p, const flag_use *use, json_object *list,
                                             const char *text)
 {
-    json_object *wrapper = text[0] == '[' ? parse_wrapped(text) : NULL;
+    json_object *wrapper = NULL;
+    if (text[0] == '[')
+        DN_TRY(parse_wrapped(text, &wrapper, p->error));
     if (!wrapper)
         return push_item(p, use, list, text);
     json_object *items = dn_json_get(wrapper, "value");
@@ -298,21 +300,6 @@ static dunlin_status check_required(const parser *p)
     return DUNLIN_OK;
 }
 
-/* vLLM has more names for --dtype than the library. */
-static dunlin_status settle_dtype(const parser *p)
-{
-    json_object *options = p->arguments->model_options;
-    const char *dtype = dn_json_text(options, "dtype");
-    if (dtype && dn_among("float16|half", dtype)) {
-        dn_log(DUNLIN_LOG_INFO, "--dtype %s runs as auto: Dunlin has no 16-bit IEEE activations",
-               dtype);
-        json_object_object_del(options, "dtype");
-    } else if (dtype && strcmp(dtype, "float") == 0) {
-        return dn_object_set(options, "dtype", json_object_new_string("float32"), p->error);
-    }
-    return DUNLIN_OK;
-}
-
 dunlin_status dn_parse_arguments(unsigned command, char *const *words, dn_arguments *arguments,
                                  dunlin_error *error)
 {
@@ -334,8 +321,7 @@ dunlin_status dn_parse_arguments(unsigned command, char *const *words, dn_argume
             return DUNLIN_OK;
     }
     DN_TRY(settle_model(&p));
-    DN_TRY(check_required(&p));
-    return settle_dtype(&p);
+    return check_required(&p);
 }
 
 void dn_arguments_free(dn_arguments *arguments)

@@ -20,8 +20,10 @@ typedef struct {
     const char *examples; /* the same, indented */
 } dn_command;
 
-void dn_print_overview(const dn_command *commands, size_t count);
-void dn_print_help(const dn_command *command);
+/* Ends with a row without a name. */
+extern const dn_command dn_commands[];
+
+#define DN_EXAMPLE_MODEL "HuggingFaceTB/SmolLM2-360M-Instruct"
 
 /* Opens MODEL with the model options. */
 dunlin_status dn_open_model(const dn_arguments *arguments, dunlin_model **model,

@@ -3,6 +3,7 @@
 #define DUNLIN_CLI_FLAGS_H
 
 #include "base/json.h"
+#include "base/words.h"
 
 /* Bits for the subcommands that take a flag. */
 enum {
@@ -82,8 +83,6 @@ int64_t dn_option_integer(const dn_arguments *arguments, const char *key, int64_
  * the environment variable in messages. */
 dunlin_status dn_parse_value(const dn_flag *flag, const char *origin, const char *text,
                              json_object **value, dunlin_error *error);
-/* Whether `word` is one of "a|b|c". */
-bool dn_among(const char *choices, const char *word);
 
 /* Fills in what vLLM's environment variables say and the flags did not. */
 dunlin_status dn_apply_environment(unsigned command, dn_arguments *arguments, dunlin_error *error);

@@ -1,34 +1,54 @@
 /* The text of --help, made from the tables of subcommands and flags. */
-#include "cli/commands.h"
+#include "cli/help.h"
 
 #include <stdio.h>
 #include <string.h>
 
 enum { HELP_COLUMN = 32, LINE_WIDTH = 90 };
 
-void dn_print_overview(const dn_command *commands, size_t count)
+const char *const dn_flag_titles[] = {
+    [DN_TO_COMMAND] = "Flags (defaults in brackets)",
+    [DN_TO_SAMPLING] = "Sampling (defaults come from generation_config.json)",
+    [DN_TO_MODEL] = "Model",
+    [DN_IGNORED] = "Flags of vLLM that are accepted and have no effect",
+    [DN_NOT_BUILT] = "Flags of vLLM for features that Dunlin lacks",
+};
+
+void dn_print_overview(void)
 {
     puts("Dunlin runs Hugging Face language models on CPUs.\n\n"
          "Usage: dunlin COMMAND MODEL [FLAGS]\n\n"
          "MODEL is a folder or a hub id.\n\n"
          "Commands:");
-    for (size_t i = 0; i < count; i++)
-        printf("  %-11s%s\n", commands[i].name, commands[i].summary);
+    for (const dn_command *command = dn_commands; command->name; command++)
+        printf("  %-11s%s\n", command->name, command->summary);
     puts("\nExample:\n"
-         "  dunlin run HuggingFaceTB/SmolLM2-360M-Instruct \"Why is the sky blue?\"\n\n"
-         "`dunlin COMMAND --help` lists a command's flags; `dunlin --version` gives the version.");
+         "  dunlin run " DN_EXAMPLE_MODEL " \"Why is the sky blue?\"\n\n"
+         "`dunlin COMMAND --help` lists a command's flags; `dunlin --version` gives the version.\n"
+         "`dunlin --generate man|bash|zsh` prints the man page or a shell's completions.");
+}
+
+/* Model options are the only booleans that may be on by default. */
+bool dn_flag_shows_off_form(const dn_flag *flag)
+{
+    return flag->type == DN_FLAG_BOOL && flag->target == DN_TO_MODEL;
+}
+
+dn_synopsis dn_flag_synopsis(const dn_flag *flag)
+{
+    char short_form[16] = "";
+    dn_synopsis synopsis;
+    if (flag->short_name)
+        snprintf(short_form, sizeof short_form, "-%s, ", flag->short_name);
+    snprintf(synopsis.text, sizeof synopsis.text, "%s--%s%s%s%s%s", short_form,
+             dn_flag_shows_off_form(flag) ? "[no-]" : "", flag->name, flag->placeholder ? " " : "",
+             flag->placeholder ? flag->placeholder : "", flag->arity == DN_LIST ? "..." : "");
+    return synopsis;
 }
 
 static void print_flag(const dn_flag *flag)
 {
-    /* Model options are the only booleans that may be on by default. */
-    bool show_off_form = flag->type == DN_FLAG_BOOL && flag->target == DN_TO_MODEL;
-    int width = printf("  ");
-    if (flag->short_name)
-        width += printf("-%s, ", flag->short_name);
-    width += printf("--%s%s", show_off_form ? "[no-]" : "", flag->name);
-    if (flag->placeholder)
-        width += printf(" %s%s", flag->placeholder, flag->arity == DN_LIST ? "..." : "");
+    int width = printf("  %s", dn_flag_synopsis(flag).text);
     if (width + 2 > HELP_COLUMN) {
         putchar('\n');
         width = 0;
@@ -37,8 +57,9 @@ static void print_flag(const dn_flag *flag)
            flag->arity == DN_REPEATED ? "; may be repeated" : "");
 }
 
-static void print_group(const dn_command *command, dn_flag_target target, const char *title)
+static void print_group(const dn_command *command, dn_flag_target target)
 {
+    const char *title = dn_flag_titles[target];
     for (const dn_flag *flag = dn_flags; flag->name; flag++) {
         if (!(flag->commands & command->bit) || flag->target != target)
             continue;
@@ -49,9 +70,9 @@ static void print_group(const dn_command *command, dn_flag_target target, const 
     }
 }
 
-static void print_names(dn_flag_target target, const char *title)
+static void print_names(dn_flag_target target)
 {
-    printf("\n%s:", title);
+    printf("\n%s:", dn_flag_titles[target]);
     int width = LINE_WIDTH;
     for (const dn_flag *flag = dn_flags; flag->name; flag++) {
         if (flag->target != target)
@@ -67,11 +88,10 @@ void dn_print_help(const dn_command *command)
 {
     printf("Usage: dunlin %s %s [FLAGS]\n\n%s. MODEL is a folder or a hub id.\n%s\nExamples:\n%s",
            command->name, command->operands, command->summary, command->details, command->examples);
-    print_group(command, DN_TO_COMMAND, "Flags (defaults in brackets)");
-    print_group(command, DN_TO_SAMPLING, "Sampling (defaults come from generation_config.json)");
-    print_group(command, DN_TO_MODEL, "Model");
+    for (dn_flag_target target = DN_TO_COMMAND; target <= DN_TO_MODEL; target++)
+        print_group(command, target);
     if (command->bit == DN_FOR_SERVE) {
-        print_names(DN_IGNORED, "Flags of vLLM that are accepted and have no effect");
-        print_names(DN_NOT_BUILT, "Flags of vLLM for features that Dunlin lacks");
+        print_names(DN_IGNORED);
+        print_names(DN_NOT_BUILT);
     }
 }

@@ -1,5 +1,5 @@
 /* The dunlin command: picks the subcommand, and turns its result into an exit status. */
-#include "cli/commands.h"
+#include "cli/help.h"
 #include "cli/launch.h"
 #include "cli/spelling.h"
 #include "cli/terminal.h"
@@ -10,72 +10,6 @@
 #include <strings.h>
 
 enum { EXIT_USAGE = 2 };
-
-#define SMOL "HuggingFaceTB/SmolLM2-360M-Instruct"
-
-static const dn_command commands[] = {
-    {.name = "run",
-     .bit = DN_FOR_RUN,
-     .main = dn_run_main,
-     .operands = "MODEL [PROMPT]",
-     .summary = "Answer a prompt, or chat",
-     .details = "Piped input is put after PROMPT. With neither, this is a chat: Ctrl-C stops an\n"
-                "answer and Ctrl-D ends the chat.\n",
-     .examples = "  dunlin run " SMOL " \"Why is the sky blue?\"\n"
-                 "  dunlin run " SMOL " \"Summarise this.\" < notes.txt\n"
-                 "  dunlin run " SMOL " --system \"Answer in French.\"\n"},
-    {.name = "serve",
-     .bit = DN_FOR_SERVE,
-     .main = dn_serve_main,
-     .operands = "MODEL",
-     .summary = "Serve a model over HTTP, with vLLM's OpenAI-compatible API",
-     .details =
-         "Give clients the base URL http://127.0.0.1:8000/v1. SIGTERM or Ctrl-C lets running\n"
-         "requests finish.\n",
-     .examples = "  dunlin serve " SMOL "\n"
-                 "  dunlin serve " SMOL " --host 0.0.0.0 --api-key SECRET\n"},
-    {.name = "run-batch",
-     .bit = DN_FOR_RUN_BATCH,
-     .main = dn_run_batch_main,
-     .operands = "MODEL -i FILE -o FILE",
-     .summary = "Run a file of requests in OpenAI's batch format",
-     .details =
-         "Results are written as they finish, and a rerun continues where the last one stopped.\n"
-         "A bad line gets an error line. As a FILE, - is stdin or stdout.\n",
-     .examples = "  dunlin run-batch " SMOL " -i requests.jsonl -o results.jsonl\n"},
-    {.name = "pull",
-     .bit = DN_FOR_PULL,
-     .main = dn_pull_main,
-     .operands = "MODEL",
-     .summary = "Download a model into the Hugging Face cache",
-     .details = "Prints the folder that holds it. An interrupted download resumes.\n",
-     .examples = "  dunlin pull " SMOL "\n"},
-    {.name = "inspect",
-     .bit = DN_FOR_INSPECT,
-     .main = dn_inspect_main,
-     .operands = "MODEL",
-     .summary = "Describe a model, and say whether it fits here",
-     .details = "No weights are downloaded.\n",
-     .examples = "  dunlin inspect " SMOL "\n"
-                 "  dunlin inspect deepseek-ai/DeepSeek-V2-Lite --max-model-len 32K --json\n"},
-    {.name = "bench",
-     .bit = DN_FOR_BENCH,
-     .main = dn_bench_main,
-     .operands = "MODEL",
-     .summary = "Measure prefill and decode speed",
-     .details = "Speeds are medians, summed over the batch, beside this machine's limits.\n",
-     .examples = "  dunlin bench " SMOL "\n"
-                 "  dunlin bench " SMOL " --depth 4K --input-len 0 --json\n"},
-    {.name = "eval",
-     .bit = DN_FOR_EVAL,
-     .main = dn_eval_main,
-     .operands = "MODEL --text FILE",
-     .summary = "Measure what a format costs in accuracy",
-     .details = "Gives perplexity, and mean KL divergence and top-1 agreement against a float32\n"
-                "run: by default of the same checkpoint, with nothing quantised at load.\n",
-     .examples = "  dunlin eval " SMOL " --text book.txt --quantization int4\n"
-                 "  dunlin eval ./my-awq-model --text book.txt --against " SMOL "\n"},
-};
 
 static dunlin_log_level level_from_environment(void)
 {
@@ -88,12 +22,12 @@ static dunlin_log_level level_from_environment(void)
 static dunlin_status find_command(const char *name, const dn_command **command, dunlin_error *error)
 {
     dn_guess guess = {.word = name};
-    for (size_t i = 0; i < DN_COUNT(commands); i++) {
-        if (strcmp(name, commands[i].name) == 0) {
-            *command = &commands[i];
+    for (const dn_command *each = dn_commands; each->name; each++) {
+        if (strcmp(name, each->name) == 0) {
+            *command = each;
             return DUNLIN_OK;
         }
-        dn_guess_offer(&guess, commands[i].name);
+        dn_guess_offer(&guess, each->name);
     }
     dn_guess_offer(&guess, "--help");
     dn_guess_offer(&guess, "--version");
@@ -115,20 +49,39 @@ static dunlin_status execute(const dn_command *command, dn_arguments *arguments,
     return dn_run_on_ranks(command, arguments, error);
 }
 
+static dunlin_status generate(const char *kind, dunlin_error *error)
+{
+    static const struct {
+        const char *kind;
+        void (*print)(void);
+    } files[] = {{"man", dn_print_manual},
+                 {"bash", dn_print_bash_completion},
+                 {"zsh", dn_print_zsh_completion}};
+    for (size_t i = 0; kind && i < DN_COUNT(files); i++) {
+        if (strcmp(kind, files[i].kind) == 0) {
+            files[i].print();
+            return DUNLIN_OK;
+        }
+    }
+    return dn_fail_usage(error, "--generate takes man, bash or zsh");
+}
+
 /* *command is set as soon as the subcommand is known. */
 static dunlin_status dispatch(char *const *words, const dn_command **command, dunlin_error *error)
 {
     if (!words[0])
-        return dn_fail_usage(error, "a command is missing, as in: dunlin run " SMOL);
+        return dn_fail_usage(error, "a command is missing, as in: dunlin run " DN_EXAMPLE_MODEL);
     if (dn_among("--version|-V", words[0])) {
         printf("dunlin %s\n", dunlin_version());
         return DUNLIN_OK;
     }
+    if (strcmp(words[0], "--generate") == 0)
+        return generate(words[1], error);
     if (strcmp(words[0], DN_FOLLOW_WORD) == 0)
         return dn_follow(error);
     bool asks_help = dn_among("--help|-h|help", words[0]);
     if (asks_help && !words[1]) {
-        dn_print_overview(commands, DN_COUNT(commands));
+        dn_print_overview();
         return DUNLIN_OK;
     }
     DN_TRY(find_command(words[asks_help ? 1 : 0], command, error));

@@ -136,10 +136,11 @@ void dn_show_progress(const char *task, uint64_t done, uint64_t total, const cha
     pthread_mutex_unlock(&lock);
 }
 
-static void show_download(void *user, const char *task, uint64_t done, uint64_t total)
+static bool show_download(void *user, const char *task, uint64_t done, uint64_t total)
 {
     (void)user;
     dn_show_progress(task, done, total, NULL);
+    return true;
 }
 
 void dn_terminal_start(dunlin_log_level least)

@@ -10,18 +10,6 @@
 
 enum { MAX_TEMPLATE_BYTES = 16 << 20 };
 
-bool dn_among(const char *choices, const char *word)
-{
-    for (;;) {
-        size_t length = strcspn(choices, "|");
-        if (length == strlen(word) && memcmp(choices, word, length) == 0)
-            return true;
-        if (choices[length] == '\0')
-            return false;
-        choices += length + 1;
-    }
-}
-
 static bool read_integer(const char *text, int64_t *value)
 {
     char *end;

@@ -74,9 +74,10 @@ dunlin_status dn_crew_init(dn_crew *crew, dn_crew_setup setup, dunlin_error *err
     *crew = crew_for(setup);
     crew->page_memory = dn_map(pool_bytes(crew));
     if (!crew->page_memory)
-        return dn_fail(error, DUNLIN_ERROR_MEMORY,
-                       "cannot reserve %.2f GB for the KV cache; lower kv_cache_memory_bytes",
-                       (double)pool_bytes(crew) / 1e9);
+        return dn_fail(
+            error, DUNLIN_ERROR_MEMORY,
+            "cannot reserve %.2f GB of memory for the KV cache; lower kv_cache_memory_bytes",
+            (double)pool_bytes(crew) / 1e9);
     lay_out(crew, &crew->arena);
     DN_TRY(dn_arena_commit(&crew->arena, "work space", error));
     lay_out(crew, &crew->arena);

@@ -98,7 +98,7 @@ dunlin_status dn_sampling_add_end_tokens(dn_sampling_rules *rules, json_object *
         if (!json_object_is_type(id, json_type_int))
             return dn_fail_field(error, "eos_token_id",
                                  "eos_token_id must be a token id or a list of them, not %.60s",
-                                 dn_json_dump(value));
+                                 dn_json_shown(value));
         DN_TRY(dn_sampling_add_end_token(rules, json_object_get_int64(id), error));
     }
     return DUNLIN_OK;
@@ -128,7 +128,7 @@ static dn_ids read_ids(reader *in, const char *key)
     for (; result.ids && result.count < length; result.count++) {
         json_object *item = json_object_array_get_idx(list, result.count);
         int64_t id = json_object_is_type(item, json_type_int) ? json_object_get_int64(item) : -1;
-        result.ids[result.count] = check_token(in, key, id, dn_json_dump(item));
+        result.ids[result.count] = check_token(in, key, id, dn_json_shown(item));
     }
     return result;
 }

@@ -12,7 +12,7 @@ bool dn_is_eagle_config(const json_object *config)
     json_object *names = dn_json_get(config, "architectures");
     return dn_json_get(config, "speculators_model_type") ||
            dn_json_get(config, "draft_vocab_size") ||
-           (names && strcasestr(dn_json_dump(names), "eagle"));
+           (names && strcasestr(dn_json_shown(names), "eagle"));
 }
 
 static bool is_off(json_object *value)
@@ -108,7 +108,7 @@ static void read_taps(dn_blueprint *blueprint)
         return;
     features->tap_count = 0;
     dn_fields_fail(config, TAPS_KEY, "%s must list 1 to %d of the target's %zu layers, not %.80s",
-                   TAPS_KEY, DN_MAX_TAPS, L, dn_json_dump(ids));
+                   TAPS_KEY, DN_MAX_TAPS, L, dn_json_shown(ids));
 }
 
 static void check_fit(dn_blueprint *blueprint, const char *key, size_t found, size_t targets)

@@ -110,14 +110,18 @@ static dunlin_status read_results(dn_batch_files *files, const json_object *inde
     bool ours = true;
     for (ssize_t length; ours && (length = getline(&text, &capacity, file)) > 0;) {
         json_object *result;
-        bool parsed = dn_json_parse(text, (size_t)length, "", &result, NULL) == DUNLIN_OK;
+        dunlin_status status = dn_json_parse(text, (size_t)length, "", &result, NULL);
+        if (status == DUNLIN_ERROR_MEMORY) {
+            free(text);
+            return dn_fail_memory(error);
+        }
         bool is_whole = text[length - 1] == '\n';
         number++;
         if (is_whole) {
             ours = text[strspn(text, " \t\r\n")] == '\0' || note_result(files, index, result);
             *kept += length;
         } else {
-            ours = parsed ? dn_json_get(result, "response") != NULL : text[0] == '{';
+            ours = result ? dn_json_get(result, "response") != NULL : text[0] == '{';
         }
         json_object_put(result);
     }

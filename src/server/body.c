@@ -93,9 +93,8 @@ dunlin_status dn_body_read_ids(const json_object *list, const char *key, size_t 
         if (id < 0 || (uint64_t)id >= vocab_size) {
             free(*ids);
             *ids = NULL;
-            const char *found = dn_json_dump(item);
             return dn_fail_field(error, key, "%s must hold token ids from 0 to %zu, not %.60s", key,
-                                 vocab_size - 1, found ? found : "this");
+                                 vocab_size - 1, dn_json_shown(item));
         }
         (*ids)[i] = (int32_t)id;
     }

@@ -15,7 +15,10 @@ typedef struct {
     dunlin_status (*handle)(dn_call *call, dunlin_error *error);
     /* For a POST route, a NULL-ended list of the tables of its body's fields. NULL for GET. */
     const dn_typed_field *const *fields;
-    const char *content_type; /* NULL is JSON */
+    const char *content_type;   /* NULL is JSON */
+    const char *content_policy; /* Content-Security-Policy, for what a browser shows */
+    const unsigned char *file;  /* the reply of a route that has only one */
+    size_t file_bytes;
     bool needs_no_key;
 } dn_route;
 

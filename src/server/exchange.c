@@ -123,6 +123,7 @@ static void send_reply(exchange *x, int status, const char *content_type, dn_buf
     x->status = stage(x, body) ? status : 500;
     dn_buffer_free(body);
     add_header(x, "Content-Type", content_type ? content_type : "application/json");
+    add_header(x, "X-Content-Type-Options", "nosniff");
     if (status == 429 || status == 503)
         add_header(x, "Retry-After", "1");
     if (x->all->draining)
@@ -226,6 +227,8 @@ static void run_route(exchange *x, const dn_route *route)
         refuse(x, 405, route->fields ? "this route takes POST" : "this route takes GET");
         return;
     }
+    if (route->content_policy)
+        add_header(x, "Content-Security-Policy", route->content_policy);
     x->task = dn_task_new(&x->all->runner, route, &callbacks, x);
     if (x->task)
         dn_task_start(x->task, evhttp_request_get_input_buffer(x->request), NULL);

@@ -121,11 +121,10 @@ void dn_options_write_sampling(const dn_options *options, const json_object *bod
     dn_buffer_printf(out, "{\"n\":%zu", options->n);
     for (const dn_typed_field *field = dn_sampling_fields; field->key; field++) {
         json_object *member = dn_json_get(body, field->key);
-        const char *text = member ? dn_json_dump(member) : NULL;
-        if (text)
-            dn_buffer_printf(out, ",\"%s\":%s", field->key, text);
-        else if (member)
-            out->failed = true;
+        if (member) {
+            dn_buffer_printf(out, ",\"%s\":", field->key);
+            dn_json_append(out, member);
+        }
     }
     int64_t for_prompt = options->prompt_logprobs;
     if (options->score_echo && for_prompt != -1 &&

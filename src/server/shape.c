@@ -28,9 +28,9 @@ void dn_shape_rename_error(const dn_reply_shape *shape, dunlin_error *error)
 
 static void append_json(dn_buffer *out, const char *before, json_object *value, const char *after)
 {
-    const char *text = dn_json_dump(value);
-    out->failed |= !text;
-    dn_buffer_printf(out, "%s%s%s", before, text ? text : "", after);
+    dn_buffer_append_text(out, before);
+    dn_json_append(out, value);
+    dn_buffer_append_text(out, after);
 }
 
 /* Writes the content's constraint, if it has one, as structured_outputs. */

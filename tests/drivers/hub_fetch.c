@@ -14,10 +14,11 @@ static void print_log(void *user, dunlin_log_level level, const char *message)
     fprintf(stderr, "%s %s\n", level == DUNLIN_LOG_WARNING ? "warning" : "log", message);
 }
 
-static void print_progress(void *user, const char *task, uint64_t done, uint64_t total)
+static bool print_progress(void *user, const char *task, uint64_t done, uint64_t total)
 {
     (void)user;
     fprintf(stderr, "progress %" PRIu64 " %" PRIu64 " %s\n", done, total, task);
+    return true;
 }
 
 static const char *value_of(const char *argument, const char *key, const char *fallback)

@@ -67,6 +67,19 @@ def write_reciter(folder):
     return sum(tensor.size for tensor in tensors.values())
 
 
+def write_scripted(folder, script):
+    """A reciter that answers any chat with the script's four pieces, a token each. Its template has
+    reasoning and Hermes's tool calls."""
+    write_reciter(folder)
+    description = json.loads((folder / "tokenizer.json").read_text())
+    vocab = description["model"]["vocab"]
+    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
+    for letter, piece in zip("wxyz", script, strict=True):
+        vocab[as_bytes.pre_tokenize_str(piece)[0][0]] = vocab.pop(letter)
+    (folder / "tokenizer.json").write_text(json.dumps(description))
+    (folder / "chat_template.jinja").write_text("{# <think> <tool_call> #}{{ '!' if tools }}?")
+
+
 def shown(text):
     """The (role, content) pairs and the `mood` that TEMPLATE failed with."""
     messages, mood = json.loads(re.search(r"<(\[\[.*\])>", text)[1])

@@ -75,14 +75,14 @@ def parse_events(body):
 class Server:
     """A context manager. It checks for a clean exit, which is how sanitizers' reports show."""
 
-    def __init__(self, model, *flags, environment=None, **popen):
+    def __init__(self, model, *flags, environment=None, command=DUNLIN, **popen):
         self.folder = tempfile.TemporaryDirectory()
         self.log_path = Path(self.folder.name) / "log"
         inherited = {key: text for key, text in os.environ.items() if not key.startswith("VLLM_")}
-        command = [DUNLIN, "serve", model, "--served-model-name", "m", "--port", 0, *flags]
+        words = [command, "serve", model, "--served-model-name", "m", "--port", 0, *flags]
         with self.log_path.open("w") as log:
             self.process = subprocess.Popen(
-                map(str, command), stderr=log, env=inherited | (environment or {}), **popen
+                map(str, words), stderr=log, env=inherited | (environment or {}), **popen
             )
 
     def __enter__(self):

@@ -5,12 +5,11 @@ from typing import Literal
 
 import jsonschema
 import pytest
-from cli_helpers import dunlin, refusal, write_reciter
+from cli_helpers import dunlin, refusal, write_scripted
 from paths import PUBLISHED, needs_published, smol_folder
 from pydantic import BaseModel, Field
 from serving import CHAT, HELLO, Server
 from tiny import tiny_model
-from tokenizers import pre_tokenizers
 
 PARAMETERS = {
     "type": "object",
@@ -34,14 +33,7 @@ SCRIPT = [
 def reciter(tmp_path_factory):
     """Its answer's four tokens are SCRIPT's pieces."""
     folder = tmp_path_factory.mktemp("reciter")
-    write_reciter(folder)
-    description = json.loads((folder / "tokenizer.json").read_text())
-    vocab = description["model"]["vocab"]
-    as_bytes = pre_tokenizers.ByteLevel(add_prefix_space=False, use_regex=False)
-    for letter, piece in zip("wxyz", SCRIPT, strict=True):
-        vocab[as_bytes.pre_tokenize_str(piece)[0][0]] = vocab.pop(letter)
-    (folder / "tokenizer.json").write_text(json.dumps(description))
-    (folder / "chat_template.jinja").write_text("{# <think> <tool_call> #}{{ '!' if tools }}?")
+    write_scripted(folder, SCRIPT)
     return folder
 
 

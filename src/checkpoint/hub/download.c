@@ -31,13 +31,15 @@ static int64_t size_of(const char *path)
 }
 
 /* Never reports the end, which comes only after the checksum. */
-static void report(partial_blob *blob, uint64_t done)
+static dunlin_status report(partial_blob *blob, uint64_t done, dunlin_error *error)
 {
     double now = dn_now();
-    if (now >= blob->next_report && done < blob->file->size) {
-        dn_progress(blob->file->name, done, blob->file->size);
-        blob->next_report = now + 1.0 / REPORTS_PER_SECOND;
-    }
+    if (now < blob->next_report || done >= blob->file->size)
+        return DUNLIN_OK;
+    blob->next_report = now + 1.0 / REPORTS_PER_SECOND;
+    if (dn_progress(blob->file->name, done, blob->file->size))
+        return DUNLIN_OK;
+    return dn_fail(error, DUNLIN_ERROR_STOPPED, "the download of %s was stopped", blob->file->name);
 }
 
 static dunlin_status store(void *user, uint64_t offset, const char *bytes, size_t length,
@@ -54,8 +56,7 @@ static dunlin_status store(void *user, uint64_t offset, const char *bytes, size_
             return dn_hub_cache_fail(error, "write", blob->path);
         done += count > 0 ? (size_t)count : 0;
     }
-    report(blob, offset + length);
-    return DUNLIN_OK;
+    return report(blob, offset + length, error);
 }
 
 /* Reads the file back rather than hash what arrives, so that resumed bytes are covered too. */
@@ -112,7 +113,7 @@ static dunlin_status complete(dn_hub_remote *remote, const char *commit, partial
          have > before && have < (int64_t)file->size; before = have, have = size_of(blob->path)) {
         if (before < 0 && have > 0)
             dn_log(DUNLIN_LOG_INFO, "resuming %s after %" PRId64 " bytes", file->name, have);
-        report(blob, (uint64_t)have);
+        DN_TRY(report(blob, (uint64_t)have, error));
         DN_TRY(dn_hub_read(remote, commit, file->name, (uint64_t)have, store, blob, error));
     }
     DN_TRY(check(blob, sound, error));

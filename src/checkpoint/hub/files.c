@@ -57,7 +57,7 @@ static dunlin_status add_mapped_shards(json_object *map, json_object *names, dun
             strlen(shard) != (size_t)json_object_get_string_len(entry.val))
             return dn_fail(error, DUNLIN_ERROR_INVALID,
                            "weight_map must name files inside the model's folder, not %.100s",
-                           dn_json_dump(entry.val));
+                           dn_json_shown(entry.val));
         DN_TRY(add(names, shard, error));
     }
     return DUNLIN_OK;

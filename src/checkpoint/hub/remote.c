@@ -139,8 +139,9 @@ dunlin_status dn_hub_list(dn_hub_remote *remote, const char *revision, bool hurr
     if (status == DUNLIN_OK) {
         /* What does not parse leaves NULL, which read_listing explains. */
         json_object *info = NULL;
-        dn_json_parse(text.data ? text.data : "", text.length, "", &info, NULL);
-        status = read_listing(remote, info, revision, listing, error);
+        status = dn_json_parse(text.data ? text.data : "", text.length, "", &info, error);
+        if (status != DUNLIN_ERROR_MEMORY)
+            status = read_listing(remote, info, revision, listing, error);
         json_object_put(info);
     }
     dn_buffer_free(&text);

@@ -95,7 +95,8 @@ static dn_expr above(dn_graph *graph, long double bound, bool or_equal)
         snprintf(text, sizeof text, "%.*Lf", decimals, fminl(bound, BEYOND_DIGITS));
     while (bound != floorl(bound) && strtod(text, NULL) != (double)bound &&
            ++decimals < MOST_DECIMALS);
-    size_t point = strcspn(text, ".");
+    size_t point = strspn(text, "0123456789");
+    text[point] = decimals ? '.' : '\0'; /* the program's locale may have written a comma */
     dn_expr digit = dn_symbols(graph, '0', '9'), digits = dn_repeat(graph, digit, 0, DN_UNBOUNDED);
     dn_expr fraction = pattern(graph, "(\\.\\d*)?");
     dn_expr rest = or_equal ? (decimals ? digits : fraction)

@@ -13,7 +13,7 @@ void dn_unsupported(dn_fields *fields, const char *key, const char *supported)
     fields->status = DUNLIN_ERROR_UNSUPPORTED;
     dn_error_set(fields->error, fields->status, key,
                  "%s is %.80s, which is not supported; Dunlin runs %s", key,
-                 value ? dn_json_dump(value) : "absent", supported);
+                 value ? dn_json_shown(value) : "absent", supported);
 }
 
 void dn_require_one_of(dn_fields *fields, const char *key, const char *names)

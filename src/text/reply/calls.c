@@ -108,16 +108,16 @@ static bool has_only_json_tokens(cursor text)
     return true;
 }
 
-/* The value as the member "value" of an object, since JSON's null is NULL. NULL if it is not JSON.
- */
-static json_object *parse(cursor text)
+/* The value as the member "value" of an object, since JSON's null is NULL. NULL if it is not JSON,
+ * or with *failed set if memory ran out. */
+static json_object *parse(cursor text, bool *failed)
 {
+    if (length_of(text) >= INT_MAX / 2 || !has_only_json_tokens(text))
+        return NULL;
     json_object *wrapper = NULL;
-    char *wrapped = length_of(text) < INT_MAX / 2 && has_only_json_tokens(text)
-                        ? dn_format("{\"value\":%.*s}", (int)length_of(text), text.at)
-                        : NULL;
-    if (wrapped)
-        dn_json_parse(wrapped, strlen(wrapped), "a call", &wrapper, NULL);
+    char *wrapped = dn_format("{\"value\":%.*s}", (int)length_of(text), text.at);
+    *failed |= !wrapped || dn_json_parse(wrapped, strlen(wrapped), "a call", &wrapper, NULL) ==
+                               DUNLIN_ERROR_MEMORY;
     free(wrapped);
     if (wrapper && json_object_object_length(wrapper) == 1)
         return wrapper;
@@ -125,9 +125,9 @@ static json_object *parse(cursor text)
     return NULL;
 }
 
-static bool holds_object(cursor text)
+static bool holds_object(cursor text, bool *failed)
 {
-    json_object *wrapper = parse(text);
+    json_object *wrapper = parse(text, failed);
     bool is_object = json_object_is_type(dn_json_get(wrapper, "value"), json_type_object);
     json_object_put(wrapper);
     return is_object;
@@ -138,7 +138,7 @@ static bool add_call(dn_tool_calls *calls, cursor name, cursor arguments, cursor
     static const char none[] = "{}";
     if (length_of(arguments) == 0)
         arguments = (cursor){none, none + strlen(none)};
-    if (!dn_is_tool_name(name.at, length_of(name)) || !holds_object(arguments))
+    if (!dn_is_tool_name(name.at, length_of(name)) || !holds_object(arguments, &calls->failed))
         return false;
     if (!dn_reserve(&calls->items, &calls->capacity, calls->count + 1, sizeof(dn_tool_call))) {
         calls->failed = true;
@@ -148,7 +148,7 @@ static bool add_call(dn_tool_calls *calls, cursor name, cursor arguments, cursor
     *call = (dn_tool_call){strndup(name.at, length_of(name)),
                            strndup(arguments.at, length_of(arguments)),
                            id.at ? strndup(id.at, length_of(id)) : NULL};
-    calls->failed |= !call->name || !call->arguments;
+    calls->failed |= !call->name || !call->arguments || (id.at && !call->id);
     return !calls->failed;
 }
 
@@ -163,7 +163,8 @@ bool dn_read_arguments(const char *name, size_t name_length, const char *text, s
 /* Some models write the arguments as a string of JSON. */
 static bool add_call_of_members(dn_tool_calls *calls, cursor name, cursor arguments)
 {
-    json_object *wrapper = length_of(arguments) && *arguments.at == '"' ? parse(arguments) : NULL;
+    json_object *wrapper =
+        length_of(arguments) && *arguments.at == '"' ? parse(arguments, &calls->failed) : NULL;
     const char *inner = dn_json_text(wrapper, "value");
     if (inner)
         arguments = (cursor){inner, inner + strlen(inner)};
@@ -178,7 +179,7 @@ static bool add_call_of_members(dn_tool_calls *calls, cursor name, cursor argume
 static bool read_object(const dn_reply_rules *rules, cursor *in, bool is_bare, dn_tool_calls *calls)
 {
     cursor object = take_value(in), name = {0}, arguments = {0};
-    if (!holds_object(object) || !take(&object, "{"))
+    if (!holds_object(object, &calls->failed) || !take(&object, "{"))
         return false;
     do {
         cursor key = take_value(&object);
@@ -241,9 +242,8 @@ static bool may_be(json_object *schema, const char *type, size_t depth)
 static void append_string(dn_buffer *out, cursor text)
 {
     json_object *string = json_object_new_string_len(text.at, (int)length_of(text));
-    const char *quoted = string ? dn_json_dump(string) : NULL;
-    out->failed |= !quoted;
-    dn_buffer_append_text(out, quoted ? quoted : "");
+    out->failed |= !string;
+    dn_json_append(out, string);
     json_object_put(string);
 }
 
@@ -256,7 +256,7 @@ static void append_typed(dn_buffer *out, cursor text, json_object *schema)
         if (length_of(text) == strlen(python[i][0]) &&
             memcmp(text.at, python[i][0], length_of(text)) == 0)
             as_json = (cursor){python[i][1], python[i][1] + strlen(python[i][1])};
-    json_object *wrapper = parse(as_json);
+    json_object *wrapper = parse(as_json, &out->failed);
     json_type type = json_object_get_type(dn_json_get(wrapper, "value"));
     const char *name =
         type == json_type_int || type == json_type_double ? "number" : json_type_to_name(type);
@@ -298,6 +298,7 @@ static bool read_parameters(cursor *in, json_object *properties, dn_buffer *out)
         append_string(out, key);
         dn_buffer_append_text(out, ": ");
         char *name = strndup(key.at, length_of(key));
+        out->failed |= !name;
         append_typed(out, value, name ? dn_json_get(properties, name) : NULL);
         free(name);
     }

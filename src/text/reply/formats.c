@@ -1,5 +1,7 @@
 #include "text/reply/formats.h"
 
+#include "base/words.h"
+
 #include <ctype.h>
 #include <string.h>
 
@@ -34,18 +36,10 @@ static const dn_tool_format FORMATS[] = {
      .may_be_bare = true, AS_OBJECT("parameters"), .after_arguments = "}", .between = "; "},
 };
 
-static bool is_among(const char *names, const char *name)
-{
-    for (size_t length; (length = strcspn(names, "|")); names += length + (names[length] == '|'))
-        if (length == strlen(name) && strncmp(names, name, length) == 0)
-            return true;
-    return false;
-}
-
 const dn_tool_format *dn_tool_format_named(const char *name)
 {
     for (size_t i = 0; name && i < DN_COUNT(FORMATS); i++)
-        if (is_among(FORMATS[i].names, name))
+        if (dn_among(FORMATS[i].names, name))
             return &FORMATS[i];
     return NULL;
 }
@@ -61,9 +55,9 @@ const dn_tool_format *dn_tool_format_of_template(const char *source)
 dn_reasoning_style dn_reasoning_named(const char *name)
 {
     return !name                                 ? DN_NO_REASONING
-           : is_among("qwen3|deepseek_v3", name) ? DN_THINK_TAGS
-           : is_among("deepseek_r1", name)       ? DN_THINKS_AT_ONCE
-           : is_among("openai_gptoss", name)     ? DN_CHANNELS
+           : dn_among("qwen3|deepseek_v3", name) ? DN_THINK_TAGS
+           : dn_among("deepseek_r1", name)       ? DN_THINKS_AT_ONCE
+           : dn_among("openai_gptoss", name)     ? DN_CHANNELS
                                                  : DN_NO_REASONING;
 }
 

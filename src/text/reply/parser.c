@@ -38,7 +38,7 @@ void dn_reply_parser_free(dn_reply_parser *parser)
 bool dn_reply_parser_failed(const dn_reply_parser *parser)
 {
     return parser->reasoning.failed || parser->content.failed || parser->calls.failed ||
-           parser->held.failed || parser->space.failed || parser->callee.failed;
+           parser->held.failed || parser->space.failed;
 }
 
 static void drop(dn_reply_parser *parser, size_t bytes)
@@ -58,6 +58,7 @@ static void give(dn_reply_parser *parser, size_t bytes)
     while (last > start && isspace((unsigned char)last[-1]))
         last--;
     if (last > start) {
+        out->failed |= parser->space.failed;
         dn_buffer_append(out, parser->space.data, parser->space.length);
         dn_buffer_append(out, start, (size_t)(last - start));
         dn_buffer_free(&parser->space);
@@ -217,6 +218,7 @@ static bool read_header(dn_reply_parser *parser, progress state)
     dn_buffer_free(&parser->callee);
     if (name)
         dn_buffer_append(&parser->callee, name + strlen(to), strcspn(name + strlen(to), " <\n"));
+    parser->calls.failed |= parser->callee.failed;
     drop(parser, length + strlen(DN_HARMONY_MESSAGE));
     enter(parser, name ? DN_IN_CALL : reasons ? DN_IN_REASONING : DN_IN_CONTENT);
     parser->trims = false;
@@ -303,6 +305,7 @@ void dn_reply_parser_push(dn_reply_parser *parser, const char *text, size_t leng
 void dn_reply_parser_finish(dn_reply_parser *parser, bool cut_short)
 {
     read_held(parser, cut_short ? CUT_SHORT : FINISHED);
+    parser->content.failed |= parser->space.failed;
     if (parser->part == DN_IN_CONTENT && !parser->trims)
         dn_buffer_append(&parser->content, parser->space.data, parser->space.length);
     dn_buffer_free(&parser->space);

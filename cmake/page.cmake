@@ -1,0 +1,10 @@
+# Writes each file of the chat page as a list of bytes, which src/server/route_page.c includes.
+file(GLOB page_files CONFIGURE_DEPENDS src/server/page/*)
+set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
+foreach(page_file ${page_files})
+  get_filename_component(name ${page_file} NAME)
+  file(READ ${page_file} digits HEX)
+  string(REGEX REPLACE "(..)" "0x\\1," bytes "${digits}")
+  file(CONFIGURE OUTPUT embedded/${name}.inc CONTENT "${bytes}\n")
+endforeach()
+target_include_directories(dunlin_server SYSTEM PRIVATE ${PROJECT_BINARY_DIR}/embedded)

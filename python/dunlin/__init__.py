@@ -1,0 +1,21 @@
+"""Runs Hugging Face language models on CPUs, with vLLM's offline interface."""
+
+from dunlin._native import version as _version
+from dunlin.inputs import TextPrompt, TokensPrompt
+from dunlin.llm import LLM
+from dunlin.outputs import CompletionOutput, Logprob, RequestOutput
+from dunlin.sampling_params import SamplingParams, StructuredOutputsParams
+from dunlin.tokenizer import Tokenizer
+
+__version__ = _version()
+__all__ = [
+    "LLM",
+    "CompletionOutput",
+    "Logprob",
+    "RequestOutput",
+    "SamplingParams",
+    "StructuredOutputsParams",
+    "TextPrompt",
+    "Tokenizer",
+    "TokensPrompt",
+]

@@ -1,0 +1,200 @@
+"""The chat page, in headless Chromium. Screenshots go to the build's screenshots/ folder."""
+
+import json
+import shutil
+
+import pytest
+from cli_helpers import write_reciter, write_scripted
+from paths import BUILD
+from selenium import webdriver
+from selenium.webdriver import ActionChains, Keys
+from selenium.webdriver.chrome.service import Service
+from serving import Server, wait_for
+
+MARKUP = '<img src=x onerror="document.title=1"><script>document.title=2</script>'
+SCRIPT = [
+    "<think>\nA <b>wader</b>, I think",
+    ".\n</think>\n\nA **dunlin** is a small `Calidris` wader.\n\n``",
+    f"`html\n{MARKUP}\n",
+    f"```\nAnd as text: {MARKUP} ![a](http://127.0.0.1:9/a.png)",
+]
+KEY = "open-sesame"
+pytestmark = pytest.mark.heavy
+
+
+@pytest.fixture(scope="module")
+def browser():
+    options = webdriver.ChromeOptions()
+    options.binary_location = shutil.which("chromium")
+    # The sandbox needs a user other than root. No name but the server's own resolves.
+    for flag in ("headless", "no-sandbox", "no-proxy-server", "disable-background-networking"):
+        options.add_argument(f"--{flag}")
+    options.add_argument("--host-resolver-rules=MAP * ~NOTFOUND, EXCLUDE 127.0.0.1")
+    options.set_capability("goog:loggingPrefs", {"browser": "ALL", "performance": "ALL"})
+    with webdriver.Chrome(options, Service(shutil.which("chromedriver"))) as started:
+        yield started
+
+
+@pytest.fixture(scope="module")
+def scripted(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("scripted")
+    write_scripted(folder, SCRIPT)
+    with Server(folder, "--override-generation-config.temperature", "0") as server:
+        yield server
+
+
+@pytest.fixture(scope="module")
+def reciter(tmp_path_factory):
+    folder = tmp_path_factory.mktemp("reciter")
+    write_reciter(folder)
+    return folder
+
+
+class Page:
+    def __init__(self, browser, server, size=(900, 640), scheme="light"):
+        self.browser, self.server = browser, server
+        screen = {"width": size[0], "height": size[1], "deviceScaleFactor": 1}
+        media = {"features": [{"name": "prefers-color-scheme", "value": scheme}]}
+        browser.execute_cdp_cmd(
+            "Emulation.setDeviceMetricsOverride", screen | {"mobile": size[0] < 500}
+        )
+        browser.execute_cdp_cmd("Emulation.setEmulatedMedia", media)
+        browser.get_log("browser")
+        browser.get_log("performance")
+        browser.get(server.url)
+        wait_for(lambda: self.text("#model") or self.find("#unlock").is_displayed())
+
+    def find(self, selector):
+        return self.browser.find_element("css selector", selector)
+
+    def texts(self, selector):
+        script = "return [...document.querySelectorAll(arguments[0])].map(e => e.textContent)"
+        return self.browser.execute_script(script, selector)
+
+    def text(self, selector):
+        return "".join(self.texts(selector)[-1:])
+
+    def press(self, *keys):
+        ActionChains(self.browser).send_keys(*keys).perform()
+
+    def press_shifted(self, *keys):
+        ActionChains(self.browser).key_down(Keys.SHIFT).send_keys(*keys).key_up(
+            Keys.SHIFT
+        ).perform()
+
+    def wait_until_answered(self):
+        wait_for(lambda: self.text("#send") == "Send")
+
+    def say(self, text):
+        self.find("#message").send_keys(text, Keys.ENTER)
+        self.wait_until_answered()
+
+    def requests(self):
+        events = [json.loads(e["message"])["message"] for e in self.browser.get_log("performance")]
+        return [
+            e["params"]["request"] for e in events if e["method"] == "Network.requestWillBeSent"
+        ]
+
+    def last_body(self):
+        return json.loads([sent for sent in self.requests() if "postData" in sent][-1]["postData"])
+
+    def photograph(self, name):
+        (BUILD / "screenshots").mkdir(exist_ok=True)
+        self.browser.save_screenshot(BUILD / "screenshots" / f"{name}.png")
+
+
+def test_an_answer_has_folded_reasoning_code_and_only_text(browser, scripted):
+    page = Page(browser, scripted)
+    page.say(MARKUP)
+    assert page.text("#model") == "m" and page.text(".user") == MARKUP
+    assert page.text("details div") == "A <b>wader</b>, I think."
+    assert not page.find("details div").is_displayed()
+    page.find("summary").send_keys(Keys.ENTER)
+    assert page.find("details div").is_displayed()
+    assert (page.texts("strong"), page.texts("p code")) == (["dunlin"], ["Calidris"])
+    assert (page.texts("pre"), page.text("figcaption")) == ([MARKUP], "htmlCopy")
+    assert page.text(".content p").startswith(f"And as text: {MARKUP}")
+    assert page.text("footer").startswith("5 tokens")
+
+    assert page.texts("#chat :is(img, script, b, a)") == [] and browser.title == "Dunlin"
+    assert browser.get_log("browser") == []
+    addresses = [sent["url"] for sent in page.requests() if sent["url"] != "data:,"]
+    assert len(addresses) == 5 and all(url.startswith(f"{scripted.url}/") for url in addresses)
+
+
+def test_the_policy_would_stop_markup_that_got_in(browser, scripted):
+    Page(browser, scripted)
+    browser.execute_script("document.body.insertAdjacentHTML('beforeend', arguments[0])", MARKUP)
+    wait_for(lambda: any("inline event" in e["message"] for e in browser.get_log("browser")))
+    assert browser.title == "Dunlin"
+
+
+@pytest.mark.parametrize(
+    ("name", "size", "scheme"), [("desktop", (900, 640), "light"), ("phone", (360, 700), "dark")]
+)
+def test_it_fits_the_screen_and_follows_its_colours(browser, scripted, name, size, scheme):
+    page = Page(browser, scripted, size, scheme)
+    page.say("What is a dunlin? " + "x" * 80)
+    page.photograph(name)
+    page.find("#toggle").click()
+    page.photograph(f"{name}-settings")
+    extent = "const all = document.documentElement; return [all.scrollWidth, all.scrollHeight]"
+    assert browser.execute_script(extent) == list(size)
+    assert page.find("#chat").get_property("scrollWidth") <= size[0]
+    red = int(page.find("body").value_of_css_property("background-color")[5:].split(",")[0])
+    assert (red > 128) == (scheme == "light")
+
+
+def test_the_keyboard_alone_sets_asks_and_stops(browser, reciter):
+    with Server(reciter) as server:
+        page = Page(browser, server)
+        page.press_shifted(Keys.TAB, Keys.TAB)
+        page.press(Keys.ENTER, Keys.TAB, "Be brief.", Keys.TAB, "0", Keys.TAB * 7, "one")
+        page.press_shifted(Keys.ENTER)
+        page.press("u", Keys.ENTER)
+        page.wait_until_answered()
+        assert page.text(".content") == "vwxyz"
+
+        page.press("0", Keys.ENTER)  # the digits never end
+        wait_for(lambda: "tokens/s" in page.text("footer"))
+        assert page.text("#send") == "Stop" and page.text(".content").startswith("12")
+        page.press(Keys.ESCAPE)
+        page.wait_until_answered()
+        assert page.text("footer").endswith("stopped")
+        server.wait_for_metrics(abort=1, num_requests_running=0)
+
+        body = page.last_body()
+        assert [turn["content"] for turn in body["messages"]] == [
+            "Be brief.",
+            "one\nu",
+            "vwxyz",
+            "0",
+        ]
+        assert body["temperature"] == 0 and "top_p" not in body
+
+        page.find("#clear").send_keys(Keys.ENTER)
+        page.say("x")
+        assert page.texts("article") == ["x", page.text(".assistant")]
+        assert len(page.last_body()["messages"]) == 2
+
+
+def test_a_key_is_asked_for_and_a_failure_loses_no_message(browser, reciter):
+    with Server(reciter, "--api-key", KEY, "--max-model-len", "32") as server:
+        page = Page(browser, server)
+        page.press("wrong", Keys.ENTER)
+        wait_for(lambda: "refused" in page.text("#error"))
+        page.photograph("key")
+        page.press(KEY, Keys.ENTER)
+        wait_for(lambda: page.text("#model"))
+        page = Page(browser, server)
+        assert not page.find("#unlock").is_displayed()
+
+        page.say("a" * 40)
+        assert "maximum context length" in page.text("#error") and page.texts("article") == []
+        assert page.find("#message").get_property("value") == "a" * 40
+        page.find("#message").clear()
+        page.say("0")
+        assert page.text("footer").endswith("cut at the limit") and page.text("#error") == ""
+        assert KEY not in server.log
+    page.say("hello")
+    assert "cannot be reached" in page.text("#error")
