@@ -18,6 +18,7 @@ import offline
 import online
 import quantized
 import ranks
+import scaling
 import speculation
 from checkpoints import SMOL_135M
 from formats import FORMATS
@@ -44,6 +45,7 @@ SUITES: dict[str, Suite[Any]] = {
     "shapes": Suite(offline.SHAPES, offline.prepare, offline.run),
     "quantized": Suite(FORMATS, quantized.prepare, quantized.run),
     "fidelity": Suite(FORMATS, fidelity.prepare, fidelity.run),
+    "scaling": Suite(scaling.CASES, scaling.prepare, scaling.run),
     "speculation": Suite(speculation.CASES, speculation.prepare, speculation.run),
 }
 

@@ -25,7 +25,8 @@ add_compile_options(-UNDEBUG)
 # Contraction would let the compiler round a loop's body and its tail differently.
 add_compile_options(-ffp-contract=off)
 add_compile_definitions(_GNU_SOURCE DUNLIN_VERSION="${PROJECT_VERSION}")
-add_link_options(-Wl,-z,relro,-z,now)
+add_compile_options(-ffunction-sections -fdata-sections)
+add_link_options(-Wl,--gc-sections -Wl,-z,relro,-z,now)
 
 if(DUNLIN_SANITIZE)
   add_compile_options(-g1 -fsanitize=${DUNLIN_SANITIZE} -fno-sanitize-recover=all
@@ -34,6 +35,8 @@ if(DUNLIN_SANITIZE)
   add_link_options(-fsanitize=${DUNLIN_SANITIZE})
 else()
   add_compile_options(-fstack-protector-strong)
+  # Nothing here unwinds, and the tables would be a fifteenth of the binary.
+  add_compile_options($<$<CONFIG:Release>:-fno-asynchronous-unwind-tables>)
 endif()
 if(DUNLIN_COVERAGE)
   add_compile_options(--coverage)

@@ -28,3 +28,12 @@ endforeach()
 set_source_files_properties(src/layers/rope.c src/models/fill.c src/quant/quantize.c
                             src/quant/reader.c src/quant/rotation.c src/quant/rounding.c
                             PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
+
+# What runs once for a model or a request, and not for each step, is compiled for size.
+if(NOT DUNLIN_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
+  set(cold_sources ${library_sources} ${server_sources} ${cli_sources})
+  list(FILTER cold_sources INCLUDE REGEX
+       "/src/(cli|server|api|checkpoint|models|quant/formats|grammar/schema|text/jinja)/[^.]*.c$")
+  list(FILTER cold_sources EXCLUDE REGEX "/(fill|scoring).c$")
+  set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -Os)
+endif()

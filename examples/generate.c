@@ -1,6 +1,6 @@
 /* Asks a model two questions in one batch, and prints the answers as they are written.
  *
- *     cc examples/generate.c -Iinclude -Lbuild -ldunlin -Wl,-rpath,build -o generate
+ *     cc examples/generate.c $(pkg-config --cflags --libs dunlin) -o generate
  *     ./generate HuggingFaceTB/SmolLM2-135M-Instruct
  */
 #include <dunlin.h>

@@ -56,6 +56,8 @@ static dunlin_status begin(const char *name, const char *options_json, dunlin_mo
     if (!name || !*name)
         return dn_fail_field(error, "model", "the model's name is empty");
     DN_TRY(dn_options_parse(options_json, &model->options, error));
+    if (model->options.asks_for_half)
+        dn_log(DUNLIN_LOG_INFO, "dtype float16 runs as auto: Dunlin has no such activations");
     DN_TRY(dn_source_open(name, &model->options.hub, &model->target.source, error));
     DN_TRY(dn_source_fetch(model->target.source, DN_FILES_CONFIG, error));
     return dn_draft_find(&model->draft, &model->target, &model->options, error);

@@ -1,6 +1,5 @@
 #include "api/options.h"
 
-#include "base/log.h"
 #include "base/numbers.h"
 #include "quant/scheme.h"
 
@@ -58,9 +57,7 @@ static void read_dtype(reader *in, dn_options *options)
                                       DN_DTYPE_FLOAT32, DN_DTYPE_AUTO,     DN_DTYPE_AUTO};
     size_t index = dn_field_choice(&in->fields, key(in, "dtype"), 0, names, DN_COUNT(names));
     options->dtype = dtypes[index];
-    if (index > 0 && options->dtype == DN_DTYPE_AUTO)
-        dn_log(DUNLIN_LOG_INFO, "dtype %s runs as auto: Dunlin has no 16-bit IEEE activations",
-               names[index]);
+    options->asks_for_half = index > 0 && options->dtype == DN_DTYPE_AUTO;
 }
 
 static void read_quantization(reader *in, dn_options *options)

@@ -38,6 +38,7 @@ typedef struct {
     const char *tokenizer, *chat_template, *generation_config;
     json_object *hf_overrides, *generation_overrides;
     dn_dtype dtype;
+    bool asks_for_half;       /* which `dtype` gives as auto */
     const char *quantization; /* NULL: as the checkpoint is */
     dn_activation_quant activation_quant;
     dn_kv_cache_dtype kv_cache_dtype;

@@ -28,8 +28,11 @@ static void show_reasoning(answer *reply)
 {
     dn_buffer *reasoning = &reply->parser.reasoning;
     bool dims = isatty(STDERR_FILENO);
-    if (reasoning->length)
-        fprintf(stderr, "%s%s%s", dims ? "\033[2m" : "", reasoning->data, dims ? "\033[0m" : "");
+    if (reasoning->length) {
+        fputs(dims ? "\033[2m" : "", stderr);
+        dn_show_text(stderr, reasoning->data, reasoning->length);
+        fputs(dims ? "\033[0m" : "", stderr);
+    }
     reply->is_reasoning |= reasoning->length > 0;
     dn_buffer_free(reasoning);
     if (reply->is_reasoning && (reply->parser.content.length || reply->finish)) {
@@ -57,7 +60,7 @@ static dunlin_status show_output(const dunlin_output *output, answer *reply, dun
     if (content->length == 0)
         return DUNLIN_OK;
     dn_buffer_append(&reply->text, content->data, content->length);
-    fwrite(content->data, 1, content->length, stdout);
+    dn_show_text(stdout, content->data, content->length);
     dn_buffer_truncate(content, 0);
     return reply->text.failed ? dn_fail_memory(error) : dn_flush_output(error);
 }

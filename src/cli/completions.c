@@ -136,7 +136,7 @@ static void print_zsh_command(const dn_command *command)
         if (dn_flag_shows_off_form(flag))
             print_zsh_flag(flag, "--no-", flag->name);
     }
-    puts("        '1:MODEL:_dunlin_models' '*: : '\n    ;;");
+    puts("        '1:MODEL:_dunlin_models'\n    ;;");
 }
 
 void dn_print_zsh_completion(void)

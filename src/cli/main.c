@@ -109,8 +109,7 @@ int main(int count, char **words)
     /* Rank 0 finds the same fault in the command line, and mpirun would not wait for its report. */
     if (dn_is_follower() && strcmp(error.field, DN_USAGE_FIELD) == 0)
         return EXIT_SUCCESS;
-    dn_terminal_clear();
-    fprintf(stderr, "dunlin: error: %s\n", error.message);
+    dn_show_message("error: ", error.message);
     if (strcmp(error.field, DN_USAGE_FIELD) != 0)
         return EXIT_FAILURE;
     fprintf(stderr, "See `dunlin %s%s--help`.\n", command ? command->name : "", command ? " " : "");

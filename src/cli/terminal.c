@@ -62,13 +62,42 @@ void dn_terminal_clear(void)
     pthread_mutex_unlock(&lock);
 }
 
+/* The bytes of the C0 or C1 control character that starts `text`, or 0. */
+static size_t control_length(const unsigned char *text, size_t length)
+{
+    if (text[0] == 0xc2 && length > 1 && text[1] >= 0x80 && text[1] < 0xa0)
+        return 2;
+    return (text[0] < ' ' && text[0] != '\n' && text[0] != '\t') || text[0] == 0x7f;
+}
+
+void dn_show_text(FILE *file, const char *text, size_t length)
+{
+    size_t shown = 0;
+    for (size_t at = isatty(fileno(file)) ? 0 : length; at < length; at++) {
+        size_t control = control_length((const unsigned char *)text + at, length - at);
+        if (control) {
+            fwrite(text + shown, 1, at - shown, file);
+            shown = at + control;
+        }
+    }
+    fwrite(text + shown, 1, length - shown, file);
+}
+
+void dn_show_message(const char *kind, const char *message)
+{
+    /* One write, so that the lines of several ranks stay whole. */
+    char line[4096];
+    snprintf(line, sizeof line, "dunlin: %s%s\n", kind, message);
+    pthread_mutex_lock(&lock);
+    erase_bar();
+    dn_show_text(stderr, line, strlen(line));
+    pthread_mutex_unlock(&lock);
+}
+
 static void write_log(void *user, dunlin_log_level level, const char *message)
 {
     (void)user;
-    pthread_mutex_lock(&lock);
-    erase_bar();
-    fprintf(stderr, "dunlin: %s%s\n", level == DUNLIN_LOG_WARNING ? "warning: " : "", message);
-    pthread_mutex_unlock(&lock);
+    dn_show_message(level == DUNLIN_LOG_WARNING ? "warning: " : "", message);
 }
 
 /* "45% 1.54 GB of 3.42 GB, 98.1 MB/s, 0:19 left" */

@@ -4,10 +4,17 @@
 
 #include "base/json.h"
 
+#include <stdio.h>
+
 /* Sends the library's logs, and those of dn_log, to stderr, and shows downloads. */
 void dn_terminal_start(dunlin_log_level least);
 /* Erases an unfinished progress bar, before other output. */
 void dn_terminal_clear(void);
+/* Writes text from a model or a checkpoint. A terminal gets no control characters but new lines and
+ * tabs, since it would obey them. */
+void dn_show_text(FILE *file, const char *text, size_t length);
+/* A line on stderr. `kind` is such as "warning: ". */
+void dn_show_message(const char *kind, const char *message);
 
 /* Draws a bar on a terminal; elsewhere writes a line now and then. `unit` is such as "requests", or
  * NULL for bytes. A task ends with done == total. May be called from any thread, as often as

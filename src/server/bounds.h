@@ -1,4 +1,4 @@
-/* The limits of the server and of batches. docs/server.md lists them. */
+/* The limits of the server and of batches. docs/limits.md lists them. */
 #ifndef DUNLIN_SERVER_BOUNDS_H
 #define DUNLIN_SERVER_BOUNDS_H
 

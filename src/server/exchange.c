@@ -19,7 +19,7 @@ typedef struct dn_exchange {
     struct evhttp_request *request;
     struct evhttp_connection *connection;
     dn_task *task; /* while the reply is being made */
-    bool streaming;
+    bool streaming, has_gap;
 
     double arrived_s;
     int status;
@@ -159,7 +159,8 @@ static bool write_events(exchange *x, dn_buffer *events)
     struct bufferevent *stream = evhttp_connection_get_bufferevent(x->connection);
     if (!x->streaming)
         start_stream(x);
-    if (!stage(x, events)) { /* a stream with a gap must not look whole */
+    x->has_gap |= !stage(x, events);
+    if (x->has_gap) { /* it must not look whole */
         bufferevent_trigger_event(stream, BEV_EVENT_ERROR, BEV_TRIG_DEFER_CALLBACKS);
         return false;
     }
@@ -173,7 +174,8 @@ static void end_stream(exchange *x, int status, dn_buffer *events)
     x->status = status;
     write_events(x, events);
     dn_buffer_free(events);
-    evhttp_send_reply_end(x->request);
+    if (!x->has_gap)
+        evhttp_send_reply_end(x->request);
 }
 
 static void refuse(exchange *x, int status, const char *message)

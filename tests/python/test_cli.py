@@ -7,7 +7,7 @@ import shutil
 from pathlib import Path
 
 import pytest
-from cli_helpers import WIDTH, Terminal, dunlin, refusal, shown, write_reciter
+from cli_helpers import WIDTH, Terminal, dunlin, refusal, shown, write_reciter, write_scripted
 from mock_hub import MockHub
 from paths import ROOT, smol_folder
 
@@ -417,3 +417,11 @@ def test_bench_refuses_what_it_cannot_measure(model):
     line = "--depth 900 --batch-size 4 --max-model-len 1K --input-len 8 --dtype float32"
     text = refusal("bench", model, *line.split(), "--kv-cache-memory-bytes=320K", status=1)
     assert "the prefix cache kept only" in text
+
+
+def test_a_terminal_gets_no_control_characters_from_the_model(tmp_path):
+    write_scripted(tmp_path, ["<think>a\x1b]0;", "b</think>c\x07", "\x9bd\r\t", "é"])
+    assert dunlin("run", tmp_path, "Hi").stdout == "c\x07\x9bd\r\té\n"
+    with Terminal("run", tmp_path, "Hi") as terminal:
+        shown = terminal.finish()
+    assert "a]0;" in shown and "cd\té" in shown

@@ -86,7 +86,9 @@ static dunlin_status check(const partial_blob *blob, bool *sound, dunlin_error *
     if (!*sound || (!is_git && !dn_hub_is_hex(file->etag, SHA256_DIGITS)))
         return DUNLIN_OK;
     EVP_MD_CTX *hash = EVP_MD_CTX_new();
-    if (!hash || !EVP_DigestInit_ex(hash, is_git ? EVP_sha1() : EVP_sha256(), NULL)) {
+    if (!hash)
+        return dn_fail_memory(error);
+    if (!EVP_DigestInit_ex(hash, is_git ? EVP_sha1() : EVP_sha256(), NULL)) {
         EVP_MD_CTX_free(hash);
         return dn_fail(error, DUNLIN_ERROR_IO, "OpenSSL cannot make a checksum of %s", file->name);
     }

@@ -96,7 +96,7 @@ static bool has_parts(const char *path, const char *parts)
     return false;
 }
 
-/* 1 or 0, or -1 if the match could not be finished. */
+/* 1 or 0, or PCRE2's error if the match could not be finished. */
 static int match_regex(const pcre2_code *regex, const char *path)
 {
     pcre2_match_data *data = pcre2_match_data_create(1, NULL);
@@ -108,7 +108,7 @@ static int match_regex(const pcre2_code *regex, const char *path)
     }
     pcre2_match_context_free(context);
     pcre2_match_data_free(data);
-    return result >= 0 ? 1 : result == PCRE2_ERROR_NOMATCH ? 0 : -1;
+    return result >= 0 ? 1 : result == PCRE2_ERROR_NOMATCH ? 0 : result;
 }
 
 static int matches(const dn_rule *rule, const char *path, const char *class_name)
@@ -136,6 +136,8 @@ dunlin_status dn_scheme_for(const dn_quantization *quantization, const char *pat
     for (size_t i = 0; i < quantization->rule_count; i++) {
         const dn_rule *rule = &quantization->rules[i];
         int result = rule->is_hint && known_quantised ? 0 : matches(rule, path, class_name);
+        if (result == PCRE2_ERROR_NOMEMORY)
+            return dn_fail_memory(error);
         if (result < 0)
             return dn_fail(error, DUNLIN_ERROR_INVALID,
                            "config.json: a pattern in quantization_config takes more than the "

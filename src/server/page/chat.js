@@ -129,7 +129,7 @@ class Answer {
         if (this.last) {
             const seconds = (this.last.ms - this.first.ms) / 1000;
             const rate = (this.last.tokens - this.first.tokens) / seconds;
-            const speed = seconds > 0 && `${rate.toFixed(1)} tokens/s`;
+            const speed = seconds > 0.05 && `${rate.toFixed(1)} tokens/s`;
             const figures = [`${this.last.tokens} tokens`, speed, this.note];
             this.figures.textContent = figures.filter(Boolean).join(' · ');
         }

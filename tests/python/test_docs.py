@@ -1,0 +1,128 @@
+"""The commands and examples of the docs run as they are written, on smaller models. Those that
+install something are in test_install.py."""
+
+import json
+import os
+import re
+import shlex
+import shutil
+import subprocess
+import sys
+
+import pytest
+from cli_helpers import dunlin, environment
+from manual import PAGES, fenced, indented_lines
+from paths import BUILD, DUNLIN, ROOT, smol_folder
+from serving import PATIENCE_S, Server
+from tiny import tiny_model
+
+pytestmark = pytest.mark.heavy
+LINES = [line for page in PAGES for line in indented_lines(page)]
+COMMAND = re.compile(r"(?:mpirun --host \S+ |build/)?dunlin (?!COMMAND)")
+MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")]
+NOT_RUN_HERE = (
+    *("apt-get ", "pip ", "cc "),  # see test_install.py
+    *("bench/run ", ".ci/run", "scripts/fuzz "),  # take too long
+    *("dunlin COMMAND", "{", "request →", "127.0.0.1 "),  # are not commands
+)
+
+
+@pytest.fixture(scope="module")
+def home(tmp_path_factory):
+    """A folder wins over a hub id of the same name, so every model here is a tiny one."""
+    folder = tmp_path_factory.mktemp("home")
+    model = shutil.copytree(tiny_model(), folder / "MODEL")
+    config = json.loads((model / "config.json").read_text())
+    (model / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 8192}))
+    (model / "generation_config.json").write_text('{"max_new_tokens": 8}')
+    (folder / "HuggingFaceTB").mkdir()
+    for name in [*MODELS, "my-awq-model"]:
+        (folder / name).symlink_to(model)
+    for name in ("notes.txt", "book.txt"):
+        (folder / name).write_text("The dunlin is a small wader.\n")
+    [request] = [line for line in LINES if line.startswith('{"custom_id"')]
+    (folder / "requests.jsonl").write_text(request)
+    return folder
+
+
+def commands():
+    helps = [
+        dunlin(name, "--help").stdout
+        for name in re.findall(r"^  ([a-z-]+)  ", dunlin("-h").stdout, re.M)
+    ]
+    examples = re.findall(r"^  (dunlin (?!.*deepseek-ai).*)", "".join(helps), re.M)
+    return sorted({COMMAND.sub("", line, 1) for line in LINES + examples if COMMAND.match(line)})
+
+
+def test_every_line_is_accounted_for():
+    assert [
+        x for x in LINES if not (COMMAND.match(x) or x.startswith(("make", *NOT_RUN_HERE)))
+    ] == []
+
+
+@pytest.mark.parametrize("line", sorted({line for line in LINES if line.startswith("make ")}))
+def test_make_has_the_target(line):
+    assert subprocess.check_output([*shlex.split(line), "--dry-run"], cwd=ROOT)
+
+
+def test_the_commands(home):
+    assert len(commands()) > 15
+    for line in commands():
+        line = line.replace("-pp 4", "-pp 2")  # the tiny model has too few layers
+        name, model, *flags = shlex.split(line)
+        if name == "serve":
+            flags += ["--host", "127.0.0.1", "--served-model-name", "m"]
+            with Server(model, *flags, cwd=home) as server:
+                assert server.request("GET", "/health").status == 200
+            continue
+        (home / "results.jsonl").unlink(missing_ok=True)
+        done = subprocess.run(
+            f"{shlex.quote(str(DUNLIN))} {line}",
+            shell=True,
+            cwd=home,
+            input=b"Hello",
+            capture_output=True,
+            env=environment({}),
+            timeout=PATIENCE_S,
+        )
+        assert done.returncode == 0, (line, done.stderr)
+        assert done.stdout or '"status_code":200' in (home / "results.jsonl").read_text()
+
+
+@pytest.fixture(scope="module")
+def server():
+    flags = ["--served-model-name", MODELS[0], "--enable-prompt-embeds"]
+    flags += ["--override-generation-config", '{"max_new_tokens": 100, "temperature": 0}']
+    with Server(smol_folder(), *flags) as started:
+        yield started
+
+
+def run_python(code):
+    reach = {"DUNLIN_LIBRARY": str(BUILD / "libdunlin.so"), "PYTHONPATH": str(ROOT / "python")}
+    return subprocess.check_output(
+        [sys.executable, "-c", code],
+        env=os.environ | reach | {"no_proxy": "127.0.0.1"},
+        text=True,
+        timeout=PATIENCE_S,
+    )
+
+
+@pytest.mark.parametrize("page", [page for page in PAGES if fenced(page, "python")])
+def test_the_python_examples(server, page):
+    code = "\n".join(fenced(page, "python")).replace("http://127.0.0.1:8000", server.url)
+    assert run_python(code.replace("360M", "135M").replace("960", "576")).strip()
+
+
+def test_the_offline_example():
+    first, second, third = run_python((ROOT / "examples/offline.py").read_text()).splitlines()
+    assert "Paris" in first and "Tokyo" in second and third == " blue"
+
+
+@pytest.mark.parametrize("page", PAGES)
+def test_links_lead_somewhere(page):
+    for target, anchor in re.findall(r"\]\((?!http)([^)#]*)#?([^)]*)\)", (ROOT / page).read_text()):
+        path = (ROOT / page).parent / target if target else ROOT / page
+        assert path.exists(), target
+        if anchor:
+            headings = re.findall(r"^#+ (.*)", path.read_text(), re.MULTILINE)
+            assert anchor in [re.sub(r"[^\w -]", "", h).lower().replace(" ", "-") for h in headings]
