@@ -57,6 +57,30 @@ static void mend_pairs(const char *text, size_t length, dn_buffer *mended)
         dn_buffer_append(mended, copied, (size_t)(end - copied));
 }
 
+/* What people put where an object belongs. `rest` is from the first character that is not blank. */
+static const char *explain_start(const char *rest, size_t length)
+{
+    if (length == 0)
+        return "expected an object, but it is empty";
+    return *rest == '['                   ? "expected an object, not a list"
+           : *rest == '`'                 ? "expected an object, not a Markdown fence"
+           : *rest == '#' || *rest == '/' ? "expected an object, not a comment"
+                                          : "expected an object";
+}
+
+static const char *explain_failure(enum json_tokener_error cause, const char *text, size_t length,
+                                   size_t end)
+{
+    if (cause == json_tokener_continue || end >= length)
+        return "it ends early";
+    size_t before = end;
+    while (before > 0 && isspace((unsigned char)text[before - 1]))
+        before--;
+    if (before > 0 && text[before - 1] == ',' && (text[end] == '}' || text[end] == ']'))
+        return "a comma before the closing bracket";
+    return cause == json_tokener_success ? "text after the object" : json_tokener_error_desc(cause);
+}
+
 static dunlin_status parse_object(const char *text, size_t length, const char *name,
                                   json_object **object, dunlin_error *error)
 {
@@ -66,7 +90,7 @@ static dunlin_status parse_object(const char *text, size_t length, const char *n
     while (start < length && isspace((unsigned char)text[start]))
         start++;
     if (start == length || text[start] != '{')
-        return fail_at(error, name, text, start, "expected an object");
+        return fail_at(error, name, text, start, explain_start(text + start, length - start));
 
     json_tokener *tokener = json_tokener_new_ex(DN_JSON_MAX_DEPTH);
     if (!tokener)
@@ -84,10 +108,7 @@ static dunlin_status parse_object(const char *text, size_t length, const char *n
     if (cause == json_tokener_error_depth)
         return dn_fail(error, DUNLIN_ERROR_INVALID, "%s nests deeper than the limit of %d levels",
                        name, DN_JSON_MAX_DEPTH);
-    return fail_at(error, name, text, end,
-                   cause == json_tokener_continue  ? "it ends early"
-                   : cause == json_tokener_success ? "text after the object"
-                                                   : json_tokener_error_desc(cause));
+    return fail_at(error, name, text, end, explain_failure(cause, text, length, end));
 }
 
 dunlin_status dn_json_parse(const char *text, size_t length, const char *name, json_object **object,

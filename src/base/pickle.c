@@ -303,7 +303,7 @@ const dn_pickle_value *dn_pickle_item(const dn_pickle_value *value, dn_pickle_ki
     return value && value->kind == kind && index < value->count ? value->items[index] : NULL;
 }
 
-bool dn_pickle_is_text(const dn_pickle_value *value, const char *text)
+static bool is_text(const dn_pickle_value *value, const char *text)
 {
     return value && value->kind == DN_PICKLE_TEXT && value->text_length == strlen(text) &&
            memcmp(value->text, text, value->text_length) == 0;
@@ -311,6 +311,6 @@ bool dn_pickle_is_text(const dn_pickle_value *value, const char *text)
 
 bool dn_pickle_is_global(const dn_pickle_value *value, const char *module, const char *name)
 {
-    return dn_pickle_is_text(dn_pickle_item(value, DN_PICKLE_GLOBAL, 0), module) &&
-           dn_pickle_is_text(dn_pickle_item(value, DN_PICKLE_GLOBAL, 1), name);
+    return is_text(dn_pickle_item(value, DN_PICKLE_GLOBAL, 0), module) &&
+           is_text(dn_pickle_item(value, DN_PICKLE_GLOBAL, 1), name);
 }

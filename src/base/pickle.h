@@ -45,7 +45,6 @@ void dn_pickle_free(dn_pickle *pickle);
 /* Item `index` of `value`, if `value` is of that kind and has one; otherwise NULL. */
 const dn_pickle_value *dn_pickle_item(const dn_pickle_value *value, dn_pickle_kind kind,
                                       size_t index);
-bool dn_pickle_is_text(const dn_pickle_value *value, const char *text);
 bool dn_pickle_is_global(const dn_pickle_value *value, const char *module, const char *name);
 
 #endif

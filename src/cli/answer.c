@@ -160,8 +160,10 @@ static dunlin_status generate(const dn_conversation *conversation, const char *p
     dunlin_status status =
         dunlin_submit(conversation->model, tokens, reply->prompt_tokens, sampling, &request, error);
     dunlin_free(tokens);
-    if (status != DUNLIN_OK)
-        return status;
+    const char *schema_file = dn_json_text(conversation->arguments->command_options, "json_schema");
+    if (status != DUNLIN_OK && schema_file && strcmp(error->field, "structured_outputs") == 0)
+        dn_error_prefix(error, "%s", schema_file);
+    DN_TRY(status);
     reply->parser = dn_reply_parser_start(&reply->rules);
     status = stream(request, conversation->stop, reply, error);
     dn_reply_parser_free(&reply->parser);
@@ -197,8 +199,13 @@ static dunlin_status begin_chat(dn_conversation *conversation, dunlin_error *err
     const json_object *options = conversation->arguments->command_options;
     json_object *variables = dn_json_get(options, "default_chat_template_kwargs");
     const char *system = dn_json_text(options, "system");
+    const char *parser = dn_json_text(options, "reasoning_parser");
+    json_object *report, *messages;
+    DN_TRY(dn_model_report(conversation->model, &report, error));
+    conversation->reasoning =
+        dn_reasoning_named(parser ? parser : dn_json_text(report, "reasoning_parser"));
+    json_object_put(report);
     json_object *chat = conversation->chat = json_object_new_object();
-    json_object *messages;
     DN_TRY(dn_object_child(chat, "messages", json_type_array, &messages, error));
     DN_TRY(dn_object_set(chat, "add_generation_prompt", json_object_new_boolean(true), error));
     if (variables)
@@ -213,12 +220,7 @@ static dunlin_status answer_chat(const dn_conversation *conversation, answer *re
     const char *chat;
     char *prompt;
     size_t length;
-    json_object *report;
-    const char *named = dn_json_text(conversation->arguments->command_options, "reasoning_parser");
-    DN_TRY(dn_model_report(conversation->model, &report, error));
-    reply->rules.reasoning =
-        dn_reasoning_named(named ? named : dn_json_text(report, "reasoning_parser"));
-    json_object_put(report);
+    reply->rules.reasoning = conversation->reasoning;
     DN_TRY(dn_object_text(conversation->chat, &chat, error));
     DN_TRY(dunlin_render_chat(conversation->model, chat, &prompt, &length, error));
     dunlin_status status = generate(conversation, prompt, length, false, reply, error);

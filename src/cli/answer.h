@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "cli/flags.h"
+#include "text/reply/formats.h"
 
 #include <stdatomic.h>
 
@@ -15,6 +16,7 @@ typedef struct {
     const dn_arguments *arguments;
     const atomic_bool *stop; /* ends the answer when it turns true; may be NULL */
     json_object *chat;       /* what dunlin_render_chat takes; NULL before the first turn */
+    dn_reasoning_style reasoning;
 } dn_conversation;
 
 /* Continues `prompt` without the chat template. */

@@ -80,7 +80,8 @@ dn_int8_grid dn_int8_grid_for(const dn_rounding *rounding, const float *x, size_
     return (dn_int8_grid){scale, nearest_int8(below / scale - 128)};
 }
 
-void dn_int8_codes(dn_int8_grid grid, float *x, size_t count)
+/* Writes the codes, as floats, over the values. */
+static void round_to_codes(dn_int8_grid grid, float *x, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         x[i] = nearest_int8(x[i] / grid.scale + grid.zero);
@@ -112,7 +113,7 @@ static void round_group(const dn_rounding *rounding, float *x, size_t count)
 {
     if (rounding->type == DN_ROUND_INT8) {
         dn_int8_grid grid = dn_int8_grid_for(rounding, x, count);
-        dn_int8_codes(grid, x, count);
+        round_to_codes(grid, x, count);
         for (size_t i = 0; i < count; i++)
             x[i] = (x[i] - grid.zero) * grid.scale;
         return;

@@ -30,7 +30,5 @@ typedef struct {
 } dn_int8_grid;
 
 dn_int8_grid dn_int8_grid_for(const dn_rounding *rounding, const float *x, size_t count);
-/* Writes the codes, as floats, over the values. */
-void dn_int8_codes(dn_int8_grid grid, float *x, size_t count);
 
 #endif

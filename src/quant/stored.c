@@ -42,8 +42,9 @@ static const struct element_type *element_type(const char *dtypes)
     return NULL;
 }
 
-dunlin_status dn_tensor_number(const dn_tensors *tensors, const dn_tensor *tensor, size_t index,
-                               float *value, dunlin_error *error)
+/* One element of a tensor of floats or integers. */
+static dunlin_status read_number(const dn_tensors *tensors, const dn_tensor *tensor, size_t index,
+                                 float *value, dunlin_error *error)
 {
     const struct element_type *type = element_type(tensor->dtype);
     if (!type)
@@ -64,7 +65,7 @@ dunlin_status dn_tensor_number(const dn_tensors *tensors, const dn_tensor *tenso
 dunlin_status dn_tensor_scale(const dn_tensors *tensors, const dn_tensor *tensor, size_t index,
                               float *value, dunlin_error *error)
 {
-    DN_TRY(dn_tensor_number(tensors, tensor, index, value, error));
+    DN_TRY(read_number(tensors, tensor, index, value, error));
     if (isfinite(*value) && *value > 0)
         return DUNLIN_OK;
     if (isnan(*value))
@@ -206,7 +207,7 @@ static dunlin_status check_stated_shape(const dn_stored *stored, dunlin_error *e
     const dn_site *site = &stored->site;
     float stated[2] = {0};
     for (size_t i = 0; tensor && i < 2; i++)
-        DN_TRY(dn_tensor_number(stored->tensors, tensor, 2 * site->expert + i, &stated[i], error));
+        DN_TRY(read_number(stored->tensors, tensor, 2 * site->expert + i, &stated[i], error));
     if (!tensor || (stated[0] == (float)site->rows && stated[1] == (float)site->columns))
         return DUNLIN_OK;
     return dn_fail_tensor(stored->tensors, tensor, error,
@@ -236,7 +237,7 @@ static dunlin_status read_scalars(dn_stored *stored, const dn_grid *grids, dunli
     const dn_tensor *zero = grids[DN_ROLE_INPUT_ZERO].tensor;
     if (!zero)
         return DUNLIN_OK;
-    DN_TRY(dn_tensor_number(stored->tensors, zero, stored->site.expert, &rounding->zero, error));
+    DN_TRY(read_number(stored->tensors, zero, stored->site.expert, &rounding->zero, error));
     if (rounding->asymmetric ? rounding->zero >= -128 && rounding->zero <= 127
                              : rounding->zero == 0)
         return DUNLIN_OK;

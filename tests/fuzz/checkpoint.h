@@ -39,8 +39,8 @@ static FILE *begin_file(const char *name)
 size_t LLVMFuzzerCustomMutator(uint8_t *data, size_t size, size_t capacity, unsigned seed)
 {
     static const char *const values[] = {
-        "0",   "1",    "2",  "3",    "33",    "-1",       "0.5",        "1e300",
-        "NaN", "null", "[]", "4096", "65536", "16777216", "2147483647", "9223372036854775807"};
+        "0",   "1",    "2",  "3",   "33",    "-1",       "0.5",        "1e300",
+        "NaN", "null", "[]", "257", "65537", "16777216", "2147483647", "9223372036854775807"};
     uint64_t random = dn_mix(seed);
     size_t begin = (random >> 16) % dn_max(size, 1);
     while (begin < size && !(begin > 0 && isdigit(data[begin]) && strchr(" :[,", data[begin - 1])))

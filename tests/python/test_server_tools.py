@@ -129,5 +129,14 @@ def test_run_with_a_schema(tmp_path):
     path.write_text(json.dumps(PARAMETERS))
     answer = dunlin("run", tiny_model(), "Hi", "--json-schema", path, "--seed=1").stdout
     jsonschema.validate(json.loads(answer), PARAMETERS)
-    path.write_text('{"type": ')
-    assert "schema.json" in refusal("run", tiny_model(), "Hi", "--json-schema", path, status=1)
+    for text, cause in [
+        ('{"type": ', "it ends early"),
+        ('{"type": "null",\n}', "a comma before the closing bracket at line 2"),
+        ("```json\n{}\n```", "not a Markdown fence"),
+        ("// mine\n{}", "not a comment"),
+        ("\n", "it is empty"),
+        ('{"type": "Null"}', "type at #"),
+    ]:
+        path.write_text(text)
+        message = refusal("run", tiny_model(), "Hi", "--json-schema", path, status=1)
+        assert "schema.json" in message and cause in message

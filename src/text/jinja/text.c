@@ -19,7 +19,7 @@ int32_t dn_string_next(dn_value string, size_t *at)
     return character;
 }
 
-int32_t dn_string_previous(dn_value string, size_t *at)
+static int32_t previous_character(dn_value string, size_t *at)
 {
     do
         --*at;
@@ -40,7 +40,7 @@ size_t dn_string_offset(dn_jinja *jinja, dn_value string, int64_t index)
     for (; index > 0 && at < string.length; index--)
         dn_string_next(string, &at);
     for (; index < 0 && at > 0; index++)
-        dn_string_previous(string, &at);
+        previous_character(string, &at);
     dn_jinja_spend(jinja, (at > start ? at - start : start - at) / 4);
     return at;
 }
@@ -94,7 +94,7 @@ static dn_value take_character(dn_value *string, dn_side side)
     if (side == SIDE_LEFT)
         dn_string_next(whole, &at);
     else
-        dn_string_previous(whole, &at);
+        previous_character(whole, &at);
     dn_value left = dn_string_part(whole, 0, at), right = dn_string_part(whole, at, whole.length);
     *string = side == SIDE_LEFT ? right : left;
     return side == SIDE_LEFT ? left : right;

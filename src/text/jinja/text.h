@@ -12,7 +12,6 @@ typedef enum { SIDE_LEFT = 1, SIDE_RIGHT = 2, SIDE_BOTH = 3 } dn_side;
 
 /* The character at *at, or before it. Both move *at across the character. */
 int32_t dn_string_next(dn_value string, size_t *at);
-int32_t dn_string_previous(dn_value string, size_t *at);
 size_t dn_string_count_characters(dn_jinja *jinja, dn_value string);
 /* The offset of the character at `index`, or the length. Negative indices count from the end. */
 size_t dn_string_offset(dn_jinja *jinja, dn_value string, int64_t index);
