@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "checkpoint/hub/names.h"
 
 static dunlin_status as_the_drafts(dunlin_status status, const dn_options *options,
                                    dunlin_error *error)
@@ -35,6 +36,12 @@ static dunlin_status follow_verifier(dn_checkpoint *draft, dn_checkpoint *target
             "config.json: this is a draft, and speculators_config.verifier."
             "name_or_path does not name its target; run the target, with the draft "
             "as speculative_config's model");
+    if (dn_source_is_from_hub(target->source) && !dn_hub_is_id(name))
+        return dn_fail_field(
+            error, "model",
+            "config.json: a draft from the hub must name its target by a hub id, not \"%.200s\"; "
+            "run the target, with the draft as speculative_config's model",
+            name);
     if (speculation->model)
         return dn_fail_field(error, "model",
                              "the model is itself a draft, so speculative_config takes no model");

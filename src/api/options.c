@@ -1,7 +1,7 @@
 #include "api/options.h"
 
 #include "base/numbers.h"
-#include "quant/scheme.h"
+#include "base/words.h"
 
 #include <string.h>
 

@@ -12,7 +12,8 @@ bool dn_file_exists(const char *folder, const char *name)
 {
     char path[PATH_MAX];
     int length = snprintf(path, sizeof path, "%s/%s", folder, name);
-    return length < (int)sizeof path && access(path, F_OK) == 0;
+    struct stat info;
+    return length < (int)sizeof path && stat(path, &info) == 0 && !S_ISFIFO(info.st_mode);
 }
 
 bool dn_is_folder(const char *path)

@@ -4,7 +4,8 @@
 
 #include "base/buffer.h"
 
-/* Whether `folder`/`name` exists, following links. */
+/* Whether `folder`/`name` exists, following links. A pipe does not count, since reading it could
+ * wait for ever. */
 bool dn_file_exists(const char *folder, const char *name);
 bool dn_is_folder(const char *path);
 

@@ -165,6 +165,15 @@ const char *dn_json_text(const json_object *object, const char *key)
     return json_object_is_type(member, json_type_string) ? json_object_get_string(member) : NULL;
 }
 
+dunlin_status dn_json_set(json_object *object, const char *key, json_object *value,
+                          dunlin_error *error)
+{
+    if (object && value && json_object_object_add(object, key, value) == 0)
+        return DUNLIN_OK;
+    json_object_put(value);
+    return dn_fail_memory(error);
+}
+
 dunlin_status dn_json_merge(json_object *object, json_object *overrides, dunlin_error *error)
 {
     if (!overrides)

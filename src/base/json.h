@@ -21,6 +21,9 @@ dunlin_status dn_json_load_optional(const char *folder, const char *file, json_o
 json_object *dn_json_get(const json_object *object, const char *key);
 /* The member's text, or NULL if it is not a string. */
 const char *dn_json_text(const json_object *object, const char *key);
+/* Sets a member, and takes over `value` also on failure. NULL for either is a failed allocation. */
+dunlin_status dn_json_set(json_object *object, const char *key, json_object *value,
+                          dunlin_error *error);
 /* Puts the members of `overrides`, which may be NULL, in place of those of `object`. */
 dunlin_status dn_json_merge(json_object *object, json_object *overrides, dunlin_error *error);
 /* Appends compact text. */

@@ -1,10 +1,12 @@
-/* Short lists of words, written as "a|b|c". */
+/* Short lists of words in one string. */
 #ifndef DUNLIN_BASE_WORDS_H
 #define DUNLIN_BASE_WORDS_H
 
 #include <stdbool.h>
 #include <string.h>
+#include <strings.h>
 
+/* Whether `words`, which is "a|b", has exactly `word`. */
 static inline bool dn_among(const char *words, const char *word)
 {
     for (;;) {
@@ -15,6 +17,17 @@ static inline bool dn_among(const char *words, const char *word)
             return false;
         words += length + 1;
     }
+}
+
+/* Whether `names`, which is "a, b", has `name` in any letter case. */
+static inline bool dn_is_listed(const char *names, const char *name)
+{
+    for (size_t length; (length = strcspn(names, ", ")); names += strspn(names, ", ")) {
+        if (length == strlen(name) && strncasecmp(names, name, length) == 0)
+            return true;
+        names += length;
+    }
+    return false;
 }
 
 #endif

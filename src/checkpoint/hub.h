@@ -25,6 +25,7 @@ dunlin_status dn_source_open(const char *name, const dn_hub_options *options, dn
                              dunlin_error *error);
 /* Makes the files in `sets`, an OR of dn_file_set, present in the folder. */
 dunlin_status dn_source_fetch(dn_source *source, unsigned sets, dunlin_error *error);
+bool dn_source_is_from_hub(const dn_source *source);
 const char *dn_source_folder(const dn_source *source);
 void dn_source_close(dn_source *source);
 

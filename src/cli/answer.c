@@ -115,7 +115,7 @@ static dunlin_status set_text(json_object *options, const char *key, dn_buffer *
     json_object_object_del(options, key);
     dunlin_status status =
         text->failed   ? dn_fail_memory(error)
-        : text->length ? dn_object_set(options, key, json_object_new_string(text->data), error)
+        : text->length ? dn_json_set(options, key, json_object_new_string(text->data), error)
                        : DUNLIN_OK;
     dn_buffer_free(text);
     return status;
@@ -139,7 +139,7 @@ static dunlin_status shape_sampling(const dn_conversation *conversation,
                     : dn_json_parse(text.data, text.length, "the schema", &parsed, error);
     dn_buffer_free(&text);
     DN_TRY(status);
-    return dn_object_set(options, "structured_outputs", parsed, error);
+    return dn_json_set(options, "structured_outputs", parsed, error);
 }
 
 static dunlin_status generate(const dn_conversation *conversation, const char *prompt,
@@ -189,9 +189,8 @@ static dunlin_status add_message(json_object *messages, const char *role, const 
 {
     json_object *message = json_object_new_object();
     DN_TRY(dn_array_push(messages, message, error));
-    DN_TRY(dn_object_set(message, "role", json_object_new_string(role), error));
-    return dn_object_set(message, "content", json_object_new_string_len(content, (int)length),
-                         error);
+    DN_TRY(dn_json_set(message, "role", json_object_new_string(role), error));
+    return dn_json_set(message, "content", json_object_new_string_len(content, (int)length), error);
 }
 
 static dunlin_status begin_chat(dn_conversation *conversation, dunlin_error *error)
@@ -207,9 +206,9 @@ static dunlin_status begin_chat(dn_conversation *conversation, dunlin_error *err
     json_object_put(report);
     json_object *chat = conversation->chat = json_object_new_object();
     DN_TRY(dn_object_child(chat, "messages", json_type_array, &messages, error));
-    DN_TRY(dn_object_set(chat, "add_generation_prompt", json_object_new_boolean(true), error));
+    DN_TRY(dn_json_set(chat, "add_generation_prompt", json_object_new_boolean(true), error));
     if (variables)
-        DN_TRY(dn_object_set(chat, "chat_template_kwargs", json_object_get(variables), error));
+        DN_TRY(dn_json_set(chat, "chat_template_kwargs", json_object_get(variables), error));
     return system ? add_message(messages, "system", system, strlen(system), error) : DUNLIN_OK;
 }
 

@@ -62,11 +62,11 @@ static const dn_flag *find_flag(unsigned commands, const char *name, bool is_sho
 
 static const char *closest_flag(unsigned command, const char *name, bool negated)
 {
-    dn_guess guess = {.word = name};
+    dn_suggestion suggestion = {.word = name};
     for (const dn_flag *flag = dn_flags; flag->name; flag++)
         if ((flag->commands & command) && (!negated || flag->type == DN_FLAG_BOOL))
-            dn_guess_offer(&guess, flag->name);
-    return guess.best;
+            dn_suggestion_offer(&suggestion, flag->name);
+    return suggestion.best;
 }
 
 static void explain_unknown(const parser *p, const char *name, bool is_short)
@@ -133,11 +133,11 @@ static dunlin_status set_json_or_text(json_object *object, const char *key, cons
     json_object *wrapper;
     DN_TRY(parse_wrapped(text, &wrapper, error));
     if (!wrapper)
-        return dn_object_set(object, key, json_object_new_string(text), error);
+        return dn_json_set(object, key, json_object_new_string(text), error);
     json_object *value = json_object_get(dn_json_get(wrapper, "value"));
     json_object_put(wrapper);
     if (value)
-        return dn_object_set(object, key, value, error);
+        return dn_json_set(object, key, value, error);
     return json_object_object_add(object, key, NULL) == 0 ? DUNLIN_OK : dn_fail_memory(error);
 }
 
@@ -205,11 +205,11 @@ static dunlin_status store_list(parser *p, const flag_use *use, json_object *obj
 static dunlin_status store_one(const parser *p, const flag_use *use, json_object *object)
 {
     if (use->flag->type == DN_FLAG_BOOL)
-        return dn_object_set(object, use->key, json_object_new_boolean(!use->negated), p->error);
+        return dn_json_set(object, use->key, json_object_new_boolean(!use->negated), p->error);
     json_object *value;
     DN_TRY(dn_parse_value(use->flag, use->origin, use->value, &value, p->error));
     if (value)
-        return dn_object_set(object, use->key, value, p->error);
+        return dn_json_set(object, use->key, value, p->error);
     json_object_object_del(object, use->key);
     return DUNLIN_OK;
 }

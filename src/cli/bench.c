@@ -41,7 +41,7 @@ static dunlin_status settle_speculation(const dn_arguments *arguments, dunlin_er
     if (!real && dn_json_get(own, "num_prompts"))
         return dn_fail_usage(error, "--num-prompts needs --prompts");
     if (!dn_json_get(options, "speculative_config"))
-        return dn_object_set(options, "speculative_config", json_object_new_string("off"), error);
+        return dn_json_set(options, "speculative_config", json_object_new_string("off"), error);
     return real || word ? DUNLIN_OK
                         : dn_fail_usage(error, "--speculative-config needs --prompts FILE: random "
                                                "tokens say nothing about guessing");
@@ -67,12 +67,11 @@ static dunlin_status settle_options(const dn_arguments *arguments, dunlin_error 
 
     DN_TRY(settle_speculation(arguments, error));
     if (!max_num_seqs && batch_size > 1)
-        DN_TRY(dn_object_set(options, "max_num_seqs", json_object_new_int64(batch_size), error));
+        DN_TRY(dn_json_set(options, "max_num_seqs", json_object_new_int64(batch_size), error));
     /* Without a context to keep, cached prompts would only add to the peak memory. */
     if (!caching)
-        DN_TRY(
-            dn_object_set(options, "enable_prefix_caching", json_object_new_boolean(deep), error));
-    return dn_object_set(options, "generation_config", json_object_new_string("vllm"), error);
+        DN_TRY(dn_json_set(options, "enable_prefix_caching", json_object_new_boolean(deep), error));
+    return dn_json_set(options, "generation_config", json_object_new_string("vllm"), error);
 }
 
 /* A phase's length: as given or, by default, no more than the context leaves. */
@@ -243,10 +242,10 @@ static dunlin_status print_json(const benchmark *bench, const char *model, bool 
         {"peak_rss_bytes", bench->peak_rss_bytes},
     };
     if (profiles) {
-        DN_TRY(dn_object_set(bench->report, "prefill_profile",
-                             json_object_get(bench->prefill_profile), error));
-        DN_TRY(dn_object_set(bench->report, "decode_profile",
-                             json_object_get(bench->decode_profile), error));
+        DN_TRY(dn_json_set(bench->report, "prefill_profile",
+                           json_object_get(bench->prefill_profile), error));
+        DN_TRY(dn_json_set(bench->report, "decode_profile", json_object_get(bench->decode_profile),
+                           error));
     }
     return dn_print_measurement(model, bench->report, figures, DN_COUNT(figures), error);
 }

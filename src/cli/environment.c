@@ -35,7 +35,7 @@ static dunlin_status apply_kv_space(json_object *options, dunlin_error *error)
     DN_TRY(dn_parse_value(&gibibytes, name, text, &value, error));
     int64_t bytes = (int64_t)(json_object_get_double(value) * 0x1p30);
     json_object_put(value);
-    return bytes ? dn_object_set(options, key, json_object_new_int64(bytes), error) : DUNLIN_OK;
+    return bytes ? dn_json_set(options, key, json_object_new_int64(bytes), error) : DUNLIN_OK;
 }
 
 /* Reads a list such as 0-3,8. */

@@ -36,10 +36,10 @@ static dunlin_status read_text(const char *path, dn_buffer *text, dunlin_error *
 static dunlin_status open_model(evaluation *eval, dunlin_error *error)
 {
     json_object *options = eval->arguments->model_options;
-    DN_TRY(dn_object_set(options, "max_logprobs", json_object_new_int(-1), error));
-    DN_TRY(dn_object_set(options, "generation_config", json_object_new_string("vllm"), error));
+    DN_TRY(dn_json_set(options, "max_logprobs", json_object_new_int(-1), error));
+    DN_TRY(dn_json_set(options, "generation_config", json_object_new_string("vllm"), error));
     /* No window is run twice, so keeping its KV would only take memory. */
-    DN_TRY(dn_object_set(options, "enable_prefix_caching", json_object_new_boolean(false), error));
+    DN_TRY(dn_json_set(options, "enable_prefix_caching", json_object_new_boolean(false), error));
     DN_TRY(dn_open_model(eval->arguments, &eval->model, error));
     return dn_model_report(eval->model, &eval->report, error);
 }

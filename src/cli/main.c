@@ -21,18 +21,19 @@ static dunlin_log_level level_from_environment(void)
 
 static dunlin_status find_command(const char *name, const dn_command **command, dunlin_error *error)
 {
-    dn_guess guess = {.word = name};
+    dn_suggestion suggestion = {.word = name};
     for (const dn_command *each = dn_commands; each->name; each++) {
         if (strcmp(name, each->name) == 0) {
             *command = each;
             return DUNLIN_OK;
         }
-        dn_guess_offer(&guess, each->name);
+        dn_suggestion_offer(&suggestion, each->name);
     }
-    dn_guess_offer(&guess, "--help");
-    dn_guess_offer(&guess, "--version");
-    if (guess.best)
-        return dn_fail_usage(error, "unknown command '%s'; did you mean '%s'?", name, guess.best);
+    dn_suggestion_offer(&suggestion, "--help");
+    dn_suggestion_offer(&suggestion, "--version");
+    if (suggestion.best)
+        return dn_fail_usage(error, "unknown command '%s'; did you mean '%s'?", name,
+                             suggestion.best);
     return dn_fail_usage(error, "unknown command '%s'", name);
 }
 

@@ -15,7 +15,7 @@ static dunlin_status set_figure(json_object *result, dn_figure figure, dunlin_er
     char text[64];
     bool whole = (value == floor(value) || value >= 1e6) && value < 1e18;
     snprintf(text, sizeof text, whole ? "%.0f" : "%.6g", value);
-    return dn_object_set(result, figure.key, json_object_new_double_s(value, text), error);
+    return dn_json_set(result, figure.key, json_object_new_double_s(value, text), error);
 }
 
 dunlin_status dn_print_measurement(const char *model, const json_object *report,
@@ -26,11 +26,11 @@ dunlin_status dn_print_measurement(const char *model, const json_object *report,
         "weight_format", "activation_format", "kv_format",     "speculation",
         "ranks",         "prefill_profile",   "decode_profile"};
     json_object *result = json_object_new_object();
-    dunlin_status status = dn_object_set(result, "model", json_object_new_string(model), error);
+    dunlin_status status = dn_json_set(result, "model", json_object_new_string(model), error);
     for (size_t i = 0; i < DN_COUNT(copied) && status == DUNLIN_OK; i++)
         if (dn_json_get(report, copied[i]))
-            status = dn_object_set(result, copied[i],
-                                   json_object_get(dn_json_get(report, copied[i])), error);
+            status = dn_json_set(result, copied[i], json_object_get(dn_json_get(report, copied[i])),
+                                 error);
     for (size_t i = 0; i < count && status == DUNLIN_OK; i++)
         status = set_figure(result, figures[i], error);
     if (status == DUNLIN_OK)

@@ -1,14 +1,5 @@
 #include "cli/objects.h"
 
-dunlin_status dn_object_set(json_object *object, const char *key, json_object *value,
-                            dunlin_error *error)
-{
-    if (object && value && json_object_object_add(object, key, value) == 0)
-        return DUNLIN_OK;
-    json_object_put(value);
-    return dn_fail_memory(error);
-}
-
 dunlin_status dn_array_push(json_object *array, json_object *value, dunlin_error *error)
 {
     if (array && value && json_object_array_add(array, value) == 0)
@@ -24,7 +15,7 @@ dunlin_status dn_object_child(json_object *object, const char *key, json_type ty
     if (json_object_is_type(*child, type))
         return DUNLIN_OK;
     *child = type == json_type_array ? json_object_new_array() : json_object_new_object();
-    return dn_object_set(object, key, *child, error);
+    return dn_json_set(object, key, *child, error);
 }
 
 dunlin_status dn_object_text(json_object *object, const char **text, dunlin_error *error)

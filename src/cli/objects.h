@@ -4,9 +4,7 @@
 
 #include "base/json.h"
 
-/* These take over `value`, also on failure. NULL for either argument is a failed allocation. */
-dunlin_status dn_object_set(json_object *object, const char *key, json_object *value,
-                            dunlin_error *error);
+/* Takes over `value` as dn_json_set does. */
 dunlin_status dn_array_push(json_object *array, json_object *value, dunlin_error *error);
 
 /* The member `key`, which is first made an empty list or object unless it has that type. */

@@ -80,12 +80,12 @@ static dunlin_status choose_options(const dn_arguments *arguments, json_object *
                                     dunlin_error *error)
 {
     bool is_another = dn_json_get(arguments->command_options, "against");
-    DN_TRY(dn_object_set(options, "dtype", json_object_new_string("float32"), error));
+    DN_TRY(dn_json_set(options, "dtype", json_object_new_string("float32"), error));
     json_object_object_foreach(arguments->model_options, key, value)
     {
         if (value && !dn_among(lossy_options, key) &&
             !(is_another && dn_among(checkpoint_options, key)))
-            DN_TRY(dn_object_set(options, key, json_object_get(value), error));
+            DN_TRY(dn_json_set(options, key, json_object_get(value), error));
     }
     return DUNLIN_OK;
 }

@@ -75,8 +75,8 @@ static dunlin_status read_schema(const dn_arguments *arguments, dunlin_error *er
         status = dn_json_parse(text.data, text.length, path, &schema, error);
     char *constraint = schema ? dn_format("{\"json\":%s}", text.data) : NULL;
     if (status == DUNLIN_OK)
-        status = dn_object_set(arguments->command_options, DN_ANSWER_CONSTRAINT,
-                               constraint ? json_object_new_string(constraint) : NULL, error);
+        status = dn_json_set(arguments->command_options, DN_ANSWER_CONSTRAINT,
+                             constraint ? json_object_new_string(constraint) : NULL, error);
     free(constraint);
     json_object_put(schema);
     dn_buffer_free(&text);

@@ -1,14 +1,11 @@
 #include "cli/spelling.h"
 
+#include "base/numbers.h"
 #include <stdbool.h>
+
 #include <string.h>
 
 enum { MAX_NAME = 64 };
-
-static size_t smaller(size_t a, size_t b)
-{
-    return a < b ? a : b;
-}
 
 /* Edits that turn `word` into `name`; swapping two neighbours is one edit. */
 static size_t edit_distance(const char *word, size_t rows, const char *name, size_t columns)
@@ -21,24 +18,26 @@ static size_t edit_distance(const char *word, size_t rows, const char *name, siz
                 continue;
             }
             size_t best = edits[i - 1][j - 1] + (word[i - 1] != name[j - 1]);
-            best = smaller(best, smaller(edits[i - 1][j], edits[i][j - 1]) + 1);
+            best = dn_min(best, dn_min(edits[i - 1][j], edits[i][j - 1]) + 1);
             if (i > 1 && j > 1 && word[i - 1] == name[j - 2] && word[i - 2] == name[j - 1])
-                best = smaller(best, edits[i - 2][j - 2] + 1);
+                best = dn_min(best, edits[i - 2][j - 2] + 1);
             edits[i][j] = best;
         }
     }
     return edits[rows][columns];
 }
 
-void dn_guess_offer(dn_guess *guess, const char *name)
+void dn_suggestion_offer(dn_suggestion *suggestion, const char *name)
 {
-    size_t word_length = strlen(guess->word), name_length = strlen(name);
+    size_t word_length = strlen(suggestion->word), name_length = strlen(name);
     if (word_length > MAX_NAME || name_length > MAX_NAME)
         return;
-    bool abbreviates = word_length >= 3 && strncmp(guess->word, name, word_length) == 0;
-    size_t distance = abbreviates ? 1 : edit_distance(guess->word, word_length, name, name_length);
-    if (distance <= (word_length + 2) / 4 && (!guess->best || distance < guess->distance)) {
-        guess->best = name;
-        guess->distance = distance;
+    bool abbreviates = word_length >= 3 && strncmp(suggestion->word, name, word_length) == 0;
+    size_t distance =
+        abbreviates ? 1 : edit_distance(suggestion->word, word_length, name, name_length);
+    if (distance <= (word_length + 2) / 4 &&
+        (!suggestion->best || distance < suggestion->distance)) {
+        suggestion->best = name;
+        suggestion->distance = distance;
     }
 }

@@ -9,8 +9,8 @@ typedef struct {
     const char *word;
     const char *best;
     size_t distance;
-} dn_guess;
+} dn_suggestion;
 
-void dn_guess_offer(dn_guess *guess, const char *name);
+void dn_suggestion_offer(dn_suggestion *suggestion, const char *name);
 
 #endif

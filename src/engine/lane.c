@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "engine/constraint.h"
+#include "engine/ranking.h"
 
 #include <math.h>
 

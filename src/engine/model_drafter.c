@@ -327,4 +327,9 @@ static void settle(const dn_drafting *drafting, const dn_draft *draft, size_t ac
     }
 }
 
-const dn_drafter dn_model_drafter = {8, page_bytes, lay_out, propose, observe, settle};
+const dn_drafter dn_model_drafter = {.deepest = 8,
+                                     .page_bytes = page_bytes,
+                                     .lay_out = lay_out,
+                                     .propose = propose,
+                                     .observe = observe,
+                                     .settle = settle};

@@ -1,5 +1,7 @@
 #include "engine/sampler.h"
 
+#include "engine/ranking.h"
+
 #include <math.h>
 #include <stdlib.h>
 
@@ -27,85 +29,6 @@ double dn_log_normalizer(const dn_sampler *sampler, const float *logit_V)
 {
     dn_softmax_total total = weigh(sampler, logit_V, 1);
     return total.peak + log((double)total.sum);
-}
-
-static int likeliest_first(const void *left, const void *right)
-{
-    const dunlin_logprob *a = left, *b = right;
-    if (a->logprob != b->logprob)
-        return a->logprob > b->logprob ? -1 : 1;
-    return (a->token > b->token) - (a->token < b->token);
-}
-
-/* Sorts the `count` largest logits into the front of candidates_V. Whenever twice as many have
- * gathered, the worse half goes and the bar rises, so few logits are ever sorted. */
-static void select_top(const dn_sampler *sampler, const float *logit_V, size_t count)
-{
-    dunlin_logprob *candidates = sampler->candidates_V;
-    size_t gathered = 0;
-    float bar = NAN;
-    for (size_t token = 0; token < sampler->vocab; token++) {
-        if (logit_V[token] <= bar)
-            continue;
-        candidates[gathered++] = (dunlin_logprob){(int32_t)token, logit_V[token]};
-        if (gathered == 2 * count) {
-            qsort(candidates, gathered, sizeof *candidates, likeliest_first);
-            gathered = count;
-            bar = candidates[count - 1].logprob;
-        }
-    }
-    qsort(candidates, gathered, sizeof *candidates, likeliest_first);
-}
-
-/* Rises as the logit falls. Adding zero makes -0 equal to 0. */
-static uint32_t descending_key(float logit)
-{
-    uint32_t bits;
-    logit += 0.0F;
-    memcpy(&bits, &logit, sizeof bits);
-    return bits >> 31 ? bits : bits ^ INT32_MAX;
-}
-
-/* A stable sort by one byte of the key. */
-static void sort_by_byte(dunlin_logprob *to, const dunlin_logprob *from, size_t count, int byte)
-{
-    size_t next[UINT8_MAX + 2] = {0};
-    for (size_t i = 0; i < count; i++)
-        next[(uint8_t)(descending_key(from[i].logprob) >> 8 * byte) + 1]++;
-    for (size_t digit = 1; digit <= UINT8_MAX; digit++)
-        next[digit] += next[digit - 1];
-    for (size_t i = 0; i < count; i++)
-        to[next[(uint8_t)(descending_key(from[i].logprob) >> 8 * byte)]++] = from[i];
-}
-
-/* select_top for the whole vocabulary, where comparing would cost a small model more than the
- * forward pass does. */
-static void sort_all(const dn_sampler *sampler, const float *logit_V, dunlin_logprob *scratch_V)
-{
-    for (size_t token = 0; token < sampler->vocab; token++)
-        sampler->candidates_V[token] = (dunlin_logprob){(int32_t)token, logit_V[token]};
-    for (int byte = 0; byte < 4; byte += 2) {
-        sort_by_byte(scratch_V, sampler->candidates_V, sampler->vocab, byte);
-        sort_by_byte(sampler->candidates_V, scratch_V, sampler->vocab, byte + 1);
-    }
-}
-
-void dn_report_logprobs(const dn_sampler *sampler, const float *logit_V, double normalizer,
-                        dunlin_output *output, dunlin_logprob *top)
-{
-    float own = logit_V[output->token];
-    output->logprob = (float)(own - normalizer);
-    size_t rank = 1;
-    for (size_t token = 0; token < sampler->vocab; token++)
-        rank += logit_V[token] > own;
-    output->rank = rank;
-    if (output->top_count == sampler->vocab)
-        sort_all(sampler, logit_V, top);
-    else if (output->top_count)
-        select_top(sampler, logit_V, output->top_count);
-    for (size_t i = 0; i < output->top_count; i++)
-        top[i] = (dunlin_logprob){sampler->candidates_V[i].token,
-                                  (float)(sampler->candidates_V[i].logprob - normalizer)};
 }
 
 static void ban(float *logit_V, const dn_ids *tokens)
@@ -201,7 +124,7 @@ static float nucleus_floor(const dn_sampler *sampler, float peak, float scale, f
     for (size_t token = 0; token < sampler->vocab; token++)
         if (logit_V[token] >= least && bucket_of((peak - logit_V[token]) * scale) == boundary)
             sampler->candidates_V[gathered++] = (dunlin_logprob){(int32_t)token, logit_V[token]};
-    qsort(sampler->candidates_V, gathered, sizeof(dunlin_logprob), likeliest_first);
+    dn_sort_candidates(sampler->candidates_V, gathered);
     for (size_t i = 0; i < gathered && missing > 0; i++) {
         least = sampler->candidates_V[i].logprob;
         missing -= sampler->weight_V[sampler->candidates_V[i].token];
@@ -215,7 +138,7 @@ static float lowest_kept(const dn_sampler *sampler, const dn_sampling *sampling,
     float least =
         sampling->min_p > 0 ? peak + sampling->temperature * logf(sampling->min_p) : -INFINITY;
     if (sampling->top_k && sampling->top_k < sampler->vocab) {
-        select_top(sampler, sampler->adjusted_V, sampling->top_k);
+        dn_select_top(sampler, sampler->adjusted_V, sampling->top_k);
         least = fmaxf(least, sampler->candidates_V[sampling->top_k - 1].logprob);
     }
     return sampling->top_p < 1

@@ -1,4 +1,4 @@
-/* From one row of logits to a token and its log-probabilities.
+/* From one row of logits to a token.
  *
  * A draw is the largest of logit / temperature plus Gumbel noise, and the noise depends only on
  * (seed, choice, position, token). So a draw needs no state and no sorted vocabulary, and is the
@@ -41,9 +41,5 @@ typedef struct {
  * knows nothing of penalties and bans. */
 dn_guess dn_make_guess(const dn_sampler *sampler, const float *logits, const int32_t *tokens,
                        size_t count, const dn_sampling *sampling, size_t choice, size_t position);
-
-/* Sets the logprob and rank of output->token, and writes output->top_count alternatives. */
-void dn_report_logprobs(const dn_sampler *sampler, const float *logit_V, double normalizer,
-                        dunlin_output *output, dunlin_logprob *top);
 
 #endif

@@ -9,6 +9,7 @@
 #include <sys/random.h>
 
 enum { MAX_CHOICES = 1024, MAX_BAD_WORDS = 1024, MAX_BAD_WORD_BYTES = 4096, MAX_IDS = 1 << 20 };
+enum { MAX_END_TOKENS = 1024 };
 static const double GREEDY_BELOW = 1e-5;
 
 typedef struct {
@@ -93,7 +94,11 @@ dunlin_status dn_sampling_add_end_tokens(dn_sampling_rules *rules, json_object *
 {
     json_object *value = dn_json_get(config, "eos_token_id");
     bool is_list = json_object_is_type(value, json_type_array);
-    for (size_t i = 0; i < (is_list ? json_object_array_length(value) : value != NULL); i++) {
+    size_t count = is_list ? json_object_array_length(value) : value != NULL;
+    if (count > MAX_END_TOKENS)
+        return dn_fail_field(error, "eos_token_id", "eos_token_id has %zu entries; the limit is %d",
+                             count, MAX_END_TOKENS);
+    for (size_t i = 0; i < count; i++) {
         json_object *id = is_list ? json_object_array_get_idx(value, i) : value;
         if (!json_object_is_type(id, json_type_int))
             return dn_fail_field(error, "eos_token_id",

@@ -13,6 +13,8 @@ enum {
     STATE_HEADER = 16 /* a state is a peak, a sum, padding to a cache line, and weighted values */
 };
 
+enum { PEAK, SUM }; /* places in a state */
+
 struct dn_attention_scratch {
     char *queries, *weights, *values;
     float *scores, *parts, *totals;
@@ -233,8 +235,8 @@ static void exponentiate(const row_block *block, const segment *keys, row_tile t
             kernels->feed(weights, stride, feed, score_S, tile.pages);
         }
         float *state = states + row * state_floats(&attention->kv);
-        state[0] = total.peak * scale;
-        state[1] = total.sum;
+        state[PEAK] = total.peak * scale;
+        state[SUM] = total.sum;
     }
 }
 
@@ -275,8 +277,8 @@ static void start_totals(const row_block *block)
     memset(block->scratch->totals, 0, block->rows * floats * sizeof(float));
     for (size_t row = 0; row < block->rows; row++) {
         float *total = block->scratch->totals + row * floats;
-        total[0] = attention->sinks_N ? attention->sinks_N[head_of(block, row)] : -INFINITY;
-        total[1] = attention->sinks_N ? 1 : 0;
+        total[PEAK] = attention->sinks_N ? attention->sinks_N[head_of(block, row)] : -INFINITY;
+        total[SUM] = attention->sinks_N ? 1 : 0;
     }
 }
 
@@ -286,13 +288,13 @@ static void merge(const row_block *block, size_t first_row, size_t rows, const f
     for (size_t row = 0; row < rows; row++) {
         const float *part = parts + row * state_floats(kv);
         float *total = block->scratch->totals + (first_row + row) * state_floats(kv);
-        if (part[1] == 0)
+        if (part[SUM] == 0)
             continue;
-        bool higher = part[0] > total[0];
-        float fade = expf(higher ? total[0] - part[0] : part[0] - total[0]);
+        bool higher = part[PEAK] > total[PEAK];
+        float fade = expf(higher ? total[PEAK] - part[PEAK] : part[PEAK] - total[PEAK]);
         float keep = higher ? fade : 1, add = higher ? 1 : fade;
-        total[0] = higher ? part[0] : total[0];
-        total[1] = total[1] * keep + part[1] * add;
+        total[PEAK] = higher ? part[PEAK] : total[PEAK];
+        total[SUM] = total[SUM] * keep + part[SUM] * add;
         block->compute->kernels.blend(total + STATE_HEADER, keep, part + STATE_HEADER, add,
                                       kv->value_dim);
     }
@@ -319,7 +321,7 @@ static void attend_segment(const row_block *block, const dn_operand *queries, si
             partials ? partials + tile.first_row * state_floats(kv) : block->scratch->parts;
         if (tile.first_page >= end_page) {
             for (size_t row = 0; row < tile.rows; row++)
-                states[row * state_floats(kv) + 1] = 0;
+                states[row * state_floats(kv) + SUM] = 0;
             continue;
         }
         tile.pages = end_page - tile.first_page;
@@ -340,7 +342,7 @@ static void write_outputs(const row_block *block)
         float *total = block->scratch->totals + row * state_floats(&attention->kv);
         float *out_H = total + STATE_HEADER;
         size_t head = attention->first_head + head_of(block, row);
-        kernels->blend(out_H, fp8_factor(block, true) / total[1], out_H, 0, value_dim);
+        kernels->blend(out_H, fp8_factor(block, true) / total[SUM], out_H, 0, value_dim);
         dn_operand_write(kernels, &attention->outputs[attention->output_per_head ? head : 0],
                          token_of(block, row), attention->output_per_head ? 0 : head * value_dim,
                          out_H, value_dim);

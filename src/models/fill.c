@@ -191,7 +191,7 @@ static dunlin_status quantize_panel(const filling *fill, const dn_slot *slot, si
 {
     dn_matrix *matrix = slot->matrix, panel;
     if (!matrix->is_coded) {
-        panel = dn_quantize_shape(fill->packing->target, dn_role_of(slot), rows, matrix->columns,
+        panel = dn_quantize_shape(fill->packing->target, dn_use_of(slot), rows, matrix->columns,
                                   matrix->panel_rows);
         panel.panels = dn_scratch_reserve(&work->panel, panel.panel_bytes, 1);
         if (!panel.panels)

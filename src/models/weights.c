@@ -12,7 +12,7 @@ static dn_matrix choose_layout(const dn_slot *slot, const dn_packing *packing)
     if (packing->dequantize || slot->stays_float || (stored && !stored->fits_coding))
         return dn_matrix_shape(slot->is_router ? DN_F32 : packing->expanded_type, R, C, panel_rows);
     if (!stored)
-        return dn_quantize_shape(packing->target, dn_role_of(slot), R, C, panel_rows);
+        return dn_quantize_shape(packing->target, dn_use_of(slot), R, C, panel_rows);
     dn_matrix matrix = dn_matrix_coded(stored->coding, R, stored->packed_columns, panel_rows);
     matrix.order = stored->order;
     return matrix;
@@ -29,7 +29,7 @@ static dn_matrix choose_matrix(const dn_slot *slot, const dn_packing *packing)
             matrix.rounding = stored->rounding;
     }
     /* Unrotated, int8 in every role would add over 0.002 of KL divergence to a checkpoint's. */
-    bool tolerant = !stored || dn_role_of(slot) == DN_ROLE_OTHER;
+    bool tolerant = !stored || dn_use_of(slot) == DN_USE_OTHER;
     if (matrix.is_coded)
         dn_matrix_choose_input(&matrix, packing->prefer_integers && tolerant);
     return matrix;

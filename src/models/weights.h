@@ -36,14 +36,14 @@ static inline bool dn_is_end(const dn_slot *slot)
     return slot->part == DN_PART_EMBEDDING || slot->part == DN_PART_HEAD;
 }
 
-static inline dn_matrix_role dn_role_of(const dn_slot *slot)
+static inline dn_matrix_use dn_use_of(const dn_slot *slot)
 {
     if (dn_is_end(slot))
-        return DN_ROLE_END;
+        return DN_USE_END;
     if (slot->part == DN_PART_ATTENTION)
-        return strstr(slot->name, "o_proj") ? DN_ROLE_OTHER : DN_ROLE_INTO_ATTENTION;
+        return strstr(slot->name, "o_proj") ? DN_USE_OTHER : DN_USE_INTO_ATTENTION;
     bool down = strstr(slot->name, "down_proj") || strstr(slot->name, ".w2.");
-    return down ? DN_ROLE_DOWN : DN_ROLE_OTHER;
+    return down ? DN_USE_DOWN : DN_USE_OTHER;
 }
 
 static inline bool dn_is_quantised_at_load(const dn_slot *slot, const dn_packing *packing)

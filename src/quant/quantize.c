@@ -21,15 +21,15 @@ static dn_coding coding_for(dn_quantize_to target, bool sensitive)
     return coding;
 }
 
-dn_matrix dn_quantize_shape(dn_quantize_to target, dn_matrix_role role, size_t rows, size_t columns,
+dn_matrix dn_quantize_shape(dn_quantize_to target, dn_matrix_use use, size_t rows, size_t columns,
                             size_t panel_rows)
 {
     dn_matrix matrix =
-        dn_matrix_coded(coding_for(target, role == DN_ROLE_END), rows, columns, panel_rows);
+        dn_matrix_coded(coding_for(target, use == DN_USE_END), rows, columns, panel_rows);
     /* Rotation also spreads the weights' errors onto the outliers' columns. After a norm, where the
      * same columns always have them, that nearly doubles what four bits cost. */
     matrix.rotated = matrix.coding.codes == DN_CODES_BYTE ||
-                     (matrix.coding.codes == DN_CODES_NIBBLE && role == DN_ROLE_DOWN);
+                     (matrix.coding.codes == DN_CODES_NIBBLE && use == DN_USE_DOWN);
     return matrix;
 }
 

@@ -7,10 +7,10 @@
 typedef enum { DN_TO_FP8, DN_TO_INT8, DN_TO_INT4 } dn_quantize_to;
 
 /* All but the first get activations with large outliers. */
-typedef enum { DN_ROLE_OTHER, DN_ROLE_INTO_ATTENTION, DN_ROLE_DOWN, DN_ROLE_END } dn_matrix_role;
+typedef enum { DN_USE_OTHER, DN_USE_INTO_ATTENTION, DN_USE_DOWN, DN_USE_END } dn_matrix_use;
 
 /* An end, which is the embedding or the head, gets eight bits whatever the target. */
-dn_matrix dn_quantize_shape(dn_quantize_to target, dn_matrix_role role, size_t rows, size_t columns,
+dn_matrix dn_quantize_shape(dn_quantize_to target, dn_matrix_use use, size_t rows, size_t columns,
                             size_t panel_rows);
 
 size_t dn_quantize_scratch_bytes(const dn_matrix *matrix);

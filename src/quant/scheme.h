@@ -3,11 +3,11 @@
 #ifndef DUNLIN_QUANT_SCHEME_H
 #define DUNLIN_QUANT_SCHEME_H
 
+#include "base/words.h"
 #include "quant/rounding.h"
 
 #include <stdint.h>
 #include <string.h>
-#include <strings.h>
 
 typedef enum { DN_CLASS_FP8, DN_CLASS_INT8, DN_CLASS_INT4, DN_CLASS_FP4, DN_CLASSES } dn_class;
 
@@ -59,16 +59,5 @@ typedef struct dn_scheme {
     size_t layout_count;
     struct dn_scheme *older; /* chains a config's schemes, for freeing */
 } dn_scheme;
-
-/* Whether `names`, which is "a, b", has `name` in any letter case. */
-static inline bool dn_is_listed(const char *names, const char *name)
-{
-    for (size_t length; (length = strcspn(names, ", ")); names += strspn(names, ", ")) {
-        if (length == strlen(name) && strncasecmp(names, name, length) == 0)
-            return true;
-        names += length;
-    }
-    return false;
-}
 
 #endif

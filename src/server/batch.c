@@ -9,7 +9,7 @@
 #include <strings.h>
 
 typedef struct {
-    dn_runner runner;
+    dn_task_runner runner;
     dn_batch_files *files;
     dn_batch_observer *observer;
     json_object *custom_ids; /* from an id's digest to the number of the first line with it */
@@ -65,10 +65,8 @@ static dunlin_status claim_custom_id(item *it, const json_object *request, dunli
     if (first)
         return dn_fail_field(error, "custom_id", "custom_id is already used on line %d",
                              json_object_get_int(first));
-    return dn_body_set(it->run->custom_ids, key.hex,
-                       json_object_new_int64((int64_t)it->line->number))
-               ? DUNLIN_OK
-               : dn_fail_memory(error);
+    return dn_json_set(it->run->custom_ids, key.hex,
+                       json_object_new_int64((int64_t)it->line->number), error);
 }
 
 static dunlin_status find_route(const json_object *request, const dn_route **route,
@@ -158,7 +156,7 @@ dunlin_status dn_batch_run(dn_service *service, dn_batch_files *files, dn_batch_
     batch run = {.files = files, .observer = observer, .error = error};
     run.custom_ids = json_object_new_object();
     dunlin_status status =
-        run.custom_ids ? dn_runner_open(&run.runner, service, error) : dn_fail_memory(error);
+        run.custom_ids ? dn_task_runner_open(&run.runner, service, error) : dn_fail_memory(error);
     observer(files);
     if (status == DUNLIN_OK)
         status = run_lines(&run);
@@ -169,7 +167,7 @@ dunlin_status dn_batch_run(dn_service *service, dn_batch_files *files, dn_batch_
             dn_task_abandon(it->task);
         free_item(it);
     }
-    dn_runner_close(&run.runner);
+    dn_task_runner_close(&run.runner);
     json_object_put(run.custom_ids);
     return status;
 }

@@ -77,8 +77,7 @@ static dunlin_status name_lines(dn_batch_files *files, const char *model, json_o
             snprintf(place, sizeof place, "%s%zu", line->id.hex, line->number);
             DN_TRY(dn_digest_of("", 0, place, &line->id, error));
         }
-        if (!dn_body_set(index, line->id.hex, json_object_new_int64((int64_t)i)))
-            return dn_fail_memory(error);
+        DN_TRY(dn_json_set(index, line->id.hex, json_object_new_int64((int64_t)i), error));
     }
     return DUNLIN_OK;
 }

@@ -111,17 +111,3 @@ size_t dn_body_text_length(const json_object *string)
 {
     return (size_t)json_object_get_string_len(string);
 }
-
-bool dn_body_set(json_object *object, const char *key, json_object *value)
-{
-    if (value && json_object_object_add(object, key, value) == 0)
-        return true;
-    json_object_put(value);
-    return false;
-}
-
-bool dn_body_share(json_object *to, const json_object *from, const char *key)
-{
-    json_object *member = dn_json_get(from, key);
-    return !member || dn_body_set(to, key, json_object_get(member));
-}

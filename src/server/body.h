@@ -43,9 +43,4 @@ bool dn_body_flag(const json_object *object, const char *key, bool fallback);
 /* The length of a string's bytes, NULs included. */
 size_t dn_body_text_length(const json_object *string);
 
-/* Sets a member, and takes over `value` even on failure. NULL is a failed allocation. */
-bool dn_body_set(json_object *object, const char *key, json_object *value);
-/* Gives `to` the member `key` of `from`, if it has one. */
-bool dn_body_share(json_object *to, const json_object *from, const char *key);
-
 #endif

@@ -57,15 +57,23 @@ static dunlin_status check_settings(const dn_call *call, dunlin_error *error)
     return DUNLIN_OK;
 }
 
+static dunlin_status share(json_object *to, const json_object *from, const char *key,
+                           dunlin_error *error)
+{
+    json_object *member = dn_json_get(from, key);
+    return member ? dn_json_set(to, key, json_object_get(member), error) : DUNLIN_OK;
+}
+
 /* Lays the request's variables for the template over the operator's. */
-static bool add_variables(json_object *variables, const json_object *body)
+static dunlin_status add_variables(json_object *variables, const json_object *body,
+                                   dunlin_error *error)
 {
     const char *effort = dn_json_text(body, "reasoning_effort");
-    if (effort && !dn_body_set(variables, "enable_thinking",
-                               json_object_new_boolean(strcmp(effort, "none") != 0)))
-        return false;
-    return dn_json_merge(variables, dn_json_get(body, "chat_template_kwargs"), NULL) == DUNLIN_OK &&
-           dn_body_share(variables, body, "reasoning_effort");
+    if (effort)
+        DN_TRY(dn_json_set(variables, "enable_thinking",
+                           json_object_new_boolean(strcmp(effort, "none") != 0), error));
+    DN_TRY(dn_json_merge(variables, dn_json_get(body, "chat_template_kwargs"), error));
+    return share(variables, body, "reasoning_effort", error);
 }
 
 /* Fills `chat` with what dunlin_render_chat takes. */
@@ -83,13 +91,11 @@ static dunlin_status describe_chat(const dn_call *call, json_object *chat, dunli
     json_object *variables;
     DN_TRY(dn_json_parse(defaults, strlen(defaults), "the default chat_template_kwargs", &variables,
                          error));
-    bool built = dn_body_set(chat, "chat_template_kwargs", variables) &&
-                 add_variables(variables, call->body) &&
-                 dn_body_share(chat, variables, "chat_template");
-    for (size_t i = 0; built && i < DN_COUNT(passed_on); i++)
-        built = dn_body_share(chat, call->body, passed_on[i]);
-    if (!built)
-        return dn_fail_memory(error);
+    DN_TRY(dn_json_set(chat, "chat_template_kwargs", variables, error));
+    DN_TRY(add_variables(variables, call->body, error));
+    DN_TRY(share(chat, variables, "chat_template", error));
+    for (size_t i = 0; i < DN_COUNT(passed_on); i++)
+        DN_TRY(share(chat, call->body, passed_on[i], error));
     json_object_object_del(variables, "chat_template");
     return DUNLIN_OK;
 }

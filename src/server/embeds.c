@@ -22,7 +22,7 @@ static dunlin_status decode_base64(const char *text, size_t length, uint8_t *byt
 }
 
 static dunlin_status copy_rows(const dn_generation *generation, const dn_torch_tensor *tensor,
-                               dn_prompt *prompt, size_t *floats_left, dunlin_error *error)
+                               dn_reply_prompt *prompt, size_t *floats_left, dunlin_error *error)
 {
     const dn_service *service = generation->service;
     size_t axis = tensor->rank == 3 && tensor->shape[0] == 1; /* a batch of one is that one */
@@ -36,7 +36,7 @@ static dunlin_status copy_rows(const dn_generation *generation, const dn_torch_t
                        tensor->shape[axis + 1], D);
 
     size_t T = tensor->shape[axis];
-    size_t first = dn_options_truncate(&generation->options, service->max_model_len, &T);
+    size_t first = dn_reply_options_truncate(&generation->options, service->max_model_len, &T);
     if (T > service->max_model_len)
         return dn_fail(error, DUNLIN_ERROR_INVALID,
                        "this model's maximum context length is %zu tokens, but the tensor has %zu",
@@ -60,7 +60,7 @@ static dunlin_status copy_rows(const dn_generation *generation, const dn_torch_t
 }
 
 dunlin_status dn_embeds_read(const dn_generation *generation, json_object *encoded,
-                             dn_prompt *prompt, size_t *floats_left, dunlin_error *error)
+                             dn_reply_prompt *prompt, size_t *floats_left, dunlin_error *error)
 {
     size_t length = dn_body_text_length(encoded), size = 0;
     uint8_t *bytes = malloc(length / 4 * 3 + 1);

@@ -7,6 +7,6 @@
 /* Fills a prompt from one string of "prompt_embeds". *floats_left is the request's allowance, which
  * matters because a few bytes can describe a tensor that repeats them without end. */
 dunlin_status dn_embeds_read(const dn_generation *generation, json_object *encoded,
-                             dn_prompt *prompt, size_t *floats_left, dunlin_error *error);
+                             dn_reply_prompt *prompt, size_t *floats_left, dunlin_error *error);
 
 #endif

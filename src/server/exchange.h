@@ -6,7 +6,7 @@
 #include "server/task.h"
 
 typedef struct {
-    dn_runner runner;
+    dn_task_runner runner;
     dn_access access;
     struct timeval idle_timeout;
     bool draining; /* new requests are refused, and the loop ends with the last exchange */

@@ -16,7 +16,8 @@ enum { OUTPUTS_PER_TURN = 256, BYTES_PER_TURN = 64 << 10 };
 enum { ID_BYTES = 8 };
 
 dunlin_status dn_generation_new(dn_call *call, const dn_reply_format *format,
-                                const dn_options *options, size_t prompt_count, dunlin_error *error)
+                                const dn_reply_options *options, size_t prompt_count,
+                                dunlin_error *error)
 {
     size_t choices = prompt_count * options->n;
     if (choices > DN_MAX_CHOICES)
@@ -45,7 +46,7 @@ void dn_generation_free(dn_generation *generation, dn_ending ending)
     if (!generation)
         return;
     for (size_t i = 0; i < generation->prompt_count * generation->options.n; i++) {
-        dn_choice *choice = &generation->choices[i];
+        dn_reply_choice *choice = &generation->choices[i];
         if (generation->unfinished && !choice->finished)
             generation->service->metrics.endings[ending]++;
         dn_reply_parser_free(&choice->text);
@@ -54,7 +55,7 @@ void dn_generation_free(dn_generation *generation, dn_ending ending)
         dn_scores_clear(&choice->scores);
     }
     for (size_t i = 0; i < generation->prompt_count; i++) {
-        dn_prompt *prompt = &generation->prompts[i];
+        dn_reply_prompt *prompt = &generation->prompts[i];
         if (prompt->request)
             dunlin_release(prompt->request);
         free(prompt->tokens);
@@ -71,7 +72,7 @@ void dn_generation_free(dn_generation *generation, dn_ending ending)
     free(generation);
 }
 
-dunlin_status dn_generation_tokenize(const dn_generation *generation, dn_prompt *prompt,
+dunlin_status dn_generation_tokenize(const dn_generation *generation, dn_reply_prompt *prompt,
                                      const char *text, size_t length, bool add_special_tokens,
                                      const char *key, dunlin_error *error)
 {
@@ -94,11 +95,11 @@ dunlin_status dn_generation_tokenize(const dn_generation *generation, dn_prompt 
     return prompt->tokens ? DUNLIN_OK : dn_fail_memory(error);
 }
 
-bool dn_generation_truncate(const dn_generation *generation, dn_prompt *prompt)
+bool dn_generation_truncate(const dn_generation *generation, dn_reply_prompt *prompt)
 {
     size_t count = prompt->count;
-    size_t first = dn_options_truncate(&generation->options, generation->service->max_model_len,
-                                       &prompt->count);
+    size_t first = dn_reply_options_truncate(&generation->options,
+                                             generation->service->max_model_len, &prompt->count);
     memmove(prompt->tokens, prompt->tokens + first, prompt->count * sizeof *prompt->tokens);
     return prompt->count < count;
 }
@@ -125,10 +126,10 @@ static dunlin_status check_held_bytes(const dn_generation *generation, dunlin_er
                    DN_MAX_REPLY_BYTES >> 20);
 }
 
-static void take_prompt_output(dn_generation *generation, dn_prompt *prompt,
+static void take_prompt_output(dn_generation *generation, dn_reply_prompt *prompt,
                                const dunlin_output *output)
 {
-    const dn_options *options = &generation->options;
+    const dn_reply_options *options = &generation->options;
     size_t before =
         dn_scores_bytes(&prompt->echo_scores) + dn_scores_bytes(&prompt->prompt_logprobs);
     if (options->score_echo) {
@@ -143,7 +144,7 @@ static void take_prompt_output(dn_generation *generation, dn_prompt *prompt,
                                     dn_scores_bytes(&prompt->prompt_logprobs) - before);
 }
 
-static dunlin_status submit_prompt(dn_generation *generation, dn_prompt *prompt,
+static dunlin_status submit_prompt(dn_generation *generation, dn_reply_prompt *prompt,
                                    const char *sampling, dunlin_error *error)
 {
     const dn_service *service = generation->service;
@@ -187,8 +188,8 @@ dunlin_status dn_generation_submit(dn_call *call, dunlin_error *error)
 {
     dn_generation *generation = call->generation;
     dn_buffer sampling = {0};
-    dn_options_write_sampling(&generation->options, call->body, &generation->shape.sampling,
-                              &sampling);
+    dn_reply_options_write_sampling(&generation->options, call->body, &generation->shape.sampling,
+                                    &sampling);
     dn_buffer_free(&generation->shape.sampling);
     for (size_t i = 0; i < generation->prompt_count * generation->options.n; i++)
         generation->choices[i].text = dn_reply_parser_start(&generation->shape.rules);
@@ -210,8 +211,8 @@ dunlin_status dn_generation_submit(dn_call *call, dunlin_error *error)
     return dn_reply_begin(generation, &call->reply, error);
 }
 
-static void count_finished(const dn_generation *generation, const dn_prompt *prompt,
-                           const dn_choice *choice, double queued_s)
+static void count_finished(const dn_generation *generation, const dn_reply_prompt *prompt,
+                           const dn_reply_choice *choice, double queued_s)
 {
     dn_metrics *metrics = &generation->service->metrics;
     double decode_s = choice->last_s - choice->first_s;
@@ -229,8 +230,8 @@ static void count_finished(const dn_generation *generation, const dn_prompt *pro
 }
 
 /* Keeps the usage and the metrics. */
-static void count_output(dn_generation *generation, dn_prompt *prompt, dn_choice *choice,
-                         const dunlin_output *output)
+static void count_output(dn_generation *generation, dn_reply_prompt *prompt,
+                         dn_reply_choice *choice, const dunlin_output *output)
 {
     dn_metrics *metrics = &generation->service->metrics;
     if (!prompt->ran) {
@@ -257,7 +258,7 @@ static void count_output(dn_generation *generation, dn_prompt *prompt, dn_choice
         count_finished(generation, prompt, choice, output->queued_s);
 }
 
-static void finish_choice(dn_choice *choice, const dunlin_output *output)
+static void finish_choice(dn_reply_choice *choice, const dunlin_output *output)
 {
     choice->finished = true;
     choice->ending = output->finish == DUNLIN_FINISH_STOP     ? DN_END_STOP
@@ -269,13 +270,14 @@ static void finish_choice(dn_choice *choice, const dunlin_output *output)
         dn_buffer_printf(&choice->stop_reason, "%" PRId32, output->stop_token);
 }
 
-static size_t collected_bytes(const dn_choice *choice)
+static size_t collected_bytes(const dn_reply_choice *choice)
 {
     return choice->text.content.length + choice->text.reasoning.length + choice->text.held.length +
            choice->token_ids.length + dn_scores_bytes(&choice->scores);
 }
 
-static void take_text(dn_generation *generation, dn_choice *choice, const dunlin_output *output)
+static void take_text(dn_generation *generation, dn_reply_choice *choice,
+                      const dunlin_output *output)
 {
     dn_reply_parser *parser = &choice->text;
     bool reasoned = parser->part == DN_IN_REASONING;
@@ -292,10 +294,10 @@ static void take_text(dn_generation *generation, dn_choice *choice, const dunlin
 static void take_choice_output(dn_generation *generation, size_t prompt_index,
                                const dunlin_output *output, dn_buffer *out)
 {
-    const dn_options *options = &generation->options;
+    const dn_reply_options *options = &generation->options;
     size_t index = prompt_index * options->n + output->choice;
-    dn_prompt *prompt = &generation->prompts[prompt_index];
-    dn_choice *choice = &generation->choices[index];
+    dn_reply_prompt *prompt = &generation->prompts[prompt_index];
+    dn_reply_choice *choice = &generation->choices[index];
     size_t before = collected_bytes(choice);
 
     if (!choice->started)
@@ -320,7 +322,7 @@ static void take_choice_output(dn_generation *generation, size_t prompt_index,
 dunlin_status dn_generation_advance(dn_generation *generation, size_t prompt_index, dn_buffer *out,
                                     dunlin_error *error)
 {
-    dn_prompt *prompt = &generation->prompts[prompt_index];
+    dn_reply_prompt *prompt = &generation->prompts[prompt_index];
     size_t byte_limit = generation->held_bytes + out->length + BYTES_PER_TURN;
     for (size_t taken = 0; taken < OUTPUTS_PER_TURN; taken++) {
         const dunlin_output *output;
@@ -337,7 +339,7 @@ dunlin_status dn_generation_advance(dn_generation *generation, size_t prompt_ind
     DN_TRY(check_held_bytes(generation, error));
 
     /* Not dunlin_done, which does not tell a finished request from a failed one. */
-    const dn_choice *choices = &generation->choices[prompt_index * generation->options.n];
+    const dn_reply_choice *choices = &generation->choices[prompt_index * generation->options.n];
     size_t finished = 0;
     while (finished < generation->options.n && choices[finished].finished)
         finished++;

@@ -22,7 +22,7 @@ typedef struct {
     dn_scores echo_scores, prompt_logprobs;
     size_t cached_tokens;
     bool ran, done;
-} dn_prompt;
+} dn_reply_prompt;
 
 typedef struct {
     dn_reply_parser text;
@@ -35,7 +35,7 @@ typedef struct {
     dn_ending ending;
     size_t tokens, reasoning_tokens;
     double first_s, last_s; /* of its outputs, from submission */
-} dn_choice;
+} dn_reply_choice;
 
 /* What differs between the routes' replies. Members are written with a comma before each. */
 typedef struct {
@@ -43,7 +43,8 @@ typedef struct {
     dn_scorer *score;
     /* The members that are particular to the route: of a choice, and optionally of a choice's first
      * event, and of the reply or that first event. */
-    void (*write_choice)(const dn_generation *, const dn_prompt *, const dn_choice *, dn_buffer *);
+    void (*write_choice)(const dn_generation *, const dn_reply_prompt *, const dn_reply_choice *,
+                         dn_buffer *);
     void (*write_opening)(const dn_generation *, dn_buffer *);
     void (*write_extras)(const dn_generation *, dn_buffer *);
 } dn_reply_format;
@@ -51,13 +52,13 @@ typedef struct {
 struct dn_generation {
     dn_service *service;
     const dn_reply_format *format;
-    dn_options options;
+    dn_reply_options options;
     dn_reply_shape shape; /* the route sets it */
     uint64_t random;      /* behind its ids */
     dn_buffer role;       /* of a chat's reply; JSON */
 
-    dn_prompt *prompts;
-    dn_choice *choices;              /* options.n for each prompt */
+    dn_reply_prompt *prompts;
+    dn_reply_choice *choices;        /* options.n for each prompt */
     size_t prompt_count, unfinished; /* prompts */
     size_t prompt_tokens, cached_tokens, output_tokens, reasoning_tokens;
 
@@ -68,17 +69,17 @@ struct dn_generation {
 
 /* Sets call->generation, with empty prompts for the route to fill. */
 dunlin_status dn_generation_new(dn_call *call, const dn_reply_format *format,
-                                const dn_options *options, size_t prompt_count,
+                                const dn_reply_options *options, size_t prompt_count,
                                 dunlin_error *error);
 /* Cancels what still runs, and counts its choices under `ending`. */
 void dn_generation_free(dn_generation *generation, dn_ending ending);
 
 /* Fills a prompt from text. `key` names the field in messages. */
-dunlin_status dn_generation_tokenize(const dn_generation *generation, dn_prompt *prompt,
+dunlin_status dn_generation_tokenize(const dn_generation *generation, dn_reply_prompt *prompt,
                                      const char *text, size_t length, bool add_special_tokens,
                                      const char *key, dunlin_error *error);
 /* Applies truncate_prompt_tokens to a prompt of tokens, and says whether it cut any. */
-bool dn_generation_truncate(const dn_generation *generation, dn_prompt *prompt);
+bool dn_generation_truncate(const dn_generation *generation, dn_reply_prompt *prompt);
 /* Gives the prompts to the model, and writes a stream's opening events. */
 dunlin_status dn_generation_submit(dn_call *call, dunlin_error *error);
 /* As dn_call_advance. The reply is complete when `unfinished` is 0. */

@@ -90,7 +90,7 @@ static dunlin_status start_listening(server *self, dn_socket *bound, dunlin_erro
 
 static dunlin_status run(server *self, dn_service *service, dn_socket *bound, dunlin_error *error)
 {
-    DN_TRY(dn_runner_open(&self->exchanges.runner, service, error));
+    DN_TRY(dn_task_runner_open(&self->exchanges.runner, service, error));
     struct event_base *loop = self->exchanges.runner.loop;
     self->http = evhttp_new(loop);
     self->terminate = evsignal_new(loop, SIGTERM, on_signal, self);
@@ -126,6 +126,6 @@ dunlin_status dn_http_serve(dn_service *service, dn_socket *bound, const dn_http
     for (size_t i = 0; i < DN_COUNT(events); i++)
         if (events[i])
             event_free(events[i]);
-    dn_runner_close(&self.exchanges.runner);
+    dn_task_runner_close(&self.exchanges.runner);
     return status;
 }

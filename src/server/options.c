@@ -62,7 +62,7 @@ static void refuse_unsupported(dn_fields *fields)
         dn_fields_fail(fields, "logprob_token_ids", "logprob_token_ids is not supported");
 }
 
-static void read_streaming(const dn_call *call, dn_fields *fields, dn_options *options)
+static void read_streaming(const dn_call *call, dn_fields *fields, dn_reply_options *options)
 {
     options->stream = dn_body_flag(call->body, "stream", false);
     json_object *stream_options = dn_json_get(call->body, "stream_options");
@@ -82,12 +82,13 @@ static void read_streaming(const dn_call *call, dn_fields *fields, dn_options *o
     fields->status = nested.status;
 }
 
-dunlin_status dn_options_read(const dn_call *call, dn_options *options, dunlin_error *error)
+dunlin_status dn_reply_options_read(const dn_call *call, dn_reply_options *options,
+                                    dunlin_error *error)
 {
     static const char *const sides[] = {"left", "right"};
     const json_object *body = call->body;
     dn_fields fields = {body, error, DUNLIN_OK};
-    *options = (dn_options){
+    *options = (dn_reply_options){
         .max_tokens = DN_UNSET,
         .logprobs = DN_UNSET,
         .echo = dn_body_flag(body, "echo", false),
@@ -115,8 +116,8 @@ static void write_number(dn_buffer *out, const char *key, int64_t value)
         dn_buffer_printf(out, ",\"%s\":%" PRId64, key, value);
 }
 
-void dn_options_write_sampling(const dn_options *options, const json_object *body,
-                               const dn_buffer *more, dn_buffer *out)
+void dn_reply_options_write_sampling(const dn_reply_options *options, const json_object *body,
+                                     const dn_buffer *more, dn_buffer *out)
 {
     dn_buffer_printf(out, "{\"n\":%zu", options->n);
     for (const dn_typed_field *field = dn_sampling_fields; field->key; field++) {
@@ -137,7 +138,8 @@ void dn_options_write_sampling(const dn_options *options, const json_object *bod
     dn_buffer_append_byte(out, '}');
 }
 
-size_t dn_options_truncate(const dn_options *options, size_t max_model_len, size_t *count)
+size_t dn_reply_options_truncate(const dn_reply_options *options, size_t max_model_len,
+                                 size_t *count)
 {
     int64_t limit = options->truncate_to;
     if (limit == -1)

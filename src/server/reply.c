@@ -26,7 +26,7 @@ static void open_event(const dn_generation *generation, dn_buffer *out)
 /* Closes the event of one choice, whose list is already closed. */
 static void close_event(const dn_generation *generation, size_t choice_index, dn_buffer *out)
 {
-    const dn_prompt *prompt = &generation->prompts[choice_index / generation->options.n];
+    const dn_reply_prompt *prompt = &generation->prompts[choice_index / generation->options.n];
     if (generation->options.continuous_usage)
         write_usage(out, prompt->count, prompt->cached_tokens,
                     generation->choices[choice_index].tokens,
@@ -69,7 +69,7 @@ dunlin_status dn_reply_begin(dn_generation *generation, dn_buffer *out, dunlin_e
 
 static void write_choice(dn_generation *generation, size_t index, dn_buffer *out)
 {
-    dn_choice *choice = &generation->choices[index];
+    dn_reply_choice *choice = &generation->choices[index];
     dn_buffer_printf(out, "{\"index\":%zu", index);
     generation->format->write_choice(
         generation, &generation->prompts[index / generation->options.n], choice, out);
@@ -140,7 +140,7 @@ void dn_reply_end(dn_generation *generation, dn_buffer *out)
     dn_buffer_append_text(out, DN_LAST_EVENT);
 }
 
-void dn_reply_write_prompt_details(const dn_generation *generation, const dn_prompt *prompt,
+void dn_reply_write_prompt_details(const dn_generation *generation, const dn_reply_prompt *prompt,
                                    dn_buffer *out)
 {
     dn_buffer_append_text(out, ",\"prompt_token_ids\":");
@@ -157,7 +157,8 @@ void dn_reply_write_prompt_details(const dn_generation *generation, const dn_pro
         dn_buffer_append_text(out, "null");
 }
 
-void dn_reply_write_text(const dn_prompt *prompt, const dn_choice *choice, dn_buffer *out)
+void dn_reply_write_text(const dn_reply_prompt *prompt, const dn_reply_choice *choice,
+                         dn_buffer *out)
 {
     dn_buffer_append_byte(out, '"');
     if (!choice->written)

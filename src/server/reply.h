@@ -12,9 +12,10 @@ void dn_reply_write_event(dn_generation *generation, size_t choice_index, dn_buf
 void dn_reply_end(dn_generation *generation, dn_buffer *out);
 
 /* For formats: the members "prompt_token_ids" and "prompt_logprobs". */
-void dn_reply_write_prompt_details(const dn_generation *generation, const dn_prompt *prompt,
+void dn_reply_write_prompt_details(const dn_generation *generation, const dn_reply_prompt *prompt,
                                    dn_buffer *out);
 /* For formats: the choice's text as a string, after the echo if none of it was written yet. */
-void dn_reply_write_text(const dn_prompt *prompt, const dn_choice *choice, dn_buffer *out);
+void dn_reply_write_text(const dn_reply_prompt *prompt, const dn_reply_choice *choice,
+                         dn_buffer *out);
 
 #endif

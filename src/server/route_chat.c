@@ -35,7 +35,8 @@ static void write_call_id(dn_buffer *out, uint64_t random)
     dn_write_text(out, id);
 }
 
-static void write_calls(const dn_generation *generation, const dn_choice *choice, dn_buffer *out)
+static void write_calls(const dn_generation *generation, const dn_reply_choice *choice,
+                        dn_buffer *out)
 {
     const dn_tool_calls *calls = &choice->text.calls;
     uint64_t random = dn_mix(generation->random + (uint64_t)(choice - generation->choices));
@@ -57,8 +58,8 @@ static void write_calls(const dn_generation *generation, const dn_choice *choice
 }
 
 /* The members of a message or of a delta, but for the role. */
-static void write_message(const dn_generation *generation, const dn_prompt *prompt,
-                          const dn_choice *choice, dn_buffer *out)
+static void write_message(const dn_generation *generation, const dn_reply_prompt *prompt,
+                          const dn_reply_choice *choice, dn_buffer *out)
 {
     static const char *const keys[] = {"reasoning", "reasoning_content"};
     const dn_reply_parser *text = &choice->text;
@@ -75,8 +76,8 @@ static void write_message(const dn_generation *generation, const dn_prompt *prom
     write_calls(generation, choice, out);
 }
 
-static void write_choice(const dn_generation *generation, const dn_prompt *prompt,
-                         const dn_choice *choice, dn_buffer *out)
+static void write_choice(const dn_generation *generation, const dn_reply_prompt *prompt,
+                         const dn_reply_choice *choice, dn_buffer *out)
 {
     if (generation->options.stream) {
         dn_buffer_append_text(out, ",\"delta\":{");
@@ -115,9 +116,10 @@ static const char *max_tokens_key(const json_object *body)
     return dn_json_get(body, "max_completion_tokens") ? "max_completion_tokens" : "max_tokens";
 }
 
-static dunlin_status read_options(const dn_call *call, dn_options *options, dunlin_error *error)
+static dunlin_status read_options(const dn_call *call, dn_reply_options *options,
+                                  dunlin_error *error)
 {
-    DN_TRY(dn_options_read(call, options, error));
+    DN_TRY(dn_reply_options_read(call, options, error));
     dn_fields fields = {call->body, error, DUNLIN_OK};
     options->max_tokens =
         dn_field_integer(&fields, max_tokens_key(call->body), DN_UNSET, 1, INT32_MAX);
@@ -175,7 +177,7 @@ static void rename_field(const json_object *body, dunlin_error *error)
 
 static dunlin_status complete_chat(dn_call *call, dunlin_error *error)
 {
-    dn_options options;
+    dn_reply_options options;
     DN_TRY(read_options(call, &options, error));
     DN_TRY(dn_generation_new(call, &chat_format, &options, 1, error));
     dn_generation *generation = call->generation;

@@ -28,8 +28,8 @@ static void write_logprobs(const dn_scores *echoed, const dn_scores *own, dn_buf
     dn_buffer_append_byte(out, '}');
 }
 
-static void write_choice(const dn_generation *generation, const dn_prompt *prompt,
-                         const dn_choice *choice, dn_buffer *out)
+static void write_choice(const dn_generation *generation, const dn_reply_prompt *prompt,
+                         const dn_reply_choice *choice, dn_buffer *out)
 {
     static const dn_scores none;
     dn_buffer_append_text(out, ",\"text\":");
@@ -70,10 +70,10 @@ static json_object *prompt_at(json_object *field, size_t index)
     return is_batch(field) ? json_object_array_get_idx(field, index) : field;
 }
 
-static dunlin_status read_options(const dn_call *call, bool has_embeds, dn_options *options,
+static dunlin_status read_options(const dn_call *call, bool has_embeds, dn_reply_options *options,
                                   dunlin_error *error)
 {
-    DN_TRY(dn_options_read(call, options, error));
+    DN_TRY(dn_reply_options_read(call, options, error));
     dn_fields fields = {call->body, error, DUNLIN_OK};
     int64_t fallback = call->service->has_default_max_tokens ? DN_UNSET : DEFAULT_MAX_TOKENS;
     options->max_tokens =
@@ -92,7 +92,8 @@ static dunlin_status read_options(const dn_call *call, bool has_embeds, dn_optio
     return fields.status;
 }
 
-static dunlin_status echo_tokens(const dn_service *service, dn_prompt *prompt, dunlin_error *error)
+static dunlin_status echo_tokens(const dn_service *service, dn_reply_prompt *prompt,
+                                 dunlin_error *error)
 {
     char *text;
     size_t length;
@@ -103,7 +104,7 @@ static dunlin_status echo_tokens(const dn_service *service, dn_prompt *prompt, d
     return DUNLIN_OK;
 }
 
-static dunlin_status read_prompt(const dn_call *call, json_object *given, dn_prompt *prompt,
+static dunlin_status read_prompt(const dn_call *call, json_object *given, dn_reply_prompt *prompt,
                                  dunlin_error *error)
 {
     const dn_generation *generation = call->generation;
@@ -140,13 +141,13 @@ static dunlin_status complete_text(dn_call *call, dunlin_error *error)
     if (count > DN_MAX_PROMPTS)
         return dn_fail_field(error, "prompt", "prompt has %zu prompts, and the limit is %d", count,
                              DN_MAX_PROMPTS);
-    dn_options options;
+    dn_reply_options options;
     DN_TRY(read_options(call, embed_count > 0, &options, error));
     DN_TRY(dn_generation_new(call, &completion_format, &options, count, error));
     DN_TRY(dn_shape_of_completion(call, &call->generation->shape, error));
 
     /* Embeddings come first, as in vLLM. */
-    dn_prompt *prompts = call->generation->prompts;
+    dn_reply_prompt *prompts = call->generation->prompts;
     size_t floats_left = DN_MAX_EMBEDDING_FLOATS;
     for (size_t i = 0; i < embed_count; i++)
         DN_TRY(dn_embeds_read(call->generation, prompt_at(embeds, i), &prompts[i], &floats_left,

@@ -12,13 +12,13 @@ typedef struct {
 } watcher;
 
 struct dn_task {
-    dn_runner *runner;
+    dn_task_runner *runner;
     const dn_task_callbacks *callbacks;
     void *owner;
     dn_call call;
 
     /* While `with_worker`, the call and the text are the worker's. */
-    dn_job job;
+    dn_worker_job job;
     struct evbuffer *text;
     size_t text_length;
     bool with_worker;
@@ -39,16 +39,16 @@ static void raise_descriptor_limit(void)
     }
 }
 
-dunlin_status dn_runner_open(dn_runner *runner, dn_service *service, dunlin_error *error)
+dunlin_status dn_task_runner_open(dn_task_runner *runner, dn_service *service, dunlin_error *error)
 {
     raise_descriptor_limit();
-    *runner = (dn_runner){.service = service, .loop = event_base_new()};
+    *runner = (dn_task_runner){.service = service, .loop = event_base_new()};
     if (!runner->loop)
         return dn_fail(error, DUNLIN_ERROR_IO, "cannot create an event loop");
     return dn_workers_start(runner->loop, &runner->workers, error);
 }
 
-void dn_runner_close(dn_runner *runner)
+void dn_task_runner_close(dn_task_runner *runner)
 {
     dn_workers_stop(runner->workers);
     if (runner->loop)
@@ -163,8 +163,8 @@ static void return_from_worker(void *argument)
         finish_out_of_memory(task);
 }
 
-dn_task *dn_task_new(dn_runner *runner, const dn_route *route, const dn_task_callbacks *callbacks,
-                     void *owner)
+dn_task *dn_task_new(dn_task_runner *runner, const dn_route *route,
+                     const dn_task_callbacks *callbacks, void *owner)
 {
     dn_task *task = malloc(sizeof *task);
     if (!task)

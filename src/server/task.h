@@ -23,15 +23,15 @@ typedef struct {
     struct event_base *loop;
     dn_workers *workers;
     size_t unread_bytes; /* of the bodies that wait for a worker */
-} dn_runner;
+} dn_task_runner;
 
 /* Close the runner after a failure too, and only once its tasks are finished or abandoned. */
-dunlin_status dn_runner_open(dn_runner *runner, dn_service *service, dunlin_error *error);
-void dn_runner_close(dn_runner *runner);
+dunlin_status dn_task_runner_open(dn_task_runner *runner, dn_service *service, dunlin_error *error);
+void dn_task_runner_close(dn_task_runner *runner);
 
 /* NULL when out of memory. The route may stream if `send_events` is set. */
-dn_task *dn_task_new(dn_runner *runner, const dn_route *route, const dn_task_callbacks *callbacks,
-                     void *owner);
+dn_task *dn_task_new(dn_task_runner *runner, const dn_route *route,
+                     const dn_task_callbacks *callbacks, void *owner);
 /* Takes over the body: the contents of `text`, or `parsed`. May finish before it returns. */
 void dn_task_start(dn_task *task, struct evbuffer *text, json_object *parsed);
 void dn_task_resume(dn_task *task);

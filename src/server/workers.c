@@ -11,7 +11,7 @@
 /* Enough that one huge prompt does not delay the others; they sleep when there is no work. */
 enum { THREAD_COUNT = 4 };
 
-STAILQ_HEAD(job_queue, dn_job);
+STAILQ_HEAD(job_queue, dn_worker_job);
 
 struct dn_workers {
     pthread_mutex_t lock; /* guards the queues and `stopping` */
@@ -25,9 +25,9 @@ struct dn_workers {
     size_t thread_count;
 };
 
-static dn_job *take(struct job_queue *queue)
+static dn_worker_job *take(struct job_queue *queue)
 {
-    dn_job *job = STAILQ_FIRST(queue);
+    dn_worker_job *job = STAILQ_FIRST(queue);
     if (job)
         STAILQ_REMOVE_HEAD(queue, link);
     return job;
@@ -37,7 +37,7 @@ static void *work(void *argument)
 {
     dn_workers *workers = argument;
     pthread_mutex_lock(&workers->lock);
-    for (dn_job *job; (job = take(&workers->waiting)) || !workers->stopping;) {
+    for (dn_worker_job *job; (job = take(&workers->waiting)) || !workers->stopping;) {
         if (!job) {
             pthread_cond_wait(&workers->changed, &workers->lock);
             continue;
@@ -62,7 +62,7 @@ static void collect(evutil_socket_t fd, short what, void *argument)
     eventfd_read(fd, &count);
     STAILQ_CONCAT(&finished, &workers->finished);
     pthread_mutex_unlock(&workers->lock);
-    for (dn_job *job; (job = take(&finished));)
+    for (dn_worker_job *job; (job = take(&finished));)
         job->then(job->argument);
 }
 
@@ -91,7 +91,7 @@ dunlin_status dn_workers_start(struct event_base *loop, dn_workers **started, du
     return DUNLIN_OK;
 }
 
-void dn_workers_submit(dn_workers *workers, dn_job *job)
+void dn_workers_submit(dn_workers *workers, dn_worker_job *job)
 {
     pthread_mutex_lock(&workers->lock);
     STAILQ_INSERT_TAIL(&workers->waiting, job, link);

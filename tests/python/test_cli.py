@@ -425,3 +425,16 @@ def test_a_terminal_gets_no_control_characters_from_the_model(tmp_path):
     with Terminal("run", tmp_path, "Hi") as terminal:
         shown = terminal.finish()
     assert "a]0;" in shown and "cd\té" in shown
+
+
+@pytest.mark.parametrize("name", ["config.json", "tokenizer.json", "chat_template.jinja"])
+def test_a_pipe_among_a_models_files_is_not_waited_for(tmp_path, name):
+    write_reciter(tmp_path)
+    (tmp_path / name).unlink()
+    os.mkfifo(tmp_path / name)
+    assert re.search("config|tokenizer|template", refusal("run", tmp_path, "a", status=1))
+
+
+def test_end_tokens_have_a_limit(model):
+    ends = ["--override-generation-config", json.dumps({"eos_token_id": [1] * 1025})]
+    assert "the limit is 1024" in refusal("run", model, "a", *ends, status=1)

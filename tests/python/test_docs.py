@@ -113,8 +113,8 @@ def test_the_python_examples(server, page):
     assert run_python(code.replace("360M", "135M").replace("960", "576")).strip()
 
 
-def test_the_offline_example():
-    first, second, third = run_python((ROOT / "examples/offline.py").read_text()).splitlines()
+def test_the_python_program():
+    first, second, third = run_python((ROOT / "examples/generate.py").read_text()).splitlines()
     assert "Paris" in first and "Tokyo" in second and third == " blue"
 
 

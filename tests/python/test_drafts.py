@@ -6,8 +6,10 @@ from functools import cache
 import numpy as np
 import pytest
 from checkpoint_files import ABSENT, edit_json, read_json, read_tensors, write_tensors
+from cli_helpers import dunlin
 from drafts import EAGLES, TAPS, Eagle, PlainDraft, Predictor, eagle_folder, predicting_model
 from library import refusal, request, run, run_batches
+from mock_hub import MockHub
 from quantized import heavy_but
 from tiny import VOCAB, tiny_model
 
@@ -137,6 +139,17 @@ def test_a_speculators_checkpoint_brings_its_target(tmp_path):
 )
 def test_a_speculators_checkpoint_without_its_target(tmp_path, verifier, message):
     assert message in refusal(as_model(tmp_path, verifier))
+
+
+def test_a_draft_from_the_hub_cannot_name_a_folder(tmp_path):
+    folder = as_model(tmp_path, str(setup_of("speculators")[0]))
+    hub = MockHub("owner/draft")
+    hub.publish({"config.json": (folder / "config.json").read_bytes()})
+    reach = {"HF_HUB_OFFLINE": "0", "HF_ENDPOINT": hub.url, "HF_HOME": str(tmp_path)}
+    try:
+        assert "by a hub id" in dunlin("inspect", "owner/draft", status=1, **reach).stderr
+    finally:
+        hub.stop()
 
 
 @pytest.mark.parametrize(

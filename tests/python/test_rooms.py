@@ -56,3 +56,9 @@ def test_includes_point_down():
 def test_the_rule_refuses(include):
     allowed = '#include "text/a.h"\n#include "base/a.h"\n#include "dunlin.h"\n#include <math.h>\n'
     assert forbidden_includes("text", f"{allowed}#include {include}\n") == [include[1:-1]]
+
+
+def test_a_type_has_one_meaning_in_all_rooms():
+    headers = "".join(path.read_text() for path in (ROOT / "src").rglob("*.h"))
+    names = re.findall(r"^(?:typedef enum \{.*)?\} (dn_\w+);", headers, re.MULTILINE)
+    assert len(names) > 100 and {name for name in names if names.count(name) > 1} == set()

@@ -172,6 +172,11 @@ dunlin_status dn_source_fetch(dn_source *source, unsigned sets, dunlin_error *er
     return DUNLIN_OK;
 }
 
+bool dn_source_is_from_hub(const dn_source *source)
+{
+    return source->revision != NULL;
+}
+
 const char *dn_source_folder(const dn_source *source)
 {
     return source->revision ? source->cache.snapshot : source->name;

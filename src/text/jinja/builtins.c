@@ -18,7 +18,7 @@ void dn_builtin_fail_unknown(dn_jinja *jinja, const char *category, dn_value nam
     dn_jinja_fail(jinja, "there is no %s named '%.*s'", category, DN_QUOTE(name));
 }
 
-static const dn_pair *find_argument(dn_jinja *jinja, dn_arguments arguments, size_t position,
+static const dn_pair *find_argument(dn_jinja *jinja, dn_jinja_arguments arguments, size_t position,
                                     dn_value name)
 {
     if (position < arguments.positional_count)
@@ -29,7 +29,7 @@ static const dn_pair *find_argument(dn_jinja *jinja, dn_arguments arguments, siz
     return NULL;
 }
 
-static void bind_parameters(dn_jinja *jinja, const char *parameters, dn_call *call)
+static void bind_parameters(dn_jinja *jinja, const char *parameters, dn_jinja_call *call)
 {
     size_t bound = 0;
     const char *at = parameters;
@@ -52,11 +52,11 @@ static void bind_parameters(dn_jinja *jinja, const char *parameters, dn_call *ca
 }
 
 dn_value dn_builtin_call(dn_jinja *jinja, const dn_builtin *builtin, dn_value self,
-                         dn_arguments arguments)
+                         dn_jinja_arguments arguments)
 {
     if (!builtin->function)
         dn_jinja_refuse(jinja, "'%s'", builtin->name);
-    dn_call call = {
+    dn_jinja_call call = {
         .name = builtin->name, .variant = builtin->variant, .self = self, .all = arguments};
     if (builtin->parameters[0] != '*')
         bind_parameters(jinja, builtin->parameters, &call);
@@ -67,18 +67,19 @@ dn_value dn_builtin_call(dn_jinja *jinja, const dn_builtin *builtin, dn_value se
     return result;
 }
 
-int64_t dn_call_integer(dn_jinja *jinja, const dn_call *call, size_t parameter, int64_t fallback)
+int64_t dn_call_integer(dn_jinja *jinja, const dn_jinja_call *call, size_t parameter,
+                        int64_t fallback)
 {
     dn_value value = call->given[parameter];
     return value.kind == VALUE_NONE ? fallback : dn_value_require_integer(jinja, value, call->name);
 }
 
-dn_value dn_call_string(dn_jinja *jinja, const dn_call *call, size_t parameter)
+dn_value dn_call_string(dn_jinja *jinja, const dn_jinja_call *call, size_t parameter)
 {
     return dn_value_require_string(jinja, call->given[parameter], call->name);
 }
 
-dn_value dn_arguments_positional(dn_jinja *jinja, dn_arguments arguments)
+dn_value dn_arguments_positional(dn_jinja *jinja, dn_jinja_arguments arguments)
 {
     dn_value *items, tuple = dn_list_allocate(jinja, arguments.positional_count, &items);
     for (size_t i = 0; i < tuple.length; i++)
@@ -87,7 +88,7 @@ dn_value dn_arguments_positional(dn_jinja *jinja, dn_arguments arguments)
     return tuple;
 }
 
-dn_value dn_arguments_named(dn_jinja *jinja, dn_arguments arguments)
+dn_value dn_arguments_named(dn_jinja *jinja, dn_jinja_arguments arguments)
 {
     dn_value named = dn_dict_new(jinja, arguments.count - arguments.positional_count);
     for (size_t i = arguments.positional_count; i < arguments.count; i++)

@@ -9,7 +9,7 @@ enum { DN_BUILTIN_MAX_PARAMETERS = 4 };
 typedef struct {
     const dn_pair *pairs; /* the positional ones, whose keys are none, then the named ones */
     size_t count, positional_count;
-} dn_arguments;
+} dn_jinja_arguments;
 
 typedef struct {
     const char *name;
@@ -17,10 +17,10 @@ typedef struct {
     dn_value self;                             /* what is filtered or tested, or has the method */
     dn_value given[DN_BUILTIN_MAX_PARAMETERS]; /* by parameter; none where left out */
     bool is_given[DN_BUILTIN_MAX_PARAMETERS];
-    dn_arguments all;
-} dn_call;
+    dn_jinja_arguments all;
+} dn_jinja_call;
 
-typedef dn_value dn_builtin_function(dn_jinja *jinja, const dn_call *call);
+typedef dn_value dn_builtin_function(dn_jinja *jinja, const dn_jinja_call *call);
 
 struct dn_builtin {
     const char *name;
@@ -35,13 +35,14 @@ struct dn_builtin {
 const dn_builtin *dn_builtin_find(const dn_builtin *table, size_t count, dn_value name);
 _Noreturn void dn_builtin_fail_unknown(dn_jinja *jinja, const char *category, dn_value name);
 dn_value dn_builtin_call(dn_jinja *jinja, const dn_builtin *builtin, dn_value self,
-                         dn_arguments arguments);
+                         dn_jinja_arguments arguments);
 /* A parameter that must be an integer unless it is none. */
-int64_t dn_call_integer(dn_jinja *jinja, const dn_call *call, size_t parameter, int64_t fallback);
-dn_value dn_call_string(dn_jinja *jinja, const dn_call *call, size_t parameter);
+int64_t dn_call_integer(dn_jinja *jinja, const dn_jinja_call *call, size_t parameter,
+                        int64_t fallback);
+dn_value dn_call_string(dn_jinja *jinja, const dn_jinja_call *call, size_t parameter);
 /* As a tuple, and as a dict. */
-dn_value dn_arguments_positional(dn_jinja *jinja, dn_arguments arguments);
-dn_value dn_arguments_named(dn_jinja *jinja, dn_arguments arguments);
+dn_value dn_arguments_positional(dn_jinja *jinja, dn_jinja_arguments arguments);
+dn_value dn_arguments_named(dn_jinja *jinja, dn_jinja_arguments arguments);
 
 /* Each gives NULL for an unknown name. */
 const dn_builtin *dn_jinja_find_filter(dn_value name);

@@ -16,33 +16,34 @@ static dn_value look_up(dn_jinja *jinja, const dn_scope *scope, dn_value name)
     return global ? (dn_value){.kind = VALUE_BUILTIN, .builtin = global} : dn_undefined(name);
 }
 
-static dn_value evaluate_sequence(dn_jinja *jinja, dn_scope *scope, const dn_node *node)
+static dn_value evaluate_sequence(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *node)
 {
     dn_value *items, sequence = dn_list_allocate(jinja, node->item_count, &items);
-    for (const dn_node *item = node->items; item; item = item->next)
+    for (const dn_jinja_node *item = node->items; item; item = item->next)
         *items++ = dn_jinja_evaluate(jinja, scope, item);
     sequence.kind = node->kind == NODE_LIST ? VALUE_LIST : VALUE_TUPLE;
     return sequence;
 }
 
-static dn_value evaluate_dict(dn_jinja *jinja, dn_scope *scope, const dn_node *node)
+static dn_value evaluate_dict(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *node)
 {
     dn_value result = dn_dict_new(jinja, node->item_count / 2);
-    for (const dn_node *item = node->items; item; item = item->next->next) {
+    for (const dn_jinja_node *item = node->items; item; item = item->next->next) {
         dn_value key = dn_jinja_evaluate(jinja, scope, item);
         dn_dict_set(jinja, result.dict, key, dn_jinja_evaluate(jinja, scope, item->next));
     }
     return result;
 }
 
-static dn_arguments evaluate_arguments(dn_jinja *jinja, dn_scope *scope, const dn_node *call,
-                                       dn_pair on_stack[ARGUMENTS_ON_STACK])
+static dn_jinja_arguments evaluate_arguments(dn_jinja *jinja, dn_scope *scope,
+                                             const dn_jinja_node *call,
+                                             dn_pair on_stack[ARGUMENTS_ON_STACK])
 {
     dn_pair *pairs = call->item_count <= ARGUMENTS_ON_STACK
                          ? on_stack
                          : dn_jinja_allocate(jinja, call->item_count, sizeof *pairs);
-    dn_arguments arguments = {.pairs = pairs};
-    for (const dn_node *item = call->items; item; item = item->next) {
+    dn_jinja_arguments arguments = {.pairs = pairs};
+    for (const dn_jinja_node *item = call->items; item; item = item->next) {
         bool named = item->kind == NODE_KEYWORD;
         dn_value value = dn_jinja_evaluate(jinja, scope, named ? item->subject : item);
         pairs[arguments.count++] = (dn_pair){named ? item->value : dn_none(), value};
@@ -52,14 +53,15 @@ static dn_arguments evaluate_arguments(dn_jinja *jinja, dn_scope *scope, const d
     return arguments;
 }
 
-static dn_value call_builtin(dn_jinja *jinja, dn_scope *scope, const dn_node *call,
+static dn_value call_builtin(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *call,
                              const dn_builtin *builtin, dn_value self)
 {
     dn_pair on_stack[ARGUMENTS_ON_STACK];
     return dn_builtin_call(jinja, builtin, self, evaluate_arguments(jinja, scope, call, on_stack));
 }
 
-static dn_value call_value(dn_jinja *jinja, dn_scope *scope, const dn_node *call, dn_value callee)
+static dn_value call_value(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *call,
+                           dn_value callee)
 {
     if (callee.kind == VALUE_BUILTIN)
         return call_builtin(jinja, scope, call, callee.builtin,
@@ -67,14 +69,14 @@ static dn_value call_value(dn_jinja *jinja, dn_scope *scope, const dn_node *call
     if (callee.kind != VALUE_MACRO && callee.kind != VALUE_LOOP)
         dn_value_reject(jinja, callee, "a call", "a macro or a function");
     dn_pair on_stack[ARGUMENTS_ON_STACK];
-    dn_arguments arguments = evaluate_arguments(jinja, scope, call, on_stack);
+    dn_jinja_arguments arguments = evaluate_arguments(jinja, scope, call, on_stack);
     return callee.kind == VALUE_MACRO ? dn_macro_call(jinja, callee, arguments)
                                       : dn_loop_recurse(jinja, callee.loop, arguments);
 }
 
-static dn_value evaluate_call(dn_jinja *jinja, dn_scope *scope, const dn_node *call)
+static dn_value evaluate_call(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *call)
 {
-    const dn_node *callee = call->subject;
+    const dn_jinja_node *callee = call->subject;
     if (callee->kind != NODE_ATTRIBUTE)
         return call_value(jinja, scope, call, dn_jinja_evaluate(jinja, scope, callee));
     /* A method that is called at once need not be bound, which would take memory. */
@@ -89,7 +91,7 @@ static dn_value evaluate_call(dn_jinja *jinja, dn_scope *scope, const dn_node *c
     return call_value(jinja, scope, call, member);
 }
 
-static dn_value evaluate_slice(dn_jinja *jinja, dn_scope *scope, const dn_node *start,
+static dn_value evaluate_slice(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *start,
                                dn_value object)
 {
     dn_value first = dn_jinja_evaluate(jinja, scope, start);
@@ -98,7 +100,7 @@ static dn_value evaluate_slice(dn_jinja *jinja, dn_scope *scope, const dn_node *
     return dn_value_slice(jinja, object, first, stop, step);
 }
 
-static dn_value evaluate_binary(dn_jinja *jinja, dn_scope *scope, const dn_node *node,
+static dn_value evaluate_binary(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *node,
                                 dn_value left)
 {
     bool is_logical = node->operation == OPERATION_AND || node->operation == OPERATION_OR;
@@ -109,7 +111,7 @@ static dn_value evaluate_binary(dn_jinja *jinja, dn_scope *scope, const dn_node 
     return is_logical ? right : dn_value_compute(jinja, node->operation, left, right);
 }
 
-static bool evaluate_comparisons(dn_jinja *jinja, dn_scope *scope, const dn_node *comparison,
+static bool evaluate_comparisons(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *comparison,
                                  dn_value left)
 {
     for (; comparison; comparison = comparison->next) {
@@ -121,16 +123,16 @@ static bool evaluate_comparisons(dn_jinja *jinja, dn_scope *scope, const dn_node
     return true;
 }
 
-static dn_value evaluate_conditional(dn_jinja *jinja, dn_scope *scope, const dn_node *node)
+static dn_value evaluate_conditional(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *node)
 {
     bool holds = dn_value_is_true(dn_jinja_evaluate(jinja, scope, node->condition));
-    const dn_node *chosen = holds ? node->subject : node->otherwise;
+    const dn_jinja_node *chosen = holds ? node->subject : node->otherwise;
     return chosen ? dn_jinja_evaluate(jinja, scope, chosen)
                   : dn_undefined(dn_string_from("an 'if' without 'else'"));
 }
 
 /* The kinds that start from the value of their subject. */
-static dn_value apply(dn_jinja *jinja, dn_scope *scope, const dn_node *node)
+static dn_value apply(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *node)
 {
     dn_value subject = dn_jinja_evaluate(jinja, scope, node->subject);
     switch (node->kind) {
@@ -156,7 +158,7 @@ static dn_value apply(dn_jinja *jinja, dn_scope *scope, const dn_node *node)
     }
 }
 
-static dn_value evaluate(dn_jinja *jinja, dn_scope *scope, const dn_node *node)
+static dn_value evaluate(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *node)
 {
     switch (node->kind) {
     case NODE_LITERAL:
@@ -181,7 +183,7 @@ static dn_value evaluate(dn_jinja *jinja, dn_scope *scope, const dn_node *node)
     }
 }
 
-dn_value dn_jinja_evaluate(dn_jinja *jinja, dn_scope *scope, const dn_node *expression)
+dn_value dn_jinja_evaluate(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *expression)
 {
     jinja->line = expression->line;
     dn_jinja_enter(jinja);

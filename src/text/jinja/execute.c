@@ -8,18 +8,18 @@ dn_scope *dn_scope_new(dn_jinja *jinja, dn_scope *outer)
     return scope;
 }
 
-static void unpack(dn_jinja *jinja, dn_scope *scope, const dn_node *targets, dn_value value)
+static void unpack(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *targets, dn_value value)
 {
     dn_value items = dn_value_iterate(jinja, value);
     if (items.length != targets->item_count)
         dn_jinja_fail(jinja, "cannot unpack %u values into %u variables", (unsigned)items.length,
                       (unsigned)targets->item_count);
     size_t i = 0;
-    for (const dn_node *target = targets->items; target; target = target->next)
+    for (const dn_jinja_node *target = targets->items; target; target = target->next)
         dn_scope_assign(jinja, scope, target, dn_value_at(items, i++));
 }
 
-void dn_scope_assign(dn_jinja *jinja, dn_scope *scope, const dn_node *target, dn_value value)
+void dn_scope_assign(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *target, dn_value value)
 {
     dn_jinja_enter(jinja);
     if (target->kind == NODE_NAME) {
@@ -36,7 +36,8 @@ void dn_scope_assign(dn_jinja *jinja, dn_scope *scope, const dn_node *target, dn
 }
 
 /* A chain of elif is walked, so that its length does not count as depth. */
-static const dn_node *choose_branch(dn_jinja *jinja, dn_scope *scope, const dn_node *node)
+static const dn_jinja_node *choose_branch(dn_jinja *jinja, dn_scope *scope,
+                                          const dn_jinja_node *node)
 {
     do {
         if (dn_value_is_true(dn_jinja_evaluate(jinja, scope, node->condition)))
@@ -46,15 +47,15 @@ static const dn_node *choose_branch(dn_jinja *jinja, dn_scope *scope, const dn_n
     return node;
 }
 
-static dn_flow execute_with(dn_jinja *jinja, dn_scope *scope, const dn_node *node)
+static dn_flow execute_with(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *node)
 {
     dn_scope *inner = dn_scope_new(jinja, scope);
-    for (const dn_node *item = node->items; item; item = item->next)
+    for (const dn_jinja_node *item = node->items; item; item = item->next)
         dn_scope_assign(jinja, inner, item->target, dn_jinja_evaluate(jinja, scope, item->subject));
     return dn_jinja_execute(jinja, inner, node->body);
 }
 
-static dn_flow execute_one(dn_jinja *jinja, dn_scope *scope, const dn_node *node)
+static dn_flow execute_one(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *node)
 {
     switch (node->kind) {
     case NODE_OUTPUT:
@@ -74,17 +75,17 @@ static dn_flow execute_one(dn_jinja *jinja, dn_scope *scope, const dn_node *node
     }
 }
 
-dn_flow dn_jinja_execute(dn_jinja *jinja, dn_scope *scope, const dn_node *statements)
+dn_flow dn_jinja_execute(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *statements)
 {
     dn_flow flow = FLOW_NEXT;
     dn_jinja_enter(jinja);
-    for (const dn_node *node = statements; node && flow == FLOW_NEXT; node = node->next)
+    for (const dn_jinja_node *node = statements; node && flow == FLOW_NEXT; node = node->next)
         flow = execute_one(jinja, scope, node);
     dn_jinja_leave(jinja);
     return flow;
 }
 
-dn_value dn_jinja_capture(dn_jinja *jinja, dn_scope *scope, const dn_node *statements)
+dn_value dn_jinja_capture(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *statements)
 {
     size_t mark = jinja->output.length;
     dn_jinja_execute(jinja, scope, statements);

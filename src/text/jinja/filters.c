@@ -8,12 +8,12 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static dn_value self_text(dn_jinja *jinja, const dn_call *call)
+static dn_value self_text(dn_jinja *jinja, const dn_jinja_call *call)
 {
     return dn_value_to_string(jinja, call->self);
 }
 
-static dn_value filter_default(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_default(dn_jinja *jinja, const dn_jinja_call *call)
 {
     (void)jinja;
     bool replaces_false = dn_value_is_true(call->given[1]);
@@ -22,29 +22,29 @@ static dn_value filter_default(dn_jinja *jinja, const dn_call *call)
     return call->is_given[0] ? call->given[0] : dn_string_from("");
 }
 
-static dn_value filter_safe(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_safe(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value text = self_text(jinja, call);
     text.flavor = FLAVOR_MARKUP;
     return text;
 }
 
-static dn_value filter_escape(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_escape(dn_jinja *jinja, const dn_jinja_call *call)
 {
     return dn_string_escape(jinja, self_text(jinja, call));
 }
 
-static dn_value filter_case(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_case(dn_jinja *jinja, const dn_jinja_call *call)
 {
     return dn_string_change_case(jinja, self_text(jinja, call), (dn_case)call->variant);
 }
 
-static dn_value filter_trim(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_trim(dn_jinja *jinja, const dn_jinja_call *call)
 {
     return dn_string_strip(jinja, self_text(jinja, call), call->given[0], SIDE_BOTH);
 }
 
-static dn_value filter_replace(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_replace(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value old = dn_value_to_string(jinja, call->given[0]);
     dn_value replacement = dn_value_to_string(jinja, call->given[1]);
@@ -52,7 +52,7 @@ static dn_value filter_replace(dn_jinja *jinja, const dn_call *call)
     return dn_string_replace(jinja, self_text(jinja, call), old, replacement, most);
 }
 
-static dn_value filter_format(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_format(dn_jinja *jinja, const dn_jinja_call *call)
 {
     bool is_named = call->all.count > call->all.positional_count;
     if (is_named && call->all.positional_count)
@@ -70,7 +70,7 @@ static dn_value indent_text(dn_jinja *jinja, dn_value indent)
     return dn_value_compute(jinja, OPERATION_MULTIPLY, dn_string_from(" "), indent);
 }
 
-static dn_value filter_indent(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_indent(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value indent = indent_text(jinja, call->is_given[0] ? call->given[0] : dn_integer(4));
     bool indents_first = dn_value_is_true(call->given[1]);
@@ -90,7 +90,7 @@ static dn_value filter_indent(dn_jinja *jinja, const dn_call *call)
     return indented;
 }
 
-static dn_value filter_truncate(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_truncate(dn_jinja *jinja, const dn_jinja_call *call)
 {
     int64_t length = dn_call_integer(jinja, call, 0, 255);
     int64_t leeway = dn_call_integer(jinja, call, 3, 5);
@@ -107,7 +107,7 @@ static dn_value filter_truncate(dn_jinja *jinja, const dn_call *call)
     return dn_value_compute(jinja, OPERATION_ADD, text, end);
 }
 
-static dn_value filter_wordcount(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_wordcount(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value text = self_text(jinja, call);
     int64_t count = 0;
@@ -122,7 +122,7 @@ static dn_value filter_wordcount(dn_jinja *jinja, const dn_call *call)
     return dn_integer(count);
 }
 
-static dn_value filter_tojson(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_tojson(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_json_style style = {.ensure_ascii = dn_value_is_true(call->given[0]),
                            .sort_keys = dn_value_is_true(call->given[3]),
@@ -174,7 +174,7 @@ static bool read_real(dn_jinja *jinja, dn_value value, double *real)
     return number.length && end == number.text + number.length && !strpbrk(number.text, "xX(");
 }
 
-static dn_value filter_float(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_float(dn_jinja *jinja, const dn_jinja_call *call)
 {
     double real;
     if (read_real(jinja, call->self, &real))
@@ -182,7 +182,7 @@ static dn_value filter_float(dn_jinja *jinja, const dn_call *call)
     return call->is_given[0] ? call->given[0] : dn_float(0);
 }
 
-static dn_value filter_int(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_int(dn_jinja *jinja, const dn_jinja_call *call)
 {
     if (dn_value_is_integral(call->self))
         return dn_integer(call->self.integer);
@@ -206,20 +206,20 @@ static dn_value filter_int(dn_jinja *jinja, const dn_call *call)
     return dn_integer((int64_t)real);
 }
 
-static double self_real(dn_jinja *jinja, const dn_call *call)
+static double self_real(dn_jinja *jinja, const dn_jinja_call *call)
 {
     if (!dn_value_is_number(call->self))
         dn_value_reject(jinja, call->self, call->name, "a number");
     return dn_value_real(call->self);
 }
 
-static dn_value filter_abs(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_abs(dn_jinja *jinja, const dn_jinja_call *call)
 {
     bool negative = signbit(self_real(jinja, call));
     return dn_value_sign(jinja, negative ? OPERATION_SUBTRACT : OPERATION_ADD, call->self);
 }
 
-static dn_value filter_round(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_round(dn_jinja *jinja, const dn_jinja_call *call)
 {
     enum { MOST_PLACES = 22 }; /* the last power of ten that a double holds exactly */
     double real = self_real(jinja, call);

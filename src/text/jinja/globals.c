@@ -5,7 +5,7 @@
 
 #include <time.h>
 
-static dn_value global_range(dn_jinja *jinja, const dn_call *call)
+static dn_value global_range(dn_jinja *jinja, const dn_jinja_call *call)
 {
     int64_t first = dn_value_require_integer(jinja, call->given[0], call->name);
     int64_t start = call->is_given[1] ? first : 0, stop = dn_call_integer(jinja, call, 1, first);
@@ -34,7 +34,7 @@ static void add_pairs(dn_jinja *jinja, dn_dict *dict, dn_value source)
 }
 
 /* The variant is the kind to make. */
-static dn_value global_dict(dn_jinja *jinja, const dn_call *call)
+static dn_value global_dict(dn_jinja *jinja, const dn_jinja_call *call)
 {
     if (call->all.positional_count > 1)
         dn_jinja_fail(jinja, "%s takes at most one argument without a name", call->name);
@@ -50,7 +50,7 @@ static dn_value global_dict(dn_jinja *jinja, const dn_call *call)
     return result;
 }
 
-static dn_value global_raise_exception(dn_jinja *jinja, const dn_call *call)
+static dn_value global_raise_exception(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value message = dn_value_to_string(jinja, call->given[0]);
     dn_jinja_raise(jinja, message.text, message.length);
@@ -70,7 +70,7 @@ static void write_python_directives(dn_jinja *jinja, dn_value format, long micro
     }
 }
 
-static dn_value global_strftime_now(dn_jinja *jinja, const dn_call *call)
+static dn_value global_strftime_now(dn_jinja *jinja, const dn_jinja_call *call)
 {
     enum { MOST_BYTES = 4096, STEPS = 200 };
     struct timespec now;

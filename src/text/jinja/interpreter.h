@@ -14,23 +14,23 @@ struct dn_scope {
 typedef enum { FLOW_NEXT, FLOW_BREAK, FLOW_CONTINUE } dn_flow;
 
 /* evaluate.c */
-dn_value dn_jinja_evaluate(dn_jinja *jinja, dn_scope *scope, const dn_node *expression);
+dn_value dn_jinja_evaluate(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *expression);
 
 /* execute.c */
 dn_scope *dn_scope_new(dn_jinja *jinja, dn_scope *outer);
-void dn_scope_assign(dn_jinja *jinja, dn_scope *scope, const dn_node *target, dn_value value);
-dn_flow dn_jinja_execute(dn_jinja *jinja, dn_scope *scope, const dn_node *statements);
+void dn_scope_assign(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *target, dn_value value);
+dn_flow dn_jinja_execute(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *statements);
 /* What the statements write, as a string. */
-dn_value dn_jinja_capture(dn_jinja *jinja, dn_scope *scope, const dn_node *statements);
+dn_value dn_jinja_capture(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *statements);
 
 /* macro.c */
-dn_value dn_macro_call(dn_jinja *jinja, dn_value macro, dn_arguments arguments);
+dn_value dn_macro_call(dn_jinja *jinja, dn_value macro, dn_jinja_arguments arguments);
 
 /* loop.c */
-dn_flow dn_loop_run(dn_jinja *jinja, dn_scope *scope, const dn_node *statement);
+dn_flow dn_loop_run(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *statement);
 dn_value dn_loop_attribute(dn_jinja *jinja, dn_loop *loop, dn_value name);
 /* `loop(items)` in a recursive loop. */
-dn_value dn_loop_recurse(dn_jinja *jinja, const dn_loop *loop, dn_arguments arguments);
+dn_value dn_loop_recurse(dn_jinja *jinja, const dn_loop *loop, dn_jinja_arguments arguments);
 dn_builtin_function dn_loop_cycle, dn_loop_changed;
 
 #endif

@@ -4,7 +4,7 @@
 enum { STEPS_PER_PASS = 2 };
 
 struct dn_loop {
-    const dn_node *statement;
+    const dn_jinja_node *statement;
     dn_scope *outer;
     dn_value source;
     size_t tried;        /* how many of `source` the loop's condition has seen */
@@ -18,7 +18,7 @@ struct dn_loop {
 /* The condition is tested no earlier than need be, since the body may change what it reads. */
 static bool has_item(dn_jinja *jinja, dn_loop *loop, size_t index)
 {
-    const dn_node *statement = loop->statement;
+    const dn_jinja_node *statement = loop->statement;
     while (index >= loop->items.length && loop->tried < loop->source.length) {
         dn_value item = dn_value_at(loop->source, loop->tried++);
         dn_scope_assign(jinja, &loop->test_scope, statement->target, item);
@@ -28,8 +28,8 @@ static bool has_item(dn_jinja *jinja, dn_loop *loop, size_t index)
     return index < loop->items.length;
 }
 
-static dn_flow run(dn_jinja *jinja, dn_scope *outer, const dn_node *statement, dn_value iterable,
-                   int64_t depth)
+static dn_flow run(dn_jinja *jinja, dn_scope *outer, const dn_jinja_node *statement,
+                   dn_value iterable, int64_t depth)
 {
     dn_value source = dn_value_iterate(jinja, iterable);
     dn_loop *loop = dn_jinja_allocate(jinja, 1, sizeof *loop);
@@ -59,12 +59,12 @@ static dn_flow run(dn_jinja *jinja, dn_scope *outer, const dn_node *statement, d
     return dn_jinja_execute(jinja, dn_scope_new(jinja, outer), statement->otherwise);
 }
 
-dn_flow dn_loop_run(dn_jinja *jinja, dn_scope *scope, const dn_node *statement)
+dn_flow dn_loop_run(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *statement)
 {
     return run(jinja, scope, statement, dn_jinja_evaluate(jinja, scope, statement->subject), 0);
 }
 
-dn_value dn_loop_recurse(dn_jinja *jinja, const dn_loop *loop, dn_arguments arguments)
+dn_value dn_loop_recurse(dn_jinja *jinja, const dn_loop *loop, dn_jinja_arguments arguments)
 {
     if (!(loop->statement->flags & NODE_RECURSIVE) || arguments.count != 1)
         dn_jinja_fail(jinja, "loop() needs a loop marked 'recursive', and one argument");
@@ -107,14 +107,14 @@ dn_value dn_loop_attribute(dn_jinja *jinja, dn_loop *loop, dn_value name)
     return dn_undefined(name);
 }
 
-dn_value dn_loop_cycle(dn_jinja *jinja, const dn_call *call)
+dn_value dn_loop_cycle(dn_jinja *jinja, const dn_jinja_call *call)
 {
     if (call->all.positional_count == 0)
         dn_jinja_fail(jinja, "loop.cycle needs something to cycle through");
     return call->all.pairs[call->self.loop->index % call->all.positional_count].value;
 }
 
-dn_value dn_loop_changed(dn_jinja *jinja, const dn_call *call)
+dn_value dn_loop_changed(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value values = dn_arguments_positional(jinja, call->all);
     bool changed = !dn_value_equals(jinja, call->self.loop->last_change, values);

@@ -1,22 +1,22 @@
 /* Calling a macro: matching arguments to its parameters. */
 #include "text/jinja/interpreter.h"
 
-static bool has_parameter(dn_jinja *jinja, const dn_node *macro, dn_value name)
+static bool has_parameter(dn_jinja *jinja, const dn_jinja_node *macro, dn_value name)
 {
-    for (const dn_node *parameter = macro->items; parameter; parameter = parameter->next)
+    for (const dn_jinja_node *parameter = macro->items; parameter; parameter = parameter->next)
         if (dn_value_equals(jinja, parameter->value, name))
             return true;
     return (macro->flags & NODE_USES_CALLER) && dn_string_is(name, "caller");
 }
 
-static void bind_positional(dn_jinja *jinja, dn_dict *variables, const dn_node *macro,
-                            dn_arguments arguments)
+static void bind_positional(dn_jinja *jinja, dn_dict *variables, const dn_jinja_node *macro,
+                            dn_jinja_arguments arguments)
 {
     if (arguments.positional_count > macro->item_count && !(macro->flags & NODE_USES_VARARGS))
         dn_jinja_fail(jinja, "the macro '%.*s' takes at most %u arguments", DN_QUOTE(macro->value),
                       (unsigned)macro->item_count);
     dn_value surplus = dn_list_empty();
-    const dn_node *parameter = macro->items;
+    const dn_jinja_node *parameter = macro->items;
     for (size_t i = 0; i < arguments.positional_count; i++) {
         if (parameter) {
             dn_dict_set(jinja, variables, parameter->value, arguments.pairs[i].value);
@@ -31,8 +31,8 @@ static void bind_positional(dn_jinja *jinja, dn_dict *variables, const dn_node *
         dn_dict_set(jinja, variables, dn_string_from("varargs"), surplus);
 }
 
-static void bind_named(dn_jinja *jinja, dn_dict *variables, const dn_node *macro,
-                       dn_arguments arguments)
+static void bind_named(dn_jinja *jinja, dn_dict *variables, const dn_jinja_node *macro,
+                       dn_jinja_arguments arguments)
 {
     dn_dict *surplus = NULL;
     if ((macro->flags & NODE_USES_KWARGS) &&
@@ -51,9 +51,9 @@ static void bind_named(dn_jinja *jinja, dn_dict *variables, const dn_node *macro
     }
 }
 
-static void bind_defaults(dn_jinja *jinja, dn_scope *scope, const dn_node *macro)
+static void bind_defaults(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *macro)
 {
-    for (const dn_node *parameter = macro->items; parameter; parameter = parameter->next) {
+    for (const dn_jinja_node *parameter = macro->items; parameter; parameter = parameter->next) {
         dn_jinja_spend(jinja, 1);
         if (dn_dict_find(jinja, &scope->variables, parameter->value))
             continue;
@@ -63,7 +63,7 @@ static void bind_defaults(dn_jinja *jinja, dn_scope *scope, const dn_node *macro
     }
 }
 
-dn_value dn_macro_call(dn_jinja *jinja, dn_value macro, dn_arguments arguments)
+dn_value dn_macro_call(dn_jinja *jinja, dn_value macro, dn_jinja_arguments arguments)
 {
     uint32_t line = jinja->line;
     dn_scope *scope = dn_scope_new(jinja, macro.closure);

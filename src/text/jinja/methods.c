@@ -13,23 +13,23 @@ enum {
 /* The variant of a row without a function. */
 enum { LACKING, MUTATING };
 
-static dn_value method_strip(dn_jinja *jinja, const dn_call *call)
+static dn_value method_strip(dn_jinja *jinja, const dn_jinja_call *call)
 {
     return dn_string_strip(jinja, call->self, call->given[0], (dn_side)call->variant);
 }
 
-static dn_value method_split(dn_jinja *jinja, const dn_call *call)
+static dn_value method_split(dn_jinja *jinja, const dn_jinja_call *call)
 {
     int64_t most = dn_call_integer(jinja, call, 1, -1);
     return dn_string_split(jinja, call->self, call->given[0], most, (dn_side)call->variant);
 }
 
-static dn_value method_splitlines(dn_jinja *jinja, const dn_call *call)
+static dn_value method_splitlines(dn_jinja *jinja, const dn_jinja_call *call)
 {
     return dn_string_split_lines(jinja, call->self, dn_value_is_true(call->given[0]));
 }
 
-static dn_value method_partition(dn_jinja *jinja, const dn_call *call)
+static dn_value method_partition(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value separator = dn_call_string(jinja, call, 0), empty = dn_string_from("");
     dn_value halves = dn_string_split(jinja, call->self, separator, 1, (dn_side)call->variant);
@@ -40,17 +40,17 @@ static dn_value method_partition(dn_jinja *jinja, const dn_call *call)
     return dn_tuple_of(jinja, parts, 3);
 }
 
-static dn_value method_case(dn_jinja *jinja, const dn_call *call)
+static dn_value method_case(dn_jinja *jinja, const dn_jinja_call *call)
 {
     return dn_string_change_case(jinja, call->self, (dn_case)call->variant);
 }
 
-static dn_value method_is_all(dn_jinja *jinja, const dn_call *call)
+static dn_value method_is_all(dn_jinja *jinja, const dn_jinja_call *call)
 {
     return dn_boolean(dn_string_is_all(jinja, call->self, (dn_character_class)call->variant));
 }
 
-static dn_value method_replace(dn_jinja *jinja, const dn_call *call)
+static dn_value method_replace(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value old = dn_call_string(jinja, call, 0), replacement = dn_call_string(jinja, call, 1);
     if (call->self.flavor == FLAVOR_MARKUP)
@@ -62,12 +62,12 @@ static dn_value method_replace(dn_jinja *jinja, const dn_call *call)
 }
 
 /* The part of self between the arguments `start` and `end`. */
-static dn_value searched_part(dn_jinja *jinja, const dn_call *call)
+static dn_value searched_part(dn_jinja *jinja, const dn_jinja_call *call)
 {
     return dn_value_slice(jinja, call->self, call->given[1], call->given[2], dn_none());
 }
 
-static dn_value method_has_affix(dn_jinja *jinja, const dn_call *call)
+static dn_value method_has_affix(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value text = searched_part(jinja, call);
     bool is_tuple = call->given[0].kind == VALUE_TUPLE;
@@ -80,7 +80,7 @@ static dn_value method_has_affix(dn_jinja *jinja, const dn_call *call)
     return dn_boolean(false);
 }
 
-static dn_value method_remove_affix(dn_jinja *jinja, const dn_call *call)
+static dn_value method_remove_affix(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value text = call->self, affix = dn_call_string(jinja, call, 0);
     if (!dn_string_has_affix(jinja, text, affix, (dn_side)call->variant))
@@ -89,7 +89,7 @@ static dn_value method_remove_affix(dn_jinja *jinja, const dn_call *call)
     return dn_string_part(text, start, start + text.length - affix.length);
 }
 
-static dn_value method_find(dn_jinja *jinja, const dn_call *call)
+static dn_value method_find(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value within = searched_part(jinja, call);
     if (within.kind != VALUE_STRING) {
@@ -107,7 +107,7 @@ static dn_value method_find(dn_jinja *jinja, const dn_call *call)
     return dn_integer((int64_t)dn_string_count_characters(jinja, before));
 }
 
-static dn_value method_index(dn_jinja *jinja, const dn_call *call)
+static dn_value method_index(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value index = method_find(jinja, call);
     if (index.integer < 0)
@@ -115,7 +115,7 @@ static dn_value method_index(dn_jinja *jinja, const dn_call *call)
     return index;
 }
 
-static dn_value method_count(dn_jinja *jinja, const dn_call *call)
+static dn_value method_count(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value within = searched_part(jinja, call);
     int64_t count = 0;
@@ -132,7 +132,7 @@ static dn_value method_count(dn_jinja *jinja, const dn_call *call)
     return dn_integer(count);
 }
 
-static dn_value method_join(dn_jinja *jinja, const dn_call *call)
+static dn_value method_join(dn_jinja *jinja, const dn_jinja_call *call)
 {
     if (call->self.flavor == FLAVOR_MARKUP)
         dn_jinja_refuse(jinja, "joining with a string that is marked safe");
@@ -146,7 +146,7 @@ static dn_value method_join(dn_jinja *jinja, const dn_call *call)
     return dn_string_take(jinja, mark);
 }
 
-static dn_value method_format(dn_jinja *jinja, const dn_call *call)
+static dn_value method_format(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value positional = dn_arguments_positional(jinja, call->all);
     dn_value named = dn_arguments_named(jinja, call->all);
@@ -154,7 +154,7 @@ static dn_value method_format(dn_jinja *jinja, const dn_call *call)
 }
 
 /* How many characters self falls short of the argument `width`. */
-static int64_t shortfall(dn_jinja *jinja, const dn_call *call)
+static int64_t shortfall(dn_jinja *jinja, const dn_jinja_call *call)
 {
     int64_t width = dn_call_integer(jinja, call, 0, 0);
     int64_t length = (int64_t)dn_string_count_characters(jinja, call->self);
@@ -162,7 +162,7 @@ static int64_t shortfall(dn_jinja *jinja, const dn_call *call)
 }
 
 /* The variant has the sides to pad. */
-static dn_value method_pad(dn_jinja *jinja, const dn_call *call)
+static dn_value method_pad(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value fill = call->is_given[1] ? dn_call_string(jinja, call, 1) : dn_string_from(" ");
     if (dn_string_count_characters(jinja, fill) != 1)
@@ -177,7 +177,7 @@ static dn_value method_pad(dn_jinja *jinja, const dn_call *call)
     return dn_string_take(jinja, mark);
 }
 
-static dn_value method_zfill(dn_jinja *jinja, const dn_call *call)
+static dn_value method_zfill(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value text = call->self;
     size_t sign = text.length && (text.text[0] == '-' || text.text[0] == '+');
@@ -188,13 +188,13 @@ static dn_value method_zfill(dn_jinja *jinja, const dn_call *call)
     return dn_string_take(jinja, mark);
 }
 
-static dn_value method_get(dn_jinja *jinja, const dn_call *call)
+static dn_value method_get(dn_jinja *jinja, const dn_jinja_call *call)
 {
     const dn_value *value = dn_dict_find(jinja, call->self.dict, call->given[0]);
     return value ? *value : call->given[1];
 }
 
-static dn_value method_view(dn_jinja *jinja, const dn_call *call)
+static dn_value method_view(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value view = dn_dict_list(jinja, call->self.dict, (dn_dict_part)call->variant);
     view.kind = VALUE_VIEW;
@@ -203,7 +203,7 @@ static dn_value method_view(dn_jinja *jinja, const dn_call *call)
 }
 
 /* Lists and dicts never change, so a copy can be the thing itself. */
-static dn_value method_copy(dn_jinja *jinja, const dn_call *call)
+static dn_value method_copy(dn_jinja *jinja, const dn_jinja_call *call)
 {
     (void)jinja;
     return call->self;

@@ -5,7 +5,7 @@
 
 #include <math.h>
 
-const char *dn_operation_symbol(dn_operation operation)
+const char *dn_operation_symbol(dn_jinja_operation operation)
 {
     static const char *const symbols[] = {
         [OPERATION_OR] = "or",     [OPERATION_AND] = "and",
@@ -21,7 +21,7 @@ const char *dn_operation_symbol(dn_operation operation)
     return symbols[operation];
 }
 
-bool dn_value_compare(dn_jinja *jinja, dn_operation operation, dn_value left, dn_value right)
+bool dn_value_compare(dn_jinja *jinja, dn_jinja_operation operation, dn_value left, dn_value right)
 {
     if (operation == OPERATION_EQUAL || operation == OPERATION_NOT_EQUAL)
         return dn_value_equals(jinja, left, right) == (operation == OPERATION_EQUAL);
@@ -55,7 +55,7 @@ static int64_t integer_power(dn_jinja *jinja, int64_t base, int64_t exponent)
 }
 
 /* Division rounds down, so a remainder has the sign of the divisor. */
-static int64_t compute_integers(dn_jinja *jinja, dn_operation operation, int64_t a, int64_t b)
+static int64_t compute_integers(dn_jinja *jinja, dn_jinja_operation operation, int64_t a, int64_t b)
 {
     int64_t result = 0;
     bool overflow;
@@ -97,7 +97,7 @@ static double divide_down(double a, double b, bool wants_remainder)
     return quotient != 0 ? round(quotient) : copysign(0, a / b);
 }
 
-static double compute_floats(dn_jinja *jinja, dn_operation operation, double a, double b)
+static double compute_floats(dn_jinja *jinja, dn_jinja_operation operation, double a, double b)
 {
     switch (operation) {
     case OPERATION_ADD:
@@ -121,7 +121,8 @@ static double compute_floats(dn_jinja *jinja, dn_operation operation, double a, 
     }
 }
 
-static dn_value compute_numbers(dn_jinja *jinja, dn_operation operation, dn_value a, dn_value b)
+static dn_value compute_numbers(dn_jinja *jinja, dn_jinja_operation operation, dn_value a,
+                                dn_value b)
 {
     if (a.flavor == FLAVOR_UNSIGNED || b.flavor == FLAVOR_UNSIGNED)
         refuse_overflow(jinja);
@@ -161,7 +162,8 @@ static dn_value add_sequences(dn_jinja *jinja, dn_value left, dn_value right)
     return dn_value_concatenate(jinja, left, right);
 }
 
-dn_value dn_value_compute(dn_jinja *jinja, dn_operation operation, dn_value left, dn_value right)
+dn_value dn_value_compute(dn_jinja *jinja, dn_jinja_operation operation, dn_value left,
+                          dn_value right)
 {
     if (operation == OPERATION_JOIN) {
         left = dn_value_to_string(jinja, left);
@@ -184,7 +186,7 @@ dn_value dn_value_compute(dn_jinja *jinja, dn_operation operation, dn_value left
                   dn_value_type_name(left), dn_value_type_name(right));
 }
 
-dn_value dn_value_sign(dn_jinja *jinja, dn_operation sign, dn_value number)
+dn_value dn_value_sign(dn_jinja *jinja, dn_jinja_operation sign, dn_value number)
 {
     if (!dn_value_is_number(number))
         dn_value_reject(jinja, number, dn_operation_symbol(sign), "a number");

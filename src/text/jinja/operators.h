@@ -24,17 +24,18 @@ typedef enum {
     OPERATION_FLOOR_DIVIDE,
     OPERATION_MODULO,
     OPERATION_POWER
-} dn_operation;
+} dn_jinja_operation;
 
 /* operators.c */
 
-const char *dn_operation_symbol(dn_operation operation);
+const char *dn_operation_symbol(dn_jinja_operation operation);
 /* From OPERATION_EQUAL to OPERATION_NOT_IN. */
-bool dn_value_compare(dn_jinja *jinja, dn_operation operation, dn_value left, dn_value right);
+bool dn_value_compare(dn_jinja *jinja, dn_jinja_operation operation, dn_value left, dn_value right);
 /* From OPERATION_ADD on. */
-dn_value dn_value_compute(dn_jinja *jinja, dn_operation operation, dn_value left, dn_value right);
+dn_value dn_value_compute(dn_jinja *jinja, dn_jinja_operation operation, dn_value left,
+                          dn_value right);
 /* Unary plus or minus. */
-dn_value dn_value_sign(dn_jinja *jinja, dn_operation sign, dn_value number);
+dn_value dn_value_sign(dn_jinja *jinja, dn_jinja_operation sign, dn_value number);
 
 /* access.c. A dot prefers a method to an item of the same name; brackets prefer the item. */
 

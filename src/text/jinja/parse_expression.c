@@ -17,7 +17,7 @@ typedef enum {
 
 /* The operations of each level, which are neighbours in their enum. */
 static const struct {
-    dn_operation first, last;
+    dn_jinja_operation first, last;
 } operations_of[] = {
     [LEVEL_OR] = {OPERATION_OR, OPERATION_OR},
     [LEVEL_AND] = {OPERATION_AND, OPERATION_AND},
@@ -28,7 +28,8 @@ static const struct {
     [LEVEL_POWER] = {OPERATION_POWER, OPERATION_POWER},
 };
 
-static bool accept_operation(dn_syntax_parser *parser, precedence level, dn_operation *operation)
+static bool accept_operation(dn_syntax_parser *parser, precedence level,
+                             dn_jinja_operation *operation)
 {
     if (level == LEVEL_COMPARISON && dn_lexeme_is(parser->lexeme->next, "in") &&
         dn_syntax_accept(parser, "not")) {
@@ -42,37 +43,37 @@ static bool accept_operation(dn_syntax_parser *parser, precedence level, dn_oper
     return false;
 }
 
-static dn_node *literal(dn_syntax_parser *parser, dn_value value)
+static dn_jinja_node *literal(dn_syntax_parser *parser, dn_value value)
 {
-    dn_node *node = dn_syntax_node(parser, NODE_LITERAL, NULL);
+    dn_jinja_node *node = dn_syntax_node(parser, NODE_LITERAL, NULL);
     node->value = value;
     return node;
 }
 
 /* A constant list is built once, so that `role in ['a', 'b']` costs a loop no memory. */
-static dn_node *fold_constant(dn_syntax_parser *parser, dn_node *sequence)
+static dn_jinja_node *fold_constant(dn_syntax_parser *parser, dn_jinja_node *sequence)
 {
-    for (const dn_node *item = sequence->items; item; item = item->next)
+    for (const dn_jinja_node *item = sequence->items; item; item = item->next)
         if (item->kind != NODE_LITERAL)
             return sequence;
     dn_value *items, list = dn_list_allocate(parser->jinja, sequence->item_count, &items);
-    for (const dn_node *item = sequence->items; item; item = item->next)
+    for (const dn_jinja_node *item = sequence->items; item; item = item->next)
         *items++ = item->value;
     list.kind = sequence->kind == NODE_LIST ? VALUE_LIST : VALUE_TUPLE;
     return literal(parser, list);
 }
 
-static dn_node *parse_list(dn_syntax_parser *parser)
+static dn_jinja_node *parse_list(dn_syntax_parser *parser)
 {
-    dn_node *list = dn_syntax_node(parser, NODE_LIST, NULL), **tail = &list->items;
+    dn_jinja_node *list = dn_syntax_node(parser, NODE_LIST, NULL), **tail = &list->items;
     while (dn_syntax_has_item(parser, list, "]"))
         tail = dn_syntax_append(list, tail, dn_syntax_expression(parser));
     return fold_constant(parser, list);
 }
 
-static dn_node *parse_dict(dn_syntax_parser *parser)
+static dn_jinja_node *parse_dict(dn_syntax_parser *parser)
 {
-    dn_node *dict = dn_syntax_node(parser, NODE_DICT, NULL), **tail = &dict->items;
+    dn_jinja_node *dict = dn_syntax_node(parser, NODE_DICT, NULL), **tail = &dict->items;
     while (dn_syntax_has_item(parser, dict, "}")) {
         tail = dn_syntax_append(dict, tail, dn_syntax_expression(parser));
         dn_syntax_expect(parser, ":");
@@ -81,7 +82,7 @@ static dn_node *parse_dict(dn_syntax_parser *parser)
     return dict;
 }
 
-dn_node *dn_syntax_name(dn_syntax_parser *parser)
+dn_jinja_node *dn_syntax_name(dn_syntax_parser *parser)
 {
     dn_value name = dn_syntax_expect_name(parser);
     if (dn_string_is(name, "true") || dn_string_is(name, "True"))
@@ -94,7 +95,7 @@ dn_node *dn_syntax_name(dn_syntax_parser *parser)
                     : dn_string_is(name, "kwargs") ? NODE_USES_KWARGS
                     : dn_string_is(name, "caller") ? NODE_USES_CALLER
                                                    : 0;
-    dn_node *node = dn_syntax_node(parser, NODE_NAME, NULL);
+    dn_jinja_node *node = dn_syntax_node(parser, NODE_NAME, NULL);
     node->value = name;
     return node;
 }
@@ -104,7 +105,7 @@ static bool at_literal(const dn_syntax_parser *parser, dn_value_kind kind)
     return parser->lexeme->kind == LEXEME_LITERAL && parser->lexeme->value.kind == kind;
 }
 
-static dn_node *parse_literal(dn_syntax_parser *parser)
+static dn_jinja_node *parse_literal(dn_syntax_parser *parser)
 {
     dn_value value = parser->lexeme->value;
     dn_syntax_advance(parser);
@@ -118,7 +119,7 @@ static dn_node *parse_literal(dn_syntax_parser *parser)
     return literal(parser, dn_string_take(parser->jinja, mark));
 }
 
-static dn_node *parse_primary(dn_syntax_parser *parser)
+static dn_jinja_node *parse_primary(dn_syntax_parser *parser)
 {
     if (parser->lexeme->kind == LEXEME_NAME)
         return dn_syntax_name(parser);
@@ -130,21 +131,22 @@ static dn_node *parse_primary(dn_syntax_parser *parser)
         return parse_dict(parser);
     if (!dn_syntax_accept(parser, "("))
         dn_syntax_fail_expected(parser, "an expression");
-    dn_node *inner = dn_lexeme_is(parser->lexeme, ")") ? dn_syntax_node(parser, NODE_TUPLE, NULL)
-                                                       : dn_syntax_tuple(parser, true);
+    dn_jinja_node *inner = dn_lexeme_is(parser->lexeme, ")")
+                               ? dn_syntax_node(parser, NODE_TUPLE, NULL)
+                               : dn_syntax_tuple(parser, true);
     dn_syntax_expect(parser, ")");
     return inner;
 }
 
 /* Reads up to the closing bracket. Keyword arguments come last. */
-static dn_node *parse_arguments(dn_syntax_parser *parser, dn_node *call)
+static dn_jinja_node *parse_arguments(dn_syntax_parser *parser, dn_jinja_node *call)
 {
     bool has_keyword = false;
-    for (dn_node **tail = &call->items; dn_syntax_has_item(parser, call, ")");) {
+    for (dn_jinja_node **tail = &call->items; dn_syntax_has_item(parser, call, ")");) {
         if (dn_syntax_accept(parser, "*") || dn_syntax_accept(parser, "**"))
             dn_jinja_refuse(parser->jinja, "unpacking arguments with * or **");
         has_keyword |= dn_lexeme_is(parser->lexeme->next, "=");
-        dn_node *argument;
+        dn_jinja_node *argument;
         if (has_keyword) {
             argument = dn_syntax_node(parser, NODE_KEYWORD, NULL);
             argument->value = dn_syntax_expect_name(parser);
@@ -158,9 +160,9 @@ static dn_node *parse_arguments(dn_syntax_parser *parser, dn_node *call)
     return call;
 }
 
-static dn_node *parse_attribute(dn_syntax_parser *parser, dn_node *subject)
+static dn_jinja_node *parse_attribute(dn_syntax_parser *parser, dn_jinja_node *subject)
 {
-    dn_node *node = dn_syntax_node(parser, NODE_ATTRIBUTE, subject);
+    dn_jinja_node *node = dn_syntax_node(parser, NODE_ATTRIBUTE, subject);
     if (at_literal(parser, VALUE_INTEGER)) {
         node->kind = NODE_ITEM;
         node->operand = parse_literal(parser);
@@ -171,15 +173,15 @@ static dn_node *parse_attribute(dn_syntax_parser *parser, dn_node *subject)
     return node;
 }
 
-static dn_node *parse_bound(dn_syntax_parser *parser)
+static dn_jinja_node *parse_bound(dn_syntax_parser *parser)
 {
     bool absent = dn_lexeme_is(parser->lexeme, ":") || dn_lexeme_is(parser->lexeme, "]");
     return absent ? literal(parser, dn_none()) : dn_syntax_expression(parser);
 }
 
-static dn_node *parse_subscript(dn_syntax_parser *parser, dn_node *subject)
+static dn_jinja_node *parse_subscript(dn_syntax_parser *parser, dn_jinja_node *subject)
 {
-    dn_node *node = dn_syntax_node(parser, NODE_ITEM, subject), *first = parse_bound(parser);
+    dn_jinja_node *node = dn_syntax_node(parser, NODE_ITEM, subject), *first = parse_bound(parser);
     if (dn_syntax_accept(parser, ":")) {
         node->kind = NODE_SLICE;
         node->items = first;
@@ -193,7 +195,7 @@ static dn_node *parse_subscript(dn_syntax_parser *parser, dn_node *subject)
     return node;
 }
 
-static dn_node *parse_postfix(dn_syntax_parser *parser, dn_node *node)
+static dn_jinja_node *parse_postfix(dn_syntax_parser *parser, dn_jinja_node *node)
 {
     for (;;) {
         if (dn_syntax_accept(parser, "."))
@@ -207,9 +209,10 @@ static dn_node *parse_postfix(dn_syntax_parser *parser, dn_node *node)
     }
 }
 
-static dn_node *parse_builtin_name(dn_syntax_parser *parser, dn_node_kind kind, dn_node *subject)
+static dn_jinja_node *parse_builtin_name(dn_syntax_parser *parser, dn_node_kind kind,
+                                         dn_jinja_node *subject)
 {
-    dn_node *node = dn_syntax_node(parser, kind, subject);
+    dn_jinja_node *node = dn_syntax_node(parser, kind, subject);
     node->value = dn_syntax_expect_name(parser);
     node->builtin =
         kind == NODE_FILTER ? dn_jinja_find_filter(node->value) : dn_jinja_find_test(node->value);
@@ -218,9 +221,9 @@ static dn_node *parse_builtin_name(dn_syntax_parser *parser, dn_node_kind kind, 
     return node;
 }
 
-dn_node *dn_syntax_filter(dn_syntax_parser *parser, dn_node *subject)
+dn_jinja_node *dn_syntax_filter(dn_syntax_parser *parser, dn_jinja_node *subject)
 {
-    dn_node *filter = parse_builtin_name(parser, NODE_FILTER, subject);
+    dn_jinja_node *filter = parse_builtin_name(parser, NODE_FILTER, subject);
     return dn_syntax_accept(parser, "(") ? parse_arguments(parser, filter) : filter;
 }
 
@@ -233,10 +236,10 @@ static bool at_bare_argument(const dn_lexeme *lexeme)
     return lexeme->kind == LEXEME_LITERAL || dn_lexeme_is(lexeme, "[") || dn_lexeme_is(lexeme, "{");
 }
 
-static dn_node *parse_test(dn_syntax_parser *parser, dn_node *subject)
+static dn_jinja_node *parse_test(dn_syntax_parser *parser, dn_jinja_node *subject)
 {
     bool negated = dn_syntax_accept(parser, "not");
-    dn_node *test = parse_builtin_name(parser, NODE_TEST, subject);
+    dn_jinja_node *test = parse_builtin_name(parser, NODE_TEST, subject);
     if (dn_syntax_accept(parser, "("))
         parse_arguments(parser, test);
     else if (at_bare_argument(parser->lexeme))
@@ -244,21 +247,21 @@ static dn_node *parse_test(dn_syntax_parser *parser, dn_node *subject)
     return negated ? dn_syntax_node(parser, NODE_NOT, test) : test;
 }
 
-static dn_node *parse_signed(dn_syntax_parser *parser)
+static dn_jinja_node *parse_signed(dn_syntax_parser *parser)
 {
-    dn_operation sign;
+    dn_jinja_operation sign;
     if (!accept_operation(parser, LEVEL_SUM, &sign))
         return parse_postfix(parser, parse_primary(parser));
     dn_syntax_descend(parser);
-    dn_node *node = dn_syntax_node(parser, NODE_SIGN, parse_signed(parser));
+    dn_jinja_node *node = dn_syntax_node(parser, NODE_SIGN, parse_signed(parser));
     node->operation = sign;
     parser->depth--;
     return node;
 }
 
-static dn_node *parse_unary(dn_syntax_parser *parser)
+static dn_jinja_node *parse_unary(dn_syntax_parser *parser)
 {
-    for (dn_node *node = parse_signed(parser);;) {
+    for (dn_jinja_node *node = parse_signed(parser);;) {
         if (dn_syntax_accept(parser, "|"))
             node = dn_syntax_filter(parser, node);
         else if (dn_syntax_accept(parser, "is"))
@@ -270,27 +273,27 @@ static dn_node *parse_unary(dn_syntax_parser *parser)
     }
 }
 
-static dn_node *parse_level(dn_syntax_parser *parser, precedence level);
+static dn_jinja_node *parse_level(dn_syntax_parser *parser, precedence level);
 
-static dn_node *parse_not(dn_syntax_parser *parser)
+static dn_jinja_node *parse_not(dn_syntax_parser *parser)
 {
     if (!dn_syntax_accept(parser, "not"))
         return parse_level(parser, LEVEL_COMPARISON);
     dn_syntax_descend(parser);
-    dn_node *node = dn_syntax_node(parser, NODE_NOT, parse_not(parser));
+    dn_jinja_node *node = dn_syntax_node(parser, NODE_NOT, parse_not(parser));
     parser->depth--;
     return node;
 }
 
-static dn_node *parse_level(dn_syntax_parser *parser, precedence level)
+static dn_jinja_node *parse_level(dn_syntax_parser *parser, precedence level)
 {
     if (level == LEVEL_UNARY)
         return parse_unary(parser);
     if (level == LEVEL_NOT)
         return parse_not(parser);
-    dn_node *node = parse_level(parser, level + 1), **comparisons = NULL;
-    for (dn_operation operation; accept_operation(parser, level, &operation);) {
-        dn_node *binary = dn_syntax_node(parser, NODE_BINARY, node);
+    dn_jinja_node *node = parse_level(parser, level + 1), **comparisons = NULL;
+    for (dn_jinja_operation operation; accept_operation(parser, level, &operation);) {
+        dn_jinja_node *binary = dn_syntax_node(parser, NODE_BINARY, node);
         binary->operation = operation;
         binary->operand = parse_level(parser, level + 1);
         if (level != LEVEL_COMPARISON) {
@@ -306,11 +309,11 @@ static dn_node *parse_level(dn_syntax_parser *parser, precedence level)
     return node;
 }
 
-static dn_node *parse_expression(dn_syntax_parser *parser, bool conditional)
+static dn_jinja_node *parse_expression(dn_syntax_parser *parser, bool conditional)
 {
     dn_syntax_descend(parser);
-    const dn_node *unknown = parser->unknown;
-    dn_node *node = parse_level(parser, LEVEL_OR);
+    const dn_jinja_node *unknown = parser->unknown;
+    dn_jinja_node *node = parse_level(parser, LEVEL_OR);
     while (conditional && dn_syntax_accept(parser, "if")) {
         node = dn_syntax_node(parser, NODE_CONDITIONAL, node);
         node->condition = parse_level(parser, LEVEL_OR);
@@ -322,7 +325,7 @@ static dn_node *parse_expression(dn_syntax_parser *parser, bool conditional)
     return node;
 }
 
-dn_node *dn_syntax_expression(dn_syntax_parser *parser)
+dn_jinja_node *dn_syntax_expression(dn_syntax_parser *parser)
 {
     return parse_expression(parser, true);
 }
@@ -332,13 +335,13 @@ static bool at_tuple_end(const dn_lexeme *lexeme)
     return dn_lexeme_is(lexeme, ")") || dn_lexeme_is(lexeme, "}}") || dn_lexeme_is(lexeme, "%}");
 }
 
-dn_node *dn_syntax_tuple(dn_syntax_parser *parser, bool conditional)
+dn_jinja_node *dn_syntax_tuple(dn_syntax_parser *parser, bool conditional)
 {
-    dn_node *first = parse_expression(parser, conditional);
+    dn_jinja_node *first = parse_expression(parser, conditional);
     if (!dn_lexeme_is(parser->lexeme, ","))
         return first;
-    dn_node *tuple = dn_syntax_node(parser, NODE_TUPLE, NULL);
-    dn_node **tail = dn_syntax_append(tuple, &tuple->items, first);
+    dn_jinja_node *tuple = dn_syntax_node(parser, NODE_TUPLE, NULL);
+    dn_jinja_node **tail = dn_syntax_append(tuple, &tuple->items, first);
     while (dn_syntax_accept(parser, ",") && !at_tuple_end(parser->lexeme))
         tail = dn_syntax_append(tuple, tail, parse_expression(parser, conditional));
     return fold_constant(parser, tuple);

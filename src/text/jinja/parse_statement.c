@@ -3,48 +3,48 @@
 #include "text/jinja/builtins.h"
 #include "text/jinja/parser.h"
 
-static dn_node *parse_statements(dn_syntax_parser *parser);
+static dn_jinja_node *parse_statements(dn_syntax_parser *parser);
 
 /* Reads from the end of an opening tag to the name of the tag that closes or divides the block. */
-static dn_node *parse_body(dn_syntax_parser *parser, bool in_loop)
+static dn_jinja_node *parse_body(dn_syntax_parser *parser, bool in_loop)
 {
     dn_syntax_accept(parser, ":");
     dn_syntax_expect(parser, "%}");
     bool outer_in_loop = parser->in_loop;
     parser->in_loop = in_loop;
-    dn_node *body = parse_statements(parser);
+    dn_jinja_node *body = parse_statements(parser);
     parser->in_loop = outer_in_loop;
     dn_syntax_accept(parser, "{%");
     return body;
 }
 
-static dn_node *parse_block(dn_syntax_parser *parser, bool in_loop, const char *end)
+static dn_jinja_node *parse_block(dn_syntax_parser *parser, bool in_loop, const char *end)
 {
-    dn_node *body = parse_body(parser, in_loop);
+    dn_jinja_node *body = parse_body(parser, in_loop);
     dn_syntax_expect(parser, end);
     return body;
 }
 
-static dn_node *new_binding(dn_syntax_parser *parser, dn_node_kind kind)
+static dn_jinja_node *new_binding(dn_syntax_parser *parser, dn_node_kind kind)
 {
-    dn_node *node = dn_syntax_node(parser, kind, NULL);
+    dn_jinja_node *node = dn_syntax_node(parser, kind, NULL);
     *parser->binding_tail = node;
     parser->binding_tail = &node->next_binding;
     return node;
 }
 
-static dn_node *parse_target(dn_syntax_parser *parser);
+static dn_jinja_node *parse_target(dn_syntax_parser *parser);
 
-static dn_node *parse_single_target(dn_syntax_parser *parser)
+static dn_jinja_node *parse_single_target(dn_syntax_parser *parser)
 {
     if (dn_syntax_accept(parser, "(")) {
         dn_syntax_descend(parser);
-        dn_node *inner = parse_target(parser);
+        dn_jinja_node *inner = parse_target(parser);
         dn_syntax_expect(parser, ")");
         parser->depth--;
         return inner;
     }
-    dn_node *target = dn_syntax_name(parser);
+    dn_jinja_node *target = dn_syntax_name(parser);
     if (target->kind != NODE_NAME)
         dn_jinja_fail(parser->jinja, "cannot assign to a constant");
     if (dn_syntax_accept(parser, ".")) {
@@ -54,24 +54,24 @@ static dn_node *parse_single_target(dn_syntax_parser *parser)
     return target;
 }
 
-static dn_node *parse_target(dn_syntax_parser *parser)
+static dn_jinja_node *parse_target(dn_syntax_parser *parser)
 {
-    dn_node *first = parse_single_target(parser);
+    dn_jinja_node *first = parse_single_target(parser);
     if (!dn_lexeme_is(parser->lexeme, ","))
         return first;
-    dn_node *tuple = dn_syntax_node(parser, NODE_TUPLE, NULL);
-    dn_node **tail = dn_syntax_append(tuple, &tuple->items, first);
+    dn_jinja_node *tuple = dn_syntax_node(parser, NODE_TUPLE, NULL);
+    dn_jinja_node **tail = dn_syntax_append(tuple, &tuple->items, first);
     while (dn_syntax_accept(parser, ",") && !dn_lexeme_is(parser->lexeme, ")"))
         tail = dn_syntax_append(tuple, tail, parse_single_target(parser));
     return tuple;
 }
 
-static dn_node *parse_if(dn_syntax_parser *parser)
+static dn_jinja_node *parse_if(dn_syntax_parser *parser)
 {
-    dn_node *first = NULL, **branch = &first;
+    dn_jinja_node *first = NULL, **branch = &first;
     parser->open_conditions++;
     do {
-        dn_node *node = *branch = dn_syntax_node(parser, NODE_IF, NULL);
+        dn_jinja_node *node = *branch = dn_syntax_node(parser, NODE_IF, NULL);
         node->condition = dn_syntax_tuple(parser, false);
         node->body = parse_body(parser, parser->in_loop);
         branch = &node->otherwise;
@@ -83,9 +83,9 @@ static dn_node *parse_if(dn_syntax_parser *parser)
     return first;
 }
 
-static dn_node *parse_for(dn_syntax_parser *parser)
+static dn_jinja_node *parse_for(dn_syntax_parser *parser)
 {
-    dn_node *node = new_binding(parser, NODE_FOR);
+    dn_jinja_node *node = new_binding(parser, NODE_FOR);
     node->target = parse_target(parser);
     dn_syntax_expect(parser, "in");
     node->subject = dn_syntax_tuple(parser, false);
@@ -101,18 +101,18 @@ static dn_node *parse_for(dn_syntax_parser *parser)
 }
 
 /* A block's text, passed through the filters that come first. */
-static dn_node *parse_capture(dn_syntax_parser *parser, bool has_filter, const char *end)
+static dn_jinja_node *parse_capture(dn_syntax_parser *parser, bool has_filter, const char *end)
 {
-    dn_node *capture = dn_syntax_node(parser, NODE_CAPTURE, NULL), *filtered = capture;
+    dn_jinja_node *capture = dn_syntax_node(parser, NODE_CAPTURE, NULL), *filtered = capture;
     for (; has_filter; has_filter = dn_syntax_accept(parser, "|"))
         filtered = dn_syntax_filter(parser, filtered);
     capture->body = parse_block(parser, false, end);
     return filtered;
 }
 
-static dn_node *parse_set(dn_syntax_parser *parser)
+static dn_jinja_node *parse_set(dn_syntax_parser *parser)
 {
-    dn_node *node = new_binding(parser, NODE_SET);
+    dn_jinja_node *node = new_binding(parser, NODE_SET);
     node->target = parse_target(parser);
     node->subject = dn_syntax_accept(parser, "=")
                         ? dn_syntax_tuple(parser, true)
@@ -120,15 +120,15 @@ static dn_node *parse_set(dn_syntax_parser *parser)
     return node;
 }
 
-static dn_node *parse_filter_block(dn_syntax_parser *parser)
+static dn_jinja_node *parse_filter_block(dn_syntax_parser *parser)
 {
     return dn_syntax_node(parser, NODE_OUTPUT, parse_capture(parser, true, "endfilter"));
 }
 
-static void parse_parameters(dn_syntax_parser *parser, dn_node *macro)
+static void parse_parameters(dn_syntax_parser *parser, dn_jinja_node *macro)
 {
-    for (dn_node **tail = &macro->items; dn_syntax_has_item(parser, macro, ")");) {
-        dn_node *parameter = dn_syntax_node(parser, NODE_KEYWORD, NULL);
+    for (dn_jinja_node **tail = &macro->items; dn_syntax_has_item(parser, macro, ")");) {
+        dn_jinja_node *parameter = dn_syntax_node(parser, NODE_KEYWORD, NULL);
         parameter->value = dn_syntax_expect_name(parser);
         if (dn_syntax_accept(parser, "="))
             parameter->subject = dn_syntax_expression(parser);
@@ -136,7 +136,7 @@ static void parse_parameters(dn_syntax_parser *parser, dn_node *macro)
     }
 }
 
-static void parse_macro_body(dn_syntax_parser *parser, dn_node *macro, const char *end)
+static void parse_macro_body(dn_syntax_parser *parser, dn_jinja_node *macro, const char *end)
 {
     uint32_t outer_uses = parser->uses;
     parser->uses = 0;
@@ -145,10 +145,10 @@ static void parse_macro_body(dn_syntax_parser *parser, dn_node *macro, const cha
     parser->uses |= outer_uses;
 }
 
-static dn_node *parse_macro(dn_syntax_parser *parser)
+static dn_jinja_node *parse_macro(dn_syntax_parser *parser)
 {
-    dn_node *macro = dn_syntax_node(parser, NODE_MACRO, NULL);
-    dn_node *node = dn_syntax_node(parser, NODE_SET, macro);
+    dn_jinja_node *macro = dn_syntax_node(parser, NODE_MACRO, NULL);
+    dn_jinja_node *node = dn_syntax_node(parser, NODE_SET, macro);
     node->target = dn_syntax_node(parser, NODE_NAME, NULL);
     node->target->value = macro->value = dn_syntax_expect_name(parser);
     dn_syntax_expect(parser, "(");
@@ -157,14 +157,14 @@ static dn_node *parse_macro(dn_syntax_parser *parser)
     return node;
 }
 
-static dn_node *parse_call_block(dn_syntax_parser *parser)
+static dn_jinja_node *parse_call_block(dn_syntax_parser *parser)
 {
-    dn_node *macro = dn_syntax_node(parser, NODE_MACRO, NULL);
-    dn_node *argument = dn_syntax_node(parser, NODE_KEYWORD, macro);
+    dn_jinja_node *macro = dn_syntax_node(parser, NODE_MACRO, NULL);
+    dn_jinja_node *argument = dn_syntax_node(parser, NODE_KEYWORD, macro);
     argument->value = macro->value = dn_string_from("caller");
     if (dn_syntax_accept(parser, "("))
         parse_parameters(parser, macro);
-    dn_node *call = dn_syntax_expression(parser), **tail = &call->items;
+    dn_jinja_node *call = dn_syntax_expression(parser), **tail = &call->items;
     if (call->kind != NODE_CALL)
         dn_syntax_fail_expected(parser, "a call");
     while (*tail)
@@ -174,13 +174,13 @@ static dn_node *parse_call_block(dn_syntax_parser *parser)
     return dn_syntax_node(parser, NODE_OUTPUT, call);
 }
 
-static dn_node *parse_with(dn_syntax_parser *parser)
+static dn_jinja_node *parse_with(dn_syntax_parser *parser)
 {
-    dn_node *node = dn_syntax_node(parser, NODE_WITH, NULL), **tail = &node->items;
+    dn_jinja_node *node = dn_syntax_node(parser, NODE_WITH, NULL), **tail = &node->items;
     while (!dn_lexeme_is(parser->lexeme, "%}")) {
         if (node->items)
             dn_syntax_expect(parser, ",");
-        dn_node *binding = new_binding(parser, NODE_SET);
+        dn_jinja_node *binding = new_binding(parser, NODE_SET);
         binding->target = parse_target(parser);
         dn_syntax_expect(parser, "=");
         binding->subject = dn_syntax_expression(parser);
@@ -191,14 +191,14 @@ static dn_node *parse_with(dn_syntax_parser *parser)
 }
 
 /* It marks the assistant's text for training. All that it does to a prompt is to open a scope. */
-static dn_node *parse_generation(dn_syntax_parser *parser)
+static dn_jinja_node *parse_generation(dn_syntax_parser *parser)
 {
-    dn_node *node = dn_syntax_node(parser, NODE_WITH, NULL);
+    dn_jinja_node *node = dn_syntax_node(parser, NODE_WITH, NULL);
     node->body = parse_block(parser, false, "endgeneration");
     return node;
 }
 
-static dn_node *parse_loop_control(dn_syntax_parser *parser, dn_node_kind kind)
+static dn_jinja_node *parse_loop_control(dn_syntax_parser *parser, dn_node_kind kind)
 {
     if (!parser->in_loop)
         dn_jinja_fail(parser->jinja, "'%s' is outside a loop",
@@ -206,21 +206,21 @@ static dn_node *parse_loop_control(dn_syntax_parser *parser, dn_node_kind kind)
     return dn_syntax_node(parser, kind, NULL);
 }
 
-static dn_node *parse_break(dn_syntax_parser *parser)
+static dn_jinja_node *parse_break(dn_syntax_parser *parser)
 {
     return parse_loop_control(parser, NODE_BREAK);
 }
 
-static dn_node *parse_continue(dn_syntax_parser *parser)
+static dn_jinja_node *parse_continue(dn_syntax_parser *parser)
 {
     return parse_loop_control(parser, NODE_CONTINUE);
 }
 
-static dn_node *parse_tag(dn_syntax_parser *parser)
+static dn_jinja_node *parse_tag(dn_syntax_parser *parser)
 {
     static const struct {
         const char *name;
-        dn_node *(*parse)(dn_syntax_parser *); /* NULL if Dunlin lacks the tag */
+        dn_jinja_node *(*parse)(dn_syntax_parser *); /* NULL if Dunlin lacks the tag */
     } tags[] = {
         {"if", parse_if},
         {"for", parse_for},
@@ -251,14 +251,14 @@ static dn_node *parse_tag(dn_syntax_parser *parser)
     dn_jinja_fail(parser->jinja, "unexpected tag '%.*s'", DN_QUOTE(name));
 }
 
-static dn_node *parse_statement(dn_syntax_parser *parser)
+static dn_jinja_node *parse_statement(dn_syntax_parser *parser)
 {
     if (dn_syntax_accept(parser, "{%")) {
-        dn_node *node = parse_tag(parser);
+        dn_jinja_node *node = parse_tag(parser);
         dn_syntax_expect(parser, "%}");
         return node;
     }
-    dn_node *node = dn_syntax_node(parser, NODE_OUTPUT, NULL);
+    dn_jinja_node *node = dn_syntax_node(parser, NODE_OUTPUT, NULL);
     if (dn_syntax_accept(parser, "{{")) {
         node->subject = dn_syntax_tuple(parser, true);
         dn_syntax_expect(parser, "}}");
@@ -279,11 +279,11 @@ static bool at_body_end(const dn_lexeme *lexeme)
            (tag->value.length > 3 && memcmp(tag->value.text, "end", 3) == 0);
 }
 
-static dn_node *parse_statements(dn_syntax_parser *parser)
+static dn_jinja_node *parse_statements(dn_syntax_parser *parser)
 {
-    dn_node *first = NULL;
+    dn_jinja_node *first = NULL;
     dn_syntax_descend(parser);
-    for (dn_node **tail = &first; !at_body_end(parser->lexeme); tail = &(*tail)->next)
+    for (dn_jinja_node **tail = &first; !at_body_end(parser->lexeme); tail = &(*tail)->next)
         *tail = parse_statement(parser);
     parser->depth--;
     return first;

@@ -58,21 +58,21 @@ void dn_syntax_descend(dn_syntax_parser *parser)
                       DN_JINJA_MAX_SYNTAX_DEPTH);
 }
 
-dn_node *dn_syntax_node(dn_syntax_parser *parser, dn_node_kind kind, dn_node *subject)
+dn_jinja_node *dn_syntax_node(dn_syntax_parser *parser, dn_node_kind kind, dn_jinja_node *subject)
 {
-    dn_node *node = dn_jinja_allocate(parser->jinja, 1, sizeof *node);
-    *node = (dn_node){.kind = kind, .line = parser->jinja->line, .subject = subject};
+    dn_jinja_node *node = dn_jinja_allocate(parser->jinja, 1, sizeof *node);
+    *node = (dn_jinja_node){.kind = kind, .line = parser->jinja->line, .subject = subject};
     return node;
 }
 
-dn_node **dn_syntax_append(dn_node *node, dn_node **tail, dn_node *item)
+dn_jinja_node **dn_syntax_append(dn_jinja_node *node, dn_jinja_node **tail, dn_jinja_node *item)
 {
     node->item_count++;
     *tail = item;
     return &item->next;
 }
 
-bool dn_syntax_has_item(dn_syntax_parser *parser, const dn_node *node, const char *close)
+bool dn_syntax_has_item(dn_syntax_parser *parser, const dn_jinja_node *node, const char *close)
 {
     if (node->items && !dn_syntax_accept(parser, ",")) {
         dn_syntax_expect(parser, close);

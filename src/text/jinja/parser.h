@@ -10,10 +10,10 @@ typedef struct {
     const dn_lexeme *lexeme;
     int depth;
     int open_conditions;
-    const dn_node *unknown; /* the first unconditional filter or test that does not exist */
-    bool in_loop;           /* whether break and continue have a loop to act on */
-    uint32_t uses;          /* NODE_USES_ flags of the macro being read */
-    dn_node **binding_tail;
+    const dn_jinja_node *unknown; /* the first unconditional filter or test that does not exist */
+    bool in_loop;                 /* whether break and continue have a loop to act on */
+    uint32_t uses;                /* NODE_USES_ flags of the macro being read */
+    dn_jinja_node **binding_tail;
 } dn_syntax_parser;
 
 /* parser.c. A `word` is a name or a symbol. */
@@ -26,20 +26,20 @@ dn_value dn_syntax_expect_name(dn_syntax_parser *parser);
 _Noreturn void dn_syntax_fail_expected(dn_syntax_parser *parser, const char *expected);
 /* Counts a level of nesting, which the caller ends by decrementing `depth`. */
 void dn_syntax_descend(dn_syntax_parser *parser);
-dn_node *dn_syntax_node(dn_syntax_parser *parser, dn_node_kind kind, dn_node *subject);
+dn_jinja_node *dn_syntax_node(dn_syntax_parser *parser, dn_node_kind kind, dn_jinja_node *subject);
 /* Puts `item` at *tail, the end of the items of `node`. Returns the new end. */
-dn_node **dn_syntax_append(dn_node *node, dn_node **tail, dn_node *item);
+dn_jinja_node **dn_syntax_append(dn_jinja_node *node, dn_jinja_node **tail, dn_jinja_node *item);
 /* Whether a list goes on, after accepting the comma or the closing bracket. */
-bool dn_syntax_has_item(dn_syntax_parser *parser, const dn_node *node, const char *close);
+bool dn_syntax_has_item(dn_syntax_parser *parser, const dn_jinja_node *node, const char *close);
 
 /* parse_expression.c */
 
 /* A variable, or a constant such as true. */
-dn_node *dn_syntax_name(dn_syntax_parser *parser);
-dn_node *dn_syntax_expression(dn_syntax_parser *parser);
+dn_jinja_node *dn_syntax_name(dn_syntax_parser *parser);
+dn_jinja_node *dn_syntax_expression(dn_syntax_parser *parser);
 /* An expression, or several with commas. Without `conditional`, "if" ends it. */
-dn_node *dn_syntax_tuple(dn_syntax_parser *parser, bool conditional);
+dn_jinja_node *dn_syntax_tuple(dn_syntax_parser *parser, bool conditional);
 /* A filter's name and arguments. */
-dn_node *dn_syntax_filter(dn_syntax_parser *parser, dn_node *subject);
+dn_jinja_node *dn_syntax_filter(dn_syntax_parser *parser, dn_jinja_node *subject);
 
 #endif

@@ -15,7 +15,7 @@ static dn_value parse_path(dn_jinja *jinja, dn_value attribute)
         dn_value key = names.items[i];
         if (dn_string_is_all(jinja, key, CLASS_DECIMAL))
             key = dn_builtin_call(jinja, dn_jinja_find_filter(dn_string_from("int")), key,
-                                  (dn_arguments){0});
+                                  (dn_jinja_arguments){0});
         dn_list_push(jinja, &path, key);
     }
     return path;
@@ -46,18 +46,18 @@ static dn_value key_of(dn_jinja *jinja, dn_value item, dn_value path, dn_value c
     return ignores_case ? dn_string_change_case(jinja, key, CASE_LOWER) : key;
 }
 
-static dn_value filter_length(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_length(dn_jinja *jinja, const dn_jinja_call *call)
 {
     return dn_integer((int64_t)dn_value_length(jinja, call->self));
 }
 
-static dn_value filter_list(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_list(dn_jinja *jinja, const dn_jinja_call *call)
 {
     return dn_value_to_list(jinja, call->self);
 }
 
 /* The variant is the index: 0 or -1. */
-static dn_value filter_end(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_end(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value self = call->self, index = dn_integer(call->variant);
     if (self.kind != VALUE_ITERATOR)
@@ -70,7 +70,7 @@ static dn_value filter_end(dn_jinja *jinja, const dn_call *call)
     return first;
 }
 
-static dn_value filter_reverse(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_reverse(dn_jinja *jinja, const dn_jinja_call *call)
 {
     if (call->self.kind == VALUE_STRING)
         return dn_value_slice(jinja, call->self, dn_none(), dn_none(), dn_integer(-1));
@@ -78,20 +78,20 @@ static dn_value filter_reverse(dn_jinja *jinja, const dn_call *call)
     return call->self.kind == VALUE_ITERATOR ? reversed : dn_iterator_over(jinja, reversed);
 }
 
-static dn_value self_pairs(dn_jinja *jinja, const dn_call *call)
+static dn_value self_pairs(dn_jinja *jinja, const dn_jinja_call *call)
 {
     if (call->self.kind != VALUE_DICT)
         dn_value_reject(jinja, call->self, call->name, "a dict");
     return dn_dict_list(jinja, call->self.dict, DICT_ITEMS);
 }
 
-static dn_value filter_items(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_items(dn_jinja *jinja, const dn_jinja_call *call)
 {
     bool is_undefined = call->self.kind == VALUE_UNDEFINED;
     return dn_iterator_over(jinja, is_undefined ? dn_list_empty() : self_pairs(jinja, call));
 }
 
-static dn_value filter_join(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_join(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value items = filter_list(jinja, call), path = parse_path(jinja, call->given[1]);
     size_t mark = jinja->output.length;
@@ -103,7 +103,7 @@ static dn_value filter_join(dn_jinja *jinja, const dn_call *call)
     return dn_string_take(jinja, mark);
 }
 
-static dn_value filter_sum(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_sum(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value items = filter_list(jinja, call), path = parse_path(jinja, call->given[0]);
     dn_value sum = call->is_given[1] ? call->given[1] : dn_integer(0);
@@ -113,7 +113,7 @@ static dn_value filter_sum(dn_jinja *jinja, const dn_call *call)
 }
 
 /* The variant is the order in which a better item stands to the best so far. */
-static dn_value filter_extreme(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_extreme(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value items = filter_list(jinja, call), path = parse_path(jinja, call->given[1]);
     dn_pair best = {.value = dn_undefined(dn_string_from(call->name))};
@@ -125,7 +125,7 @@ static dn_value filter_extreme(dn_jinja *jinja, const dn_call *call)
     return best.value;
 }
 
-static dn_value filter_unique(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_unique(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value items = filter_list(jinja, call), path = parse_path(jinja, call->given[1]);
     dn_dict first_seen = {0};
@@ -159,7 +159,7 @@ static dn_value sort_list(dn_jinja *jinja, dn_value list, dn_value attributes,
     return result;
 }
 
-static dn_value filter_sort(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_sort(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value by = call->given[2];
     dn_value attributes = by.kind == VALUE_STRING
@@ -168,7 +168,7 @@ static dn_value filter_sort(dn_jinja *jinja, const dn_call *call)
     return sort_list(jinja, filter_list(jinja, call), attributes, call->given[1], call->given[0]);
 }
 
-static dn_value filter_dictsort(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_dictsort(dn_jinja *jinja, const dn_jinja_call *call)
 {
     bool by_value = dn_string_is(call->given[1], "value");
     if (call->is_given[1] && !by_value && !dn_string_is(call->given[1], "key"))
@@ -178,7 +178,7 @@ static dn_value filter_dictsort(dn_jinja *jinja, const dn_call *call)
                      call->given[2]);
 }
 
-static dn_value filter_batch(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_batch(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value items = filter_list(jinja, call), rows = dn_list_empty();
     int64_t width = dn_call_integer(jinja, call, 0, 0);
@@ -195,7 +195,7 @@ static dn_value filter_batch(dn_jinja *jinja, const dn_call *call)
 }
 
 /* Removes the first positional argument and gives it. */
-static dn_value shift(dn_jinja *jinja, const dn_call *call, dn_arguments *arguments)
+static dn_value shift(dn_jinja *jinja, const dn_jinja_call *call, dn_jinja_arguments *arguments)
 {
     if (arguments->positional_count == 0)
         dn_jinja_fail(jinja, "%s needs more arguments", call->name);
@@ -204,8 +204,8 @@ static dn_value shift(dn_jinja *jinja, const dn_call *call, dn_arguments *argume
     return arguments->pairs++->value;
 }
 
-static const dn_builtin *shift_builtin(dn_jinja *jinja, const dn_call *call,
-                                       dn_arguments *arguments, bool is_filter)
+static const dn_builtin *shift_builtin(dn_jinja *jinja, const dn_jinja_call *call,
+                                       dn_jinja_arguments *arguments, bool is_filter)
 {
     dn_value name = shift(jinja, call, arguments);
     const dn_builtin *builtin = is_filter ? dn_jinja_find_filter(name) : dn_jinja_find_test(name);
@@ -214,12 +214,12 @@ static const dn_builtin *shift_builtin(dn_jinja *jinja, const dn_call *call,
     return builtin;
 }
 
-static dn_value filter_select(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_select(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value kept = dn_list_empty(), path = dn_list_empty();
     if (!dn_value_is_true(call->self))
         return dn_iterator_over(jinja, kept);
-    dn_arguments rest = call->all;
+    dn_jinja_arguments rest = call->all;
     if (call->variant & TESTS_ATTRIBUTE)
         path = parse_path(jinja, shift(jinja, call, &rest));
     const dn_builtin *test = rest.count ? shift_builtin(jinja, call, &rest, false) : NULL;
@@ -233,7 +233,7 @@ static dn_value filter_select(dn_jinja *jinja, const dn_call *call)
     return dn_iterator_over(jinja, kept);
 }
 
-static dn_value map_attribute(dn_jinja *jinja, const dn_call *call)
+static dn_value map_attribute(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value path = parse_path(jinja, call->given[0]);
     dn_value *mapped, list = dn_list_allocate(jinja, call->self.length, &mapped);
@@ -242,14 +242,14 @@ static dn_value map_attribute(dn_jinja *jinja, const dn_call *call)
     return dn_iterator_over(jinja, list);
 }
 
-static dn_value filter_map(dn_jinja *jinja, const dn_call *call)
+static dn_value filter_map(dn_jinja *jinja, const dn_jinja_call *call)
 {
     static const dn_builtin by_attribute = {"map", map_attribute,
                                             .parameters = "attribute default?"};
     if (!dn_value_is_true(call->self))
         return dn_iterator_over(jinja, dn_list_empty());
     dn_value items = filter_list(jinja, call);
-    dn_arguments rest = call->all;
+    dn_jinja_arguments rest = call->all;
     if (rest.positional_count == 0)
         return dn_builtin_call(jinja, &by_attribute, items, rest);
     const dn_builtin *filter = shift_builtin(jinja, call, &rest, true);

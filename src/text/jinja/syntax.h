@@ -38,20 +38,20 @@ typedef enum {
 /* A macro takes surplus arguments only if it mentions the variable that receives them. */
 enum { NODE_USES_VARARGS = 1, NODE_USES_KWARGS = 2, NODE_USES_CALLER = 4, NODE_RECURSIVE = 8 };
 
-struct dn_node {
+struct dn_jinja_node {
     dn_node_kind kind;
-    dn_operation operation;
+    dn_jinja_operation operation;
     uint32_t line, flags;
     uint32_t item_count;
     dn_value value;
     const dn_builtin *builtin;
-    dn_node *subject, *operand, *items, *target, *condition, *body, *otherwise;
-    dn_node *next;         /* the following item or statement */
-    dn_node *next_binding; /* the following NODE_FOR or NODE_SET anywhere in the source */
+    dn_jinja_node *subject, *operand, *items, *target, *condition, *body, *otherwise;
+    dn_jinja_node *next;         /* the following item or statement */
+    dn_jinja_node *next_binding; /* the following NODE_FOR or NODE_SET anywhere in the source */
 };
 
 typedef struct {
-    dn_node *body, *first_binding;
+    dn_jinja_node *body, *first_binding;
 } dn_syntax;
 
 dn_syntax dn_jinja_parse(dn_jinja *jinja, const char *source, size_t length);

@@ -51,7 +51,7 @@ void dn_jinja_free(dn_jinja_template *compiled)
 }
 
 /* The name by which an expression gets its value, looking through filters, slices and fallbacks. */
-static dn_value source_name(const dn_node *node)
+static dn_value source_name(const dn_jinja_node *node)
 {
     while (node->kind == NODE_FILTER || node->kind == NODE_SLICE ||
            node->kind == NODE_CONDITIONAL ||
@@ -59,7 +59,7 @@ static dn_value source_name(const dn_node *node)
         node = node->subject;
     if (node->kind == NODE_NAME || node->kind == NODE_ATTRIBUTE)
         return node->value;
-    const dn_node *key = node->kind == NODE_ITEM ? node->operand : NULL;
+    const dn_jinja_node *key = node->kind == NODE_ITEM ? node->operand : NULL;
     if (node->kind == NODE_CALL && dn_string_is(node->subject->value, "get"))
         key = node->items;
     return key && key->kind == NODE_LITERAL ? key->value : dn_string_from("");
@@ -78,7 +78,8 @@ bool dn_jinja_loops_over(const dn_jinja_template *compiled, const char *name)
     dn_value aliases[32];
     aliases[0] = dn_string_from(name);
     size_t count = 1;
-    for (const dn_node *node = compiled->syntax.first_binding; node; node = node->next_binding) {
+    for (const dn_jinja_node *node = compiled->syntax.first_binding; node;
+         node = node->next_binding) {
         if (!is_among(source_name(node->subject), aliases, count))
             continue;
         if (node->kind == NODE_FOR)
@@ -91,7 +92,7 @@ bool dn_jinja_loops_over(const dn_jinja_template *compiled, const char *name)
 }
 
 typedef struct {
-    const dn_node *body;
+    const dn_jinja_node *body;
     json_object *variables;
 } render_job;
 

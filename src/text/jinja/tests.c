@@ -12,46 +12,46 @@ enum {
     ANY_CALLABLE = 1 << VALUE_UNDEFINED | 1 << VALUE_LOOP | 1 << VALUE_MACRO | 1 << VALUE_BUILTIN
 };
 
-static dn_value test_kind(dn_jinja *jinja, const dn_call *call)
+static dn_value test_kind(dn_jinja *jinja, const dn_jinja_call *call)
 {
     (void)jinja;
     int kind = call->self.flavor == FLAVOR_UNSIGNED ? VALUE_INTEGER : call->self.kind;
     return dn_boolean((unsigned)call->variant >> kind & 1);
 }
 
-static dn_value test_truth(dn_jinja *jinja, const dn_call *call)
+static dn_value test_truth(dn_jinja *jinja, const dn_jinja_call *call)
 {
     (void)jinja;
     return dn_boolean(call->self.kind == VALUE_BOOLEAN && call->self.integer == call->variant);
 }
 
-static dn_value test_escaped(dn_jinja *jinja, const dn_call *call)
+static dn_value test_escaped(dn_jinja *jinja, const dn_jinja_call *call)
 {
     (void)jinja;
     return dn_boolean(call->self.flavor == FLAVOR_MARKUP);
 }
 
 /* The variant is the remainder to look for. */
-static dn_value test_remainder(dn_jinja *jinja, const dn_call *call)
+static dn_value test_remainder(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value divisor = call->is_given[0] ? call->given[0] : dn_integer(2);
     dn_value remainder = dn_value_compute(jinja, OPERATION_MODULO, call->self, divisor);
     return dn_boolean(dn_value_equals(jinja, remainder, dn_integer(call->variant)));
 }
 
-static dn_value test_case(dn_jinja *jinja, const dn_call *call)
+static dn_value test_case(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value text = dn_value_to_string(jinja, call->self);
     return dn_boolean(dn_string_is_all(jinja, text, (dn_character_class)call->variant));
 }
 
-static dn_value test_compare(dn_jinja *jinja, const dn_call *call)
+static dn_value test_compare(dn_jinja *jinja, const dn_jinja_call *call)
 {
-    dn_operation operation = (dn_operation)call->variant;
+    dn_jinja_operation operation = (dn_jinja_operation)call->variant;
     return dn_boolean(dn_value_compare(jinja, operation, call->self, call->given[0]));
 }
 
-static dn_value test_same(dn_jinja *jinja, const dn_call *call)
+static dn_value test_same(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value left = call->self, right = call->given[0];
     if (left.kind != right.kind || left.kind == VALUE_UNDEFINED)
@@ -61,13 +61,13 @@ static dn_value test_same(dn_jinja *jinja, const dn_call *call)
     return dn_boolean(dn_value_equals(jinja, left, right));
 }
 
-static dn_value test_names_filter(dn_jinja *jinja, const dn_call *call)
+static dn_value test_names_filter(dn_jinja *jinja, const dn_jinja_call *call)
 {
     (void)jinja;
     return dn_boolean(dn_jinja_find_filter(call->self) != NULL);
 }
 
-static dn_value test_names_test(dn_jinja *jinja, const dn_call *call)
+static dn_value test_names_test(dn_jinja *jinja, const dn_jinja_call *call)
 {
     (void)jinja;
     return dn_boolean(dn_jinja_find_test(call->self) != NULL);

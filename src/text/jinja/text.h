@@ -10,7 +10,7 @@
 
 typedef enum { SIDE_LEFT = 1, SIDE_RIGHT = 2, SIDE_BOTH = 3 } dn_side;
 
-/* The character at *at, or before it. Both move *at across the character. */
+/* The character at *at, which it moves across that. */
 int32_t dn_string_next(dn_value string, size_t *at);
 size_t dn_string_count_characters(dn_jinja *jinja, dn_value string);
 /* The offset of the character at `index`, or the length. Negative indices count from the end. */

@@ -37,7 +37,7 @@ typedef struct dn_value dn_value;
 typedef struct dn_dict dn_dict;
 typedef struct dn_spare dn_spare;
 typedef struct dn_loop dn_loop;
-typedef struct dn_node dn_node;
+typedef struct dn_jinja_node dn_jinja_node;
 typedef struct dn_scope dn_scope;
 typedef struct dn_builtin dn_builtin;
 
@@ -52,7 +52,7 @@ struct dn_value {
         dn_value *unread; /* the list that an iterator has left */
         dn_dict *dict;
         dn_loop *loop;
-        const dn_node *macro;
+        const dn_jinja_node *macro;
         const dn_builtin *builtin;
     };
     union {

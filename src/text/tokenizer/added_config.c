@@ -13,7 +13,7 @@ typedef struct {
 } gatherer;
 
 typedef struct {
-    dn_span content;
+    dn_text_span content;
     dn_added_token flags;
 } described_token;
 
@@ -40,7 +40,7 @@ static void put(gatherer *g, described_token token)
     dn_added_tokens_put(&g->fields, g->added, g->bpe, token.content, token.flags);
 }
 
-static const dn_added_token *find(const gatherer *g, dn_span content)
+static const dn_added_token *find(const gatherer *g, dn_text_span content)
 {
     int32_t index = dn_string_set_find(&g->added->contents, content);
     return index >= 0 ? &g->added->tokens[index] : NULL;
@@ -107,7 +107,7 @@ static int compare_ids(const void *a, const void *b)
 static void put_numbered(gatherer *g, json_object *value, const dn_string_set *with_role)
 {
     static const char key[] = "added_tokens_decoder";
-    dn_span content = read_token(g, key, value, false).content;
+    dn_text_span content = read_token(g, key, value, false).content;
     put(g, read_token(g, key, value, dn_string_set_find(with_role, content) >= 0));
 }
 

@@ -3,7 +3,7 @@
 #include <stdlib.h>
 
 void dn_added_tokens_put(dn_fields *fields, dn_added_tokens *added, const dn_bpe *bpe,
-                         dn_span content, dn_added_token flags)
+                         dn_text_span content, dn_added_token flags)
 {
     if (content.length > DN_MAX_ADDED_TOKEN_BYTES)
         dn_fields_fail(fields, "content", "an added token is longer than the limit of %d bytes",
@@ -31,7 +31,7 @@ void dn_added_tokens_put(dn_fields *fields, dn_added_tokens *added, const dn_bpe
     added->tokens[index] = flags;
 }
 
-static bool trie_add(dn_trie *trie, dn_span text, int32_t index)
+static bool trie_add(dn_added_trie *trie, dn_text_span text, int32_t index)
 {
     int32_t node = 0;
     for (size_t i = 0; i < text.length; i++) {
@@ -56,7 +56,7 @@ dunlin_status dn_added_tokens_finish(dn_added_tokens *added, const dn_normalizer
     dunlin_status status = DUNLIN_OK;
     for (size_t i = 0; i < added->contents.list.count && status == DUNLIN_OK; i++) {
         dn_piece form = {.text = dn_string_at(&added->contents.list, i)};
-        dn_trie *trie = added->tokens[i].normalized ? &added->normalized : &added->raw;
+        dn_added_trie *trie = added->tokens[i].normalized ? &added->normalized : &added->raw;
         if (added->tokens[i].normalized)
             status = dn_normalize(normalizer, &matcher, scratch, &form, error);
         if (status == DUNLIN_OK && added->forms.bytes.length > MAX_TOTAL_BYTES)
@@ -103,7 +103,7 @@ static const dn_added_token *match_at(dn_added_search *search, size_t start)
     return token;
 }
 
-static bool touches_word(dn_span text, size_t start, size_t end)
+static bool touches_word(dn_text_span text, size_t start, size_t end)
 {
     return (start > 0 && dn_is_word_character(dn_previous_character(text, &start))) ||
            (end < text.length && dn_is_word_character(dn_next_character(text, &end)));
@@ -117,9 +117,9 @@ static size_t end_of_whitespace(dn_added_search *search, size_t from)
     return search->blank_until;
 }
 
-int32_t dn_next_added_token(dn_added_search *search, dn_span *before)
+int32_t dn_next_added_token(dn_added_search *search, dn_text_span *before)
 {
-    dn_span text = search->text;
+    dn_text_span text = search->text;
     size_t from = search->consumed;
     while (search->at < text.length) {
         size_t start = search->at;

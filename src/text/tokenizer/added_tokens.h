@@ -17,7 +17,7 @@ typedef struct {
 typedef struct {
     dn_map edges;
     bool starts_token[256];
-} dn_trie;
+} dn_added_trie;
 
 typedef struct {
     dn_string_set contents;
@@ -25,13 +25,13 @@ typedef struct {
     size_t capacity;
     size_t new_count;     /* of those that the model lacks */
     dn_string_list forms; /* the contents, normalized where the flag says so */
-    dn_trie raw, normalized;
+    dn_added_trie raw, normalized;
 } dn_added_tokens;
 
 /* Adds a token or changes its flags, though a special token stays special. As in the library, its
  * id is the model's or else the next free one, whatever the file says. */
 void dn_added_tokens_put(dn_fields *fields, dn_added_tokens *added, const dn_bpe *bpe,
-                         dn_span content, dn_added_token flags);
+                         dn_text_span content, dn_added_token flags);
 /* Builds the forms and the tries, after the last put. */
 dunlin_status dn_added_tokens_finish(dn_added_tokens *added, const dn_normalizer *normalizer,
                                      dunlin_error *error);
@@ -41,14 +41,14 @@ void dn_added_tokens_free(dn_added_tokens *added);
  * the first three members. */
 typedef struct {
     const dn_added_tokens *added;
-    const dn_trie *trie;
-    dn_span text;
+    const dn_added_trie *trie;
+    dn_text_span text;
     size_t at;       /* where matching goes on */
     size_t consumed; /* the end of the last token, with the whitespace that it swallowed */
     size_t blank_until;
 } dn_added_search;
 
 /* Gives the next token's id, or -1 at the end, and the plain text before it. */
-int32_t dn_next_added_token(dn_added_search *search, dn_span *before);
+int32_t dn_next_added_token(dn_added_search *search, dn_text_span *before);
 
 #endif

@@ -21,8 +21,8 @@ typedef struct {
 } dn_bpe;
 
 /* `vocab` and `merges` are the JSON texts of those members of `model`. */
-dunlin_status dn_bpe_read(const json_object *model, dn_span vocab, dn_span merges, dn_bpe *bpe,
-                          dunlin_error *error);
+dunlin_status dn_bpe_read(const json_object *model, dn_text_span vocab, dn_text_span merges,
+                          dn_bpe *bpe, dunlin_error *error);
 void dn_bpe_free(dn_bpe *bpe);
 
 /* The bit of `seams` that stands between two entries. */
@@ -38,7 +38,7 @@ typedef struct {
     uint8_t *merges_to_itself; /* a bit for each entry that was seen to */
 } dn_merger;
 
-dunlin_status dn_merge_word(dn_merger *merger, dn_span word, dn_id_list *tokens,
+dunlin_status dn_merge_word(dn_merger *merger, dn_text_span word, dn_id_list *tokens,
                             dunlin_error *error);
 void dn_merger_free(dn_merger *merger);
 

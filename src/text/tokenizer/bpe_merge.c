@@ -14,8 +14,8 @@ typedef struct dn_symbol {
 
 size_t dn_bpe_seam(const dn_bpe *bpe, int32_t left, int32_t right)
 {
-    dn_span before = dn_string_at(&bpe->names.list, (size_t)left);
-    dn_span after = dn_string_at(&bpe->names.list, (size_t)right);
+    dn_text_span before = dn_string_at(&bpe->names.list, (size_t)left);
+    dn_text_span after = dn_string_at(&bpe->names.list, (size_t)right);
     size_t end = before.length, start = 0;
     int32_t last = before.length ? dn_previous_character(before, &end) : 0;
     int32_t first = after.length ? dn_next_character(after, &start) : 0;
@@ -111,7 +111,7 @@ static bool merge_entries(dn_merger *merger, const int32_t *entries, size_t coun
 }
 
 /* Spells a character in byte tokens, if the vocabulary has them all. */
-static bool spell_in_bytes(const dn_bpe *bpe, dn_span character, int32_t entries[4])
+static bool spell_in_bytes(const dn_bpe *bpe, dn_text_span character, int32_t entries[4])
 {
     for (size_t i = 0; i < character.length; i++) {
         entries[i] = bpe->of_byte[(unsigned char)character.data[i]];
@@ -123,7 +123,7 @@ static bool spell_in_bytes(const dn_bpe *bpe, dn_span character, int32_t entries
 
 /* Fills merger->entries. As in the library, an unknown token waits for the next known character,
  * so byte tokens overtake it, and without an unk_token an unknown character is dropped. */
-static dunlin_status look_up_characters(dn_merger *merger, dn_span word, dunlin_error *error)
+static dunlin_status look_up_characters(dn_merger *merger, dn_text_span word, dunlin_error *error)
 {
     const dn_bpe *bpe = merger->bpe;
     dn_id_list *list = &merger->entries;
@@ -134,7 +134,7 @@ static dunlin_status look_up_characters(dn_merger *merger, dn_span word, dunlin_
     for (size_t at = 0; at < word.length;) {
         size_t start = at;
         int32_t code = dn_next_character(word, &at);
-        dn_span character = dn_subspan(word, start, at);
+        dn_text_span character = dn_subspan(word, start, at);
         int32_t entry = code < DN_SMALL_CHARACTERS ? bpe->of_character[code]
                                                    : dn_string_set_find(&bpe->names, character);
         if (entry == NONE && spell_in_bytes(bpe, character, list->ids + list->count)) {
@@ -173,7 +173,7 @@ static bool merge_stretches(dn_merger *merger, dn_id_list *tokens)
     return true;
 }
 
-dunlin_status dn_merge_word(dn_merger *merger, dn_span word, dn_id_list *tokens,
+dunlin_status dn_merge_word(dn_merger *merger, dn_text_span word, dn_id_list *tokens,
                             dunlin_error *error)
 {
     const dn_bpe *bpe = merger->bpe;

@@ -19,7 +19,7 @@ static dunlin_status fail_item(const item_reader *reader, const char *list, cons
 {
     if (reader->text.failed)
         return dn_fail_memory(reader->error);
-    dn_span text = dn_span_of(&reader->text);
+    dn_text_span text = dn_text_span_of(&reader->text);
     size_t shown = dn_utf8_valid_length(text.data, text.length < 60 ? text.length : 60);
     return dn_fail_field(reader->error, list, "%s[%zu] (\"%.*s\") %s", list, reader->index,
                          (int)shown, text.data, problem);
@@ -33,7 +33,7 @@ static dunlin_status read_entry(item_reader *reader)
         return fail_item(reader, "vocab", "is not valid JSON");
     if (!dn_scan_number(&reader->scanner, DN_MAX_TOKEN_ID, &id))
         return fail_item(reader, "vocab", "must have an id from 0 to the limit of 4194303");
-    dn_span name = dn_span_of(&reader->text);
+    dn_text_span name = dn_text_span_of(&reader->text);
     if (reader->text.failed || dn_utf8_valid_length(name.data, name.length) < name.length)
         return fail_item(reader, "vocab", "is not valid UTF-8");
     int32_t entry = dn_string_set_add(&bpe->names, name);
@@ -68,18 +68,19 @@ static dunlin_status read_merge(item_reader *reader)
     size_t middle = 0;
     bool is_pair = scan_merge(&reader->scanner, text, &middle);
     /* Files converted from merges.txt may keep its first line. */
-    if (reader->index == 0 && dn_span_starts_with(dn_span_of(text), (dn_span){"#version", 8}))
+    if (reader->index == 0 &&
+        dn_text_span_starts_with(dn_text_span_of(text), (dn_text_span){"#version", 8}))
         return DUNLIN_OK;
     if (!is_pair)
         return fail_item(reader, "merges", "must be a pair, or two tokens with one space between");
-    dn_span both = dn_span_of(text);
+    dn_text_span both = dn_text_span_of(text);
     int32_t left = dn_string_set_find(&bpe->names, dn_subspan(both, 0, middle));
     int32_t right = dn_string_set_find(&bpe->names, dn_subspan(both, middle + 1, both.length));
     if (left < 0 || right < 0)
         return fail_item(reader, "merges", "joins a token that is not in vocab");
     memmove(text->data + middle, text->data + middle + 1, text->length - middle - 1);
     dn_buffer_truncate(text, text->length - 1);
-    int32_t merged = dn_string_set_find(&bpe->names, dn_span_of(text));
+    int32_t merged = dn_string_set_find(&bpe->names, dn_text_span_of(text));
     if (merged < 0)
         return fail_item(reader, "merges", "makes a token that is not in vocab");
     size_t seam = dn_bpe_seam(bpe, left, right);
@@ -89,7 +90,7 @@ static dunlin_status read_merge(item_reader *reader)
     return DUNLIN_OK;
 }
 
-static dunlin_status read_items(item_reader *reader, dn_span json, const char *name,
+static dunlin_status read_items(item_reader *reader, dn_text_span json, const char *name,
                                 const char brackets[2], dunlin_status (*read)(item_reader *))
 {
     reader->scanner = (dn_scanner){json.data, json.data + json.length};
@@ -137,21 +138,21 @@ static void read_options(dn_fields *fields, dn_bpe *bpe)
         char name[8];
         snprintf(name, sizeof name, "<0x%02X>", byte);
         bpe->of_byte[byte] =
-            byte_fallback ? dn_string_set_find(&bpe->names, (dn_span){name, 6}) : -1;
+            byte_fallback ? dn_string_set_find(&bpe->names, (dn_text_span){name, 6}) : -1;
     }
     dn_buffer character = {0};
     for (int32_t code = 0; code < DN_SMALL_CHARACTERS; code++) {
         dn_buffer_truncate(&character, 0);
         dn_append_character(&character, code);
-        bpe->of_character[code] = dn_string_set_find(&bpe->names, dn_span_of(&character));
+        bpe->of_character[code] = dn_string_set_find(&bpe->names, dn_text_span_of(&character));
     }
     if (character.failed)
         dn_fields_fail_memory(fields);
     dn_buffer_free(&character);
 }
 
-dunlin_status dn_bpe_read(const json_object *model, dn_span vocab, dn_span merges, dn_bpe *bpe,
-                          dunlin_error *error)
+dunlin_status dn_bpe_read(const json_object *model, dn_text_span vocab, dn_text_span merges,
+                          dn_bpe *bpe, dunlin_error *error)
 {
     dn_fields fields = {.object = model, .error = error};
     item_reader reader = {.bpe = bpe, .error = error};

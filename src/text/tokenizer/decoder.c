@@ -11,10 +11,10 @@ typedef enum { NOTHING, REPLACING, MAKING_BYTES, FUSING, STRIPPING } stage;
 
 typedef struct {
     stage reached;
-    dn_span old, replacement;
+    dn_text_span old, replacement;
     bool first_drops_old; /* Metaspace, which removes its marks from the first token */
     bool byte_level, byte_fallback, fused;
-    dn_span stripped; /* dropped once from the start of the text */
+    dn_text_span stripped; /* dropped once from the start of the text */
     bool joins_with_spaces;
 } recipe;
 
@@ -45,7 +45,7 @@ static void read_metaspace(dn_fields *fields, void *built)
 {
     recipe *steps = enter(fields, built, REPLACING);
     steps->old = dn_field_character(fields, "replacement");
-    steps->replacement = (dn_span){" ", 1};
+    steps->replacement = (dn_text_span){" ", 1};
     steps->first_drops_old = dn_read_prefix_scheme(fields) != DN_PREFIX_NEVER;
 }
 
@@ -68,7 +68,7 @@ static void read_fuse(dn_fields *fields, void *built)
 static void read_strip(dn_fields *fields, void *built)
 {
     recipe *steps = enter(fields, built, STRIPPING);
-    dn_span content = dn_field_character(fields, "content");
+    dn_text_span content = dn_field_character(fields, "content");
     int64_t start = dn_field_integer(fields, "start", 0, 0, INT32_MAX);
     int64_t stop = dn_field_integer(fields, "stop", 0, 0, INT32_MAX);
     if (!steps->fused || steps->first_drops_old)
@@ -81,7 +81,7 @@ static void read_strip(dn_fields *fields, void *built)
 /* A name that is not all in the byte alphabet, as added tokens may be, stands for itself. */
 static void unspell_bytes(dn_buffer *name)
 {
-    dn_span text = dn_span_of(name);
+    dn_text_span text = dn_text_span_of(name);
     for (size_t at = 0; at < text.length;)
         if (dn_spelled_byte(dn_next_character(text, &at)) < 0)
             return;
@@ -100,7 +100,7 @@ static void unspell_byte_token(dn_buffer *name)
     dn_buffer_truncate(name, 1);
 }
 
-static bool append_decoded(const recipe *steps, dn_span name, bool opening, dn_buffer *scratch,
+static bool append_decoded(const recipe *steps, dn_text_span name, bool opening, dn_buffer *scratch,
                            dn_string_list *list)
 {
     dn_buffer_truncate(scratch, 0);
@@ -108,7 +108,7 @@ static bool append_decoded(const recipe *steps, dn_span name, bool opening, dn_b
         dn_buffer_append_byte(scratch, ' ');
     if (steps->old.length > 0)
         dn_append_replacing(scratch, name, steps->old,
-                            opening && steps->first_drops_old ? (dn_span){"", 0}
+                            opening && steps->first_drops_old ? (dn_text_span){"", 0}
                                                               : steps->replacement);
     else
         dn_buffer_append(scratch, name.data, name.length);
@@ -118,8 +118,8 @@ static bool append_decoded(const recipe *steps, dn_span name, bool opening, dn_b
         unspell_bytes(scratch);
     if (steps->byte_fallback)
         unspell_byte_token(scratch);
-    dn_span bytes = dn_span_of(scratch);
-    if (opening && steps->stripped.length > 0 && dn_span_starts_with(bytes, steps->stripped))
+    dn_text_span bytes = dn_text_span_of(scratch);
+    if (opening && steps->stripped.length > 0 && dn_text_span_starts_with(bytes, steps->stripped))
         bytes = dn_subspan(bytes, 1, bytes.length);
     return dn_string_list_append(list, bytes);
 }
@@ -135,8 +135,8 @@ static size_t count_ids(const dn_bpe *bpe, const dn_added_tokens *added)
 }
 
 /* Fills `names` and the kinds. An added token overrides the model's token of the same id. */
-static dunlin_status name_ids(const dn_bpe *bpe, const dn_added_tokens *added, dn_decoder *decoder,
-                              dn_span *names, dunlin_error *error)
+static dunlin_status name_ids(const dn_bpe *bpe, const dn_added_tokens *added,
+                              dn_token_decoder *decoder, dn_text_span *names, dunlin_error *error)
 {
     for (size_t i = 0; i < bpe->ids.count; i++) {
         int32_t id = bpe->ids.ids[i];
@@ -153,7 +153,7 @@ static dunlin_status name_ids(const dn_bpe *bpe, const dn_added_tokens *added, d
     return DUNLIN_OK;
 }
 
-static bool decode_names(const recipe *steps, const dn_span *names, dn_decoder *decoder)
+static bool decode_names(const recipe *steps, const dn_text_span *names, dn_token_decoder *decoder)
 {
     bool opens_differently =
         steps->joins_with_spaces || steps->first_drops_old || steps->stripped.length > 0;
@@ -162,7 +162,7 @@ static bool decode_names(const recipe *steps, const dn_span *names, dn_decoder *
     bool done = true;
     for (size_t id = 0; id < decoder->size && done; id++) {
         bool used = decoder->kinds[id] != DN_TOKEN_UNUSED;
-        dn_span name = used ? names[id] : (dn_span){"", 0};
+        dn_text_span name = used ? names[id] : (dn_text_span){"", 0};
         done = append_decoded(used ? steps : &verbatim, name, false, &scratch, &decoder->bytes) &&
                (!opens_differently ||
                 append_decoded(steps, name, true, &scratch, &decoder->opening_bytes));
@@ -171,9 +171,9 @@ static bool decode_names(const recipe *steps, const dn_span *names, dn_decoder *
     return done;
 }
 
-dunlin_status dn_decoder_read(const json_object *root, const dn_bpe *bpe,
-                              const dn_added_tokens *added, dn_decoder *decoder,
-                              dunlin_error *error)
+dunlin_status dn_token_decoder_read(const json_object *root, const dn_bpe *bpe,
+                                    const dn_added_tokens *added, dn_token_decoder *decoder,
+                                    dunlin_error *error)
 {
     static const dn_step_reader readers[] = {
         {"Replace", read_replace},
@@ -192,7 +192,7 @@ dunlin_status dn_decoder_read(const json_object *root, const dn_bpe *bpe,
     if (decoder->size == 0)
         return dn_fail_field(error, "vocab", "model: vocab is empty");
     decoder->kinds = calloc(decoder->size, sizeof *decoder->kinds);
-    dn_span *names = calloc(decoder->size, sizeof *names);
+    dn_text_span *names = calloc(decoder->size, sizeof *names);
     dunlin_status status = decoder->kinds && names ? name_ids(bpe, added, decoder, names, error)
                                                    : dn_fail_memory(error);
     if (status == DUNLIN_OK && !decode_names(&steps, names, decoder))
@@ -201,7 +201,7 @@ dunlin_status dn_decoder_read(const json_object *root, const dn_bpe *bpe,
     return status;
 }
 
-void dn_decoder_free(dn_decoder *decoder)
+void dn_token_decoder_free(dn_token_decoder *decoder)
 {
     free(decoder->kinds);
     dn_string_list_free(&decoder->bytes);

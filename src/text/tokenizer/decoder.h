@@ -13,11 +13,11 @@ typedef struct {
     dn_string_list opening_bytes; /* at the start of a text; left empty if they would be the same */
     bool opens_at_first_byte;     /* the start lasts past tokens that have no bytes */
     bool replaces_each_byte;      /* of a broken character, and not the character as a whole */
-} dn_decoder;
+} dn_token_decoder;
 
-dunlin_status dn_decoder_read(const json_object *root, const dn_bpe *bpe,
-                              const dn_added_tokens *added, dn_decoder *decoder,
-                              dunlin_error *error);
-void dn_decoder_free(dn_decoder *decoder);
+dunlin_status dn_token_decoder_read(const json_object *root, const dn_bpe *bpe,
+                                    const dn_added_tokens *added, dn_token_decoder *decoder,
+                                    dunlin_error *error);
+void dn_token_decoder_free(dn_token_decoder *decoder);
 
 #endif

@@ -3,14 +3,14 @@
 
 #include "base/utf8.h"
 
-static dn_token_kind kind_of(const dn_decoder *decoder, int32_t token)
+static dn_token_kind kind_of(const dn_token_decoder *decoder, int32_t token)
 {
     return token >= 0 && (size_t)token < decoder->size ? decoder->kinds[token] : DN_TOKEN_UNUSED;
 }
 
 const char *dn_token_bytes(const dn_tokenizer *tokenizer, int32_t token, size_t *length)
 {
-    dn_span bytes = {"", 0};
+    dn_text_span bytes = {"", 0};
     if (kind_of(&tokenizer->decoder, token) != DN_TOKEN_UNUSED)
         bytes = dn_string_at(&tokenizer->decoder.bytes, (size_t)token);
     *length = bytes.length;
@@ -34,7 +34,7 @@ dn_detokenizer dn_detokenizer_start(const dn_tokenizer *tokenizer, bool skip_spe
 }
 
 /* Feeds the unfinished character until it is whole or broken. Gives how many bytes that took. */
-static size_t continue_partial(dn_detokenizer *detokenizer, dn_span bytes, dn_buffer *text)
+static size_t continue_partial(dn_detokenizer *detokenizer, dn_text_span bytes, dn_buffer *text)
 {
     char *partial = detokenizer->partial;
     size_t used = 0;
@@ -57,11 +57,11 @@ static size_t continue_partial(dn_detokenizer *detokenizer, dn_span bytes, dn_bu
 
 void dn_detokenizer_push(dn_detokenizer *detokenizer, int32_t token, dn_buffer *text)
 {
-    const dn_decoder *decoder = &detokenizer->tokenizer->decoder;
+    const dn_token_decoder *decoder = &detokenizer->tokenizer->decoder;
     dn_token_kind kind = kind_of(decoder, token);
     if (kind == DN_TOKEN_UNUSED || (kind == DN_TOKEN_SPECIAL && detokenizer->skip_special_tokens))
         return;
-    dn_span bytes = dn_string_at(&decoder->bytes, (size_t)token);
+    dn_text_span bytes = dn_string_at(&decoder->bytes, (size_t)token);
     if (bytes.length == 0 && decoder->opens_at_first_byte)
         return;
     if (detokenizer->at_start && decoder->opening_bytes.count > 0)

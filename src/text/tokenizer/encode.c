@@ -21,14 +21,14 @@ static dunlin_status append_ids(encoder *e, const int32_t *ids, size_t count)
     return dn_id_list_append(&e->tokens, ids, count) ? DUNLIN_OK : dn_fail_memory(e->error);
 }
 
-static dunlin_status encode_word(void *user, dn_span word)
+static dunlin_status encode_word(void *user, dn_text_span word)
 {
     encoder *e = user;
     return dn_merge_word(&e->merger, word, &e->tokens, e->error);
 }
 
 /* Appends the added tokens of `trie` and hands the text between them to `encode_between`. */
-static dunlin_status encode_around(encoder *e, const dn_trie *trie, dn_piece piece,
+static dunlin_status encode_around(encoder *e, const dn_added_trie *trie, dn_piece piece,
                                    dunlin_status (*encode_between)(encoder *, dn_piece))
 {
     dn_added_search search = {.added = &e->tokenizer->added, .trie = trie, .text = piece.text};
@@ -53,7 +53,7 @@ static dunlin_status encode_raw(encoder *e, dn_piece piece)
     return encode_around(e, &e->tokenizer->added.normalized, piece, encode_normalized);
 }
 
-static dunlin_status encode_text(encoder *e, dn_span text, bool add_special_tokens)
+static dunlin_status encode_text(encoder *e, dn_text_span text, bool add_special_tokens)
 {
     const dn_post_processor *around = &e->tokenizer->post_processor;
     /* Even no tokens come as an allocation, so that callers need no special case. */
@@ -81,7 +81,7 @@ dunlin_status dn_tokenize(const dn_tokenizer *tokenizer, const char *text, size_
                                 .matcher = &e.matcher,
                                 .error = error};
     dunlin_status status =
-        encode_text(&e, (dn_span){length ? text : "", length}, add_special_tokens);
+        encode_text(&e, (dn_text_span){length ? text : "", length}, add_special_tokens);
     dn_matcher_free(&e.matcher);
     dn_buffer_free(&e.normalized[0]);
     dn_buffer_free(&e.normalized[1]);

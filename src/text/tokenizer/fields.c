@@ -5,31 +5,32 @@
 #include <stdarg.h>
 #include <stdio.h>
 
-dn_span dn_value_span(dn_fields *fields, const char *key, json_object *value)
+dn_text_span dn_value_span(dn_fields *fields, const char *key, json_object *value)
 {
     if (json_object_is_type(value, json_type_string)) {
-        dn_span text = {json_object_get_string(value), (size_t)json_object_get_string_len(value)};
+        dn_text_span text = {json_object_get_string(value),
+                             (size_t)json_object_get_string_len(value)};
         if (dn_utf8_valid_length(text.data, text.length) == text.length)
             return text;
         dn_fields_fail(fields, key, "%s is not valid UTF-8", key);
     }
     dn_fields_reject(fields, key, "a string", value);
-    return (dn_span){"", 0};
+    return (dn_text_span){"", 0};
 }
 
-dn_span dn_field_step_text(dn_fields *fields, const char *key)
+dn_text_span dn_field_step_text(dn_fields *fields, const char *key)
 {
     dn_field_require(fields, key);
-    dn_span text = dn_value_span(fields, key, dn_json_get(fields->object, key));
+    dn_text_span text = dn_value_span(fields, key, dn_json_get(fields->object, key));
     if (text.length > DN_MAX_STEP_TEXT_BYTES)
         dn_fields_fail(fields, key, "%s is longer than the limit of %d bytes", key,
                        DN_MAX_STEP_TEXT_BYTES);
     return text;
 }
 
-dn_span dn_field_character(dn_fields *fields, const char *key)
+dn_text_span dn_field_character(dn_fields *fields, const char *key)
 {
-    dn_span text = dn_field_step_text(fields, key);
+    dn_text_span text = dn_field_step_text(fields, key);
     if (dn_utf8_count_characters(text.data, text.length) != 1)
         dn_fields_reject(fields, key, "one character", dn_json_get(fields->object, key));
     return text;

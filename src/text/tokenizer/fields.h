@@ -8,10 +8,10 @@
 enum { DN_MAX_TOKEN_ID = (1 << 22) - 1, DN_MAX_SECTION_STEPS = 32, DN_MAX_STEP_TEXT_BYTES = 256 };
 
 /* A string of valid UTF-8, borrowed from `value`. Failures name `key` and give an empty span. */
-dn_span dn_value_span(dn_fields *fields, const char *key, json_object *value);
+dn_text_span dn_value_span(dn_fields *fields, const char *key, json_object *value);
 /* A required member: a string of at most DN_MAX_STEP_TEXT_BYTES, or of exactly one character. */
-dn_span dn_field_step_text(dn_fields *fields, const char *key);
-dn_span dn_field_character(dn_fields *fields, const char *key);
+dn_text_span dn_field_step_text(dn_fields *fields, const char *key);
+dn_text_span dn_field_character(dn_fields *fields, const char *key);
 /* The length of a list that may be absent. */
 size_t dn_list_length(const json_object *list);
 

@@ -11,7 +11,7 @@ static const char file_name[] = "tokenizer.json";
 
 /* Copies the text from *copied to the end of `member`, emptying that but for its line breaks, so
  * that errors in the rest keep their line numbers. */
-static void copy_without(dn_buffer *out, const char **copied, dn_span member)
+static void copy_without(dn_buffer *out, const char **copied, dn_text_span member)
 {
     if (member.length == 0)
         return;
@@ -21,8 +21,8 @@ static void copy_without(dn_buffer *out, const char **copied, dn_span member)
     *copied = member.data + member.length - 1;
 }
 
-static dunlin_status parse_without(dn_span text, dn_span vocab, dn_span merges, const char *path,
-                                   json_object **root, dunlin_error *error)
+static dunlin_status parse_without(dn_text_span text, dn_text_span vocab, dn_text_span merges,
+                                   const char *path, json_object **root, dunlin_error *error)
 {
     dn_buffer rest = {0};
     const char *copied = text.data;
@@ -36,7 +36,7 @@ static dunlin_status parse_without(dn_span text, dn_span vocab, dn_span merges, 
     return status;
 }
 
-static dunlin_status read_sections(dn_tokenizer *tokenizer, dn_span vocab, dn_span merges,
+static dunlin_status read_sections(dn_tokenizer *tokenizer, dn_text_span vocab, dn_text_span merges,
                                    dunlin_error *error)
 {
     const json_object *root = tokenizer->root;
@@ -65,8 +65,8 @@ static dunlin_status check_ids(const dn_id_list *list, size_t size, dunlin_error
 static dunlin_status finish(dn_tokenizer *tokenizer, dunlin_error *error)
 {
     DN_TRY(dn_added_tokens_finish(&tokenizer->added, &tokenizer->normalizer, error));
-    DN_TRY(dn_decoder_read(tokenizer->root, &tokenizer->bpe, &tokenizer->added, &tokenizer->decoder,
-                           error));
+    DN_TRY(dn_token_decoder_read(tokenizer->root, &tokenizer->bpe, &tokenizer->added,
+                                 &tokenizer->decoder, error));
     DN_TRY(check_ids(&tokenizer->post_processor.before, tokenizer->decoder.size, error));
     return check_ids(&tokenizer->post_processor.after, tokenizer->decoder.size, error);
 }
@@ -79,9 +79,9 @@ static dunlin_status naming(const char *path, dunlin_status status, dunlin_error
 }
 
 static dunlin_status build(dn_tokenizer *tokenizer, const char *folder, const char *path,
-                           dn_span text, dunlin_error *error)
+                           dn_text_span text, dunlin_error *error)
 {
-    dn_span vocab, merges;
+    dn_text_span vocab, merges;
     dn_scan_model(text, &vocab, &merges);
     /* Without a vocabulary this is no tokenizer, and the usual reader says best what it is. */
     DN_TRY(vocab.length ? parse_without(text, vocab, merges, path, &tokenizer->root, error)
@@ -106,7 +106,7 @@ dunlin_status dn_tokenizer_load(const char *folder, dn_tokenizer **tokenizer, du
     dunlin_status status = built && path ? dn_read_text(path, DN_JSON_MAX_FILE_BYTES, &text, error)
                                          : dn_fail_memory(error);
     if (status == DUNLIN_OK)
-        status = build(built, folder, path, dn_span_of(&text), error);
+        status = build(built, folder, path, dn_text_span_of(&text), error);
     dn_buffer_free(&text);
     free(path);
     if (status == DUNLIN_OK)
@@ -125,7 +125,7 @@ void dn_tokenizer_free(dn_tokenizer *tokenizer)
     dn_pre_tokenizer_free(&tokenizer->pre_tokenizer);
     dn_bpe_free(&tokenizer->bpe);
     dn_post_processor_free(&tokenizer->post_processor);
-    dn_decoder_free(&tokenizer->decoder);
+    dn_token_decoder_free(&tokenizer->decoder);
     json_object_put(tokenizer->root);
     free(tokenizer);
 }

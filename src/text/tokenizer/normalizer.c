@@ -26,7 +26,7 @@ static void read_lowercase(dn_fields *fields, void *built)
 
 static void read_prepend(dn_fields *fields, void *built)
 {
-    dn_span content = dn_field_step_text(fields, "prepend");
+    dn_text_span content = dn_field_step_text(fields, "prepend");
     add_step(built, (dn_normalizer_step){.kind = DN_PREPEND, .content = content});
 }
 
@@ -65,7 +65,7 @@ void dn_normalizer_free(dn_normalizer *normalizer)
 static dunlin_status replace(const dn_normalizer_step *step, dn_matcher *matcher, dn_piece *piece,
                              size_t limit, dn_buffer *out, dunlin_error *error)
 {
-    dn_span text = piece->text;
+    dn_text_span text = piece->text;
     dn_search search = dn_search_start(&step->pattern, matcher, text);
     size_t first_end = 0, copied = 0;
     dn_next_character(text, &first_end);
@@ -86,7 +86,7 @@ static dunlin_status replace(const dn_normalizer_step *step, dn_matcher *matcher
 
 static void strip(const dn_normalizer_step *step, dn_piece *piece, dn_buffer *out)
 {
-    dn_span text = piece->text;
+    dn_text_span text = piece->text;
     size_t end = step->strip_right ? dn_skip_whitespace_back(text, text.length) : text.length;
     size_t start = step->strip_left ? dn_skip_whitespace(dn_subspan(text, 0, end), 0) : 0;
     piece->is_first = piece->is_first && start == 0;
@@ -125,7 +125,7 @@ dunlin_status dn_normalize(const dn_normalizer *normalizer, dn_matcher *matcher,
             return dn_fail(error, DUNLIN_ERROR_INVALID,
                            "the normalizer grows the text past the limit of %d times its size",
                            MAX_GROWTH);
-        piece->text = dn_span_of(out);
+        piece->text = dn_text_span_of(out);
     }
     return DUNLIN_OK;
 }

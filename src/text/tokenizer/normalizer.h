@@ -9,7 +9,7 @@ typedef struct {
     bool compatible, composed;
     bool strip_left, strip_right;
     dn_pattern pattern;
-    dn_span content;
+    dn_text_span content;
 } dn_normalizer_step;
 
 typedef struct {
@@ -19,7 +19,7 @@ typedef struct {
 
 /* A stretch of text on its way to the model. */
 typedef struct {
-    dn_span text;
+    dn_text_span text;
     bool is_first; /* it begins with the input's first character, which Metaspace may ask */
 } dn_piece;
 

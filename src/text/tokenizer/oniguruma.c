@@ -30,7 +30,7 @@
 enum { MAX_NESTING = 32, MAX_PATTERN_BYTES = 16384, END = -1 };
 
 typedef struct {
-    dn_span source;
+    dn_text_span source;
     size_t at, depth;
     bool recent, ignore_case;
     int32_t last_letter; /* of the literals so far, for spotting ligatures */
@@ -61,8 +61,8 @@ static bool is_one_of(int character, const char *set)
 
 static bool take(translator *t, const char *text)
 {
-    dn_span wanted = {text, strlen(text)};
-    bool found = dn_span_starts_with(dn_subspan(t->source, t->at, t->source.length), wanted);
+    dn_text_span wanted = {text, strlen(text)};
+    bool found = dn_text_span_starts_with(dn_subspan(t->source, t->at, t->source.length), wanted);
     t->at += found ? wanted.length : 0;
     return found;
 }
@@ -352,7 +352,7 @@ static dunlin_status translate_alternatives(translator *t)
     return DUNLIN_OK;
 }
 
-dunlin_status dn_translate_oniguruma(dn_span source, bool recent, dn_buffer *out,
+dunlin_status dn_translate_oniguruma(dn_text_span source, bool recent, dn_buffer *out,
                                      dunlin_error *error)
 {
     if (source.length > MAX_PATTERN_BYTES)

@@ -7,7 +7,7 @@
 
 /* With `recent`, properties also list their characters that are newer than Unicode 14. Compile the
  * result as UTF and MULTILINE, with LF as the newline. */
-dunlin_status dn_translate_oniguruma(dn_span source, bool recent, dn_buffer *out,
+dunlin_status dn_translate_oniguruma(dn_text_span source, bool recent, dn_buffer *out,
                                      dunlin_error *error);
 
 #endif

@@ -14,7 +14,7 @@ struct dn_tokenizer {
     dn_pre_tokenizer pre_tokenizer;
     dn_bpe bpe;
     dn_post_processor post_processor;
-    dn_decoder decoder;
+    dn_token_decoder decoder;
     int32_t eos;
 };
 

@@ -12,7 +12,7 @@ static dunlin_status fail_pcre2(dunlin_error *error, const char *what, int cause
     return dn_fail(error, DUNLIN_ERROR_INVALID, "%s: %s", what, (const char *)message);
 }
 
-static dunlin_status compile_pcre2(dn_span source, dn_regex *regex, dunlin_error *error)
+static dunlin_status compile_pcre2(dn_text_span source, dn_regex *regex, dunlin_error *error)
 {
     pcre2_compile_context *context = pcre2_compile_context_create(NULL);
     if (!context)
@@ -30,17 +30,17 @@ static dunlin_status compile_pcre2(dn_span source, dn_regex *regex, dunlin_error
     return DUNLIN_OK;
 }
 
-static void compile(dn_fields *fields, dn_span oniguruma, bool recent, dn_regex *regex)
+static void compile(dn_fields *fields, dn_text_span oniguruma, bool recent, dn_regex *regex)
 {
     dn_buffer source = {0};
     if (fields->status == DUNLIN_OK)
         fields->status = dn_translate_oniguruma(oniguruma, recent, &source, fields->error);
     if (fields->status == DUNLIN_OK)
-        fields->status = compile_pcre2(dn_span_of(&source), regex, fields->error);
+        fields->status = compile_pcre2(dn_text_span_of(&source), regex, fields->error);
     dn_buffer_free(&source);
 }
 
-void dn_pattern_compile(dn_fields *fields, dn_span oniguruma, dn_pattern *pattern)
+void dn_pattern_compile(dn_fields *fields, dn_text_span oniguruma, dn_pattern *pattern)
 {
     compile(fields, oniguruma, false, &pattern->regex);
     compile(fields, oniguruma, true, &pattern->recent_regex);
@@ -54,7 +54,7 @@ void dn_pattern_read(dn_fields *fields, dn_pattern *pattern)
         dn_fields_reject(fields, "pattern", "a String or a Regex", member);
         return;
     }
-    dn_span text = dn_value_span(fields, "pattern", regex ? regex : string);
+    dn_text_span text = dn_value_span(fields, "pattern", regex ? regex : string);
     if (regex || text.length == 0)
         dn_pattern_compile(fields, text, pattern);
     else
@@ -74,7 +74,7 @@ void dn_matcher_free(dn_matcher *matcher)
     pcre2_jit_stack_free(matcher->large_stack);
 }
 
-dn_search dn_search_start(const dn_pattern *pattern, dn_matcher *matcher, dn_span text)
+dn_search dn_search_start(const dn_pattern *pattern, dn_matcher *matcher, dn_text_span text)
 {
     dn_search search = {.pattern = pattern, .matcher = matcher, .text = text};
     if (pattern->regex.code)
@@ -136,8 +136,8 @@ static dunlin_status next_regex(dn_search *search, dunlin_error *error)
 
 static void next_literal(dn_search *search)
 {
-    dn_span rest = dn_subspan(search->text, search->end, search->text.length);
-    dn_span literal = search->pattern->literal;
+    dn_text_span rest = dn_subspan(search->text, search->end, search->text.length);
+    dn_text_span literal = search->pattern->literal;
     const char *found = memmem(rest.data, rest.length, literal.data, literal.length);
     search->found = found != NULL;
     if (found) {

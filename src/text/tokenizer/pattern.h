@@ -14,7 +14,7 @@ typedef struct {
 
 /* One of the three is set. */
 typedef struct {
-    dn_span literal;
+    dn_text_span literal;
     bool (*character_test)(int32_t code);
     /* The second also knows the characters newer than Unicode 14, which makes it slower. */
     dn_regex regex, recent_regex;
@@ -22,7 +22,7 @@ typedef struct {
 
 /* Reads the "pattern" member, whose text must outlive the result. */
 void dn_pattern_read(dn_fields *fields, dn_pattern *pattern);
-void dn_pattern_compile(dn_fields *fields, dn_span oniguruma, dn_pattern *pattern);
+void dn_pattern_compile(dn_fields *fields, dn_text_span oniguruma, dn_pattern *pattern);
 void dn_pattern_free(dn_pattern *pattern);
 
 /* One thread's memory for matching. Start from {0}. */
@@ -39,12 +39,12 @@ typedef struct {
     const dn_pattern *pattern;
     const dn_regex *regex;
     dn_matcher *matcher;
-    dn_span text;
+    dn_text_span text;
     bool found;
     size_t start, end; /* of the match, while `found` */
 } dn_search;
 
-dn_search dn_search_start(const dn_pattern *pattern, dn_matcher *matcher, dn_span text);
+dn_search dn_search_start(const dn_pattern *pattern, dn_matcher *matcher, dn_text_span text);
 /* Moves to the next match, or clears `found`. */
 dunlin_status dn_search_next(dn_search *search, dunlin_error *error);
 

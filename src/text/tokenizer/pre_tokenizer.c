@@ -1,6 +1,6 @@
 #include "text/tokenizer/pre_tokenizer.h"
 
-static const dn_span space = {" ", 1};
+static const dn_text_span space = {" ", 1};
 
 static dn_pre_tokenizer_step *add_step(dn_pre_tokenizer *built, dn_pre_tokenizer_step step)
 {
@@ -13,7 +13,7 @@ static dn_pre_tokenizer_step *add_split(dn_pre_tokenizer *built, dn_split_behavi
     return add_step(built, (dn_pre_tokenizer_step){.kind = DN_SPLIT, .behavior = behavior});
 }
 
-static void add_marking(dn_pre_tokenizer *built, dn_span mark, dn_prefix_scheme scheme)
+static void add_marking(dn_pre_tokenizer *built, dn_text_span mark, dn_prefix_scheme scheme)
 {
     add_step(built,
              (dn_pre_tokenizer_step){.kind = DN_MARK_SPACES, .mark = mark, .scheme = scheme});
@@ -55,7 +55,7 @@ static void read_byte_level(dn_fields *fields, void *built)
     if (dn_field_bool(fields, "add_prefix_space", false))
         add_marking(built, space, DN_PREFIX_ALWAYS);
     if (dn_field_bool(fields, "use_regex", true))
-        dn_pattern_compile(fields, (dn_span){words, sizeof words - 1},
+        dn_pattern_compile(fields, (dn_text_span){words, sizeof words - 1},
                            &add_split(built, DN_ISOLATED)->pattern);
     add_step(built, (dn_pre_tokenizer_step){.kind = DN_SPELL_BYTES});
 }
@@ -64,7 +64,7 @@ static void read_metaspace(dn_fields *fields, void *built)
 {
     if (!is_only_one(fields, &((dn_pre_tokenizer *)built)->has_metaspace))
         return;
-    dn_span mark = dn_field_character(fields, "replacement");
+    dn_text_span mark = dn_field_character(fields, "replacement");
     add_marking(built, mark, dn_read_prefix_scheme(fields));
     if (dn_field_bool(fields, "split", true))
         add_split(built, DN_MERGED_WITH_NEXT)->pattern.literal = mark;
@@ -95,7 +95,7 @@ static void read_whitespace(dn_fields *fields, void *built)
     static const char words[] = "[\\w\\u200c\\u200d]+|[^\\w\\u200c\\u200d\\s]+";
     dn_pre_tokenizer_step *step = add_split(built, DN_REMOVED);
     step->invert = true;
-    dn_pattern_compile(fields, (dn_span){words, sizeof words - 1}, &step->pattern);
+    dn_pattern_compile(fields, (dn_text_span){words, sizeof words - 1}, &step->pattern);
 }
 
 static void read_whitespace_split(dn_fields *fields, void *built)
@@ -192,7 +192,7 @@ static void mark_spaces(const dn_pre_tokenizer_step *step, dn_piece piece, dn_bu
 {
     bool wanted =
         step->scheme == DN_PREFIX_ALWAYS || (step->scheme == DN_PREFIX_FIRST && piece.is_first);
-    if (wanted && piece.text.data[0] != ' ' && !dn_span_starts_with(piece.text, step->mark))
+    if (wanted && piece.text.data[0] != ' ' && !dn_text_span_starts_with(piece.text, step->mark))
         dn_buffer_append(out, step->mark.data, step->mark.length);
     dn_append_replacing(out, piece.text, space, step->mark);
 }
@@ -214,7 +214,7 @@ static dunlin_status run_from_step(dn_word_cutter *cutter, size_t index, dn_piec
         dn_append_byte_spelling(out, piece.text);
     if (out->failed)
         return dn_fail_memory(cutter->error);
-    return run_from_step(cutter, index + 1, (dn_piece){dn_span_of(out), piece.is_first});
+    return run_from_step(cutter, index + 1, (dn_piece){dn_text_span_of(out), piece.is_first});
 }
 
 dunlin_status dn_cut_words(dn_word_cutter *cutter, dn_piece piece)

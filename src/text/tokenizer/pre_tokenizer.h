@@ -20,7 +20,7 @@ typedef struct {
     dn_pattern pattern;
     dn_split_behavior behavior;
     bool invert;
-    dn_span mark; /* stands for a space, and starts the pieces that `scheme` names */
+    dn_text_span mark; /* stands for a space, and starts the pieces that `scheme` names */
     dn_prefix_scheme scheme;
 } dn_pre_tokenizer_step;
 
@@ -43,7 +43,7 @@ dn_prefix_scheme dn_read_prefix_scheme(dn_fields *fields);
 /* One thread's use of a pre-tokenizer. Words arrive in order and are never empty. */
 typedef struct {
     const dn_pre_tokenizer *pre_tokenizer;
-    dunlin_status (*take_word)(void *user, dn_span word);
+    dunlin_status (*take_word)(void *user, dn_text_span word);
     void *user;
     dn_matcher *matcher;
     dunlin_error *error;

@@ -85,22 +85,22 @@ bool dn_scan_number(dn_scanner *scanner, int32_t most, int32_t *value)
 }
 
 /* The offset of the quote that closes the string opened at `at`, or else at least the length. */
-static size_t closing_quote(dn_span text, size_t at)
+static size_t closing_quote(dn_text_span text, size_t at)
 {
     for (at++; at < text.length && text.data[at] != '"'; at++)
         at += text.data[at] == '\\';
     return at;
 }
 
-static bool is_key(dn_span key, const char *name)
+static bool is_key(dn_text_span key, const char *name)
 {
-    return dn_span_equals(key, (dn_span){name, strlen(name)});
+    return dn_text_span_equals(key, (dn_text_span){name, strlen(name)});
 }
 
-void dn_scan_model(dn_span file, dn_span *vocab, dn_span *merges)
+void dn_scan_model(dn_text_span file, dn_text_span *vocab, dn_text_span *merges)
 {
     *vocab = *merges = dn_subspan(file, 0, 0);
-    dn_span keys[3] = {*vocab, *vocab, *vocab}; /* the last string seen at each depth */
+    dn_text_span keys[3] = {*vocab, *vocab, *vocab}; /* the last string seen at each depth */
     size_t depth = 0, start = 0;
     for (size_t at = 0; at < file.length; at++) {
         char symbol = file.data[at];

@@ -19,6 +19,6 @@ bool dn_scan_number(dn_scanner *scanner, int32_t most, int32_t *value);
 
 /* The texts of model.vocab and model.merges, found by counting brackets and not checked further.
  * Each is empty unless it is an object or a list. */
-void dn_scan_model(dn_span file, dn_span *vocab, dn_span *merges);
+void dn_scan_model(dn_text_span file, dn_text_span *vocab, dn_text_span *merges);
 
 #endif

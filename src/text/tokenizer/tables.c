@@ -12,7 +12,7 @@ bool dn_id_list_append(dn_id_list *list, const int32_t *ids, size_t count)
     return true;
 }
 
-bool dn_string_list_append(dn_string_list *list, dn_span text)
+bool dn_string_list_append(dn_string_list *list, dn_text_span text)
 {
     dn_buffer_append(&list->bytes, text.data, text.length);
     if (list->bytes.failed || list->bytes.length > UINT32_MAX ||
@@ -73,25 +73,25 @@ bool dn_map_put(dn_map *map, uint64_t key, int32_t first, int32_t second)
 
 /* The string's number, or -1 and in *key where to file it. Strings whose hashes collide take the
  * keys that follow. */
-static int32_t locate(const dn_string_set *set, dn_span text, uint64_t *key)
+static int32_t locate(const dn_string_set *set, dn_text_span text, uint64_t *key)
 {
     uint64_t hash = 0xcbf29ce484222325u; /* FNV-1a */
     for (size_t i = 0; i < text.length; i++)
         hash = (hash ^ (unsigned char)text.data[i]) * 0x100000001b3u;
     *key = hash >> 1;
     for (const dn_map_entry *entry; (entry = dn_map_find(&set->by_hash, *key)); ++*key)
-        if (dn_span_equals(dn_string_at(&set->list, (size_t)entry->first), text))
+        if (dn_text_span_equals(dn_string_at(&set->list, (size_t)entry->first), text))
             return entry->first;
     return -1;
 }
 
-int32_t dn_string_set_find(const dn_string_set *set, dn_span text)
+int32_t dn_string_set_find(const dn_string_set *set, dn_text_span text)
 {
     uint64_t key;
     return locate(set, text, &key);
 }
 
-int32_t dn_string_set_add(dn_string_set *set, dn_span text)
+int32_t dn_string_set_add(dn_string_set *set, dn_text_span text)
 {
     uint64_t key;
     int32_t index = locate(set, text, &key);

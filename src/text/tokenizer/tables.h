@@ -18,12 +18,12 @@ typedef struct {
     size_t count, capacity;
 } dn_string_list;
 
-bool dn_string_list_append(dn_string_list *list, dn_span text);
+bool dn_string_list_append(dn_string_list *list, dn_text_span text);
 void dn_string_list_free(dn_string_list *list);
 
-static inline dn_span dn_string_at(const dn_string_list *list, size_t index)
+static inline dn_text_span dn_string_at(const dn_string_list *list, size_t index)
 {
-    return dn_subspan(dn_span_of(&list->bytes), index ? list->ends[index - 1] : 0,
+    return dn_subspan(dn_text_span_of(&list->bytes), index ? list->ends[index - 1] : 0,
                       list->ends[index]);
 }
 
@@ -64,9 +64,9 @@ typedef struct {
 } dn_string_set;
 
 /* The string's number, or -1. */
-int32_t dn_string_set_find(const dn_string_set *set, dn_span text);
+int32_t dn_string_set_find(const dn_string_set *set, dn_text_span text);
 /* The string's number, old or new, or -1 when out of memory. */
-int32_t dn_string_set_add(dn_string_set *set, dn_span text);
+int32_t dn_string_set_add(dn_string_set *set, dn_text_span text);
 void dn_string_set_free(dn_string_set *set);
 
 #endif

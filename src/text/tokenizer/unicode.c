@@ -5,7 +5,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
-size_t dn_count_byte(dn_span text, char byte)
+size_t dn_count_byte(dn_text_span text, char byte)
 {
     size_t count = 0;
     const char *end = text.data + text.length;
@@ -14,7 +14,7 @@ size_t dn_count_byte(dn_span text, char byte)
     return count;
 }
 
-int32_t dn_previous_character(dn_span text, size_t *at)
+int32_t dn_previous_character(dn_text_span text, size_t *at)
 {
     do
         --*at;
@@ -29,7 +29,8 @@ void dn_append_character(dn_buffer *out, int32_t code)
     dn_buffer_append(out, bytes, (size_t)utf8proc_encode_char(code, bytes));
 }
 
-void dn_append_replacing(dn_buffer *out, dn_span text, dn_span old, dn_span replacement)
+void dn_append_replacing(dn_buffer *out, dn_text_span text, dn_text_span old,
+                         dn_text_span replacement)
 {
     for (const char *found; (found = memmem(text.data, text.length, old.data, old.length));) {
         size_t before = (size_t)(found - text.data);
@@ -94,7 +95,7 @@ bool dn_is_punctuation(int32_t code)
     return find_row(code, dn_punctuation, dn_punctuation_count, sizeof(dn_code_range));
 }
 
-bool dn_has_recent_character(dn_span text)
+bool dn_has_recent_character(dn_text_span text)
 {
     for (size_t at = 0; at < text.length;)
         if (find_recent(dn_next_character(text, &at)))
@@ -102,21 +103,21 @@ bool dn_has_recent_character(dn_span text)
     return false;
 }
 
-size_t dn_skip_whitespace(dn_span text, size_t at)
+size_t dn_skip_whitespace(dn_text_span text, size_t at)
 {
     for (size_t next = at; at < text.length && dn_is_whitespace(dn_next_character(text, &next));)
         at = next;
     return at;
 }
 
-size_t dn_skip_whitespace_back(dn_span text, size_t at)
+size_t dn_skip_whitespace_back(dn_text_span text, size_t at)
 {
     for (size_t before = at; at > 0 && dn_is_whitespace(dn_previous_character(text, &before));)
         at = before;
     return at;
 }
 
-void dn_append_lowercase(dn_buffer *out, dn_span text)
+void dn_append_lowercase(dn_buffer *out, dn_text_span text)
 {
     for (size_t at = 0; at < text.length;) {
         int32_t code = dn_next_character(text, &at);
@@ -209,7 +210,7 @@ static bool is_left_alone(int32_t code)
 }
 
 /* The end of the ASCII from `at` on, less a last character that marks may follow. */
-static size_t skip_plain_ascii(dn_span text, size_t at)
+static size_t skip_plain_ascii(dn_text_span text, size_t at)
 {
     size_t end = at;
     while (end < text.length && (unsigned char)text.data[end] < 0x80)
@@ -217,7 +218,7 @@ static size_t skip_plain_ascii(dn_span text, size_t at)
     return end > at && end < text.length ? end - 1 : end;
 }
 
-void dn_append_normal_form(dn_buffer *out, dn_span text, bool compatible, bool composed)
+void dn_append_normal_form(dn_buffer *out, dn_text_span text, bool compatible, bool composed)
 {
     cluster open = {.compatible = compatible, .composed = composed};
     for (size_t at = 0; at < text.length && !out->failed;) {
@@ -249,7 +250,7 @@ static int32_t spelling_of(unsigned char byte)
     return byte == 0xad ? SPELT_SOFT_HYPHEN : byte;
 }
 
-void dn_append_byte_spelling(dn_buffer *out, dn_span bytes)
+void dn_append_byte_spelling(dn_buffer *out, dn_text_span bytes)
 {
     char chunk[256];
     for (size_t at = 0; at < bytes.length;) {
