@@ -87,8 +87,8 @@ def shown(text):
 
 
 def environment(extra):
-    """Nothing but the sanitizers' options is inherited, and the hub is out of reach."""
-    kept = {name: value for name, value in os.environ.items() if "SAN_" in name}
+    """Only the options of sanitizers and of hwloc are inherited, and the hub is out of reach."""
+    kept = {name: value for name, value in os.environ.items() if re.search("SAN_|^HWLOC_", name)}
     return {**kept, "HF_HUB_OFFLINE": "1", "HOME": "/nonexistent", "TERM": "xterm", **extra}
 
 

@@ -64,6 +64,8 @@ MODELS = {
 
 @pytest.mark.parametrize("name", MODELS)
 def test_loading_and_answering(name):
+    if name != "sharded" and b"__asan_init" not in COMMAND.read_bytes():
+        pytest.skip("this is slow, so it runs where leaks show")
     model, *flags = MODELS[name]()
     check_every_run("run", model, "Hello", *SMALL, "--seed", "1", "--max-tokens", "4", *flags)
 

@@ -2,6 +2,7 @@
 
 import json
 import os
+import re
 import shutil
 import signal
 import subprocess
@@ -90,9 +91,11 @@ def streaming(*command):
 def test_the_flag_is_enough_and_so_is_mpirun():
     command = [DUNLIN, "run", tiny_model(), *ASK]
     expected = finish(*command, input="piped").stdout
-    for launcher in ([], [*LOCAL, "-n", 2]):
+    # mpirun gives its ranks a terminal, which gets no control characters.
+    on_terminal = re.sub(r"[\x00-\x08\x0b-\x1f\x7f-\x9f]", "", expected)
+    for launcher, shown in (([], expected), ([*LOCAL, "-n", 2], on_terminal)):
         done = finish(*launcher, *command, "-tp", 2, input="piped")
-        assert (done.returncode, done.stdout) == (0, expected), done.stderr
+        assert (done.returncode, done.stdout) == (0, shown), done.stderr
 
 
 @pytest.mark.heavy
@@ -121,11 +124,11 @@ def test_a_build_without_mpi_names_the_flag(tmp_path):
     flags = ["-std=c11", "-D_GNU_SOURCE", f"-I{ROOT}/include", f"-I{ROOT}/src"]
     objects = [
         path
-        for folder in ("dunlin.dir", "dunlin_objects.dir")
+        for folder in ("dunlin_cli.dir", "dunlin_server.dir", "dunlin_objects.dir")
         for path in (DUNLIN.parent / "CMakeFiles" / folder).rglob("*.o")
         if path.name != "mpi.c.o" and (ROOT / str(path).split(".dir/")[1][:-2]).exists()
     ]
-    names = "json-c libpcre2-8 libutf8proc libcurl libcrypto hwloc libedit libevent_pthreads"
+    names = "json-c libpcre2-8 libutf8proc libcurl libcrypto hwloc libedit libevent"
     libraries = finish("pkg-config", "--libs", *names.split()).stdout.split()
     source = ROOT / "src/parallel/mpi.c"
     built = finish("cc", *flags, source, *objects, *libraries, "-lm", "-o", tmp_path / "dunlin")

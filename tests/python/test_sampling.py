@@ -244,7 +244,7 @@ def test_text_equals_the_tokenizers_library(tokenizer, skip):
     assert result.text == tokenizer.decode(result.tokens, skip_special_tokens=skip)
 
 
-@pytest.mark.parametrize("include", [False, True])
+@pytest.mark.parametrize("include", [False, pytest.param(True, marks=pytest.mark.heavy)])
 @pytest.mark.parametrize(
     "stops", [["abab"], ["aab", "bba"], ["é"], ["bé", "aaaa"], ["he"], ["ht"], ["ababababababx"]]
 )

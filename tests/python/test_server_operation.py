@@ -43,17 +43,26 @@ def one_at_a_time():
         yield server
 
 
-def test_a_key_guards_all_but_health_and_metrics():
+def test_a_key_guards_all_but_health_metrics_and_the_page():
     with serve("--api-key", "first", "second") as server:
         for key in ["first", "second"]:
             assert server.openai(key).models.list().data[0].id == "m"
         for key in ["firs", "first1", "FIRST"]:
             with pytest.raises(openai.AuthenticationError):
                 server.openai(key).models.list()
-        for path in [CHAT, COMPLETIONS, "/tokenize", "/detokenize", "/version", "/", "//v1/models"]:
+        for path in [
+            CHAT,
+            COMPLETIONS,
+            "/tokenize",
+            "/detokenize",
+            "/version",
+            "/a",
+            "//v1/models",
+        ]:
             reply = server.request("POST", path, SHORT, {"Authorization": "Basic first"})
             assert (reply.status, json.loads(reply.body)) == (401, {"error": "Unauthorized"})
-        assert [server.request("GET", path).status for path in ["/health", "/metrics"]] == [200] * 2
+        for path in ["/health", "/metrics", "/"]:
+            assert server.request("GET", path).status == 200
         assert "first" not in server.log
 
 

@@ -11,7 +11,10 @@ static void append_escaped(dn_buffer *path, const char *text, bool keep_slashes)
     for (const unsigned char *c = (const unsigned char *)text; *c; c++) {
         bool plain = (*c >= 'a' && *c <= 'z') || (*c >= 'A' && *c <= 'Z') ||
                      (*c >= '0' && *c <= '9') || strchr("-._~", *c) || (*c == '/' && keep_slashes);
-        dn_buffer_printf(path, plain ? "%c" : "%%%02X", *c);
+        if (plain)
+            dn_buffer_append_byte(path, (char)*c);
+        else
+            dn_buffer_printf(path, "%%%02X", *c);
     }
 }
 
