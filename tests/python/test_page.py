@@ -24,6 +24,8 @@ pytestmark = pytest.mark.heavy
 
 @pytest.fixture(scope="module")
 def browser():
+    if not (shutil.which("chromium") and shutil.which("chromedriver")):
+        pytest.skip("Chromium or its driver is not installed")
     options = webdriver.ChromeOptions()
     options.binary_location = shutil.which("chromium")
     # The sandbox needs a user other than root. No name but the server's own resolves.
