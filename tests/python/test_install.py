@@ -145,7 +145,8 @@ def test_the_deb_names_what_it_needs(tmp_path):
 
 def test_the_wheel_runs_alone(tmp_path):
     """Built without optimisation, which is several times quicker."""
-    quick = ["-Ccmake.build-type=None", "-Ccmake.define.CMAKE_C_FLAGS=-DDN_UNTUNED_KERNELS"]
+    settings = ["build-type=None", "define.CMAKE_C_FLAGS=-DDN_UNTUNED_KERNELS"]
+    quick = [f"--config-settings=cmake.{setting}" for setting in settings]
     pip = [sys.executable, "-m", "pip"]
     call(*pip, "wheel", ROOT, "--wheel-dir", tmp_path, "--no-build-isolation", *quick)
     [wheel] = tmp_path.glob("dunlin-*-py3-none-linux_*.whl")
