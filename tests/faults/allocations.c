@@ -96,18 +96,22 @@ int __wrap_main(int count, char **words);
 
 int __wrap_main(int count, char **words)
 {
+    int status = 0;
     const char *path = getenv("DUNLIN_COUNTDOWN");
     if (path) {
         int fd = open(path, O_RDWR);
         countdown = __real_mmap(NULL, sizeof *countdown, PROT_READ | PROT_WRITE, MAP_SHARED, fd, 0);
         close(fd);
-        return __real_main(count, words);
+        status = __real_main(count, words);
     }
-    for (int64_t turn = 1; *countdown <= 0; turn++) {
+    for (int64_t turn = 1; !path && *countdown <= 0; turn++) {
         *countdown = turn;
         printf("\f%d\n", __real_main(count, words));
         fputc('\f', stderr);
     }
-    return 0;
+    // gcov allocates at exit, and does not check.
+    own_countdown = 0;
+    countdown = &own_countdown;
+    return status;
 }
 // NOLINTEND(bugprone-reserved-identifier, bugprone-macro-parentheses)
