@@ -155,7 +155,9 @@ def awq(tensors, config):
 
 
 def gptq_settings(module, config):
-    """None for a module that `dynamic` leaves out."""
+    """None for a module that the config leaves out."""
+    if blocks := config.get("modules_in_block_to_quantize"):
+        return config if module.endswith(tuple(name for each in blocks for name in each)) else None
     for pattern, overrides in config.get("dynamic", {}).items():
         if re.match(pattern.removeprefix("-:").removeprefix("+:"), module):
             return None if pattern.startswith("-:") else {**config, **overrides}

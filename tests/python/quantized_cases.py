@@ -130,6 +130,10 @@ CASES = {
         "biased",
         gptq(dynamic={r"-:.*\.0\..*v_proj": {}, r"+:.*(up|v)_proj": {"bits": 8, "group_size": 16}}),
     ),
+    "gptq-some-modules": (
+        "biased",
+        gptq(modules_in_block_to_quantize=[["self_attn.o_proj"], ["mlp.up_proj", "mlp.gate_proj"]]),
+    ),
     "gptq-phi3": ("phi3", gptq(desc_act=True)),
     "gptq-moe": ("moe", gptq(desc_act=True)),
     "gptq-deepseek": ("deepseek", gptq(desc_act=True)),

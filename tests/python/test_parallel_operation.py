@@ -312,3 +312,5 @@ def test_inspect_sizes_each_rank():
     # Rows of 90 floats: both ways after the embedding and twice in each of three layers.
     assert sliced["bytes_exchanged_per_token"] == 2 * 7 * 90 * 4
     assert staged["bytes_exchanged_per_token"] == 2 * 90 * 4
+    shown = finish(DUNLIN, "inspect", tiny_model("gpt_oss"), "-pp", 3).stdout
+    assert len(re.findall(r"(?m)^Rank \d .* of weights", shown)) == 3

@@ -58,6 +58,33 @@ def test_what_is_accepted_of_other_schemas_instances_is_valid():
             assert not accepted or is_valid(schema, instance), (schema, instance)
 
 
+# What the random schemas leave out. Each has valid and invalid instances, in the schema's order.
+RARER = [
+    (
+        {"patternProperties": {"^n": {"type": "integer"}, "2$": {"minimum": 5}}}
+        | {"properties": {"n2": {"maximum": 7}}, "additionalProperties": {"type": "null"}},
+        [{"n2": 6}, {"n2": 4}, {"n2": 8}, {"n2": 6.5}, {"n": 1, "x2": "a"}, {"x": None}, {"x": 1}],
+    ),
+    ({"propertyNames": {"enum": ["a", "bb"], "maxLength": 1}}, [{"a": 1}, {"bb": 1}, {"c": 1}]),
+    ({"minProperties": 1, "maxProperties": 2}, [{}, {"a": 1}, {"a": 1, "b": 2, "c": 3}]),
+    ({"enum": ["ab", "abc", "b"], "pattern": "^a", "maxLength": 2}, ["ab", "abc", "b"]),
+    ({"allOf": [{"enum": [1, 2.5, "x"]}, {"enum": [2.5, 3, "x"]}]}, [1, 2.5, 3, "x"]),
+    ({"allOf": [{"multipleOf": 4}, {"multipleOf": 6}], "type": "integer"}, [8, 12, 18, -24]),
+    ({"enum": [8, 12, 18], "allOf": [{"multipleOf": 4}, {"multipleOf": 6}]}, [8, 12, 18]),
+    ({"$ref": "#/$defs/a~1b%20c", "$defs": {"a/b c": {"type": "null"}}}, [None, 1]),
+    ({"oneOf": [{"const": "a"}, {"enum": ["b", 1]}]}, ["a", "b", 1, "c"]),
+    ({"oneOf": [{"type": "string", "maxLength": 1}, {"minLength": 3}]}, ["a", "ab", "abc"]),
+]
+
+
+def test_rarer_keywords_agree_with_jsonschema():
+    answers = match([({"json": schema}, list(map(json.dumps, each))) for schema, each in RARER])
+    for (schema, instances), answer in zip(RARER, answers, strict=True):
+        expected = [is_valid(schema, instance) for instance in instances]
+        assert set(expected) == {True, False}
+        assert answer.get("accepted") == expected, (schema, answer.get("error"))
+
+
 @pytest.mark.parametrize("count", [24, pytest.param(len(CASES), marks=pytest.mark.heavy)])
 def test_finished_samples_validate(count):
     asked = [constrained({"json": schema}, seed) for seed, (schema, _) in enumerate(CASES[:count])]
@@ -109,6 +136,9 @@ BAD = [
     ({"json": {"properties": {"a": {"uniqueItems": True}}}}, "uniqueItems at #/properties/a"),
     ({"json": {"items": {"not": {"type": "null"}}}}, "not at #/items"),
     ({"json": {"oneOf": [{"type": "integer"}, {"type": "number"}]}}, "oneOf at #"),
+    ({"json": {"multipleOf": 0.1}}, "multipleOf at #"),
+    ({"json": {"allOf": [{"multipleOf": 999}, {"multipleOf": 2}]}}, "multipleOf at #/allOf/1"),
+    ({"json": {"required": "a"}}, "required at #: it must be of type array"),
     ({"json": {"type": "text"}}, "type at #"),
     ({"json": {"$ref": "https://example.org/schema"}}, "$ref at #"),
     ({"json": {"type": "string", "pattern": "(?=a)"}}, "pattern at #"),
