@@ -165,6 +165,11 @@ const char *dn_json_text(const json_object *object, const char *key)
     return json_object_is_type(member, json_type_string) ? json_object_get_string(member) : NULL;
 }
 
+size_t dn_json_length(const json_object *list)
+{
+    return json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
+}
+
 dunlin_status dn_json_set(json_object *object, const char *key, json_object *value,
                           dunlin_error *error)
 {
@@ -241,6 +246,12 @@ void dn_fields_fail(dn_fields *fields, const char *key, const char *format, ...)
 void dn_fields_reject(dn_fields *fields, const char *key, const char *expected, json_object *found)
 {
     dn_fields_fail(fields, key, "%s must be %s, not %.60s", key, expected, dn_json_shown(found));
+}
+
+void dn_fields_fail_memory(dn_fields *fields)
+{
+    if (fields->status == DUNLIN_OK)
+        fields->status = dn_fail_memory(fields->error);
 }
 
 bool dn_field_require(dn_fields *fields, const char *key)

@@ -21,6 +21,8 @@ dunlin_status dn_json_load_optional(const char *folder, const char *file, json_o
 json_object *dn_json_get(const json_object *object, const char *key);
 /* The member's text, or NULL if it is not a string. */
 const char *dn_json_text(const json_object *object, const char *key);
+/* 0 for anything but a list. */
+size_t dn_json_length(const json_object *list);
 /* Sets a member, and takes over `value` also on failure. NULL for either is a failed allocation. */
 dunlin_status dn_json_set(json_object *object, const char *key, json_object *value,
                           dunlin_error *error);
@@ -47,6 +49,7 @@ typedef struct {
 void dn_fields_fail(dn_fields *fields, const char *key, const char *format, ...) DN_PRINTF(3, 4);
 /* Records "`key` must be `expected`, not `found`". */
 void dn_fields_reject(dn_fields *fields, const char *key, const char *expected, json_object *found);
+void dn_fields_fail_memory(dn_fields *fields);
 /* Whether the member is there; its absence is a failure. */
 bool dn_field_require(dn_fields *fields, const char *key);
 

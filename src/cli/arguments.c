@@ -182,8 +182,7 @@ static dunlin_status push_item_or_json_list(const parser *p, const flag_use *use
         return push_item(p, use, list, text);
     json_object *items = dn_json_get(wrapper, "value");
     dunlin_status status = DUNLIN_OK;
-    size_t count =
-        json_object_is_type(items, json_type_array) ? json_object_array_length(items) : 0;
+    size_t count = dn_json_length(items);
     for (size_t i = 0; i < count && status == DUNLIN_OK; i++)
         status =
             push_item(p, use, list, json_object_get_string(json_object_array_get_idx(items, i)));

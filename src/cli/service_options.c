@@ -9,7 +9,7 @@ dunlin_status dn_option_names(const dn_arguments *arguments, const char *key, dn
                               dunlin_error *error)
 {
     json_object *list = dn_json_get(arguments->command_options, key);
-    size_t count = list ? json_object_array_length(list) : 0;
+    size_t count = dn_json_length(list);
     const char **items = calloc(count + 1, sizeof *items);
     if (!items)
         return dn_fail_memory(error);

@@ -32,7 +32,7 @@ static void *allocate(dn_fields *fields, size_t count, size_t item_bytes)
         return NULL;
     void *items = calloc(count, item_bytes);
     if (!items)
-        fields->status = dn_fail_memory(fields->error);
+        dn_fields_fail_memory(fields);
     return items;
 }
 
@@ -111,7 +111,7 @@ dunlin_status dn_sampling_add_end_tokens(dn_sampling_rules *rules, json_object *
 
 static size_t list_length(dn_fields *fields, const char *key, json_object *list, size_t most)
 {
-    size_t length = list ? json_object_array_length(list) : 0;
+    size_t length = dn_json_length(list);
     if (length > most)
         dn_fields_fail(fields, key, "%s has %zu entries; the limit is %zu", key, length, most);
     return length;

@@ -24,7 +24,7 @@ static void read_string(dn_fields *fields, json_object *item, dn_stop_string *st
     }
     *stop = (dn_stop_string){malloc(length + 1), length, calloc(length + 1, sizeof(uint16_t))};
     if (!stop->text || !stop->fallback) {
-        fields->status = dn_fail_memory(fields->error);
+        dn_fields_fail_memory(fields);
         return;
     }
     memcpy(stop->text, text, length + 1);
@@ -43,7 +43,7 @@ void dn_stop_strings_read(dn_fields *fields, dn_stop_strings *stops)
         return;
     stops->strings = calloc(count, sizeof *stops->strings);
     if (!stops->strings) {
-        fields->status = dn_fail_memory(fields->error);
+        dn_fields_fail_memory(fields);
         return;
     }
     for (; stops->count < count && fields->status == DUNLIN_OK; stops->count++)

@@ -4,7 +4,7 @@
 
 #include <stdlib.h>
 
-enum { MOST_STATES = 30000, FIRST_SURROGATE = 0xd800, LAST_SURROGATE = 0xdfff };
+enum { MOST_STATES = 30000 };
 
 typedef struct {
     uint32_t from, to, least, most;
@@ -72,7 +72,7 @@ static void explore(automaton *work)
             dn_state first = dn_state_after(&work->states, pair[0], symbol, &least, &most);
             dn_state second = first ? dn_state_after(&work->states, pair[1], symbol, &least, &most)
                                     : DN_DEAD_STATE;
-            bool spellable = symbol < FIRST_SURROGATE || most > LAST_SURROGATE;
+            bool spellable = symbol < DN_FIRST_SURROGATE || most > DN_LAST_SURROGATE;
             if (first && (second || work->negates_second) && spellable)
                 add_edge(work, (edge){from, place_of(work, first, second), symbol, most});
         }

@@ -3,12 +3,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
-enum {
-    CACHED_RANGES = 1024,
-    FIRST_SURROGATE = 0xd800,
-    LAST_SURROGATE = 0xdfff,
-    SECOND_PLANE = 0x10000
-};
+enum { CACHED_RANGES = 1024, SECOND_PLANE = 0x10000 };
 
 struct dn_spelled {
     uint32_t least, most, spelling;
@@ -51,8 +46,8 @@ static dn_expr utf8(dn_graph *graph, uint32_t least, uint32_t most)
         uint32_t from, to, places, lead;
     } lengths[] = {{0, 0x7f, 1, 0},
                    {0x80, 0x7ff, 2, 0xc0},
-                   {0x800, FIRST_SURROGATE - 1, 3, 0xe0},
-                   {LAST_SURROGATE + 1, SECOND_PLANE - 1, 3, 0xe0},
+                   {0x800, DN_FIRST_SURROGATE - 1, 3, 0xe0},
+                   {DN_LAST_SURROGATE + 1, SECOND_PLANE - 1, 3, 0xe0},
                    {SECOND_PLANE, DN_LAST_CHARACTER, 4, 0xf0}};
     dn_expr all = DN_NOTHING;
     for (size_t i = 0; i < DN_COUNT(lengths); i++)
@@ -82,7 +77,7 @@ static dn_expr json(dn_graph *graph, uint32_t least, uint32_t most)
 {
     static const uint32_t raw[][2] = {{' ', '!'}, {'#', '['}, {']', DN_LAST_CHARACTER}};
     static const uint32_t units[][2] = {
-        {0, ' ' - 1}, {0x7f, FIRST_SURROGATE - 1}, {LAST_SURROGATE + 1, SECOND_PLANE - 1}};
+        {0, ' ' - 1}, {0x7f, DN_FIRST_SURROGATE - 1}, {DN_LAST_SURROGATE + 1, SECOND_PLANE - 1}};
     static const char meanings[] = "\"\\/\b\f\n\r\t", letters[] = "\"\\/bfnrt";
     dn_expr all = DN_NOTHING, short_forms = DN_NOTHING;
     for (size_t i = 0; i < DN_COUNT(raw); i++) {
@@ -100,7 +95,7 @@ static dn_expr json(dn_graph *graph, uint32_t least, uint32_t most)
         all = dn_either(graph, all, dn_then(graph, dn_symbol(graph, '\\'), short_forms));
     if (most < SECOND_PLANE)
         return all;
-    numeral pair = {10, 2, FIRST_SURROGATE, FIRST_SURROGATE + 0x400, escaped_units};
+    numeral pair = {10, 2, DN_FIRST_SURROGATE, DN_FIRST_SURROGATE + 0x400, escaped_units};
     return dn_either(graph, all,
                      numbers(graph, pair, (uint32_t)dn_max(least, SECOND_PLANE) - SECOND_PLANE,
                              most - SECOND_PLANE));

@@ -4,6 +4,8 @@
 
 #include "grammar/graph.h"
 
+enum { DN_FIRST_SURROGATE = 0xd800, DN_LAST_SURROGATE = 0xdfff };
+
 typedef enum {
     DN_AS_CHARACTERS, /* which leaves them as they are */
     DN_AS_UTF8,

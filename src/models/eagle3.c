@@ -93,8 +93,7 @@ static void read_taps(dn_blueprint *blueprint)
         *features = (dn_features){.tap_count = 3, .tap_layers = {2, L / 2, L - 3}};
         return;
     }
-    features->tap_count =
-        json_object_is_type(ids, json_type_array) ? json_object_array_length(ids) : 0;
+    features->tap_count = dn_json_length(ids);
     bool valid = features->tap_count > 0 && features->tap_count <= DN_MAX_TAPS;
     /* Those that start at 1 in eagle_config number the layers' outputs, as SGLang reads them. */
     size_t shift = valid && nested && json_object_get_int64(json_object_array_get_idx(ids, 0)) == 1;

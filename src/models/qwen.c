@@ -48,7 +48,7 @@ void dn_describe_qwen3(dn_blueprint *blueprint)
 
 static bool lists(json_object *list, size_t index)
 {
-    for (size_t i = 0; list && i < json_object_array_length(list); i++)
+    for (size_t i = 0; i < dn_json_length(list); i++)
         if (json_object_get_int64(json_object_array_get_idx(list, i)) == (int64_t)index)
             return true;
     return false;

@@ -24,7 +24,7 @@ bool dn_chat_adds_generation_prompt(const json_object *body)
 static dunlin_status survey_arguments(const json_object *messages, dunlin_error *error)
 {
     dn_json_tally tally = {0};
-    for (size_t i = 0; messages && i < json_object_array_length(messages); i++) {
+    for (size_t i = 0; i < dn_json_length(messages); i++) {
         json_object *calls = dn_json_get(json_object_array_get_idx(messages, i), "tool_calls");
         if (!json_object_is_type(calls, json_type_array))
             continue;
@@ -51,7 +51,7 @@ static dunlin_status check_settings(const dn_call *call, dunlin_error *error)
                              "a request may bring its own chat_template only if the server runs "
                              "with --trust-request-chat-template");
     json_object *tools = dn_json_get(body, "tools");
-    for (size_t i = 0; tools && i < json_object_array_length(tools); i++)
+    for (size_t i = 0; i < dn_json_length(tools); i++)
         if (!dn_json_text(dn_json_get(json_object_array_get_idx(tools, i), "function"), "name"))
             return dn_fail_field(error, "tools", "tools[%zu] must have a function with a name", i);
     return DUNLIN_OK;

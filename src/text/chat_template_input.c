@@ -23,7 +23,7 @@ static bool is_sound(const builder *build)
 static void check_memory(builder *build, bool succeeded)
 {
     if (!succeeded && is_sound(build))
-        build->fields.status = dn_fail_memory(build->fields.error);
+        dn_fields_fail_memory(&build->fields);
 }
 
 static json_object *made(builder *build, json_object *object)
@@ -266,7 +266,7 @@ static json_object *read_messages(builder *build, bool continues)
 {
     dn_field_require(&build->fields, "messages");
     json_object *source = dn_field_array(&build->fields, "messages");
-    size_t count = source ? json_object_array_length(source) : 0;
+    size_t count = dn_json_length(source);
     if (count == 0)
         dn_fields_fail(&build->fields, "messages", "messages must hold at least one message");
     build->variables->message_count = count;
@@ -284,7 +284,7 @@ static json_object *read_messages(builder *build, bool continues)
 static json_object *read_objects(builder *build, const char *key)
 {
     json_object *list = dn_field_array(&build->fields, key);
-    for (size_t i = 0; list && i < json_object_array_length(list); i++)
+    for (size_t i = 0; i < dn_json_length(list); i++)
         if (!json_object_is_type(json_object_array_get_idx(list, i), json_type_object))
             dn_fields_fail(&build->fields, key, "%s[%zu] must be an object", key, i);
     return json_object_get(list);

@@ -28,7 +28,7 @@ static void print_hex(const char *bytes, size_t length, size_t index)
 
 static int32_t *read_ids(const json_object *list, size_t *count)
 {
-    *count = list ? json_object_array_length(list) : 0;
+    *count = dn_json_length(list);
     int32_t *ids = calloc(*count + 1, sizeof *ids);
     if (!ids)
         abort();

@@ -80,7 +80,7 @@ dunlin_status dunlin_render_chat(const dunlin_model *model, const char *chat_jso
     json_object *chat;
     DN_TRY(dn_json_parse(chat_json, strlen(chat_json), "the chat", &chat, error));
     json_object *messages = dn_json_get(chat, "messages");
-    size_t count = messages ? json_object_array_length(messages) : 0;
+    size_t count = dn_json_length(messages);
     bool sound = count > 0 && dn_json_text(json_object_array_get_idx(messages, count - 1), "role");
     json_object_put(chat);
     if (!sound)

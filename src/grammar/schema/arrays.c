@@ -16,7 +16,7 @@ static dn_expr compile_item(dn_compiler *compiler, const dn_conjunction *all, si
         json_object *schema = all->schemas[i], *listed = listed_items(compiler, schema);
         const char *rest =
             listed && listed == dn_json_get(schema, "items") ? "additionalItems" : "items";
-        if (listed && index < json_object_array_length(listed))
+        if (index < dn_json_length(listed))
             dn_conjoin(compiler, &rules, json_object_array_get_idx(listed, index), schema,
                        "prefixItems");
         else
@@ -33,7 +33,7 @@ dn_expr dn_compile_array(dn_compiler *compiler, const dn_conjunction *all)
     dn_refuse_any(compiler, all, (const char *[]){"contains", "unevaluatedItems", NULL});
     for (size_t i = 0; i < all->count; i++) {
         json_object *items = listed_items(compiler, all->schemas[i]);
-        listed = (uint32_t)dn_max(listed, items ? json_object_array_length(items) : 0);
+        listed = (uint32_t)dn_max(listed, dn_json_length(items));
         if (most > 1 && json_object_get_boolean(dn_json_get(all->schemas[i], "uniqueItems")))
             dn_refuse_keyword(compiler, all->schemas[i], "uniqueItems", "it is not supported");
     }

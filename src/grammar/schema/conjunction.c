@@ -52,7 +52,7 @@ static void unfold(dn_compiler *compiler, dn_conjunction *all, json_object *sche
                           "it must point into this schema, as #/$defs/Name does");
     dn_conjoin(compiler, all, target, schema, "$ref");
     json_object *parts = dn_keyword(compiler, schema, "allOf", json_type_array);
-    for (size_t i = 0; parts && i < json_object_array_length(parts); i++)
+    for (size_t i = 0; i < dn_json_length(parts); i++)
         dn_conjoin(compiler, all, json_object_array_get_idx(parts, i), schema, "allOf");
     json_object *negated = dn_json_get(schema, "not");
     if (json_object_is_type(negated, json_type_object) && json_object_object_length(negated) == 0)
@@ -115,7 +115,7 @@ unsigned dn_allowed_types(dn_compiler *compiler, const dn_conjunction *all)
         json_object *schema = all->schemas[i], *type = dn_json_get(schema, "type");
         bool is_list = json_object_is_type(type, json_type_array);
         unsigned named = is_list ? 0 : type ? named_type(compiler, schema, type) : DN_ALL_TYPES;
-        for (size_t k = 0; is_list && k < json_object_array_length(type); k++)
+        for (size_t k = 0; k < dn_json_length(type); k++)
             named |= named_type(compiler, schema, json_object_array_get_idx(type, k));
         allowed &= named;
         dn_keyword(compiler, schema, "enum", json_type_array);
@@ -186,9 +186,7 @@ static bool differ_by_property(dn_compiler *compiler, const dn_conjunction *firs
 {
     for (size_t i = 0; i < first->count; i++) {
         json_object *names = dn_keyword(compiler, first->schemas[i], "required", json_type_array);
-        for (size_t k = 0;
-             names && k < json_object_array_length(names) && dn_graph_spend(compiler->graph, 32);
-             k++) {
+        for (size_t k = 0; k < dn_json_length(names) && dn_graph_spend(compiler->graph, 32); k++) {
             const char *name = json_object_get_string(json_object_array_get_idx(names, k));
             dn_conjunction ours = dn_property_rules(compiler, first, name ? name : "");
             dn_conjunction theirs = dn_property_rules(compiler, second, name ? name : "");

@@ -8,8 +8,7 @@ static bool find_path(json_object *at, json_object *wanted, dn_buffer *path)
     size_t length = path->length;
     if (at == wanted)
         return true;
-    for (size_t i = 0; json_object_is_type(at, json_type_array) && i < json_object_array_length(at);
-         i++) {
+    for (size_t i = 0; i < dn_json_length(at); i++) {
         dn_buffer_printf(path, "/%zu", i);
         if (find_path(json_object_array_get_idx(at, i), wanted, path))
             return true;

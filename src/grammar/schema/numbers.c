@@ -54,10 +54,11 @@ static uint32_t read_divisor(dn_compiler *compiler, json_object *schema, uint32_
     double divisor = json_object_get_double(given);
     if (!given)
         return so_far;
-    for (uint32_t step = so_far ? so_far : 1, common = step;
-         divisor >= 1 && divisor == floor(divisor) && common <= LARGEST_DIVISOR; common += step)
-        if (fmod(common, divisor) == 0)
-            return common;
+    if (divisor >= 1 && divisor <= LARGEST_DIVISOR && divisor == floor(divisor))
+        for (uint32_t common = (uint32_t)divisor; common <= LARGEST_DIVISOR;
+             common += (uint32_t)divisor)
+            if (so_far == 0 || common % so_far == 0)
+                return common;
     return dn_refuse_keyword(compiler, schema, "multipleOf",
                              "it must be a whole number from 1 to 1000");
 }

@@ -151,7 +151,7 @@ static void collect_names(dn_compiler *compiler, const dn_conjunction *all, name
     }
     for (size_t i = 0; i < all->count; i++) {
         json_object *required = dn_keyword(compiler, all->schemas[i], "required", json_type_array);
-        for (size_t k = 0; required && k < json_object_array_length(required); k++) {
+        for (size_t k = 0; k < dn_json_length(required); k++) {
             json_object *name = json_object_array_get_idx(required, k);
             if (json_object_is_type(name, json_type_string))
                 note_name(compiler, names, json_object_get_string(name), true);

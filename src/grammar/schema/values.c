@@ -13,7 +13,7 @@ static dn_expr container_literal(dn_compiler *compiler, json_object *value)
     dn_graph *graph = compiler->graph;
     bool is_array = json_object_is_type(value, json_type_array);
     dn_expr inside = DN_EMPTY;
-    for (size_t i = 0; is_array && i < json_object_array_length(value); i++)
+    for (size_t i = 0; i < dn_json_length(value); i++)
         inside = DN_IN_ORDER(graph, inside, i ? compiler->comma : compiler->space,
                              literal(compiler, json_object_array_get_idx(value, i)));
     if (!is_array) {

@@ -196,7 +196,7 @@ typedef struct {
 static void collect(dn_fields *fields, const char *key, const dn_scheme *scheme, targets *found)
 {
     json_object *list = dn_field_array(fields, key);
-    for (size_t i = 0; i < dn_list_length(list) && fields->status == DUNLIN_OK; i++) {
+    for (size_t i = 0; i < dn_json_length(list) && fields->status == DUNLIN_OK; i++) {
         target next = {DN_MATCH_PATH, dn_read_item(fields, key, list, i), scheme, found->count};
         if (strncmp(next.text, "re:", 3) == 0) {
             next.match = DN_MATCH_REGEX;
@@ -207,7 +207,7 @@ static void collect(dn_fields *fields, const char *key, const dn_scheme *scheme,
         if (dn_reserve(&found->items, &found->capacity, found->count + 1, sizeof next))
             found->items[found->count++] = next;
         else
-            fields->status = dn_fail_memory(fields->error);
+            dn_fields_fail_memory(fields);
     }
 }
 

@@ -27,11 +27,6 @@ dn_block dn_read_block(dn_fields *fields, const char *key);
 /* Item `index` of `list`, the member `key`; "" after a failure. */
 const char *dn_read_item(dn_fields *fields, const char *key, json_object *list, size_t index);
 
-static inline size_t dn_list_length(const json_object *list)
-{
-    return list ? json_object_array_length(list) : 0;
-}
-
 /* Describing schemes (format.c). */
 
 #define DN_FLOAT_DTYPES "F32, BF16, F16"

@@ -45,23 +45,23 @@ static void read_block_modules(dn_quantization *quantization)
     static const char key[] = "modules_in_block_to_quantize";
     dn_fields *fields = &quantization->fields;
     json_object *lists = dn_field_array(fields, key);
-    if (!dn_list_length(lists))
+    if (!dn_json_length(lists))
         return;
     dn_buffer pattern = {0};
     dn_buffer_append_text(&pattern, "(?!.*(lm_head");
-    for (size_t i = 0; i < dn_list_length(lists); i++) {
+    for (size_t i = 0; i < dn_json_length(lists); i++) {
         json_object *list = json_object_array_get_idx(lists, i);
         /* vLLM also takes a flat list of paths, which says no more than the tensors do. */
         if (!json_object_is_type(list, json_type_array)) {
             dn_buffer_free(&pattern);
             return;
         }
-        for (size_t j = 0; j < dn_list_length(list); j++)
+        for (size_t j = 0; j < dn_json_length(list); j++)
             dn_buffer_printf(&pattern, "|\\Q%s\\E", dn_read_item(fields, key, list, j));
     }
     dn_buffer_append_text(&pattern, ")$)");
     if (pattern.failed)
-        fields->status = dn_fail_memory(fields->error);
+        dn_fields_fail_memory(fields);
     dn_add_hint(quantization, DN_MATCH_REGEX, pattern.data);
     dn_buffer_free(&pattern);
 }

@@ -39,7 +39,7 @@ static void add(dn_quantization *quantization, dn_rule rule)
         return;
     if (!dn_reserve(&quantization->rules, &quantization->rule_capacity,
                     quantization->rule_count + 1, sizeof rule)) {
-        fields->status = dn_fail_memory(fields->error);
+        dn_fields_fail_memory(fields);
         return;
     }
     if (rule.match == DN_MATCH_REGEX)
@@ -61,7 +61,7 @@ void dn_add_hint(dn_quantization *quantization, dn_match match, const char *text
 void dn_add_skip_list(dn_quantization *quantization, const char *key)
 {
     json_object *list = dn_field_array(&quantization->fields, key);
-    for (size_t i = 0; i < dn_list_length(list); i++) {
+    for (size_t i = 0; i < dn_json_length(list); i++) {
         const char *entry = dn_read_item(&quantization->fields, key, list, i);
         dn_add_rule(quantization, DN_MATCH_PATH, entry, NULL);
         /* Shell patterns also occur; one that starts with a star is no regex. */

@@ -3,23 +3,16 @@
 
 enum { MOST_WITHOUT_HASHING = 16, SLOTS_PER_PAIR = 2 };
 
-static uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t length)
-{
-    for (size_t i = 0; i < length; i++)
-        hash = (hash ^ ((const unsigned char *)bytes)[i]) * 0x100000001b3;
-    return hash;
-}
-
-/* FNV-1a. Equal keys must agree, so 1, 1.0 and true all hash as the float. */
+/* Equal keys must agree, so 1, 1.0 and true all hash as the float. */
 static uint64_t hash_key(dn_jinja *jinja, uint64_t hash, dn_value key)
 {
     dn_jinja_enter(jinja);
     if (key.kind == VALUE_STRING) {
         dn_jinja_spend(jinja, key.length / 4);
-        hash = hash_bytes(hash, key.text, key.length);
+        hash = dn_hash_text(hash, dn_string_span(key));
     } else if (dn_value_is_number(key)) {
         double real = dn_value_is_true(key) ? dn_value_real(key) : 0;
-        hash = hash_bytes(hash, &real, sizeof real);
+        hash = dn_hash_text(hash, (dn_text_span){(const char *)&real, sizeof real});
     } else if (key.kind == VALUE_TUPLE) {
         for (size_t i = 0; i < key.length; i++)
             hash = hash_key(jinja, hash, key.items[i]);
@@ -32,7 +25,7 @@ static uint64_t hash_key(dn_jinja *jinja, uint64_t hash, dn_value key)
 static uint32_t *find_slot(dn_jinja *jinja, const dn_dict *dict, dn_value key)
 {
     size_t slot_count = (size_t)dict->capacity * SLOTS_PER_PAIR;
-    uint64_t hash = hash_key(jinja, 0xcbf29ce484222325, key);
+    uint64_t hash = hash_key(jinja, DN_HASH_START, key);
     size_t at = (hash ^ hash >> 32) % slot_count;
     while (dict->slots[at] && !dn_value_equals(jinja, dict->pairs[dict->slots[at] - 1].key, key))
         at = (at + 1) % slot_count;

@@ -194,7 +194,7 @@ static dn_value filter_int(dn_jinja *jinja, const dn_jinja_call *call)
         long long integer = strtoll(number.text, &end, (int)base);
         if (number.length && end == number.text + number.length) {
             if (errno == ERANGE)
-                dn_jinja_refuse(jinja, "an integer beyond 64 bits");
+                dn_value_refuse_overflow(jinja);
             return dn_integer(integer);
         }
     }
@@ -202,7 +202,7 @@ static dn_value filter_int(dn_jinja *jinja, const dn_jinja_call *call)
     if (!read_real(jinja, call->self, &real) || !isfinite(real))
         return call->is_given[0] ? call->given[0] : dn_integer(0);
     if (fabs(real) >= 0x1p63)
-        dn_jinja_refuse(jinja, "an integer beyond 64 bits");
+        dn_value_refuse_overflow(jinja);
     return dn_integer((int64_t)real);
 }
 

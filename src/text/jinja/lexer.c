@@ -176,7 +176,7 @@ static dn_value read_number(lexer *lex)
     dn_value number =
         is_float ? dn_float(strtod(digits, NULL)) : dn_integer(strtoll(digits, NULL, base));
     if (!is_float && errno == ERANGE)
-        dn_jinja_refuse(lex->jinja, "an integer beyond 64 bits");
+        dn_value_refuse_overflow(lex->jinja);
     dn_buffer_truncate(output, mark);
     return number;
 }

@@ -39,18 +39,13 @@ bool dn_value_compare(dn_jinja *jinja, dn_jinja_operation operation, dn_value le
     }
 }
 
-static _Noreturn void refuse_overflow(dn_jinja *jinja)
-{
-    dn_jinja_refuse(jinja, "an integer beyond 64 bits");
-}
-
 static int64_t integer_power(dn_jinja *jinja, int64_t base, int64_t exponent)
 {
     int64_t result = 1;
     for (; exponent; exponent /= 2)
         if ((exponent % 2 && __builtin_mul_overflow(result, base, &result)) ||
             (exponent > 1 && __builtin_mul_overflow(base, base, &base)))
-            refuse_overflow(jinja);
+            dn_value_refuse_overflow(jinja);
     return result;
 }
 
@@ -81,7 +76,7 @@ static int64_t compute_integers(dn_jinja *jinja, dn_jinja_operation operation, i
         return integer_power(jinja, a, b);
     }
     if (overflow)
-        refuse_overflow(jinja);
+        dn_value_refuse_overflow(jinja);
     return result;
 }
 
@@ -125,7 +120,7 @@ static dn_value compute_numbers(dn_jinja *jinja, dn_jinja_operation operation, d
                                 dn_value b)
 {
     if (a.flavor == FLAVOR_UNSIGNED || b.flavor == FLAVOR_UNSIGNED)
-        refuse_overflow(jinja);
+        dn_value_refuse_overflow(jinja);
     if (operation >= OPERATION_DIVIDE && operation <= OPERATION_MODULO && !dn_value_is_true(b))
         dn_jinja_fail(jinja, "division by zero");
     if (dn_value_is_integral(a) && dn_value_is_integral(b) && operation != OPERATION_DIVIDE &&

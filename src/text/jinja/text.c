@@ -3,29 +3,9 @@
 
 #include "base/utf8.h"
 
-static bool is_continuation(char byte)
-{
-    return ((unsigned char)byte & 0xc0) == 0x80;
-}
-
 int32_t dn_string_next(dn_value string, size_t *at)
 {
-    int32_t character = (unsigned char)string.text[(*at)++];
-    if (character < 0x80)
-        return character;
-    character &= character < 0xe0 ? 0x1f : character < 0xf0 ? 0x0f : 0x07;
-    while (*at < string.length && is_continuation(string.text[*at]))
-        character = character << 6 | (string.text[(*at)++] & 0x3f);
-    return character;
-}
-
-static int32_t previous_character(dn_value string, size_t *at)
-{
-    do
-        --*at;
-    while (is_continuation(string.text[*at]));
-    size_t start = *at;
-    return dn_string_next(string, &start);
+    return dn_next_character(dn_string_span(string), at);
 }
 
 size_t dn_string_count_characters(dn_jinja *jinja, dn_value string)
@@ -40,7 +20,7 @@ size_t dn_string_offset(dn_jinja *jinja, dn_value string, int64_t index)
     for (; index > 0 && at < string.length; index--)
         dn_string_next(string, &at);
     for (; index < 0 && at > 0; index++)
-        previous_character(string, &at);
+        dn_previous_character(dn_string_span(string), &at);
     dn_jinja_spend(jinja, (at > start ? at - start : start - at) / 4);
     return at;
 }
@@ -94,7 +74,7 @@ static dn_value take_character(dn_value *string, dn_side side)
     if (side == SIDE_LEFT)
         dn_string_next(whole, &at);
     else
-        previous_character(whole, &at);
+        dn_previous_character(dn_string_span(whole), &at);
     dn_value left = dn_string_part(whole, 0, at), right = dn_string_part(whole, at, whole.length);
     *string = side == SIDE_LEFT ? right : left;
     return side == SIDE_LEFT ? left : right;

@@ -49,6 +49,11 @@ void dn_value_reject(dn_jinja *jinja, dn_value value, const char *user, const ch
     dn_jinja_fail(jinja, "%s needs %s, not %s", user, expected, dn_value_type_name(value));
 }
 
+void dn_value_refuse_overflow(dn_jinja *jinja)
+{
+    dn_jinja_refuse(jinja, "an integer beyond 64 bits");
+}
+
 int64_t dn_value_require_integer(dn_jinja *jinja, dn_value value, const char *user)
 {
     if (!dn_value_is_integral(value))

@@ -3,9 +3,8 @@
 #ifndef DUNLIN_TEXT_JINJA_VALUE_H
 #define DUNLIN_TEXT_JINJA_VALUE_H
 
+#include "base/span.h"
 #include "text/jinja/context.h"
-
-#include <string.h>
 
 typedef enum {
     VALUE_NONE,
@@ -110,6 +109,11 @@ static inline dn_value dn_string_from(const char *text)
     return dn_string(text, strlen(text));
 }
 
+static inline dn_text_span dn_string_span(dn_value string)
+{
+    return (dn_text_span){string.text, string.length};
+}
+
 static inline dn_value dn_undefined(dn_value name)
 {
     return (dn_value){.kind = VALUE_UNDEFINED, .length = name.length, .text = name.text};
@@ -156,6 +160,7 @@ const char *dn_value_type_name(dn_value value);
 _Noreturn void dn_value_reject(dn_jinja *jinja, dn_value value, const char *user,
                                const char *expected);
 void dn_value_require_defined(dn_jinja *jinja, dn_value value);
+_Noreturn void dn_value_refuse_overflow(dn_jinja *jinja);
 int64_t dn_value_require_integer(dn_jinja *jinja, dn_value value, const char *user);
 dn_value dn_value_require_string(dn_jinja *jinja, dn_value value, const char *user);
 

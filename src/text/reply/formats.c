@@ -120,7 +120,7 @@ void dn_append_markers(const dn_reply_rules *rules, dn_buffer *out)
 
 json_object *dn_find_tool(const json_object *tools, const char *name, size_t length)
 {
-    for (size_t i = 0; tools && i < json_object_array_length(tools); i++) {
+    for (size_t i = 0; i < dn_json_length(tools); i++) {
         json_object *function = dn_json_get(json_object_array_get_idx(tools, i), "function");
         const char *own = dn_json_text(function, "name");
         if (own && strlen(own) == length && memcmp(own, name, length) == 0)

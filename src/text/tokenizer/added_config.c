@@ -51,7 +51,7 @@ dunlin_status dn_read_added_tokens(const json_object *root, const dn_bpe *bpe,
 {
     gatherer g = {.fields = {.object = root, .error = error}, .bpe = bpe, .added = added};
     json_object *list = dn_field_array(&g.fields, "added_tokens");
-    for (size_t i = 0; i < dn_list_length(list); i++)
+    for (size_t i = 0; i < dn_json_length(list); i++)
         put(&g, read_token(&g, "added_tokens", json_object_array_get_idx(list, i), false));
     return g.fields.status;
 }
@@ -156,11 +156,11 @@ static void put_special(gatherer *g, const char *key, json_object *value, bool i
 
 static void put_extra_tokens(gatherer *g, const json_object *config)
 {
-    const char *key = dn_list_length(dn_json_get(config, "extra_special_tokens")) > 0
+    const char *key = dn_json_length(dn_json_get(config, "extra_special_tokens")) > 0
                           ? "extra_special_tokens"
                           : "additional_special_tokens";
     json_object *list = dn_json_get(config, key);
-    for (size_t i = 0; i < dn_list_length(list); i++)
+    for (size_t i = 0; i < dn_json_length(list); i++)
         put_special(g, key, json_object_array_get_idx(list, i), false);
 }
 

@@ -36,11 +36,6 @@ dn_text_span dn_field_character(dn_fields *fields, const char *key)
     return text;
 }
 
-size_t dn_list_length(const json_object *list)
-{
-    return json_object_is_type(list, json_type_array) ? json_object_array_length(list) : 0;
-}
-
 void dn_fields_refuse(dn_fields *fields, const char *format, ...)
 {
     if (fields->status != DUNLIN_OK)
@@ -53,12 +48,6 @@ void dn_fields_refuse(dn_fields *fields, const char *format, ...)
     fields->status = dn_fail(fields->error, DUNLIN_ERROR_UNSUPPORTED, "%s is not supported", what);
 }
 
-void dn_fields_fail_memory(dn_fields *fields)
-{
-    if (fields->status == DUNLIN_OK)
-        fields->status = dn_fail_memory(fields->error);
-}
-
 static dunlin_status read_step(const json_object *step, const dn_section *section, void *built,
                                size_t *step_count, dunlin_error *error)
 {
@@ -69,7 +58,7 @@ static dunlin_status read_step(const json_object *step, const dn_section *sectio
     if (strcmp(type, "Sequence") == 0) {
         dn_field_require(&fields, section->list_key);
         json_object *list = dn_field_array(&fields, section->list_key);
-        for (size_t i = 0; i < dn_list_length(list); i++)
+        for (size_t i = 0; i < dn_json_length(list); i++)
             DN_TRY(
                 read_step(json_object_array_get_idx(list, i), section, built, step_count, error));
         return fields.status;

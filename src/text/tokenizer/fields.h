@@ -12,12 +12,9 @@ dn_text_span dn_value_span(dn_fields *fields, const char *key, json_object *valu
 /* A required member: a string of at most DN_MAX_STEP_TEXT_BYTES, or of exactly one character. */
 dn_text_span dn_field_step_text(dn_fields *fields, const char *key);
 dn_text_span dn_field_character(dn_fields *fields, const char *key);
-/* The length of a list that may be absent. */
-size_t dn_list_length(const json_object *list);
 
 /* Records "`what` is not supported", unless there is a failure already. */
 void dn_fields_refuse(dn_fields *fields, const char *format, ...) DN_PRINTF(2, 3);
-void dn_fields_fail_memory(dn_fields *fields);
 
 /* A row of a section's table: how to add a step of this "type" to what is being built. */
 typedef struct {

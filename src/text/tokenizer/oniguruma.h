@@ -3,7 +3,7 @@
 #ifndef DUNLIN_TEXT_TOKENIZER_ONIGURUMA_H
 #define DUNLIN_TEXT_TOKENIZER_ONIGURUMA_H
 
-#include "text/tokenizer/unicode.h"
+#include "base/span.h"
 
 /* With `recent`, properties also list their characters that are newer than Unicode 14. Compile the
  * result as UTF and MULTILINE, with LF as the newline. */

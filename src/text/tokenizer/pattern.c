@@ -12,7 +12,8 @@ static dunlin_status fail_pcre2(dunlin_error *error, const char *what, int cause
     return dn_fail(error, DUNLIN_ERROR_INVALID, "%s: %s", what, (const char *)message);
 }
 
-static dunlin_status compile_pcre2(dn_text_span source, dn_regex *regex, dunlin_error *error)
+static dunlin_status compile_pcre2(dn_text_span source, dn_compiled_regex *regex,
+                                   dunlin_error *error)
 {
     pcre2_compile_context *context = pcre2_compile_context_create(NULL);
     if (!context)
@@ -30,7 +31,8 @@ static dunlin_status compile_pcre2(dn_text_span source, dn_regex *regex, dunlin_
     return DUNLIN_OK;
 }
 
-static void compile(dn_fields *fields, dn_text_span oniguruma, bool recent, dn_regex *regex)
+static void compile(dn_fields *fields, dn_text_span oniguruma, bool recent,
+                    dn_compiled_regex *regex)
 {
     dn_buffer source = {0};
     if (fields->status == DUNLIN_OK)

@@ -10,14 +10,14 @@
 typedef struct {
     pcre2_code *code;
     bool is_native; /* compiled by the JIT */
-} dn_regex;
+} dn_compiled_regex;
 
 /* One of the three is set. */
 typedef struct {
     dn_text_span literal;
     bool (*character_test)(int32_t code);
     /* The second also knows the characters newer than Unicode 14, which makes it slower. */
-    dn_regex regex, recent_regex;
+    dn_compiled_regex regex, recent_regex;
 } dn_pattern;
 
 /* Reads the "pattern" member, whose text must outlive the result. */
@@ -37,7 +37,7 @@ void dn_matcher_free(dn_matcher *matcher);
 /* A walk over the matches in a text, which do not overlap and may be empty. */
 typedef struct {
     const dn_pattern *pattern;
-    const dn_regex *regex;
+    const dn_compiled_regex *regex;
     dn_matcher *matcher;
     dn_text_span text;
     bool found;

@@ -28,7 +28,7 @@ static void append_special(dn_fields *fields, const char *name, dn_id_list *list
     json_object *ids = dn_json_get(token, "ids");
     if (!json_object_is_type(ids, json_type_array))
         dn_fields_fail(fields, "special_tokens", "special_tokens has no ids for %.60s", name);
-    for (size_t i = 0; i < dn_list_length(ids) && fields->status == DUNLIN_OK; i++)
+    for (size_t i = 0; i < dn_json_length(ids) && fields->status == DUNLIN_OK; i++)
         append_id(fields, "ids", json_object_array_get_idx(ids, i), list);
 }
 
@@ -38,7 +38,7 @@ static void read_template(dn_fields *fields, void *built)
     claim_template(fields, processor);
     json_object *items = dn_field_array(fields, "single");
     size_t text_count = 0;
-    for (size_t i = 0; i < dn_list_length(items); i++) {
+    for (size_t i = 0; i < dn_json_length(items); i++) {
         json_object *item = json_object_array_get_idx(items, i);
         const char *special = dn_json_text(dn_json_get(item, "SpecialToken"), "id");
         const char *text = dn_json_text(dn_json_get(item, "Sequence"), "id");
@@ -57,7 +57,7 @@ static void read_template(dn_fields *fields, void *built)
 static void append_named(dn_fields *fields, const char *key, dn_id_list *list)
 {
     json_object *pair = dn_field_array(fields, key);
-    append_id(fields, key, dn_list_length(pair) == 2 ? json_object_array_get_idx(pair, 1) : pair,
+    append_id(fields, key, dn_json_length(pair) == 2 ? json_object_array_get_idx(pair, 1) : pair,
               list);
 }
 

@@ -3,7 +3,7 @@
 #ifndef DUNLIN_TEXT_TOKENIZER_SCANNER_H
 #define DUNLIN_TEXT_TOKENIZER_SCANNER_H
 
-#include "text/tokenizer/unicode.h"
+#include "base/span.h"
 
 /* A position in JSON text. Each call skips whitespace first, and gives false at anything else than
  * what it reads. */

@@ -75,10 +75,7 @@ bool dn_map_put(dn_map *map, uint64_t key, int32_t first, int32_t second)
  * keys that follow. */
 static int32_t locate(const dn_string_set *set, dn_text_span text, uint64_t *key)
 {
-    uint64_t hash = 0xcbf29ce484222325u; /* FNV-1a */
-    for (size_t i = 0; i < text.length; i++)
-        hash = (hash ^ (unsigned char)text.data[i]) * 0x100000001b3u;
-    *key = hash >> 1;
+    *key = dn_hash_text(DN_HASH_START, text) >> 1;
     for (const dn_map_entry *entry; (entry = dn_map_find(&set->by_hash, *key)); ++*key)
         if (dn_text_span_equals(dn_string_at(&set->list, (size_t)entry->first), text))
             return entry->first;

@@ -2,7 +2,7 @@
 #ifndef DUNLIN_TEXT_TOKENIZER_TABLES_H
 #define DUNLIN_TEXT_TOKENIZER_TABLES_H
 
-#include "text/tokenizer/unicode.h"
+#include "base/span.h"
 
 typedef struct {
     int32_t *ids;
