@@ -1,5 +1,6 @@
 """The forms that a prompt may take."""
 
+from collections.abc import Iterable
 from typing import Any, TypedDict
 
 
@@ -16,4 +17,6 @@ class TokensPrompt(_Salted):
 
 
 Prompt = str | list[int] | TextPrompt | TokensPrompt
+# One or several. With list[int] as a member of its own, mypy would refuse a list of dicts.
+Prompts = str | TextPrompt | TokensPrompt | Iterable[Prompt | int]
 Conversation = list[dict[str, Any]]

@@ -3,14 +3,14 @@
 import itertools
 import os
 import random
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Mapping, Sequence
 from pathlib import Path
 from typing import Any, cast
 
 from dunlin._model import Model, logger, open_model
 from dunlin._progress import Progress
 from dunlin._request import Request, run
-from dunlin.inputs import Conversation, Prompt
+from dunlin.inputs import Conversation, Prompt, Prompts
 from dunlin.outputs import RequestOutput
 from dunlin.sampling_params import SamplingParams
 from dunlin.tokenizer import Tokenizer
@@ -53,7 +53,7 @@ def _library_options(given: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _as_list(prompts: Prompt | Iterable[Prompt]) -> list[Prompt]:
+def _as_list(prompts: Prompts) -> list[Prompt]:
     if isinstance(prompts, str | Mapping):
         return [cast(Prompt, prompts)]
     items = list(prompts)
@@ -101,7 +101,7 @@ class LLM:
 
     def generate(
         self,
-        prompts: Prompt | Iterable[Prompt],
+        prompts: Prompts,
         sampling_params: Sampling = None,
         *,
         use_tqdm: bool = True,
@@ -148,7 +148,7 @@ class LLM:
         }
         prompts: list[Any] = []
         for conversation in cast(Sequence[Conversation], [messages] if is_one else messages):
-            text = str(tokenizer.apply_chat_template(conversation, tokenize=False, **settings))
+            text = tokenizer.apply_chat_template(conversation, tokenize=False, **settings)
             ids = tokenizer.encode(text, add_special_tokens=False)  # the template wrote them
             prompts.append({"prompt": text, "prompt_token_ids": ids})
         return self.generate(prompts, sampling_params, use_tqdm=use_tqdm)

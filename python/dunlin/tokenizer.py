@@ -3,7 +3,7 @@
 import ctypes
 from array import array
 from collections.abc import Iterable
-from typing import Any
+from typing import Any, Literal, overload
 
 from dunlin._model import Model
 from dunlin._native import call, library, text_at, to_json
@@ -43,9 +43,20 @@ class Tokenizer:
             library.dunlin_detokenize, handle, *ids.buffer_info(), skip_special_tokens
         )
 
+    @overload
+    def apply_chat_template(
+        self, conversation: Conversation, *, tokenize: Literal[False], **settings: Any
+    ) -> str: ...
+
+    @overload
+    def apply_chat_template(
+        self, conversation: Conversation, *, tokenize: Literal[True] = True, **settings: Any
+    ) -> list[int]: ...
+
     def apply_chat_template(
         self,
         conversation: Conversation,
+        *,
         tools: list[dict[str, Any]] | None = None,
         documents: list[dict[str, str]] | None = None,
         chat_template: str | None = None,

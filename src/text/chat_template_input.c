@@ -22,7 +22,7 @@ static bool is_sound(const builder *build)
 
 static void check_memory(builder *build, bool succeeded)
 {
-    if (!succeeded && is_sound(build))
+    if (!succeeded)
         dn_fields_fail_memory(&build->fields);
 }
 
