@@ -81,7 +81,7 @@ static dunlin_status add_additional_files(dn_chat_template *set, const char *fol
         status = dn_fail_errno(error, "list", path);
     for (struct dirent *entry; listing && status == DUNLIN_OK && (entry = readdir(listing));) {
         const char *extension = strrchr(entry->d_name, '.');
-        if (!extension || strcmp(extension, ".jinja") != 0)
+        if (!extension || strcmp(extension, ".jinja") != 0 || !dn_file_exists(path, entry->d_name))
             continue;
         char *name = strndup(entry->d_name, (size_t)(extension - entry->d_name));
         status = name ? add_file(set, name, path, entry->d_name, error) : dn_fail_memory(error);

@@ -435,6 +435,13 @@ def test_a_pipe_among_a_models_files_is_not_waited_for(tmp_path, name):
     assert re.search("config|tokenizer|template", refusal("run", tmp_path, "a", status=1))
 
 
+def test_a_pipe_among_the_additional_templates_is_passed_over(tmp_path):
+    write_reciter(tmp_path)
+    (tmp_path / "additional_chat_templates").mkdir()
+    os.mkfifo(tmp_path / "additional_chat_templates/tool_use.jinja")
+    assert dunlin("run", tmp_path, "u").stdout == "vwxyz\n"
+
+
 def test_end_tokens_have_a_limit(model):
     ends = ["--override-generation-config", json.dumps({"eos_token_id": [1] * 1025})]
     assert "the limit is 1024" in refusal("run", model, "a", *ends, status=1)
