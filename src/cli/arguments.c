@@ -116,22 +116,11 @@ static const char *take_value(parser *p)
     return *p->words && !is_flag(*p->words) ? *p->words++ : NULL;
 }
 
-/* Parses any JSON value, as the member "value" of *wrapper, which is NULL if `text` is not JSON.
- * The wrapper is what tells JSON's null from a failure. */
-static dunlin_status parse_wrapped(const char *text, json_object **wrapper, dunlin_error *error)
-{
-    char *wrapped = dn_format("{\"value\":%s}", text);
-    dunlin_status status = wrapped ? dn_json_parse(wrapped, strlen(wrapped), "value", wrapper, NULL)
-                                   : DUNLIN_ERROR_MEMORY;
-    free(wrapped);
-    return status == DUNLIN_ERROR_MEMORY ? dn_fail_memory(error) : DUNLIN_OK;
-}
-
 static dunlin_status set_json_or_text(json_object *object, const char *key, const char *text,
                                       dunlin_error *error)
 {
     json_object *wrapper;
-    DN_TRY(parse_wrapped(text, &wrapper, error));
+    DN_TRY(dn_json_parse_wrapped(text, strlen(text), &wrapper, error));
     if (!wrapper)
         return dn_json_set(object, key, json_object_new_string(text), error);
     json_object *value = json_object_get(dn_json_get(wrapper, "value"));
@@ -177,7 +166,7 @@ static dunlin_status push_item_or_json_list(const parser *p, const flag_use *use
 {
     json_object *wrapper = NULL;
     if (text[0] == '[')
-        DN_TRY(parse_wrapped(text, &wrapper, p->error));
+        DN_TRY(dn_json_parse_wrapped(text, strlen(text), &wrapper, p->error));
     if (!wrapper)
         return push_item(p, use, list, text);
     json_object *items = dn_json_get(wrapper, "value");

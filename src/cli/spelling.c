@@ -1,8 +1,8 @@
 #include "cli/spelling.h"
 
 #include "base/numbers.h"
-#include <stdbool.h>
 
+#include <stdbool.h>
 #include <string.h>
 
 enum { MAX_NAME = 64 };

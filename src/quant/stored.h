@@ -63,7 +63,7 @@ dunlin_status dn_stored_narrow(dn_stored *stored, size_t first, size_t count, du
 /* Fails with "`path`: tensor `name` " and the rest. */
 dunlin_status dn_fail_tensor(const dn_tensors *tensors, const dn_tensor *tensor,
                              dunlin_error *error, const char *format, ...) DN_PRINTF(4, 5);
-/* The same, for what must be finite and above 0. */
+/* One element of a tensor, which must be finite and above 0. */
 dunlin_status dn_tensor_scale(const dn_tensors *tensors, const dn_tensor *tensor, size_t index,
                               float *value, dunlin_error *error);
 

@@ -6,6 +6,7 @@ import os
 import pty
 import re
 import select
+import signal
 import string
 import subprocess
 import termios
@@ -84,6 +85,11 @@ def shown(text):
     """The (role, content) pairs and the `mood` that TEMPLATE failed with."""
     messages, mood = json.loads(re.search(r"<(\[\[.*\])>", text)[1])
     return [(message["role"], message["content"]) for message in messages], mood
+
+
+def heed_ctrl_c():
+    """A shell's background jobs, which the tests may be, hand on an ignored SIGINT."""
+    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 def environment(extra):

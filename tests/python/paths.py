@@ -8,6 +8,10 @@ import pytest
 ROOT = Path(__file__).resolve().parents[2]
 BUILD = Path(os.environ.get("DUNLIN_BUILD", ROOT / "build")).resolve()
 DUNLIN = BUILD / "dunlin"
+BINDING_VARIABLES = {
+    "DUNLIN_LIBRARY": str(BUILD / "libdunlin.so"),
+    "PYTHONPATH": str(ROOT / "python"),
+}
 EMULATOR = os.environ.get("DUNLIN_EMULATOR", "").split()
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 

@@ -13,22 +13,21 @@ import numpy as np
 import psutil
 import pytest
 from cli_helpers import dunlin as command
-from cli_helpers import write_reciter
+from cli_helpers import heed_ctrl_c, write_reciter
 from hub_client import BLOB, REPO
 from mock_hub import MockHub
-from paths import BUILD, ROOT
+from paths import BINDING_VARIABLES, ROOT
 from serving import COMPLETIONS, HELLO, PATIENCE_S, Server, wait_for
 from tiny import tiny_model
 
 # Python cannot load a sanitized library.
 pytestmark = pytest.mark.heavy
-REACH = {"DUNLIN_LIBRARY": str(BUILD / "libdunlin.so"), "PYTHONPATH": str(ROOT / "python")}
 
 
 @pytest.fixture(scope="module")
 def dunlin():
     with pytest.MonkeyPatch.context() as patch:
-        patch.setenv("DUNLIN_LIBRARY", REACH["DUNLIN_LIBRARY"])
+        patch.setenv("DUNLIN_LIBRARY", BINDING_VARIABLES["DUNLIN_LIBRARY"])
         import dunlin
     return dunlin
 
@@ -57,9 +56,8 @@ def start_script(script, *arguments, **variables):
         stdout=subprocess.PIPE,
         stderr=subprocess.PIPE,
         text=True,
-        env=os.environ | REACH | variables,
-        # A background job inherits an ignored SIGINT.
-        preexec_fn=lambda: signal.signal(signal.SIGINT, signal.SIG_DFL),
+        env=os.environ | BINDING_VARIABLES | variables,
+        preexec_fn=heed_ctrl_c,
     )
 
 

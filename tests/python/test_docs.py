@@ -12,7 +12,7 @@ import sys
 import pytest
 from cli_helpers import dunlin, environment
 from manual import PAGES, fenced, indented_lines
-from paths import BUILD, DUNLIN, ROOT, smol_folder
+from paths import BINDING_VARIABLES, DUNLIN, ROOT, smol_folder
 from serving import PATIENCE_S, Server
 from tiny import tiny_model
 
@@ -98,10 +98,9 @@ def server():
 
 
 def run_python(code):
-    reach = {"DUNLIN_LIBRARY": str(BUILD / "libdunlin.so"), "PYTHONPATH": str(ROOT / "python")}
     return subprocess.check_output(
         [sys.executable, "-c", code],
-        env=os.environ | reach | {"no_proxy": "127.0.0.1"},
+        env=os.environ | BINDING_VARIABLES | {"no_proxy": "127.0.0.1"},
         text=True,
         timeout=PATIENCE_S,
     )

@@ -13,6 +13,7 @@ import numpy as np
 import psutil
 import pytest
 from checkpoint_files import edit_json
+from cli_helpers import heed_ctrl_c
 from hosts import two_hosts
 from library import FOR_MPI, MPIRUN, NATIVE_TIERS, ON_ONE_HOST, run
 from paths import DUNLIN, ROOT
@@ -67,11 +68,6 @@ def all_must_end(process):
         for member in family:
             if not is_gone(member):
                 member.kill()
-
-
-def heed_ctrl_c():
-    """A shell's background jobs, which the tests may be, hand on an ignored SIGINT."""
-    signal.signal(signal.SIGINT, signal.SIG_DFL)
 
 
 @contextmanager

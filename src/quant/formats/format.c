@@ -50,7 +50,7 @@ dn_block dn_read_block(dn_fields *fields, const char *key)
         sizes[0] = strtoll(json_object_get_string(value), &end, 10);
         sizes[1] = *end == 'x' ? strtoll(end + 1, &end, 10) : 0;
         sizes[1] = *end ? 0 : sizes[1];
-    } else if (json_object_is_type(value, json_type_array) && dn_json_length(value) == 2) {
+    } else if (dn_json_length(value) == 2) {
         for (size_t i = 0; i < 2; i++) {
             json_object *size = json_object_array_get_idx(value, i);
             sizes[i] = json_object_is_type(size, json_type_int) ? json_object_get_int64(size) : 0;

@@ -114,11 +114,8 @@ static json_object *parse(cursor text, bool *failed)
 {
     if (length_of(text) >= INT_MAX / 2 || !has_only_json_tokens(text))
         return NULL;
-    json_object *wrapper = NULL;
-    char *wrapped = dn_format("{\"value\":%.*s}", (int)length_of(text), text.at);
-    *failed |= !wrapped || dn_json_parse(wrapped, strlen(wrapped), "a call", &wrapper, NULL) ==
-                               DUNLIN_ERROR_MEMORY;
-    free(wrapped);
+    json_object *wrapper;
+    *failed |= dn_json_parse_wrapped(text.at, length_of(text), &wrapper, NULL) != DUNLIN_OK;
     if (wrapper && json_object_object_length(wrapper) == 1)
         return wrapper;
     json_object_put(wrapper);
