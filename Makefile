@@ -3,7 +3,8 @@
 #   make demo     a small model from the hub answers a question
 #   make install  into PREFIX (/usr/local), under DESTDIR if that is set
 #   make package  build/dunlin_VERSION_ARCH.deb
-#   make test     every test; PYTEST='-k hub' narrows them, VENV=DIR names a Python environment
+#   make test     the tests; PYTEST='-k hub' narrows them, VENV=DIR names a Python environment
+#   make test-full  the same with the long sweeps
 #   make lint     formatting, clang-tidy, ruff, mypy and shellcheck
 #   make coverage the share of the lines of src/ that the tests run
 #   make bench    speed beside other engines; BENCH='...' passes options to bench/run
@@ -14,7 +15,7 @@ PREFIX ?= /usr/local
 # No shell expands the tilde in PREFIX=~/.local.
 prefix = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 
-.PHONY: all demo install package test lint coverage bench clean
+.PHONY: all demo install package test test-full lint coverage bench clean
 .NOTPARALLEL:
 
 all:
@@ -37,6 +38,9 @@ test:
 	@scripts/install-packages build test package
 	@scripts/build build all -DDUNLIN_TESTS=ON
 	@scripts/test build $(PYTEST)
+
+test-full: override PYTEST += --full
+test-full: test
 
 lint:
 	@scripts/install-packages build test lint
