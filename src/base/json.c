@@ -2,129 +2,13 @@
 
 #include "base/file.h"
 
-#include <ctype.h>
 #include <errno.h>
 #include <inttypes.h>
-#include <limits.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <utf8proc.h>
-
-static dunlin_status fail_at(dunlin_error *error, const char *name, const char *text, size_t offset,
-                             const char *cause)
-{
-    size_t line = 1, column = 1;
-    for (size_t i = 0; i < offset; i++) {
-        line += text[i] == '\n';
-        column = text[i] == '\n' ? 1 : column + 1;
-    }
-    return dn_fail(error, DUNLIN_ERROR_INVALID, "%s is not valid JSON: %s at line %zu, column %zu",
-                   name, cause, line, column);
-}
-
-/* The code unit of the six-byte escape at `text`, or 0 if that is something else. */
-static uint32_t read_escape(const char *text)
-{
-    char digits[5] = {text[2], text[3], text[4], text[5]};
-    return text[0] == '\\' && text[1] == 'u' && strspn(digits, "0123456789abcdefABCDEF") == 4
-               ? (uint32_t)strtoul(digits, NULL, 16)
-               : 0;
-}
-
-/* json-c 0.16 reads an escaped pair as U+FFFD if the character's low 16 bits look like a surrogate,
- * as do those of 2,048 CJK ideographs. If `text` has such pairs, `mended` gets it with UTF-8 there.
- */
-static void mend_pairs(const char *text, size_t length, dn_buffer *mended)
-{
-    enum { PAIR_BYTES = 12 };
-    const char *copied = text, *end = text + length;
-    for (const char *at = text;
-         (at = memchr(at, '\\', (size_t)(end - at))) && end - at >= PAIR_BYTES; at += 2) {
-        uint32_t high = read_escape(at);
-        uint32_t low = (high & 0xfc3e) == 0xd836 ? read_escape(at + PAIR_BYTES / 2) : 0;
-        if ((low & 0xfc00) != 0xdc00)
-            continue;
-        utf8proc_uint8_t bytes[4];
-        uint32_t character = 0x10000 + ((high & 0x3ff) << 10 | (low & 0x3ff));
-        dn_buffer_append(mended, copied, (size_t)(at - copied));
-        dn_buffer_append(mended, bytes, (size_t)utf8proc_encode_char((int32_t)character, bytes));
-        copied = at + PAIR_BYTES;
-    }
-    if (copied > text)
-        dn_buffer_append(mended, copied, (size_t)(end - copied));
-}
-
-/* What people put where an object belongs. `rest` is from the first character that is not blank. */
-static const char *explain_start(const char *rest, size_t length)
-{
-    if (length == 0)
-        return "expected an object, but it is empty";
-    return *rest == '['                   ? "expected an object, not a list"
-           : *rest == '`'                 ? "expected an object, not a Markdown fence"
-           : *rest == '#' || *rest == '/' ? "expected an object, not a comment"
-                                          : "expected an object";
-}
-
-static const char *explain_failure(enum json_tokener_error cause, const char *text, size_t length,
-                                   size_t end)
-{
-    if (cause == json_tokener_continue || end >= length)
-        return "it ends early";
-    size_t before = end;
-    while (before > 0 && isspace((unsigned char)text[before - 1]))
-        before--;
-    if (before > 0 && text[before - 1] == ',' && (text[end] == '}' || text[end] == ']'))
-        return "a comma before the closing bracket";
-    return cause == json_tokener_success ? "text after the object" : json_tokener_error_desc(cause);
-}
-
-static dunlin_status parse_object(const char *text, size_t length, const char *name,
-                                  json_object **object, dunlin_error *error)
-{
-    if (length >= INT_MAX)
-        return dn_fail(error, DUNLIN_ERROR_INVALID, "%s is larger than 2 GB", name);
-    size_t start = 0;
-    while (start < length && isspace((unsigned char)text[start]))
-        start++;
-    if (start == length || text[start] != '{')
-        return fail_at(error, name, text, start, explain_start(text + start, length - start));
-
-    json_tokener *tokener = json_tokener_new_ex(DN_JSON_MAX_DEPTH);
-    if (!tokener)
-        return dn_fail_memory(error);
-    json_tokener_set_flags(tokener, JSON_TOKENER_STRICT);
-    json_object *parsed = json_tokener_parse_ex(tokener, text, (int)length);
-    enum json_tokener_error cause = json_tokener_get_error(tokener);
-    size_t end = json_tokener_get_parse_end(tokener);
-    json_tokener_free(tokener);
-    if (parsed && end == length) {
-        *object = parsed;
-        return DUNLIN_OK;
-    }
-    json_object_put(parsed);
-    if (cause == json_tokener_error_depth)
-        return dn_fail(error, DUNLIN_ERROR_INVALID, "%s nests deeper than the limit of %d levels",
-                       name, DN_JSON_MAX_DEPTH);
-    return fail_at(error, name, text, end, explain_failure(cause, text, length, end));
-}
-
-dunlin_status dn_json_parse(const char *text, size_t length, const char *name, json_object **object,
-                            dunlin_error *error)
-{
-    *object = NULL;
-    dn_buffer mended = {0};
-    if (length > 0)
-        mend_pairs(text, length, &mended);
-    dunlin_status status = mended.failed ? dn_fail_memory(error)
-                           : mended.data
-                               ? parse_object(mended.data, mended.length, name, object, error)
-                               : parse_object(text, length, name, object, error);
-    dn_buffer_free(&mended);
-    return status;
-}
 
 dunlin_status dn_json_parse_wrapped(const char *text, size_t length, json_object **wrapper,
                                     dunlin_error *error)

@@ -1,4 +1,4 @@
-/* JSON through json-c: parsing with useful errors, and typed reading of fields. */
+/* JSON as json-c's trees: parsing with useful errors, and typed reading of fields. */
 #ifndef DUNLIN_BASE_JSON_H
 #define DUNLIN_BASE_JSON_H
 
@@ -8,7 +8,25 @@
 
 enum { DN_JSON_MAX_DEPTH = 128, DN_JSON_MAX_FILE_BYTES = 256 << 20 };
 
-/* Parses one object. Messages start with `name`. Release *object with json_object_put. */
+/* From {0}, a reader takes JSON, and also what Python writes or people type where the meaning is
+ * plain: NaN and Infinity, raw line breaks in strings, keys in single quotes, and "1." for 1.0. */
+typedef struct {
+    bool strict; /* RFC 8259 only, for text that goes on to a client as it is */
+    bool only_object;
+    size_t max_values, max_containers; /* of all the texts that it reads; 0 is no limit */
+    size_t values, containers;
+    bool past_limit;
+} dn_json_reader;
+
+/* Reads one value, which for null is NULL. Release it with json_object_put. Text that is not JSON
+ * is DUNLIN_ERROR_INVALID, with a message that starts with `name`.
+ *
+ * An integer past 64 bits becomes a double, and doubles keep their spelling. A lone surrogate
+ * becomes U+FFFD, a NUL in a key is refused, and of equal keys the last counts. Bytes that are not
+ * UTF-8 pass. */
+dunlin_status dn_json_read(dn_json_reader *reader, const char *text, size_t length,
+                           const char *name, json_object **value, dunlin_error *error);
+/* Reads one object. */
 dunlin_status dn_json_parse(const char *text, size_t length, const char *name, json_object **object,
                             dunlin_error *error);
 /* Parses any value, as the member "value" of *wrapper, since JSON's null is NULL. *wrapper is NULL

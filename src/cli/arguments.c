@@ -119,12 +119,13 @@ static const char *take_value(parser *p)
 static dunlin_status set_json_or_text(json_object *object, const char *key, const char *text,
                                       dunlin_error *error)
 {
-    json_object *wrapper;
-    DN_TRY(dn_json_parse_wrapped(text, strlen(text), &wrapper, error));
-    if (!wrapper)
+    json_object *value;
+    dunlin_status status =
+        dn_json_read(&(dn_json_reader){0}, text, strlen(text), key, &value, NULL);
+    if (status == DUNLIN_ERROR_MEMORY)
+        return dn_fail_memory(error);
+    if (status != DUNLIN_OK)
         return dn_json_set(object, key, json_object_new_string(text), error);
-    json_object *value = json_object_get(dn_json_get(wrapper, "value"));
-    json_object_put(wrapper);
     if (value)
         return dn_json_set(object, key, value, error);
     return json_object_object_add(object, key, NULL) == 0 ? DUNLIN_OK : dn_fail_memory(error);
@@ -164,18 +165,18 @@ static dunlin_status push_item(const parser *p, const flag_use *use, json_object
 static dunlin_status push_item_or_json_list(const parser *p, const flag_use *use, json_object *list,
                                             const char *text)
 {
-    json_object *wrapper = NULL;
-    if (text[0] == '[')
-        DN_TRY(dn_json_parse_wrapped(text, strlen(text), &wrapper, p->error));
-    if (!wrapper)
+    json_object *items = NULL;
+    if (text[0] == '[' && dn_json_read(&(dn_json_reader){0}, text, strlen(text), use->origin,
+                                       &items, NULL) == DUNLIN_ERROR_MEMORY)
+        return dn_fail_memory(p->error);
+    if (!items)
         return push_item(p, use, list, text);
-    json_object *items = dn_json_get(wrapper, "value");
     dunlin_status status = DUNLIN_OK;
     size_t count = dn_json_length(items);
     for (size_t i = 0; i < count && status == DUNLIN_OK; i++)
         status =
             push_item(p, use, list, json_object_get_string(json_object_array_get_idx(items, i)));
-    json_object_put(wrapper);
+    json_object_put(items);
     return status;
 }
 

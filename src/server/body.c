@@ -21,37 +21,11 @@ static const struct {
     [DN_A_STRING_OR_OBJECT] = {BIT(string) | BIT(object), "a string or an object"},
 };
 
-/* The offset of the quote that closes the string at `at`. */
-static size_t skip_string(const char *text, size_t length, size_t at, bool *has_nul)
+dn_json_reader dn_body_reader(void)
 {
-    char quote = text[at];
-    *has_nul = false;
-    for (at++; at < length && text[at] != quote; at++)
-        if (text[at] == '\\' && ++at + 5 <= length && memcmp(text + at, "u0000", 5) == 0)
-            *has_nul = true;
-    return at;
-}
-
-dunlin_status dn_body_survey(const char *text, size_t length, const char *name,
-                             dn_json_tally *tally, dunlin_error *error)
-{
-    bool string_has_nul = false;
-    for (size_t at = 0; at < length; at++) {
-        char c = text[at];
-        if (c == '"' || c == '\'') /* json-c also reads keys in single quotes */
-            at = skip_string(text, length, at, &string_has_nul);
-        else if (c == ':' && string_has_nul)
-            return dn_fail(error, DUNLIN_ERROR_INVALID,
-                           "%s has a NUL character in the key before byte %zu", name, at);
-        else if (c == ',' && ++tally->values >= DN_MAX_JSON_VALUES)
-            return dn_fail(error, DUNLIN_ERROR_INVALID, "%s has more than the limit of %d values",
-                           name, DN_MAX_JSON_VALUES);
-        else if ((c == '[' || c == '{') && ++tally->containers > DN_MAX_JSON_CONTAINERS)
-            return dn_fail(error, DUNLIN_ERROR_INVALID,
-                           "%s has more than the limit of %d lists and objects", name,
-                           DN_MAX_JSON_CONTAINERS);
-    }
-    return DUNLIN_OK;
+    return (dn_json_reader){.only_object = true,
+                            .max_values = DN_MAX_JSON_VALUES,
+                            .max_containers = DN_MAX_JSON_CONTAINERS};
 }
 
 dunlin_status dn_body_parse(const char *text, size_t length, const char *name, json_object **body,
@@ -62,10 +36,9 @@ dunlin_status dn_body_parse(const char *text, size_t length, const char *name, j
     if (valid < length)
         return dn_fail(error, DUNLIN_ERROR_INVALID, "%s is not UTF-8: byte %zu is 0x%02x", name,
                        valid, (unsigned char)text[valid]);
-    dn_json_tally tally = {0};
-    DN_TRY(dn_body_survey(text, length, name, &tally, error));
+    dn_json_reader reader = dn_body_reader();
     size_t mark = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
-    return dn_json_parse(text + mark, length - mark, name, body, error);
+    return dn_json_read(&reader, text + mark, length - mark, name, body, error);
 }
 
 dunlin_status dn_body_check_types(const json_object *body, const dn_typed_field *table,

@@ -20,15 +20,9 @@ typedef struct {
     dn_field_type type;
 } dn_typed_field;
 
-typedef struct {
-    size_t values, containers;
-} dn_json_tally;
-
-/* Refuses, before any of it is built, JSON that json-c would take gigabytes for or silently cut.
- * Texts that share a tally share the limits. */
-dunlin_status dn_body_survey(const char *text, size_t length, const char *name,
-                             dn_json_tally *tally, dunlin_error *error);
-/* Surveys and parses one object from a client. Messages start with `name`. */
+/* For JSON from a client, which may not take gigabytes. Texts that share it share its limits. */
+dn_json_reader dn_body_reader(void);
+/* Parses one object from a client. Messages start with `name`. */
 dunlin_status dn_body_parse(const char *text, size_t length, const char *name, json_object **body,
                             dunlin_error *error);
 /* Fields that are absent, null or not in the table pass. */

@@ -23,7 +23,7 @@ bool dn_chat_adds_generation_prompt(const json_object *body)
 /* The renderer parses the arguments of past tool calls, which are JSON inside strings. */
 static dunlin_status survey_arguments(const json_object *messages, dunlin_error *error)
 {
-    dn_json_tally tally = {0};
+    dn_json_reader reader = dn_body_reader();
     for (size_t i = 0; i < dn_json_length(messages); i++) {
         json_object *calls = dn_json_get(json_object_array_get_idx(messages, i), "tool_calls");
         if (!json_object_is_type(calls, json_type_array))
@@ -32,10 +32,13 @@ static dunlin_status survey_arguments(const json_object *messages, dunlin_error 
             json_object *call = json_object_array_get_idx(calls, j);
             json_object *function = dn_json_get(call, "function");
             json_object *arguments = dn_json_get(function ? function : call, "arguments");
-            size_t length = dn_body_text_length(arguments);
-            if (length > 0)
-                DN_TRY(dn_body_survey(json_object_get_string(arguments), length,
-                                      "the text of the tool calls' arguments", &tally, error));
+            json_object *parsed;
+            dunlin_status status = dn_json_read(
+                &reader, json_object_get_string(arguments), dn_body_text_length(arguments),
+                "the text of the tool calls' arguments", &parsed, error);
+            json_object_put(parsed);
+            if (reader.past_limit || status == DUNLIN_ERROR_MEMORY)
+                return status;
         }
     }
     return DUNLIN_OK;

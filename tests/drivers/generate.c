@@ -127,7 +127,8 @@ static int run(int argc, char **argv)
     FILE *top_file = fopen(argv[3], "wb");
     char *line = NULL;
     for (size_t capacity = 0; top_file && getline(&line, &capacity, stdin) > 0;) {
-        json_object *batch = json_tokener_parse(line);
+        json_object *batch;
+        dn_json_parse(line, strlen(line), "the line", &batch, NULL);
         run_batch(model, dn_json_get(batch, "requests"), top_file);
         json_object_put(batch);
     }

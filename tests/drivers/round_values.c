@@ -28,7 +28,8 @@ int main(int argc, char **argv)
         fputs("usage: round_values ROUNDING WIDTH\n", stderr);
         return 2;
     }
-    json_object *fields = json_tokener_parse(argv[1]);
+    json_object *fields;
+    dn_json_parse(argv[1], strlen(argv[1]), "the rounding", &fields, NULL);
     dn_rounding rounding = {
         .type = type_named(json_object_get_string(dn_json_get(fields, "type"))),
         .scale = number(fields, "scale"),

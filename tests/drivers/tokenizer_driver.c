@@ -110,7 +110,8 @@ int main(int argc, char **argv)
     char *line = NULL;
     size_t capacity = 0;
     while (getline(&line, &capacity, stdin) > 0) {
-        json_object *request = json_tokener_parse(line);
+        json_object *request;
+        dn_json_parse(line, strlen(line), "the line", &request, NULL);
         const char *hex = dn_json_text(request, "text_hex");
         if (hex)
             encode(tokenizer, hex, json_object_get_boolean(dn_json_get(request, "special")));

@@ -56,13 +56,14 @@ WRAP(int, pthread_create, ENOMEM,
      (pthread_t *thread, const pthread_attr_t *attributes, void *(*run)(void *), void *argument),
      (thread, attributes, run, argument))
 
-WRAP(json_tokener *, json_tokener_new_ex, NULL, (int depth), (depth))
 WRAP(json_object *, json_object_new_object, NULL, (void), ())
 WRAP(json_object *, json_object_new_array, NULL, (void), ())
 WRAP(json_object *, json_object_new_boolean, NULL, (json_bool value), (value))
 WRAP(json_object *, json_object_new_int, NULL, (int32_t value), (value))
 WRAP(json_object *, json_object_new_int64, NULL, (int64_t value), (value))
 WRAP(json_object *, json_object_new_double, NULL, (double value), (value))
+WRAP(json_object *, json_object_new_double_s, NULL, (double value, const char *text), (value, text))
+WRAP(json_object *, json_object_new_uint64, NULL, (uint64_t value), (value))
 WRAP(json_object *, json_object_new_string, NULL, (const char *text), (text))
 WRAP(json_object *, json_object_new_string_len, NULL, (const char *text, int length), (text, length))
 WRAP(int, json_object_object_add, -1, (json_object *object, const char *key, json_object *value),

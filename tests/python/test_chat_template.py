@@ -45,7 +45,7 @@ TOOLS = [
         {
             "city": {"type": "string", "description": 'The city\'s "name"\n'},
             "unit": {"type": "string", "enum": ["°C", "°F"], "default": "°C"},
-            "days": {"type": "integer", "minimum": 1, "maximum": 2**64 - 1, "default": 3},
+            "days": {"type": "integer", "minimum": -(10**30), "maximum": 2**64 - 1, "default": 3},
             "margin": {"type": "number", "default": 1e-7},
         },
         required=["city"],

@@ -93,8 +93,11 @@ static void test_bad_stops_are_refused_by_name(void **state)
 {
     (void)state;
     static const char *const bad[] = {"\"\"", "7", "{}", "[\"a\", null]", "[[\"a\"]]", "\"\xc3\""};
-    for (size_t i = 0; i < DN_COUNT(bad); i++)
-        assert_false(is_accepted(json_tokener_parse(bad[i])));
+    for (size_t i = 0; i < DN_COUNT(bad); i++) {
+        json_object *value;
+        dn_json_read(&(dn_json_reader){0}, bad[i], strlen(bad[i]), "stop", &value, NULL);
+        assert_false(is_accepted(value));
+    }
     static const char text[4097];
     assert_true(is_accepted(json_object_new_string_len(text, 4096)));
     assert_false(is_accepted(json_object_new_string_len(text, 4097)));

@@ -2,7 +2,9 @@
 #include "base/utf8.h"
 #include "text/jinja/text.h"
 
+#include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 
 static dn_value import_string(dn_jinja *jinja, const char *text, size_t length)
 {
@@ -11,13 +13,30 @@ static dn_value import_string(dn_jinja *jinja, const char *text, size_t length)
     return dn_string(text, length);
 }
 
-static dn_value import_integer(json_object *json)
+static dn_value wide_integer(json_object *json, const char *digits)
 {
+    return (dn_value){.kind = VALUE_FLOAT,
+                      .flavor = FLAVOR_WIDE,
+                      .real = json_object_get_double(json),
+                      .digits = digits};
+}
+
+static dn_value import_integer(dn_jinja *jinja, json_object *json)
+{
+    enum { DIGITS_ROOM = 21 };
     uint64_t exact = json_object_get_uint64(json);
     if (exact <= INT64_MAX)
         return dn_integer(json_object_get_int64(json));
-    return (dn_value){
-        .kind = VALUE_FLOAT, .flavor = FLAVOR_UNSIGNED, .real = (double)exact, .exact = exact};
+    char *digits = dn_jinja_allocate(jinja, DIGITS_ROOM, 1);
+    snprintf(digits, DIGITS_ROOM, "%" PRIu64, exact);
+    return wide_integer(json, digits);
+}
+
+static dn_value import_real(json_object *json)
+{
+    const char *spelling = json_object_get_userdata(json);
+    return spelling && !strpbrk(spelling, ".eE") ? wide_integer(json, spelling)
+                                                 : dn_float(json_object_get_double(json));
 }
 
 static dn_value import_array(dn_jinja *jinja, json_object *json)
@@ -46,9 +65,9 @@ static dn_value import(dn_jinja *jinja, json_object *json)
     case json_type_boolean:
         return dn_boolean(json_object_get_boolean(json));
     case json_type_int:
-        return import_integer(json);
+        return import_integer(jinja, json);
     case json_type_double:
-        return dn_float(json_object_get_double(json));
+        return import_real(json);
     case json_type_string:
         return import_string(jinja, json_object_get_string(json),
                              (size_t)json_object_get_string_len(json));

@@ -119,7 +119,7 @@ static double compute_floats(dn_jinja *jinja, dn_jinja_operation operation, doub
 static dn_value compute_numbers(dn_jinja *jinja, dn_jinja_operation operation, dn_value a,
                                 dn_value b)
 {
-    if (a.flavor == FLAVOR_UNSIGNED || b.flavor == FLAVOR_UNSIGNED)
+    if (a.flavor == FLAVOR_WIDE || b.flavor == FLAVOR_WIDE)
         dn_value_refuse_overflow(jinja);
     if (operation >= OPERATION_DIVIDE && operation <= OPERATION_MODULO && !dn_value_is_true(b))
         dn_jinja_fail(jinja, "division by zero");

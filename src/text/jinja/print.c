@@ -142,8 +142,8 @@ void dn_value_write_repr(dn_jinja *jinja, dn_value value)
         dn_jinja_write_short(jinja, "%" PRId64, value.integer);
         break;
     case VALUE_FLOAT:
-        if (value.flavor == FLAVOR_UNSIGNED)
-            dn_jinja_write_short(jinja, "%" PRIu64, value.exact);
+        if (value.flavor == FLAVOR_WIDE)
+            dn_jinja_write_text(jinja, value.digits);
         else
             write_float(jinja, value.real);
         break;

@@ -15,7 +15,7 @@ enum {
 static dn_value test_kind(dn_jinja *jinja, const dn_jinja_call *call)
 {
     (void)jinja;
-    int kind = call->self.flavor == FLAVOR_UNSIGNED ? VALUE_INTEGER : call->self.kind;
+    int kind = call->self.flavor == FLAVOR_WIDE ? VALUE_INTEGER : call->self.kind;
     return dn_boolean((unsigned)call->variant >> kind & 1);
 }
 

@@ -29,7 +29,7 @@ typedef enum {
     FLAVOR_PLAIN,
     FLAVOR_MARKUP,  /* a string marked safe: `+` escapes whatever it is joined to */
     FLAVOR_MUTATOR, /* undefined in place of a method that would change its object */
-    FLAVOR_UNSIGNED /* a float in place of `exact`, a JSON integer above INT64_MAX */
+    FLAVOR_WIDE     /* a float in place of `digits`, a JSON integer too wide for int64_t */
 } dn_value_flavor;
 
 typedef struct dn_value dn_value;
@@ -57,7 +57,7 @@ struct dn_value {
     union {
         dn_spare *spare; /* room into which a string or list may grow, or NULL */
         int64_t step;
-        uint64_t exact;
+        const char *digits;
         const char *view_name;
         dn_scope *closure;
         const dn_value *self;

@@ -34,7 +34,8 @@ static dunlin_status read_entry(item_reader *reader)
     if (!dn_scan_number(&reader->scanner, DN_MAX_TOKEN_ID, &id))
         return fail_item(reader, "vocab", "must have an id from 0 to the limit of 4194303");
     dn_text_span name = dn_text_span_of(&reader->text);
-    if (reader->text.failed || dn_utf8_valid_length(name.data, name.length) < name.length)
+    if (reader->text.failed || reader->scanner.saw_lone_surrogate ||
+        dn_utf8_valid_length(name.data, name.length) < name.length)
         return fail_item(reader, "vocab", "is not valid UTF-8");
     int32_t entry = dn_string_set_add(&bpe->names, name);
     if (entry >= 0 && (size_t)entry < bpe->ids.count)
@@ -93,7 +94,7 @@ static dunlin_status read_merge(item_reader *reader)
 static dunlin_status read_items(item_reader *reader, dn_text_span json, const char *name,
                                 const char brackets[2], dunlin_status (*read)(item_reader *))
 {
-    reader->scanner = (dn_scanner){json.data, json.data + json.length};
+    reader->scanner = (dn_scanner){.at = json.data, .end = json.data + json.length};
     if (!dn_scan_symbol(&reader->scanner, brackets[0]))
         return dn_fail_field(reader->error, name, "%s must be %s", name,
                              brackets[0] == '{' ? "an object" : "a list");

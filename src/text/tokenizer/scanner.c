@@ -1,81 +1,10 @@
 #include "text/tokenizer/scanner.h"
 
 #include <ctype.h>
-#include <stdlib.h>
-
-static void skip_blanks(dn_scanner *scanner)
-{
-    const char *at = scanner->at;
-    while (at < scanner->end && (*at == ' ' || *at == '\n' || *at == '\r' || *at == '\t'))
-        at++;
-    scanner->at = at;
-}
-
-bool dn_scan_symbol(dn_scanner *scanner, char symbol)
-{
-    skip_blanks(scanner);
-    bool found = scanner->at < scanner->end && *scanner->at == symbol;
-    scanner->at += found;
-    return found;
-}
-
-/* Reads \uXXXX, or gives -1. */
-static int32_t scan_code_unit(dn_scanner *scanner)
-{
-    if (scanner->end - scanner->at < 6 || scanner->at[0] != '\\' || scanner->at[1] != 'u')
-        return -1;
-    char digits[5] = {0};
-    for (size_t i = 0; i < 4; i++) {
-        digits[i] = scanner->at[2 + i];
-        if (!isxdigit((unsigned char)digits[i]))
-            return -1;
-    }
-    scanner->at += 6;
-    return (int32_t)strtol(digits, NULL, 16);
-}
-
-static bool scan_escape(dn_scanner *scanner, dn_buffer *out)
-{
-    static const char letters[] = "\"\\/bfnrt", meanings[] = "\"\\/\b\f\n\r\t";
-    const char *letter =
-        scanner->end - scanner->at > 1 ? memchr(letters, scanner->at[1], sizeof letters - 1) : NULL;
-    if (letter) {
-        dn_buffer_append_byte(out, meanings[letter - letters]);
-        scanner->at += 2;
-        return true;
-    }
-    int32_t code = scan_code_unit(scanner);
-    if (code < 0 || (code >= 0xdc00 && code < 0xe000))
-        return false;
-    if (code >= 0xd800 && code < 0xdc00) {
-        int32_t low = scan_code_unit(scanner);
-        if (low < 0xdc00 || low >= 0xe000)
-            return false;
-        code = 0x10000 + ((code - 0xd800) << 10) + (low - 0xdc00);
-    }
-    dn_append_character(out, code);
-    return true;
-}
-
-bool dn_scan_string(dn_scanner *scanner, dn_buffer *out)
-{
-    if (!dn_scan_symbol(scanner, '"'))
-        return false;
-    do {
-        const char *at = scanner->at;
-        while (at < scanner->end && *at != '"' && *at != '\\')
-            at++;
-        dn_buffer_append(out, scanner->at, (size_t)(at - scanner->at));
-        scanner->at = at;
-        if (dn_scan_symbol(scanner, '"'))
-            return true;
-    } while (scan_escape(scanner, out));
-    return false;
-}
 
 bool dn_scan_number(dn_scanner *scanner, int32_t most, int32_t *value)
 {
-    skip_blanks(scanner);
+    dn_scan_blanks(scanner);
     const char *start = scanner->at;
     int64_t number = 0;
     while (scanner->at < scanner->end && isdigit((unsigned char)*scanner->at) && number <= most)
