@@ -137,10 +137,9 @@ char *dn_plan_report(const dn_plan *plan, const dn_checkpoint *target, const cha
 
 static void add_default_sampling(dn_buffer *out, const dunlin_model *model)
 {
-    static const char *const keys[] = {"temperature", "top_k", "top_p", "min_p",
-                                       "repetition_penalty"};
+    const char *const *keys = dn_default_sampling_keys;
     dn_buffer_append_text(out, "\"default_sampling\":{");
-    for (size_t i = 0, written = 0; i < DN_COUNT(keys); i++) {
+    for (size_t i = 0, written = 0; keys[i]; i++) {
         json_object *value = dn_json_get(model->generation_config, keys[i]);
         if (value) {
             dn_buffer_printf(out, "%s\"%s\":", written++ ? "," : "", keys[i]);

@@ -40,10 +40,10 @@ dunlin_status dn_constraint_compile(const dn_sampling_rules *rules, json_object 
         return DUNLIN_OK;
     if (!rules->tokenizer || rules->end_tokens.count == 0)
         return dn_fail_field(error, KEY, "%s needs a model with a tokenizer and an end token", KEY);
-    if (!sampling->end_tokens || sampling->min_tokens)
-        return dn_fail_field(error, sampling->min_tokens ? "min_tokens" : "ignore_eos",
-                             "a constraint says where the text ends, so it goes with neither "
-                             "min_tokens nor ignore_eos");
+    if (sampling->ignore_eos)
+        return dn_fail_field(
+            error, "ignore_eos",
+            "a constraint says where the text ends, so it does not go with ignore_eos");
     pthread_mutex_lock(&rules->tries->lock);
     dunlin_status status =
         rules->tries->vocabulary.tokens ? DUNLIN_OK : build_vocabulary(rules, error);

@@ -16,16 +16,9 @@ static dunlin_status check_length(const dn_sampling_rules *rules, dunlin_request
             "This model's maximum context length is %zu tokens, but the prompt has "
             "%zu tokens%s. Shorten it, or raise max_model_len if the model allows.",
             context, length, length > context ? "" : " and leaves none to generate");
-    if (asked != SIZE_MAX && asked > context - length)
-        return dn_fail_field(
-            error, "max_tokens",
-            "This model's maximum context length is %zu tokens, but the prompt has "
-            "%zu tokens and max_tokens is %zu. Lower max_tokens to %zu, or shorten "
-            "the prompt.",
-            context, length, asked, context - length);
     if (asked == SIZE_MAX)
-        asked = dn_min(rules->defaults.max_tokens, context - length);
-    request->max_tokens = dn_min(asked, rules->max_tokens_cap);
+        asked = rules->defaults.max_tokens;
+    request->max_tokens = dn_min(dn_min(asked, context - length), rules->max_tokens_cap);
     return DUNLIN_OK;
 }
 
@@ -220,7 +213,7 @@ bool dn_choice_accept(dn_choice *choice, dn_letter *letter)
     if (sampling->guide)
         choice->state = dn_guide_advance(sampling->guide, choice->state, output->token);
 
-    bool is_end = dn_ids_contain(sampling->end_tokens, output->token);
+    bool is_end = !sampling->ignore_eos && dn_ids_contain(sampling->end_tokens, output->token);
     if (!is_end && dn_ids_contain(&sampling->stop_tokens, output->token))
         output->stop_token = output->token;
     bool stops = is_end || output->stop_token >= 0;

@@ -33,7 +33,7 @@ double dn_log_normalizer(const dn_sampler *sampler, const float *logit_V)
 
 static void ban(float *logit_V, const dn_ids *tokens)
 {
-    for (size_t i = 0; tokens && i < tokens->count; i++)
+    for (size_t i = 0; i < tokens->count; i++)
         logit_V[tokens->ids[i]] = -INFINITY;
 }
 
@@ -74,7 +74,7 @@ static void penalize(const dn_sampler *sampler, const dn_sampling *sampling,
 }
 
 static void adjust(const dn_sampler *sampler, const float *logit_V, const dn_sampling *sampling,
-                   const dn_sequence *sequence)
+                   const dn_sequence *sequence, bool may_end)
 {
     float *adjusted_V = sampler->adjusted_V;
     size_t padded = dn_round_up(sampler->vocab, DN_BLOCK);
@@ -88,7 +88,7 @@ static void adjust(const dn_sampler *sampler, const float *logit_V, const dn_sam
         memcpy(adjusted_V, logit_V, padded * sizeof *logit_V);
     }
     ban_bad_words(sampler, sampling, sequence->output, generated);
-    if (generated < sampling->min_tokens) {
+    if (!may_end) {
         ban(adjusted_V, sampling->end_tokens);
         ban(adjusted_V, &sampling->stop_tokens);
     }
@@ -212,10 +212,16 @@ static void apply_mask(const dn_sampler *sampler, const uint64_t *mask)
 int32_t dn_sample(const dn_sampler *sampler, const float *logit_V, const uint64_t *mask,
                   const dn_sampling *sampling, const dn_sequence *sequence, size_t choice)
 {
-    adjust(sampler, logit_V, sampling, sequence);
-    if (mask)
-        apply_mask(sampler, mask);
-    return pick(sampler, sampling, choice, sequence->length);
+    bool may_end = sequence->length - sequence->prompt->length >= sampling->min_tokens;
+    for (;; may_end = true) {
+        adjust(sampler, logit_V, sampling, sequence, may_end);
+        if (mask)
+            apply_mask(sampler, mask);
+        int32_t token = pick(sampler, sampling, choice, sequence->length);
+        /* A constraint that leaves nothing but the end overrules min_tokens. */
+        if (token >= 0 || may_end || !mask)
+            return token;
+    }
 }
 
 dn_guess dn_make_guess(const dn_sampler *sampler, const float *logits, const int32_t *tokens,

@@ -19,7 +19,7 @@ typedef struct {
 
 bool dn_ids_contain(const dn_ids *list, int32_t id)
 {
-    for (size_t i = 0; list && i < list->count; i++)
+    for (size_t i = 0; i < list->count; i++)
         if (list->ids[i] == id)
             return true;
     return false;
@@ -44,7 +44,11 @@ static float read_above_zero(dn_fields *fields, const char *key, float fallback,
     return value;
 }
 
-/* The keys that a generation config may also set. */
+const char *const dn_default_sampling_keys[] = {
+    "temperature",       "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty",
+    "frequency_penalty", NULL};
+
+/* Reads those keys. */
 static void read_distribution(dn_fields *fields, dn_sampling *sampling)
 {
     double temperature = dn_field_number(fields, "temperature", sampling->temperature, 0, 2);
@@ -55,6 +59,10 @@ static void read_distribution(dn_fields *fields, dn_sampling *sampling)
     sampling->min_p = (float)dn_field_number(fields, "min_p", sampling->min_p, 0, 1);
     sampling->repetition_penalty =
         read_above_zero(fields, "repetition_penalty", sampling->repetition_penalty, 1e9);
+    sampling->presence_penalty =
+        (float)dn_field_number(fields, "presence_penalty", sampling->presence_penalty, -2, 2);
+    sampling->frequency_penalty =
+        (float)dn_field_number(fields, "frequency_penalty", sampling->frequency_penalty, -2, 2);
 }
 
 static size_t read_optional_count(dn_fields *fields, const char *key)
@@ -236,8 +244,10 @@ static void read_lengths(reader *in, dn_sampling *sampling)
                        "truncate_prompt_tokens must be at least 1, or -1 for what fits");
     sampling->truncate_prompt = kept == INT64_MAX ? SIZE_MAX : (size_t)kept;
     if (kept == -1) {
-        size_t room = sampling->max_tokens == SIZE_MAX ? 1 : sampling->max_tokens;
-        sampling->truncate_prompt = in->rules->max_length - dn_min(room, in->rules->max_length - 1);
+        /* A max_tokens that no prompt leaves room for only says "as many as fit". */
+        size_t context = in->rules->max_length;
+        sampling->truncate_prompt =
+            dn_max(context - (sampling->max_tokens < context ? sampling->max_tokens : 1), 1);
     }
 }
 
@@ -249,8 +259,6 @@ dunlin_status dn_sampling_parse(const dn_sampling_rules *rules, json_object *opt
     *sampling = rules->defaults;
     read_distribution(fields, sampling);
     read_lengths(&in, sampling);
-    sampling->presence_penalty = (float)dn_field_number(fields, "presence_penalty", 0, -2, 2);
-    sampling->frequency_penalty = (float)dn_field_number(fields, "frequency_penalty", 0, -2, 2);
     sampling->seed = read_seed(fields);
     read_biases(&in, sampling);
     sampling->allowed = read_ids(&in, "allowed_token_ids");
@@ -259,7 +267,8 @@ dunlin_status dn_sampling_parse(const dn_sampling_rules *rules, json_object *opt
     read_bad_words(&in, sampling);
 
     sampling->stop_tokens = read_ids(&in, "stop_token_ids");
-    sampling->end_tokens = dn_field_bool(fields, "ignore_eos", false) ? NULL : &rules->end_tokens;
+    sampling->end_tokens = &rules->end_tokens;
+    sampling->ignore_eos = dn_field_bool(fields, "ignore_eos", false);
     sampling->include_stop = dn_field_bool(fields, "include_stop_str_in_output", false);
     sampling->skip_special_tokens = dn_field_bool(fields, "skip_special_tokens", true);
     dn_stop_strings_read(fields, &sampling->stop_strings);

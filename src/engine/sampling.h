@@ -34,9 +34,9 @@ typedef struct {
     size_t bad_word_count;
 
     dn_ids stop_tokens;
-    const dn_ids *end_tokens; /* the model's; NULL under ignore_eos */
+    const dn_ids *end_tokens; /* the model's */
     dn_stop_strings stop_strings;
-    bool include_stop, skip_special_tokens;
+    bool ignore_eos, include_stop, skip_special_tokens;
     char *shown_special_tokens; /* those that occur in it are not skipped; may be NULL */
     dn_guide *guide;            /* NULL: no constraint */
 
@@ -60,6 +60,9 @@ typedef struct {
     const dn_tokenizer *tokenizer; /* NULL: none */
     dn_lazy_tries *tries;
 } dn_sampling_rules;
+
+/* The options for which a generation config gives defaults under the same name; NULL ends it. */
+extern const char *const dn_default_sampling_keys[];
 
 /* Sets the defaults from a generation config, in rules whose limits are already set. */
 dunlin_status dn_sampling_read_defaults(dn_sampling_rules *rules, json_object *generation_config,

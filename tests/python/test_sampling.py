@@ -284,35 +284,48 @@ def test_stop_token_ids(tokenizer, include):
 
 def test_end_token_and_min_tokens(tokenizer):
     [q] = tokenizer.encode("q").ids
-    eager = {"logit_bias": {END: 100}, "max_tokens": 9}
-    ended, ignored, delayed, by_id, by_string = answers(
+    eager = {"logit_bias": {END: 100}, "max_tokens": 9, "seed": 0}
+    ended, ignored, both, delayed, by_id, by_string = answers(
         eager,
         {**eager, "ignore_eos": True},
+        {**eager, "ignore_eos": True, "min_tokens": 4},
         {**eager, "min_tokens": 4},
         {"logit_bias": {7: 100}, "stop_token_ids": [7], "min_tokens": 4},
         {"logit_bias": {q: 100}, "stop": "qq", "min_tokens": 4},
     )
     assert (ended.tokens, ended.text, ending(ended)) == ([END], "", (STOP, -1, None))
     assert ignored.tokens == [END] * 9 and ending(ignored) == (LENGTH, -1, None)
+    assert both.tokens == delayed.tokens[:4] + [END] * 5
     assert delayed.tokens.index(END) == by_id.tokens.index(7) == 4
     assert (by_string.tokens, by_string.text) == ([q] * 5, "qqq")
 
 
+def test_min_tokens_holds_until_a_constraint_can_only_end():
+    eager = {"logit_bias": {END: 100}, "temperature": 0, "min_tokens": 4}
+    longer, complete = answers(
+        {**eager, "structured_outputs": {"regex": "q+"}},
+        {**eager, "structured_outputs": {"regex": "q{1,2}"}},
+    )
+    assert (longer.text, complete.text) == ("qqqq", "qq")
+    assert ending(longer) == ending(complete) == (STOP, -1, None)
+
+
 def test_the_context_ends_a_choice_and_never_cuts_a_prompt():
-    endless = {"ignore_eos": True}
+    endless = {"ignore_eos": True, "seed": 0}
     filled, scored, greedy, full, long = run(
         tiny_model(),
         [
             request(PROMPT, **endless),
             request((PROMPT * 2)[:50], max_tokens=0),
-            request(PROMPT, max_tokens=11),
+            request(PROMPT, max_tokens=32_000, **endless),
             request((PROMPT * 2)[:50]),
             request(PROMPT * 2, max_tokens=1),
         ],
         max_model_len=50,
     )
     assert len(filled.tokens) == 10 and ending(filled) == ending(scored) == (LENGTH, -1, None)
-    assert (greedy.field, full.field, long.field) == ("max_tokens", "prompt", "prompt")
+    assert greedy.tokens == filled.tokens and ending(greedy) == ending(filled)
+    assert full.field == long.field == "prompt"
     assert "50 tokens" in long.error and "80 tokens" in long.error and not long.outputs
 
 
@@ -330,10 +343,19 @@ def test_truncation_keeps_the_end(asked, kept):
     assert cut.bits() == short.bits()
 
 
+def test_a_max_tokens_beyond_the_context_truncates_no_prompt():
+    sampling = {"seed": 1, "max_tokens": 50, "logprobs": 3}
+    requests = [request(PROMPT, truncate_prompt_tokens=kept, **sampling) for kept in (-1, None)]
+    cut, whole = run(tiny_model(), requests, max_model_len=50)
+    assert cut.bits() == whole.bits()
+
+
 # The generation config.
 
 DEFAULTS = {"temperature": 0.5, "top_k": 9, "top_p": 0.7, "min_p": 0.4, "repetition_penalty": 1.5}
 NEUTRAL = {"temperature": 1, "top_k": 0, "top_p": 1, "min_p": 0, "repetition_penalty": 1}
+DEFAULTS |= {"presence_penalty": -2, "frequency_penalty": -1}
+NEUTRAL |= {"presence_penalty": 0, "frequency_penalty": 0}
 
 
 @pytest.mark.parametrize("key", DEFAULTS)
@@ -362,6 +384,33 @@ def test_max_new_tokens_is_the_models_default_but_the_operators_cap(folder):
     edit_json(folder, GENERATION, max_new_tokens=6)
     assert lengths() == [6, 3, 9]
     assert lengths(override_generation_config={"max_new_tokens": 5}) == [5, 3, 5]
+    assert lengths(generation_config=str(folder)) == [6, 3, 6]
+
+
+def test_a_folder_that_transformers_saved_is_honoured(tmp_path):
+    from transformers import GenerationConfig
+
+    greedy, sampled = (r.tokens for r in answers({**FREE, "temperature": 0}, FREE))
+    GenerationConfig(do_sample=False, eos_token_id=greedy[3], pad_token_id=0).save_pretrained(
+        tmp_path
+    )
+    edit_json(tmp_path, GENERATION, do_sample=False, num_beams=1, typical_p=1.0, bad_words_ids=None)
+    options = {"generation_config": str(tmp_path)}
+    [ended] = answers({"max_tokens": 9}, **options)
+    assert ended.tokens == greedy[: greedy.index(greedy[3]) + 1]
+    [warmed] = answers(FREE, **options, override_generation_config={"temperature": 1})
+    assert warmed.tokens == sampled
+
+
+@pytest.mark.parametrize(
+    "setting", [{"temprature": 0}, {"num_beams": 4}, {"max_tokens": 9}, {"do_sample": 0}], ids=str
+)
+def test_what_the_operator_sets_in_vain_is_refused(folder, setting):
+    [key] = setting
+    assert key in refusal(folder, override_generation_config=setting)
+    edit_json(folder, GENERATION, **setting)
+    assert key in refusal(folder, generation_config=str(folder))
+    assert answers(FREE, model=folder)[0].error is None
 
 
 def test_end_tokens_come_from_the_configs_and_the_tokenizer(folder):

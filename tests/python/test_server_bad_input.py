@@ -160,7 +160,7 @@ def test_a_bad_body_gives_the_cause(server, body, cause):
 
 @pytest.mark.parametrize(
     "fields",
-    [{"prompt": [5] * 513}, {"prompt": "a", "max_tokens": 513}, {"prompt": "a " * 2_000_000}],
+    [{"prompt": [5] * 513}, {"prompt": "a " * 2_000_000}],
     ids=label,
 )
 @pytest.mark.parametrize("stream", [False, True])
