@@ -130,7 +130,7 @@ const dn_flag dn_flags[] = {
     {IGNORED("compilation-config", JSON, no_compiler), .short_name = "cc"},
     {IGNORED("max-seq-len-to-capture", SIZE, no_compiler)},
     {IGNORED("trust-remote-code", BOOL, "Dunlin never runs a checkpoint's code")},
-    {IGNORED("tokenizer-mode", TEXT, "Dunlin always reads tokenizer.json")},
+    {IGNORED("tokenizer-mode", TEXT, "Dunlin goes by the tokenizer's files")},
     {IGNORED("block-size", INTEGER, "the kernels fix the size of a KV page")},
     {IGNORED("enable-chunked-prefill", BOOL, "prefill is always chunked")},
     {IGNORED("async-scheduling", BOOL, "Dunlin has one scheduler")},

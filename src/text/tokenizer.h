@@ -7,7 +7,9 @@
 
 typedef struct dn_tokenizer dn_tokenizer;
 
-/* Reads tokenizer.json and, where present, tokenizer_config.json and special_tokens_map.json. */
+bool dn_has_tokenizer(const char *folder);
+/* Reads tokenizer.json, or else tiktoken.model, and where present tokenizer_config.json and
+ * special_tokens_map.json. */
 dunlin_status dn_tokenizer_load(const char *folder, dn_tokenizer **tokenizer, dunlin_error *error);
 void dn_tokenizer_free(dn_tokenizer *tokenizer);
 

@@ -1,16 +1,18 @@
-/* The input is tokenizer.json, tokenizer_config.json and a text, with a NUL after the first two. */
+/* The input is tokenizer.json, tokenizer_config.json and a text, with a NUL after the first two.
+ * A first part that does not start as JSON does is tiktoken.model, after a token for each byte. */
 #include "base/utf8.h"
 #include "fuzz.h"
 #include "text/tokenizer.h"
 
 #include <assert.h>
 #include <limits.h>
+#include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
-static const char *const names[] = {"tokenizer.json", "tokenizer_config.json"};
+static const char *const names[] = {"tokenizer.json", "tokenizer_config.json", "tiktoken.model"};
 static char folder[] = "/tmp/dunlin-fuzz-XXXXXX", paths[DN_COUNT(names)][PATH_MAX];
 
 static void remove_folder(void)
@@ -37,6 +39,19 @@ static void write_part(const char *path, const char *part, size_t length)
     FILE *file = fopen(path, "wb");
     if (!file || fwrite(part, 1, length, file) != length || fclose(file) != 0)
         abort();
+}
+
+static void write_tiktoken(const char *path, const char *part, size_t length)
+{
+    dn_buffer text = {0};
+    for (unsigned byte = 0; byte < 256; byte++) {
+        unsigned char encoded[5];
+        EVP_EncodeBlock(encoded, &(unsigned char){(unsigned char)byte}, 1);
+        dn_buffer_printf(&text, "%s %u\n", (const char *)encoded, byte);
+    }
+    dn_buffer_append(&text, part, length);
+    write_part(path, text.data, text.length);
+    dn_buffer_free(&text);
 }
 
 static void check_stream(const dn_tokenizer *tokenizer, const int32_t *tokens, size_t count)
@@ -78,9 +93,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!paths[0][0])
         make_folder();
     const char *rest = (const char *)data;
-    for (size_t i = 0; i < DN_COUNT(names); i++) {
+    bool is_tiktoken = size > 0 && *rest != '{';
+    for (size_t i = 0; i < 2; i++) {
         size_t length = strnlen(rest, size), used = length < size ? length + 1 : size;
-        write_part(paths[i], rest, length);
+        write_part(paths[i], rest, i == 0 && is_tiktoken ? 0 : length);
+        if (i == 0 && is_tiktoken)
+            write_tiktoken(paths[2], rest, length);
         rest += used;
         size -= used;
     }

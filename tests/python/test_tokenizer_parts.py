@@ -114,6 +114,12 @@ def test_steps_on_both_sides_of_byte_level(tmp_path):
         r" ?[^(\s|[.,!?…。，、।۔،])]+",
         r"[]a-]|\x41|\x{1F600}|\u00e9|\v|\.|[\x00-\x08]",
         r"(?<=a)\p{L}|(?<!\d)\d(?=\d)|(o|e)+",
+        r"[\p{L}\p{M}&&[^\p{Han}]]+",
+        r"[a-z&&[^aeiou]&&[^t]]{2}|[^\s\d&&\P{L}]",
+        r"[o[^\p{L}\s]7]+|(?<=[a-z&&d-h])[]e&&e]",
+        r"[e\P{L}]|[\p{^Ll}&&\D]",
+        r"[^\W\d]{3}|[\H&&[\W²]]|[\S&&\P{^N}]",
+        r"\d{1,3}(?=(?:\d{3})*\b)|\b\p{L}|e\B|\B\W",
     ],
 )
 def test_oniguruma_patterns(pattern, tmp_path):

@@ -23,6 +23,9 @@ typedef struct {
 /* `vocab` and `merges` are the JSON texts of those members of `model`. */
 dunlin_status dn_bpe_read(const json_object *model, dn_text_span vocab, dn_text_span merges,
                           dn_bpe *bpe, dunlin_error *error);
+/* For other readers: adds a merge, and after the last entry reads the options in `fields`. */
+bool dn_bpe_add_merge(dn_bpe *bpe, int32_t left, int32_t right, int32_t rank, int32_t merged);
+void dn_bpe_read_options(dn_fields *fields, dn_bpe *bpe);
 void dn_bpe_free(dn_bpe *bpe);
 
 /* The bit of `seams` that stands between two entries. */

@@ -62,6 +62,13 @@ static bool scan_merge(dn_scanner *scanner, dn_buffer *text, size_t *middle)
     return space && space == memrchr(text->data, ' ', text->length);
 }
 
+bool dn_bpe_add_merge(dn_bpe *bpe, int32_t left, int32_t right, int32_t rank, int32_t merged)
+{
+    size_t seam = dn_bpe_seam(bpe, left, right);
+    bpe->seams[seam / 8] |= 1 << seam % 8;
+    return dn_map_put(&bpe->merges, dn_pair_key(left, right), rank, merged);
+}
+
 static dunlin_status read_merge(item_reader *reader)
 {
     dn_bpe *bpe = reader->bpe;
@@ -84,9 +91,7 @@ static dunlin_status read_merge(item_reader *reader)
     int32_t merged = dn_string_set_find(&bpe->names, dn_text_span_of(text));
     if (merged < 0)
         return fail_item(reader, "merges", "makes a token that is not in vocab");
-    size_t seam = dn_bpe_seam(bpe, left, right);
-    bpe->seams[seam / 8] |= 1 << seam % 8;
-    if (!dn_map_put(&bpe->merges, dn_pair_key(left, right), (int32_t)reader->index, merged))
+    if (!dn_bpe_add_merge(bpe, left, right, (int32_t)reader->index, merged))
         return dn_fail_memory(reader->error);
     return DUNLIN_OK;
 }
@@ -125,7 +130,7 @@ static void refuse_variants(dn_fields *fields)
             dn_fields_refuse(fields, "%s", affixes[i]);
 }
 
-static void read_options(dn_fields *fields, dn_bpe *bpe)
+void dn_bpe_read_options(dn_fields *fields, dn_bpe *bpe)
 {
     bpe->fuse_unknown = dn_field_bool(fields, "fuse_unk", false);
     bpe->ignore_merges = dn_field_bool(fields, "ignore_merges", false);
@@ -168,7 +173,7 @@ dunlin_status dn_bpe_read(const json_object *model, dn_text_span vocab, dn_text_
     if (fields.status == DUNLIN_OK)
         fields.status = read_items(&reader, merges, "merges", "[]", read_merge);
     dn_buffer_free(&reader.text);
-    read_options(&fields, bpe);
+    dn_bpe_read_options(&fields, bpe);
     if (fields.status != DUNLIN_OK)
         dn_error_prefix(error, "model");
     return fields.status;

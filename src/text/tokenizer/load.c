@@ -4,6 +4,7 @@
 #include "base/file.h"
 #include "text/tokenizer/added_config.h"
 #include "text/tokenizer/scanner.h"
+#include "text/tokenizer/tiktoken.h"
 
 #include <stdlib.h>
 
@@ -78,36 +79,51 @@ static dunlin_status naming(const char *path, dunlin_status status, dunlin_error
     return status;
 }
 
-static dunlin_status build(dn_tokenizer *tokenizer, const char *folder, const char *path,
-                           dn_text_span text, dunlin_error *error)
+static dunlin_status read_json(dn_tokenizer *tokenizer, const char *folder, const char *path,
+                               dn_text_span text, dunlin_error *error)
 {
     dn_text_span vocab, merges;
     dn_scan_model(text, &vocab, &merges);
     /* Without a vocabulary this is no tokenizer, and the usual reader says best what it is. */
     DN_TRY(vocab.length ? parse_without(text, vocab, merges, path, &tokenizer->root, error)
                         : dn_json_load(folder, file_name, &tokenizer->root, error));
-    DN_TRY(naming(path, read_sections(tokenizer, vocab, merges, error), error));
+    return naming(path, read_sections(tokenizer, vocab, merges, error), error);
+}
+
+static dunlin_status load_file(dn_tokenizer *tokenizer, const char *folder, const char *path,
+                               bool is_tiktoken, dunlin_error *error)
+{
+    dn_buffer text = {0};
+    size_t limit = is_tiktoken ? DN_TIKTOKEN_MAX_FILE_BYTES : DN_JSON_MAX_FILE_BYTES;
+    dunlin_status status = dn_read_text(path, limit, &text, error);
+    if (status == DUNLIN_OK)
+        status = is_tiktoken ? dn_tiktoken_read(tokenizer, folder, dn_text_span_of(&text), error)
+                             : read_json(tokenizer, folder, path, dn_text_span_of(&text), error);
+    dn_buffer_free(&text);
+    DN_TRY(status);
     DN_TRY(
         dn_read_added_config(folder, &tokenizer->bpe, &tokenizer->added, &tokenizer->eos, error));
     return naming(path, finish(tokenizer, error), error);
 }
 
+bool dn_has_tokenizer(const char *folder)
+{
+    return dn_file_exists(folder, file_name) || dn_file_exists(folder, DN_TIKTOKEN_FILE);
+}
+
 dunlin_status dn_tokenizer_load(const char *folder, dn_tokenizer **tokenizer, dunlin_error *error)
 {
     *tokenizer = NULL;
-    if (dn_is_folder(folder) && !dn_file_exists(folder, file_name))
+    if (dn_is_folder(folder) && !dn_has_tokenizer(folder))
         return dn_fail(error, DUNLIN_ERROR_NOT_FOUND,
                        "%s has no tokenizer.json; transformers' save_pretrained writes one from "
                        "tokenizer.model or vocab.json",
                        folder);
+    bool is_tiktoken = dn_has_tokenizer(folder) && !dn_file_exists(folder, file_name);
     dn_tokenizer *built = calloc(1, sizeof *built);
-    char *path = dn_format("%s/%s", folder, file_name);
-    dn_buffer text = {0};
-    dunlin_status status = built && path ? dn_read_text(path, DN_JSON_MAX_FILE_BYTES, &text, error)
-                                         : dn_fail_memory(error);
-    if (status == DUNLIN_OK)
-        status = build(built, folder, path, dn_text_span_of(&text), error);
-    dn_buffer_free(&text);
+    char *path = dn_format("%s/%s", folder, is_tiktoken ? DN_TIKTOKEN_FILE : file_name);
+    dunlin_status status =
+        built && path ? load_file(built, folder, path, is_tiktoken, error) : dn_fail_memory(error);
     free(path);
     if (status == DUNLIN_OK)
         *tokenizer = built;

@@ -154,10 +154,27 @@ static bool at_set(const translator *t)
     return peek(t, 0) == '\\' && is_one_of(peek(t, 1), "sSdDwWhHpP");
 }
 
-/* Translates an escape that stands for many characters, such as \s or \p{L}. */
+/* Whether the set is an opposite that cannot be listed among other members. */
+static bool at_negated_set(const translator *t)
+{
+    int letter = peek(t, 1);
+    bool has_caret = (letter | 32) == 'p' && peek(t, 3) == '^';
+    return at_set(t) && letter != 'S' && is_one_of(letter, "DWHP") != has_caret;
+}
+
+static void emit_word_members(const translator *t, bool in_class)
+{
+    static const char *const categories[] = {"L", "M", "Nd", "Nl", "Pc"};
+    for (size_t i = 0; i < DN_COUNT(categories); i++)
+        emit_property(t, categories[i], false);
+    emit(t, in_class ? ENCLOSED_LETTERS : ENCLOSED_LETTERS LATIN1_NUMBERS);
+}
+
+/* Translates an escape that stands for many characters, such as \s or \p{L}. In a class it gives
+ * bare members, unless it is a negated set. */
 static dunlin_status translate_set(translator *t, bool in_class)
 {
-    static const char *const word_categories[] = {"L", "M", "Nd", "Nl", "Pc"};
+    bool bare = in_class && !at_negated_set(t);
     int letter = peek(t, 1), kind = letter | 32;
     t->at += 2;
     if (kind == 'p' && !take(t, "{"))
@@ -165,9 +182,7 @@ static dunlin_status translate_set(translator *t, bool in_class)
     bool negated = (letter != kind) != (kind == 'p' && take(t, "^"));
     if (t->ignore_case && ((kind != 's' && kind != 'd') || (in_class && negated)))
         return refuse(t, "ignoring the case of a property");
-    if (in_class && negated && kind != 's')
-        return refuse(t, "a negated property inside brackets");
-    emit(t, in_class ? "" : negated ? "[^" : "[");
+    emit(t, bare ? "" : negated ? "[^" : "[");
     if (kind == 's') {
         emit(t, in_class && negated ? NOT_WHITESPACE : WHITESPACE);
     } else if (kind == 'd') {
@@ -175,13 +190,11 @@ static dunlin_status translate_set(translator *t, bool in_class)
     } else if (kind == 'h') {
         emit(t, "0-9a-fA-F");
     } else if (kind == 'w') {
-        for (size_t i = 0; i < DN_COUNT(word_categories); i++)
-            emit_property(t, word_categories[i], false);
-        emit(t, in_class ? ENCLOSED_LETTERS : ENCLOSED_LETTERS LATIN1_NUMBERS);
+        emit_word_members(t, in_class);
     } else {
         DN_TRY(translate_property(t));
     }
-    emit(t, in_class ? "" : "]");
+    emit(t, bare ? "" : "]");
     return DUNLIN_OK;
 }
 
@@ -200,16 +213,22 @@ static dunlin_status translate_range(translator *t)
     return DUNLIN_OK;
 }
 
-/* Reads up to the closing bracket. Nested brackets are a union, so they are flattened. */
-static dunlin_status translate_class_members(translator *t)
+static bool at_intersection(const translator *t)
+{
+    return peek(t, 0) == '&' && peek(t, 1) == '&';
+}
+
+/* Lists a class's members up to its closing bracket, flattening nested ones. Clears *is_flat, and
+ * stops, at what PCRE2's brackets cannot hold. */
+static dunlin_status list_members(translator *t, bool *is_flat)
 {
     size_t opened_at = t->at;
-    for (size_t open = 1; open > 0;) {
-        if (take(t, "&&"))
-            return refuse(t, "&& inside brackets");
-        if (take(t, "[:") || take(t, "[^"))
-            return refuse(t, "[: or [^ inside brackets");
-        if (take(t, "[")) {
+    for (size_t open = 1; open > 0 && *is_flat;) {
+        if (take(t, "[:"))
+            return refuse(t, "[: inside brackets");
+        if (at_intersection(t) || take(t, "[^") || at_negated_set(t)) {
+            *is_flat = false;
+        } else if (take(t, "[")) {
             open++;
             opened_at = t->at;
         } else if (t->at > opened_at && take(t, "]")) {
@@ -219,6 +238,67 @@ static dunlin_status translate_class_members(translator *t)
         }
     }
     return DUNLIN_OK;
+}
+
+static dunlin_status translate_class(translator *t);
+
+/* Translates the members up to && or the closing bracket, as alternatives of one character. */
+static dunlin_status translate_union(translator *t, size_t opened_at)
+{
+    size_t start = t->at;
+    bool in_brackets = false;
+    while (!at_intersection(t) && (peek(t, 0) != ']' || t->at == opened_at)) {
+        bool stands_alone = peek(t, 0) == '[' || at_negated_set(t);
+        if (stands_alone || !in_brackets)
+            dn_buffer_printf(t->out, "%s%s%s", in_brackets ? "]" : "", t->at > start ? "|" : "",
+                             stands_alone ? "" : "[");
+        in_brackets = !stands_alone;
+        if (take(t, "[:"))
+            return refuse(t, "[: inside brackets");
+        DN_TRY(take(t, "[") ? translate_class(t)
+               : at_set(t)  ? translate_set(t, true)
+                            : translate_range(t));
+    }
+    emit(t, in_brackets ? "]" : "");
+    return t->at > start ? DUNLIN_OK : refuse(t, "&& without members on both sides");
+}
+
+/* Each side of && looks ahead at the same character, and the last takes it. */
+static dunlin_status translate_intersection(translator *t, bool negated)
+{
+    if (t->ignore_case)
+        return refuse(t, "ignoring the case of && or of a negation inside brackets");
+    if (++t->depth > MAX_NESTING)
+        return reject(t, "brackets nested deeper than the limit of 32");
+    emit(t, negated ? "(?:(?!" : "(?:");
+    size_t opened_at = t->at, last_side;
+    do {
+        last_side = t->out->length;
+        emit(t, "(?=");
+        DN_TRY(translate_union(t, opened_at));
+        emit(t, ")");
+    } while (take(t, "&&"));
+    if (!t->out->failed)
+        t->out->data[last_side + strlen("(?")] = '>';
+    emit(t, negated ? ")(?s:.))" : ")");
+    t->at++;
+    t->depth--;
+    return DUNLIN_OK;
+}
+
+/* From behind the opening bracket. */
+static dunlin_status translate_class(translator *t)
+{
+    bool negated = take(t, "^"), is_flat = true;
+    size_t start = t->at, emitted = t->out->length;
+    emit(t, negated ? "[^" : "[");
+    DN_TRY(list_members(t, &is_flat));
+    emit(t, "]");
+    if (is_flat)
+        return DUNLIN_OK;
+    t->at = start;
+    dn_buffer_truncate(t->out, emitted);
+    return translate_intersection(t, negated);
 }
 
 static dunlin_status translate_literal(translator *t)
@@ -275,6 +355,23 @@ static dunlin_status translate_group(translator *t)
     return take(t, ")") ? DUNLIN_OK : reject(t, "an unclosed group");
 }
 
+/* PCRE2's own \b has another idea of a word. */
+static dunlin_status translate_boundary(translator *t)
+{
+    if (t->ignore_case)
+        return refuse(t, "ignoring the case of \\b");
+    bool wanted = peek(t, 1) == 'b';
+    t->at += 2;
+    const char *const before[] = {"(?(?<=[", wanted ? "])(?![" : "])(?=[",
+                                  wanted ? "])|(?=[" : "])|(?!["};
+    for (size_t i = 0; i < DN_COUNT(before); i++) {
+        emit(t, before[i]);
+        emit_word_members(t, false);
+    }
+    emit(t, "]))");
+    return DUNLIN_OK;
+}
+
 static dunlin_status translate_atom(translator *t)
 {
     static const char *const kept[] = {".", "^", "$", "\\A", "\\z", "\\Z"};
@@ -290,12 +387,9 @@ static dunlin_status translate_atom(translator *t)
         return translate_group(t);
     if (at_set(t))
         return translate_set(t, false);
-    if (!take(t, "["))
-        return translate_literal(t);
-    emit(t, take(t, "^") ? "[^" : "[");
-    DN_TRY(translate_class_members(t));
-    emit(t, "]");
-    return DUNLIN_OK;
+    if (peek(t, 0) == '\\' && is_one_of(peek(t, 1), "bB"))
+        return translate_boundary(t);
+    return take(t, "[") ? translate_class(t) : translate_literal(t);
 }
 
 static dunlin_status translate_quantifier(translator *t)

@@ -188,6 +188,29 @@ static dunlin_status split(dn_word_cutter *cutter, size_t index, dn_piece piece)
     return close_part(&part);
 }
 
+/* Blanks are those of Python's str.isspace. */
+static dunlin_status cut_long(dn_word_cutter *cutter, size_t index, dn_piece piece)
+{
+    const dn_pre_tokenizer_step *step = &cutter->pre_tokenizer->steps[index];
+    size_t start = 0, run = 0;
+    bool was_blank = false;
+    for (size_t at = 0, count = 0; at < piece.text.length; count++) {
+        size_t before = at;
+        int32_t code = dn_next_character(piece.text, &at);
+        bool is_blank = dn_is_whitespace(code) || (code >= 0x1c && code <= 0x1f);
+        run = is_blank == was_blank ? run + 1 : 1;
+        was_blank = is_blank;
+        if (count < step->longest_piece && run <= step->longest_run)
+            continue;
+        DN_TRY(run_from_step(cutter, index + 1, (dn_piece){dn_subspan(piece.text, start, before)}));
+        start = before;
+        count %= step->longest_piece;
+        run = 1;
+    }
+    return run_from_step(cutter, index + 1,
+                         (dn_piece){dn_subspan(piece.text, start, piece.text.length)});
+}
+
 static void mark_spaces(const dn_pre_tokenizer_step *step, dn_piece piece, dn_buffer *out)
 {
     bool wanted =
@@ -206,6 +229,8 @@ static dunlin_status run_from_step(dn_word_cutter *cutter, size_t index, dn_piec
     const dn_pre_tokenizer_step *step = &cutter->pre_tokenizer->steps[index];
     if (step->kind == DN_SPLIT)
         return split(cutter, index, piece);
+    if (step->kind == DN_CUT_LONG)
+        return cut_long(cutter, index, piece);
     dn_buffer *out = &cutter->rewritten[index];
     dn_buffer_truncate(out, 0);
     if (step->kind == DN_MARK_SPACES)

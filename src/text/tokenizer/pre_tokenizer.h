@@ -16,12 +16,14 @@ typedef enum {
 typedef enum { DN_PREFIX_ALWAYS, DN_PREFIX_FIRST, DN_PREFIX_NEVER } dn_prefix_scheme;
 
 typedef struct {
-    enum { DN_SPLIT, DN_MARK_SPACES, DN_SPELL_BYTES } kind;
+    enum { DN_SPLIT, DN_MARK_SPACES, DN_SPELL_BYTES, DN_CUT_LONG } kind;
     dn_pattern pattern;
     dn_split_behavior behavior;
     bool invert;
     dn_text_span mark; /* stands for a space, and starts the pieces that `scheme` names */
     dn_prefix_scheme scheme;
+    /* A long text is cut after this many characters, and within runs of blanks or of others. */
+    size_t longest_piece, longest_run;
 } dn_pre_tokenizer_step;
 
 /* ByteLevel and Metaspace, which may each occur once, take up to three steps and two. */
