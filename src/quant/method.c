@@ -5,7 +5,7 @@
 static const struct {
     const char *name;
     const char *aliases;  /* vLLM's names for its kernels of this method */
-    const char *own_file; /* where older checkpoints keep the config */
+    const char *own_file; /* where checkpoints may keep the config instead */
     void (*read)(dn_quantization *quantization);
 } METHODS[] = {
     {"fp8", "", NULL, dn_read_fp8},
@@ -14,6 +14,8 @@ static const struct {
     {"gptq", "gptq_marlin, auto_gptq, moe_wna16", "quantize_config.json", dn_read_gptq},
     {"compressed-tensors", "compressed_tensors", NULL, dn_read_compressed_tensors},
     {"mxfp4", "gpt_oss_mxfp4", NULL, dn_read_mxfp4},
+    {"modelopt", "modelopt_fp4", "hf_quant_config.json", dn_read_modelopt},
+    {"modelopt_fp4", "modelopt", NULL, dn_read_modelopt},
 };
 
 static void refuse_method(dn_fields *fields)
@@ -56,16 +58,21 @@ dunlin_status dn_quantization_read(dn_quantization *quantization, const char *fo
         dn_error_prefix(error, "config.json");
         return fields.status;
     }
-    if (object)
-        return read_method(quantization, object, "", "config.json: quantization_config", error);
+    /* A method's name alone leaves the settings to that method's file. */
+    const char *name = dn_json_text(object, "quant_method");
+    bool only_named = name && json_object_object_length(object) == 1;
     for (size_t i = 0; i < DN_COUNT(METHODS); i++) {
         const char *file = METHODS[i].own_file;
-        if (file)
+        if (file && (!object || (only_named && strcasecmp(name, METHODS[i].name) == 0)))
             DN_TRY(dn_json_load_optional(folder, file, &quantization->own_file, error));
         if (quantization->own_file)
             return read_method(quantization, quantization->own_file, METHODS[i].name, file, error);
     }
-    return DUNLIN_OK;
+    /* Some versions of ModelOpt write no quant_method. */
+    const char *fallback = dn_json_get(object, "quant_algo") ? "modelopt" : "";
+    return object ? read_method(quantization, object, fallback, "config.json: quantization_config",
+                                error)
+                  : DUNLIN_OK;
 }
 
 void dn_quantization_free(dn_quantization *quantization)

@@ -17,7 +17,7 @@ typedef struct {
     dn_fields fields; /* while it is being read; keeps the first failure */
 } dn_quantization;
 
-/* Reads it from `config`, which must outlive it, or else from an older checkpoint's separate file
+/* Reads it from `config`, which must outlive it, or else from the method's separate file
  * in `folder`. Free it also after a failure. */
 dunlin_status dn_quantization_read(dn_quantization *quantization, const char *folder,
                                    const json_object *config, dunlin_error *error);

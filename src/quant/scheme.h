@@ -51,9 +51,10 @@ enum { DN_MAX_LAYOUTS = 12 };
 
 typedef struct dn_scheme {
     dn_class weight_class;
-    bool asymmetric;      /* otherwise any stored zeros must be the middle code */
-    uint8_t zero_offset;  /* added to stored zeros, wrapping around */
-    dn_rounding rounding; /* without what tensors supply */
+    bool asymmetric;             /* otherwise any stored zeros must be the middle code */
+    uint8_t zero_offset;         /* added to stored zeros, wrapping around */
+    bool global_scales_multiply; /* both are stored as their reciprocals */
+    dn_rounding rounding;        /* without what tensors supply */
     /* Several for one role are alternatives; dummy weights follow the first. */
     dn_layout layouts[DN_MAX_LAYOUTS];
     size_t layout_count;

@@ -1,5 +1,6 @@
 #include "quant/stored.h"
 
+#include <float.h>
 #include <math.h>
 #include <stdarg.h>
 #include <stdio.h>
@@ -228,12 +229,16 @@ static dunlin_status read_scale(const dn_stored *stored, const dn_grid *grid, fl
 static dunlin_status read_scalars(dn_stored *stored, const dn_grid *grids, dunlin_error *error)
 {
     dn_rounding *rounding = &stored->rounding;
-    float global = 1;
-    DN_TRY(read_scale(stored, &grids[DN_ROLE_GLOBAL_SCALE], 256, &global, error));
-    stored->factor = (stored->scheme->weight_class == DN_CLASS_FP4 ? 0.5F : 1) / global;
+    bool multiply = stored->scheme->global_scales_multiply;
+    float global = 1, dummy = multiply ? 0x1p-8F : 0x1p8F;
+    DN_TRY(read_scale(stored, &grids[DN_ROLE_GLOBAL_SCALE], dummy, &global, error));
+    float unit = stored->scheme->weight_class == DN_CLASS_FP4 ? 0.5F : 1;
+    stored->factor = multiply ? unit * global : unit / global;
     DN_TRY(read_scale(stored, &grids[DN_ROLE_INPUT_SCALE], 0x1p-4F, &rounding->scale, error));
-    DN_TRY(read_scale(stored, &grids[DN_ROLE_INPUT_GLOBAL_SCALE], 256, &rounding->global_scale,
+    DN_TRY(read_scale(stored, &grids[DN_ROLE_INPUT_GLOBAL_SCALE], dummy, &rounding->global_scale,
                       error));
+    if (multiply && rounding->global_scale > 0)
+        rounding->global_scale = 1 / fmaxf(rounding->global_scale, FLT_MIN);
     const dn_tensor *zero = grids[DN_ROLE_INPUT_ZERO].tensor;
     if (!zero)
         return DUNLIN_OK;

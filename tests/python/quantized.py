@@ -16,7 +16,13 @@ from quantized_cases import CASES, MODELS
 
 SOURCES = [
     Path(__file__).with_name(f"{name}.py")
-    for name in ("quantized", "quantized_cases", "packers", "packers_compressed")
+    for name in (
+        "quantized",
+        "quantized_cases",
+        "packers",
+        "packers_compressed",
+        "packers_modelopt",
+    )
 ]
 # Long enough for the kernels of many tokens. Its starts serve for a few tokens and for one.
 PROMPT = np.random.default_rng(1).integers(3, tiny.VOCAB, 130).tolist()
@@ -101,10 +107,12 @@ def prose():
 def pack(case):
     import packers
     from packers_compressed import compressed_tensors
+    from packers_modelopt import modelopt
 
     model, config = CASES[case]
     method = config["quant_method"]
-    packer = compressed_tensors if method == "compressed-tensors" else getattr(packers, method)
+    others = {"compressed-tensors": compressed_tensors, "modelopt": modelopt}
+    packer = others.get(method) or getattr(packers, method)
     return packer(read_tensors(float_model(model)), config)
 
 

@@ -70,6 +70,15 @@ def gptq(bits=4, group=32, sym=False, desc_act=False, **more):
     return {**config, "sym": sym, "desc_act": desc_act, **more}
 
 
+def modelopt(algorithm, *ignore):
+    return {"quant_method": "modelopt", "quant_algo": algorithm, "ignore": ["lm_head", *ignore]}
+
+
+def modelopt_file(algorithm, *excluded, **more):
+    settings = {"quant_algo": algorithm, "exclude_modules": ["lm_head", *excluded], **more}
+    return {"quant_method": "modelopt", "quantization": settings, "_file": "hf_quant_config.json"}
+
+
 def mixed(*groups, **more):
     return {"quant_method": "compressed-tensors", "_groups": groups, **more}
 
@@ -163,6 +172,12 @@ CASES = {
     "nvfp4": ("one-layer", preset("NVFP4")),
     "nvfp4-phi3": ("phi3", preset("NVFP4A16")),
     "nvfp4-deepseek": ("deepseek", preset("NVFP4A16")),
+    "modelopt-fp8": ("one-layer", modelopt_file("FP8", kv_cache_quant_algo="FP8")),
+    "modelopt-fp8-channel": ("one-layer", modelopt("FP8_PER_CHANNEL_PER_TOKEN")),
+    "modelopt-fp8-phi3": ("phi3", modelopt("FP8", "*.1.mlp.down_proj")),
+    "modelopt-nvfp4": ("one-layer", modelopt_file("NVFP4", group_size=16)),
+    "modelopt-nvfp4-moe": ("moe", modelopt("W4A16_NVFP4", "model.layers.*.mlp.gate")),
+    "modelopt-nvfp4-deepseek": ("deepseek", modelopt("NVFP4", "model.layers.?.self_attn*")),
     # Names beat patterns, which beat classes; the parts of q, k, v and of gate, up all differ.
     "ct-mixed": (
         "biased",

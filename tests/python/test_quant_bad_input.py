@@ -15,6 +15,7 @@ FP8, AWQ, GPTQ, INT8, PACKED = (
     "w8a8-static-asymmetric",
     "w4a16-ordered",
 )
+MODELOPT = "modelopt-nvfp4-moe"
 ROTATION = {"config_groups": {"r": {"type": "hadamard", "apply": [{"targets": ["Linear"]}]}}}
 
 
@@ -62,6 +63,11 @@ def refusal_after(case, folder, edit, **options):
         (PACKED, GROUP + "targets", ["re:("], ["("]),
         (PACKED, "config_groups", [1], ["config_groups"]),
         (PACKED, "ignore", ["lm_head", "re:.*up_proj"], ["up_proj"]),
+        (MODELOPT, "quant_algo", "NVFP4_AWQ", ["NVFP4_AWQ", "FP8"]),
+        (MODELOPT, "quant_algo", None, ["quant_algo is missing"]),
+        (MODELOPT, "quant_algo", "FP8", ["U8", "F8_E4M3"]),
+        (MODELOPT, "group_size", 32, ["group_size", "16"]),
+        (MODELOPT, "pre_quant_scale", True, ["pre_quant_scale"]),
     ],
     ids=lambda value: str(value)[:32],
 )

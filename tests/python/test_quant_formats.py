@@ -125,8 +125,9 @@ KV_SCHEME = {"num_bits": 8, "type": "float", "strategy": "tensor", "symmetric": 
     [
         {"sparsity_config": SPARSE},
         {"format": "dense", "config_groups": {}, "kv_cache_scheme": KV_SCHEME},
+        {"quant_method": "modelopt", "kv_cache_scheme": KV_SCHEME},
     ],
-    ids=["sparse", "cache-only"],
+    ids=["sparse", "cache-only", "modelopt-cache-only"],
 )
 def test_compressed_tensors_of_floats_run_as_those_floats(settings, tmp_path):
     def label(_, config):
@@ -136,6 +137,30 @@ def test_compressed_tensors_of_floats_run_as_those_floats(settings, tmp_path):
     assert np.array_equal(
         scores(edited(source, tmp_path, label), [PROMPT]), scores(source, [PROMPT])
     )
+
+
+@pytest.mark.parametrize("case", ["modelopt-fp8-phi3", "modelopt-nvfp4-deepseek"])
+def test_inspect_sizes_the_modules_that_wildcards_exclude_as_floats(case):
+    loaded = run(checkpoint(case), [scoring([5])])[0].stats["model"]
+    assert inspect(checkpoint(case))["weight_bytes_by_part"] == loaded["weight_bytes_by_part"]
+
+
+@pytest.mark.parametrize(
+    "settings",
+    [
+        {"quant_method": "modelopt"},
+        {"quant_method": "modelopt_fp4", "quantization": {"quant_algo": "NVFP4"}},
+        {"quant_library": "modelopt", "quant_algo": "NVFP4"},
+    ],
+    ids=["in-its-file", "nested", "no-method"],
+)
+def test_other_spellings_of_a_modelopt_config(settings, tmp_path):
+    source = checkpoint("modelopt-nvfp4")
+    edited(source, tmp_path, lambda _, config: config.update(quantization_config=settings))
+    if len(settings) == 1:
+        shutil.copy(source / "hf_quant_config.json", tmp_path)
+    found = scores(tmp_path, [PROMPT], quantization="modelopt_fp4")
+    assert np.array_equal(found, scores(source, [PROMPT]))
 
 
 @pytest.mark.parametrize(
@@ -148,6 +173,8 @@ def test_compressed_tensors_of_floats_run_as_those_floats(settings, tmp_path):
         ("gptq4-ordered", 4),
         ("w4a16", 4),
         ("nvfp4", 4),
+        ("modelopt-fp8", 8),
+        ("modelopt-nvfp4", 4),
         ("ct-mxfp4", 4),
         ("mxfp4", 4),
     ],
@@ -155,12 +182,13 @@ def test_compressed_tensors_of_floats_run_as_those_floats(settings, tmp_path):
 def test_inspect_and_dummy_weights_follow_the_config(case, bits, tmp_path):
     model, floats = checkpoint(case), inspect(float_model(CASES[case][0]))
     loaded = run(model, [scoring([5])])[0].stats["model"]
-    shutil.copyfile(model / "config.json", tmp_path / "config.json")
+    for path in model.glob("*config.json"):
+        shutil.copy(path, tmp_path)
     dummy = run(tmp_path, [scoring(PROMPT)], load_format="dummy")[0]
     assert np.isfinite(dummy.distributions()).all() and dummy.distributions().std(0).min() > 0
 
     assert loaded["weight_format"] != floats["weight_format"]
-    for found in (inspect(model), inspect(tmp_path), dummy.stats["model"]):
+    for found in (inspect(model), inspect(tmp_path, "--load-format=dummy"), dummy.stats["model"]):
         assert found.get("runnable", True)
         assert found["weight_format"] == loaded["weight_format"]
         assert found["parameters"] == floats["parameters"]

@@ -38,6 +38,9 @@ FLOATING = [
     "ct-fp8-block",
     "ct-mxfp4",
     "nvfp4",
+    "modelopt-fp8",
+    "modelopt-fp8-channel",
+    "modelopt-nvfp4",
 ]
 
 

@@ -11,6 +11,7 @@ void dn_read_awq(dn_quantization *quantization);
 void dn_read_gptq(dn_quantization *quantization);
 void dn_read_compressed_tensors(dn_quantization *quantization);
 void dn_read_mxfp4(dn_quantization *quantization);
+void dn_read_modelopt(dn_quantization *quantization);
 
 /* Reading the config (format.c). */
 
@@ -44,8 +45,9 @@ const dn_scheme *dn_keep_scheme(dn_quantization *quantization, const dn_scheme *
 typedef enum {
     DN_MATCH_ALL,
     DN_MATCH_PATH,
-    DN_MATCH_PARTS, /* whole parts of the path, anywhere in it */
-    DN_MATCH_REGEX, /* anchored at the start */
+    DN_MATCH_PARTS,     /* whole parts of the path, anywhere in it */
+    DN_MATCH_REGEX,     /* anchored at the start */
+    DN_MATCH_WILDCARDS, /* as the shell's, but a star also takes dots */
     DN_MATCH_CLASS
 } dn_match;
 

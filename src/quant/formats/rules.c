@@ -4,6 +4,7 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 #include <pcre2.h>
 
+#include <fnmatch.h>
 #include <stdlib.h>
 
 enum { MAX_RULES = 1 << 18, MAX_MATCH_STEPS = 100000 };
@@ -12,6 +13,7 @@ struct dn_rule {
     dn_match match;
     bool is_hint;
     const char *text;
+    size_t plain_length; /* of the text before its first wildcard */
     pcre2_code *regex;
     const dn_scheme *scheme;
 };
@@ -44,6 +46,8 @@ static void add(dn_quantization *quantization, dn_rule rule)
     }
     if (rule.match == DN_MATCH_REGEX)
         rule.regex = compile(fields, rule.text);
+    if (rule.match == DN_MATCH_WILDCARDS)
+        rule.plain_length = strcspn(rule.text, "*?[");
     quantization->rules[quantization->rule_count++] = rule;
 }
 
@@ -120,6 +124,10 @@ static int matches(const dn_rule *rule, const char *path, const char *class_name
         return has_parts(path, rule->text);
     case DN_MATCH_REGEX:
         return match_regex(rule->regex, path);
+    case DN_MATCH_WILDCARDS:
+        /* Hundreds of these meet every expert, and most differ early. */
+        return strncmp(path, rule->text, rule->plain_length) == 0 &&
+               fnmatch(rule->text, path, FNM_NOESCAPE) == 0;
     case DN_MATCH_CLASS:
         return strcmp(class_name, rule->text) == 0;
     case DN_MATCH_ALL:

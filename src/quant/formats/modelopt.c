@@ -1,0 +1,67 @@
+/* NVIDIA's ModelOpt. hf_quant_config.json has the settings under "quantization"; newer exports
+ * repeat them in config.json, without that level and with `ignore` for `exclude_modules`. */
+#include "quant/formats/format.h"
+
+#define ALGORITHMS "FP8, FP8_PER_CHANNEL_PER_TOKEN, NVFP4, W4A16_NVFP4"
+
+enum { NV_GROUP = 16 };
+
+static dn_scheme fp8_scheme(bool by_token)
+{
+    dn_scheme scheme = {DN_CLASS_FP8, .rounding.type = DN_ROUND_FP8};
+    dn_add_layout(&scheme, (dn_layout){DN_ROLE_CODES, "", "F8_E4M3", DN_ONE_EACH});
+    dn_add_layout(&scheme, (dn_layout){DN_ROLE_SCALES, "_scale", DN_FLOAT_DTYPES,
+                                       by_token ? (dn_block){1, DN_WHOLE} : DN_ONE_FOR_ALL});
+    dn_add_scalar(&scheme, by_token ? DN_ROLE_UNUSED : DN_ROLE_INPUT_SCALE, ".input_scale",
+                  by_token);
+    return scheme;
+}
+
+static dn_scheme nvfp4_scheme(dn_fields *fields, bool weight_only)
+{
+    if (dn_read_group_size(fields, "group_size", NV_GROUP) != NV_GROUP)
+        dn_unsupported(fields, "group_size", "NVFP4 with groups of 16");
+    dn_scheme scheme = {DN_CLASS_FP4, .global_scales_multiply = true};
+    if (!weight_only)
+        scheme.rounding = (dn_rounding){.type = DN_ROUND_FP4, .group = NV_GROUP};
+    dn_add_layout(&scheme, (dn_layout){DN_ROLE_CODES, "", "U8", DN_ONE_EACH, .field_bits = 4});
+    dn_add_layout(&scheme, (dn_layout){DN_ROLE_SCALES, "_scale", "F8_E4M3", {1, NV_GROUP}});
+    dn_add_scalar(&scheme, DN_ROLE_GLOBAL_SCALE, "_scale_2", false);
+    dn_add_scalar(&scheme, weight_only ? DN_ROLE_UNUSED : DN_ROLE_INPUT_GLOBAL_SCALE,
+                  ".input_scale", weight_only);
+    return scheme;
+}
+
+static void add_exclusions(dn_quantization *quantization)
+{
+    dn_fields *fields = &quantization->fields;
+    const char *key = dn_either_key(fields, "ignore", "exclude_modules");
+    json_object *list = dn_field_array(fields, key);
+    for (size_t i = 0; i < dn_json_length(list); i++) {
+        const char *entry = dn_read_item(fields, key, list, i);
+        dn_add_hint(quantization, strpbrk(entry, "*?[") ? DN_MATCH_WILDCARDS : DN_MATCH_PARTS,
+                    entry);
+    }
+}
+
+void dn_read_modelopt(dn_quantization *quantization)
+{
+    dn_fields *fields = &quantization->fields;
+    json_object *inner = dn_field_object(fields, "quantization");
+    if (inner)
+        fields->object = inner;
+    /* Only the cache may be quantised. Its scales are found among the tensors. */
+    const char *cache_key = dn_either_key(fields, "kv_cache_scheme", "kv_cache_quant_algo");
+    if (!dn_json_get(fields->object, "quant_algo") && dn_json_get(fields->object, cache_key))
+        return;
+    dn_field_require(fields, "quant_algo");
+    dn_require_one_of(fields, "quant_algo", ALGORITHMS);
+    if (dn_field_bool(fields, "pre_quant_scale", false))
+        dn_unsupported(fields, "pre_quant_scale", "ModelOpt checkpoints without smoothing");
+    const char *algorithm = dn_field_string(fields, "quant_algo", "");
+    dn_scheme scheme = dn_is_listed("NVFP4, W4A16_NVFP4", algorithm)
+                           ? nvfp4_scheme(fields, dn_is_listed("W4A16_NVFP4", algorithm))
+                           : fp8_scheme(!dn_is_listed("FP8", algorithm));
+    add_exclusions(quantization);
+    dn_add_default(quantization, dn_keep_scheme(quantization, &scheme), false);
+}
