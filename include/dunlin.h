@@ -63,10 +63,11 @@ void dunlin_leave(void);
 
 typedef struct dunlin_model dunlin_model;
 
-/* Downloads what running the model needs, and gives the folder that holds it. */
+/* Downloads what running the model needs, and gives the folder that holds it. A model that cannot
+ * run is refused before its weights are downloaded. */
 dunlin_status dunlin_pull(const char *name, const char *options_json, char **folder,
                           dunlin_error *error);
-/* Describes a model from its config alone. */
+/* Describes a model, and says whether it can run, without its weights. */
 dunlin_status dunlin_inspect(const char *name, const char *options_json, char **report_json,
                              dunlin_error *error);
 dunlin_status dunlin_open(const char *name, const char *options_json, dunlin_model **model,

@@ -1,6 +1,5 @@
 #include "api/draft.h"
 
-#include "base/file.h"
 #include "base/log.h"
 #include "checkpoint/hub/names.h"
 
@@ -156,7 +155,8 @@ static dunlin_status check_vocabulary(const dn_checkpoint *draft, const dn_check
 {
     const char *folder = dn_source_folder(draft->source);
     size_t vocab = draft->blueprint.model.vocab, target_vocab = target->blueprint.model.vocab;
-    if (!targets || !dn_file_exists(folder, "tokenizer.json"))
+    DN_TRY(dn_source_fetch(draft->source, DN_FILES_TEXT, error));
+    if (!targets || !dn_has_tokenizer(folder))
         return vocab == target_vocab ? DUNLIN_OK
                                      : dn_fail_field(error, "vocab_size",
                                                      "vocab_size is %zu, but the target's is %zu",
@@ -172,14 +172,22 @@ static dunlin_status check_vocabulary(const dn_checkpoint *draft, const dn_check
                                      token);
 }
 
+dunlin_status dn_draft_check_vocabulary(const dn_checkpoint *draft, const dn_checkpoint *target,
+                                        const dn_tokenizer *tokenizer, const dn_options *options,
+                                        dunlin_error *error)
+{
+    if (!dn_has_draft(options) || options->speculation.method != DN_SPECULATE_DRAFT_MODEL)
+        return DUNLIN_OK;
+    return as_the_drafts(check_vocabulary(draft, target, tokenizer, error), options, error);
+}
+
 dunlin_status dn_draft_load(dn_checkpoint *draft, const dn_checkpoint *target,
                             const dn_tokenizer *tokenizer, const dn_options *options,
                             dunlin_error *error)
 {
     if (!dn_has_draft(options))
         return DUNLIN_OK;
-    if (options->speculation.method == DN_SPECULATE_DRAFT_MODEL)
-        DN_TRY(as_the_drafts(check_vocabulary(draft, target, tokenizer, error), options, error));
+    DN_TRY(dn_draft_check_vocabulary(draft, target, tokenizer, options, error));
     draft->compute.pool = target->compute.pool;
     dunlin_status status = dn_checkpoint_load(draft, options->seed, error);
     dn_tensors_close(&draft->tensors);

@@ -3,7 +3,7 @@
 
 #include "api/job.h"
 #include "base/clock.h"
-#include "base/file.h"
+#include "base/floats.h"
 #include "base/log.h"
 
 #include <assert.h>
@@ -20,6 +20,18 @@ void dunlin_free(void *memory)
     free(memory);
 }
 
+static void forget_text(dunlin_model *model)
+{
+    dn_tokenizer_free(model->tokenizer);
+    dn_chat_template_free(model->chat_template);
+    json_object_put(model->generation_config);
+    free(model->rules.end_tokens.ids);
+    model->tokenizer = NULL;
+    model->chat_template = NULL;
+    model->generation_config = NULL;
+    model->rules = (dn_sampling_rules){0};
+}
+
 void dunlin_close(dunlin_model *model)
 {
     if (!model)
@@ -33,14 +45,11 @@ void dunlin_close(dunlin_model *model)
     dn_pool_free(model->target.compute.pool);
     dn_checkpoint_free(&model->draft);
     dn_checkpoint_free(&model->target);
-    dn_tokenizer_free(model->tokenizer);
-    dn_chat_template_free(model->chat_template);
+    forget_text(model);
     dn_source_close(model->text_source);
     json_object_put(model->options.json);
-    json_object_put(model->generation_config);
     dn_vocabulary_free(&model->tries.vocabulary);
     pthread_mutex_destroy(&model->tries.lock);
-    free(model->rules.end_tokens.ids);
     free(model->report);
     free(model);
 }
@@ -109,13 +118,61 @@ static dunlin_status fetch_text(dunlin_model *model, dunlin_error *error)
     return dn_source_fetch(model->text_source, DN_FILES_TEXT, error);
 }
 
+static dunlin_status read_text(dunlin_model *model, dunlin_error *error)
+{
+    const char *folder =
+        dn_source_folder(model->text_source ? model->text_source : model->target.source);
+    if (model->options.dummy && !model->text_source && !dn_has_tokenizer(folder))
+        return DUNLIN_OK;
+    DN_TRY(dn_tokenizer_load(folder, &model->tokenizer, error));
+    return dn_chat_template_load(folder, model->options.chat_template, &model->chat_template,
+                                 error);
+}
+
+/* All that loading would refuse and that takes no weights to see, once the model is drawn. */
+static dunlin_status check_small_files(dunlin_model *model, dunlin_error *error)
+{
+    if (!model->options.dummy)
+        DN_TRY(dn_source_check_weights(model->target.source, error));
+    DN_TRY(fetch_text(model, error));
+    DN_TRY(read_text(model, error));
+    DN_TRY(dn_draft_check_vocabulary(&model->draft, &model->target, model->tokenizer,
+                                     &model->options, error));
+    DN_TRY(dn_model_read_rules(model, error));
+    forget_text(model);
+    return DUNLIN_OK;
+}
+
+static bool will_download_weights(const dunlin_model *model)
+{
+    const dn_source *draft = model->draft.source;
+    return !model->options.dummy && (dn_source_lacks(model->target.source, DN_FILES_WEIGHTS) ||
+                                     (draft && dn_source_lacks(draft, DN_FILES_DRAFT_WEIGHTS)));
+}
+
+/* The model need not fit, since another machine may run it. */
+static dunlin_status pull_small_files(dunlin_model *model, dunlin_error *error)
+{
+    if (!will_download_weights(model))
+        return fetch_text(model, error);
+    dunlin_status status = draw(model, NULL, error);
+    /* An EAGLE draft can be judged only beside its target. */
+    if (dn_is_eagle_config(model->target.config.json))
+        return fetch_text(model, error);
+    DN_TRY(status);
+    DN_TRY(assume_format(model, error));
+    DN_TRY(make_plan(model, 0, error));
+    return check_small_files(model, error);
+}
+
 dunlin_status dunlin_pull(const char *name, const char *options_json, char **folder,
                           dunlin_error *error)
 {
+    DN_DEFAULT_FLOATS;
     dunlin_model *model;
     dunlin_status status = begin(name, options_json, &model, error);
     if (status == DUNLIN_OK)
-        status = fetch_text(model, error);
+        status = pull_small_files(model, error);
     if (status == DUNLIN_OK && !model->options.dummy)
         status = dn_source_fetch(model->target.source, DN_FILES_WEIGHTS, error);
     if (status == DUNLIN_OK)
@@ -161,6 +218,10 @@ static dunlin_status inspect(dunlin_model *model, dn_buffer *extra, dunlin_error
             all.shortage = plan->shortage;
     }
     *plan = all;
+    if (refusal.status == DUNLIN_OK)
+        refusal.status = check_small_files(model, &refusal);
+    if (refusal.status == DUNLIN_ERROR_MEMORY)
+        return dn_fail_memory(error);
     bool runnable = refusal.status == DUNLIN_OK;
     dn_buffer_printf(extra, "],\"runnable\":%s,\"refusal\":", runnable ? "true" : "false");
     dn_json_append_string(extra, runnable ? NULL : refusal.message);
@@ -170,6 +231,7 @@ static dunlin_status inspect(dunlin_model *model, dn_buffer *extra, dunlin_error
 dunlin_status dunlin_inspect(const char *name, const char *options_json, char **report_json,
                              dunlin_error *error)
 {
+    DN_DEFAULT_FLOATS;
     *report_json = NULL;
     dunlin_model *model;
     dunlin_status status = begin(name, options_json, &model, error);
@@ -186,7 +248,7 @@ dunlin_status dunlin_inspect(const char *name, const char *options_json, char **
 }
 
 /* Refuses what cannot run, or cannot fit, before any weights are downloaded. */
-static dunlin_status find_weights(dunlin_model *model, dunlin_error *error)
+static dunlin_status check_before_weights(dunlin_model *model, dunlin_error *error)
 {
     DN_TRY(draw(model, NULL, error));
     DN_TRY(assume_format(model, error));
@@ -194,8 +256,15 @@ static dunlin_status find_weights(dunlin_model *model, dunlin_error *error)
     for (size_t i = 0; !model->options.dummy && i < model->target.blueprint.slot_count; i++)
         model->target.blueprint.slots[i].type = DN_BF16;
     DN_TRY(plan_to_run(model, error));
-    if (dn_own_rank() == 0)
-        DN_TRY(fetch_text(model, error));
+    if (dn_own_rank() != 0)
+        return DUNLIN_OK;
+    /* With nothing to download, the tokenizer is read only once, beside the weights. */
+    return will_download_weights(model) ? check_small_files(model, error)
+                                        : fetch_text(model, error);
+}
+
+static dunlin_status find_weights(dunlin_model *model, dunlin_error *error)
+{
     DN_TRY(dn_draft_fetch(&model->draft, &model->options, error));
     if (model->options.dummy)
         return DUNLIN_OK;
@@ -216,17 +285,7 @@ typedef struct {
 static void *load_text(void *argument)
 {
     text_loading *loading = argument;
-    dunlin_model *model = loading->model;
-    const char *folder =
-        dn_source_folder(model->text_source ? model->text_source : model->target.source);
-    bool optional = model->options.dummy && !model->text_source;
-    if (optional && !dn_file_exists(folder, "tokenizer.json"))
-        return NULL;
-    dunlin_status status = dn_tokenizer_load(folder, &model->tokenizer, &loading->error);
-    if (status == DUNLIN_OK)
-        status = dn_chat_template_load(folder, model->options.chat_template, &model->chat_template,
-                                       &loading->error);
-    loading->error.status = status;
+    loading->error.status = read_text(loading->model, &loading->error);
     return NULL;
 }
 
@@ -274,9 +333,10 @@ dunlin_status dn_model_open_rank(const char *name, const char *options_json, dun
 {
     dunlin_status status = begin(name, options_json, model, error);
     if (status == DUNLIN_OK)
-        status = find_weights(*model, error);
+        status = check_before_weights(*model, error);
     DN_TRY(dn_job_agree(status, error));
     assert(status == DUNLIN_OK);
+    DN_TRY(dn_job_agree(find_weights(*model, error), error));
     DN_TRY(dn_job_settle(&(*model)->plan, &(*model)->target, error));
     DN_TRY(dn_job_agree(load(*model, error), error));
     /* Until here there is no limit, since one rank may have far more to download than another. */
@@ -306,6 +366,7 @@ static dunlin_status start_engine(dunlin_model *model, dunlin_error *error)
 dunlin_status dunlin_open(const char *name, const char *options_json, dunlin_model **model,
                           dunlin_error *error)
 {
+    DN_DEFAULT_FLOATS;
     dunlin_error unread;
     error = error ? error : &unread;
     *model = NULL;

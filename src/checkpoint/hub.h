@@ -5,7 +5,7 @@
 #include "base/error.h"
 
 typedef enum {
-    DN_FILES_CONFIG = 1,       /* config.json, generation_config.json */
+    DN_FILES_CONFIG = 1,       /* config.json, generation_config.json, a quantisation's config */
     DN_FILES_TEXT = 2,         /* the tokenizer and chat templates, where the repository has them */
     DN_FILES_WEIGHTS = 4,      /* model.safetensors, or the index and the shards that it names */
     DN_FILES_DRAFT_WEIGHTS = 8 /* those or, where the repository has neither, pytorch_model.bin */
@@ -25,6 +25,10 @@ dunlin_status dn_source_open(const char *name, const dn_hub_options *options, dn
                              dunlin_error *error);
 /* Makes the files in `sets`, an OR of dn_file_set, present in the folder. */
 dunlin_status dn_source_fetch(dn_source *source, unsigned sets, dunlin_error *error);
+/* Whether a fetch of these sets has more than optional files to download. */
+bool dn_source_lacks(const dn_source *source, unsigned sets);
+/* Fails if the files' names show that the weights are in a format that cannot be read. */
+dunlin_status dn_source_check_weights(const dn_source *source, dunlin_error *error);
 bool dn_source_is_from_hub(const dn_source *source);
 const char *dn_source_folder(const dn_source *source);
 void dn_source_close(dn_source *source);

@@ -13,7 +13,7 @@ from contextlib import contextmanager
 import pytest
 from cli_helpers import environment, write_scripted
 from drafts import eagle_folder
-from hub_client import NEEDED, REPO, contents
+from hub_client import REPO, contents
 from mock_hub import MockHub
 from paths import driver
 from quantized import checkpoint
@@ -70,9 +70,19 @@ def test_loading_and_answering(name):
     check_every_run("run", model, "Hello", *SMALL, "--seed", "1", "--max-tokens", "4", *flags)
 
 
+SIZES = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads"
+SMALLEST = {
+    "config.json": json.dumps(
+        {"model_type": "llama"} | dict.fromkeys(SIZES.split(), 1) | {"head_dim": 2}
+    ).encode(),
+    "tokenizer.json": b'{"model": {"vocab": {"a": 0}, "merges": []}}',
+    "model.safetensors": bytes(300_000),
+}
+
+
 def test_downloading(tmp_path):
     hub = MockHub(REPO)
-    hub.publish(NEEDED)
+    hub.publish(SMALLEST)
     countdown = tmp_path / "count"
     variables = {"HF_HUB_OFFLINE": "0", "HF_ENDPOINT": hub.url, "DUNLIN_COUNTDOWN": str(countdown)}
     try:
@@ -81,7 +91,7 @@ def test_downloading(tmp_path):
             home = {"HF_HOME": str(tmp_path / str(turn))}
             done = run("pull", REPO, **variables, **home)
             if done.returncode == 0:
-                assert contents(done.stdout.decode().strip()) == NEEDED, turn
+                assert contents(done.stdout.decode().strip()) == SMALLEST, turn
             else:
                 assert done.returncode == 1 and b"memory" in done.stderr, (turn, done.stderr)
             if struct.unpack("q", countdown.read_bytes())[0] > 0:

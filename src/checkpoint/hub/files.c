@@ -10,11 +10,13 @@
 #define WEIGHTS "model.safetensors"
 #define INDEX "model.safetensors.index.json"
 #define ARCHIVE "pytorch_model.bin"
+#define TIKTOKEN "tiktoken.model"
 #define TEMPLATES "additional_chat_templates/"
 
 typedef enum {
     REQUIRED,
-    VITAL, /* a repository may lack it, but one that has it is of no use without it */
+    VITAL,      /* a repository may lack it, but one that has it is of no use without it */
+    SUBSTITUTE, /* does the vital file's job in a repository without it */
     USUAL,
     OPTIONAL
 } importance;
@@ -26,7 +28,11 @@ static const struct {
 } small_files[] = {
     {CONFIG, DN_FILES_CONFIG, REQUIRED},
     {"generation_config.json", DN_FILES_CONFIG, USUAL},
+    {"hf_quant_config.json", DN_FILES_CONFIG, OPTIONAL},
+    {"quantize_config.json", DN_FILES_CONFIG, OPTIONAL},
+    {"quant_config.json", DN_FILES_CONFIG, OPTIONAL},
     {"tokenizer.json", DN_FILES_TEXT, VITAL},
+    {TIKTOKEN, DN_FILES_TEXT, SUBSTITUTE},
     {"tokenizer_config.json", DN_FILES_TEXT, USUAL},
     {"special_tokens_map.json", DN_FILES_TEXT, OPTIONAL},
     {"added_tokens.json", DN_FILES_TEXT, OPTIONAL},
@@ -115,7 +121,8 @@ dn_hub_holding dn_hub_files_held(const dn_hub_cache *cache, unsigned sets,
     for (size_t i = 0; i < DN_COUNT(small_files); i++) {
         if (!is_unsettled(cache, sets, i))
             continue;
-        if (small_files[i].importance <= VITAL) {
+        importance rank = small_files[i].importance;
+        if (rank == REQUIRED || (rank == VITAL && !dn_hub_cache_has(cache, TIKTOKEN))) {
             snprintf(missing, DN_HUB_MAX_PATH + 1, "%s", small_files[i].name);
             return DN_HUB_LACKING;
         }
@@ -168,6 +175,13 @@ static dunlin_status fail_for_format(const char *id, json_object *listed, const 
                    "%s has no %s, so it is not a model as transformers saves one", id, wanted);
 }
 
+dunlin_status dn_hub_files_check_weights(const char *id, json_object *listed, dunlin_error *error)
+{
+    if (contains(listed, WEIGHTS) || contains(listed, INDEX))
+        return DUNLIN_OK;
+    return fail_for_format(id, listed, WEIGHTS " or " INDEX, error);
+}
+
 static dunlin_status choose_files(const char *id, json_object *listed, unsigned sets,
                                   json_object *names, dunlin_error *error)
 {
@@ -194,7 +208,7 @@ static dunlin_status choose_files(const char *id, json_object *listed, unsigned 
         return add(names, contains(listed, WEIGHTS) ? WEIGHTS : INDEX, error);
     if (!(sets & DN_FILES_WEIGHTS) && contains(listed, ARCHIVE))
         return add(names, ARCHIVE, error);
-    return fail_for_format(id, listed, WEIGHTS " or " INDEX, error);
+    return dn_hub_files_check_weights(id, listed, error);
 }
 
 static dunlin_status fetch_into(json_object *names, dn_hub_remote *remote,

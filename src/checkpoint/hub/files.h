@@ -16,6 +16,8 @@ dn_hub_holding dn_hub_files_held(const dn_hub_cache *cache, unsigned sets,
                                  char missing[DN_HUB_MAX_PATH + 1]);
 /* Logs the files that nearly every model has and that a merely usable snapshot lacks. */
 void dn_hub_files_warn(const dn_hub_cache *cache, const char *id, unsigned sets);
+/* Fails if `listed`, a commit's files, has no weights that can be read. */
+dunlin_status dn_hub_files_check_weights(const char *id, json_object *listed, dunlin_error *error);
 /* Downloads what the cache's commit lacks of `sets`. `listed` is that commit's files. */
 dunlin_status dn_hub_files_fetch(dn_hub_remote *remote, const dn_hub_cache *cache,
                                  json_object *listed, unsigned sets, dunlin_error *error);

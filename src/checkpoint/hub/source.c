@@ -172,6 +172,18 @@ dunlin_status dn_source_fetch(dn_source *source, unsigned sets, dunlin_error *er
     return DUNLIN_OK;
 }
 
+bool dn_source_lacks(const dn_source *source, unsigned sets)
+{
+    char missing[DN_HUB_MAX_PATH + 1];
+    return source->revision && dn_hub_files_held(&source->cache, sets, missing) == DN_HUB_LACKING;
+}
+
+dunlin_status dn_source_check_weights(const dn_source *source, dunlin_error *error)
+{
+    return source->listed ? dn_hub_files_check_weights(source->name, source->listed, error)
+                          : DUNLIN_OK;
+}
+
 bool dn_source_is_from_hub(const dn_source *source)
 {
     return source->revision != NULL;
