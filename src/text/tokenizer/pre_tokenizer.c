@@ -204,7 +204,7 @@ static dunlin_status cut_long(dn_word_cutter *cutter, size_t index, dn_piece pie
             continue;
         DN_TRY(run_from_step(cutter, index + 1, (dn_piece){dn_subspan(piece.text, start, before)}));
         start = before;
-        count %= step->longest_piece;
+        count = count == step->longest_piece ? 0 : count;
         run = 1;
     }
     return run_from_step(cutter, index + 1,
