@@ -144,7 +144,9 @@ typedef struct {
      * negatives. Other values become the table's first, and it returns their pairs of k, as bits.
      */
     dn_multiply *multiply_compact, *multiply_compact_bf16; /* the first to DN_FUSED_TOKENS */
-    void (*widen_compact)(float *out, const char *panel, const uint8_t *high_bytes, size_t blocks);
+    /* Writes a plain panel of F32 or BF16. */
+    void (*unpack_compact)(void *out, dn_float_type type, const char *panel,
+                           const uint8_t *high_bytes, size_t blocks);
     uint32_t (*compact)(char *out, const char *block, uint8_t least_high);
 
     /* Both write F32 panels, whose products have the bits of those that convert as they go. */

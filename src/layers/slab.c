@@ -8,7 +8,9 @@ enum {
     SHORT_PANEL_BYTES = 40 << 10,
     /* With few tokens, converted weights are read back from the first-level cache. */
     FEW_TOKENS = 24,
-    FEW_TOKEN_BLOCKS = 2
+    FEW_TOKEN_BLOCKS = 2,
+    /* With BF16 instructions, fewer tiles than this unpack compact weights sooner in registers. */
+    UNPACK_ONCE_TILES = 4
 };
 
 typedef struct {
@@ -16,7 +18,7 @@ typedef struct {
     const dn_group *group;
     const dn_matrix *matrix;
     const dn_input *input;
-    bool converts;      /* weights become an F32 slab first */
+    bool converts;      /* weights become a slab of plain floats first */
     dn_float_type type; /* of the floats that are multiplied */
     size_t tiles, block_bytes, first_block, blocks;
 } slab;
@@ -63,9 +65,9 @@ static void convert(const slab *work)
         if (work->matrix->is_coded)
             work->kernels->decode(converted_panel(work, p), &tile);
         else if (work->matrix->compact.escapes)
-            work->kernels->widen_compact(converted_panel(work, p),
-                                         tile.panel + work->first_block * work->block_bytes,
-                                         work->matrix->compact.high_bytes, work->blocks);
+            work->kernels->unpack_compact(converted_panel(work, p), work->type,
+                                          tile.panel + work->first_block * work->block_bytes,
+                                          work->matrix->compact.high_bytes, work->blocks);
         else
             work->kernels->widen(converted_panel(work, p),
                                  tile.panel + work->first_block * work->block_bytes,
@@ -182,8 +184,9 @@ static bool should_convert(const slab *work, size_t tokens)
         return !matrix->integer_group &&
                (tokens > DN_FUSED_TOKENS || !work->kernels->multiply_codes);
     if (matrix->compact.escapes)
-        return work->input->operand.tile_tokens > DN_FUSED_TOKENS &&
-               work->input->operand.feed != DN_FEED_BF16;
+        return work->input->operand.feed == DN_FEED_BF16
+                   ? work->tiles >= UNPACK_ONCE_TILES
+                   : work->input->operand.tile_tokens > DN_FUSED_TOKENS;
     return tokens >= DN_MANY_TOKENS / 2 && work->input->operand.tokens >= DN_MANY_TOKENS &&
            matrix->type != DN_F32 && work->input->operand.feed != DN_FEED_BF16;
 }
@@ -216,7 +219,7 @@ void dn_multiply_group(const dn_compute *compute, const dn_group *group, const d
                  .tiles = dn_divide_up(tokens, operand->tile_tokens),
                  .block_bytes = matrix->panel_bytes / operand->blocks};
     work.converts = should_convert(&work, tokens);
-    work.type = work.converts ? DN_F32 : matrix->type;
+    work.type = work.converts && operand->feed != DN_FEED_BF16 ? DN_F32 : matrix->type;
     size_t most = slab_blocks(&work, tokens, compute->l2_bytes);
     bool reuses_sums = done && most >= operand->blocks;
     bool shifted =

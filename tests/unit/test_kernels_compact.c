@@ -50,7 +50,7 @@ static void test_products_have_the_bits_of_widened_panels(void **state)
     dn_matrix matrix = compacted(kernels, 701);
     const dn_compaction *compact = &matrix.compact;
     size_t rows = kernels->panel_rows;
-    kernels->widen_compact(widened, matrix.panels, compact->high_bytes, BLOCKS);
+    kernels->unpack_compact(widened, DN_F32, matrix.panels, compact->high_bytes, BLOCKS);
     for (size_t i = 0; i < rows * COLUMNS; i++) {
         uint16_t bits = i % 701 ? weights[i / COLUMNS][i % COLUMNS] : 0x3800;
         assert_true(same_bits(widened[i % COLUMNS * rows + i / COLUMNS], dn_from_bf16(bits)));
@@ -69,11 +69,39 @@ static void test_products_have_the_bits_of_widened_panels(void **state)
     free(matrix.panels);
 }
 
+static void test_bf16_products_have_the_bits_of_unpacked_panels(void **state)
+{
+    const dn_kernels *kernels = *state;
+    static uint16_t unpacked[DEPTH * MOST_PANEL_ROWS], x[DN_MAX_TILE_TOKENS * DEPTH];
+    if (!kernels->compact || !kernels->multiply_bf16)
+        return;
+    dn_matrix matrix = compacted(kernels, 701);
+    const uint8_t *high_bytes = matrix.compact.high_bytes;
+    size_t rows = kernels->panel_rows;
+    kernels->unpack_compact(unpacked, DN_BF16, matrix.panels, high_bytes, BLOCKS);
+    for (size_t i = 0; i < rows * COLUMNS; i++)
+        assert_int_equal(unpacked[dn_panel_index(DN_BF16, rows, i / COLUMNS, i % COLUMNS)],
+                         i % 701 ? weights[i / COLUMNS][i % COLUMNS] : 0x3800);
+    for (size_t i = 0; i < DN_COUNT(x); i++)
+        x[i] = dn_to_bf16((float)(dn_mix(i) % 2001) / 1000 - 1);
+    for (size_t tokens = 1; tokens <= kernels->tile_tokens; tokens++) {
+        float expected[DN_MAX_TILE_TOKENS * MOST_PANEL_ROWS], found[DN_COUNT(expected)];
+        const char *plain[] = {(const char *)unpacked}, *packed[] = {matrix.panels};
+        kernels->multiply_bf16(
+            &(dn_tile){plain, plain, 0, 1, 1, BLOCKS, x, tokens, expected, rows});
+        kernels->multiply_compact_bf16(
+            &(dn_tile){packed, packed, 0, 1, 1, BLOCKS, x, tokens, found, rows, false, high_bytes});
+        assert_memory_equal(found, expected, tokens * rows * sizeof *found);
+    }
+    free(matrix.panels);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_weight_comes_back),
         cmocka_unit_test(test_products_have_the_bits_of_widened_panels),
+        cmocka_unit_test(test_bf16_products_have_the_bits_of_unpacked_panels),
     };
     return run_on_tiers(argc > 1 ? argv[1] : NULL, tests, DN_COUNT(tests));
 }

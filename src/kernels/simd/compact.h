@@ -38,10 +38,17 @@ static uint32_t compact(char *out, const char *block, uint8_t least_high)
     return escaped;
 }
 
-static void widen_compact(float *out, const char *panel, const uint8_t *high_bytes, size_t blocks)
+static void unpack_compact(void *plain, dn_float_type type, const char *panel,
+                           const uint8_t *high_bytes, size_t blocks)
 {
+    float *out = plain;
     for (size_t pair = 0; pair < blocks * DN_BLOCK / 2; pair++, panel += COMPACT_PAIR_BYTES) {
         ivec pairs[2] = {load_compact(panel, high_bytes, 0), load_compact(panel, high_bytes, 1)};
+        if (type == DN_BF16) {
+            ivec_store(out + 2 * pair * LANES, pairs[0]);
+            ivec_store(out + (2 * pair + 1) * LANES, pairs[1]);
+            continue;
+        }
         DN_UNROLL
         for (size_t i = 0; i < 4; i++)
             vec_store(out + (4 * pair + i) * LANES, widen_pairs(pairs[i % 2], i / 2));
@@ -56,7 +63,7 @@ static void multiply_compact(const dn_tile *tile)
 static void add_compact(dn_kernels *kernels)
 {
     kernels->compact = compact;
-    kernels->widen_compact = widen_compact;
+    kernels->unpack_compact = unpack_compact;
     kernels->multiply_compact = multiply_compact;
 }
 
