@@ -9,12 +9,14 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "kernels/coding.h"
+#include "kernels/rotation.h"
 
 enum {
     DN_BLOCK = 32, /* depths are padded with zeros to whole blocks of this many values */
     DN_MAX_TILE_TOKENS = 12,
     DN_FUSED_TOKENS = 4,
     DN_SMALL_LEVEL = 32,
+    DN_UNPACKED_BLOCK_BYTES = DN_BLOCK + 2 * sizeof(float),
     DN_FP8_SHRINK = 256, /* tile products read FP8 values this many times too small */
     DN_MIN_PANEL_ROWS = 8,
     DN_PORTABLE_PANEL_ROWS = 16
@@ -80,10 +82,11 @@ typedef struct {
     int16_t word_starts[2][2];
 } dn_chunk;
 
-static inline void dn_chunk_set_starts(dn_chunk *chunk, const int8_t *first_block, int centre)
+static inline void dn_chunk_set_starts(dn_chunk *chunk, const int8_t *first_block, int centre,
+                                       bool for_small_levels)
 {
     chunk->start = -(int32_t)chunk->sum * centre;
-    for (size_t i = 0; i < 4; i++) {
+    for (size_t i = 0; for_small_levels && i < 4; i++) {
         const int8_t *x = first_block + i / 2 * DN_BLOCK / 2 + i % 2 * 2;
         int sum = x[0] + x[1] + x[4] + x[5] + x[8] + x[9] + x[12] + x[13];
         chunk->word_starts[i / 2][i % 2] = (int16_t)(-sum * centre);
@@ -156,6 +159,11 @@ typedef struct {
     dn_multiply_coded *multiply_codes;
     /* By the kind of codes; NULL for FP8. */
     dn_multiply_coded *multiply_integers[DN_CODE_KINDS];
+    /* The same bits sooner for many tokens, or NULL. The first writes a tile's blocks in at most
+     * DN_UNPACKED_BLOCK_BYTES for each row and block, and the second takes that as its panel. */
+    void (*unpack_integers)(float *out, const dn_coded_tile *tile);
+    dn_multiply_coded *multiply_unpacked;
+    size_t unpacked_tile_tokens;
     /* The same bits sooner, for nibbles whose levels lie within DN_SMALL_LEVEL of the centre, and
      * chunks of one block without a code of -128. NULL where the general product is as fast. */
     dn_multiply_coded *multiply_small_levels;
@@ -178,6 +186,7 @@ typedef struct {
     void (*rms_norm)(float *out, const float *x, const float *weight, size_t count, float epsilon);
     /* total = total * keep + part * add */
     void (*blend)(float *total, float keep, const float *part, float add, size_t count);
+    void (*rotate)(float *x, size_t count); /* dn_rotate */
     /* x *= factors, over one block */
     void (*scale_block)(float *x, const float *factors);
     /* Rewrites the first `dims` values of DN_BLOCK BF16 keys, held as panels of keys, as panels of

@@ -19,6 +19,12 @@ static void place_head(const dn_workspace *work, size_t token, const float *norm
     dn_rope_rotate(&model->rope, work->turns + token * model->rope.dims, x_H);
 }
 
+static void prefetch_floats(const float *x, size_t count)
+{
+    for (size_t i = 0; i < count; i += 64 / sizeof *x)
+        __builtin_prefetch(x + i);
+}
+
 /* An item is one KV head, with its query heads, for the tokens of one page. */
 static void rotate_and_store(void *context, size_t thread, size_t begin, size_t end)
 {
@@ -35,6 +41,13 @@ static void rotate_and_store(void *context, size_t thread, size_t begin, size_t 
             size_t token = run->first_token + i;
             float *q_NH = work->projected + token * dn_heads_projected_floats(model);
             float *k_H = q_NH + (N + kv_head) * H;
+            /* A head's tokens lie too far apart for the hardware to foresee the next. */
+            if (i + 1 < run->tokens) {
+                size_t next = dn_heads_projected_floats(model);
+                prefetch_floats(q_NH + next + kv_head * (N / K) * H, N / K * H);
+                prefetch_floats(k_H + next, H);
+                prefetch_floats(k_H + next + K * H, H);
+            }
             for (size_t n = kv_head * (N / K); n < (kv_head + 1) * (N / K); n++)
                 place_head(work, token, store->weights->query_norm_H, q_NH + n * H);
             place_head(work, token, store->weights->key_norm_H, k_H);

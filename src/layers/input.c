@@ -1,7 +1,5 @@
 #include "layers/input.h"
 
-#include "quant/rotation.h"
-
 bool dn_inputs_agree(const dn_matrix *a, const dn_matrix *b)
 {
     bool same_order =
@@ -48,7 +46,8 @@ static void feed_integers(const dn_kernels *kernels, const dn_matrix *matrix, co
         dn_chunk chunk =
             kernels->feed_int8(out + block * stride, stride, x + block * x_stride, x_stride,
                                dn_min(step, operand->blocks - block), grid.scale, grid.zero);
-        dn_chunk_set_starts(&chunk, out + block * stride, matrix->coding.centre);
+        dn_chunk_set_starts(&chunk, out + block * stride, matrix->coding.centre,
+                            kernels->multiply_small_levels != NULL);
         chunks[block * (stride / DN_BLOCK)] = chunk;
     }
     input->shift_T[token] = -grid.zero * grid.scale;
@@ -81,7 +80,7 @@ void dn_input_derive(const dn_kernels *kernels, const dn_matrix *matrix, const d
         C = matrix->columns;
     }
     if (matrix->rotated)
-        dn_rotate(x, C);
+        kernels->rotate(x, C);
     /* Padding must become code 0, since the weights there are not 0. */
     for (size_t k = C; k < padded; k++)
         x[k] = -grid.zero * grid.scale;

@@ -53,14 +53,17 @@ static const dn_product *product_of_item(const batch *work, size_t item)
     return &work->products[low];
 }
 
-/* Integer products want the tallest tile at any token count, and a gate the tile of its linear. */
+/* Integer products want the tallest tile that their kernel has, and a gate the tile of its linear.
+ */
 static size_t tile_tokens_for(const dn_kernels *kernels, const dn_product *product)
 {
     for (size_t which = 0; which < matrix_count(product); which++)
         if (!matrix_of(product, which)->integer_group)
             return product->input.tile_tokens;
-    return dn_operand_tiled(NULL, product->input.tokens, 1, DN_FEED_INT8, kernels->tile_tokens)
-        .tile_tokens;
+    size_t tokens = product->input.tokens;
+    size_t most =
+        dn_unpacks_integers(kernels, tokens) ? kernels->unpacked_tile_tokens : kernels->tile_tokens;
+    return dn_operand_tiled(NULL, tokens, 1, DN_FEED_INT8, most).tile_tokens;
 }
 
 /* Gives each matrix its input, sharing one with the matrix before where they agree, as queries,

@@ -18,9 +18,10 @@ typedef struct {
     const dn_group *group;
     const dn_matrix *matrix;
     const dn_input *input;
-    bool converts;      /* weights become a slab of plain floats first */
+    bool converts;      /* weights become a slab of floats or bytes first */
     dn_float_type type; /* of the floats that are multiplied */
     size_t tiles, block_bytes, first_block, blocks;
+    dn_panel_map map; /* of a coded matrix */
 } slab;
 
 static const char *panel_at(const slab *work, size_t panel)
@@ -42,14 +43,17 @@ static size_t ahead_offset(const slab *work, size_t tile)
 static dn_coded_tile coded_tile(const slab *work)
 {
     return (dn_coded_tile){.coding = &work->matrix->coding,
-                           .map = dn_matrix_map(work->matrix),
+                           .map = work->map,
                            .first_block = work->first_block,
-                           .blocks = work->blocks};
+                           .blocks = work->blocks,
+                           .chunk_blocks = work->matrix->integer_group / DN_BLOCK};
 }
 
 static size_t converted_block_bytes(const slab *work)
 {
-    return dn_float_bytes(work->type) * DN_BLOCK * work->matrix->panel_rows;
+    return work->matrix->panel_rows * (work->matrix->integer_group
+                                           ? DN_UNPACKED_BLOCK_BYTES
+                                           : dn_float_bytes(work->type) * DN_BLOCK);
 }
 
 static float *converted_panel(const slab *work, size_t panel)
@@ -62,7 +66,9 @@ static void convert(const slab *work)
     dn_coded_tile tile = coded_tile(work);
     for (size_t p = 0; p < work->group->panels; p++) {
         tile.panel = panel_at(work, p);
-        if (work->matrix->is_coded)
+        if (work->matrix->integer_group)
+            work->kernels->unpack_integers(converted_panel(work, p), &tile);
+        else if (work->matrix->is_coded)
             work->kernels->decode(converted_panel(work, p), &tile);
         else if (work->matrix->compact.escapes)
             work->kernels->unpack_compact(converted_panel(work, p), work->type,
@@ -111,31 +117,32 @@ static void multiply_codes(const slab *work, size_t tile_index, size_t token, fl
     const dn_matrix *matrix = work->matrix;
     const dn_operand *operand = &work->input->operand;
     dn_coded_tile tile = coded_tile(work);
-    size_t code_bytes = tile.map.unit_bytes * DN_BLOCK / DN_GROUP_UNIT;
+    size_t code_bytes = work->converts ? matrix->panel_rows * DN_BLOCK
+                                       : tile.map.unit_bytes * DN_BLOCK / DN_GROUP_UNIT;
     size_t offset = ahead_offset(work, tile_index);
     tile.ahead_step = dn_divide_up(64 * work->block_bytes, code_bytes * work->tiles);
     tile.x = dn_operand_tile(operand, token, work->first_block);
     tile.tokens = dn_operand_tile_tokens(operand, token);
     tile.chunks =
         matrix->integer_group ? dn_input_chunks(work->input, token, work->first_block) : NULL;
-    tile.chunk_blocks = matrix->integer_group / DN_BLOCK;
     tile.sums_stride = DN_SUMS_STRIDE;
     tile.resume = work->first_block > 0;
     const dn_kernels *kernels = work->kernels;
     bool small = matrix->has_small_levels && kernels->multiply_small_levels;
-    dn_multiply_coded *multiply = small ? kernels->multiply_small_levels
+    dn_multiply_coded *multiply = work->converts ? kernels->multiply_unpacked
+                                  : small        ? kernels->multiply_small_levels
                                   : matrix->integer_group
                                       ? kernels->multiply_integers[matrix->coding.codes]
                                       : kernels->multiply_codes;
-    bool pairs = tile.tokens == 1 && kernels->pairs_panels &&
+    bool pairs = tile.tokens == 1 && !work->converts && kernels->pairs_panels &&
                  (small || (matrix->integer_group && matrix->coding.codes == DN_CODES_BYTE));
     /* A little further on would lie the pair's own second panel, and never the next one's. */
     if (pairs && small && matrix->panel_bytes <= SHORT_PANEL_BYTES)
         offset = 2 * matrix->panel_bytes;
     for (size_t p = 0; p < work->group->panels; p += pairs ? 2 : 1) {
         tile.pair_offset = pairs && p + 1 < work->group->panels ? matrix->panel_bytes : 0;
-        tile.panel = panel_at(work, p);
-        tile.ahead = tile.panel + offset;
+        tile.panel = work->converts ? (const char *)converted_panel(work, p) : panel_at(work, p);
+        tile.ahead = panel_at(work, p) + offset;
         tile.sums = sums + p * matrix->panel_rows;
         multiply(&tile);
     }
@@ -180,22 +187,26 @@ static void add_escapes(const slab *work, size_t token, size_t tokens, float *su
 static bool should_convert(const slab *work, size_t tokens)
 {
     const dn_matrix *matrix = work->matrix;
+    const dn_operand *operand = &work->input->operand;
+    /* Beside a gate of floats, integer weights have its tile, which may be too tall. */
+    if (matrix->integer_group)
+        return dn_unpacks_integers(work->kernels, operand->tokens) &&
+               operand->tile_tokens <= work->kernels->unpacked_tile_tokens;
     if (matrix->is_coded)
-        return !matrix->integer_group &&
-               (tokens > DN_FUSED_TOKENS || !work->kernels->multiply_codes);
+        return tokens > DN_FUSED_TOKENS || !work->kernels->multiply_codes;
     if (matrix->compact.escapes)
-        return work->input->operand.feed == DN_FEED_BF16
-                   ? work->tiles >= UNPACK_ONCE_TILES
-                   : work->input->operand.tile_tokens > DN_FUSED_TOKENS;
-    return tokens >= DN_MANY_TOKENS / 2 && work->input->operand.tokens >= DN_MANY_TOKENS &&
-           matrix->type != DN_F32 && work->input->operand.feed != DN_FEED_BF16;
+        return operand->feed == DN_FEED_BF16 ? work->tiles >= UNPACK_ONCE_TILES
+                                             : operand->tile_tokens > DN_FUSED_TOKENS;
+    return tokens >= DN_MANY_TOKENS / 2 && operand->tokens >= DN_MANY_TOKENS &&
+           matrix->type != DN_F32 && operand->feed != DN_FEED_BF16;
 }
 
 /* Slabs of equal depth that, with the prefetched next one, leave room for the activations. */
 static size_t slab_blocks(const slab *work, size_t tokens, size_t l2_bytes)
 {
     size_t blocks = work->input->operand.blocks;
-    if (work->matrix->is_coded && work->converts && tokens <= FEW_TOKENS)
+    if (work->matrix->is_coded && !work->matrix->integer_group && work->converts &&
+        tokens <= FEW_TOKENS)
         return FEW_TOKEN_BLOCKS;
     if (!work->converts && work->tiles == 1)
         return blocks;
@@ -218,6 +229,8 @@ void dn_multiply_group(const dn_compute *compute, const dn_group *group, const d
                  .input = input,
                  .tiles = dn_divide_up(tokens, operand->tile_tokens),
                  .block_bytes = matrix->panel_bytes / operand->blocks};
+    if (matrix->is_coded)
+        work.map = dn_matrix_map(matrix);
     work.converts = should_convert(&work, tokens);
     work.type = work.converts && operand->feed != DN_FEED_BF16 ? DN_F32 : matrix->type;
     size_t most = slab_blocks(&work, tokens, compute->l2_bytes);
@@ -233,7 +246,7 @@ void dn_multiply_group(const dn_compute *compute, const dn_group *group, const d
             size_t token = group->first_token + tile * operand->tile_tokens;
             float *tile_sums =
                 sums + (reuses_sums ? 0 : token - group->first_token) * DN_SUMS_STRIDE;
-            if (matrix->is_coded && !work.converts)
+            if (matrix->integer_group || (matrix->is_coded && !work.converts))
                 multiply_codes(&work, tile, token, tile_sums);
             else
                 multiply_floats(&work, tile, token, tile_sums);

@@ -21,6 +21,12 @@ typedef struct {
     float *floats; /* DN_SLAB_FLOATS of scratch */
 } dn_group;
 
+/* Whether this many tokens repay unpacking integer weights once for all of them. */
+static inline bool dn_unpacks_integers(const dn_kernels *kernels, size_t tokens)
+{
+    return kernels->unpack_integers && tokens >= DN_MANY_TOKENS;
+}
+
 /* Called for each tile whose sums are complete, while they are still in cache. */
 typedef void dn_tile_done(void *context, size_t first_token, size_t tokens, float *sums);
 

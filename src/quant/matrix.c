@@ -1,7 +1,7 @@
 #include "quant/matrix.h"
 
+#include "kernels/rotation.h"
 #include "quant/compact.h"
-#include "quant/rotation.h"
 
 #include <stdlib.h>
 

@@ -30,7 +30,7 @@ typedef struct {
     /* What happens to its input first. */
     dn_rounding rounding;
     const uint32_t *order; /* packed column k takes input order[k], or 0 past the last; NULL: k */
-    bool rotated;          /* as quant/rotation.h describes */
+    bool rotated;          /* as kernels/rotation.h describes */
     size_t integer_group;  /* inputs go in as int8, this many to a scale; 0: as floats */
     bool has_small_levels; /* and all else that multiply_small_levels needs */
 } dn_matrix;

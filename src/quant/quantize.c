@@ -1,6 +1,6 @@
 #include "quant/quantize.h"
 
-#include "quant/rotation.h"
+#include "kernels/rotation.h"
 
 #include <math.h>
 

@@ -35,3 +35,13 @@ def test_escapes_reach_the_products(outliers, length, isa):
         for on in (True, False)
     )
     assert np.abs(compact - plain).max() < 1e-4
+
+
+@pytest.mark.parametrize("isa", TIERS)
+def test_unpacking_once_or_for_each_tile_gives_the_same_bits(outliers, isa):
+    asked = request(range(3, 123), prompt_logprobs=-1, logprobs=-1, max_tokens=1, seed=0)
+    whole, chunked = (
+        run(outliers, [asked], isa=isa, max_num_batched_tokens=step, max_num_seqs=1)[0].bits()
+        for step in (128, 3)
+    )
+    assert whole == chunked

@@ -208,7 +208,7 @@ static void multiply_in_integers(const dn_kernels *kernels, size_t tokens, size_
             float *x = problem.x[t] + block * DN_BLOCK;
             int8_t *codes = fed + (block * tokens + t) * DN_BLOCK;
             *chunk = kernels->feed_int8(codes, tokens * DN_BLOCK, x, DN_BLOCK, blocks, 0x1p-7F, 0);
-            dn_chunk_set_starts(chunk, codes, problem.matrix.coding.centre);
+            dn_chunk_set_starts(chunk, codes, problem.matrix.coding.centre, true);
             for (size_t k = 0; k < blocks * DN_BLOCK; k++) {
                 size_t at = k / DN_BLOCK * tokens * DN_BLOCK + k % DN_BLOCK;
                 x[k] = (float)codes[at] * chunk->scale;
@@ -219,6 +219,11 @@ static void multiply_in_integers(const dn_kernels *kernels, size_t tokens, size_
         tile.x = fed + first * tokens * DN_BLOCK;
         tile.chunks = chunks + first * tokens;
         tile.chunk_blocks = chunk_blocks;
+        if (problem.multiply && problem.multiply == kernels->multiply_unpacked) {
+            static float unpacked[BLOCKS * ROWS * DN_UNPACKED_BLOCK_BYTES / sizeof(float)];
+            kernels->unpack_integers(unpacked, &tile);
+            tile.panel = (const char *)unpacked;
+        }
         (problem.multiply ? problem.multiply
                           : kernels->multiply_integers[tile.coding->codes])(&tile);
     }
@@ -241,6 +246,12 @@ static void test_integer_products_are_right_and_alike_in_every_tile(void **state
                 multiply_in_integers(kernels, tokens, chunk, chunk * (tokens % 2 + 1), found);
                 check_same_bits(kernels, found, tallest, tokens);
             }
+            problem.multiply = kernels->multiply_unpacked;
+            for (size_t tokens = 1; tokens <= kernels->unpacked_tile_tokens; tokens++) {
+                multiply_in_integers(kernels, tokens, chunk, chunk * (tokens % 3 + 1), found);
+                check_same_bits(kernels, found, tallest, tokens);
+            }
+            problem.multiply = NULL;
         }
     }
     assert_true(checked > 0);

@@ -15,10 +15,11 @@ DN_INLINE dn_dots dot_bytes(dn_dots sum, ivec unsigned_bytes, ivec signed_bytes)
 }
 
 #define DN_DOT_BYTES dot_bytes
-#include "kernels/simd/integers.h"
+#include "kernels/simd/integer_slab.h"
 
 void dn_kernels_add_avx512vnni(dn_kernels *kernels)
 {
     kernels->name = "avx512vnni";
     add_integers(kernels);
+    add_integer_slab(kernels);
 }

@@ -225,6 +225,7 @@ dn_kernels dn_kernels_portable(void)
         .activate = activate,
         .rms_norm = rms_norm,
         .blend = blend,
+        .rotate = dn_rotate,
         .scale_block = scale_block,
         .transpose_bf16 = transpose_bf16,
         .probe_read = probe_read,

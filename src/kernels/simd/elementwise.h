@@ -224,6 +224,7 @@ static void add_elementwise(dn_kernels *kernels)
     kernels->activate = activate;
     kernels->rms_norm = rms_norm;
     kernels->blend = blend;
+    kernels->rotate = dn_rotate;
     kernels->scale_block = scale_block;
     kernels->feed_int8 = feed_int8;
 }
