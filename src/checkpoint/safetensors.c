@@ -216,6 +216,31 @@ static dunlin_status add_file(dn_tensors *tensors, const char *folder, const cha
                         : read_header(tensors, file, is_archive, error);
 }
 
+/* Drops each copy of a tensor that the index places in another shard, which has it too. */
+static void keep_indexed_copies(dn_tensors *tensors, const char *folder, json_object *map)
+{
+    if (tensors->count)
+        qsort(tensors->tensors, tensors->count, sizeof(dn_tensor), by_name);
+    size_t kept = 0;
+    for (size_t first = 0, end; first < tensors->count; first = end) {
+        const dn_tensor *copies = &tensors->tensors[first];
+        const char *shard = dn_json_text(map, copies->name);
+        size_t chosen = SIZE_MAX;
+        for (end = first; end < tensors->count && by_name(copies, &tensors->tensors[end]) == 0;
+             end++) {
+            const char *path = tensors->files[tensors->tensors[end].file].path;
+            if (shard && strcmp(path + strlen(folder) + 1, shard) == 0)
+                chosen = end;
+        }
+        for (size_t i = first; i < end; i++)
+            if (chosen == SIZE_MAX || i == chosen)
+                tensors->tensors[kept++] = tensors->tensors[i];
+            else
+                free(tensors->tensors[i].name);
+    }
+    tensors->count = kept;
+}
+
 static dunlin_status add_shards(dn_tensors *tensors, const char *folder, json_object *index,
                                 dunlin_error *error)
 {
@@ -232,6 +257,7 @@ static dunlin_status add_shards(dn_tensors *tensors, const char *folder, json_ob
                            INDEX_FILE, entry.key);
         DN_TRY(add_file(tensors, folder, name, false, error));
     }
+    keep_indexed_copies(tensors, folder, map);
     return DUNLIN_OK;
 }
 

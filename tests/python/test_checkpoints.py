@@ -127,14 +127,26 @@ def test_overlapping_tensors_and_trailing_bytes(copy):
     assert_refused(path.parent, WEIGHTS, "inconsistent")
 
 
+def test_the_index_decides_between_copies_of_a_tensor(copy):
+    folder = copy(SHARDED)
+    places = read_json(folder, INDEX)["weight_map"]
+    for name in (NORM, EMBEDDING):
+        tensor = read_tensors(folder, places[name])[name]
+        stale = tensor._replace(data=bytes(len(tensor.data)))
+        for other in set(places.values()) - {places[name]}:
+            write_tensors(folder, {**read_tensors(folder, other), name: stale}, other)
+    assert bits(folder) == bits(tiny_model(SHARDED))
+
+
 def test_damaged_shards(copy):
     folder = copy(SHARDED)
     places = read_json(folder, INDEX)["weight_map"]
     home = places[NORM]
     other = next(name for name in places.values() if name != home)
-    twice = {**read_tensors(folder, other), NORM: read_tensors(folder, home)[NORM]}
-    write_tensors(folder, twice, other)
-    assert_refused(folder, NORM, home, other)
+    for shard in (home, other):
+        unlisted = {**read_tensors(folder, shard), "unlisted": read_tensors(folder, home)[NORM]}
+        write_tensors(folder, unlisted, shard)
+    assert_refused(folder, "unlisted", home, other)
     (folder / other).unlink()
     assert_refused(folder, other, "No such file")
     for place in (f"../{SHARDED}/{home}", str(folder / home), 5):

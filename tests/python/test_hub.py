@@ -1,8 +1,13 @@
 """Finding and downloading a model's files, with huggingface_hub as the judge of the cache."""
 
 import os
+import pwd
+import re
+import signal
 import ssl
 import subprocess
+import sys
+import time
 
 import huggingface_hub
 import pytest
@@ -239,6 +244,23 @@ def test_where_the_cache_is(client):
     assert client.fetch("download_dir=~/d", sets=[CONFIG], **env).parents[2] == client.home / "d"
 
 
+@pytest.mark.parametrize("variable", ["HF_HOME", "HF_HUB_CACHE", "XDG_CACHE_HOME"])
+def test_variables_in_the_cache_path_are_expanded(client, variable):
+    script = "from huggingface_hub import constants; print(constants.HF_HUB_CACHE)"
+    user = pwd.getpwuid(os.getuid())
+    from_user = f"~{user.pw_name}/{os.path.relpath(client.home, user.pw_dir)}/d"
+    for value in ["$HOME/a", "~/${BIRD}s/$BIRD-$NONE/${NONE}/${BIRD/$/$EMPTY/c", from_user]:
+        env = {variable: value, "BIRD": "knot", "EMPTY": ""}
+        root = subprocess.check_output([sys.executable, "-c", script], env=client.env | env)
+        assert client.fetch(sets=[CONFIG], **env).parents[2].samefile(root.decode().strip())
+
+
+def test_variables_in_the_token_path_are_expanded(client, hub):
+    hub.gate = TOKEN
+    (client.home / "key").write_text(TOKEN)
+    assert contents(client.fetch(HF_TOKEN_PATH="${HOME}/key")) == NEEDED
+
+
 # The network
 
 
@@ -316,6 +338,39 @@ def test_breaks_are_retried_for_as_long_as_bytes_arrive(client, hub):
     hub.fail("GET", "/blob/", lambda request: request.send_file(BLOB, unsized, cut_at=10), times=1)
     assert contents(client.fetch()) == NEEDED
     assert hub.storage_reads()[1:] == [f"bytes={n}-" for n in (*range(10, 90, 10), 80, 90)]
+
+
+@pytest.mark.parametrize(
+    ("method", "part"), [("GET", "/revision/"), ("HEAD", "/resolve/"), ("GET", "/blob/")]
+)
+def test_a_rate_limit_is_waited_out(client, hub, method, part):
+    hub.fail(method, part, answering(429, RateLimit='"day";r=7;t=9000, "api"; r=0; t=1'), times=1)
+    started = time.monotonic()
+    assert contents(client.fetch()) == NEEDED
+    assert time.monotonic() - started >= 2 and "waiting 2 s" in client.log
+
+
+def test_a_long_wait_is_announced_and_a_download_can_stop_it(client, hub):
+    hub.fail("GET", "/blob/", answering(429, RateLimit='"resolvers";r=0;t=299'))
+    process = client.start()
+    read_until(process, "waiting 300 s")
+    read_until(process, f"progress 0 {len(BLOB)}")
+    process.send_signal(signal.SIGINT)
+    client.finish(process, -signal.SIGINT)
+
+
+@pytest.mark.parametrize(
+    "headers",
+    [
+        {"RateLimit": '"api";r=0;t=7200'},
+        {"Retry_After": 7200},
+        {"Retry_After": "Fri, 01 Jan 2100 00:00:00 GMT"},
+    ],
+)
+def test_too_long_a_wait_is_refused_at_once(client, hub, headers):
+    hub.fail("GET", "/revision/", answering(429, **headers))
+    assert re.search(r"limits the rate .* again in \d{4,} s", client.refusal(NETWORK))
+    assert len(hub.seen) == 1
 
 
 def test_a_stalled_download_is_retried(client, hub):

@@ -2,6 +2,7 @@
 
 #include "base/buffer.h"
 #include "base/clock.h"
+#include "base/interrupt.h"
 #include "base/log.h"
 
 #include <curl/curl.h>
@@ -15,8 +16,9 @@
 
 enum {
     MAX_REDIRECTS = 10,
-    MAX_TRIES = 6, /* in a row without a new byte */
-    MAX_PAUSE_SECONDS = 60,
+    MAX_TRIES = 6,          /* in a row without a new byte */
+    MAX_WAIT_SECONDS = 900, /* in all, without a new byte: three of the hub's windows */
+    POLL_NANOSECONDS = 100000000,
     CONNECT_SECONDS = 15,
     HURRIED_SECONDS = 2,
     RECEIVE_BUFFER_BYTES = 512 << 10,
@@ -34,7 +36,7 @@ struct dn_http {
 /* The headers of one reply. A number is -1 when it was not sent. */
 typedef struct {
     char error_code[DN_HTTP_MAX_VALUE], etag[DN_HTTP_MAX_VALUE], linked_etag[DN_HTTP_MAX_VALUE];
-    int64_t length, linked_size, range_start, retry_after;
+    int64_t length, linked_size, range_start, retry_after, limit_reset;
 } headers;
 
 /* One try of a request, through its redirects. */
@@ -53,7 +55,7 @@ typedef struct {
 } attempt;
 
 static const headers no_headers = {
-    .length = -1, .linked_size = -1, .range_start = -1, .retry_after = -1};
+    .length = -1, .linked_size = -1, .range_start = -1, .retry_after = -1, .limit_reset = -1};
 
 /* Fails for anything but an http or https URL. */
 static bool get_origin(const char *url, char origin[MAX_ORIGIN_BYTES])
@@ -89,6 +91,30 @@ static void copy_unquoted(char to[DN_HTTP_MAX_VALUE], const char *value)
     snprintf(to, DN_HTTP_MAX_VALUE, "%.*s", (int)strcspn(value, "\" \t\r\n"), value);
 }
 
+/* A number of seconds, or a date. */
+static int64_t read_retry_after(const char *value)
+{
+    int64_t seconds = leading_number(value);
+    time_t date = seconds < 0 ? curl_getdate(value, NULL) : -1;
+    return date < 0 ? seconds : (int64_t)fmax(0, difftime(date, time(NULL)));
+}
+
+/* In a list such as `"api";r=0;t=55`, the most seconds until a used-up quota is renewed. */
+static int64_t read_rate_limit(char *value, int64_t reset)
+{
+    char *quotas, *parameters;
+    for (char *quota = strtok_r(value, ",", &quotas); quota; quota = strtok_r(NULL, ",", &quotas)) {
+        int64_t remaining = -1, seconds = -1;
+        for (char *each = strtok_r(quota, "; ", &parameters); each;
+             each = strtok_r(NULL, "; ", &parameters)) {
+            remaining = strncmp(each, "r=", 2) == 0 ? leading_number(each + 2) : remaining;
+            seconds = strncmp(each, "t=", 2) == 0 ? leading_number(each + 2) : seconds;
+        }
+        reset = remaining == 0 && seconds > reset ? seconds : reset;
+    }
+    return reset;
+}
+
 static size_t on_header(char *bytes, size_t one, size_t length, void *user)
 {
     (void)one;
@@ -115,7 +141,9 @@ static size_t on_header(char *bytes, size_t one, size_t length, void *user)
     else if (strcasecmp(name, "Content-Range") == 0 && strncasecmp(value, "bytes ", 6) == 0)
         seen->range_start = leading_number(value + 6);
     else if (strcasecmp(name, "Retry-After") == 0)
-        seen->retry_after = leading_number(value);
+        seen->retry_after = read_retry_after(value);
+    else if (strcasecmp(name, "RateLimit") == 0)
+        seen->limit_reset = read_rate_limit(value, seen->limit_reset);
     return length;
 }
 
@@ -292,21 +320,37 @@ static dunlin_status follow_redirects(attempt *turn, const char *url)
                    turn->http->origin, MAX_REDIRECTS);
 }
 
-static void pause_before_retry(const attempt *turn, int failures)
+static int64_t asked_wait(const attempt *turn)
 {
-    double seconds = turn->headers.retry_after >= 0 ? (double)turn->headers.retry_after
-                                                    : ldexp(0.25, failures - 1);
-    seconds = fmin(seconds, MAX_PAUSE_SECONDS);
-    dn_log(seconds >= 1 ? DUNLIN_LOG_INFO : DUNLIN_LOG_DEBUG,
-           "a request to %s failed; trying again in %g s", turn->origin, seconds);
-    struct timespec pause = {(time_t)seconds, (long)(fmod(seconds, 1) * 1e9)};
-    nanosleep(&pause, NULL);
+    const headers *seen = &turn->headers;
+    /* The hub rounds the time of the renewal down. */
+    int64_t renewal = turn->status == 429 && seen->limit_reset >= 0 ? seen->limit_reset + 1 : -1;
+    return renewal > seen->retry_after ? renewal : seen->retry_after;
+}
+
+static dunlin_status pause_before_retry(const attempt *turn, double seconds)
+{
+    const dn_http_request *request = turn->request;
+    if (turn->status == 429 && seconds >= 1)
+        dn_log(DUNLIN_LOG_WARNING, "%s limits the rate of requests; waiting %g s%s", turn->origin,
+               seconds, turn->http->settings->token ? "" : " (the limit is higher with HF_TOKEN)");
+    else
+        dn_log(seconds >= 1 ? DUNLIN_LOG_INFO : DUNLIN_LOG_DEBUG,
+               "a request to %s failed; trying again in %g s", turn->origin, seconds);
+    for (double end = dn_now() + seconds; dn_now() < end;) {
+        DN_TRY(dn_interrupt_check(turn->error));
+        if (request->is_download)
+            DN_TRY(request->sink(request->user, turn->offset, "", 0, turn->error));
+        nanosleep(&(struct timespec){.tv_nsec = POLL_NANOSECONDS}, NULL);
+    }
+    return DUNLIN_OK;
 }
 
 static void fill_reply(const attempt *turn, dn_http_reply *reply)
 {
     const headers *seen = &turn->headers;
     reply->status = turn->status;
+    reply->wait_seconds = asked_wait(turn);
     reply->size = seen->linked_size >= 0 ? seen->linked_size : seen->length;
     memcpy(reply->error_code, seen->error_code, sizeof reply->error_code);
     memcpy(reply->etag, turn->linked_etag[0] ? turn->linked_etag : seen->etag, sizeof reply->etag);
@@ -322,6 +366,7 @@ dunlin_status dn_http_send(dn_http *http, const dn_http_request *request, dn_htt
     if (request->hurried)
         seconds = fmin(seconds, HURRIED_SECONDS);
     uint64_t offset = request->from, farthest = offset;
+    double waited = 0;
     /* Every try starts at the hub again, because the storage's signed URLs expire. */
     for (int failures = 1;; failures++) {
         attempt turn = {.http = http,
@@ -335,12 +380,19 @@ dunlin_status dn_http_send(dn_http *http, const dn_http_request *request, dn_htt
         if (offset > farthest) {
             farthest = offset;
             failures = 1;
+            waited = 0;
         }
-        if (!turn.transient || request->hurried || failures == MAX_TRIES) {
-            fill_reply(&turn, reply);
+        fill_reply(&turn, reply);
+        double pause =
+            reply->wait_seconds >= 0 ? (double)reply->wait_seconds : ldexp(0.25, failures - 1);
+        waited += pause;
+        bool retries = turn.transient && !request->hurried && failures < MAX_TRIES &&
+                       waited <= MAX_WAIT_SECONDS;
+        if (retries)
+            status = pause_before_retry(&turn, pause);
+        if (!retries || status != DUNLIN_OK) {
             free(url);
             return status;
         }
-        pause_before_retry(&turn, failures);
     }
 }

@@ -6,7 +6,8 @@
 
 typedef struct dn_http dn_http;
 
-/* Takes bytes of a successful reply, which belong at `offset` in the file. */
+/* Takes bytes of a successful reply, which belong at `offset` in the file. While a download waits
+ * for its next try, it is given none now and then, so that it can stop the wait. */
 typedef dunlin_status dn_http_sink(void *user, uint64_t offset, const char *bytes, size_t length,
                                    dunlin_error *error);
 
@@ -26,6 +27,7 @@ typedef struct {
     char error_code[DN_HTTP_MAX_VALUE]; /* X-Error-Code */
     char etag[DN_HTTP_MAX_VALUE];       /* the file's, without quotes */
     int64_t size;                       /* the file's, or -1; only with the headers alone */
+    int64_t wait_seconds;               /* that the server asks for before another try, or -1 */
 } dn_http_reply;
 
 /* `settings` must outlive the client. */

@@ -62,6 +62,11 @@ static dunlin_status explain(const dn_hub_remote *remote, const dn_http_reply *r
                        revision, id);
     if (gated || status == 401 || status == 404 || (status == 403 && !file))
         return fail_for_access(remote, gated, status, error);
+    if (status == 429 && reply->wait_seconds > 0)
+        return dn_fail(error, DUNLIN_ERROR_NETWORK,
+                       "%s limits the rate of requests (HTTP 429); try %s again in %lld s%s",
+                       origin, id, (long long)reply->wait_seconds,
+                       remote->settings->token ? "" : ", or set HF_TOKEN");
     return dn_fail(error, DUNLIN_ERROR_NETWORK, "%s answered HTTP %ld for %s of %s; %s", origin,
                    status, file ? file : "the files", id,
                    status == 403 ? "check the token and any proxy" : "try again later");

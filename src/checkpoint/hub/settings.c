@@ -6,12 +6,13 @@
 #include <ctype.h>
 #include <math.h>
 #include <pwd.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
-enum { MAX_TOKEN_BYTES = 16384, DEFAULT_SECONDS = 20, MAX_SECONDS = 86400 };
+enum { MAX_TOKEN_BYTES = 16384, MAX_NAME_BYTES = 256, DEFAULT_SECONDS = 20, MAX_SECONDS = 86400 };
 
 static const char *variable(const char *name)
 {
@@ -38,17 +39,53 @@ static double seconds(const char *name)
     return value > 0 ? fmin(value, MAX_SECONDS) : DEFAULT_SECONDS;
 }
 
-/* `path` then `suffix`, with a leading ~ expanded: container files and units pass it on as is. */
+/* The rest of `path` after a leading ~ or ~user, whose home is appended. */
+static const char *expand_user(const char *path, dn_buffer *out)
+{
+    size_t length = strcspn(path, "/");
+    char name[MAX_NAME_BYTES], strings[4096];
+    if (path[0] != '~' || length >= sizeof name)
+        return path;
+    snprintf(name, length, "%s", path + 1);
+    const char *home = *name ? NULL : variable("HOME");
+    struct passwd entry, *user = NULL;
+    if (*name)
+        getpwnam_r(name, &entry, strings, sizeof strings, &user);
+    else if (!home)
+        getpwuid_r(getuid(), &entry, strings, sizeof strings, &user);
+    home = user ? user->pw_dir : home;
+    dn_buffer_append_text(out, home ? home : "");
+    return home ? path + length : path;
+}
+
+/* The value of the $NAME or ${NAME} that `text` starts with, or NULL. */
+static const char *value_at(const char *text, size_t *length)
+{
+    static const char word[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
+    if (text[0] != '$')
+        return NULL;
+    size_t braces = text[1] == '{', letters = strspn(text + 1 + braces, word);
+    char name[MAX_NAME_BYTES];
+    *length = 1 + letters + 2 * braces;
+    if (letters == 0 || letters >= sizeof name || (braces && text[2 + letters] != '}'))
+        return NULL;
+    snprintf(name, letters + 1, "%s", text + 1 + braces);
+    return getenv(name);
+}
+
+/* Container files and units pass ~ and variables on as they are. One that is not set stays. */
 static char *expand(const char *path, const char *suffix)
 {
-    if (path[0] != '~' || (path[1] != '/' && path[1] != '\0'))
-        return dn_format("%s%s", path, suffix);
-    const char *home = variable("HOME");
-    struct passwd entry, *user = NULL;
-    char strings[4096];
-    if (!home && getpwuid_r(getuid(), &entry, strings, sizeof strings, &user) == 0 && user)
-        home = user->pw_dir;
-    return dn_format("%s%s%s", home ? home : "~", path + 1, suffix);
+    dn_buffer out = {0};
+    for (const char *at = expand_user(path, &out); *at;) {
+        size_t length;
+        const char *value = value_at(at, &length);
+        dn_buffer_append(&out, value ? value : at, value ? strlen(value) : 1);
+        at += value ? length : 1;
+    }
+    char *expanded = out.failed ? NULL : dn_format("%s%s", out.data ? out.data : "", suffix);
+    dn_buffer_free(&out);
+    return expanded;
 }
 
 /* The path `chosen`, or else `name` in the Hugging Face home folder. */
