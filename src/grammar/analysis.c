@@ -1,5 +1,6 @@
 /* Properties that spread from an expression's parts to the expression, each in linear time. */
 #include "grammar/graph.h"
+#include "grammar/left_recursion.h"
 
 #include <stdlib.h>
 
@@ -70,7 +71,8 @@ static void spread(const analysis *work, property wanted)
         }
 }
 
-static void judge(const analysis *work, dn_expr root)
+/* Whether the graph had left recursion, and must be judged again. */
+static bool judge(const analysis *work, dn_expr root, bool may_rewrite)
 {
     dn_graph *graph = work->graph;
     link_parts(work);
@@ -78,29 +80,43 @@ static void judge(const analysis *work, dn_expr root)
         spread(work, wanted);
     if (work->missing[FRUITFUL][root])
         dn_graph_fail(graph, "no text can satisfy it");
+    bool recurs = false;
     for (dn_expr expr = 0; expr < graph->count; expr++) {
         graph->nodes[expr].is_barren = work->missing[FRUITFUL][expr] && expr != DN_ANY_TEXT_HINT;
-        if (work->missing[READS_FIRST][expr])
-            dn_graph_fail(graph, "a rule starts with itself; write left recursion as a repetition");
+        recurs |= work->missing[READS_FIRST][expr] != 0;
     }
+    if (recurs && may_rewrite)
+        dn_rewrite_left_recursion(graph, work->missing[READS_FIRST]);
+    else if (recurs)
+        dn_graph_fail(graph, "a rule starts with itself behind a part that may be empty; write "
+                             "this left recursion as a repetition");
+    return recurs;
 }
 
-void dn_graph_finish(dn_graph *graph, dn_expr root)
+static bool analyse(dn_graph *graph, dn_expr root, bool may_rewrite)
 {
     if (!dn_graph_ok(graph))
-        return;
+        return false;
     size_t count = graph->count;
     uint32_t *words = calloc(count, 4 * sizeof *words);
     uint8_t *bytes = calloc(count, PROPERTIES);
+    bool recurs = false;
     if (words && bytes)
-        judge(&(analysis){graph,
-                          words,
-                          words + count,
-                          words + 3 * count,
-                          {bytes, bytes + count, bytes + 2 * count}},
-              root);
+        recurs = judge(&(analysis){graph,
+                                   words,
+                                   words + count,
+                                   words + 3 * count,
+                                   {bytes, bytes + count, bytes + 2 * count}},
+                       root, may_rewrite);
     else
         dn_graph_fail_memory(graph);
     free(words);
     free(bytes);
+    return recurs;
+}
+
+void dn_graph_finish(dn_graph *graph, dn_expr root)
+{
+    if (analyse(graph, root, true))
+        analyse(graph, root, false);
 }

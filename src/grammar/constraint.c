@@ -58,7 +58,8 @@ static dn_expr read_grammar(const builder *build, json_object *value)
 {
     size_t length;
     const char *text = text_of(value, &length);
-    return dn_ebnf(build->graph, text, length);
+    dn_cursor cursor = dn_grammar_cursor(build->graph, text, length);
+    return dn_is_ebnf(cursor) ? dn_ebnf(cursor) : dn_lark(cursor);
 }
 
 static dn_expr read_choice(const builder *build, json_object *list)

@@ -1,15 +1,12 @@
 /* Grammars as vLLM and llama.cpp take them: rules `name ::= body`, from `root`. */
 #include "grammar/notation.h"
+#include "grammar/rules.h"
 
 #include <ctype.h>
-#include <json-c/json.h>
-#include <stdio.h>
-
-enum { NAME_BYTES = 128 };
 
 typedef struct {
     dn_cursor cursor;
-    json_object *rules; /* by name: the expression, negative until it is defined */
+    dn_rules rules;
 } reader;
 
 static void skip_space(dn_cursor *cursor)
@@ -21,34 +18,18 @@ static void skip_space(dn_cursor *cursor)
     }
 }
 
-static bool read_name(dn_cursor *cursor, char name[NAME_BYTES])
+static bool read_name(dn_cursor *cursor, dn_rule_name name)
 {
-    const char *start = cursor->at;
-    while (cursor->at < cursor->end && cursor->at - start < NAME_BYTES - 1 &&
-           (isalnum((unsigned char)*cursor->at) || *cursor->at == '-' || *cursor->at == '_'))
-        cursor->at++;
-    snprintf(name, NAME_BYTES, "%.*s", (int)(cursor->at - start), start);
+    bool found = dn_read_rule_name(cursor, "-_", name);
     skip_space(cursor);
-    return *name != '\0';
+    return found;
 }
 
-static json_object *find_rule(reader *in, const char *name)
+bool dn_is_ebnf(dn_cursor cursor)
 {
-    json_object *rule = json_object_object_get(in->rules, name);
-    if (rule)
-        return rule;
-    rule = json_object_new_int(-(int32_t)dn_declare(in->cursor.graph));
-    if (rule && json_object_object_add(in->rules, name, rule) == 0)
-        return rule;
-    json_object_put(rule);
-    dn_graph_fail_memory(in->cursor.graph);
-    return NULL;
-}
-
-static dn_expr use_rule(reader *in, const char *name)
-{
-    int32_t number = json_object_get_int(find_rule(in, name));
-    return (dn_expr)(number < 0 ? -number : number);
+    dn_rule_name name;
+    skip_space(&cursor);
+    return read_name(&cursor, name) && dn_cursor_take(&cursor, "::=");
 }
 
 static dn_expr read_string(dn_cursor *cursor)
@@ -64,7 +45,7 @@ static dn_expr read_alternatives(reader *in);
 static dn_expr read_atom(reader *in)
 {
     dn_cursor *cursor = &in->cursor;
-    char name[NAME_BYTES];
+    dn_rule_name name;
     if (dn_cursor_take(cursor, "\""))
         return read_string(cursor);
     if (dn_cursor_take(cursor, "["))
@@ -73,7 +54,7 @@ static dn_expr read_atom(reader *in)
         return dn_spell_range(cursor->graph, 0, DN_LAST_CHARACTER, DN_AS_UTF8);
     if (!dn_cursor_take(cursor, "("))
         return read_name(cursor, name)
-                   ? use_rule(in, name)
+                   ? dn_use_rule(&in->rules, name)
                    : dn_cursor_fail(cursor, "expected a string, a class, a group or a rule's name");
     if (++cursor->depth > DN_MAX_NESTING)
         return dn_cursor_fail(cursor, "groups nest deeper than the limit of 128");
@@ -84,9 +65,7 @@ static dn_expr read_atom(reader *in)
 
 static bool ends_sequence(dn_cursor cursor)
 {
-    char name[NAME_BYTES];
-    return cursor.at == cursor.end || *cursor.at == '|' || *cursor.at == ')' ||
-           (read_name(&cursor, name) && dn_cursor_take(&cursor, "::="));
+    return cursor.at == cursor.end || *cursor.at == '|' || *cursor.at == ')' || dn_is_ebnf(cursor);
 }
 
 static dn_expr read_alternatives(reader *in)
@@ -109,33 +88,19 @@ static dn_expr read_alternatives(reader *in)
 
 static void read_rule(reader *in)
 {
-    char name[NAME_BYTES];
-    if (!read_name(&in->cursor, name) || !dn_cursor_take(&in->cursor, "::=")) {
+    dn_rule_name name;
+    if (read_name(&in->cursor, name) && dn_cursor_take(&in->cursor, "::="))
+        dn_define_rule(&in->rules, name, read_alternatives(in));
+    else
         dn_cursor_fail(&in->cursor, "expected a rule's name and ::=");
-        return;
-    }
-    dn_expr declared = use_rule(in, name);
-    json_object *rule = find_rule(in, name);
-    if (json_object_get_int(rule) > 0)
-        dn_graph_fail(in->cursor.graph, "the rule %s is defined twice", name);
-    json_object_set_int(rule, (int)declared);
-    dn_define(in->cursor.graph, declared, read_alternatives(in));
 }
 
-dn_expr dn_ebnf(dn_graph *graph, const char *text, size_t length)
+dn_expr dn_ebnf(dn_cursor cursor)
 {
-    reader in = {{graph, text, text, text + length, DN_AS_UTF8}, json_object_new_object()};
-    if (!in.rules)
-        return dn_graph_fail_memory(graph);
-    dn_expr root = use_rule(&in, "root");
-    for (skip_space(&in.cursor); dn_graph_ok(graph) && in.cursor.at < in.cursor.end;)
+    reader in = {cursor, {cursor.graph}};
+    dn_expr root = dn_use_rule(&in.rules, "root");
+    for (skip_space(&in.cursor); dn_graph_ok(cursor.graph) && in.cursor.at < in.cursor.end;)
         read_rule(&in);
-    json_object_iter rule;
-    json_object_object_foreachC(in.rules, rule)
-    {
-        if (json_object_get_int(rule.val) < 0)
-            dn_graph_fail(graph, "the rule %s is not defined", rule.key);
-    }
-    json_object_put(in.rules);
+    dn_finish_rules(&in.rules);
     return root;
 }

@@ -1,5 +1,7 @@
 #include "grammar/graph.h"
 
+#include "base/interrupt.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 #include <stdlib.h>
@@ -30,6 +32,8 @@ bool dn_graph_spend(dn_graph *graph, size_t steps)
     if (graph->work > graph->work_limit)
         dn_graph_fail(graph, "it is too complex: it passes the limit of %zu steps",
                       graph->work_limit);
+    if (dn_graph_ok(graph))
+        dn_interrupt_check(&graph->failure);
     return dn_graph_ok(graph);
 }
 
@@ -85,6 +89,18 @@ dn_expr dn_repeat(dn_graph *graph, dn_expr body, uint32_t least, uint32_t most)
     if (least > most || body == DN_NOTHING || most == 0)
         return least == 0 ? DN_EMPTY : DN_NOTHING;
     return add_node(graph, (dn_node){DN_REPEAT, .first = body, .least = least, .most = most});
+}
+
+/* The count is kept as the rounds of what follows the steps, which matches the empty text. */
+dn_expr dn_count_steps(dn_graph *graph, dn_expr steps)
+{
+    return dn_then(graph, steps, add_node(graph, (dn_node){DN_EITHER, .first = DN_EMPTY}));
+}
+
+dn_expr dn_counted(dn_graph *graph, dn_expr step, uint32_t most_before)
+{
+    return step ? add_node(graph, (dn_node){DN_COUNTED, .first = step, .most = most_before})
+                : DN_NOTHING;
 }
 
 dn_expr dn_bytes(dn_graph *graph, const char *bytes, size_t length)

@@ -19,7 +19,7 @@ enum {
     DN_UNBOUNDED = INT32_MAX
 };
 
-typedef enum { DN_CONSTANT, DN_RANGE, DN_SEQUENCE, DN_EITHER, DN_REPEAT } dn_expr_kind;
+typedef enum { DN_CONSTANT, DN_RANGE, DN_SEQUENCE, DN_EITHER, DN_REPEAT, DN_COUNTED } dn_expr_kind;
 
 typedef struct {
     uint8_t kind;
@@ -54,6 +54,10 @@ dn_expr dn_symbols(dn_graph *graph, uint32_t least, uint32_t most);
 dn_expr dn_then(dn_graph *graph, dn_expr first, dn_expr second);
 dn_expr dn_either(dn_graph *graph, dn_expr first, dn_expr second);
 dn_expr dn_repeat(dn_graph *graph, dn_expr body, uint32_t least, uint32_t most);
+/* Counts the steps that `steps` takes through dn_counted, each of which must end where `steps`
+ * does. A step is taken only if at most `most_before` came before it. */
+dn_expr dn_count_steps(dn_graph *graph, dn_expr steps);
+dn_expr dn_counted(dn_graph *graph, dn_expr step, uint32_t most_before);
 dn_expr dn_bytes(dn_graph *graph, const char *bytes, size_t length);
 dn_expr dn_sequence_of(dn_graph *graph, const dn_expr *parts, size_t count);
 #define DN_IN_ORDER(graph, ...)                                                                    \
@@ -74,8 +78,8 @@ static inline dn_expr dn_optional(dn_graph *graph, dn_expr body)
 dn_expr dn_declare(dn_graph *graph);
 void dn_define(dn_graph *graph, dn_expr declared, dn_expr body);
 
-/* Marks what is barren, so that matching never enters a dead end. Fails if `root` is, or if an
- * expression can reach itself without reading a symbol. */
+/* Rewrites left recursion, and marks what is barren, so that matching never enters a dead end.
+ * Fails if `root` is, or if an expression can still reach itself without reading a symbol. */
 void dn_graph_finish(dn_graph *graph, dn_expr root);
 
 #endif

@@ -4,7 +4,7 @@
 #include <stdlib.h>
 #include <utf8proc.h>
 
-enum { MOST_RANGES = 4096, MOST_ROUNDS = 1000000 };
+enum { MOST_RANGES = 4096, MOST_ROUNDS = 1000000, LAST_LETTER_WITH_CASE = 0x1e943 };
 
 typedef struct {
     uint32_t least, most;
@@ -17,7 +17,18 @@ typedef struct {
 
 dn_expr dn_cursor_fail(dn_cursor *cursor, const char *problem)
 {
-    dn_graph_fail(cursor->graph, "%s at byte %td", problem, cursor->at - cursor->start);
+    size_t line = 1;
+    const char *line_start = cursor->start;
+    for (const char *at = cursor->start; dn_graph_ok(cursor->graph) && at < cursor->at; at++)
+        if (*at == '\n') {
+            line++;
+            line_start = at + 1;
+        }
+    if (line == 1)
+        dn_graph_fail(cursor->graph, "%s at byte %td", problem, cursor->at - line_start);
+    else
+        dn_graph_fail(cursor->graph, "%s at byte %td of line %zu", problem, cursor->at - line_start,
+                      line);
     cursor->at = cursor->end;
     return DN_NOTHING;
 }
@@ -29,6 +40,18 @@ bool dn_cursor_take(dn_cursor *cursor, const char *text)
         (size_t)(cursor->end - cursor->at) >= length && memcmp(cursor->at, text, length) == 0;
     cursor->at += found ? length : 0;
     return found;
+}
+
+bool dn_cursor_sees(dn_cursor cursor, const char *text)
+{
+    return dn_cursor_take(&cursor, text);
+}
+
+dn_cursor dn_grammar_cursor(dn_graph *graph, const char *text, size_t length)
+{
+    dn_cursor cursor = {graph, text, text, text + length, DN_AS_UTF8};
+    dn_cursor_take(&cursor, "\xef\xbb\xbf");
+    return cursor;
 }
 
 static void add_range(dn_cursor *cursor, character_set *set, uint32_t least, uint32_t most)
@@ -117,7 +140,7 @@ static uint32_t read_code_unit(dn_cursor *cursor)
     return 0x10000 + ((unit & 0x3ff) << 10 | (read_hex(cursor, 4) & 0x3ff));
 }
 
-static uint32_t read_code_point(dn_cursor *cursor)
+uint32_t dn_read_code_point(dn_cursor *cursor)
 {
     static const char letters[] = "nrtfv0", meanings[] = "\n\r\t\f\v";
     bool escaped = dn_cursor_take(cursor, "\\");
@@ -140,21 +163,39 @@ static uint32_t read_code_point(dn_cursor *cursor)
     return dn_cursor_fail(cursor, problem);
 }
 
+static void add_other_cases(dn_cursor *cursor, character_set *set, uint32_t least, uint32_t most)
+{
+    uint32_t last = (uint32_t)dn_min(most, LAST_LETTER_WITH_CASE);
+    for (uint32_t letter = least; letter <= last && dn_graph_spend(cursor->graph, 1); letter++) {
+        int32_t cases[] = {utf8proc_tolower((int32_t)letter), utf8proc_toupper((int32_t)letter)};
+        for (size_t i = 0; i < DN_COUNT(cases); i++) {
+            uint32_t other = (uint32_t)cases[i];
+            /* Only letters that lead back: the Kelvin sign is no form of k. */
+            bool pairs = (uint32_t)utf8proc_tolower(cases[i]) == letter ||
+                         (uint32_t)utf8proc_toupper(cases[i]) == letter;
+            if (pairs && (other < least || other > most))
+                add_range(cursor, set, other, other);
+        }
+    }
+}
+
 static void read_member(dn_cursor *cursor, character_set *set, bool in_class)
 {
     if (read_shorthand(cursor, set))
         return;
-    uint32_t least = read_code_point(cursor), most = least;
+    uint32_t least = dn_read_code_point(cursor), most = least;
     if (in_class && cursor->end - cursor->at > 1 && cursor->at[1] != ']' &&
         dn_cursor_take(cursor, "-")) {
         if (read_shorthand(cursor, set))
             add_range(cursor, set, '-', '-');
         else
-            most = read_code_point(cursor);
+            most = dn_read_code_point(cursor);
     }
     if (least > most)
         dn_cursor_fail(cursor, "a range runs backwards");
     add_range(cursor, set, least, most);
+    if (cursor->ignores_case)
+        add_other_cases(cursor, set, least, most);
 }
 
 static dn_expr read_set(dn_cursor *cursor, bool in_class)
@@ -186,7 +227,7 @@ dn_expr dn_read_class(dn_cursor *cursor)
     return read_set(cursor, true);
 }
 
-static bool read_count(dn_cursor *cursor, uint32_t *count)
+bool dn_read_rounds(dn_cursor *cursor, uint32_t *count)
 {
     while (dn_cursor_take(cursor, " "))
         continue;
@@ -203,9 +244,9 @@ static bool read_braces(dn_cursor *cursor, uint32_t *least, uint32_t *most)
 {
     const char *start = cursor->at;
     if (dn_cursor_take(cursor, "{")) {
-        bool counted = read_count(cursor, least);
+        bool counted = dn_read_rounds(cursor, least);
         if (dn_cursor_take(cursor, ","))
-            counted |= read_count(cursor, most);
+            counted |= dn_read_rounds(cursor, most);
         else
             *most = *least;
         if (counted && dn_cursor_take(cursor, "}"))
@@ -213,6 +254,13 @@ static bool read_braces(dn_cursor *cursor, uint32_t *least, uint32_t *most)
     }
     cursor->at = start;
     return false;
+}
+
+dn_expr dn_checked_repeat(dn_cursor *cursor, dn_expr body, uint32_t least, uint32_t most)
+{
+    if (least > most || least > MOST_ROUNDS || most == MOST_ROUNDS + 1)
+        dn_cursor_fail(cursor, "a repetition's counts must ascend, up to the limit of 1000000,");
+    return dn_repeat(cursor->graph, body, least, most);
 }
 
 bool dn_read_repetition(dn_cursor *cursor, dn_expr *body)
@@ -224,8 +272,6 @@ bool dn_read_repetition(dn_cursor *cursor, dn_expr *body)
         most = 1;
     else if (!dn_cursor_take(cursor, "*") && !read_braces(cursor, &least, &most))
         return false;
-    if (least > most || least > MOST_ROUNDS || most == MOST_ROUNDS + 1)
-        dn_cursor_fail(cursor, "a repetition's counts must ascend, up to the limit of 1000000,");
-    *body = dn_repeat(cursor->graph, *body, least, most);
+    *body = dn_checked_repeat(cursor, *body, least, most);
     return true;
 }

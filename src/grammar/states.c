@@ -65,6 +65,14 @@ static void follow(dn_states *states, dn_expr expr, uint32_t rest)
         push(states, &states->pending, expr == DN_EMPTY ? rest : path_of(states, expr, 0, rest));
 }
 
+/* x* before x* is one path, or `sum: sum "+" sum` would gain a path with each sign. */
+static uint32_t path_before(dn_states *states, dn_expr expr, uint32_t rest)
+{
+    const dn_node *node = &states->graph->nodes[expr];
+    bool is_star = node->kind == DN_REPEAT && node->least == 0 && node->most == DN_UNBOUNDED;
+    return is_star && read_path(states, rest).expr == expr ? rest : path_of(states, expr, 0, rest);
+}
+
 static void allow_text(dn_states *states, uint32_t characters)
 {
     states->found.words[FREE_TEXT] = (uint32_t)dn_max(states->found.words[FREE_TEXT], characters);
@@ -84,6 +92,14 @@ static void unfold_repetition(dn_states *states, path at, const dn_node *node)
     follow(states, node->first, path_of(states, at.expr, rounds, at.rest));
 }
 
+/* The path after the step holds the count. */
+static void unfold_counted(dn_states *states, path at, const dn_node *node)
+{
+    path count = read_path(states, at.rest);
+    if (count.rounds <= node->most)
+        follow(states, node->first, path_of(states, count.expr, count.rounds + 1, count.rest));
+}
+
 static void unfold(dn_states *states, uint32_t number, bool at_start, bool at_end)
 {
     path at = read_path(states, number);
@@ -94,12 +110,14 @@ static void unfold(dn_states *states, uint32_t number, bool at_start, bool at_en
         if (!at_end)
             push(states, &states->found, number);
     } else if (node->kind == DN_SEQUENCE) {
-        follow(states, node->first, path_of(states, node->second, 0, at.rest));
+        follow(states, node->first, path_before(states, node->second, at.rest));
     } else if (node->kind == DN_EITHER) {
         follow(states, node->first, at.rest);
         follow(states, node->second, at.rest);
     } else if (node->kind == DN_REPEAT) {
         unfold_repetition(states, at, node);
+    } else if (node->kind == DN_COUNTED) {
+        unfold_counted(states, at, node);
     } else if (at.expr == DN_ANY_TEXT_HINT) {
         allow_text(states, DN_UNBOUNDED);
     } else if (at.expr == DN_AT_END || at_start) {

@@ -145,6 +145,7 @@ REQUESTS = {
     "auto": (CHAT, CALLING),
     "schema": (COMPLETIONS, {"prompt": "a", "structured_outputs": {"json": SCHEMA}}),
     "grammar": (COMPLETIONS, {"prompt": "a", "structured_outputs": {"grammar": "root ::= [a-c]+"}}),
+    "lark": (COMPLETIONS, {"prompt": "a", "structured_outputs": {"grammar": "a: a B|B\nB: /b+?/"}}),
     "scoring": (COMPLETIONS, {"prompt": ["a b", "c"], "n": 2, "echo": True, "logprobs": 1}),
     "tokenize": ("/tokenize", {"prompt": "é a", "return_token_strs": True}),
     "detokenize": ("/detokenize", {"tokens": [5, 6]}),

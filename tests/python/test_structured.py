@@ -2,40 +2,14 @@
 
 import json
 import re
-import subprocess
 
-import jsonschema
 import pytest
-from library import STOP, request, run
-from paths import driver, smol_folder
+from library import STOP, run
+from matching import all_texts, constrained, is_valid, match
 from schemas import schema_and_instance
 from tiny import tiny_model
-from tokenizers import Tokenizer
 
 CASES = [schema_and_instance(seed) for seed in range(240)]
-
-
-def is_valid(schema, instance):
-    checker = jsonschema.Draft202012Validator.FORMAT_CHECKER
-    return jsonschema.Draft202012Validator(schema, format_checker=checker).is_valid(instance)
-
-
-def match(cases):
-    """For pairs of a constraint and texts, the driver's answers on SmolLM2's vocabulary."""
-    folder = smol_folder()
-    tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
-    lines = [
-        json.dumps({"constraint": each, "texts": [tokenizer.encode(text).ids for text in texts]})
-        for each, texts in cases
-    ]
-    command = [driver("match_tokens"), folder, str(tokenizer.get_vocab_size())]
-    output = subprocess.check_output(command, input="\n".join(lines).encode())
-    return [json.loads(line) for line in output.splitlines()]
-
-
-def constrained(constraint, seed, **sampling):
-    sampling = {"max_tokens": 200, "temperature": 2, "seed": seed} | sampling
-    return request([5, 6], structured_outputs=constraint, **sampling)
 
 
 def test_valid_instances_are_never_blocked():
@@ -72,6 +46,18 @@ RARER = [
     ({"allOf": [{"multipleOf": 4}, {"multipleOf": 6}], "type": "integer"}, [8, 12, 18, -24]),
     ({"enum": [8, 12, 18], "allOf": [{"multipleOf": 4}, {"multipleOf": 6}]}, [8, 12, 18]),
     ({"$ref": "#/$defs/a~1b%20c", "$defs": {"a/b c": {"type": "null"}}}, [None, 1]),
+    ({"pattern": "^(ab)+c?$", "minLength": 4, "maxLength": 5}, ["abc", "abab", "ababc", "ab" * 3]),
+    ({"pattern": "é", "maxLength": 2}, ["é", "\né", "é🐦", "aéa", "aa"]),
+    (
+        {"propertyNames": {"pattern": "^a", "maxLength": 2}, "properties": {"abc": {}}},
+        [{"ab": 1}, {"abc": 1}, {"abd": 1}, {"b": 1}],
+    ),
+    (
+        {"items": {"enum": [1, "a", 1.0, None, "bb"], "maxLength": 1}, "uniqueItems": True}
+        | {"minItems": 1, "maxItems": 2},
+        [[], [1], ["a", 1], [1, "a"], [1, 1], [1, 1.0], ["bb"], [None, 1], [1, "a", None]],
+    ),
+    ({"oneOf": [{"anyOf": [{"const": 1}, {"const": 2}]}, {"const": 3}]}, [1, 2, 3, 4]),
     ({"oneOf": [{"const": "a"}, {"enum": ["b", 1]}]}, ["a", "b", 1, "c"]),
     ({"oneOf": [{"type": "string", "maxLength": 1}, {"minLength": 3}]}, ["a", "ab", "abc"]),
 ]
@@ -117,6 +103,45 @@ def test_regex_choice_and_grammar():
     assert match([({"grammar": GRAMMAR}, texts)])[0]["accepted"] == [True, False, False, False]
 
 
+PATTERNS = [
+    "^(?!a.)(?=.*b)[ab]+$",
+    "^(?!^[ac]*$)(?!^b$)a?(?:c|(?=[ab]{2}$)a*b*)",
+    "a(?!b)",
+    "(?=ab)a|c(?=a(?!a))",
+    "^(a(?=b)|b(?!c))?[bc]$",
+    "(?i)^A[B-C]+$",
+    "^(?i:[^A])b(?s:.)$",
+    "^A|^(?i:B)C",
+]
+
+
+def test_lookahead_and_flags_agree_with_re():
+    texts = all_texts("abc", 4)
+    schemas = [{"json": {"type": "string", "pattern": each}} for each in PATTERNS]
+    searched = match([(schema, list(map(json.dumps, texts))) for schema in schemas])
+    whole = match([({"regex": each}, texts) for each in PATTERNS])
+    for method, answers in ((re.search, searched), (re.fullmatch, whole)):
+        for pattern, answer in zip(PATTERNS, answers, strict=True):
+            expected = [bool(method(pattern, text)) for text in texts]
+            assert answer.get("accepted", [False] * len(texts)) == expected, (pattern, answer)
+
+
+def test_a_string_never_runs_into_its_longest_length_unfinished():
+    schema = {"type": "string", "format": "email", "minLength": 6, "maxLength": 8}
+    for result in run(tiny_model(), [constrained({"json": schema}, seed) for seed in range(20)]):
+        assert result.outputs[-1]["finish"] == STOP and is_valid(schema, json.loads(result.text))
+
+
+def test_patterns_are_compiled_once_for_all_properties():
+    long_pattern = "^(" + "|".join(f"bird{i}" for i in range(100)) + ")$"
+    schema = {
+        "properties": {f"p{i}": {"type": "null"} for i in range(2000)},
+        "patternProperties": {long_pattern: {"type": "integer"}},
+    }
+    texts = ['{"p7":null,"bird9":1}', '{"bird9":null}']
+    assert match([({"json": schema}, texts)])[0].get("accepted") == [True, False]
+
+
 def test_batching_and_speculation_change_no_bit():
     asked = [
         constrained({"json": CASES[i][0]}, i, logprobs=2, n=2, max_tokens=40) for i in range(6)
@@ -141,7 +166,7 @@ BAD = [
     ({"json": {"required": "a"}}, "required at #: it must be of type array"),
     ({"json": {"type": "text"}}, "type at #"),
     ({"json": {"$ref": "https://example.org/schema"}}, "$ref at #"),
-    ({"json": {"type": "string", "pattern": "(?=a)"}}, "pattern at #"),
+    ({"json": {"type": "string", "pattern": "(?<=a)"}}, "pattern at #"),
     ({"json": {"type": "integer", "minimum": 3, "maximum": 2}}, "no text can satisfy"),
     ({"json": nested(300)}, "deeper than the limit"),
     ({"json": {"type": "string", "pattern": "a.{30}$", "maxLength": 99}}, "limit"),
@@ -150,7 +175,13 @@ BAD = [
     ({"regex": "(" * 100_000}, ""),
     ({"choice": []}, "no text can satisfy"),
     ({"grammar": "root ::= missing"}, "missing"),
-    ({"grammar": 'root ::= root "a" | "b"'}, "left recursion"),
+    ({"grammar": 'root ::= "c"? root "a" | "b"'}, "left recursion"),
+    ({"grammar": 'root ::= root "a"' + ' | "b"' * 5000}, "limit"),
+    ({"regex": "((?=a).)*"}, "inside a repetition"),
+    ({"regex": "a(?=b)^b"}, "^ is not supported"),
+    ({"regex": "(?=a)" * 65}, "limit"),
+    ({"json": {"items": {"enum": list(range(13))}, "uniqueItems": True}}, "up to 12 values"),
+    ({"json": {"type": "string", "format": "date", "maxLength": 9}}, "no text can satisfy"),
     ({"regex": "a", "choice": ["a"]}, "exactly one"),
 ]
 

@@ -1,5 +1,7 @@
 #include "grammar/schema/compiler.h"
 
+enum { MOST_SET_VALUES = 12 };
+
 /* Older drafts list the first items under `items`, and put the rest under `additionalItems`. */
 static json_object *listed_items(dn_compiler *compiler, json_object *schema)
 {
@@ -9,7 +11,7 @@ static json_object *listed_items(dn_compiler *compiler, json_object *schema)
                : dn_keyword(compiler, schema, "prefixItems", json_type_array);
 }
 
-static dn_expr compile_item(dn_compiler *compiler, const dn_conjunction *all, size_t index)
+static dn_conjunction item_rules(dn_compiler *compiler, const dn_conjunction *all, size_t index)
 {
     dn_conjunction rules = {0};
     for (size_t i = 0; i < all->count; i++) {
@@ -22,23 +24,86 @@ static dn_expr compile_item(dn_compiler *compiler, const dn_conjunction *all, si
         else
             dn_conjoin(compiler, &rules, dn_json_get(schema, rest), schema, rest);
     }
+    return rules;
+}
+
+static dn_expr compile_item(dn_compiler *compiler, const dn_conjunction *all, size_t index)
+{
+    dn_conjunction rules = item_rules(compiler, all, index);
     return dn_compile(compiler, &rules);
 }
 
-dn_expr dn_compile_array(dn_compiler *compiler, const dn_conjunction *all)
+static bool is_listed_earlier(const dn_conjunction *rules, size_t index, json_object *value)
+{
+    json_object *earlier;
+    for (size_t i = 0; i < index && dn_listed_value(rules, i, &earlier); i++)
+        if (dn_values_are_equal(earlier, value))
+            return true;
+    return false;
+}
+
+/* An expression for each listed value. False if they are not listed, or too many. */
+static bool compile_each_value(dn_compiler *compiler, const dn_conjunction *rules,
+                               dn_expr values[MOST_SET_VALUES], uint32_t *count)
+{
+    json_object *value;
+    if (!dn_lists_values(rules) || dn_listed_value(rules, MOST_SET_VALUES, &value))
+        return false;
+    for (size_t i = 0; dn_listed_value(rules, i, &value); i++) {
+        if (is_listed_earlier(rules, i, value))
+            continue;
+        dn_conjunction only = *rules;
+        dn_buffer text = {0};
+        dn_json_append(&text, value);
+        dn_conjoin_keyword(compiler, &only, "const", &text);
+        dn_buffer_free(&text);
+        values[(*count)++] = dn_compile(compiler, &only);
+    }
+    return true;
+}
+
+/* Items that differ, in any order: there is an expression for each subset that has come. */
+static dn_expr distinct_items(dn_compiler *compiler, const dn_expr *values, uint32_t count,
+                              uint32_t least, uint32_t most)
 {
     dn_graph *graph = compiler->graph;
-    uint32_t least, most, listed = 1;
-    dn_read_counts(compiler, all, "minItems", "maxItems", &least, &most);
-    dn_refuse_any(compiler, all, (const char *[]){"contains", "unevaluatedItems", NULL});
-    for (size_t i = 0; i < all->count; i++) {
-        json_object *items = listed_items(compiler, all->schemas[i]);
-        listed = (uint32_t)dn_max(listed, dn_json_length(items));
-        if (most > 1 && json_object_get_boolean(dn_json_get(all->schemas[i], "uniqueItems")))
-            dn_refuse_keyword(compiler, all->schemas[i], "uniqueItems", "it is not supported");
+    dn_expr after[1 << MOST_SET_VALUES] = {0};
+    for (uint32_t taken = 1U << count; taken-- > 0 && dn_graph_spend(graph, count);) {
+        uint32_t length = (uint32_t)__builtin_popcount(taken);
+        dn_expr next = DN_NOTHING;
+        for (uint32_t i = 0; i < count && length < most; i++)
+            if (!(taken >> i & 1))
+                next = dn_either(graph, next, dn_then(graph, values[i], after[taken | 1U << i]));
+        next = dn_then(graph, taken ? compiler->comma : compiler->space, next);
+        after[taken] = length >= least ? dn_optional(graph, next) : next;
     }
-    if (least > most)
-        return DN_NOTHING;
+    return after[0];
+}
+
+static dn_expr compile_set(dn_compiler *compiler, const dn_conjunction *all, json_object *owner,
+                           uint32_t least, uint32_t most)
+{
+    bool is_tuple = false;
+    for (size_t i = 0; i < all->count; i++)
+        is_tuple |= listed_items(compiler, all->schemas[i]) != NULL;
+    dn_conjunction rules = item_rules(compiler, all, 0);
+    dn_expr values[MOST_SET_VALUES];
+    uint32_t count = 0;
+    if (is_tuple || !compile_each_value(compiler, &rules, values, &count))
+        return dn_refuse_keyword(
+            compiler, owner, "uniqueItems",
+            "it is supported only for the items of an enum of up to 12 values; "
+            "use a list");
+    return distinct_items(compiler, values, count, least, most);
+}
+
+static dn_expr compile_list(dn_compiler *compiler, const dn_conjunction *all, uint32_t least,
+                            uint32_t most)
+{
+    dn_graph *graph = compiler->graph;
+    uint32_t listed = 1;
+    for (size_t i = 0; i < all->count; i++)
+        listed = (uint32_t)dn_max(listed, dn_json_length(listed_items(compiler, all->schemas[i])));
     listed = (uint32_t)dn_min(listed, most);
     dn_expr rest = DN_EMPTY;
     if (most > listed)
@@ -50,5 +115,22 @@ dn_expr dn_compile_array(dn_compiler *compiler, const dn_conjunction *all)
                            compile_item(compiler, all, i), rest);
         rest = i >= least ? dn_optional(graph, rest) : rest;
     }
-    return DN_IN_ORDER(graph, dn_symbol(graph, '['), rest, compiler->space, dn_symbol(graph, ']'));
+    return rest;
+}
+
+dn_expr dn_compile_array(dn_compiler *compiler, const dn_conjunction *all)
+{
+    dn_graph *graph = compiler->graph;
+    uint32_t least, most;
+    dn_read_counts(compiler, all, "minItems", "maxItems", &least, &most);
+    dn_refuse_any(compiler, all, (const char *[]){"contains", "unevaluatedItems", NULL});
+    if (least > most)
+        return DN_NOTHING;
+    json_object *unique = NULL;
+    for (size_t i = 0; i < all->count; i++)
+        if (most > 1 && json_object_get_boolean(dn_json_get(all->schemas[i], "uniqueItems")))
+            unique = all->schemas[i];
+    dn_expr items = unique ? compile_set(compiler, all, unique, least, most)
+                           : compile_list(compiler, all, least, most);
+    return DN_IN_ORDER(graph, dn_symbol(graph, '['), items, compiler->space, dn_symbol(graph, ']'));
 }

@@ -32,7 +32,10 @@ typedef struct {
     json_object *root;
     dn_table compiled; /* conjunctions */
     dn_words exprs;    /* beside those */
+    json_object *made; /* schemas of our own, by their text */
     size_t depth;
+    dn_table patterns; /* by the address of their text */
+    dn_words pattern_exprs;
     dn_expr space, comma, colon, quote;
     dn_expr any_number[2]; /* without and with fractions, once they are needed */
     bool has_path;         /* in the graph's failure */
@@ -55,16 +58,25 @@ void dn_read_counts(dn_compiler *compiler, const dn_conjunction *all, const char
 /* `schema` may be NULL for none. It came from `keyword` of `parent`. */
 void dn_conjoin(dn_compiler *compiler, dn_conjunction *all, json_object *schema,
                 json_object *parent, const char *keyword);
+/* Adds a schema of our own, with the one keyword. `value` is JSON text. */
+void dn_conjoin_keyword(dn_compiler *compiler, dn_conjunction *all, const char *keyword,
+                        const dn_buffer *value);
 unsigned dn_allowed_types(dn_compiler *compiler, const dn_conjunction *all);
 unsigned dn_type_of(json_object *value);
 /* The values of the first enum or const, by index. False past the last. */
 bool dn_listed_value(const dn_conjunction *all, size_t index, json_object **value);
 bool dn_lists_values(const dn_conjunction *all);
+bool dn_values_are_equal(json_object *first, json_object *second);
 /* Whether every enum and const has it. */
 bool dn_is_listed_by_all(dn_compiler *compiler, const dn_conjunction *all, json_object *value);
-/* True only if no value satisfies both. */
-bool dn_are_disjoint(dn_compiler *compiler, const dn_conjunction *first,
-                     const dn_conjunction *second, size_t depth);
+
+/* An anyOf or oneOf of which no branch is chosen yet. */
+typedef struct {
+    size_t owner, kind, count;
+} dn_union;
+
+bool dn_find_union(dn_compiler *compiler, const dn_conjunction *all, dn_union *found);
+dn_expr dn_compile_union(dn_compiler *compiler, const dn_conjunction *all, dn_union branches);
 
 dn_expr dn_compile(dn_compiler *compiler, const dn_conjunction *all);
 dn_expr dn_compile_object(dn_compiler *compiler, const dn_conjunction *all);
@@ -77,8 +89,10 @@ dn_expr dn_compile_values(dn_compiler *compiler, const dn_conjunction *all, unsi
 /* What a property of this name must satisfy. */
 dn_conjunction dn_property_rules(dn_compiler *compiler, const dn_conjunction *all,
                                  const char *name);
-/* Narrows a set of strings, over characters, to those that the keywords of strings allow. */
+/* Narrows a set of strings, over characters, to those that the keywords of strings allow, but for
+ * maxLength: that is dn_longest_string, for dn_spell_up_to. */
 dn_expr dn_allowed_strings(dn_compiler *compiler, const dn_conjunction *all, dn_expr strings);
+uint32_t dn_longest_string(dn_compiler *compiler, const dn_conjunction *all);
 dn_expr dn_keyword_pattern(dn_compiler *compiler, json_object *schema, const char *keyword,
                            const char *pattern, size_t length);
 bool dn_allows_number(dn_compiler *compiler, const dn_conjunction *all, json_object *number);

@@ -1,52 +1,15 @@
 /* Building conjunctions, and what can be told of one without compiling it. */
+#include "base/json_reference.h"
 #include "grammar/schema/compiler.h"
 
 #include <math.h>
 #include <stdlib.h>
 
-enum { NAME_BYTES = 512, DEEPEST_COMPARISON = 3 };
-
-/* Reads one step of a pointer, as a URI's fragment escapes it. Returns the rest. */
-static const char *read_step(const char *pointer, char name[NAME_BYTES])
-{
-    size_t length = 0;
-    for (; *pointer && *pointer != '/' && length + 1 < NAME_BYTES; length++) {
-        if (pointer[0] == '%' && pointer[1] && pointer[2]) {
-            name[length] = (char)strtol((char[]){pointer[1], pointer[2], 0}, NULL, 16);
-            pointer += 3;
-        } else if (pointer[0] == '~' && pointer[1]) {
-            name[length] = pointer[1] == '1' ? '/' : '~';
-            pointer += 2;
-        } else {
-            name[length] = *pointer++;
-        }
-    }
-    name[length] = '\0';
-    return pointer;
-}
-
-static json_object *resolve(json_object *root, const char *reference)
-{
-    const char *id = dn_json_text(root, dn_json_get(root, "$id") ? "$id" : "id");
-    size_t base = strcspn(reference, "#");
-    if (base > 0 && (!id || strcspn(id, "#") != base || strncmp(id, reference, base) != 0))
-        return NULL;
-    const char *pointer = reference + base + (reference[base] == '#');
-    json_object *at = root;
-    for (char name[NAME_BYTES]; *pointer == '/';) {
-        pointer = read_step(pointer + 1, name);
-        at = json_object_is_type(at, json_type_array)
-                 ? json_object_array_get_idx(at, strtoul(name, NULL, 10))
-                 : dn_json_get(at, name);
-    }
-    return *pointer ? NULL : at;
-}
-
 static void unfold(dn_compiler *compiler, dn_conjunction *all, json_object *schema)
 {
     json_object *reference = dn_keyword(compiler, schema, "$ref", json_type_string);
     json_object *target =
-        reference ? resolve(compiler->root, json_object_get_string(reference)) : NULL;
+        reference ? dn_json_resolve(compiler->root, json_object_get_string(reference)) : NULL;
     if (reference && !target)
         dn_refuse_keyword(compiler, schema, "$ref",
                           "it must point into this schema, as #/$defs/Name does");
@@ -83,6 +46,30 @@ void dn_conjoin(dn_compiler *compiler, dn_conjunction *all, json_object *schema,
         all->schemas[all->count++] = schema;
         unfold(compiler, all, schema);
     }
+}
+
+static json_object *made_schema(dn_compiler *compiler, const char *text)
+{
+    dunlin_error *failure = &compiler->graph->failure;
+    json_object *schema = dn_json_get(compiler->made, text);
+    if (schema)
+        return schema;
+    if (!compiler->made)
+        compiler->made = json_object_new_object();
+    bool kept = dn_json_parse(text, strlen(text), "the schema", &schema, failure) == DUNLIN_OK &&
+                dn_json_set(compiler->made, text, schema, failure) == DUNLIN_OK;
+    return kept ? schema : NULL;
+}
+
+void dn_conjoin_keyword(dn_compiler *compiler, dn_conjunction *all, const char *keyword,
+                        const dn_buffer *value)
+{
+    char *text = value->failed ? NULL : dn_format("{\"%s\":%s}", keyword, value->data);
+    if (!text)
+        dn_graph_fail_memory(compiler->graph);
+    else if (dn_graph_spend(compiler->graph, value->length))
+        dn_conjoin(compiler, all, made_schema(compiler, text), compiler->root, keyword);
+    free(text);
 }
 
 unsigned dn_type_of(json_object *value)
@@ -154,7 +141,7 @@ bool dn_listed_value(const dn_conjunction *all, size_t index, json_object **valu
     return false;
 }
 
-static bool are_equal(json_object *first, json_object *second)
+bool dn_values_are_equal(json_object *first, json_object *second)
 {
     if (json_object_is_type(first, json_type_double) ||
         json_object_is_type(second, json_type_double))
@@ -169,52 +156,14 @@ bool dn_is_listed_by_all(dn_compiler *compiler, const dn_conjunction *all, json_
         json_object *constant,
             *list = dn_keyword(compiler, all->schemas[i], "enum", json_type_array);
         if (json_object_object_get_ex(all->schemas[i], "const", &constant) &&
-            !are_equal(constant, value))
+            !dn_values_are_equal(constant, value))
             return false;
         size_t at = 0, length = list ? json_object_array_length(list) : 1;
-        while (list && at < length && !are_equal(json_object_array_get_idx(list, at), value))
+        while (list && at < length &&
+               !dn_values_are_equal(json_object_array_get_idx(list, at), value))
             at++;
         if (at == length || !dn_graph_spend(compiler->graph, at))
             return false;
     }
     return true;
-}
-
-/* Whether `first` requires a property that cannot also be what `second` allows there. */
-static bool differ_by_property(dn_compiler *compiler, const dn_conjunction *first,
-                               const dn_conjunction *second, size_t depth)
-{
-    for (size_t i = 0; i < first->count; i++) {
-        json_object *names = dn_keyword(compiler, first->schemas[i], "required", json_type_array);
-        for (size_t k = 0; k < dn_json_length(names) && dn_graph_spend(compiler->graph, 32); k++) {
-            const char *name = json_object_get_string(json_object_array_get_idx(names, k));
-            dn_conjunction ours = dn_property_rules(compiler, first, name ? name : "");
-            dn_conjunction theirs = dn_property_rules(compiler, second, name ? name : "");
-            if (dn_are_disjoint(compiler, &ours, &theirs, depth + 1))
-                return true;
-        }
-    }
-    return false;
-}
-
-bool dn_are_disjoint(dn_compiler *compiler, const dn_conjunction *first,
-                     const dn_conjunction *second, size_t depth)
-{
-    unsigned shared = dn_allowed_types(compiler, first) & dn_allowed_types(compiler, second);
-    if (shared && dn_lists_values(first) && dn_lists_values(second)) {
-        json_object *value;
-        for (size_t i = 0; dn_listed_value(first, i, &value); i++)
-            if (dn_is_listed_by_all(compiler, second, value))
-                return false;
-        return true;
-    }
-    if (shared == DN_TYPE_STRING)
-        return !dn_allowed_strings(
-            compiler, second,
-            dn_allowed_strings(compiler, first,
-                               dn_any_characters(compiler->graph, 0, DN_UNBOUNDED)));
-    if (shared == DN_TYPE_OBJECT && depth < DEEPEST_COMPARISON)
-        return differ_by_property(compiler, first, second, depth) ||
-               differ_by_property(compiler, second, first, depth);
-    return shared == 0;
 }

@@ -13,6 +13,7 @@ typedef struct {
         dn_expr names;
     } each[MOST_PATTERNS];
     size_t count;
+    uint32_t longest_name;
 } pattern_list;
 
 static void read_patterns(dn_compiler *compiler, const dn_conjunction *all, pattern_list *patterns)
@@ -62,14 +63,16 @@ static dn_conjunction rules_for(dn_compiler *compiler, const dn_conjunction *all
     return rules;
 }
 
-/* Narrows a set of names by propertyNames. */
-static dn_expr allowed_names(dn_compiler *compiler, const dn_conjunction *all, dn_expr names)
+/* Narrows a set of names by propertyNames, whose maxLength is left in *longest. */
+static dn_expr allowed_names(dn_compiler *compiler, const dn_conjunction *all, dn_expr names,
+                             uint32_t *longest)
 {
     dn_conjunction rules = {0};
     for (size_t i = 0; i < all->count; i++)
         dn_conjoin(compiler, &rules, dn_json_get(all->schemas[i], "propertyNames"), all->schemas[i],
                    "propertyNames");
     dn_refuse_any(compiler, &rules, (const char *[]){"anyOf", "oneOf", "if", NULL});
+    *longest = dn_longest_string(compiler, &rules);
     return dn_allowed_types(compiler, &rules) & DN_TYPE_STRING
                ? dn_allowed_strings(compiler, &rules, names)
                : DN_NOTHING;
@@ -85,7 +88,11 @@ dn_conjunction dn_property_rules(dn_compiler *compiler, const dn_conjunction *al
         matched |= (uint32_t)(dn_both(compiler->graph, text, patterns.each[k].names) != DN_NOTHING)
                    << k;
     dn_conjunction rules = rules_for(compiler, all, &patterns, matched, name);
-    rules.is_false |= allowed_names(compiler, all, text) == DN_NOTHING;
+    uint32_t longest;
+    dn_expr allowed = allowed_names(compiler, all, text, &longest);
+    if (longest != DN_UNBOUNDED)
+        allowed = dn_spell_up_to(compiler->graph, allowed, longest, DN_AS_CHARACTERS);
+    rules.is_false |= allowed == DN_NOTHING;
     return rules;
 }
 
@@ -105,8 +112,11 @@ static dn_expr other_members(dn_compiler *compiler, const dn_conjunction *all,
         return DN_NOTHING;
     if (next == patterns->count) {
         dn_conjunction rules = rules_for(compiler, all, patterns, matched, NULL);
-        return rules.is_false ? DN_NOTHING
-                              : member(compiler, dn_spell(graph, names, DN_AS_JSON), &rules);
+        return rules.is_false
+                   ? DN_NOTHING
+                   : member(compiler,
+                            dn_spell_up_to(graph, names, patterns->longest_name, DN_AS_JSON),
+                            &rules);
     }
     dn_expr pattern = patterns->each[next].names;
     dn_expr matching = other_members(compiler, all, patterns, next + 1, matched | 1U << next,
@@ -177,7 +187,8 @@ static dn_expr any_other_member(dn_compiler *compiler, const dn_conjunction *all
                           dn_spell_text(graph, entry.key, strlen(entry.key), DN_AS_CHARACTERS));
     }
     dn_expr others = dn_except(graph, dn_any_characters(graph, 0, DN_UNBOUNDED), taken);
-    return other_members(compiler, all, &patterns, 0, 0, allowed_names(compiler, all, others));
+    others = allowed_names(compiler, all, others, &patterns.longest_name);
+    return other_members(compiler, all, &patterns, 0, 0, others);
 }
 
 static json_object *owner_of(const dn_conjunction *all, const char *keyword)

@@ -1,4 +1,4 @@
-/* Branches, types and recursion. */
+/* Types and recursion. */
 #include "grammar/schema/schema.h"
 
 #include "grammar/schema/compiler.h"
@@ -7,51 +7,9 @@
 
 enum { DEEPEST = 256, MOST_INDENT = 32, STEPS_PER_VALUE = 256 };
 
-static const char *const BRANCHING[] = {"anyOf", "oneOf"};
-
 dn_expr dn_quoted(dn_compiler *compiler, dn_expr inside)
 {
     return DN_IN_ORDER(compiler->graph, compiler->quote, inside, compiler->quote);
-}
-
-static dn_conjunction with_branch(dn_compiler *compiler, dn_conjunction all, size_t index,
-                                  size_t kind, size_t branch)
-{
-    json_object *schema = all.schemas[index];
-    all.branched[index] |= (uint8_t)(1U << kind);
-    dn_conjoin(compiler, &all,
-               json_object_array_get_idx(dn_json_get(schema, BRANCHING[kind]), branch), schema,
-               BRANCHING[kind]);
-    return all;
-}
-
-/* A oneOf is an anyOf where no value can satisfy two branches. */
-static void check_exclusive(dn_compiler *compiler, const dn_conjunction *all, size_t index,
-                            size_t count)
-{
-    for (size_t i = 1; i < count && dn_graph_ok(compiler->graph); i++) {
-        dn_conjunction later = with_branch(compiler, *all, index, 1, i);
-        for (size_t k = 0; k < i && dn_graph_ok(compiler->graph); k++) {
-            dn_conjunction earlier = with_branch(compiler, *all, index, 1, k);
-            if (!dn_are_disjoint(compiler, &earlier, &later, 0))
-                dn_refuse_keyword(compiler, all->schemas[index], "oneOf",
-                                  "its branches must differ in type, in listed values or in a "
-                                  "required property; otherwise use anyOf");
-        }
-    }
-}
-
-static dn_expr compile_branches(dn_compiler *compiler, const dn_conjunction *all, size_t index,
-                                size_t kind, size_t count)
-{
-    if (kind == 1)
-        check_exclusive(compiler, all, index, count);
-    dn_expr any = DN_NOTHING;
-    for (size_t branch = 0; branch < count && dn_graph_ok(compiler->graph); branch++) {
-        dn_conjunction chosen = with_branch(compiler, *all, index, kind, branch);
-        any = dn_either(compiler->graph, any, dn_compile(compiler, &chosen));
-    }
-    return any;
 }
 
 static dn_expr compile_types(dn_compiler *compiler, const dn_conjunction *all)
@@ -78,14 +36,9 @@ static dn_expr compile_types(dn_compiler *compiler, const dn_conjunction *all)
 
 static dn_expr compile_new(dn_compiler *compiler, const dn_conjunction *all)
 {
-    for (size_t i = 0; i < all->count; i++)
-        for (size_t kind = 0; kind < DN_COUNT(BRANCHING); kind++) {
-            json_object *branches =
-                dn_keyword(compiler, all->schemas[i], BRANCHING[kind], json_type_array);
-            if (branches && !(all->branched[i] >> kind & 1))
-                return compile_branches(compiler, all, i, kind, json_object_array_length(branches));
-        }
-    return compile_types(compiler, all);
+    dn_union branches;
+    return dn_find_union(compiler, all, &branches) ? dn_compile_union(compiler, all, branches)
+                                                   : compile_types(compiler, all);
 }
 
 /* A schema that only points elsewhere is left out, so that all uses of a definition are one. */
@@ -146,5 +99,8 @@ dn_expr dn_schema(dn_graph *graph, json_object *schema)
     dn_expr root = dn_compile(&compiler, &all);
     dn_table_free(&compiler.compiled);
     free(compiler.exprs.words);
+    dn_table_free(&compiler.patterns);
+    free(compiler.pattern_exprs.words);
+    json_object_put(compiler.made);
     return root;
 }

@@ -22,8 +22,14 @@
 #define URI_END "(\\?" URI_TEXT(":@/?") "*)?(#" URI_TEXT(":@/?") "*)?"
 #define URI "[A-Za-z][A-Za-z0-9+.-]*:(" AUTHORITY "|" URI_PATH(":@") ")" URI_END
 #define UUID HEX "{8}-" HEX "{4}-" HEX "{4}-" HEX "{4}-" HEX "{12}"
+#define UUID_OF(version) HEX "{8}-" HEX "{4}-" #version HEX "{3}-[89abAB]" HEX "{3}-" HEX "{12}"
+#define IPV4 OCTET "(\\." OCTET "){3}"
+#define IPV6                                                                                       \
+    "(" GROUP ":){7}" GROUP "|::" GROUPS(6) GAP(0, 5) GAP(1, 4) GAP(2, 3) GAP(3, 2) GAP(4, 1)      \
+        GAP(5, 0) "|" GROUPS(6) "::"
+#define BASE64 "[A-Za-z0-9+/]"
 
-/* A format that the standard does not define is an annotation. NULL: refused. */
+/* The standard's formats, and then Pydantic's. Any other is an annotation. NULL: refused. */
 static const struct {
     const char *name, *pattern;
 } FORMATS[] = {
@@ -34,11 +40,9 @@ static const struct {
      "P(\\d+W|(\\d+Y(\\d+M)?(\\d+D)?|\\d+M(\\d+D)?|\\d+D)(" SPAN_OF_TIME ")?|" SPAN_OF_TIME ")"},
     {"email", WORD "(\\." WORD ")*@" LABEL "(\\." LABEL ")+"},
     {"hostname", LABEL "(\\." LABEL ")*"},
-    {"ipv4", OCTET "(\\." OCTET "){3}"},
-    {"ipv6", "(" GROUP ":){7}" GROUP "|::" GROUPS(6) GAP(0, 5) GAP(1, 4) GAP(2, 3) GAP(3, 2)
-                 GAP(4, 1) GAP(5, 0) "|" GROUPS(6) "::"},
+    {"ipv4", IPV4},
+    {"ipv6", IPV6},
     {"uuid", UUID},
-    {"uuid4", HEX "{8}-" HEX "{4}-4" HEX "{3}-[89abAB]" HEX "{3}-" HEX "{12}"},
     {"uri", URI},
     {"uri-reference", URI "|(" AUTHORITY "|" URI_PATH("@") ")" URI_END},
     {"json-pointer", "(/([^~/]|~[01])*)*"},
@@ -49,14 +53,38 @@ static const struct {
     {"idn-hostname"},
     {"uri-template"},
     {"relative-json-pointer"},
+    {"uuid1", UUID_OF(1)},
+    {"uuid3", UUID_OF(3)},
+    {"uuid4", UUID_OF(4)},
+    {"uuid5", UUID_OF(5)},
+    {"uuid6", UUID_OF(6)},
+    {"uuid7", UUID_OF(7)},
+    {"uuid8", UUID_OF(8)},
+    {"ipvanyaddress", IPV4 "|" IPV6},
+    {"base64", "(" BASE64 "{4})*(" BASE64 "{2}==|" BASE64 "{3}=)?"},
 };
+
+/* Each is compiled once, however many names or branches it is tried on. */
+static dn_expr compile_pattern(dn_compiler *compiler, const char *pattern, size_t length,
+                               bool anywhere)
+{
+    uint64_t address = (uintptr_t)pattern;
+    uint32_t key[] = {(uint32_t)address, (uint32_t)(address >> 32)};
+    uint32_t number = dn_table_number(&compiler->patterns, key, DN_COUNT(key));
+    if (number < compiler->pattern_exprs.count)
+        return compiler->pattern_exprs.words[number];
+    dn_expr strings = dn_regex(compiler->graph, pattern, length, anywhere);
+    return number != DN_TABLE_FULL && dn_words_push(&compiler->pattern_exprs, strings)
+               ? strings
+               : dn_graph_fail_memory(compiler->graph);
+}
 
 dn_expr dn_keyword_pattern(dn_compiler *compiler, json_object *schema, const char *keyword,
                            const char *pattern, size_t length)
 {
     if (!dn_graph_ok(compiler->graph))
         return DN_NOTHING;
-    dn_expr strings = dn_regex(compiler->graph, pattern, length, true);
+    dn_expr strings = compile_pattern(compiler, pattern, length, true);
     dn_blame_keyword(compiler, schema, keyword);
     return strings;
 }
@@ -81,7 +109,7 @@ static dn_expr narrow_by_format(dn_compiler *compiler, dn_expr strings, json_obj
             continue;
         if (!pattern)
             return dn_refuse_keyword(compiler, schema, "format", "this one is not supported");
-        return narrow(compiler, strings, dn_regex(compiler->graph, pattern, strlen(pattern), false),
+        return narrow(compiler, strings, compile_pattern(compiler, pattern, strlen(pattern), false),
                       schema, "format");
     }
     return strings;
@@ -124,19 +152,27 @@ static dn_expr narrow_by_content(dn_compiler *compiler, const dn_conjunction *al
     return strings;
 }
 
-static dn_expr narrow_by_length(dn_compiler *compiler, const dn_conjunction *all, dn_expr strings)
+static dn_expr narrow_by_least_length(dn_compiler *compiler, const dn_conjunction *all,
+                                      dn_expr strings)
 {
     uint32_t least, most;
     dn_read_counts(compiler, all, "minLength", "maxLength", &least, &most);
-    if (least == 0 && most == DN_UNBOUNDED)
+    if (least == 0)
         return strings;
-    return narrow(compiler, strings, dn_any_characters(compiler->graph, least, most),
-                  all->schemas[0], "minLength or maxLength");
+    return narrow(compiler, strings, dn_any_characters(compiler->graph, least, DN_UNBOUNDED),
+                  all->schemas[0], "minLength");
+}
+
+uint32_t dn_longest_string(dn_compiler *compiler, const dn_conjunction *all)
+{
+    uint32_t least, most;
+    dn_read_counts(compiler, all, "minLength", "maxLength", &least, &most);
+    return most;
 }
 
 dn_expr dn_allowed_strings(dn_compiler *compiler, const dn_conjunction *all, dn_expr strings)
 {
-    return narrow_by_length(compiler, all, narrow_by_content(compiler, all, strings));
+    return narrow_by_least_length(compiler, all, narrow_by_content(compiler, all, strings));
 }
 
 /* An automaton for a long list would be large, and alone it needs none. */
@@ -170,11 +206,12 @@ dn_expr dn_compile_string(dn_compiler *compiler, const dn_conjunction *all)
         return dn_quoted(compiler, spell_list(compiler, all));
     dn_expr anything = dn_any_characters(graph, 0, DN_UNBOUNDED);
     dn_expr strings = narrow_by_content(compiler, all, anything);
-    if (strings != anything)
-        return dn_quoted(compiler,
-                         dn_spell(graph, narrow_by_length(compiler, all, strings), DN_AS_JSON));
     uint32_t least, most;
     dn_read_counts(compiler, all, "minLength", "maxLength", &least, &most);
+    if (strings != anything)
+        return dn_quoted(compiler,
+                         dn_spell_up_to(graph, narrow_by_least_length(compiler, all, strings), most,
+                                        DN_AS_JSON));
     if (!graph->json_character)
         graph->json_character = dn_spell_range(graph, 0, DN_LAST_CHARACTER, DN_AS_JSON);
     return dn_quoted(compiler, dn_repeat(graph, graph->json_character, least, most));
