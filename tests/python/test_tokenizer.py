@@ -48,6 +48,9 @@ PATTERNS = {
         r"\p{N}{1,3}| ?[^\s\p{L}\p{N}]+[\r\n/]*|" + BLANKS
     ],
 }
+SCRIPTS = """Hiragana Katakana Hangul Latin Greek Cyrillic Arabic Hebrew Thai Devanagari
+Armenian Bengali Bopomofo Ethiopic Georgian Gujarati Gurmukhi Kannada Khmer Lao
+Malayalam Mongolian Myanmar Oriya Sinhala Tamil Telugu Tibetan"""
 HUB = {"smol": SMOL, "gpt2": "openai-community/gpt2"}
 SENTENCEPIECE = ["llama-2", "phi-3-mini"]
 NAMES = [*HUB, *PATTERNS, *(pytest.param(name, marks=needs_published) for name in SENTENCEPIECE)]
@@ -200,6 +203,8 @@ def test_normalizers_agree_on_every_character(form, tmp_path):
         r"\S",
         r"\W",
         r"\P{Han}",
+        r"[^\p{L}&&[^\p{Han}]]",
+        *(pytest.param(rf"\P{{{name}}}", marks=pytest.mark.full) for name in SCRIPTS.split()),
     ],
 )
 def test_classes_agree_on_every_character(pattern, tmp_path):

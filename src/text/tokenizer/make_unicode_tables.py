@@ -14,7 +14,9 @@ from typing import Any
 from tokenizers import Regex, normalizers, pre_tokenizers
 
 CATEGORIES = "Lu Ll Lt Lm Lo Mn Mc Me Nd Nl No Pc Pd Ps Pe Pi Pf Po Sm Sc Sk So Cf"
-SCRIPTS = "Han Hiragana Katakana Hangul Latin Greek Cyrillic Arabic Hebrew Thai Devanagari"
+SCRIPTS = """Han Hiragana Katakana Hangul Latin Greek Cyrillic Arabic Hebrew Thai Devanagari
+Armenian Bengali Bopomofo Ethiopic Georgian Gujarati Gurmukhi Kannada Khmer Lao
+Malayalam Mongolian Myanmar Oriya Sinhala Tamil Telugu Tibetan"""
 EVERY = [chr(c) for c in range(sys.maxunicode + 1) if not 0xD800 <= c < 0xE000]
 UNASSIGNED = [c for c in EVERY if unicodedata.category(c) == "Cn"]
 

@@ -132,8 +132,10 @@ static dunlin_status translate_property(translator *t)
 {
     static const char categories[] = " L Lu Ll Lt Lm Lo M Mn Mc Me N Nd Nl No P Pc Pd Ps Pe Pi Pf "
                                      "Po S Sm Sc Sk So Z Zs Zl Zp Cc Cf Co ";
-    static const char scripts[] = " Han Hiragana Katakana Hangul Latin Greek Cyrillic Arabic "
-                                  "Hebrew Thai Devanagari ";
+    static const char scripts[] =
+        " Han Hiragana Katakana Hangul Latin Greek Cyrillic Arabic "
+        "Hebrew Thai Devanagari Armenian Bengali Bopomofo Ethiopic Georgian Gujarati Gurmukhi "
+        "Kannada Khmer Lao Malayalam Mongolian Myanmar Oriya Sinhala Tamil Telugu Tibetan ";
     char word[40] = " ";
     size_t length = 1;
     while (length < sizeof word - 2 && peek(t, 0) > ' ' && peek(t, 0) < '}')

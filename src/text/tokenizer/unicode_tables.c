@@ -3,8 +3,8 @@
 
 const dn_recent_range dn_recent_characters[] = {
     {{0x897, 0x897}, "Mn", "Arabic"},
-    {{0xcf3, 0xcf3}, "Mc", ""},
-    {{0xece, 0xece}, "Mn", ""},
+    {{0xcf3, 0xcf3}, "Mc", "Kannada"},
+    {{0xece, 0xece}, "Mn", "Lao"},
     {{0x1b4e, 0x1b4f}, "Po", ""},
     {{0x1b7f, 0x1b7f}, "Po", ""},
     {{0x1c89, 0x1c89}, "Lu", "Cyrillic"},
@@ -53,7 +53,7 @@ const dn_recent_range dn_recent_characters[] = {
     {{0x113d4, 0x113d5}, "Po", ""},
     {{0x113d7, 0x113d8}, "Po", ""},
     {{0x113e1, 0x113e2}, "Mn", ""},
-    {{0x116d0, 0x116e3}, "Nd", ""},
+    {{0x116d0, 0x116e3}, "Nd", "Myanmar"},
     {{0x11b00, 0x11b09}, "Po", "Devanagari"},
     {{0x11bc0, 0x11be0}, "Lo", ""},
     {{0x11be1, 0x11be1}, "Po", ""},
