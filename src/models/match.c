@@ -6,6 +6,8 @@
 #include <stdio.h>
 #include <stdlib.h>
 
+static const char ONLY_FLOATS_OR_MXFP4[] = "these experts are supported only as floats or mxfp4";
+
 static bool starts_with(const char *text, const char *start)
 {
     return strncmp(text, start, strlen(start)) == 0;
@@ -46,6 +48,10 @@ static dunlin_status find_scheme(const dn_quantization *quantization, const dn_s
         slot->part == DN_PART_EMBEDDING && strcmp(slot->name, "lm_head.weight") != 0;
     DN_TRY(dn_scheme_for(quantization, dn_module_path(slot->name).text,
                          is_embedding ? "Embedding" : "Linear", known_quantised, scheme, error));
+    /* ModelOpt lists every module that it leaves alone, so its config is enough to go by. */
+    if (slot->input_major && *scheme && dn_quantization_is(quantization, "modelopt"))
+        return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, "%s is quantised by modelopt, but %s",
+                       slot->name, ONLY_FLOATS_OR_MXFP4);
     /* Which way round other formats would store input-major experts is not published. */
     if (slot->input_major && !dn_quantization_is(quantization, "mxfp4"))
         *scheme = NULL;
@@ -83,7 +89,7 @@ static dunlin_status match_slot(const dn_tensors *tensors, const dn_quantization
         return match_floats(tensors, slot, error);
     return dn_fail_tensor(tensors, weight, error, "is quantised (%s), but %s", weight->dtype,
                           slot->input_major
-                              ? "these experts are supported only as floats or mxfp4"
+                              ? ONLY_FLOATS_OR_MXFP4
                               : "quantization_config ignores its module or does not target it");
 }
 

@@ -14,6 +14,7 @@ import pytest
 from cli_helpers import environment, write_scripted
 from drafts import eagle_folder
 from hub_client import REPO, contents
+from kimi_tokenizer import CONFIG, RANKS, write_kimi_tokenizer
 from mock_hub import MockHub
 from paths import driver
 from quantized import checkpoint
@@ -78,6 +79,27 @@ SMALLEST = {
     "tokenizer.json": b'{"model": {"vocab": {"a": 0}, "merges": []}}',
     "model.safetensors": bytes(300_000),
 }
+
+
+@pytest.mark.full
+def test_reading_tiktoken_and_modelopt_files(tmp_path):
+    (tmp_path / "config.json").write_bytes(SMALLEST["config.json"])
+    settings = {"quant_algo": "FP8", "exclude_modules": ["*.mlp*"]}
+    (tmp_path / "hf_quant_config.json").write_text(json.dumps({"quantization": settings}))
+    ranks = {token: rank for token, rank in RANKS.items() if rank < 260}
+    table = {"added_tokens_decoder": {"261": {"content": "[EOS]"}}}
+    write_kimi_tokenizer(tmp_path, ranks, CONFIG | table)
+    check_every_run(
+        "run",
+        tmp_path,
+        "a",
+        "--raw",
+        *SMALL,
+        "--max-tokens=2",
+        "--seed=1",
+        "--load-format=dummy",
+        "--hf-overrides.vocab_size=256",
+    )
 
 
 def test_downloading(tmp_path):

@@ -104,3 +104,14 @@ def test_another_tokenizer_or_dummy_weights_make_a_model_runnable(tmp_path):
     assert not inspect(tmp_path)["runnable"]
     assert inspect(tmp_path, "--tokenizer", tiny_model())["runnable"]
     assert inspect(tmp_path, "--load-format", "dummy")["runnable"]
+    (tmp_path / "model.gguf").touch()
+    assert "only GGUF" in inspect(tmp_path, "--tokenizer", tiny_model())["refusal"]
+
+
+def test_gpt_osss_experts_in_a_format_of_modelopt(tmp_path):
+    folder = shutil.copytree(tiny_model("gpt_oss"), tmp_path / "model")
+    for excluded in ([], ["*.experts*"]):
+        settings = {"quantization": {"quant_algo": "FP8", "exclude_modules": excluded}}
+        (folder / "hf_quant_config.json").write_text(json.dumps(settings))
+        found = inspect(folder)["refusal"]
+        assert found is None if excluded else "only as floats or mxfp4" in found

@@ -5,6 +5,7 @@
 #include "base/log.h"
 #include "checkpoint/hub/files.h"
 
+#include <dirent.h>
 #include <errno.h>
 #include <stdlib.h>
 #include <string.h>
@@ -178,10 +179,28 @@ bool dn_source_lacks(const dn_source *source, unsigned sets)
     return source->revision && dn_hub_files_held(&source->cache, sets, missing) == DN_HUB_LACKING;
 }
 
+/* A folder without any weights passes, as a download that has not begun would. */
+static dunlin_status check_folder(const char *folder, dunlin_error *error)
+{
+    json_object *names = json_object_new_object();
+    dunlin_status status = names ? DUNLIN_OK : dn_fail_memory(error);
+    DIR *listing = opendir(folder);
+    for (struct dirent *entry; listing && status == DUNLIN_OK && (entry = readdir(listing));)
+        if (json_object_object_add(names, entry->d_name, NULL) != 0)
+            status = dn_fail_memory(error);
+    if (listing)
+        closedir(listing);
+    if (status == DUNLIN_OK)
+        status = dn_hub_files_check_weights(folder, names, error);
+    json_object_put(names);
+    return status == DUNLIN_ERROR_NOT_FOUND ? DUNLIN_OK : status;
+}
+
 dunlin_status dn_source_check_weights(const dn_source *source, dunlin_error *error)
 {
-    return source->listed ? dn_hub_files_check_weights(source->name, source->listed, error)
-                          : DUNLIN_OK;
+    if (source->listed)
+        return dn_hub_files_check_weights(source->name, source->listed, error);
+    return source->revision ? DUNLIN_OK : check_folder(source->name, error);
 }
 
 bool dn_source_is_from_hub(const dn_source *source)
