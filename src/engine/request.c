@@ -39,6 +39,11 @@ static dunlin_status copy_prompt(const dn_sampling_rules *rules, dunlin_request 
     if (embeddings)
         memcpy(embeddings, from.embeddings + skipped * from.width,
                length * from.width * sizeof(float));
+    for (size_t i = 0; embeddings && i < length * from.width; i++)
+        if (!isfinite(embeddings[i]))
+            return dn_fail_field(error, "prompt_embeds",
+                                 "row %zu of prompt_embeds has a NaN or an infinity",
+                                 skipped + i / from.width);
     for (size_t i = 0; i < length; i++) {
         tokens[i] = embeddings ? DN_EMBEDDED_TOKEN : from.tokens[skipped + i];
         if (!embeddings && (size_t)tokens[i] >= rules->vocab)

@@ -205,6 +205,17 @@ static void apply_token_scales(const row_block *block, const char *const *heads,
             dn_kv_token_scales(&block->attention->kv, heads[page], of_values));
 }
 
+/* Sets those of S keys from `first_key` on that a row cannot see. */
+static void mask(const row_block *block, size_t row, size_t first_key, size_t S, float value,
+                 float *x_S)
+{
+    size_t first_visible = first_visible_to(block, row);
+    for (size_t key = 0; key < S && first_key + key < first_visible; key++)
+        x_S[key] = value;
+    for (size_t key = dn_max(position_of(block, row) + 1, first_key) - first_key; key < S; key++)
+        x_S[key] = value;
+}
+
 static void exponentiate(const row_block *block, const segment *keys, row_tile tile, float *states)
 {
     const dn_attention *attention = block->attention;
@@ -218,20 +229,16 @@ static void exponentiate(const row_block *block, const segment *keys, row_tile t
     for (size_t row = 0; row < tile.rows; row++) {
         float *score_S = block->scratch->scores + row * SEGMENT_KEYS;
         char *weights = block->scratch->weights + row * block_bytes;
-        size_t position = position_of(block, tile.first_row + row);
-        size_t first_visible = first_visible_to(block, tile.first_row + row);
         if (scaled)
             apply_token_scales(block, heads, tile.pages, false, score_S);
-        for (size_t key = 0; key < S && first_key + key < first_visible; key++)
-            score_S[key] = -INFINITY;
-        for (size_t key = dn_max(position + 1, first_key) - first_key; key < S; key++)
-            score_S[key] = -INFINITY;
+        mask(block, tile.first_row + row, first_key, S, -INFINITY, score_S);
         dn_softmax_total total =
             scaled ? kernels->exponentiate(score_S, DN_BLOCK * sizeof(float), DN_FEED_F32, score_S,
                                            tile.pages, scale)
                    : kernels->exponentiate(weights, stride, feed, score_S, tile.pages, scale);
         if (scaled) {
             apply_token_scales(block, heads, tile.pages, true, score_S);
+            mask(block, tile.first_row + row, first_key, S, 0, score_S); /* a scale may be NaN */
             kernels->feed(weights, stride, feed, score_S, tile.pages);
         }
         float *state = states + row * state_floats(&attention->kv);

@@ -88,13 +88,39 @@ static inline __attribute__((always_inline)) void store_as(const dn_kv *kv, dn_f
                         value[first + row], scale);
 }
 
+/* Whether all stay finite, even when rounded to BF16. */
+static bool are_finite(const float *x, size_t count)
+{
+    uint32_t carries = 0;
+    for (size_t i = 0; i < count; i++)
+        carries |= (dn_float_bits(x[i]) & 0x7fffffff) + 0x808000;
+    return carries >> 31 == 0;
+}
+
+/* Moves a token's fault from its value, which meets the zero weights of earlier tokens, to its key,
+ * whose score they never see. */
+static void spoil_key(const dn_kv *kv, char *head, size_t slot)
+{
+    size_t rows = kv->panel_rows;
+    for (size_t dim = 0; dim < kv->key_dim; dim++)
+        store_value(head, key_panel(kv, slot) + dn_panel_index(kv->type, rows, slot % rows, dim),
+                    kv->type, kv->values_in_keys && dim < kv->value_dim ? 0 : NAN, 1);
+    for (size_t dim = 0; !kv->values_in_keys && dim < kv->value_dim; dim++)
+        store_value(head + kv->key_bytes,
+                    (dim - dim % rows) * DN_PAGE_TOKENS +
+                        dn_panel_index(kv->type, rows, dim % rows, slot),
+                    kv->type, 0, 1);
+}
+
 void dn_kv_store(const dn_kv *kv, dn_page page, size_t kv_head, size_t slot, const float *key,
                  const float *value)
 {
     char *head = dn_kv_head(kv, page, kv_head);
     if (slot == 0)
         memset(head, 0, kv->head_bytes);
-    if (kv->type == DN_F32)
+    if (kv->type != DN_I8 && !are_finite(kv->values_in_keys ? key : value, kv->value_dim))
+        spoil_key(kv, head, slot);
+    else if (kv->type == DN_F32)
         store_as(kv, DN_F32, head, kv_head, slot, key, value);
     else if (kv->type == DN_BF16)
         store_as(kv, DN_BF16, head, kv_head, slot, key, value);

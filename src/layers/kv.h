@@ -49,7 +49,9 @@ static inline float dn_kv_fp8_scale(const dn_kv *kv, size_t kv_head, bool of_val
     return scale_K ? scale_K[kv_head] : 1;
 }
 
-/* Storing a page's first token clears the rest, so that no stale NaN can meet a zero weight. */
+/* Masked tokens weigh 0, and 0 times NaN is NaN, so a page's values are always finite: its first
+ * token clears the rest, and a value that is not gives a NaN key instead, or in int8 a NaN scale.
+ */
 void dn_kv_store(const dn_kv *kv, dn_page page, size_t kv_head, size_t slot, const float *key,
                  const float *value);
 void dn_kv_read_key(const dn_kv *kv, const char *head, size_t slot, float *key);

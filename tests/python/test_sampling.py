@@ -459,21 +459,12 @@ def test_embeddings_equal_their_tokens_and_share_only_their_own_pages():
     assert [r.outputs[0]["cached"] for r in results] == [0, 0, 0, 0, 32, 32]
 
 
-@pytest.mark.parametrize("variant", ["llama", "deepseek_v3", "gpt_oss"])
-@pytest.mark.parametrize("poison", [np.nan, np.inf])
-def test_nan_embeddings_fail_alone(variant, poison):
-    rows = embeddings(PROMPT * 2, variant)
-    rows[3, 5] = poison
-    good = request(PROMPT, **SCORED)
-    [clean] = run(tiny_model(variant), [good])
-    # Without caching, the later request is given the very pages that hold the NaNs.
-    [before, bad, beside], _, [after] = run_batches(
-        tiny_model(variant),
-        [[good, embedded(rows, n=2), good], [embedded(rows)], [good]],
-        enable_prefix_caching=False,
-    )
-    assert "NaN" in bad.error and not bad.outputs
-    assert before.bits() == beside.bits() == after.bits() == clean.bits()
+@pytest.mark.parametrize("poison", [np.nan, -np.inf])
+def test_embeddings_must_be_finite(poison):
+    rows = embeddings(PROMPT)
+    rows[33, 5] = poison
+    [bad] = run(tiny_model(), [embedded(rows)])
+    assert bad.field == "prompt_embeds" and "row 33" in bad.error and "NaN" in bad.error
 
 
 def test_bad_embeddings_name_their_field():
