@@ -2,9 +2,11 @@
  * first, until none is left. */
 #include "text/tokenizer/bpe.h"
 
+#include "base/interrupt.h"
+
 #include <stdlib.h>
 
-enum { NONE = -1, QUEUE_FANOUT = 4 };
+enum { NONE = -1, QUEUE_FANOUT = 4, POLL_PERIOD = 1 << 14 };
 
 /* An item of a linked list, and the merge that would join it to the next. */
 typedef struct dn_symbol {
@@ -82,23 +84,32 @@ static void apply_merge(dn_merger *merger, int32_t at)
     propose_merge(merger, at);
 }
 
-static bool merge_entries(dn_merger *merger, const int32_t *entries, size_t count,
-                          dn_id_list *tokens)
+/* A word of megabytes takes seconds. */
+static dunlin_status poll_interrupt(size_t round, dunlin_error *error)
+{
+    return round % POLL_PERIOD == POLL_PERIOD - 1 ? dn_interrupt_check(error) : DUNLIN_OK;
+}
+
+static dunlin_status merge_entries(dn_merger *merger, const int32_t *entries, size_t count,
+                                   dn_id_list *tokens, dunlin_error *error)
 {
     const int32_t *ids = merger->bpe->ids.ids;
     if (count == 1)
-        return dn_id_list_append(tokens, &ids[entries[0]], 1);
+        return dn_id_list_append(tokens, &ids[entries[0]], 1) ? DUNLIN_OK : dn_fail_memory(error);
     /* Each merge takes one item from the queue and adds at most two. */
     if (!dn_reserve(&merger->symbols, &merger->symbol_capacity, count, sizeof(symbol)) ||
         !dn_reserve(&merger->queue, &merger->queue_capacity, 2 * count, sizeof(uint64_t)))
-        return false;
+        return dn_fail_memory(error);
     symbol *symbols = merger->symbols;
     int32_t last = (int32_t)count - 1;
     for (int32_t at = 0; at <= last; at++)
         symbols[at] = (symbol){entries[at], at - 1, at < last ? at + 1 : NONE, NONE, NONE};
-    for (int32_t at = 0; at < last; at++)
+    for (int32_t at = 0; at < last; at++) {
+        DN_TRY(poll_interrupt((size_t)at, error));
         propose_merge(merger, at);
-    while (merger->queue_count > 0) {
+    }
+    for (size_t round = 0; merger->queue_count > 0; round++) {
+        DN_TRY(poll_interrupt(round, error));
         uint64_t item = dequeue(merger);
         int32_t rank = (int32_t)(item >> 32), at = (int32_t)(item & UINT32_MAX);
         if (symbols[at].rank == rank) /* otherwise one of the pair has been merged since */
@@ -106,8 +117,8 @@ static bool merge_entries(dn_merger *merger, const int32_t *entries, size_t coun
     }
     for (int32_t at = 0; at != NONE; at = symbols[at].next)
         if (!dn_id_list_append(tokens, &ids[symbols[at].entry], 1))
-            return false;
-    return true;
+            return dn_fail_memory(error);
+    return DUNLIN_OK;
 }
 
 /* Spells a character in byte tokens, if the vocabulary has them all. */
@@ -158,19 +169,19 @@ static dunlin_status look_up_characters(dn_merger *merger, dn_text_span word, du
 
 /* Merges each stretch that no merge can leave, so the queue stays short even where the whole text
  * is one word. */
-static bool merge_stretches(dn_merger *merger, dn_id_list *tokens)
+static dunlin_status merge_stretches(dn_merger *merger, dn_id_list *tokens, dunlin_error *error)
 {
     const dn_bpe *bpe = merger->bpe;
     const int32_t *entries = merger->entries.ids;
     size_t count = merger->entries.count;
     for (size_t start = 0, end = 1; end <= count; end++) {
+        DN_TRY(poll_interrupt(end, error));
         if (end < count && has_bit(bpe->seams, dn_bpe_seam(bpe, entries[end - 1], entries[end])))
             continue;
-        if (!merge_entries(merger, entries + start, end - start, tokens))
-            return false;
+        DN_TRY(merge_entries(merger, entries + start, end - start, tokens, error));
         start = end;
     }
-    return true;
+    return DUNLIN_OK;
 }
 
 dunlin_status dn_merge_word(dn_merger *merger, dn_text_span word, dn_id_list *tokens,
@@ -188,8 +199,7 @@ dunlin_status dn_merge_word(dn_merger *merger, dn_text_span word, dn_id_list *to
                                                                   : dn_fail_memory(error);
     size_t before = tokens->count;
     DN_TRY(look_up_characters(merger, word, error));
-    if (!merge_stretches(merger, tokens))
-        return dn_fail_memory(error);
+    DN_TRY(merge_stretches(merger, tokens, error));
     if (whole != NONE && tokens->count == before + 1 && tokens->ids[before] == bpe->ids.ids[whole])
         merger->merges_to_itself[whole / 8] |= 1 << whole % 8;
     return DUNLIN_OK;
