@@ -1,6 +1,7 @@
 #include "api/job.h"
 
 #include "api/model.h"
+#include "base/floats.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -47,6 +48,7 @@ static void follow(void)
 
 dunlin_status dunlin_join(bool *leads, dunlin_error *error)
 {
+    DN_DEFAULT_FLOATS;
     dunlin_status status = dn_ranks_join(error);
     *leads = dn_own_rank() == 0;
     if (status == DUNLIN_OK && *leads) {
@@ -61,6 +63,7 @@ dunlin_status dunlin_join(bool *leads, dunlin_error *error)
 
 void dunlin_leave(void)
 {
+    DN_DEFAULT_FLOATS;
     invitation none = {0, 0};
     for (size_t rank = 1; rank < dn_rank_count(); rank++)
         dn_send(rank, &none, sizeof none);

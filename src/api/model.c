@@ -34,7 +34,9 @@ static void forget_text(dunlin_model *model)
 
 void dunlin_close(dunlin_model *model)
 {
-    if (!model)
+    DN_DEFAULT_FLOATS;
+    /* What the child of a fork inherited may be half changed, so it is left alone. */
+    if (!model || (model->engine && dn_engine_check_process(model->engine, NULL) != DUNLIN_OK))
         return;
     dn_engine_stop(model->engine);
     if (model->has_followers) {

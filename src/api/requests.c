@@ -1,11 +1,15 @@
 /* Submitting requests, and asking about the running engine. */
 #include "api/model.h"
 
+#include "base/floats.h"
+
 static dunlin_status submit(dunlin_model *model, dn_submission submission,
                             const char *sampling_json, dunlin_request **request,
                             dunlin_error *error)
 {
+    DN_DEFAULT_FLOATS;
     *request = NULL;
+    DN_TRY(dn_engine_check_process(model->engine, error));
     DN_TRY(
         dn_parse_options_text(sampling_json, "the sampling options", &submission.options, error));
     /* Without prefix caching, only a request's own choices share pages. */
@@ -62,6 +66,7 @@ static void measure(void *context)
 dunlin_status dunlin_measure_machine(dunlin_model *model, double *bytes_per_s, double *flops_per_s,
                                      dunlin_error *error)
 {
+    DN_TRY(dn_engine_check_process(model->engine, error));
     measurement job = {&model->crew, bytes_per_s, flops_per_s, error, DUNLIN_OK};
     dn_engine_call(model->engine, measure, &job);
     return job.status;
@@ -84,6 +89,9 @@ dunlin_status dunlin_take_profile(dunlin_model *model, char **profile_json, dunl
         "scheduling",     "drafting",  "embedding",        "norms",   "qkv",
         "rope_and_store", "attention", "attention_output", "routing", "gate_and_up",
         "down",           "head",      "sampling",         "exchange"};
+    DN_DEFAULT_FLOATS;
+    *profile_json = NULL;
+    DN_TRY(dn_engine_check_process(model->engine, error));
     profile_reading reading = {&model->profile};
     dn_engine_call(model->engine, take_profile, &reading);
     dn_buffer out = {0};

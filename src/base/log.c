@@ -11,6 +11,17 @@ static void *log_user;
 static dunlin_progress_handler *progress_handler;
 static void *progress_user;
 
+static void renew_lock(void)
+{
+    pthread_mutex_init(&lock, NULL);
+}
+
+/* The thread that holds the lock during a fork does not exist in the child. */
+__attribute__((constructor)) static void survive_forks(void)
+{
+    pthread_atfork(NULL, NULL, renew_lock);
+}
+
 void dunlin_set_log_handler(dunlin_log_handler *handler, dunlin_log_level least, void *user)
 {
     pthread_mutex_lock(&lock);

@@ -1,8 +1,10 @@
 #include "engine/engine.h"
 
 #include "base/clock.h"
+#include "base/floats.h"
 
 #include <stdlib.h>
+#include <unistd.h>
 
 /* A request pauses when this many outputs beyond one step's are unread, and goes on at half. */
 enum { MOST_UNREAD = 1024 };
@@ -18,6 +20,7 @@ struct dn_engine {
     dn_runner runner;
     dunlin_request *active; /* the step thread's */
     pthread_t thread;
+    pid_t process;
 
     pthread_mutex_t lock;
     pthread_cond_t changed;
@@ -35,12 +38,11 @@ static void wake(dn_engine *engine)
     pthread_cond_broadcast(&engine->changed);
 }
 
-static void destroy_request(dn_engine *engine, dunlin_request *request)
+static void forget_request(dn_engine *engine, dunlin_request *request)
 {
     *(request->previous ? &request->previous->next : &engine->requests) = request->next;
     if (request->next)
         request->next->previous = request->previous;
-    dn_request_free(request);
 }
 
 static void take_arrivals(dn_engine *engine)
@@ -68,8 +70,10 @@ static void exchange_with_readers(dn_engine *engine)
             dn_mailbox_deliver(&request->mailbox, &request->staged, over);
         if (over) {
             *link = request->next_active;
-            if (request->released)
-                destroy_request(engine, request);
+            if (request->released) {
+                forget_request(engine, request);
+                dn_request_free(request);
+            }
             continue;
         }
         size_t unread = request->mailbox.unread.count;
@@ -152,6 +156,7 @@ dunlin_status dn_engine_start(dn_runner_setup setup, dn_crew *crew, dn_engine **
     dn_engine *created = calloc(1, sizeof *created);
     if (!created)
         return dn_fail_memory(error);
+    created->process = getpid();
     pthread_mutex_init(&created->lock, NULL);
     dn_condition_init(&created->changed);
     dunlin_status status = dn_runner_init(&created->runner, setup, crew, error);
@@ -178,6 +183,19 @@ void dn_engine_stop(dn_engine *engine)
     free_engine(engine);
 }
 
+dunlin_status dn_engine_check_process(const dn_engine *engine, dunlin_error *error)
+{
+    if (engine->process == getpid())
+        return DUNLIN_OK;
+    return dn_fail(error, DUNLIN_ERROR_INVALID,
+                   "a model's threads do not survive a fork; open one in each process");
+}
+
+static bool is_inherited(const dn_engine *engine)
+{
+    return dn_engine_check_process(engine, NULL) != DUNLIN_OK;
+}
+
 void dn_engine_submit(dn_engine *engine, dunlin_request *request)
 {
     request->engine = engine;
@@ -195,6 +213,8 @@ void dn_engine_submit(dn_engine *engine, dunlin_request *request)
 
 dunlin_stats dn_engine_stats(dn_engine *engine)
 {
+    if (is_inherited(engine))
+        return (dunlin_stats){0};
     pthread_mutex_lock(&engine->lock);
     dunlin_stats stats = engine->stats;
     stats.waiting += engine->arriving_choices;
@@ -218,7 +238,13 @@ void dn_engine_call(dn_engine *engine, void (*job)(void *context), void *context
 dunlin_status dunlin_next(dunlin_request *request, int timeout_ms, const dunlin_output **output,
                           dunlin_error *error)
 {
+    DN_DEFAULT_FLOATS;
     dn_engine *engine = request->engine;
+    if (is_inherited(engine)) {
+        *output = NULL;
+        request->failure_told = true;
+        return dn_engine_check_process(engine, error);
+    }
     pthread_mutex_lock(&engine->lock);
     *output = dn_mailbox_take(&request->mailbox, &engine->lock, timeout_ms);
     if (*output && request->mailbox.unread.count == MOST_UNREAD / 2)
@@ -234,6 +260,8 @@ dunlin_status dunlin_next(dunlin_request *request, int timeout_ms, const dunlin_
 
 bool dunlin_done(dunlin_request *request)
 {
+    if (is_inherited(request->engine))
+        return request->failure_told;
     pthread_mutex_lock(&request->engine->lock);
     bool done = request->mailbox.closed && !request->mailbox.unread.first &&
                 (request->failure.status == DUNLIN_OK || request->failure_told);
@@ -243,6 +271,8 @@ bool dunlin_done(dunlin_request *request)
 
 int dunlin_request_fd(dunlin_request *request)
 {
+    if (is_inherited(request->engine))
+        return -1;
     pthread_mutex_lock(&request->engine->lock);
     int fd = dn_mailbox_fd(&request->mailbox);
     pthread_mutex_unlock(&request->engine->lock);
@@ -251,6 +281,8 @@ int dunlin_request_fd(dunlin_request *request)
 
 void dunlin_cancel(dunlin_request *request)
 {
+    if (is_inherited(request->engine))
+        return;
     pthread_mutex_lock(&request->engine->lock);
     request->cancelled = true;
     wake(request->engine);
@@ -259,14 +291,17 @@ void dunlin_cancel(dunlin_request *request)
 
 void dunlin_release(dunlin_request *request)
 {
-    if (!request)
+    if (!request || is_inherited(request->engine))
         return;
     dn_engine *engine = request->engine;
     pthread_mutex_lock(&engine->lock);
     request->cancelled = request->released = true;
-    if (request->mailbox.closed)
-        destroy_request(engine, request);
+    bool over = request->mailbox.closed;
+    if (over)
+        forget_request(engine, request);
     else
         wake(engine);
     pthread_mutex_unlock(&engine->lock);
+    if (over)
+        dn_request_free(request);
 }

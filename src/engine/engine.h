@@ -12,6 +12,10 @@ dunlin_status dn_engine_start(dn_runner_setup setup, dn_crew *crew, dn_engine **
 /* Also frees the requests that were not released. */
 void dn_engine_stop(dn_engine *engine);
 
+/* Fails in the child of a fork, which has neither the engine's threads nor the use of its locks.
+ * There, only dn_engine_stats may be called. */
+dunlin_status dn_engine_check_process(const dn_engine *engine, dunlin_error *error);
+
 void dn_engine_submit(dn_engine *engine, dunlin_request *request);
 dunlin_stats dn_engine_stats(dn_engine *engine);
 /* Runs `job` on the step thread between two steps, when the thread pool is free, and waits. */

@@ -155,9 +155,19 @@ static void share_host(void)
         ranks.cores = dn_machine_bind_share(sharing, before);
 }
 
+/* The child of a fork is no rank, and must not speak for its parent. */
+static void forget_job(void)
+{
+    ranks.joined = false;
+    ranks.own = ranks.cores = 0;
+    ranks.count = ranks.on_host = 1;
+}
+
 dunlin_status dn_ranks_join(dunlin_error *error)
 {
     size_t own, count;
+    if (pthread_atfork(NULL, NULL, forget_job) != 0)
+        return dn_fail_memory(error);
     DN_TRY(dn_mpi_start(&own, &count, error));
     ranks.joined = true;
     ranks.own = own;
