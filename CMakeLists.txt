@@ -15,7 +15,7 @@ include(cmake/compiler.cmake)
 include(cmake/libraries.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
-file(GLOB server_sources CONFIGURE_DEPENDS src/server/*.c)
+file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS src/server/*.c)
 file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 list(REMOVE_ITEM library_sources ${server_sources} ${cli_sources})
 include(cmake/kernels.cmake)

@@ -1,6 +1,7 @@
 /* vLLM's environment variables, which stand in for flags that were not given. */
 #include "cli/flags.h"
 #include "cli/objects.h"
+#include "server/http/access.h"
 
 #include <ctype.h>
 #include <sched.h>
@@ -14,13 +15,14 @@ static const char *variable(const char *name)
 
 static dunlin_status apply_api_key(json_object *options, dunlin_error *error)
 {
-    const char *key = variable("VLLM_API_KEY");
+    const char *key = getenv("VLLM_API_KEY"); /* an empty one is refused, not taken for none */
     json_object *keys;
-    if (!key)
+    if (!key || dn_json_get(options, "api_key"))
         return DUNLIN_OK;
+    const char *fault = dn_access_key_fault(key);
+    if (fault)
+        return dn_fail_usage(error, "VLLM_API_KEY %s; unset it to serve without a key", fault);
     DN_TRY(dn_object_child(options, "api_key", json_type_array, &keys, error));
-    if (json_object_array_length(keys) > 0)
-        return DUNLIN_OK;
     return dn_array_push(keys, json_object_new_string(key), error);
 }
 

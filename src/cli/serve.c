@@ -3,11 +3,25 @@
 #include "cli/commands.h"
 #include "cli/service_options.h"
 #include "server/bounds.h"
-#include "server/http.h"
+#include "server/http/server.h"
 
 #include <unistd.h>
 
 enum { DEFAULT_PORT = 8000 };
+
+/* Whoever gives the flag wants a guarded server, so a key that went missing is an error. */
+static dunlin_status read_keys(const dn_arguments *arguments, dn_names *keys, dunlin_error *error)
+{
+    DN_TRY(dn_option_names(arguments, "api_key", keys, error));
+    if (keys->count == 0 && dn_json_get(arguments->command_options, "api_key"))
+        return dn_fail_usage(error, "--api-key cannot be empty");
+    for (size_t i = 0; i < keys->count; i++) {
+        const char *fault = dn_access_key_fault(keys->items[i]);
+        if (fault)
+            return dn_fail_usage(error, "--api-key %s", fault);
+    }
+    return DUNLIN_OK;
+}
 
 static dunlin_status read_settings(const dn_arguments *arguments, dn_http_settings *settings,
                                    dunlin_error *error)
@@ -17,7 +31,7 @@ static dunlin_status read_settings(const dn_arguments *arguments, dn_http_settin
     settings->shutdown_timeout_s =
         (int)dn_option_integer(arguments, "shutdown_timeout", DN_DEFAULT_SHUTDOWN_TIMEOUT_S);
     DN_TRY(dn_option_names(arguments, "allowed_origins", &settings->access.origins, error));
-    return dn_option_names(arguments, "api_key", &settings->access.keys, error);
+    return read_keys(arguments, &settings->access.keys, error);
 }
 
 static dunlin_status serve(const dn_arguments *arguments, const dn_http_settings *settings,

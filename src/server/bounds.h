@@ -9,13 +9,15 @@ enum {
     /* json-c takes about 70 bytes for a value and 900 for an object, however short their text. */
     DN_MAX_JSON_VALUES = 4 << 20,
     DN_MAX_JSON_CONTAINERS = 256 << 10,
-    DN_MAX_UNREAD_BYTES = 1 << 30, /* of all the bodies that wait for a worker */
+    DN_MAX_UNREAD_BYTES =
+        256 << 20, /* of all bodies not yet prepared; at least two bodies' worth */
     DN_MAX_PROMPTS = 1024,
     DN_MAX_CHOICES_PER_PROMPT = 1024,
     DN_MAX_CHOICES = 4096,
     DN_MAX_EMBEDDING_FLOATS = 256 << 20,
     DN_MAX_REPLY_BYTES = 256 << 20,
     DN_MAX_UNSENT_BYTES = 256 << 10, /* a stream pauses when its client is this far behind */
+    DN_KEEP_ALIVE_S = 3,             /* a stream that is silent this long gets a comment */
 
     DN_DEFAULT_MAX_QUEUED = 4096,
     DN_DEFAULT_IDLE_TIMEOUT_S = 300,

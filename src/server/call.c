@@ -46,6 +46,22 @@ static dunlin_status read_body(dn_call *call, const char *text, size_t length, d
     return DUNLIN_OK;
 }
 
+/* Gives each API key a prefix cache of its own. The client writes only what follows the colon, so
+ * no salt is that of another key. */
+static dunlin_status salt_with_key(dn_call *call, dunlin_error *error)
+{
+    json_object *given = dn_json_get(call->body, "cache_salt");
+    if (!call->key || !call->body || (given && !json_object_is_type(given, json_type_string)))
+        return DUNLIN_OK;
+    dn_buffer salt = {0};
+    dn_buffer_printf(&salt, "%zu:", call->key);
+    dn_buffer_append(&salt, json_object_get_string(given), dn_body_text_length(given));
+    json_object *both =
+        salt.failed ? NULL : json_object_new_string_len(salt.data, (int)salt.length);
+    dn_buffer_free(&salt);
+    return dn_json_set(call->body, "cache_salt", both, error);
+}
+
 static dunlin_status check_model(dn_call *call, dunlin_error *error)
 {
     json_object *model = dn_json_get(call->body, "model");
@@ -64,6 +80,7 @@ static dunlin_status run_route(dn_call *call, const char *text, size_t length, d
         call->refusal.type = "Bad Request"; /* vLLM's type for a body of the wrong shape */
     DN_TRY(status);
     DN_TRY(check_model(call, error));
+    DN_TRY(salt_with_key(call, error));
     DN_TRY(call->route->handle(call, error));
     return call->reply.failed ? dn_fail_memory(error) : DUNLIN_OK;
 }
@@ -78,6 +95,19 @@ void dn_call_start(dn_call *call, const char *text, size_t length)
     }
     json_object_put(call->body);
     call->body = NULL;
+}
+
+void dn_call_rewind(dn_call *call)
+{
+    if (call->generation)
+        call->generation->unfinished = 0; /* so that no metric counts it */
+    dn_generation_free(call->generation, DN_END_ABORT);
+    call->generation = NULL;
+    atomic_fetch_sub(&call->service->queued, call->queued - 1);
+    call->queued = 1;
+    dn_buffer_free(&call->reply);
+    call->refusal = (dn_refusal){0};
+    call->streaming = call->done = false;
 }
 
 void dn_call_advance(dn_call *call, size_t prompt)

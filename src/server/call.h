@@ -32,6 +32,7 @@ struct dn_call {
     dn_service *service;
     const dn_route *route;
     bool can_stream;
+    size_t key; /* which of the server's API keys it came with, from 1; or 0 */
     double arrived_s;
     size_t queued; /* this call's part of service->queued */
 
@@ -50,6 +51,8 @@ dunlin_status dn_call_enqueue(dn_call *call, size_t choices, dunlin_error *error
 /* Runs the route, on call->body if that is set and else on `text`. A POST route may take a while,
  * since it renders and tokenises. Afterwards the call is done, or has a generation to advance. */
 void dn_call_start(dn_call *call, const char *text, size_t length);
+/* Undoes a start from text. The call keeps its place in the queue. */
+void dn_call_rewind(dn_call *call);
 /* Takes some of the waiting outputs of one prompt into the reply. Never waits. */
 void dn_call_advance(dn_call *call, size_t prompt);
 /* Ends the call with call->refusal.error as its reply, or as the last event of its stream. */

@@ -6,6 +6,9 @@
 #include <stdlib.h>
 #include <sys/resource.h>
 
+/* Parsing more than this is not quick, and cannot be interrupted. */
+enum { LARGE_BODY_BYTES = 512 << 10 };
+
 typedef struct {
     dn_task *task;
     struct event *readable;
@@ -19,10 +22,8 @@ struct dn_task {
 
     /* While `with_worker`, the call and the text are the worker's. */
     dn_worker_job job;
-    struct evbuffer *text;
-    size_t text_length;
+    dn_buffer text;
     bool with_worker;
-    atomic_bool abandoned;
 
     watcher *watchers; /* one for each prompt */
     size_t watcher_count;
@@ -55,13 +56,18 @@ void dn_task_runner_close(dn_task_runner *runner)
         event_base_free(runner->loop);
 }
 
+static void free_text(dn_task *task)
+{
+    task->runner->unread_bytes -= task->text.length;
+    dn_buffer_free(&task->text);
+}
+
 static void free_task(dn_task *task)
 {
     for (size_t i = 0; i < task->watcher_count; i++)
         event_free(task->watchers[i].readable);
     free(task->watchers);
-    if (task->text)
-        evbuffer_free(task->text);
+    free_text(task);
     dn_call_free(&task->call);
     free(task);
 }
@@ -138,26 +144,24 @@ static bool make_watchers(dn_task *task)
 static void start_on_worker(void *argument)
 {
     dn_task *task = argument;
-    if (atomic_load(&task->abandoned))
-        return;
-    const char *text = task->text_length ? (const char *)evbuffer_pullup(task->text, -1) : "";
-    if (text) {
-        dn_call_start(&task->call, text, task->text_length);
-    } else {
-        (void)dn_fail_memory(&task->call.refusal.error);
-        dn_call_fail(&task->call);
-    }
-    evbuffer_drain(task->text, task->text_length);
+    dn_call_start(&task->call, task->text.data ? task->text.data : "", task->text.length);
 }
 
-static void return_from_worker(void *argument)
+/* Even a start that succeeded is not trusted, since a part of it may have been cut short. */
+static void rewind_call(void *argument)
+{
+    dn_task *task = argument;
+    dn_call_rewind(&task->call);
+}
+
+static void return_from_worker(void *argument, bool ran)
 {
     dn_task *task = argument;
     task->with_worker = false;
-    task->runner->unread_bytes -= task->text_length;
-    if (atomic_load(&task->abandoned))
+    free_text(task);
+    if (task->job.cancelled)
         free_task(task);
-    else if (task->call.done || make_watchers(task))
+    else if (ran && (task->call.done || make_watchers(task)))
         deliver(task);
     else
         finish_out_of_memory(task);
@@ -175,41 +179,34 @@ dn_task *dn_task_new(dn_task_runner *runner, const dn_route *route,
         .owner = owner,
         .call = dn_call_new(runner->service, route, callbacks->send_events != NULL),
         .job = {.work = start_on_worker, .then = return_from_worker, .argument = task},
-        .text = evbuffer_new(),
     };
-    if (task->text)
-        return task;
-    free_task(task);
-    return NULL;
+    return task;
 }
 
-static dunlin_status admit(dn_task *task, struct evbuffer *text, dunlin_error *error)
+void dn_task_set_key(dn_task *task, size_t key)
 {
-    if (task->runner->unread_bytes > DN_MAX_UNREAD_BYTES) {
-        task->call.refusal.status = 429;
-        return dn_fail(error, DUNLIN_ERROR_INVALID,
-                       "the server has its limit of %d MiB of requests to read; try again shortly",
-                       DN_MAX_UNREAD_BYTES >> 20);
-    }
-    DN_TRY(dn_call_enqueue(&task->call, 1, error));
-    return !text || evbuffer_add_buffer(task->text, text) == 0 ? DUNLIN_OK : dn_fail_memory(error);
+    task->call.key = key;
 }
 
-void dn_task_start(dn_task *task, struct evbuffer *text, json_object *parsed)
+void dn_task_start(dn_task *task, dn_buffer *text, json_object *parsed)
 {
     dn_call *call = &task->call;
     call->body = parsed;
+    if (text) {
+        task->text = *text;
+        task->runner->unread_bytes += text->length;
+        task->job.rewind = rewind_call;
+        *text = (dn_buffer){0};
+    }
     if (!call->route->fields) {
         dn_call_start(call, "", 0);
         finish(task);
-    } else if (admit(task, text, &call->refusal.error) != DUNLIN_OK) {
+    } else if (dn_call_enqueue(call, 1, &call->refusal.error) != DUNLIN_OK) {
         dn_call_fail(call);
         finish(task);
     } else {
-        task->text_length = evbuffer_get_length(task->text);
-        task->runner->unread_bytes += task->text_length;
         task->with_worker = true;
-        dn_workers_submit(task->runner->workers, &task->job);
+        dn_workers_submit(task->runner->workers, &task->job, task->text.length > LARGE_BODY_BYTES);
     }
 }
 
@@ -220,8 +217,6 @@ void dn_task_resume(dn_task *task)
 
 void dn_task_abandon(dn_task *task)
 {
-    if (task->with_worker)
-        atomic_store(&task->abandoned, true);
-    else
+    if (!task->with_worker || dn_workers_cancel(task->runner->workers, &task->job))
         free_task(task);
 }

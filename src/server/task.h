@@ -6,8 +6,6 @@
 #include "server/call.h"
 #include "server/workers.h"
 
-#include <event2/buffer.h>
-
 typedef struct dn_task dn_task;
 
 /* Who waits for a call. */
@@ -22,7 +20,7 @@ typedef struct {
     dn_service *service;
     struct event_base *loop;
     dn_workers *workers;
-    size_t unread_bytes; /* of the bodies that wait for a worker */
+    size_t unread_bytes; /* of the bodies that wait for a worker, or are with one */
 } dn_task_runner;
 
 /* Close the runner after a failure too, and only once its tasks are finished or abandoned. */
@@ -32,8 +30,10 @@ void dn_task_runner_close(dn_task_runner *runner);
 /* NULL when out of memory. The route may stream if `send_events` is set. */
 dn_task *dn_task_new(dn_task_runner *runner, const dn_route *route,
                      const dn_task_callbacks *callbacks, void *owner);
-/* Takes over the body: the contents of `text`, or `parsed`. May finish before it returns. */
-void dn_task_start(dn_task *task, struct evbuffer *text, json_object *parsed);
+/* As dn_call's `key`. */
+void dn_task_set_key(dn_task *task, size_t key);
+/* Takes over the body: `text`, or else `parsed`. May finish before it returns. */
+void dn_task_start(dn_task *task, dn_buffer *text, json_object *parsed);
 void dn_task_resume(dn_task *task);
 /* Stops the work and frees the task, with no more callbacks. Not for use inside them. */
 void dn_task_abandon(dn_task *task);

@@ -1,69 +1,186 @@
 #include "server/workers.h"
 
 #include "base/file.h"
+#include "base/interrupt.h"
 
 #include <errno.h>
+#include <fcntl.h>
 #include <pthread.h>
 #include <stdlib.h>
-#include <sys/eventfd.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
-/* Enough that one huge prompt does not delay the others; they sleep when there is no work. */
-enum { THREAD_COUNT = 4 };
+enum { LANE_COUNT = 3, PLACES = 4, US_PER_S = 1000 * 1000, LEAST_WAIT_US = 2000 };
 
-STAILQ_HEAD(job_queue, dn_worker_job);
+static const struct {
+    long allowance_us; /* of a thread's own time on a core; 0 is no limit */
+    int niceness;      /* above the server's */
+} lanes[LANE_COUNT] = {{10 * 1000, 0}, {500 * 1000, 10}, {0, 15}};
+
+/* A thread cannot get its priority back, so each job has a new one. */
+typedef struct dn_worker {
+    dn_workers *all;
+    dn_worker_job *job;
+    pthread_t thread;
+    _Atomic pid_t id; /* once it has begun */
+    atomic_int niceness;
+    atomic_bool interrupted;
+    struct event *timer;
+    SLIST_ENTRY(dn_worker) link;
+} worker;
 
 struct dn_workers {
-    pthread_mutex_t lock; /* guards the queues and `stopping` */
-    pthread_cond_t changed;
-    struct job_queue waiting, finished;
-    bool stopping;
+    struct event_base *loop;
+    TAILQ_HEAD(, dn_worker_job) waiting[LANE_COUNT];
+    size_t running[LANE_COUNT];
+    SLIST_HEAD(, dn_worker) leaving; /* done with their jobs, but not yet joined */
+    int niceness;
 
-    int wake_fd; /* readable while jobs are finished */
-    struct event *wake;
-    pthread_t threads[THREAD_COUNT];
-    size_t thread_count;
+    /* A worker that is done writes its address here. A lock would let a thread of low priority hold
+     * up the loop. */
+    int done_fds[2];
+    struct event *done;
 };
 
-static dn_worker_job *take(struct job_queue *queue)
+static void apply_niceness(worker *self)
 {
-    dn_worker_job *job = STAILQ_FIRST(queue);
-    if (job)
-        STAILQ_REMOVE_HEAD(queue, link);
-    return job;
+    pid_t id = atomic_load(&self->id);
+    int niceness = atomic_load(&self->niceness);
+    if (id && niceness)
+        setpriority(PRIO_PROCESS, (id_t)id, self->all->niceness + niceness);
 }
 
 static void *work(void *argument)
 {
-    dn_workers *workers = argument;
-    pthread_mutex_lock(&workers->lock);
-    for (dn_worker_job *job; (job = take(&workers->waiting)) || !workers->stopping;) {
-        if (!job) {
-            pthread_cond_wait(&workers->changed, &workers->lock);
-            continue;
-        }
-        pthread_mutex_unlock(&workers->lock);
-        job->work(job->argument);
-        pthread_mutex_lock(&workers->lock);
-        STAILQ_INSERT_TAIL(&workers->finished, job, link);
-        eventfd_write(workers->wake_fd, 1);
-    }
-    pthread_mutex_unlock(&workers->lock);
+    worker *self = argument;
+    atomic_store(&self->id, gettid());
+    apply_niceness(self);
+    dn_interrupt_watch(&self->interrupted);
+    self->job->work(self->job->argument);
+    dn_interrupt_watch(NULL);
+    while (write(self->all->done_fds[1], &argument, sizeof argument) < 0 && errno == EINTR)
+        continue;
     return NULL;
+}
+
+static void check_after(worker *self, long wait_us)
+{
+    wait_us = wait_us < LEAST_WAIT_US ? LEAST_WAIT_US : wait_us;
+    event_add(self->timer, &(struct timeval){wait_us / US_PER_S, wait_us % US_PER_S});
+}
+
+static void check_time(evutil_socket_t fd, short what, void *argument);
+
+static bool start_worker(dn_workers *workers, dn_worker_job *job)
+{
+    worker *self = malloc(sizeof *self);
+    if (!self)
+        return false;
+    *self = (worker){
+        .all = workers,
+        .job = job,
+        .niceness = lanes[job->lane].niceness,
+        .timer = evtimer_new(workers->loop, check_time, self),
+    };
+    if (!self->timer || pthread_create(&self->thread, NULL, work, self) != 0) {
+        if (self->timer)
+            event_free(self->timer);
+        free(self);
+        return false;
+    }
+    job->worker = self;
+    workers->running[job->lane]++;
+    if (job->rewind && lanes[job->lane].allowance_us)
+        check_after(self, lanes[job->lane].allowance_us);
+    return true;
+}
+
+static void fill_places(dn_workers *workers)
+{
+    for (size_t lane = 0; lane < LANE_COUNT; lane++) {
+        while (workers->running[lane] < PLACES && !TAILQ_EMPTY(&workers->waiting[lane])) {
+            dn_worker_job *job = TAILQ_FIRST(&workers->waiting[lane]);
+            TAILQ_REMOVE(&workers->waiting[lane], job, link);
+            if (!start_worker(workers, job))
+                job->then(job->argument, false);
+        }
+    }
+}
+
+static void leave_lane(worker *self, long used_us)
+{
+    dn_workers *workers = self->all;
+    size_t next = self->job->lane + 1;
+    if (workers->running[next] == PLACES) {
+        atomic_store(&self->interrupted, true);
+        return;
+    }
+    atomic_store(&self->niceness, lanes[next].niceness);
+    apply_niceness(self);
+    workers->running[self->job->lane++]--;
+    workers->running[next]++;
+    if (lanes[next].allowance_us)
+        check_after(self, lanes[next].allowance_us - used_us);
+    fill_places(workers);
+}
+
+static void check_time(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    (void)what;
+    worker *self = argument;
+    clockid_t clock;
+    struct timespec used;
+    if (pthread_getcpuclockid(self->thread, &clock) != 0 || clock_gettime(clock, &used) != 0)
+        return; /* it has just ended */
+    long used_us = used.tv_sec * US_PER_S + used.tv_nsec / 1000;
+    long allowance_us = lanes[self->job->lane].allowance_us;
+    if (used_us < allowance_us)
+        check_after(self, allowance_us - used_us);
+    else
+        leave_lane(self, used_us);
+}
+
+static void end_work(worker *self)
+{
+    dn_workers *workers = self->all;
+    dn_worker_job *job = self->job;
+    event_free(self->timer);
+    SLIST_INSERT_HEAD(&workers->leaving, self, link);
+    workers->running[job->lane]--;
+    job->worker = NULL;
+    if (atomic_load(&self->interrupted) && !job->cancelled) {
+        job->rewind(job->argument);
+        job->lane++;
+        TAILQ_INSERT_TAIL(&workers->waiting[job->lane], job, link);
+    } else {
+        job->then(job->argument, true);
+    }
+}
+
+/* A thread of low priority may be slow even to exit, so the loop does not wait for it. */
+static void join_leaving(dn_workers *workers, bool wait)
+{
+    for (worker **at = &SLIST_FIRST(&workers->leaving), *self; (self = *at);) {
+        if ((wait ? pthread_join(self->thread, NULL) : pthread_tryjoin_np(self->thread, NULL))) {
+            at = &SLIST_NEXT(self, link);
+        } else {
+            *at = SLIST_NEXT(self, link);
+            free(self);
+        }
+    }
 }
 
 static void collect(evutil_socket_t fd, short what, void *argument)
 {
     (void)what;
     dn_workers *workers = argument;
-    struct job_queue finished = STAILQ_HEAD_INITIALIZER(finished);
-    eventfd_t count;
-    pthread_mutex_lock(&workers->lock);
-    eventfd_read(fd, &count);
-    STAILQ_CONCAT(&finished, &workers->finished);
-    pthread_mutex_unlock(&workers->lock);
-    for (dn_worker_job *job; (job = take(&finished));)
-        job->then(job->argument);
+    void *done[LANE_COUNT * PLACES];
+    ssize_t bytes = read(fd, done, sizeof done);
+    for (ssize_t i = 0; i < bytes / (ssize_t)sizeof *done; i++)
+        end_work(done[i]);
+    join_leaving(workers, false);
+    fill_places(workers);
 }
 
 dunlin_status dn_workers_start(struct event_base *loop, dn_workers **started, dunlin_error *error)
@@ -72,48 +189,47 @@ dunlin_status dn_workers_start(struct event_base *loop, dn_workers **started, du
     if (!workers)
         return dn_fail_memory(error);
     *workers = (dn_workers){
-        .lock = PTHREAD_MUTEX_INITIALIZER,
-        .changed = PTHREAD_COND_INITIALIZER,
-        .waiting = STAILQ_HEAD_INITIALIZER(workers->waiting),
-        .finished = STAILQ_HEAD_INITIALIZER(workers->finished),
-        .wake_fd = eventfd(0, EFD_CLOEXEC | EFD_NONBLOCK),
+        .loop = loop,
+        .niceness = getpriority(PRIO_PROCESS, 0),
+        .done_fds = {-1, -1},
     };
-    if (workers->wake_fd < 0)
-        return dn_fail_errno(error, "create", "an event descriptor");
-    workers->wake = event_new(loop, workers->wake_fd, EV_READ | EV_PERSIST, collect, workers);
-    if (!workers->wake || event_add(workers->wake, NULL) != 0)
-        return dn_fail_memory(error);
-    for (; workers->thread_count < THREAD_COUNT; workers->thread_count++) {
-        errno = pthread_create(&workers->threads[workers->thread_count], NULL, work, workers);
-        if (errno != 0)
-            return dn_fail_errno(error, "start", "a thread");
-    }
-    return DUNLIN_OK;
+    for (size_t lane = 0; lane < LANE_COUNT; lane++)
+        TAILQ_INIT(&workers->waiting[lane]);
+    if (pipe2(workers->done_fds, O_CLOEXEC) != 0)
+        return dn_fail_errno(error, "create", "a pipe");
+    workers->done = event_new(loop, workers->done_fds[0], EV_READ | EV_PERSIST, collect, workers);
+    return workers->done && event_add(workers->done, NULL) == 0 ? DUNLIN_OK : dn_fail_memory(error);
 }
 
-void dn_workers_submit(dn_workers *workers, dn_worker_job *job)
+void dn_workers_submit(dn_workers *workers, dn_worker_job *job, bool is_large)
 {
-    pthread_mutex_lock(&workers->lock);
-    STAILQ_INSERT_TAIL(&workers->waiting, job, link);
-    pthread_cond_signal(&workers->changed);
-    pthread_mutex_unlock(&workers->lock);
+    job->lane = is_large ? 1 : 0;
+    TAILQ_INSERT_TAIL(&workers->waiting[job->lane], job, link);
+    fill_places(workers);
+}
+
+bool dn_workers_cancel(dn_workers *workers, dn_worker_job *job)
+{
+    job->cancelled = true;
+    if (job->worker)
+        atomic_store(&job->worker->interrupted, true);
+    else
+        TAILQ_REMOVE(&workers->waiting[job->lane], job, link);
+    return !job->worker;
 }
 
 void dn_workers_stop(dn_workers *workers)
 {
     if (!workers)
         return;
-    pthread_mutex_lock(&workers->lock);
-    workers->stopping = true;
-    pthread_cond_broadcast(&workers->changed);
-    pthread_mutex_unlock(&workers->lock);
-    for (size_t i = 0; i < workers->thread_count; i++)
-        pthread_join(workers->threads[i], NULL);
-    if (workers->wake) {
-        collect(workers->wake_fd, EV_READ, workers);
-        event_free(workers->wake);
-    }
-    if (workers->wake_fd >= 0)
-        close(workers->wake_fd);
+    for (size_t lane = 0; lane < LANE_COUNT; lane++)
+        while (workers->running[lane] > 0)
+            collect(workers->done_fds[0], EV_READ, workers);
+    join_leaving(workers, true);
+    if (workers->done)
+        event_free(workers->done);
+    for (size_t end = 0; end < DN_COUNT(workers->done_fds); end++)
+        if (workers->done_fds[end] >= 0)
+            close(workers->done_fds[end]);
     free(workers);
 }

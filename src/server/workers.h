@@ -1,4 +1,9 @@
-/* A few threads for what would hold up the event loop. Jobs start in the order given. */
+/* Threads for what would hold up the event loop. Nobody knows beforehand how long a job takes, so
+ * each starts in a lane for quick ones, and leaves it for a slower lane when it has used the lane's
+ * time. A job thus waits only for jobs about as slow as itself, and few hold memory at once.
+ * Slower lanes have a lower priority, which leaves the cores to the model.
+ *
+ * All but `work` runs on the loop's thread. */
 #ifndef DUNLIN_SERVER_WORKERS_H
 #define DUNLIN_SERVER_WORKERS_H
 
@@ -8,17 +13,30 @@
 #include <sys/queue.h>
 
 typedef struct dn_worker_job {
-    void (*work)(void *argument); /* on a worker */
-    void (*then)(void *argument); /* afterwards, on the loop; may free the job */
+    void (*work)(void *argument);
+    /* When the next lane is full, `work` is interrupted (base/interrupt.h), and this readies it to
+     * start over there. With NULL, a job keeps its lane. */
+    void (*rewind)(void *argument);
+    /* `ran` is false if there was no memory for a thread. May free the job. */
+    void (*then)(void *argument, bool ran);
     void *argument;
-    STAILQ_ENTRY(dn_worker_job) link;
+
+    /* The workers' own. */
+    size_t lane;
+    struct dn_worker *worker;
+    bool cancelled;
+    TAILQ_ENTRY(dn_worker_job) link;
 } dn_worker_job;
 
 typedef struct dn_workers dn_workers;
 
 /* Stop the workers after a failure too. */
 dunlin_status dn_workers_start(struct event_base *loop, dn_workers **started, dunlin_error *error);
-void dn_workers_submit(dn_workers *workers, dn_worker_job *job);
+/* A job that `is_large` skips the quick lane. */
+void dn_workers_submit(dn_workers *workers, dn_worker_job *job, bool is_large);
+/* True if the job was waiting, and is now forgotten. Otherwise it is interrupted, and `then`
+ * follows. */
+bool dn_workers_cancel(dn_workers *workers, dn_worker_job *job);
 /* Completes every job, `then` included, and frees the workers. */
 void dn_workers_stop(dn_workers *workers);
 

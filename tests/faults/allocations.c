@@ -8,7 +8,6 @@
 #define PCRE2_CODE_UNIT_WIDTH 8
 
 #include <errno.h>
-#include <event2/buffer.h>
 #include <event2/event.h>
 #include <fcntl.h>
 #include <json-c/json.h>
@@ -82,11 +81,6 @@ WRAP(pcre2_jit_stack *, pcre2_jit_stack_create_8, NULL,
      (size_t least, size_t most, pcre2_general_context *general), (least, most, general))
 WRAP(EVP_MD_CTX *, EVP_MD_CTX_new, NULL, (void), ())
 
-WRAP(struct evbuffer *, evbuffer_new, NULL, (void), ())
-WRAP(int, evbuffer_add, -1, (struct evbuffer *buffer, const void *data, size_t size),
-     (buffer, data, size))
-WRAP(unsigned char *, evbuffer_pullup, NULL, (struct evbuffer *buffer, ev_ssize_t size),
-     (buffer, size))
 WRAP(struct event *, event_new, NULL,
      (struct event_base *loop, int fd, short what, event_callback_fn callback, void *argument),
      (loop, fd, what, callback, argument))

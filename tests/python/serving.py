@@ -20,6 +20,7 @@ CHAT = "/v1/chat/completions"
 COMPLETIONS = "/v1/completions"
 HELLO = [{"role": "user", "content": "Hello"}]
 GAUGES = ["num_requests_running", "num_requests_waiting", "kv_cache_usage_perc"]
+KEEP_ALIVE = ": keep-alive"
 PATIENCE_S = 120  # only ends a hang; no test depends on how fast the machine is
 
 
@@ -67,9 +68,19 @@ def read_reply(connection):
 def parse_events(body):
     """The JSON events of a whole stream."""
     *events, done, rest = body.decode().split("\n\n")
+    events = [event for event in events if event != KEEP_ALIVE]
     assert (done, rest) == ("data: [DONE]", "")
     assert all(event.startswith("data: {") and len(event.splitlines()) == 1 for event in events)
     return [json.loads(event.removeprefix("data: ")) for event in events]
+
+
+def failure_of(*flags, **environment):
+    """The status and message of a server that has no model to load, and so never listens."""
+    command = [DUNLIN, "serve", "/absent/model", *map(str, flags)]
+    run = subprocess.run(
+        command, capture_output=True, text=True, timeout=PATIENCE_S, env=environment
+    )
+    return run.returncode, run.stderr
 
 
 class Server:

@@ -124,7 +124,7 @@ def test_a_build_without_mpi_names_the_flag(tmp_path):
         for path in (DUNLIN.parent / "CMakeFiles" / folder).rglob("*.o")
         if path.name != "mpi.c.o" and (ROOT / str(path).split(".dir/")[1][:-2]).exists()
     ]
-    names = "json-c libpcre2-8 libutf8proc libcurl libcrypto hwloc libedit libevent"
+    names = "json-c libpcre2-8 libutf8proc libcurl libcrypto hwloc libedit libevent libmicrohttpd"
     libraries = finish("pkg-config", "--libs", *names.split()).stdout.split()
     source = ROOT / "src/parallel/mpi.c"
     built = finish("cc", *flags, source, *objects, *libraries, "-lm", "-o", tmp_path / "dunlin")

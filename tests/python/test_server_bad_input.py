@@ -13,9 +13,7 @@ from serving import (
     Server,
     error_of,
     long_context,
-    parse_events,
     read_reply,
-    request_bytes,
 )
 from tiny import tiny_model
 
@@ -201,50 +199,6 @@ def test_unknown_routes_and_methods(server):
     error_of(reply, 405)
     assert reply.headers["Allow"] == "POST"
     error_of(server.request("DELETE", "/health"), 405)
-
-
-@pytest.mark.parametrize(
-    ("head", "status"),
-    [
-        (b"POST /tokenize HTTP/1.1\r\nContent-Length: 10000000000\r\n\r\n", 413),
-        (
-            b"POST /tokenize HTTP/1.1\r\nExpect: 100-continue\r\nContent-Length: 67108865\r\n\r\n",
-            413,
-        ),
-        (b"POST /tokenize HTTP/1.1\r\nTransfer-Encoding: chunked\r\n\r\nfffffff\r\n", 413),
-        (b"POST /tokenize HTTP/1.1\r\nContent-Length: -5\r\n\r\n", 400),
-        (b"GET /health HTTP/1.1\r\nCookie: " + b"a" * 70_000 + b"\r\n\r\n", 400),
-        (b"not HTTP at all\r\n\r\n", 400),
-    ],
-    ids=label,
-)
-def test_bad_http_is_refused_before_its_body(server, head, status):
-    with server.connect() as connection:
-        connection.sendall(head)
-        assert "limit" in error_of(read_reply(connection), status)["message"]
-
-
-def test_a_client_that_sends_all_of_a_huge_body_still_gets_the_refusal(server):
-    assert "64 MiB" in server.refusal(COMPLETIONS, b" " * (65 << 20), 413)["message"]
-
-
-def test_pipelined_requests_are_answered_in_order(server):
-    body = {"prompt": "a", "max_tokens": 400, "ignore_eos": True}
-    with server.begin(COMPLETIONS, body) as connection:
-        server.request("GET", "/health")  # so that the next arrives while the first is answered
-        connection.sendall(b"HEAD /version HTTP/1.1\r\n\r\n")
-        connection.sendall(request_bytes("/detokenize", {}, headers="Connection: close\r\n"))
-        _, first, second, third = connection.makefile("rb").read().split(b"HTTP/1.1 ")
-    assert b'"completion_tokens":400' in first
-    assert second.startswith(b"200") and second.endswith(b"\r\n\r\n")
-    assert third.startswith(b"400")
-
-
-def test_an_http_1_0_stream_ends_by_closing(server):
-    body = VALID[CHAT] | {"stream": True}
-    with server.connect() as connection:
-        connection.sendall(request_bytes(CHAT, body, "1.0", "Connection: keep-alive\r\n"))
-        assert parse_events(read_reply(connection).body)[-1]["choices"][0]["finish_reason"]
 
 
 def test_a_failing_or_endless_template_is_a_400():

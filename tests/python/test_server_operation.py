@@ -1,16 +1,14 @@
-"""Keys, origins, signals, and clients that leave, stall or come in too great a number."""
+"""Origins, signals, and clients that leave, stall or come in too great a number."""
 
 import json
 import resource
 import signal
 import socket
-import subprocess
 from contextlib import ExitStack
 
 import openai
 import psutil
 import pytest
-from paths import DUNLIN
 from serving import (
     CHAT,
     COMPLETIONS,
@@ -20,6 +18,7 @@ from serving import (
     PATIENCE_S,
     Server,
     error_of,
+    failure_of,
     long_context,
     parse_events,
     read_reply,
@@ -43,46 +42,10 @@ def one_at_a_time():
         yield server
 
 
-def test_a_key_guards_all_but_health_metrics_and_the_page():
-    with serve("--api-key", "first", "second") as server:
-        for key in ["first", "second"]:
-            assert server.openai(key).models.list().data[0].id == "m"
-        for key in ["firs", "first1", "FIRST"]:
-            with pytest.raises(openai.AuthenticationError):
-                server.openai(key).models.list()
-        for path in [
-            CHAT,
-            COMPLETIONS,
-            "/tokenize",
-            "/detokenize",
-            "/version",
-            "/a",
-            "//v1/models",
-        ]:
-            reply = server.request("POST", path, SHORT, {"Authorization": "Basic first"})
-            assert (reply.status, json.loads(reply.body)) == (401, {"error": "Unauthorized"})
-        for path in ["/health", "/metrics", "/"]:
-            assert server.request("GET", path).status == 200
-        assert "first" not in server.log
-
-
-def test_the_key_may_come_from_the_environment():
-    with serve(environment={"VLLM_API_KEY": "secret"}) as server:
-        assert server.request("GET", "/version").status == 401
-        assert server.openai("secret").models.list().data
-
-
 def test_it_listens_on_loopback_unless_told(one_at_a_time):
     sockets = psutil.Process(one_at_a_time.process.pid).net_connections()
     assert [s.laddr.ip for s in sockets if s.status == psutil.CONN_LISTEN] == ["127.0.0.1"]
     assert "open to the network" not in one_at_a_time.log
-
-
-def failure_of(*flags):
-    """With no model to load, the server ends before it listens."""
-    command = [DUNLIN, "serve", "/absent/model", *map(str, flags)]
-    run = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, env={})
-    return run.returncode, run.stderr
 
 
 def test_an_open_address_without_a_key_is_warned_of():
@@ -94,9 +57,6 @@ def test_mistakes_are_reported_before_the_model_loads(one_at_a_time):
     status, message = failure_of("--port", one_at_a_time.port)
     assert status == 1
     assert "in use; choose another --port" in message
-    status, message = failure_of("--port", 0, "--api-key", "")
-    assert status == 2
-    assert "--api-key cannot be empty" in message
 
 
 def test_only_allowed_origins_get_in(one_at_a_time):
@@ -193,13 +153,6 @@ def test_idle_clients_are_dropped_but_not_those_that_wait_for_a_reply():
             wait_for(lambda: f"{CHAT} 499" in server.log)
             server.wait_for_metrics(num_requests_running=1, abort=1)
         server.wait_until_idle()
-
-
-def test_endless_input_during_a_reply_is_not_buffered(one_at_a_time):
-    with one_at_a_time.begin(COMPLETIONS, ENDLESS) as connection, pytest.raises(ConnectionError):
-        for _ in range(200):
-            connection.sendall(b"a" * (1 << 20))
-    one_at_a_time.wait_until_idle()
 
 
 def test_the_descriptor_limit_is_raised_and_running_out_is_survived():

@@ -180,7 +180,8 @@ async function stream(body, signal, answer) {
         if (done) throw new Error('The connection closed before the answer ended.');
         const events = (unread + value).split('\n\n');
         unread = events.pop();
-        for (const data of events.map((event) => event.slice('data: '.length))) {
+        for (const lines of events.filter((event) => event.startsWith('data: '))) {
+            const data = lines.slice('data: '.length);
             if (data === '[DONE]') return;
             const event = JSON.parse(data);
             if (event.error) throw new Error(event.error.message);

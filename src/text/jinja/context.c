@@ -1,5 +1,6 @@
 #include "text/jinja/context.h"
 
+#include "base/interrupt.h"
 #include "base/utf8.h"
 
 #include <inttypes.h>
@@ -92,10 +93,16 @@ void dn_jinja_raise(dn_jinja *jinja, const char *message, size_t length)
     unwind(jinja);
 }
 
-void dn_jinja_fail_steps(dn_jinja *jinja)
+void dn_jinja_check_steps(dn_jinja *jinja)
 {
-    dn_jinja_fail(jinja, "rendering takes more than the limit of %" PRIu64 " steps",
-                  jinja->max_steps);
+    enum { STEPS_PER_CHECK = 1 << 14 };
+    if (jinja->steps > jinja->max_steps)
+        dn_jinja_fail(jinja, "rendering takes more than the limit of %" PRIu64 " steps",
+                      jinja->max_steps);
+    if (dn_interrupt_check(&jinja->error) != DUNLIN_OK)
+        unwind(jinja);
+    uint64_t left = jinja->max_steps - jinja->steps;
+    jinja->next_check = jinja->steps + (left < STEPS_PER_CHECK ? left : STEPS_PER_CHECK);
 }
 
 static _Noreturn void fail_out_of_memory(dn_jinja *jinja)

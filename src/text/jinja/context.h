@@ -20,7 +20,7 @@ typedef struct {
 typedef struct {
     dn_jinja_arena arena;
     dn_buffer output; /* strings under construction are stacked on its end */
-    uint64_t steps, max_steps;
+    uint64_t steps, max_steps, next_check;
     int depth;
     uint32_t line;     /* for messages; 0 outside the template */
     const char *field; /* what an error is blamed on */
@@ -40,7 +40,8 @@ _Noreturn void dn_jinja_fail(dn_jinja *jinja, const char *format, ...) DN_PRINTF
 _Noreturn void dn_jinja_refuse(dn_jinja *jinja, const char *format, ...) DN_PRINTF(2, 3);
 /* Fails with the template's own words. */
 _Noreturn void dn_jinja_raise(dn_jinja *jinja, const char *message, size_t length);
-_Noreturn void dn_jinja_fail_steps(dn_jinja *jinja);
+/* Fails if the steps are used up, or the work is interrupted. */
+void dn_jinja_check_steps(dn_jinja *jinja);
 
 /* Uninitialised memory that lasts as long as the arena. */
 void *dn_jinja_allocate(dn_jinja *jinja, size_t count, size_t size);
@@ -54,8 +55,8 @@ void dn_jinja_write_short(dn_jinja *jinja, const char *format, ...) DN_PRINTF(2,
 static inline void dn_jinja_spend(dn_jinja *jinja, uint64_t steps)
 {
     jinja->steps += steps;
-    if (jinja->steps > jinja->max_steps)
-        dn_jinja_fail_steps(jinja);
+    if (jinja->steps > jinja->next_check)
+        dn_jinja_check_steps(jinja);
 }
 
 static inline void dn_jinja_spend_bytes(dn_jinja *jinja, size_t bytes)

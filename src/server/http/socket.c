@@ -1,4 +1,4 @@
-#include "server/socket.h"
+#include "server/http/socket.h"
 
 #include <errno.h>
 #include <netdb.h>

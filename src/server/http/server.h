@@ -1,9 +1,9 @@
 /* The HTTP server's life: listening, the event loop, and shutting down. */
-#ifndef DUNLIN_SERVER_HTTP_H
-#define DUNLIN_SERVER_HTTP_H
+#ifndef DUNLIN_SERVER_HTTP_SERVER_H
+#define DUNLIN_SERVER_HTTP_SERVER_H
 
-#include "server/access.h"
-#include "server/socket.h"
+#include "server/http/access.h"
+#include "server/http/socket.h"
 
 typedef struct {
     dn_access access;

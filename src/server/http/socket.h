@@ -1,7 +1,7 @@
 /* The listening socket. It is bound before the model loads, so that a port in use is reported at
  * once, and listens only when the model is ready. */
-#ifndef DUNLIN_SERVER_SOCKET_H
-#define DUNLIN_SERVER_SOCKET_H
+#ifndef DUNLIN_SERVER_HTTP_SOCKET_H
+#define DUNLIN_SERVER_HTTP_SOCKET_H
 
 #include "base/error.h"
 

@@ -1,21 +1,20 @@
-#include "server/http.h"
+#include "server/http/server.h"
 
 #include "base/file.h"
 #include "base/log.h"
-#include "server/connection.h"
-#include "server/exchange.h"
+#include "server/http/exchange.h"
 
 #include <event2/listener.h>
 #include <signal.h>
 
-enum { ALL_METHODS = 0xffff, BACKLOG = 4096, LAST_WRITES_S = 1, ACCEPT_PAUSE_US = 100 * 1000 };
+enum { BACKLOG = 4096, LAST_WRITES_S = 1, ACCEPT_PAUSE_US = 100 * 1000 };
 
 typedef struct {
     dn_exchanges exchanges;
-    struct evhttp *http;
-    struct evhttp_bound_socket *listening;
+    dn_connections *connections;
+    struct evconnlistener *listener;
     struct event *terminate, *interrupt, *deadline;
-    int shutdown_timeout_s;
+    int idle_timeout_s, shutdown_timeout_s;
 } server;
 
 static void stop_waiting(evutil_socket_t fd, short what, void *argument)
@@ -31,10 +30,9 @@ static void stop_waiting(evutil_socket_t fd, short what, void *argument)
 /* The listener stays, since a pause in accepting may still refer to it, but it stops listening. */
 static void stop_listening(server *self)
 {
-    struct evconnlistener *listener = evhttp_bound_socket_get_listener(self->listening);
-    evconnlistener_disable(listener);
-    evconnlistener_set_cb(listener, NULL, NULL);
-    shutdown(evconnlistener_get_fd(listener), SHUT_RDWR);
+    evconnlistener_disable(self->listener);
+    evconnlistener_set_cb(self->listener, NULL, NULL);
+    shutdown(evconnlistener_get_fd(self->listener), SHUT_RDWR);
 }
 
 static void on_signal(evutil_socket_t number, short what, void *argument)
@@ -44,7 +42,7 @@ static void on_signal(evutil_socket_t number, short what, void *argument)
     bool is_second = self->exchanges.draining;
     self->exchanges.draining = true;
     stop_listening(self);
-    if (LIST_EMPTY(&self->exchanges.open))
+    if (LIST_EMPTY(&self->exchanges.answering))
         event_base_loopexit(self->exchanges.runner.loop, NULL);
     else if (is_second || evtimer_add(self->deadline, &patience) != 0)
         stop_waiting(number, what, self);
@@ -72,38 +70,38 @@ static void pause_accepting(struct evconnlistener *listener, void *unused)
         evconnlistener_disable(listener);
 }
 
+static void take_connection(struct evconnlistener *listener, evutil_socket_t fd,
+                            struct sockaddr *peer, int size, void *connections)
+{
+    (void)listener;
+    dn_connections_add(connections, fd, peer, (socklen_t)size);
+}
+
 static dunlin_status start_listening(server *self, dn_socket *bound, dunlin_error *error)
 {
-    struct evconnlistener *listener =
-        evconnlistener_new(self->exchanges.runner.loop, NULL, NULL,
+    self->listener =
+        evconnlistener_new(self->exchanges.runner.loop, take_connection, self->connections,
                            LEV_OPT_CLOSE_ON_FREE | LEV_OPT_CLOSE_ON_EXEC, BACKLOG, bound->fd);
-    if (!listener)
+    if (!self->listener)
         return dn_fail_errno(error, "listen on", bound->address);
     bound->fd = -1;
-    evconnlistener_set_error_cb(listener, pause_accepting);
-    self->listening = evhttp_bind_listener(self->http, listener);
-    if (self->listening)
-        return DUNLIN_OK;
-    evconnlistener_free(listener);
-    return dn_fail_memory(error);
+    evconnlistener_set_error_cb(self->listener, pause_accepting);
+    return DUNLIN_OK;
 }
 
 static dunlin_status run(server *self, dn_service *service, dn_socket *bound, dunlin_error *error)
 {
     DN_TRY(dn_task_runner_open(&self->exchanges.runner, service, error));
     struct event_base *loop = self->exchanges.runner.loop;
-    self->http = evhttp_new(loop);
     self->terminate = evsignal_new(loop, SIGTERM, on_signal, self);
     self->interrupt = evsignal_new(loop, SIGINT, on_signal, self);
     self->deadline = evtimer_new(loop, stop_waiting, self);
-    if (!self->http || !self->terminate || !self->interrupt || !self->deadline ||
+    if (!self->terminate || !self->interrupt || !self->deadline ||
         evsignal_add(self->terminate, NULL) != 0 || evsignal_add(self->interrupt, NULL) != 0)
         return dn_fail_memory(error);
 
-    dn_connections_configure(self->http, dn_max_body_bytes(&service->settings),
-                             &self->exchanges.idle_timeout);
-    evhttp_set_allowed_methods(self->http, ALL_METHODS);
-    evhttp_set_gencb(self->http, dn_exchange_begin, &self->exchanges);
+    dn_request_handlers handlers = dn_exchanges_handlers(&self->exchanges);
+    DN_TRY(dn_connections_open(loop, &handlers, self->idle_timeout_s, &self->connections, error));
     DN_TRY(start_listening(self, bound, error));
     dn_log(DUNLIN_LOG_INFO, "Serving %s at http://%s", service->name, bound->address);
     return event_base_dispatch(loop) < 0 ? dn_fail_errno(error, "run", "the event loop")
@@ -114,14 +112,17 @@ dunlin_status dn_http_serve(dn_service *service, dn_socket *bound, const dn_http
                             dunlin_error *error)
 {
     server self = {
-        .exchanges = {.access = settings->access, .idle_timeout = {settings->idle_timeout_s, 0}},
+        .exchanges = {.access = settings->access,
+                      .uploads.body_limit = dn_max_body_bytes(&service->settings)},
+        .idle_timeout_s = settings->idle_timeout_s,
         .shutdown_timeout_s = settings->shutdown_timeout_s,
     };
     signal(SIGPIPE, SIG_IGN);
     dunlin_status status = run(&self, service, bound, error);
 
-    if (self.http)
-        evhttp_free(self.http); /* closes the connections, which abandons their tasks */
+    if (self.listener)
+        evconnlistener_free(self.listener);
+    dn_connections_close(self.connections);
     struct event *events[] = {self.terminate, self.interrupt, self.deadline};
     for (size_t i = 0; i < DN_COUNT(events); i++)
         if (events[i])

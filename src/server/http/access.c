@@ -1,0 +1,118 @@
+#include "server/http/access.h"
+
+#include <arpa/inet.h>
+#include <ctype.h>
+#include <openssl/crypto.h>
+#include <openssl/sha.h>
+#include <stdio.h>
+#include <string.h>
+#include <strings.h>
+
+const char *dn_request_header(struct MHD_Connection *request, const char *name)
+{
+    return MHD_lookup_connection_value(request, MHD_HEADER_KIND, name);
+}
+
+/* Files and variables leave blank space or a byte-order mark around a key. */
+static const char *trim(const char *key, size_t *length)
+{
+    static const char mark[] = "\xef\xbb\xbf";
+    if (strncmp(key, mark, strlen(mark)) == 0)
+        key += strlen(mark);
+    while (isspace((unsigned char)*key))
+        key++;
+    *length = strlen(key);
+    while (*length > 0 && isspace((unsigned char)key[*length - 1]))
+        --*length;
+    return key;
+}
+
+const char *dn_access_key_fault(const char *key)
+{
+    size_t length;
+    key = trim(key, &length);
+    for (size_t i = 0; i < length; i++)
+        if (iscntrl((unsigned char)key[i]))
+            return "cannot hold a line break or another control character";
+    return length == 0 ? "cannot be empty" : NULL;
+}
+
+static bool digest_key(const char *key, unsigned char digest[SHA256_DIGEST_LENGTH])
+{
+    size_t length;
+    key = trim(key, &length);
+    return SHA256((const unsigned char *)key, length, digest) != NULL;
+}
+
+/* Comparing digests hides a key's length as well as its bytes. */
+bool dn_access_has_key(const dn_access *access, struct MHD_Connection *request, size_t *key)
+{
+    static const char scheme[] = "Bearer ";
+    *key = 0;
+    if (access->keys.count == 0)
+        return true;
+    const char *header = dn_request_header(request, "Authorization");
+    unsigned char given[SHA256_DIGEST_LENGTH], known[SHA256_DIGEST_LENGTH];
+    if (!header || strncasecmp(header, scheme, strlen(scheme)) != 0 ||
+        !digest_key(header + strlen(scheme), given))
+        return false;
+    for (size_t i = 0; i < access->keys.count; i++)
+        if (digest_key(access->keys.items[i], known) &&
+            CRYPTO_memcmp(given, known, sizeof known) == 0)
+            *key = i + 1;
+    return *key > 0;
+}
+
+static bool is_listed(const dn_names *origins, const char *origin)
+{
+    size_t length = strlen(origin);
+    for (size_t i = 0; i < origins->count; i++) {
+        const char *listed = origins->items[i];
+        if (strcmp(listed, "*") == 0 ||
+            (strncasecmp(listed, origin, length) == 0 &&
+             (listed[length] == '\0' || strcmp(listed + length, "/") == 0)))
+            return true;
+    }
+    return false;
+}
+
+static bool is_address_or_localhost(const char *host_and_port)
+{
+    char host[INET_ADDRSTRLEN + 1];
+    struct in_addr address;
+    snprintf(host, sizeof host, "%.*s", (int)strcspn(host_and_port, ":"), host_and_port);
+    return host[0] == '[' || strcasecmp(host, "localhost") == 0 ||
+           inet_pton(AF_INET, host, &address) == 1;
+}
+
+/* Any site can point its own name at this machine, and its pages then look like the server's own.
+ * So a name proves nothing, unless a key guards the server anyway. */
+static bool is_own(const dn_access *access, struct MHD_Connection *request, const char *origin)
+{
+    const char *host = dn_request_header(request, "Host"), *scheme_end = strstr(origin, "://");
+    return host && scheme_end && strcasecmp(scheme_end + 3, host) == 0 &&
+           (access->keys.count > 0 || is_address_or_localhost(host));
+}
+
+/* Leaving the headers out is not enough: a browser sends a plain POST without asking first. */
+bool dn_access_allows_origin(const dn_access *access, struct MHD_Connection *request)
+{
+    const char *origin = dn_request_header(request, "Origin");
+    return !origin || is_listed(&access->origins, origin) || is_own(access, request, origin);
+}
+
+void dn_access_add_headers(const dn_access *access, struct MHD_Connection *request,
+                           struct MHD_Response *response)
+{
+    const char *origin = dn_request_header(request, "Origin");
+    if (!origin || !is_listed(&access->origins, origin))
+        return;
+    MHD_add_response_header(response, "Access-Control-Allow-Origin", origin);
+    MHD_add_response_header(response, "Access-Control-Expose-Headers", "Retry-After");
+    MHD_add_response_header(response, "Access-Control-Allow-Methods", "GET, POST");
+    MHD_add_response_header(response, "Access-Control-Max-Age", "600");
+    MHD_add_response_header(response, "Vary", "Origin");
+    const char *wanted = dn_request_header(request, "Access-Control-Request-Headers");
+    if (wanted)
+        MHD_add_response_header(response, "Access-Control-Allow-Headers", wanted);
+}

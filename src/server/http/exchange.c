@@ -1,0 +1,343 @@
+#include "server/http/exchange.h"
+
+#include "base/clock.h"
+#include "base/log.h"
+#include "server/generation.h"
+#include "server/http/stream.h"
+#include "server/routes.h"
+
+#include <netdb.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <strings.h>
+
+/* nginx's status for a client that left before its reply; only the log sees it. */
+enum { CLIENT_LEFT = 499 };
+
+typedef struct dn_exchange {
+    dn_exchanges *all;
+    struct MHD_Connection *http;
+    dn_connection *connection;
+    const dn_route *route;
+    size_t key;
+    dn_upload upload;
+
+    bool answering;
+    dn_task *task; /* while the reply is being made */
+    dn_stream stream;
+    bool streaming;
+    int stream_failure;            /* the status in its last event */
+    int status;                    /* set with the response */
+    struct MHD_Response *response; /* until it is queued; NULL if there was no memory for it */
+
+    double arrived_s;
+    char label[160], usage[96]; /* for the log */
+    LIST_ENTRY(dn_exchange) link;
+} exchange;
+
+static void add_header(const exchange *x, const char *name, const char *value)
+{
+    if (x->response)
+        MHD_add_response_header(x->response, name, value);
+}
+
+static void respond(exchange *x, int status, const char *content_type,
+                    struct MHD_Response *response)
+{
+    x->status = response ? status : 500;
+    x->response = response;
+    add_header(x, "Content-Type", content_type ? content_type : "application/json");
+    add_header(x, "X-Content-Type-Options", "nosniff");
+    if (x->route && x->route->content_policy)
+        add_header(x, "Content-Security-Policy", x->route->content_policy);
+    if (status == 429 || status == 503)
+        add_header(x, "Retry-After", "1");
+    if (x->all->draining)
+        add_header(x, "Connection", "close");
+    if (response)
+        dn_access_add_headers(&x->all->access, x->http, response);
+    dn_connection_wake(x->connection);
+}
+
+/* Takes over the body. */
+static void send_whole(exchange *x, int status, const char *content_type, dn_buffer *body)
+{
+    struct MHD_Response *response = NULL;
+    if (!body->failed)
+        response =
+            MHD_create_response_from_buffer_with_free_callback(body->length, body->data, free);
+    if (response)
+        *body = (dn_buffer){0};
+    dn_buffer_free(body);
+    respond(x, status, content_type, response);
+}
+
+static void resume_task(void *owner)
+{
+    exchange *x = owner;
+    if (x->task)
+        dn_task_resume(x->task);
+}
+
+static void start_stream(exchange *x)
+{
+    x->stream = (dn_stream){.connection = x->connection, .on_caught_up = resume_task, .owner = x};
+    respond(x, 200, "text/event-stream; charset=utf-8",
+            dn_stream_start(&x->stream, x->all->runner.loop));
+    add_header(x, "Cache-Control", "no-cache");
+    add_header(x, "X-Accel-Buffering", "no"); /* or nginx holds the tokens back */
+    x->streaming = x->response != NULL;
+}
+
+static bool write_events(exchange *x, dn_buffer *events, bool are_last)
+{
+    if (!x->status)
+        start_stream(x);
+    return x->streaming && dn_stream_write(&x->stream, events, are_last);
+}
+
+static void refuse(exchange *x, int status, const char *message)
+{
+    dn_refusal refusal = {.status = status};
+    dn_error_set(&refusal.error, DUNLIN_ERROR_INVALID, NULL, "%s", message);
+    dn_buffer body = {0};
+    dn_write_refusal(&body, &refusal, x->status != 0);
+    if (x->status)
+        write_events(x, &body, true);
+    else
+        send_whole(x, status, NULL, &body);
+    dn_buffer_free(&body);
+}
+
+static void note_usage(exchange *x, const dn_generation *generation)
+{
+    if (generation)
+        snprintf(x->usage, sizeof x->usage, " prompt=%zu cached=%zu output=%zu",
+                 generation->prompt_tokens, generation->cached_tokens, generation->output_tokens);
+}
+
+static bool send_events(void *owner, dn_call *call)
+{
+    note_usage(owner, call->generation);
+    return write_events(owner, &call->reply, false);
+}
+
+static void finish(void *owner, dn_call *call)
+{
+    exchange *x = owner;
+    int refused = call->refusal.status;
+    x->task = NULL;
+    note_usage(x, call->generation);
+    /* A client's mistake may quote its text, so only the server's own failures are logged. */
+    if (refused == 500)
+        dn_log(DUNLIN_LOG_WARNING, "%s", call->refusal.error.message);
+    if (call->streaming) {
+        write_events(x, &call->reply, true);
+        x->stream_failure = refused;
+    } else {
+        send_whole(x, refused ? refused : 200, refused ? NULL : call->route->content_type,
+                   &call->reply);
+    }
+}
+
+static void refuse_body(exchange *x, int status)
+{
+    char too_large[80];
+    snprintf(too_large, sizeof too_large, "the request's body is larger than the limit of %zu MiB",
+             x->all->uploads.body_limit >> 20);
+    refuse(x, status,
+           status == 413   ? too_large
+           : status == 429 ? "the server has its limit of request bodies to read; try again shortly"
+                           : "out of memory");
+}
+
+static void refuse_if_draining(exchange *x)
+{
+    if (!x->status && x->all->draining)
+        refuse(x, 503, "the server is shutting down");
+}
+
+static uint64_t declared_length(const exchange *x)
+{
+    const char *length = dn_request_header(x->http, "Content-Length");
+    return length ? strtoull(length, NULL, 10) : 0;
+}
+
+static bool takes_method(const dn_route *route, const char *method)
+{
+    return route->fields ? strcmp(method, "POST") == 0
+                         : strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
+}
+
+/* Responds to a request that needs no more than its headers to be turned away. */
+static void screen(exchange *x, const char *method)
+{
+    const dn_access *access = &x->all->access;
+    const char *coding = dn_request_header(x->http, "Transfer-Encoding");
+    dn_buffer body = {0};
+    if (!dn_access_allows_origin(access, x->http)) {
+        refuse(x, 403, "pages of this origin may not call the server; see --allowed-origins");
+    } else if (strcmp(method, "OPTIONS") == 0) {
+        send_whole(x, 200, "text/plain", &body);
+    } else if (!(x->route && x->route->needs_no_key) &&
+               !dn_access_has_key(access, x->http, &x->key)) {
+        dn_buffer_append_text(&body, "{\"error\":\"Unauthorized\"}");
+        send_whole(x, 401, NULL, &body);
+        add_header(x, "WWW-Authenticate", "Bearer");
+    } else if (!x->route) {
+        refuse(x, 404, "there is no such route; OpenAI's clients need a base URL that ends in /v1");
+    } else if (!takes_method(x->route, method)) {
+        refuse(x, 405, x->route->fields ? "this route takes POST" : "this route takes GET");
+        add_header(x, "Allow", x->route->fields ? "POST" : "GET, HEAD");
+    } else if (coding && strcasecmp(coding, "chunked") != 0) {
+        refuse(x, 400, "Transfer-Encoding must be chunked");
+    } else if (declared_length(x) > x->all->uploads.body_limit) {
+        refuse_body(x, 413);
+    }
+    refuse_if_draining(x);
+}
+
+static void run_route(exchange *x)
+{
+    static const dn_task_callbacks callbacks = {send_events, finish};
+    x->task = dn_task_new(&x->all->runner, x->route, &callbacks, x);
+    if (!x->task) {
+        refuse(x, 500, "out of memory");
+        return;
+    }
+    dn_buffer text = dn_upload_take(&x->all->uploads, &x->upload);
+    dn_task_set_key(x->task, x->key);
+    dn_task_start(x->task, &text, NULL);
+}
+
+static void begin_answer(exchange *x)
+{
+    x->answering = true;
+    x->arrived_s = dn_now();
+    LIST_INSERT_HEAD(&x->all->answering, x, link);
+    if (x->upload.refusal)
+        refuse_body(x, x->upload.refusal);
+    refuse_if_draining(x);
+    if (!x->status)
+        run_route(x);
+}
+
+/* A request's target may be a whole URL. */
+static const char *path_of(const char *target)
+{
+    const char *scheme_end = target[0] == '/' ? NULL : strstr(target, "://");
+    return scheme_end ? strchrnul(scheme_end + 3, '/') : target;
+}
+
+static void write_label(exchange *x, const char *method, const char *path)
+{
+    char peer[INET6_ADDRSTRLEN] = "-";
+    getnameinfo(MHD_get_connection_info(x->http, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
+                sizeof(struct sockaddr_in6), peer, sizeof peer, NULL, 0, NI_NUMERICHOST);
+    snprintf(x->label, sizeof x->label, "%s %.16s %.80s", peer, method, path);
+    for (char *c = x->label; *c; c++)
+        if (*c < ' ' || *c > '~')
+            *c = '?';
+}
+
+static exchange *new_exchange(dn_exchanges *all, struct MHD_Connection *http, const char *method,
+                              const char *path)
+{
+    dn_connection *connection = dn_connection_of(http);
+    exchange *x = connection ? malloc(sizeof *x) : NULL;
+    if (!x)
+        return NULL;
+    *x = (exchange){
+        .all = all,
+        .http = http,
+        .connection = connection,
+        .route = dn_find_route(path),
+        .arrived_s = dn_now(),
+    };
+    write_label(x, method, path);
+    return x;
+}
+
+/* Takes over the response. NULL is one that there was no memory for. */
+static enum MHD_Result queue(struct MHD_Connection *http, int status, struct MHD_Response *response)
+{
+    if (!response)
+        response = MHD_create_response_from_buffer(0, NULL, MHD_RESPMEM_PERSISTENT);
+    enum MHD_Result queued = MHD_queue_response(http, (unsigned)status, response);
+    MHD_destroy_response(response);
+    return queued;
+}
+
+/* Called after the headers, for each piece of the body, after the body, and after each wait. */
+static enum MHD_Result advance(void *exchanges, struct MHD_Connection *http, const char *target,
+                               const char *method, const char *version, const char *piece,
+                               size_t *piece_length, void **context)
+{
+    (void)version;
+    exchange *x = *context;
+    if (!x) {
+        x = *context = new_exchange(exchanges, http, method, path_of(target));
+        if (!x)
+            return queue(http, 500, NULL);
+        screen(x, method);
+        /* To respond now closes the connection, which is worth it only to be spared a body. */
+        bool has_body = declared_length(x) > 0 || dn_request_header(http, "Transfer-Encoding");
+        if (!has_body || (!x->status && x->route->fields))
+            return MHD_YES;
+    } else if (*piece_length > 0) {
+        dn_upload_append(&x->all->uploads, &x->upload, piece, *piece_length,
+                         x->all->runner.unread_bytes);
+        *piece_length = 0;
+        return MHD_YES;
+    }
+    if (!x->answering)
+        begin_answer(x);
+    if (!x->status)
+        return dn_connection_wait(x->connection) ? MHD_YES : MHD_NO;
+    struct MHD_Response *response = x->response;
+    x->response = NULL;
+    return queue(http, x->status, response);
+}
+
+static void end(void *exchanges, struct MHD_Connection *http, void **context,
+                enum MHD_RequestTerminationCode cause)
+{
+    (void)http;
+    dn_exchanges *all = exchanges;
+    exchange *x = *context;
+    if (!x)
+        return;
+    int status = cause != MHD_REQUEST_TERMINATED_COMPLETED_OK ? CLIENT_LEFT
+                 : x->stream_failure                          ? x->stream_failure
+                                                              : x->status;
+    dn_log(DUNLIN_LOG_INFO, "%s %d%s %.3f s", x->label, status, x->usage, dn_now() - x->arrived_s);
+    if (x->task)
+        dn_task_abandon(x->task);
+    if (x->response)
+        MHD_destroy_response(x->response);
+    dn_stream_free(&x->stream);
+    dn_upload_free(&all->uploads, &x->upload);
+    if (x->answering)
+        LIST_REMOVE(x, link);
+    if (all->draining && LIST_EMPTY(&all->answering))
+        event_base_loopexit(all->runner.loop, NULL);
+    free(x);
+}
+
+dn_request_handlers dn_exchanges_handlers(dn_exchanges *exchanges)
+{
+    return (dn_request_handlers){advance, end, exchanges};
+}
+
+void dn_exchanges_cut_short(dn_exchanges *exchanges)
+{
+    for (exchange *x = LIST_FIRST(&exchanges->answering); x; x = LIST_NEXT(x, link)) {
+        if (x->task) {
+            dn_task_abandon(x->task);
+            x->task = NULL;
+            x->stream_failure = 503;
+            refuse(x, 503, "the server shut down before this request finished");
+        }
+    }
+}
