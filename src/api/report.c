@@ -1,6 +1,6 @@
 /* The JSON report of dunlin_inspect and dunlin_describe. */
 #include "api/model.h"
-#include "text/reply/formats.h"
+#include "text/reply/probe.h"
 
 #include <math.h>
 
@@ -153,18 +153,39 @@ static void add_default_sampling(dn_buffer *out, const dunlin_model *model)
         add_text(out, "default_max_tokens", NULL);
 }
 
+/* The first of "a|b", or null. */
+static void add_first_name(dn_buffer *out, const char *key, const char *names)
+{
+    if (names)
+        dn_buffer_printf(out, "\"%s\":\"%.*s\",", key, (int)strcspn(names, "|"), names);
+    else
+        add_text(out, key, NULL);
+}
+
+static dunlin_status render_sample(const void *chat_template, json_object *chat, dn_buffer *prompt)
+{
+    dunlin_error error;
+    return dn_chat_template_render(chat_template, chat, prompt, &error);
+}
+
+static void add_reply_formats(dn_buffer *out, const dn_chat_template *chat_template)
+{
+    const char *sources = dn_chat_template_sources(chat_template);
+    const dn_reasoning_format *reasoning = dn_reasoning_of_template(sources);
+    const dn_tool_format *format = NULL;
+    out->failed |= *sources && dn_probe_tool_format(render_sample, chat_template, sources, &format,
+                                                    NULL) != DUNLIN_OK;
+    add_first_name(out, "reasoning_parser", reasoning ? reasoning->names : NULL);
+    add_first_name(out, "tool_call_parser", format ? format->names : NULL);
+    dn_buffer_append_text(out, "\"tool_call_variant\":");
+    dn_json_append_string(out, format ? format->variant : NULL);
+}
+
 char *dn_model_describe(const dunlin_model *model)
 {
-    const char *sources = dn_chat_template_sources(model->chat_template);
-    const dn_tool_format *format = dn_tool_format_of_template(sources);
     dn_buffer extra = {0};
     add_default_sampling(&extra, model);
-    add_text(&extra, "reasoning_parser", dn_reasoning_of_template(sources));
-    dn_buffer_append_text(&extra, "\"tool_call_parser\":");
-    if (format)
-        dn_buffer_printf(&extra, "\"%.*s\"", (int)strcspn(format->names, "|"), format->names);
-    else
-        dn_buffer_append_text(&extra, "null");
+    add_reply_formats(&extra, model->chat_template);
     char *report = extra.failed ? NULL : dn_plan_report(&model->plan, &model->target, extra.data);
     dn_buffer_free(&extra);
     return report;

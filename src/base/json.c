@@ -10,17 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-dunlin_status dn_json_parse_wrapped(const char *text, size_t length, json_object **wrapper,
-                                    dunlin_error *error)
-{
-    *wrapper = NULL;
-    char *wrapped = dn_format("{\"value\":%.*s}", (int)length, text);
-    dunlin_status status = wrapped ? dn_json_parse(wrapped, strlen(wrapped), "value", wrapper, NULL)
-                                   : DUNLIN_ERROR_MEMORY;
-    free(wrapped);
-    return status == DUNLIN_ERROR_MEMORY ? dn_fail_memory(error) : DUNLIN_OK;
-}
-
 dunlin_status dn_json_load(const char *folder, const char *file, json_object **object,
                            dunlin_error *error)
 {

@@ -29,10 +29,6 @@ dunlin_status dn_json_read(dn_json_reader *reader, const char *text, size_t leng
 /* Reads one object. */
 dunlin_status dn_json_parse(const char *text, size_t length, const char *name, json_object **object,
                             dunlin_error *error);
-/* Parses any value, as the member "value" of *wrapper, since JSON's null is NULL. *wrapper is NULL
- * if the text is not JSON; only a lack of memory is a failure. */
-dunlin_status dn_json_parse_wrapped(const char *text, size_t length, json_object **wrapper,
-                                    dunlin_error *error);
 dunlin_status dn_json_load(const char *folder, const char *file, json_object **object,
                            dunlin_error *error);
 /* As dn_json_load, but a missing file gives NULL. */

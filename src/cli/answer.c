@@ -102,8 +102,9 @@ static void finish_answer(const dn_conversation *conversation, const answer *rep
     if (reply->text.length == 0 || reply->text.data[reply->text.length - 1] != '\n')
         putchar('\n');
     fflush(stdout);
+    json_object *most = dn_json_get(conversation->arguments->sampling_options, "max_tokens");
     if (reply->finish == DUNLIN_FINISH_LENGTH &&
-        !dn_json_get(conversation->arguments->sampling_options, "max_tokens"))
+        (!most || reply->tokens < json_object_get_uint64(most)))
         dn_log(DUNLIN_LOG_WARNING, "the answer was cut at the end of the context, or at the "
                                    "model's max_new_tokens");
     log_speed(reply);
@@ -193,17 +194,25 @@ static dunlin_status add_message(json_object *messages, const char *role, const 
     return dn_json_set(message, "content", json_object_new_string_len(content, (int)length), error);
 }
 
+static dunlin_status look_up_reasoning(dn_conversation *conversation, dunlin_error *error)
+{
+    static const char key[] = "reasoning_parser";
+    const char *named = dn_json_text(conversation->arguments->command_options, key);
+    json_object *report = NULL;
+    if (!named)
+        DN_TRY(dn_model_report(conversation->model, &report, error));
+    conversation->reasoning = dn_reasoning_named(named ? named : dn_json_text(report, key));
+    conversation->knows_reasoning = true;
+    json_object_put(report);
+    return DUNLIN_OK;
+}
+
 static dunlin_status begin_chat(dn_conversation *conversation, dunlin_error *error)
 {
     const json_object *options = conversation->arguments->command_options;
     json_object *variables = dn_json_get(options, "default_chat_template_kwargs");
     const char *system = dn_json_text(options, "system");
-    const char *parser = dn_json_text(options, "reasoning_parser");
-    json_object *report, *messages;
-    DN_TRY(dn_model_report(conversation->model, &report, error));
-    conversation->reasoning =
-        dn_reasoning_named(parser ? parser : dn_json_text(report, "reasoning_parser"));
-    json_object_put(report);
+    json_object *messages;
     json_object *chat = conversation->chat = json_object_new_object();
     DN_TRY(dn_object_child(chat, "messages", json_type_array, &messages, error));
     DN_TRY(dn_json_set(chat, "add_generation_prompt", json_object_new_boolean(true), error));
@@ -230,6 +239,8 @@ static dunlin_status answer_chat(const dn_conversation *conversation, answer *re
 dunlin_status dn_take_turn(dn_conversation *conversation, const dn_buffer *message,
                            dunlin_error *error)
 {
+    if (!conversation->knows_reasoning)
+        DN_TRY(look_up_reasoning(conversation, error));
     if (!conversation->chat)
         DN_TRY(begin_chat(conversation, error));
     json_object *messages = dn_json_get(conversation->chat, "messages");

@@ -16,7 +16,8 @@ typedef struct {
     const dn_arguments *arguments;
     const atomic_bool *stop; /* ends the answer when it turns true; may be NULL */
     json_object *chat;       /* what dunlin_render_chat takes; NULL before the first turn */
-    dn_reasoning_style reasoning;
+    const dn_reasoning_format *reasoning;
+    bool knows_reasoning; /* it is looked up once */
 } dn_conversation;
 
 /* Continues `prompt` without the chat template. */

@@ -65,8 +65,8 @@ const dn_flag dn_flags[] = {
     {COMMAND("trust-request-chat-template", NULL, BOOL, SERVERS, "Let a request bring its own chat template")},
     {COMMAND("enable-prompt-embeds", NULL, BOOL, SERVERS, "Accept prompt_embeds in completion requests")},
     {COMMAND("return-tokens-as-token-ids", NULL, BOOL, SERVERS, "Name tokens in logprobs as token_id:N")},
-    {COMMAND("tool-call-parser", "NAME", TEXT, SERVERS, "Format of tool calls (from the chat template)"), .choices = "hermes|qwen3_coder|qwen3_xml|llama3_json|llama4_json|mistral|deepseek_v3|deepseek_v31|kimi_k2|openai"},
-    {COMMAND("reasoning-parser", "NAME", TEXT, WRITERS, "Format of reasoning (from the chat template)"), .choices = "qwen3|deepseek_r1|deepseek_v3|openai_gptoss|none"},
+    {COMMAND("tool-call-parser", "NAME", TEXT, SERVERS, "Format of tool calls (from the chat template)"), .choices = "hermes|qwen3_coder|qwen3_xml|llama3_json|llama4_json|mistral|deepseek_v3|deepseek_v31|kimi_k2|glm45|glm47|pythonic|llama4_pythonic|phi4_mini_json|openai"},
+    {COMMAND("reasoning-parser", "NAME", TEXT, WRITERS, "Format of reasoning (from the chat template)"), .choices = "qwen3|deepseek_r1|deepseek_v3|glm45|kimi_k2|mistral|openai_gptoss|none"},
     {COMMAND("default-chat-template-kwargs", "JSON", JSON, WRITERS, "Variables for the chat template")},
 
     {COMMAND("model", "MODEL", TEXT, ALL, "Another way to give MODEL")},

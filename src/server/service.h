@@ -32,7 +32,7 @@ typedef struct {
     size_t max_model_len, max_num_seqs, vocab_size, hidden_size, longest_token_bytes;
     bool has_default_max_tokens;
     const dn_tool_format *tool_format; /* of the model's own template; NULL: unknown */
-    dn_reasoning_style reasoning;
+    const dn_reasoning_format *reasoning;
 
     atomic_size_t queued; /* unfinished choices; a request not yet read counts as one */
     dn_metrics metrics;

@@ -5,10 +5,11 @@
 #include "server/call.h"
 
 typedef struct {
-    dn_reply_rules rules; /* which hold a reference to the tools */
+    dn_reply_rules rules;   /* which hold a reference to the tools */
+    json_object *only_tool; /* among them */
     bool names_a_tool, hides_reasoning;
     dn_buffer sampling; /* members for dunlin_submit, each after a comma */
-    const char *field;  /* of the request, which a refused constraint came from */
+    const char *field;  /* of the request, which the content's constraint came from */
 } dn_reply_shape;
 
 /* These start from {0}, and want dn_shape_free also after a failure. */
@@ -18,7 +19,7 @@ dunlin_status dn_shape_of_chat(const dn_call *call, const char *prompt, size_t l
                                dn_reply_shape *shape, dunlin_error *error);
 void dn_shape_free(dn_reply_shape *shape);
 
-/* Gives the library's refusal of a constraint the name that the request used. */
+/* Gives the library's refusal of a constraint the name that the request used, or the tool's. */
 void dn_shape_rename_error(const dn_reply_shape *shape, dunlin_error *error);
 
 #endif

@@ -1,5 +1,5 @@
-/* Parses the input as a model's reply, in the format that its first byte picks. The parts must not
- * depend on how the text was cut, and each call's arguments must be a JSON object. */
+/* Parses the input as a model's reply, in the format that its first two bytes pick. The parts must
+ * not depend on how the text was cut, and each call's arguments must be a JSON object. */
 #include "base/utf8.h"
 #include "fuzz.h"
 #include "text/reply/parser.h"
@@ -41,22 +41,24 @@ static dn_buffer parse(const dn_reply_rules *rules, const char *text, size_t len
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const char *const formats[] = {"openai",      "hermes",      "qwen3_coder",  "mistral",
-                                          "llama3_json", "deepseek_v3", "deepseek_v31", "kimi_k2"};
     static json_object *request;
     if (!request)
         require(dn_json_parse(TOOLS, strlen(TOOLS), "the tools", &request, NULL) == DUNLIN_OK);
-    if (size == 0)
+    if (size < 2)
         return 0;
-    size_t format = data[0] % DN_COUNT(formats);
-    dn_reply_rules rules = {.reasoning = format == 0 ? DN_CHANNELS : DN_THINK_TAGS,
-                            .format = dn_tool_format_named(formats[format]),
+    const dn_tool_format *format = dn_tool_format_at(data[0] % 16);
+    const char *reasoning = !format || format->syntax == DN_CALL_AS_MESSAGE ? "openai_gptoss"
+                            : format->before_id                             ? "mistral"
+                                                                            : "qwen3";
+    dn_reply_rules rules = {.reasoning = dn_reasoning_named(reasoning),
+                            .first_part = data[1] & 1 ? DN_IN_REASONING : DN_IN_OPENING,
+                            .format = format,
                             .tools = dn_json_get(request, "tools"),
-                            .one_call = data[0] & 8,
-                            .is_constrained = data[0] & 64};
-    const char *prompt = data[0] & 128 ? DN_THINK : "", *text = (const char *)data + 1;
-    rules.first_part = dn_first_reply_part(rules.reasoning, prompt, strlen(prompt));
-    size_t length = dn_utf8_valid_length(text, size - 1);
+                            .one_call = data[1] & 2,
+                            .must_call = format && data[1] & 4,
+                            .is_constrained = data[1] & 8};
+    const char *text = (const char *)data + 2;
+    size_t length = dn_utf8_valid_length(text, size - 2);
 
     dn_buffer whole = parse(&rules, text, length, length);
     for (size_t piece = 1; piece <= 5; piece += 4) {

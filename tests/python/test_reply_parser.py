@@ -2,10 +2,13 @@
 
 import json
 import subprocess
+import tempfile
 
 import jinja2
 import pytest
 from paths import PUBLISHED, driver, needs_published
+from replies import FORMATS as OWN_FORMATS
+from replies import template_of
 
 PROPERTIES = {"text": {"type": "string"}, "count": {"type": "integer"}, "more": {"type": "object"}}
 TOOLS = [
@@ -23,6 +26,7 @@ TOOLS = [
     for name in ("tide", "get_time-2")
 ]
 MARKERS = "</tool_call> <｜tool▁call▁end｜> <|tool_call_end|> <|end|> </think> </parameter> ``` }]"
+MARKERS += " <tool_call> </arg_value> [TOOL_CALLS] [ARGS] [/THINK] </function> <think>"
 ARGUMENTS = [
     {},
     {"text": "12", "count": 12},
@@ -41,15 +45,26 @@ FORMATS = [
     ("deepseek-ai-DeepSeek-R1-Distill-Qwen-32B", "<｜end▁of▁sentence｜>", True, False),
     ("deepseek-ai-DeepSeek-V3.1", "<｜end▁of▁sentence｜>", True, False),
     ("Kimi-K2-Instruct", "<|im_end|>", True, False),
+    ("GLM-4.6", "<|observation|>", True, True),
+    ("mistralai-Ministral-3-14B-Reasoning-2512", "</s>", True, False),
     ("openai-gpt-oss-120b", "<|call|>", False, True),
 ]
 
 
-def parse(template, texts, prompt=""):
-    asked = [{"template": template, "prompt": prompt, "tools": TOOLS, "text": t} for t in texts]
-    lines = "\n".join(map(json.dumps, asked)).encode()
-    output = subprocess.check_output([driver("parse_reply")], input=lines)
+def ask(template, texts, prompt="", tools=TOOLS, **more):
+    asked = [{"template": template, "prompt": prompt, "tools": tools, "text": t} for t in texts]
+    lines = "\n".join(json.dumps(each | more) for each in asked).encode()
+    with tempfile.TemporaryDirectory() as empty:
+        output = subprocess.check_output([driver("parse_reply"), empty], input=lines, timeout=300)
     return [json.loads(line) for line in output.splitlines()]
+
+
+def parse(*given, **more):
+    return [{k: v for k, v in each.items() if k != "format"} for each in ask(*given, **more)]
+
+
+def parts(content="", calls=(), reasoning=""):
+    return {"reasoning": reasoning, "content": content, "calls": list(calls)}
 
 
 def turn(calls):
@@ -70,7 +85,9 @@ def test_published_templates(name, end, several, reasons):
     template = (PUBLISHED / "templates" / f"{name}.jinja").read_text()
     # Not transformers' sandbox, which refuses the lists that Kimi's template builds.
     jinja = jinja2.Environment(trim_blocks=True, lstrip_blocks=True)
-    jinja.filters["tojson"] = lambda value, **more: json.dumps(value, ensure_ascii=False, **more)
+    jinja.filters["tojson"] = lambda value, **more: json.dumps(
+        value, **{"ensure_ascii": False} | more
+    )
     compiled = jinja.from_string(template, {"strftime_now": str, "bos_token": "", "eos_token": end})
 
     def render(*turns):
@@ -87,34 +104,342 @@ def test_published_templates(name, end, several, reasons):
     for calls in cases:
         whole = render(turn(calls) | thought)
         assert whole.startswith(prompt)
-        texts.append(whole[len(prompt) : whole.index(end, len(prompt))])
+        texts.append(whole[len(prompt) :].partition(end)[0])
     expected = [{"reasoning": THOUGHT * reasons, "content": "", "calls": calls} for calls in cases]
     assert parse(template, texts, prompt) == expected
 
 
-HERMES = "<think> <tool_call>"
-CALL = '<tool_call>\n{"name": "tide", "arguments": {}}\n</tool_call>'
-HARMONY_ANSWER = (
-    "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant<|channel|>final<|message|>Six."
-)
+def format_of(template):
+    return ask(template, [""])[0]["format"]
+
+
+@needs_published
+def test_published_templates_without_calls_have_no_format():
+    names = {path.stem for path in (PUBLISHED / "templates").iterdir()} - {f[0] for f in FORMATS}
+    assert names
+    for name in names:
+        assert format_of((PUBLISHED / "templates" / f"{name}.jinja").read_text()) == ""
+
+
+def writing(call, instructions=""):
+    """A template that shows `instructions`, and writes a call, whose function is `f`, as `call`."""
+    return (
+        instructions + "{% for m in messages %}<|{{ m.role }}|>{{ m.content }}"
+        "{% for c in m.tool_calls or [] %}{% set f = c.function %}" + call + "{% endfor %}<eos>"
+        "{% endfor %}"
+    )
+
+
+AS_JSON = '{"name": "{{ f.name }}", "arguments": {{ f.arguments }}}'
+UNQUOTED = "[{{ f.name }}({% for k, v in f.arguments.items() %}{{ k }}={{ v }}{% endfor %})]"
 
 
 @pytest.mark.parametrize(
-    ("template", "prompt", "text", "reasoning", "content", "calls"),
+    ("template", "expected"),
     [
-        (HERMES, "", f"<think>\nHm.\n</think>\n\nWait.\n{CALL}", "Hm.", "Wait.", 1),
-        (HERMES, "<think>\n", f"Not {CALL}</think>Six.", f"Not {CALL}", "Six.", 0),
-        (HERMES, "<think>", "Never ends", "Never ends", "", 0),
-        (HERMES, "", "1 < 2 <tool", "", "1 < 2 <tool", 0),
-        (HERMES, "", '<tool_call>{"name": tide}</tool_call>', "", '{"name": tide}', 0),
-        (HERMES, "", '<tool_call>{"name": "tide", "argu', "", '{"name": "tide", "argu', 0),
-        (HERMES, "", CALL.removesuffix("</tool_call>"), "", "", 1),
-        (HERMES, "", "Six.</tool_call>", "", "Six.", 0),
-        ("ipython", "", '{"name": "Ada"}', "", '{"name": "Ada"}', 0),
-        ("ipython", "", '<|python_tag|>{"name": "tide"}; {"name": "tide"}', "", "", 2),
-        ("<|channel|>", "<|start|>assistant", HARMONY_ANSWER, "Hm.", "Six.", 0),
+        *[(template_of(name), name) for name in OWN_FORMATS],
+        ("{# <function= [TOOL_CALLS] #}" + template_of("hermes"), "hermes"),
+        (writing(UNQUOTED, "Environment: ipython"), "pythonic"),
+        # It only describes its format, or cannot write a call, or writes another than it asks for.
+        (writing("", "Use <tool_call>."), "hermes"),
+        (writing("{{ raise_exception('no') }}", "{# [TOOL_CALLS] #}"), "mistral"),
+        (writing("I called {{ f.name }}.", "Use <tool_call>."), "hermes"),
+        (writing(AS_JSON, "Use functools[...]."), "phi4_mini_json"),
+        # Formats that only look like ours.
+        (writing("<tool_call>{{ f.name }} <- {{ f.arguments }}</tool_call>", "<tool_call>"), ""),
+        (writing("<|action|>" + AS_JSON, "{# ipython #}"), ""),
+        (writing(""), ""),
     ],
 )
-def test_odd_and_malformed_replies(template, prompt, text, reasoning, content, calls):
-    expected = {"reasoning": reasoning, "content": content, "calls": [["tide", {}]] * calls}
-    assert parse(template, [text], prompt) == [expected]
+def test_a_template_proves_its_format(template, expected):
+    assert format_of(template) == expected
+
+
+TIDE, TIME = ["tide", {"text": "Mull", "count": 2}], ["get_time-2", {}]
+MARKED = [name for name in OWN_FORMATS if name not in ("llama3_json", "pythonic", "openai")]
+
+
+@pytest.mark.parametrize("name", OWN_FORMATS)
+def test_calls_parse_back(name):
+    cases = [[["tide", values]] for values in ARGUMENTS] + [[TIME, TIDE, TIDE]]
+    texts = [OWN_FORMATS[name](calls) for calls in cases]
+    assert parse(template_of(name), texts) == [parts(calls=calls) for calls in cases]
+
+
+@pytest.mark.parametrize("name", OWN_FORMATS)
+def test_a_cut_call_is_content(name):
+    text = OWN_FORMATS[name]([["tide", {"count": 2, "text": "Mull and Iona"}]])
+    cuts = [text[:length] for length in range(text.index("Mull") + 4, len(text) + 1)]
+    found = parse(template_of(name), cuts, cut=True)
+    whole = parts(calls=[["tide", {"count": 2, "text": "Mull and Iona"}]])
+    assert not found[0]["calls"] and found[-1] == whole
+    assert all(each == whole or (not each["calls"] and "Mull" in each["content"]) for each in found)
+
+
+@pytest.mark.parametrize("name", MARKED)
+def test_text_around_calls_stays(name):
+    write = OWN_FORMATS[name]
+    tide, time, unknown = write([TIDE]), write([TIME]), ["other", {"a": "b"}]
+    code = f"Like this:\n```\n{tide}\n```\nor `{time}`."
+    cases = {
+        f"First.\n{tide}\nThen.\n{time}\nDone.": parts("First.\nThen.\nDone.", [TIDE, TIME]),
+        f"First.{tide} Done.": parts("First. Done.", [TIDE]),
+        write([unknown]): parts("", [unknown]),
+        code: parts(code),
+        f"```\nx = 1\n{tide}": parts("```\nx = 1", [TIDE]),
+    }
+    assert parse(template_of(name), cases) == list(cases.values())
+
+
+@pytest.mark.parametrize("name", OWN_FORMATS)
+def test_calls_beyond_the_one_allowed_are_content(name):
+    (found,) = parse(template_of(name), [OWN_FORMATS[name]([TIME, TIDE])], one_call=True)
+    assert found["calls"] == [TIME]
+    assert json.loads(found["content"]) == {"name": TIDE[0], "arguments": TIDE[1]}
+
+
+@pytest.mark.parametrize("name", [name for name in OWN_FORMATS if name != "openai"])
+def test_calls_in_thoughts(name):
+    begin, end = ("[THINK]", "[/THINK]") if "mistral" in name else ("<think>", "</think>")
+    tide, both = OWN_FORMATS[name]([TIDE]), OWN_FORMATS[name]([TIME, ["tide", {"text": end}]])
+    draft = f"Perhaps\n{tide}\nor not."
+    cases = {
+        f"{begin}Hm.\n{both}": parts("", [TIME, ["tide", {"text": end}]], "Hm."),
+        f"{begin}{draft}{end}Six.": parts("Six.", [], draft),
+        f"{begin}{tide}{end}": parts("", [], tide),
+        f"{begin}{draft}{end}{tide}": parts("", [TIDE], draft),
+    }
+    template = f"{{# {begin} #}}" + template_of(name)
+    assert parse(template, cases) == list(cases.values())
+    assert parse(template, [begin + draft], cut=True) == [parts("", [], draft)]
+
+
+JSON = '{"text": "Mull", "count": 2}'
+OBJECT = f'{{"name": "tide", "arguments": {JSON}}}'
+FUNCTION = (
+    "<function=tide>\n<parameter=text>\nMull\n</parameter>\n<parameter=count>\n2\n</parameter>"
+)
+SLIPS = {
+    "hermes": [
+        f"<tool_call>{OBJECT[:-1]}</tool_call>",
+        f"<tool_call>{OBJECT}}}</tool_call>",
+        f"<tool_call>\n<tool_call>{OBJECT}</tool_call></tool_call>",
+        f"<tool_call>{OBJECT.replace('tide', 'functions.tide')}</tool_call>",
+        "<tool_call>{'name': 'tide', 'arguments': {'text': 'Mull', 'count': 2,},}</tool_call>",
+        '<tool_call>{"name": "tide", "text": "Mull", "count": 2}</tool_call>',
+        f'<tool_call>{{"name": "tide", "arguments": {json.dumps(JSON)}}}</tool_call>',
+    ],
+    "qwen3_coder": [
+        f"{FUNCTION}\n</function>",
+        f"<tool_call>\n{FUNCTION}",
+        f"<tool_call>{OBJECT}</tool_call>",
+        f"<tool_call>\n{FUNCTION.replace('function=', '')}\n</function>\n</tool_call>",
+    ],
+    "glm45": [f"<tool_call>tide\n{JSON}\n</tool_call>", f"<tool_call>{OBJECT}</tool_call>"],
+    "mistral": [f"[TOOL_CALLS] [{OBJECT}", f"[TOOL_CALLS]{OBJECT}", f"[TOOL_CALLS]tide{JSON}"],
+    "deepseek_v3": [f"<｜tool▁call▁begin｜>tide<｜tool▁sep｜>{JSON}<｜tool▁call▁end｜>"],
+    "phi4_mini_json": [f"functools {OBJECT}"],
+    "pythonic": [
+        "<|python_start|>[tide(text='Mull', count=2,)]<|python_end|>",
+        '[tide(text = """Mull""", count=2)',
+        "tide(text='Mull', count=2)]",
+    ],
+    "openai": [
+        f" to=tide<|channel|>commentary json<|message|>{JSON}<|call|>",
+        f"<|channel|>analysis to=functions.tide code<|message|>{JSON}",
+    ],
+}
+# Each of these may be missing from a call.
+OMISSIONS = {
+    "hermes": ["<tool_call>", "</tool_call>"],
+    "qwen3_coder": ["<tool_call>", "</tool_call>", "</function>", "</parameter>\n"],
+    "glm45": ["<tool_call>", "</tool_call>", "</arg_value>", "<arg_value>", "</arg_key>"],
+    "kimi_k2": [
+        "functions.",
+        ":0",
+        *(f"<|tool_call{x}|>" for x in ["s_section_begin", "_begin", "_argument_begin", "_end"]),
+        "<|tool_calls_section_end|>",
+        "<|tool_calls_section_begin|><|tool_call_begin|>",
+    ],
+    "deepseek_v3": ["function", "```json", "<｜tool▁call▁begin｜>", "<｜tool▁call▁end｜>"],
+    "deepseek_v31": ["<｜tool▁calls▁begin｜><｜tool▁call▁begin｜>", "<｜tool▁sep｜>"],
+    "mistral": ["[TOOL_CALLS]"],
+    "mistral args": ["[TOOL_CALLS]", "[ARGS]"],
+    "mistral call_id": ["[TOOL_CALLS]", "[ARGS]"],
+    "phi4_mini_json": ["functools"],
+    "openai": ["functions.", "<|message|>", "<|channel|>", "<|constrain|>"],
+}
+
+
+@pytest.mark.parametrize("name", SLIPS)
+def test_slips(name):
+    assert parse(template_of(name), SLIPS[name]) == [parts("", [TIDE])] * len(SLIPS[name])
+
+
+@pytest.mark.parametrize("name", OMISSIONS)
+def test_omissions(name):
+    for calls in ([TIDE], [TIDE, TIDE]):
+        texts = [OWN_FORMATS[name](calls).replace(omitted, "") for omitted in OMISSIONS[name]]
+        assert parse(template_of(name), texts) == [parts("", calls)] * len(texts)
+
+
+def test_a_name_without_its_prefix():
+    names = ["mcp__sea__tide", "a.time", "b.time"]
+    tools = [{"function": {"name": name}} for name in names]
+    text = OWN_FORMATS["hermes"]([["tide", {}], ["time", {}]])
+    expected = parts("", [[names[0], {}], ["time", {}]])
+    assert parse(template_of("hermes"), [text], tools=tools) == [expected]
+
+
+def test_a_slip_does_not_get_round_a_strict_schema():
+    text, tools = f"{OBJECT}</tool_call>", [{"function": {"name": "tide", "strict": True}}]
+    assert parse(template_of("hermes"), [text], tools=tools) == [parts(text)]
+
+
+PROSE = [
+    'Strip "<think>" tags, and </think> too; also [THINK] and [/THINK].',
+    "Wrap it in <tool_call> and </tool_call>, or <tool_call>name</tool_call>.",
+    "<tool_call> is a tag",
+    "Six.</tool_call>",
+    "1 < 2 <tool",
+    "Mistral has [TOOL_CALLS] and [ARGS], and Llama has <|python_tag|> too.",
+    "Kimi has <|tool_call_begin|> and <|tool_call_end|>; DeepSeek has <｜tool▁sep｜> as well.",
+    "import functools\nfunctools.partial(tide, count=1)\nfunctools[0]",
+    '{"name": "Ada"}',
+    '{"name": "tide", "height": 3}',
+    f"I would send\n{OBJECT}",
+    "tide(count=1)",
+    "[tide()](http://example.org) and [1, 2]",
+    "[print(end='')]",
+    "tide\nis high. The tide {turns}.\n",
+    f"```xml\n{FUNCTION}\n</function>\n```",
+    "Write <function=tide></function> to call it.",
+    'Messages end with <|end|> or "<|call|>", after <|channel|>final<|message|> and a text.',
+]
+
+
+@pytest.mark.parametrize("name", OWN_FORMATS)
+def test_prose_and_code_are_left_alone(name):
+    template = "{# <think> #}" + template_of(name)
+    assert parse(template, PROSE) == [parts(text) for text in PROSE]
+
+
+CALL = OWN_FORMATS["hermes"]([TIDE])
+NEXT = "<|end|><|start|>assistant<|channel|>"
+
+
+@pytest.mark.parametrize(
+    ("name", "prompt", "text", "expected"),
+    [
+        ("hermes", "", f"<think>\nHm.\n</think>\n\nWait.\n{CALL}", parts("Wait.", [TIDE], "Hm.")),
+        ("hermes", "<think>", "Never ends", parts(reasoning="Never ends")),
+        ("hermes", "<think>", "<think>A <think></think><think>", parts("<think>", [], "A <think>")),
+        ("hermes", "<think>", "No `</think>`.</think>Six.", parts("Six.", [], "No `</think>`.")),
+        ("hermes", "", "</think>Six.", parts("Six.")),
+        ("hermes", "", '<tool_call>{"name": tide}</tool_call>', parts('{"name": tide}')),
+        ("hermes", "", '<tool_call>{"name": "tide", "argu', parts('{"name": "tide", "argu')),
+        ("hermes", "", f'<tool_call>{{"a": "}}</tool_call>\n{CALL}', parts('{"a": "}', [TIDE])),
+        ("hermes", "", f"<tool_call>{OBJECT}\nDone.", parts("Done.", [TIDE])),
+        ("hermes", "", f"Wait. {OBJECT}\n</tool_call>", parts("Wait.", [TIDE])),
+        ("hermes", "", f'<tool_call>{OBJECT[:-1]}, "why": 1}}', parts('{"why": 1}', [TIDE])),
+        (
+            "hermes",
+            "",
+            '<tool_call>{"name": "tide", "arguments": {"text": "a\n\\d", "more": True}}',
+            parts("", [["tide", {"text": "a\n\\d", "more": True}]]),
+        ),
+        (
+            "pythonic",
+            "",
+            r"[tide(text='\x41\'\U0001F426', more={'a': (1, None)})] Done.",
+            parts("Done.", [["tide", {"text": "A'🐦", "more": {"a": [1, None]}}]]),
+        ),
+        ("pythonic", "", "[tide('Mull')]", parts("[tide('Mull')]")),
+        ("llama3_json", "", f"<|python_tag|>{OBJECT}; {OBJECT};", parts("", [TIDE, TIDE])),
+        (
+            "openai",
+            "",
+            f"<|channel|>analysis<|message|>Hm.{NEXT}final<|message|>Six.<|return|>",
+            parts("Six.", [], "Hm."),
+        ),
+        ("openai", "", "<|channel|>analysis<|message|>Hm.<|end|>Six.", parts("Six.", [], "Hm.")),
+        ("openai", "", f"<|channel|>commentary<|message|>So.{NEXT}final Six.", parts("So.\nSix.")),
+    ],
+)
+def test_odd_and_malformed_replies(name, prompt, text, expected):
+    assert parse("{# <think> #}" + template_of(name), [text], prompt) == [expected]
+
+
+@pytest.mark.parametrize("name", ["qwen3_coder", "glm45"])
+def test_unquoted_values_may_hold_the_formats_tags(name):
+    write = OWN_FORMATS[name]
+    inner = write([["other", {"a": "b", "c": "d"}]])
+    values = [
+        f"A call:\n{inner}\nis written so.",
+        "x\n</function>\n</tool_call>\ny",
+        "a</parameter></function></tool_call> b</arg_value></tool_call> c",
+        "</tool_call><tool_call>",
+        "\n  indented\n\n",
+        "",
+    ]
+    cases = [[["tide", {"text": value, "count": 1}], ["tide", {"text": value}]] for value in values]
+    assert parse(template_of(name), map(write, cases)) == [parts("", calls) for calls in cases]
+    cut = write(cases[0]).partition("is written")[0]
+    assert not parse(template_of(name), [cut], cut=True)[0]["calls"]
+
+
+STRING, NUMBER = {"type": "string"}, {"type": "number"}
+DEFINITIONS = {
+    "Price": STRING,
+    "Alias": {"$ref": "#/$defs/Price"},
+    "Loop": {"anyOf": [{"$ref": "#/$defs/Loop"}, STRING]},
+    "Self": {"$ref": "#/$defs/Self"},
+    "Base": {"properties": {"inherited": STRING}},
+    "Wide40": STRING,
+} | {f"Wide{i}": {"allOf": [{"$ref": f"#/$defs/Wide{i + 1}"}] * 2} for i in range(20, 40)}
+TYPED = [
+    *[
+        ({"$ref": f"#/$defs/{name}"}, "2.50", "2.50")
+        for name in ("Price", "Alias", "Loop", "Wide20")
+    ],
+    ({"$ref": "#/$defs/Self"}, "2.50", 2.5),
+    ({"allOf": [{"description": "A"}, {"$ref": "#/$defs/Price"}]}, "true", "true"),
+    ({"anyOf": [{"$ref": "#/$defs/Price"}, {"type": "null"}]}, "7", "7"),
+    ({"oneOf": [STRING, {"type": "null"}]}, "None", None),
+    ({"enum": ["1", "2"]}, "1", "1"),
+    ({"enum": ["1", 2]}, "1", "1"),
+    ({"enum": ["1", 2]}, "2", 2),
+    ({"const": "null"}, "null", "null"),
+    ({"type": ["string", "integer"]}, "2.50", "2.50"),
+    ({"type": ["string", "integer"]}, "2", 2),
+    ({"type": ["string", "number"], "allOf": [STRING]}, "2", "2"),
+    (STRING, '{"a": 1}', '{"a": 1}'),
+    (NUMBER, " 2.50 ", 2.5),
+    (NUMBER, "many", "many"),
+    ({"type": "boolean"}, "False", False),
+    ({"type": "array"}, "['a', None]", ["a", None]),
+    ({}, "007", "007"),
+]
+
+
+@pytest.mark.parametrize("name", ["qwen3_coder", "glm45"])
+def test_types_come_from_the_resolved_schema(name):
+    properties = {f"p{i}": schema for i, (schema, _, _) in enumerate(TYPED)}
+    schema = {"$defs": DEFINITIONS, "allOf": [{"$ref": "#/$defs/Base"}], "properties": properties}
+    written = {f"p{i}": text for i, (_, text, _) in enumerate(TYPED)} | {"inherited": "1"}
+    expected = {f"p{i}": value for i, (_, _, value) in enumerate(TYPED)} | {"inherited": "1"}
+    tools = [{"function": {"name": "tide", "parameters": schema}}]
+    texts = [OWN_FORMATS[name]([["tide", {key: text}]]) for key, text in written.items()]
+    found = parse(template_of(name), texts, tools=tools)
+    assert found == [parts("", [["tide", {key: value}]]) for key, value in expected.items()]
+
+
+@pytest.mark.parametrize("name", OWN_FORMATS)
+def test_long_replies(name):
+    """The driver would not end if the time grew as the square of the length."""
+    write, size = OWN_FORMATS[name], 200_000
+    call = ["tide", {"text": "<a> [b] {c}\n" * (size // 12)}]
+    opening = write([TIDE]).partition("Mull")[0]
+    texts = [write([call]), opening * (size // len(opening)), "<think>" + " " * size + "[" * size]
+    found = parse("{# <think> #}" + template_of(name), texts)
+    assert found[0] == parts("", [call]) and len(found) == len(texts)

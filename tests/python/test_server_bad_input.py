@@ -105,7 +105,6 @@ BAD = {
         {"top_logprobs": 21, "logprobs": True},
         {"continue_final_message": True, "add_generation_prompt": True},
         {"chat_template": "a"},
-        {"tools": []},
         {"tools": TOOLS},
         {"tool_choice": "always", "tools": TOOLS},
         {"tools": [{}], "tool_choice": "none"},

@@ -8,6 +8,7 @@ import pytest
 from cli_helpers import dunlin, refusal, write_scripted
 from paths import PUBLISHED, needs_published, smol_folder
 from pydantic import BaseModel, Field
+from replies import FORMATS, template_of, write_speaker
 from serving import CHAT, HELLO, Server
 from tiny import tiny_model
 
@@ -57,12 +58,157 @@ def test_streamed_and_whole_replies_agree(reciter):
     assert "tool_call" not in cut.message.content
 
 
+def said(server, **asked):
+    """The reasoning, content and calls of a reply, which must be the same in a stream."""
+    asked = {"model": "m", "messages": HELLO, "temperature": 0, "max_tokens": 200} | asked
+    whole = server.post(CHAT, asked)["choices"][0]["message"]
+    deltas = [e["choices"][0]["delta"] for e in server.post(CHAT, asked | {"stream": True})]
+
+    def gather(messages):
+        texts = ["".join(m.get(key) or "" for m in messages) for key in ("reasoning", "content")]
+        calls = [call["function"] for m in messages for call in m.get("tool_calls", [])]
+        return *texts, [[call["name"], json.loads(call["arguments"])] for call in calls]
+
+    assert gather(deltas) == gather([whole])
+    return gather([whole])
+
+
+def tool(name, parameters, **more):
+    return {"type": "function", "function": {"name": name, "parameters": parameters, **more}}
+
+
+FERRY = ["ferry", {"to": "Mull"}]
+FERRY_SCHEMA = {"type": "object", "properties": {"to": {"type": "string", "description": "Where."}}}
+FERRIES = [tool("ferry", FERRY_SCHEMA, description="Books one.")]
+CHOICES = ["auto", "required", {"type": "function", "function": {"name": "ferry"}}]
+
+
+@pytest.mark.parametrize("name", FORMATS)
+def test_a_models_own_call_passes_under_every_choice(tmp_path, name):
+    write_speaker(tmp_path, FORMATS[name]([FERRY]), template_of(name))
+    strict = [*FERRIES, tool("other", PARAMETERS, strict=True)]
+    with Server(tmp_path) as server:
+        for choice in CHOICES:
+            assert said(server, tools=FERRIES, tool_choice=choice) == ("", "", [FERRY])
+        assert said(server, tools=strict) == ("", "", [FERRY])
+
+
+@needs_published
+@pytest.mark.parametrize(
+    ("template", "thought", "name"),
+    [
+        ("mistralai-Ministral-3-14B-Reasoning-2512", "[THINK]Hm.[/THINK]", "mistral args"),
+        ("GLM-4.6", "\n<think>Hm.</think>\n", "glm45"),
+        ("Qwen3-Coder", "", "qwen3_coder"),
+        ("Kimi-K2-Instruct", "", "kimi_k2"),
+    ],
+)
+def test_published_templates_end_to_end(tmp_path, template, thought, name):
+    source = (PUBLISHED / "templates" / f"{template}.jinja").read_text()
+    write_speaker(tmp_path, thought + FORMATS[name]([FERRY]), source)
+    with Server(tmp_path) as server:
+        for choice in CHOICES:
+            expected = ("Hm." if thought else "", "", [FERRY])
+            assert said(server, tools=FERRIES, tool_choice=choice) == expected
+
+
+def test_a_requests_template_and_named_ones_prove_their_formats(tmp_path):
+    write_speaker(tmp_path, FORMATS["glm45"]([FERRY]), "{# <function= #}?")
+    (tmp_path / "additional_chat_templates").mkdir()
+    for name, format_name in [("tool_use", "glm45"), ("other", "hermes")]:
+        path = tmp_path / "additional_chat_templates" / f"{name}.jinja"
+        path.write_text(template_of(format_name))
+    unknown = template_of("hermes").replace('"name"', "name")
+    with Server(tmp_path, "--trust-request-chat-template") as server:
+        assert said(server, tools=FERRIES)[2] == [FERRY]
+        assert said(server, tools=FERRIES, chat_template=template_of("glm45"))[2] == [FERRY]
+        assert said(server, tools=FERRIES, chat_template="other")[2] == []
+        asked = {"messages": HELLO, "tools": TOOLS, "chat_template": unknown}
+        assert "not recognised" in server.refusal(CHAT, asked)["message"]
+        assert said(server, **asked, tool_choice="none")[2] == []
+        assert said(server, **asked, tool_choice="required", parallel_tool_calls=False)[2]
+        assert said(server, tools=[], tool_choice="auto") == said(server)
+
+
+@pytest.mark.parametrize(
+    ("parser", "text", "expected"),
+    [
+        ("mistral", "[THINK]Hm.[/THINK]Six.", ("Hm.", "Six.", [])),
+        ("kimi_k2", "Hm.</think>Six.", ("Hm.", "Six.", [])),
+        ("kimi_k2", "Hm." + FORMATS["kimi_k2"]([FERRY]), ("Hm.", "", [FERRY])),
+        ("qwen3", 'Strip "<think>" tags', ("", 'Strip "<think>" tags', [])),
+    ],
+)
+def test_reasoning_parsers(tmp_path, parser, text, expected):
+    write_speaker(tmp_path, text, template_of("kimi_k2"))
+    with Server(tmp_path, "--reasoning-parser", parser) as server:
+        assert said(server, tools=FERRIES) == expected
+
+
+def test_a_continued_message_goes_on_in_its_own_part(tmp_path):
+    write_speaker(tmp_path, "so.</think>Six.", "{# <think> #}{{ messages[-1].content }}")
+
+    def after(begun):
+        messages = [*HELLO, {"role": "assistant", "content": begun}]
+        return said(server, messages=messages, continue_final_message=True)
+
+    with Server(tmp_path) as server:
+        assert after("<think>Hm, ") == ("so.", "Six.", [])
+        assert after("It ends ") == ("", "so.</think>Six.", [])
+
+
+def test_a_schemas_refusal_names_its_tool(reciter):
+    bad = {"properties": {"a": {"$ref": "#/nowhere"}}}
+    with Server(reciter) as server:
+        for asked in (
+            {"tools": [*TOOLS, tool("odd", bad)], "tool_choice": "required"},
+            {"tools": [tool("a", bad), TOOLS[0], tool("odd", bad, strict=True)]},
+        ):
+            error = server.refusal(CHAT, {"messages": HELLO} | asked)
+            assert error["param"] == "tools"
+            assert "tools[2] (odd)" in error["message"] and "$ref" in error["message"]
+        answer = {"type": "json_schema", "json_schema": {"schema": bad}}
+        asked = {"messages": HELLO, "tools": TOOLS, "response_format": answer}
+        assert server.refusal(CHAT, asked)["param"] == "response_format"
+
+
+class Berth(BaseModel, extra="forbid"):
+    deck: Literal["upper", "lower"]
+
+
+class Booking(BaseModel, extra="forbid"):
+    late: bool = False
+    to: Literal["1", "Mull"] | None = None
+    seats: int = Field(ge=1, le=9)
+    berth: Berth
+
+
+class Coded(Booking):
+    code: str = Field(pattern="^[0-9]{2}$")
+
+
+@pytest.mark.parametrize("name", ["qwen3_coder", "glm45", "pythonic"])
+def test_unquoted_arguments_are_held_to_their_schema(name):
+    flags = ["--tool-call-parser", name]
+    with Server(tiny_model(), *flags) as server:
+        for model in (Booking, Coded):
+            tools = [tool("book", model.model_json_schema())]
+            for seed in range(4):
+                asked = {"tool_choice": "required", "parallel_tool_calls": False, "seed": seed}
+                _, content, calls = said(
+                    server, tools=tools, **asked, temperature=1, max_tokens=2000
+                )
+                assert content == "" and len(calls) == 1
+                jsonschema.validate(calls[0][1], model.model_json_schema())
+
+
 def test_run_shows_reasoning_on_stderr(reciter):
     result = dunlin("run", reciter, "Hi", "--temperature=0")
     assert result.stdout.startswith("One moment.") and "Hm." in result.stderr
 
 
 PARSERS = "hermes qwen3_coder llama3_json mistral deepseek_v3 deepseek_v31 kimi_k2 openai"
+PARSERS += " glm45 pythonic phi4_mini_json"
 
 
 @pytest.mark.parametrize("parser", PARSERS.split())

@@ -1,4 +1,4 @@
-/* Reads the whole text of tool calls. */
+/* Reads tool calls, with the markers around them. */
 #ifndef DUNLIN_TEXT_REPLY_CALLS_H
 #define DUNLIN_TEXT_REPLY_CALLS_H
 
@@ -18,15 +18,24 @@ typedef struct {
 
 void dn_tool_calls_truncate(dn_tool_calls *calls, size_t count);
 
-/* Whether a request's tool may have this name, which every format can write. */
-bool dn_is_tool_name(const char *name, size_t length);
+/* One attempt. The first five members are given, and the rest start from zero. */
+typedef struct {
+    const dn_reply_rules *rules;
+    dn_reply_cursor *in;
+    dn_tool_calls *calls;
+    bool starts_answer, starts_line;
 
-/* `text` is what stands between the format's `begin` and `end`. Adds all its calls, or none if it
- * is malformed. In a format without an end, text may follow them: *used gets where they stop. */
-bool dn_read_calls(const dn_reply_rules *rules, const char *text, size_t length, bool is_bare,
-                   dn_tool_calls *calls, size_t *used);
-/* The same for a call whose name stood elsewhere. */
-bool dn_read_arguments(const char *name, size_t name_length, const char *text, size_t length,
-                       dn_tool_calls *calls);
+    dn_buffer aside; /* what stood in a call and is no part of it; to be freed */
+    size_t opening;  /* where its opening markers end; 0 without any */
+    bool is_closed;
+    bool names_a_tool; /* of the request's */
+    bool has_markers;  /* inside it, which prose would not have */
+    bool may_go_on;    /* only a closing marker would tell that all its arguments came */
+} dn_call_reader;
+
+/* Whether a call can start with this byte, at the start of a word. */
+bool dn_may_start_call(const dn_reply_rules *rules, int byte);
+/* Adds the calls that stand at the cursor and moves past them, or does neither. */
+bool dn_read_calls(dn_call_reader *reader);
 
 #endif

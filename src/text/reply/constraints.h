@@ -6,8 +6,7 @@
 #include "text/reply/formats.h"
 
 typedef struct {
-    const char *answer; /* structured_outputs for the content, as JSON; NULL: any text */
-    bool must_call;
+    const char *answer;     /* structured_outputs for the content, as JSON; NULL: any text */
     json_object *only_tool; /* the "function" of the one to call; NULL: any */
 } dn_reply_demands;
 

@@ -2,11 +2,19 @@
  * depend on how the text was cut into pieces.
  *
  * A call is given out only once it is whole, so that a malformed one can still become content.
- * Whitespace beside a marker belongs to the marker. */
+ * A marker counts only where its format puts it, and whitespace beside it then belongs to it. */
 #ifndef DUNLIN_TEXT_REPLY_PARSER_H
 #define DUNLIN_TEXT_REPLY_PARSER_H
 
 #include "text/reply/calls.h"
+
+/* What the text so far says about the next byte. */
+typedef struct {
+    char last, before_last;
+    bool line_has_text;
+    size_t line_ticks; /* the backticks that the line consists of so far */
+    bool in_fence;
+} dn_text_context;
 
 typedef struct {
     /* These grow. Whoever takes the text empties the buffers. */
@@ -15,11 +23,17 @@ typedef struct {
 
     const dn_reply_rules *rules;
     dn_reply_part part;
-    dn_buffer held;   /* not yet judged */
-    dn_buffer space;  /* whitespace that only more text would make part of it */
-    dn_buffer callee; /* of a harmony message */
-    bool trims, has_text, is_bare;
-    size_t searched, attempts; /* of a call, for its end */
+    dn_buffer held;  /* not yet judged */
+    dn_buffer space; /* whitespace that only more text would make part of it */
+    dn_text_context context;
+    bool has_begun, has_thought, has_text;
+    bool trims, follows_marker;
+    bool in_call, in_section; /* their closing markers are still to come */
+
+    /* These keep the time linear. All count bytes. */
+    size_t judged, reread;
+    size_t wanted;      /* to be held before the next attempt */
+    size_t plain_until; /* nothing before this is a marker */
 } dn_reply_parser;
 
 /* The rules must outlive it. */
