@@ -10,9 +10,12 @@
 #include <string.h>
 #include <sys/stat.h>
 
-/* The reference takes none of the first, and another checkpoint none of the second either. */
-static const char lossy_options[] = "dtype|quantization|activation_quant|kv_cache_dtype|dequantize";
-static const char checkpoint_options[] = "revision|tokenizer|hf_overrides|load_format";
+/* The reference takes only these options: those of the first list change no result, and those of
+ * the second say which checkpoint MODEL is. All others are what `eval` measures. */
+static const char neutral_options[] =
+    "download_dir|hf_token|threads|max_num_seqs|max_num_batched_tokens|"
+    "gpu_memory_utilization|max_logprobs|generation_config|enable_prefix_caching";
+static const char checkpoint_options[] = "revision|tokenizer|load_format|seed";
 
 /* FNV-1a. */
 static uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t length)
@@ -76,15 +79,17 @@ static dunlin_status read_label(dn_reference *reference, size_t file_bytes, dn_r
     return DUNLIN_OK;
 }
 
-static dunlin_status choose_options(const dn_arguments *arguments, json_object *options,
-                                    dunlin_error *error)
+static dunlin_status choose_options(const dn_arguments *arguments, const dn_windows *windows,
+                                    json_object *options, dunlin_error *error)
 {
     bool is_another = dn_json_get(arguments->command_options, "against");
     DN_TRY(dn_json_set(options, "dtype", json_object_new_string("float32"), error));
+    DN_TRY(dn_json_set(options, "max_model_len", json_object_new_int64((int64_t)windows->context),
+                       error));
     json_object_object_foreach(arguments->model_options, key, value)
     {
-        if (value && !dn_among(lossy_options, key) &&
-            !(is_another && dn_among(checkpoint_options, key)))
+        if (value &&
+            (dn_among(neutral_options, key) || (!is_another && dn_among(checkpoint_options, key))))
             DN_TRY(dn_json_set(options, key, json_object_get(value), error));
     }
     return DUNLIN_OK;
@@ -94,7 +99,7 @@ static dunlin_status open_model(dn_reference *reference, const dn_arguments *arg
                                 const dn_windows *windows, dn_run_label *label, dunlin_error *error)
 {
     dn_arguments own = {.model = reference->name, .model_options = json_object_new_object()};
-    dunlin_status status = choose_options(arguments, own.model_options, error);
+    dunlin_status status = choose_options(arguments, windows, own.model_options, error);
     if (status == DUNLIN_OK)
         status = dn_open_model(&own, &reference->model, error);
     json_object_put(own.model_options);

@@ -111,10 +111,29 @@ def test_the_default_reference_is_the_checkpoint_in_float32(files):
     assert exact["perplexity"] == pytest.approx(expected(files)["perplexity"], rel=1e-4)
 
 
-def test_overrides_shape_the_default_reference_but_no_other(files):
+def test_overrides_leave_the_reference_and_its_saved_run_alone(files, tmp_path):
     flags = "--dtype=float32", "--hf-overrides.rms_norm_eps=0.5"
-    assert figures(*line(files, *flags))["kl_divergence"] == 0
-    assert figures(*line(files, *flags, "--against", files / "coarse"))["kl_divergence"] > 0.01
+    found = figures(*line(files, *flags, "--save", tmp_path / "saved"))
+    assert found["reference_perplexity"] == pytest.approx(expected(files)["perplexity"], rel=1e-4)
+    assert found["kl_divergence"] > 0.01
+    assert figures(*line(files, *flags, "--against", files / "coarse")) == found
+    plain = figures(*line(files, "--dtype=float32", "--against", tmp_path / "saved"))
+    assert plain["kl_divergence"] == 0
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [
+        ["--mla=expanded"],
+        ["--hf-overrides.num_hidden_layers=1"],
+        ["--hf-overrides.max_position_embeddings=9000", "--max-model-len=9000"],
+        ["--quantization=int8", "--kv-cache-dtype=int8"],
+    ],
+)
+def test_no_option_reaches_the_reference(files, flags):
+    words = line(files, "--max-windows=1", model=tiny_model("deepseek_v3"))
+    wanted = figures(*words, "--dtype=float32")["perplexity"]
+    assert figures(*words, *flags)["reference_perplexity"] == wanted
 
 
 def test_a_long_window_is_scored_whole_and_the_default_fits_the_model(files, tmp_path):
