@@ -115,7 +115,7 @@ const dn_flag dn_flags[] = {
     {MODEL("max-num-batched-tokens", "N", SIZE, LOADERS, "Tokens in one step (512; 2048 with experts)"), FROM(1)},
     {MODEL("kv-cache-memory-bytes", "N", SIZE, LOADERS, "Size of the KV pool, such as 4G (what fits)"), RANGE(1, 0x1p60)},
     {MODEL("enable-prefix-caching", NULL, BOOL, LOADERS, "Reuse the KV of earlier requests (on)")},
-    {MODEL("seed", "N", INTEGER, LOADERS & ~DN_FOR_RUN, "Seed of dummy weights (0)")},
+    {MODEL("seed", "N", INTEGER, LOADERS & ~DN_FOR_RUN, "Seed of dummy weights (0), and of run-batch's sampling")},
     {MODEL("max-logprobs", "N", INTEGER, SERVERS, "Most alternatives a request may ask for (20)"), FROM(-1)},
     {MODEL("generation-config", "SOURCE", TEXT, WRITERS, "Sampling defaults: auto, vllm (none) or a folder")},
     {MODEL("override-generation-config", "JSON", JSON, WRITERS, "Object merged over those defaults")},

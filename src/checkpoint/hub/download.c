@@ -3,18 +3,18 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "checkpoint/digest.h"
 
 #include <errno.h>
 #include <fcntl.h>
 #include <inttypes.h>
-#include <openssl/evp.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <sys/stat.h>
 #include <unistd.h>
 
-enum { SHA1_DIGITS = 40, SHA256_DIGITS = 64, REPORTS_PER_SECOND = 20 };
+enum { REPORTS_PER_SECOND = 20 };
 
 typedef struct {
     const dn_hub_file *file;
@@ -59,51 +59,19 @@ static dunlin_status store(void *user, uint64_t offset, const char *bytes, size_
     return report(blob, offset + length, error);
 }
 
-/* Reads the file back rather than hash what arrives, so that resumed bytes are covered too. */
-static dunlin_status hash_contents(const partial_blob *blob, EVP_MD_CTX *hash, dunlin_error *error)
-{
-    char chunk[1 << 16];
-    for (off_t offset = 0;;) {
-        ssize_t count = pread(blob->fd, chunk, sizeof chunk, offset);
-        if (count == 0)
-            return DUNLIN_OK;
-        if (count < 0 && errno != EINTR)
-            return dn_fail_errno(error, "read", blob->path);
-        if (count > 0) {
-            EVP_DigestUpdate(hash, chunk, (size_t)count);
-            offset += count;
-        }
-    }
-}
-
 /* The hub's etag is a large file's SHA-256 and a small one's Git object name. A mirror's own kind
- * of etag leaves only the size to check. */
+ * of etag leaves only the size to check. The file is read back, to cover resumed bytes too. */
 static dunlin_status check(const partial_blob *blob, bool *sound, dunlin_error *error)
 {
     const dn_hub_file *file = blob->file;
-    bool is_git = dn_hub_is_hex(file->etag, SHA1_DIGITS);
+    bool is_git = dn_hub_is_hex(file->etag, DN_SHA1_DIGITS);
     *sound = size_of(blob->path) == (int64_t)file->size;
-    if (!*sound || (!is_git && !dn_hub_is_hex(file->etag, SHA256_DIGITS)))
+    if (!*sound || (!is_git && !dn_hub_is_hex(file->etag, DN_SHA256_DIGITS)))
         return DUNLIN_OK;
-    EVP_MD_CTX *hash = EVP_MD_CTX_new();
-    if (!hash)
-        return dn_fail_memory(error);
-    if (!EVP_DigestInit_ex(hash, is_git ? EVP_sha1() : EVP_sha256(), NULL)) {
-        EVP_MD_CTX_free(hash);
-        return dn_fail(error, DUNLIN_ERROR_IO, "OpenSSL cannot make a checksum of %s", file->name);
-    }
-    char text[2 * EVP_MAX_MD_SIZE + 1];
-    if (is_git)
-        EVP_DigestUpdate(hash, text, snprintf(text, sizeof text, "blob %" PRIu64, file->size) + 1);
-    dunlin_status status = hash_contents(blob, hash, error);
-    unsigned char digest[EVP_MAX_MD_SIZE];
-    unsigned length = 0;
-    EVP_DigestFinal_ex(hash, digest, &length);
-    EVP_MD_CTX_free(hash);
-    for (size_t i = 0; i < length; i++)
-        snprintf(text + 2 * i, 3, "%02x", digest[i]);
-    *sound = length > 0 && strcmp(text, file->etag) == 0;
-    return status;
+    dn_checksum checksum;
+    DN_TRY(dn_checksum_of(blob->fd, blob->path, is_git, &checksum, error));
+    *sound = strcmp(checksum.hex, file->etag) == 0;
+    return DUNLIN_OK;
 }
 
 static dunlin_status complete(dn_hub_remote *remote, const char *commit, partial_blob *blob,

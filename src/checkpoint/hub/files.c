@@ -11,7 +11,7 @@
 #define INDEX "model.safetensors.index.json"
 #define ARCHIVE "pytorch_model.bin"
 #define TIKTOKEN "tiktoken.model"
-#define TEMPLATES "additional_chat_templates/"
+#define TEMPLATES DN_TEMPLATES_FOLDER "/"
 
 typedef enum {
     REQUIRED,
@@ -39,6 +39,13 @@ static const struct {
     {"chat_template.jinja", DN_FILES_TEXT, OPTIONAL},
     {"chat_template.json", DN_FILES_TEXT, OPTIONAL},
 };
+
+const char *dn_hub_next_small_file(unsigned sets, size_t *row)
+{
+    while (*row < DN_COUNT(small_files) && !(small_files[*row].set & sets))
+        ++*row;
+    return *row < DN_COUNT(small_files) ? small_files[(*row)++].name : NULL;
+}
 
 /* Sets of names are JSON objects with null values, which keep their order and drop repeats. */
 static bool contains(const json_object *names, const char *name)

@@ -5,6 +5,11 @@
 #include "checkpoint/hub/cache.h"
 #include "checkpoint/hub/remote.h"
 
+#define DN_TEMPLATES_FOLDER "additional_chat_templates"
+
+/* The name of the next file in `sets` that has a fixed name, or NULL. Start with *row at 0. */
+const char *dn_hub_next_small_file(unsigned sets, size_t *row);
+
 typedef enum {
     DN_HUB_LACKING, /* a file that the model cannot do without is not cached */
     DN_HUB_USABLE,  /* only the hub can say whether there are optional files to add */

@@ -88,13 +88,19 @@ static char *expand(const char *path, const char *suffix)
     return expanded;
 }
 
+char *dn_in_user_cache(const char *name)
+{
+    const char *caches = variable("XDG_CACHE_HOME");
+    return expand(caches ? caches : "~/.cache", name);
+}
+
 /* The path `chosen`, or else `name` in the Hugging Face home folder. */
 static char *chosen_or_in_home(const char *chosen, const char *name)
 {
     if (chosen)
         return expand(chosen, "");
-    const char *home = variable("HF_HOME"), *caches = variable("XDG_CACHE_HOME");
-    char *folder = home ? expand(home, "") : expand(caches ? caches : "~/.cache", "/huggingface");
+    const char *home = variable("HF_HOME");
+    char *folder = home ? expand(home, "") : dn_in_user_cache("/huggingface");
     char *path = folder ? dn_format("%s/%s", folder, name) : NULL;
     free(folder);
     return path;

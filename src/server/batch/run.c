@@ -1,6 +1,7 @@
-#include "server/batch.h"
+#include "server/batch/run.h"
 
 #include "base/file.h"
+#include "base/numbers.h"
 #include "server/routes.h"
 #include "server/task.h"
 
@@ -10,17 +11,15 @@
 
 typedef struct {
     dn_task_runner runner;
-    dn_batch_files *files;
-    dn_batch_observer *observer;
-    json_object *custom_ids; /* from an id's digest to the number of the first line with it */
+    dn_batch *batch;
     size_t next_line;
     LIST_HEAD(, item) running;
     dunlin_status status;
     dunlin_error *error;
-} batch;
+} batch_run;
 
 typedef struct item {
-    batch *run;
+    batch_run *run;
     dn_batch_line *line;
     json_object *custom_id;
     dn_task *task;
@@ -36,13 +35,13 @@ static void free_item(item *it)
 
 static void report(item *it, const dn_buffer *reply, dn_refusal *refusal)
 {
-    batch *run = it->run;
+    batch_run *run = it->run;
     if (refusal->status)
         dn_error_prefix(&refusal->error, "line %zu", it->line->number);
-    if (run->status == DUNLIN_OK && !it->line->done) {
-        run->status =
-            dn_batch_write_result(run->files, it->line, it->custom_id, reply, refusal, run->error);
-        run->observer(run->files);
+    if (run->status == DUNLIN_OK) {
+        run->status = dn_batch_write_result(&run->batch->output, it->line, it->custom_id, reply,
+                                            refusal, run->error);
+        run->batch->observer(run->batch);
     }
     free_item(it);
 }
@@ -50,23 +49,6 @@ static void report(item *it, const dn_buffer *reply, dn_refusal *refusal)
 static void finish(void *owner, dn_call *call)
 {
     report(owner, &call->reply, &call->refusal);
-}
-
-static dunlin_status claim_custom_id(item *it, const json_object *request, dunlin_error *error)
-{
-    dn_fields fields = {request, error, DUNLIN_OK};
-    if (!dn_field_require(&fields, "custom_id") || !dn_field_string(&fields, "custom_id", NULL))
-        return fields.status;
-    it->custom_id = json_object_get(dn_json_get(request, "custom_id"));
-    dn_digest key; /* json-c would cut the id itself at a NUL */
-    DN_TRY(dn_digest_of(json_object_get_string(it->custom_id), dn_body_text_length(it->custom_id),
-                        "", &key, error));
-    json_object *first = dn_json_get(it->run->custom_ids, key.hex);
-    if (first)
-        return dn_fail_field(error, "custom_id", "custom_id is already used on line %d",
-                             json_object_get_int(first));
-    return dn_json_set(it->run->custom_ids, key.hex,
-                       json_object_new_int64((int64_t)it->line->number), error);
 }
 
 static dunlin_status find_route(const json_object *request, const dn_route **route,
@@ -85,28 +67,56 @@ static dunlin_status find_route(const json_object *request, const dn_route **rou
     return fields.status;
 }
 
+/* By custom_id, so that neither order nor a rerun matters, and equal prompts get their own draws.
+ */
+static dunlin_status give_seed(json_object *body, json_object *batch_seed,
+                               const dn_digest *custom_id, dunlin_error *error)
+{
+    json_object *own = dn_json_get(body, "seed");
+    bool asks_for_any = json_object_is_type(own, json_type_int) && json_object_get_int64(own) == -1;
+    if (!batch_seed || (own && !asks_for_any))
+        return DUNLIN_OK;
+    uint64_t id = strtoull(custom_id->hex + DN_DIGEST_CHARACTERS - 16, NULL, 16);
+    uint64_t seed = dn_mix(dn_mix((uint64_t)json_object_get_int64(batch_seed)) + id);
+    return dn_json_set(body, "seed", json_object_new_int64((int64_t)(seed >> 1)), error);
+}
+
+static dunlin_status read_request(item *it, const json_object *request, const dn_route **route,
+                                  dunlin_error *error)
+{
+    const dn_batch *batch = it->run->batch;
+    dn_digest key;
+    it->custom_id = json_object_get(dn_json_get(request, "custom_id"));
+    DN_TRY(dn_custom_id_digest(it->custom_id, &key, error));
+    const dn_batch_line *first = dn_batch_find_line(&batch->input, &key);
+    if (first != it->line)
+        return dn_fail_field(error, "custom_id", "custom_id is already used on line %zu",
+                             first->number);
+    DN_TRY(find_route(request, route, error));
+    json_object *body = dn_json_get(request, "body");
+    const char *model = dn_json_text(body, "model");
+    if (model && dn_is_same_model(model, it->run->runner.service->settings.root))
+        json_object_object_del(body, "model");
+    return give_seed(body, batch->seed, &key, error);
+}
+
 static dunlin_status read_line(item *it, const dn_route **route, json_object **body,
                                dunlin_error *error)
 {
-    size_t limit = dn_max_body_bytes(&it->run->runner.service->settings);
-    if (it->line->length > limit)
-        return dn_fail(error, DUNLIN_ERROR_INVALID,
-                       "the request is larger than the limit of %zu MiB", limit >> 20);
     json_object *request;
-    DN_TRY(dn_body_parse(it->line->text, it->line->length, "the request", &request, error));
-    dunlin_status status = claim_custom_id(it, request, error);
-    if (status == DUNLIN_OK)
-        status = find_route(request, route, error);
+    DN_TRY(dn_batch_parse_line(&it->run->batch->input, it->line, &request, error));
+    dunlin_status status = read_request(it, request, route, error);
     if (status == DUNLIN_OK)
         *body = json_object_get(dn_json_get(request, "body"));
     json_object_put(request);
     return status;
 }
 
-/* Lines that are done are read too, so that a rerun finds the same repeated ids. */
-static dunlin_status start_line(batch *run, dn_batch_line *line)
+static dunlin_status start_line(batch_run *run, dn_batch_line *line)
 {
     static const dn_task_callbacks callbacks = {.finish = finish};
+    if (line->done)
+        return DUNLIN_OK;
     item *it = malloc(sizeof *it);
     if (!it)
         return dn_fail_memory(run->error);
@@ -119,8 +129,7 @@ static dunlin_status start_line(batch *run, dn_batch_line *line)
     dunlin_status status = read_line(it, &route, &body, &refusal.error);
     if (status == DUNLIN_ERROR_MEMORY)
         return dn_fail_memory(run->error);
-    if (status != DUNLIN_OK || line->done) {
-        json_object_put(body);
+    if (status != DUNLIN_OK) {
         report(it, NULL, &refusal);
         return run->status;
     }
@@ -133,15 +142,15 @@ static dunlin_status start_line(batch *run, dn_batch_line *line)
     return run->status;
 }
 
-static dunlin_status run_lines(batch *run)
+static dunlin_status run_lines(batch_run *run)
 {
     dn_service *service = run->runner.service;
-    dn_batch_files *files = run->files;
+    dn_batch_input *input = &run->batch->input;
     while (run->status == DUNLIN_OK) {
         /* As many wait as run, so the engine never has an empty place. */
-        if (run->next_line < files->line_count &&
+        if (run->next_line < input->count &&
             atomic_load(&service->queued) < 2 * service->max_num_seqs)
-            DN_TRY(start_line(run, &files->lines[run->next_line++]));
+            DN_TRY(start_line(run, &input->lines[run->next_line++]));
         else if (LIST_EMPTY(&run->running))
             break;
         else if (event_base_loop(run->runner.loop, EVLOOP_ONCE) < 0)
@@ -150,14 +159,11 @@ static dunlin_status run_lines(batch *run)
     return run->status;
 }
 
-dunlin_status dn_batch_run(dn_service *service, dn_batch_files *files, dn_batch_observer *observer,
-                           dunlin_error *error)
+dunlin_status dn_batch_run(dn_service *service, dn_batch *batch, dunlin_error *error)
 {
-    batch run = {.files = files, .observer = observer, .error = error};
-    run.custom_ids = json_object_new_object();
-    dunlin_status status =
-        run.custom_ids ? dn_task_runner_open(&run.runner, service, error) : dn_fail_memory(error);
-    observer(files);
+    batch_run run = {.batch = batch, .error = error};
+    dunlin_status status = dn_task_runner_open(&run.runner, service, error);
+    batch->observer(batch);
     if (status == DUNLIN_OK)
         status = run_lines(&run);
 
@@ -168,6 +174,5 @@ dunlin_status dn_batch_run(dn_service *service, dn_batch_files *files, dn_batch_
         free_item(it);
     }
     dn_task_runner_close(&run.runner);
-    json_object_put(run.custom_ids);
     return status;
 }

@@ -1,0 +1,163 @@
+#include "checkpoint/fingerprint.h"
+
+#include "base/file.h"
+#include "base/log.h"
+#include "checkpoint/digest.h"
+#include "checkpoint/hub/files.h"
+#include "checkpoint/hub/names.h"
+#include "checkpoint/hub/settings.h"
+#include "checkpoint/safetensors.h"
+
+#include <dirent.h>
+#include <fcntl.h>
+#include <limits.h>
+#include <stdio.h>
+#include <stdlib.h>
+#include <string.h>
+#include <sys/stat.h>
+#include <time.h>
+#include <unistd.h>
+
+enum { LARGE_BYTES = 16 << 20, STAMP_BYTES = 128 };
+
+/* The hub's cache names a large file for its SHA-256. */
+static bool read_blob_name(const char *path, dn_checksum *checksum)
+{
+    static const char folder[] = "/blobs/";
+    char real[PATH_MAX];
+    size_t length = realpath(path, real) ? strlen(real) : 0;
+    if (length < strlen(folder) + DN_SHA256_DIGITS)
+        return false;
+    const char *name = real + length - DN_SHA256_DIGITS;
+    memcpy(checksum->hex, name, sizeof checksum->hex);
+    return strncmp(name - strlen(folder), folder, strlen(folder)) == 0 &&
+           dn_hub_is_hex(name, DN_SHA256_DIGITS);
+}
+
+/* A note is a symbolic link, which is written at once or not at all. Its text is the file's stamp,
+ * which any write changes, and then the checksum. */
+static bool read_note(const char *note, const char *stamp, dn_checksum *checksum)
+{
+    char text[STAMP_BYTES + sizeof checksum->hex] = "";
+    size_t length = strlen(stamp);
+    bool holds = readlink(note, text, sizeof text - 1) == (ssize_t)(length + DN_SHA256_DIGITS) &&
+                 strncmp(text, stamp, length) == 0;
+    memcpy(checksum->hex, text + length, sizeof checksum->hex);
+    return holds;
+}
+
+static bool write_note(char *note, const char *stamp, const dn_checksum *checksum)
+{
+    char text[STAMP_BYTES + sizeof checksum->hex];
+    snprintf(text, sizeof text, "%s%s", stamp, checksum->hex);
+    for (char *slash = note; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        mkdir(note, 0700);
+        *slash = '/';
+    }
+    unlink(note);
+    return symlink(text, note) == 0;
+}
+
+static dunlin_status remembered_checksum(int fd, const char *path, const struct stat *info,
+                                         dn_checksum *checksum, dunlin_error *error)
+{
+    char name[STAMP_BYTES], stamp[STAMP_BYTES];
+    snprintf(name, sizeof name, "/dunlin/checksums/%llx-%llx", (unsigned long long)info->st_dev,
+             (unsigned long long)info->st_ino);
+    snprintf(stamp, sizeof stamp, "1 %lld %lld.%ld %lld.%ld ", (long long)info->st_size,
+             (long long)info->st_mtim.tv_sec, info->st_mtim.tv_nsec,
+             (long long)info->st_ctim.tv_sec, info->st_ctim.tv_nsec);
+    char *note = dn_in_user_cache(name);
+    if (!note)
+        return dn_fail_memory(error);
+    dunlin_status status = DUNLIN_OK;
+    if (!read_note(note, stamp, checksum)) {
+        /* Another write within the same tick of the clock would leave the stamp as it is. */
+        bool is_settled = time(NULL) > info->st_ctim.tv_sec + 1;
+        dn_log(DUNLIN_LOG_INFO, "taking the checksum of %s", path);
+        status = dn_checksum_of(fd, path, false, checksum, error);
+        if (status == DUNLIN_OK && is_settled && !write_note(note, stamp, checksum))
+            dn_log(DUNLIN_LOG_INFO, "cannot keep it in %s for the next run", note);
+    }
+    free(note);
+    return status;
+}
+
+static dunlin_status add_open_file(int fd, const char *path, const char *name, dn_buffer *list,
+                                   dunlin_error *error)
+{
+    struct stat info;
+    dn_checksum checksum;
+    if (fd < 0 || fstat(fd, &info) != 0)
+        return dn_fail_errno(error, "read", path);
+    if (info.st_size < LARGE_BYTES)
+        DN_TRY(dn_checksum_of(fd, path, false, &checksum, error));
+    else if (!read_blob_name(path, &checksum))
+        DN_TRY(remembered_checksum(fd, path, &info, &checksum, error));
+    dn_buffer_printf(list, "%s %s\n", name, checksum.hex);
+    return list->failed ? dn_fail_memory(error) : DUNLIN_OK;
+}
+
+static dunlin_status add_file(const char *folder, const char *name, dn_buffer *list,
+                              dunlin_error *error)
+{
+    if (!dn_file_exists(folder, name))
+        return DUNLIN_OK;
+    char *path = dn_format("%s/%s", folder, name);
+    if (!path)
+        return dn_fail_memory(error);
+    int fd = open(path, O_RDONLY | O_CLOEXEC);
+    dunlin_status status = add_open_file(fd, path, name, list, error);
+    if (fd >= 0)
+        close(fd);
+    free(path);
+    return status;
+}
+
+static int is_template(const struct dirent *entry)
+{
+    const char *ending = strrchr(entry->d_name, '.');
+    return ending && strcmp(ending, ".jinja") == 0;
+}
+
+static dunlin_status add_templates(const char *folder, dn_buffer *list, dunlin_error *error)
+{
+    char *path = dn_format("%s/" DN_TEMPLATES_FOLDER, folder);
+    if (!path)
+        return dn_fail_memory(error);
+    struct dirent **entries = NULL;
+    int count = dn_is_folder(path) ? scandir(path, &entries, is_template, alphasort) : 0;
+    dunlin_status status = count < 0 ? dn_fail_errno(error, "list", path) : DUNLIN_OK;
+    for (int i = 0; i < count; i++) {
+        if (status == DUNLIN_OK)
+            status = add_file(path, entries[i]->d_name, list, error);
+        free(entries[i]);
+    }
+    free(entries);
+    free(path);
+    return status;
+}
+
+static dunlin_status add_weights(const char *folder, dn_buffer *list, dunlin_error *error)
+{
+    dn_tensors tensors = {0};
+    dunlin_status status = dn_tensors_open(folder, &tensors, error);
+    for (size_t i = 0; status == DUNLIN_OK && i < tensors.file_count; i++) {
+        const dn_tensor_file *file = &tensors.files[i];
+        status = add_open_file(file->fd, file->path, file->path + strlen(folder) + 1, list, error);
+    }
+    dn_tensors_close(&tensors);
+    return status;
+}
+
+dunlin_status dn_list_checksums(const char *folder, unsigned sets, dn_buffer *list,
+                                dunlin_error *error)
+{
+    const char *name;
+    for (size_t row = 0; (name = dn_hub_next_small_file(sets, &row));)
+        DN_TRY(add_file(folder, name, list, error));
+    if (sets & DN_FILES_TEXT)
+        DN_TRY(add_templates(folder, list, error));
+    return sets & DN_FILES_WEIGHTS ? add_weights(folder, list, error) : DUNLIN_OK;
+}
