@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "engine/constraint.h"
+#include "engine/planner.h"
 #include "engine/ranking.h"
 
 #include <math.h>
@@ -105,7 +106,8 @@ size_t dn_lane_cost(const dn_lane *lane, const dunlin_request *request)
     /* An answer's length is unknown, so each counts as this many tokens of a prompt. */
     enum { ANSWER_TOKENS = 128 };
     const dn_sequence *first = &request->choices[0].sequence;
-    size_t cost = first->length - dn_scheduler_cached_tokens(&lane->scheduler, first);
+    size_t cost =
+        first->length - dn_scheduler_cached_tokens(&lane->scheduler, first, &(dn_probe){0});
     for (const dn_sequence *other = lane->scheduler.oldest; other; other = other->younger)
         cost += ANSWER_TOKENS + (other->held ? 0 : other->length - other->computed);
     return cost;
@@ -132,13 +134,13 @@ static void choose_wanted_rows(dn_choice *choice, const dn_span *span, dn_step *
 void dn_lane_plan(dn_lane *lane, size_t mixed_tokens, dn_step *step, dn_ticket *ticket)
 {
     double start = dn_now();
-    dn_scheduler_ration(&lane->scheduler, lane->model->shard.mesh.stages);
+    dn_planner_ration(&lane->scheduler, lane->model->shard.mesh.stages);
     dn_lap(lane->compute->profile, DN_OP_SCHEDULING);
     dn_speculation_draft(&lane->speculation, &ticket->round);
     dn_lap(lane->compute->profile, DN_OP_DRAFTING);
     ticket->planned_at = dn_now();
     ticket->drafting_s = ticket->planned_at - start;
-    dn_scheduler_plan(&lane->scheduler, mixed_tokens, step);
+    dn_planner_fill(&lane->scheduler, mixed_tokens, step);
     for (size_t i = 0; i < step->span_count; i++) {
         dn_choice *choice = (dn_choice *)lane->scheduler.planned[i];
         dunlin_request *request = choice->request;

@@ -88,16 +88,41 @@ static dn_page_key key_of(const dn_sequence *sequence, size_t group, size_t page
     return key;
 }
 
-size_t dn_scheduler_cached_tokens(const dn_scheduler *scheduler, const dn_sequence *sequence)
+/* The last token is always left to run, for its logits. */
+static size_t reusable_pages(const dn_sequence *sequence)
 {
-    size_t rope_table = dn_rope_table(scheduler->limits.rope, sequence->length), page = 0;
-    for (dn_page_key key = sequence->prompt->salt; page < sequence->length / DN_PAGE_TOKENS;
-         page++) {
-        key = hash_page(sequence, rope_table, &key, page);
-        if (dn_pages_find(scheduler->pages, &key) == DN_NO_PAGE)
+    return dn_min(sequence->length - 1, sequence->reusable) / DN_PAGE_TOKENS;
+}
+
+size_t dn_scheduler_cached_tokens(const dn_scheduler *scheduler, const dn_sequence *sequence,
+                                  dn_probe *probe)
+{
+    size_t rope_table = dn_rope_table(scheduler->limits.rope, sequence->length);
+    for (; probe->found < reusable_pages(sequence); probe->found++) {
+        if (probe->hashed == probe->found)
+            probe->key =
+                hash_page(sequence, rope_table,
+                          probe->found ? &probe->key : &sequence->prompt->salt, probe->hashed++);
+        if (dn_pages_find(scheduler->pages, &probe->key) == DN_NO_PAGE)
             break;
     }
-    return page * DN_PAGE_TOKENS;
+    return probe->found * DN_PAGE_TOKENS;
+}
+
+bool dn_scheduler_would_repeat(const dn_scheduler *scheduler, const dn_sequence *sequence)
+{
+    size_t page = sequence->probe.found;
+    size_t unseen = sequence->probe.hashed > page ? scheduler->running : 0;
+    for (const dn_sequence *other = scheduler->oldest; unseen; other = other->younger) {
+        unseen -= other->running;
+        if (!other->running || other->computed / DN_PAGE_TOKENS > page ||
+            other->length / DN_PAGE_TOKENS <= page)
+            continue;
+        dn_page_key key = key_of(other, 0, page);
+        if (memcmp(&key, &sequence->probe.key, sizeof key) == 0)
+            return true;
+    }
+    return false;
 }
 
 static bool is_cached(const dn_scheduler *scheduler, const dn_sequence *sequence, size_t page,
@@ -113,10 +138,10 @@ static bool is_cached(const dn_scheduler *scheduler, const dn_sequence *sequence
 }
 
 /* The longest prefix, in pages, for which full layers have every page and windowed layers those in
- * the window. The last token is always left to run, for its logits. */
+ * the window. */
 static size_t longest_hit(const dn_scheduler *scheduler, const dn_sequence *sequence)
 {
-    size_t most = dn_min(sequence->length - 1, sequence->reusable) / DN_PAGE_TOKENS;
+    size_t most = reusable_pages(sequence);
     size_t hit = 0, unbroken_from = 0;
     for (size_t page = 0; page < most && is_cached(scheduler, sequence, page, false); page++) {
         if (!is_cached(scheduler, sequence, page, true))
@@ -179,8 +204,7 @@ void dn_scheduler_remove(dn_scheduler *scheduler, dn_sequence *sequence)
     scheduler->sequences--;
 }
 
-/* Pages that it may still take for the tokens it already has. */
-static size_t pages_owed(const dn_scheduler *scheduler, const dn_sequence *sequence)
+size_t dn_scheduler_pages_owed(const dn_scheduler *scheduler, const dn_sequence *sequence)
 {
     size_t chunk = dn_min(sequence->length - sequence->computed, scheduler->limits.max_tokens);
     size_t needed = dn_pages_needed(scheduler->limits.groups, sequence->length, chunk);
@@ -223,14 +247,13 @@ static void hold_cached_prefix(dn_scheduler *scheduler, dn_sequence *sequence)
         }
 }
 
-/* Starts a sequence only if all its known tokens fit beside what the running ones are owed: one
- * that started and was soon preempted would waste its work. */
-static bool start(dn_scheduler *scheduler, dn_sequence *sequence, size_t owed)
+bool dn_scheduler_start(dn_scheduler *scheduler, dn_sequence *sequence, size_t owed)
 {
     if (!take_seat(scheduler, sequence))
         return false;
     hold_cached_prefix(scheduler, sequence);
-    if (owed + pages_owed(scheduler, sequence) > dn_pages_available(scheduler->pages)) {
+    if (owed + dn_scheduler_pages_owed(scheduler, sequence) >
+        dn_pages_available(scheduler->pages)) {
         release_pages(scheduler, sequence->seat, 0);
         sequence->computed = 0;
         return false;
@@ -241,12 +264,13 @@ static bool start(dn_scheduler *scheduler, dn_sequence *sequence, size_t owed)
         scheduler->hit_tokens += sequence->computed;
     }
     sequence->started = sequence->running = true;
+    sequence->probe = (dn_probe){0};
     scheduler->next_in = NULL;
     scheduler->running++;
     return true;
 }
 
-static void preempt(dn_scheduler *scheduler, dn_sequence *sequence)
+void dn_scheduler_preempt(dn_scheduler *scheduler, dn_sequence *sequence)
 {
     dn_scheduler_suspend(scheduler, sequence);
     scheduler->preemptions++;
@@ -269,7 +293,7 @@ static bool grow_tables(dn_scheduler *scheduler, dn_sequence *sequence, size_t l
     for (dn_sequence *victim = scheduler->youngest; dn_pages_available(scheduler->pages) < missing;
          victim = victim->older) {
         if (victim->running)
-            preempt(scheduler, victim);
+            dn_scheduler_preempt(scheduler, victim);
         if (victim == sequence)
             return false;
     }
@@ -277,9 +301,11 @@ static bool grow_tables(dn_scheduler *scheduler, dn_sequence *sequence, size_t l
     return true;
 }
 
-static void append_span(dn_scheduler *scheduler, dn_sequence *sequence, size_t tokens,
-                        dn_step *step)
+void dn_scheduler_add_span(dn_scheduler *scheduler, dn_sequence *sequence, size_t tokens,
+                           dn_step *step)
 {
+    if (!grow_tables(scheduler, sequence, sequence->computed + tokens))
+        return;
     const dn_prompt *prompt = sequence->prompt;
     const seat *place = sequence->seat;
     dn_span span = {(uint32_t)step->token_count,  (uint32_t)tokens,
@@ -307,12 +333,22 @@ static bool has_stale_rope(const dn_scheduler *scheduler, const dn_sequence *seq
     return sequence->seat->rope_table != dn_rope_table(scheduler->limits.rope, sequence->length);
 }
 
+void dn_scheduler_drop_stale_pages(dn_scheduler *scheduler, dn_sequence *sequence)
+{
+    if (sequence->running && has_stale_rope(scheduler, sequence))
+        dn_scheduler_preempt(scheduler, sequence);
+    if (dn_is_decoding(sequence))
+        release_pages(scheduler, sequence->seat,
+                      dn_pages_for(sequence->length + sequence->drafted));
+}
+
 size_t dn_scheduler_spare_pages(const dn_scheduler *scheduler)
 {
     size_t needed = 0, available = dn_pages_available(scheduler->pages);
     for (const dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger)
         needed +=
-            sequence->running && !dn_is_decoding(sequence) ? pages_owed(scheduler, sequence)
+            sequence->running && !dn_is_decoding(sequence)
+                ? dn_scheduler_pages_owed(scheduler, sequence)
             : sequence->running && sequence->seat->table_length < dn_pages_for(sequence->length)
                 ? scheduler->limits.groups.count
                 : 0;
@@ -340,64 +376,6 @@ size_t dn_scheduler_draft_room(dn_scheduler *scheduler, dn_sequence *sequence, s
 const dn_page *dn_scheduler_table(const dn_sequence *sequence)
 {
     return sequence->seat->tables;
-}
-
-void dn_scheduler_ration(dn_scheduler *scheduler, size_t steps_in_flight)
-{
-    size_t places = dn_divide_up(scheduler->running, steps_in_flight);
-    for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
-        sequence->resting = sequence->awaited;
-        if (dn_is_decoding(sequence) && places == 0)
-            sequence->resting = true;
-        else if (dn_is_decoding(sequence))
-            places--;
-    }
-}
-
-void dn_scheduler_plan(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *step)
-{
-    step->token_count = step->span_count = step->page_count = step->wanted_count = 0;
-    size_t decoding = 0, owed = 0;
-    bool streaming = false;
-    for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
-        /* Past LongRoPE's original length, every key is needed again under the other table. */
-        if (sequence->running && has_stale_rope(scheduler, sequence))
-            preempt(scheduler, sequence);
-        if (dn_is_decoding(sequence)) {
-            decoding += 1 + sequence->drafted;
-            release_pages(scheduler, sequence->seat,
-                          dn_pages_for(sequence->length + sequence->drafted));
-        }
-        streaming |= sequence->resting && sequence->length > sequence->prompt->length;
-        owed += sequence->running ? pages_owed(scheduler, sequence) : 0;
-    }
-    size_t budget = scheduler->limits.max_tokens - decoding;
-    if (decoding || streaming)
-        budget = dn_min(budget, mixed_tokens);
-
-    uint64_t preemptions = scheduler->preemptions;
-    bool admitting = true;
-    for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
-        bool decodes = dn_is_decoding(sequence);
-        admitting &= sequence->running || !sequence->resting;
-        if (sequence->held || sequence->resting || (!decodes && budget == 0))
-            continue;
-        if (!sequence->running) {
-            admitting = admitting && preemptions == scheduler->preemptions &&
-                        start(scheduler, sequence, owed);
-            if (!admitting)
-                continue;
-            owed += pages_owed(scheduler, sequence);
-        }
-        size_t tokens =
-            decodes ? 1 + sequence->drafted : dn_min(sequence->length - sequence->computed, budget);
-        size_t owed_before = pages_owed(scheduler, sequence);
-        if (!grow_tables(scheduler, sequence, sequence->computed + tokens))
-            continue;
-        owed -= owed_before - pages_owed(scheduler, sequence);
-        budget -= decodes ? 0 : tokens;
-        append_span(scheduler, sequence, tokens, step);
-    }
 }
 
 void dn_scheduler_advance(dn_scheduler *scheduler, dn_sequence *sequence, size_t computed)

@@ -1,8 +1,5 @@
-/* Decides which tokens run in a step, and owns the sequences' page tables. It never sees a tensor.
- *
- * Sequences are served in order of arrival. Decoding ones get their token first, and prompts share
- * what is left of the budget. When pages run out the youngest gives up its own, and is recomputed
- * later; nothing younger starts while an older one waits. */
+/* The sequences in order of arrival, with their seats and page tables. It never sees a tensor.
+ * planner.h chooses among them. */
 #ifndef DUNLIN_ENGINE_SCHEDULER_H
 #define DUNLIN_ENGINE_SCHEDULER_H
 
@@ -17,6 +14,12 @@ typedef struct {
     dn_page_key salt;
 } dn_prompt;
 
+/* How far a sequence's pages were found in the cache, so that none is hashed twice. */
+typedef struct {
+    size_t found, hashed; /* pages */
+    dn_page_key key;      /* of the last one hashed */
+} dn_probe;
+
 typedef struct dn_sequence {
     /* Set by the owner. */
     const dn_prompt *prompt;
@@ -25,6 +28,7 @@ typedef struct dn_sequence {
     size_t reusable; /* the most tokens that may come from the prefix cache */
     bool held;       /* passed over, without blocking those behind */
     bool awaited;    /* a step in flight has rows of it to sample */
+    bool stalled;    /* passed over, but keeps any seat and pages */
     /* Guesses that the next step runs behind a decoding sequence's token, within its room. */
     const int32_t *draft;
     size_t drafted;
@@ -33,9 +37,14 @@ typedef struct dn_sequence {
     size_t computed; /* tokens whose keys and values are in pages */
     size_t cached;   /* tokens that its first start took from the prefix cache */
     bool running, started;
-    bool resting; /* sits out the next step */
+    dn_probe probe;
     struct dn_seat *seat;
     struct dn_sequence *older, *younger;
+
+    /* Set by the planner. */
+    bool resting;    /* sits out the next step */
+    bool crowded;    /* its request has its share of the seats */
+    size_t allotted; /* tokens in the next step */
 } dn_sequence;
 
 static inline int32_t dn_sequence_token(const dn_sequence *sequence, size_t position)
@@ -80,16 +89,26 @@ void dn_scheduler_add(dn_scheduler *scheduler, dn_sequence *sequence);
 void dn_scheduler_remove(dn_scheduler *scheduler, dn_sequence *sequence);
 /* Takes a sequence's pages and seat, leaving it its place in the order. */
 void dn_scheduler_suspend(dn_scheduler *scheduler, dn_sequence *sequence);
+/* The same, counted as a preemption. */
+void dn_scheduler_preempt(dn_scheduler *scheduler, dn_sequence *sequence);
 
-/* Tokens from its start that the prefix cache has for a sequence that was not added yet. */
-size_t dn_scheduler_cached_tokens(const dn_scheduler *scheduler, const dn_sequence *sequence);
+/* Roughly the tokens that the prefix cache has for a sequence that is not running. */
+size_t dn_scheduler_cached_tokens(const dn_scheduler *scheduler, const dn_sequence *sequence,
+                                  dn_probe *probe);
+/* After that, with its own probe: whether a running sequence is yet to fill the next page. */
+bool dn_scheduler_would_repeat(const dn_scheduler *scheduler, const dn_sequence *sequence);
 
-/* With several steps in flight, call this before each: it rests the sequences that are awaited, and
- * those beyond one step's share of the running ones, so that every stage has work. */
-void dn_scheduler_ration(dn_scheduler *scheduler, size_t steps_in_flight);
-/* Fills all of `step` but its wanted rows. While any sequence is decoding, prompts get at most
- * `mixed_tokens`. */
-void dn_scheduler_plan(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *step);
+/* Pages that a running sequence may still take for the tokens it already has. */
+size_t dn_scheduler_pages_owed(const dn_scheduler *scheduler, const dn_sequence *sequence);
+/* Starts a sequence only if all its known tokens fit beside what the running ones are `owed`: one
+ * that started and was soon preempted would waste its work. */
+bool dn_scheduler_start(dn_scheduler *scheduler, dn_sequence *sequence, size_t owed);
+/* Before a step: releases the pages of guesses that will not run, and past LongRoPE's original
+ * length all, since every key is needed again under the other table. */
+void dn_scheduler_drop_stale_pages(dn_scheduler *scheduler, dn_sequence *sequence);
+/* In order of arrival, since it may preempt the youngest for pages, up to the sequence itself. */
+void dn_scheduler_add_span(dn_scheduler *scheduler, dn_sequence *sequence, size_t tokens,
+                           dn_step *step);
 /* Records that the step has run, or will before any later one, but for its drafts. */
 void dn_scheduler_commit(dn_scheduler *scheduler, const dn_step *step);
 /* Records that the sequence's tokens below `computed` have run, as accepted drafts have. */

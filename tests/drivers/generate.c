@@ -1,8 +1,11 @@
 /* generate MODEL OPTIONS TOP_FILE: each line of input is {"requests": [...]}, a batch to submit at
- * once. A request has "prompt" (ids) or "embeddings" (rows), "sampling", and perhaps "cancel".
- * Each line of output answers a batch. Alternatives go to TOP_FILE as they lie in memory. */
+ * once. A request has "prompt" (ids) or "embeddings" (rows), "sampling", and perhaps "cancel" or
+ * "after_steps". Each line of output answers a batch. Alternatives go to TOP_FILE as they lie in
+ * memory. */
+#include "base/clock.h"
 #include "base/json.h"
 
+#include <sched.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -49,10 +52,11 @@ static dunlin_status submit(dunlin_model *model, json_object *item, dunlin_reque
 static void print_output(const dunlin_output *output, FILE *top_file)
 {
     printf("{\"choice\":%zu,\"is_prompt\":%d,\"position\":%zu,\"token\":%d,\"logprob\":%.9g,"
-           "\"rank\":%zu,\"top_count\":%zu,\"finish\":%d,\"stop_token\":%d,\"cached\":%zu,",
+           "\"rank\":%zu,\"top_count\":%zu,\"finish\":%d,\"stop_token\":%d,\"cached\":%zu,"
+           "\"elapsed\":%.9f,",
            output->choice, output->is_prompt, output->position, output->token, output->logprob,
            output->rank, output->top_count, output->finish, output->stop_token,
-           output->cached_tokens);
+           output->cached_tokens, output->elapsed_s);
     print_text("text", output->text, output->text_length);
     putchar(',');
     print_text("stop_string", output->stop_string, output->stop_string_length);
@@ -63,11 +67,12 @@ static void print_output(const dunlin_output *output, FILE *top_file)
 typedef struct {
     dunlin_request *request;
     dunlin_error error;
+    double began, ended; /* the submission */
 } submitted;
 
 static void print_request(submitted *item, bool cancel, FILE *top_file)
 {
-    printf("{\"outputs\":[");
+    printf("{\"submitted\":[%.9f,%.9f],\"outputs\":[", item->began, item->ended);
     for (size_t count = 0; item->request && !dunlin_done(item->request);) {
         const dunlin_output *output;
         dunlin_next(item->request, -1, &output, &item->error);
@@ -95,8 +100,15 @@ static void run_batch(dunlin_model *model, json_object *list, FILE *top_file)
     submitted *items = calloc(count + 1, sizeof *items);
     if (!items)
         abort();
-    for (size_t i = 0; i < count; i++)
-        submit(model, json_object_array_get_idx(list, i), &items[i].request, &items[i].error);
+    for (size_t i = 0; i < count; i++) {
+        json_object *item = json_object_array_get_idx(list, i);
+        uint64_t steps = json_object_get_uint64(dn_json_get(item, "after_steps"));
+        for (dunlin_stats stats = {0}; stats.steps < steps; sched_yield())
+            dunlin_get_stats(model, &stats, sizeof stats);
+        items[i].began = dn_now();
+        submit(model, item, &items[i].request, &items[i].error);
+        items[i].ended = dn_now();
+    }
     printf("{\"requests\":[");
     for (size_t i = 0; i < count; i++) {
         fputs(i ? "," : "", stdout);

@@ -51,6 +51,7 @@ class Result:
     error: str | None
     field: str
     stats: dict
+    submitted: list | None = None  # the clock before and after the call
 
     def choice(self, index=0):
         return [o for o in self.outputs if not o["is_prompt"] and o["choice"] == index]

@@ -71,3 +71,46 @@ def test_a_nan_stays_out_of_its_batch_and_of_reused_pages(variant, tmp_path):
     )
     assert "NaN" in failed.error and not failed.outputs
     assert before.bits() == beside.bits() == after.bits() == clean.bits()
+
+
+# Steps are counted by a stream that gets one token in each. The clock only puts events in order.
+
+ENDLESS = {"seed": 1, "ignore_eos": True, "logprobs": 2}
+ONE_BY_ONE = {"threads": 1, "speculative_config": "off"}
+
+
+def steps_between(stream, start, end):
+    """The stream's tokens that certainly came between two readings of the clock."""
+    earliest, latest = stream.submitted
+    times = [output["elapsed"] for output in stream.choice()]
+    return sum(start < earliest + time and latest + time < end for time in times)
+
+
+def steps_to_answer(stream, newcomer):
+    earliest, latest = newcomer.submitted
+    return steps_between(stream, latest, earliest + newcomer.outputs[0]["elapsed"])
+
+
+def test_a_newcomer_runs_in_the_step_after_the_one_under_way_behind_a_long_prompt():
+    requests = [
+        request([7], max_tokens=200, **ENDLESS),
+        request(PROMPT * 60, max_tokens=3, **ENDLESS),
+        {**request([8], max_tokens=1, **ENDLESS), "after_steps": 5},
+    ]
+    options = {"hf_overrides": {"max_position_embeddings": 4096}, **ONE_BY_ONE}
+    together = run(tiny_model(), requests, max_num_batched_tokens=32, **options)
+    assert steps_to_answer(together[0], together[2]) <= 2  # the one under way, and its own
+    in_turn = run(tiny_model(), requests, max_num_seqs=1, **options)
+    assert [each.bits() for each in together] == [each.bits() for each in in_turn]
+
+
+def test_a_newcomer_runs_in_the_step_after_the_one_under_way_behind_128_choices():
+    many = request([7], n=128, max_tokens=20, **ENDLESS)
+    one = request([8], max_tokens=1, **ENDLESS)
+    # A request pauses when a step's worth of outputs is unread.
+    options = {"max_num_batched_tokens": 2048, **ONE_BY_ONE}
+    crowd, newcomer = run(tiny_model(), [many, {**one, "after_steps": 8}], **options)
+    assert steps_to_answer(crowd, newcomer) <= 2
+    [alone], [single] = run_batches(tiny_model(), [[many], [one]], **options)
+    assert (crowd.bits(), newcomer.bits()) == (alone.bits(), single.bits())
+    assert alone.stats["preemptions"] == 0 and crowd.stats["preemptions"] <= 1

@@ -5,7 +5,7 @@
 #ifndef DUNLIN_TESTS_SIMULATION_H
 #define DUNLIN_TESTS_SIMULATION_H
 
-#include "engine/scheduler.h"
+#include "engine/planner.h"
 #include "unit.h"
 
 enum {
@@ -90,6 +90,20 @@ static job *arrive(int32_t text, size_t prompt_length, size_t output_length)
     return self;
 }
 
+/* Another choice of the request that arrived last. */
+static job *add_choice(size_t output_length)
+{
+    const job *first = &world.jobs[world.job_count - 1];
+    job *self = arrive(0, first->prompt.length, output_length);
+    memcpy(self->tokens, first->tokens, sizeof self->tokens);
+    memcpy(self->embeddings, first->embeddings, sizeof self->embeddings);
+    self->prompt = first->prompt;
+    self->sequence.prompt = first->sequence.prompt;
+    for (size_t i = self->prompt.length; i < MAX_LENGTH; i++)
+        self->tokens[i] += (int32_t)world.job_count;
+    return self;
+}
+
 static job *embed(job *self)
 {
     for (size_t i = 0; i < self->prompt.length; i++) {
@@ -165,11 +179,43 @@ static void check_start(job *self, size_t hit, bool first_time)
         world.queried_tokens += self->sequence.length;
         world.hit_tokens += hit;
     }
-    for (const job *older = world.jobs; older < self; older++)
-        assert_true(older->gone || older->sequence.held || older->sequence.running);
 }
 
-static void note_preemptions(void)
+static bool waits(const job *self)
+{
+    return !self->gone && !self->sequence.held && !self->sequence.running &&
+           !self->sequence.crowded;
+}
+
+static size_t seats_of(const job *self)
+{
+    size_t seats = 0;
+    for (EACH_JOB(other))
+        seats += other->sequence.running && other->sequence.prompt == self->sequence.prompt;
+    return seats;
+}
+
+/* Whoever starts out of turn leaves the oldest that waits a seat and its pages. */
+static void check_passing(void)
+{
+    const job *passed = NULL;
+    dn_scheduler_limits limits = world.scheduler.limits;
+    for (EACH_JOB(self)) {
+        bool starts = self->tokens_in_step && !self->running;
+        if (starts && !passed)
+            return; /* this one had the room */
+        if (starts) {
+            assert_true(world.scheduler.running < limits.max_sequences);
+            assert_true(dn_pages_needed(limits.groups, passed->sequence.length, 1) <=
+                        dn_pages_available(world.scheduler.pages));
+        }
+        if (!passed && waits(self))
+            passed = self;
+    }
+}
+
+/* True if pages ran out. */
+static bool note_preemptions(void)
 {
     bool out_of_pages = false;
     for (EACH_JOB(self)) {
@@ -177,12 +223,13 @@ static void note_preemptions(void)
         bool gave_way = self->running && !changes_table && !self->sequence.running;
         world.preemptions += changes_table || gave_way;
         self->running = self->running && !changes_table && !gave_way;
-        out_of_pages |= gave_way;
+        out_of_pages |= gave_way && !self->sequence.crowded;
         /* Only the youngest give way. */
         assert_false(out_of_pages && self->sequence.running);
     }
     assert_false(out_of_pages && world.scheduler.limits.pages == ROOMY_POOL);
     assert_int_equal(world.scheduler.preemptions, world.preemptions);
+    return out_of_pages;
 }
 
 static void check_span(job *self, const dn_span *span)
@@ -218,23 +265,29 @@ static size_t count_decoding(void)
 }
 
 /* `decoding` jobs were due a token before the step was planned. */
-static void check_budgets(size_t decoding, size_t mixed_tokens)
+static void check_budgets(size_t decoding, size_t mixed_tokens, bool gave_way)
 {
     dn_scheduler_limits limits = world.scheduler.limits;
     size_t left = decoding ? dn_min(limits.max_tokens - decoding, mixed_tokens) : limits.max_tokens;
-    bool any_ready = false;
+    size_t turn = left - left / 2;
+    bool any_ready = false, any_short = false;
     for (EACH_JOB(self)) {
         any_ready |= !self->gone && !self->sequence.held;
         if (is_decoding(self)) {
             assert_int_equal(self->tokens_in_step, 1);
         } else if (self->sequence.running) {
             size_t due = self->sequence.length - self->sequence.computed;
-            assert_int_equal(self->tokens_in_step, dn_min(due, left));
+            /* Half goes by order of arrival. */
+            assert_in_range(self->tokens_in_step, dn_min(due, turn), dn_min(due, left));
+            turn -= dn_min(due, turn);
             left -= self->tokens_in_step;
-        } else if (!self->gone && !self->sequence.held && limits.pages == ROOMY_POOL) {
-            assert_true(left == 0 || world.scheduler.running == limits.max_sequences);
+            any_short |= self->tokens_in_step < due;
+        } else if (waits(self) && limits.pages == ROOMY_POOL) {
+            any_short |= world.scheduler.running < limits.max_sequences;
         }
     }
+    /* No token is wasted, except by one that then has to give way. */
+    assert_true(left == 0 || !any_short || gave_way);
     assert_in_range(world.step.token_count, any_ready, limits.max_tokens);
 }
 
@@ -307,8 +360,11 @@ static void plan_step(size_t mixed_tokens)
     size_t decoding = count_decoding(), rows = 0;
     for (EACH_JOB(self))
         self->tokens_in_step = 0;
-    dn_scheduler_plan(&world.scheduler, mixed_tokens, &world.step);
-    note_preemptions();
+    dn_planner_fill(&world.scheduler, mixed_tokens, &world.step);
+    for (EACH_JOB(self))
+        decoding -=
+            self->sequence.crowded && is_decoding(self) && self->rope_table == rope_table_of(self);
+    bool gave_way = note_preemptions();
     for (size_t i = 0; i < world.step.span_count; i++) {
         assert_true(i == 0 || job_of_span(i - 1) < job_of_span(i));
         assert_int_equal(world.spans[i].first_token, rows);
@@ -316,7 +372,8 @@ static void plan_step(size_t mixed_tokens)
         check_span(job_of_span(i), &world.spans[i]);
     }
     assert_int_equal(world.step.token_count, rows);
-    check_budgets(decoding, mixed_tokens);
+    check_passing();
+    check_budgets(decoding, mixed_tokens, gave_way);
 }
 
 /* False if there was nothing to run. */

@@ -39,7 +39,101 @@ static void test_prompts_share_what_decoding_leaves(void **state)
     end_world();
 }
 
-static void test_a_short_prompt_passes_a_long_one_only_while_that_is_held(void **state)
+static dn_scheduler_limits narrow_steps(size_t seats)
+{
+    dn_scheduler_limits limits = pool_of(ROOMY_POOL);
+    limits.max_tokens = PAGE;
+    limits.max_sequences = seats;
+    return limits;
+}
+
+static size_t steps_until_gone(const job *self)
+{
+    size_t steps = 0;
+    for (; !self->gone; steps++)
+        assert_true(run_step(ANY));
+    return steps;
+}
+
+static void test_a_newcomer_runs_in_the_next_step_behind_long_prompts(void **state)
+{
+    (void)state;
+    begin_world(narrow_steps(4), 0);
+    job *longest = arrive(1, MAX_LENGTH, 0), *next = arrive(2, MAX_LENGTH, 0);
+    run_step(ANY);
+    job *middling = arrive(3, 2 * PAGE, 0);
+    assert_int_equal(steps_until_gone(arrive(4, 1, 0)), 1);
+    assert_int_equal(middling->tokens_in_step, PAGE / 2 - 1);
+    assert_int_equal(steps_until_gone(middling), 4);
+    assert_true(longest->running && !next->sequence.started);
+    end_world();
+}
+
+static void test_a_cached_prompt_counts_as_short(void **state)
+{
+    (void)state;
+    begin_world(narrow_steps(4), 0);
+    hit_of(arrive(1, 9 * PAGE, 0));
+    arrive(2, 5 * PAGE, 0);
+    assert_int_equal(steps_until_gone(arrive(1, 9 * PAGE + 5, 0)), 1);
+    end_world();
+}
+
+static void test_a_newcomer_waits_for_the_prefix_that_another_is_running(void **state)
+{
+    (void)state;
+    begin_world(narrow_steps(4), 0);
+    arrive(1, MAX_LENGTH, 0);
+    job *shorter = arrive(1, 3 * PAGE + 1, 0);
+    assert_int_equal(steps_until_gone(shorter), 4);
+    assert_int_equal(shorter->sequence.cached, 3 * PAGE);
+    end_world();
+}
+
+static void test_newcomers_never_starve_a_long_prompt(void **state)
+{
+    (void)state;
+    begin_world(narrow_steps(3), 0);
+    arrive(1, 5 * PAGE, 0);
+    job *second = arrive(2, 5 * PAGE, 0);
+    for (int32_t step = 0; step < 20; step++) {
+        assert_false(second->gone);
+        job *newcomer = arrive(3 + step, PAGE / 2, 0);
+        run_step(ANY);
+        assert_true(newcomer->gone);
+    }
+    assert_true(second->gone);
+    end_world();
+}
+
+static job *arrive_with_choices(int32_t text, size_t choices)
+{
+    job *first = arrive(text, 1, 60);
+    while (--choices)
+        add_choice(60);
+    return first;
+}
+
+static void test_a_request_has_every_seat_only_until_another_comes(void **state)
+{
+    (void)state;
+    begin_world(narrow_steps(PAGE / 2), 0);
+    job *many = arrive_with_choices(1, 20);
+    run_step(ANY);
+    assert_int_equal(seats_of(many), PAGE / 2);
+    assert_int_equal(steps_until_gone(arrive(2, 1, 0)), 1);
+    run_step(ANY);
+    assert_int_equal(seats_of(many), PAGE / 2);
+
+    job *rival = arrive_with_choices(3, 20);
+    run_step(ANY);
+    assert_true(seats_of(many) == PAGE / 4 && seats_of(rival) == PAGE / 4);
+    assert_int_equal(steps_until_gone(arrive(4, 1, 0)), 1);
+    end_world();
+    assert_int_equal(world.preemptions, 1 + PAGE / 4 + 1);
+}
+
+static void test_a_short_prompt_passes_one_that_lacks_pages_only_while_that_is_held(void **state)
 {
     (void)state;
     begin_world(pool_of(MAX_PAGES), 0);
@@ -230,6 +324,9 @@ static void arrive_at_random(uint64_t *random)
     if (one_in(random, 8))
         self->sequence.reusable = random_size(random, 0, length);
     self->sequence.held = one_in(random, 8);
+    for (size_t more = one_in(random, 4) ? random_size(random, 1, 6) : 0;
+         more && world.job_count < MAX_JOBS; more--)
+        add_choice(output);
 }
 
 static void spoil_pages(void *context, dn_page first, size_t count)
@@ -283,7 +380,12 @@ int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_prompts_share_what_decoding_leaves),
-        cmocka_unit_test(test_a_short_prompt_passes_a_long_one_only_while_that_is_held),
+        cmocka_unit_test(test_a_newcomer_runs_in_the_next_step_behind_long_prompts),
+        cmocka_unit_test(test_a_cached_prompt_counts_as_short),
+        cmocka_unit_test(test_a_newcomer_waits_for_the_prefix_that_another_is_running),
+        cmocka_unit_test(test_newcomers_never_starve_a_long_prompt),
+        cmocka_unit_test(test_a_request_has_every_seat_only_until_another_comes),
+        cmocka_unit_test(test_a_short_prompt_passes_one_that_lacks_pages_only_while_that_is_held),
         cmocka_unit_test(test_the_youngest_gives_way_and_resumes_from_the_cache),
         cmocka_unit_test(test_a_prompt_waits_for_pages_that_running_ones_are_owed),
         cmocka_unit_test(test_hits_are_whole_pages_and_leave_the_last_token),
