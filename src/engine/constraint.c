@@ -53,12 +53,13 @@ dunlin_status dn_constraint_compile(const dn_sampling_rules *rules, json_object 
         dn_guide_create(&rules->tries->vocabulary, constraint, &sampling->guide, error), error);
 }
 
-dunlin_status dn_constraint_mask(const dn_sampling *sampling, dn_state state, uint64_t *mask,
-                                 dunlin_error *error)
+dunlin_status dn_constraint_mask(const dn_sampling *sampling, dn_guide_cursor *cursor,
+                                 dn_patience patience, bool *ready, dunlin_error *error)
 {
-    DN_TRY(as_the_options(dn_guide_mask(sampling->guide, state, mask, error), error));
-    for (size_t i = 0; dn_guide_accepts(sampling->guide, state) && i < sampling->end_tokens->count;
-         i++)
-        dn_mask_allow(mask, (size_t)sampling->end_tokens->ids[i]);
+    *ready = dn_guide_work(sampling->guide, cursor, patience);
+    DN_TRY(as_the_options(dn_guide_status(sampling->guide, error), error));
+    bool may_end = *ready && dn_guide_accepts(sampling->guide, cursor->state);
+    for (size_t i = 0; may_end && i < sampling->end_tokens->count; i++)
+        dn_mask_allow(cursor->mask, (size_t)sampling->end_tokens->ids[i]);
     return DUNLIN_OK;
 }

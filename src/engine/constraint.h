@@ -8,8 +8,10 @@
  * sampling->guide stays NULL. */
 dunlin_status dn_constraint_compile(const dn_sampling_rules *rules, json_object *options,
                                     dn_sampling *sampling, dunlin_error *error);
-/* A bit for each token that may come next: the end tokens too, where the text may end. */
-dunlin_status dn_constraint_mask(const dn_sampling *sampling, dn_state state, uint64_t *mask,
-                                 dunlin_error *error);
+
+/* Makes the cursor's mask a bit for each token that may come next: the end tokens too, where the
+ * text may end. *ready is false if patience ran out. */
+dunlin_status dn_constraint_mask(const dn_sampling *sampling, dn_guide_cursor *cursor,
+                                 dn_patience patience, bool *ready, dunlin_error *error);
 
 #endif

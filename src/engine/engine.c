@@ -18,6 +18,7 @@ typedef struct {
 
 struct dn_engine {
     dn_runner runner;
+    dn_masker masker;
     dunlin_request *active; /* the step thread's */
     pthread_t thread;
     pid_t process;
@@ -36,6 +37,14 @@ static void wake(dn_engine *engine)
 {
     engine->has_news = true;
     pthread_cond_broadcast(&engine->changed);
+}
+
+static void lock_and_wake(void *argument)
+{
+    dn_engine *engine = argument;
+    pthread_mutex_lock(&engine->lock);
+    wake(engine);
+    pthread_mutex_unlock(&engine->lock);
 }
 
 static void forget_request(dn_engine *engine, dunlin_request *request)
@@ -65,7 +74,7 @@ static void exchange_with_readers(dn_engine *engine)
         dn_lane *lane = &engine->runner.lanes[request->lane];
         if (request->cancelled)
             dn_lane_cancel(lane, request);
-        bool over = !request->unfinished && !request->in_flight;
+        bool over = !request->unfinished && !request->in_flight && !request->mask_job.busy;
         if (request->staged.first || over)
             dn_mailbox_deliver(&request->mailbox, &request->staged, over);
         if (over) {
@@ -117,6 +126,18 @@ static void await_news(dn_engine *engine)
     dn_lap(engine->runner.setup.crew.compute->profile, DN_OP_IDLE);
 }
 
+/* True if a request failed. */
+static bool find_masks(dn_engine *engine)
+{
+    bool failed = false;
+    for (dunlin_request *request = engine->active; request; request = request->next_active) {
+        size_t unfinished = request->unfinished;
+        dn_lane_find_masks(&engine->runner.lanes[request->lane], request, &engine->masker);
+        failed |= request->unfinished < unfinished;
+    }
+    return failed;
+}
+
 static void *run_steps(void *argument)
 {
     dn_engine *engine = argument;
@@ -128,9 +149,10 @@ static void *run_steps(void *argument)
         exchange_with_readers(engine);
         dn_runner_stats(&engine->runner, &engine->stats);
         pthread_mutex_unlock(&engine->lock);
+        bool failed = find_masks(engine);
         bool ran = dn_runner_step(&engine->runner);
         pthread_mutex_lock(&engine->lock);
-        if (!ran)
+        if (!ran && !failed)
             await_news(engine);
     }
     pthread_mutex_unlock(&engine->lock);
@@ -140,6 +162,7 @@ static void *run_steps(void *argument)
 
 static void free_engine(dn_engine *engine)
 {
+    dn_masker_stop(&engine->masker);
     for (dunlin_request *request = engine->requests, *next; request; request = next) {
         next = request->next;
         dn_request_free(request);
@@ -160,6 +183,8 @@ dunlin_status dn_engine_start(dn_runner_setup setup, dn_crew *crew, dn_engine **
     pthread_mutex_init(&created->lock, NULL);
     dn_condition_init(&created->changed);
     dunlin_status status = dn_runner_init(&created->runner, setup, crew, error);
+    if (status == DUNLIN_OK)
+        status = dn_masker_start(&created->masker, lock_and_wake, created, error);
     if (status == DUNLIN_OK) {
         dn_runner_stats(&created->runner, &created->stats);
         status = dn_thread_start(&created->thread, run_steps, created, error);

@@ -14,7 +14,6 @@ typedef struct dn_wanted_row {
     int32_t guess; /* the draft's token before that position, or -1 */
     dn_letter *letter;
     bool is_number;
-    const uint64_t *mask; /* NULL: none */
 } wanted_row;
 
 /* The rows of a tile of logits that are sampled side by side. */
@@ -61,7 +60,8 @@ static void finish(dn_lane *lane, dn_choice *choice)
     if (choice->finished)
         return;
     choice->finished = true;
-    choice->request->unfinished--;
+    if (--choice->request->unfinished == 0)
+        choice->request->mask_job.abandoned = true;
     dn_scheduler_remove(&lane->scheduler, &choice->sequence);
 }
 
@@ -131,6 +131,42 @@ static void choose_wanted_rows(dn_choice *choice, const dn_span *span, dn_step *
     }
 }
 
+/* Whether the choice can be sampled, at once or after brief work. */
+static bool has_mask(dn_lane *lane, dn_choice *choice)
+{
+    dunlin_request *request = choice->request;
+    if (!choice->lacks_mask || request->mask_job.busy)
+        return !choice->lacks_mask;
+    bool ready;
+    if (dn_constraint_mask(&request->sampling, &choice->cursor, DN_IN_A_HURRY, &ready,
+                           &request->failure) != DUNLIN_OK) {
+        fail(lane, request);
+        return false;
+    }
+    choice->lacks_mask = !ready;
+    return ready;
+}
+
+void dn_lane_find_masks(dn_lane *lane, dunlin_request *request, dn_masker *masker)
+{
+    dn_mask_job *job = &request->mask_job;
+    if (!job->guide)
+        return;
+    bool was_busy = job->busy;
+    size_t slow = 0;
+    for (dn_choice *choice = request->choices;
+         choice < request->choices + request->sampling.choices; choice++) {
+        choice->sequence.stalled =
+            !choice->finished && (was_busy ? choice->lacks_mask : !has_mask(lane, choice));
+        if (choice->sequence.stalled && !was_busy)
+            job->cursors[slow++] = &choice->cursor;
+    }
+    if (slow) {
+        job->count = slow;
+        dn_masker_add(masker, job);
+    }
+}
+
 void dn_lane_plan(dn_lane *lane, size_t mixed_tokens, dn_step *step, dn_ticket *ticket)
 {
     double start = dn_now();
@@ -180,7 +216,7 @@ static void sample_rows(void *context, size_t thread, size_t begin, size_t end)
         const dn_sampling *sampling = &row->choice->request->sampling;
         dunlin_output *output = &row->letter->output;
         if (!output->is_prompt)
-            output->token = dn_choice_sample(row->choice, sampler, logit_V, row->mask);
+            output->token = dn_choice_sample(row->choice, sampler, logit_V);
         if (output->token >= 0 && (output->is_prompt || sampling->wants_logprobs))
             dn_report_logprobs(sampler, logit_V, normalizer, output, row->letter->top);
     }
@@ -226,19 +262,6 @@ static bool is_due(const wanted_row *row)
                                dn_sequence_token(sequence, row->position - 1) == row->guess));
 }
 
-/* Not in the parallel loop, since a request's choices share one guide. */
-static void find_mask(dn_lane *lane, wanted_row *row, size_t place)
-{
-    dunlin_request *request = row->choice->request;
-    if (!request->sampling.guide || row->position < request->prompt.length)
-        return;
-    uint64_t *mask = lane->masks + place * dn_divide_up(lane->model->vocab, 64);
-    row->mask = mask;
-    if (dn_constraint_mask(&request->sampling, row->choice->state, mask, &request->failure) !=
-        DUNLIN_OK)
-        fail(lane, request);
-}
-
 /* A choice's rows take turns, so that each is sampled just as in a step of its own. */
 void dn_lane_sample(dn_lane *lane, const dn_ticket *ticket, size_t first, size_t count,
                     const float *logits)
@@ -252,12 +275,14 @@ void dn_lane_sample(dn_lane *lane, const dn_ticket *ticket, size_t first, size_t
             wanted_row *row = &tile[i];
             if (sampled[i] || !is_due(row))
                 continue;
+            sampled[i] = true;
+            /* A guess whose mask is slow is dropped, and its row runs again later. */
+            if (!has_mask(lane, row->choice))
+                continue;
             if (row->guess >= 0)
                 dn_scheduler_advance(&lane->scheduler, &row->choice->sequence, row->position);
             row->letter = dn_choice_begin_output(
                 row->choice, row->position, row->position < row->choice->request->prompt.length);
-            find_mask(lane, row, i);
-            sampled[i] = true;
             turn.rows[turn.count++] = row;
         }
         dn_pool_for(lane->compute->pool, turn.count, 1, sample_rows, &turn);

@@ -11,7 +11,6 @@ typedef struct {
     const dn_model *model;
     const dn_compute *compute;
     const dn_sampler *samplers; /* per thread */
-    uint64_t *masks;            /* for a tile of rows */
 } dn_lane;
 
 /* What a lane keeps about a step while it is in flight. */
@@ -32,6 +31,9 @@ void dn_lane_pause(dn_lane *lane, dunlin_request *request, bool paused);
 /* Roughly the tokens that the lane would run before it is done with the request's prompt. */
 size_t dn_lane_cost(const dn_lane *lane, const dunlin_request *request);
 
+/* For each request before a step. Choices whose masks are slow sit out steps until the masker is
+ * done with them. */
+void dn_lane_find_masks(dn_lane *lane, dunlin_request *request, dn_masker *masker);
 /* The step may be empty. If it is not, it must be launched before the next is planned. */
 void dn_lane_plan(dn_lane *lane, size_t mixed_tokens, dn_step *step, dn_ticket *ticket);
 /* For up to DN_LOGIT_ROWS of the wanted rows, in order. */

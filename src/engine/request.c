@@ -1,6 +1,7 @@
 #include "engine/request.h"
 
 #include "base/clock.h"
+#include "engine/constraint.h"
 
 #include <stdlib.h>
 
@@ -73,7 +74,6 @@ static dunlin_status make_choices(const dn_sampling_rules *rules, dunlin_request
         request->choices[i] = (dn_choice){
             .sequence = {.prompt = prompt, .length = prompt->length, .reusable = SIZE_MAX},
             .request = request,
-            .state = sampling->guide ? dn_guide_start(sampling->guide) : DN_DEAD_STATE,
             .detokenizer = detokenizer,
             .matched = calloc(sampling->stop_strings.count + 1, sizeof(uint16_t)),
         };
@@ -83,6 +83,29 @@ static dunlin_status make_choices(const dn_sampling_rules *rules, dunlin_request
     request->unfinished = sampling->choices;
     request->scored = sampling->wants_prompt_logprobs ? 0 : prompt->length - 1;
     request->choices[0].sequence.reusable = request->scored + 1 < prompt->length ? 0 : SIZE_MAX;
+    return DUNLIN_OK;
+}
+
+/* The first mask is found here, on the submitting thread, and the other choices copy it. */
+static dunlin_status make_masks(const dn_sampling_rules *rules, dunlin_request *request,
+                                dunlin_error *error)
+{
+    const dn_sampling *sampling = &request->sampling;
+    dn_mask_job *job = &request->mask_job;
+    job->guide = sampling->guide;
+    job->cursors = calloc(sampling->choices, sizeof(dn_guide_cursor *));
+    if (!job->cursors)
+        return dn_fail_memory(error);
+    for (dn_choice *choice = request->choices; choice < request->choices + sampling->choices;
+         choice++) {
+        choice->cursor =
+            (dn_guide_cursor){dn_guide_start(sampling->guide),
+                              calloc(dn_divide_up(rules->vocab, 64), sizeof(uint64_t))};
+        if (!choice->cursor.mask)
+            return dn_fail_memory(error);
+        bool ready;
+        DN_TRY(dn_constraint_mask(sampling, &choice->cursor, DN_TO_THE_END, &ready, error));
+    }
     return DUNLIN_OK;
 }
 
@@ -100,6 +123,8 @@ dunlin_status dn_request_create(const dn_sampling_rules *rules, dn_submission su
         status = copy_prompt(rules, created, submission, error);
     if (status == DUNLIN_OK)
         status = make_choices(rules, created, error);
+    if (status == DUNLIN_OK && created->sampling.guide)
+        status = make_masks(rules, created, error);
     if (status == DUNLIN_OK)
         *request = created;
     else
@@ -112,9 +137,11 @@ void dn_request_free(dunlin_request *request)
     for (size_t i = 0; request->choices && i < request->sampling.choices; i++) {
         free(request->choices[i].output);
         free(request->choices[i].matched);
+        free(request->choices[i].cursor.mask);
         dn_buffer_free(&request->choices[i].unsent);
     }
     free(request->choices);
+    free(request->mask_job.cursors);
     free((void *)request->prompt.tokens);
     free((void *)request->prompt.embeddings);
     dn_sampling_free(&request->sampling);
@@ -148,11 +175,10 @@ dn_letter *dn_choice_begin_output(const dn_choice *choice, size_t position, bool
     return letter;
 }
 
-int32_t dn_choice_sample(dn_choice *choice, const dn_sampler *sampler, const float *logit_V,
-                         const uint64_t *mask)
+int32_t dn_choice_sample(dn_choice *choice, const dn_sampler *sampler, const float *logit_V)
 {
     const dunlin_request *request = choice->request;
-    return dn_sample(sampler, logit_V, mask, &request->sampling, &choice->sequence,
+    return dn_sample(sampler, logit_V, choice->cursor.mask, &request->sampling, &choice->sequence,
                      (size_t)(choice - request->choices));
 }
 
@@ -215,8 +241,9 @@ bool dn_choice_accept(dn_choice *choice, dn_letter *letter)
     choice->output[generated - 1] = output->token;
     choice->sequence.output = choice->output;
     choice->sequence.length++;
-    if (sampling->guide)
-        choice->state = dn_guide_advance(sampling->guide, choice->state, output->token);
+    choice->lacks_mask = sampling->guide != NULL;
+    if (choice->lacks_mask)
+        dn_guide_cursor_push(&choice->cursor, output->token);
 
     bool is_end = !sampling->ignore_eos && dn_ids_contain(sampling->end_tokens, output->token);
     if (!is_end && dn_ids_contain(&sampling->stop_tokens, output->token))

@@ -3,6 +3,7 @@
 #define DUNLIN_ENGINE_REQUEST_H
 
 #include "engine/mailbox.h"
+#include "engine/masker.h"
 #include "engine/sampler.h"
 
 typedef struct {
@@ -11,9 +12,10 @@ typedef struct {
     int32_t *output;
     size_t output_capacity;
     dn_detokenizer detokenizer;
-    dn_buffer unsent;  /* text that may be the start of a stop string */
-    uint16_t *matched; /* of each stop string */
-    dn_state state;    /* in the request's guide */
+    dn_buffer unsent;       /* text that may be the start of a stop string */
+    uint16_t *matched;      /* of each stop string */
+    dn_guide_cursor cursor; /* in the request's guide */
+    bool lacks_mask;        /* for its next token */
     bool finished;
 } dn_choice;
 
@@ -33,6 +35,7 @@ struct dunlin_request {
     size_t scored;     /* prompt rows whose logits have been reported */
     bool prompt_ran, paused;
     double queued_s; /* negative until it first runs */
+    dn_mask_job mask_job;
     dn_letters staged;
     dunlin_error failure;
     dunlin_request *next_active;
@@ -61,8 +64,7 @@ void dn_request_free(dunlin_request *request);
 dn_letter *dn_choice_begin_output(const dn_choice *choice, size_t position, bool is_prompt);
 /* The choice's next token, or -1 if the options leave none. Threads may call this for different
  * choices at once. */
-int32_t dn_choice_sample(dn_choice *choice, const dn_sampler *sampler, const float *logit_V,
-                         const uint64_t *mask);
+int32_t dn_choice_sample(dn_choice *choice, const dn_sampler *sampler, const float *logit_V);
 /* Appends the letter's token, and sets its text and whether it ends the choice. False when out of
  * memory. */
 bool dn_choice_accept(dn_choice *choice, dn_letter *letter);

@@ -26,8 +26,6 @@ static void lay_out_lane(dn_runner *runner, size_t index, const dn_sampler *samp
     dn_crew_setup crew = runner->setup.crew;
     dn_lane measured, *lane = runner->lanes ? &runner->lanes[index] : &measured;
     *lane = (dn_lane){.model = crew.model, .compute = crew.compute, .samplers = samplers};
-    lane->masks =
-        dn_arena_take(arena, DN_LOGIT_ROWS, dn_divide_up(crew.model->vocab, 64) * sizeof(uint64_t));
     char *pages =
         runner->draft_pages ? runner->draft_pages + index * draft_pool_bytes(runner) : NULL;
     dn_speculation_lay_out(&lane->speculation,

@@ -5,13 +5,16 @@
 #include <stdlib.h>
 
 enum { BYTES = 256, MOST_ROWS = 16 << 10, CACHED_MASKS = 256, MOST_MASK_WORK = 8 << 20 };
-static const dn_state UNKNOWN = UINT32_MAX;
+enum { HURRIED_WORK = 48 << 10, TURN_WORK = 128 << 10 };
+/* Larger tables take too long to grow for a caller in a hurry. */
+enum { MOST_HURRIED_PATHS = 1 << 17, MOST_HURRIED_WORDS = 4 << 20 };
 
 struct dn_guide {
     const dn_vocabulary *vocabulary;
     dn_graph graph;
     dn_states states;
     dn_state start;
+    size_t pause_at; /* past this much of the graph's work, no step is learnt */
 
     /* The states after each byte, for the states that have a row. Row 0 knows nothing. */
     dn_words row_of;
@@ -33,16 +36,31 @@ static bool add_row(dn_guide *guide)
 
 static dn_state track(dn_guide *guide, dn_state state)
 {
-    while (guide->row_of.count <= state)
+    while (state != DN_UNKNOWN_STATE && guide->row_of.count <= state)
         if (!dn_words_push(&guide->row_of, 0))
             return dn_graph_fail_memory(&guide->graph);
     return state;
 }
 
+static dn_state find_next(dn_guide *guide, dn_state state, uint32_t symbol, uint32_t *least,
+                          uint32_t *most)
+{
+    size_t work = guide->graph.work;
+    dn_state next = work > guide->pause_at
+                        ? DN_UNKNOWN_STATE
+                        : dn_state_after(&guide->states, state, symbol, least, most);
+    /* What is given up does not count towards the limit. */
+    if (next == DN_UNKNOWN_STATE)
+        guide->graph.work = work;
+    return track(guide, next);
+}
+
 static dn_state learn_step(dn_guide *guide, dn_state state, uint8_t byte)
 {
     uint32_t least = 0, most = BYTES - 1;
-    dn_state next = track(guide, dn_state_after(&guide->states, state, byte, &least, &most));
+    dn_state next = find_next(guide, state, byte, &least, &most);
+    if (next == DN_UNKNOWN_STATE)
+        return next;
     if (guide->row_count == MOST_ROWS) {
         memset(guide->row_of.words, 0, guide->row_of.count * sizeof(uint32_t));
         guide->row_count = 1;
@@ -58,10 +76,10 @@ static dn_state learn_step(dn_guide *guide, dn_state state, uint8_t byte)
 static inline dn_state step(dn_guide *guide, dn_state state, uint8_t byte)
 {
     dn_state next = guide->rows[(size_t)guide->row_of.words[state] * BYTES + byte];
-    return next != UNKNOWN ? next : learn_step(guide, state, byte);
+    return next != DN_UNKNOWN_STATE ? next : learn_step(guide, state, byte);
 }
 
-static dunlin_status report(const dn_guide *guide, dunlin_error *error)
+dunlin_status dn_guide_status(const dn_guide *guide, dunlin_error *error)
 {
     if (error && !dn_graph_ok(&guide->graph))
         *error = guide->graph.failure;
@@ -82,7 +100,7 @@ dunlin_status dn_guide_create(const dn_vocabulary *vocabulary, json_object *cons
     made->start = track(made, dn_state_first(&made->states, root));
     if (!add_row(made))
         dn_graph_fail_memory(&made->graph);
-    dunlin_status status = report(made, error);
+    dunlin_status status = dn_guide_status(made, error);
     if (status != DUNLIN_OK) {
         dn_guide_free(made);
         *guide = NULL;
@@ -108,17 +126,33 @@ dn_state dn_guide_start(const dn_guide *guide)
     return guide->start;
 }
 
-dn_state dn_guide_advance(dn_guide *guide, dn_state state, int32_t token)
+static void begin_work(dn_guide *guide, size_t done, dn_patience patience)
+{
+    size_t more = patience == DN_IN_A_HURRY ? HURRIED_WORK : TURN_WORK;
+    guide->graph.work_limit = MOST_MASK_WORK;
+    guide->graph.work = done;
+    guide->pause_at = patience == DN_TO_THE_END ? SIZE_MAX : done + more;
+    guide->states.give_up_at = patience == DN_IN_A_HURRY ? guide->pause_at : SIZE_MAX;
+    if (patience == DN_IN_A_HURRY && (guide->states.paths.ends.count > MOST_HURRIED_PATHS ||
+                                      guide->states.states.words.count > MOST_HURRIED_WORDS))
+        guide->states.give_up_at = 0;
+}
+
+static dn_state advance(dn_guide *guide, dn_state state, int32_t token)
 {
     const dn_token_text *text = &guide->vocabulary->tokens[token];
     uint32_t least = 0, most = 0;
-    guide->graph.work = 0;
     if (text->is_special || text->length == 0)
-        return track(guide, dn_state_after(&guide->states, state,
-                                           DN_FIRST_TOKEN_SYMBOL + (uint32_t)token, &least, &most));
-    for (size_t i = 0; i < text->length && state != DN_DEAD_STATE; i++)
+        return find_next(guide, state, DN_FIRST_TOKEN_SYMBOL + (uint32_t)token, &least, &most);
+    for (size_t i = 0; i < text->length && state != DN_DEAD_STATE && state != DN_UNKNOWN_STATE; i++)
         state = step(guide, state, (uint8_t)text->bytes[i]);
     return state;
+}
+
+dn_state dn_guide_advance(dn_guide *guide, dn_state state, int32_t token)
+{
+    begin_work(guide, 0, DN_TO_THE_END);
+    return advance(guide, state, token);
 }
 
 bool dn_guide_accepts(const dn_guide *guide, dn_state state)
@@ -126,50 +160,125 @@ bool dn_guide_accepts(const dn_guide *guide, dn_state state)
     return dn_state_facts_of(&guide->states, state).accepts;
 }
 
-static void walk(dn_guide *guide, const dn_trie *trie, dn_state state, uint64_t *mask)
+/* Finds the states on the way from the root to the node where a walk paused. */
+static bool retrace(dn_guide *guide, const dn_trie *trie, size_t paused, dn_state *above)
+{
+    for (size_t at = 0; at < paused;) {
+        const dn_trie_node *node = &trie->nodes[at];
+        if (node->end <= paused) {
+            at = node->end;
+            continue;
+        }
+        above[node->depth + 1] = step(guide, above[node->depth], node->byte);
+        if (above[node->depth + 1] == DN_UNKNOWN_STATE)
+            return false;
+        at++;
+    }
+    return true;
+}
+
+/* False if it paused. */
+static bool walk(dn_guide *guide, const dn_trie *trie, dn_guide_cursor *cursor)
 {
     dn_state above[DN_LONGEST_TOKEN + 1];
-    above[0] = state;
-    for (size_t at = 0; at < trie->count;) {
+    uint64_t *mask = cursor->mask;
+    above[0] = cursor->root;
+    if (!retrace(guide, trie, cursor->node, above))
+        return false;
+    for (size_t at = cursor->node; at < trie->count;) {
         const dn_trie_node *node = &trie->nodes[at];
         dn_state next = above[node->depth + 1] = step(guide, above[node->depth], node->byte);
+        if (next == DN_UNKNOWN_STATE) {
+            cursor->node = at;
+            return false;
+        }
         at = next == DN_DEAD_STATE ? node->end : at + 1;
         if (next != DN_DEAD_STATE && node->token >= 0)
             dn_mask_allow(mask, (size_t)node->token);
     }
+    return true;
 }
 
-static void compute_mask(dn_guide *guide, dn_state state, uint64_t *mask)
+static size_t mask_bytes(const dn_guide *guide)
+{
+    return guide->vocabulary->mask_words * sizeof(uint64_t);
+}
+
+static bool take_token(dn_guide *guide, dn_guide_cursor *cursor)
+{
+    dn_state next = advance(guide, cursor->state, cursor->token);
+    if (next == DN_UNKNOWN_STATE)
+        return false;
+    cursor->state = next;
+    cursor->stage = DN_MASK_DUE;
+    return true;
+}
+
+static bool begin_mask(dn_guide *guide, dn_guide_cursor *cursor)
 {
     const dn_vocabulary *vocabulary = guide->vocabulary;
+    dn_state state = cursor->state;
+    size_t slot = state % CACHED_MASKS;
+    if (guide->masks[slot] && guide->masked[slot] == state) {
+        memcpy(cursor->mask, guide->masks[slot], mask_bytes(guide));
+        cursor->stage = DN_MASK_READY;
+        return true;
+    }
+    if (dn_state_paths(&guide->states, state) > guide->states.give_up_at)
+        return false;
     size_t free_text = dn_min(dn_state_facts_of(&guide->states, state).free_text, DN_LONGEST_PLAIN);
-    memcpy(mask, vocabulary->plain_masks + free_text * vocabulary->mask_words,
-           vocabulary->mask_words * sizeof *mask);
-    if (free_text < DN_LONGEST_PLAIN)
-        walk(guide, &vocabulary->plain,
-             free_text ? track(guide, dn_state_without_free_text(&guide->states, state)) : state,
-             mask);
-    walk(guide, &vocabulary->others, state, mask);
+    memcpy(cursor->mask, vocabulary->plain_masks + free_text * vocabulary->mask_words,
+           mask_bytes(guide));
     const dn_node *range;
     for (size_t i = 0; (range = dn_state_range(&guide->states, state, i)); i++)
         if (range->least >= DN_FIRST_TOKEN_SYMBOL)
-            dn_mask_allow(mask, range->least - DN_FIRST_TOKEN_SYMBOL);
+            dn_mask_allow(cursor->mask, range->least - DN_FIRST_TOKEN_SYMBOL);
+    cursor->stage = free_text < DN_LONGEST_PLAIN ? DN_IN_PLAIN : DN_IN_OTHERS;
+    cursor->root = free_text && cursor->stage == DN_IN_PLAIN
+                       ? track(guide, dn_state_without_free_text(&guide->states, state))
+                       : state;
+    return true;
+}
+
+static bool walk_plain(dn_guide *guide, dn_guide_cursor *cursor)
+{
+    if (!walk(guide, &guide->vocabulary->plain, cursor))
+        return false;
+    cursor->stage = DN_IN_OTHERS;
+    cursor->root = cursor->state;
+    cursor->node = 0;
+    return true;
+}
+
+static bool walk_others(dn_guide *guide, dn_guide_cursor *cursor)
+{
+    if (!walk(guide, &guide->vocabulary->others, cursor))
+        return false;
+    size_t slot = cursor->state % CACHED_MASKS;
+    guide->masks[slot] = guide->masks[slot] ? guide->masks[slot] : malloc(mask_bytes(guide));
+    if (guide->masks[slot])
+        memcpy(guide->masks[slot], cursor->mask, mask_bytes(guide));
+    guide->masked[slot] = cursor->state;
+    cursor->stage = DN_MASK_READY;
+    return true;
+}
+
+bool dn_guide_work(dn_guide *guide, dn_guide_cursor *cursor, dn_patience patience)
+{
+    static bool (*const stages[])(dn_guide *, dn_guide_cursor *) = {[DN_TOKEN_DUE] = take_token,
+                                                                    [DN_MASK_DUE] = begin_mask,
+                                                                    [DN_IN_PLAIN] = walk_plain,
+                                                                    [DN_IN_OTHERS] = walk_others};
+    begin_work(guide, cursor->work, patience);
+    while (cursor->stage != DN_MASK_READY && dn_graph_ok(&guide->graph) &&
+           stages[cursor->stage](guide, cursor))
+        continue;
+    cursor->work = guide->graph.work;
+    return cursor->stage == DN_MASK_READY || !dn_graph_ok(&guide->graph);
 }
 
 dunlin_status dn_guide_mask(dn_guide *guide, dn_state state, uint64_t *mask, dunlin_error *error)
 {
-    size_t bytes = guide->vocabulary->mask_words * sizeof *mask, slot = state % CACHED_MASKS;
-    uint64_t **cached = &guide->masks[slot];
-    if (*cached && guide->masked[slot] == state) {
-        memcpy(mask, *cached, bytes);
-        return report(guide, error);
-    }
-    guide->graph.work_limit = MOST_MASK_WORK;
-    guide->graph.work = 0;
-    compute_mask(guide, state, mask);
-    *cached = *cached ? *cached : malloc(bytes);
-    if (*cached)
-        memcpy(*cached, mask, bytes);
-    guide->masked[slot] = state;
-    return report(guide, error);
+    dn_guide_work(guide, &(dn_guide_cursor){state, mask}, DN_TO_THE_END);
+    return dn_guide_status(guide, error);
 }

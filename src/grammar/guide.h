@@ -20,8 +20,33 @@ dn_state dn_guide_start(const dn_guide *guide);
 dn_state dn_guide_advance(dn_guide *guide, dn_state state, int32_t token);
 /* Whether the text may end here. */
 bool dn_guide_accepts(const dn_guide *guide, dn_state state);
-/* Sets a bit for each token that may come next. It fails if a grammar is so ambiguous that this
- * would hold up the other requests. */
+/* Sets a bit for each token that may come next. It fails if a grammar is too ambiguous. */
 dunlin_status dn_guide_mask(dn_guide *guide, dn_state state, uint64_t *mask, dunlin_error *error);
+
+/* The same in pieces: a state, and how far the work on its mask has got. */
+typedef struct {
+    dn_state state;
+    uint64_t *mask;
+    enum { DN_MASK_DUE, DN_TOKEN_DUE, DN_IN_PLAIN, DN_IN_OTHERS, DN_MASK_READY } stage;
+    int32_t token; /* that `state` is yet to take */
+    dn_state root; /* of the walk under way */
+    size_t node;   /* where that goes on */
+    size_t work;
+} dn_guide_cursor;
+
+typedef enum {
+    DN_IN_A_HURRY, /* about a millisecond, and perhaps no progress */
+    DN_ONE_TURN,   /* a few, but at least one state */
+    DN_TO_THE_END
+} dn_patience;
+
+static inline void dn_guide_cursor_push(dn_guide_cursor *cursor, int32_t token)
+{
+    *cursor = (dn_guide_cursor){cursor->state, cursor->mask, DN_TOKEN_DUE, token};
+}
+
+/* True once the mask is ready, or the guide has failed. */
+bool dn_guide_work(dn_guide *guide, dn_guide_cursor *cursor, dn_patience patience);
+dunlin_status dn_guide_status(const dn_guide *guide, dunlin_error *error);
 
 #endif

@@ -44,7 +44,7 @@ static path read_path(const dn_states *states, uint32_t number)
 
 void dn_states_init(dn_states *states, dn_graph *graph)
 {
-    *states = (dn_states){.graph = graph};
+    *states = (dn_states){.graph = graph, .give_up_at = SIZE_MAX};
     path_of(states, DN_NOTHING, 0, FINISHED_PATH);
     number_in(states, &states->states, (uint32_t[FACT_WORDS]){0}, FACT_WORDS);
 }
@@ -125,9 +125,15 @@ static void unfold(dn_states *states, uint32_t number, bool at_start, bool at_en
     }
 }
 
+static bool gives_up(const dn_states *states)
+{
+    return states->graph->work > states->give_up_at;
+}
+
 static void unfold_pending(dn_states *states, bool at_start, bool at_end)
 {
-    while (states->pending.count > 0 && dn_graph_spend(states->graph, STEPS_PER_PATH)) {
+    while (states->pending.count > 0 && dn_graph_spend(states->graph, STEPS_PER_PATH) &&
+           !gives_up(states)) {
         uint32_t number = states->pending.words[--states->pending.count];
         if (states->seen.words[number] == states->visit)
             continue;
@@ -154,6 +160,9 @@ static dn_state settle(dn_states *states, bool at_start)
     unfold_pending(states, at_start, true);
     if (!dn_graph_ok(states->graph))
         return DN_DEAD_STATE;
+    states->pending.count = 0;
+    if (gives_up(states))
+        return DN_UNKNOWN_STATE;
     dn_words *found = &states->found;
     dn_words_sort(&(dn_words){found->words + FACT_WORDS, found->count - FACT_WORDS});
     return number_in(states, &states->states, found->words, found->count);
@@ -175,6 +184,8 @@ dn_state dn_state_after(dn_states *states, dn_state state, uint32_t symbol, uint
     size_t count;
     const uint32_t *words = dn_table_list(&states->states, state, &count);
     dn_graph_spend(states->graph, count / 4);
+    if (gives_up(states))
+        return DN_UNKNOWN_STATE;
     for (size_t i = FACT_WORDS; i < count; i++) {
         path at = read_path(states, words[i]);
         const dn_node *range = &states->graph->nodes[at.expr];
@@ -188,6 +199,14 @@ dn_state dn_state_after(dn_states *states, dn_state state, uint32_t symbol, uint
             push(states, &states->pending, at.rest);
     }
     return states->pending.count ? settle(states, false) : DN_DEAD_STATE;
+}
+
+size_t dn_state_paths(const dn_states *states, dn_state state)
+{
+    size_t count = FACT_WORDS;
+    if (state != DN_DEAD_STATE)
+        dn_table_list(&states->states, state, &count);
+    return count - FACT_WORDS;
 }
 
 dn_state_facts dn_state_facts_of(const dn_states *states, dn_state state)

@@ -11,6 +11,7 @@
 
 typedef uint32_t dn_state;
 enum { DN_DEAD_STATE };
+#define DN_UNKNOWN_STATE UINT32_MAX
 
 typedef struct {
     dn_graph *graph; /* which takes any failure; every state is then the dead one */
@@ -18,6 +19,7 @@ typedef struct {
     dn_words pending, ended, found;
     dn_words seen; /* for each path, the last visit to it */
     uint32_t visit;
+    size_t give_up_at; /* past this much of the graph's work, a state comes out as unknown */
 } dn_states;
 
 typedef struct {
@@ -33,6 +35,7 @@ dn_state dn_state_first(dn_states *states, dn_expr root);
 /* Narrows *least and *most to the symbols around `symbol` that lead to the same state. */
 dn_state dn_state_after(dn_states *states, dn_state state, uint32_t symbol, uint32_t *least,
                         uint32_t *most);
+size_t dn_state_paths(const dn_states *states, dn_state state);
 dn_state_facts dn_state_facts_of(const dn_states *states, dn_state state);
 /* Without the paths that read a character of a JSON string's free text. */
 dn_state dn_state_without_free_text(dn_states *states, dn_state state);

@@ -114,3 +114,34 @@ def test_a_newcomer_runs_in_the_step_after_the_one_under_way_behind_128_choices(
     [alone], [single] = run_batches(tiny_model(), [[many], [one]], **options)
     assert (crowd.bits(), newcomer.bits()) == (alone.bits(), single.bits())
     assert alone.stats["preemptions"] == 0 and crowd.stats["preemptions"] <= 1
+
+
+# Two spellings of one language. The first can be in thousands of places at once.
+SLOW_GRAMMAR, QUICK_GRAMMAR = "root ::= ([a-z ]?){9000}", "root ::= [a-z ]{0,9000}"
+
+
+def by_grammar(grammar, **sampling):
+    sampling = {"seed": 2, "logprobs": 2, "max_tokens": 8, "min_tokens": 8} | sampling
+    return request([7], structured_outputs={"grammar": grammar}, **sampling)
+
+
+@pytest.mark.threads
+def test_a_slow_mask_holds_up_only_its_own_request():
+    # The stream starts once the slow request has had its first token.
+    stream = {**request([8], max_tokens=500, **ENDLESS), "after_steps": 1}
+    slow, beside = run(tiny_model(), [by_grammar(SLOW_GRAMMAR), stream], **ONE_BY_ONE)
+    times = [slow.submitted[0] + output["elapsed"] for output in slow.outputs]
+    assert steps_between(beside, times[0], times[-1]) > 4 * len(times)
+
+
+@pytest.mark.threads
+@pytest.mark.parametrize("guesses", [0, 3])
+def test_slow_masks_allow_the_same_tokens_as_quick_ones(guesses):
+    draft = {"method": "draft_model", "model": str(tiny_model()), "num_speculative_tokens": guesses}
+    requests = [by_grammar(grammar, n=3) for grammar in (QUICK_GRAMMAR, SLOW_GRAMMAR, SLOW_GRAMMAR)]
+    requests.insert(0, {**by_grammar(SLOW_GRAMMAR), "cancel": True})
+    cancelled, quick, *slow = run(
+        tiny_model(), requests, speculative_config=draft if guesses else "off"
+    )
+    assert all(each.bits() == quick.bits() for each in slow)
+    assert cancelled.error is None and cancelled.outputs[-1]["finish"]

@@ -511,7 +511,7 @@ def test_an_unread_request_pauses_and_resumes_with_the_same_bits(scoring, cachin
 
 BAD_OPTIONS = {
     "n": [0, 1025, 1.5, "2"],
-    "max_tokens": [-1, "many", 2**63],
+    "max_tokens": [-1, "many", 2**64],
     "min_tokens": [-1, 6],
     "temperature": [-0.1, 2.1, float("nan"), "0", True],
     "top_k": [-2, 0.5],
