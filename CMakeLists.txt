@@ -8,7 +8,7 @@ option(DUNLIN_WERROR "Treat warnings as errors" ${PROJECT_IS_TOP_LEVEL})
 option(DUNLIN_TESTS "Build the tests" OFF)
 option(DUNLIN_FUZZ "Build the libFuzzer targets (needs clang)" OFF)
 option(DUNLIN_COVERAGE "Count the lines that run, for gcov" OFF)
-option(DUNLIN_MPI "Support several ranks, if Open MPI's headers are found" ON)
+option(DUNLIN_MPI "Support mpirun and srun, if Open MPI's headers are found" ON)
 set(DUNLIN_SANITIZE "" CACHE STRING "Sanitizers, such as address,undefined or thread")
 
 include(cmake/compiler.cmake)

@@ -1,5 +1,5 @@
 # A front for CMake. Each target first installs the packages that it lacks.
-#   make          build/dunlin and libdunlin; MPI=OFF leaves out support for several ranks
+#   make          build/dunlin and libdunlin; MPI=OFF leaves out support for ranks on several hosts
 #   make demo     a small model from the hub answers a question
 #   make install  into PREFIX (/usr/local), under DESTDIR if that is set
 #   make package  build/dunlin_VERSION_ARCH.deb

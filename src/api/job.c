@@ -26,7 +26,7 @@ static void *room_for(size_t count, size_t item_bytes)
 {
     void *room = calloc(count, item_bytes);
     if (!room)
-        dn_mpi_abort();
+        dn_ranks_abort();
     return room;
 }
 
@@ -80,8 +80,6 @@ static const char *first_parallel_option(const dn_mesh *mesh)
 static dunlin_status check_rank_count(const dn_mesh *mesh, dunlin_error *error)
 {
     size_t wanted = dn_mesh_size(mesh);
-    if (wanted > 1)
-        DN_TRY(dn_mpi_require(first_parallel_option(mesh), error));
     if (wanted == dn_rank_count())
         return DUNLIN_OK;
     return dn_fail_field(error, first_parallel_option(mesh),

@@ -2,7 +2,7 @@
 
 #include "cli/local_ranks.h"
 #include "cli/objects.h"
-#include "parallel/mpi.h"
+#include "cli/terminal.h"
 
 #include <stdlib.h>
 
@@ -12,9 +12,10 @@ static bool is_above(const char *variable, long least)
     return text && strtol(text, NULL, 10) > least;
 }
 
-static bool is_launched(void)
+static bool has_launcher_rank_above(long least)
 {
-    return getenv("OMPI_COMM_WORLD_RANK") || getenv("PMIX_RANK") || getenv("PMI_RANK");
+    return is_above("OMPI_COMM_WORLD_RANK", least) || is_above("PMIX_RANK", least) ||
+           is_above("PMI_RANK", least);
 }
 
 bool dn_is_follower(void)
@@ -36,8 +37,10 @@ static dunlin_status join_and_run(const dn_command *command, const dn_arguments 
     return status;
 }
 
-dunlin_status dn_follow(dunlin_error *error)
+dunlin_status dn_follow(char *const *words, dunlin_error *error)
 {
+    dn_terminal_start(DUNLIN_LOG_WARNING);
+    DN_TRY(dn_local_ranks_enter(words, error));
     return join_and_run(NULL, NULL, error);
 }
 
@@ -55,25 +58,21 @@ static dunlin_status check_layout(const dn_arguments *arguments, dunlin_error *e
 dunlin_status dn_run_on_ranks(const dn_command *command, const dn_arguments *arguments,
                               dunlin_error *error)
 {
-    static const struct {
-        const char *key, *flag;
-    } sizes[] = {{"tensor_parallel_size", "--tensor-parallel-size"},
-                 {"data_parallel_size", "--data-parallel-size"},
-                 {"pipeline_parallel_size", "--pipeline-parallel-size"}};
+    static const char *const sizes[] = {"tensor_parallel_size", "data_parallel_size",
+                                        "pipeline_parallel_size"};
     if (!(command->bit & DN_FOR_RANKS))
         return command->main(arguments, error);
     size_t ranks = 1;
     for (size_t i = 0; i < DN_COUNT(sizes); i++) {
-        size_t size = json_object_get_uint64(dn_json_get(arguments->model_options, sizes[i].key));
-        if (size > 1) {
-            DN_TRY(dn_mpi_require(sizes[i].flag, error));
-            ranks *= size;
-        }
+        size_t size = json_object_get_uint64(dn_json_get(arguments->model_options, sizes[i]));
+        ranks *= size ? size : 1;
     }
     /* Under srun, processes without these flags may well be meant to be independent. */
     if (ranks == 1 && !is_above("OMPI_COMM_WORLD_SIZE", 1))
         return command->main(arguments, error);
-    if (is_launched())
+    if (has_launcher_rank_above(0))
+        dn_leave_stopping_to_rank_0();
+    if (has_launcher_rank_above(-1))
         return join_and_run(command, arguments, error);
 
     DN_TRY(check_layout(arguments, error));

@@ -4,12 +4,10 @@
 
 #include "cli/commands.h"
 
-/* The whole command line of a rank that Dunlin has started. */
-#define DN_FOLLOW_WORD "--follow-rank-0"
-
 /* Whether a launcher says that this is not rank 0, which reports for all. */
 bool dn_is_follower(void);
-dunlin_status dn_follow(dunlin_error *error);
+/* The life of a rank that Dunlin has started. `words` follow DN_FOLLOW_WORD. */
+dunlin_status dn_follow(char *const *words, dunlin_error *error);
 /* Runs the command on rank 0, which is the only one unless flags or a launcher say otherwise. */
 dunlin_status dn_run_on_ranks(const dn_command *command, const dn_arguments *arguments,
                               dunlin_error *error);

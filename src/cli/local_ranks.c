@@ -2,133 +2,125 @@
 
 #include "base/file.h"
 #include "base/pool.h"
-#include "cli/launch.h"
+#include "cli/flags.h"
+#include "parallel/mesh.h"
+#include "parallel/ranks.h"
+#include "parallel/shared_memory.h"
 
+#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <signal.h>
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
-#include <string.h>
 #include <sys/prctl.h>
 #include <sys/wait.h>
 #include <unistd.h>
 
-enum { READ_END, WRITE_END, EXIT_NOT_FOUND = 127 };
-
-#define END_OF_ENVIRONMENT "end-of-environment"
-static const char STAND_IN[] = "env; echo " END_OF_ENVIRONMENT "; read -r line; exit 0";
-
-/* Unless the user has set them. */
-static const char *const SETTINGS[][2] = {
-    {"OMPI_MCA_plm", "isolated"},
-    {"OMPI_MCA_ras", "^slurm"},
-    {"OMPI_MCA_oob_tcp_if_include", "lo"},
-    {"OMPI_MCA_pml", "ob1"},
-    {"OMPI_MCA_btl", "self,vader"},
-    /* Containers forbid the system call for a single copy. */
-    {"OMPI_MCA_btl_vader_single_copy_mechanism", "none"},
-    {"OMPI_MCA_odls_base_sigkill_timeout", "0"},
-};
-
 static struct {
-    pid_t mpirun;
-    int to_stand_in;
-    FILE *from_stand_in;
+    pid_t processes[DN_MAX_RANKS]; /* by rank, from 1 */
+    size_t started;
     pthread_t watcher;
     atomic_bool finishing;
 } job;
 
-static void become_mpirun(char *const *words, pid_t parent, int input, int output)
+void dn_leave_stopping_to_rank_0(void)
 {
-    /* Ctrl-C is rank 0's to act on. */
-    setpgid(0, 0);
-    signal(SIGTTOU, SIG_IGN);
-    if (prctl(PR_SET_PDEATHSIG, SIGTERM) == 0 && getppid() == parent &&
-        dup2(input, STDIN_FILENO) >= 0 && dup2(output, STDOUT_FILENO) >= 0)
-        execvp(words[0], words);
-    _exit(EXIT_NOT_FOUND);
+    signal(SIGTERM, SIG_IGN);
+    signal(SIGINT, SIG_IGN);
 }
 
-static dunlin_status start_mpirun(size_t ranks, dunlin_error *error)
+/* The others notice. */
+static void end_job(void)
 {
-    char self[PATH_MAX] = "", followers[24];
-    int input[2], output[2];
-    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0 || pipe2(input, O_CLOEXEC) != 0 ||
-        pipe2(output, O_CLOEXEC) != 0)
-        return dn_fail_errno(error, "prepare", "the other ranks");
-    snprintf(followers, sizeof followers, "%zu", ranks - 1);
-    // clang-format off
-    char *const words[] = {
-        "mpirun", "--quiet", "--allow-run-as-root", "--oversubscribe", "--bind-to", "none",
-        "-n", "1", "sh", "-c", (char *)STAND_IN, ":", "-n", followers, self, DN_FOLLOW_WORD, NULL};
-    // clang-format on
-    pid_t parent = getpid();
-    job.mpirun = fork();
-    if (job.mpirun == 0)
-        become_mpirun(words, parent, input[READ_END], output[WRITE_END]);
-    close(input[READ_END]);
-    close(output[WRITE_END]);
-    job.to_stand_in = input[WRITE_END];
-    job.from_stand_in = fdopen(output[READ_END], "r");
-    return job.mpirun > 0 && job.from_stand_in ? DUNLIN_OK
-                                               : dn_fail_errno(error, "start", "mpirun");
+    _exit(EXIT_FAILURE);
 }
 
-/* False if mpirun ended first. */
-static bool take_environment(void)
+static dunlin_status connect_rank(int memory, size_t rank, size_t ranks, dunlin_error *error)
 {
-    char *line = NULL;
-    bool complete = false;
-    for (size_t room = 0; !complete && getline(&line, &room, job.from_stand_in) > 0;) {
-        line[strcspn(line, "\r\n")] = '\0';
-        complete = strcmp(line, END_OF_ENVIRONMENT) == 0;
-        char *value = line;
-        const char *name = strsep(&value, "=");
-        if (value && (strstr(name, "OMPI_") == name || strstr(name, "PMIX_") == name))
-            setenv(name, value, true);
+    dn_transport transport = {.rank = rank, .count = ranks, .end_job = end_job};
+    DN_TRY(dn_shared_memory_start(memory, &transport, error));
+    dn_ranks_use(transport);
+    return DUNLIN_OK;
+}
+
+/* A rank finds the shared memory in place of its standard input. */
+static dunlin_status start_rank(int memory, size_t rank, size_t ranks, dunlin_error *error)
+{
+    char self[PATH_MAX] = "", own[24], all[24];
+    if (readlink("/proc/self/exe", self, sizeof self - 1) < 0)
+        return dn_fail_errno(error, "read", "/proc/self/exe");
+    snprintf(own, sizeof own, "%zu", rank);
+    snprintf(all, sizeof all, "%zu", ranks);
+    pid_t parent = getpid(), child = fork();
+    if (child < 0)
+        return dn_fail_errno(error, "start", "the other ranks");
+    if (child == 0) {
+        dn_leave_stopping_to_rank_0();
+        if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
+            dup2(memory, STDIN_FILENO) >= 0 && fcntl(STDIN_FILENO, F_SETFD, 0) == 0)
+            execv(self, (char *const[]){self, DN_FOLLOW_WORD, own, all, NULL});
+        end_job();
     }
-    free(line);
-    return complete;
+    job.processes[++job.started] = child;
+    return DUNLIN_OK;
 }
 
-static void *watch_mpirun(void *unused)
+static bool is_rank(pid_t process)
+{
+    for (size_t rank = 1; rank <= job.started; rank++)
+        if (job.processes[rank] == process)
+            return true;
+    return false;
+}
+
+static void *watch_ranks(void *unused)
 {
     (void)unused;
-    enum { SIGNALLED = 128 };
-    int status = 0;
-    waitpid(job.mpirun, &status, 0);
-    if (job.finishing)
-        return NULL;
-    int code = WIFSIGNALED(status) ? SIGNALLED + WTERMSIG(status) : WEXITSTATUS(status);
-    fprintf(stderr, "dunlin: error: another rank has ended (%s %d), so the job stops\n",
-            code > SIGNALLED ? "signal" : "status", code % SIGNALLED);
-    _exit(EXIT_FAILURE);
+    for (size_t ended = 0; ended < job.started;) {
+        int status = 0;
+        pid_t process = wait(&status);
+        if (process < 0 && errno != EINTR)
+            break;
+        /* A shell that became this process may have left children of its own. */
+        if (!is_rank(process))
+            continue;
+        ended++;
+        if (status == 0 || job.finishing)
+            continue;
+        fprintf(stderr, "dunlin: error: another rank has ended (%s %d), so the job stops\n",
+                WIFSIGNALED(status) ? "signal" : "status",
+                WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
+        end_job();
+    }
+    return NULL;
 }
 
 dunlin_status dn_local_ranks_start(size_t ranks, const char *hf_token, dunlin_error *error)
 {
-    for (size_t i = 0; i < DN_COUNT(SETTINGS); i++)
-        setenv(SETTINGS[i][0], SETTINGS[i][1], false);
     if (hf_token)
         setenv("HF_TOKEN", hf_token, true);
-    DN_TRY(start_mpirun(ranks, error));
-    if (take_environment())
-        return dn_thread_start(&job.watcher, watch_mpirun, NULL, error);
-    int status = 0;
-    waitpid(job.mpirun, &status, 0);
-    if (WEXITSTATUS(status) == EXIT_NOT_FOUND)
-        return dn_fail(error, DUNLIN_ERROR_NOT_FOUND,
-                       "several ranks need Open MPI's mpirun on PATH (Debian's openmpi-bin)");
-    return dn_fail(error, DUNLIN_ERROR_IO, "mpirun could not start %zu ranks (status %d)", ranks,
-                   WEXITSTATUS(status));
+    signal(SIGCHLD, SIG_DFL);
+    int memory;
+    DN_TRY(dn_shared_memory_create(ranks, &memory, error));
+    dunlin_status status = connect_rank(memory, 0, ranks, error);
+    for (size_t rank = 1; rank < ranks && status == DUNLIN_OK; rank++)
+        status = start_rank(memory, rank, ranks, error);
+    close(memory);
+    return status == DUNLIN_OK ? dn_thread_start(&job.watcher, watch_ranks, NULL, error) : status;
 }
 
 void dn_local_ranks_finish(void)
 {
     job.finishing = true;
-    close(job.to_stand_in);
     pthread_join(job.watcher, NULL);
-    fclose(job.from_stand_in);
+}
+
+dunlin_status dn_local_ranks_enter(char *const *words, dunlin_error *error)
+{
+    if (!words[0] || !words[1])
+        return dn_fail_usage(error, DN_FOLLOW_WORD " is only for the ranks that Dunlin starts");
+    return connect_rank(STDIN_FILENO, strtoul(words[0], NULL, 10), strtoul(words[1], NULL, 10),
+                        error);
 }

@@ -1,6 +1,7 @@
 /* The dunlin command: picks the subcommand, and turns its result into an exit status. */
 #include "cli/help.h"
 #include "cli/launch.h"
+#include "cli/local_ranks.h"
 #include "cli/spelling.h"
 #include "cli/terminal.h"
 
@@ -79,7 +80,7 @@ static dunlin_status dispatch(char *const *words, const dn_command **command, du
     if (strcmp(words[0], "--generate") == 0)
         return generate(words[1], error);
     if (strcmp(words[0], DN_FOLLOW_WORD) == 0)
-        return dn_follow(error);
+        return dn_follow(words + 1, error);
     bool asks_help = dn_among("--help|-h|help", words[0]);
     if (asks_help && !words[1]) {
         dn_print_overview();

@@ -150,7 +150,7 @@ static void expect_return(dn_crew *crew, const dn_step *step)
     landing->transfers[1] = dn_from_rank(last, landing->taps, step->token_count * tap_bytes(crew));
     for (size_t i = 0; i < DN_COUNT(landing->transfers); i++) {
         landing->transfers[i].channel = DN_CHANNEL_RETURN;
-        dn_mpi_post(&landing->transfers[i]);
+        dn_post(&landing->transfers[i]);
     }
 }
 

@@ -46,47 +46,24 @@ static dunlin_status load_library(dunlin_error *error)
         void *address = library ? dlsym(library, symbols[i].name) : NULL;
         if (!address)
             return dn_fail(error, DUNLIN_ERROR_NOT_FOUND,
-                           "several ranks need Open MPI (Debian's openmpi-bin): %s", dlerror());
+                           "ranks under a launcher need Open MPI (Debian's openmpi-bin): %s",
+                           dlerror());
         memcpy(symbols[i].place, &address, sizeof address);
     }
     return DUNLIN_OK;
 }
 
-dunlin_status dn_mpi_require(const char *wanted_for, dunlin_error *error)
-{
-    (void)wanted_for;
-    (void)error;
-    return DUNLIN_OK;
-}
-
-dunlin_status dn_mpi_start(size_t *rank, size_t *count, dunlin_error *error)
-{
-    if (mpi.byte)
-        return dn_fail(error, DUNLIN_ERROR_INVALID, "a process can join its ranks only once");
-    DN_TRY(load_library(error));
-    int provided, own, all;
-    /* The step thread takes over from the one that opened the model. */
-    if (mpi.init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided) != MPI_SUCCESS ||
-        provided < MPI_THREAD_SERIALIZED)
-        return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, "MPI did not start with thread support");
-    mpi.comm_rank(mpi.world, &own);
-    mpi.comm_size(mpi.world, &all);
-    *rank = (size_t)own;
-    *count = (size_t)all;
-    return DUNLIN_OK;
-}
-
-void dn_mpi_stop(void)
+static void stop(void)
 {
     mpi.finalize();
 }
 
-void dn_mpi_abort(void)
+static void end_job(void)
 {
     mpi.abort(mpi.world, 1);
 }
 
-void dn_mpi_post(dn_transfer *transfer)
+static void post(dn_transfer *transfer)
 {
     int bytes = (int)transfer->bytes, peer = (int)transfer->peer, tag = (int)transfer->channel;
     MPI_Request request;
@@ -98,7 +75,7 @@ void dn_mpi_post(dn_transfer *transfer)
     transfer->complete = false;
 }
 
-void dn_mpi_test(dn_transfer *transfer)
+static void test(dn_transfer *transfer)
 {
     MPI_Request request = transfer->request;
     MPI_Status status;
@@ -111,38 +88,29 @@ void dn_mpi_test(dn_transfer *transfer)
     }
 }
 
+dunlin_status dn_mpi_start(dn_transport *transport, dunlin_error *error)
+{
+    if (mpi.byte)
+        return dn_fail(error, DUNLIN_ERROR_INVALID, "a process can join its ranks only once");
+    DN_TRY(load_library(error));
+    int provided, own, all;
+    /* The step thread takes over from the one that opened the model. */
+    if (mpi.init_thread(NULL, NULL, MPI_THREAD_SERIALIZED, &provided) != MPI_SUCCESS ||
+        provided < MPI_THREAD_SERIALIZED)
+        return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, "MPI did not start with thread support");
+    mpi.comm_rank(mpi.world, &own);
+    mpi.comm_size(mpi.world, &all);
+    *transport = (dn_transport){(size_t)own, (size_t)all, post, test, stop, end_job};
+    return DUNLIN_OK;
+}
+
 #else
 
-dunlin_status dn_mpi_require(const char *wanted_for, dunlin_error *error)
+dunlin_status dn_mpi_start(dn_transport *transport, dunlin_error *error)
 {
+    (void)transport;
     return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
-                   "%s needs MPI, and this Dunlin was built without it", wanted_for);
-}
-
-dunlin_status dn_mpi_start(size_t *rank, size_t *count, dunlin_error *error)
-{
-    *rank = *count = 0;
-    return dn_mpi_require("joining ranks", error);
-}
-
-/* Without a start, nothing reaches these. */
-
-void dn_mpi_stop(void)
-{
-}
-
-void dn_mpi_abort(void)
-{
-}
-
-void dn_mpi_post(dn_transfer *transfer)
-{
-    (void)transfer;
-}
-
-void dn_mpi_test(dn_transfer *transfer)
-{
-    (void)transfer;
+                   "ranks under a launcher need MPI, and this Dunlin was built without it");
 }
 
 #endif

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/log.h"
 #include "parallel/mesh.h"
+#include "parallel/mpi.h"
 
 #include <math.h>
 #include <sched.h>
@@ -23,7 +24,7 @@ typedef struct {
 } greeting;
 
 static struct {
-    bool joined;
+    dn_transport transport; /* zeros until one is chosen */
     size_t own, count;
     size_t on_host;
     size_t cores; /* 0: all that its binding allows */
@@ -56,19 +57,29 @@ double dn_ranks_patience(void)
     return ranks.patience_s;
 }
 
+void dn_ranks_abort(void)
+{
+    ranks.transport.end_job();
+}
+
+void dn_post(dn_transfer *transfer)
+{
+    ranks.transport.post(transfer);
+}
+
 static void give_up_on(size_t peer)
 {
     dn_log(DUNLIN_LOG_WARNING,
            "rank %zu has waited over %g s (rank_timeout) for rank %zu on %s, and ends the job",
            ranks.own, ranks.patience_s, peer, dn_rank_host(peer));
-    dn_mpi_abort();
+    dn_ranks_abort();
 }
 
 static void await_one(dn_transfer *transfer, bool may_nap)
 {
     for (size_t spins = 0; !transfer->complete && spins < SPINS_BEFORE_YIELD; spins++)
-        dn_mpi_test(transfer);
-    for (double waited_s = 0; !transfer->complete; dn_mpi_test(transfer)) {
+        ranks.transport.test(transfer);
+    for (double waited_s = 0; !transfer->complete; ranks.transport.test(transfer)) {
         double before = dn_now();
         if (ranks.patience_s > 0 && waited_s > ranks.patience_s)
             give_up_on(transfer->peer);
@@ -89,7 +100,7 @@ void dn_await(dn_transfer *transfers, size_t count)
 void dn_exchange(dn_transfer *transfers, size_t count)
 {
     for (size_t i = 0; i < count; i++)
-        dn_mpi_post(&transfers[i]);
+        dn_post(&transfers[i]);
     dn_await(transfers, count);
 }
 
@@ -109,7 +120,7 @@ size_t dn_receive(size_t peer, void *data, size_t room)
 void dn_receive_idly(size_t peer, void *data, size_t bytes)
 {
     dn_transfer transfer = dn_from_rank(peer, data, bytes);
-    dn_mpi_post(&transfer);
+    dn_post(&transfer);
     await_one(&transfer, true);
 }
 
@@ -126,11 +137,20 @@ void dn_gather_everywhere(void *items, size_t item_bytes)
         dn_send(rank, items, ranks.count * item_bytes);
 }
 
-/* Unasked, mpirun binds each of two ranks to one core, and each of more to one socket. */
+/* Unasked, mpirun binds each of two ranks to one core, and each of more to one socket. Open MPI 5
+ * does not tell whether it was asked, so there only the single core is taken for unmeant. */
+static bool has_default_binding(void)
+{
+    if (getenv("PRTE_LAUNCHED"))
+        return dn_machine_probe().cores == 1;
+    return getenv("OMPI_MCA_orte_bound_at_launch") &&
+           !getenv("OMPI_MCA_hwloc_base_binding_policy") &&
+           !getenv("OMPI_MCA_rmaps_base_mapping_policy");
+}
+
 static void undo_default_binding(void)
 {
-    if (!getenv("OMPI_MCA_orte_bound_at_launch") || getenv("OMPI_MCA_hwloc_base_binding_policy") ||
-        getenv("OMPI_MCA_rmaps_base_mapping_policy"))
+    if (!has_default_binding())
         return;
     cpu_set_t all;
     memset(&all, 0xff, sizeof all);
@@ -158,23 +178,30 @@ static void share_host(void)
 /* The child of a fork is no rank, and must not speak for its parent. */
 static void forget_job(void)
 {
-    ranks.joined = false;
+    ranks.transport = (dn_transport){0};
     ranks.own = ranks.cores = 0;
     ranks.count = ranks.on_host = 1;
 }
 
+void dn_ranks_use(dn_transport transport)
+{
+    ranks.transport = transport;
+}
+
 dunlin_status dn_ranks_join(dunlin_error *error)
 {
-    size_t own, count;
+    if (ranks.greetings)
+        return dn_fail(error, DUNLIN_ERROR_INVALID, "a process can join its ranks only once");
     if (pthread_atfork(NULL, NULL, forget_job) != 0)
         return dn_fail_memory(error);
-    DN_TRY(dn_mpi_start(&own, &count, error));
-    ranks.joined = true;
+    if (!ranks.transport.count)
+        DN_TRY(dn_mpi_start(&ranks.transport, error));
+    size_t own = ranks.transport.rank, count = ranks.transport.count;
     ranks.own = own;
     ranks.count = count;
     ranks.greetings = calloc(count, sizeof(greeting));
     if (!ranks.greetings) {
-        dn_mpi_abort();
+        dn_ranks_abort();
         return dn_fail_memory(error);
     }
     greeting *hello = &ranks.greetings[own];
@@ -195,11 +222,11 @@ dunlin_status dn_ranks_join(dunlin_error *error)
 
 void dn_ranks_leave(void)
 {
-    if (ranks.joined)
-        dn_mpi_stop();
+    if (ranks.transport.count)
+        ranks.transport.stop();
     free(ranks.greetings);
     ranks.greetings = NULL;
-    ranks.joined = false;
+    ranks.transport = (dn_transport){0};
     ranks.own = ranks.cores = 0;
     ranks.count = ranks.on_host = 1;
 }

@@ -4,12 +4,16 @@
 #define DUNLIN_PARALLEL_RANKS_H
 
 #include "base/machine.h"
-#include "parallel/mpi.h"
+#include "parallel/transport.h"
 
-/* Starts MPI, checks that all ranks are of one version, and binds the calling thread to this
- * rank's share of the host. Leave also after a failure. */
+/* Before joining: a started transport, to take in place of MPI. */
+void dn_ranks_use(dn_transport transport);
+/* Checks that all ranks are of one version, and binds the calling thread to this rank's share of
+ * the host. Leave also after a failure. */
 dunlin_status dn_ranks_join(dunlin_error *error);
 void dn_ranks_leave(void);
+/* Ends every process of the job. */
+void dn_ranks_abort(void);
 
 /* 0 and 1 in a process that has not joined. */
 size_t dn_own_rank(void);
@@ -18,7 +22,7 @@ const char *dn_rank_host(size_t rank);
 /* What the host offers to this rank, beside the others on it. */
 dn_machine dn_rank_machine(void);
 
-/* A longer wait than this ends the job, since MPI cannot go on without a rank. 0: no limit. */
+/* A longer wait than this ends the job, which cannot go on without a rank. 0: no limit. */
 void dn_ranks_set_patience(double seconds);
 double dn_ranks_patience(void);
 
@@ -32,6 +36,7 @@ static inline dn_transfer dn_from_rank(size_t peer, void *data, size_t bytes)
     return (dn_transfer){peer, data, bytes};
 }
 
+void dn_post(dn_transfer *transfer);
 /* Waits for transfers that were posted, spinning: a large one moves only while both ends ask. */
 void dn_await(dn_transfer *transfers, size_t count);
 /* Posts them all, and waits. */

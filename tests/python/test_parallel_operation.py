@@ -1,10 +1,12 @@
 """Starting and ending the ranks of the command, on one host and on two, and their faults."""
 
 import json
+import math
 import os
 import re
 import shutil
 import signal
+import socket
 import subprocess
 import time
 from contextlib import contextmanager
@@ -17,11 +19,21 @@ from cli_helpers import heed_ctrl_c
 from hosts import two_hosts
 from library import FOR_MPI, MPIRUN, NATIVE_TIERS, ON_ONE_HOST, run
 from paths import DUNLIN, ROOT
-from quantized import edited
-from serving import COMPLETIONS, ENDLESS, ENDLESS_CONTEXT, PATIENCE_S, Server, wait_for
+from quantized import edited, heavy_but
+from serving import (
+    COMPLETIONS,
+    ENDLESS,
+    ENDLESS_CONTEXT,
+    PATIENCE_S,
+    Server,
+    long_context,
+    parse_events,
+    read_reply,
+    wait_for,
+)
 from test_parallel import EXACT, alone, distributions, layout, model_of
 from test_speculation import WORKLOAD, bits
-from tiny import tiny_model
+from tiny import VOCAB, tiny_model
 
 ENVIRONMENT = os.environ | FOR_MPI
 LOCAL = [*MPIRUN, *ON_ONE_HOST]
@@ -42,11 +54,7 @@ def only_error(done):
 
 
 def ranks_under(pid):
-    family = psutil.Process(pid).children(recursive=True)
-    return sorted(
-        (process for process in family if process.name() == "dunlin"),
-        key=lambda process: int(process.environ()["OMPI_COMM_WORLD_RANK"]),
-    )
+    return sorted(psutil.Process(pid).children(), key=lambda rank: int(rank.cmdline()[2]))
 
 
 def is_gone(process):
@@ -109,6 +117,55 @@ def test_batch_files_and_bench(tmp_path):
     assert json.loads(done.stdout)["ranks"] == 2, done.stderr
 
 
+@pytest.mark.parametrize(
+    "case", heavy_but(["gpt_oss d2+p2+e", "phi3 t2+s+p2", "deepseek_v3 t3+d2"], "gpt_oss d2+p2+e")
+)
+def test_shared_memory_gives_the_same_bits_as_mpi(case, tmp_path):
+    name, each = case.split()
+    sizes = layout(each)
+    flags = [f"--{key}" if size is True else f"--{key}={size}" for key, size in sizes.items()]
+    # A step's rows are more than a ring holds.
+    prompts = np.random.default_rng(0).integers(3, VOCAB, (4, 900)).tolist()
+    body = {"prompt": prompts, "max_tokens": 4, "seed": 1, "logprobs": 2}
+    line = {"custom_id": "a", "method": "POST", "url": COMPLETIONS, "body": body}
+    (tmp_path / "in").write_text(json.dumps(line))
+    flags += ["--max-num-batched-tokens", 1024, *long_context(1024), "-i", tmp_path / "in"]
+    choices = []
+    for launcher in ([], [*LOCAL, "-n", math.prod(sizes.values())]):
+        out = tmp_path / f"out{len(choices)}"
+        done = finish(*launcher, DUNLIN, "run-batch", tiny_model(name), *flags, "-o", out)
+        assert done.returncode == 0, done.stderr
+        choices.append(json.loads(out.read_text())["response"]["body"]["choices"])
+    assert choices[0] == choices[1] and len(choices[0]) == 4
+
+
+def test_only_the_server_listens():
+    with Server(tiny_model(), "-tp", 2) as server:
+        leader = psutil.Process(server.process.pid)
+        listening = [
+            tuple(connection.laddr)
+            for process in [leader, *leader.children(recursive=True)]
+            for connection in process.net_connections("inet")
+            if not connection.raddr
+        ]
+        assert listening == [("127.0.0.1", server.port)]
+
+
+@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+def test_a_signal_to_every_process_lets_streams_finish(stop):
+    body = {"prompt": "a", "max_tokens": 2000, "ignore_eos": True, "stream": True}
+    with (
+        Server(tiny_model(), "-tp", 2, "--shutdown-timeout", 600, *ENDLESS_CONTEXT) as server,
+        server.begin(COMPLETIONS, body) as stream,
+    ):
+        stream.recv(1, socket.MSG_PEEK)
+        leader = psutil.Process(server.process.pid)
+        for process in [*leader.children(recursive=True), leader]:
+            process.send_signal(stop)
+        assert parse_events(read_reply(stream).body)[-1]["choices"][0]["finish_reason"] == "length"
+        assert server.process.wait(PATIENCE_S) == 0
+
+
 def test_a_single_process_does_not_load_mpi():
     with Server(tiny_model()) as server:
         assert not [m for m in psutil.Process(server.process.pid).memory_maps() if "mpi" in m.path]
@@ -116,7 +173,7 @@ def test_a_single_process_does_not_load_mpi():
 
 
 @pytest.mark.heavy
-def test_a_build_without_mpi_names_the_flag(tmp_path):
+def test_a_build_without_mpi_lacks_only_launchers(tmp_path):
     flags = ["-std=c11", "-D_GNU_SOURCE", f"-I{ROOT}/include", f"-I{ROOT}/src"]
     objects = [
         path
@@ -129,9 +186,9 @@ def test_a_build_without_mpi_names_the_flag(tmp_path):
     source = ROOT / "src/parallel/mpi.c"
     built = finish("cc", *flags, source, *objects, *libraries, "-lm", "-o", tmp_path / "dunlin")
     assert built.returncode == 0, built.stderr
-    assert finish(tmp_path / "dunlin", "run", tiny_model(), *ASK).returncode == 0
-    error = only_error(finish(tmp_path / "dunlin", "run", tiny_model(), *ASK, "-pp", 2))
-    assert "--pipeline-parallel-size needs MPI" in error
+    command = [tmp_path / "dunlin", "run", tiny_model(), *ASK, "-pp", 2]
+    assert finish(*command).returncode == 0
+    assert "built without it" in only_error(finish("env", "PMIX_RANK=0", *command))
 
 
 @pytest.mark.parametrize(
@@ -207,14 +264,13 @@ def test_a_rank_short_of_memory(tmp_path):
 
 
 @pytest.mark.heavy
-@pytest.mark.parametrize("end", ["ctrl-c", "kill", "kill mpirun", "kill a rank", "stop a rank"])
+@pytest.mark.parametrize("end", ["ctrl-c", "kill", "kill a rank", "stop a rank"])
 def test_no_rank_outlives_the_command(end):
     with streaming(DUNLIN, "run", tiny_model(), *FOREVER, "-tp", 3, "--rank-timeout", 5) as process:
         victim = ranks_under(process.pid)[-1]
         {
             "ctrl-c": lambda: os.killpg(process.pid, signal.SIGINT),
             "kill": process.kill,
-            "kill mpirun": victim.parent().kill,
             "kill a rank": victim.kill,
             "stop a rank": victim.suspend,
         }[end]()
@@ -225,7 +281,7 @@ def test_no_rank_outlives_the_command(end):
 @pytest.mark.heavy
 def test_an_idle_server_sleeps_and_then_drains():
     flags = ["-tp", 2, "-pp", 2, "--rank-timeout", 4, *ENDLESS_CONTEXT]
-    with Server(tiny_model(), *flags, environment=FOR_MPI) as server:
+    with Server(tiny_model(), *flags) as server:
         body = {"prompt": "Hello", "max_tokens": 300, "ignore_eos": True, "seed": 1}
         first = server.post(COMPLETIONS, body)["choices"]
         family = [psutil.Process(server.process.pid), *ranks_under(server.process.pid)]
@@ -241,7 +297,7 @@ def test_an_idle_server_sleeps_and_then_drains():
 @pytest.mark.parametrize("busy", [True, False])
 def test_clients_of_a_server_that_loses_a_rank(busy):
     flags = ["-dp", 2, "--rank-timeout", 2, *ENDLESS_CONTEXT]
-    server = Server(tiny_model(), *flags, environment=FOR_MPI).__enter__()
+    server = Server(tiny_model(), *flags).__enter__()
     with all_must_end(server.process), server.connect() as waiting:
         if busy:
             stream = server.begin(COMPLETIONS, ENDLESS | {"stream": True})
