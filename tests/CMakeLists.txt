@@ -29,12 +29,17 @@ else()
 endif()
 target_compile_definitions(emulated_tiers INTERFACE "VECTOR_TIERS=${tier_rows}")
 
+# What scripts/smoke-test runs.
+add_custom_target(smoke_checks)
+add_dependencies(smoke_checks dunlin)
+
 # Each unit/test_*.c is a cmocka program. A test_kernels_*.c runs once a tier: see unit/tiers.h.
 file(GLOB unit_tests CONFIGURE_DEPENDS unit/test_*.c)
 foreach(source ${unit_tests})
   get_filename_component(name ${source} NAME_WE)
   add_executable(${name} ${source})
   target_link_libraries(${name} PRIVATE dunlin_static PkgConfig::CMOCKA)
+  add_dependencies(smoke_checks ${name})
   if(name MATCHES "^test_kernels_")
     list(APPEND kernel_tests ${name})
     target_link_libraries(${name} PRIVATE emulated_tiers)
