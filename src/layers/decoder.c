@@ -46,9 +46,11 @@ void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *a
         latent ? dn_latent_projected_floats(model) : dn_heads_projected_floats(model);
     dn_kv attended = latent ? dn_latent_largest_layout(work) : setup.cache.kv;
 
+    /* One expert may get the tokens of every group. */
+    size_t most_tokens = model->routing.experts ? T * model->shard.mesh.groups : T;
     dn_multiplier_lay_out(&work->multiplier, compute, model->activation,
-                          latent ? dn_max(T, DN_EXPANDED_KEYS) : T, widest_input(model, hidden),
-                          arena);
+                          latent ? dn_max(most_tokens, DN_EXPANDED_KEYS) : most_tokens,
+                          widest_input(model, hidden), arena);
     dn_attender_lay_out(&work->attender, compute, &attended, limits.spans, arena);
     work->products = dn_arena_take(arena, dn_max(2 * model->heads, model->routing.experts + 1),
                                    sizeof(dn_product));

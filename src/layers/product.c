@@ -1,5 +1,7 @@
 #include "layers/product.h"
 
+#include <assert.h>
+
 /* Weights come from memory once for each block of tokens. */
 enum { BLOCK_TOKENS = 528, SUMS_FLOATS = BLOCK_TOKENS * DN_SUMS_STRIDE };
 
@@ -230,6 +232,7 @@ void dn_multiply_all(const dn_multiplier *multiplier, dn_product *products, size
     for (size_t done = 0; done < count;) {
         batch work = {multiplier, products + done, count - done};
         work.count = assign_inputs(&work);
+        assert(work.count > 0); /* or the multiplier was laid out for less than one product */
         derive_inputs(&work);
         multiply_batch(&work);
         done += work.count;

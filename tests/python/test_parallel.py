@@ -2,11 +2,13 @@
 
 import itertools
 import json
+import shutil
 import subprocess
 from functools import cache
 
 import numpy as np
 import pytest
+from checkpoint_files import edit_json
 from library import CANCELLED, request, run, run_batches
 from paths import DUNLIN
 from quantized import PROMPT, checkpoint, heavy_but, scoring
@@ -154,6 +156,17 @@ def test_rounded_modes_are_as_close_to_float32_as_in_one_process(name, each, opt
     assert (
         0 < error(distributions(model_of(name), threads=1, **options, **layout(each))) < 1.5 * one
     )
+
+
+def test_an_expert_that_gets_the_tokens_of_every_group(tmp_path):
+    shutil.copytree(tiny_model("mixtral"), tmp_path, dirs_exist_ok=True)
+    edit_json(tmp_path, num_local_experts=2, hidden_size=192)
+    options = {"quantization": "int8", "load_format": "dummy", "threads": 1, **layout("d5")}
+    options |= {"max_num_batched_tokens": 128, "enable_prefix_caching": False}
+    prompts = np.random.default_rng(0).integers(3, VOCAB, (5, 1000))
+    requests = [request(prompt, max_tokens=1, seed=1, logprobs=1) for prompt in prompts]
+    together, [one] = run_batches(tmp_path, [requests, requests[:1]], **options)
+    assert together[0].bits() == one.bits()
 
 
 def test_prompt_embeddings():
