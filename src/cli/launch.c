@@ -5,6 +5,7 @@
 #include "cli/terminal.h"
 
 #include <stdlib.h>
+#include <string.h>
 
 static bool is_above(const char *variable, long least)
 {
@@ -44,6 +45,14 @@ dunlin_status dn_follow(char *const *words, dunlin_error *error)
     return join_and_run(NULL, NULL, error);
 }
 
+/* Else each rank listens on every interface, and under Open MPI 5 warns about them. */
+static void stay_off_the_network_on_one_host(void)
+{
+    const char *all = getenv("OMPI_COMM_WORLD_SIZE"), *here = getenv("OMPI_COMM_WORLD_LOCAL_SIZE");
+    if (all && here && strcmp(all, here) == 0)
+        setenv("OMPI_MCA_btl", "self,vader", false);
+}
+
 /* So that a mistake costs no processes. */
 static dunlin_status check_layout(const dn_arguments *arguments, dunlin_error *error)
 {
@@ -70,6 +79,7 @@ dunlin_status dn_run_on_ranks(const dn_command *command, const dn_arguments *arg
     /* Under srun, processes without these flags may well be meant to be independent. */
     if (ranks == 1 && !is_above("OMPI_COMM_WORLD_SIZE", 1))
         return command->main(arguments, error);
+    stay_off_the_network_on_one_host();
     if (has_launcher_rank_above(0))
         dn_leave_stopping_to_rank_0();
     if (has_launcher_rank_above(-1))
