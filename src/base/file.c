@@ -1,5 +1,7 @@
 #include "base/file.h"
 
+#include "base/span.h"
+
 #include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
@@ -65,7 +67,8 @@ dunlin_status dn_read_text_fd(int fd, const char *name, size_t limit, dn_buffer 
     }
 }
 
-dunlin_status dn_read_text(const char *path, size_t limit, dn_buffer *text, dunlin_error *error)
+dunlin_status dn_read_text_with_nuls(const char *path, size_t limit, dn_buffer *text,
+                                     dunlin_error *error)
 {
     int fd = open(path, O_RDONLY | O_CLOEXEC);
     if (fd < 0)
@@ -73,6 +76,18 @@ dunlin_status dn_read_text(const char *path, size_t limit, dn_buffer *text, dunl
     dunlin_status status = dn_read_text_fd(fd, path, limit, text, error);
     close(fd);
     return status;
+}
+
+dunlin_status dn_read_text(const char *path, size_t limit, dn_buffer *text, dunlin_error *error)
+{
+    size_t start = text->length;
+    DN_TRY(dn_read_text_with_nuls(path, limit, text, error));
+    dn_text_span before = {text->data + start, strlen(text->data + start)};
+    if (start + before.length == text->length)
+        return DUNLIN_OK;
+    return dn_fail(error, DUNLIN_ERROR_INVALID,
+                   "%s has a NUL byte in line %zu, so it is damaged or not UTF-8 text", path,
+                   dn_count_byte(before, '\n') + 1);
 }
 
 void dn_normalize_newlines(dn_buffer *text)

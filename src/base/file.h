@@ -16,6 +16,9 @@ dunlin_status dn_fail_errno(dunlin_error *error, const char *action, const char 
  * byte-order mark is refused by name. `name` is for messages. */
 dunlin_status dn_read_text_fd(int fd, const char *name, size_t limit, dn_buffer *text,
                               dunlin_error *error);
+dunlin_status dn_read_text_with_nuls(const char *path, size_t limit, dn_buffer *text,
+                                     dunlin_error *error);
+/* The same, but refuses a NUL, so the text is whole as a C string too. */
 dunlin_status dn_read_text(const char *path, size_t limit, dn_buffer *text, dunlin_error *error);
 
 /* Turns CRLF into LF in place, as Python does when it reads a text file. */

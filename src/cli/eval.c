@@ -22,7 +22,7 @@ typedef struct {
 
 static dunlin_status read_text(const char *path, dn_buffer *text, dunlin_error *error)
 {
-    DN_TRY(dn_read_text(path, MAX_TEXT_BYTES, text, error));
+    DN_TRY(dn_read_text_with_nuls(path, MAX_TEXT_BYTES, text, error));
     if (text->length == 0)
         return dn_fail(error, DUNLIN_ERROR_INVALID, "%s is empty", path);
     size_t valid = dn_utf8_valid_length(text->data, text->length);

@@ -263,6 +263,7 @@ def test_override(tmp_path):
         ({}, "no chat template"),
         ({"chat_template.jinja": "{% for %}"}, "chat_template.jinja: chat template, line 1"),
         ({"chat_template.jinja": "x" * (2**20 + 1)}, "chat_template.jinja is larger"),
+        ({"chat_template.jinja": "a\0b"}, "chat_template.jinja has a NUL byte in line 1"),
         ({"additional_chat_templates/rag.jinja": "x"}, 'such as "rag"'),
         ({"tokenizer_config.json": "{"}, "tokenizer_config.json is not valid JSON"),
         ({"tokenizer_config.json": '{"chat_template": [5]}'}, "chat_template must be a string"),

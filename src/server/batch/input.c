@@ -96,7 +96,7 @@ dunlin_status dn_batch_input_read(dn_batch_input *input, const char *path, size_
     dn_buffer *text = &input->text;
     DN_TRY(strcmp(path, "-") == 0
                ? dn_read_text_fd(STDIN_FILENO, "the input", MAX_INPUT_BYTES, text, error)
-               : dn_read_text(path, MAX_INPUT_BYTES, text, error));
+               : dn_read_text_with_nuls(path, MAX_INPUT_BYTES, text, error));
     const char *end = text->data + text->length;
     char separator = memchr(text->data, '\n', text->length) ? '\n' : '\r';
     size_t number = 1;
