@@ -30,7 +30,6 @@ WITHOUT_EFFECT = {
     "distributed_executor_backend",
     "enable_chunked_prefill",
     "enforce_eager",
-    "gpu_memory_utilization",
     "max_seq_len_to_capture",
     "structured_outputs_config",
     "swap_space",

@@ -36,7 +36,8 @@ static size_t read_limit(reader *in, const char *name, int64_t fallback)
     return (size_t)dn_field_integer(&in->fields, key(in, name), fallback, -1, INT32_MAX);
 }
 
-static void refuse_unknown_keys(reader *in, json_object *object)
+/* Keys that nothing has read, and text past a NUL. */
+static void refuse_unread(reader *in, json_object *object)
 {
     json_object_iter entry;
     json_object_object_foreachC(object, entry)
@@ -46,6 +47,9 @@ static void refuse_unknown_keys(reader *in, json_object *object)
             i++;
         if (i == in->count)
             dn_fields_fail(&in->fields, entry.key, "unknown option \"%.60s\"", entry.key);
+        const char *text = dn_json_text(object, entry.key);
+        if (text && strlen(text) < (size_t)json_object_get_string_len(entry.val))
+            dn_fields_fail(&in->fields, entry.key, "%s has a NUL character", entry.key);
     }
 }
 
@@ -130,7 +134,7 @@ static void read_speculation(reader *outer, dn_speculation_options *options)
     if (text)
         options->method = DN_SPECULATE_OFF;
     else if (config)
-        refuse_unknown_keys(&in, config);
+        refuse_unread(&in, config);
     if (in.fields.status != outer->fields.status)
         dn_error_prefix(in.fields.error, "speculative_config");
     outer->fields.status = in.fields.status;
@@ -190,8 +194,11 @@ dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_err
     options->max_num_seqs = read_size(&in, "max_num_seqs", 1 << 16);
     options->max_num_batched_tokens = read_size(&in, "max_num_batched_tokens", 1 << 20);
     options->kv_cache_bytes = read_size(&in, "kv_cache_memory_bytes", INT64_MAX);
+    options->memory_share = dn_field_number(fields, key(&in, "gpu_memory_utilization"), 1, 0, 1);
+    if (options->memory_share == 0)
+        dn_fields_fail(fields, "gpu_memory_utilization", "gpu_memory_utilization must be above 0");
     options->prefix_caching = dn_field_bool(fields, key(&in, "enable_prefix_caching"), true);
     options->max_logprobs = read_limit(&in, "max_logprobs", 20);
-    refuse_unknown_keys(&in, options->json);
+    refuse_unread(&in, options->json);
     return fields->status;
 }

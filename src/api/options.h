@@ -44,6 +44,7 @@ typedef struct {
     dn_kv_cache_dtype kv_cache_dtype;
     bool dummy, dequantize, compact, expand_latents, prefix_caching;
     size_t threads, max_model_len, max_num_seqs, max_num_batched_tokens, kv_cache_bytes;
+    double memory_share; /* of the machine's, which the model and its cache may take */
     size_t max_logprobs;
     uint64_t seed;
     dn_speculation_options speculation;

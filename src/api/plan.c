@@ -9,6 +9,8 @@ enum {
     DENSE_STEP_TOKENS = 512,
     EXPERT_STEP_TOKENS = 2048, /* each expert sees only a share of them */
     LEAST_AUTOMATIC_CONTEXT = 256,
+    OTHER_THREADS = 16,           /* than the pool's: the step's, the server's, the caller's */
+    THREAD_HEAP_BYTES = 64 << 20, /* which malloc reserves for a thread that uses it */
     IDLE_SHARE = 10,   /* idle prefixes keep a tenth of the machine's memory by default */
     RESERVE_SHARE = 10 /* and the default pool leaves a tenth of what is free to others */
 };
@@ -161,19 +163,44 @@ static double gigabytes(size_t bytes)
     return (double)bytes / 1e9;
 }
 
+static void limit_memory(dn_plan *plan, const dn_options *options)
+{
+    dn_machine *machine = &plan->machine;
+    if (!options->kv_cache_bytes)
+        dn_machine_limit(machine, (size_t)(options->memory_share * (double)machine->memory_bytes),
+                         "gpu_memory_utilization");
+    size_t stacks = (plan->setup.crew.compute->threads + OTHER_THREADS) * machine->stack_bytes;
+    dn_machine_limit(machine, machine->address_bytes - dn_min(stacks, machine->address_bytes),
+                     machine->address_limit);
+}
+
+static size_t default_pool(const dn_plan *plan, size_t fixed)
+{
+    const dn_machine *machine = &plan->machine;
+    size_t spare = machine->available_bytes - dn_min(fixed, machine->available_bytes);
+    size_t threads = plan->setup.crew.compute->threads + OTHER_THREADS;
+    size_t reserved = dn_size_sum(fixed, threads * (machine->stack_bytes + THREAD_HEAP_BYTES));
+    size_t addresses = machine->address_bytes - dn_min(reserved, machine->address_bytes);
+    /* Threads share heaps when there is no room for more, so those get at most half. */
+    return dn_min(spare - spare / RESERVE_SHARE, dn_max(addresses, spare / 2));
+}
+
 static void note_shortage(dn_plan *plan, const dn_options *options, size_t fixed, size_t pool)
 {
     size_t available = plan->machine.available_bytes, length = plan->setup.crew.limits.length;
     size_t context = context_bytes(plan, length);
+    const char *limit = plan->machine.limit ? plan->machine.limit : "",
+               *under = *limit ? " under " : "";
     if (fixed > available)
         dn_error_set(
             &plan->shortage, DUNLIN_ERROR_MEMORY, NULL,
-            "the model needs %.2f GB of memory (%.2f GB of weights), but %.2f GB is available",
-            gigabytes(fixed), gigabytes(plan->weight_bytes), gigabytes(available));
+            "the model needs %.2f GB of memory (%.2f GB of weights), but %.2f GB is available%s%s",
+            gigabytes(fixed), gigabytes(plan->weight_bytes), gigabytes(available), under, limit);
     else if (pool > available - fixed)
-        dn_error_set(&plan->shortage, DUNLIN_ERROR_MEMORY, "kv_cache_memory_bytes",
-                     "kv_cache_memory_bytes is %.2f GB, but %.2f GB is available beside the model",
-                     gigabytes(pool), gigabytes(available - fixed));
+        dn_error_set(
+            &plan->shortage, DUNLIN_ERROR_MEMORY, "kv_cache_memory_bytes",
+            "kv_cache_memory_bytes is %.2f GB, but %.2f GB is available beside the model%s%s",
+            gigabytes(pool), gigabytes(available - fixed), under, limit);
     else if (context > pool)
         dn_error_set(
             &plan->shortage, DUNLIN_ERROR_MEMORY, "max_model_len",
@@ -204,8 +231,7 @@ static void size_pool(dn_plan *plan, const dn_options *options)
 {
     dn_runner_setup *setup = &plan->setup;
     size_t fixed = dn_size_sum(plan->weight_bytes, work_bytes(plan));
-    size_t spare = plan->machine.available_bytes - dn_min(fixed, plan->machine.available_bytes);
-    size_t pool = options->kv_cache_bytes ? options->kv_cache_bytes : spare - spare / RESERVE_SHARE;
+    size_t pool = options->kv_cache_bytes ? options->kv_cache_bytes : default_pool(plan, fixed);
     if (!options->max_model_len && fixed <= plan->machine.available_bytes) {
         size_t least = options->kv_cache_bytes ? 1 : LEAST_AUTOMATIC_CONTEXT;
         setup->crew.limits.length = dn_max(longest_context(plan, setup->crew.limits.length, pool),
@@ -290,6 +316,7 @@ dunlin_status dn_plan_make(dn_plan *plan, dn_checkpoint *target, dn_checkpoint *
     DN_TRY(plan_speculation(plan, draft, target, options, error));
     plan->setup.crew.reader = dn_speculation_reader(&plan->setup.speculation);
     DN_TRY(take_share(plan, target, draft, dn_mesh_at(options->mesh, rank), error));
+    limit_memory(plan, options);
     if (!options->max_num_batched_tokens)
         fit_step(plan);
     size_pool(plan, options);

@@ -5,9 +5,11 @@
 
 #include <hwloc.h>
 #include <limits.h>
+#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/auxv.h>
+#include <sys/resource.h>
 #include <unistd.h>
 
 enum { SYSTEM_FILE_LIMIT = 1 << 20 };
@@ -41,25 +43,35 @@ static void limit_cores(dn_machine *machine, size_t quota, size_t period)
         machine->cores = dn_min(machine->cores, dn_max(1, quota / period));
 }
 
-/* File pages count as used in a cgroup but give way, so only anonymous memory is subtracted. */
-static void limit_memory(dn_machine *machine, size_t limit, size_t anonymous)
+void dn_machine_limit(dn_machine *machine, size_t bytes, const char *limit)
 {
+    if (bytes >= machine->available_bytes)
+        return;
+    machine->available_bytes = bytes;
+    machine->limit = limit;
+}
+
+/* File pages count as used in a cgroup but give way, so only anonymous memory is subtracted. */
+static void limit_memory(dn_machine *machine, const char *folder, const char *file,
+                         const char *anonymous_label)
+{
+    size_t limit = read_number(folder, file, "", 0);
+    size_t anonymous = read_number(folder, "memory.stat", anonymous_label, 0);
     machine->memory_bytes = dn_min(machine->memory_bytes, limit);
-    size_t used = anonymous == SIZE_MAX ? 0 : dn_min(anonymous, limit);
-    machine->available_bytes = dn_min(machine->available_bytes, limit - used);
+    dn_machine_limit(machine, limit - (anonymous == SIZE_MAX ? 0 : dn_min(anonymous, limit)), file);
 }
 
 static void limit_by_group(dn_machine *machine, const char *folder)
 {
     limit_cores(machine, read_number(folder, "cpu.max", "", 0),
                 read_number(folder, "cpu.max", "", 1));
-    limit_memory(machine, read_number(folder, "memory.max", "", 0),
-                 read_number(folder, "memory.stat", "anon ", 0));
+    limit_memory(machine, folder, "memory.max", "anon ");
+    /* Past this one a process is not killed, but slowed to a crawl. */
+    limit_memory(machine, folder, "memory.high", "anon ");
     /* The same limits under cgroup version 1. */
     limit_cores(machine, read_number(folder, "cpu.cfs_quota_us", "", 0),
                 read_number(folder, "cpu.cfs_period_us", "", 0));
-    limit_memory(machine, read_number(folder, "memory.limit_in_bytes", "", 0),
-                 read_number(folder, "memory.stat", "total_rss ", 0));
+    limit_memory(machine, folder, "memory.limit_in_bytes", "total_rss ");
 }
 
 /* Each line is "id:controllers:path". The limits of a group's ancestors bind it too. */
@@ -81,6 +93,31 @@ static void limit_by_cgroups(dn_machine *machine)
             limit_by_group(machine, folder);
     }
     dn_buffer_free(&text);
+}
+
+static void limit_addresses(dn_machine *machine, int resource, const char *used_label,
+                            const char *name)
+{
+    struct rlimit limit;
+    if (getrlimit(resource, &limit) != 0 || limit.rlim_cur == RLIM_INFINITY)
+        return;
+    size_t used_kib = read_number("/proc/self", "status", used_label, 0);
+    size_t left =
+        limit.rlim_cur - (used_kib == SIZE_MAX ? 0 : dn_min(used_kib << 10, limit.rlim_cur));
+    if (left >= machine->address_bytes)
+        return;
+    machine->address_bytes = left;
+    machine->address_limit = name;
+}
+
+static size_t stack_bytes(void)
+{
+    size_t bytes = 0;
+    pthread_attr_t defaults;
+    pthread_attr_init(&defaults);
+    pthread_attr_getstacksize(&defaults, &bytes);
+    pthread_attr_destroy(&defaults);
+    return bytes;
 }
 
 static size_t cache_bytes(hwloc_topology_t topology, hwloc_obj_type_t type, size_t fallback)
@@ -155,11 +192,15 @@ dn_machine dn_machine_probe(void)
         .l2_bytes = 512 << 10,
         .last_cache_bytes = 32 << 20,
         .memory_bytes = (size_t)sysconf(_SC_PHYS_PAGES) * (size_t)sysconf(_SC_PAGESIZE),
+        .address_bytes = SIZE_MAX,
+        .stack_bytes = stack_bytes(),
     };
     size_t available_kib = read_number("/proc", "meminfo", "MemAvailable:", 0);
     machine.available_bytes = dn_min(machine.memory_bytes, dn_size_product(available_kib, 1024));
     read_topology(&machine);
     limit_by_cgroups(&machine);
+    limit_addresses(&machine, RLIMIT_AS, "VmSize:", "ulimit -v");
+    limit_addresses(&machine, RLIMIT_DATA, "VmData:", "ulimit -d");
     return machine;
 }
 

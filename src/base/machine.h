@@ -16,10 +16,17 @@ typedef struct {
     char cpu_name[64];
     size_t cores; /* physical cores that affinity and the cgroup quota allow */
     size_t l2_bytes, last_cache_bytes;
-    size_t memory_bytes, available_bytes; /* both within the cgroup limit */
+    size_t memory_bytes, available_bytes; /* both within the cgroup limits */
+    const char *limit;                    /* the setting that lowers available_bytes, or NULL */
+    /* What this process may still reserve, touched or not, and the setting that says so. */
+    size_t address_bytes;
+    const char *address_limit;
+    size_t stack_bytes; /* of a new thread */
 } dn_machine;
 
 dn_machine dn_machine_probe(void);
+/* Lowers the available memory to `bytes`, if that is less, because of `limit`. */
+void dn_machine_limit(dn_machine *machine, size_t bytes, const char *limit);
 /* Binds the calling thread, and those that it starts, to one of `parts` shares of its CPUs, which
  * follow NUMA nodes and caches. Returns the share's cores. */
 size_t dn_machine_bind_share(size_t parts, size_t index);

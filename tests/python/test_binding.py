@@ -183,6 +183,7 @@ def test_mistakes_raise(dunlin, folder, reciter):
     for kind, words, mistake in [
         (FileNotFoundError, "neither a folder", lambda: dunlin.LLM("/no/such/model")),
         (ValueError, "unknown option .thread", lambda: dunlin.LLM(folder, thread=1)),
+        (ValueError, "has a NUL", lambda: dunlin.LLM(folder, chat_template="{{ 1 }}\0b")),
         (ValueError, "rank", lambda: dunlin.LLM(folder, tensor_parallel_size=2)),
         (ValueError, "temperature", lambda: reciter.generate("a", cold)),
         (ValueError, r"prompts\[1\] has 0 tokens", lambda: reciter.generate(["a", ""])),

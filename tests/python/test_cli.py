@@ -130,7 +130,7 @@ def test_flags_reach_the_library(model, line, key, value):
 
 
 def test_flags_without_meaning_get_one_line_each(model):
-    line = "--gpu-memory-utilization 0.9 --enforce-eager --trust-remote-code --dtype half"
+    line = "--swap-space 4 --enforce-eager --trust-remote-code --dtype half"
     result = dunlin("run", "--model", model, *line.split(), "u")
     assert result.stdout == "vwxyz\n"
     assert [text.split()[1] for text in result.stderr.splitlines()] == [
@@ -204,6 +204,14 @@ def test_a_template_can_be_a_file(model, tmp_path):
     assert "template.jinja" in refusal("run", model, "a", "--chat-template", path, status=1)
     path.write_bytes("\ufeff{% if true %}\r\ns{% endif %}\r\n".encode())
     assert dunlin("run", model, "a", "--chat-template", path).stdout == "tuvwxyz\n"
+
+
+@pytest.mark.parametrize("flag", ["--chat-template", "--json-schema"])
+def test_a_nul_does_not_cut_a_file(model, flag, tmp_path):
+    path = tmp_path / "damaged.txt"
+    path.write_bytes(b"{}\n\0{{ messages[0].content }}")
+    text = refusal("run", model, "a", flag, path, status=1)
+    assert "damaged.txt has a NUL byte in line 2" in text
 
 
 def test_a_model_without_a_template_points_to_raw(model, tmp_path):

@@ -151,6 +151,15 @@ def test_only_the_server_listens():
         assert listening == [("127.0.0.1", server.port)]
 
 
+@pytest.mark.heavy
+def test_ranks_under_mpirun_on_one_host_do_not_listen():
+    with streaming(*MPIRUN, "-n", 2, DUNLIN, "run", tiny_model(), *FOREVER, "-tp", 2) as process:
+        ranks = psutil.Process(process.pid).children()
+        listening = [c for rank in ranks for c in rank.net_connections("inet") if not c.raddr]
+        process.terminate()
+    assert len(ranks) == 2 and listening == []
+
+
 @pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
 def test_a_signal_to_every_process_lets_streams_finish(stop):
     body = {"prompt": "a", "max_tokens": 2000, "ignore_eos": True, "stream": True}
@@ -258,9 +267,9 @@ def test_ranks_that_differ(difference, tmp_path):
 @pytest.mark.heavy
 def test_a_rank_short_of_memory(tmp_path):
     (tmp_path / "model").symlink_to(tiny_model())
-    limited = ["sh", "-c", 'ulimit -d 400000; exec "$0" "$@"', DUNLIN]
+    limited = ["sh", "-c", 'ulimit -d 120000; exec "$0" "$@"', DUNLIN]
     error = unequal_ranks(tmp_path, limited)
-    assert "rank 1 on " in error and "cannot reserve" in error
+    assert "rank 1 on " in error and "available under ulimit -d" in error
 
 
 @pytest.mark.heavy

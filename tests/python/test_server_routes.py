@@ -366,4 +366,4 @@ def test_operator_sets_the_template_and_defaults(tmp_path, tokenizer):
         assert len(first.token_ids) == 21
         assert first.token_ids == second.token_ids
         assert all(chunk.usage for chunk in chat(server, stream=True))
-        assert "--gpu-memory-utilization" in server.log
+        assert "--enforce-eager" in server.log
