@@ -145,6 +145,16 @@ def test_reasoning_parsers(tmp_path, parser, text, expected):
         assert said(server, tools=FERRIES) == expected
 
 
+def test_a_harmony_call_does_not_count_as_reasoning(tmp_path):
+    thought = "<|channel|>analysis<|message|>Hm.<|end|><|start|>assistant"
+    write_speaker(tmp_path, thought + FORMATS["openai"]([FERRY]), template_of("openai"))
+    with Server(tmp_path, "--reasoning-parser", "openai_gptoss") as server:
+        assert said(server, tools=FERRIES) == ("Hm.", "", [FERRY])
+        usage = server.post(CHAT, {"messages": HELLO, "tools": FERRIES, "temperature": 0})["usage"]
+    # From <|message|> to <|end|>.
+    assert usage["completion_tokens_details"]["reasoning_tokens"] == 3
+
+
 def test_a_continued_message_goes_on_in_its_own_part(tmp_path):
     write_speaker(tmp_path, "so.</think>Six.", "{# <think> #}{{ messages[-1].content }}")
 

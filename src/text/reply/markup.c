@@ -15,7 +15,7 @@ bool dn_may_start_markup(const dn_reply_parser *parser, int byte)
     char last = parser->context.last;
     if (is_blank(byte))
         return false;
-    if (!parser->has_begun || dn_is_one_of(byte, "<[{"))
+    if (!parser->has_begun || parser->part == DN_IN_OPENING || dn_is_one_of(byte, "<[{"))
         return true;
     return rules->format && rules->format->syntax != DN_CALL_AS_MESSAGE &&
            !isalnum((unsigned char)last) && last != '_' && dn_may_start_call(rules, byte);

@@ -122,7 +122,7 @@ static void apply(dn_reply_parser *parser, dn_markup *found)
     case DN_MESSAGE_START:
         enter(parser, found->next);
         keep_apart(parser);
-        parser->trims = false;
+        parser->trims = found->next == DN_IN_OPENING;
         break;
     case DN_CALLS:
     case DN_BROKEN_OPENING:

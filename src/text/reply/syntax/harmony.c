@@ -72,14 +72,13 @@ bool dn_read_message_start(dn_call_reader *reader, dn_reply_part now, dn_reply_p
 {
     static const char prefix[] = "functions.";
     dn_reply_cursor *in = reader->in;
-    size_t start = in->at;
     header read = {0};
-    *next = DN_IN_CONTENT;
-    if (!take_header(in, &read)) {
-        /* A model that writes no header after its thought has answered all the same. */
-        in->at = start;
-        return now == DN_IN_REASONING && dn_take(in, DN_HARMONY_END);
-    }
+    /* A thought ends at once, so that the tokens of a call after it do not count as reasoning. */
+    *next = now == DN_IN_REASONING && dn_take(in, DN_HARMONY_END) ? DN_IN_OPENING : DN_IN_CONTENT;
+    if (*next == DN_IN_OPENING)
+        return true;
+    if (!take_header(in, &read))
+        return false;
     dn_text_span name = read.recipient;
     if (now == DN_IN_CONTENT && !read.follows_end && !name.length)
         return false;
