@@ -384,6 +384,10 @@ def test_unquoted_values_may_hold_the_formats_tags(name):
     ]
     cases = [[["tide", {"text": value, "count": 1}], ["tide", {"text": value}]] for value in values]
     assert parse(template_of(name), map(write, cases)) == [parts("", calls) for calls in cases]
+    quoting = {"count": 1, "text": "<parameter=count>\n<arg_key>count</arg_key>\n<parameter=count>"}
+    assert parse(template_of(name), [write([["tide", quoting]])]) == [
+        parts("", [["tide", quoting]])
+    ]
     cut = write(cases[0]).partition("is written")[0]
     assert not parse(template_of(name), [cut], cut=True)[0]["calls"]
 

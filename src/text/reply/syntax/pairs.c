@@ -2,14 +2,15 @@
  * what follows a tag tells whether it ends the value. */
 #include "text/reply/syntax/syntax.h"
 
-enum { LONGEST_KEY = 1024 };
+enum { LONGEST_KEY = 1024, REMEMBERED_KEYS = 32 };
 
 typedef struct {
     dn_call_reader *reader;
     const dn_tool_format *format;
     dn_reply_cursor *in;
     json_object *tool;
-    dn_text_span key;
+    dn_text_span keys[REMEMBERED_KEYS]; /* the latest, in a ring */
+    size_t key_count;
 } pair_reader;
 
 static bool take_key(const pair_reader *pairs, dn_text_span *key)
@@ -53,14 +54,22 @@ typedef struct {
 
 typedef enum { GOES_ON, MAY_END, ENDS } verdict;
 
+static bool is_still_to_come(const pair_reader *pairs, dn_text_span key)
+{
+    for (size_t i = 0; i < pairs->key_count && i < REMEMBERED_KEYS; i++)
+        if (dn_text_span_equals(key, pairs->keys[i]))
+            return false;
+    return dn_tool_has_parameter(pairs->tool, key);
+}
+
 static bool is_next_key(const pair_reader *pairs, const tag *found, dn_text_span key)
 {
     if (found->ends_value && !found->is_nested)
         return true;
-    bool is_another = !dn_text_span_equals(key, pairs->key);
-    bool may_be_slip = found->starts_line || !pairs->format->pair.padding;
-    return (found->ends_value || (may_be_slip && !found->is_nested)) && is_another &&
-           dn_tool_has_parameter(pairs->tool, key);
+    bool may_be_slip = found->starts_line ||
+                       (!pairs->format->pair.padding && pairs->in->text[found->at - 1] != ' ');
+    return (found->ends_value || (may_be_slip && !found->is_nested)) &&
+           is_still_to_come(pairs, key);
 }
 
 static verdict judge_tag(const pair_reader *pairs, tag *found)
@@ -118,30 +127,30 @@ static size_t find_value_end(const pair_reader *pairs)
                                                                                         : 0;
 }
 
-static bool read_value(pair_reader *pairs, dn_buffer *out)
+static bool read_value(const pair_reader *pairs, dn_text_span key, dn_buffer *out)
 {
     dn_reply_cursor *in = pairs->in;
     bool is_padded = pairs->format->pair.padding != NULL;
-
     size_t start = in->at, end = find_value_end(pairs);
     if (end == 0)
         return false;
     in->at = end;
     bool is_closed = dn_take(in, pairs->format->pair.after_value);
     end -= (is_padded || !is_closed) && end > start && in->text[end - 1] == '\n';
-    dn_append_unquoted(out, pairs->tool, pairs->key, (dn_text_span){in->text + start, end - start});
+    dn_append_unquoted(out, pairs->tool, key, (dn_text_span){in->text + start, end - start});
     return true;
 }
 
 static bool read_pairs(pair_reader *pairs, dn_buffer *out)
 {
     dn_buffer_append_text(out, "{");
-    while (take_key(pairs, &pairs->key)) {
+    for (dn_text_span key; take_key(pairs, &key);) {
+        pairs->keys[pairs->key_count++ % REMEMBERED_KEYS] = key;
         pairs->reader->has_markers = true;
         dn_buffer_append_text(out, out->length > 1 ? ", " : "");
-        dn_append_quoted(out, pairs->key);
+        dn_append_quoted(out, key);
         dn_buffer_append_text(out, ": ");
-        if (!read_value(pairs, out))
+        if (!read_value(pairs, key, out))
             return false;
     }
     dn_buffer_append_text(out, "}");
