@@ -18,16 +18,11 @@ static const char SAMPLING[] = "{\"temperature\": 0, \"max_tokens\": 32}";
 static dunlin_status submit_chat(dunlin_model *model, const char *chat, dunlin_request **request,
                                  dunlin_error *error)
 {
-    char *prompt = NULL;
-    int32_t *tokens = NULL;
-    size_t length, count;
-    dunlin_status status = dunlin_render_chat(model, chat, &prompt, &length, error);
-    /* The template has already written the special tokens. */
+    dunlin_prompt *prompt;
+    dunlin_status status = dunlin_encode_chat(model, chat, &prompt, error);
     if (status == DUNLIN_OK)
-        status = dunlin_tokenize(model, prompt, length, false, &tokens, &count, error);
-    if (status == DUNLIN_OK)
-        status = dunlin_submit(model, tokens, count, SAMPLING, request, error);
-    dunlin_free(tokens);
+        status =
+            dunlin_submit(model, prompt->tokens, prompt->token_count, SAMPLING, request, error);
     dunlin_free(prompt);
     return status;
 }

@@ -111,8 +111,30 @@ dunlin_status dunlin_detokenize(const dunlin_model *model, const int32_t *tokens
                                 dunlin_error *error);
 /* The bytes that a token adds in mid-text, perhaps part of a character. Empty for an unknown id. */
 const char *dunlin_token_bytes(const dunlin_model *model, int32_t token, size_t *length);
-/* Renders {"messages": [...], ...} through the chat template. Tokenise the result without special
- * tokens: the template writes them. */
+
+/* Chats: {"messages": [...], ...}. All that a chat says reaches its prompt, or the chat is refused.
+ * A special token that a user or a tool spells stays text. */
+
+typedef struct {
+    size_t start, end; /* `end` is one past the last */
+} dunlin_span;
+
+typedef struct {
+    const int32_t *tokens; /* for dunlin_submit */
+    size_t token_count;
+    const char *text;
+    size_t text_length;
+    /* For each message, the tokens that hold its text, reasoning and calls, without what the
+     * template writes around them. An empty message has an empty span. */
+    const dunlin_span *messages;
+    size_t message_count;
+} dunlin_prompt;
+
+/* One dunlin_free releases *prompt and all that it points to. */
+dunlin_status dunlin_encode_chat(const dunlin_model *model, const char *chat_json,
+                                 dunlin_prompt **prompt, dunlin_error *error);
+/* Only the prompt's text, to show. dunlin_tokenize would read the special tokens that messages
+ * spell in it. */
 dunlin_status dunlin_render_chat(const dunlin_model *model, const char *chat_json, char **text,
                                  size_t *length, dunlin_error *error);
 

@@ -5,12 +5,13 @@ from dunlin.inputs import TextPrompt, TokensPrompt
 from dunlin.llm import LLM
 from dunlin.outputs import CompletionOutput, Logprob, RequestOutput
 from dunlin.sampling_params import SamplingParams, StructuredOutputsParams
-from dunlin.tokenizer import Tokenizer
+from dunlin.tokenizer import EncodedChat, Tokenizer
 
 __version__ = _version()
 __all__ = [
     "LLM",
     "CompletionOutput",
+    "EncodedChat",
     "Logprob",
     "RequestOutput",
     "SamplingParams",

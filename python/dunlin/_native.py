@@ -49,6 +49,17 @@ class Output(ctypes.Structure):
     ]
 
 
+class ChatPrompt(ctypes.Structure):
+    _fields_ = [
+        ("tokens", POINTER(c_int32)),
+        ("token_count", c_size_t),
+        ("text", c_void_p),
+        ("text_length", c_size_t),
+        ("messages", POINTER(c_size_t * 2)),
+        ("message_count", c_size_t),
+    ]
+
+
 LogHandler = CFUNCTYPE(None, c_void_p, c_int, c_char_p)
 ProgressHandler = CFUNCTYPE(c_bool, c_void_p, c_char_p, c_uint64, c_uint64)
 
@@ -74,6 +85,7 @@ SIGNATURES: dict[str, list[Any]] = {
     "tokenize": [c_int, c_void_p, c_char_p, c_size_t, c_bool, c_void_p, c_void_p, c_void_p],
     "detokenize": [c_int, c_void_p, c_void_p, c_size_t, c_bool, c_void_p, c_void_p, c_void_p],
     "token_bytes": [c_void_p, c_void_p, c_int32, c_void_p],
+    "encode_chat": [c_int, c_void_p, c_char_p, c_void_p, c_void_p],
     "render_chat": [c_int, c_void_p, c_char_p, c_void_p, c_void_p, c_void_p],
     "submit": [c_int, c_void_p, c_void_p, c_size_t, c_char_p, c_void_p, c_void_p],
     "next": [c_int, c_void_p, c_int, c_void_p, c_void_p],

@@ -4,7 +4,6 @@ import itertools
 import os
 import random
 from collections.abc import Mapping, Sequence
-from pathlib import Path
 from typing import Any, cast
 
 from dunlin._model import Model, logger, open_model
@@ -46,9 +45,6 @@ def _library_options(given: dict[str, Any]) -> dict[str, Any]:
         del options["hf_token"]
     if options.get("dtype") is not None:
         options["dtype"] = str(options["dtype"]).removeprefix("torch.")
-    template = options.get("chat_template")
-    if isinstance(template, os.PathLike) or (template and os.path.isfile(template)):
-        options["chat_template"] = Path(template).read_text("utf-8-sig")
     return options
 
 
@@ -127,7 +123,7 @@ class LLM:
         sampling_params: Sampling = None,
         use_tqdm: bool = True,
         *,
-        chat_template: str | None = None,
+        chat_template: str | os.PathLike[str] | None = None,
         add_generation_prompt: bool = True,
         continue_final_message: bool = False,
         tools: list[dict[str, Any]] | None = None,
@@ -147,9 +143,8 @@ class LLM:
         }
         prompts: list[Any] = []
         for conversation in cast(Sequence[Conversation], [messages] if is_one else messages):
-            text = tokenizer.apply_chat_template(conversation, tokenize=False, **settings)
-            ids = tokenizer.encode(text, add_special_tokens=False)  # the template wrote them
-            prompts.append({"prompt": text, "prompt_token_ids": ids})
+            encoded = tokenizer.encode_chat(conversation, **settings)
+            prompts.append({"prompt": encoded.text, "prompt_token_ids": encoded.token_ids})
         return self.generate(prompts, sampling_params, use_tqdm=use_tqdm)
 
     def _read_prompt(self, index: int, prompt: Prompt) -> tuple[dict[str, Any], list[int]]:

@@ -1,12 +1,14 @@
 """A model's tokenizer and chat template, with the names that transformers gives them."""
 
 import ctypes
+import os
 from array import array
 from collections.abc import Iterable
+from dataclasses import dataclass
 from typing import Any, Literal, overload
 
 from dunlin._model import Model
-from dunlin._native import call, library, text_at, to_json
+from dunlin._native import ChatPrompt, call, library, text_at, to_json
 from dunlin.inputs import Conversation
 
 
@@ -17,6 +19,39 @@ def _take_text(function: Any, *arguments: Any) -> str:
         return text_at(text, length.value)
     finally:
         library.dunlin_free(text)
+
+
+def _describe_chat(
+    conversation: Conversation,
+    *,
+    tools: list[dict[str, Any]] | None = None,
+    documents: list[dict[str, str]] | None = None,
+    chat_template: str | os.PathLike[str] | None = None,
+    add_generation_prompt: bool = False,
+    continue_final_message: bool = False,
+    literal: bool = False,
+    **variables: Any,
+) -> bytes:
+    return to_json(
+        {
+            "messages": conversation,
+            "tools": tools,
+            "documents": documents,
+            "chat_template": chat_template,
+            "allow_template_file": True,
+            "add_generation_prompt": add_generation_prompt,
+            "continue_final_message": continue_final_message,
+            "literal": literal,
+            "chat_template_kwargs": variables,
+        }
+    )
+
+
+@dataclass
+class EncodedChat:
+    text: str
+    token_ids: list[int]
+    message_spans: list[tuple[int, int]]  # the slice of token_ids that holds each message
 
 
 class Tokenizer:
@@ -43,6 +78,20 @@ class Tokenizer:
             library.dunlin_detokenize, handle, *ids.buffer_info(), skip_special_tokens
         )
 
+    def encode_chat(self, conversation: Conversation, **settings: Any) -> EncodedChat:
+        """The whole prompt. `settings` are those of `apply_chat_template`."""
+        chat, result = _describe_chat(conversation, **settings), ctypes.POINTER(ChatPrompt)()
+        try:
+            call(library.dunlin_encode_chat, self._model.handle, chat, ctypes.byref(result))
+            prompt = result.contents
+            return EncodedChat(
+                text_at(prompt.text, prompt.text_length),
+                prompt.tokens[: prompt.token_count],
+                [(start, end) for start, end in prompt.messages[: prompt.message_count]],
+            )
+        finally:
+            library.dunlin_free(result)
+
     @overload
     def apply_chat_template(
         self, conversation: Conversation, *, tokenize: Literal[False], **settings: Any
@@ -54,25 +103,11 @@ class Tokenizer:
     ) -> list[int]: ...
 
     def apply_chat_template(
-        self,
-        conversation: Conversation,
-        *,
-        tools: list[dict[str, Any]] | None = None,
-        documents: list[dict[str, str]] | None = None,
-        chat_template: str | None = None,
-        add_generation_prompt: bool = False,
-        continue_final_message: bool = False,
-        tokenize: bool = True,
-        **variables: Any,
+        self, conversation: Conversation, *, tokenize: bool = True, **settings: Any
     ) -> str | list[int]:
-        chat = {
-            "messages": conversation,
-            "tools": tools,
-            "documents": documents,
-            "chat_template": chat_template,
-            "add_generation_prompt": add_generation_prompt,
-            "continue_final_message": continue_final_message,
-            "chat_template_kwargs": variables,
-        }
-        text = _take_text(library.dunlin_render_chat, self._model.handle, to_json(chat))
-        return self.encode(text, add_special_tokens=False) if tokenize else text
+        """Takes `tools`, `documents`, `chat_template`, `add_generation_prompt`,
+        `continue_final_message` and `literal`. Other settings are the template's variables."""
+        if tokenize:
+            return self.encode_chat(conversation, **settings).token_ids
+        chat = _describe_chat(conversation, **settings)
+        return _take_text(library.dunlin_render_chat, self._model.handle, chat)

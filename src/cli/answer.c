@@ -143,24 +143,21 @@ static dunlin_status shape_sampling(const dn_conversation *conversation,
     return dn_json_set(options, "structured_outputs", parsed, error);
 }
 
-static dunlin_status generate(const dn_conversation *conversation, const char *prompt,
-                              size_t length, bool add_special_tokens, answer *reply,
-                              dunlin_error *error)
+static dunlin_status generate(const dn_conversation *conversation, const dunlin_prompt *prompt,
+                              answer *reply, dunlin_error *error)
 {
     const char *sampling;
-    int32_t *tokens;
     dunlin_request *request;
     reply->rules.is_constrained =
         dn_json_get(conversation->arguments->command_options, DN_ANSWER_CONSTRAINT) != NULL;
-    reply->rules.first_part = dn_first_reply_part(reply->rules.reasoning, prompt, length);
+    reply->rules.first_part =
+        dn_first_reply_part(reply->rules.reasoning, prompt->text, prompt->text_length);
     DN_TRY(shape_sampling(conversation, &reply->rules, error));
     DN_TRY(dn_object_text(conversation->arguments->sampling_options, &sampling, error));
-    DN_TRY(dunlin_tokenize(conversation->model, prompt, length, add_special_tokens, &tokens,
-                           &reply->prompt_tokens, error));
+    reply->prompt_tokens = prompt->token_count;
     uint64_t accepted_before = dn_model_stats(conversation->model).accepted_tokens;
-    dunlin_status status =
-        dunlin_submit(conversation->model, tokens, reply->prompt_tokens, sampling, &request, error);
-    dunlin_free(tokens);
+    dunlin_status status = dunlin_submit(conversation->model, prompt->tokens, prompt->token_count,
+                                         sampling, &request, error);
     const char *schema_file = dn_json_text(conversation->arguments->command_options, "json_schema");
     if (status != DUNLIN_OK && schema_file && strcmp(error->field, "structured_outputs") == 0)
         dn_error_prefix(error, "%s", schema_file);
@@ -179,8 +176,13 @@ dunlin_status dn_continue_text(const dn_conversation *conversation, const dn_buf
                                dunlin_error *error)
 {
     answer reply = {0};
-    dunlin_status status =
-        generate(conversation, prompt->data, prompt->length, true, &reply, error);
+    int32_t *tokens;
+    dunlin_prompt raw = {.text = prompt->data, .text_length = prompt->length};
+    DN_TRY(dunlin_tokenize(conversation->model, raw.text, raw.text_length, true, &tokens,
+                           &raw.token_count, error));
+    raw.tokens = tokens;
+    dunlin_status status = generate(conversation, &raw, &reply, error);
+    dunlin_free(tokens);
     dn_buffer_free(&reply.text);
     return status;
 }
@@ -226,12 +228,11 @@ static dunlin_status answer_chat(const dn_conversation *conversation, answer *re
                                  dunlin_error *error)
 {
     const char *chat;
-    char *prompt;
-    size_t length;
+    dunlin_prompt *prompt;
     reply->rules.reasoning = conversation->reasoning;
     DN_TRY(dn_object_text(conversation->chat, &chat, error));
-    DN_TRY(dunlin_render_chat(conversation->model, chat, &prompt, &length, error));
-    dunlin_status status = generate(conversation, prompt, length, false, reply, error);
+    DN_TRY(dunlin_encode_chat(conversation->model, chat, &prompt, error));
+    dunlin_status status = generate(conversation, prompt, reply, error);
     dunlin_free(prompt);
     return status;
 }

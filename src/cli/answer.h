@@ -15,7 +15,7 @@ typedef struct {
     dunlin_model *model;
     const dn_arguments *arguments;
     const atomic_bool *stop; /* ends the answer when it turns true; may be NULL */
-    json_object *chat;       /* what dunlin_render_chat takes; NULL before the first turn */
+    json_object *chat;       /* what dunlin_encode_chat takes; NULL before the first turn */
     const dn_reasoning_format *reasoning;
     bool knows_reasoning; /* it is looked up once */
 } dn_conversation;

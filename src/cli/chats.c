@@ -13,17 +13,11 @@ enum { MAX_FILE_BYTES = 256 << 20, COLLECT_MS = 20 };
 static dunlin_status add_chat(dunlin_model *model, const char *line, dn_chats *chats,
                               dunlin_error *error)
 {
-    if (!dn_reserve(&chats->prompts, &chats->capacity, chats->count + 1, sizeof(dn_chat_prompt)))
+    if (!dn_reserve(&chats->prompts, &chats->capacity, chats->count + 1, sizeof(dunlin_prompt *)))
         return dn_fail_memory(error);
-    dn_chat_prompt *prompt = &chats->prompts[chats->count];
-    char *text;
-    size_t length;
-    DN_TRY(dunlin_render_chat(model, line, &text, &length, error));
-    dunlin_status status =
-        dunlin_tokenize(model, text, length, false, &prompt->tokens, &prompt->length, error);
-    dunlin_free(text);
-    chats->count += status == DUNLIN_OK;
-    return status;
+    DN_TRY(dunlin_encode_chat(model, line, &chats->prompts[chats->count], error));
+    chats->count++;
+    return DUNLIN_OK;
 }
 
 dunlin_status dn_chats_read(dunlin_model *model, const char *path, size_t most, dn_chats *chats,
@@ -48,7 +42,7 @@ dunlin_status dn_chats_read(dunlin_model *model, const char *path, size_t most, 
 void dn_chats_free(dn_chats *chats)
 {
     for (size_t i = 0; i < chats->count; i++)
-        dunlin_free(chats->prompts[i].tokens);
+        dunlin_free(chats->prompts[i]);
     free(chats->prompts);
 }
 
@@ -80,7 +74,7 @@ static dunlin_status collect(answer *source, int timeout_ms, timeline *times, du
     }
 }
 
-static dunlin_status answer_batch(dunlin_model *model, const dn_chat_prompt *prompts, size_t count,
+static dunlin_status answer_batch(dunlin_model *model, dunlin_prompt *const *prompts, size_t count,
                                   size_t max_tokens, answer *answers, timeline *times,
                                   dunlin_error *error)
 {
@@ -88,7 +82,7 @@ static dunlin_status answer_batch(dunlin_model *model, const dn_chat_prompt *pro
     snprintf(sampling, sizeof sampling, "{\"max_tokens\":%zu,\"temperature\":0}", max_tokens);
     for (size_t i = 0; i < count; i++) {
         answers[i].submitted_s = dn_now();
-        DN_TRY(dunlin_submit(model, prompts[i].tokens, prompts[i].length, sampling,
+        DN_TRY(dunlin_submit(model, prompts[i]->tokens, prompts[i]->token_count, sampling,
                              &answers[i].request, error));
     }
     for (size_t awaited = 0; awaited < count; awaited += dunlin_done(answers[awaited].request))

@@ -5,12 +5,7 @@
 #include "base/error.h"
 
 typedef struct {
-    int32_t *tokens;
-    size_t length;
-} dn_chat_prompt;
-
-typedef struct {
-    dn_chat_prompt *prompts;
+    dunlin_prompt **prompts;
     size_t count, capacity;
 } dn_chats;
 

@@ -1,14 +1,12 @@
 /* Turns the text of a flag's value into JSON, checking its type and range. */
-#include "base/file.h"
+#include "base/span.h"
 #include "cli/flags.h"
+#include "text/chat_template.h"
 
 #include <errno.h>
 #include <math.h>
 #include <stdlib.h>
 #include <string.h>
-#include <unistd.h>
-
-enum { MAX_TEMPLATE_BYTES = 16 << 20 };
 
 static bool read_integer(const char *text, int64_t *value)
 {
@@ -76,20 +74,14 @@ static dunlin_status parse_number(const dn_flag *flag, const char *origin, const
     return DUNLIN_OK;
 }
 
-/* Text without Jinja's braces is taken for a path, so that a misspelt file is not a template. */
+/* Read at once, so that a misspelt file is refused before any download. */
 static dunlin_status parse_template(const char *text, json_object **value, dunlin_error *error)
 {
-    if (strpbrk(text, "{}\n") && access(text, F_OK) != 0) {
-        *value = json_object_new_string(text);
-        return DUNLIN_OK;
-    }
-    dn_buffer file = {0};
-    dunlin_status status = dn_read_text(text, MAX_TEMPLATE_BYTES, &file, error);
-    if (status == DUNLIN_OK) {
-        dn_normalize_newlines(&file);
-        *value = json_object_new_string_len(file.data, (int)file.length);
-    }
-    dn_buffer_free(&file);
+    dn_buffer source = {0};
+    dunlin_status status = dn_read_chat_template(text, &source, error);
+    if (status == DUNLIN_OK)
+        *value = json_object_new_string(dn_text_span_of(&source).data);
+    dn_buffer_free(&source);
     return status;
 }
 

@@ -20,30 +20,6 @@ bool dn_chat_adds_generation_prompt(const json_object *body)
                         !dn_body_flag(body, "continue_final_message", false));
 }
 
-/* The renderer parses the arguments of past tool calls, which are JSON inside strings. */
-static dunlin_status survey_arguments(const json_object *messages, dunlin_error *error)
-{
-    dn_json_reader reader = dn_body_reader();
-    for (size_t i = 0; i < dn_json_length(messages); i++) {
-        json_object *calls = dn_json_get(json_object_array_get_idx(messages, i), "tool_calls");
-        if (!json_object_is_type(calls, json_type_array))
-            continue;
-        for (size_t j = 0; j < json_object_array_length(calls); j++) {
-            json_object *call = json_object_array_get_idx(calls, j);
-            json_object *function = dn_json_get(call, "function");
-            json_object *arguments = dn_json_get(function ? function : call, "arguments");
-            json_object *parsed;
-            dunlin_status status = dn_json_read(
-                &reader, json_object_get_string(arguments), dn_body_text_length(arguments),
-                "the text of the tool calls' arguments", &parsed, error);
-            json_object_put(parsed);
-            if (reader.past_limit || status == DUNLIN_ERROR_MEMORY)
-                return status;
-        }
-    }
-    return DUNLIN_OK;
-}
-
 static dunlin_status check_settings(const dn_call *call, dunlin_error *error)
 {
     const json_object *body = call->body;
@@ -67,23 +43,14 @@ static dunlin_status share(json_object *to, const json_object *from, const char 
     return member ? dn_json_set(to, key, json_object_get(member), error) : DUNLIN_OK;
 }
 
-/* Lays the request's variables for the template over the operator's. */
-static dunlin_status add_variables(json_object *variables, const json_object *body,
-                                   dunlin_error *error)
-{
-    const char *effort = dn_json_text(body, "reasoning_effort");
-    if (effort)
-        DN_TRY(dn_json_set(variables, "enable_thinking",
-                           json_object_new_boolean(strcmp(effort, "none") != 0), error));
-    DN_TRY(dn_json_merge(variables, dn_json_get(body, "chat_template_kwargs"), error));
-    return share(variables, body, "reasoning_effort", error);
-}
-
-/* Fills `chat` with what dunlin_render_chat takes. */
+/* Fills `chat` with what dunlin_encode_chat takes. */
 static dunlin_status describe_chat(const dn_call *call, json_object *chat, dunlin_error *error)
 {
     static const char *const passed_on[] = {"messages",
                                             "tools",
+                                            "tool_choice",
+                                            "reasoning_effort",
+                                            "add_special_tokens",
                                             "documents",
                                             "chat_template",
                                             "add_generation_prompt",
@@ -95,7 +62,10 @@ static dunlin_status describe_chat(const dn_call *call, json_object *chat, dunli
     DN_TRY(dn_json_parse(defaults, strlen(defaults), "the default chat_template_kwargs", &variables,
                          error));
     DN_TRY(dn_json_set(chat, "chat_template_kwargs", variables, error));
-    DN_TRY(add_variables(variables, call->body, error));
+    /* The request's word counts over the operator's. */
+    if (dn_json_get(call->body, "reasoning_effort"))
+        json_object_object_del(variables, "enable_thinking");
+    DN_TRY(dn_json_merge(variables, dn_json_get(call->body, "chat_template_kwargs"), error));
     DN_TRY(share(chat, variables, "chat_template", error));
     for (size_t i = 0; i < DN_COUNT(passed_on); i++)
         DN_TRY(share(chat, call->body, passed_on[i], error));
@@ -103,21 +73,33 @@ static dunlin_status describe_chat(const dn_call *call, json_object *chat, dunli
     return DUNLIN_OK;
 }
 
-dunlin_status dn_chat_prompt_render(const dn_call *call, bool with_tools, char **text,
-                                    size_t *length, dunlin_error *error)
+static dunlin_status encode(const dn_call *call, json_object *chat, size_t max_text_bytes,
+                            dunlin_prompt **prompt, dunlin_error *error)
+{
+    DN_TRY(describe_chat(call, chat, error));
+    if (max_text_bytes)
+        DN_TRY(dn_json_set(chat, "max_text_bytes", json_object_new_uint64(max_text_bytes), error));
+    const char *chat_json = dn_json_dump(chat);
+    if (!chat_json)
+        return dn_fail_memory(error);
+    dunlin_status status = dunlin_encode_chat(call->service->model, chat_json, prompt, error);
+    if (status == DUNLIN_OK || strcmp(error->field, "max_text_bytes") != 0)
+        return status;
+    dunlin_error cause = *error;
+    return dn_fail_field(error, "messages",
+                         "This model's maximum context length is %zu tokens, but %.200s.",
+                         call->service->max_model_len, cause.message);
+}
+
+dunlin_status dn_chat_prompt_encode(const dn_call *call, bool must_fit, dunlin_prompt **prompt,
+                                    dunlin_error *error)
 {
     DN_TRY(check_settings(call, error));
-    DN_TRY(survey_arguments(dn_json_get(call->body, "messages"), error));
+    /* Megabytes of text that cannot fit are refused without the seconds of tokenising them. */
+    size_t most = (call->service->max_model_len + 1) * call->service->longest_token_bytes;
     json_object *chat = json_object_new_object();
-    dunlin_status status = chat ? describe_chat(call, chat, error) : dn_fail_memory(error);
-    if (status == DUNLIN_OK) {
-        if (!with_tools)
-            json_object_object_del(chat, "tools");
-        const char *chat_json = dn_json_dump(chat);
-        status = chat_json
-                     ? dunlin_render_chat(call->service->model, chat_json, text, length, error)
-                     : dn_fail_memory(error);
-    }
+    dunlin_status status =
+        chat ? encode(call, chat, must_fit ? most : 0, prompt, error) : dn_fail_memory(error);
     json_object_put(chat);
     return status;
 }

@@ -72,6 +72,17 @@ void dn_generation_free(dn_generation *generation, dn_ending ending)
     free(generation);
 }
 
+dunlin_status dn_reply_prompt_set_tokens(dn_reply_prompt *prompt, const int32_t *tokens,
+                                         size_t count, dunlin_error *error)
+{
+    prompt->tokens = calloc(count + 1, sizeof *tokens);
+    if (!prompt->tokens)
+        return dn_fail_memory(error);
+    memcpy(prompt->tokens, tokens, count * sizeof *tokens);
+    prompt->count = count;
+    return DUNLIN_OK;
+}
+
 dunlin_status dn_generation_tokenize(const dn_generation *generation, dn_reply_prompt *prompt,
                                      const char *text, size_t length, bool add_special_tokens,
                                      const char *key, dunlin_error *error)
@@ -88,11 +99,9 @@ dunlin_status dn_generation_tokenize(const dn_generation *generation, dn_reply_p
     int32_t *tokens;
     DN_TRY(dunlin_tokenize(service->model, text, length, add_special_tokens, &tokens,
                            &prompt->count, error));
-    prompt->tokens = calloc(prompt->count + 1, sizeof *tokens);
-    if (prompt->tokens && prompt->count)
-        memcpy(prompt->tokens, tokens, prompt->count * sizeof *tokens);
+    dunlin_status status = dn_reply_prompt_set_tokens(prompt, tokens, prompt->count, error);
     dunlin_free(tokens);
-    return prompt->tokens ? DUNLIN_OK : dn_fail_memory(error);
+    return status;
 }
 
 bool dn_generation_truncate(const dn_generation *generation, dn_reply_prompt *prompt)

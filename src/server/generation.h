@@ -74,6 +74,8 @@ dunlin_status dn_generation_new(dn_call *call, const dn_reply_format *format,
 /* Cancels what still runs, and counts its choices under `ending`. */
 void dn_generation_free(dn_generation *generation, dn_ending ending);
 
+dunlin_status dn_reply_prompt_set_tokens(dn_reply_prompt *prompt, const int32_t *tokens,
+                                         size_t count, dunlin_error *error);
 /* Fills a prompt from text. `key` names the field in messages. */
 dunlin_status dn_generation_tokenize(const dn_generation *generation, dn_reply_prompt *prompt,
                                      const char *text, size_t length, bool add_special_tokens,

@@ -182,15 +182,14 @@ static dunlin_status complete_chat(dn_call *call, dunlin_error *error)
     DN_TRY(dn_generation_new(call, &chat_format, &options, 1, error));
     dn_generation *generation = call->generation;
 
-    char *text;
-    size_t length;
-    DN_TRY(dn_chat_prompt_render(call, true, &text, &length, error));
-    dunlin_status status = dn_shape_of_chat(call, text, length, &generation->shape, error);
+    dunlin_prompt *prompt;
+    DN_TRY(dn_chat_prompt_encode(call, options.truncate_to == DN_UNSET, &prompt, error));
+    dunlin_status status =
+        dn_shape_of_chat(call, prompt->text, prompt->text_length, &generation->shape, error);
     if (status == DUNLIN_OK)
-        status = dn_generation_tokenize(generation, &generation->prompts[0], text, length,
-                                        dn_body_flag(call->body, "add_special_tokens", false),
-                                        "messages", error);
-    dunlin_free(text);
+        status = dn_reply_prompt_set_tokens(&generation->prompts[0], prompt->tokens,
+                                            prompt->token_count, error);
+    dunlin_free(prompt);
     DN_TRY(status);
     dn_generation_truncate(generation, &generation->prompts[0]);
     set_speaker(generation, call->body);

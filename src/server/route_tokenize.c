@@ -26,14 +26,8 @@ static void write_token_texts(dn_call *call, const int32_t *tokens, size_t count
     dn_buffer_append_byte(&call->reply, ']');
 }
 
-static dunlin_status reply_with_tokens(dn_call *call, const char *text, size_t length,
-                                       bool special_by_default, dunlin_error *error)
+static void reply_with_tokens(dn_call *call, const int32_t *tokens, size_t count)
 {
-    int32_t *tokens;
-    size_t count;
-    DN_TRY(dunlin_tokenize(call->service->model, text, length,
-                           dn_body_flag(call->body, "add_special_tokens", special_by_default),
-                           &tokens, &count, error));
     dn_buffer_printf(&call->reply, "{\"count\":%zu,\"max_model_len\":%zu,\"tokens\":", count,
                      call->service->max_model_len);
     dn_write_ids(&call->reply, tokens, count);
@@ -43,24 +37,32 @@ static dunlin_status reply_with_tokens(dn_call *call, const char *text, size_t l
     else
         dn_buffer_append_text(&call->reply, "null");
     dn_buffer_append_byte(&call->reply, '}');
+}
+
+static dunlin_status tokenize_text(dn_call *call, json_object *text, dunlin_error *error)
+{
+    int32_t *tokens;
+    size_t count;
+    DN_TRY(dunlin_tokenize(
+        call->service->model, json_object_get_string(text), dn_body_text_length(text),
+        dn_body_flag(call->body, "add_special_tokens", true), &tokens, &count, error));
+    reply_with_tokens(call, tokens, count);
     dunlin_free(tokens);
     return DUNLIN_OK;
 }
 
 static dunlin_status tokenize(dn_call *call, dunlin_error *error)
 {
-    json_object *prompt = dn_json_get(call->body, "prompt");
-    if (prompt)
-        return reply_with_tokens(call, json_object_get_string(prompt), dn_body_text_length(prompt),
-                                 true, error);
+    json_object *text = dn_json_get(call->body, "prompt");
+    if (text)
+        return tokenize_text(call, text, error);
     if (!dn_json_get(call->body, "messages"))
         return dn_fail_field(error, "prompt", "the request must have prompt or messages");
-    char *text;
-    size_t length;
-    DN_TRY(dn_chat_prompt_render(call, true, &text, &length, error));
-    dunlin_status status = reply_with_tokens(call, text, length, false, error);
-    dunlin_free(text);
-    return status;
+    dunlin_prompt *prompt;
+    DN_TRY(dn_chat_prompt_encode(call, false, &prompt, error));
+    reply_with_tokens(call, prompt->tokens, prompt->token_count);
+    dunlin_free(prompt);
+    return DUNLIN_OK;
 }
 
 static dunlin_status detokenize(dn_call *call, dunlin_error *error)

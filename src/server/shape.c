@@ -2,7 +2,6 @@
 
 #include "base/words.h"
 #include "grammar/schema/schema.h"
-#include "server/chat_prompt.h"
 #include "server/json_out.h"
 #include "text/reply/constraints.h"
 #include "text/reply/probe.h"
@@ -169,23 +168,6 @@ static dunlin_status read_choice(const json_object *body, bool *may_call, dn_rep
         "tool_choice must be auto, none, required, or a function that is among the tools");
 }
 
-/* A model that never sees the tools would only seem to have chosen not to call them. */
-static dunlin_status check_that_tools_show(const dn_call *call, const char *prompt, size_t length,
-                                           dunlin_error *error)
-{
-    char *without;
-    size_t length_without;
-    if (dn_chat_prompt_render(call, false, &without, &length_without, NULL) != DUNLIN_OK)
-        return DUNLIN_OK;
-    bool same = length == length_without && memcmp(prompt, without, length) == 0;
-    dunlin_free(without);
-    return same ? dn_fail_field(
-                      error, "tools",
-                      "the chat template leaves the tools out of the prompt; use tool_choice "
-                      "\"required\", or a --chat-template that shows them")
-                : DUNLIN_OK;
-}
-
 /* The request's own template or the name of one, or NULL. */
 static json_object *own_template(const json_object *body)
 {
@@ -201,6 +183,7 @@ static dunlin_status render_sample(const void *context, json_object *chat, dn_bu
     char *text;
     size_t length;
     DN_TRY(dn_json_set(chat, "chat_template", json_object_get(own_template(call->body)), &error));
+    DN_TRY(dn_json_set(chat, "literal", json_object_new_boolean(true), &error));
     const char *sample = dn_json_dump(chat);
     DN_TRY(sample ? dunlin_render_chat(call->service->model, sample, &text, &length, &error)
                   : DUNLIN_ERROR_MEMORY);
@@ -259,8 +242,6 @@ dunlin_status dn_shape_of_chat(const dn_call *call, const char *prompt, size_t l
     dn_reply_rules *rules = &shape->rules;
     bool may_call;
     DN_TRY(read_choice(call->body, &may_call, shape, error));
-    if (may_call && !rules->must_call)
-        DN_TRY(check_that_tools_show(call, prompt, length, error));
     DN_TRY(choose_formats(call, may_call, rules, error));
     rules->first_part = first_part(call->body, rules->reasoning, prompt, length);
     rules->tools = json_object_get(dn_json_get(call->body, "tools"));

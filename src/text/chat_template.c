@@ -2,20 +2,16 @@
 #include "text/chat_template.h"
 
 #include "base/file.h"
-#include "text/chat_template_input.h"
-#include "text/jinja/jinja.h"
-#include "text/jinja/text.h"
+#include "text/chat/prompt.h"
 
 #include <dirent.h>
 #include <stdlib.h>
 #include <string.h>
-
-/* The allowance grows with the chat because some templates, such as gpt-oss's, look at all later
- * messages for each tool call. */
-enum { BASE_STEPS = 50000000, STEPS_PER_MESSAGE = 75000, MOST_MESSAGES_COUNTED = 10000 };
+#include <unistd.h>
 
 typedef struct {
     char *name;
+    dunlin_span source;          /* within the set's `sources` */
     dn_jinja_template *compiled; /* or NULL, for the reason in `failure` */
     dunlin_error failure;
 } named_template;
@@ -43,7 +39,8 @@ static dunlin_status add_template(dn_chat_template *set, const char *name, const
     if (!dn_reserve(&set->templates, &set->capacity, set->count + 1, sizeof *set->templates))
         return dn_fail_memory(error);
     named_template *added = &set->templates[set->count];
-    *added = (named_template){.name = strdup(name)};
+    *added = (named_template){strdup(name),
+                              .source = {set->sources.length, set->sources.length + length}};
     dn_buffer_append(&set->sources, source, length);
     set->count += added->name != NULL;
     if (!added->name || set->sources.failed)
@@ -176,17 +173,41 @@ static dunlin_status report(const dunlin_error *failure, dunlin_error *error)
     return failure->status;
 }
 
+dunlin_status dn_read_chat_template(const char *given, dn_buffer *source, dunlin_error *error)
+{
+    if (strpbrk(given, "{}\n") && access(given, F_OK) != 0) {
+        dn_buffer_append_text(source, given);
+        return source->failed ? dn_fail_memory(error) : DUNLIN_OK;
+    }
+    DN_TRY(dn_read_text(given, DN_JINJA_MAX_SOURCE_BYTES, source, error));
+    dn_normalize_newlines(source);
+    size_t before_nul = strlen(dn_text_span_of(source).data);
+    if (before_nul < source->length)
+        return dn_fail_field(error, "chat_template", "%s is not a template: byte %zu is a NUL",
+                             given, before_nul);
+    return DUNLIN_OK;
+}
+
+static dunlin_status add_override(dn_chat_template *set, const char *override, dunlin_error *error)
+{
+    dn_buffer source = {0};
+    dunlin_status status = dn_read_chat_template(override, &source, error);
+    if (status == DUNLIN_OK)
+        status =
+            add_template(set, "default", dn_text_span_of(&source).data, source.length, NULL, error);
+    dn_buffer_free(&source);
+    DN_TRY(status);
+    return set->templates[0].compiled ? DUNLIN_OK : report(&set->templates[0].failure, error);
+}
+
 static dunlin_status load(dn_chat_template *set, const char *folder, const char *override,
                           dunlin_error *error)
 {
     set->special_tokens = json_object_new_object();
     if (!set->special_tokens)
         return dn_fail_memory(error);
-    if (override) {
-        DN_TRY(add_template(set, "default", override, strlen(override), NULL, error));
-        if (!set->templates[0].compiled)
-            return report(&set->templates[0].failure, error);
-    }
+    if (override)
+        DN_TRY(add_override(set, override, error));
     if (read_checkpoint(set, folder, &set->failure) == DUNLIN_ERROR_MEMORY)
         return dn_fail_memory(error);
     return DUNLIN_OK;
@@ -224,72 +245,6 @@ const char *dn_chat_template_sources(const dn_chat_template *chat_template)
     return chat_template && chat_template->sources.data ? chat_template->sources.data : "";
 }
 
-/* Ends the prompt, which starts at `start`, where the final message's own text ends. */
-static dunlin_status cut_at_end_mark(dn_buffer *prompt, size_t start, json_object *final_text,
-                                     dunlin_error *error)
-{
-    size_t mark_length = strlen(DN_CHAT_END_MARK), length = prompt->length - start;
-    const char *text = prompt->data + start, *mark = NULL;
-    for (const char *at = text;
-         (at = memmem(at, (size_t)(text + length - at), DN_CHAT_END_MARK, mark_length - 1)); at++)
-        mark = at;
-    dn_value message = dn_string(json_object_get_string(final_text),
-                                 (size_t)json_object_get_string_len(final_text) - mark_length);
-    message = dn_string_trim(message, SIDE_BOTH);
-    if (!mark || !memmem(text, length, message.text, message.length)) {
-        dn_buffer_truncate(prompt, start);
-        return dn_fail_field(error, "continue_final_message",
-                             "continue_final_message is set, but the chat template leaves out or "
-                             "changes the final message");
-    }
-    dn_value kept = dn_string(text, (size_t)(mark - text));
-    if (mark[mark_length - 1] != ' ')
-        kept = dn_string_trim(kept, SIDE_RIGHT);
-    dn_buffer_truncate(prompt, start + kept.length);
-    return DUNLIN_OK;
-}
-
-static dunlin_status render_input(const dn_jinja_template *compiled, const dn_chat_input *input,
-                                  dn_buffer *prompt, bool *has_gaps, dunlin_error *error)
-{
-    dn_chat_variables variables;
-    DN_TRY(dn_chat_variables_build(input, &variables, error));
-    *has_gaps = variables.has_gaps;
-    size_t start = prompt->length, counted = variables.message_count;
-    if (counted > MOST_MESSAGES_COUNTED)
-        counted = MOST_MESSAGES_COUNTED;
-    uint64_t max_steps = BASE_STEPS + (uint64_t)STEPS_PER_MESSAGE * counted;
-    dunlin_status status = dn_jinja_render(compiled, variables.values, max_steps, prompt, error);
-    if (status == DUNLIN_OK && variables.final_text)
-        status = cut_at_end_mark(prompt, start, variables.final_text, error);
-    json_object_put(variables.values);
-    return status;
-}
-
-/* OpenAI's clients send null content beside tool calls, on which many templates fail. So a chat is
- * rendered as transformers sees it and, failing that, as vLLM tidies it. */
-static dunlin_status render(const dn_chat_template *set, const dn_jinja_template *compiled,
-                            json_object *chat, dn_buffer *prompt, dunlin_error *error)
-{
-    dn_chat_input input = {chat, set->special_tokens,
-                           .keep_parts = dn_jinja_loops_over(compiled, "content")};
-    dunlin_status status = render_input(compiled, &input, prompt, &input.fill_gaps, error);
-    if (status == DUNLIN_ERROR_INVALID && input.fill_gaps)
-        status = render_input(compiled, &input, prompt, &input.fill_gaps, error);
-    return status;
-}
-
-static dunlin_status render_source(const dn_chat_template *set, json_object *source,
-                                   json_object *chat, dn_buffer *prompt, dunlin_error *error)
-{
-    dn_jinja_template *compiled;
-    DN_TRY(dn_jinja_compile(json_object_get_string(source),
-                            (size_t)json_object_get_string_len(source), &compiled, error));
-    dunlin_status status = render(set, compiled, chat, prompt, error);
-    dn_jinja_free(compiled);
-    return status;
-}
-
 static dunlin_status fail_without_template(const dn_chat_template *set, dunlin_error *error)
 {
     if (set->count == 0)
@@ -302,25 +257,119 @@ static dunlin_status fail_without_template(const dn_chat_template *set, dunlin_e
                          set->templates[0].name);
 }
 
-dunlin_status dn_chat_template_render(const dn_chat_template *chat_template, json_object *chat,
-                                      dn_buffer *prompt, dunlin_error *error)
+/* A chat on its way through a template. */
+typedef struct {
+    dn_buffer own_source; /* these two are for a template that the chat brings */
+    dn_jinja_template *own;
+    dn_chat chat;
+    dn_jinja_output prompt;
+} rendering;
+
+static dunlin_status compile_own(json_object *chat, bool may_be_file, rendering *job,
+                                 dunlin_error *error)
+{
+    json_object *given = dn_json_get(chat, "chat_template");
+    const char *text = json_object_get_string(given);
+    size_t length = (size_t)json_object_get_string_len(given);
+    dn_text_span *source = &job->chat.template.text;
+    *source = (dn_text_span){text, length};
+    if (may_be_file && strlen(text) == length) {
+        DN_TRY(dn_read_chat_template(text, &job->own_source, error));
+        *source = dn_text_span_of(&job->own_source);
+    }
+    DN_TRY(dn_jinja_compile(source->data, source->length, &job->own, error));
+    job->chat.template.compiled = job->own;
+    return DUNLIN_OK;
+}
+
+static dunlin_status choose_template(const dn_chat_template *set, json_object *chat, rendering *job,
+                                     dunlin_error *error)
 {
     dn_fields fields = {.object = chat, .error = error};
     const char *requested = dn_field_string(&fields, "chat_template", NULL);
+    bool may_be_file = dn_field_bool(&fields, "allow_template_file", false);
+    job->chat.is_literal |= dn_field_bool(&fields, "literal", false);
     DN_TRY(fields.status);
-    const named_template *chosen = requested ? find_template(chat_template, requested) : NULL;
+    job->chat.template.special_tokens = set->special_tokens;
+    const named_template *chosen = requested ? find_template(set, requested) : NULL;
     if (requested && !chosen)
-        return render_source(chat_template, dn_json_get(chat, "chat_template"), chat, prompt,
-                             error);
-    if (chat_template->failure.status != DUNLIN_OK)
-        return report(&chat_template->failure, error);
-    if (!chosen && dn_json_get(chat, "tools"))
-        chosen = find_template(chat_template, "tool_use");
+        return compile_own(chat, may_be_file, job, error);
+    if (set->failure.status != DUNLIN_OK)
+        return report(&set->failure, error);
+    json_object *tools = dn_json_get(chat, "tools");
+    if (!chosen && tools && (job->chat.is_literal || dn_json_length(tools)))
+        chosen = find_template(set, "tool_use");
     if (!chosen)
-        chosen = find_template(chat_template, "default");
+        chosen = find_template(set, "default");
     if (!chosen)
-        return fail_without_template(chat_template, error);
+        return fail_without_template(set, error);
     if (!chosen->compiled)
         return report(&chosen->failure, error);
-    return render(chat_template, chosen->compiled, chat, prompt, error);
+    job->chat.template.compiled = chosen->compiled;
+    job->chat.template.text =
+        dn_subspan(dn_text_span_of(&set->sources), chosen->source.start, chosen->source.end);
+    return DUNLIN_OK;
+}
+
+static dunlin_status render(const dn_chat_template *set, json_object *chat, rendering *job,
+                            dunlin_error *error)
+{
+    DN_TRY(choose_template(set, chat, job, error));
+    DN_TRY(dn_chat_read(&job->chat, chat, error));
+    return dn_chat_render(&job->chat, &job->prompt, error);
+}
+
+static void free_rendering(rendering *job)
+{
+    dn_jinja_output_free(&job->prompt);
+    dn_chat_free(&job->chat);
+    dn_jinja_free(job->own);
+    dn_buffer_free(&job->own_source);
+}
+
+static dunlin_status append_text(const dn_chat_template *set, json_object *chat, bool is_literal,
+                                 dn_buffer *prompt, dunlin_error *error)
+{
+    rendering job = {.chat.is_literal = is_literal};
+    dunlin_status status = render(set, chat, &job, error);
+    if (status == DUNLIN_OK) {
+        dn_buffer_append(prompt, job.prompt.text.data, job.prompt.text.length);
+        status = prompt->failed ? dn_fail_memory(error) : DUNLIN_OK;
+    }
+    free_rendering(&job);
+    return status;
+}
+
+dunlin_status dn_chat_template_render(const dn_chat_template *chat_template, json_object *chat,
+                                      dn_buffer *prompt, dunlin_error *error)
+{
+    return append_text(chat_template, chat, true, prompt, error);
+}
+
+dunlin_status dn_chat_to_text(const dn_chat_template *chat_template, json_object *chat,
+                              dn_buffer *prompt, dunlin_error *error)
+{
+    return append_text(chat_template, chat, false, prompt, error);
+}
+
+dunlin_status dn_chat_to_tokens(const dn_chat_template *chat_template,
+                                const dn_tokenizer *tokenizer, json_object *chat,
+                                dunlin_prompt **prompt, dunlin_error *error)
+{
+    *prompt = NULL;
+    dn_fields fields = {.object = chat, .error = error};
+    bool add_special_tokens = dn_field_bool(&fields, "add_special_tokens", false);
+    size_t most = (size_t)dn_field_integer(&fields, "max_text_bytes", INT64_MAX, 0, INT64_MAX);
+    DN_TRY(fields.status);
+    rendering job = {0};
+    dunlin_status status = render(chat_template, chat, &job, error);
+    if (status == DUNLIN_OK && job.prompt.text.length > most)
+        status = dn_fail_field(error, "max_text_bytes",
+                               "the prompt has %zu bytes, more than the %zu that can fit",
+                               job.prompt.text.length, most);
+    if (status == DUNLIN_OK)
+        status =
+            dn_chat_encode(&job.chat, &job.prompt, tokenizer, add_special_tokens, prompt, error);
+    free_rendering(&job);
+    return status;
 }

@@ -5,10 +5,15 @@
 
 #include "base/buffer.h"
 #include "base/json.h"
+#include "text/tokenizer.h"
 
 typedef struct dn_chat_template dn_chat_template;
 
-/* Reads the templates and special tokens in `folder`. `override` is a template's text to use in
+/* Reads a template given as a file or as its text, into an empty buffer. Text without Jinja's
+ * braces is taken for a path, so that a misspelt file is not a template. */
+dunlin_status dn_read_chat_template(const char *given, dn_buffer *source, dunlin_error *error);
+
+/* Reads the templates and special tokens in `folder`. `override` is a template, as above, to use in
  * their place, or NULL. A checkpoint whose template is missing or unreadable still loads, since it
  * can complete raw text: rendering then gives the error. A bad `override` fails here. */
 dunlin_status dn_chat_template_load(const char *folder, const char *override,
@@ -18,11 +23,13 @@ void dn_chat_template_free(dn_chat_template *chat_template);
 /* The texts of all its templates, end to end. */
 const char *dn_chat_template_sources(const dn_chat_template *chat_template);
 
-/* Appends the prompt for `chat`, an object with "messages" and optionally "tools", "documents",
- * "add_generation_prompt" (default true, or false under "continue_final_message"),
- * "continue_final_message", "chat_template_kwargs", and "chat_template" (a template's text, for
- * this call only). Content given as a list of text parts is joined with newlines, as vLLM does,
- * unless the template itself loops over the parts. */
+/* What dunlin_encode_chat and dunlin_render_chat give. docs/library.md has the keys of `chat`. */
+dunlin_status dn_chat_to_tokens(const dn_chat_template *chat_template,
+                                const dn_tokenizer *tokenizer, json_object *chat,
+                                dunlin_prompt **prompt, dunlin_error *error);
+dunlin_status dn_chat_to_text(const dn_chat_template *chat_template, json_object *chat,
+                              dn_buffer *prompt, dunlin_error *error);
+/* As dn_chat_to_text under "literal": appends what the template makes of the chat as it is. */
 dunlin_status dn_chat_template_render(const dn_chat_template *chat_template, json_object *chat,
                                       dn_buffer *prompt, dunlin_error *error);
 

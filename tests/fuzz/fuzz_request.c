@@ -90,6 +90,21 @@ dunlin_status dunlin_render_chat(const dunlin_model *model, const char *chat_jso
     return *text ? DUNLIN_OK : dn_fail_memory(error);
 }
 
+dunlin_status dunlin_encode_chat(const dunlin_model *model, const char *chat_json,
+                                 dunlin_prompt **prompt, dunlin_error *error)
+{
+    static const int32_t tokens[] = {1, 2, 3};
+    char *text;
+    size_t length;
+    DN_TRY(dunlin_render_chat(model, chat_json, &text, &length, error));
+    *prompt = malloc(sizeof **prompt + length + 1);
+    if (*prompt)
+        **prompt = (dunlin_prompt){tokens, DN_COUNT(tokens), memcpy(*prompt + 1, text, length + 1),
+                                   .text_length = length};
+    free(text);
+    return *prompt ? DUNLIN_OK : dn_fail_memory(error);
+}
+
 dunlin_status dunlin_submit(dunlin_model *model, const int32_t *prompt, size_t count,
                             const char *sampling_json, dunlin_request **request,
                             dunlin_error *error)

@@ -4,10 +4,32 @@ import json
 import subprocess
 import time
 
-from paths import driver
+import pytest
+from paths import PUBLISHED, driver
 
 INVALID, UNSUPPORTED = 1, 2
 HELLO = [{"role": "user", "content": "Hello"}]
+TEMPLATES = sorted((PUBLISHED / "templates").glob("*.jinja"))
+each_template = pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
+
+
+def say(role, content, **more):
+    return {"role": role, "content": content, **more}
+
+
+def call(name, arguments, number=0):
+    function = {"name": name, "arguments": arguments}
+    return {"id": f"call{number:05}", "type": "function", "function": function}
+
+
+def result(content, number=0):
+    return say("tool", content, tool_call_id=f"call{number:05}", name="forecast")
+
+
+def tool(name, properties, **more):
+    parameters = {"type": "object", "properties": properties, **more}
+    function = {"name": name, "description": f" Runs <{name}> é ", "parameters": parameters}
+    return {"type": "function", "function": function}
 
 
 def render_lines(folder, lines, override=None):
@@ -24,6 +46,16 @@ def render_all(folder, chats, override=None):
 
 def render(folder, chat, override=None):
     (reply,) = render_all(folder, [chat], override)
+    return reply
+
+
+def encode_all(folder, chats):
+    """As dunlin_encode_chat: the text, tokens and messages' spans, or the error."""
+    return render_all(folder, [{**chat, "encode": True} for chat in chats])
+
+
+def encode(folder, messages, template=None, **options):
+    (reply,) = encode_all(folder, [{"messages": messages, "chat_template": template, **options}])
     return reply
 
 

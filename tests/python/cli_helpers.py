@@ -27,6 +27,10 @@ TEMPLATE = (
     "{{ raise_exception('<' ~ [messages, mood | default(none)] | tojson ~ '>') }}"
     "{% endif %}{% for message in messages %}{{ message.content }}{% endfor %}"
 )
+SHOW_ALL = (
+    "{{ tools | join(attribute='function.name') if tools }}"
+    "{{ messages | join(attribute='content') }}?"
+)
 
 
 def write_reciter(folder):
@@ -78,7 +82,7 @@ def write_scripted(folder, script):
     for letter, piece in zip("wxyz", script, strict=True):
         vocab[as_bytes.pre_tokenize_str(piece)[0][0]] = vocab.pop(letter)
     (folder / "tokenizer.json").write_text(json.dumps(description))
-    (folder / "chat_template.jinja").write_text("{# <think> <tool_call> #}{{ '!' if tools }}?")
+    (folder / "chat_template.jinja").write_text("{# <think> <tool_call> #}" + SHOW_ALL)
 
 
 def shown(text):

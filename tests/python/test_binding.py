@@ -149,8 +149,9 @@ def test_chats_go_through_the_template(dunlin):
         )
         assert result.prompt_token_ids == oracle.encode(result.prompt, add_special_tokens=False)
         assert llm.get_tokenizer().decode(result.prompt_token_ids) == result.prompt
-    [own] = llm.chat(HELLO, chat_template="{{ mood }}", chat_template_kwargs={"mood": "glad"})
-    assert own.prompt == "glad"
+    template = "{{ mood }} {{ messages[0].content }}"
+    [own] = llm.chat(HELLO, chat_template=template, chat_template_kwargs={"mood": "glad"})
+    assert own.prompt == "glad Hello"
 
 
 def test_more_prompts_than_are_submitted_at_once_keep_their_order(dunlin, reciter, capsys):
@@ -165,10 +166,10 @@ def test_more_prompts_than_are_submitted_at_once_keep_their_order(dunlin, recite
 def test_vllms_options(dunlin, folder, tmp_path):
     flags = command("serve", "--help").stdout.partition("have no effect")[2]
     assert all(f"--{name.replace('_', '-')}" in flags for name in dunlin.llm.WITHOUT_EFFECT)
-    (tmp_path / "t.jinja").write_text("0")
+    (tmp_path / "t.jinja").write_text("{{ messages[0].content }}0")
     options = {"dtype": "half", "enforce_eager": True, "hf_token": True, "tensor_parallel_size": 1}
     llm = dunlin.LLM(
-        model=str(folder), max_model_len=4, chat_template=tmp_path / "t.jinja", **options
+        model=str(folder), max_model_len=9, chat_template=tmp_path / "t.jinja", **options
     )
     assert texts(llm.chat(HELLO, dunlin.SamplingParams(temperature=0, max_tokens=99))) == ["123"]
 

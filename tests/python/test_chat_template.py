@@ -7,37 +7,19 @@ import pytest
 from chat_rendering import (
     HELLO,
     INVALID,
+    call,
+    each_template,
     load_reference,
     reference,
     render,
     render_both,
     render_lines,
+    result,
+    say,
+    tool,
     write_tokenizer,
 )
-from paths import PUBLISHED, needs_published, smol_folder
-
-TEMPLATES = sorted((PUBLISHED / "templates").glob("*.jinja"))
-each_template = pytest.mark.parametrize("path", TEMPLATES, ids=lambda path: path.stem)
-
-
-def say(role, content, **more):
-    return {"role": role, "content": content, **more}
-
-
-def call(name, arguments, number=0):
-    function = {"name": name, "arguments": arguments}
-    return {"id": f"call{number:05}", "type": "function", "function": function}
-
-
-def result(content, number=0):
-    return say("tool", content, tool_call_id=f"call{number:05}", name="forecast")
-
-
-def tool(name, properties, **more):
-    parameters = {"type": "object", "properties": properties, **more}
-    function = {"name": name, "description": f" Runs <{name}> é ", "parameters": parameters}
-    return {"type": "function", "function": function}
-
+from paths import needs_published, smol_folder
 
 TOOLS = [
     tool(
@@ -165,7 +147,7 @@ def shown(folder, messages, template="{{ messages|tojson }}"):
     return json.loads(render(folder, {"messages": messages, "chat_template": template})["text"])
 
 
-@pytest.mark.parametrize("arguments", ["", " ", None, "{}", {}])
+@pytest.mark.parametrize("arguments", ["", " ", None, "null", "{}", {}, '{"city": "Ob', "{"])
 def test_empty_arguments(folder, arguments):
     (message,) = shown(folder, [say("assistant", "", tool_calls=[call("ping", arguments)])])
     assert message["tool_calls"] == [call("ping", {})]
@@ -299,8 +281,10 @@ def calling(*calls):
         ("messages", [say("assistant", "", tool_calls={})], "tool_calls must be a list"),
         ("messages", calling(None), "tool_calls[0] must be an object"),
         ("messages", calling({"function": {}}), "tool_calls[0].function.name must be a string"),
-        ("messages", calling(call("f", "{")), "function.arguments is not valid JSON"),
-        ("messages", calling(call("f", "[1]")), "expected an object"),
+        ("messages", calling(call("f", "[1]")), "function.arguments must be an object"),
+        ("messages", [say("assistant", "", reasoning=[])], "[0].reasoning must be a string"),
+        ("messages", [say("assistant", [{"type": "refusal"}])], "[0].refusal must be a string"),
+        ("tool_choice", "any", "must be auto, none, required"),
         ("messages", calling(call("f", 5)), "function.arguments must be an object"),
         ("tools", {}, "tools must be a list"),
         ("tools", [{}, "f"], "tools[1] must be an object"),
@@ -313,7 +297,7 @@ def calling(*calls):
     ],
 )
 def test_bad_chat(folder, field, value, words):
-    reply = render(folder, {"messages": HELLO, field: value}, "text")
+    reply = render(folder, {"messages": HELLO, field: value}, "{{ 'text' }}")
     assert (reply["status"], reply["field"]) == (INVALID, field)
     assert words in reply["message"]
 
@@ -333,6 +317,6 @@ def test_bad_continuation(folder, more, words):
 
 def test_invalid_utf8(folder):
     line = json.dumps({"messages": HELLO, "tools": [{"name": "@"}]}).encode().replace(b"@", b"\xff")
-    (reply,) = render_lines(folder, [line], "text")
+    (reply,) = render_lines(folder, [line], "{{ 'text' }}")
     assert reply["field"] == "tools"
     assert "UTF-8" in reply["message"]

@@ -174,7 +174,7 @@ def test_verbose_logs_each_tensor(model):
         (["a", "--logit-bias.88", "100", "--max-tokens=3"], "yyy"),
         (["- a list of t"], "uvwxyz"),
         (["--", "--v"], "wxyz"),
-        (["a", "--chat-template", "{{ 'u' }}"], "vwxyz"),
+        (["a", "--chat-template", "{{ messages[0].content }}u"], "vwxyz"),
     ],
 )
 def test_only_the_answer_is_printed(model, words, answer):
@@ -202,7 +202,7 @@ def test_piped_input_joins_the_prompt(model):
 def test_a_template_can_be_a_file(model, tmp_path):
     path = tmp_path / "template.jinja"
     assert "template.jinja" in refusal("run", model, "a", "--chat-template", path, status=1)
-    path.write_bytes("\ufeff{% if true %}\r\ns{% endif %}\r\n".encode())
+    path.write_bytes("\ufeff{% for m in messages %}\r\n{{ m.content }}s{% endfor %}\r\n".encode())
     assert dunlin("run", model, "a", "--chat-template", path).stdout == "tuvwxyz\n"
 
 

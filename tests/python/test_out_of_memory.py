@@ -11,13 +11,14 @@ import subprocess
 from contextlib import contextmanager
 
 import pytest
-from cli_helpers import environment, write_scripted
+from cli_helpers import SHOW_ALL, environment, write_scripted
 from drafts import eagle_folder
 from hub_client import REPO, contents
 from kimi_tokenizer import CONFIG, RANKS, write_kimi_tokenizer
 from mock_hub import MockHub
 from paths import driver
 from quantized import checkpoint
+from replies import template_of
 from serving import CHAT, COMPLETIONS, HELLO, PATIENCE_S, Server
 from tiny import tiny_model
 
@@ -154,7 +155,7 @@ SCHEMA = {
 }
 TOOLS = [{"type": "function", "function": {"name": "f", "parameters": SCHEMA}}]
 CALL = {"id": "1", "function": {"name": "f", "arguments": '{"a": 1}'}}
-TEMPLATE = "{# <think> <tool_call> #}{{ (tools or [])|length }}{{ messages[-1]|tojson|length }}"
+TEMPLATE = "{# <think> #}" + template_of("hermes").replace("| tojson", "| join(attribute='type')")
 CALLING = {
     "messages": [*HELLO, {"role": "assistant", "tool_calls": [CALL]}],
     "chat_template": TEMPLATE,
@@ -215,7 +216,7 @@ def test_reading_reasoning_and_calls(tmp_path, call):
     write_scripted(
         tmp_path, ["<think>Hm ", "so</think>One ", f"moment<tool_call>{call}", "</tool_call>"]
     )
-    template = "{# <think> <function= #}{{ '!' if tools }}?"
+    template = "{# <think> <function= #}" + SHOW_ALL
     body = {"messages": HELLO, "tools": TOOLS, "chat_template": template, "temperature": 0}
     with serving(tmp_path, tmp_path) as server:
         for stream in (False, True):

@@ -274,6 +274,7 @@ def test_text_parts_and_continuing_a_message(server, tokenizer):
 def test_tokenize_takes_what_a_chat_takes(server, tokenizer):
     template = (
         "{{ tools | tojson }}{{ mood }}{{ reasoning_effort }}{{ enable_thinking }}"
+        "{{ messages[0].content }}{{ messages[1].tool_calls[0].function.name }}"
         "{{ messages[1].tool_calls[0].function.arguments.port }}{{ add_generation_prompt }}"
     )
     call = {"id": "1", "type": "function", "function": {"name": "tide"}}
@@ -285,7 +286,7 @@ def test_tokenize_takes_what_a_chat_takes(server, tokenizer):
         "chat_template_kwargs": {"mood": "calm"},
         "reasoning_effort": "low",
     }
-    text = json.dumps(TOOLS) + "calmlowTrueHullTrue"
+    text = json.dumps(TOOLS) + "calmlowTrueHellotideHullTrue"
     ids = tokenizer(text, add_special_tokens=False).input_ids
     reply = server.post("/tokenize", body)
     assert (reply["tokens"], reply["count"], reply["max_model_len"]) == (ids, len(ids), 1024)

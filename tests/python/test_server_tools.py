@@ -5,7 +5,7 @@ from typing import Literal
 
 import jsonschema
 import pytest
-from cli_helpers import dunlin, refusal, write_scripted
+from cli_helpers import SHOW_ALL, dunlin, refusal, write_scripted
 from paths import PUBLISHED, needs_published, smol_folder
 from pydantic import BaseModel, Field
 from replies import FORMATS, template_of, write_speaker
@@ -113,7 +113,7 @@ def test_published_templates_end_to_end(tmp_path, template, thought, name):
 
 
 def test_a_requests_template_and_named_ones_prove_their_formats(tmp_path):
-    write_speaker(tmp_path, FORMATS["glm45"]([FERRY]), "{# <function= #}?")
+    write_speaker(tmp_path, FORMATS["glm45"]([FERRY]), "{# <function= #}" + SHOW_ALL)
     (tmp_path / "additional_chat_templates").mkdir()
     for name, format_name in [("tool_use", "glm45"), ("other", "hermes")]:
         path = tmp_path / "additional_chat_templates" / f"{name}.jinja"
@@ -156,7 +156,7 @@ def test_a_harmony_call_does_not_count_as_reasoning(tmp_path):
 
 
 def test_a_continued_message_goes_on_in_its_own_part(tmp_path):
-    write_speaker(tmp_path, "so.</think>Six.", "{# <think> #}{{ messages[-1].content }}")
+    write_speaker(tmp_path, "so.</think>Six.", "{# <think> #}" + SHOW_ALL)
 
     def after(begun):
         messages = [*HELLO, {"role": "assistant", "content": begun}]

@@ -19,7 +19,8 @@ typedef struct {
 
 typedef struct {
     dn_jinja_arena arena;
-    dn_buffer output; /* strings under construction are stacked on its end */
+    dn_buffer output;       /* strings under construction are stacked on its end */
+    dn_origin_list origins; /* of the output */
     uint64_t steps, max_steps, next_check;
     int depth;
     uint32_t line;     /* for messages; 0 outside the template */

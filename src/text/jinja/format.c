@@ -30,7 +30,7 @@ static dn_value take_until(dn_jinja *jinja, dn_value *rest, const char *stops)
     while (at < rest->length && (rest->text[at] == '\0' || !strchr(stops, rest->text[at])))
         at++;
     dn_jinja_spend(jinja, 1 + at / 2);
-    dn_value taken = dn_string(rest->text, at);
+    dn_value taken = dn_string_part(*rest, 0, at);
     *rest = dn_string_part(*rest, at, rest->length);
     return taken;
 }
@@ -90,7 +90,7 @@ static void write_field(dn_jinja *jinja, dn_value value, const field_style *styl
     if (style->type == 's') {
         dn_value text = dn_value_to_string(jinja, value);
         if (style->precision >= 0)
-            text = dn_string(text.text, dn_string_offset(jinja, text, style->precision));
+            text = dn_string_part(text, 0, dn_string_offset(jinja, text, style->precision));
         write_padded(jinja, 0, text, style);
         return;
     }

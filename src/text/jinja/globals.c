@@ -1,5 +1,6 @@
 /* The functions that every template can call. */
 #include "text/jinja/builtins.h"
+#include "text/jinja/origins.h"
 
 #include "base/utf8.h"
 
@@ -81,13 +82,20 @@ static dn_value global_strftime_now(dn_jinja *jinja, const dn_jinja_call *call)
     size_t mark = jinja->output.length;
     /* With a space in front, an empty result can only mean that the buffer was too small. */
     dn_jinja_write_text(jinja, " ");
-    write_python_directives(jinja, dn_call_string(jinja, call, 0), now.tv_nsec / 1000);
+    dn_value format = dn_call_string(jinja, call, 0);
+    write_python_directives(jinja, format, now.tv_nsec / 1000);
     char text[MOST_BYTES];
     size_t length = strftime(text, sizeof text, jinja->output.data + mark, &local);
     if (length == 0)
         dn_jinja_fail(jinja, "strftime_now gives more than the limit of %d bytes", MOST_BYTES);
     dn_buffer_truncate(&jinja->output, mark);
     dn_jinja_write(jinja, text + 1, dn_utf8_valid_length(text + 1, length - 1));
+    /* The result cannot be traced byte by byte, so all of it counts as the input in the format. */
+    size_t at = 0;
+    while (at < format.length && dn_string_origin_at(format, at) == DN_FROM_TEMPLATE)
+        at++;
+    if (at < format.length)
+        dn_output_inherits(jinja, mark, format, at);
     return dn_string_take(jinja, mark);
 }
 

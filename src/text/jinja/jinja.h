@@ -26,9 +26,45 @@ void dn_jinja_free(dn_jinja_template *compiled);
 /* Whether some loop runs over a member or a variable called `name`, or over an alias of one. */
 bool dn_jinja_loops_over(const dn_jinja_template *compiled, const char *name);
 
-/* Appends the text for `variables`, an object; on failure it appends nothing. What the template
- * raises or trips over has the field "messages"; what Dunlin lacks has "chat_template". */
-dunlin_status dn_jinja_render(const dn_jinja_template *compiled, json_object *variables,
-                              uint64_t max_steps, dn_buffer *text, dunlin_error *error);
+/* An origin is a number that the caller gives to parts of the variables, and finds again on the
+ * bytes that they became. */
+enum { DN_FROM_TEMPLATE = 0 };
+
+typedef struct {
+    uint32_t start, end, origin;
+} dn_origin_run;
+
+/* In order, and without the template's own bytes. */
+typedef struct {
+    dn_origin_run *runs;
+    size_t count, capacity;
+} dn_origin_list;
+
+/* One origin for all the strings and keys within a value, or else the runs of a string. */
+typedef struct {
+    uint32_t origin;
+    const dn_origin_run *runs;
+    size_t run_count;
+} dn_jinja_label;
+
+typedef struct {
+    json_object *variables; /* an object */
+    uint64_t max_steps;
+    /* May replace *label, which `value` inherits from what holds it. NULL labels nothing. */
+    void (*find_label)(const void *labels, const json_object *value, dn_jinja_label *label);
+    const void *labels;
+} dn_jinja_input;
+
+typedef struct {
+    dn_buffer text;
+    dn_origin_list origins;
+    bool ran_out_of_steps;
+} dn_jinja_output;
+
+/* On failure the output has no text. What the template raises or trips over has the field
+ * "messages"; what Dunlin lacks has "chat_template". */
+dunlin_status dn_jinja_render(const dn_jinja_template *compiled, const dn_jinja_input *input,
+                              dn_jinja_output *output, dunlin_error *error);
+void dn_jinja_output_free(dn_jinja_output *output);
 
 #endif

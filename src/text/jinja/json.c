@@ -1,16 +1,20 @@
 /* Values from json-c's trees, and to JSON text as Python writes it. */
 #include "base/utf8.h"
+#include "text/jinja/origins.h"
 #include "text/jinja/text.h"
 
 #include <inttypes.h>
 #include <math.h>
 #include <stdio.h>
 
-static dn_value import_string(dn_jinja *jinja, const char *text, size_t length)
+static dn_value import_string(dn_jinja *jinja, const char *text, size_t length,
+                              dn_jinja_label label)
 {
     if (dn_utf8_valid_length(text, length) != length)
         dn_jinja_fail(jinja, "%s holds text that is not valid UTF-8", jinja->field);
-    return dn_string(text, length);
+    dn_value string = dn_string(text, length);
+    dn_string_label(jinja, &string, label);
+    return string;
 }
 
 static dn_value wide_integer(json_object *json, const char *digits)
@@ -39,27 +43,30 @@ static dn_value import_real(json_object *json)
                                                  : dn_float(json_object_get_double(json));
 }
 
-static dn_value import_array(dn_jinja *jinja, json_object *json)
+static dn_value import_array(dn_jinja *jinja, const dn_jinja_input *input, json_object *json,
+                             dn_jinja_label label)
 {
     dn_value *items, list = dn_list_allocate(jinja, json_object_array_length(json), &items);
     for (size_t i = 0; i < list.length; i++)
-        items[i] = dn_value_from_json(jinja, json_object_array_get_idx(json, i));
+        items[i] = dn_value_from_json(jinja, input, json_object_array_get_idx(json, i), label);
     return list;
 }
 
-static dn_value import_object(dn_jinja *jinja, json_object *json)
+static dn_value import_object(dn_jinja *jinja, const dn_jinja_input *input, json_object *json,
+                              dn_jinja_label label)
 {
     dn_value object = dn_dict_new(jinja, (size_t)json_object_object_length(json));
     json_object_iter member;
     json_object_object_foreachC(json, member)
     {
-        dn_value key = import_string(jinja, member.key, strlen(member.key));
-        dn_dict_set(jinja, object.dict, key, dn_value_from_json(jinja, member.val));
+        dn_value key = import_string(jinja, member.key, strlen(member.key), label);
+        dn_dict_set(jinja, object.dict, key, dn_value_from_json(jinja, input, member.val, label));
     }
     return object;
 }
 
-static dn_value import(dn_jinja *jinja, json_object *json)
+static dn_value import(dn_jinja *jinja, const dn_jinja_input *input, json_object *json,
+                       dn_jinja_label label)
 {
     switch (json_object_get_type(json)) {
     case json_type_boolean:
@@ -70,20 +77,23 @@ static dn_value import(dn_jinja *jinja, json_object *json)
         return import_real(json);
     case json_type_string:
         return import_string(jinja, json_object_get_string(json),
-                             (size_t)json_object_get_string_len(json));
+                             (size_t)json_object_get_string_len(json), label);
     case json_type_array:
-        return import_array(jinja, json);
+        return import_array(jinja, input, json, label);
     case json_type_object:
-        return import_object(jinja, json);
+        return import_object(jinja, input, json, label);
     default:
         return dn_none();
     }
 }
 
-dn_value dn_value_from_json(dn_jinja *jinja, json_object *json)
+dn_value dn_value_from_json(dn_jinja *jinja, const dn_jinja_input *input, json_object *json,
+                            dn_jinja_label label)
 {
     dn_jinja_enter(jinja);
-    dn_value value = import(jinja, json);
+    if (input->find_label && json)
+        input->find_label(input->labels, json, &label);
+    dn_value value = import(jinja, input, json, label);
     dn_jinja_leave(jinja);
     return value;
 }
@@ -111,11 +121,13 @@ static void write_string(dn_jinja *jinja, dn_value string, bool ensure_ascii)
             at++;
             continue;
         }
-        dn_jinja_write(jinja, string.text + written, at - written);
+        dn_value_write(jinja, dn_string_part(string, written, at));
+        size_t mark = jinja->output.length;
         write_escape(jinja, dn_string_next(string, &at));
+        dn_output_inherits(jinja, mark, string, at - 1);
         written = at;
     }
-    dn_jinja_write(jinja, string.text + written, string.length - written);
+    dn_value_write(jinja, dn_string_part(string, written, string.length));
     dn_jinja_write_text(jinja, "\"");
 }
 

@@ -33,8 +33,11 @@ static dn_value method_partition(dn_jinja *jinja, const dn_jinja_call *call)
 {
     dn_value separator = dn_call_string(jinja, call, 0), empty = dn_string_from("");
     dn_value halves = dn_string_split(jinja, call->self, separator, 1, (dn_side)call->variant);
-    if (halves.length == 2)
-        return dn_tuple_of(jinja, (dn_value[]){halves.items[0], separator, halves.items[1]}, 3);
+    if (halves.length == 2) {
+        size_t at = halves.items[0].length;
+        dn_value found = dn_string_part(call->self, at, at + separator.length);
+        return dn_tuple_of(jinja, (dn_value[]){halves.items[0], found, halves.items[1]}, 3);
+    }
     dn_value parts[] = {empty, empty, empty};
     parts[call->variant == SIDE_LEFT ? 0 : 2] = call->self;
     return dn_tuple_of(jinja, parts, 3);
@@ -182,9 +185,9 @@ static dn_value method_zfill(dn_jinja *jinja, const dn_jinja_call *call)
     dn_value text = call->self;
     size_t sign = text.length && (text.text[0] == '-' || text.text[0] == '+');
     size_t mark = jinja->output.length;
-    dn_jinja_write(jinja, text.text, sign);
+    dn_value_write(jinja, dn_string_part(text, 0, sign));
     dn_jinja_write_repeated(jinja, "0", 1, shortfall(jinja, call));
-    dn_jinja_write(jinja, text.text + sign, text.length - sign);
+    dn_value_write(jinja, dn_string_part(text, sign, text.length));
     return dn_string_take(jinja, mark);
 }
 

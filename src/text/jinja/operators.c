@@ -1,6 +1,7 @@
 /* Python's arithmetic and comparisons, on integers of 64 bits. */
 #include "text/jinja/operators.h"
 
+#include "text/jinja/origins.h"
 #include "text/jinja/text.h"
 
 #include <math.h>
@@ -142,9 +143,13 @@ static dn_value repeat(dn_jinja *jinja, dn_value sequence, int64_t times)
     dn_jinja_spend(jinja, count + count * size / DN_JINJA_BYTES_PER_STEP);
     for (size_t i = 0; i < count; i++)
         memcpy(bytes + i * size, sequence.text, size);
+    dn_origin_list origins = {0};
+    for (size_t i = 0; sequence.kind == VALUE_STRING && i < count; i++)
+        dn_origins_copy(jinja, &origins, i * size, sequence);
     sequence.text = bytes;
     sequence.length *= (uint32_t)count;
-    sequence.spare = NULL;
+    sequence.storage = NULL;
+    dn_origins_move(jinja, &origins, 0, &sequence);
     return sequence;
 }
 

@@ -1,4 +1,5 @@
 /* Python's str() and repr(). */
+#include "text/jinja/origins.h"
 #include "text/jinja/text.h"
 
 #include <inttypes.h>
@@ -91,6 +92,7 @@ static void write_quoted(dn_jinja *jinja, dn_value string)
     dn_jinja_write_text(jinja, string.flavor == FLAVOR_MARKUP ? "Markup(" : "");
     dn_jinja_write(jinja, &quote, 1);
     for (size_t at = 0; at < string.length;) {
+        size_t mark = jinja->output.length;
         int32_t character = dn_string_next(string, &at);
         if (character == quote || character == '\\')
             dn_jinja_write_text(jinja, "\\");
@@ -98,6 +100,7 @@ static void write_quoted(dn_jinja *jinja, dn_value string)
             dn_character_write(jinja, character);
         else
             write_escape(jinja, character);
+        dn_output_inherits(jinja, mark, string, at - 1);
     }
     dn_jinja_write(jinja, &quote, 1);
     dn_jinja_write_text(jinja, string.flavor == FLAVOR_MARKUP ? ")" : "");
@@ -174,10 +177,12 @@ void dn_value_write_repr(dn_jinja *jinja, dn_value value)
 
 void dn_value_write(dn_jinja *jinja, dn_value value)
 {
-    if (value.kind == VALUE_STRING)
+    if (value.kind == VALUE_STRING) {
         dn_jinja_write(jinja, value.text, value.length);
-    else if (value.kind != VALUE_UNDEFINED)
+        dn_origins_copy(jinja, &jinja->origins, jinja->output.length - value.length, value);
+    } else if (value.kind != VALUE_UNDEFINED) {
         dn_value_write_repr(jinja, value);
+    }
 }
 
 dn_value dn_value_to_string(dn_jinja *jinja, dn_value value)

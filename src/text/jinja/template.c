@@ -93,7 +93,7 @@ bool dn_jinja_loops_over(const dn_jinja_template *compiled, const char *name)
 
 typedef struct {
     const dn_jinja_node *body;
-    json_object *variables;
+    const dn_jinja_input *input;
 } render_job;
 
 static void render(dn_jinja *jinja, void *argument)
@@ -102,28 +102,40 @@ static void render(dn_jinja *jinja, void *argument)
     dn_scope *scope = dn_scope_new(jinja, NULL);
     const char *field = jinja->field;
     json_object_iter variable;
-    json_object_object_foreachC(job->variables, variable)
+    json_object_object_foreachC(job->input->variables, variable)
     {
         jinja->field = variable.key;
         dn_dict_set(jinja, &scope->variables, dn_string_from(variable.key),
-                    dn_value_from_json(jinja, variable.val));
+                    dn_value_from_json(jinja, job->input, variable.val, (dn_jinja_label){0}));
     }
     jinja->field = field;
     dn_jinja_execute(jinja, scope, job->body);
 }
 
-dunlin_status dn_jinja_render(const dn_jinja_template *compiled, json_object *variables,
-                              uint64_t max_steps, dn_buffer *text, dunlin_error *error)
+dunlin_status dn_jinja_render(const dn_jinja_template *compiled, const dn_jinja_input *input,
+                              dn_jinja_output *output, dunlin_error *error)
 {
-    dn_jinja jinja = {.max_steps = max_steps, .field = "messages"};
-    render_job job = {compiled->syntax.body, variables};
+    dn_jinja jinja = {.max_steps = input->max_steps, .field = "messages"};
+    render_job job = {compiled->syntax.body, input};
     dunlin_status status = dn_jinja_guard(&jinja, render, &job, error);
-    dn_jinja_arena_free(&jinja.arena);
-    if (status == DUNLIN_OK) {
-        dn_buffer_append(text, jinja.output.data, jinja.output.length);
-        if (text->failed)
+    *output = (dn_jinja_output){jinja.output, .ran_out_of_steps = jinja.steps > jinja.max_steps};
+    dn_origin_list *origins = &output->origins;
+    if (status == DUNLIN_OK && jinja.origins.count) {
+        origins->count = jinja.origins.count;
+        if (dn_reserve(&origins->runs, &origins->capacity, origins->count, sizeof *origins->runs))
+            memcpy(origins->runs, jinja.origins.runs, origins->count * sizeof *origins->runs);
+        else
             status = dn_fail_memory(error);
     }
-    dn_buffer_free(&jinja.output);
+    dn_jinja_arena_free(&jinja.arena);
+    if (status != DUNLIN_OK)
+        dn_jinja_output_free(output);
     return status;
+}
+
+void dn_jinja_output_free(dn_jinja_output *output)
+{
+    dn_buffer_free(&output->text);
+    free(output->origins.runs);
+    output->origins = (dn_origin_list){0};
 }

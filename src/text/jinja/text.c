@@ -198,7 +198,7 @@ dn_value dn_string_replace(dn_jinja *jinja, dn_value string, dn_value old, dn_va
         size_t at = dn_string_find(jinja, string, old, from);
         if (at == DN_NOT_FOUND)
             break;
-        dn_jinja_write(jinja, string.text + written, at - written);
+        dn_value_write(jinja, dn_string_part(string, written, at));
         dn_value_write(jinja, replacement);
         from = written = at + old.length;
         /* The empty string is found once between every two characters, and at both ends. */
@@ -207,9 +207,10 @@ dn_value dn_string_replace(dn_jinja *jinja, dn_value string, dn_value old, dn_va
         else if (old.length == 0)
             dn_string_next(string, &from);
     }
+    string.flavor = FLAVOR_PLAIN;
     if (count == 0)
-        return dn_string(string.text, string.length);
-    dn_jinja_write(jinja, string.text + written, string.length - written);
+        return string;
+    dn_value_write(jinja, dn_string_part(string, written, string.length));
     return dn_string_take(jinja, mark);
 }
 

@@ -1,4 +1,5 @@
 /* Classes of characters and changes of case, as Python has them. */
+#include "text/jinja/origins.h"
 #include "text/jinja/text.h"
 
 #include <utf8proc.h>
@@ -127,6 +128,7 @@ dn_value dn_string_change_case(dn_jinja *jinja, dn_value string, dn_case wanted)
     size_t mark = jinja->output.length;
     int32_t previous = ' ';
     for (size_t at = 0; at < string.length;) {
+        size_t written = jinja->output.length;
         bool capital = wants_capital(wanted, at == 0, previous);
         int32_t character = dn_string_next(string, &at);
         int32_t next = at < string.length ? dn_string_next(string, &(size_t){at}) : ' ';
@@ -134,6 +136,7 @@ dn_value dn_string_change_case(dn_jinja *jinja, dn_value string, dn_case wanted)
             write_capital(jinja, character, wanted == CASE_CAPITALIZE || wanted == CASE_TITLE);
         else
             write_small(jinja, previous, character, next);
+        dn_output_inherits(jinja, written, string, at - 1);
         previous = character;
     }
     dn_value changed = dn_string_take(jinja, mark);

@@ -1,14 +1,8 @@
 /* Building values, checking their types and iterating over them. */
 #include "text/jinja/value.h"
 
+#include "text/jinja/origins.h"
 #include "text/jinja/text.h"
-
-/* The unused end of an allocation. Only a value that ends exactly at `next` may grow into it, so
- * values that share the earlier bytes never see a change. */
-struct dn_spare {
-    char *next;
-    size_t left;
-};
 
 const char *dn_value_type_name(dn_value value)
 {
@@ -76,7 +70,9 @@ dn_value dn_string_take(dn_jinja *jinja, size_t mark)
     char *text = dn_jinja_allocate(jinja, length, 1);
     memcpy(text, jinja->output.data + mark, length);
     dn_buffer_truncate(&jinja->output, mark);
-    return dn_string(text, length);
+    dn_value string = dn_string(text, length);
+    dn_origins_move(jinja, &jinja->origins, mark, &string);
+    return string;
 }
 
 dn_value dn_list_allocate(dn_jinja *jinja, size_t count, dn_value **items)
@@ -96,20 +92,22 @@ static void extend(dn_jinja *jinja, dn_value *sequence, const void *more, size_t
 {
     size_t item_size = sequence->kind == VALUE_STRING ? 1 : sizeof(dn_value);
     size_t used = sequence->length * item_size, added = count * item_size;
-    dn_spare *spare = sequence->spare;
-    if (!spare || spare->next != sequence->text + used || spare->left < added) {
+    dn_storage *storage = sequence->storage;
+    if (!storage || storage->next != sequence->text + used || storage->left < added) {
         size_t capacity = (used + added) / 2 * 3 + 2 * sizeof(dn_value);
-        spare = dn_jinja_allocate(jinja, 1, sizeof *spare + capacity);
+        storage = dn_jinja_allocate(jinja, 1, sizeof *storage + capacity);
         dn_jinja_spend_bytes(jinja, used);
-        char *start = memcpy(spare + 1, sequence->text, used);
-        *spare = (dn_spare){start + used, capacity - used};
+        char *start = memcpy(storage + 1, sequence->text, used);
+        *storage = (dn_storage){.next = start + used, .left = capacity - used, .start = start};
+        if (sequence->kind == VALUE_STRING)
+            dn_origins_copy(jinja, &storage->origins, 0, *sequence);
         sequence->text = start;
-        sequence->spare = spare;
+        sequence->storage = storage;
     }
     dn_jinja_spend_bytes(jinja, added);
-    memcpy(spare->next, more, added);
-    spare->next += added;
-    spare->left -= added;
+    memcpy(storage->next, more, added);
+    storage->next += added;
+    storage->left -= added;
     sequence->length += (uint32_t)count;
 }
 
@@ -120,8 +118,12 @@ void dn_list_push(dn_jinja *jinja, dn_value *list, dn_value item)
 
 dn_value dn_value_concatenate(dn_jinja *jinja, dn_value left, dn_value right)
 {
-    if (right.length)
-        extend(jinja, &left, right.text, right.length);
+    if (right.length == 0)
+        return left;
+    extend(jinja, &left, right.text, right.length);
+    if (left.kind == VALUE_STRING)
+        dn_origins_copy(jinja, &left.storage->origins,
+                        (size_t)(left.storage->next - left.storage->start) - right.length, right);
     return left;
 }
 
@@ -190,7 +192,8 @@ static dn_value list_characters(dn_jinja *jinja, dn_value string)
     for (size_t i = 0, at = 0; i < list.length; i++) {
         size_t start = at;
         dn_string_next(string, &at);
-        items[i] = dn_string(string.text + start, at - start);
+        items[i] = dn_string_part(string, start, at);
+        items[i].flavor = FLAVOR_PLAIN;
     }
     return list;
 }

@@ -34,7 +34,7 @@ typedef enum {
 
 typedef struct dn_value dn_value;
 typedef struct dn_dict dn_dict;
-typedef struct dn_spare dn_spare;
+typedef struct dn_storage dn_storage;
 typedef struct dn_loop dn_loop;
 typedef struct dn_jinja_node dn_jinja_node;
 typedef struct dn_scope dn_scope;
@@ -55,7 +55,7 @@ struct dn_value {
         const dn_builtin *builtin;
     };
     union {
-        dn_spare *spare; /* room into which a string or list may grow, or NULL */
+        dn_storage *storage; /* of a string or list: its origins and room to grow, or NULL */
         int64_t step;
         const char *digits;
         const char *view_name;
@@ -98,7 +98,7 @@ static inline dn_value dn_float(double real)
     return (dn_value){.kind = VALUE_FLOAT, .real = real};
 }
 
-/* Borrows the bytes. */
+/* Borrows the bytes, as the template's own. dn_string_part keeps a string's origins. */
 static inline dn_value dn_string(const char *text, size_t length)
 {
     return (dn_value){.kind = VALUE_STRING, .length = (uint32_t)length, .text = text};
@@ -219,7 +219,8 @@ typedef struct {
 } dn_json_style;
 
 /* Borrows the strings of `json`. */
-dn_value dn_value_from_json(dn_jinja *jinja, json_object *json);
+dn_value dn_value_from_json(dn_jinja *jinja, const dn_jinja_input *input, json_object *json,
+                            dn_jinja_label label);
 /* Python's json.dumps(). */
 void dn_value_write_json(dn_jinja *jinja, dn_value value, const dn_json_style *style);
 

@@ -62,8 +62,10 @@ dunlin_status dn_added_tokens_finish(dn_added_tokens *added, const dn_normalizer
         if (status == DUNLIN_OK && added->forms.bytes.length > MAX_TOTAL_BYTES)
             status = dn_fail(error, DUNLIN_ERROR_INVALID,
                              "the added tokens are longer in all than the limit of 16 MB");
-        if (status == DUNLIN_OK && !(dn_string_list_append(&added->forms, form.text) &&
-                                     trie_add(trie, form.text, (int32_t)i)))
+        if (status == DUNLIN_OK &&
+            !(dn_string_list_append(&added->forms, form.text) &&
+              trie_add(trie, form.text, (int32_t)i) &&
+              trie_add(&added->spelled, dn_string_at(&added->contents.list, i), (int32_t)i)))
             status = dn_fail_memory(error);
     }
     dn_buffer_free(&scratch[0]);
@@ -78,6 +80,7 @@ void dn_added_tokens_free(dn_added_tokens *added)
     free(added->tokens);
     dn_string_list_free(&added->forms);
     free(added->raw.edges.slots);
+    free(added->spelled.edges.slots);
     free(added->normalized.edges.slots);
 }
 
@@ -95,7 +98,9 @@ static const dn_added_token *match_at(dn_added_search *search, size_t start)
         if (!edge)
             break;
         node = edge->first;
-        if (edge->second >= 0) {
+        dn_added_filter filter = search->filter;
+        if (edge->second >= 0 &&
+            (!filter.accepts || filter.accepts(filter.user, edge->second, start, at + 1))) {
             token = &search->added->tokens[edge->second];
             search->at = at + 1;
         }

@@ -26,6 +26,7 @@ typedef struct {
     size_t new_count;     /* of those that the model lacks */
     dn_string_list forms; /* the contents, normalized where the flag says so */
     dn_added_trie raw, normalized;
+    dn_added_trie spelled; /* all of them, by their contents */
 } dn_added_tokens;
 
 /* Adds a token or changes its flags, though a special token stays special. As in the library, its
@@ -37,12 +38,19 @@ dunlin_status dn_added_tokens_finish(dn_added_tokens *added, const dn_normalizer
                                      dunlin_error *error);
 void dn_added_tokens_free(dn_added_tokens *added);
 
+/* Says whether the token numbered `index` may match at these bytes. NULL accepts all. */
+typedef struct {
+    bool (*accepts)(void *user, int32_t index, size_t start, size_t end);
+    void *user;
+} dn_added_filter;
+
 /* A walk over the added tokens in a text, leftmost and then longest first. Start from {0} but for
- * the first three members. */
+ * the first four members. */
 typedef struct {
     const dn_added_tokens *added;
     const dn_added_trie *trie;
     dn_text_span text;
+    dn_added_filter filter;
     size_t at;       /* where matching goes on */
     size_t consumed; /* the end of the last token, with the whitespace that it swallowed */
     size_t blank_until;

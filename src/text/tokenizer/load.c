@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "text/tokenizer/added_config.h"
+#include "text/tokenizer/encode_chat.h"
 #include "text/tokenizer/scanner.h"
 #include "text/tokenizer/tiktoken.h"
 
@@ -103,6 +104,7 @@ static dunlin_status load_file(dn_tokenizer *tokenizer, const char *folder, cons
     DN_TRY(status);
     DN_TRY(
         dn_read_added_config(folder, &tokenizer->bpe, &tokenizer->added, &tokenizer->eos, error));
+    DN_TRY(dn_read_chat_spacing(tokenizer, folder, error));
     return naming(path, finish(tokenizer, error), error);
 }
 

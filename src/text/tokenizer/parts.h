@@ -16,6 +16,8 @@ struct dn_tokenizer {
     dn_post_processor post_processor;
     dn_token_decoder decoder;
     int32_t eos;
+    bool spaces_chats; /* by `chat_spacing` alone, without the normalizer and pre-tokenizer */
+    dn_prefix_scheme chat_spacing;
 };
 
 #endif

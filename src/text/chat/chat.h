@@ -1,0 +1,107 @@
+/* A chat that has been checked and taken apart, so that it can be put to a template in several
+ * shapes, and each part be looked for in the prompt. It borrows from the caller's JSON. */
+#ifndef DUNLIN_TEXT_CHAT_CHAT_H
+#define DUNLIN_TEXT_CHAT_CHAT_H
+
+#include "base/span.h"
+#include "text/jinja/jinja.h"
+
+typedef enum {
+    DN_FROM_DATA,      /* names, ids, documents and all else that nobody looks for */
+    DN_FROM_PART_KEYS, /* these show only if a template prints a list of parts as it is */
+    DN_FROM_TOOL,
+    /* The rest are what a message says. */
+    DN_FROM_TEXT,
+    DN_FROM_THOUGHT,
+    DN_FROM_CALL, /* its name or its id */
+    DN_FROM_ARGUMENTS,
+    DN_FROM_MEMBER /* one that is not in the API, yet seems to be meant for the model */
+} dn_origin_kind;
+
+typedef struct {
+    dn_origin_kind kind;
+    size_t message, index;  /* `index` is of the part, call or tool */
+    const char *key;        /* of a member */
+    json_object *values[2]; /* which reach the template as they are, or NULL */
+    bool is_plain;          /* markers in it stay text */
+    bool must_show;
+    dunlin_span shown; /* bytes of the latest prompt; {0, 0} if it has none */
+} dn_chat_origin;
+
+enum { DN_DATA_ORIGIN = DN_FROM_TEMPLATE + 1 };
+
+/* Changes that keep a chat's meaning, for a template that fails on it or leaves something out. */
+enum {
+    DN_FILL_CONTENT = 1 << 0, /* "" for missing content, and no empty list of calls */
+    DN_FILL_TOOLS = 1 << 1,   /* [] for no tools, and an empty description and parameters */
+    DN_JOIN_PARTS = 1 << 2,
+    DN_MERGE_SYSTEM = 1 << 3, /* one system message, at the start */
+    DN_SPLIT_CALLS = 1 << 4,  /* a message for each call, followed by its result */
+    DN_JOIN_THOUGHT = 1 << 5, /* beside calls, the reasoning opens the content */
+    DN_CARRY_TEXT = 1 << 6,   /* what DN_SPLIT_TEXT takes from a turn is one message, its answer */
+    DN_MAKE_PARTS = 1 << 7,
+    DN_SPLIT_TEXT = 1 << 8, /* text beside calls is a message before them */
+    DN_FOLD_SYSTEM = 1 << 9 /* system text opens the first user message */
+};
+
+typedef struct {
+    json_object *text, *part; /* `part` is the object that holds the text, or NULL */
+    uint32_t origin;
+    bool is_thought;
+} dn_chat_piece;
+
+typedef struct {
+    json_object *source, *arguments; /* the second is owned */
+    size_t result;                   /* the message that answers it, or 0 */
+} dn_chat_call;
+
+typedef enum { DN_SYSTEM, DN_USER, DN_ASSISTANT, DN_TOOL, DN_OTHER_ROLE } dn_chat_role;
+
+typedef struct {
+    json_object *source;
+    dn_chat_role role; /* a developer's is DN_SYSTEM */
+    size_t first_piece, piece_count, first_call, call_count;
+    bool has_content, has_parts, has_text, has_thought;
+    size_t caller;        /* one more than the message with several calls that it answers, or 0 */
+    uint32_t keys_origin; /* of its parts */
+    unsigned reshapes;    /* beside those of the whole chat */
+} dn_chat_message;
+
+typedef struct {
+    const dn_jinja_template *compiled;
+    dn_text_span text;
+    json_object *special_tokens; /* names to strings; only read, since threads share it */
+} dn_chosen_template;
+
+typedef struct {
+    dn_chosen_template template;
+    bool loops_over_parts, takes_thought_parts, reads_reasoning, names_developer;
+    bool is_literal; /* given to the template as transformers would, and not checked */
+
+    json_object *tools, *documents, *variables;
+    const char *reasoning_effort;
+    bool continues, adds_generation_prompt;
+
+    dn_chat_message *messages;
+    dn_chat_piece *pieces;
+    dn_chat_call *calls;
+    dn_chat_origin *origins; /* indexed by Jinja's origins */
+    size_t message_count, piece_count, call_count, origin_count;
+    size_t piece_capacity, call_capacity, origin_capacity;
+    unsigned reshapes, useful_reshapes;
+} dn_chat;
+
+/* Fills in a chat that has only `template` and `is_literal`. Free it also after a failure. */
+dunlin_status dn_chat_read(dn_chat *chat, json_object *source, dunlin_error *error);
+void dn_chat_free(dn_chat *chat);
+
+/* The piece that "continue_final_message" goes on from, or NULL. */
+const dn_chat_piece *dn_chat_final_text(const dn_chat *chat);
+
+static inline dn_text_span dn_piece_text(const dn_chat_piece *piece)
+{
+    return (dn_text_span){json_object_get_string(piece->text),
+                          (size_t)json_object_get_string_len(piece->text)};
+}
+
+#endif

@@ -1,0 +1,262 @@
+"""All that a chat says reaches the prompt, reshaped if need be, or the chat is refused."""
+
+import json
+
+import pytest
+from chat_rendering import (
+    HELLO,
+    INVALID,
+    call,
+    each_template,
+    encode,
+    encode_all,
+    load_reference,
+    reference,
+    result,
+    say,
+    tool,
+    write_tokenizer,
+)
+from paths import needs_published
+
+
+@pytest.fixture(scope="module")
+def folder(tmp_path_factory):
+    return write_tokenizer(tmp_path_factory.mktemp("tokens"), bos_token="<s>", eos_token="</s>")
+
+
+def each_message(body):
+    return "{% for m in messages %}" + body + "{% endfor %}"
+
+
+def text(words):
+    return {"type": "text", "text": words}
+
+
+def calling(content, *cities, first=0, **more):
+    calls = [call("f", json.dumps({"city": c}), first + i) for i, c in enumerate(cities)]
+    return say("assistant", content, tool_calls=calls, **more)
+
+
+SAID = "[{{ m.role }}:{{ m.content }}]"
+CALLS = (
+    "{% for c in m.tool_calls %}({{ c.function.name }} {{ c.function.arguments.city }}){% endfor %}"
+)
+PLAIN = each_message(SAID)
+WITH_CALLS = each_message(SAID + CALLS)
+ONLY_CALLS = each_message("{% if m.tool_calls %}" + CALLS + "{% else %}" + SAID + "{% endif %}")
+FIRST_CALL = WITH_CALLS.replace("m.tool_calls", "(m.tool_calls or [])[:1]")
+ONE_CALL = WITH_CALLS + each_message("{{ raise_exception('one') if m.tool_calls|length > 1 }}")
+TAKES_TURNS = ONLY_CALLS + (
+    "{% for m in messages if m.role != 'tool' and not m.tool_calls %}"
+    "{{ raise_exception('alternate') if (m.role == 'user') != loop.index is odd }}{% endfor %}"
+)
+FIRST_SYSTEM = each_message("{% if loop.first or m.role != 'system' %}" + SAID + "{% endif %}")
+ONLY_PARTS = each_message("{% for p in m.content %}[{{ p.text }}]{% endfor %}")
+USERS_PARTS = each_message(
+    "{% if m.role == 'user' %}{% for p in m.content %}[{{ p.text }}]{% endfor %}"
+    "{% else %}{{ m.content }}{% endif %}"
+)
+THOUGHT_PARTS = each_message(
+    "{% for p in m.content %}{{ '(' + p.thinking + ')' if p.type == 'thinking' else p.text }}"
+    "{% endfor %}"
+)
+THOUGHT = [{"type": "thinking", "thinking": "hm"}, text("a")]
+USER, TWO_RESULTS = say("user", "u"), [result("second", 1), result("first", 0)]
+SPLIT = "[assistant:](f x)[tool:first][assistant:](f y)[tool:second]"
+
+RESHAPED = {
+    "developer": (PLAIN, [say("developer", "d")], "[system:d]"),
+    "named developer": (PLAIN + "{# 'developer' #}", [say("developer", "d")], "[developer:d]"),
+    "later system": (
+        FIRST_SYSTEM,
+        [say("system", "s"), USER, say("developer", [text("d"), text("e")])],
+        "[system:s\n\nd\ne][user:u]",
+    ),
+    "later system, refused": (
+        PLAIN + each_message("{{ raise_exception('no') if m.role == 'system' and loop.index0 }}"),
+        [USER, say("system", "s")],
+        "[system:s][user:u]",
+    ),
+    "no system": (
+        each_message("{% if m.role == 'user' %}" + SAID + "{% endif %}"),
+        [say("system", "s"), USER, USER],
+        "[user:s\n\nu][user:u]",
+    ),
+    "preamble": (ONLY_CALLS, [calling("p", "x")], "[assistant:p](f x)"),
+    "preambles, answered": (
+        TAKES_TURNS,
+        [USER, calling("p", "x"), result("r"), calling("q", "y"), say("assistant", "a"), USER],
+        "[user:u](f x)[tool:r](f y)[assistant:p\n\nq\n\na][user:u]",
+    ),
+    "preambles, unanswered": (
+        TAKES_TURNS,
+        [USER, calling("p", "x"), result("r"), calling("q", "y")],
+        "[user:u][assistant:p\n\nq](f x)[tool:r](f y)",
+    ),
+    "second call": (FIRST_CALL, [calling("", "x", "y"), *TWO_RESULTS], SPLIT),
+    "second call, refused": (ONE_CALL, [calling(None, "x", "y"), *TWO_RESULTS], SPLIT),
+    "only what is needed": (
+        ONE_CALL,
+        [calling("", "x", "y"), *TWO_RESULTS, say("system", "s")],
+        SPLIT + "[system:s]",
+    ),
+    "reasoning and preamble": (
+        WITH_CALLS + each_message("{{ raise_exception('both') if m.thinking and m.content }}"),
+        [calling("p", "x", reasoning="hm")],
+        "[assistant:hm\n\np](f x)",
+    ),
+    "no calls": (
+        each_message("{{ m.content if m.tool_calls is undefined }}"),
+        [calling("a")],
+        "a",
+    ),
+    "cut-off call": (
+        each_message("{{ m.tool_calls[0].function|tojson }}"),
+        [say("assistant", None, tool_calls=[call("f", '{"city": "Ob')])],
+        '{"name": "f", "arguments": {}}',
+    ),
+    "parts printed": (
+        USERS_PARTS,
+        [say("system", [text("s")]), say("user", [text("a"), "b"]), result([text("c"), text("d")])],
+        "s[a][b]c\nd",
+    ),
+    "parts wanted": (ONLY_PARTS, [USER, result([text("r")])], "[u][r]"),
+    "refusal part": (PLAIN, [say("assistant", [{"type": "refusal", "refusal": "no"}])], None),
+    "refusal": (PLAIN, [say("assistant", None, refusal="no")], None),
+    "thought as text": (PLAIN, [say("assistant", THOUGHT)], "[assistant:hm\na]"),
+    "thought as reasoning": (
+        each_message("({{ m.reasoning_content }}){{ m.content }}"),
+        [say("assistant", THOUGHT)],
+        "(hm)a",
+    ),
+    "thought as part": (THOUGHT_PARTS, [say("assistant", THOUGHT)], "(hm)a"),
+    "reasoning as part": (THOUGHT_PARTS, [say("assistant", "a", reasoning="hm")], "(hm)a"),
+    "names of reasoning": (
+        each_message("{{ m.reasoning }}{{ m.thinking }}{{ m.reasoning_content }}"),
+        [say("assistant", "", reasoning_content="", thinking="t")],
+        "ttt",
+    ),
+    "earlier reasoning": (
+        each_message("[{{ m.content.split('</think>')[-1] }}]"),
+        [say("assistant", "<think>hm</think>\n"), say("assistant", "a", reasoning="hm")],
+        "[\n][a]",
+    ),
+    "switch": (
+        each_message("[{{ m.content.replace('/no_think', '') }}]"),
+        [say("system", "/no_think"), USER],
+        "[][u]",
+    ),
+    "a member that is read": (each_message("{{ m.value }}"), [{"role": "user", "value": "v"}], "v"),
+    "a client's own members": (PLAIN, [say("user", "u", sent_at="noon")], "[user:u]"),
+    "empty result": (PLAIN, [result(None)], "[tool:]"),
+}
+
+
+@pytest.mark.parametrize("name", RESHAPED)
+def test_reshaped(folder, name):
+    template, messages, expected = RESHAPED[name]
+    reply = encode(folder, messages, template)
+    assert reply.get("text", reply) == (expected or "[assistant:no]")
+
+
+USERS_ONLY = each_message("{{ m.content if m.role == 'user' }}")
+
+
+@pytest.mark.parametrize(
+    ("template", "messages", "words"),
+    [
+        (PLAIN, [USER, {"role": "user", "value": "Hi"}], "messages[1].value"),
+        (PLAIN, [{"role": "user", "content": None, "parts": ["Hi"]}], "messages[0].parts"),
+        (PLAIN, [{"role": "user", "content": "", "text": "Hi"}], "messages[0].text"),
+        (PLAIN, [say("user", "See", images=["AAAA"])], "messages[0].images"),
+        (PLAIN, [say("assistant", "a", function_call={"name": "f"})], "[0].function_call"),
+        (PLAIN, [USER, calling("a", "x")], "messages[1].tool_calls[0] out"),
+        (
+            each_message("{{ m.tool_calls[0].function.name }}"),
+            [calling("", "x")],
+            "tool_calls[0]'s arguments",
+        ),
+        (USERS_ONLY, [USER, result("u")], 'messages[1] out of the prompt (the role is "tool")'),
+        (USERS_ONLY, [USER, say("User", "u")], 'the role is "User"'),
+        (USERS_ONLY, [say("system", "s")], "messages[0]"),
+        ("{{ messages[-1].content }}", [USER, USER], "messages[0]"),
+        (TAKES_TURNS, [calling("p", "x")], "messages[0] out"),
+    ],
+)
+def test_refused(folder, template, messages, words):
+    reply = encode(folder, messages, template)
+    assert (reply.get("status"), reply.get("field")) == (INVALID, "messages"), reply
+    assert words in reply["message"]
+
+
+def test_literal_chats_are_not_checked(folder):
+    assert encode(folder, [result("r"), USER], USERS_ONLY, literal=True)["text"] == "u"
+
+
+BARE_TOOL = {"type": "function", "function": {"name": "ping"}}
+
+
+def test_tools_must_show_where_the_model_chooses(folder):
+    tools = [tool("f", {}), BARE_TOOL]
+    for template, first in ((PLAIN + "{{ tools|length }}", 0), (PLAIN + "{{ tools[0] }}", 1)):
+        reply = encode(folder, HELLO, template, tools=tools)
+        assert reply["field"] == "tools" and f"tools[{first}]" in reply["message"]
+    for choice in ("none", "required", BARE_TOOL):
+        assert "text" in encode(folder, HELLO, PLAIN, tools=tools, tool_choice=choice)
+
+
+def test_gaps_in_tools(folder):
+    strict = "{% for t in tools %}{{ t.function.name + t.function.description }}"
+    strict += "{{ t.function.parameters.properties }}{% endfor %}" + PLAIN
+    assert encode(folder, [USER], strict, tools=[BARE_TOOL])["text"] == "ping{}[user:u]"
+    assert encode(folder, [USER], strict)["text"] == "[user:u]"
+    assert encode(folder, [USER], "{{ tools }}" + PLAIN, tools=[])["text"] == "None[user:u]"
+
+
+def test_a_template_is_a_file_only_where_that_is_allowed(folder, tmp_path):
+    path = tmp_path / "mine.jinja"
+    assert "mine.jinja" in encode(folder, [USER], str(path), allow_template_file=True)["message"]
+    path.write_text("\ufeff" + PLAIN + "\r\n", newline="")
+    assert encode(folder, [USER], str(path), allow_template_file=True)["text"] == "[user:u]"
+    assert encode(folder, [USER], str(path))["field"] == "messages"
+
+
+TOOLS = [tool("f", {"city": {"type": "string"}}), BARE_TOOL]
+# Kimi's appends to a list, which transformers refuses too.
+CANNOT_CALL = ("SmolLM3", "Phi-3.5", "Kimi")
+
+
+@needs_published
+@each_template
+def test_published_templates_take_a_developer_and_their_own_replies(folder, path):
+    opening = [say("developer", "«rule»"), say("user", "«question»")]
+    answer = say("assistant", "«answer»", reasoning="Hm.", reasoning_content="Hm.", refusal=None)
+    step = [calling("«preamble»", "«Oban»", reasoning="Hm."), result([text("«dry»")])]
+    both = [
+        calling("«both»", "«Mull»", "«Iona»", first=1, reasoning="So."),
+        result("«wet»", 1),
+        result("«fog»", 2),
+    ]
+    later = [answer, say("developer", "«second rule»"), say("user", "«more»")]
+    talks = [opening, [*opening, *later]]
+    loops = [[*opening, *step], [*opening, *step, *both], [*opening, *step, *both, *later]]
+    options = {"chat_template": path.read_text(), "tools": TOOLS, "tool_choice": "required"}
+    replies = encode_all(folder, [{"messages": m, **options} for m in talks + loops])
+    for messages, reply in zip(talks + loops, replies, strict=True):
+        if messages in loops and any(name in path.name for name in CANNOT_CALL):
+            assert reply["field"] == "messages"
+            continue
+        sent = json.dumps(messages, ensure_ascii=False).replace(r"\\u00ab", "«")
+        marks = [piece.partition("»")[0].partition("\\")[0] for piece in sent.split("«")[1:]]
+        assert [mark for mark in marks if f"«{mark}»" not in reply.get("text", "")] == [], reply
+        assert "'text'" not in reply["text"]
+
+
+@needs_published
+@each_template
+def test_a_chat_that_shows_whole_is_left_as_it_is(folder, path):
+    messages = [say("system", "Be brief."), USER, say("assistant", "No."), say("user", "Why?")]
+    chat = {"messages": messages, "chat_template": path.read_text(), "tools": TOOLS[:1]}
+    (reply,) = encode_all(folder, [{**chat, "tool_choice": "none"}])
+    assert reply["text"] == reference(load_reference(folder), chat)
