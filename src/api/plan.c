@@ -9,10 +9,10 @@ enum {
     DENSE_STEP_TOKENS = 512,
     EXPERT_STEP_TOKENS = 2048, /* each expert sees only a share of them */
     LEAST_AUTOMATIC_CONTEXT = 256,
-    OTHER_THREADS = 16,           /* than the pool's: the step's, the server's, the caller's */
-    THREAD_HEAP_BYTES = 64 << 20, /* which malloc reserves for a thread that uses it */
-    IDLE_SHARE = 10,   /* idle prefixes keep a tenth of the machine's memory by default */
-    RESERVE_SHARE = 10 /* and the default pool leaves a tenth of what is free to others */
+    OTHER_THREADS = 16,          /* than the pool's: the step's, the server's, the caller's */
+    REQUEST_ADDRESSES = 1 << 30, /* that the default pool leaves under ulimit, if it can */
+    IDLE_SHARE = 10,             /* idle prefixes keep a tenth of the machine's memory by default */
+    RESERVE_SHARE = 10           /* and the default pool leaves a tenth of what is free to others */
 };
 
 static dunlin_status choose_target(dn_packing *packing, const dn_quantization *quantization,
@@ -169,6 +169,8 @@ static void limit_memory(dn_plan *plan, const dn_options *options)
     if (!options->kv_cache_bytes)
         dn_machine_limit(machine, (size_t)(options->memory_share * (double)machine->memory_bytes),
                          "gpu_memory_utilization");
+    if (machine->address_limit)
+        dn_share_one_heap();
     size_t stacks = (plan->setup.crew.compute->threads + OTHER_THREADS) * machine->stack_bytes;
     dn_machine_limit(machine, machine->address_bytes - dn_min(stacks, machine->address_bytes),
                      machine->address_limit);
@@ -178,11 +180,8 @@ static size_t default_pool(const dn_plan *plan, size_t fixed)
 {
     const dn_machine *machine = &plan->machine;
     size_t spare = machine->available_bytes - dn_min(fixed, machine->available_bytes);
-    size_t threads = plan->setup.crew.compute->threads + OTHER_THREADS;
-    size_t reserved = dn_size_sum(fixed, threads * (machine->stack_bytes + THREAD_HEAP_BYTES));
-    size_t addresses = machine->address_bytes - dn_min(reserved, machine->address_bytes);
-    /* Threads share heaps when there is no room for more, so those get at most half. */
-    return dn_min(spare - spare / RESERVE_SHARE, dn_max(addresses, spare / 2));
+    size_t left = machine->address_limit ? dn_min(REQUEST_ADDRESSES, spare / 2) : 0;
+    return spare - dn_max(spare / RESERVE_SHARE, left);
 }
 
 static void note_shortage(dn_plan *plan, const dn_options *options, size_t fixed, size_t pool)

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 
+#include <malloc.h>
 #include <stdlib.h>
 #include <sys/mman.h>
 #include <unistd.h>
@@ -57,6 +58,11 @@ void dn_discard(void *start, size_t bytes)
 void dn_discard_huge_pages(void *start, size_t bytes)
 {
     discard_pages(start, bytes, HUGE_PAGE);
+}
+
+void dn_share_one_heap(void)
+{
+    mallopt(M_ARENA_MAX, 1);
 }
 
 void *dn_arena_take(dn_arena *arena, size_t count, size_t item_bytes)

@@ -12,6 +12,9 @@ void dn_discard(void *start, size_t bytes);
 /* The same, but splits no 2 MB page, which would slow the reading of what stays. */
 void dn_discard_huge_pages(void *start, size_t bytes);
 
+/* From now on, new threads do not get 64 MB of addresses each for a malloc heap of their own. */
+void dn_share_one_heap(void);
+
 /* Lay arrays out twice with the same code: first from {0}, which only adds up their sizes, and
  * again after dn_arena_commit, which gives real addresses. */
 typedef struct {

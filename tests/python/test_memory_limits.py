@@ -11,7 +11,7 @@ from pathlib import Path
 import psutil
 import pytest
 from checkpoint_files import edit_json
-from paths import BINDING_VARIABLES, DUNLIN
+from paths import BINDING_VARIABLES, DUNLIN, smol_folder
 from serving import COMPLETIONS, ENDLESS_CONTEXT, Server
 from tiny import tiny_model
 
@@ -78,6 +78,13 @@ def test_the_defaults_start_under_ulimit(flag, kib, flags):
     command = [DUNLIN, "run", tiny_model(), *ASK, *flags]
     done = finish(*under_ulimit(flag, kib), *command)
     assert (done.returncode, done.stdout) == (0, finish(*command).stdout), done.stderr
+
+
+@pytest.mark.heavy
+def test_the_threads_that_load_leave_addresses_for_the_cache():
+    command = [DUNLIN, "run", smol_folder(), "Hi", "--max-tokens", 1, "--threads", 32]
+    done = finish(*under_ulimit("-v", 1_200_000), *command)
+    assert done.returncode == 0, done.stderr
 
 
 @pytest.mark.heavy
