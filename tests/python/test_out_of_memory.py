@@ -16,7 +16,7 @@ from drafts import eagle_folder
 from hub_client import REPO, contents
 from kimi_tokenizer import CONFIG, RANKS, write_kimi_tokenizer
 from mock_hub import MockHub
-from paths import driver
+from paths import DUNLIN, driver
 from quantized import checkpoint
 from replies import template_of
 from serving import CHAT, COMPLETIONS, HELLO, PATIENCE_S, Server
@@ -70,6 +70,20 @@ def test_loading_and_answering(name):
         pytest.skip("this is slow, so it runs where leaks show")
     model, *flags = MODELS[name]()
     check_every_run("run", model, "Hello", *SMALL, "--seed", "1", "--max-tokens", "4", *flags)
+
+
+def test_resuming_a_batch_loses_no_result(tmp_path):
+    requests, results = tmp_path / "in", tmp_path / "out"
+    requests.write_text('{"custom_id": "a", "url": "/tokenize", "body": {"prompt": "a"}}')
+    words = "run-batch", tiny_model(), "-i", requests, "-o", results, "--hf-overrides.head_dim=8"
+    subprocess.run([DUNLIN, *words, "--load-format=dummy"], check=True)
+    before = results.read_text()
+    results.write_text(before + before[:30])
+    done = run(*words, "--load-format=dummy")
+    statuses = re.findall(rb"\f(\d)\n", done.stdout)
+    assert done.returncode == 0 and statuses[-1] == b"0" and results.read_text() == before
+    for status, error in zip(statuses, done.stderr.split(b"\f"), strict=False):
+        assert status == b"0" or b"memory" in error, error
 
 
 SIZES = "vocab_size hidden_size intermediate_size num_hidden_layers num_attention_heads"
@@ -148,7 +162,8 @@ SCHEMA = {
     "properties": {
         "a": {"enum": ["x", 1]},
         "b": {"type": "array", "items": {"type": "integer", "minimum": 3}, "maxItems": 1},
-        "c": {"type": "string", "pattern": "^y$"},
+        "c": {"type": "string", "pattern": "^y$", "maxLength": 1},
+        "d": {"type": "array", "items": {"enum": [1]}, "uniqueItems": True},
     },
     "required": ["a"],
     "additionalProperties": False,

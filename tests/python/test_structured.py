@@ -133,7 +133,7 @@ def test_a_string_never_runs_into_its_longest_length_unfinished():
 
 
 def test_patterns_are_compiled_once_for_all_properties():
-    long_pattern = "^(" + "|".join(f"bird{i}" for i in range(100)) + ")$"
+    long_pattern = "^(" + "|".join(f"bird{i}" for i in range(250)) + ")$"
     schema = {
         "properties": {f"p{i}": {"type": "null"} for i in range(2000)},
         "patternProperties": {long_pattern: {"type": "integer"}},
