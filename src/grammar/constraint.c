@@ -1,7 +1,7 @@
 #include "grammar/constraint.h"
 
 #include "grammar/automaton.h"
-#include "grammar/notation.h"
+#include "grammar/notation/notation.h"
 #include "grammar/schema/schema.h"
 
 typedef struct {

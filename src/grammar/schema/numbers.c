@@ -1,7 +1,7 @@
 /* Numbers and their bounds, which are compared digit by digit. A number with bounds has no
  * exponent.
  */
-#include "grammar/notation.h"
+#include "grammar/notation/notation.h"
 #include "grammar/schema/compiler.h"
 
 #include <math.h>

@@ -1,5 +1,5 @@
 /* Lengths, patterns, formats, and the strings of an enum. */
-#include "grammar/notation.h"
+#include "grammar/notation/notation.h"
 #include "grammar/schema/compiler.h"
 
 #define LEAP_YEAR "(\\d\\d(0[48]|[2468][048]|[13579][26])|(0[48]|[2468][048]|[13579][26])00)"

@@ -103,7 +103,7 @@ static dunlin_status judge_answer(reading *in, const json_object *result, const 
         DN_TRY(match_old_answer(in, result, id, line, &matches));
     in->earlier->answers++;
     *fate = matches || !line ? DN_RESULT_KEPT : DN_RESULT_OUTDATED;
-    if (matches) {
+    if (line && matches) {
         in->output->done_count += !line->done;
         line->done = true;
     }

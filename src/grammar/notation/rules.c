@@ -1,4 +1,4 @@
-#include "grammar/rules.h"
+#include "grammar/notation/rules.h"
 
 #include <ctype.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* What regular expressions, EBNF and Lark write alike: characters, classes and repetitions. */
-#ifndef DUNLIN_GRAMMAR_NOTATION_H
-#define DUNLIN_GRAMMAR_NOTATION_H
+#ifndef DUNLIN_GRAMMAR_NOTATION_NOTATION_H
+#define DUNLIN_GRAMMAR_NOTATION_NOTATION_H
 
 #include "grammar/spelling.h"
 

@@ -1,9 +1,9 @@
 /* A grammar's rules by name. Each may be used before it is defined. */
-#ifndef DUNLIN_GRAMMAR_RULES_H
-#define DUNLIN_GRAMMAR_RULES_H
+#ifndef DUNLIN_GRAMMAR_NOTATION_RULES_H
+#define DUNLIN_GRAMMAR_NOTATION_RULES_H
 
 #include "base/json.h"
-#include "grammar/notation.h"
+#include "grammar/notation/notation.h"
 
 typedef char dn_rule_name[128];
 

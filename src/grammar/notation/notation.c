@@ -1,4 +1,4 @@
-#include "grammar/notation.h"
+#include "grammar/notation/notation.h"
 
 #include <ctype.h>
 #include <stdlib.h>

@@ -1,8 +1,8 @@
 /* Grammars in Lark's notation: `name: body`, from `start` or else the first rule. What only shapes
  * Lark's tree (aliases, priorities, ? and ! before a name) is read and dropped. */
 #include "grammar/automaton.h"
-#include "grammar/notation.h"
-#include "grammar/rules.h"
+#include "grammar/notation/notation.h"
+#include "grammar/notation/rules.h"
 #include "grammar/table.h"
 
 #include <ctype.h>

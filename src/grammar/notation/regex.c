@@ -1,7 +1,7 @@
 /* Regular expressions. A lookahead is a second pattern for the rest of the string, so a part that
  * has one is built together with all that follows it. */
 #include "grammar/automaton.h"
-#include "grammar/notation.h"
+#include "grammar/notation/notation.h"
 
 enum { MOST_LOOKAHEADS = 64 };
 

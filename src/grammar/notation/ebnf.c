@@ -1,6 +1,6 @@
 /* Grammars as vLLM and llama.cpp take them: rules `name ::= body`, from `root`. */
-#include "grammar/notation.h"
-#include "grammar/rules.h"
+#include "grammar/notation/notation.h"
+#include "grammar/notation/rules.h"
 
 #include <ctype.h>
 
