@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 
 import comparison
 import fidelity
+import neighbours
 import offline
 import online
 import quantized
@@ -46,6 +47,7 @@ SUITES: dict[str, Suite[Any]] = {
     "quantized": Suite(FORMATS, quantized.prepare, quantized.run),
     "fidelity": Suite(FORMATS, fidelity.prepare, fidelity.run),
     "scaling": Suite(scaling.CASES, scaling.prepare, scaling.run),
+    "neighbours": Suite(neighbours.CASES, neighbours.prepare, neighbours.run),
     "speculation": Suite(speculation.CASES, speculation.prepare, speculation.run),
 }
 

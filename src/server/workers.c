@@ -10,12 +10,12 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { LANE_COUNT = 3, PLACES = 4, US_PER_S = 1000 * 1000, LEAST_WAIT_US = 2000 };
+enum { LANE_COUNT = 4, LARGE_LANE = 2, PLACES = 4, US_PER_S = 1000 * 1000, LEAST_WAIT_US = 1000 };
 
 static const struct {
     long allowance_us; /* of a thread's own time on a core; 0 is no limit */
     int niceness;      /* above the server's */
-} lanes[LANE_COUNT] = {{10 * 1000, 0}, {500 * 1000, 10}, {0, 15}};
+} lanes[LANE_COUNT] = {{4 * 1000, 0}, {50 * 1000, 10}, {US_PER_S, 12}, {0, 15}};
 
 /* A thread cannot get its priority back, so each job has a new one. */
 typedef struct dn_worker {
@@ -31,7 +31,8 @@ typedef struct dn_worker {
 
 struct dn_workers {
     struct event_base *loop;
-    TAILQ_HEAD(, dn_worker_job) waiting[LANE_COUNT];
+    TAILQ_HEAD(job_queue, dn_worker_job) waiting[LANE_COUNT];
+    bool newest_is_next[LANE_COUNT];
     size_t running[LANE_COUNT];
     SLIST_HEAD(, dn_worker) leaving; /* done with their jobs, but not yet joined */
     int niceness;
@@ -95,12 +96,24 @@ static bool start_worker(dn_workers *workers, dn_worker_job *job)
     return true;
 }
 
+/* The oldest and the newest take turns, so that a newcomer need not wait for a crowd of slow jobs
+ * to be found out, and none waits for ever. Jobs that keep their lane also keep their order. */
+static dn_worker_job *take_next(dn_workers *workers, size_t lane)
+{
+    struct job_queue *queue = &workers->waiting[lane];
+    dn_worker_job *job = TAILQ_LAST(queue, job_queue);
+    if (!workers->newest_is_next[lane] || !job->rewind)
+        job = TAILQ_FIRST(queue);
+    workers->newest_is_next[lane] = !workers->newest_is_next[lane];
+    TAILQ_REMOVE(queue, job, link);
+    return job;
+}
+
 static void fill_places(dn_workers *workers)
 {
     for (size_t lane = 0; lane < LANE_COUNT; lane++) {
         while (workers->running[lane] < PLACES && !TAILQ_EMPTY(&workers->waiting[lane])) {
-            dn_worker_job *job = TAILQ_FIRST(&workers->waiting[lane]);
-            TAILQ_REMOVE(&workers->waiting[lane], job, link);
+            dn_worker_job *job = take_next(workers, lane);
             if (!start_worker(workers, job))
                 job->then(job->argument, false);
         }
@@ -203,7 +216,7 @@ dunlin_status dn_workers_start(struct event_base *loop, dn_workers **started, du
 
 void dn_workers_submit(dn_workers *workers, dn_worker_job *job, bool is_large)
 {
-    job->lane = is_large ? 1 : 0;
+    job->lane = is_large ? LARGE_LANE : 0;
     TAILQ_INSERT_TAIL(&workers->waiting[job->lane], job, link);
     fill_places(workers);
 }

@@ -32,7 +32,7 @@ typedef struct dn_workers dn_workers;
 
 /* Stop the workers after a failure too. */
 dunlin_status dn_workers_start(struct event_base *loop, dn_workers **started, dunlin_error *error);
-/* A job that `is_large` skips the quick lane. */
+/* A job that `is_large` skips the quick lanes. */
 void dn_workers_submit(dn_workers *workers, dn_worker_job *job, bool is_large);
 /* True if the job was waiting, and is now forgotten. Otherwise it is interrupted, and `then`
  * follows. */

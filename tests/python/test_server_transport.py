@@ -164,7 +164,7 @@ def test_a_client_that_asks_first_is_told_to_continue(server):
 def test_pipelined_requests_are_answered_in_order(server):
     with server.begin(COMPLETIONS, SHORT | {"max_tokens": 400}) as connection:
         server.request("GET", "/health")  # so that the next arrives while the first is answered
-        connection.sendall(b"HEAD /version HTTP/1.1\r\n\r\n")
+        connection.sendall(b"HEAD /version HTTP/1.1\r\nHost: test\r\n\r\n")
         connection.sendall(request_bytes("/detokenize", {}, headers="Connection: close\r\n"))
         _, first, second, third = connection.makefile("rb").read().split(b"HTTP/1.1 ")
     assert b'"completion_tokens":400' in first
@@ -192,7 +192,7 @@ def test_input_during_a_reply_is_not_buffered(server):
 def test_closing_the_sending_half_is_leaving_unless_the_reply_is_ready(server):
     process = psutil.Process(server.process.pid)
     for request, reply in [
-        (b"GET /health HTTP/1.1\r\n\r\n", b"HTTP/1.1 200"),
+        (b"GET /health HTTP/1.1\r\nHost: test\r\n\r\n", b"HTTP/1.1 200"),
         (request_bytes(COMPLETIONS, ENDLESS), b""),
         (request_bytes(COMPLETIONS, ENDLESS)[:-1], b""),
     ]:

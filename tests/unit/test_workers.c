@@ -6,7 +6,7 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { JOBS = 6, PLACES = 4, SECONDS_BEFORE_GIVING_UP = 120 };
+enum { JOBS = 16, PLACES = 4, SECONDS_BEFORE_GIVING_UP = 120 };
 
 typedef struct {
     dn_worker_job job;
@@ -76,7 +76,7 @@ static void finish(fixture *f, busy_job *job)
         turn(f);
 }
 
-/* Fills the second lane, as large jobs do at once. They keep it, since they cannot rewind. */
+/* Fills the lane that large jobs start in. They keep it, since they cannot rewind. */
 static void fill_slow_lane(fixture *f)
 {
     for (size_t i = 0; i < PLACES; i++) {
@@ -129,6 +129,18 @@ static void a_slow_job_without_a_place_starts_over_when_it_gets_one(void **state
     assert_false(late->cut_short);
 }
 
+static void the_oldest_and_the_newest_both_get_a_place(void **state)
+{
+    fixture *f = *state;
+    fill_slow_lane(f);
+    for (size_t i = PLACES; i < JOBS; i++)
+        dn_workers_submit(f->workers, &f->jobs[i].job, true);
+    finish(f, &f->jobs[0]);
+    finish(f, &f->jobs[1]);
+    assert_non_null(f->jobs[PLACES].job.worker);
+    assert_non_null(f->jobs[JOBS - 1].job.worker);
+}
+
 static void cancelling_stops_a_running_job_and_forgets_a_waiting_one(void **state)
 {
     fixture *f = *state;
@@ -153,6 +165,7 @@ int main(void)
         CASE(a_slow_job_goes_on_at_a_lower_priority),
         CASE(a_quick_job_passes_slow_ones),
         CASE(a_slow_job_without_a_place_starts_over_when_it_gets_one),
+        CASE(the_oldest_and_the_newest_both_get_a_place),
         CASE(cancelling_stops_a_running_job_and_forgets_a_waiting_one),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
