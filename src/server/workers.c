@@ -1,5 +1,6 @@
 #include "server/workers.h"
 
+#include "base/clock.h"
 #include "base/file.h"
 #include "base/interrupt.h"
 
@@ -11,6 +12,10 @@
 #include <unistd.h>
 
 enum { LANE_COUNT = 4, LARGE_LANE = 2, PLACES = 4, US_PER_S = 1000 * 1000, LEAST_WAIT_US = 1000 };
+
+/* A job that is blocked, on a lock for instance, uses up its time too, but this much more slowly.
+ */
+enum { BLOCKED_DISCOUNT = 25 };
 
 static const struct {
     long allowance_us; /* of a thread's own time on a core; 0 is no limit */
@@ -25,6 +30,7 @@ typedef struct dn_worker {
     _Atomic pid_t id; /* once it has begun */
     atomic_int niceness;
     atomic_bool interrupted;
+    double began_s;
     struct event *timer;
     SLIST_ENTRY(dn_worker) link;
 } worker;
@@ -81,6 +87,7 @@ static bool start_worker(dn_workers *workers, dn_worker_job *job)
         .all = workers,
         .job = job,
         .niceness = lanes[job->lane].niceness,
+        .began_s = dn_now(),
         .timer = evtimer_new(workers->loop, check_time, self),
     };
     if (!self->timer || pthread_create(&self->thread, NULL, work, self) != 0) {
@@ -147,6 +154,8 @@ static void check_time(evutil_socket_t fd, short what, void *argument)
     if (pthread_getcpuclockid(self->thread, &clock) != 0 || clock_gettime(clock, &used) != 0)
         return; /* it has just ended */
     long used_us = used.tv_sec * US_PER_S + used.tv_nsec / 1000;
+    long blocked_us = (long)((dn_now() - self->began_s) * US_PER_S / BLOCKED_DISCOUNT);
+    used_us = used_us > blocked_us ? used_us : blocked_us;
     long allowance_us = lanes[self->job->lane].allowance_us;
     if (used_us < allowance_us)
         check_after(self, allowance_us - used_us);

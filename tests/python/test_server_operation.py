@@ -147,7 +147,9 @@ def test_idle_clients_are_dropped_but_not_those_that_wait_for_a_reply():
     with serve(*ENDLESS_CONTEXT, "--idle-timeout", 1, "--max-logprobs", 200) as server:
         with server.begin(COMPLETIONS, ENDLESS), server.begin(CHAT, WORDY):
             with server.connect() as silent, server.begin(COMPLETIONS, SHORT) as answered:
-                silent.sendall(b"POST /tokenize HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n\r\n{")
+                silent.sendall(
+                    b"POST /tokenize HTTP/1.1\r\nHost: test\r\nContent-Length: 9\r\n\r\n{"
+                )
                 assert read_reply(answered).status == 200
                 assert (silent.recv(1), answered.recv(1)) == (b"", b"")
             wait_for(lambda: f"{CHAT} 499" in server.log)

@@ -3,6 +3,7 @@
 #include "server/workers.h"
 #include "unit.h"
 
+#include <pthread.h>
 #include <sys/resource.h>
 #include <unistd.h>
 
@@ -12,6 +13,7 @@ typedef struct {
     dn_worker_job job;
     atomic_bool released;
     atomic_int starts, niceness;
+    pthread_mutex_t gate; /* a test holds it to block the job */
     bool cut_short, done;
     int rewinds;
 } busy_job;
@@ -27,6 +29,8 @@ static void work(void *argument)
 {
     busy_job *self = argument;
     self->starts++;
+    pthread_mutex_lock(&self->gate);
+    pthread_mutex_unlock(&self->gate);
     do {
         self->niceness = getpriority(PRIO_PROCESS, 0);
         self->cut_short = dn_interrupt_check(NULL) != DUNLIN_OK;
@@ -48,7 +52,8 @@ static int set_up(void **state)
     static fixture f;
     f = (fixture){.loop = event_base_new(), .niceness = getpriority(PRIO_PROCESS, 0)};
     for (size_t i = 0; i < JOBS; i++)
-        f.jobs[i].job = (dn_worker_job){work, rewind_job, then, &f.jobs[i]};
+        f.jobs[i] = (busy_job){.job = {work, rewind_job, then, &f.jobs[i]},
+                               .gate = PTHREAD_MUTEX_INITIALIZER};
     *state = &f;
     return dn_workers_start(f.loop, &f.workers, NULL) != DUNLIN_OK;
 }
@@ -114,6 +119,16 @@ static void a_quick_job_passes_slow_ones(void **state)
         assert_false(f->jobs[i].done);
 }
 
+static void a_quick_job_passes_blocked_ones(void **state)
+{
+    fixture *f = *state;
+    for (size_t i = 0; i < PLACES; i++)
+        pthread_mutex_lock(&f->jobs[i].gate);
+    a_quick_job_passes_slow_ones(state);
+    for (size_t i = 0; i < PLACES; i++)
+        pthread_mutex_unlock(&f->jobs[i].gate);
+}
+
 static void a_slow_job_without_a_place_starts_over_when_it_gets_one(void **state)
 {
     fixture *f = *state;
@@ -164,6 +179,7 @@ int main(void)
     const struct CMUnitTest tests[] = {
         CASE(a_slow_job_goes_on_at_a_lower_priority),
         CASE(a_quick_job_passes_slow_ones),
+        CASE(a_quick_job_passes_blocked_ones),
         CASE(a_slow_job_without_a_place_starts_over_when_it_gets_one),
         CASE(the_oldest_and_the_newest_both_get_a_place),
         CASE(cancelling_stops_a_running_job_and_forgets_a_waiting_one),
