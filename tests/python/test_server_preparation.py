@@ -40,14 +40,16 @@ def test_slow_requests_hold_up_no_quick_one_and_stop_when_their_clients_leave(se
     process = psutil.Process(server.process.pid)
     endless = slow_chat(99_999, HELLO * 10_000)  # more messages are allowed more steps
     endless["chat_template"] = "{% for m in messages %}" + endless["chat_template"] + "{% endfor %}"
+    server.post(COMPLETIONS, SHORT)
+    usual = slow_threads(server)
     with ExitStack() as crowd:
         for _ in range(12):
             crowd.enter_context(server.begin(CHAT, endless))
-        wait_for(lambda: slow_threads(server) >= min(4, 19 - process.nice()))
+        wait_for(lambda: slow_threads(server) - usual >= min(4, 19 - process.nice()))
         assert server.post(COMPLETIONS, SHORT)["choices"]
         assert CHAT not in server.log
     before_s = process.cpu_times().user
-    wait_for(lambda: server.log.count(f"{CHAT} 499") == 12 and slow_threads(server) == 0)
+    wait_for(lambda: server.log.count(f"{CHAT} 499") == 12 and slow_threads(server) <= usual)
     assert process.cpu_times().user - before_s < 1  # each would take several seconds of a core
 
 
