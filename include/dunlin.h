@@ -3,7 +3,8 @@
  * Options are JSON objects with vLLM's names, so that they can grow without breaking programs;
  * NULL means all defaults. docs/library.md lists the keys. Structs that the library hands out may
  * gain fields at the end, and enums may gain values. Functions may be called from any thread,
- * except that one request is read by one thread at a time. Nothing here exits, aborts or prints. */
+ * except that one request is read by one thread at a time. Nothing here exits, aborts or prints,
+ * or depends on the caller's floating-point state. The child of a fork must open its own models. */
 #ifndef DUNLIN_H
 #define DUNLIN_H
 

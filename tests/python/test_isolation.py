@@ -134,14 +134,22 @@ def test_a_slow_mask_holds_up_only_its_own_request():
     assert steps_between(beside, times[0], times[-1]) > 4 * len(times)
 
 
-@pytest.mark.threads
-@pytest.mark.parametrize("guesses", [0, 3])
-def test_slow_masks_allow_the_same_tokens_as_quick_ones(guesses):
+@pytest.mark.parametrize(
+    ("guesses", "options"),
+    [
+        (0, {}),
+        pytest.param(3, {"max_num_seqs": 5}, marks=pytest.mark.threads),
+        (3, {"pipeline_parallel_size": 2, "max_num_seqs": 5}),
+    ],
+    ids=str,
+)
+def test_slow_masks_allow_the_same_tokens_as_quick_ones(guesses, options):
     draft = {"method": "draft_model", "model": str(tiny_model()), "num_speculative_tokens": guesses}
-    requests = [by_grammar(grammar, n=3) for grammar in (QUICK_GRAMMAR, SLOW_GRAMMAR, SLOW_GRAMMAR)]
-    requests.insert(0, {**by_grammar(SLOW_GRAMMAR), "cancel": True})
-    cancelled, quick, *slow = run(
-        tiny_model(), requests, speculative_config=draft if guesses else "off"
+    slow = by_grammar(SLOW_GRAMMAR, n=4)
+    requests = [{**slow, "cancel": True}, slow, {**slow, "after_steps": 3}]
+    cancelled, *others = run(
+        tiny_model(), requests, speculative_config=draft if guesses else "off", **options
     )
-    assert all(each.bits() == quick.bits() for each in slow)
+    [quick] = run(tiny_model(), [by_grammar(QUICK_GRAMMAR, n=4)])
+    assert all(each.bits() == quick.bits() for each in others)
     assert cancelled.error is None and cancelled.outputs[-1]["finish"]
