@@ -181,10 +181,6 @@ dunlin_status dn_read_chat_template(const char *given, dn_buffer *source, dunlin
     }
     DN_TRY(dn_read_text(given, DN_JINJA_MAX_SOURCE_BYTES, source, error));
     dn_normalize_newlines(source);
-    size_t before_nul = strlen(dn_text_span_of(source).data);
-    if (before_nul < source->length)
-        return dn_fail_field(error, "chat_template", "%s is not a template: byte %zu is a NUL",
-                             given, before_nul);
     return DUNLIN_OK;
 }
 

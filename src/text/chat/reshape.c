@@ -1,0 +1,288 @@
+/* The messages as a template gets them: joined, split and moved as the reshapes say. */
+#include "base/words.h"
+#include "text/chat/builder.h"
+
+/* A string that counts as the template's own. */
+static json_object *new_word(dn_chat_builder *build, const char *word)
+{
+    return dn_build_label(build, dn_build_check(build, json_object_new_string(word)),
+                          DN_FROM_TEMPLATE, 0);
+}
+
+static void join_piece(dn_chat_builder *build, const dn_chat_piece *piece)
+{
+    dn_origin_list *list = &build->variables->runs;
+    dn_text_span text = dn_piece_text(piece);
+    uint32_t start = (uint32_t)build->text.length;
+    dn_buffer_append(&build->text, text.data, text.length);
+    if (dn_reserve(&list->runs, &list->capacity, list->count + 1, sizeof *list->runs))
+        list->runs[list->count++] =
+            (dn_origin_run){start, (uint32_t)build->text.length, piece->origin};
+    else
+        build->failed = true;
+    if (piece == build->marked)
+        dn_buffer_append_text(&build->text, DN_CHAT_END_MARK);
+}
+
+/* Adds a message's text or its thoughts, as a paragraph, to the string being joined. */
+static void join(dn_chat_builder *build, const dn_chat_message *message, bool thoughts)
+{
+    const char *separator = build->text.length ? "\n\n" : "";
+    for (size_t i = 0; i < message->piece_count; i++) {
+        const dn_chat_piece *piece = &build->chat->pieces[message->first_piece + i];
+        if (piece->is_thought != thoughts)
+            continue;
+        if (thoughts || message->has_text || i > 0)
+            dn_buffer_append_text(&build->text, separator);
+        join_piece(build, piece);
+        separator = "\n";
+    }
+}
+
+static json_object *take_joined(dn_chat_builder *build)
+{
+    dn_buffer *text = &build->text;
+    json_object *string = NULL;
+    if (!text->failed && text->length < INT32_MAX)
+        string = json_object_new_string_len(text->data ? text->data : "", (int)text->length);
+    dn_buffer_truncate(text, 0);
+    size_t first = build->first_run, count = build->variables->runs.count - first;
+    build->first_run += count;
+    return dn_build_label(build, dn_build_check(build, string), count ? first : DN_FROM_TEMPLATE,
+                          count);
+}
+
+/* The part's text is the string being joined. */
+static json_object *take_part(dn_chat_builder *build, json_object *source, const char *type)
+{
+    json_object *part = dn_build_check(build, json_object_new_object());
+    if (source)
+        dn_build_put_members(build, part, source);
+    dn_build_put(build, part, "type", new_word(build, type));
+    dn_build_put(build, part, type, take_joined(build));
+    return part;
+}
+
+static json_object *list_parts(dn_chat_builder *build, const dn_chat_message *message,
+                               bool with_thoughts)
+{
+    json_object *parts = dn_build_check(build, json_object_new_array());
+    for (size_t i = 0; i < message->piece_count; i++) {
+        const dn_chat_piece *piece = &build->chat->pieces[message->first_piece + i];
+        if (piece->is_thought && !with_thoughts)
+            continue;
+        join_piece(build, piece);
+        dn_build_append(build, parts,
+                        take_part(build, piece->part, piece->is_thought ? "thinking" : "text"));
+    }
+    return dn_build_label(build, parts, message->has_parts ? message->keys_origin : DN_DATA_ORIGIN,
+                          0);
+}
+
+static bool is_reshaped(const dn_chat_builder *build, const dn_chat_message *message,
+                        unsigned reshape)
+{
+    return (build->chat->reshapes | message->reshapes) & reshape;
+}
+
+static json_object *take_content(dn_chat_builder *build, const dn_chat_message *message)
+{
+    if (!is_reshaped(build, message, DN_MAKE_PARTS))
+        return take_joined(build);
+    json_object *parts = dn_build_check(build, json_object_new_array());
+    dn_build_append(build, parts, take_part(build, NULL, "text"));
+    return parts;
+}
+
+/* The message's own text, after whatever has been joined so far. As in vLLM, a tool's result is
+ * one string even for a template that loops over parts. */
+static json_object *own_content(dn_chat_builder *build, const dn_chat_message *message)
+{
+    const dn_chat *chat = build->chat;
+    bool with_thoughts = chat->takes_thought_parts && message->has_thought &&
+                         (message->has_parts || !chat->is_literal);
+    bool keeps_parts = chat->loops_over_parts && message->has_parts && message->role != DN_TOOL;
+    if ((with_thoughts || keeps_parts) && build->first_run == build->variables->runs.count &&
+        !is_reshaped(build, message, DN_JOIN_PARTS))
+        return list_parts(build, message, with_thoughts);
+    join(build, message, false);
+    return take_content(build, message);
+}
+
+/* Templates make markers of roles, as in '<|' + role + '|>', so a role that is one word counts as
+ * the template's own. */
+static void put_role(dn_chat_builder *build, json_object *copy, const dn_chat_message *message)
+{
+    json_object *role = dn_json_get(message->source, "role");
+    const char *name = json_object_get_string(role);
+    if (message->role == DN_SYSTEM && !build->chat->names_developer)
+        name = "system";
+    else if (strspn(name, "abcdefghijklmnopqrstuvwxyz_") !=
+             (size_t)json_object_get_string_len(role))
+        return;
+    dn_build_put(build, copy, "role", new_word(build, name));
+}
+
+/* Adds a message with `content`, if not NULL, and the members that say nothing themselves. */
+static json_object *add_message(dn_chat_builder *build, const dn_chat_message *message,
+                                json_object *content)
+{
+    json_object *copy = dn_build_check(build, json_object_new_object());
+    json_object_iter member;
+    json_object_object_foreachC(message->source, member)
+    {
+        if (member.val && !dn_among("tool_calls|reasoning_content|thinking|reasoning", member.key))
+            dn_build_put(build, copy, member.key, json_object_get(member.val));
+    }
+    put_role(build, copy, message);
+    if (content)
+        dn_build_put(build, copy, "content", content);
+    dn_build_append(build, build->messages, copy);
+    return copy;
+}
+
+static void put_reasoning(dn_chat_builder *build, json_object *copy, const dn_chat_message *message)
+{
+    join(build, message, true);
+    json_object *reasoning = take_joined(build);
+    dn_build_put(build, copy, "reasoning", json_object_get(reasoning));
+    dn_build_put(build, copy, "thinking", json_object_get(reasoning));
+    dn_build_put(build, copy, "reasoning_content", reasoning);
+}
+
+static void put_calls(dn_chat_builder *build, json_object *copy, const dn_chat_call *calls,
+                      size_t count)
+{
+    json_object *list = dn_build_check(build, json_object_new_array());
+    for (size_t i = 0; i < count; i++) {
+        json_object *call = calls[i].source, *nested = dn_json_get(call, "function");
+        json_object *function = dn_build_copy_with(build, nested ? nested : call, "arguments",
+                                                   json_object_get(calls[i].arguments));
+        dn_build_append(build, list,
+                        nested ? dn_build_copy_with(build, call, "function", function) : function);
+    }
+    dn_build_put(build, copy, "tool_calls", list);
+}
+
+/* Adds the message with the first `call_count` of its calls. */
+static void add_whole(dn_chat_builder *build, const dn_chat_message *message, size_t call_count)
+{
+    const dn_chat *chat = build->chat;
+    bool fills = is_reshaped(build, message, DN_FILL_CONTENT);
+    bool is_split = is_reshaped(build, message, DN_SPLIT_TEXT);
+    bool joins_thought = call_count && message->has_text && !is_split &&
+                         is_reshaped(build, message, DN_JOIN_THOUGHT);
+    if (joins_thought)
+        join(build, message, true);
+    bool has_content = message->has_content || fills || build->text.length ||
+                       (message->has_thought && chat->takes_thought_parts && !chat->is_literal);
+    json_object *copy = add_message(build, message,
+                                    is_split      ? take_content(build, message)
+                                    : has_content ? own_content(build, message)
+                                                  : NULL);
+    if (message->has_thought && !joins_thought)
+        put_reasoning(build, copy, message);
+    if (call_count)
+        put_calls(build, copy, &chat->calls[message->first_call], call_count);
+    else if (chat->is_literal && !fills && dn_json_get(message->source, "tool_calls"))
+        put_calls(build, copy, NULL, 0);
+}
+
+static void add_with_calls(dn_chat_builder *build, const dn_chat_message *message)
+{
+    const dn_chat *chat = build->chat;
+    if (message->call_count < 2 || !is_reshaped(build, message, DN_SPLIT_CALLS)) {
+        add_whole(build, message, message->call_count);
+        return;
+    }
+    for (size_t i = 0; i < message->call_count; i++) {
+        const dn_chat_call *call = &chat->calls[message->first_call + i];
+        if (i == 0)
+            add_whole(build, message, 1);
+        else
+            put_calls(build, add_message(build, message, take_content(build, message)), call, 1);
+        if (call->result)
+            add_whole(build, &chat->messages[call->result], 0);
+    }
+}
+
+static bool is_answer(const dn_chat_message *message)
+{
+    return message->role == DN_ASSISTANT && !message->call_count;
+}
+
+/* The first answer or user message after `index`, or the end. */
+static size_t end_of_calling(const dn_chat *chat, size_t index)
+{
+    while (index < chat->message_count && chat->messages[index].role != DN_USER &&
+           !is_answer(&chat->messages[index]))
+        index++;
+    return index;
+}
+
+static void join_split_texts(dn_chat_builder *build, dunlin_span messages)
+{
+    for (size_t i = messages.start; i < messages.end; i++)
+        if (build->chat->messages[i].reshapes & DN_SPLIT_TEXT)
+            join(build, &build->chat->messages[i], false);
+}
+
+/* *carried is the latest range of messages whose split texts go together. They open the answer that
+ * follows them or, if there is none, come before their first call. */
+static void add_split_text(dn_chat_builder *build, size_t index, dunlin_span *carried)
+{
+    const dn_chat *chat = build->chat;
+    const dn_chat_message *message = &chat->messages[index];
+    if (index < carried->end)
+        return;
+    if (!(chat->reshapes & DN_CARRY_TEXT)) {
+        join(build, message, false);
+    } else {
+        *carried = (dunlin_span){index, end_of_calling(chat, index + 1)};
+        if (carried->end < chat->message_count && is_answer(&chat->messages[carried->end]))
+            return;
+        join_split_texts(build, *carried);
+    }
+    add_message(build, message, take_content(build, message));
+}
+
+/* Gives the first of them, or NULL. */
+static const dn_chat_message *join_system_messages(dn_chat_builder *build)
+{
+    const dn_chat_message *first = NULL;
+    for (size_t i = 0; i < build->chat->message_count; i++) {
+        const dn_chat_message *message = &build->chat->messages[i];
+        if (message->role != DN_SYSTEM)
+            continue;
+        join(build, message, false);
+        first = first ? first : message;
+    }
+    return first;
+}
+
+void dn_build_messages(dn_chat_builder *build)
+{
+    const dn_chat *chat = build->chat;
+    bool moves_system = chat->reshapes & (DN_MERGE_SYSTEM | DN_FOLD_SYSTEM);
+    bool folds = chat->reshapes & DN_FOLD_SYSTEM;
+    const dn_chat_message *system = moves_system && !folds ? join_system_messages(build) : NULL;
+    if (system)
+        add_message(build, system, take_content(build, system));
+    dunlin_span carried = {0};
+    for (size_t i = 0; i < chat->message_count && !build->failed; i++) {
+        const dn_chat_message *message = &chat->messages[i];
+        if ((moves_system && message->role == DN_SYSTEM) ||
+            (message->caller &&
+             is_reshaped(build, &chat->messages[message->caller - 1], DN_SPLIT_CALLS)))
+            continue;
+        if (folds && message->role == DN_USER) {
+            join_system_messages(build);
+            folds = false;
+        }
+        if (message->reshapes & DN_SPLIT_TEXT)
+            add_split_text(build, i, &carried);
+        else if (i == carried.end && is_answer(message))
+            join_split_texts(build, carried);
+        add_with_calls(build, message);
+    }
+}
