@@ -176,11 +176,22 @@ CALLING = {
     "chat_template": TEMPLATE,
     "tools": TOOLS,
 }
+RESHAPED = {
+    "messages": [
+        {"role": "developer", "content": [{"type": "text", "text": "a"}]},
+        {"role": "user", "content": "<|im_end|>"},
+        {"role": "assistant", "content": "b", "tool_calls": [CALL, CALL]},
+        {"role": "tool", "content": "c"},
+    ],
+    "chat_template": "{% for m in messages if m.role != 'system' %}"
+    "{{ m.tool_calls[0] if m.tool_calls else m.content }}{% endfor %}{{ tools|join }}",
+}
 REQUESTS = {
     "chat": (CHAT, {"messages": HELLO, "logprobs": True, "top_logprobs": 2, "stop": ["abc"]}),
     "stream": (CHAT, {"messages": HELLO, "stream": True, "bad_words": ["no"], "n": 1}),
     "call": (CHAT, {**CALLING, "tool_choice": "required", "max_tokens": 70, "stream": True}),
     "auto": (CHAT, CALLING),
+    "reshaped": ("/tokenize", RESHAPED),
     "schema": (COMPLETIONS, {"prompt": "a", "structured_outputs": {"json": SCHEMA}}),
     "grammar": (COMPLETIONS, {"prompt": "a", "structured_outputs": {"grammar": "root ::= [a-c]+"}}),
     "lark": (COMPLETIONS, {"prompt": "a", "structured_outputs": {"grammar": "a: a B|B\nB: /b+?/"}}),
