@@ -106,6 +106,11 @@ RESHAPED = {
         [calling("p", "x", reasoning="hm")],
         "[assistant:hm\n\np](f x)",
     ),
+    "reasoning and a blank": (
+        WITH_CALLS + each_message("{{ raise_exception('both') if m.thinking and m.content }}"),
+        [calling("\n", "x", reasoning="hm")],
+        "[assistant:](f x)",
+    ),
     "no calls": (
         each_message("{{ m.content if m.tool_calls is undefined }}"),
         [calling("a")],
@@ -122,6 +127,11 @@ RESHAPED = {
         "s[a][b]c\nd",
     ),
     "parts wanted": (ONLY_PARTS, [USER, result([text("r")])], "[u][r]"),
+    "parts wanted of merged messages": (
+        ONLY_PARTS,
+        [say("system", [text("s")]), say("user", [text("u")]), say("system", "t")],
+        "[s\n\nt][u]",
+    ),
     "refusal part": (PLAIN, [say("assistant", [{"type": "refusal", "refusal": "no"}])], None),
     "refusal": (PLAIN, [say("assistant", None, refusal="no")], None),
     "thought as text": (PLAIN, [say("assistant", THOUGHT)], "[assistant:hm\na]"),

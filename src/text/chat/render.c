@@ -122,7 +122,12 @@ static bool is_faulty(const dn_chat_origin *origin)
     return origin->kind == DN_FROM_PART_KEYS ? shows : origin->must_show && !shows;
 }
 
-/* The reshapes that may mend the fault, the mildest first. */
+static bool is_moved(const dn_chat *chat, const dn_chat_message *message)
+{
+    return message->role == DN_SYSTEM && (chat->reshapes & (DN_MERGE_SYSTEM | DN_FOLD_SYSTEM));
+}
+
+/* The mildest reshape that may mend the fault and has not been tried, or 0. */
 static unsigned choose_repair(const dn_chat *chat, const dn_chat_origin *origin)
 {
     if (origin->kind == DN_FROM_TOOL || origin->kind == DN_FROM_MEMBER)
@@ -131,12 +136,11 @@ static unsigned choose_repair(const dn_chat *chat, const dn_chat_origin *origin)
     unsigned untried = ~(chat->reshapes | message->reshapes);
     if (origin->kind == DN_FROM_CALL || origin->kind == DN_FROM_ARGUMENTS)
         return message->call_count > 1 ? untried & DN_SPLIT_CALLS : 0;
-    unsigned other_form = !chat->loops_over_parts                          ? 0
-                          : message->has_parts && message->role != DN_TOOL ? DN_JOIN_PARTS
-                                                                           : DN_MAKE_PARTS;
     if (origin->kind == DN_FROM_PART_KEYS)
         return untried & DN_JOIN_PARTS;
     bool is_system = message->role == DN_SYSTEM;
+    bool is_list = message->has_parts && message->role != DN_TOOL && !is_moved(chat, message);
+    unsigned other_form = !chat->loops_over_parts ? 0 : is_list ? DN_JOIN_PARTS : DN_MAKE_PARTS;
     unsigned repairs[] = {is_system ? chat->useful_reshapes & DN_MERGE_SYSTEM : 0,
                           message->call_count ? DN_SPLIT_TEXT : 0, other_form,
                           is_system ? DN_FOLD_SYSTEM : 0};
@@ -162,7 +166,8 @@ static const dn_chat_origin *repair_faults(dn_chat *chat, bool *has_repaired)
             return origin;
         first = first ? first : origin;
         repaired = origin->message;
-        if (repair & (DN_MERGE_SYSTEM | DN_FOLD_SYSTEM))
+        if ((repair & (DN_MERGE_SYSTEM | DN_FOLD_SYSTEM)) ||
+            is_moved(chat, &chat->messages[repaired]))
             of_chat |= repair;
         else
             chat->messages[repaired].reshapes |= repair;

@@ -170,14 +170,16 @@ static void add_whole(dn_chat_builder *build, const dn_chat_message *message, si
     const dn_chat *chat = build->chat;
     bool fills = is_reshaped(build, message, DN_FILL_CONTENT);
     bool is_split = is_reshaped(build, message, DN_SPLIT_TEXT);
-    bool joins_thought = call_count && message->has_text && !is_split &&
-                         is_reshaped(build, message, DN_JOIN_THOUGHT);
+    bool takes_one =
+        call_count && message->has_thought && is_reshaped(build, message, DN_JOIN_THOUGHT);
+    bool is_empty = is_split || (takes_one && !message->has_text);
+    bool joins_thought = takes_one && !is_empty;
     if (joins_thought)
         join(build, message, true);
     bool has_content = message->has_content || fills || build->text.length ||
                        (message->has_thought && chat->takes_thought_parts && !chat->is_literal);
     json_object *copy = add_message(build, message,
-                                    is_split      ? take_content(build, message)
+                                    is_empty      ? take_content(build, message)
                                     : has_content ? own_content(build, message)
                                                   : NULL);
     if (message->has_thought && !joins_thought)
