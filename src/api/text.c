@@ -25,6 +25,7 @@ dunlin_status dunlin_tokenize(const dunlin_model *model, const char *text, size_
                               bool add_special_tokens, int32_t **tokens, size_t *count,
                               dunlin_error *error)
 {
+    DN_DEFAULT_FLOATS;
     *tokens = NULL;
     *count = 0;
     DN_TRY(need_tokenizer(model, error));

@@ -71,8 +71,10 @@ static void read_messages(dn_chat_reader *in)
     size_t count = chat->message_count = dn_json_length(list);
     if (count == 0)
         dn_fields_fail(&in->fields, "messages", "messages must hold at least one message");
-    else if (!(chat->messages = calloc(count, sizeof *chat->messages)))
+    if (!(chat->messages = calloc(count + 1, sizeof *chat->messages))) {
         dn_fields_fail_memory(&in->fields);
+        return;
+    }
     for (in->index = 0; in->index < count && dn_reader_is_sound(in); in->index++)
         dn_read_message(in, json_object_array_get_idx(list, in->index));
     for (size_t i = 0; i < count && dn_reader_is_sound(in); i++)
