@@ -2,6 +2,7 @@
 
 import json
 import shutil
+import socket
 
 import pytest
 from cli_helpers import write_reciter, write_scripted
@@ -9,7 +10,7 @@ from paths import BUILD
 from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.chrome.service import Service
-from serving import Server, wait_for
+from serving import COMPLETIONS, ENDLESS, ENDLESS_CONTEXT, KEEP_ALIVE, Server, wait_for
 
 MARKUP = '<img src=x onerror="document.title=1"><script>document.title=2</script>'
 SCRIPT = [
@@ -145,6 +146,20 @@ def test_it_fits_the_screen_and_follows_its_colours(browser, scripted, name, siz
     assert page.find("#chat").get_property("scrollWidth") <= size[0]
     red = int(page.find("body").value_of_css_property("background-color")[5:].split(",")[0])
     assert (red > 128) == (scheme == "light")
+
+
+def test_an_answer_that_waited_in_the_queue_is_shown(browser, reciter):
+    flags = [*ENDLESS_CONTEXT, "--max-num-seqs", 1]
+    with Server(reciter, *flags, "--override-generation-config.temperature", 0) as server:
+        page = Page(browser, server)
+        with server.begin(COMPLETIONS, ENDLESS):
+            server.wait_for_metrics(num_requests_running=1)
+            page.find("#message").send_keys("u", Keys.ENTER)
+            server.wait_for_metrics(num_requests_waiting=1)
+            with server.begin(COMPLETIONS, ENDLESS | {"stream": True}) as later:
+                wait_for(lambda: KEEP_ALIVE.encode() in later.recv(4096, socket.MSG_PEEK))
+        page.wait_until_answered()
+        assert page.text(".content") == "vwxyz"
 
 
 def test_the_keyboard_alone_sets_asks_and_stops(browser, reciter):
