@@ -15,7 +15,7 @@ from checkpoints import SMOL_135M
 from machine import read_into_page_cache
 from servers import HOST, Server, serving
 from suite import Settings, Table, figure, megabytes
-from workspace import note
+from workspace import Command, note
 
 STREAM_TOKENS = 100
 
@@ -88,7 +88,7 @@ def _gaps(token_times_s: Sequence[float]) -> list[float]:
 def _row(case: Case, settings: Settings) -> dict[str, str]:
     note(case.title)
     request = case.request()
-    command = [settings.dunlin, "serve", SMOL_135M.folder(), "--threads", settings.threads]
+    command: Command = [settings.dunlin, "serve", SMOL_135M.folder(), "--threads", settings.threads]
     with (
         serving(command, {}) as server,
         server.awake(),
