@@ -1,8 +1,10 @@
 /* Usage: parse_reply EMPTY_FOLDER
  *
  * Reads a "template", a "prompt", "tools" and the reply's "text" on each line, and answers with the
- * format and the parts. "cut" and "one_call" may be true. It aborts unless pieces of every size,
- * and two cut at every byte, give the same parts; a long text is only cut into single bytes. */
+ * format and the parts. "cut", "one_call" and "constrained" may be true. It aborts unless pieces
+ * of every size, and two cut at every byte, give the same parts; a long text is only cut into
+ * single bytes. */
+#include "grammar/schema/schema.h"
 #include "text/chat_template.h"
 #include "text/reply/parser.h"
 #include "text/reply/probe.h"
@@ -64,7 +66,9 @@ static void answer(const char *folder, json_object *asked)
     dn_reply_rules rules = {.reasoning = dn_reasoning_of_template(source),
                             .format = format_of(folder, source),
                             .tools = dn_json_get(asked, "tools"),
-                            .one_call = json_object_get_boolean(dn_json_get(asked, "one_call"))};
+                            .one_call = json_object_get_boolean(dn_json_get(asked, "one_call")),
+                            .is_constrained = dn_json_get(asked, "constrained") != NULL,
+                            .check_arguments = dn_schema_check};
     rules.first_part = dn_first_reply_part(rules.reasoning, prompt, strlen(prompt));
     size_t length = strlen(text);
     char *whole = parse(&rules, text, is_cut, length, length);

@@ -8,6 +8,8 @@
 #include <string.h>
 
 enum { BYTES = 256, LONGEST_TEXT = 48 };
+/* Each mask is limited, but many of an ambiguous grammar would look like a hang. */
+enum { MOST_WORK = 1 << 20 };
 
 static const char *const WORDS[] = {"<|end|>", "\":", "\",\"", "true", "é", "  ", "12", "\\u00"};
 enum { TOKENS = BYTES + DN_COUNT(WORDS) };
@@ -37,11 +39,21 @@ static bool allows(const uint64_t *mask, size_t token)
     return mask[token / 64] >> token % 64 & 1;
 }
 
+static bool find_mask(dn_guide *guide, dn_guide_cursor cursor, size_t *work)
+{
+    while (!dn_guide_work(guide, &cursor, DN_ONE_TURN))
+        if (*work + cursor.work > MOST_WORK)
+            return false;
+    *work += cursor.work;
+    return *work <= MOST_WORK && dn_guide_status(guide, NULL) == DUNLIN_OK;
+}
+
 static void follow(dn_guide *guide, uint64_t random)
 {
     uint64_t mask[TOKENS / 64 + 1];
     dn_state state = dn_guide_start(guide);
-    for (size_t i = 0; i < LONGEST_TEXT && dn_guide_mask(guide, state, mask, NULL) == DUNLIN_OK;
+    size_t work = 0;
+    for (size_t i = 0; i < LONGEST_TEXT && find_mask(guide, (dn_guide_cursor){state, mask}, &work);
          i++) {
         random = dn_mix(random + i);
         size_t first = random % TOKENS, skipped = 0;

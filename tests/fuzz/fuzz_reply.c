@@ -2,13 +2,16 @@
  * not depend on how the text was cut, and each call's arguments must be a JSON object. */
 #include "base/utf8.h"
 #include "fuzz.h"
+#include "grammar/schema/schema.h"
 #include "text/reply/parser.h"
 
 #include <string.h>
 
 static const char TOOLS[] =
     "{\"tools\": [{\"function\": {\"name\": \"tide\", \"parameters\": {\"properties\": {"
-    "\"text\": {\"type\": \"string\"}, \"count\": {\"type\": \"integer\"}}}}}]}";
+    "\"text\": {\"type\": \"string\"}, \"count\": {\"type\": \"integer\"}}}}},"
+    "{\"function\": {\"name\": \"time\", \"strict\": true, \"parameters\": {\"properties\": {"
+    "\"count\": {\"type\": \"integer\"}}}}}]}";
 
 static void append_part(dn_buffer *parts, const char *text, size_t length)
 {
@@ -56,7 +59,8 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
                             .tools = dn_json_get(request, "tools"),
                             .one_call = data[1] & 2,
                             .must_call = format && data[1] & 4,
-                            .is_constrained = data[1] & 8};
+                            .is_constrained = data[1] & 8,
+                            .check_arguments = dn_schema_check};
     const char *text = (const char *)data + 2;
     size_t length = dn_utf8_valid_length(text, size - 2);
 

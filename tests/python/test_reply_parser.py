@@ -202,9 +202,11 @@ def test_calls_beyond_the_one_allowed_are_content(name):
 def test_calls_in_thoughts(name):
     begin, end = ("[THINK]", "[/THINK]") if "mistral" in name else ("<think>", "</think>")
     tide, both = OWN_FORMATS[name]([TIDE]), OWN_FORMATS[name]([TIME, ["tide", {"text": end}]])
+    marked = {"llama3_json": "<|python_tag|>", "pythonic": "<|python_start|>"}.get(name, "") + tide
     draft = f"Perhaps\n{tide}\nor not."
     cases = {
         f"{begin}Hm.\n{both}": parts("", [TIME, ["tide", {"text": end}]], "Hm."),
+        f"{begin}Hm.\n{tide}\nAnd:\n{marked}": parts("And:", [TIDE, TIDE], "Hm."),
         f"{begin}{draft}{end}Six.": parts("Six.", [], draft),
         f"{begin}{tide}{end}": parts("", [], tide),
         f"{begin}{draft}{end}{tide}": parts("", [TIDE], draft),
@@ -228,12 +230,17 @@ SLIPS = {
         "<tool_call>{'name': 'tide', 'arguments': {'text': 'Mull', 'count': 2,},}</tool_call>",
         '<tool_call>{"name": "tide", "text": "Mull", "count": 2}</tool_call>',
         f'<tool_call>{{"name": "tide", "arguments": {json.dumps(JSON)}}}</tool_call>',
+        f"<tool_call>\n```json\n{OBJECT}\n```\n</tool_call>",
+        f'<tool_call>{{"type": "function", "function": {OBJECT}}}</tool_call>',
+        f"<tool_call>{OBJECT.replace('arguments', 'args')}</tool_call>",
+        OBJECT,
     ],
     "qwen3_coder": [
         f"{FUNCTION}\n</function>",
         f"<tool_call>\n{FUNCTION}",
         f"<tool_call>{OBJECT}</tool_call>",
         f"<tool_call>\n{FUNCTION.replace('function=', '')}\n</function>\n</tool_call>",
+        f"<tool_call>\n{FUNCTION[1:]}\n</function>\n</tool_call>",
     ],
     "glm45": [f"<tool_call>tide\n{JSON}\n</tool_call>", f"<tool_call>{OBJECT}</tool_call>"],
     "mistral": [f"[TOOL_CALLS] [{OBJECT}", f"[TOOL_CALLS]{OBJECT}", f"[TOOL_CALLS]tide{JSON}"],
@@ -247,6 +254,10 @@ SLIPS = {
     "openai": [
         f" to=tide<|channel|>commentary json<|message|>{JSON}<|call|>",
         f"<|channel|>analysis to=functions.tide code<|message|>{JSON}",
+        f"<|channel|>commentary to=functions.tide arguments<|message|>{JSON}",
+        f"<|channel|>commentary? to=functions.tide<|message|>{JSON}",
+        f"<|channel|>commentary functions.tide <|constrain|>json<|message|>{JSON}",
+        f"<|channel|>functions.tide<|message|>{JSON}",
     ],
 }
 # Each of these may be missing from a call.
@@ -286,20 +297,37 @@ def test_omissions(name):
 def test_a_name_without_its_prefix():
     names = ["mcp__sea__tide", "a.time", "b.time"]
     tools = [{"function": {"name": name}} for name in names]
-    text = OWN_FORMATS["hermes"]([["tide", {}], ["time", {}]])
-    expected = parts("", [[names[0], {}], ["time", {}]])
+    text = OWN_FORMATS["hermes"]([["tide", {}], ["time", {}], ["functions.tide", {}]])
+    expected = parts("", [[names[0], {}], ["time", {}], [names[0], {}]])
     assert parse(template_of("hermes"), [text], tools=tools) == [expected]
 
 
-def test_a_slip_does_not_get_round_a_strict_schema():
-    text, tools = f"{OBJECT}</tool_call>", [{"function": {"name": "tide", "strict": True}}]
-    assert parse(template_of("hermes"), [text], tools=tools) == [parts(text)]
+@pytest.mark.parametrize("name", ["hermes", "qwen3_coder", "glm45"])
+def test_a_strict_tools_call_without_its_opening_must_fit_its_schema(name):
+    schema = {"properties": PROPERTIES | {"count": {"maximum": 2}}}
+    tools = [
+        {"function": {"name": "tide", "strict": True, "parameters": schema}},
+        {"function": {"name": TIME[0], "strict": True}},
+    ]
+    calls = [TIDE, TIME, ["tide", {"count": 3}], [TIME[0], {"count": 1}]]
+    texts = [OWN_FORMATS[name]([call]).removeprefix("<tool_call>").lstrip() for call in calls]
+    expected = [parts("", [TIDE]), parts("", [TIME]), *map(parts, texts[2:])]
+    assert parse(template_of(name), texts, tools=tools) == expected
+
+
+@pytest.mark.parametrize("name", MARKED)
+def test_an_answer_under_a_schema_may_name_a_tool(name):
+    texts = ['{"name": "tide"}', OBJECT, f"[{OBJECT}]"]
+    assert parse(template_of(name), texts, constrained=True) == [parts(text) for text in texts]
 
 
 PROSE = [
     'Strip "<think>" tags, and </think> too; also [THINK] and [/THINK].',
     "Wrap it in <tool_call> and </tool_call>, or <tool_call>name</tool_call>.",
     "<tool_call> is a tag",
+    "<tool_call>: opens a call",
+    "The tag\n<tool_call>\nopens one, and\n</tool_call>\ncloses it.",
+    f"{OBJECT} is what I would send.",
     "Six.</tool_call>",
     "1 < 2 <tool",
     "Mistral has [TOOL_CALLS] and [ARGS], and Llama has <|python_tag|> too.",
@@ -321,7 +349,8 @@ PROSE = [
 @pytest.mark.parametrize("name", OWN_FORMATS)
 def test_prose_and_code_are_left_alone(name):
     template = "{# <think> #}" + template_of(name)
-    assert parse(template, PROSE) == [parts(text) for text in PROSE]
+    texts = [text for text in PROSE if name != "llama3_json" or not text.startswith(OBJECT)]
+    assert parse(template, texts) == [parts(text) for text in texts]
 
 
 CALL = OWN_FORMATS["hermes"]([TIDE])
@@ -340,6 +369,10 @@ NEXT = "<|end|><|start|>assistant<|channel|>"
         ("hermes", "", '<tool_call>{"name": "tide", "argu', parts('{"name": "tide", "argu')),
         ("hermes", "", f'<tool_call>{{"a": "}}</tool_call>\n{CALL}', parts('{"a": "}', [TIDE])),
         ("hermes", "", f"<tool_call>{OBJECT}\nDone.", parts("Done.", [TIDE])),
+        ("hermes", "", f"Wait. <tool_call>{OBJECT} Done.", parts("Wait. Done.", [TIDE])),
+        ("qwen3_coder", "", f"So.\n{FUNCTION}\n</function>\nDone.", parts("So.\nDone.", [TIDE])),
+        ("openai", "", "<|channel|>commentary?<|message|>Six.", parts("Six.")),
+        ("openai", "", "<|channel|>final Six.", parts("Six.")),
         ("hermes", "", f"Wait. {OBJECT}\n</tool_call>", parts("Wait.", [TIDE])),
         ("hermes", "", f'<tool_call>{OBJECT[:-1]}, "why": 1}}', parts('{"why": 1}', [TIDE])),
         (
@@ -445,5 +478,7 @@ def test_long_replies(name):
     call = ["tide", {"text": "<a> [b] {c}\n" * (size // 12)}]
     opening = write([TIDE]).partition("Mull")[0]
     texts = [write([call]), opening * (size // len(opening)), "<think>" + " " * size + "[" * size]
+    drafts = (write([TIDE]) + "\nor\n") * (size // 100)
+    texts += [f"<think>{drafts}", f"<think>{drafts}</think>"]
     found = parse("{# <think> #}" + template_of(name), texts)
     assert found[0] == parts("", [call]) and len(found) == len(texts)

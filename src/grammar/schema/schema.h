@@ -7,5 +7,7 @@
 
 /* The texts of its valid instances, with properties in the schema's order. */
 dn_expr dn_schema(dn_graph *graph, json_object *schema);
+/* DUNLIN_OK if `text` is one of those. It gives up on a schema that takes long to compile. */
+dunlin_status dn_schema_check(json_object *schema, const char *text);
 
 #endif

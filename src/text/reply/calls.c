@@ -67,9 +67,7 @@ bool dn_add_call(dn_call_reader *reader, dn_text_span name, dn_buffer *arguments
     json_object *parsed = parse(arguments, &calls->failed);
     bool is_valid = parsed && (tool || dn_is_tool_name(name.data, name.length));
     json_object_put(parsed);
-    /* A grammar knows calls by their opening, so it has not held this one to its schema. */
-    bool escaped = !reader->opening && !is_bare(reader) && dn_tool_is_strict(tool);
-    if (!is_valid || escaped)
+    if (!is_valid)
         return dn_abandon_call(reader, arguments);
     if (!dn_reserve(&calls->items, &calls->capacity, calls->count + 1, sizeof(dn_tool_call))) {
         calls->failed = true;
@@ -114,9 +112,18 @@ bool dn_may_start_call(const dn_reply_rules *rules, int byte)
     return byte == 'f';
 }
 
+static bool read_fenced_objects(dn_call_reader *reader)
+{
+    dn_take(reader->in, "json");
+    return dn_read_object_calls(reader) && dn_take(reader->in, "```");
+}
+
 static bool read_body(dn_call_reader *reader)
 {
     const dn_tool_format *format = reader->rules->format;
+    /* Without a closing marker, the code block could be an example after the marker's mention. */
+    if (reader->opening && format->end && dn_take(reader->in, "```"))
+        return read_fenced_objects(reader) && dn_sees_closing(reader);
     if (format->syntax == DN_CALL_AS_PYTHON)
         return dn_read_python_calls(reader);
     /* Models of every format fall back on plain JSON. */
@@ -137,22 +144,61 @@ static bool take_closing(const dn_call_reader *reader)
     return false;
 }
 
+static bool needs_no_opening(const dn_call_reader *reader)
+{
+    bool has_no_closing = !reader->rules->format->end;
+    /* The grammar has taken it for the answer. */
+    if (reader->rules->is_constrained)
+        return false;
+    if (reader->is_closed)
+        return true;
+    if (!reader->has_markers)
+        return reader->starts_answer && (has_no_closing || reader->is_spelt_out) &&
+               dn_sees_call_over(reader);
+    return (has_no_closing && reader->starts_answer) || dn_sees_call_over(reader) ||
+           (reader->starts_line && !reader->may_go_on && dn_sees_line_break(reader->in));
+}
+
 /* A marker may be missing where what is left cannot be prose or code. */
 static bool is_plainly_meant(const dn_call_reader *reader)
 {
     const dn_tool_format *format = reader->rules->format;
     dn_reply_cursor *in = reader->in;
-    bool is_alone = !format->end && reader->starts_answer;
     if (!reader->opening)
-        return reader->names_a_tool &&
-               (reader->is_closed || is_bare(reader) || (is_alone && reader->has_markers) ||
-                ((is_alone || reader->has_markers) && dn_sees_call_over(reader)));
+        return reader->names_a_tool && (is_bare(reader) || needs_no_opening(reader));
     if (reader->is_closed || !format->end || format->may_be_bare || dn_sees_call_over(reader))
         return true;
     if (reader->may_go_on)
         return reader->has_markers && dn_sees_line_break(in) && !dn_sees_end(in) &&
                !dn_sees(in, "<");
-    return reader->starts_line || dn_sees_line_break(in) || dn_sees_end(in);
+    return reader->names_a_tool || reader->starts_line || dn_sees_line_break(in) || dn_sees_end(in);
+}
+
+static bool fits_its_schema(const dn_call_reader *reader, const dn_tool_call *call)
+{
+    const dn_reply_rules *rules = reader->rules;
+    json_object *tool = dn_find_tool(rules->tools, call->name, strlen(call->name));
+    json_object *schema = dn_json_get(tool, "parameters");
+    if (!dn_tool_is_strict(tool))
+        return true;
+    if (!schema)
+        return !strchr(call->arguments, '"');
+    dunlin_status status = rules->check_arguments ? rules->check_arguments(schema, call->arguments)
+                                                  : DUNLIN_ERROR_INVALID;
+    reader->calls->failed |= status == DUNLIN_ERROR_MEMORY;
+    return status == DUNLIN_OK;
+}
+
+/* A grammar knows calls by their opening, so it has not held others to their schemas. */
+static bool keeps_to_schemas(const dn_call_reader *reader, size_t first)
+{
+    bool will_be_read_again = reader->in->progress == DN_MORE_TO_COME && dn_ran_out(reader->in);
+    if (reader->opening || is_bare(reader) || will_be_read_again)
+        return true;
+    for (size_t i = first; i < reader->calls->count; i++)
+        if (!fits_its_schema(reader, &reader->calls->items[i]))
+            return false;
+    return true;
 }
 
 bool dn_read_calls(dn_call_reader *reader)
@@ -164,7 +210,7 @@ bool dn_read_calls(dn_call_reader *reader)
     reader->opening = dn_take(in, format->begin) || opens_all ? in->at : 0;
     if (read_body(reader)) {
         reader->is_closed = take_closing(reader);
-        if (is_plainly_meant(reader))
+        if (is_plainly_meant(reader) && keeps_to_schemas(reader, before))
             return true;
     }
     dn_tool_calls_truncate(reader->calls, before);

@@ -30,6 +30,7 @@ typedef struct {
     bool is_closed;
     bool names_a_tool; /* of the request's */
     bool has_markers;  /* inside it, which prose would not have */
+    bool is_spelt_out; /* as an object with a name and arguments, and nothing else */
     bool may_go_on;    /* only a closing marker would tell that all its arguments came */
 } dn_call_reader;
 

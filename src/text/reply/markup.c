@@ -52,12 +52,11 @@ static bool skip_calls(dn_reply_parser *parser, dn_reply_cursor *in)
     return in->at > start;
 }
 
-/* Whether the model finishes without writing either marker. The second may be NULL. */
-static bool finishes_without(dn_reply_cursor *in, const char *marker, const char *other)
+/* Whether the model finishes without writing the marker. */
+static bool finishes_without(dn_reply_cursor *in, const char *marker)
 {
     size_t start = in->at;
-    while (dn_peek(in) >= 0 &&
-           (is_blank(dn_peek(in)) || !(dn_sees(in, marker) || dn_sees(in, other))))
+    while (dn_peek(in) >= 0 && (is_blank(dn_peek(in)) || !dn_sees(in, marker)))
         in->at++;
     bool finishes = dn_sees_finish(in);
     in->at = start;
@@ -70,8 +69,8 @@ static dn_markup read_enclosed_calls(dn_reply_parser *parser, dn_reply_cursor *i
 {
     const dn_reply_rules *rules = parser->rules;
     bool in_thought = parser->part == DN_IN_REASONING;
-    if (!skip_calls(parser, in) || !finishes_without(in, in_thought ? rules->reasoning->end : "```",
-                                                     in_thought ? rules->format->begin : NULL))
+    if (!skip_calls(parser, in) ||
+        !finishes_without(in, in_thought ? rules->reasoning->end : "```"))
         return (dn_markup){.kind = DN_PLAIN_TEXT};
     in->at = 0;
     return (dn_markup){in_thought ? DN_CHANGE_OF_PART : DN_FENCE_LEFT_OPEN, .next = DN_IN_CONTENT};
@@ -87,8 +86,13 @@ static bool meant_a_call(const dn_call_reader *reader, bool is_cut)
     if (reader->names_a_tool || (reader->has_markers && dn_peek(in) != ' '))
         return true;
     bool is_word = isalpha((unsigned char)reader->rules->format->begin[0]);
-    return is_word ? is_cut && dn_sees(in, "[ {")
-                   : is_cut || (reader->starts_line && dn_peek(in) != ' ');
+    if (is_word)
+        return is_cut && dn_sees(in, "[ {");
+    if (is_cut)
+        return true;
+    return reader->starts_line && !dn_is_one_of(dn_peek(in), " ,.:;") &&
+           (reader->starts_answer || dn_sees(in, "{") || dn_sees(in, "[") || dn_sees(in, "<") ||
+            dn_sees_end(in));
 }
 
 static dn_markup read_calls(dn_reply_parser *parser, dn_reply_cursor *in)

@@ -45,7 +45,7 @@ json_object *dn_tool_meant(const json_object *tools, dn_text_span name)
     if (tool)
         return tool;
     if (name.length > skipped && memcmp(name.data, prefix, skipped) == 0)
-        return dn_find_tool(tools, name.data + skipped, name.length - skipped);
+        return dn_tool_meant(tools, (dn_text_span){name.data + skipped, name.length - skipped});
     for (size_t i = 0; i < dn_json_length(tools); i++)
         if (has_prefix_before(dn_json_text(dn_tool_at(tools, i), "name"), name)) {
             tool = dn_tool_at(tools, i);

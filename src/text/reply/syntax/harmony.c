@@ -3,13 +3,46 @@
 
 #include <string.h>
 
-enum { MOST_FIELDS = 12 };
+enum { MOST_FIELDS = 12, LONGEST_WORD = 2 * DN_LONGEST_TOOL_NAME };
+static const char PREFIX[] = "functions.";
 
 typedef struct {
     dn_text_span recipient;
     size_t channel_end; /* 0 without the name of one */
     bool follows_end, reasons, has_marker, has_odd_word;
 } header;
+
+static bool is_function(dn_text_span name)
+{
+    return name.length > strlen(PREFIX) && memcmp(name.data, PREFIX, strlen(PREFIX)) == 0;
+}
+
+/* A function is the recipient even without its "to=". */
+static void note_odd_word(header *read, dn_text_span word)
+{
+    read->has_odd_word |= word.length > 0;
+    if (!read->recipient.length && is_function(word))
+        read->recipient = word;
+}
+
+/* Only the rest of a header tells such a word from the start of a message that lacks its marker. */
+static bool take_stray_word(dn_reply_cursor *in, header *read)
+{
+    size_t before = in->at;
+    dn_skip_space(in);
+    size_t start = in->at;
+    while (in->at - start < LONGEST_WORD && dn_peek(in) > ' ' && !dn_is_one_of(dn_peek(in), "<{"))
+        in->at++;
+    dn_text_span word = dn_taken_since(in, start);
+    bool is_stray =
+        word.length && (dn_sees(in, DN_HARMONY_MESSAGE) || dn_sees(in, DN_HARMONY_CONSTRAIN) ||
+                        dn_sees(in, "to=functions."));
+    if (is_stray)
+        note_odd_word(read, word);
+    else
+        in->at = before;
+    return is_stray;
+}
 
 static bool take_field(dn_reply_cursor *in, header *read)
 {
@@ -34,22 +67,25 @@ static bool take_field(dn_reply_cursor *in, header *read)
     if (dn_take(in, "assistant") || dn_take(in, "json") || dn_take(in, "code"))
         return true;
     if (is_marked && !dn_sees(in, "to="))
-        read->has_odd_word |= dn_take_name(in).length > 0;
+        note_odd_word(read, dn_take_name(in));
     return is_marked;
 }
 
 /* Also one that lacks its last marker, or that the reply ends in. */
 static bool take_header(dn_reply_cursor *in, header *read)
 {
-    for (size_t i = 0; i < MOST_FIELDS && take_field(in, read); i++)
-        continue;
-    if (dn_take(in, DN_HARMONY_MESSAGE) || (read->recipient.length && dn_sees(in, "{")))
-        return true;
-    if (read->has_marker && dn_ran_out(in) &&
-        (in->progress == DN_CUT_SHORT || (dn_sees_end(in) && !read->has_odd_word))) {
-        in->at = in->length;
-        return true;
-    }
+    size_t fields = 0;
+    do {
+        while (fields++ < MOST_FIELDS && take_field(in, read))
+            continue;
+        if (dn_take(in, DN_HARMONY_MESSAGE) || (read->recipient.length && dn_sees(in, "{")))
+            return true;
+        if (read->has_marker && dn_ran_out(in) &&
+            (in->progress == DN_CUT_SHORT || (dn_sees_end(in) && !read->has_odd_word))) {
+            in->at = in->length;
+            return true;
+        }
+    } while (fields < MOST_FIELDS && read->channel_end && take_stray_word(in, read));
     in->at = read->channel_end;
     read->recipient.length = 0;
     if (read->channel_end)
@@ -70,7 +106,6 @@ static bool read_call(dn_call_reader *reader, dn_text_span name)
 
 bool dn_read_message_start(dn_call_reader *reader, dn_reply_part now, dn_reply_part *next)
 {
-    static const char prefix[] = "functions.";
     dn_reply_cursor *in = reader->in;
     header read = {0};
     /* A thought ends at once, so that the tokens of a call after it do not count as reasoning. */
@@ -82,16 +117,15 @@ bool dn_read_message_start(dn_call_reader *reader, dn_reply_part now, dn_reply_p
     dn_text_span name = read.recipient;
     if (now == DN_IN_CONTENT && !read.follows_end && !name.length)
         return false;
-    bool is_function =
-        name.length > strlen(prefix) && memcmp(name.data, prefix, strlen(prefix)) == 0;
-    if (is_function)
-        name = (dn_text_span){name.data + strlen(prefix), name.length - strlen(prefix)};
+    bool has_prefix = is_function(name);
+    if (has_prefix)
+        name = (dn_text_span){name.data + strlen(PREFIX), name.length - strlen(PREFIX)};
     reader->opening = in->at;
     bool may_call = reader->rules->format && name.length && !dn_spells(name, "assistant");
     if (may_call && read_call(reader, name))
         return true;
     in->at = reader->opening;
-    if (read.reasons && !(may_call && (is_function || dn_note_callee(reader, name))))
+    if (read.reasons && !(may_call && (has_prefix || dn_note_callee(reader, name))))
         *next = DN_IN_REASONING;
     return true;
 }

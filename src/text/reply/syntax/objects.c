@@ -7,7 +7,7 @@ typedef struct {
     dn_text_span name;
     dn_buffer arguments;
     dn_buffer others; /* members, each after a comma */
-    bool has_arguments;
+    bool has_arguments, is_wrapped;
 } call_members;
 
 static bool take_quoted_name(dn_reply_cursor *in, dn_text_span *name)
@@ -23,6 +23,16 @@ static bool take_quoted_name(dn_reply_cursor *in, dn_text_span *name)
     return false;
 }
 
+static bool names_arguments(dn_call_reader *reader, const call_members *call, dn_text_span key)
+{
+    return dn_spells(key, "arguments") || dn_spells(key, "parameters") ||
+           ((dn_spells(key, "args") || dn_spells(key, "input")) && call->name.data &&
+            dn_sees(reader->in, "{") &&
+            !dn_tool_has_parameter(dn_tool_meant(reader->rules->tools, call->name), key));
+}
+
+static bool read_members(dn_call_reader *reader, call_members *call);
+
 static bool read_member(dn_call_reader *reader, call_members *call)
 {
     dn_reply_cursor *in = reader->in;
@@ -34,9 +44,14 @@ static bool read_member(dn_call_reader *reader, call_members *call)
         return take_quoted_name(in, &call->name) &&
                (dn_note_callee(reader, call->name) || reader->opening);
     }
-    if (!call->has_arguments && (dn_spells(key, "arguments") || dn_spells(key, "parameters"))) {
+    if (!call->has_arguments && names_arguments(reader, call, key)) {
         call->has_arguments = true;
         return dn_take(in, "null") || dn_read_arguments(in, &call->arguments);
+    }
+    /* As OpenAI's API, and the prompt's list of tools, have it. */
+    if (dn_spells(key, "function") && !call->name.data && !call->is_wrapped && dn_sees(in, "{")) {
+        call->is_wrapped = true;
+        return read_members(reader, call);
     }
     bool is_label = dn_spells(key, "id") || dn_spells(key, "type");
     size_t before = call->others.length;
@@ -65,6 +80,7 @@ static bool read_object(dn_call_reader *reader)
 {
     call_members call = {0};
     bool read = read_members(reader, &call);
+    reader->is_spelt_out |= read && call.has_arguments;
     /* Other members are the arguments, unless those came too. */
     dn_buffer *home = call.has_arguments ? &reader->aside : &call.arguments;
     if (read && call.others.length)

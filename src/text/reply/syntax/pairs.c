@@ -163,11 +163,12 @@ bool dn_read_paired_call(dn_call_reader *reader)
     dn_reply_cursor *in = reader->in;
     reader->has_markers = dn_take(in, format->before_name);
     bool lacks_prefix = !reader->has_markers && format->before_name;
-    if (lacks_prefix && reader->opening)
+    if (lacks_prefix && reader->opening && !dn_take(in, "function="))
         dn_take(in, "<");
     dn_text_span name = dn_take_name(in);
     dn_take(in, format->after_name);
-    if (!reader->has_markers && !reader->opening && !dn_sees(in, format->pair.before_key))
+    if (!reader->has_markers && !reader->opening && !dn_sees(in, format->pair.before_key) &&
+        !(reader->starts_line && dn_sees_closing(reader)))
         return false;
     pair_reader pairs = {reader, format, in, .tool = dn_note_callee(reader, name)};
     if (!pairs.tool && (!reader->opening || lacks_prefix))
