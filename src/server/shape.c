@@ -245,6 +245,7 @@ dunlin_status dn_shape_of_chat(const dn_call *call, const char *prompt, size_t l
     DN_TRY(choose_formats(call, may_call, rules, error));
     rules->first_part = first_part(call->body, rules->reasoning, prompt, length);
     rules->tools = json_object_get(dn_json_get(call->body, "tools"));
+    rules->check_arguments = dn_schema_check;
     rules->one_call = shape->only_tool || !dn_body_flag(call->body, "parallel_tool_calls", true);
     shape->names_a_tool = shape->only_tool != NULL;
     shape->hides_reasoning = !dn_body_flag(call->body, "include_reasoning", true);

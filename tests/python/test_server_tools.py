@@ -112,6 +112,14 @@ def test_published_templates_end_to_end(tmp_path, template, thought, name):
             assert said(server, tools=FERRIES, tool_choice=choice) == expected
 
 
+def test_a_strict_tools_call_may_lack_its_tags_if_it_fits(tmp_path):
+    text = json.dumps({"name": "ferry", "arguments": FERRY[1]})
+    write_speaker(tmp_path, text, template_of("hermes"))
+    with Server(tmp_path) as server:
+        assert said(server, tools=[tool("ferry", FERRY_SCHEMA, strict=True)]) == ("", "", [FERRY])
+        assert said(server, tools=[tool("ferry", PARAMETERS, strict=True)]) == ("", text, [])
+
+
 def test_a_requests_template_and_named_ones_prove_their_formats(tmp_path):
     write_speaker(tmp_path, FORMATS["glm45"]([FERRY]), "{# <function= #}" + SHOW_ALL)
     (tmp_path / "additional_chat_templates").mkdir()
