@@ -9,8 +9,9 @@
 #include <sys/wait.h>
 #include <unistd.h>
 
-static const char CHAT[] = "{\"messages\":[{\"role\":\"user\",\"content\":\"a\"}],"
-                           "\"chat_template\":\"{{ 0.1 }} {{ 1 / 3 }} {{ 1e-310 * 2 }}\"}";
+static const char CHAT[] =
+    "{\"messages\":[{\"role\":\"user\",\"content\":\"a\"}],"
+    "\"chat_template\":\"{{ messages[0].content }} {{ 0.1 }} {{ 1 / 3 }} {{ 1e-310 * 2 }}\"}";
 static const int32_t PROMPT[] = {5, 6, 7};
 
 static dunlin_error error;
