@@ -1,5 +1,6 @@
 #include "engine/masker.h"
 
+#include "base/interrupt.h"
 #include "base/pool.h"
 
 #include <sys/resource.h>
@@ -11,10 +12,10 @@ enum { NICENESS = 5 };
 /* True if the job is over. */
 static bool take_turn(dn_mask_job *job)
 {
-    if (job->abandoned)
-        return true;
+    dn_interrupt_watch(&job->abandoned);
     if (dn_guide_work(job->guide, job->cursors[job->count - 1], DN_ONE_TURN))
         job->count--;
+    dn_interrupt_watch(NULL);
     return job->count == 0;
 }
 

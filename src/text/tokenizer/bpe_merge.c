@@ -6,7 +6,7 @@
 
 #include <stdlib.h>
 
-enum { NONE = -1, QUEUE_FANOUT = 4, POLL_PERIOD = 1 << 14 };
+enum { NONE = -1, QUEUE_FANOUT = 4, POLL_PERIOD = 64 };
 
 /* An item of a linked list, and the merge that would join it to the next. */
 typedef struct dn_symbol {
