@@ -14,10 +14,10 @@ from statistics import median
 from checkpoints import SMOL_135M
 from machine import read_into_page_cache
 from servers import HOST, Server, serving
-from suite import Settings, Table, figure, megabytes
+from suite import Settings, Table, figure, median_ratio, megabytes
 from workspace import Command, note
 
-STREAM_TOKENS = 100
+ROUNDS, STREAM_TOKENS = 3, 100
 
 
 @dataclass(frozen=True)
@@ -41,6 +41,10 @@ def _regex() -> bytes:
     return _constrained({"regex": r"(\w{1,200}){1,200}"})
 
 
+def _grammar() -> bytes:
+    return _constrained({"grammar": "root ::= ([a-z ]?){9000}"})
+
+
 def _schema() -> bytes:
     properties = {f"key{number}": {"type": "string"} for number in range(3000)}
     return _constrained({"json": {"type": "object", "properties": properties}})
@@ -57,6 +61,7 @@ def _unfinished_body() -> bytes:
 CASES = {
     "alone": Case("None", 0, bytes),
     "schema": Case("A schema of 3,000 optional properties", 1, _schema),
+    "grammars": Case("4 ambiguous grammars", 4, _grammar),
     "regexes": Case("4 slow regexes", 4, _regex),
     "many-regexes": Case("32 slow regexes", 32, _regex),
     "words": Case("4 words of 10 MB", 4, _word),
@@ -85,8 +90,7 @@ def _gaps(token_times_s: Sequence[float]) -> list[float]:
     return [later - earlier for earlier, later in pairwise(token_times_s)]
 
 
-def _row(case: Case, settings: Settings) -> dict[str, str]:
-    note(case.title)
+def _measure(case: Case, settings: Settings) -> tuple[float, float, float, int]:
     request = case.request()
     command: Command = [settings.dunlin, "serve", SMOL_135M.folder(), "--threads", settings.threads]
     with (
@@ -107,14 +111,21 @@ def _row(case: Case, settings: Settings) -> dict[str, str]:
             time.sleep(0.1)
             quick_s.append(_time_quick_request(server))
         longest_s = max(_gaps(stream.result().token_times_s))
-        return {
-            "Neighbours": case.title,
-            "Usual gap, ms": figure(1000 * usual_s),
-            "Longest gap, ms": figure(1000 * longest_s),
-            "Ratio": f"{longest_s / usual_s:.1f}x",
-            "Slowest quick request, ms": figure(1000 * max(quick_s)),
-            "Peak memory, MB": megabytes(server.peak_bytes()),
-        }
+        return usual_s, longest_s, max(quick_s), server.peak_bytes()
+
+
+def _row(case: Case, settings: Settings) -> dict[str, str]:
+    note(case.title)
+    rounds = [_measure(case, settings) for _ in range(settings.rounds or ROUNDS)]
+    usual_s, longest_s, quick_s, peak_bytes = zip(*rounds, strict=True)
+    return {
+        "Neighbours": case.title,
+        "Usual gap, ms": figure(1000 * median(usual_s)),
+        "Longest gap, ms": figure(1000 * median(longest_s)),
+        "Ratio": median_ratio(longest_s, usual_s),
+        "Slowest quick request, ms": figure(1000 * median(quick_s)),
+        "Peak memory, MB": megabytes(median(peak_bytes)),
+    }
 
 
 def run(cases: Sequence[Case], settings: Settings) -> list[Table]:
