@@ -66,4 +66,7 @@ endif()
 if(DUNLIN_TESTS OR DUNLIN_FUZZ)
   enable_testing()
   add_subdirectory(tests)
+  # bench/patterns.py builds this file. The target gives clang-tidy its flags.
+  add_library(bench_patterns OBJECT EXCLUDE_FROM_ALL bench/patterns.c)
+  target_link_libraries(bench_patterns PRIVATE dunlin_objects)
 endif()

@@ -14,7 +14,9 @@ enum { ROUNDS = 5 };
 static OnigRegex in_use; /* NULL: PCRE2's turn */
 static OnigRegion *region;
 
+// NOLINTBEGIN(bugprone-reserved-identifier): the linker's names
 dunlin_status __real_dn_search_next(dn_search *search, dunlin_error *error);
+dunlin_status __wrap_dn_search_next(dn_search *search, dunlin_error *error);
 
 /* The patterns here match no empty text. */
 dunlin_status __wrap_dn_search_next(dn_search *search, dunlin_error *error)
@@ -29,6 +31,7 @@ dunlin_status __wrap_dn_search_next(dn_search *search, dunlin_error *error)
     }
     return DUNLIN_OK;
 }
+// NOLINTEND(bugprone-reserved-identifier)
 
 static void check(dunlin_status status, const dunlin_error *error)
 {

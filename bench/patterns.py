@@ -1,6 +1,6 @@
 """Tokenising with PCRE2, which Dunlin uses, and with Oniguruma, for which patterns are written.
 
-Run it after `make`, with libonig-dev installed: python3 bench/patterns.py
+Run it after `make`, and `scripts/install-packages bench`: python3 bench/patterns.py
 """
 
 import json
@@ -44,7 +44,8 @@ def texts() -> dict[str, str]:
 
 
 def build(program: Path) -> None:
-    libraries = output("pkg-config", "--libs", "oniguruma", "libpcre2-8", "libutf8proc", "json-c")
+    packages = ["oniguruma", "libpcre2-8", "libutf8proc", "json-c", "libcrypto"]
+    libraries = output("pkg-config", "--libs", *packages)
     sources = [ROOT / "bench/patterns.c", ROOT / "build/libdunlin_static.a"]
     options = ["-O2", "-D_GNU_SOURCE", f"-I{ROOT}/src", f"-I{ROOT}/include"]
     output("cc", *options, *sources, "-Wl,--wrap=dn_search_next", *libraries.split(), "-lm",
