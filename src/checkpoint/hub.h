@@ -27,6 +27,8 @@ dunlin_status dn_source_open(const char *name, const dn_hub_options *options, dn
 dunlin_status dn_source_fetch(dn_source *source, unsigned sets, dunlin_error *error);
 /* Whether a fetch of these sets has more than optional files to download. */
 bool dn_source_lacks(const dn_source *source, unsigned sets);
+/* Whether there are neither weights nor a tokenizer of any kind, and no hub to ask for them. */
+bool dn_source_has_config_alone(const dn_source *source);
 /* Fails if the files' names show that the weights are in a format that cannot be read. */
 dunlin_status dn_source_check_weights(const dn_source *source, dunlin_error *error);
 bool dn_source_is_from_hub(const dn_source *source);

@@ -3,6 +3,7 @@
 import os
 import pwd
 import re
+import shutil
 import signal
 import ssl
 import subprocess
@@ -33,7 +34,7 @@ from hub_client import (
     index_of,
 )
 from huggingface_hub.utils import WeakFileLock
-from mock_hub import Handler, MockHub
+from mock_hub import Handler, MockHub, etag_of
 
 
 @pytest.fixture
@@ -277,6 +278,23 @@ def test_a_cached_model_gives_the_hub_one_short_chance(client, hub, fault):
     assert len(hub.seen) == 1 and "using the cached copy" in client.log
 
 
+@pytest.mark.parametrize("obstacle", ["gate", "rate limit", "unwritable cache"])
+def test_a_cached_model_starts_without_an_optional_file_that_cannot_be_added(client, hub, obstacle):
+    """As in a cache from when fewer files were fetched."""
+    hub.publish(NEEDED | {"quantize_config.json": b"{}"})
+    folder = client.python("snapshot_download", allow_patterns=list(NEEDED))
+    if obstacle == "gate":
+        hub.gate = TOKEN
+    elif obstacle == "rate limit":
+        hub.fail("HEAD", "/resolve/", answering(429, Retry_After=7200))
+    else:
+        shutil.rmtree(client.cache / ".locks")
+        (client.cache / ".locks").touch()
+        (client.repo / f"blobs/{etag_of('', b'{}')}.incomplete").mkdir()
+    assert client.fetch(sets=[CONFIG, TEXT, WEIGHTS]) == folder
+    assert contents(folder) == NEEDED and "using the cached copy" in client.log
+
+
 def test_without_a_network(client, hub):
     folder = client.fetch(sets=[CONFIG])
     hub.stop()
@@ -341,10 +359,15 @@ def test_breaks_are_retried_for_as_long_as_bytes_arrive(client, hub):
 
 
 @pytest.mark.parametrize(
-    ("method", "part"), [("GET", "/revision/"), ("HEAD", "/resolve/"), ("GET", "/blob/")]
+    ("method", "part", "header"),
+    [
+        ("GET", "/revision/", '"day";r=7;t=9000, "api"; r=0; t=1'),
+        ("HEAD", "/resolve/", '"resolvers";r=3;t=1'),
+        ("GET", "/blob/", '"a";t=1;r=0, "b";r=0;t=0, "day";r=7;t=9000'),
+    ],
 )
-def test_a_rate_limit_is_waited_out(client, hub, method, part):
-    hub.fail(method, part, answering(429, RateLimit='"day";r=7;t=9000, "api"; r=0; t=1'), times=1)
+def test_a_rate_limit_is_waited_out(client, hub, method, part, header):
+    hub.fail(method, part, answering(429, RateLimit=header), times=1)
     started = time.monotonic()
     assert contents(client.fetch()) == NEEDED
     assert time.monotonic() - started >= 2 and "waiting 2 s" in client.log
@@ -355,8 +378,8 @@ def test_a_long_wait_is_announced_and_a_download_can_stop_it(client, hub):
     process = client.start()
     read_until(process, "waiting 300 s")
     read_until(process, f"progress 0 {len(BLOB)}")
-    process.send_signal(signal.SIGINT)
-    client.finish(process, -signal.SIGINT)
+    process.terminate()
+    client.finish(process, -signal.SIGTERM)
 
 
 @pytest.mark.parametrize(

@@ -36,7 +36,7 @@ struct dn_http {
 /* The headers of one reply. A number is -1 when it was not sent. */
 typedef struct {
     char error_code[DN_HTTP_MAX_VALUE], etag[DN_HTTP_MAX_VALUE], linked_etag[DN_HTTP_MAX_VALUE];
-    int64_t length, linked_size, range_start, retry_after, limit_reset;
+    int64_t length, linked_size, range_start, retry_after, limit_left, limit_reset;
 } headers;
 
 /* One try of a request, through its redirects. */
@@ -99,8 +99,9 @@ static int64_t read_retry_after(const char *value)
     return date < 0 ? seconds : (int64_t)fmax(0, difftime(date, time(NULL)));
 }
 
-/* In a list such as `"api";r=0;t=55`, the most seconds until a used-up quota is renewed. */
-static int64_t read_rate_limit(char *value, int64_t reset)
+/* In a list such as `"api";r=0;t=55`, the seconds until the quota with the least left is renewed.
+ * Of equal ones, the last to be renewed counts. */
+static void read_rate_limit(char *value, headers *seen)
 {
     char *quotas, *parameters;
     for (char *quota = strtok_r(value, ",", &quotas); quota; quota = strtok_r(NULL, ",", &quotas)) {
@@ -110,9 +111,13 @@ static int64_t read_rate_limit(char *value, int64_t reset)
             remaining = strncmp(each, "r=", 2) == 0 ? leading_number(each + 2) : remaining;
             seconds = strncmp(each, "t=", 2) == 0 ? leading_number(each + 2) : seconds;
         }
-        reset = remaining == 0 && seconds > reset ? seconds : reset;
+        if (seconds >= 0 && remaining >= 0 &&
+            (seen->limit_reset < 0 || remaining < seen->limit_left ||
+             (remaining == seen->limit_left && seconds > seen->limit_reset))) {
+            seen->limit_left = remaining;
+            seen->limit_reset = seconds;
+        }
     }
-    return reset;
 }
 
 static size_t on_header(char *bytes, size_t one, size_t length, void *user)
@@ -143,7 +148,7 @@ static size_t on_header(char *bytes, size_t one, size_t length, void *user)
     else if (strcasecmp(name, "Retry-After") == 0)
         seen->retry_after = read_retry_after(value);
     else if (strcasecmp(name, "RateLimit") == 0)
-        seen->limit_reset = read_rate_limit(value, seen->limit_reset);
+        read_rate_limit(value, seen);
     return length;
 }
 

@@ -2,6 +2,7 @@
  * one short chance to name a newer commit, and no failure of its stops the model. */
 #include "checkpoint/hub.h"
 
+#include "base/file.h"
 #include "base/log.h"
 #include "checkpoint/hub/files.h"
 
@@ -158,6 +159,24 @@ static dunlin_status list_if_needed(dn_source *source, unsigned sets, dunlin_err
     return status;
 }
 
+/* A copy that would start offline also starts when an optional file cannot be added to it. */
+static dunlin_status fetch_listed(dn_source *source, unsigned sets, dunlin_error *error)
+{
+    bool is_usable = !dn_source_lacks(source, sets | DN_FILES_DRAFT_WEIGHTS);
+    dunlin_error cause;
+    dunlin_status status =
+        dn_hub_files_fetch(&source->remote, &source->cache, source->listed, sets, &cause);
+    bool is_from_outside = status == DUNLIN_ERROR_NETWORK || status == DUNLIN_ERROR_IO ||
+                           status == DUNLIN_ERROR_NOT_FOUND;
+    if (is_usable && is_from_outside) {
+        dn_log(DUNLIN_LOG_WARNING, "using the cached copy of %s: %s", source->name, cause.message);
+        return DUNLIN_OK;
+    }
+    if (status != DUNLIN_OK && error)
+        *error = cause;
+    return status;
+}
+
 dunlin_status dn_source_fetch(dn_source *source, unsigned sets, dunlin_error *error)
 {
     if (!source->revision)
@@ -166,7 +185,7 @@ dunlin_status dn_source_fetch(dn_source *source, unsigned sets, dunlin_error *er
         DN_TRY(list_if_needed(source, sets, error));
     if (!source->listed)
         return DUNLIN_OK;
-    DN_TRY(dn_hub_files_fetch(&source->remote, &source->cache, source->listed, sets, error));
+    DN_TRY(fetch_listed(source, sets, error));
     source->sets_behind &= ~(sets & DN_FILES_DRAFT_WEIGHTS ? sets | DN_FILES_WEIGHTS : sets);
     if (source->sets_behind == 0)
         dn_hub_cache_write_ref(&source->cache, source->revision);
@@ -177,6 +196,21 @@ bool dn_source_lacks(const dn_source *source, unsigned sets)
 {
     char missing[DN_HUB_MAX_PATH + 1];
     return source->revision && dn_hub_files_held(&source->cache, sets, missing) == DN_HUB_LACKING;
+}
+
+bool dn_source_has_config_alone(const dn_source *source)
+{
+    static const char *const others[] = {"model.safetensors", "model.safetensors.index.json",
+                                         "tokenizer.model", "vocab.json"};
+    if (source->revision && (source->listed || !(source->settings.offline || source->hub_failed)))
+        return false;
+    const char *folder = dn_source_folder(source), *name;
+    bool has_more = false;
+    for (size_t row = 0; (name = dn_hub_next_small_file(DN_FILES_TEXT, &row));)
+        has_more |= dn_file_exists(folder, name);
+    for (size_t i = 0; i < DN_COUNT(others); i++)
+        has_more |= dn_file_exists(folder, others[i]);
+    return !has_more;
 }
 
 /* A folder without any weights passes, as a download that has not begun would. */
