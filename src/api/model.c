@@ -132,12 +132,15 @@ static dunlin_status read_text(dunlin_model *model, dunlin_error *error)
 }
 
 /* All that loading would refuse and that takes no weights to see, once the model is drawn. */
-static dunlin_status check_small_files(dunlin_model *model, dunlin_error *error)
+static dunlin_status check_small_files(dunlin_model *model, bool with_tokenizer,
+                                       dunlin_error *error)
 {
     if (!model->options.dummy)
         DN_TRY(dn_source_check_weights(model->target.source, error));
-    DN_TRY(fetch_text(model, error));
-    DN_TRY(read_text(model, error));
+    if (with_tokenizer) {
+        DN_TRY(fetch_text(model, error));
+        DN_TRY(read_text(model, error));
+    }
     DN_TRY(dn_draft_check_vocabulary(&model->draft, &model->target, model->tokenizer,
                                      &model->options, error));
     DN_TRY(dn_model_read_rules(model, error));
@@ -164,7 +167,7 @@ static dunlin_status pull_small_files(dunlin_model *model, dunlin_error *error)
     DN_TRY(status);
     DN_TRY(assume_format(model, error));
     DN_TRY(make_plan(model, 0, error));
-    return check_small_files(model, error);
+    return check_small_files(model, true, error);
 }
 
 dunlin_status dunlin_pull(const char *name, const char *options_json, char **folder,
@@ -220,10 +223,14 @@ static dunlin_status inspect(dunlin_model *model, dn_buffer *extra, dunlin_error
             all.shortage = plan->shortage;
     }
     *plan = all;
+    bool with_tokenizer =
+        model->options.tokenizer || !dn_source_has_config_alone(model->target.source);
     if (refusal.status == DUNLIN_OK)
-        refusal.status = check_small_files(model, &refusal);
+        refusal.status = check_small_files(model, with_tokenizer, &refusal);
     if (refusal.status == DUNLIN_ERROR_MEMORY)
         return dn_fail_memory(error);
+    if (refusal.status == DUNLIN_ERROR_NETWORK) /* which says nothing of the model */
+        return dn_fail(error, refusal.status, "%s", refusal.message);
     bool runnable = refusal.status == DUNLIN_OK;
     dn_buffer_printf(extra, "],\"runnable\":%s,\"refusal\":", runnable ? "true" : "false");
     dn_json_append_string(extra, runnable ? NULL : refusal.message);
@@ -261,7 +268,7 @@ static dunlin_status check_before_weights(dunlin_model *model, dunlin_error *err
     if (dn_own_rank() != 0)
         return DUNLIN_OK;
     /* With nothing to download, the tokenizer is read only once, beside the weights. */
-    return will_download_weights(model) ? check_small_files(model, error)
+    return will_download_weights(model) ? check_small_files(model, true, error)
                                         : fetch_text(model, error);
 }
 

@@ -99,12 +99,27 @@ def test_a_draft_of_another_vocabulary_is_not_downloaded(online):
     assert hub.storage_reads() == []
 
 
-def test_another_tokenizer_or_dummy_weights_make_a_model_runnable(tmp_path):
+def test_a_config_alone_is_judged_alone(online, tmp_path):
     shutil.copy(tiny_model() / "config.json", tmp_path)
+    assert inspect(tmp_path)["runnable"]
+    assert not inspect(tmp_path, "--tokenizer", tmp_path)["runnable"]
+
+    hub, env = online
+    hub.publish(files_of(tiny_model()))
+    hub.fail("HEAD", "/tokenizer", lambda request: request.reply(429, b"", {"Retry-After": 9999}))
+    hub.fail("HEAD", "/chat_temp", lambda request: request.reply(429, b"", {"Retry-After": 9999}))
+    assert "limits the rate" in refusal("inspect", REPO, status=1, **env)
+    assert inspect(REPO, **env | {"HF_HUB_OFFLINE": "1"})["runnable"]
+
+
+@pytest.mark.parametrize("other", ["model.safetensors", "tokenizer.model", "tokenizer_config.json"])
+def test_another_tokenizer_or_dummy_weights_make_a_model_runnable(other, tmp_path):
+    shutil.copy(tiny_model() / "config.json", tmp_path)
+    (tmp_path / other).write_text("{}")
     assert not inspect(tmp_path)["runnable"]
     assert inspect(tmp_path, "--tokenizer", tiny_model())["runnable"]
     assert inspect(tmp_path, "--load-format", "dummy")["runnable"]
-    (tmp_path / "model.gguf").touch()
+    (tmp_path / other).rename(tmp_path / "model.gguf")
     assert "only GGUF" in inspect(tmp_path, "--tokenizer", tiny_model())["refusal"]
 
 
