@@ -24,6 +24,7 @@ static const struct {
 } SYNONYMS[] = {
     {"dtype", "auto|half|float16"},
     {"dtype", "float", "float32"},
+    {"quantization", "None"},
     {"load_format", "auto|safetensors"},
     {"activation_quant|kv_cache_dtype|generation_config", "auto"},
     {"kv_cache_dtype", "fp8_e4m3", "fp8"},

@@ -146,8 +146,10 @@ def test_a_rerun_after_a_kill_continues(batch):
     answered = [(str(i), 200) for i in range(30)]
     for more in (70, 3, -1):
         batch.output.write_text(whole[: len(kept) + more])
+        inode = batch.output.stat().st_ino
         assert "already has 12 of 33 results" in batch.run(*ENDLESS_CONTEXT).stderr
-        assert batch.output.read_text().startswith(kept)
+        # A file that is mounted into a container can be cut, but not replaced.
+        assert batch.output.read_text().startswith(kept) and batch.output.stat().st_ino == inode
         assert batch.outcomes() == sorted([*answered, ("slow", 200), ("None", 400), ("0", 400)])
 
 
@@ -237,6 +239,7 @@ def begun(batch, tmp_path, monkeypatch):
 def test_another_spelling_or_a_copy_is_the_same_run(begun):
     begun.model = "./model/"
     assert "already has 1 of 2" in begun.run("--dtype=auto", "--threads=1", "-sc", "off").stderr
+    assert "already has 2 of 2" in begun.run("--quantization=None").stderr
     begun.model = shutil.copytree("model", "copy")
     (begun.output.parent / "copy/README.md").write_text("Notes")
     run = begun.run("--tokenizer=model", "--hf-overrides={}", "--max-model-len=99", "--verbose")
@@ -336,6 +339,14 @@ def test_results_of_the_first_release_resume(begun, spelling):
     assert {r["custom_id"] for r in begun.results() if r in old.values()} == {"a", "d"}
     assert "already has 5 of 5" in begun.run().stderr
     assert "other options" in begun.refusal("--dtype=float32")
+
+
+def test_an_old_result_that_names_no_folder_resumes_by_a_relative_path(begun, tmp_path):
+    digest = hashlib.sha256(f"{tmp_path / 'model'}\0{line('a')}".encode()).hexdigest()[:32]
+    response = {"status_code": 200, "request_id": f"req_{digest}", "body": {"model": "alias"}}
+    result = {"id": f"batch_req_{digest}", "custom_id": "a", "response": response, "error": None}
+    begun.output.write_text(json.dumps(result) + "\n")
+    assert "already has 1 of 2" in begun.run().stderr
 
 
 @pytest.mark.parametrize(("start", "end"), [("\ufeff", "\r\n"), ("", "\r"), ("\n \n", " \n\n")])

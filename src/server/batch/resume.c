@@ -21,6 +21,7 @@ typedef struct {
     const char *model;
     size_t number;
     dunlin_error *error;
+    char full_path[PATH_MAX]; /* of MODEL, or empty */
 } reading;
 
 typedef struct {
@@ -68,10 +69,11 @@ static dunlin_status match_old_answer(reading *in, const json_object *result, co
     bool names_ours = named && dn_is_same_model(named, in->model);
     *matches = false;
     DN_TRY(try_spelling(in, names_ours ? named : in->model, id, line, matches));
-    const char *bare = in->model + (starts_with(in->model, "./") ? 2 : 0);
-    int length = (int)strlen(bare) - (*bare && bare[strlen(bare) - 1] == '/');
-    for (unsigned form = 0; form < 4; form++) {
-        char spelling[PATH_MAX];
+    for (unsigned form = 0; form < 8 && !*matches; form++) {
+        const char *path = form & 4 && in->full_path[0] ? in->full_path : in->model;
+        const char *bare = path + (starts_with(path, "./") ? 2 : 0);
+        int length = (int)strlen(bare) - (*bare && bare[strlen(bare) - 1] == '/');
+        char spelling[PATH_MAX + 3];
         snprintf(spelling, sizeof spelling, "%s%.*s%s", form & 1 && *bare != '/' ? "./" : "",
                  length, bare, form & 2 ? "/" : "");
         DN_TRY(try_spelling(in, spelling, id, line, matches));
@@ -152,6 +154,8 @@ dunlin_status dn_read_earlier_results(dn_earlier_results *earlier, dn_batch_inpu
     if (!output->earlier)
         return DUNLIN_OK;
     reading in = {earlier, input, output, model, 1, error};
+    if (!realpath(model, in.full_path))
+        in.full_path[0] = '\0';
     char *text = NULL;
     size_t capacity = 0;
     dunlin_status status = DUNLIN_OK;
@@ -162,7 +166,11 @@ dunlin_status dn_read_earlier_results(dn_earlier_results *earlier, dn_batch_inpu
         status = judge_line(&in, text, (size_t)length, &fate);
         dn_buffer_append_byte(&earlier->fates, (char)fate);
         earlier->counts[fate]++;
-        earlier->lacks_line_end = text[length - 1] != '\n';
+        if (earlier->counts[DN_RESULT_KEPT] == earlier->fates.length) {
+            earlier->start_lines++;
+            earlier->start_bytes += length;
+            earlier->lacks_line_end = text[length - 1] != '\n';
+        }
     }
     if (status == DUNLIN_OK && !feof(output->earlier))
         status = dn_fail_errno(error, "read", output->path);
@@ -252,11 +260,22 @@ static dunlin_status save_beside(const dn_earlier_results *earlier, dn_result_fa
     return status;
 }
 
+/* Needs no copy, so it also works where the file cannot be replaced, as in a container's mount. */
+static dunlin_status keep_start(const dn_earlier_results *earlier, const dn_batch_output *output,
+                                dunlin_error *error)
+{
+    bool is_whole = earlier->start_lines == earlier->fates.length;
+    if ((!is_whole && ftruncate(output->fd, earlier->start_bytes) != 0) ||
+        (earlier->lacks_line_end && write(output->fd, "\n", 1) != 1))
+        return dn_fail_errno(error, "write", output->path);
+    return DUNLIN_OK;
+}
+
 dunlin_status dn_tidy_earlier_results(const dn_earlier_results *earlier, dn_batch_output *output,
                                       dunlin_error *error)
 {
-    if (earlier->counts[DN_RESULT_KEPT] == earlier->fates.length && !earlier->lacks_line_end)
-        return DUNLIN_OK;
+    if (earlier->start_lines + earlier->counts[DN_RESULT_DROPPED] == earlier->fates.length)
+        return keep_start(earlier, output, error);
     char path[PATH_MAX], name[PATH_MAX];
     int fd;
     if (!realpath(output->path, path))

@@ -15,7 +15,9 @@ typedef struct {
     dn_buffer fates; /* a byte for each line of the file */
     size_t counts[DN_RESULT_FATES];
     size_t answers;
-    bool lacks_line_end;
+    size_t start_lines; /* those before the first that is not kept */
+    off_t start_bytes;
+    bool lacks_line_end; /* the last of those does */
 
     dn_batch_origin origin; /* of the answers of version 2, or empty */
     bool has_other_origin;
