@@ -45,6 +45,7 @@ typedef struct {
     bool packs_rows;      /* those are neighbouring rows, not columns */
     bool even_ones_first; /* and lie in the order 0, 2, 4, 6, 1, 3, 5, 7 */
     size_t last_axis;     /* the inner axis is split into runs of this length; 0: it is not */
+    bool has_block_axes;  /* an axis of length 1 follows the rows' and the columns' */
 } dn_layout;
 
 enum { DN_MAX_LAYOUTS = 12 };

@@ -136,6 +136,8 @@ static dn_shape shape_of(const dn_grid *grid, const dn_site *site)
     }
     shape.sizes[shape.axes++] = layout->input_major ? grid->element_columns : grid->element_rows;
     size_t inner = layout->input_major ? grid->element_rows : grid->element_columns;
+    if (layout->has_block_axes)
+        shape.sizes[shape.axes++] = 1;
     if (layout->last_axis)
         shape.sizes[shape.axes++] = inner / layout->last_axis;
     if (layout->role != DN_ROLE_GROUP_INDEX)

@@ -48,9 +48,20 @@ def fp8_by_channel(weight, _):
     return codes.float() * scales, {"weight": codes, "weight_scale": scales[:, 0]}, round_fp8
 
 
+def fp8_by_block(weight, _):
+    rows, columns = weight.shape
+    padded = torch.nn.functional.pad(weight, (0, -columns % 128, 0, -rows % 128))
+    blocks = padded.unflatten(1, (-1, 128)).unflatten(0, (-1, 128))
+    scales = blocks.abs().amax((1, 3), keepdim=True) / 448
+    spread = scales.expand_as(blocks).reshape_as(padded)[:rows, :columns]
+    codes = (weight / spread).to(torch.float8_e4m3fn)
+    return codes.float() * spread, {"weight": codes, "weight_scale": scales}, None
+
+
 ALGORITHMS = {
     "FP8": fp8,
     "FP8_PER_CHANNEL_PER_TOKEN": fp8_by_channel,
+    "fp8_pb_wo": fp8_by_block,
     "NVFP4": nvfp4,
     "W4A16_NVFP4": nvfp4,
 }
@@ -67,7 +78,7 @@ def modelopt(tensors, config):
         exact, parts, rounding = ALGORITHMS[settings["quant_algo"]](weight, peak)
         if settings["quant_algo"] == "W4A16_NVFP4":
             del parts["input_scale"]
-        else:
+        elif rounding:
             packed.roundings[f"{module}.weight"] = rounding
         if settings.get("kv_cache_quant_algo") and module.endswith(("k_proj", "v_proj")):
             parts[f"{module[-6]}_scale"] = peak / 448

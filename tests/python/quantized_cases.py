@@ -174,6 +174,7 @@ CASES = {
     "nvfp4-deepseek": ("deepseek", preset("NVFP4A16")),
     "modelopt-fp8": ("one-layer", modelopt_file("FP8", kv_cache_quant_algo="FP8")),
     "modelopt-fp8-channel": ("one-layer", modelopt("FP8_PER_CHANNEL_PER_TOKEN")),
+    "modelopt-fp8-block": ("one-layer", modelopt_file("fp8_pb_wo")),
     "modelopt-fp8-phi3": ("phi3", modelopt("FP8", "*.1.mlp.down_proj")),
     "modelopt-nvfp4": ("one-layer", modelopt_file("NVFP4", group_size=16)),
     "modelopt-nvfp4-moe": ("moe", modelopt("W4A16_NVFP4", "model.layers.*.mlp.gate")),

@@ -2,9 +2,9 @@
  * repeat them in config.json, without that level and with `ignore` for `exclude_modules`. */
 #include "quant/formats/format.h"
 
-#define ALGORITHMS "FP8, FP8_PER_CHANNEL_PER_TOKEN, NVFP4, W4A16_NVFP4"
+#define ALGORITHMS "FP8, FP8_PER_CHANNEL_PER_TOKEN, FP8_PB_WO, NVFP4, W4A16_NVFP4"
 
-enum { NV_GROUP = 16 };
+enum { NV_GROUP = 16, FP8_BLOCK = 128 };
 
 static dn_scheme fp8_scheme(bool by_token)
 {
@@ -14,6 +14,19 @@ static dn_scheme fp8_scheme(bool by_token)
                                        by_token ? (dn_block){1, DN_WHOLE} : DN_ONE_FOR_ALL});
     dn_add_scalar(&scheme, by_token ? DN_ROLE_UNUSED : DN_ROLE_INPUT_SCALE, ".input_scale",
                   by_token);
+    return scheme;
+}
+
+/* By blocks, and for the weights only. */
+static dn_scheme fp8_block_scheme(void)
+{
+    dn_scheme scheme = {DN_CLASS_FP8};
+    dn_add_layout(&scheme, (dn_layout){DN_ROLE_CODES, "", "F8_E4M3", DN_ONE_EACH});
+    dn_layout scales = {DN_ROLE_SCALES, "_scale", DN_FLOAT_DTYPES, {FP8_BLOCK, FP8_BLOCK}};
+    dn_add_layout(&scheme, scales);
+    scales.has_block_axes = true;
+    dn_add_layout(&scheme, scales);
+    dn_add_scalar(&scheme, DN_ROLE_UNUSED, ".input_scale", true);
     return scheme;
 }
 
@@ -61,6 +74,8 @@ void dn_read_modelopt(dn_quantization *quantization)
     const char *algorithm = dn_field_string(fields, "quant_algo", "");
     dn_scheme scheme = dn_is_listed("NVFP4, W4A16_NVFP4", algorithm)
                            ? nvfp4_scheme(fields, dn_is_listed("W4A16_NVFP4", algorithm))
+                       : dn_is_listed("FP8_PB_WO", algorithm)
+                           ? fp8_block_scheme()
                            : fp8_scheme(!dn_is_listed("FP8", algorithm));
     add_exclusions(quantization);
     dn_add_default(quantization, dn_keep_scheme(quantization, &scheme), false);
