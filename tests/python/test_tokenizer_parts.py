@@ -114,6 +114,7 @@ def test_steps_on_both_sides_of_byte_level(tmp_path):
         r" ?[^(\s|[.,!?…。，、।۔،])]+",
         r"[]a-]|\x41|\x{1F600}|\u00e9|\v|\.|[\x00-\x08]",
         r"(?<=a)\p{L}|(?<!\d)\d(?=\d)|(o|e)+",
+        r"(?<word_1>\p{L}{2})+|(?<=e)(?<n>\d|\s)",
         r"[\p{L}\p{M}&&[^\p{Han}]]+",
         r"[a-z&&[^aeiou]&&[^t]]{2}|[^\s\d&&\P{L}]",
         r"[o[^\p{L}\s]7]+|(?<=[a-z&&d-h])[]e&&e]",

@@ -334,13 +334,28 @@ static dunlin_status translate_inside(translator *t, const char *opening, bool i
     return DUNLIN_OK;
 }
 
+/* Nothing can refer to a group, so its name has no effect. */
+static bool take_named_opening(translator *t)
+{
+    static const char letters[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz_";
+    size_t start = t->at;
+    if (take(t, "(?<") && is_one_of(peek(t, 0), letters)) {
+        while (is_one_of(peek(t, 0), letters) || is_one_of(peek(t, 0), "0123456789"))
+            t->at++;
+        if (take(t, ">"))
+            return true;
+    }
+    t->at = start;
+    return false;
+}
+
 static dunlin_status translate_group(translator *t)
 {
     static const char *const kept[] = {"(?:", "(?=", "(?!", "(?<=", "(?<!", "(?>"};
     /* This switch swallows the rest of its group, later alternatives included. */
     if (take(t, "(?i)"))
         return translate_inside(t, "(?i:", true);
-    const char *opening = NULL;
+    const char *opening = take_named_opening(t) ? "(?:" : NULL;
     bool ignore_case = t->ignore_case;
     for (size_t i = 0; i < DN_COUNT(kept) && !opening; i++)
         opening = take(t, kept[i]) ? kept[i] : NULL;
