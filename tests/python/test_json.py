@@ -91,6 +91,7 @@ def test_fractions_are_rounded_correctly_in_any_locale(tmp_path):
     command = ["localedef", "-c", "-i", source, "-f", characters, tmp_path / "comma"]
     subprocess.run(command, capture_output=True, check=False)  # it misses the other categories
     env = {**os.environ, "LOCPATH": str(tmp_path), "LC_ALL": "", "LC_NUMERIC": "comma"}
+    env["LSAN_OPTIONS"] = "detect_leaks=0"  # glibc's newlocale leaks its copy of LOCPATH
     texts = ["0.1", "-2.50", "2.2250738585072011e-308", "9007199254740993.0", "1e999", "1" * 31]
     numbers = [answer["number"] for answer in read(texts, env=env)]
     assert "," in numbers[0]
