@@ -15,18 +15,6 @@ static const char *const CHATS[CHAT_COUNT] = {CHAT("What is the capital of Franc
                                               CHAT("What is the capital of Japan?")};
 static const char SAMPLING[] = "{\"temperature\": 0, \"max_tokens\": 32}";
 
-static dunlin_status submit_chat(dunlin_model *model, const char *chat, dunlin_request **request,
-                                 dunlin_error *error)
-{
-    dunlin_prompt *prompt;
-    dunlin_status status = dunlin_encode_chat(model, chat, &prompt, error);
-    if (status == DUNLIN_OK)
-        status =
-            dunlin_submit(model, prompt->tokens, prompt->token_count, SAMPLING, request, error);
-    dunlin_free(prompt);
-    return status;
-}
-
 static dunlin_status print_answer(dunlin_request *request, dunlin_error *error)
 {
     const dunlin_output *output;
@@ -54,7 +42,7 @@ int main(int argc, char **argv)
     /* Requests run together from the moment they are submitted, so the second answer is being
      * written while the first is printed. */
     for (size_t i = 0; status == DUNLIN_OK && i < CHAT_COUNT; i++)
-        status = submit_chat(model, CHATS[i], &requests[i], &error);
+        status = dunlin_submit_chat(model, CHATS[i], SAMPLING, &requests[i], &error);
     for (size_t i = 0; status == DUNLIN_OK && i < CHAT_COUNT; i++)
         status = print_answer(requests[i], &error);
 

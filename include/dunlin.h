@@ -1,10 +1,11 @@
 /* Dunlin: runs Hugging Face language models on CPUs.
  *
  * Options are JSON objects with vLLM's names, so that they can grow without breaking programs;
- * NULL means all defaults. docs/library.md lists the keys. Structs that the library hands out may
- * gain fields at the end, and enums may gain values. Functions may be called from any thread,
- * except that one request is read by one thread at a time. Nothing here exits, aborts or prints,
- * or depends on the caller's floating-point state. The child of a fork must open its own models. */
+ * NULL means all defaults. docs/library.md lists the keys; any other is refused. Structs that the
+ * library hands out may gain fields at the end, and enums may gain values. Functions may be called
+ * from any thread, except that one request is read by one thread at a time. Nothing here exits,
+ * aborts or prints, or depends on the caller's floating-point state. The child of a fork must open
+ * its own models. */
 #ifndef DUNLIN_H
 #define DUNLIN_H
 
@@ -184,6 +185,7 @@ typedef struct {
     double elapsed_s;     /* from submission until this output */
 } dunlin_output;
 
+/* With NULL for `request`, these three only check what they are given, and run nothing. */
 dunlin_status dunlin_submit(dunlin_model *model, const int32_t *prompt, size_t count,
                             const char *sampling_json, dunlin_request **request,
                             dunlin_error *error);
@@ -191,6 +193,15 @@ dunlin_status dunlin_submit(dunlin_model *model, const int32_t *prompt, size_t c
 dunlin_status dunlin_submit_embeddings(dunlin_model *model, const float *embeddings, size_t count,
                                        size_t width, const char *sampling_json,
                                        dunlin_request **request, dunlin_error *error);
+/* Encodes a chat and asks for its reply. Unlike dunlin_submit of its tokens, this leaves a thought
+ * free and constrains what follows it, enforces the chat's tool_choice and strict tools, and keeps
+ * the markers of thoughts and calls in the text. */
+dunlin_status dunlin_submit_chat(dunlin_model *model, const char *chat_json,
+                                 const char *sampling_json, dunlin_request **request,
+                                 dunlin_error *error);
+/* The prompt as it runs, after any truncation; of embeddings only the count. The request owns it.
+ */
+const int32_t *dunlin_request_prompt(const dunlin_request *request, size_t *count);
 
 /* Takes the next output, waiting up to `timeout_ms` (negative: without limit). *output is NULL
  * when the time ran out or the request is done; otherwise it is valid until the next call. A

@@ -88,7 +88,10 @@ SIGNATURES: dict[str, list[Any]] = {
     "encode_chat": [c_int, c_void_p, c_char_p, c_void_p, c_void_p],
     "render_chat": [c_int, c_void_p, c_char_p, c_void_p, c_void_p, c_void_p],
     "submit": [c_int, c_void_p, c_void_p, c_size_t, c_char_p, c_void_p, c_void_p],
+    "submit_chat": [c_int, c_void_p, c_char_p, c_char_p, c_void_p, c_void_p],
+    "request_prompt": [POINTER(c_int32), c_void_p, c_void_p],
     "next": [c_int, c_void_p, c_int, c_void_p, c_void_p],
+    "cancel": [None, c_void_p],
     "release": [None, c_void_p],
 }
 

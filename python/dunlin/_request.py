@@ -3,7 +3,8 @@
 import ctypes
 from array import array
 from collections import deque
-from collections.abc import Sequence
+from collections.abc import Iterator
+from contextlib import contextmanager, suppress
 from itertools import islice
 from typing import Any
 
@@ -17,18 +18,50 @@ MOST_SUBMITTED = 4096
 WAIT_MS = 50  # also how long Ctrl-C may take
 
 
+@contextmanager
+def blaming(place: str) -> Iterator[None]:
+    """Says which of many prompts an exception is about."""
+    try:
+        yield
+    except (UnicodeError, OverflowError) as cause:
+        raise ValueError(f"{place}: {cause}") from cause
+    except Exception as failure:
+        failure.args = (f"{place}: {failure}",)
+        raise
+
+
 class Request:
-    def __init__(self, model: Model, result: RequestOutput, options: dict[str, Any]) -> None:
-        self._model, self._options = model, options
+    """The prompt is `chat`, as JSON, or else the result's token ids."""
+
+    def __init__(
+        self, model: Model, result: RequestOutput, options: dict[str, Any], chat: bytes | None
+    ) -> None:
+        self._model, self._chat = model, chat
+        self._options = {name: value for name, value in options.items() if name != "detokenize"}
+        self._detokenize = options.get("detokenize", True)
         self._handle = ctypes.c_void_p()
         self._pieces: list[list[str]] = []
         self._unfinished = 0
+        self._is_between_reads = False
         self.result = result
 
+    def _send(self, handle: Any) -> None:
+        model, options = self._model.handle, to_json(self._options)
+        if self._chat:
+            call(library.dunlin_submit_chat, model, self._chat, options, handle)
+        else:
+            ids = array("i", self.result.prompt_token_ids)
+            call(library.dunlin_submit, model, *ids.buffer_info(), options, handle)
+
+    def check(self) -> None:
+        """Raises what `submit` would, and runs nothing."""
+        self._send(None)
+
     def submit(self) -> None:
-        ids = array("i", self.result.prompt_token_ids)
-        arguments = *ids.buffer_info(), to_json(self._options), ctypes.byref(self._handle)
-        call(library.dunlin_submit, self._model.handle, *arguments)
+        self._send(ctypes.byref(self._handle))
+        count = ctypes.c_size_t()
+        tokens = library.dunlin_request_prompt(self._handle, ctypes.byref(count))
+        self.result.prompt_token_ids = tokens[: count.value]
         self._unfinished = int(self._options.get("n", 1))
         self._pieces = [[] for _ in range(self._unfinished)]
         self.result.outputs = [CompletionOutput(index) for index in range(self._unfinished)]
@@ -37,6 +70,17 @@ class Request:
         if "logprobs" in self._options:
             for choice in self.result.outputs:
                 choice.logprobs, choice.cumulative_logprob = [], 0.0
+        self._is_between_reads = True
+
+    def cancel(self) -> None:
+        if self._handle:
+            library.dunlin_cancel(self._handle)
+
+    def salvage(self) -> None:
+        """Reads what is ready, unless an exception may have lost one of its outputs."""
+        if self._is_between_reads:
+            with suppress(Exception, KeyboardInterrupt):
+                self.read(0)
 
     def release(self) -> None:
         handle, self._handle = self._handle, ctypes.c_void_p()
@@ -45,20 +89,22 @@ class Request:
     def read(self, wait_ms: int) -> int:
         """Takes the outputs that are ready, and counts the tokens among them."""
         output, tokens = ctypes.POINTER(Output)(), 0
+        self._is_between_reads = False
         while self._unfinished:
             call(library.dunlin_next, self._handle, wait_ms, ctypes.byref(output))
             if not output:
+                self._is_between_reads = True
                 return tokens
             tokens += self._take(output.contents)
             wait_ms = 0
-        self.result.finished = True
+        self.result.finished = all(each.finish_reason != "abort" for each in self.result.outputs)
         self.release()
         return tokens
 
     def _describe(self, token: int, logprob: float, rank: int) -> Logprob:
         length = ctypes.c_size_t()
         text = library.dunlin_token_bytes(self._model.handle, token, ctypes.byref(length))
-        spelled = text_at(text, length.value) if self._options["detokenize"] else None
+        spelled = text_at(text, length.value) if self._detokenize else None
         return Logprob(logprob, rank, spelled)
 
     def _logprobs(self, output: Output) -> dict[int, Logprob]:
@@ -74,7 +120,7 @@ class Request:
             self.result.prompt_logprobs.append(self._logprobs(output))
             return False
         choice = self.result.outputs[output.choice]
-        if output.text_length and self._options["detokenize"]:
+        if output.text_length and self._detokenize:
             self._pieces[choice.index].append(text_at(output.text, output.text_length))
         if output.token >= 0:
             choice.token_ids.append(output.token)
@@ -96,28 +142,48 @@ class Request:
         self._unfinished -= 1
 
 
-def run(requests: Sequence[Request], at_once: int, progress: Progress | None) -> None:
-    """Runs them all. If anything is raised, also by Ctrl-C, the rest are cancelled."""
+def _drive(
+    requests: dict[str, Request], submitted: deque[str], at_once: int, progress: Progress | None
+) -> None:
     unsent = iter(requests)
-    submitted: deque[Request] = deque()
     done = tokens = 0
+    while done < len(requests):
+        for place in islice(unsent, max(MOST_SUBMITTED, at_once) - len(submitted)):
+            submitted.append(place)
+            with blaming(place):
+                requests[place].submit()
+        # The engine mostly serves the oldest first, and the others' outputs can wait.
+        for index, place in enumerate(list(islice(submitted, at_once))):
+            with blaming(place):
+                tokens += requests[place].read(WAIT_MS if index == 0 else 0)
+            if requests[place].result.finished:
+                submitted.remove(place)
+                done += 1
+        if progress:
+            speed = f"{tokens / progress.elapsed_s:.1f} tokens/s"
+            progress.show(done, len(requests), f"{done} of {len(requests)} prompts, {speed}")
+
+
+def run(
+    requests: dict[str, Request], at_once: int, progress: Progress | None
+) -> list[RequestOutput]:
+    """Runs them all; their keys name them in messages. If anything is raised, also by Ctrl-C, the
+    rest are cancelled, and the exception's `results` has the finished answers, with None for the
+    others."""
+    results = [request.result for request in requests.values()]
+    submitted: deque[str] = deque()
     try:
-        while done < len(requests):
-            for request in islice(unsent, max(MOST_SUBMITTED, at_once) - len(submitted)):
-                submitted.append(request)
-                request.submit()
-            # The engine serves the oldest first, so only those can have outputs.
-            oldest = list(islice(submitted, at_once))
-            for index, request in enumerate(oldest):
-                tokens += request.read(WAIT_MS if index == 0 else 0)
-                if request.result.finished:
-                    submitted.remove(request)
-                    done += 1
-            if progress:
-                speed = f"{tokens / progress.elapsed_s:.1f} tokens/s"
-                progress.show(done, len(requests), f"{done} of {len(requests)} prompts, {speed}")
+        _drive(requests, submitted, at_once, progress)
+    except BaseException as failure:
+        for place in reversed(submitted):
+            requests[place].cancel()
+        for place in submitted:
+            requests[place].salvage()
+        vars(failure)["results"] = [result if result.finished else None for result in results]
+        raise
     finally:
-        for request in reversed(submitted):
-            request.release()
+        for place in reversed(submitted):
+            requests[place].release()
         if progress:
             progress.close()
+    return results

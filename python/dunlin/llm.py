@@ -3,16 +3,17 @@
 import itertools
 import os
 import random
-from collections.abc import Mapping, Sequence
+from collections.abc import Callable, Mapping, Sequence
 from typing import Any, cast
 
 from dunlin._model import Model, logger, open_model
+from dunlin._native import to_json
 from dunlin._progress import Progress
-from dunlin._request import Request, run
+from dunlin._request import Request, blaming, run
 from dunlin.inputs import Conversation, Prompt, Prompts
 from dunlin.outputs import RequestOutput
 from dunlin.sampling_params import SamplingParams
-from dunlin.tokenizer import Tokenizer
+from dunlin.tokenizer import Tokenizer, describe_chat, render_chat
 
 Sampling = SamplingParams | Sequence[SamplingParams] | None
 
@@ -102,20 +103,9 @@ class LLM:
         use_tqdm: bool = True,
     ) -> list[RequestOutput]:
         """Continues the prompts in one batch. The results are in the prompts' order."""
-        listed = _as_list(prompts)
-        if sampling_params is None:
-            sampling_params = self.get_default_sampling_params()
-        if isinstance(sampling_params, SamplingParams):
-            sampling_params = [sampling_params] * len(listed)
-        if len(sampling_params) != len(listed):
-            raise ValueError(f"{len(listed)} prompts have {len(sampling_params)} sampling_params")
-        requests = [
-            self._prepare(index, prompt, sampling_params[index])
-            for index, prompt in enumerate(listed)
-        ]
-        at_once = self._model.report["max_num_seqs"]
-        run(requests, at_once, Progress("Generating") if use_tqdm else None)
-        return [request.result for request in requests]
+        return self._answer(
+            "prompts", _as_list(prompts), self._read_prompt, sampling_params, use_tqdm
+        )
 
     def chat(
         self,
@@ -124,16 +114,17 @@ class LLM:
         use_tqdm: bool = True,
         *,
         chat_template: str | os.PathLike[str] | None = None,
-        add_generation_prompt: bool = True,
+        add_generation_prompt: bool | None = None,
         continue_final_message: bool = False,
         tools: list[dict[str, Any]] | None = None,
         chat_template_kwargs: dict[str, Any] | None = None,
+        **options: Any,
     ) -> list[RequestOutput]:
-        """Answers one conversation, or a list of them, through the chat template."""
+        """Answers one conversation, or a list of them, through the chat template. `options` are
+        the library's other keys of a chat, such as `tool_choice`."""
         if isinstance(messages, str | Mapping):
             raise TypeError('messages must be a list, such as [{"role": "user", "content": "Hi"}]')
         is_one = len(messages) > 0 and isinstance(messages[0], Mapping)
-        tokenizer = self.get_tokenizer()
         settings: dict[str, Any] = {
             "tools": tools,
             "chat_template": chat_template,
@@ -141,39 +132,61 @@ class LLM:
             "continue_final_message": continue_final_message,
             **(chat_template_kwargs or {}),
         }
-        prompts: list[Any] = []
-        for conversation in cast(Sequence[Conversation], [messages] if is_one else messages):
-            encoded = tokenizer.encode_chat(conversation, **settings)
-            prompts.append({"prompt": encoded.text, "prompt_token_ids": encoded.token_ids})
-        return self.generate(prompts, sampling_params, use_tqdm=use_tqdm)
 
-    def _read_prompt(self, index: int, prompt: Prompt) -> tuple[dict[str, Any], list[int]]:
+        def read_chat(conversation: Conversation) -> dict[str, Any]:
+            chat = to_json(describe_chat(conversation, **settings) | options)
+            return {"chat": chat, "prompt": render_chat(self._model, chat), "prompt_token_ids": []}
+
+        listed = [messages] if is_one else list(messages)
+        return self._answer("conversations", listed, read_chat, sampling_params, use_tqdm)
+
+    def _read_prompt(self, prompt: Prompt) -> dict[str, Any]:
         fields: Any = prompt
         if isinstance(prompt, str | list):
             fields = {"prompt" if isinstance(prompt, str) else "prompt_token_ids": prompt}
         if not isinstance(fields, Mapping) or not fields.keys() & {"prompt", "prompt_token_ids"}:
-            raise TypeError(f"prompts[{index}] is neither text nor token ids: {prompt!r:.80}")
+            raise TypeError(f"{prompt!r:.80} is neither text nor token ids")
         if unknown := fields.keys() - {"prompt", "prompt_token_ids", "cache_salt"}:
-            raise ValueError(f"prompts[{index}] has {min(unknown)}, which Dunlin does not support")
+            raise ValueError(f"{min(unknown)} is not supported")
         if "prompt_token_ids" in fields:
-            return dict(fields), list(fields["prompt_token_ids"])
-        return dict(fields), self.get_tokenizer().encode(fields["prompt"])
+            return {**fields, "prompt_token_ids": list(fields["prompt_token_ids"])}
+        if not isinstance(fields["prompt"], str):
+            raise TypeError(f"{fields['prompt']!r:.80} is not text")
+        return {**fields, "prompt_token_ids": self.get_tokenizer().encode(fields["prompt"])}
 
-    def _prepare(self, index: int, prompt: Prompt, params: SamplingParams) -> Request:
-        fields, ids = self._read_prompt(index, prompt)
-        context = self._model.report["max_model_len"]
-        # Before anything runs, or a late prompt would cost the earlier ones' results.
-        if not 0 < len(ids) < context:
-            raise ValueError(
-                f"prompts[{index}] has {len(ids)} tokens, but must have 1 to {context - 1}: "
-                f"max_model_len is {context}"
-            )
+    def _prepare(self, fields: dict[str, Any], params: SamplingParams) -> Request:
+        if not isinstance(params, SamplingParams):
+            raise TypeError(f"{params!r:.80} is not a SamplingParams")
         options = {name: value for name, value in vars(params).items() if value is not None}
-        options["cache_salt"] = fields.get("cache_salt")
-        # Offline, vLLM lets an answer run to the end of the context rather than refuse it.
-        room = context - len(ids)
-        options["max_tokens"] = room if params.max_tokens is None else min(params.max_tokens, room)
+        options["cache_salt"] = fields.get("cache_salt", params.cache_salt)
+        options.setdefault("max_tokens", self._model.report["max_model_len"])
         if self._seeds:
             options.setdefault("seed", self._seeds.getrandbits(63))
-        result = RequestOutput(str(next(self._request_ids)), fields.get("prompt"), ids, None, [])
-        return Request(self._model, result, options)
+        request_id, ids = str(next(self._request_ids)), fields["prompt_token_ids"]
+        result = RequestOutput(request_id, fields.get("prompt"), ids, None, [])
+        return Request(self._model, result, options, fields.get("chat"))
+
+    def _answer(
+        self,
+        name: str,
+        prompts: Sequence[Any],
+        read: Callable[[Any], dict[str, Any]],
+        sampling: Sampling,
+        use_tqdm: bool,
+    ) -> list[RequestOutput]:
+        """Checks every prompt before any runs, or a late one would cost the others' work."""
+        at_once = self._model.report["max_num_seqs"]
+        if sampling is None:
+            sampling = self.get_default_sampling_params()
+        if isinstance(sampling, Mapping):
+            raise TypeError("sampling_params must be a SamplingParams, not a dict")
+        each = [sampling] * len(prompts) if isinstance(sampling, SamplingParams) else sampling
+        if len(each) != len(prompts):
+            raise ValueError(f"{len(prompts)} {name} have {len(each)} sampling_params")
+        requests: dict[str, Request] = {}
+        for index, (prompt, params) in enumerate(zip(prompts, each, strict=True)):
+            place = f"{name}[{index}]"
+            with blaming(place):
+                requests[place] = self._prepare(read(prompt), params)
+                requests[place].check()
+        return run(requests, at_once, Progress("Generating") if use_tqdm else None)

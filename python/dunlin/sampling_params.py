@@ -1,4 +1,4 @@
-"""A request's options, with vLLM's names and defaults. The library checks their values."""
+"""A request's options, with vLLM's names and defaults. The library checks them."""
 
 import copy
 from dataclasses import dataclass
@@ -41,6 +41,11 @@ class SamplingParams:
     logit_bias: dict[int, float] | None = None
     allowed_token_ids: list[int] | None = None
     bad_words: list[str] | None = None
+    response_format: dict[str, Any] | None = None
+    truncate_prompt_tokens: int | None = None
+    truncation_side: str | None = None
+    shown_special_tokens: str | None = None
+    cache_salt: str | None = None
 
     def clone(self) -> "SamplingParams":
         return copy.deepcopy(self)

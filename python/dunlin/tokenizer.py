@@ -21,30 +21,33 @@ def _take_text(function: Any, *arguments: Any) -> str:
         library.dunlin_free(text)
 
 
-def _describe_chat(
+def describe_chat(
     conversation: Conversation,
     *,
     tools: list[dict[str, Any]] | None = None,
     documents: list[dict[str, str]] | None = None,
     chat_template: str | os.PathLike[str] | None = None,
-    add_generation_prompt: bool = False,
+    add_generation_prompt: bool | None = False,
     continue_final_message: bool = False,
     literal: bool = False,
     **variables: Any,
-) -> bytes:
-    return to_json(
-        {
-            "messages": conversation,
-            "tools": tools,
-            "documents": documents,
-            "chat_template": chat_template,
-            "allow_template_file": True,
-            "add_generation_prompt": add_generation_prompt,
-            "continue_final_message": continue_final_message,
-            "literal": literal,
-            "chat_template_kwargs": variables,
-        }
-    )
+) -> dict[str, Any]:
+    """The library's chat, from the arguments of transformers' apply_chat_template."""
+    return {
+        "messages": conversation,
+        "tools": tools,
+        "documents": documents,
+        "chat_template": chat_template,
+        "allow_template_file": True,
+        "add_generation_prompt": add_generation_prompt,
+        "continue_final_message": continue_final_message,
+        "literal": literal,
+        "chat_template_kwargs": variables,
+    }
+
+
+def render_chat(model: Model, chat: bytes) -> str:
+    return _take_text(library.dunlin_render_chat, model.handle, chat)
 
 
 @dataclass
@@ -80,7 +83,8 @@ class Tokenizer:
 
     def encode_chat(self, conversation: Conversation, **settings: Any) -> EncodedChat:
         """The whole prompt. `settings` are those of `apply_chat_template`."""
-        chat, result = _describe_chat(conversation, **settings), ctypes.POINTER(ChatPrompt)()
+        chat = to_json(describe_chat(conversation, **settings))
+        result = ctypes.POINTER(ChatPrompt)()
         try:
             call(library.dunlin_encode_chat, self._model.handle, chat, ctypes.byref(result))
             prompt = result.contents
@@ -109,5 +113,4 @@ class Tokenizer:
         `continue_final_message` and `literal`. Other settings are the template's variables."""
         if tokenize:
             return self.encode_chat(conversation, **settings).token_ids
-        chat = _describe_chat(conversation, **settings)
-        return _take_text(library.dunlin_render_chat, self._model.handle, chat)
+        return render_chat(self._model, to_json(describe_chat(conversation, **settings)))

@@ -358,6 +358,10 @@ static dunlin_status start_engine(dunlin_model *model, dunlin_error *error)
 {
     model->has_followers = dn_rank_count() > 1;
     const dn_plan *plan = &model->plan;
+    model->formats = (dn_reply_formats){model->chat_template,
+                                        .tool_call_parser = model->options.tool_call_parser,
+                                        .reasoning_parser = model->options.reasoning_parser};
+    DN_TRY(dn_reply_formats_probe(&model->formats, error));
     model->report = dn_model_describe(model);
     if (!model->report)
         return dn_fail_memory(error);

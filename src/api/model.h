@@ -3,6 +3,7 @@
 #define DUNLIN_API_MODEL_H
 
 #include "api/plan.h"
+#include "api/shape.h"
 #include "engine/engine.h"
 #include "text/chat_template.h"
 
@@ -16,6 +17,7 @@ struct dunlin_model {
 
     dn_tokenizer *tokenizer; /* NULL only with dummy weights */
     dn_chat_template *chat_template;
+    dn_reply_formats formats;
     json_object *generation_config; /* the source of the defaults in `rules` */
     dn_sampling_rules rules;
     dn_lazy_tries tries;
@@ -24,6 +26,7 @@ struct dunlin_model {
     bool has_followers; /* other ranks wait for its orders */
     dn_engine *engine;
     _Atomic uint64_t submissions;
+    _Atomic uint64_t sound_constraints[256]; /* digests of those that passed a check */
     char *report;
 };
 
@@ -33,6 +36,9 @@ dunlin_status dn_model_open_rank(const char *name, const char *options_json, dun
                                  dunlin_error *error);
 /* Once the tokenizer is loaded and the plan is settled. */
 dunlin_status dn_model_read_rules(dunlin_model *model, dunlin_error *error);
+/* dunlin_encode_chat, for a chat that is parsed and checked. */
+dunlin_status dn_model_encode_chat(const dunlin_model *model, json_object *chat,
+                                   dunlin_prompt **prompt, dunlin_error *error);
 /* The text for dunlin_describe, to free(), or NULL when out of memory. */
 char *dn_model_describe(const dunlin_model *model);
 

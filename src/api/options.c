@@ -1,7 +1,10 @@
 #include "api/options.h"
 
 #include "base/numbers.h"
+#include "base/spelling.h"
 #include "base/words.h"
+#include "engine/options/check.h"
+#include "text/reply/formats.h"
 
 #include <string.h>
 
@@ -10,6 +13,15 @@ dunlin_status dn_parse_options_text(const char *text, const char *name, json_obj
 {
     return text ? dn_json_parse(text, strlen(text), name, object, error)
                 : dn_json_parse("{}", 2, name, object, error);
+}
+
+dunlin_status dn_parse_request_options(const char *text, unsigned place, json_object **object,
+                                       dunlin_error *error)
+{
+    *object = NULL;
+    const char *name = place == DN_OF_CHAT ? "the chat" : "the sampling options";
+    DN_TRY(dn_parse_options_text(text, name, object, error));
+    return dn_check_options(*object, place, error);
 }
 
 /* Remembers which keys were read, so that any other can be refused. */
@@ -42,11 +54,12 @@ static void refuse_unread(reader *in, json_object *object)
     json_object_iter entry;
     json_object_object_foreachC(object, entry)
     {
+        dn_suggestion suggestion = {.word = entry.key};
         size_t i = 0;
         while (i < in->count && strcmp(in->known[i], entry.key) != 0)
-            i++;
-        if (i == in->count)
-            dn_fields_fail(&in->fields, entry.key, "unknown option \"%.60s\"", entry.key);
+            dn_suggestion_offer(&suggestion, in->known[i++]);
+        if (i == in->count && in->fields.status == DUNLIN_OK)
+            in->fields.status = dn_refuse_unknown_option(&suggestion, in->fields.error);
         const char *text = dn_json_text(object, entry.key);
         if (text && strlen(text) < (size_t)json_object_get_string_len(entry.val))
             dn_fields_fail(&in->fields, entry.key, "%s has a NUL character", entry.key);
@@ -77,6 +90,24 @@ static void read_quantization(reader *in, dn_options *options)
         dn_field_choice(fields, key(in, "activation_quant"), 0, activations, DN_COUNT(activations));
     options->kv_cache_dtype =
         dn_field_choice(fields, key(in, "kv_cache_dtype"), 0, caches, DN_COUNT(caches));
+}
+
+static void read_parsers(reader *in, dn_options *options)
+{
+    static const char calls_key[] = "tool_call_parser", reasoning_key[] = "reasoning_parser";
+    dn_fields *fields = &in->fields;
+    const char *calls = dn_field_string(fields, key(in, calls_key), NULL);
+    const char *reasoning = dn_field_string(fields, key(in, reasoning_key), NULL);
+    if (calls && !dn_tool_format_named(calls, NULL))
+        dn_fields_fail(fields, calls_key,
+                       "%s is \"%.60s\", which is no format of calls that Dunlin reads", calls_key,
+                       calls);
+    if (reasoning && strcmp(reasoning, "none") != 0 && !dn_reasoning_named(reasoning))
+        dn_fields_fail(fields, reasoning_key,
+                       "%s is \"%.60s\", which is no format of reasoning that Dunlin reads",
+                       reasoning_key, reasoning);
+    options->tool_call_parser = calls;
+    options->reasoning_parser = reasoning;
 }
 
 static void read_lookup(reader *in, dn_speculation_options *options)
@@ -184,6 +215,7 @@ dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_err
     read_quantization(&in, options);
     read_speculation(&in, &options->speculation);
     read_mesh(&in, options);
+    read_parsers(&in, options);
 
     options->threads = read_size(&in, "threads", 1024);
     options->max_model_len = read_limit(&in, "max_model_len", -1);

@@ -4,6 +4,7 @@
 
 #include "base/json.h"
 #include "checkpoint/hub.h"
+#include "engine/options/table.h"
 #include "parallel/mesh.h"
 
 typedef enum { DN_DTYPE_AUTO, DN_DTYPE_BFLOAT16, DN_DTYPE_FLOAT32 } dn_dtype;
@@ -36,6 +37,7 @@ typedef struct {
     json_object *json; /* owns the strings and objects below */
     dn_hub_options hub;
     const char *tokenizer, *chat_template, *generation_config;
+    const char *tool_call_parser, *reasoning_parser; /* NULL: the template's */
     json_object *hf_overrides, *generation_overrides;
     dn_dtype dtype;
     bool asks_for_half;       /* which `dtype` gives as auto */
@@ -55,6 +57,11 @@ typedef struct {
 /* NULL is an empty object. */
 dunlin_status dn_parse_options_text(const char *text, const char *name, json_object **object,
                                     dunlin_error *error);
+
+/* The same for a request's options, whose keys are checked for `place`. Release *object also after
+ * a failure. */
+dunlin_status dn_parse_request_options(const char *text, unsigned place, json_object **object,
+                                       dunlin_error *error);
 
 /* Release options->json also after a failure. */
 dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_error *error);

@@ -1,6 +1,5 @@
 /* The JSON report of dunlin_inspect and dunlin_describe. */
 #include "api/model.h"
-#include "text/reply/probe.h"
 
 #include <math.h>
 
@@ -162,19 +161,10 @@ static void add_first_name(dn_buffer *out, const char *key, const char *names)
         add_text(out, key, NULL);
 }
 
-static dunlin_status render_sample(const void *chat_template, json_object *chat, dn_buffer *prompt)
+static void add_reply_formats(dn_buffer *out, const dn_reply_formats *formats)
 {
-    dunlin_error error;
-    return dn_chat_template_render(chat_template, chat, prompt, &error);
-}
-
-static void add_reply_formats(dn_buffer *out, const dn_chat_template *chat_template)
-{
-    const char *sources = dn_chat_template_sources(chat_template);
-    const dn_reasoning_format *reasoning = dn_reasoning_of_template(sources);
-    const dn_tool_format *format = NULL;
-    out->failed |= *sources && dn_probe_tool_format(render_sample, chat_template, sources, &format,
-                                                    NULL) != DUNLIN_OK;
+    const dn_reasoning_format *reasoning = formats->reasoning;
+    const dn_tool_format *format = formats->tool_format;
     add_first_name(out, "reasoning_parser", reasoning ? reasoning->names : NULL);
     add_first_name(out, "tool_call_parser", format ? format->names : NULL);
     dn_buffer_append_text(out, "\"tool_call_variant\":");
@@ -185,7 +175,7 @@ char *dn_model_describe(const dunlin_model *model)
 {
     dn_buffer extra = {0};
     add_default_sampling(&extra, model);
-    add_reply_formats(&extra, model->chat_template);
+    add_reply_formats(&extra, &model->formats);
     char *report = extra.failed ? NULL : dn_plan_report(&model->plan, &model->target, extra.data);
     dn_buffer_free(&extra);
     return report;

@@ -3,22 +3,107 @@
 
 #include "base/floats.h"
 
-static dunlin_status submit(dunlin_model *model, dn_submission submission,
+#include <stdlib.h>
+
+/* A request on its way in. */
+typedef struct {
+    dunlin_model *model;
+    dn_submission submission;
+    bool only_checks;
+    dn_reply_shape shape;
+    dunlin_request *request;
+} intake;
+
+/* Of the constraint and of the one option that it may clash with; 0 without a constraint. */
+static uint64_t digest_constraint(json_object *sampling)
+{
+    json_object *constraint = dn_json_get(sampling, "structured_outputs");
+    const char *text = constraint ? dn_json_dump(constraint) : NULL;
+    if (!text)
+        return 0;
+    dn_page_key key = {{json_object_get_boolean(dn_json_get(sampling, "ignore_eos"))}};
+    key = dn_page_key_extend(&key, text, strlen(text));
+    uint64_t digest;
+    memcpy(&digest, &key, sizeof digest);
+    return digest;
+}
+
+static dunlin_status create_request(intake *in, dunlin_error *error)
+{
+    dunlin_model *model = in->model;
+    /* Compiling is the one slow part of a check, and a batch's prompts share few constraints. */
+    uint64_t digest = in->only_checks ? digest_constraint(in->submission.options) : 0;
+    _Atomic uint64_t *sound =
+        &model->sound_constraints[digest % DN_COUNT(model->sound_constraints)];
+    if (digest && *sound == digest)
+        json_object_object_del(in->submission.options, "structured_outputs");
+
+    /* Without prefix caching, only a request's own choices share pages. */
+    in->submission.sharing = model->options.prefix_caching ? 0 : ++model->submissions;
+    dunlin_status status = dn_request_create(&model->rules, in->submission, &in->request, error);
+    if (status != DUNLIN_OK) {
+        dn_shape_rename_error(&in->shape, error);
+        return status;
+    }
+    if (digest)
+        *sound = digest;
+    in->request->reply = in->shape.rules;
+    json_object_get(in->shape.rules.tools);
+    return DUNLIN_OK;
+}
+
+static dunlin_status create_for_completion(intake *in, dunlin_error *error)
+{
+    DN_TRY(dn_shape_completion(in->submission.options, &in->shape, error));
+    return create_request(in, error);
+}
+
+static dunlin_status create_for_chat(intake *in, const char *chat_json, dunlin_error *error)
+{
+    json_object *chat;
+    dunlin_prompt *prompt = NULL;
+    dunlin_status status = dn_parse_request_options(chat_json, DN_OF_CHAT, &chat, error);
+    if (status == DUNLIN_OK)
+        status = dn_model_encode_chat(in->model, chat, &prompt, error);
+    if (status == DUNLIN_OK)
+        status = dn_shape_chat(&in->model->formats, chat, prompt, in->submission.options,
+                               &in->shape, error);
+    if (status == DUNLIN_OK) {
+        in->submission.tokens = prompt->tokens;
+        in->submission.length = prompt->token_count;
+        status = create_request(in, error);
+    }
+    free(prompt);
+    json_object_put(chat);
+    return status;
+}
+
+/* The prompt is the chat, if there is one. */
+static dunlin_status submit(dunlin_model *model, dn_submission submission, const char *chat_json,
                             const char *sampling_json, dunlin_request **request,
                             dunlin_error *error)
 {
     DN_DEFAULT_FLOATS;
-    *request = NULL;
+    if (request)
+        *request = NULL;
     DN_TRY(dn_engine_check_process(model->engine, error));
-    DN_TRY(
-        dn_parse_options_text(sampling_json, "the sampling options", &submission.options, error));
-    /* Without prefix caching, only a request's own choices share pages. */
-    submission.sharing = model->options.prefix_caching ? 0 : ++model->submissions;
-    dunlin_status status = dn_request_create(&model->rules, submission, request, error);
-    json_object_put(submission.options);
+    double began = dn_now();
+    intake in = {model, submission, .only_checks = !request};
+    dunlin_status status =
+        dn_parse_request_options(sampling_json, DN_OF_SAMPLING, &in.submission.options, error);
     if (status == DUNLIN_OK)
-        dn_engine_submit(model->engine, *request);
-    return status;
+        status =
+            chat_json ? create_for_chat(&in, chat_json, error) : create_for_completion(&in, error);
+    json_object_put(in.submission.options);
+    DN_TRY(status);
+    if (in.only_checks) {
+        dn_request_free(in.request);
+        return DUNLIN_OK;
+    }
+    in.request->submitted = began;
+    *request = in.request;
+    dn_engine_submit(model->engine, in.request);
+    return DUNLIN_OK;
 }
 
 dunlin_status dunlin_submit(dunlin_model *model, const int32_t *prompt, size_t count,
@@ -26,21 +111,41 @@ dunlin_status dunlin_submit(dunlin_model *model, const int32_t *prompt, size_t c
                             dunlin_error *error)
 {
     dn_submission submission = {.tokens = prompt, .length = prompt ? count : 0};
-    return submit(model, submission, sampling_json, request, error);
+    return submit(model, submission, NULL, sampling_json, request, error);
 }
 
 dunlin_status dunlin_submit_embeddings(dunlin_model *model, const float *embeddings, size_t count,
                                        size_t width, const char *sampling_json,
                                        dunlin_request **request, dunlin_error *error)
 {
-    *request = NULL;
+    if (request)
+        *request = NULL;
     if (width != model->target.blueprint.model.width)
         return dn_fail_field(error, "prompt_embeds",
                              "prompt_embeds has rows of %zu values, but the model's width is %zu",
                              width, model->target.blueprint.model.width);
     dn_submission submission = {
         .embeddings = embeddings, .length = embeddings ? count : 0, .width = width};
-    return submit(model, submission, sampling_json, request, error);
+    return submit(model, submission, NULL, sampling_json, request, error);
+}
+
+dunlin_status dunlin_submit_chat(dunlin_model *model, const char *chat_json,
+                                 const char *sampling_json, dunlin_request **request,
+                                 dunlin_error *error)
+{
+    return submit(model, (dn_submission){0}, chat_json ? chat_json : "{}", sampling_json, request,
+                  error);
+}
+
+const int32_t *dunlin_request_prompt(const dunlin_request *request, size_t *count)
+{
+    *count = request->prompt.length;
+    return request->prompt.embeddings ? NULL : request->prompt.tokens;
+}
+
+const dn_reply_rules *dn_request_reply_rules(const dunlin_request *request)
+{
+    return &request->reply;
 }
 
 void dunlin_get_stats(dunlin_model *model, dunlin_stats *stats, size_t size)

@@ -58,16 +58,22 @@ const char *dunlin_token_bytes(const dunlin_model *model, int32_t token, size_t 
     return model->tokenizer ? dn_token_bytes(model->tokenizer, token, length) : "";
 }
 
+dunlin_status dn_model_encode_chat(const dunlin_model *model, json_object *chat,
+                                   dunlin_prompt **prompt, dunlin_error *error)
+{
+    DN_TRY(need_tokenizer(model, error));
+    return dn_chat_to_tokens(model->chat_template, model->tokenizer, chat, prompt, error);
+}
+
 dunlin_status dunlin_encode_chat(const dunlin_model *model, const char *chat_json,
                                  dunlin_prompt **prompt, dunlin_error *error)
 {
     DN_DEFAULT_FLOATS;
     *prompt = NULL;
-    DN_TRY(need_tokenizer(model, error));
     json_object *chat;
-    DN_TRY(dn_parse_options_text(chat_json, "the chat", &chat, error));
-    dunlin_status status =
-        dn_chat_to_tokens(model->chat_template, model->tokenizer, chat, prompt, error);
+    dunlin_status status = dn_parse_request_options(chat_json, DN_OF_CHAT, &chat, error);
+    if (status == DUNLIN_OK)
+        status = dn_model_encode_chat(model, chat, prompt, error);
     json_object_put(chat);
     return status;
 }
@@ -79,9 +85,10 @@ dunlin_status dunlin_render_chat(const dunlin_model *model, const char *chat_jso
     *text = NULL;
     DN_TRY(need_tokenizer(model, error));
     json_object *chat;
-    DN_TRY(dn_parse_options_text(chat_json, "the chat", &chat, error));
     dn_buffer prompt = {0};
-    dunlin_status status = dn_chat_to_text(model->chat_template, chat, &prompt, error);
+    dunlin_status status = dn_parse_request_options(chat_json, DN_OF_CHAT, &chat, error);
+    if (status == DUNLIN_OK)
+        status = dn_chat_to_text(model->chat_template, chat, &prompt, error);
     json_object_put(chat);
     if (status == DUNLIN_OK)
         return hand_over(&prompt, text, length, error);

@@ -1,10 +1,10 @@
 #include "cli/answer.h"
 
+#include "api/shape.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/objects.h"
 #include "cli/terminal.h"
-#include "text/reply/constraints.h"
 #include "text/reply/parser.h"
 
 #include <stdio.h>
@@ -14,7 +14,6 @@
 enum { STOP_CHECK_MS = 50 };
 
 typedef struct {
-    dn_reply_rules rules;
     dn_reply_parser parser;
     bool is_reasoning; /* its last text went to stderr */
     dn_buffer text;    /* without that */
@@ -110,59 +109,37 @@ static void finish_answer(const dn_conversation *conversation, const answer *rep
     log_speed(reply);
 }
 
-static dunlin_status set_text(json_object *options, const char *key, dn_buffer *text,
-                              dunlin_error *error)
+/* The prompt is the conversation's chat, if it has one. */
+static dunlin_status submit(const dn_conversation *conversation, const dn_buffer *prompt,
+                            dunlin_request **request, dunlin_error *error)
 {
-    json_object_object_del(options, key);
-    dunlin_status status =
-        text->failed   ? dn_fail_memory(error)
-        : text->length ? dn_json_set(options, key, json_object_new_string(text->data), error)
-                       : DUNLIN_OK;
-    dn_buffer_free(text);
+    dunlin_model *model = conversation->model;
+    const char *sampling, *chat;
+    DN_TRY(dn_object_text(conversation->arguments->sampling_options, &sampling, error));
+    if (conversation->chat) {
+        DN_TRY(dn_object_text(conversation->chat, &chat, error));
+        return dunlin_submit_chat(model, chat, sampling, request, error);
+    }
+    int32_t *tokens;
+    size_t count;
+    DN_TRY(dunlin_tokenize(model, prompt->data, prompt->length, true, &tokens, &count, error));
+    dunlin_status status = dunlin_submit(model, tokens, count, sampling, request, error);
+    dunlin_free(tokens);
     return status;
 }
 
-/* Tells the library which markers the parser needs, and what the answer must be. */
-static dunlin_status shape_sampling(const dn_conversation *conversation,
-                                    const dn_reply_rules *rules, dunlin_error *error)
-{
-    json_object *options = conversation->arguments->sampling_options, *parsed = NULL;
-    const char *schema =
-        dn_json_text(conversation->arguments->command_options, DN_ANSWER_CONSTRAINT);
-    dn_buffer text = {0};
-    dn_append_markers(rules, &text);
-    DN_TRY(set_text(options, "shown_special_tokens", &text, error));
-    if (!schema)
-        return DUNLIN_OK;
-    dn_write_constraint(rules, (dn_reply_demands){.answer = schema}, &text);
-    dunlin_status status =
-        text.failed ? dn_fail_memory(error)
-                    : dn_json_parse(text.data, text.length, "the schema", &parsed, error);
-    dn_buffer_free(&text);
-    DN_TRY(status);
-    return dn_json_set(options, "structured_outputs", parsed, error);
-}
-
-static dunlin_status generate(const dn_conversation *conversation, const dunlin_prompt *prompt,
+static dunlin_status generate(const dn_conversation *conversation, const dn_buffer *prompt,
                               answer *reply, dunlin_error *error)
 {
-    const char *sampling;
     dunlin_request *request;
-    reply->rules.is_constrained =
-        dn_json_get(conversation->arguments->command_options, DN_ANSWER_CONSTRAINT) != NULL;
-    reply->rules.first_part =
-        dn_first_reply_part(reply->rules.reasoning, prompt->text, prompt->text_length);
-    DN_TRY(shape_sampling(conversation, &reply->rules, error));
-    DN_TRY(dn_object_text(conversation->arguments->sampling_options, &sampling, error));
-    reply->prompt_tokens = prompt->token_count;
     uint64_t accepted_before = dn_model_stats(conversation->model).accepted_tokens;
-    dunlin_status status = dunlin_submit(conversation->model, prompt->tokens, prompt->token_count,
-                                         sampling, &request, error);
+    dunlin_status status = submit(conversation, prompt, &request, error);
     const char *schema_file = dn_json_text(conversation->arguments->command_options, "json_schema");
     if (status != DUNLIN_OK && schema_file && strcmp(error->field, "structured_outputs") == 0)
         dn_error_prefix(error, "%s", schema_file);
     DN_TRY(status);
-    reply->parser = dn_reply_parser_start(&reply->rules);
+    dunlin_request_prompt(request, &reply->prompt_tokens);
+    reply->parser = dn_reply_parser_start(dn_request_reply_rules(request));
     status = stream(request, conversation->stop, reply, error);
     dn_reply_parser_free(&reply->parser);
     dunlin_release(request);
@@ -176,13 +153,7 @@ dunlin_status dn_continue_text(const dn_conversation *conversation, const dn_buf
                                dunlin_error *error)
 {
     answer reply = {0};
-    int32_t *tokens;
-    dunlin_prompt raw = {.text = prompt->data, .text_length = prompt->length};
-    DN_TRY(dunlin_tokenize(conversation->model, raw.text, raw.text_length, true, &tokens,
-                           &raw.token_count, error));
-    raw.tokens = tokens;
-    dunlin_status status = generate(conversation, &raw, &reply, error);
-    dunlin_free(tokens);
+    dunlin_status status = generate(conversation, prompt, &reply, error);
     dn_buffer_free(&reply.text);
     return status;
 }
@@ -194,19 +165,6 @@ static dunlin_status add_message(json_object *messages, const char *role, const 
     DN_TRY(dn_array_push(messages, message, error));
     DN_TRY(dn_json_set(message, "role", json_object_new_string(role), error));
     return dn_json_set(message, "content", json_object_new_string_len(content, (int)length), error);
-}
-
-static dunlin_status look_up_reasoning(dn_conversation *conversation, dunlin_error *error)
-{
-    static const char key[] = "reasoning_parser";
-    const char *named = dn_json_text(conversation->arguments->command_options, key);
-    json_object *report = NULL;
-    if (!named)
-        DN_TRY(dn_model_report(conversation->model, &report, error));
-    conversation->reasoning = dn_reasoning_named(named ? named : dn_json_text(report, key));
-    conversation->knows_reasoning = true;
-    json_object_put(report);
-    return DUNLIN_OK;
 }
 
 static dunlin_status begin_chat(dn_conversation *conversation, dunlin_error *error)
@@ -224,24 +182,9 @@ static dunlin_status begin_chat(dn_conversation *conversation, dunlin_error *err
 }
 
 /* The whole chat is submitted each time; the engine's prefix cache holds the earlier turns. */
-static dunlin_status answer_chat(const dn_conversation *conversation, answer *reply,
-                                 dunlin_error *error)
-{
-    const char *chat;
-    dunlin_prompt *prompt;
-    reply->rules.reasoning = conversation->reasoning;
-    DN_TRY(dn_object_text(conversation->chat, &chat, error));
-    DN_TRY(dunlin_encode_chat(conversation->model, chat, &prompt, error));
-    dunlin_status status = generate(conversation, prompt, reply, error);
-    dunlin_free(prompt);
-    return status;
-}
-
 dunlin_status dn_take_turn(dn_conversation *conversation, const dn_buffer *message,
                            dunlin_error *error)
 {
-    if (!conversation->knows_reasoning)
-        DN_TRY(look_up_reasoning(conversation, error));
     if (!conversation->chat)
         DN_TRY(begin_chat(conversation, error));
     json_object *messages = dn_json_get(conversation->chat, "messages");
@@ -250,7 +193,7 @@ dunlin_status dn_take_turn(dn_conversation *conversation, const dn_buffer *messa
     answer reply = {0};
     dunlin_status status = add_message(messages, "user", message->data, message->length, error);
     if (status == DUNLIN_OK)
-        status = answer_chat(conversation, &reply, error);
+        status = generate(conversation, message, &reply, error);
     if (status == DUNLIN_OK && reply.text.length > 0)
         status = add_message(messages, "assistant", reply.text.data, reply.text.length, error);
     if (status != DUNLIN_OK || reply.text.length == 0)

@@ -4,20 +4,14 @@
 
 #include "base/buffer.h"
 #include "cli/flags.h"
-#include "text/reply/formats.h"
 
 #include <stdatomic.h>
-
-/* The command option that has --json-schema's file, as the text of structured_outputs. */
-#define DN_ANSWER_CONSTRAINT "answer_constraint"
 
 typedef struct {
     dunlin_model *model;
     const dn_arguments *arguments;
     const atomic_bool *stop; /* ends the answer when it turns true; may be NULL */
-    json_object *chat;       /* what dunlin_encode_chat takes; NULL before the first turn */
-    const dn_reasoning_format *reasoning;
-    bool knows_reasoning; /* it is looked up once */
+    json_object *chat;       /* what dunlin_submit_chat takes; NULL before the first turn */
 } dn_conversation;
 
 /* Continues `prompt` without the chat template. */

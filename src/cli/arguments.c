@@ -2,9 +2,9 @@
  * --no- booleans and dotted JSON keys. */
 #include "base/buffer.h"
 #include "base/log.h"
+#include "base/spelling.h"
 #include "cli/flags.h"
 #include "cli/objects.h"
-#include "cli/spelling.h"
 
 #include <ctype.h>
 #include <stdio.h>
@@ -49,7 +49,7 @@ static void copy_name(char to[MAX_NAME], const char *from, size_t length, char j
 static const dn_flag *find_flag(unsigned commands, const char *name, bool is_short)
 {
     bool negated = !is_short && strncmp(name, "no-", 3) == 0;
-    for (const dn_flag *flag = dn_flags; flag->name; flag++) {
+    for (const dn_flag *flag = dn_flags(); flag->name; flag++) {
         const char *spelling = is_short ? flag->short_name : flag->name;
         if (!(flag->commands & commands) || !spelling)
             continue;
@@ -63,7 +63,7 @@ static const dn_flag *find_flag(unsigned commands, const char *name, bool is_sho
 static const char *closest_flag(unsigned command, const char *name, bool negated)
 {
     dn_suggestion suggestion = {.word = name};
-    for (const dn_flag *flag = dn_flags; flag->name; flag++)
+    for (const dn_flag *flag = dn_flags(); flag->name; flag++)
         if ((flag->commands & command) && (!negated || flag->type == DN_FLAG_BOOL))
             dn_suggestion_offer(&suggestion, flag->name);
     return suggestion.best;
@@ -279,7 +279,7 @@ static dunlin_status settle_model(const parser *p)
 
 static dunlin_status check_required(const parser *p)
 {
-    for (const dn_flag *flag = dn_flags; flag->name; flag++) {
+    for (const dn_flag *flag = dn_flags(); flag->name; flag++) {
         char key[MAX_NAME];
         copy_name(key, flag->name, strlen(flag->name), '_');
         if (flag->required && (flag->commands & p->command) &&

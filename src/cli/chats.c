@@ -3,19 +3,41 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "base/numbers.h"
+#include "cli/objects.h"
+#include "engine/options/table.h"
 
 #include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <string.h>
 
 enum { MAX_FILE_BYTES = 256 << 20, COLLECT_MS = 20 };
+
+/* A data set's lines have other members too, such as a category. */
+static dunlin_status encode_line(dunlin_model *model, const char *line, dunlin_prompt **prompt,
+                                 dunlin_error *error)
+{
+    json_object *all;
+    DN_TRY(dn_json_parse(line, strlen(line), "the chat", &all, error));
+    json_object *chat = json_object_new_object();
+    const char *text;
+    dunlin_status status =
+        chat ? dn_copy_options(chat, all, DN_OF_CHAT, error) : dn_fail_memory(error);
+    if (status == DUNLIN_OK)
+        status = dn_object_text(chat, &text, error);
+    if (status == DUNLIN_OK)
+        status = dunlin_encode_chat(model, text, prompt, error);
+    json_object_put(chat);
+    json_object_put(all);
+    return status;
+}
 
 static dunlin_status add_chat(dunlin_model *model, const char *line, dn_chats *chats,
                               dunlin_error *error)
 {
     if (!dn_reserve(&chats->prompts, &chats->capacity, chats->count + 1, sizeof(dunlin_prompt *)))
         return dn_fail_memory(error);
-    DN_TRY(dunlin_encode_chat(model, line, &chats->prompts[chats->count], error));
+    DN_TRY(encode_line(model, line, &chats->prompts[chats->count], error));
     chats->count++;
     return DUNLIN_OK;
 }

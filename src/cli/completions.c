@@ -33,7 +33,7 @@ static void print_choices(const char *choices)
 static void print_bash_command(const dn_command *command)
 {
     printf("    %s)\n        words='", command->name);
-    for (const dn_flag *flag = dn_flags; flag->name; flag++) {
+    for (const dn_flag *flag = dn_flags(); flag->name; flag++) {
         if (is_offered(command, flag))
             printf(" --%s", flag->name);
         if (is_offered(command, flag) && dn_flag_shows_off_form(flag))
@@ -73,7 +73,7 @@ void dn_print_bash_completion(void)
     for (const dn_command *command = dn_commands; command->name; command++)
         printf(" %s", command->name);
     puts("'\n        return\n    fi\n    case $previous in");
-    for (const dn_flag *flag = dn_flags; flag->name; flag++)
+    for (const dn_flag *flag = dn_flags(); flag->name; flag++)
         print_bash_value(flag);
     puts("    esac\n    case ${COMP_WORDS[1]} in");
     for (const dn_command *command = dn_commands; command->name; command++)
@@ -127,7 +127,7 @@ static void print_zsh_flag(const dn_flag *flag, const char *dashes, const char *
 static void print_zsh_command(const dn_command *command)
 {
     printf("%s)\n    _arguments -S \\\n", command->name);
-    for (const dn_flag *flag = dn_flags; flag->name; flag++) {
+    for (const dn_flag *flag = dn_flags(); flag->name; flag++) {
         if (!is_offered(command, flag))
             continue;
         print_zsh_flag(flag, "--", flag->name);

@@ -1,5 +1,8 @@
-/* Every flag of every subcommand. Names and meanings are vLLM's wherever it has the concept. */
+/* Every flag of every subcommand. Names and meanings are vLLM's wherever it has the concept.
+ * Those for sampling come from the library's table. */
 #include "cli/flags.h"
+
+#include "engine/options/table.h"
 
 enum {
     SERVERS = DN_FOR_SERVE | DN_FOR_RUN_BATCH,
@@ -15,8 +18,6 @@ enum {
     .commands = (commands_), .target = (target_), .help = (help_)
 #define COMMAND(name, placeholder, type, commands, help)                                           \
     FLAG(name, placeholder, type, commands, DN_TO_COMMAND, help)
-#define SAMPLING(name, placeholder, type, help)                                                    \
-    FLAG(name, placeholder, type, DN_FOR_RUN, DN_TO_SAMPLING, help)
 #define MODEL(name, placeholder, type, commands, help)                                             \
     FLAG(name, placeholder, type, commands, DN_TO_MODEL, help)
 #define IGNORED(name, type, reason) FLAG(name, NULL, type, LOADERS, DN_IGNORED, reason)
@@ -29,7 +30,7 @@ static const char no_compiler[] = "Dunlin compiles nothing at start-up";
 static const char own_logs[] = "Dunlin logs one line per request, without its text";
 
 // clang-format off
-const dn_flag dn_flags[] = {
+static const dn_flag OWN_FLAGS[] = {
     {COMMAND("system", "TEXT", TEXT, DN_FOR_RUN, "System message")},
     {COMMAND("json-schema", "FILE", TEXT, DN_FOR_RUN, "Answer in JSON that is valid under this schema")},
     {COMMAND("raw", NULL, BOOL, DN_FOR_RUN, "Continue the prompt as it is, without the chat template")},
@@ -65,34 +66,19 @@ const dn_flag dn_flags[] = {
     {COMMAND("trust-request-chat-template", NULL, BOOL, SERVERS, "Let a request bring its own chat template")},
     {COMMAND("enable-prompt-embeds", NULL, BOOL, SERVERS, "Accept prompt_embeds in completion requests")},
     {COMMAND("return-tokens-as-token-ids", NULL, BOOL, SERVERS, "Name tokens in logprobs as token_id:N")},
-    {COMMAND("tool-call-parser", "NAME", TEXT, SERVERS, "Format of tool calls (from the chat template)"), .choices = "hermes|qwen3_coder|qwen3_xml|llama3_json|llama4_json|mistral|deepseek_v3|deepseek_v31|kimi_k2|glm45|glm47|pythonic|llama4_pythonic|phi4_mini_json|openai"},
-    {COMMAND("reasoning-parser", "NAME", TEXT, WRITERS, "Format of reasoning (from the chat template)"), .choices = "qwen3|deepseek_r1|deepseek_v3|glm45|kimi_k2|mistral|openai_gptoss|none"},
     {COMMAND("default-chat-template-kwargs", "JSON", JSON, WRITERS, "Variables for the chat template")},
 
     {COMMAND("model", "MODEL", TEXT, ALL, "Another way to give MODEL")},
     {COMMAND("verbose", NULL, BOOL, ALL, "Log details, such as each tensor as it loads"), .short_name = "v"},
     {COMMAND("help", NULL, BOOL, ALL, "Show this help"), .short_name = "h"},
 
-    {SAMPLING("max-tokens", "N", SIZE, "Longest answer (the rest of the context)"), FROM(1)},
-    {SAMPLING("min-tokens", "N", SIZE, "Shortest answer"), FROM(0)},
-    {SAMPLING("temperature", "X", NUMBER, "0 is greedy"), RANGE(0, 2)},
-    {SAMPLING("top-k", "N", INTEGER, "Draw from the N likeliest tokens; 0 is off"), FROM(-1)},
-    {SAMPLING("top-p", "X", NUMBER, "Draw from the likeliest tokens that sum to X"), RANGE(0, 1), .nonzero = true},
-    {SAMPLING("min-p", "X", NUMBER, "Drop tokens less than X times as likely as the best"), RANGE(0, 1)},
-    {SAMPLING("presence-penalty", "X", NUMBER, "Lower the logits of tokens already written"), RANGE(-2, 2)},
-    {SAMPLING("frequency-penalty", "X", NUMBER, "The same, for each time they were written"), RANGE(-2, 2)},
-    {SAMPLING("repetition-penalty", "X", NUMBER, "Scale down tokens of the prompt and answer; 1 is off"), FROM(0), .nonzero = true},
-    {SAMPLING("logit-bias", "JSON", JSON, "Object from token id to bias")},
-    {SAMPLING("seed", "N", INTEGER, "Make the answer repeatable (a fresh seed)")},
-    {SAMPLING("stop", "TEXT", TEXT, "End the answer before TEXT"), .arity = DN_REPEATED},
-    {SAMPLING("stop-token-ids", "ID", INTEGER, "End the answer at these tokens"), .arity = DN_LIST, FROM(0)},
-    {SAMPLING("ignore-eos", NULL, BOOL, "Go on past the model's end token")},
-
     {MODEL("revision", "REV", TEXT, ALL, "Branch, tag or commit on the hub (main)")},
     {MODEL("download-dir", "DIR", TEXT, ALL, "Cache folder (the Hugging Face cache)")},
     {MODEL("hf-token", "TOKEN", TEXT, ALL, "Access token for gated models (HF_TOKEN)")},
     {MODEL("tokenizer", "MODEL", TEXT, ALL, "Take the tokenizer and chat template from here")},
     {MODEL("chat-template", "TEMPLATE", TEMPLATE, WRITERS, "A Jinja file, or the template's text")},
+    {MODEL("tool-call-parser", "NAME", TEXT, SERVERS, "Format of tool calls (from the chat template)"), .choices = "hermes|qwen3_coder|qwen3_xml|llama3_json|llama4_json|mistral|deepseek_v3|deepseek_v31|kimi_k2|glm45|glm47|pythonic|llama4_pythonic|phi4_mini_json|openai"},
+    {MODEL("reasoning-parser", "NAME", TEXT, WRITERS, "Format of reasoning (from the chat template)"), .choices = "qwen3|deepseek_r1|deepseek_v3|glm45|kimi_k2|mistral|openai_gptoss|none"},
     {MODEL("hf-overrides", "JSON", JSON, LOADERS, "Object merged over config.json")},
     {MODEL("load-format", "FORMAT", TEXT, LOADERS, "auto, safetensors, or dummy for random weights"), .choices = "auto|safetensors|dummy"},
     {MODEL("dtype", "TYPE", TEXT, LOADERS, "Of activations and KV: auto, bfloat16 or float32"), .choices = "auto|bfloat16|float32|float|float16|half"},
@@ -156,6 +142,52 @@ const dn_flag dn_flags[] = {
     {NOT_BUILT("ssl-keyfile", TEXT, "TLS")},
     {NOT_BUILT("ssl-certfile", TEXT, "TLS")},
     {NOT_BUILT("config", TEXT, "flags in a YAML file")},
-    {0},
 };
 // clang-format on
+
+enum { MAX_NAME = 48 };
+
+static dn_flag sampling_flag(const dn_option *option, char name[MAX_NAME])
+{
+    static const dn_flag by_type[] = {
+        [DN_A_BOOLEAN] = {.type = DN_FLAG_BOOL},
+        [DN_AN_INTEGER] = {.placeholder = "N", .type = DN_FLAG_INTEGER},
+        [DN_A_COUNT] = {.placeholder = "N", .type = DN_FLAG_SIZE},
+        [DN_A_NUMBER] = {.placeholder = "X", .type = DN_FLAG_NUMBER},
+        [DN_A_STRING] = {.placeholder = "WORD", .type = DN_FLAG_TEXT},
+        [DN_A_LIST_OF_IDS] = {.placeholder = "ID",
+                              .type = DN_FLAG_INTEGER,
+                              .arity = DN_LIST,
+                              FROM(0)},
+        [DN_A_LIST_OF_STRINGS] = {.placeholder = "TEXT", .type = DN_FLAG_TEXT, .arity = DN_LIST},
+        [DN_AN_OBJECT] = {.placeholder = "JSON", .type = DN_FLAG_JSON},
+        [DN_A_STRING_OR_LIST] = {.placeholder = "TEXT", .type = DN_FLAG_TEXT, .arity = DN_REPEATED},
+    };
+    for (size_t i = 0; option->key[i]; i++)
+        name[i] = (char)(option->key[i] == '_' ? '-' : option->key[i]);
+    dn_flag flag = by_type[option->type];
+    flag.name = name;
+    flag.commands = DN_FOR_RUN;
+    flag.target = DN_TO_SAMPLING;
+    flag.help = option->help;
+    flag.nonzero = option->nonzero;
+    if (option->least != option->most) {
+        /* Only a caller that scores a prompt has a use for an answer of no tokens. */
+        flag.least = strcmp(option->key, "max_tokens") == 0 ? 1 : option->least;
+        flag.most = option->most;
+    }
+    return flag;
+}
+
+const dn_flag *dn_flags(void)
+{
+    static dn_flag all[DN_COUNT(OWN_FLAGS) + DN_MAX_OPTIONS];
+    static char names[DN_MAX_OPTIONS][MAX_NAME];
+    if (all[0].name)
+        return all;
+    memcpy(all, OWN_FLAGS, sizeof OWN_FLAGS);
+    for (size_t i = 0, count = DN_COUNT(OWN_FLAGS); dn_request_options[i].key; i++)
+        if (dn_request_options[i].help)
+            all[count++] = sampling_flag(&dn_request_options[i], names[i]);
+    return all;
+}

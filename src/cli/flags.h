@@ -58,8 +58,8 @@ typedef struct {
     bool required;
 } dn_flag;
 
-/* Ends with a row without a name. */
-extern const dn_flag dn_flags[];
+/* Ends with a row without a name. The first call must not race with another. */
+const dn_flag *dn_flags(void);
 
 /* A flag that was given is a member of one of the objects, under its name with underscores for
  * dashes, already checked for type and range. Flags that were not given are absent. */

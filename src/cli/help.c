@@ -60,7 +60,7 @@ static void print_flag(const dn_flag *flag)
 static void print_group(const dn_command *command, dn_flag_target target)
 {
     const char *title = dn_flag_titles[target];
-    for (const dn_flag *flag = dn_flags; flag->name; flag++) {
+    for (const dn_flag *flag = dn_flags(); flag->name; flag++) {
         if (!(flag->commands & command->bit) || flag->target != target)
             continue;
         if (title)
@@ -74,7 +74,7 @@ static void print_names(dn_flag_target target)
 {
     printf("\n%s:", dn_flag_titles[target]);
     int width = LINE_WIDTH;
-    for (const dn_flag *flag = dn_flags; flag->name; flag++) {
+    for (const dn_flag *flag = dn_flags(); flag->name; flag++) {
         if (flag->target != target)
             continue;
         if (width + 3 + (int)strlen(flag->name) > LINE_WIDTH)

@@ -1,8 +1,8 @@
 /* The dunlin command: picks the subcommand, and turns its result into an exit status. */
+#include "base/spelling.h"
 #include "cli/help.h"
 #include "cli/launch.h"
 #include "cli/local_ranks.h"
-#include "cli/spelling.h"
 #include "cli/terminal.h"
 
 #include <stdio.h>

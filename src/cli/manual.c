@@ -54,7 +54,7 @@ static void print_takers(const dn_flag *flag)
 static void print_flags(dn_flag_target target, const char *title)
 {
     printf(".SS %s\n", title);
-    for (const dn_flag *flag = dn_flags; flag->name; flag++) {
+    for (const dn_flag *flag = dn_flags(); flag->name; flag++) {
         if (flag->target != target)
             continue;
         print_line(".TP\n.B ", dn_flag_synopsis(flag).text);

@@ -7,7 +7,6 @@
 
 #include <fcntl.h>
 #include <stdio.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 
@@ -65,22 +64,22 @@ static dunlin_status answer_once(dunlin_model *model, const dn_arguments *argume
 
 static dunlin_status read_schema(const dn_arguments *arguments, dunlin_error *error)
 {
+    static const char key[] = "structured_outputs";
     const char *path = dn_json_text(arguments->command_options, "json_schema");
     if (!path)
         return DUNLIN_OK;
+    if (dn_json_get(arguments->sampling_options, key))
+        return dn_fail_usage(error, "give either --json-schema or --structured-outputs");
+    json_object *constraint;
+    DN_TRY(dn_object_child(arguments->sampling_options, key, json_type_object, &constraint, error));
     dn_buffer text = {0};
     json_object *schema = NULL;
     dunlin_status status = dn_read_text(path, MAX_PIPED_BYTES, &text, error);
     if (status == DUNLIN_OK)
         status = dn_json_parse(text.data, text.length, path, &schema, error);
-    char *constraint = schema ? dn_format("{\"json\":%s}", text.data) : NULL;
-    if (status == DUNLIN_OK)
-        status = dn_json_set(arguments->command_options, DN_ANSWER_CONSTRAINT,
-                             constraint ? json_object_new_string(constraint) : NULL, error);
-    free(constraint);
-    json_object_put(schema);
     dn_buffer_free(&text);
-    return status;
+    DN_TRY(status);
+    return dn_json_set(constraint, "json", schema, error);
 }
 
 dunlin_status dn_run_main(const dn_arguments *arguments, dunlin_error *error)

@@ -31,8 +31,6 @@ dunlin_status dn_open_service(const dn_arguments *arguments, size_t max_queued, 
     *service = (dn_service){
         .settings = {
             .root = arguments->model,
-            .tool_call_parser = dn_json_text(arguments->command_options, "tool_call_parser"),
-            .reasoning_parser = dn_json_text(arguments->command_options, "reasoning_parser"),
             .trust_request_chat_template = dn_option_on(arguments, "trust_request_chat_template"),
             .enable_prompt_embeds = dn_option_on(arguments, "enable_prompt_embeds"),
             .return_tokens_as_token_ids = dn_option_on(arguments, "return_tokens_as_token_ids"),

@@ -27,7 +27,7 @@ static dunlin_status copy_prompt(const dn_sampling_rules *rules, dunlin_request 
                                  dn_submission from, dunlin_error *error)
 {
     size_t length = dn_min(from.length, request->sampling.truncate_prompt);
-    size_t skipped = from.length - length;
+    size_t skipped = request->sampling.truncates_end ? 0 : from.length - length;
     DN_TRY(check_length(rules, request, length, error));
     int32_t *tokens = calloc(length, sizeof *tokens);
     float *embeddings = from.embeddings ? calloc(length, from.width * sizeof(float)) : NULL;
@@ -45,8 +45,12 @@ static dunlin_status copy_prompt(const dn_sampling_rules *rules, dunlin_request 
             return dn_fail_field(error, "prompt_embeds",
                                  "row %zu of prompt_embeds has a NaN or an infinity",
                                  skipped + i / from.width);
+    /* Many models go astray without their BOS, so the cut comes after it. */
+    size_t opening = !embeddings && rules->tokenizer
+                         ? dn_tokenizer_count_opening(rules->tokenizer, from.tokens, length)
+                         : 0;
     for (size_t i = 0; i < length; i++) {
-        tokens[i] = embeddings ? DN_EMBEDDED_TOKEN : from.tokens[skipped + i];
+        tokens[i] = embeddings ? DN_EMBEDDED_TOKEN : from.tokens[i < opening ? i : skipped + i];
         if (!embeddings && (size_t)tokens[i] >= rules->vocab)
             return dn_fail_field(error, "prompt", "the prompt has token id %d, outside 0 to %zu",
                                  tokens[i], rules->vocab - 1);
@@ -115,7 +119,6 @@ dunlin_status dn_request_create(const dn_sampling_rules *rules, dn_submission su
     dunlin_request *created = calloc(1, sizeof *created);
     if (!created)
         return dn_fail_memory(error);
-    created->submitted = dn_now();
     created->queued_s = -1;
     dn_mailbox_init(&created->mailbox);
     dunlin_status status = dn_sampling_parse(rules, submission.options, &created->sampling, error);
@@ -144,6 +147,7 @@ void dn_request_free(dunlin_request *request)
     free(request->mask_job.cursors);
     free((void *)request->prompt.tokens);
     free((void *)request->prompt.embeddings);
+    json_object_put(request->reply.tools);
     dn_sampling_free(&request->sampling);
     dn_letters_free(&request->staged);
     dn_mailbox_destroy(&request->mailbox);

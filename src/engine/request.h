@@ -5,6 +5,7 @@
 #include "engine/mailbox.h"
 #include "engine/masker.h"
 #include "engine/sampler.h"
+#include "text/reply/formats.h"
 
 typedef struct {
     dn_sequence sequence; /* first, so that the scheduler's pointer is the choice's */
@@ -26,6 +27,7 @@ struct dunlin_request {
     dn_prompt prompt;
     size_t max_tokens;
     double submitted;
+    dn_reply_rules reply; /* for whoever reads its text; holds a reference to the tools */
 
     /* The step thread's. */
     dn_choice *choices;

@@ -3,12 +3,13 @@
 #include "base/clock.h"
 #include "base/numbers.h"
 #include "engine/constraint.h"
+#include "engine/options/table.h"
 
 #include <math.h>
 #include <stdlib.h>
 #include <sys/random.h>
 
-enum { MAX_CHOICES = 1024, MAX_BAD_WORDS = 1024, MAX_BAD_WORD_BYTES = 4096, MAX_IDS = 1 << 20 };
+enum { MAX_BAD_WORDS = 1024, MAX_BAD_WORD_BYTES = 4096, MAX_IDS = 1 << 20 };
 enum { MAX_END_TOKENS = 1024 };
 static const double GREEDY_BELOW = 1e-5;
 
@@ -36,14 +37,6 @@ static void *allocate(dn_fields *fields, size_t count, size_t item_bytes)
     return items;
 }
 
-static float read_above_zero(dn_fields *fields, const char *key, float fallback, double most)
-{
-    float value = (float)dn_field_number(fields, key, fallback, 0, most);
-    if (value == 0)
-        dn_fields_reject(fields, key, "above 0", dn_json_get(fields->object, key));
-    return value;
-}
-
 const char *const dn_default_sampling_keys[] = {
     "temperature",       "top_k", "top_p", "min_p", "repetition_penalty", "presence_penalty",
     "frequency_penalty", NULL};
@@ -51,24 +44,18 @@ const char *const dn_default_sampling_keys[] = {
 /* Reads those keys. */
 static void read_distribution(dn_fields *fields, dn_sampling *sampling)
 {
-    double temperature = dn_field_number(fields, "temperature", sampling->temperature, 0, 2);
+    double temperature = dn_sampling_number(fields, "temperature", sampling->temperature);
     sampling->temperature = temperature < GREEDY_BELOW ? 0 : (float)temperature;
-    int64_t top_k = dn_field_integer(fields, "top_k", (int64_t)sampling->top_k, -1, INT64_MAX);
+    int64_t top_k = dn_sampling_integer(fields, "top_k", (int64_t)sampling->top_k);
     sampling->top_k = top_k < 0 ? 0 : (size_t)top_k;
-    sampling->top_p = read_above_zero(fields, "top_p", sampling->top_p, 1);
-    sampling->min_p = (float)dn_field_number(fields, "min_p", sampling->min_p, 0, 1);
+    sampling->top_p = (float)dn_sampling_number(fields, "top_p", sampling->top_p);
+    sampling->min_p = (float)dn_sampling_number(fields, "min_p", sampling->min_p);
     sampling->repetition_penalty =
-        read_above_zero(fields, "repetition_penalty", sampling->repetition_penalty, 1e9);
+        (float)dn_sampling_number(fields, "repetition_penalty", sampling->repetition_penalty);
     sampling->presence_penalty =
-        (float)dn_field_number(fields, "presence_penalty", sampling->presence_penalty, -2, 2);
+        (float)dn_sampling_number(fields, "presence_penalty", sampling->presence_penalty);
     sampling->frequency_penalty =
-        (float)dn_field_number(fields, "frequency_penalty", sampling->frequency_penalty, -2, 2);
-}
-
-static size_t read_optional_count(dn_fields *fields, const char *key)
-{
-    int64_t count = dn_field_integer(fields, key, -1, 0, INT64_MAX);
-    return count < 0 ? SIZE_MAX : (size_t)count;
+        (float)dn_sampling_number(fields, "frequency_penalty", sampling->frequency_penalty);
 }
 
 dunlin_status dn_sampling_read_defaults(dn_sampling_rules *rules, json_object *generation_config,
@@ -77,7 +64,8 @@ dunlin_status dn_sampling_read_defaults(dn_sampling_rules *rules, json_object *g
     dn_fields fields = {generation_config, error, DUNLIN_OK};
     rules->defaults = (dn_sampling){.temperature = 1, .top_p = 1, .repetition_penalty = 1};
     read_distribution(&fields, &rules->defaults);
-    rules->defaults.max_tokens = read_optional_count(&fields, "max_new_tokens");
+    rules->defaults.max_tokens =
+        (size_t)dn_field_integer(&fields, "max_new_tokens", -1, 0, INT64_MAX);
     if (fields.status != DUNLIN_OK)
         dn_error_prefix(error, "generation config");
     return fields.status;
@@ -209,7 +197,7 @@ static void read_bad_words(reader *in, dn_sampling *sampling)
 static bool read_logprobs(reader *in, const char *key, size_t *alternatives)
 {
     const dn_sampling_rules *rules = in->rules;
-    int64_t count = dn_field_integer(&in->fields, key, 0, -1, INT32_MAX);
+    int64_t count = dn_sampling_integer(&in->fields, key, 0);
     size_t wanted = count < 0 ? rules->vocab : (size_t)count;
     if (wanted > rules->max_logprobs)
         dn_fields_fail(&in->fields, key, "%s asks for %zu alternatives, but max_logprobs is %zu",
@@ -220,7 +208,7 @@ static bool read_logprobs(reader *in, const char *key, size_t *alternatives)
 
 static uint64_t read_seed(dn_fields *fields)
 {
-    int64_t seed = dn_field_integer(fields, "seed", -1, INT64_MIN, INT64_MAX);
+    int64_t seed = dn_sampling_integer(fields, "seed", -1);
     if (seed == -1 && getrandom(&seed, sizeof seed, 0) != sizeof seed)
         seed = (int64_t)(dn_now() * 1e9);
     return (uint64_t)seed;
@@ -228,20 +216,19 @@ static uint64_t read_seed(dn_fields *fields)
 
 static void read_lengths(reader *in, dn_sampling *sampling)
 {
+    static const char *const sides[] = {"left", "right"};
     dn_fields *fields = &in->fields;
-    sampling->choices = (size_t)dn_field_integer(fields, "n", 1, 1, MAX_CHOICES);
+    sampling->choices = (size_t)dn_sampling_integer(fields, "n", 1);
     if (sampling->choices > 1 && sampling->temperature == 0)
         dn_fields_fail(fields, "n", "n must be 1 when using greedy sampling, not %zu",
                        sampling->choices);
-    sampling->max_tokens = read_optional_count(fields, "max_tokens");
-    sampling->min_tokens = (size_t)dn_field_integer(fields, "min_tokens", 0, 0, INT32_MAX);
+    sampling->max_tokens = (size_t)dn_sampling_integer(fields, "max_tokens", -1);
+    sampling->min_tokens = (size_t)dn_sampling_integer(fields, "min_tokens", 0);
     if (sampling->min_tokens > sampling->max_tokens)
         dn_fields_fail(fields, "min_tokens", "min_tokens (%zu) must be at most max_tokens (%zu)",
                        sampling->min_tokens, sampling->max_tokens);
-    int64_t kept = dn_field_integer(fields, "truncate_prompt_tokens", INT64_MAX, -1, INT32_MAX);
-    if (kept == 0)
-        dn_fields_fail(fields, "truncate_prompt_tokens",
-                       "truncate_prompt_tokens must be at least 1, or -1 for what fits");
+    int64_t kept = dn_sampling_integer(fields, "truncate_prompt_tokens", INT64_MAX);
+    sampling->truncates_end = dn_field_choice(fields, "truncation_side", 0, sides, DN_COUNT(sides));
     sampling->truncate_prompt = kept == INT64_MAX ? SIZE_MAX : (size_t)kept;
     if (kept == -1) {
         /* A max_tokens that no prompt leaves room for only says "as many as fit". */
@@ -278,7 +265,6 @@ dunlin_status dn_sampling_parse(const dn_sampling_rules *rules, json_object *opt
     sampling->wants_logprobs = read_logprobs(&in, "logprobs", &sampling->top_logprobs);
     sampling->wants_prompt_logprobs =
         read_logprobs(&in, "prompt_logprobs", &sampling->top_prompt_logprobs);
-    dn_field_string(fields, "cache_salt", NULL);
     const char *shown = dn_field_string(fields, "shown_special_tokens", NULL);
     DN_TRY(fields->status);
     sampling->shown_special_tokens = shown ? strdup(shown) : NULL;

@@ -43,6 +43,7 @@ typedef struct {
     bool wants_logprobs, wants_prompt_logprobs;
     size_t top_logprobs, top_prompt_logprobs;
     size_t truncate_prompt; /* SIZE_MAX: off */
+    bool truncates_end;
 } dn_sampling;
 
 /* Built for the first request that has a constraint. */

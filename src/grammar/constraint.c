@@ -1,5 +1,6 @@
 #include "grammar/constraint.h"
 
+#include "base/words.h"
 #include "grammar/automaton.h"
 #include "grammar/notation/notation.h"
 #include "grammar/schema/schema.h"
@@ -147,6 +148,13 @@ static dn_expr read_separated(const builder *build, json_object *pair)
     return dn_then(graph, item, dn_repeat(graph, another, 0, DN_UNBOUNDED));
 }
 
+/* vLLM's clients send all its settings, of which these only choose among its engines. */
+static bool changes_nothing(const char *key, json_object *value)
+{
+    return !value || dn_among("disable_fallback|_backend|_backend_was_auto", key) ||
+           (json_object_is_type(value, json_type_boolean) && !json_object_get_boolean(value));
+}
+
 dn_expr dn_constraint(dn_graph *graph, const dn_vocabulary *vocabulary, json_object *constraint)
 {
     static const struct {
@@ -167,12 +175,24 @@ dn_expr dn_constraint(dn_graph *graph, const dn_vocabulary *vocabulary, json_obj
         {"separated", json_type_array, read_separated},
     };
     size_t chosen = 0, given = 0;
-    for (size_t i = 0; i < DN_COUNT(kinds); i++) {
-        json_object *value = dn_json_get(constraint, kinds[i].key);
-        if (value && (kinds[i].type != json_type_boolean || json_object_get_boolean(value))) {
-            chosen = i;
-            given++;
-        }
+    if (!json_object_is_type(constraint, json_type_object))
+        return dn_graph_fail(graph, "it and its parts must be objects");
+    json_object_iter entry;
+    json_object_object_foreachC(constraint, entry)
+    {
+        size_t i = 0;
+        while (i < DN_COUNT(kinds) && strcmp(kinds[i].key, entry.key) != 0)
+            i++;
+        bool may_be_false = i < DN_COUNT(kinds) && kinds[i].type != json_type_boolean;
+        if (may_be_false ? !entry.val : changes_nothing(entry.key, entry.val))
+            continue;
+        if (i == DN_COUNT(kinds))
+            return dn_graph_fail(graph,
+                                 "%.60s is not supported; give only one of json, json_object, "
+                                 "regex, choice and grammar",
+                                 entry.key);
+        chosen = i;
+        given++;
     }
     if (given != 1)
         return dn_graph_fail(

@@ -6,21 +6,6 @@
 #include <stdlib.h>
 #include <string.h>
 
-#define BIT(type) (1U << json_type_##type)
-
-static const struct {
-    unsigned allowed;
-    const char *description;
-} field_types[] = {
-    [DN_A_BOOLEAN] = {BIT(boolean), "true or false"},
-    [DN_A_NUMBER] = {BIT(int) | BIT(double), "a number"},
-    [DN_A_STRING] = {BIT(string), "a string"},
-    [DN_A_LIST] = {BIT(array), "a list"},
-    [DN_AN_OBJECT] = {BIT(object), "an object"},
-    [DN_A_STRING_OR_LIST] = {BIT(string) | BIT(array), "a string or a list"},
-    [DN_A_STRING_OR_OBJECT] = {BIT(string) | BIT(object), "a string or an object"},
-};
-
 dn_json_reader dn_body_reader(void)
 {
     return (dn_json_reader){.only_object = true,
@@ -39,18 +24,6 @@ dunlin_status dn_body_parse(const char *text, size_t length, const char *name, j
     dn_json_reader reader = dn_body_reader();
     size_t mark = length >= 3 && memcmp(text, "\xef\xbb\xbf", 3) == 0 ? 3 : 0;
     return dn_json_read(&reader, text + mark, length - mark, name, body, error);
-}
-
-dunlin_status dn_body_check_types(const json_object *body, const dn_typed_field *table,
-                                  dunlin_error *error)
-{
-    dn_fields fields = {body, error, DUNLIN_OK};
-    for (; table->key; table++) {
-        json_object *member = dn_json_get(body, table->key);
-        if (member && !(field_types[table->type].allowed >> json_object_get_type(member) & 1))
-            dn_fields_reject(&fields, table->key, field_types[table->type].description, member);
-    }
-    return fields.status;
 }
 
 dunlin_status dn_body_read_ids(const json_object *list, const char *key, size_t vocab_size,

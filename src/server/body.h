@@ -1,33 +1,14 @@
-/* Request bodies: parsing within limits, and checking the types of their fields. */
+/* Request bodies: parsing within limits, and reading their fields. */
 #ifndef DUNLIN_SERVER_BODY_H
 #define DUNLIN_SERVER_BODY_H
 
 #include "base/json.h"
-
-typedef enum {
-    DN_A_BOOLEAN,
-    DN_A_NUMBER,
-    DN_A_STRING,
-    DN_A_LIST,
-    DN_AN_OBJECT,
-    DN_A_STRING_OR_LIST,
-    DN_A_STRING_OR_OBJECT,
-} dn_field_type;
-
-/* Tables of these end with a NULL key. */
-typedef struct {
-    const char *key;
-    dn_field_type type;
-} dn_typed_field;
 
 /* For JSON from a client, which may not take gigabytes. Texts that share it share its limits. */
 dn_json_reader dn_body_reader(void);
 /* Parses one object from a client. Messages start with `name`. */
 dunlin_status dn_body_parse(const char *text, size_t length, const char *name, json_object **body,
                             dunlin_error *error);
-/* Fields that are absent, null or not in the table pass. */
-dunlin_status dn_body_check_types(const json_object *body, const dn_typed_field *table,
-                                  dunlin_error *error);
 /* Reads a list of ids below `vocab_size` into an array to free(). `key` is for messages. */
 dunlin_status dn_body_read_ids(const json_object *list, const char *key, size_t vocab_size,
                                int32_t **ids, size_t *count, dunlin_error *error);

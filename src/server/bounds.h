@@ -12,7 +12,6 @@ enum {
     DN_MAX_UNREAD_BYTES =
         256 << 20, /* of all bodies not yet prepared; at least two bodies' worth */
     DN_MAX_PROMPTS = 1024,
-    DN_MAX_CHOICES_PER_PROMPT = 1024,
     DN_MAX_CHOICES = 4096,
     DN_MAX_EMBEDDING_FLOATS = 256 << 20,
     DN_MAX_REPLY_BYTES = 256 << 20,

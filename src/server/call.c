@@ -1,6 +1,7 @@
 #include "server/call.h"
 
 #include "base/clock.h"
+#include "engine/options/check.h"
 #include "server/generation.h"
 #include "server/json_out.h"
 
@@ -37,13 +38,9 @@ dunlin_status dn_call_enqueue(dn_call *call, size_t choices, dunlin_error *error
 
 static dunlin_status read_body(dn_call *call, const char *text, size_t length, dunlin_error *error)
 {
-    static const dn_typed_field every_route[] = {{"model", DN_A_STRING}, {0}};
     if (!call->body)
         DN_TRY(dn_body_parse(text, length, "the request", &call->body, error));
-    DN_TRY(dn_body_check_types(call->body, every_route, error));
-    for (const dn_typed_field *const *table = call->route->fields; *table; table++)
-        DN_TRY(dn_body_check_types(call->body, *table, error));
-    return DUNLIN_OK;
+    return dn_check_option_types(call->body, call->route->fields, error);
 }
 
 /* Gives each API key a prefix cache of its own. The client writes only what follows the colon, so

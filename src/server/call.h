@@ -3,6 +3,7 @@
 #ifndef DUNLIN_SERVER_CALL_H
 #define DUNLIN_SERVER_CALL_H
 
+#include "engine/options/table.h"
 #include "server/body.h"
 #include "server/service.h"
 
@@ -13,8 +14,7 @@ typedef struct {
     const char *path;
     /* Writes call->reply, or leaves call->generation to write it. */
     dunlin_status (*handle)(dn_call *call, dunlin_error *error);
-    /* For a POST route, a NULL-ended list of the tables of its body's fields. NULL for GET. */
-    const dn_typed_field *const *fields;
+    unsigned fields;            /* the DN_OF_ bit of a POST route's body; 0 for GET */
     const char *content_type;   /* NULL is JSON */
     const char *content_policy; /* Content-Security-Policy, for what a browser shows */
     const unsigned char *file;  /* the reply of a route that has only one */

@@ -36,12 +36,11 @@ static dunlin_status copy_rows(const dn_generation *generation, const dn_torch_t
                        tensor->shape[axis + 1], D);
 
     size_t T = tensor->shape[axis];
-    size_t first = dn_reply_options_truncate(&generation->options, service->max_model_len, &T);
-    if (T > service->max_model_len)
+    if (T > service->max_model_len && !generation->options.truncates)
         return dn_fail(error, DUNLIN_ERROR_INVALID,
                        "this model's maximum context length is %zu tokens, but the tensor has %zu",
                        service->max_model_len, T);
-    if (T * D > *floats_left)
+    if (T > *floats_left / D)
         return dn_fail(error, DUNLIN_ERROR_INVALID,
                        "the tensors have more than the limit of %d elements in all",
                        DN_MAX_EMBEDDING_FLOATS);
@@ -52,8 +51,8 @@ static dunlin_status copy_rows(const dn_generation *generation, const dn_torch_t
         return dn_fail_memory(error);
     for (size_t t = 0; t < T; t++)
         for (size_t d = 0; d < D; d++)
-            rows_TD[t * D + d] = dn_torch_element(tensor, (first + t) * tensor->strides[axis] +
-                                                              d * tensor->strides[axis + 1]);
+            rows_TD[t * D + d] =
+                dn_torch_element(tensor, t * tensor->strides[axis] + d * tensor->strides[axis + 1]);
     prompt->embeddings = rows_TD;
     prompt->count = T;
     return DUNLIN_OK;

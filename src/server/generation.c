@@ -1,5 +1,6 @@
 #include "server/generation.h"
 
+#include "api/shape.h"
 #include "base/clock.h"
 #include "server/bounds.h"
 #include "server/json_out.h"
@@ -60,11 +61,11 @@ void dn_generation_free(dn_generation *generation, dn_ending ending)
             dunlin_release(prompt->request);
         free(prompt->tokens);
         free(prompt->embeddings);
+        dn_buffer_free(&prompt->chat);
         dn_buffer_free(&prompt->echo);
         dn_scores_clear(&prompt->echo_scores);
         dn_scores_clear(&prompt->prompt_logprobs);
     }
-    dn_shape_free(&generation->shape);
     dn_buffer_free(&generation->role);
     dn_buffer_free(&generation->head);
     free(generation->prompts);
@@ -72,9 +73,10 @@ void dn_generation_free(dn_generation *generation, dn_ending ending)
     free(generation);
 }
 
-dunlin_status dn_reply_prompt_set_tokens(dn_reply_prompt *prompt, const int32_t *tokens,
-                                         size_t count, dunlin_error *error)
+static dunlin_status set_tokens(dn_reply_prompt *prompt, const int32_t *tokens, size_t count,
+                                dunlin_error *error)
 {
+    free(prompt->tokens);
     prompt->tokens = calloc(count + 1, sizeof *tokens);
     if (!prompt->tokens)
         return dn_fail_memory(error);
@@ -90,8 +92,7 @@ dunlin_status dn_generation_tokenize(const dn_generation *generation, dn_reply_p
     /* Megabytes of text that cannot fit are refused without the seconds of tokenising them. */
     const dn_service *service = generation->service;
     size_t longest = service->longest_token_bytes;
-    if (generation->options.truncate_to == DN_UNSET && longest &&
-        length / longest > service->max_model_len)
+    if (!generation->options.truncates && longest && length / longest > service->max_model_len)
         return dn_fail_field(error, key,
                              "This model's maximum context length is %zu tokens, but %s has %zu "
                              "bytes, which make at least %zu tokens.",
@@ -99,18 +100,9 @@ dunlin_status dn_generation_tokenize(const dn_generation *generation, dn_reply_p
     int32_t *tokens;
     DN_TRY(dunlin_tokenize(service->model, text, length, add_special_tokens, &tokens,
                            &prompt->count, error));
-    dunlin_status status = dn_reply_prompt_set_tokens(prompt, tokens, prompt->count, error);
+    dunlin_status status = set_tokens(prompt, tokens, prompt->count, error);
     dunlin_free(tokens);
     return status;
-}
-
-bool dn_generation_truncate(const dn_generation *generation, dn_reply_prompt *prompt)
-{
-    size_t count = prompt->count;
-    size_t first = dn_reply_options_truncate(&generation->options,
-                                             generation->service->max_model_len, &prompt->count);
-    memmove(prompt->tokens, prompt->tokens + first, prompt->count * sizeof *prompt->tokens);
-    return prompt->count < count;
 }
 
 static dn_score_style score_style(const dn_generation *generation, int64_t alternatives)
@@ -153,35 +145,58 @@ static void take_prompt_output(dn_generation *generation, dn_reply_prompt *promp
                                     dn_scores_bytes(&prompt->prompt_logprobs) - before);
 }
 
+static dunlin_status send_prompt(const dn_service *service, dn_reply_prompt *prompt,
+                                 const char *sampling, dunlin_error *error)
+{
+    dunlin_request **request = &prompt->request;
+    if (prompt->chat.length)
+        return dunlin_submit_chat(service->model, prompt->chat.data, sampling, request, error);
+    if (prompt->embeddings)
+        return dunlin_submit_embeddings(service->model, prompt->embeddings, prompt->count,
+                                        service->hidden_size, sampling, request, error);
+    return dunlin_submit(service->model, prompt->tokens, prompt->count, sampling, request, error);
+}
+
+static dunlin_status echo_tokens(const dn_service *service, dn_reply_prompt *prompt,
+                                 dunlin_error *error)
+{
+    char *text;
+    size_t length;
+    DN_TRY(dunlin_detokenize(service->model, prompt->tokens, prompt->count, false, &text, &length,
+                             error));
+    dn_buffer_free(&prompt->echo);
+    dn_buffer_append(&prompt->echo, text, length);
+    dunlin_free(text);
+    return DUNLIN_OK;
+}
+
 static dunlin_status submit_prompt(dn_generation *generation, dn_reply_prompt *prompt,
                                    const char *sampling, dunlin_error *error)
 {
-    const dn_service *service = generation->service;
+    DN_TRY(send_prompt(generation->service, prompt, sampling, error));
+    dn_buffer_free(&prompt->chat);
+    free(prompt->embeddings);
+    prompt->embeddings = NULL;
+
+    size_t given = prompt->count;
+    const int32_t *tokens = dunlin_request_prompt(prompt->request, &prompt->count);
+    if (tokens) {
+        DN_TRY(set_tokens(prompt, tokens, prompt->count, error));
+        dunlin_output first = {.is_prompt = true, .token = tokens[0]};
+        take_prompt_output(generation, prompt, &first);
+    }
+    if (prompt->echoes_tokens && (prompt->count < given || !prompt->echo.length))
+        DN_TRY(echo_tokens(generation->service, prompt, error));
     generation->prompt_tokens += prompt->count;
     hold_for_prompt(generation, prompt->echo.length);
     if (generation->options.return_token_ids)
         hold_for_prompt(generation, prompt->count * ID_BYTES);
-    DN_TRY(check_held_bytes(generation, error));
-
-    if (prompt->embeddings) {
-        DN_TRY(dunlin_submit_embeddings(service->model, prompt->embeddings, prompt->count,
-                                        service->hidden_size, sampling, &prompt->request, error));
-        free(prompt->embeddings);
-        prompt->embeddings = NULL;
-        return DUNLIN_OK;
-    }
-    DN_TRY(dunlin_submit(service->model, prompt->tokens, prompt->count, sampling, &prompt->request,
-                         error));
-    dunlin_output first = {.is_prompt = true, .token = prompt->tokens[0]};
-    take_prompt_output(generation, prompt, &first);
-    return DUNLIN_OK;
+    return check_held_bytes(generation, error);
 }
 
 static dunlin_status submit_prompts(dn_generation *generation, const dn_buffer *sampling,
                                     dunlin_error *error)
 {
-    if (sampling->failed)
-        return dn_fail_memory(error);
     /* The library reads and keeps the options once for each prompt. */
     if (sampling->length * generation->prompt_count > DN_MAX_BODY_BYTES)
         return dn_fail_field(error, "prompt",
@@ -197,17 +212,15 @@ dunlin_status dn_generation_submit(dn_call *call, dunlin_error *error)
 {
     dn_generation *generation = call->generation;
     dn_buffer sampling = {0};
-    dn_reply_options_write_sampling(&generation->options, call->body, &generation->shape.sampling,
-                                    &sampling);
-    dn_buffer_free(&generation->shape.sampling);
-    for (size_t i = 0; i < generation->prompt_count * generation->options.n; i++)
-        generation->choices[i].text = dn_reply_parser_start(&generation->shape.rules);
+    dunlin_status status = dn_write_sampling(&generation->options, call->body, &sampling, error);
     generation->setup_s = dn_now() - call->arrived_s;
-    dunlin_status status = submit_prompts(generation, &sampling, error);
+    if (status == DUNLIN_OK)
+        status = submit_prompts(generation, &sampling, error);
     dn_buffer_free(&sampling);
-    if (status != DUNLIN_OK)
-        dn_shape_rename_error(&generation->shape, error);
     DN_TRY(status);
+    for (size_t i = 0, n = generation->options.n; i < generation->prompt_count * n; i++)
+        generation->choices[i].text =
+            dn_reply_parser_start(dn_request_reply_rules(generation->prompts[i / n].request));
 
     for (size_t i = 0; i < generation->prompt_count; i++) {
         if (dunlin_request_fd(generation->prompts[i].request) < 0) {
@@ -296,7 +309,7 @@ static void take_text(dn_generation *generation, dn_reply_choice *choice,
     generation->reasoning_tokens += reasoned;
     if (output->finish != DUNLIN_UNFINISHED)
         dn_reply_parser_finish(parser, output->finish != DUNLIN_FINISH_STOP);
-    if (generation->shape.hides_reasoning)
+    if (generation->options.hides_reasoning)
         dn_buffer_free(&parser->reasoning);
 }
 

@@ -6,17 +6,19 @@
 
 #include "server/logprobs.h"
 #include "server/options.h"
-#include "server/shape.h"
 #include "text/reply/parser.h"
 
 #define DN_LAST_EVENT "data: [DONE]\n\n"
 
 typedef struct {
-    /* The route sets the tokens or the embeddings, to free(), and what `echo` repeats. */
+    /* The route sets the chat, the tokens or the embeddings, to free(), and what `echo` repeats.
+     * Submission leaves the tokens that run. */
+    dn_buffer chat;
     int32_t *tokens;
     float *embeddings;
     size_t count;
     dn_buffer echo;
+    bool echoes_tokens; /* so that `echo` is spelled anew if it is empty or they are cut */
 
     dunlin_request *request;
     dn_scores echo_scores, prompt_logprobs;
@@ -53,9 +55,8 @@ struct dn_generation {
     dn_service *service;
     const dn_reply_format *format;
     dn_reply_options options;
-    dn_reply_shape shape; /* the route sets it */
-    uint64_t random;      /* behind its ids */
-    dn_buffer role;       /* of a chat's reply; JSON */
+    uint64_t random; /* behind its ids */
+    dn_buffer role;  /* of a chat's reply; JSON */
 
     dn_reply_prompt *prompts;
     dn_reply_choice *choices;        /* options.n for each prompt */
@@ -74,14 +75,10 @@ dunlin_status dn_generation_new(dn_call *call, const dn_reply_format *format,
 /* Cancels what still runs, and counts its choices under `ending`. */
 void dn_generation_free(dn_generation *generation, dn_ending ending);
 
-dunlin_status dn_reply_prompt_set_tokens(dn_reply_prompt *prompt, const int32_t *tokens,
-                                         size_t count, dunlin_error *error);
 /* Fills a prompt from text. `key` names the field in messages. */
 dunlin_status dn_generation_tokenize(const dn_generation *generation, dn_reply_prompt *prompt,
                                      const char *text, size_t length, bool add_special_tokens,
                                      const char *key, dunlin_error *error);
-/* Applies truncate_prompt_tokens to a prompt of tokens, and says whether it cut any. */
-bool dn_generation_truncate(const dn_generation *generation, dn_reply_prompt *prompt);
 /* Gives the prompts to the model, and writes a stream's opening events. */
 dunlin_status dn_generation_submit(dn_call *call, dunlin_error *error);
 /* As dn_call_advance. The reply is complete when `unfinished` is 0. */

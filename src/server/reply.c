@@ -75,7 +75,7 @@ static void write_choice(dn_generation *generation, size_t index, dn_buffer *out
         generation, &generation->prompts[index / generation->options.n], choice, out);
     dn_buffer_append_text(out, ",\"finish_reason\":");
     bool calls = choice->ending == DN_END_STOP && choice->text.calls.count &&
-                 !generation->shape.names_a_tool;
+                 !generation->options.names_a_tool;
     dn_write_text(out, !choice->finished ? NULL
                        : calls           ? "tool_calls"
                                          : dn_ending_name(choice->ending));

@@ -8,16 +8,6 @@
 #include <stdio.h>
 #include <string.h>
 
-static const dn_typed_field chat_fields[] = {
-    {"max_completion_tokens", DN_A_NUMBER},
-    {"logprobs", DN_A_BOOLEAN},
-    {"top_logprobs", DN_A_NUMBER},
-    {"tool_choice", DN_A_STRING_OR_OBJECT},
-    {"parallel_tool_calls", DN_A_BOOLEAN},
-    {"include_reasoning", DN_A_BOOLEAN},
-    {0},
-};
-
 static void write_opening(const dn_generation *generation, dn_buffer *out)
 {
     dn_buffer_append_text(out, ",\"delta\":{\"role\":");
@@ -128,8 +118,9 @@ static dunlin_status read_options(const dn_call *call, dn_reply_options *options
         options->logprobs = alternatives;
     else if (alternatives != 0)
         dn_fields_fail(&fields, "top_logprobs", "top_logprobs needs logprobs to be true");
-    if (dn_json_get(call->body, "functions"))
-        dn_fields_fail(&fields, "functions", "functions are not supported; use tools");
+    options->names_a_tool =
+        json_object_is_type(dn_json_get(call->body, "tool_choice"), json_type_object);
+    options->hides_reasoning = !dn_body_flag(call->body, "include_reasoning", true);
     return fields.status;
 }
 
@@ -152,8 +143,11 @@ static void append_content(dn_buffer *out, json_object *content)
 static void set_speaker(dn_generation *generation, const json_object *body)
 {
     json_object *messages = dn_json_get(body, "messages");
-    json_object *last = json_object_array_get_idx(messages, json_object_array_length(messages) - 1);
+    size_t count = dn_json_length(messages);
+    json_object *last = count ? json_object_array_get_idx(messages, count - 1) : NULL;
     json_object *role = dn_json_get(last, "role");
+    if (!json_object_is_type(role, json_type_string))
+        return; /* the library refuses it */
     bool continues = !dn_chat_adds_generation_prompt(body);
     if (continues)
         dn_write_string(&generation->role, json_object_get_string(role), dn_body_text_length(role));
@@ -165,8 +159,14 @@ static void set_speaker(dn_generation *generation, const json_object *body)
 }
 
 /* The library names its own options, for which a chat has other names. */
-static void rename_field(const json_object *body, dunlin_error *error)
+static void rename_field(const dn_call *call, dunlin_error *error)
 {
+    const json_object *body = call->body;
+    dunlin_error cause = *error;
+    if (strcmp(error->field, "max_text_bytes") == 0)
+        dn_error_set(error, cause.status, "messages",
+                     "This model's maximum context length is %zu tokens, but %.200s.",
+                     call->service->max_model_len, cause.message);
     const char *name = strcmp(error->field, "logprobs") == 0     ? "top_logprobs"
                        : strcmp(error->field, "prompt") == 0     ? "messages"
                        : strcmp(error->field, "max_tokens") == 0 ? max_tokens_key(body)
@@ -182,26 +182,16 @@ static dunlin_status complete_chat(dn_call *call, dunlin_error *error)
     DN_TRY(dn_generation_new(call, &chat_format, &options, 1, error));
     dn_generation *generation = call->generation;
 
-    dunlin_prompt *prompt;
-    DN_TRY(dn_chat_prompt_encode(call, options.truncate_to == DN_UNSET, &prompt, error));
-    dunlin_status status =
-        dn_shape_of_chat(call, prompt->text, prompt->text_length, &generation->shape, error);
-    if (status == DUNLIN_OK)
-        status = dn_reply_prompt_set_tokens(&generation->prompts[0], prompt->tokens,
-                                            prompt->token_count, error);
-    dunlin_free(prompt);
-    DN_TRY(status);
-    dn_generation_truncate(generation, &generation->prompts[0]);
+    DN_TRY(dn_write_chat(call, !options.truncates, &generation->prompts[0].chat, error));
     set_speaker(generation, call->body);
-    status = dn_generation_submit(call, error);
+    dunlin_status status = dn_generation_submit(call, error);
     if (status != DUNLIN_OK)
-        rename_field(call->body, error);
+        rename_field(call, error);
     return status;
 }
 
 const dn_route dn_route_chat = {
     .path = "/v1/chat/completions",
     .handle = complete_chat,
-    .fields = (const dn_typed_field *const[]){chat_fields, dn_chat_prompt_fields, dn_option_fields,
-                                              dn_sampling_fields, NULL},
+    .fields = DN_OF_CHAT_ROUTE,
 };

@@ -7,14 +7,6 @@
 
 enum { DEFAULT_MAX_TOKENS = 16 };
 
-static const dn_typed_field completion_fields[] = {
-    {"prompt", DN_A_STRING_OR_LIST},
-    {"prompt_embeds", DN_A_STRING_OR_LIST},
-    {"logprobs", DN_A_NUMBER},
-    {"suffix", DN_A_STRING},
-    {0},
-};
-
 static void write_logprobs(const dn_scores *echoed, const dn_scores *own, dn_buffer *out)
 {
     dn_buffer_append_text(out, "{\"tokens\":");
@@ -78,11 +70,9 @@ static dunlin_status read_options(const dn_call *call, bool has_embeds, dn_reply
     int64_t fallback = call->service->has_default_max_tokens ? DN_UNSET : DEFAULT_MAX_TOKENS;
     options->max_tokens =
         dn_field_integer(&fields, "max_tokens", fallback, options->echo ? 0 : 1, INT32_MAX);
-    options->logprobs = dn_field_integer(&fields, "logprobs", DN_UNSET, -1, INT32_MAX);
+    options->logprobs = dn_sampling_integer(&fields, "logprobs", DN_UNSET);
     options->score_echo = options->echo && options->logprobs != DN_UNSET;
 
-    if (dn_body_text_length(dn_json_get(call->body, "suffix")) > 0)
-        dn_fields_fail(&fields, "suffix", "suffix is not supported");
     if (has_embeds && !call->service->settings.enable_prompt_embeds)
         dn_fields_fail(&fields, "prompt_embeds",
                        "prompt_embeds needs the server to run with --enable-prompt-embeds");
@@ -90,18 +80,6 @@ static dunlin_status read_options(const dn_call *call, bool has_embeds, dn_reply
         dn_fields_fail(&fields, options->echo ? "echo" : "prompt_logprobs",
                        "echo and prompt_logprobs need tokens, and prompt_embeds has none");
     return fields.status;
-}
-
-static dunlin_status echo_tokens(const dn_service *service, dn_reply_prompt *prompt,
-                                 dunlin_error *error)
-{
-    char *text;
-    size_t length;
-    DN_TRY(dunlin_detokenize(service->model, prompt->tokens, prompt->count, false, &text, &length,
-                             error));
-    dn_buffer_append(&prompt->echo, text, length);
-    dunlin_free(text);
-    return DUNLIN_OK;
 }
 
 static dunlin_status read_prompt(const dn_call *call, json_object *given, dn_reply_prompt *prompt,
@@ -122,12 +100,9 @@ static dunlin_status read_prompt(const dn_call *call, json_object *given, dn_rep
     if (prompt->count == 0)
         return dn_fail_field(error, "prompt", "a prompt must have at least one token");
 
-    bool cut = dn_generation_truncate(generation, prompt);
-    if (!generation->options.echo)
-        return DUNLIN_OK;
-    if (cut || !is_text)
-        return echo_tokens(call->service, prompt, error);
-    dn_buffer_append(&prompt->echo, json_object_get_string(given), dn_body_text_length(given));
+    prompt->echoes_tokens = generation->options.echo;
+    if (prompt->echoes_tokens && is_text)
+        dn_buffer_append(&prompt->echo, json_object_get_string(given), dn_body_text_length(given));
     return DUNLIN_OK;
 }
 
@@ -144,7 +119,6 @@ static dunlin_status complete_text(dn_call *call, dunlin_error *error)
     dn_reply_options options;
     DN_TRY(read_options(call, embed_count > 0, &options, error));
     DN_TRY(dn_generation_new(call, &completion_format, &options, count, error));
-    DN_TRY(dn_shape_of_completion(call, &call->generation->shape, error));
 
     /* Embeddings come first, as in vLLM. */
     dn_reply_prompt *prompts = call->generation->prompts;
@@ -160,6 +134,5 @@ static dunlin_status complete_text(dn_call *call, dunlin_error *error)
 const dn_route dn_route_completions = {
     .path = "/v1/completions",
     .handle = complete_text,
-    .fields = (const dn_typed_field *const[]){completion_fields, dn_option_fields,
-                                              dn_sampling_fields, NULL},
+    .fields = DN_OF_COMPLETIONS_ROUTE,
 };

@@ -5,15 +5,6 @@
 
 #include <stdlib.h>
 
-static const dn_typed_field tokenize_fields[] = {
-    {"prompt", DN_A_STRING},
-    {"add_special_tokens", DN_A_BOOLEAN},
-    {"return_token_strs", DN_A_BOOLEAN},
-    {0},
-};
-
-static const dn_typed_field detokenize_fields[] = {{"tokens", DN_A_LIST}, {0}};
-
 static void write_token_texts(dn_call *call, const int32_t *tokens, size_t count)
 {
     dn_buffer_append_byte(&call->reply, '[');
@@ -59,7 +50,12 @@ static dunlin_status tokenize(dn_call *call, dunlin_error *error)
     if (!dn_json_get(call->body, "messages"))
         return dn_fail_field(error, "prompt", "the request must have prompt or messages");
     dunlin_prompt *prompt;
-    DN_TRY(dn_chat_prompt_encode(call, false, &prompt, error));
+    dn_buffer chat = {0};
+    dunlin_status status = dn_write_chat(call, false, &chat, error);
+    if (status == DUNLIN_OK)
+        status = dunlin_encode_chat(call->service->model, chat.data, &prompt, error);
+    dn_buffer_free(&chat);
+    DN_TRY(status);
     reply_with_tokens(call, prompt->tokens, prompt->token_count);
     dunlin_free(prompt);
     return DUNLIN_OK;
@@ -88,11 +84,11 @@ static dunlin_status detokenize(dn_call *call, dunlin_error *error)
 const dn_route dn_route_tokenize = {
     .path = "/tokenize",
     .handle = tokenize,
-    .fields = (const dn_typed_field *const[]){tokenize_fields, dn_chat_prompt_fields, NULL},
+    .fields = DN_OF_TOKENIZE_ROUTE,
 };
 
 const dn_route dn_route_detokenize = {
     .path = "/detokenize",
     .handle = detokenize,
-    .fields = (const dn_typed_field *const[]){detokenize_fields, NULL},
+    .fields = DN_OF_DETOKENIZE_ROUTE,
 };

@@ -24,9 +24,6 @@ dunlin_status dn_service_prepare(dn_service *service, dunlin_error *error)
     service->vocab_size = read_size(&fields, "vocab_size");
     service->hidden_size = read_size(&fields, "hidden_size");
     service->has_default_max_tokens = dn_json_get(report, "default_max_tokens") != NULL;
-    service->tool_format = dn_tool_format_named(dn_json_text(report, "tool_call_parser"),
-                                                dn_json_text(report, "tool_call_variant"));
-    service->reasoning = dn_reasoning_named(dn_json_text(report, "reasoning_parser"));
     json_object_put(report);
 
     for (size_t token = 0; token < service->vocab_size; token++) {

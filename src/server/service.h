@@ -3,7 +3,6 @@
 #define DUNLIN_SERVER_SERVICE_H
 
 #include "server/metrics.h"
-#include "text/reply/formats.h"
 
 #include <stdatomic.h>
 
@@ -17,7 +16,6 @@ typedef struct {
     const char *root;                    /* MODEL, as the operator gave it */
     dn_names served_names;               /* the first is reported; with none, `root` is */
     const char *default_template_kwargs; /* a JSON object, or NULL */
-    const char *tool_call_parser, *reasoning_parser; /* NULL: the template's */
     bool trust_request_chat_template, enable_prompt_embeds;
     bool return_tokens_as_token_ids, force_include_usage;
     size_t max_queued; /* unfinished choices at which requests are turned away */
@@ -31,8 +29,6 @@ typedef struct {
 
     size_t max_model_len, max_num_seqs, vocab_size, hidden_size, longest_token_bytes;
     bool has_default_max_tokens;
-    const dn_tool_format *tool_format; /* of the model's own template; NULL: unknown */
-    const dn_reasoning_format *reasoning;
 
     atomic_size_t queued; /* unfinished choices; a request not yet read counts as one */
     dn_metrics metrics;

@@ -1,7 +1,7 @@
 /* generate MODEL OPTIONS TOP_FILE: each line of input is {"requests": [...]}, a batch to submit at
- * once. A request has "prompt" (ids) or "embeddings" (rows), "sampling", and perhaps "cancel" or
- * "after_steps". Each line of output answers a batch. Alternatives go to TOP_FILE as they lie in
- * memory. */
+ * once. A request has "prompt" (ids), "embeddings" (rows) or "chat", "sampling", and perhaps
+ * "cancel" or "after_steps". Each line of output answers a batch. Alternatives go to TOP_FILE as
+ * they lie in memory. */
 #include "base/clock.h"
 #include "base/json.h"
 
@@ -28,6 +28,9 @@ static dunlin_status submit(dunlin_model *model, json_object *item, dunlin_reque
                             dunlin_error *error)
 {
     const char *sampling = dn_json_dump(dn_json_get(item, "sampling"));
+    if (dn_json_get(item, "chat"))
+        return dunlin_submit_chat(model, dn_json_dump(dn_json_get(item, "chat")), sampling, request,
+                                  error);
     json_object *rows = dn_json_get(item, "embeddings"), *ids = dn_json_get(item, "prompt");
     size_t count = json_object_array_length(rows ? rows : ids);
     size_t width = rows ? json_object_array_length(json_object_array_get_idx(rows, 0)) : 0;

@@ -1,6 +1,7 @@
 /* Sends the input to every POST route, and checks that the reply, or each event of it, is JSON in
  * UTF-8. The library is replaced by a model of bytes, so that the time goes to the server's code.
  */
+#include "api/shape.h"
 #include "base/utf8.h"
 #include "fuzz.h"
 #include "server/generation.h"
@@ -15,6 +16,7 @@ enum { CONTEXT = 64, OUTPUTS_PER_CHOICE = 2, MOST_CHOICES = 4 };
 struct dunlin_request {
     size_t prompt_count, scored, choices, taken;
     dunlin_output output;
+    dn_reply_rules reply;
 };
 
 const char *dunlin_version(void)
@@ -113,10 +115,12 @@ dunlin_status dunlin_submit(dunlin_model *model, const int32_t *prompt, size_t c
     (void)prompt;
     json_object *sampling;
     DN_TRY(dn_json_parse(sampling_json, strlen(sampling_json), "sampling", &sampling, error));
+    json_object *n = dn_json_get(sampling, "n");
     dunlin_request made = {
         .prompt_count = count,
         .scored = dn_json_get(sampling, "prompt_logprobs") ? 1 : count,
-        .choices = (size_t)json_object_get_int(dn_json_get(sampling, "n")),
+        .choices = n ? (size_t)json_object_get_int(n) : 1,
+        .reply.first_part = DN_IN_CONTENT,
     };
     json_object_put(sampling);
     if (count == 0 || count > CONTEXT || made.choices > MOST_CHOICES)
@@ -135,6 +139,47 @@ dunlin_status dunlin_submit_embeddings(dunlin_model *model, const float *embeddi
     (void)embeddings;
     (void)width;
     return dunlin_submit(model, NULL, count, sampling_json, request, error);
+}
+
+/* The reply is shaped by the library's own code, as for a template with Qwen's formats. */
+dunlin_status dunlin_submit_chat(dunlin_model *model, const char *chat_json,
+                                 const char *sampling_json, dunlin_request **request,
+                                 dunlin_error *error)
+{
+    dn_reply_formats formats = {.tool_call_parser = "hermes", .reasoning_parser = "qwen3"};
+    dn_reply_shape shape = {0};
+    dunlin_prompt *prompt;
+    json_object *chat = NULL, *sampling = NULL;
+    DN_TRY(dunlin_encode_chat(model, chat_json, &prompt, error));
+    dunlin_status status = dn_json_parse(chat_json, strlen(chat_json), "chat", &chat, error);
+    if (status == DUNLIN_OK) {
+        json_object_object_del(chat, "chat_template");
+        status = dn_json_parse(sampling_json, strlen(sampling_json), "sampling", &sampling, error);
+    }
+    if (status == DUNLIN_OK)
+        status = dn_shape_chat(&formats, chat, prompt, sampling, &shape, error);
+    if (status == DUNLIN_OK)
+        status = dunlin_submit(model, NULL, prompt->token_count, sampling_json, request, error);
+    if (status == DUNLIN_OK) {
+        (*request)->reply = shape.rules;
+        json_object_get(shape.rules.tools);
+    }
+    json_object_put(chat);
+    json_object_put(sampling);
+    free(prompt);
+    return status;
+}
+
+const int32_t *dunlin_request_prompt(const dunlin_request *request, size_t *count)
+{
+    static const int32_t tokens[CONTEXT];
+    *count = request->prompt_count;
+    return tokens;
+}
+
+const dn_reply_rules *dn_request_reply_rules(const dunlin_request *request)
+{
+    return &request->reply;
 }
 
 dunlin_status dunlin_next(dunlin_request *request, int timeout_ms, const dunlin_output **output,
@@ -171,6 +216,7 @@ int dunlin_request_fd(dunlin_request *request)
 
 void dunlin_release(dunlin_request *request)
 {
+    json_object_put(request->reply.tools);
     free(request);
 }
 

@@ -187,7 +187,7 @@ def test_mistakes_raise(dunlin, folder, reciter):
         (ValueError, "has a NUL", lambda: dunlin.LLM(folder, chat_template="{{ 1 }}\0b")),
         (ValueError, "rank", lambda: dunlin.LLM(folder, tensor_parallel_size=2)),
         (ValueError, "temperature", lambda: reciter.generate("a", cold)),
-        (ValueError, r"prompts\[1\] has 0 tokens", lambda: reciter.generate(["a", ""])),
+        (ValueError, r"prompts\[1\]: the prompt is empty", lambda: reciter.generate(["a", ""])),
         (ValueError, "token id 999", lambda: reciter.generate([999])),
         (ValueError, "2 prompts have 1", lambda: reciter.generate(["a", "b"], [cold])),
         (ValueError, "images", lambda: reciter.generate({"prompt": "a", "images": []})),
@@ -240,6 +240,44 @@ os.wait()
 """
     output, errors = start_script(script, folder).communicate(timeout=PATIENCE_S)
     assert output == "yz\n" and "do not survive a fork" in errors
+
+
+def test_all_prompts_are_checked_before_any_runs(dunlin, reciter, monkeypatch):
+    def params(**options):
+        return dunlin.SamplingParams(**options)
+
+    good = params(structured_outputs={"regex": "a+"})
+    monkeypatch.setattr(dunlin._request.Request, "submit", lambda _: pytest.fail("it ran"))
+    for prompt, own, words in [
+        ([999], good, "token id 999"),
+        ([2**40], good, "maximum"),
+        ("\ud800", good, "surrogates"),
+        ("a" * 70_000, good, "maximum context length"),
+        ("a", params(top_p=0), "top_p"),
+        ("a", params(structured_outputs={"regex": "("}), "structured_outputs"),
+        ("a", params(structured_outputs={"regex": "a+"}, ignore_eos=True), "ignore_eos"),
+    ]:
+        with pytest.raises(ValueError, match=rf"^prompts\[9\]: .*{words}"):
+            reciter.generate(["a"] * 9 + [prompt], [good] * 9 + [own])
+    with pytest.raises(ValueError, match=r"^conversations\[2\]: messages\[0\]"):
+        reciter.chat([HELLO, HELLO, [{"content": "Hi"}]])
+
+
+@pytest.mark.parametrize("kind", [KeyboardInterrupt, MemoryError])
+def test_an_exception_carries_the_finished_answers(dunlin, reciter, monkeypatch, kind):
+    take = dunlin._request.Request._take
+
+    def fail_in_the_endless_one(request, output):
+        if output.position == 3000:
+            raise kind
+        return take(request, output)
+
+    monkeypatch.setattr(dunlin._request.Request, "_take", fail_in_the_endless_one)
+    params = dunlin.SamplingParams(temperature=0, max_tokens=4000)
+    with pytest.raises(kind) as caught:
+        reciter.generate(["u", "0", "x", "1"], params)
+    first, broken, later, _ = caught.value.results
+    assert broken is None and texts([first, later]) == ["vwxyz", "yz"]
 
 
 def test_ctrl_c_stops_a_download(folder, tmp_path):

@@ -108,7 +108,7 @@ BAD = {
         {"tools": TOOLS},
         {"tool_choice": "always", "tools": TOOLS},
         {"tools": [{}], "tool_choice": "none"},
-        {"tool_choice": "auto"},
+        {"tool_choice": "required"},
         {"functions": [{"name": "tide"}]},
     ],
     "/tokenize": [{"prompt": None}, {"chat_template": "a", "messages": HELLO}],

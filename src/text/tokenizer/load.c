@@ -157,3 +157,13 @@ int32_t dn_tokenizer_eos(const dn_tokenizer *tokenizer)
 {
     return tokenizer->eos;
 }
+
+size_t dn_tokenizer_count_opening(const dn_tokenizer *tokenizer, const int32_t *tokens,
+                                  size_t count)
+{
+    const dn_id_list *before = &tokenizer->post_processor.before;
+    size_t same = 0;
+    while (same < count && same < before->count && tokens[same] == before->ids[same])
+        same++;
+    return same;
+}

@@ -1,4 +1,4 @@
-#include "cli/spelling.h"
+#include "base/spelling.h"
 
 #include "base/numbers.h"
 
@@ -40,4 +40,13 @@ void dn_suggestion_offer(dn_suggestion *suggestion, const char *name)
         suggestion->best = name;
         suggestion->distance = distance;
     }
+}
+
+dunlin_status dn_refuse_unknown_option(const dn_suggestion *suggestion, dunlin_error *error)
+{
+    const char *word = suggestion->word;
+    if (suggestion->best)
+        return dn_fail_field(error, word, "unknown option \"%.60s\"; did you mean %s?", word,
+                             suggestion->best);
+    return dn_fail_field(error, word, "unknown option \"%.60s\"", word);
 }

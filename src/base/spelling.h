@@ -1,8 +1,8 @@
 /* Guesses which name a misspelt word stands for. */
-#ifndef DUNLIN_CLI_SPELLING_H
-#define DUNLIN_CLI_SPELLING_H
+#ifndef DUNLIN_BASE_SPELLING_H
+#define DUNLIN_BASE_SPELLING_H
 
-#include <stddef.h>
+#include "base/error.h"
 
 /* Start from {.word = ...}, offer every name, then read `best`, which is NULL if none is close. */
 typedef struct {
@@ -12,5 +12,7 @@ typedef struct {
 } dn_suggestion;
 
 void dn_suggestion_offer(dn_suggestion *suggestion, const char *name);
+/* Fails with the word as the field. */
+dunlin_status dn_refuse_unknown_option(const dn_suggestion *suggestion, dunlin_error *error);
 
 #endif
