@@ -43,6 +43,18 @@ class Flock(BaseModel, extra="forbid"):
     birds: list[Annotated["Flock | Gull", Field(discriminator="kind")]] = Field(max_length=2)
 
 
+class Nest(BaseModel):
+    eggs: int
+
+
+class Roost(BaseModel):
+    perch: str
+
+
+Home = Annotated[
+    Annotated[Nest, pydantic.Tag("nest")] | Annotated[Roost, pydantic.Tag("roost")],
+    pydantic.Discriminator(lambda value: "nest" if "eggs" in value else "roost"),
+]
 Wader = Annotated[Knot | Ruff, Field(discriminator="name")]
 Bird = Annotated[Wader | Gull | Tern, Field(discriminator="kind")]
 Site = pydantic.create_model("Site", **{f"link{i}": (HttpUrl | None, None) for i in range(30)})
@@ -72,6 +84,7 @@ TYPES = [
     (Wader, [{"name": "reeve"}, {"kind": "wader", "name": "knot"}, {}, {"kind": "wader"}]),
     (Bird, [{"kind": "wader", "name": "ruff"}, {"kind": "gull"}, {"name": "knot"}, {"age": 1}]),
     (Annotated[Gull | Tern, Field(discriminator="kind")], [{"kind": "gull"}, {}]),
+    (Home, [{"eggs": 1}, {"perch": "a", "height": 2}, {"perch": "a", "eggs": "b"}, {}]),
     (Flock, [{"birds": [{"kind": "flock", "birds": [{"kind": "gull"}]}]}, {"birds": [{}]}]),
 ]
 
@@ -115,6 +128,14 @@ def string(pattern):
 # The shapes that Zod and other releases of Pydantic write: no discriminator, and lookahead.
 OTHERS = [
     ({"oneOf": [tagged("a"), tagged("b")]}, [{"kind": "b"}, {"n": 1}, {}, {"kind": "c"}]),
+    (
+        {
+            "type": "object",
+            "properties": {"a": {}, "b": {}, "c": {}},
+            "oneOf": [{"required": ["a"]}, {"required": ["b"]}, {"required": ["c"]}],
+        },
+        [{"a": 1}, {"c": 1, "d": 1}, {"a": 1, "b": 1}, {"b": 1, "c": 1}, {}],
+    ),
     (
         {"oneOf": [{"type": "null"}, {"oneOf": [tagged("a"), tagged("b")]}, tagged("c")]},
         [None, {"kind": "a"}, {"kind": "c"}, {"kind": "d"}],

@@ -174,30 +174,88 @@ static const char *find_tag(dn_compiler *compiler, const dn_conjunction *all, dn
     return NULL;
 }
 
+/* Whether the branch's own schemas, those after `all`'s, name the property, or any requires it. */
+static bool has_use_for(dn_compiler *compiler, const dn_conjunction *all,
+                        const dn_conjunction *branch, json_object *name)
+{
+    for (size_t i = 0; i < branch->count; i++) {
+        json_object *properties = dn_json_get(branch->schemas[i], "properties");
+        json_object *names = dn_keyword(compiler, branch->schemas[i], "required", json_type_array);
+        if (i >= all->count && dn_json_get(properties, json_object_get_string(name)))
+            return true;
+        for (size_t k = 0; k < dn_json_length(names) && dn_graph_spend(compiler->graph, 1); k++)
+            if (json_object_equal(json_object_array_get_idx(names, k), name))
+                return true;
+    }
+    return false;
+}
+
+/* Forbids `branch` the first property that `other` requires and it has no use for. */
+static void forbid_one_of_theirs(dn_compiler *compiler, const dn_conjunction *all,
+                                 dn_conjunction *branch, const dn_conjunction *other)
+{
+    for (size_t i = all->count; i < other->count; i++) {
+        json_object *names = dn_keyword(compiler, other->schemas[i], "required", json_type_array);
+        for (size_t k = 0; k < dn_json_length(names) && dn_graph_spend(compiler->graph, 32); k++) {
+            json_object *name = json_object_array_get_idx(names, k);
+            if (!json_object_is_type(name, json_type_string) ||
+                has_use_for(compiler, all, branch, name))
+                continue;
+            dn_buffer properties = {0};
+            dn_buffer_append_text(&properties, "{");
+            dn_json_append(&properties, name);
+            dn_buffer_append_text(&properties, ":false}");
+            dn_conjoin_keyword(compiler, branch, "properties", &properties);
+            dn_buffer_free(&properties);
+            return;
+        }
+    }
+}
+
+/* Open objects overlap, since each may have the others' properties too. So those are not written.
+ */
+static dn_conjunction kept_apart(dn_compiler *compiler, const dn_conjunction *all,
+                                 dn_union branches, size_t index)
+{
+    dn_conjunction branch = with_branch(compiler, *all, branches, index);
+    for (size_t i = 0; i < branches.count && dn_graph_ok(compiler->graph); i++) {
+        dn_conjunction other = with_branch(compiler, *all, branches, i);
+        if (i == index || are_disjoint(compiler, &branch, &other, 0))
+            continue;
+        if (!dn_find_union(compiler, &branch, &(dn_union){0}))
+            forbid_one_of_theirs(compiler, all, &branch, &other);
+        if (!are_disjoint(compiler, &branch, &other, 0))
+            dn_refuse_keyword(compiler, all->schemas[branches.owner], "oneOf",
+                              "its branches must differ in type, in listed values, in a tag or in "
+                              "a required property; otherwise use anyOf");
+    }
+    return branch;
+}
+
 /* A tag with a default is optional in its branch. Yet without it no reader could tell the branch,
- * so it is always written. */
-static dn_conjunction with_tag(dn_compiler *compiler, const dn_conjunction *all, dn_union branches)
+ * so it is always written. False if the branches of a oneOf still overlap. */
+static bool require_tag(dn_compiler *compiler, dn_conjunction *all, dn_union branches)
 {
     json_object *schema = all->schemas[branches.owner];
     const char *tag = dn_json_text(dn_json_get(schema, "discriminator"), "propertyName");
-    dn_conjunction tagged = tag ? requiring(compiler, *all, tag) : *all;
-    if (branches.kind == ANY_OF || is_exclusive(compiler, &tagged, branches))
-        return tagged;
-    tag = find_tag(compiler, &tagged, branches, &tagged);
     if (tag)
-        return requiring(compiler, tagged, tag);
-    dn_refuse_keyword(compiler, schema, "oneOf",
-                      "its branches must differ in type, in listed values, in a tag or in a "
-                      "required property; otherwise use anyOf");
-    return tagged;
+        *all = requiring(compiler, *all, tag);
+    if (branches.kind == ANY_OF || is_exclusive(compiler, all, branches))
+        return true;
+    tag = find_tag(compiler, all, branches, all);
+    if (tag)
+        *all = requiring(compiler, *all, tag);
+    return tag != NULL;
 }
 
 dn_expr dn_compile_union(dn_compiler *compiler, const dn_conjunction *all, dn_union branches)
 {
-    dn_conjunction tagged = with_tag(compiler, all, branches);
+    dn_conjunction tagged = *all;
+    bool is_settled = require_tag(compiler, &tagged, branches);
     dn_expr any = DN_NOTHING;
     for (size_t i = 0; i < branches.count && dn_graph_ok(compiler->graph); i++) {
-        dn_conjunction chosen = with_branch(compiler, tagged, branches, i);
+        dn_conjunction chosen = is_settled ? with_branch(compiler, tagged, branches, i)
+                                           : kept_apart(compiler, &tagged, branches, i);
         any = dn_either(compiler->graph, any, dn_compile(compiler, &chosen));
     }
     return any;
