@@ -313,6 +313,9 @@ def test_a_strict_tools_call_without_its_opening_must_fit_its_schema(name):
     texts = [OWN_FORMATS[name]([call]).removeprefix("<tool_call>").lstrip() for call in calls]
     expected = [parts("", [TIDE]), parts("", [TIME]), *map(parts, texts[2:])]
     assert parse(template_of(name), texts, tools=tools) == expected
+    thought = "<think>Hm.\n" + OWN_FORMATS[name](calls)
+    (found,) = parse("{# <think> #}" + template_of(name), [thought], tools=tools)
+    assert found["calls"] == calls[:2] and "3" in found["content"]
 
 
 @pytest.mark.parametrize("name", MARKED)

@@ -120,6 +120,15 @@ def test_a_strict_tools_call_may_lack_its_tags_if_it_fits(tmp_path):
         assert said(server, tools=[tool("ferry", PARAMETERS, strict=True)]) == ("", text, [])
 
 
+@pytest.mark.parametrize(("begin", "name"), [("<think>", "hermes"), ("[THINK]", "mistral args")])
+def test_a_strict_tools_call_may_end_a_thought(tmp_path, begin, name):
+    text = f"{begin}Hm.{FORMATS[name]([FERRY])}"
+    write_speaker(tmp_path, text, f"{{# {begin} #}}" + template_of(name))
+    with Server(tmp_path) as server:
+        tools = [tool("ferry", FERRY_SCHEMA, strict=True)]
+        assert said(server, tools=tools) == ("Hm.", "", [FERRY])
+
+
 def test_a_requests_template_and_named_ones_prove_their_formats(tmp_path):
     write_speaker(tmp_path, FORMATS["glm45"]([FERRY]), "{# <function= #}" + SHOW_ALL)
     (tmp_path / "additional_chat_templates").mkdir()

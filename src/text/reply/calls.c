@@ -189,11 +189,12 @@ static bool fits_its_schema(const dn_call_reader *reader, const dn_tool_call *ca
     return status == DUNLIN_OK;
 }
 
-/* A grammar knows calls by their opening, so it has not held others to their schemas. */
+/* A grammar knows calls by their opening, and not in a thought, so it has not checked others. */
 static bool keeps_to_schemas(const dn_call_reader *reader, size_t first)
 {
     bool will_be_read_again = reader->in->progress == DN_MORE_TO_COME && dn_ran_out(reader->in);
-    if (reader->opening || is_bare(reader) || will_be_read_again)
+    bool was_guided = (reader->opening || is_bare(reader)) && !reader->follows_open_thought;
+    if (was_guided || will_be_read_again)
         return true;
     for (size_t i = first; i < reader->calls->count; i++)
         if (!fits_its_schema(reader, &reader->calls->items[i]))

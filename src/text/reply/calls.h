@@ -18,12 +18,12 @@ typedef struct {
 
 void dn_tool_calls_truncate(dn_tool_calls *calls, size_t count);
 
-/* One attempt. The first five members are given, and the rest start from zero. */
+/* One attempt. The first six members are given, and the rest start from zero. */
 typedef struct {
     const dn_reply_rules *rules;
     dn_reply_cursor *in;
     dn_tool_calls *calls;
-    bool starts_answer, starts_line;
+    bool starts_answer, starts_line, follows_open_thought;
 
     dn_buffer aside; /* what stood in a call and is no part of it; to be freed */
     size_t opening;  /* where its opening markers end; 0 without any */

@@ -10,10 +10,18 @@
 #define NO_OBJECT "\\s*([^{\\[\\s]|\\[\\s*[^{\\s])[\\s\\S]*"
 #define NO_LIST "\\s*[^\\[\\s][\\s\\S]*"
 
-static void add_text_through(dn_buffer *out, const char *end)
+static void add_optional(dn_buffer *out, const char *marker)
 {
-    dn_add_part(out, "without", end);
-    dn_add_part(out, "marker", end);
+    dn_buffer_append_text(out, ",{\"optional\":" DN_OPEN_SEQUENCE);
+    dn_add_part(out, "marker", marker);
+    dn_buffer_append_text(out, "]}}");
+}
+
+/* Where only `strict` asks for a grammar, the model may still forget to close its thought. The
+ * parser then checks the calls. A bare one could hide in the text that follows. */
+static bool may_leave_thought_open(const dn_reply_rules *rules)
+{
+    return !rules->must_call && !rules->is_constrained && !rules->format->may_be_bare;
 }
 
 static void add_reasoning(const dn_reply_rules *rules, dn_buffer *out)
@@ -24,12 +32,16 @@ static void add_reasoning(const dn_reply_rules *rules, dn_buffer *out)
     dn_buffer_append_text(out, opened ? "," DN_OPEN_SEQUENCE : ",{\"optional\":" DN_OPEN_SEQUENCE);
     if (dn_has_channels(rules->reasoning)) {
         dn_add_part(out, "marker", opened ? "" : DN_HARMONY_CHANNEL "analysis" DN_HARMONY_MESSAGE);
-        add_text_through(out, DN_HARMONY_END);
-        dn_add_part(out, "marker", DN_HARMONY_START "assistant");
+        dn_add_part(out, "without", DN_HARMONY_END);
+        dn_add_part(out, "marker", DN_HARMONY_END DN_HARMONY_START "assistant");
     } else {
         dn_add_part(out, "regex", !opened && rules->reasoning->starts_a_line ? "\\n?" : "");
         dn_add_part(out, "marker", opened ? "" : rules->reasoning->begin);
-        add_text_through(out, rules->reasoning->end);
+        dn_add_part(out, "without", rules->reasoning->end);
+        if (may_leave_thought_open(rules))
+            add_optional(out, rules->reasoning->end);
+        else
+            dn_add_part(out, "marker", rules->reasoning->end);
         dn_add_part(out, "regex", "\\n{0,2}");
     }
     dn_buffer_append_text(out, opened ? "]}" : "]}}");
@@ -63,13 +75,6 @@ static void add_call(const dn_reply_rules *rules, dn_reply_demands demands, dn_b
     dn_add_part(out, "marker", format->after_arguments);
     dn_add_part(out, "marker", own_markers ? format->end : "");
     dn_buffer_append_text(out, "]}");
-}
-
-static void add_optional(dn_buffer *out, const char *marker)
-{
-    dn_buffer_append_text(out, ",{\"optional\":" DN_OPEN_SEQUENCE);
-    dn_add_part(out, "marker", marker);
-    dn_buffer_append_text(out, "]}}");
 }
 
 static void add_calls(const dn_reply_rules *rules, dn_reply_demands demands, dn_buffer *out)

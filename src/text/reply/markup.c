@@ -31,9 +31,12 @@ static bool is_quoted(const dn_reply_parser *parser)
 
 static dn_call_reader start_reader(dn_reply_parser *parser, dn_reply_cursor *in)
 {
-    return (dn_call_reader){parser->rules, in, &parser->calls,
+    return (dn_call_reader){parser->rules,
+                            in,
+                            &parser->calls,
                             .starts_answer = !parser->has_text && parser->part != DN_IN_REASONING,
-                            .starts_line = !parser->context.line_has_text};
+                            .starts_line = !parser->context.line_has_text,
+                            .follows_open_thought = parser->left_thought_open};
 }
 
 /* Takes the calls that follow each other here, without keeping them. */
@@ -73,7 +76,7 @@ static dn_markup read_enclosed_calls(dn_reply_parser *parser, dn_reply_cursor *i
         !finishes_without(in, in_thought ? rules->reasoning->end : "```"))
         return (dn_markup){.kind = DN_PLAIN_TEXT};
     in->at = 0;
-    return (dn_markup){in_thought ? DN_CHANGE_OF_PART : DN_FENCE_LEFT_OPEN, .next = DN_IN_CONTENT};
+    return (dn_markup){in_thought ? DN_THOUGHT_LEFT_OPEN : DN_FENCE_LEFT_OPEN};
 }
 
 /* Whether the opening markers began a call that went wrong, and are not part of a sentence. */

@@ -15,7 +15,8 @@ typedef enum {
     DN_INNER_MARKER,
     DN_CLOSING,
     DN_CLOSING_OF_ALL,
-    DN_FENCE_LEFT_OPEN /* nothing: calls follow, so the code has ended */
+    DN_FENCE_LEFT_OPEN,  /* nothing: calls follow, so the code has ended */
+    DN_THOUGHT_LEFT_OPEN /* the same for a thought */
 } dn_markup_kind;
 
 typedef struct {

@@ -116,6 +116,10 @@ static void apply(dn_reply_parser *parser, dn_markup *found)
     case DN_FENCE_LEFT_OPEN:
         parser->context.in_fence = false;
         return;
+    case DN_THOUGHT_LEFT_OPEN:
+        parser->left_thought_open = true;
+        enter(parser, DN_IN_CONTENT);
+        return;
     case DN_CHANGE_OF_PART:
         enter(parser, found->next);
         return;

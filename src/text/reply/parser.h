@@ -27,6 +27,7 @@ typedef struct {
     dn_buffer space; /* whitespace that only more text would make part of it */
     dn_text_context context;
     bool has_begun, has_thought, has_text;
+    bool left_thought_open;
     bool trims, follows_marker;
     bool in_call, in_section; /* their closing markers are still to come */
 
