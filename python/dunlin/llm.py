@@ -31,7 +31,6 @@ WITHOUT_EFFECT = {
     "enable_chunked_prefill",
     "enforce_eager",
     "max_seq_len_to_capture",
-    "structured_outputs_config",
     "swap_space",
     "tokenizer_mode",
     "trust_remote_code",

@@ -92,12 +92,37 @@ static void read_quantization(reader *in, dn_options *options)
         dn_field_choice(fields, key(in, "kv_cache_dtype"), 0, caches, DN_COUNT(caches));
 }
 
+/* Gives the reasoning parser that vLLM's structured_outputs_config names, or NULL. The choice of
+ * an engine changes nothing here, and the other settings would. */
+static const char *read_constraint_config(reader *outer)
+{
+    static const char name[] = "structured_outputs_config";
+    static const char *const switches[] = {"disable_any_whitespace",
+                                           "disable_additional_properties", "enable_in_reasoning"};
+    json_object *config = dn_field_object(&outer->fields, key(outer, name));
+    if (!config || outer->fields.status != DUNLIN_OK)
+        return NULL;
+    reader in = {.fields = {config, outer->fields.error, DUNLIN_OK}};
+    dn_field_string(&in.fields, key(&in, "backend"), NULL);
+    dn_field_bool(&in.fields, key(&in, "disable_fallback"), false);
+    for (size_t i = 0; i < DN_COUNT(switches); i++)
+        if (dn_field_bool(&in.fields, key(&in, switches[i]), false))
+            dn_fields_fail(&in.fields, switches[i], "%s is not supported", switches[i]);
+    const char *parser = dn_field_string(&in.fields, key(&in, "reasoning_parser"), "");
+    refuse_unread(&in, config);
+    if (in.fields.status != DUNLIN_OK)
+        dn_error_prefix(in.fields.error, name);
+    outer->fields.status = in.fields.status;
+    return *parser ? parser : NULL;
+}
+
 static void read_parsers(reader *in, dn_options *options)
 {
     static const char calls_key[] = "tool_call_parser", reasoning_key[] = "reasoning_parser";
     dn_fields *fields = &in->fields;
     const char *calls = dn_field_string(fields, key(in, calls_key), NULL);
-    const char *reasoning = dn_field_string(fields, key(in, reasoning_key), NULL);
+    const char *reasoning = read_constraint_config(in);
+    reasoning = dn_field_string(fields, key(in, reasoning_key), reasoning);
     if (calls && !dn_tool_format_named(calls, NULL))
         dn_fields_fail(fields, calls_key,
                        "%s is \"%.60s\", which is no format of calls that Dunlin reads", calls_key,

@@ -238,7 +238,8 @@ def test_python_takes_the_formats_from_a_template_file_or_a_parser(dunlin, tmp_p
     def text(options, **chat):
         return dunlin.LLM(tmp_path, **options).chat(HELLO, params, **chat)[0].outputs[0].text
 
-    assert text({}) == "yes"
+    assert text({}) == text({"structured_outputs_config": {"backend": "xgrammar"}}) == "yes"
+    assert "</think>" in text({"structured_outputs_config": {"reasoning_parser": "qwen3"}})
     assert re.fullmatch(AFTER_THOUGHT + "yes", text({"reasoning_parser": "qwen3"}))
     assert re.fullmatch(AFTER_THOUGHT + "yes", text({}, chat_template=tmp_path / "mine.jinja"))
     with pytest.raises(ValueError, match="did you mean tool_choice"):
@@ -269,6 +270,8 @@ def test_the_library_refuses_what_it_does_not_know(random):
     assert "did you mean max_model_len?" in library.refusal(random, max_model_length=9)
     assert "did you mean method?" in library.refusal(random, speculative_config={"metod": "a"})
     assert "reasoning_parser" in library.refusal(random, reasoning_parser="qwen9")
+    config = {"backend": "auto", "disable_any_whitespace": True}
+    assert "whitespace is not" in library.refusal(random, structured_outputs_config=config)
     assert "tool_call_parser" in library.refusal(random, tool_call_parser="a")
 
 
@@ -304,7 +307,7 @@ MISPLACED = {
         "tools": ([FERRY], []),
         "tool_choice": ("required", "none"),
         "top_logprobs": (2, 0),
-        "max_completion_tokens": (1, None),
+        "max_completion_tokens": (1, 2),
     },
     CHAT: {"prompt": ("a", ""), "prompt_embeds": ("AAAA", None)},
 }

@@ -58,6 +58,10 @@ def with_draft():
 MODELS = {
     "sharded": lambda: (tiny_model("llama-llama3-tied-sharded"), "-q", "int4"),
     "latent": lambda: (tiny_model("deepseek_v3"), "--raw", "--logit-bias.5", "1", "--stop", "xyz"),
+    "shaped": lambda: (
+        *(tiny_model(), "--reasoning-parser", "qwen3", "--response-format.type", "json_object"),
+        *("--response-format.schema.const", "1"),
+    ),
     "draft": with_draft,
     "gptq": lambda: (checkpoint("gptq-dynamic"), "--raw", "--threads", "2"),
     "compressed": lambda: (checkpoint("ct-mixed"), "--raw", "--kv-cache-dtype", "int8"),

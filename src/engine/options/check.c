@@ -35,8 +35,9 @@ typedef struct {
 static const char UNNEST[] = "its members as fields of the request";
 
 static const foreign_option FOREIGN[] = {
-    {"max_new_tokens|max_output_tokens|max_tokens_to_sample|max_gen_len|max_length", NULL,
-     "max_tokens"},
+    {"max_new_tokens|max_completion_tokens|max_output_tokens|max_tokens_to_sample|max_gen_len|max_"
+     "length",
+     NULL, "max_tokens"},
     {"n_predict|num_predict", "-1|-2", "max_tokens"},
     {"min_new_tokens|min_length", "0", "min_tokens"},
     {"best_of|num_return_sequences|n_cmpl", "1", "n"},
@@ -135,10 +136,10 @@ static dunlin_status check_effect(const json_object *object, const char *key, un
     if (dn_find_option(key, place))
         return DUNLIN_OK;
     const dn_option *misplaced = dn_find_option(key, ~0U);
-    if (misplaced && !is_idle(value, misplaced->idle))
+    const foreign_option *foreign = find_foreign(key);
+    if (misplaced && !foreign && !is_idle(value, misplaced->idle))
         return dn_fail_field(error, key, "%s would have no effect here; it belongs to %s", key,
                              place_of(misplaced));
-    const foreign_option *foreign = find_foreign(key);
     if (!foreign || is_idle(value, foreign->idle))
         return DUNLIN_OK;
     if (!foreign->instead)
