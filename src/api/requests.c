@@ -96,7 +96,7 @@ static dunlin_status submit(dunlin_model *model, dn_submission submission, const
             chat_json ? create_for_chat(&in, chat_json, error) : create_for_completion(&in, error);
     json_object_put(in.submission.options);
     DN_TRY(status);
-    if (in.only_checks) {
+    if (!request) {
         dn_request_free(in.request);
         return DUNLIN_OK;
     }
