@@ -214,8 +214,11 @@ static size_t slab_blocks(const slab *work, size_t tokens, size_t l2_bytes)
         work->converts ? dn_min(l2_bytes / 4, DN_SLAB_FLOATS * sizeof(float)) : l2_bytes / 4;
     size_t most = bytes / work->group->panels /
                   (work->converts ? converted_block_bytes(work) : work->block_bytes);
-    size_t even = dn_divide_up(blocks, dn_divide_up(blocks, dn_max(most, 1)));
-    return dn_round_up(even, dn_max(work->matrix->integer_group / DN_BLOCK, 1));
+    size_t chunk = dn_max(work->matrix->integer_group / DN_BLOCK, 1);
+    /* Rounded up to whole chunks, a converted slab must still fit its scratch. */
+    if (work->converts)
+        most -= most % chunk;
+    return dn_round_up(dn_divide_up(blocks, dn_divide_up(blocks, dn_max(most, 1))), chunk);
 }
 
 void dn_multiply_group(const dn_compute *compute, const dn_group *group, const dn_matrix *matrix,
