@@ -322,6 +322,8 @@ static dunlin_status load_side_by_side(dunlin_model *model, dunlin_error *error)
 static dunlin_status load(dunlin_model *model, dunlin_error *error)
 {
     double start = dn_now();
+    if (model->plan.shares_heap)
+        dn_share_one_heap();
     if (dn_own_rank() == 0) {
         DN_TRY(load_side_by_side(model, error));
         DN_TRY(

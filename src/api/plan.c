@@ -11,6 +11,8 @@ enum {
     LEAST_AUTOMATIC_CONTEXT = 256,
     OTHER_THREADS = 16,          /* than the pool's: the step's, the server's, the caller's */
     REQUEST_ADDRESSES = 1 << 30, /* that the default pool leaves under ulimit, if it can */
+    HEAP_ADDRESSES = 64 << 20,   /* that malloc reserves for each thread */
+    HEAP_SHARE = 4,              /* and such heaps may take a quarter of the spare addresses */
     IDLE_SHARE = 10,             /* idle prefixes keep a tenth of the machine's memory by default */
     RESERVE_SHARE = 10           /* and the default pool leaves a tenth of what is free to others */
 };
@@ -163,25 +165,44 @@ static double gigabytes(size_t bytes)
     return (double)bytes / 1e9;
 }
 
+static size_t less(size_t bytes, size_t taken)
+{
+    return bytes - dn_min(taken, bytes);
+}
+
+static size_t all_threads(const dn_plan *plan)
+{
+    return plan->setup.crew.compute->threads + OTHER_THREADS;
+}
+
+static size_t addresses_beside_stacks(const dn_plan *plan)
+{
+    return less(plan->machine.address_bytes, all_threads(plan) * plan->machine.stack_bytes);
+}
+
 static void limit_memory(dn_plan *plan, const dn_options *options)
 {
     dn_machine *machine = &plan->machine;
     if (!options->kv_cache_bytes)
         dn_machine_limit(machine, (size_t)(options->memory_share * (double)machine->memory_bytes),
                          "gpu_memory_utilization");
-    if (machine->address_limit)
-        dn_share_one_heap();
-    size_t stacks = (plan->setup.crew.compute->threads + OTHER_THREADS) * machine->stack_bytes;
-    dn_machine_limit(machine, machine->address_bytes - dn_min(stacks, machine->address_bytes),
-                     machine->address_limit);
+    dn_machine_limit(machine, addresses_beside_stacks(plan), machine->address_limit);
 }
 
-static size_t default_pool(const dn_plan *plan, size_t fixed)
+/* What `taken` and malloc's heaps leave. How malloc works is the host program's affair, so threads
+ * share a heap only where their own would take much of the room. */
+static size_t make_room_for_heaps(dn_plan *plan, size_t taken)
 {
-    const dn_machine *machine = &plan->machine;
-    size_t spare = machine->available_bytes - dn_min(fixed, machine->available_bytes);
-    size_t left = machine->address_limit ? dn_min(REQUEST_ADDRESSES, spare / 2) : 0;
-    return spare - dn_max(spare / RESERVE_SHARE, left);
+    size_t addresses = less(addresses_beside_stacks(plan), taken);
+    size_t heaps = all_threads(plan) * HEAP_ADDRESSES;
+    plan->shares_heap = heaps > addresses / HEAP_SHARE;
+    return plan->shares_heap ? addresses : addresses - heaps;
+}
+
+static size_t default_pool(size_t spare, size_t addresses)
+{
+    return dn_min(spare - spare / RESERVE_SHARE,
+                  addresses - dn_min(REQUEST_ADDRESSES, addresses / 2));
 }
 
 static void note_shortage(dn_plan *plan, const dn_options *options, size_t fixed, size_t pool)
@@ -203,11 +224,12 @@ static void note_shortage(dn_plan *plan, const dn_options *options, size_t fixed
     else if (context > pool)
         dn_error_set(
             &plan->shortage, DUNLIN_ERROR_MEMORY, "max_model_len",
-            "a context of %zu tokens needs %.1f MB of KV cache, but %s %.1f MB, which holds "
+            "a context of %zu tokens needs %.1f MB of KV cache, but %s %.1f MB%s%s, which holds "
             "%zu tokens; lower max_model_len",
             length, (double)context / 1e6,
             options->kv_cache_bytes ? "kv_cache_memory_bytes is" : "memory has room for",
-            (double)pool / 1e6, longest_context(plan, length, pool));
+            (double)pool / 1e6, options->kv_cache_bytes ? "" : under,
+            options->kv_cache_bytes ? "" : limit, longest_context(plan, length, pool));
 }
 
 static size_t work_bytes(const dn_plan *plan)
@@ -230,7 +252,10 @@ static void size_pool(dn_plan *plan, const dn_options *options)
 {
     dn_runner_setup *setup = &plan->setup;
     size_t fixed = dn_size_sum(plan->weight_bytes, work_bytes(plan));
-    size_t pool = options->kv_cache_bytes ? options->kv_cache_bytes : default_pool(plan, fixed);
+    size_t addresses = make_room_for_heaps(plan, dn_size_sum(fixed, options->kv_cache_bytes));
+    size_t pool = options->kv_cache_bytes
+                      ? options->kv_cache_bytes
+                      : default_pool(less(plan->machine.available_bytes, fixed), addresses);
     if (!options->max_model_len && fixed <= plan->machine.available_bytes) {
         size_t least = options->kv_cache_bytes ? 1 : LEAST_AUTOMATIC_CONTEXT;
         setup->crew.limits.length = dn_max(longest_context(plan, setup->crew.limits.length, pool),

@@ -15,6 +15,7 @@ typedef struct {
     size_t kv_bytes_per_token; /* of the model before it is cut for ranks */
     dn_runner_setup setup;
     size_t needed_bytes; /* weights, work space and one context */
+    bool shares_heap;    /* addresses are too short for a malloc heap for each thread */
     /* Why the model does not fit; its status is DUNLIN_OK if it does. */
     dunlin_error shortage;
 } dn_plan;

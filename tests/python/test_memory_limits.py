@@ -17,6 +17,7 @@ from tiny import tiny_model
 
 ASK = ["--raw", "Hello", "--max-tokens", 4, "--temperature", 0, *ENDLESS_CONTEXT]
 GB = 10**9
+PYTHON = ["env", *map("=".join, BINDING_VARIABLES.items()), sys.executable, "-c"]
 
 
 def finish(*command):
@@ -88,6 +89,37 @@ def test_the_threads_that_load_leave_addresses_for_the_cache():
 
 
 @pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("kib", "call", "shared"),
+    [(64_000_000, "LLM", False), (1_500_000, "LLM", True), (1_500_000, "inspect", False)],
+)
+def test_a_program_keeps_its_heaps_unless_addresses_are_short(kib, call, shared):
+    program = f"""if True:
+        import ctypes, dunlin, threading
+        if {call == "LLM"}:
+            dunlin.LLM({str(tiny_model())!r})
+        else:
+            library = ctypes.CDLL({BINDING_VARIABLES["DUNLIN_LIBRARY"]!r})
+            report = ctypes.byref(ctypes.c_char_p())
+            assert library.dunlin_inspect({bytes(tiny_model())!r}, None, report, None) == 0
+        started = threading.Barrier(6)
+        for _ in range(5):
+            threading.Thread(target=started.wait).start()
+        started.wait()
+        ctypes.CDLL(None).malloc_stats()"""
+    done = finish(*under_ulimit("-v", kib), *PYTHON, program)
+    assert "Arena 0" in done.stderr and ("Arena 5" not in done.stderr) == shared, done.stderr
+
+
+@pytest.mark.heavy
+def test_a_limit_that_is_far_off_does_not_shrink_the_cache():
+    share = GB / psutil.virtual_memory().total
+    inspect = [DUNLIN, "inspect", tiny_model(), *ENDLESS_CONTEXT, "--gpu-memory-utilization", share]
+    limited = report(*under_ulimit("-v", 10**9), *inspect)
+    assert limited["kv_cache_bytes"] == report(*inspect)["kv_cache_bytes"]
+
+
+@pytest.mark.heavy
 def test_a_server_under_ulimit_has_room_for_requests():
     def limit():
         resource.setrlimit(resource.RLIMIT_AS, (GB, GB))
@@ -138,5 +170,4 @@ def test_gpu_memory_utilization(large):
 )
 def test_gpu_memory_utilization_in_python(share, words):
     program = f"import dunlin; dunlin.LLM({str(tiny_model())!r}, gpu_memory_utilization={share})"
-    variables = [f"{name}={value}" for name, value in BINDING_VARIABLES.items()]
-    assert words in finish("env", *variables, sys.executable, "-c", program).stderr
+    assert words in finish(*PYTHON, program).stderr
