@@ -3,6 +3,7 @@
 #include "cli/local_ranks.h"
 #include "cli/objects.h"
 #include "cli/terminal.h"
+#include "parallel/mpi.h"
 
 #include <stdlib.h>
 #include <string.h>
@@ -11,12 +12,6 @@ static bool is_above(const char *variable, long least)
 {
     const char *text = getenv(variable);
     return text && strtol(text, NULL, 10) > least;
-}
-
-static bool has_launcher_rank_above(long least)
-{
-    return is_above("OMPI_COMM_WORLD_RANK", least) || is_above("PMIX_RANK", least) ||
-           is_above("PMI_RANK", least);
 }
 
 bool dn_is_follower(void)
@@ -80,9 +75,9 @@ dunlin_status dn_run_on_ranks(const dn_command *command, const dn_arguments *arg
     if (ranks == 1 && !is_above("OMPI_COMM_WORLD_SIZE", 1))
         return command->main(arguments, error);
     stay_off_the_network_on_one_host();
-    if (has_launcher_rank_above(0))
+    if (dn_launcher_rank() > 0)
         dn_leave_stopping_to_rank_0();
-    if (has_launcher_rank_above(-1))
+    if (dn_launcher_rank() >= 0)
         return join_and_run(command, arguments, error);
 
     DN_TRY(check_layout(arguments, error));

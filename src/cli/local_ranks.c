@@ -48,19 +48,19 @@ static dunlin_status connect_rank(int memory, size_t rank, size_t ranks, dunlin_
 /* A rank finds the shared memory in place of its standard input. */
 static dunlin_status start_rank(int memory, size_t rank, size_t ranks, dunlin_error *error)
 {
-    char self[PATH_MAX] = "", own[24], all[24];
+    char self[PATH_MAX] = "", own[24], all[24], leader[24];
     if (readlink("/proc/self/exe", self, sizeof self - 1) < 0)
         return dn_fail_errno(error, "read", "/proc/self/exe");
     snprintf(own, sizeof own, "%zu", rank);
     snprintf(all, sizeof all, "%zu", ranks);
-    pid_t parent = getpid(), child = fork();
+    snprintf(leader, sizeof leader, "%d", getpid());
+    pid_t child = fork();
     if (child < 0)
         return dn_fail_errno(error, "start", "the other ranks");
     if (child == 0) {
         dn_leave_stopping_to_rank_0();
-        if (prctl(PR_SET_PDEATHSIG, SIGKILL) == 0 && getppid() == parent &&
-            dup2(memory, STDIN_FILENO) >= 0 && fcntl(STDIN_FILENO, F_SETFD, 0) == 0)
-            execv(self, (char *const[]){self, DN_FOLLOW_WORD, own, all, NULL});
+        if (dup2(memory, STDIN_FILENO) >= 0 && fcntl(STDIN_FILENO, F_SETFD, 0) == 0)
+            execv(self, (char *const[]){self, DN_FOLLOW_WORD, own, all, leader, NULL});
         end_job();
     }
     job.processes[++job.started] = child;
@@ -119,7 +119,9 @@ void dn_local_ranks_finish(void)
 
 dunlin_status dn_local_ranks_enter(char *const *words, dunlin_error *error)
 {
-    if (!words[0] || !words[1])
+    /* Not before the exec, which would undo it for a program that was given capabilities. */
+    prctl(PR_SET_PDEATHSIG, SIGKILL);
+    if (!words[0] || !words[1] || !words[2] || getppid() != strtol(words[2], NULL, 10))
         return dn_fail_usage(error, DN_FOLLOW_WORD " is only for the ranks that Dunlin starts");
     return connect_rank(STDIN_FILENO, strtoul(words[0], NULL, 10), strtoul(words[1], NULL, 10),
                         error);

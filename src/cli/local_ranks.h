@@ -7,7 +7,8 @@
 
 #include "base/error.h"
 
-/* The command line of such a rank is this word, its number and the number of ranks. */
+/* The command line of such a rank is this word, its number, the number of ranks and rank 0's
+ * process id. */
 #define DN_FOLLOW_WORD "--follow-rank-0"
 
 /* From here on, the death of any rank ends this process, and the reverse. The token may be NULL. */

@@ -1,5 +1,18 @@
 #include "parallel/mpi.h"
 
+#include <stdlib.h>
+
+long dn_launcher_rank(void)
+{
+    static const char *const variables[] = {"OMPI_COMM_WORLD_RANK", "PMIX_RANK", "PMI_RANK"};
+    for (size_t i = 0; i < DN_COUNT(variables); i++) {
+        const char *rank = getenv(variables[i]);
+        if (rank)
+            return strtol(rank, NULL, 10);
+    }
+    return -1;
+}
+
 #ifdef DN_MPI_LIBRARY
 
 #include <dlfcn.h>

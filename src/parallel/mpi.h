@@ -5,6 +5,8 @@
 
 #include "parallel/transport.h"
 
+/* The rank that a launcher gave this process, or -1. */
+long dn_launcher_rank(void);
 /* Once in a process's life. Fails in a build without MPI. */
 dunlin_status dn_mpi_start(dn_transport *transport, dunlin_error *error);
 

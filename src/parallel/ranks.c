@@ -192,6 +192,9 @@ dunlin_status dn_ranks_join(dunlin_error *error)
 {
     if (ranks.greetings)
         return dn_fail(error, DUNLIN_ERROR_INVALID, "a process can join its ranks only once");
+    /* Without a launcher MPI would start a daemon, which listens on every interface. */
+    if (!ranks.transport.count && dn_launcher_rank() < 0)
+        return DUNLIN_OK;
     if (pthread_atfork(NULL, NULL, forget_job) != 0)
         return dn_fail_memory(error);
     if (!ranks.transport.count)

@@ -9,7 +9,7 @@
 /* Before joining: a started transport, to take in place of MPI. */
 void dn_ranks_use(dn_transport transport);
 /* Checks that all ranks are of one version, and binds the calling thread to this rank's share of
- * the host. Leave also after a failure. */
+ * the host. With neither a transport nor a launcher it stays alone. Leave also after a failure. */
 dunlin_status dn_ranks_join(dunlin_error *error);
 void dn_ranks_leave(void);
 /* Ends every process of the job. */

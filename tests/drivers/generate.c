@@ -155,7 +155,7 @@ static int run(int argc, char **argv)
 int main(int argc, char **argv)
 {
     bool leads = true;
-    if (getenv("OMPI_COMM_WORLD_SIZE") && dunlin_join(&leads, NULL) != DUNLIN_OK)
+    if (dunlin_join(&leads, NULL) != DUNLIN_OK)
         return 1;
     int status = leads ? run(argc, argv) : 0;
     dunlin_leave();

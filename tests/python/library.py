@@ -36,9 +36,9 @@ def tier_marks(tier):
 TIERS = [pytest.param(tier, marks=tier_marks(tier)) for tier in TIER_FLAGS]
 STOP, LENGTH, CANCELLED = 1, 2, 3
 
-MPIRUN = ["mpirun", "--quiet", "--allow-run-as-root", "--oversubscribe"]
+MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe"]
 ON_ONE_HOST = [
-    *["--mca", "plm", "isolated", "--mca", "pml", "ob1", "--mca", "btl", "self,vader"],
+    *["--mca", "pml", "ob1", "--mca", "btl", "self,vader"],
     *["--mca", "btl_vader_single_copy_mechanism", "none", "--mca", "oob_tcp_if_include", "lo"],
 ]
 # Open MPI leaks, from modules that it unloads before a suppression could name them.

@@ -8,6 +8,7 @@ import shutil
 import signal
 import socket
 import subprocess
+import sys
 import time
 from contextlib import contextmanager
 
@@ -18,7 +19,7 @@ from checkpoint_files import edit_json
 from cli_helpers import heed_ctrl_c
 from hosts import two_hosts
 from library import FOR_MPI, MPIRUN, NATIVE_TIERS, ON_ONE_HOST, run
-from paths import DUNLIN, ROOT
+from paths import BINDING_VARIABLES, DUNLIN, ROOT
 from quantized import edited, heavy_but
 from serving import (
     COMPLETIONS,
@@ -139,6 +140,14 @@ def test_shared_memory_gives_the_same_bits_as_mpi(case, tmp_path):
     assert choices[0] == choices[1] and len(choices[0]) == 4
 
 
+@pytest.mark.skipif(psutil.cpu_count(logical=False) < 2, reason="this needs two cores")
+def test_ranks_divide_the_cores():
+    with Server(tiny_model(), "-tp", 2) as server:
+        ranks = [psutil.Process(server.process.pid), *ranks_under(server.process.pid)]
+        first, second = (set(rank.cpu_affinity()) for rank in ranks)
+    assert first.isdisjoint(second) and first | second == os.sched_getaffinity(0)
+
+
 def test_only_the_server_listens():
     with Server(tiny_model(), "-tp", 2) as server:
         leader = psutil.Process(server.process.pid)
@@ -179,6 +188,18 @@ def test_a_single_process_does_not_load_mpi():
     with Server(tiny_model()) as server:
         assert not [m for m in psutil.Process(server.process.pid).memory_maps() if "mpi" in m.path]
         assert psutil.Process(server.process.pid).children() == []
+
+
+@pytest.mark.heavy
+def test_joining_without_a_launcher_starts_nothing():
+    program = """if True:
+        import ctypes, psutil, sys
+        library, leads = ctypes.CDLL(sys.argv[1]), ctypes.c_bool()
+        print(library.dunlin_join(ctypes.byref(leads), None), leads.value)
+        print(psutil.Process().children(), psutil.Process().net_connections("inet"))
+        library.dunlin_leave()"""
+    done = finish(sys.executable, "-c", program, BINDING_VARIABLES["DUNLIN_LIBRARY"])
+    assert (done.returncode, done.stdout) == (0, "0 True\n[] []\n"), done.stderr
 
 
 @pytest.mark.heavy
@@ -285,6 +306,17 @@ def test_no_rank_outlives_the_command(end):
         }[end]()
     assert ("rank_timeout" in process.errors) == (end == "stop a rank"), process.errors
     assert ("another rank has ended (signal 9)" in process.errors) or end != "kill a rank"
+
+
+@pytest.mark.heavy
+@pytest.mark.skipif(os.getuid() != 0, reason="this needs root")
+def test_no_rank_outlives_a_privileged_command(tmp_path):
+    """A set-group-ID program starts as one with capabilities does, such as that for port 80."""
+    command = shutil.copy(DUNLIN, tmp_path / "dunlin")
+    os.chown(command, 0, 1)
+    command.chmod(0o2755)
+    with streaming(command, "run", tiny_model(), *FOREVER, "-tp", 2) as process:
+        process.kill()
 
 
 @pytest.mark.heavy
