@@ -320,6 +320,8 @@ dunlin_status dn_plan_make(dn_plan *plan, dn_checkpoint *target, dn_checkpoint *
     *plan = (dn_plan){.machine = plan->machine};
     DN_TRY(dn_blueprint_shard(&target->blueprint, DN_ONE_RANK, false, error));
     DN_TRY(choose_arithmetic(plan, target, options, true, error));
+    size_t cores = plan->machine.cores;
+    plan->setup.spare_cores = cores - dn_min(target->compute.threads, cores);
 
     size_t sequences = options->max_num_seqs ? options->max_num_seqs : DEFAULT_SEQUENCES;
     size_t tokens = options->max_num_batched_tokens;

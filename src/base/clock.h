@@ -6,12 +6,30 @@
 #include <stdbool.h>
 #include <time.h>
 
+static inline double dn_clock_seconds(clockid_t clock)
+{
+    struct timespec now;
+    clock_gettime(clock, &now);
+    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+}
+
 /* Seconds from an arbitrary start; never goes back. */
 static inline double dn_now(void)
 {
-    struct timespec now;
-    clock_gettime(CLOCK_MONOTONIC, &now);
-    return (double)now.tv_sec + (double)now.tv_nsec * 1e-9;
+    return dn_clock_seconds(CLOCK_MONOTONIC);
+}
+
+static inline struct timespec dn_timespec(double seconds)
+{
+    time_t whole = (time_t)seconds;
+    return (struct timespec){whole, (long)((seconds - (double)whole) * 1e9)};
+}
+
+/* A signal may end it early. */
+static inline void dn_sleep_until(double deadline)
+{
+    struct timespec until = dn_timespec(deadline);
+    clock_nanosleep(CLOCK_MONOTONIC, TIMER_ABSTIME, &until, NULL);
 }
 
 /* A condition whose deadlines are on dn_now's clock. */
@@ -30,8 +48,7 @@ static inline bool dn_condition_wait_until(pthread_cond_t *condition, pthread_mu
 {
     if (isinf(deadline))
         return pthread_cond_wait(condition, lock) == 0;
-    struct timespec until = {.tv_sec = (time_t)deadline};
-    until.tv_nsec = (long)((deadline - (double)until.tv_sec) * 1e9);
+    struct timespec until = dn_timespec(deadline);
     return pthread_cond_timedwait(condition, lock, &until) == 0;
 }
 

@@ -9,7 +9,7 @@
 
 /* The calling thread's work stops soon after any thread sets *flag. NULL ends the watch. */
 void dn_interrupt_watch(const atomic_bool *flag);
-/* Call it every few microseconds: a watched thread also lets others have its core here. */
+/* Call it every few microseconds: a watched thread also gives way here (base/spare_time.h). */
 dunlin_status dn_interrupt_check(dunlin_error *error);
 
 #endif

@@ -1,5 +1,7 @@
 #include "base/utf8.h"
 
+#include "base/spare_time.h"
+
 /* How many bytes at `text` belong to one character, and in *needed how many it takes. A byte that
  * cannot start a character needs 0. */
 static size_t scan_character(const char *text, size_t length, size_t *needed)
@@ -25,8 +27,9 @@ static size_t scan_character(const char *text, size_t length, size_t *needed)
 size_t dn_utf8_valid_length(const char *text, size_t length)
 {
     size_t at = 0, needed;
-    while (at < length && scan_character(text + at, length - at, &needed) == needed)
-        at += needed;
+    for (size_t i = 0; at < length && scan_character(text + at, length - at, &needed) == needed;
+         at += needed)
+        dn_give_way_at(i++);
     return at;
 }
 

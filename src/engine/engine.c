@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/floats.h"
+#include "base/spare_time.h"
 
 #include <stdlib.h>
 #include <unistd.h>
@@ -110,6 +111,7 @@ static void answer_call(dn_engine *engine)
 
 static void await_news(dn_engine *engine)
 {
+    dn_spare_time_lift_limit();
     double trim_at = dn_now() + IDLE_SECONDS_BEFORE_TRIM;
     do {
         pthread_mutex_unlock(&engine->lock);
@@ -149,6 +151,7 @@ static void *run_steps(void *argument)
         exchange_with_readers(engine);
         dn_runner_stats(&engine->runner, &engine->stats);
         pthread_mutex_unlock(&engine->lock);
+        dn_spare_time_limit(engine->runner.setup.spare_cores);
         bool failed = find_masks(engine);
         bool ran = dn_runner_step(&engine->runner);
         pthread_mutex_lock(&engine->lock);
@@ -157,6 +160,7 @@ static void *run_steps(void *argument)
     }
     pthread_mutex_unlock(&engine->lock);
     dn_runner_drain(&engine->runner);
+    dn_spare_time_lift_limit();
     return NULL;
 }
 

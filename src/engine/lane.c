@@ -156,8 +156,9 @@ void dn_lane_find_masks(dn_lane *lane, dunlin_request *request, dn_masker *maske
     size_t slow = 0;
     for (dn_choice *choice = request->choices;
          choice < request->choices + request->sampling.choices; choice++) {
+        /* After one slow mask, the step does not stop to try the request's others. */
         choice->sequence.stalled =
-            !choice->finished && (was_busy ? choice->lacks_mask : !has_mask(lane, choice));
+            !choice->finished && (was_busy || slow ? choice->lacks_mask : !has_mask(lane, choice));
         if (choice->sequence.stalled && !was_busy)
             job->cursors[slow++] = &choice->cursor;
     }

@@ -8,7 +8,7 @@
 
 typedef struct {
     dn_crew_setup crew;
-    size_t idle_pages;
+    size_t idle_pages, spare_cores;
     dn_speculation_setup speculation;
 } dn_runner_setup;
 

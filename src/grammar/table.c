@@ -1,6 +1,7 @@
 #include "grammar/table.h"
 
 #include "base/numbers.h"
+#include "base/spare_time.h"
 
 #include <stdlib.h>
 
@@ -40,6 +41,7 @@ static bool grow(dn_table *table)
     table->slots = slots;
     table->slot_count = slot_count;
     for (uint32_t number = 0; number < table->ends.count; number++) {
+        dn_give_way();
         size_t count;
         const uint32_t *words = dn_table_list(table, number, &count);
         *find_slot(table, words, count) = number + 1;
@@ -49,6 +51,7 @@ static bool grow(dn_table *table)
 
 uint32_t dn_table_number(dn_table *table, const uint32_t *words, size_t count)
 {
+    dn_give_way();
     if (2 * table->ends.count >= table->slot_count && !grow(table))
         return DN_TABLE_FULL;
     uint32_t *slot = find_slot(table, words, count);

@@ -1,5 +1,7 @@
 #include "grammar/vocabulary.h"
 
+#include "base/spare_time.h"
+
 #include "grammar/spelling.h"
 
 #include <stdlib.h>
@@ -23,6 +25,7 @@ static size_t plain_characters(const dn_token_text *token)
 static int by_bytes(const void *left, const void *right)
 {
     const dn_token_text *a = left, *b = right;
+    dn_give_way();
     int order = memcmp(a->bytes, b->bytes, dn_min(a->length, b->length));
     return order ? order : (a->length > b->length) - (a->length < b->length);
 }
@@ -37,6 +40,7 @@ static bool build_trie(dn_trie *trie, dn_token_text *tokens, size_t count)
         return false;
     qsort(tokens, count, sizeof *tokens, by_bytes);
     for (const dn_token_text *token = tokens; token < tokens + count; token++) {
+        dn_give_way();
         /* A second token of the same bytes gets a last node of its own. */
         size_t shared = 0;
         while (shared < dn_min(depth, token->length - 1) &&
@@ -64,6 +68,7 @@ static bool sort_out(dn_vocabulary *vocabulary, dn_token_text *sorted)
          token < vocabulary->tokens + vocabulary->count; token++) {
         if (token->length == 0 || token->length > DN_LONGEST_TOKEN)
             continue;
+        dn_give_way();
         size_t characters = plain_characters(token);
         if (token->is_special) {
             vocabulary->special[vocabulary->special_count++] = token->id;

@@ -1,6 +1,7 @@
 #include "base/json/scanner.h"
 
 #include "base/span.h"
+#include "base/spare_time.h"
 
 static int hex_digit(char digit)
 {
@@ -63,8 +64,8 @@ bool dn_scan_rest_of_string(dn_scanner *scanner, char quote, dn_buffer *out)
     unsigned char least = scanner->strict ? ' ' : 1;
     do {
         const char *at = scanner->at, *end = scanner->end;
-        while (at < end && *at != quote && *at != '\\' && (unsigned char)*at >= least)
-            at++;
+        for (; at < end && *at != quote && *at != '\\' && (unsigned char)*at >= least; at++)
+            dn_give_way_at((size_t)(end - at));
         dn_buffer_append(out, scanner->at, (size_t)(at - scanner->at));
         scanner->at = at;
         if (at == end || (unsigned char)*at < least)

@@ -1,5 +1,7 @@
 #include "text/tokenizer/added_tokens.h"
 
+#include "base/spare_time.h"
+
 #include <stdlib.h>
 
 void dn_added_tokens_put(dn_fields *fields, dn_added_tokens *added, const dn_bpe *bpe,
@@ -128,6 +130,7 @@ int32_t dn_next_added_token(dn_added_search *search, dn_text_span *before)
     size_t from = search->consumed;
     while (search->at < text.length) {
         size_t start = search->at;
+        dn_give_way_at(start);
         const dn_added_token *token = match_at(search, start);
         if (!token || (token->single_word && touches_word(text, start, search->at)))
             continue;

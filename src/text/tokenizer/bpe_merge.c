@@ -3,6 +3,7 @@
 #include "text/tokenizer/bpe.h"
 
 #include "base/interrupt.h"
+#include "base/spare_time.h"
 
 #include <stdlib.h>
 
@@ -102,8 +103,10 @@ static dunlin_status merge_entries(dn_merger *merger, const int32_t *entries, si
         return dn_fail_memory(error);
     symbol *symbols = merger->symbols;
     int32_t last = (int32_t)count - 1;
-    for (int32_t at = 0; at <= last; at++)
+    for (int32_t at = 0; at <= last; at++) {
+        dn_give_way_at((size_t)at);
         symbols[at] = (symbol){entries[at], at - 1, at < last ? at + 1 : NONE, NONE, NONE};
+    }
     for (int32_t at = 0; at < last; at++) {
         DN_TRY(poll_interrupt((size_t)at, error));
         propose_merge(merger, at);
@@ -144,6 +147,7 @@ static dunlin_status look_up_characters(dn_merger *merger, dn_text_span word, du
     bool unknown_waits = false;
     for (size_t at = 0; at < word.length;) {
         size_t start = at;
+        dn_give_way_at(list->count);
         int32_t code = dn_next_character(word, &at);
         dn_text_span character = dn_subspan(word, start, at);
         int32_t entry = code < DN_SMALL_CHARACTERS ? bpe->of_character[code]

@@ -1,5 +1,7 @@
 #include "text/tokenizer/pattern.h"
 
+#include "base/spare_time.h"
+
 #include "text/tokenizer/oniguruma.h"
 
 /* Only the pages that a match touches are ever committed. */
@@ -153,6 +155,7 @@ static void next_character(dn_search *search)
     search->found = false;
     while (!search->found && search->end < search->text.length) {
         search->start = search->end;
+        dn_give_way_at(search->start);
         int32_t code = dn_next_character(search->text, &search->end);
         search->found = search->pattern->character_test(code);
     }

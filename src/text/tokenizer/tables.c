@@ -85,7 +85,7 @@ static int32_t locate(const dn_string_set *set, dn_text_span text, uint64_t *key
 int32_t dn_string_set_find(const dn_string_set *set, dn_text_span text)
 {
     uint64_t key;
-    return locate(set, text, &key);
+    return text.length > set->longest ? -1 : locate(set, text, &key);
 }
 
 int32_t dn_string_set_add(dn_string_set *set, dn_text_span text)
@@ -95,6 +95,8 @@ int32_t dn_string_set_add(dn_string_set *set, dn_text_span text)
     if (index >= 0)
         return index;
     index = (int32_t)set->list.count;
+    if (text.length > set->longest)
+        set->longest = text.length;
     bool added =
         dn_string_list_append(&set->list, text) && dn_map_put(&set->by_hash, key, index, 0);
     return added ? index : -1;

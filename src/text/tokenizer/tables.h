@@ -61,6 +61,7 @@ bool dn_map_put(dn_map *map, uint64_t key, int32_t first, int32_t second);
 typedef struct {
     dn_string_list list;
     dn_map by_hash;
+    size_t longest; /* in bytes */
 } dn_string_set;
 
 /* The string's number, or -1. */

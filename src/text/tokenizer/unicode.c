@@ -1,5 +1,7 @@
 #include "text/tokenizer/unicode.h"
 
+#include "base/spare_time.h"
+
 #include "text/tokenizer/unicode_tables.h"
 
 #include <stdlib.h>
@@ -226,6 +228,7 @@ void dn_append_byte_spelling(dn_buffer *out, dn_text_span bytes)
             chunk[used++] = (char)(code >= 0x80 ? 0x80 | (code & 0x3f) : code);
         }
         dn_buffer_append(out, chunk, used);
+        dn_give_way();
     }
 }
 
