@@ -205,6 +205,17 @@ static void apply_token_scales(const row_block *block, const char *const *heads,
             dn_kv_token_scales(&block->attention->kv, heads[page], of_values));
 }
 
+static void spoil_fp8_scores(const row_block *block, const char *const *heads, row_tile tile)
+{
+    for (size_t page = 0; page < tile.pages; page++)
+        for (uint32_t slots = dn_kv_spoilt_fp8_keys(&block->attention->kv, heads[page]); slots;
+             slots &= slots - 1) {
+            size_t key = page * DN_PAGE_TOKENS + (size_t)__builtin_ctz(slots);
+            for (size_t row = 0; row < tile.rows; row++)
+                block->scratch->scores[row * SEGMENT_KEYS + key] = NAN;
+        }
+}
+
 /* Sets those of S keys from `first_key` on that a row cannot see. */
 static void mask(const row_block *block, size_t row, size_t first_key, size_t S, float value,
                  float *x_S)
@@ -226,6 +237,8 @@ static void exponentiate(const row_block *block, const segment *keys, row_tile t
     size_t block_bytes = DN_BLOCK * dn_feed_bytes(feed), stride = tile.rows * block_bytes;
     float scale = attention->scale * fp8_factor(block, false);
     bool scaled = attention->kv.type == DN_I8;
+    if (attention->kv.type == DN_FP8)
+        spoil_fp8_scores(block, heads, tile);
     for (size_t row = 0; row < tile.rows; row++) {
         float *score_S = block->scratch->scores + row * SEGMENT_KEYS;
         char *weights = block->scratch->weights + row * block_bytes;

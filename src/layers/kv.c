@@ -112,13 +112,20 @@ static void spoil_key(const dn_kv *kv, char *head, size_t slot)
                     kv->type, 0, 1);
 }
 
+/* The kernels read FP8's NaN as a number, so an FP8 key is either sound or spoilt as a whole. */
+static bool is_sound(const dn_kv *kv, const float *key, const float *value)
+{
+    return kv->type == DN_I8 || (are_finite(kv->values_in_keys ? key : value, kv->value_dim) &&
+                                 (kv->type != DN_FP8 || are_finite(key, kv->key_dim)));
+}
+
 void dn_kv_store(const dn_kv *kv, dn_page page, size_t kv_head, size_t slot, const float *key,
                  const float *value)
 {
     char *head = dn_kv_head(kv, page, kv_head);
     if (slot == 0)
         memset(head, 0, kv->head_bytes);
-    if (kv->type != DN_I8 && !are_finite(kv->values_in_keys ? key : value, kv->value_dim))
+    if (!is_sound(kv, key, value))
         spoil_key(kv, head, slot);
     else if (kv->type == DN_F32)
         store_as(kv, DN_F32, head, kv_head, slot, key, value);
@@ -128,6 +135,19 @@ void dn_kv_store(const dn_kv *kv, dn_page page, size_t kv_head, size_t slot, con
         store_as(kv, DN_FP8, head, kv_head, slot, key, value);
     else
         store_as(kv, DN_I8, head, kv_head, slot, key, value);
+}
+
+uint32_t dn_kv_spoilt_fp8_keys(const dn_kv *kv, const char *head)
+{
+    size_t rows = kv->panel_rows, last = dn_panel_index(DN_FP8, rows, 0, kv->key_dim - 1);
+    uint32_t slots = 0;
+    for (size_t first = 0; first < DN_PAGE_TOKENS; first += rows) {
+        const uint8_t *codes = (const uint8_t *)head + key_panel(kv, first) + last;
+        if (memchr(codes, dn_to_fp8(NAN), rows))
+            for (size_t lane = 0; lane < rows; lane++)
+                slots |= (uint32_t)(codes[lane] == dn_to_fp8(NAN)) << (first + lane);
+    }
+    return slots;
 }
 
 void dn_kv_read_key(const dn_kv *kv, const char *head, size_t slot, float *key)

@@ -54,6 +54,8 @@ static inline float dn_kv_fp8_scale(const dn_kv *kv, size_t kv_head, bool of_val
  */
 void dn_kv_store(const dn_kv *kv, dn_page page, size_t kv_head, size_t slot, const float *key,
                  const float *value);
+/* A bit for each slot whose key is NaN, which the kernels do not notice in FP8. */
+uint32_t dn_kv_spoilt_fp8_keys(const dn_kv *kv, const char *head);
 void dn_kv_read_key(const dn_kv *kv, const char *head, size_t slot, float *key);
 /* Writes the values of a latent page in the layout of values. */
 void dn_kv_values_from_keys(const dn_kv *kv, const dn_kernels *kernels, const char *head,
