@@ -1,6 +1,7 @@
 /* Submitting requests, and asking about the running engine. */
-#include "api/model.h"
+#include "api/requests.h"
 
+#include "api/model.h"
 #include "base/floats.h"
 
 #include <stdlib.h>
@@ -78,15 +79,18 @@ static dunlin_status create_for_chat(intake *in, const char *chat_json, dunlin_e
     return status;
 }
 
-/* The prompt is the chat, if there is one. */
-static dunlin_status submit(dunlin_model *model, dn_submission submission, const char *chat_json,
-                            const char *sampling_json, dunlin_request **request,
-                            dunlin_error *error)
+dunlin_status dn_submit(dunlin_model *model, dn_submission submission, const char *chat_json,
+                        const char *sampling_json, dunlin_request **request, dunlin_error *error)
 {
     DN_DEFAULT_FLOATS;
     if (request)
         *request = NULL;
     DN_TRY(dn_engine_check_process(model->engine, error));
+    size_t width = model->target.blueprint.model.width;
+    if ((submission.embeddings || submission.width) && submission.width != width)
+        return dn_fail_field(error, "prompt_embeds",
+                             "prompt_embeds has rows of %zu values, but the model's width is %zu",
+                             submission.width, width);
     double began = dn_now();
     intake in = {model, submission, .only_checks = !request};
     dunlin_status status =
@@ -111,30 +115,24 @@ dunlin_status dunlin_submit(dunlin_model *model, const int32_t *prompt, size_t c
                             dunlin_error *error)
 {
     dn_submission submission = {.tokens = prompt, .length = prompt ? count : 0};
-    return submit(model, submission, NULL, sampling_json, request, error);
+    return dn_submit(model, submission, NULL, sampling_json, request, error);
 }
 
 dunlin_status dunlin_submit_embeddings(dunlin_model *model, const float *embeddings, size_t count,
                                        size_t width, const char *sampling_json,
                                        dunlin_request **request, dunlin_error *error)
 {
-    if (request)
-        *request = NULL;
-    if (width != model->target.blueprint.model.width)
-        return dn_fail_field(error, "prompt_embeds",
-                             "prompt_embeds has rows of %zu values, but the model's width is %zu",
-                             width, model->target.blueprint.model.width);
     dn_submission submission = {
         .embeddings = embeddings, .length = embeddings ? count : 0, .width = width};
-    return submit(model, submission, NULL, sampling_json, request, error);
+    return dn_submit(model, submission, NULL, sampling_json, request, error);
 }
 
 dunlin_status dunlin_submit_chat(dunlin_model *model, const char *chat_json,
                                  const char *sampling_json, dunlin_request **request,
                                  dunlin_error *error)
 {
-    return submit(model, (dn_submission){0}, chat_json ? chat_json : "{}", sampling_json, request,
-                  error);
+    return dn_submit(model, (dn_submission){0}, chat_json ? chat_json : "{}", sampling_json,
+                     request, error);
 }
 
 const int32_t *dunlin_request_prompt(const dunlin_request *request, size_t *count)

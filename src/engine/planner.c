@@ -1,7 +1,7 @@
 #include "engine/planner.h"
 
-/* A request may keep this many seats, or a quarter of all, however many others wait: choices that
- * run together need their prompt's pages only once. */
+/* A request may keep this many seats, or a quarter of all, however many of its like wait: choices
+ * that run together need their prompt's pages only once. */
 enum { KEPT_SEATS = 8 };
 /* Seats are freed for this many newcomers at a time, since not all may find tokens at once. */
 enum { MOST_FREED_SEATS = 8 };
@@ -23,16 +23,26 @@ static bool is_waiting(const dn_sequence *sequence)
     return !sequence->running && !sequence->held && !sequence->stalled && !sequence->crowded;
 }
 
-/* The sequences of one request, which follow each other and have one prompt. */
+/* The sequences of one request, which follow each other. */
 typedef struct {
     dn_sequence *first, *end, *youngest_running;
     size_t running, waiting;
 } siblings;
 
+static bool are_siblings(const dn_sequence *one, const dn_sequence *other)
+{
+    return one && other && dn_prompt_party(one->prompt) == dn_prompt_party(other->prompt);
+}
+
+static bool is_single(const dn_sequence *sequence)
+{
+    return !are_siblings(sequence, sequence->older) && !are_siblings(sequence, sequence->younger);
+}
+
 static siblings siblings_from(dn_sequence *first)
 {
     siblings found = {first, first};
-    for (; found.end && found.end->prompt == first->prompt; found.end = found.end->younger) {
+    for (; are_siblings(found.end, first); found.end = found.end->younger) {
         found.running += found.end->running;
         found.waiting += is_waiting(found.end);
         if (found.end->running)
@@ -97,20 +107,48 @@ static siblings most_seated(const dn_scheduler *scheduler)
     return most;
 }
 
-static void share_seats(dn_scheduler *scheduler)
+/* Takes seats from the requests that have more than `kept`, until `wanted` are free. */
+static void free_seats(dn_scheduler *scheduler, size_t wanted, size_t kept)
 {
-    size_t seats = scheduler->limits.max_sequences;
-    if (scheduler->sequences <= seats)
-        return;
-    size_t fair = fair_seats(scheduler);
-    size_t wanted = dn_min(crowd_out(scheduler, fair), MOST_FREED_SEATS);
-    while (scheduler->running + wanted > seats) {
+    while (scheduler->running + wanted > scheduler->limits.max_sequences) {
         siblings most = most_seated(scheduler);
-        if (most.running <= fair)
+        if (most.running <= kept)
             return;
         dn_scheduler_preempt(scheduler, most.youngest_running);
         most.youngest_running->crowded = true;
     }
+}
+
+/* Requests of one choice may always have a quarter of the seats. Returns how many of that quarter
+ * they wait for. */
+static size_t seats_due_to_singles(const dn_scheduler *scheduler)
+{
+    size_t running = 0, waiting = 0, quarter = dn_divide_up(scheduler->limits.max_sequences, 4);
+    for (const dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
+        running += is_single(sequence) && sequence->running;
+        waiting += is_single(sequence) && is_waiting(sequence);
+    }
+    return dn_min(waiting, quarter - dn_min(running, quarter));
+}
+
+static void seat_singles(dn_scheduler *scheduler)
+{
+    size_t wanted = dn_min(seats_due_to_singles(scheduler), MOST_FREED_SEATS);
+    free_seats(scheduler, wanted, 1);
+    size_t claimed = scheduler->running + wanted;
+    for (dn_sequence *sequence = scheduler->oldest; wanted && sequence;
+         sequence = sequence->younger)
+        if (is_waiting(sequence) && !is_single(sequence))
+            sequence->crowded = claimed++ >= scheduler->limits.max_sequences;
+}
+
+static void share_seats(dn_scheduler *scheduler)
+{
+    if (scheduler->sequences <= scheduler->limits.max_sequences)
+        return;
+    size_t fair = fair_seats(scheduler);
+    free_seats(scheduler, dn_min(crowd_out(scheduler, fair), MOST_FREED_SEATS), fair);
+    seat_singles(scheduler);
 }
 
 /* The prompts' part of a step, while it is dealt out. */
@@ -179,17 +217,16 @@ static bool leaves_room(const deal *open, const dn_sequence *sequence, const dn_
  * request. */
 static void deal_to_ending(deal *open, bool one_each)
 {
-    const dn_sequence *passed = NULL;
-    const dn_prompt *last = NULL;
+    const dn_sequence *passed = NULL, *last = NULL;
     for (dn_sequence *sequence = open->scheduler->oldest; sequence && open->tokens;
          sequence = sequence->younger) {
         if (!takes_part(sequence))
             continue;
-        if (!sequence->allotted && !(one_each && sequence->prompt == last) &&
+        if (!sequence->allotted && !(one_each && are_siblings(sequence, last)) &&
             leaves_room(open, sequence, passed) && tokens_due(open, sequence) <= open->tokens &&
             !dn_scheduler_would_repeat(open->scheduler, sequence))
             allot(open, sequence, open->tokens);
-        last = sequence->prompt;
+        last = sequence;
         if (!passed && !sequence->running)
             passed = sequence;
     }

@@ -2,8 +2,8 @@
  *
  * Decoding sequences get their token first, and prompts share the rest: half in order of arrival,
  * so that none starves, and half shorter ones first. When seats are scarce, the requests with the
- * most choices give some up. When pages run out the youngest gives up its own, and is recomputed
- * later; nothing starts at the cost of the oldest that waits. */
+ * most choices or prompts give some up. When pages run out the youngest gives up its own, and is
+ * recomputed later; nothing starts at the cost of the oldest that waits. */
 #ifndef DUNLIN_ENGINE_PLANNER_H
 #define DUNLIN_ENGINE_PLANNER_H
 

@@ -31,7 +31,8 @@ static dunlin_status copy_prompt(const dn_sampling_rules *rules, dunlin_request 
     DN_TRY(check_length(rules, request, length, error));
     int32_t *tokens = calloc(length, sizeof *tokens);
     float *embeddings = from.embeddings ? calloc(length, from.width * sizeof(float)) : NULL;
-    request->prompt = (dn_prompt){tokens, length, embeddings, from.width, {{from.sharing}}};
+    request->prompt =
+        (dn_prompt){tokens, length, embeddings, from.width, {{from.sharing}}, from.party};
     if (!tokens || (from.embeddings && !embeddings))
         return dn_fail_memory(error);
     if (embeddings && request->sampling.wants_prompt_logprobs)

@@ -56,6 +56,7 @@ typedef struct {
     size_t length, width;
     json_object *options;
     uint64_t sharing;
+    const void *party; /* as in dn_prompt */
 } dn_submission;
 
 dunlin_status dn_request_create(const dn_sampling_rules *rules, dn_submission submission,

@@ -187,12 +187,20 @@ void dn_scheduler_suspend(dn_scheduler *scheduler, dn_sequence *sequence)
     sequence->computed = sequence->drafted = 0;
 }
 
+static dn_sequence *place_in_order(const dn_scheduler *scheduler, const void *party)
+{
+    for (dn_sequence *other = scheduler->youngest; party && other; other = other->older)
+        if (other->prompt->party == party)
+            return other;
+    return scheduler->youngest;
+}
+
 void dn_scheduler_add(dn_scheduler *scheduler, dn_sequence *sequence)
 {
-    sequence->older = scheduler->youngest;
-    sequence->younger = NULL;
+    sequence->older = place_in_order(scheduler, sequence->prompt->party);
+    sequence->younger = sequence->older ? sequence->older->younger : NULL;
     *(sequence->older ? &sequence->older->younger : &scheduler->oldest) = sequence;
-    scheduler->youngest = sequence;
+    *(sequence->younger ? &sequence->younger->older : &scheduler->youngest) = sequence;
     scheduler->sequences++;
 }
 

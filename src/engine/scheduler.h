@@ -12,7 +12,13 @@ typedef struct {
     const float *embeddings; /* [length][width], or NULL */
     size_t width;
     dn_page_key salt;
+    const void *party; /* the same for prompts that count as one request; NULL: it is alone */
 } dn_prompt;
+
+static inline const void *dn_prompt_party(const dn_prompt *prompt)
+{
+    return prompt->party ? prompt->party : prompt;
+}
 
 /* How far a sequence's pages were found in the cache, so that none is hashed twice. */
 typedef struct {
@@ -85,6 +91,7 @@ dunlin_status dn_scheduler_init(dn_scheduler *scheduler, dn_scheduler_limits lim
                                 dunlin_error *error);
 void dn_scheduler_free(dn_scheduler *scheduler);
 
+/* A sequence joins its party's place in the order. */
 void dn_scheduler_add(dn_scheduler *scheduler, dn_sequence *sequence);
 void dn_scheduler_remove(dn_scheduler *scheduler, dn_sequence *sequence);
 /* Takes a sequence's pages and seat, leaving it its place in the order. */

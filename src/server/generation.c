@@ -1,5 +1,6 @@
 #include "server/generation.h"
 
+#include "api/requests.h"
 #include "api/shape.h"
 #include "base/clock.h"
 #include "server/bounds.h"
@@ -145,16 +146,18 @@ static void take_prompt_output(dn_generation *generation, dn_reply_prompt *promp
                                     dn_scores_bytes(&prompt->prompt_logprobs) - before);
 }
 
-static dunlin_status send_prompt(const dn_service *service, dn_reply_prompt *prompt,
+/* However many prompts it has, an HTTP request gets one request's share of the engine. */
+static dunlin_status send_prompt(const dn_generation *generation, dn_reply_prompt *prompt,
                                  const char *sampling, dunlin_error *error)
 {
-    dunlin_request **request = &prompt->request;
-    if (prompt->chat.length)
-        return dunlin_submit_chat(service->model, prompt->chat.data, sampling, request, error);
-    if (prompt->embeddings)
-        return dunlin_submit_embeddings(service->model, prompt->embeddings, prompt->count,
-                                        service->hidden_size, sampling, request, error);
-    return dunlin_submit(service->model, prompt->tokens, prompt->count, sampling, request, error);
+    const dn_service *service = generation->service;
+    dn_submission submission = {.tokens = prompt->tokens,
+                                .embeddings = prompt->embeddings,
+                                .length = prompt->count,
+                                .width = service->hidden_size,
+                                .party = generation->prompt_count > 1 ? generation : NULL};
+    return dn_submit(service->model, submission, prompt->chat.length ? prompt->chat.data : NULL,
+                     sampling, &prompt->request, error);
 }
 
 static dunlin_status echo_tokens(const dn_service *service, dn_reply_prompt *prompt,
@@ -173,7 +176,7 @@ static dunlin_status echo_tokens(const dn_service *service, dn_reply_prompt *pro
 static dunlin_status submit_prompt(dn_generation *generation, dn_reply_prompt *prompt,
                                    const char *sampling, dunlin_error *error)
 {
-    DN_TRY(send_prompt(generation->service, prompt, sampling, error));
+    DN_TRY(send_prompt(generation, prompt, sampling, error));
     dn_buffer_free(&prompt->chat);
     free(prompt->embeddings);
     prompt->embeddings = NULL;

@@ -1,11 +1,13 @@
 """No request spoils or holds up another."""
 
 import shutil
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from checkpoint_files import read_tensors, write_tensors
 from library import NATIVE_TIERS, request, run, run_batches
+from serving import COMPLETIONS, ENDLESS_CONTEXT, Server
 from tiny import VOCAB, tiny_model
 
 EMBEDDING = "model.embed_tokens.weight"
@@ -56,7 +58,7 @@ def test_values_that_are_not_finite_reach_no_other_request(variant, form, cache,
         # Steps of 31 tokens put rows from both sides of the page's end into one tile.
         options = {"threads": 1, "isa": isa, "max_num_batched_tokens": 31, **form, **cache}
         [alone], *results = run_batches(folder, [[request(PROMPT, **SCORED)], *batches], **options)
-        assert "fp8" in cache.values() or "NaN" in results[0][0].error
+        assert all("NaN" in failed.error for [failed] in results[0:8:2])
         for [clean] in results[1::2]:
             assert clean.bits() == alone.bits() and clean.outputs[0]["cached"] == 32
 
@@ -114,6 +116,20 @@ def test_a_newcomer_runs_in_the_step_after_the_one_under_way_behind_128_choices(
     [alone], [single] = run_batches(tiny_model(), [[many], [one]], **options)
     assert (crowd.bits(), newcomer.bits()) == (alone.bits(), single.bits())
     assert alone.stats["preemptions"] == 0 and crowd.stats["preemptions"] <= 1
+
+
+@pytest.mark.parametrize(
+    ("clients", "fields"), [(1, {"prompt": [[7]] * 16}), (5, {"prompt": [7], "n": 2})], ids=str
+)
+def test_a_newcomer_gets_a_slot_from_requests_of_many_prompts_or_choices(clients, fields):
+    endless = {"max_tokens": 490_000, "ignore_eos": True, **fields}
+    flags = [*ENDLESS_CONTEXT, "--max-num-seqs", 8]
+    with Server(tiny_model(), *flags) as server, ExitStack() as crowd:
+        for _ in range(clients):
+            crowd.enter_context(server.begin(COMPLETIONS, endless))
+        server.wait_for_metrics(num_requests_running=8)
+        assert server.post(COMPLETIONS, {"prompt": [8], "max_tokens": 1})["choices"]
+        assert server.log.count(COMPLETIONS) <= 1  # none of the others has ended
 
 
 # Two spellings of one language. The first can be in thousands of places at once.

@@ -133,6 +133,54 @@ static void test_a_request_has_every_seat_only_until_another_comes(void **state)
     assert_int_equal(world.preemptions, 1 + PAGE / 4 + 1);
 }
 
+static void test_a_single_choice_finds_a_seat_behind_a_queue_of_larger_requests(void **state)
+{
+    (void)state;
+    begin_world(narrow_steps(PAGE / 2), 0);
+    job *first = arrive_with_choices(1, 4), *last = NULL;
+    for (int32_t text = 2; text <= 6; text++)
+        last = arrive_with_choices(text, 4);
+    run_step(ANY);
+    assert_true(seats_of(first) == 4 && seats_of(last) == 0);
+    assert_int_equal(steps_until_gone(arrive(7, 1, 0)), 1);
+
+    /* Beyond a quarter of the seats, they queue. */
+    for (int32_t text = 8; text < 16; text++)
+        last = arrive(text, 1, 9);
+    for (size_t i = 0; i < 3; i++)
+        run_step(ANY);
+    assert_true(last[-4].running && !last[-3].running);
+    end_world();
+}
+
+static void test_the_prompts_of_a_party_count_as_one_request(void **state)
+{
+    (void)state;
+    begin_world(narrow_steps(PAGE / 2), 0);
+    for (int32_t text = 1; text <= 40; text++)
+        arrive(text, 1, 60)->prompt.party = &world;
+    run_step(ANY);
+    assert_int_equal(world.scheduler.running, PAGE / 2);
+    assert_int_equal(steps_until_gone(arrive(41, 1, 0)), 1);
+    job *rival = arrive_with_choices(42, 4);
+    run_step(ANY);
+    assert_int_equal(seats_of(rival), 4);
+    end_world();
+}
+
+static void test_a_late_prompt_joins_its_party(void **state)
+{
+    (void)state;
+    dn_scheduler scheduler = {0};
+    dn_prompt ours = {.party = &scheduler}, other = {0};
+    dn_sequence first = {&ours}, between = {&other}, late = {&ours};
+    dn_scheduler_add(&scheduler, &first);
+    dn_scheduler_add(&scheduler, &between);
+    dn_scheduler_add(&scheduler, &late);
+    assert_true(first.younger == &late && late.younger == &between && !between.younger);
+    assert_true(scheduler.youngest == &between && between.older == &late && late.older == &first);
+}
+
 static void test_a_short_prompt_passes_one_that_lacks_pages_only_while_that_is_held(void **state)
 {
     (void)state;
@@ -385,6 +433,9 @@ int main(void)
         cmocka_unit_test(test_a_newcomer_waits_for_the_prefix_that_another_is_running),
         cmocka_unit_test(test_newcomers_never_starve_a_long_prompt),
         cmocka_unit_test(test_a_request_has_every_seat_only_until_another_comes),
+        cmocka_unit_test(test_a_single_choice_finds_a_seat_behind_a_queue_of_larger_requests),
+        cmocka_unit_test(test_the_prompts_of_a_party_count_as_one_request),
+        cmocka_unit_test(test_a_late_prompt_joins_its_party),
         cmocka_unit_test(test_a_short_prompt_passes_one_that_lacks_pages_only_while_that_is_held),
         cmocka_unit_test(test_the_youngest_gives_way_and_resumes_from_the_cache),
         cmocka_unit_test(test_a_prompt_waits_for_pages_that_running_ones_are_owed),
