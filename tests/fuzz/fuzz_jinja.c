@@ -53,7 +53,12 @@ static void render_chat(json_object *json, size_t choice)
         "{% for m in messages if m.role != 'system' %}"
         "{{ m.tool_calls[0] if m.tool_calls else m.content + '' }}{% endfor %}{{ tools|join }}",
         "{% for m in messages %}{% for p in m.content %}"
-        "{{ p.thinking if p.type == 'thinking' else p.text }}{% endfor %}{% endfor %}"};
+        "{{ p.thinking if p.type == 'thinking' else p.text }}{% endfor %}{% endfor %}",
+        "{% for m in messages %}{{ m.content.split('</think>')[-1] }}"
+        "{{ raise_exception('') if (m.role == 'user') != loop.index is odd }}{% endfor %}",
+        "{% for m in messages %}{{ m.tool_calls if m.content is none else m.content }}{% endfor %}"
+        "{% for m in messages if m.role != 'tool' and not m.tool_calls %}"
+        "{{ raise_exception('') if (m.role == 'user') != loop.index is odd }}{% endfor %}"};
     const char *source = sources[choice % DN_COUNT(sources)];
     dn_jinja_template *compiled;
     if (dn_jinja_compile(source, strlen(source), &compiled, NULL) != DUNLIN_OK)

@@ -17,7 +17,7 @@ from chat_rendering import (
     tool,
     write_tokenizer,
 )
-from paths import needs_published
+from paths import PUBLISHED, needs_published
 
 
 @pytest.fixture(scope="module")
@@ -61,6 +61,22 @@ THOUGHT_PARTS = each_message(
     "{% for p in m.content %}{{ '(' + p.thinking + ')' if p.type == 'thinking' else p.text }}"
     "{% endfor %}"
 )
+NO_CALLS = each_message("{% if m.role != 'tool' %}" + SAID + "{% endif %}")
+ALTERNATES = PLAIN + each_message(
+    "{{ raise_exception('alternate') if (m.role == 'user') != loop.index is odd }}"
+)
+CALLS_IF_NULL = each_message(
+    "{% if m.content is none %}" + CALLS + "{% else %}" + SAID + "{% endif %}"
+)
+NINE_LETTERS = each_message(
+    "{% for id in m.tool_calls|map(attribute='id')|list or [m.tool_call_id] %}"
+    "{{ id if id|length == 9 else raise_exception('nine') }}{% endfor %}" + SAID + CALLS
+)
+CUTS_THOUGHTS = each_message("[{{ m.content.split('</think>')[-1] }}]")
+CALL_X, CALL_Y = (
+    f'<tool_call>\n{{"name": "f", "arguments": {{"city":"{city}"}}}}\n</tool_call>' for city in "xy"
+)
+RESULT = "<tool_response>\nr\n</tool_response>"
 THOUGHT = [{"type": "thinking", "thinking": "hm"}, text("a")]
 USER, TWO_RESULTS = say("user", "u"), [result("second", 1), result("first", 0)]
 SPLIT = "[assistant:](f x)[tool:first][assistant:](f y)[tool:second]"
@@ -127,6 +143,11 @@ RESHAPED = {
         "s[a][b]c\nd",
     ),
     "parts wanted": (ONLY_PARTS, [USER, result([text("r")])], "[u][r]"),
+    "parts wanted, but not of all": (
+        USERS_PARTS.replace("p.text", "p.text + ''"),
+        [say("system", "s"), USER, result("r")],
+        "s[u]r",
+    ),
     "parts wanted of merged messages": (
         ONLY_PARTS,
         [say("system", [text("s")]), say("user", [text("u")]), say("system", "t")],
@@ -148,10 +169,75 @@ RESHAPED = {
         "ttt",
     ),
     "earlier reasoning": (
-        each_message("[{{ m.content.split('</think>')[-1] }}]"),
+        CUTS_THOUGHTS,
         [say("assistant", "<think>hm</think>\n"), say("assistant", "a", reasoning="hm")],
         "[\n][a]",
     ),
+    "quoted ends of thoughts": (
+        CUTS_THOUGHTS,
+        [
+            say("assistant", 'Strip "</think>" and `</think>`.'),
+            say("assistant", "Strip </think> tags"),
+            say("assistant", [text("See:\n<think>a\n</think>\n"), text("b</think>")]),
+            say("assistant", "a\n</think>\nb", reasoning="hm"),
+        ],
+        '[Strip "</think>" and `</think>`.][Strip </think> tags]'
+        "[See:\n<think>a\n</think>\n\nb</think>][a\n</think>\nb]",
+    ),
+    "a thought and then a quoted end": (
+        CUTS_THOUGHTS,
+        [say("assistant", start + "a\n</think>b") for start in ("hm.</think>", "<think> </think>")],
+        "[a\n</think>b]" * 2,
+    ),
+    "calls as text": (
+        PLAIN,
+        [calling("p", "x", "y"), result("r")],
+        f"[assistant:p\n{CALL_X}\n{CALL_Y}][tool:r]",
+    ),
+    "results as the user's": (
+        NO_CALLS,
+        [calling(None, "x"), result([text("r")])],
+        f"[assistant:{CALL_X}][user:{RESULT}]",
+    ),
+    "results where roles alternate": (
+        ALTERNATES,
+        [USER, calling(None, "x", "y"), result("r"), result("r", 1), USER],
+        f"[user:u][assistant:{CALL_X}\n{CALL_Y}][user:{RESULT}\n{RESULT}\n\nu]",
+    ),
+    "users in a row": (ALTERNATES, [USER, say("user", [text("v")])], "[user:u\n\nv]"),
+    "the user breaks in": (
+        TAKES_TURNS,
+        [USER, calling("", "x"), result("r"), USER, USER],
+        "[user:u](f x)[tool:r][assistant:][user:u\n\nu]",
+    ),
+    "the user breaks in on a preamble": (
+        TAKES_TURNS,
+        [USER, calling("p", "x"), result("r"), USER],
+        "[user:u][assistant:p](f x)[tool:r][user:u]",
+    ),
+    "calls known by a null": (
+        CALLS_IF_NULL,
+        [calling(None, "x"), calling("", "y"), calling("p", "z")],
+        "(f x)(f y)[assistant:p](f z)",
+    ),
+    "another server's ids": (
+        NINE_LETTERS,
+        [
+            say("assistant", "", tool_calls=[call("f", {"city": "x"}) | {"id": "call_é1"}]),
+            say("tool", "r", tool_call_id="call_é1"),
+            say("tool", "r", tool_call_id="chatcmpl-tool-abcdefghijk"),
+        ],
+        "0000call1[assistant:](f x)0000call1[tool:r]cdefghijk[tool:r]",
+    ),
+    "a queue in a namespace": (
+        "{% set ns = namespace(ids=[1]) %}{% set old = ns.ids %}"
+        "{% for i in range(2, 7) %}{% set _ = ns.ids.append(i) %}{% endfor %}"
+        "{{ [ns.ids.pop(0), ns.ids.pop(), ns.ids.pop(-2), ns.ids.append(7), ns.ids, old] }}"
+        + PLAIN,
+        [USER],
+        "[1, 6, 4, None, [2, 3, 5, 7], [1]][user:u]",
+    ),
+    "an empty message's labels": (PLAIN, [say("tool", "", tool_name="f")], "[tool:]"),
     "switch": (
         each_message("[{{ m.content.replace('/no_think', '') }}]"),
         [say("system", "/no_think"), USER],
@@ -181,13 +267,14 @@ USERS_ONLY = each_message("{{ m.content if m.role == 'user' }}")
         (PLAIN, [{"role": "user", "content": "", "text": "Hi"}], "messages[0].text"),
         (PLAIN, [say("user", "See", images=["AAAA"])], "messages[0].images"),
         (PLAIN, [say("assistant", "a", function_call={"name": "f"})], "[0].function_call"),
-        (PLAIN, [USER, calling("a", "x")], "messages[1].tool_calls[0] out"),
+        (PLAIN + "{# tool_calls #}", [USER, calling("a", "x")], "messages[1].tool_calls[0] out"),
         (
             each_message("{{ m.tool_calls[0].function.name }}"),
             [calling("", "x")],
             "tool_calls[0]'s arguments",
         ),
-        (USERS_ONLY, [USER, result("u")], 'messages[1] out of the prompt (the role is "tool")'),
+        (USERS_ONLY, [USER, say("assistant", "u")], "messages[1] out of the prompt"),
+        ("{% set ns = namespace(a=[]) %}{{ ns.a.pop() }}", [USER], "outside the list"),
         (USERS_ONLY, [USER, say("User", "u")], 'the role is "User"'),
         (USERS_ONLY, [say("system", "s")], "messages[0]"),
         ("{{ messages[-1].content }}", [USER, USER], "messages[0]"),
@@ -233,15 +320,15 @@ def test_a_template_is_a_file_only_where_that_is_allowed(folder, tmp_path):
 
 
 TOOLS = [tool("f", {"city": {"type": "string"}}), BARE_TOOL]
-# Kimi's appends to a list, which transformers refuses too.
-CANNOT_CALL = ("SmolLM3", "Phi-3.5", "Kimi")
 
 
 @needs_published
 @each_template
 def test_published_templates_take_a_developer_and_their_own_replies(folder, path):
     opening = [say("developer", "«rule»"), say("user", "«question»")]
-    answer = say("assistant", "«answer»", reasoning="Hm.", reasoning_content="Hm.", refusal=None)
+    answer = say(
+        "assistant", "«answer» `</think>`", reasoning="Hm.", reasoning_content="Hm.", refusal=None
+    )
     step = [calling("«preamble»", "«Oban»", reasoning="Hm."), result([text("«dry»")])]
     both = [
         calling("«both»", "«Mull»", "«Iona»", first=1, reasoning="So."),
@@ -251,16 +338,27 @@ def test_published_templates_take_a_developer_and_their_own_replies(folder, path
     later = [answer, say("developer", "«second rule»"), say("user", "«more»")]
     talks = [opening, [*opening, *later]]
     loops = [[*opening, *step], [*opening, *step, *both], [*opening, *step, *both, *later]]
+    loops += [[*opening, *step, *later[1:]], [*opening, *later[1:], *step]]
     options = {"chat_template": path.read_text(), "tools": TOOLS, "tool_choice": "required"}
     replies = encode_all(folder, [{"messages": m, **options} for m in talks + loops])
     for messages, reply in zip(talks + loops, replies, strict=True):
-        if messages in loops and any(name in path.name for name in CANNOT_CALL):
-            assert reply["field"] == "messages"
-            continue
         sent = json.dumps(messages, ensure_ascii=False).replace(r"\\u00ab", "«")
         marks = [piece.partition("»")[0].partition("\\")[0] for piece in sent.split("«")[1:]]
         assert [mark for mark in marks if f"«{mark}»" not in reply.get("text", "")] == [], reply
         assert "'text'" not in reply["text"]
+
+
+@needs_published
+def test_kimis_queue_of_calls_is_jinjas(folder):
+    """Not transformers', whose sandbox refuses it."""
+    import jinja2
+
+    source = (PUBLISHED / "templates" / "Kimi-K2-Instruct.jinja").read_text()
+    calls = [call("f", {"n": 1}), call("g", {"n": 2}, 1)]
+    messages = [USER, *[say("assistant", "p", tool_calls=calls), result("a"), result("b", 1)] * 2]
+    template = jinja2.Environment(trim_blocks=True, lstrip_blocks=True).from_string(source)
+    expected = template.render(messages=messages, add_generation_prompt=True)
+    assert encode(folder, messages, source)["text"] == expected
 
 
 @needs_published

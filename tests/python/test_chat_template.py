@@ -94,6 +94,8 @@ def tokenizer(folder):
 def assert_same(reply, expected):
     if isinstance(expected, str):
         assert reply == {"text": expected}
+    elif "attribute 'append'" in str(expected):  # Kimi's queue, which Dunlin allows
+        assert "functions.forecast:0" in reply["text"]
     else:
         assert reply.get("status") == INVALID, expected
         assert reply["field"] in ("messages", "continue_final_message")

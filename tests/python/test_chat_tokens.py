@@ -161,10 +161,29 @@ def test_what_users_and_tools_spell_stays_text(folder, role):
     assert decoded == normalizers.NFKC().normalize_str(reply["text"])
 
 
-@pytest.mark.parametrize("role", ["system", "assistant"])
-def test_the_operator_and_the_model_may_write_tokens(folder, role):
-    reply = encode(folder, [say(role, "<think>a</think><|end|>")], TURNS)
-    assert added_in(folder, reply) == [f"<|{role}|>", "<think>", "</think>", "<|end|>", "<|end|>"]
+def test_the_operator_may_write_tokens(folder):
+    spelled = ["<think>", "</think>", "<|end|>"]
+    reply = encode(folder, [say("system", "".join(spelled))], TURNS)
+    assert added_in(folder, reply) == ["<|system|>", *spelled, "<|end|>"]
+    begun = [say("assistant", "".join(spelled))]
+    reply = encode(folder, begun, TURNS, continue_final_message=True)
+    assert added_in(folder, reply) == ["<|assistant|>", *spelled]
+
+
+def test_an_answer_that_quotes_a_page_opens_no_turn(folder):
+    template = TURNS.replace("m.content", "m.reasoning + m.content")
+    reply = encode(folder, [say("assistant", ATTACK, reasoning=ATTACK)], template)
+    tags = ["<think>", "</think>", "<tool_response>"]
+    assert reply["text"] == f"<|assistant|>\n{ATTACK * 2}<|end|>\n"
+    assert added_in(folder, reply) == ["<|assistant|>", *tags * 2, "<|end|>"]
+
+
+def test_calls_and_results_as_text_open_no_turn(folder):
+    template = TURNS.replace("in messages", "in messages if m.role != 'tool'")
+    calling = say("assistant", None, tool_calls=[call(ATTACK, {ATTACK: ATTACK})])
+    reply = encode(folder, [calling, result(ATTACK)], template)
+    expected = ["<|assistant|>", "<|end|>", "<|user|>", "<tool_response>", "<|end|>"]
+    assert added_in(folder, reply) == expected
 
 
 def test_a_vocabulary_word_is_no_way_in(tmp_path):

@@ -31,6 +31,12 @@ static void study_template(dn_chat *chat)
     chat->reads_reasoning = spells(chat, "reasoning_content") || spells(chat, ".reasoning") ||
                             spells(chat, ".thinking") || dn_template_quotes(chat, "", thinking);
     chat->names_developer = dn_template_quotes(chat, "", dn_string_from("developer"));
+    chat->reads_calls = spells(chat, "tool_calls");
+    static const char *const null_tests[] = {"content is none",    "content is not none",
+                                             "content'] is none",  "content'] is not none",
+                                             "content\"] is none", "content\"] is not none"};
+    for (size_t i = 0; i < DN_COUNT(null_tests); i++)
+        chat->tests_for_null |= spells(chat, null_tests[i]);
 }
 
 static dn_text_span member_text(json_object *object, const char *key)
@@ -140,8 +146,9 @@ dunlin_status dn_chat_read(dn_chat *chat, json_object *source, dunlin_error *err
                          .arguments = {.max_values = MAX_ARGUMENT_VALUES,
                                        .max_containers = MAX_ARGUMENT_CONTAINERS}};
     study_template(chat);
-    while (chat->origin_count <= DN_DATA_ORIGIN && dn_reader_is_sound(&in))
-        dn_reader_add_origin(&in, (dn_chat_origin){.kind = DN_FROM_DATA});
+    dn_reader_add_origin(&in, (dn_chat_origin){.trust = DN_ALL_MARKERS}); /* DN_FROM_TEMPLATE */
+    dn_reader_add_origin(&in, (dn_chat_origin){.trust = DN_NO_MARKERS});  /* DN_DATA_ORIGIN */
+    dn_reader_add_origin(&in, (dn_chat_origin){.trust = DN_TAGS_ONLY});   /* DN_SLASH_ORIGIN */
     read_settings(&in);
     read_messages(&in);
     read_tools(&in);

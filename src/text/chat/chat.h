@@ -5,6 +5,7 @@
 
 #include "base/span.h"
 #include "text/jinja/jinja.h"
+#include "text/tokenizer/encode_chat.h"
 
 typedef enum {
     DN_FROM_DATA,      /* names, ids, documents and all else that nobody looks for */
@@ -23,36 +24,47 @@ typedef struct {
     size_t message, index;  /* `index` is of the part, call or tool */
     const char *key;        /* of a member */
     json_object *values[2]; /* which reach the template as they are, or NULL */
-    bool is_plain;          /* markers in it stay text */
+    dn_marker_trust trust;
     bool must_show;
     dunlin_span shown; /* bytes of the latest prompt; {0, 0} if it has none */
 } dn_chat_origin;
 
-enum { DN_DATA_ORIGIN = DN_FROM_TEMPLATE + 1 };
+/* Templates cut an answer at each DN_THOUGHT_END. Where it only quotes one, they get another byte
+ * for the slash, with DN_SLASH_ORIGIN, and the slash is put back in the prompt. */
+#define DN_THOUGHT_END "</think>"
+enum { DN_DATA_ORIGIN = DN_FROM_TEMPLATE + 1, DN_SLASH_ORIGIN };
 
 /* Changes that keep a chat's meaning, for a template that fails on it or leaves something out. */
 enum {
     DN_FILL_CONTENT = 1 << 0, /* "" for missing content, and no empty list of calls */
     DN_FILL_TOOLS = 1 << 1,   /* [] for no tools, and an empty description and parameters */
-    DN_JOIN_PARTS = 1 << 2,
-    DN_MERGE_SYSTEM = 1 << 3, /* one system message, at the start */
-    DN_SPLIT_CALLS = 1 << 4,  /* a message for each call, followed by its result */
-    DN_JOIN_THOUGHT = 1 << 5, /* beside calls, the reasoning opens the content */
-    DN_CARRY_TEXT = 1 << 6,   /* what DN_SPLIT_TEXT takes from a turn is one message, its answer */
-    DN_MAKE_PARTS = 1 << 7,
-    DN_SPLIT_TEXT = 1 << 8, /* text beside calls is a message before them */
-    DN_FOLD_SYSTEM = 1 << 9 /* system text opens the first user message */
+    DN_MEND_CALLS = 1 << 2,   /* a type, and ids of nine letters and digits as Mistral's are */
+    DN_JOIN_PARTS = 1 << 3,
+    DN_MERGE_SYSTEM = 1 << 4, /* one system message, at the start */
+    DN_SPLIT_CALLS = 1 << 5,  /* a message for each call, followed by its result */
+    DN_JOIN_THOUGHT = 1 << 6, /* beside calls, the reasoning opens the content */
+    DN_CARRY_TEXT = 1 << 7,   /* what DN_SPLIT_TEXT takes from a turn is one message, its answer */
+    DN_RESULTS_AS_USER = 1 << 8,
+    DN_JOIN_USERS = 1 << 9,   /* user messages in a row are one */
+    DN_CLOSE_TURNS = 1 << 10, /* an empty answer where the user breaks in on calls */
+    DN_MAKE_PARTS = 1 << 11,
+    DN_SPLIT_TEXT = 1 << 12,    /* text beside calls is a message before them */
+    DN_FOLD_SYSTEM = 1 << 13,   /* system text opens the first user message */
+    DN_CALLS_AS_TEXT = 1 << 14, /* they end the content */
+    DN_NULL_CONTENT = 1 << 15   /* beside calls */
 };
 
 typedef struct {
     json_object *text, *part; /* `part` is the object that holds the text, or NULL */
     uint32_t origin;
     bool is_thought;
+    const char *quote; /* the first DN_THOUGHT_END in the text that ends no thought, or NULL */
 } dn_chat_piece;
 
 typedef struct {
     json_object *source, *arguments; /* the second is owned */
     size_t result;                   /* the message that answers it, or 0 */
+    uint32_t name_origin, arguments_origin;
 } dn_chat_call;
 
 typedef enum { DN_SYSTEM, DN_USER, DN_ASSISTANT, DN_TOOL, DN_OTHER_ROLE } dn_chat_role;
@@ -76,6 +88,7 @@ typedef struct {
 typedef struct {
     dn_chosen_template template;
     bool loops_over_parts, takes_thought_parts, reads_reasoning, names_developer;
+    bool reads_calls, tests_for_null;
     bool is_literal; /* given to the template as transformers would, and not checked */
 
     json_object *tools, *documents, *variables;
@@ -102,6 +115,13 @@ static inline dn_text_span dn_piece_text(const dn_chat_piece *piece)
 {
     return (dn_text_span){json_object_get_string(piece->text),
                           (size_t)json_object_get_string_len(piece->text)};
+}
+
+/* The first at or after `from`, or NULL. */
+static inline const char *dn_find_thought_end(dn_text_span text, const char *from)
+{
+    return memmem(from, (size_t)(text.data + text.length - from), DN_THOUGHT_END,
+                  strlen(DN_THOUGHT_END));
 }
 
 #endif

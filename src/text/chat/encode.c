@@ -6,12 +6,16 @@
 
 #include <stdlib.h>
 
-static size_t list_plain(const dn_chat *chat, const dn_origin_list *origins, dunlin_span *plain)
+static size_t list_guarded(const dn_chat *chat, const dn_origin_list *origins,
+                           dn_guarded_span *guarded)
 {
     size_t count = 0;
-    for (size_t i = 0; i < origins->count; i++)
-        if (chat->origins[origins->runs[i].origin].is_plain)
-            plain[count++] = (dunlin_span){origins->runs[i].start, origins->runs[i].end};
+    for (size_t i = 0; i < origins->count; i++) {
+        dn_origin_run run = origins->runs[i];
+        dn_marker_trust trust = chat->origins[run.origin].trust;
+        if (trust != DN_ALL_MARKERS)
+            guarded[count++] = (dn_guarded_span){run.start, run.end, trust};
+    }
     return count;
 }
 
@@ -53,15 +57,16 @@ dunlin_status dn_chat_encode(const dn_chat *chat, const dn_jinja_output *prompt,
                              const dn_tokenizer *tokenizer, bool add_special_tokens,
                              dunlin_prompt **encoded, dunlin_error *error)
 {
-    dunlin_span *messages = calloc(chat->message_count + prompt->origins.count, sizeof *messages);
+    dunlin_span *messages = calloc(1, chat->message_count * sizeof *messages +
+                                          prompt->origins.count * sizeof(dn_guarded_span));
     if (!messages)
         return dn_fail_memory(error);
-    dunlin_span *plain = messages + chat->message_count;
+    dn_guarded_span *guarded = (dn_guarded_span *)(messages + chat->message_count);
     find_messages(chat, messages);
     dn_chat_text text = {.text = dn_text_span_of(&prompt->text),
                          .template_text = chat->template.text,
-                         .plain = plain,
-                         .plain_count = list_plain(chat, &prompt->origins, plain),
+                         .guarded = guarded,
+                         .guarded_count = list_guarded(chat, &prompt->origins, guarded),
                          .spans = messages,
                          .span_count = chat->message_count,
                          .add_special_tokens = add_special_tokens};

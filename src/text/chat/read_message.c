@@ -20,9 +20,6 @@ uint32_t dn_reader_add_origin(dn_chat_reader *in, dn_chat_origin origin)
     if (!make_room(in, &chat->origins, &chat->origin_capacity, chat->origin_count, sizeof origin))
         return 0;
     origin.message = in->index;
-    /* The system prompt is the operator's, and the model's own words hold its markers. */
-    origin.is_plain = (origin.kind != DN_FROM_TEXT && origin.kind != DN_FROM_THOUGHT) ||
-                      (in->message->role != DN_SYSTEM && in->message->role != DN_ASSISTANT);
     chat->origins[chat->origin_count] = origin;
     return (uint32_t)chat->origin_count++;
 }
@@ -51,6 +48,16 @@ static dn_value trimmed(dn_text_span text)
     return dn_string_trim(dn_string(text.data, text.length), SIDE_BOTH);
 }
 
+/* The system prompt is the operator's, and so is an answer that is to be continued. A past answer
+ * may hold the model's own tags, but also whatever it quoted from a user or a tool. */
+static dn_marker_trust trust_in_text(const dn_chat_reader *in)
+{
+    if (in->message->role != DN_ASSISTANT)
+        return in->message->role == DN_SYSTEM ? DN_ALL_MARKERS : DN_NO_MARKERS;
+    bool is_continued = in->chat->continues && in->index + 1 == in->chat->message_count;
+    return is_continued ? DN_ALL_MARKERS : DN_TAGS_ONLY;
+}
+
 static void add_piece(dn_chat_reader *in, dn_chat_piece piece, size_t part)
 {
     dn_chat *chat = in->chat;
@@ -59,7 +66,7 @@ static void add_piece(dn_chat_reader *in, dn_chat_piece piece, size_t part)
     bool is_optional = piece.is_thought && in->message->role == DN_ASSISTANT;
     piece.origin = dn_reader_add_origin(
         in, (dn_chat_origin){piece.is_thought ? DN_FROM_THOUGHT : DN_FROM_TEXT, .index = part,
-                             .must_show = text.length && !is_optional});
+                             .trust = trust_in_text(in), .must_show = text.length && !is_optional});
     if (!make_room(in, &chat->pieces, &chat->piece_capacity, chat->piece_count, sizeof piece))
         return;
     chat->pieces[chat->piece_count++] = piece;
@@ -68,19 +75,45 @@ static void add_piece(dn_chat_reader *in, dn_chat_piece piece, size_t part)
     in->message->has_text |= !piece.is_thought && text.length;
 }
 
-/* They also leave out reasoning that lies in the content, up to its closing tag. */
-static void excuse_inline_reasoning(dn_chat_reader *in)
+/* Whether the first closing tag of an answer, at `tag` in `text`, ends a thought. The prompt may
+ * have opened that thought, so this goes by how a quotation looks. */
+static bool ends_thought(const dn_chat_reader *in, dn_text_span text, const char *tag)
 {
-    static const char tag[] = "</think>";
-    bool is_reasoning = false;
-    for (size_t i = in->chat->piece_count; i-- > in->message->first_piece;) {
-        const dn_chat_piece *piece = &in->chat->pieces[i];
-        dn_value text = trimmed(dn_piece_text(piece));
-        size_t length = strlen(tag);
-        if (is_reasoning ||
-            (text.length >= length && memcmp(text.text + text.length - length, tag, length) == 0))
-            in->chat->origins[piece->origin].must_show = false;
-        is_reasoning = is_reasoning || memmem(text.text, text.length, tag, length);
+    static const char opening[] = "<think>";
+    const dn_chat_piece *first = &in->chat->pieces[in->message->first_piece];
+    dn_value start = trimmed(dn_piece_text(first));
+    if (first->is_thought && start.length)
+        start = trimmed(text);
+    if (dn_text_span_starts_with(dn_string_span(start), (dn_text_span){opening, strlen(opening)}))
+        return true;
+    size_t before = (size_t)(tag - text.data);
+    const char *after = tag + strlen(DN_THOUGHT_END);
+    bool is_quoted =
+        before &&
+        (strchr("\"'`", tag[-1]) ? *after == tag[-1] : tag[-1] == ' ' && *after != '\n' && *after);
+    return !is_quoted && !(first->is_thought && dn_piece_text(first).length) &&
+           !memmem(text.data, before, opening, strlen(opening));
+}
+
+/* Templates also leave out reasoning that lies in the content, up to its closing tag. */
+static void find_inline_reasoning(dn_chat_reader *in)
+{
+    dn_chat *chat = in->chat;
+    bool is_first_tag = true;
+    for (size_t i = in->message->first_piece; i < chat->piece_count; i++) {
+        dn_chat_piece *piece = &chat->pieces[i];
+        dn_text_span text = dn_piece_text(piece);
+        const char *tag = piece->is_thought ? NULL : dn_find_thought_end(text, text.data);
+        if (tag && is_first_tag && ends_thought(in, text, tag)) {
+            size_t end = (size_t)(tag - text.data) + strlen(DN_THOUGHT_END);
+            size_t answer = i + (trimmed(dn_subspan(text, end, text.length)).length == 0);
+            for (size_t j = in->message->first_piece; j < answer; j++)
+                chat->origins[chat->pieces[j].origin].must_show = false;
+            tag = dn_find_thought_end(text, text.data + end);
+            is_first_tag = false;
+        }
+        is_first_tag = is_first_tag && !tag;
+        piece->quote = chat->is_literal ? NULL : tag;
     }
 }
 
@@ -131,7 +164,7 @@ static void read_content(dn_chat_reader *in)
     json_object *refusal = dn_json_get(message->source, "refusal");
     message->has_content = content || json_object_get_string_len(refusal);
     message->has_parts = json_object_is_type(content, json_type_array);
-    if (message->has_parts)
+    if (message->has_parts || in->chat->loops_over_parts)
         message->keys_origin =
             dn_reader_add_origin(in, (dn_chat_origin){.kind = DN_FROM_PART_KEYS});
     for (size_t i = 0; i < dn_json_length(content) && dn_reader_is_sound(in); i++)
@@ -145,7 +178,7 @@ static void read_content(dn_chat_reader *in)
     if (json_object_get_string_len(refusal))
         add_piece(in, (dn_chat_piece){.text = refusal}, dn_json_length(content));
     if (dn_reader_is_sound(in) && message->role == DN_ASSISTANT)
-        excuse_inline_reasoning(in);
+        find_inline_reasoning(in);
     else if (dn_reader_is_sound(in) && message->has_text)
         excuse_switch(in);
 }
@@ -202,14 +235,16 @@ static void read_call(dn_chat_reader *in, json_object *call, size_t index)
     json_object *arguments = read_arguments(in, dn_json_get(function, "arguments"), place);
     if (!arguments)
         return;
-    chat->calls[chat->call_count++] = (dn_chat_call){call, arguments, 0};
+    dn_chat_call *added = &chat->calls[chat->call_count++];
+    *added = (dn_chat_call){.source = call, .arguments = arguments};
     in->message->call_count++;
-    dn_reader_add_origin(in, (dn_chat_origin){DN_FROM_CALL, .index = index,
-                                              .values = {name, dn_json_get(call, "id")},
-                                              .must_show = json_object_get_string_len(name) > 0});
-    dn_reader_add_origin(in,
-                         (dn_chat_origin){DN_FROM_ARGUMENTS, .index = index, .values = {arguments},
-                                          .must_show = json_object_object_length(arguments) > 0});
+    added->name_origin = dn_reader_add_origin(
+        in,
+        (dn_chat_origin){DN_FROM_CALL, .index = index, .values = {name, dn_json_get(call, "id")},
+                         .must_show = json_object_get_string_len(name) > 0});
+    added->arguments_origin = dn_reader_add_origin(
+        in, (dn_chat_origin){DN_FROM_ARGUMENTS, .index = index, .values = {arguments},
+                             .must_show = json_object_object_length(arguments) > 0});
 }
 
 static bool holds_something(json_object *value)
@@ -223,7 +258,8 @@ static bool holds_something(json_object *value)
 static void read_other_members(dn_chat_reader *in)
 {
     static const char known[] = "role|content|name|refusal|tool_calls|tool_call_id|reasoning|"
-                                "reasoning_content|thinking|id|type|status|cache_control";
+                                "reasoning_content|thinking|id|type|status|cache_control|"
+                                "tool_name|metadata|provider_specific_fields";
     const dn_chat_message *message = in->message;
     bool says_nothing = !message->has_text && !message->has_thought && !message->call_count;
     json_object_iter member;
@@ -266,10 +302,17 @@ void dn_read_message(dn_chat_reader *in, json_object *source)
     read_other_members(in);
 
     bool has_gap = !message->has_content || (calls && !message->call_count);
+    bool is_result_for_user = message->role == DN_TOOL && !chat->reads_calls;
+    bool is_user = message->role == DN_USER || is_result_for_user;
     chat->useful_reshapes |=
         (has_gap ? DN_FILL_CONTENT : 0) |
         (chat->loops_over_parts ? DN_MAKE_PARTS | (message->has_parts ? DN_JOIN_PARTS : 0) : 0) |
         (message->role == DN_SYSTEM && in->index > 0 ? DN_MERGE_SYSTEM : 0) |
-        (message->call_count > 1 ? DN_SPLIT_CALLS : 0) |
+        (message->call_count ? DN_MEND_CALLS | DN_CLOSE_TURNS : 0) |
+        (message->call_count > 1 && chat->reads_calls ? DN_SPLIT_CALLS : 0) |
+        (is_result_for_user ? DN_RESULTS_AS_USER : 0) |
+        (is_user && in->follows_user ? DN_JOIN_USERS : 0) |
         (message->call_count && message->has_thought ? DN_JOIN_THOUGHT : 0);
+    if (message->role != DN_SYSTEM)
+        in->follows_user = is_user;
 }

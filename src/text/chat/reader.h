@@ -11,6 +11,7 @@ typedef struct {
     dn_fields fields;
     size_t index; /* of the message being read */
     dn_chat_message *message;
+    bool follows_user;        /* system messages aside */
     dn_json_reader arguments; /* all calls share its limits */
 } dn_chat_reader;
 

@@ -14,6 +14,15 @@
 enum { BASE_STEPS = 50000000, STEPS_PER_MESSAGE = 75000, MOST_MESSAGES_COUNTED = 10000 };
 enum { MOST_REPAIRS = 6 };
 
+static void restore_slashes(dn_jinja_output *prompt)
+{
+    for (size_t i = 0; i < prompt->origins.count; i++) {
+        dn_origin_run run = prompt->origins.runs[i];
+        if (run.origin == DN_SLASH_ORIGIN)
+            memset(prompt->text.data + run.start, '/', run.end - run.start);
+    }
+}
+
 static dunlin_status attempt(const dn_chat *chat, dn_jinja_output *prompt, dunlin_error *error)
 {
     dn_jinja_output_free(prompt);
@@ -25,6 +34,8 @@ static dunlin_status attempt(const dn_chat *chat, dn_jinja_output *prompt, dunli
                             dn_chat_find_label, &variables};
     if (status == DUNLIN_OK)
         status = dn_jinja_render(chat->template.compiled, &input, prompt, error);
+    if (status == DUNLIN_OK)
+        restore_slashes(prompt);
     dn_chat_variables_free(&variables);
     return status;
 }
@@ -127,6 +138,16 @@ static bool is_moved(const dn_chat *chat, const dn_chat_message *message)
     return message->role == DN_SYSTEM && (chat->reshapes & (DN_MERGE_SYSTEM | DN_FOLD_SYSTEM));
 }
 
+static unsigned choose_call_repair(const dn_chat *chat, const dn_chat_message *message,
+                                   unsigned untried)
+{
+    if (!chat->reads_calls)
+        return untried & DN_CALLS_AS_TEXT;
+    if (chat->tests_for_null && (untried & DN_NULL_CONTENT))
+        return DN_NULL_CONTENT | (message->has_text ? DN_SPLIT_TEXT : 0);
+    return message->call_count > 1 ? untried & DN_SPLIT_CALLS : 0;
+}
+
 /* The mildest reshape that may mend the fault and has not been tried, or 0. */
 static unsigned choose_repair(const dn_chat *chat, const dn_chat_origin *origin)
 {
@@ -135,15 +156,16 @@ static unsigned choose_repair(const dn_chat *chat, const dn_chat_origin *origin)
     const dn_chat_message *message = &chat->messages[origin->message];
     unsigned untried = ~(chat->reshapes | message->reshapes);
     if (origin->kind == DN_FROM_CALL || origin->kind == DN_FROM_ARGUMENTS)
-        return message->call_count > 1 ? untried & DN_SPLIT_CALLS : 0;
+        return choose_call_repair(chat, message, untried);
     if (origin->kind == DN_FROM_PART_KEYS)
-        return untried & DN_JOIN_PARTS;
+        return ~message->reshapes & DN_JOIN_PARTS;
     bool is_system = message->role == DN_SYSTEM;
     bool is_list = message->has_parts && message->role != DN_TOOL && !is_moved(chat, message);
     unsigned other_form = !chat->loops_over_parts ? 0 : is_list ? DN_JOIN_PARTS : DN_MAKE_PARTS;
-    unsigned repairs[] = {is_system ? chat->useful_reshapes & DN_MERGE_SYSTEM : 0,
-                          message->call_count ? DN_SPLIT_TEXT : 0, other_form,
-                          is_system ? DN_FOLD_SYSTEM : 0};
+    unsigned repairs[] = {
+        is_system ? chat->useful_reshapes & DN_MERGE_SYSTEM : 0,
+        message->call_count ? DN_SPLIT_TEXT : 0, other_form, is_system ? DN_FOLD_SYSTEM : 0,
+        message->role == DN_TOOL ? chat->useful_reshapes & DN_RESULTS_AS_USER : 0};
     for (size_t i = 0; i < DN_COUNT(repairs); i++)
         if (repairs[i] & untried)
             return repairs[i];
@@ -166,7 +188,7 @@ static const dn_chat_origin *repair_faults(dn_chat *chat, bool *has_repaired)
             return origin;
         first = first ? first : origin;
         repaired = origin->message;
-        if ((repair & (DN_MERGE_SYSTEM | DN_FOLD_SYSTEM)) ||
+        if ((repair & (DN_MERGE_SYSTEM | DN_FOLD_SYSTEM | DN_RESULTS_AS_USER)) ||
             is_moved(chat, &chat->messages[repaired]))
             of_chat |= repair;
         else

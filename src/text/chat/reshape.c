@@ -1,55 +1,14 @@
 /* The messages as a template gets them: joined, split and moved as the reshapes say. */
 #include "base/words.h"
-#include "text/chat/builder.h"
+#include "text/chat/join.h"
+
+#include <ctype.h>
 
 /* A string that counts as the template's own. */
 static json_object *new_word(dn_chat_builder *build, const char *word)
 {
     return dn_build_label(build, dn_build_check(build, json_object_new_string(word)),
                           DN_FROM_TEMPLATE, 0);
-}
-
-static void join_piece(dn_chat_builder *build, const dn_chat_piece *piece)
-{
-    dn_origin_list *list = &build->variables->runs;
-    dn_text_span text = dn_piece_text(piece);
-    uint32_t start = (uint32_t)build->text.length;
-    dn_buffer_append(&build->text, text.data, text.length);
-    if (dn_reserve(&list->runs, &list->capacity, list->count + 1, sizeof *list->runs))
-        list->runs[list->count++] =
-            (dn_origin_run){start, (uint32_t)build->text.length, piece->origin};
-    else
-        build->failed = true;
-    if (piece == build->marked)
-        dn_buffer_append_text(&build->text, DN_CHAT_END_MARK);
-}
-
-/* Adds a message's text or its thoughts, as a paragraph, to the string being joined. */
-static void join(dn_chat_builder *build, const dn_chat_message *message, bool thoughts)
-{
-    const char *separator = build->text.length ? "\n\n" : "";
-    for (size_t i = 0; i < message->piece_count; i++) {
-        const dn_chat_piece *piece = &build->chat->pieces[message->first_piece + i];
-        if (piece->is_thought != thoughts)
-            continue;
-        if (thoughts || message->has_text || i > 0)
-            dn_buffer_append_text(&build->text, separator);
-        join_piece(build, piece);
-        separator = "\n";
-    }
-}
-
-static json_object *take_joined(dn_chat_builder *build)
-{
-    dn_buffer *text = &build->text;
-    json_object *string = NULL;
-    if (!text->failed && text->length < INT32_MAX)
-        string = json_object_new_string_len(text->data ? text->data : "", (int)text->length);
-    dn_buffer_truncate(text, 0);
-    size_t first = build->first_run, count = build->variables->runs.count - first;
-    build->first_run += count;
-    return dn_build_label(build, dn_build_check(build, string), count ? first : DN_FROM_TEMPLATE,
-                          count);
 }
 
 /* The part's text is the string being joined. */
@@ -59,7 +18,7 @@ static json_object *take_part(dn_chat_builder *build, json_object *source, const
     if (source)
         dn_build_put_members(build, part, source);
     dn_build_put(build, part, "type", new_word(build, type));
-    dn_build_put(build, part, type, take_joined(build));
+    dn_build_put(build, part, type, dn_take_joined(build));
     return part;
 }
 
@@ -71,12 +30,11 @@ static json_object *list_parts(dn_chat_builder *build, const dn_chat_message *me
         const dn_chat_piece *piece = &build->chat->pieces[message->first_piece + i];
         if (piece->is_thought && !with_thoughts)
             continue;
-        join_piece(build, piece);
+        dn_join_piece(build, piece);
         dn_build_append(build, parts,
                         take_part(build, piece->part, piece->is_thought ? "thinking" : "text"));
     }
-    return dn_build_label(build, parts, message->has_parts ? message->keys_origin : DN_DATA_ORIGIN,
-                          0);
+    return dn_build_label(build, parts, message->keys_origin, 0);
 }
 
 static bool is_reshaped(const dn_chat_builder *build, const dn_chat_message *message,
@@ -87,11 +45,11 @@ static bool is_reshaped(const dn_chat_builder *build, const dn_chat_message *mes
 
 static json_object *take_content(dn_chat_builder *build, const dn_chat_message *message)
 {
-    if (!is_reshaped(build, message, DN_MAKE_PARTS))
-        return take_joined(build);
+    if (!is_reshaped(build, message, DN_MAKE_PARTS) || (message->reshapes & DN_JOIN_PARTS))
+        return dn_take_joined(build);
     json_object *parts = dn_build_check(build, json_object_new_array());
     dn_build_append(build, parts, take_part(build, NULL, "text"));
-    return parts;
+    return dn_build_label(build, parts, message->keys_origin, 0);
 }
 
 /* The message's own text, after whatever has been joined so far. As in vLLM, a tool's result is
@@ -102,10 +60,11 @@ static json_object *own_content(dn_chat_builder *build, const dn_chat_message *m
     bool with_thoughts = chat->takes_thought_parts && message->has_thought &&
                          (message->has_parts || !chat->is_literal);
     bool keeps_parts = chat->loops_over_parts && message->has_parts && message->role != DN_TOOL;
-    if ((with_thoughts || keeps_parts) && build->first_run == build->variables->runs.count &&
+    if ((with_thoughts || keeps_parts) && build->text.length == 0 &&
+        build->first_run == build->variables->runs.count &&
         !is_reshaped(build, message, DN_JOIN_PARTS))
         return list_parts(build, message, with_thoughts);
-    join(build, message, false);
+    dn_join(build, message, false);
     return take_content(build, message);
 }
 
@@ -117,10 +76,23 @@ static void put_role(dn_chat_builder *build, json_object *copy, const dn_chat_me
     const char *name = json_object_get_string(role);
     if (message->role == DN_SYSTEM && !build->chat->names_developer)
         name = "system";
+    else if (message->role == DN_TOOL && (build->chat->reshapes & DN_RESULTS_AS_USER))
+        name = "user";
     else if (strspn(name, "abcdefghijklmnopqrstuvwxyz_") !=
              (size_t)json_object_get_string_len(role))
         return;
     dn_build_put(build, copy, "role", new_word(build, name));
+}
+
+/* Its last nine letters and digits, as in vLLM, after as many zeros as it takes. */
+static void shorten_id(dn_chat_builder *build, json_object *object, const char *key)
+{
+    char shortened[] = "000000000";
+    const char *id = dn_json_text(object, key);
+    for (size_t from = id ? strlen(id) : 0, to = strlen(shortened); from > 0 && to > 0; from--)
+        if ((unsigned char)id[from - 1] < 0x80 && isalnum((unsigned char)id[from - 1]))
+            shortened[--to] = id[from - 1];
+    dn_build_put(build, object, key, dn_build_check(build, json_object_new_string(shortened)));
 }
 
 /* Adds a message with `content`, if not NULL, and the members that say nothing themselves. */
@@ -135,6 +107,8 @@ static json_object *add_message(dn_chat_builder *build, const dn_chat_message *m
             dn_build_put(build, copy, member.key, json_object_get(member.val));
     }
     put_role(build, copy, message);
+    if (message->role == DN_TOOL && is_reshaped(build, message, DN_MEND_CALLS))
+        shorten_id(build, copy, "tool_call_id");
     if (content)
         dn_build_put(build, copy, "content", content);
     dn_build_append(build, build->messages, copy);
@@ -143,8 +117,8 @@ static json_object *add_message(dn_chat_builder *build, const dn_chat_message *m
 
 static void put_reasoning(dn_chat_builder *build, json_object *copy, const dn_chat_message *message)
 {
-    join(build, message, true);
-    json_object *reasoning = take_joined(build);
+    dn_join(build, message, true);
+    json_object *reasoning = dn_take_joined(build);
     dn_build_put(build, copy, "reasoning", json_object_get(reasoning));
     dn_build_put(build, copy, "thinking", json_object_get(reasoning));
     dn_build_put(build, copy, "reasoning_content", reasoning);
@@ -158,8 +132,12 @@ static void put_calls(dn_chat_builder *build, json_object *copy, const dn_chat_c
         json_object *call = calls[i].source, *nested = dn_json_get(call, "function");
         json_object *function = dn_build_copy_with(build, nested ? nested : call, "arguments",
                                                    json_object_get(calls[i].arguments));
-        dn_build_append(build, list,
-                        nested ? dn_build_copy_with(build, call, "function", function) : function);
+        call = nested ? dn_build_copy_with(build, call, "function", function) : function;
+        if (build->chat->reshapes & DN_MEND_CALLS) {
+            shorten_id(build, call, "id");
+            dn_build_put(build, call, "type", new_word(build, "function"));
+        }
+        dn_build_append(build, list, call);
     }
     dn_build_put(build, copy, "tool_calls", list);
 }
@@ -175,13 +153,17 @@ static void add_whole(dn_chat_builder *build, const dn_chat_message *message, si
     bool is_empty = is_split || (takes_one && !message->has_text);
     bool joins_thought = takes_one && !is_empty;
     if (joins_thought)
-        join(build, message, true);
+        dn_join(build, message, true);
     bool has_content = message->has_content || fills || build->text.length ||
                        (message->has_thought && chat->takes_thought_parts && !chat->is_literal);
+    bool is_null = !joins_thought && is_reshaped(build, message, DN_NULL_CONTENT);
     json_object *copy = add_message(build, message,
-                                    is_empty      ? take_content(build, message)
+                                    is_null       ? NULL
+                                    : is_empty    ? take_content(build, message)
                                     : has_content ? own_content(build, message)
                                                   : NULL);
+    if (is_null)
+        dn_build_put(build, copy, "content", NULL);
     if (message->has_thought && !joins_thought)
         put_reasoning(build, copy, message);
     if (call_count)
@@ -190,9 +172,22 @@ static void add_whole(dn_chat_builder *build, const dn_chat_message *message, si
         put_calls(build, copy, NULL, 0);
 }
 
+static void add_calls_as_text(dn_chat_builder *build, const dn_chat_message *message)
+{
+    dn_join(build, message, false);
+    dn_join_calls(build, message);
+    json_object *copy = add_message(build, message, take_content(build, message));
+    if (message->has_thought)
+        put_reasoning(build, copy, message);
+}
+
 static void add_with_calls(dn_chat_builder *build, const dn_chat_message *message)
 {
     const dn_chat *chat = build->chat;
+    if (is_reshaped(build, message, DN_CALLS_AS_TEXT)) {
+        add_calls_as_text(build, message);
+        return;
+    }
     if (message->call_count < 2 || !is_reshaped(build, message, DN_SPLIT_CALLS)) {
         add_whole(build, message, message->call_count);
         return;
@@ -226,7 +221,7 @@ static void join_split_texts(dn_chat_builder *build, dunlin_span messages)
 {
     for (size_t i = messages.start; i < messages.end; i++)
         if (build->chat->messages[i].reshapes & DN_SPLIT_TEXT)
-            join(build, &build->chat->messages[i], false);
+            dn_join(build, &build->chat->messages[i], false);
 }
 
 /* *carried is the latest range of messages whose split texts go together. They open the answer that
@@ -238,7 +233,7 @@ static void add_split_text(dn_chat_builder *build, size_t index, dunlin_span *ca
     if (index < carried->end)
         return;
     if (!(chat->reshapes & DN_CARRY_TEXT)) {
-        join(build, message, false);
+        dn_join(build, message, false);
     } else {
         *carried = (dunlin_span){index, end_of_calling(chat, index + 1)};
         if (carried->end < chat->message_count && is_answer(&chat->messages[carried->end]))
@@ -256,27 +251,80 @@ static const dn_chat_message *join_system_messages(dn_chat_builder *build)
         const dn_chat_message *message = &build->chat->messages[i];
         if (message->role != DN_SYSTEM)
             continue;
-        join(build, message, false);
+        dn_join(build, message, false);
         first = first ? first : message;
     }
     return first;
 }
 
+static bool moves_system(const dn_chat *chat)
+{
+    return chat->reshapes & (DN_MERGE_SYSTEM | DN_FOLD_SYSTEM);
+}
+
+static bool is_users(const dn_chat *chat, const dn_chat_message *message)
+{
+    return message->call_count == 0 &&
+           (message->role == DN_USER ||
+            (message->role == DN_TOOL && (chat->reshapes & DN_RESULTS_AS_USER)));
+}
+
+/* Adds an empty answer if the latest user message is followed by calls and results alone. */
+static void close_turn(dn_chat_builder *build)
+{
+    size_t count = dn_json_length(build->messages), kept = count;
+    const char *role = "";
+    for (; kept > 0 && !build->failed; kept--) {
+        json_object *earlier = json_object_array_get_idx(build->messages, kept - 1);
+        role = dn_json_text(earlier, "role");
+        if (strcmp(role, "tool") != 0 && !dn_json_get(earlier, "tool_calls"))
+            break;
+    }
+    if (kept == count || strcmp(role, "user") != 0)
+        return;
+    json_object *answer = dn_build_check(build, json_object_new_object());
+    dn_build_put(build, answer, "role", new_word(build, "assistant"));
+    dn_build_put(build, answer, "content",
+                 take_content(build, &(dn_chat_message){.keys_origin = DN_DATA_ORIGIN}));
+    dn_build_append(build, build->messages, answer);
+}
+
+/* Leaves its text being joined if it is to open the next message. */
+static void add_users(dn_chat_builder *build, const dn_chat_message *message)
+{
+    const dn_chat *chat = build->chat;
+    const dn_chat_message *next = message + 1, *end = chat->messages + chat->message_count;
+    while (next < end && next->role == DN_SYSTEM && moves_system(chat))
+        next++;
+    bool opens_next = (chat->reshapes & DN_JOIN_USERS) && next < end && is_users(chat, next);
+    if (message->role == DN_TOOL) {
+        dn_join_result(build, message);
+        if (!opens_next)
+            add_message(build, message, take_content(build, message));
+    } else if (opens_next) {
+        dn_join(build, message, false);
+    } else {
+        add_whole(build, message, 0);
+    }
+}
+
 void dn_build_messages(dn_chat_builder *build)
 {
     const dn_chat *chat = build->chat;
-    bool moves_system = chat->reshapes & (DN_MERGE_SYSTEM | DN_FOLD_SYSTEM);
     bool folds = chat->reshapes & DN_FOLD_SYSTEM;
-    const dn_chat_message *system = moves_system && !folds ? join_system_messages(build) : NULL;
+    const dn_chat_message *system =
+        moves_system(chat) && !folds ? join_system_messages(build) : NULL;
     if (system)
         add_message(build, system, take_content(build, system));
     dunlin_span carried = {0};
     for (size_t i = 0; i < chat->message_count && !build->failed; i++) {
         const dn_chat_message *message = &chat->messages[i];
-        if ((moves_system && message->role == DN_SYSTEM) ||
+        if ((moves_system(chat) && message->role == DN_SYSTEM) ||
             (message->caller &&
              is_reshaped(build, &chat->messages[message->caller - 1], DN_SPLIT_CALLS)))
             continue;
+        if (message->role == DN_USER && (chat->reshapes & DN_CLOSE_TURNS) && !build->text.length)
+            close_turn(build);
         if (folds && message->role == DN_USER) {
             join_system_messages(build);
             folds = false;
@@ -285,6 +333,9 @@ void dn_build_messages(dn_chat_builder *build)
             add_split_text(build, i, &carried);
         else if (i == carried.end && is_answer(message))
             join_split_texts(build, carried);
-        add_with_calls(build, message);
+        if (is_users(chat, message))
+            add_users(build, message);
+        else
+            add_with_calls(build, message);
     }
 }

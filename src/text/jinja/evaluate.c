@@ -74,6 +74,42 @@ static dn_value call_value(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node
                                       : dn_loop_recurse(jinja, callee.loop, arguments);
 }
 
+static dn_value pop(dn_jinja *jinja, dn_value *list, int64_t index)
+{
+    int64_t at = index < 0 ? index + list->length : index;
+    if (at < 0 || at >= list->length)
+        dn_jinja_fail(jinja, "pop's index is outside the list");
+    dn_value item = list->items[at];
+    dn_value before = dn_value_slice(jinja, *list, dn_none(), dn_integer(at), dn_none());
+    dn_value after = dn_value_slice(jinja, *list, dn_integer(at + 1), dn_none(), dn_none());
+    *list = at == 0 ? after : dn_value_concatenate(jinja, before, after);
+    return item;
+}
+
+/* Kimi's template keeps a queue in a namespace, with ns.ids.append(id) and ns.ids.pop(0). The
+ * namespace gets a new list, so that lists themselves still never change. */
+static bool changes_member(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *call,
+                           dn_value *result)
+{
+    const dn_jinja_node *member = call->subject->subject;
+    bool appends = dn_string_is(call->subject->value, "append") && call->item_count == 1;
+    bool pops = dn_string_is(call->subject->value, "pop") && call->item_count <= 1;
+    if (!(appends || pops) || member->kind != NODE_ATTRIBUTE ||
+        member->subject->kind != NODE_NAME || (call->items && call->items->kind == NODE_KEYWORD))
+        return false;
+    dn_value owner = look_up(jinja, scope, member->subject->value);
+    if (owner.kind != VALUE_NAMESPACE)
+        return false;
+    dn_value argument = call->items ? dn_jinja_evaluate(jinja, scope, call->items) : dn_integer(-1);
+    dn_value *list = dn_dict_find(jinja, owner.dict, member->value);
+    if (!list || list->kind != VALUE_LIST)
+        return false;
+    *result = pops ? pop(jinja, list, dn_value_require_integer(jinja, argument, "pop")) : dn_none();
+    if (appends)
+        dn_list_push(jinja, list, argument);
+    return true;
+}
+
 static dn_value evaluate_call(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *call)
 {
     const dn_jinja_node *callee = call->subject;
@@ -85,6 +121,8 @@ static dn_value evaluate_call(dn_jinja *jinja, dn_scope *scope, const dn_jinja_n
     if (dn_method_applies(method, object) && !dn_method_mutates(method))
         return call_builtin(jinja, scope, call, method, object);
     dn_value member = dn_value_attribute(jinja, object, callee->value, method);
+    if (object.kind == VALUE_LIST && changes_member(jinja, scope, call, &member))
+        return member;
     if (member.kind == VALUE_UNDEFINED && member.flavor != FLAVOR_MUTATOR)
         dn_jinja_fail(jinja, "%s has no method '%.*s'", dn_value_type_name(object),
                       DN_QUOTE(callee->value));

@@ -11,7 +11,7 @@
 
 #define SPAN(literal) ((dn_text_span){literal, sizeof(literal) - 1})
 
-typedef enum { UNSEEN, ORDINARY, MARKER } added_kind;
+typedef enum { UNSEEN, ORDINARY, TAG, MARKER } added_kind;
 
 typedef struct {
     size_t *place; /* a byte offset, until it becomes a token's index */
@@ -24,7 +24,7 @@ typedef struct {
     uint8_t *kinds; /* of each added token */
     dn_map spelled; /* the ids of the markers that plain text spells, to their added tokens */
     bool lacks_memory;
-    size_t next_plain;
+    size_t next_guarded;
     boundary *boundaries, *next_boundary, *boundaries_end;
 } chat_encoder;
 
@@ -36,30 +36,36 @@ static bool is_between(dn_text_span text, dn_text_span opening, dn_text_span clo
                                closing);
 }
 
-static bool is_marker(chat_encoder *c, int32_t index)
+static added_kind kind_of(chat_encoder *c, int32_t index)
 {
     const dn_added_tokens *added = &c->encoder.tokenizer->added;
     if (c->kinds[index] != UNSEEN)
-        return c->kinds[index] == MARKER;
+        return (added_kind)c->kinds[index];
     dn_text_span text = dn_string_at(&added->contents.list, (size_t)index);
     dn_text_span source = c->chat->template_text;
     bool is_bracketed =
         is_between(text, SPAN("<"), SPAN(">")) || is_between(text, SPAN("["), SPAN("]"));
     bool marks = added->tokens[index].special || is_between(text, SPAN("<|"), SPAN("|>")) ||
-                 is_between(text, SPAN("<｜"), SPAN("｜>")) ||
-                 (is_bracketed && memmem(source.data, source.length, text.data, text.length));
-    c->kinds[index] = marks ? MARKER : ORDINARY;
-    return marks;
+                 is_between(text, SPAN("<｜"), SPAN("｜>"));
+    c->kinds[index] = marks ? MARKER
+                      : is_bracketed && memmem(source.data, source.length, text.data, text.length)
+                          ? TAG
+                          : ORDINARY;
+    return (added_kind)c->kinds[index];
 }
 
 static bool accepts_written_marker(void *user, int32_t index, size_t start, size_t end)
 {
     chat_encoder *c = user;
-    const dunlin_span *plain = c->chat->plain;
-    while (c->next_plain < c->chat->plain_count && plain[c->next_plain].end <= start)
-        c->next_plain++;
-    return (c->next_plain == c->chat->plain_count || plain[c->next_plain].start >= end) &&
-           is_marker(c, index);
+    const dn_guarded_span *guarded = c->chat->guarded;
+    size_t count = c->chat->guarded_count;
+    added_kind kind = kind_of(c, index);
+    while (c->next_guarded < count && guarded[c->next_guarded].end <= start)
+        c->next_guarded++;
+    for (size_t i = c->next_guarded; i < count && guarded[i].start < end; i++)
+        if (kind != TAG || guarded[i].trust == DN_NO_MARKERS)
+            return false;
+    return kind != ORDINARY;
 }
 
 static bool accepts_ordinary(void *user, int32_t index, size_t start, size_t end)
@@ -67,7 +73,7 @@ static bool accepts_ordinary(void *user, int32_t index, size_t start, size_t end
     (void)start;
     (void)end;
     chat_encoder *c = user;
-    if (!is_marker(c, index))
+    if (kind_of(c, index) == ORDINARY)
         return true;
     uint64_t id = (uint64_t)c->encoder.tokenizer->added.tokens[index].id;
     c->lacks_memory |= !dn_map_put(&c->spelled, id, index, 0);

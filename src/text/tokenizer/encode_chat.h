@@ -1,15 +1,24 @@
 /* A chat's prompt to tokens. *Markers* are the added tokens that give a chat its structure: the
- * special ones, those between <| and |>, and the bracketed ones that the template spells. */
+ * special ones, those between <| and |>, and the *tags*: other bracketed ones that the template
+ * spells, such as <think>. */
 #ifndef DUNLIN_TEXT_TOKENIZER_ENCODE_CHAT_H
 #define DUNLIN_TEXT_TOKENIZER_ENCODE_CHAT_H
 
 #include "base/span.h"
 #include "text/tokenizer.h"
 
+/* The markers that some bytes may be part of. */
+typedef enum { DN_NO_MARKERS, DN_TAGS_ONLY, DN_ALL_MARKERS } dn_marker_trust;
+
+typedef struct {
+    uint32_t start, end;
+    dn_marker_trust trust;
+} dn_guarded_span;
+
 typedef struct {
     dn_text_span text, template_text;
-    const dunlin_span *plain; /* bytes that are never part of a marker, in order */
-    size_t plain_count;
+    const dn_guarded_span *guarded; /* in order; all other bytes are trusted */
+    size_t guarded_count;
     /* Bytes, which become the tokens that hold them, less outer whitespace. Blank ones: {0, 0}. */
     dunlin_span *spans;
     size_t span_count;
