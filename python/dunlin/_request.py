@@ -168,18 +168,16 @@ def run(
     requests: dict[str, Request], at_once: int, progress: Progress | None
 ) -> list[RequestOutput]:
     """Runs them all; their keys name them in messages. If anything is raised, also by Ctrl-C, the
-    rest are cancelled, and the exception's `results` has the finished answers, with None for the
-    others."""
+    rest are cancelled, and those that have finished are read."""
     results = [request.result for request in requests.values()]
     submitted: deque[str] = deque()
     try:
         _drive(requests, submitted, at_once, progress)
-    except BaseException as failure:
+    except BaseException:
         for place in reversed(submitted):
             requests[place].cancel()
         for place in submitted:
             requests[place].salvage()
-        vars(failure)["results"] = [result if result.finished else None for result in results]
         raise
     finally:
         for place in reversed(submitted):

@@ -173,7 +173,8 @@ class LLM:
         sampling: Sampling,
         use_tqdm: bool,
     ) -> list[RequestOutput]:
-        """Checks every prompt before any runs, or a late one would cost the others' work."""
+        """Checks every prompt before any runs, or a late one would cost the others' work. An
+        exception's `results` has the finished answers, with None for the others."""
         at_once = self._model.report["max_num_seqs"]
         if sampling is None:
             sampling = self.get_default_sampling_params()
@@ -183,9 +184,14 @@ class LLM:
         if len(each) != len(prompts):
             raise ValueError(f"{len(prompts)} {name} have {len(each)} sampling_params")
         requests: dict[str, Request] = {}
-        for index, (prompt, params) in enumerate(zip(prompts, each, strict=True)):
-            place = f"{name}[{index}]"
-            with blaming(place):
-                requests[place] = self._prepare(read(prompt), params)
-                requests[place].check()
-        return run(requests, at_once, Progress("Generating") if use_tqdm else None)
+        try:
+            for index, (prompt, params) in enumerate(zip(prompts, each, strict=True)):
+                place = f"{name}[{index}]"
+                with blaming(place):
+                    requests[place] = self._prepare(read(prompt), params)
+                    requests[place].check()
+            return run(requests, at_once, Progress("Generating") if use_tqdm else None)
+        except BaseException as failure:
+            answers = [r.result if r.result.finished else None for r in requests.values()]
+            vars(failure)["results"] = answers + [None] * (len(prompts) - len(answers))
+            raise

@@ -112,7 +112,7 @@ static dunlin_status read_options(const dn_call *call, dn_reply_options *options
     DN_TRY(dn_reply_options_read(call, options, error));
     dn_fields fields = {call->body, error, DUNLIN_OK};
     options->max_tokens =
-        dn_field_integer(&fields, max_tokens_key(call->body), DN_UNSET, 1, INT32_MAX);
+        dn_field_integer(&fields, max_tokens_key(call->body), DN_UNSET, 1, INT64_MAX);
     int64_t alternatives = dn_field_integer(&fields, "top_logprobs", 0, -1, INT32_MAX);
     if (dn_body_flag(call->body, "logprobs", false))
         options->logprobs = alternatives;

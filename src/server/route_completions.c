@@ -69,7 +69,7 @@ static dunlin_status read_options(const dn_call *call, bool has_embeds, dn_reply
     dn_fields fields = {call->body, error, DUNLIN_OK};
     int64_t fallback = call->service->has_default_max_tokens ? DN_UNSET : DEFAULT_MAX_TOKENS;
     options->max_tokens =
-        dn_field_integer(&fields, "max_tokens", fallback, options->echo ? 0 : 1, INT32_MAX);
+        dn_field_integer(&fields, "max_tokens", fallback, options->echo ? 0 : 1, INT64_MAX);
     options->logprobs = dn_sampling_integer(&fields, "logprobs", DN_UNSET);
     options->score_echo = options->echo && options->logprobs != DN_UNSET;
 

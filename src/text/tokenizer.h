@@ -17,7 +17,8 @@ void dn_tokenizer_free(dn_tokenizer *tokenizer);
 size_t dn_tokenizer_size(const dn_tokenizer *tokenizer);
 /* The id of the configured eos_token, or -1. */
 int32_t dn_tokenizer_eos(const dn_tokenizer *tokenizer);
-/* How many of the first tokens are those that the tokenizer puts before a text, such as a BOS. */
+/* How many of the first tokens are those that the tokenizer puts before a text, or else its
+ * bos_token, which a chat template may write instead. */
 size_t dn_tokenizer_count_opening(const dn_tokenizer *tokenizer, const int32_t *tokens,
                                   size_t count);
 /* The bytes that a token adds in mid-text. Empty for an unknown id. */

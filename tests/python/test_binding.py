@@ -257,8 +257,9 @@ def test_all_prompts_are_checked_before_any_runs(dunlin, reciter, monkeypatch):
         ("a", params(structured_outputs={"regex": "("}), "structured_outputs"),
         ("a", params(structured_outputs={"regex": "a+"}, ignore_eos=True), "ignore_eos"),
     ]:
-        with pytest.raises(ValueError, match=rf"^prompts\[9\]: .*{words}"):
-            reciter.generate(["a"] * 9 + [prompt], [good] * 9 + [own])
+        with pytest.raises(ValueError, match=rf"^prompts\[9\]: .*{words}") as caught:
+            reciter.generate(["a"] * 9 + [prompt, "a"], [good] * 9 + [own, good])
+        assert caught.value.results == [None] * 11
     with pytest.raises(ValueError, match=r"^conversations\[2\]: messages\[0\]"):
         reciter.chat([HELLO, HELLO, [{"content": "Hi"}]])
 

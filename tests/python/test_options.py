@@ -55,6 +55,8 @@ RANDOM = [
     drawn(TEXT, allowed_token_ids=[70, 71, 72], bad_words=["ee"], ignore_eos=True),
     drawn(TEXT, min_tokens=5, stop=["e"], include_stop_str_in_output=True),
     drawn(TEXT, truncate_prompt_tokens=5),
+    drawn(TEXT, max_tokens=2**53 - 1, truncate_prompt_tokens=2**40, stop=["e"]),
+    drawn(max_tokens=2**31, stop=["e"]),
     drawn(truncate_prompt_tokens=6, truncation_side="right"),
     Case({"structured_outputs": {"regex": r"\d{4}"}}, prompt=TEXT, says=r"\d{4}"),
     Case({"response_format": {"type": "json_object", "schema": TRUE}}, prompt=TEXT, says="true"),
@@ -285,7 +287,11 @@ FOREIGN = {
     "options": ({"num_predict": 1}, None),
     "disable_any_whitespace": (True, False),
     "grammar": ('root ::= "a"', ""),
-    "json_schema": (TRUE, None),
+    "json_schema": ({}, None),
+    "guided_json": (TRUE, ""),
+    "guided_choice": (["text"], []),
+    "watermarking": (True, False),
+    "adaptive_target": (0.5, -1.0),
     "n_predict": (0, -1),
     "num_predict": (5, -1),
     "typical_p": (0.9, 1.0),
@@ -323,6 +329,34 @@ def test_the_server_refuses_only_fields_that_would_change_the_answer(server, pat
     assert server.post(path, body | idle)["choices"] == server.post(path, body)["choices"]
     assert server.refusal(path, body | {"do_sample": False})["param"] == "do_sample"
     server.post(path, body | {"do_sample": False, "temperature": 0})
+
+
+@pytest.mark.parametrize(
+    ("ours", "key", "same", "other"),
+    [
+        ({"max_completion_tokens": 2}, "max_new_tokens", 2, 1),
+        ({"chat_template_kwargs": {"enable_thinking": False}}, "enable_thinking", False, True),
+        ({"reasoning_effort": "low"}, "reasoning", {"effort": "low"}, {"effort": "high"}),
+    ],
+)
+def test_a_chat_may_say_one_thing_in_two_servers_words(server, ours, key, same, other):
+    body = {"messages": HELLO, "max_tokens": 1} | ours
+    server.post(CHAT, body | {key: same})
+    assert server.refusal(CHAT, body | {key: other})["param"] == key
+
+
+def test_truncation_keeps_a_bos_that_only_the_template_writes(tmp_path):
+    folder = shutil.copytree(tiny_model(), tmp_path / "model")
+    path = folder / "tokenizer_config.json"
+    path.write_text(json.dumps(json.loads(path.read_text()) | {"bos_token": "<|im_start|>"}))
+    with Server(folder) as server:
+        body = {"messages": HELLO, "max_tokens": 1, "return_token_ids": True}
+        whole = server.post(CHAT, body)["prompt_token_ids"]
+        cut = server.post(CHAT, body | {"truncate_prompt_tokens": 4})["prompt_token_ids"]
+        assert cut == encode(folder, "<|im_start|>") + whole[-3:]
+        body = {"prompt": TEXT, "max_tokens": 1, "return_token_ids": True}
+        [choice] = server.post(COMPLETIONS, body | {"truncate_prompt_tokens": 4})["choices"]
+        assert choice["prompt_token_ids"] == encode(folder, TEXT)[-4:]
 
 
 @pytest.mark.parametrize("side", ["left", "right"])

@@ -30,13 +30,14 @@ typedef struct {
     const char *keys;
     const char *idle;    /* values that change nothing, besides empty ones */
     const char *instead; /* our option for it, whose value it may repeat */
+    bool is_schema;      /* so that {} asks for any JSON */
 } foreign_option;
 
 static const char UNNEST[] = "its members as fields of the request";
 
 static const foreign_option FOREIGN[] = {
-    {"max_new_tokens|max_completion_tokens|max_output_tokens|max_tokens_to_sample|max_gen_len|max_"
-     "length",
+    {"max_new_tokens|max_completion_tokens|max_output_tokens|max_tokens_to_sample|max_gen_len|"
+     "max_length",
      NULL, "max_tokens"},
     {"n_predict|num_predict", "-1|-2", "max_tokens"},
     {"min_new_tokens|min_length", "0", "min_tokens"},
@@ -45,15 +46,19 @@ static const foreign_option FOREIGN[] = {
     {"do_sample", "true", "temperature"},
     {"random_seed|sampling_seed", "-1", "seed"},
     {"stop_sequences|stop_sequence|stop_strings|stopping_strings", NULL, "stop"},
+    {"eos_token_id", NULL, "stop_token_ids"},
     {"no_stop_trim", "false", "include_stop_str_in_output"},
     {"ban_eos_token", "false", "ignore_eos"},
-    {"banned_strings|bad_words_ids|suppress_tokens", NULL, "bad_words"},
+    {"banned_strings|banned_tokens|custom_token_bans|bad_words_ids|suppress_tokens", NULL,
+     "bad_words"},
+    {"sequence_bias", NULL, "logit_bias"},
     {"n_probs|top_n_tokens|top_logprobs_num|return_logprob", "0|false", "logprobs"},
     {"truncate", "false", "truncate_prompt_tokens"},
     {"return_full_text", "false", "echo"},
-    {"guided_json|guided_regex|guided_choice|guided_grammar|guided_decoding|grammar|json_schema|"
-     "regex|ebnf|format",
-     "text", "structured_outputs"},
+    {"guided_regex|guided_choice|guided_grammar|guided_decoding|grammar|grammar_string|regex|ebnf",
+     NULL, "structured_outputs"},
+    {"guided_json|json_schema", NULL, "structured_outputs", .is_schema = true},
+    {"format", "text", "structured_outputs"},
     {"functions", NULL, "tools"},
     {"function_call", "none|auto", "tool_choice"},
     {"reasoning|thinking|think|enable_thinking", NULL, "reasoning_effort"},
@@ -68,16 +73,18 @@ static const foreign_option FOREIGN[] = {
      "eta_cutoff|penalty_alpha|smoothing_factor|no_repeat_ngram_size|n_indent",
      "0"},
     {"top_n_sigma|t_max_predict_ms", "0|-1"},
-    {"thinking_token_budget|thinking_budget|reasoning_budget", "-1"},
-    {"use_beam_search|disable_any_whitespace|disable_additional_properties|watermark|raw|"
-     "token_healing",
+    {"adaptive_target|thinking_token_budget|thinking_budget|thinking_budget_tokens|"
+     "reasoning_budget|reasoning_budget_tokens",
+     "-1"},
+    {"use_beam_search|disable_any_whitespace|disable_additional_properties|watermark|watermarking|"
+     "raw|token_healing|post_sampling_probs",
      "false"},
     {"modalities", "text"},
     {"verbosity", "medium"},
     {"logits_processors|custom_logit_processor|vllm_xargs|extra_args|logprob_token_ids|"
      "repetition_detection|stop_regex|structural_tag|whitespace_pattern|guided_whitespace_pattern|"
      "samplers|suffix|input_prefix|input_suffix|audio|images|image_data|web_search_options|lora|"
-     "lora_path|lora_request|adapter_id"},
+     "lora_path|lora_request|adapter_id|force_words_ids|negative_prompt"},
 };
 
 static const foreign_option *find_foreign(const char *key)
@@ -112,9 +119,19 @@ static bool is_idle(json_object *value, const char *idle)
 }
 
 /* Clients that speak to several servers say one thing in each of their words. */
-static bool repeats(const json_object *object, const char *key, const char *ours)
+static bool repeats(const json_object *object, const char *key, const char *ours, unsigned place)
 {
+    static const char longest[] = "max_completion_tokens";
+    if (strcmp(ours, "max_tokens") == 0 && dn_find_option(longest, place) &&
+        dn_json_get(object, longest))
+        ours = longest;
     json_object *value = dn_json_get(object, key), *own = dn_json_get(object, ours);
+    if (strcmp(ours, "reasoning_effort") == 0) {
+        if (json_object_is_type(value, json_type_boolean))
+            own = dn_json_get(dn_json_get(object, "chat_template_kwargs"), "enable_thinking");
+        else if (dn_json_get(value, "effort") && json_object_object_length(value) == 1)
+            value = dn_json_get(value, "effort");
+    }
     if (own && strcmp(key, "do_sample") == 0)
         return json_object_get_double(own) == 0;
     return own && json_object_equal(value, own);
@@ -140,11 +157,14 @@ static dunlin_status check_effect(const json_object *object, const char *key, un
     if (misplaced && !foreign && !is_idle(value, misplaced->idle))
         return dn_fail_field(error, key, "%s would have no effect here; it belongs to %s", key,
                              place_of(misplaced));
-    if (!foreign || is_idle(value, foreign->idle))
+    if (!foreign)
+        return DUNLIN_OK;
+    if (is_idle(value, foreign->idle) &&
+        !(foreign->is_schema && json_object_is_type(value, json_type_object)))
         return DUNLIN_OK;
     if (!foreign->instead)
         return dn_fail_field(error, key, "%s is not supported; leave it out", key);
-    if (repeats(object, key, foreign->instead))
+    if (repeats(object, key, foreign->instead, place))
         return DUNLIN_OK;
     return dn_fail_field(error, key, "%s is not supported; use %s", key, foreign->instead);
 }

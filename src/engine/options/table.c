@@ -38,7 +38,7 @@ const dn_option dn_request_options[DN_MAX_OPTIONS] = {
     {"skip_special_tokens", DN_A_BOOLEAN, SAMPLING, "Leave special tokens out of the text (on)"},
     {"structured_outputs", DN_AN_OBJECT, SAMPLING, "Hold the answer to a schema, regex, choice or grammar"},
     {"response_format", DN_AN_OBJECT, SAMPLING, "Hold it to JSON, in OpenAI's words"},
-    {"truncate_prompt_tokens", DN_A_COUNT, SAMPLING, "Cut the prompt to N tokens; -1 is what fits", FROM(-1), .nonzero = true},
+    {"truncate_prompt_tokens", DN_A_COUNT, SAMPLING, "Cut the prompt to N tokens; -1 is what fits", RANGE(-1, INFINITY), .nonzero = true},
     {"truncation_side", DN_A_STRING, SAMPLING, "Where to cut: left or right (left)"},
     {"prompt_logprobs", DN_AN_INTEGER, SAMPLING, FROM(-1)},
     {"cache_salt", DN_A_STRING, SAMPLING},

@@ -194,7 +194,7 @@ static int32_t id_of_role(gatherer *g, const char *role)
 }
 
 dunlin_status dn_read_added_config(const char *folder, const dn_bpe *bpe, dn_added_tokens *added,
-                                   int32_t *eos, dunlin_error *error)
+                                   int32_t *bos, int32_t *eos, dunlin_error *error)
 {
     json_object *config, *old_map = NULL;
     DN_TRY(dn_json_load_optional(folder, "tokenizer_config.json", &config, error));
@@ -206,6 +206,7 @@ dunlin_status dn_read_added_config(const char *folder, const dn_bpe *bpe, dn_add
         status = dn_fail_memory(error);
     if (status == DUNLIN_OK) {
         apply(&g, config, dn_field_object(&g.fields, "added_tokens_decoder"), old_map);
+        *bos = id_of_role(&g, "bos_token");
         *eos = id_of_role(&g, "eos_token");
         status = g.fields.status;
         if (status != DUNLIN_OK)

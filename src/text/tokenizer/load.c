@@ -102,8 +102,8 @@ static dunlin_status load_file(dn_tokenizer *tokenizer, const char *folder, cons
                              : read_json(tokenizer, folder, path, dn_text_span_of(&text), error);
     dn_buffer_free(&text);
     DN_TRY(status);
-    DN_TRY(
-        dn_read_added_config(folder, &tokenizer->bpe, &tokenizer->added, &tokenizer->eos, error));
+    DN_TRY(dn_read_added_config(folder, &tokenizer->bpe, &tokenizer->added, &tokenizer->bos,
+                                &tokenizer->eos, error));
     DN_TRY(dn_read_chat_spacing(tokenizer, folder, error));
     return naming(path, finish(tokenizer, error), error);
 }
@@ -165,5 +165,5 @@ size_t dn_tokenizer_count_opening(const dn_tokenizer *tokenizer, const int32_t *
     size_t same = 0;
     while (same < count && same < before->count && tokens[same] == before->ids[same])
         same++;
-    return same;
+    return same ? same : count && tokens[0] == tokenizer->bos;
 }

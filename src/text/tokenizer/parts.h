@@ -15,7 +15,7 @@ struct dn_tokenizer {
     dn_bpe bpe;
     dn_post_processor post_processor;
     dn_token_decoder decoder;
-    int32_t eos;
+    int32_t bos, eos;
     bool spaces_chats; /* by `chat_spacing` alone, without the normalizer and pre-tokenizer */
     dn_prefix_scheme chat_spacing;
 };
