@@ -4,7 +4,7 @@ import json
 import socket
 import time
 from collections.abc import Callable, Sequence
-from concurrent.futures import ThreadPoolExecutor
+from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
@@ -96,21 +96,28 @@ def _measure(case: Case, settings: Settings) -> tuple[float, float, float, int]:
     with (
         serving(command, {}) as server,
         server.awake(),
-        ThreadPoolExecutor(2) as threads,  # one sender, as more would take the server's cores
+        ThreadPoolExecutor(1) as streamer,
+        ThreadPoolExecutor(1) as sender,  # more would take the server's cores
         ExitStack() as crowd,
     ):
         usual_s = median(_gaps(server.complete([5], STREAM_TOKENS // 2).token_times_s))
-        stream = threads.submit(server.complete, [5], STREAM_TOKENS)
+        stream = streamer.submit(server.complete, [5], STREAM_TOKENS)
         time.sleep(5 * usual_s)
+        sendings = []
         for _ in range(case.clients):
             connection = crowd.enter_context(socket.create_connection((HOST, server.port)))
             crowd.callback(connection.shutdown, socket.SHUT_RDWR)  # which ends its sending
-            threads.submit(_send, connection, request)
-        quick_s = []
-        while not stream.done():
-            time.sleep(0.1)
-            quick_s.append(_time_quick_request(server))
-        longest_s = max(_gaps(stream.result().token_times_s))
+            sendings.append(sender.submit(_send, connection, request))
+        quick_s, longest_s = [], 0.0
+        while True:  # until a stream has run with all requests sent
+            all_sent = not wait(sendings, 5 * usual_s).not_done
+            while not stream.done():
+                time.sleep(0.1)
+                quick_s.append(_time_quick_request(server))
+            longest_s = max(longest_s, *_gaps(stream.result().token_times_s))
+            if all_sent:
+                break
+            stream = streamer.submit(server.complete, [5], STREAM_TOKENS)
         return usual_s, longest_s, max(quick_s), server.peak_bytes()
 
 

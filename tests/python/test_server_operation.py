@@ -68,7 +68,9 @@ def test_only_allowed_origins_get_in(one_at_a_time):
     rebound = {"Origin": "http://app.example:8000", "Host": "app.example:8000"}
     error_of(one_at_a_time.request("GET", "/version", None, rebound), 403)
 
-    with serve("--allowed-origins", '["https://app.example"]', "--api-key", "k") as server:
+    origins = ['["https://app.example"]', "https://crlf.example/\r"]
+    with serve("--allowed-origins", *origins, "--api-key", "k") as server:
+        assert server.request("GET", "/", None, {"Origin": "https://crlf.example"}).status == 200
         asked = {"Access-Control-Request-Headers": "authorization,content-type"}
         preflight = server.request("OPTIONS", CHAT, None, page | asked)
         assert preflight.status == 200

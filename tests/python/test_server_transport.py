@@ -2,9 +2,13 @@
 
 import http.client
 import json
+import re
+import select
 import socket
 import time
+from concurrent.futures import ThreadPoolExecutor
 from contextlib import ExitStack
+from pathlib import Path
 
 import psutil
 import pytest
@@ -150,6 +154,50 @@ def test_chunks_are_joined_up_to_the_limit(server):
                 connection.sendall(chunk(PADDING))
             connection.sendall(chunk(b': "a"}') + chunk(b""))
             assert read_reply(connection).status == status
+
+
+@pytest.mark.threads
+def test_large_bodies_arrive_whole_while_the_model_is_busy(server):
+    """They are then read in turns, between which their clients may leave."""
+    body = b'{"prompt":' + PADDING * 3 + b'"a b"}'
+    expected = server.post("/tokenize", body)
+    chunks = b"".join(chunk(body[at : at + 999]) for at in range(0, len(body), 999))
+    chunked = head("Transfer-Encoding: chunked") + chunks
+    whole, unknown = request_bytes("/tokenize", body), request_bytes("/absent", body)
+
+    def send(request):
+        with server.connect() as connection:
+            connection.sendall(request)
+            return read_reply(connection)
+
+    def leave(request):
+        with server.connect() as connection:
+            connection.sendall(request[:-1])
+
+    with server.begin(COMPLETIONS, ENDLESS), ThreadPoolExecutor(8) as threads:
+        server.wait_for_metrics(num_requests_running=1)
+        left = threads.map(leave, [whole, chunked, unknown])
+        *taken, malformed, absent = threads.map(
+            send, [whole, chunked + chunk(b""), whole, chunked + b"xyz\r\n", unknown]
+        )
+        list(left)
+    assert [json.loads(reply.body) for reply in taken] == [expected] * 3
+    assert (malformed.status, absent.status) == (400, 404)
+    server.wait_until_idle()
+
+
+def test_an_endless_line_before_a_chunk_lets_the_loop_sleep():
+    with Server(tiny_model("llama")) as server, server.connect() as connection:
+        connection.sendall(head("Transfer-Encoding: chunked") + b"0" * 70_000)
+        assert server.request("GET", "/health").status == 200
+        status = Path(f"/proc/{server.process.pid}/status")
+
+        def sleeps():
+            return int(re.search(r"\nvoluntary_ctxt_switches:\s(\d+)", status.read_text())[1])
+
+        before = sleeps()
+        # Later versions of libmicrohttpd refuse the request.
+        wait_for(lambda: sleeps() > before + 20 or select.select([connection], [], [], 0)[0])
 
 
 def test_a_client_that_asks_first_is_told_to_continue(server):

@@ -13,18 +13,18 @@ const char *dn_request_header(struct MHD_Connection *request, const char *name)
     return MHD_lookup_connection_value(request, MHD_HEADER_KIND, name);
 }
 
-/* Files and variables leave blank space or a byte-order mark around a key. */
-static const char *trim(const char *key, size_t *length)
+/* Files and variables leave blank space or a byte-order mark around a key or an origin. */
+static const char *trim(const char *text, size_t *length)
 {
     static const char mark[] = "\xef\xbb\xbf";
-    if (strncmp(key, mark, strlen(mark)) == 0)
-        key += strlen(mark);
-    while (isspace((unsigned char)*key))
-        key++;
-    *length = strlen(key);
-    while (*length > 0 && isspace((unsigned char)key[*length - 1]))
+    if (strncmp(text, mark, strlen(mark)) == 0)
+        text += strlen(mark);
+    while (isspace((unsigned char)*text))
+        text++;
+    *length = strlen(text);
+    while (*length > 0 && isspace((unsigned char)text[*length - 1]))
         --*length;
-    return key;
+    return text;
 }
 
 const char *dn_access_key_fault(const char *key)
@@ -67,10 +67,12 @@ static bool is_listed(const dn_names *origins, const char *origin)
 {
     size_t length = strlen(origin);
     for (size_t i = 0; i < origins->count; i++) {
-        const char *listed = origins->items[i];
-        if (strcmp(listed, "*") == 0 ||
-            (strncasecmp(listed, origin, length) == 0 &&
-             (listed[length] == '\0' || strcmp(listed + length, "/") == 0)))
+        size_t listed_length;
+        const char *listed = trim(origins->items[i], &listed_length);
+        if (listed_length == length + 1 && listed[length] == '/')
+            listed_length--;
+        if ((listed_length == 1 && listed[0] == '*') ||
+            (listed_length == length && strncasecmp(listed, origin, length) == 0))
             return true;
     }
     return false;

@@ -2,22 +2,25 @@
 
 #include "base/file.h"
 #include "server/bounds.h"
+#include "server/http/linger.h"
 #include "server/http/traffic.h"
 
-#include <errno.h>
-#include <fcntl.h>
 #include <limits.h>
 #include <stdlib.h>
 #include <sys/epoll.h>
 #include <sys/queue.h>
 #include <unistd.h>
 
-enum { CHECKS_PER_TIMEOUT = 4, LAST_REPLY_US = 100 * 1000, LINGER_S = 5, HANG_UPS_PER_TURN = 64 };
+enum { CHECKS_PER_TIMEOUT = 4, LAST_REPLY_US = 100 * 1000, HANG_UPS_PER_TURN = 64 };
+enum { TURNS_IN_A_ROW = 64, REST_US = 10 * 1000 };
 
 struct dn_connections {
     struct event_base *loop;
     struct MHD_Daemon *daemon;
     struct event *ready, *turn; /* both run the daemon */
+    int turns_left;             /* until it rests between them, if nothing happens */
+    dn_pace *pace;
+    dn_lingerers lingerers; /* at a pace of their own, since they need no key */
     struct timeval check_interval;
     LIST_HEAD(, dn_connection) open;
 
@@ -31,6 +34,7 @@ struct dn_connection {
     struct MHD_Connection *http;
     int fd;
     bool waiting, gone;
+    dn_paced_reader reader;
 
     struct event *check;
     uint64_t traffic;
@@ -41,13 +45,22 @@ struct dn_connection {
 static void take_turn(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
-    (void)what;
     dn_connections *all = argument;
     MHD_UNSIGNED_LONG_LONG wait_ms;
+    if (what & EV_READ)
+        all->turns_left = TURNS_IN_A_ROW;
+    else if (all->turns_left > 0)
+        all->turns_left--;
     MHD_run(all->daemon);
-    /* It has no timeouts, so one means that it has more to do. */
+    /* It has no timeouts, so one means that it has more to do. Version 0.9.75 says so for ever once
+     * the line before a chunk has filled its buffer. */
     if (MHD_get_timeout(all->daemon, &wait_ms) == MHD_YES)
-        event_add(all->turn, &(struct timeval){0, 0});
+        event_add(all->turn, &(struct timeval){0, all->turns_left > 0 ? 0 : REST_US});
+}
+
+void dn_connection_note_progress(dn_connection *connection)
+{
+    connection->all->turns_left = TURNS_IN_A_ROW;
 }
 
 bool dn_connection_wait(dn_connection *connection)
@@ -66,6 +79,18 @@ void dn_connection_wake(dn_connection *connection)
     connection->silent_checks = 0;
     MHD_resume_connection(connection->http);
     event_active(connection->all->turn, EV_READ, 0);
+}
+
+static void resume_reading(void *connection)
+{
+    dn_connection_wake(connection);
+}
+
+void dn_connection_pace(dn_connection *connection, size_t bytes)
+{
+    /* Chunks that are already read still come after the wait begins. */
+    if (!connection->waiting && dn_pace_spend(connection->all->pace, &connection->reader, bytes))
+        dn_connection_wait(connection);
 }
 
 /* The daemon then finds the socket closed, and ends its request. */
@@ -107,24 +132,9 @@ static void note_hang_ups(evutil_socket_t fd, short what, void *unused)
     }
 }
 
-static bool discard_input(int fd)
-{
-    char discarded[1 << 16];
-    ssize_t count = recv(fd, discarded, sizeof discarded, MSG_DONTWAIT);
-    return count > 0 || (count < 0 && errno == EAGAIN);
-}
-
-/* Closing a socket with unread input resets it, and a client that is still sending a refused body
- * would lose the reply. So a second descriptor outlives the daemon's, until the client stops. */
-static void linger(evutil_socket_t fd, short what, void *loop)
-{
-    if (what & EV_TIMEOUT || !discard_input(fd) ||
-        event_base_once(loop, fd, EV_READ, linger, loop, &(struct timeval){LINGER_S, 0}) != 0)
-        close(fd);
-}
-
 static void forget(dn_connection *connection)
 {
+    dn_pace_forget(connection->all->pace, &connection->reader);
     epoll_ctl(connection->all->hang_up_fd, EPOLL_CTL_DEL, connection->fd, NULL);
     if (connection->check)
         event_free(connection->check);
@@ -141,6 +151,7 @@ static dn_connection *watch(dn_connections *all, struct MHD_Connection *http, in
         .all = all,
         .http = http,
         .fd = fd,
+        .reader = {.resume = resume_reading, .owner = connection},
         .check = event_new(all->loop, -1, EV_PERSIST, check_silence, connection),
     };
     LIST_INSERT_HEAD(&all->open, connection, link);
@@ -162,9 +173,8 @@ static void note_connection(void *argument, struct MHD_Connection *http, void **
         return;
     }
     dn_connection *connection = *context;
-    int second_fd = connection && connection->gone ? -1 : fcntl(fd, F_DUPFD_CLOEXEC, 0);
-    if (second_fd >= 0)
-        linger(second_fd, EV_READ, all->loop);
+    if (!connection || !connection->gone)
+        dn_linger(&all->lingerers, all->loop, fd);
     if (connection)
         forget(connection);
 }
@@ -201,9 +211,12 @@ dunlin_status dn_connections_open(struct event_base *loop, const dn_request_hand
     long check_ms = 1000L * idle_timeout_s / CHECKS_PER_TIMEOUT;
     *all = (dn_connections){
         .loop = loop,
+        .pace = handlers->pace,
         .check_interval = {check_ms / 1000, check_ms % 1000 * 1000},
         .hang_up_fd = epoll_create1(EPOLL_CLOEXEC),
     };
+    if (!dn_pace_init(&all->lingerers.pace, loop, all->pace->model_work))
+        return dn_fail_memory(error);
     if (all->hang_up_fd < 0 || !(all->daemon = start_daemon(all, handlers)))
         return dn_fail_errno(error, "start", "the HTTP server");
     int daemon_fd = MHD_get_daemon_info(all->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
@@ -228,6 +241,7 @@ void dn_connections_close(dn_connections *all)
             event_free(events[i]);
     if (all->daemon)
         MHD_stop_daemon(all->daemon);
+    dn_lingerers_free(&all->lingerers);
     if (all->hang_up_fd >= 0)
         close(all->hang_up_fd);
     free(all);

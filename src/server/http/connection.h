@@ -4,6 +4,7 @@
 #define DUNLIN_SERVER_HTTP_CONNECTION_H
 
 #include "base/error.h"
+#include "server/http/pace.h"
 
 #include <event2/event.h>
 #include <microhttpd.h>
@@ -15,6 +16,7 @@ typedef struct {
     MHD_AccessHandlerCallback advance;
     MHD_RequestCompletedCallback end;
     void *argument;
+    dn_pace *pace; /* of bodies */
 } dn_request_handlers;
 
 /* Close them after a failure too. That ends every request. */
@@ -26,9 +28,13 @@ void dn_connections_add(dn_connections *all, int fd, const struct sockaddr *peer
 
 /* NULL if there was no memory for it. */
 dn_connection *dn_connection_of(struct MHD_Connection *http);
+/* Without this, the daemon soon gets its turns only slowly. */
+void dn_connection_note_progress(dn_connection *connection);
 /* For a handler or a response's reader that has nothing to give yet: it is not called again, and
  * the client may be silent, until dn_connection_wake. False if the client has left. */
 bool dn_connection_wait(dn_connection *connection);
 void dn_connection_wake(dn_connection *connection);
+/* For a handler that has taken a piece of a large body. The next may then come later. */
+void dn_connection_pace(dn_connection *connection, size_t bytes);
 
 #endif

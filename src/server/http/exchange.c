@@ -22,6 +22,7 @@ typedef struct dn_exchange {
     const dn_route *route;
     size_t key;
     dn_upload upload;
+    size_t received;
 
     bool answering;
     dn_task *task; /* while the reply is being made */
@@ -288,9 +289,14 @@ static enum MHD_Result advance(void *exchanges, struct MHD_Connection *http, con
     } else if (*piece_length > 0) {
         dn_upload_append(&x->all->uploads, &x->upload, piece, *piece_length,
                          x->all->runner.unread_bytes);
+        dn_connection_note_progress(x->connection);
+        x->received += *piece_length;
+        if (x->received > DN_BYTES_PER_BEAT)
+            dn_connection_pace(x->connection, *piece_length);
         *piece_length = 0;
         return MHD_YES;
     }
+    dn_connection_note_progress(x->connection);
     if (!x->answering)
         begin_answer(x);
     if (!x->status)
@@ -327,7 +333,7 @@ static void end(void *exchanges, struct MHD_Connection *http, void **context,
 
 dn_request_handlers dn_exchanges_handlers(dn_exchanges *exchanges)
 {
-    return (dn_request_handlers){advance, end, exchanges};
+    return (dn_request_handlers){advance, end, exchanges, &exchanges->uploads.pace};
 }
 
 void dn_exchanges_cut_short(dn_exchanges *exchanges)

@@ -28,6 +28,7 @@ static ssize_t read_events(void *argument, uint64_t position, char *out, size_t 
     size_t unsent = events->length - stream->sent, count = unsent < room ? unsent : room;
     memcpy(out, events->data + stream->sent, count);
     stream->sent += count;
+    dn_connection_note_progress(stream->connection);
     return (ssize_t)count;
 }
 

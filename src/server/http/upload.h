@@ -2,9 +2,7 @@
 #ifndef DUNLIN_SERVER_HTTP_UPLOAD_H
 #define DUNLIN_SERVER_HTTP_UPLOAD_H
 
-#include "base/buffer.h"
-
-#include <sys/queue.h>
+#include "server/http/pace.h"
 
 /* Start from {0}. */
 typedef struct dn_upload {
@@ -16,6 +14,7 @@ typedef struct dn_upload {
 
 typedef struct {
     size_t body_limit;
+    dn_pace pace;
     size_t bytes; /* of the bodies that are arriving */
     LIST_HEAD(, dn_upload) arriving;
 } dn_uploads;

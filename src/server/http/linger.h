@@ -1,0 +1,18 @@
+/* Closing a socket with unread input resets it, and a client that is still sending a refused body
+ * would lose the reply. So a second descriptor outlives the daemon's, until the client stops. */
+#ifndef DUNLIN_SERVER_HTTP_LINGER_H
+#define DUNLIN_SERVER_HTTP_LINGER_H
+
+#include "server/http/pace.h"
+
+/* Start from {0}, and initialise the pace. */
+typedef struct {
+    dn_pace pace;
+    LIST_HEAD(, dn_lingerer) open;
+} dn_lingerers;
+
+/* The caller still closes `fd`. */
+void dn_linger(dn_lingerers *all, struct event_base *loop, int fd);
+void dn_lingerers_free(dn_lingerers *all);
+
+#endif
