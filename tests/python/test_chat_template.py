@@ -317,6 +317,12 @@ def test_bad_continuation(folder, more, words):
     assert words in reply["message"]
 
 
+def test_a_message_that_starts_inside_a_character(folder):
+    line = json.dumps({"messages": [*HELLO, say("user", "@")]}).encode().replace(b"@", b"\x80")
+    (reply,) = render_lines(folder, [line], "{{ 'text' }}")
+    assert "messages[1] holds text that is not valid UTF-8" in reply["message"]
+
+
 def test_invalid_utf8(folder):
     line = json.dumps({"messages": HELLO, "tools": [{"name": "@"}]}).encode().replace(b"@", b"\xff")
     (reply,) = render_lines(folder, [line], "{{ 'text' }}")

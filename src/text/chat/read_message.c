@@ -1,4 +1,5 @@
 /* Reads one message: its text, reasoning and calls, and which of them must reach the prompt. */
+#include "base/utf8.h"
 #include "base/words.h"
 #include "text/chat/reader.h"
 #include "text/jinja/text.h"
@@ -61,7 +62,13 @@ static dn_marker_trust trust_in_text(const dn_chat_reader *in)
 static void add_piece(dn_chat_reader *in, dn_chat_piece piece, size_t part)
 {
     dn_chat *chat = in->chat;
-    dn_value text = trimmed(dn_piece_text(&piece));
+    dn_text_span given = dn_piece_text(&piece);
+    if (dn_utf8_valid_length(given.data, given.length) != given.length) {
+        dn_fields_fail(&in->fields, "messages", "messages[%zu] holds text that is not valid UTF-8",
+                       in->index);
+        return;
+    }
+    dn_value text = trimmed(given);
     /* Templates leave out the model's earlier reasoning on purpose. */
     bool is_optional = piece.is_thought && in->message->role == DN_ASSISTANT;
     piece.origin = dn_reader_add_origin(

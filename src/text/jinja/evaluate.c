@@ -87,9 +87,10 @@ static dn_value pop(dn_jinja *jinja, dn_value *list, int64_t index)
 }
 
 /* Kimi's template keeps a queue in a namespace, with ns.ids.append(id) and ns.ids.pop(0). The
- * namespace gets a new list, so that lists themselves still never change. */
-static bool changes_member(dn_jinja *jinja, dn_scope *scope, const dn_jinja_node *call,
-                           dn_value *result)
+ * namespace gets a new list, so that lists themselves still never change. Inlined, it would
+ * enlarge every frame of a deep recursion. */
+static __attribute__((noinline)) bool changes_member(dn_jinja *jinja, dn_scope *scope,
+                                                     const dn_jinja_node *call, dn_value *result)
 {
     const dn_jinja_node *member = call->subject->subject;
     bool appends = dn_string_is(call->subject->value, "append") && call->item_count == 1;
