@@ -1,6 +1,7 @@
 /* Sends the input to every POST route, and checks that the reply, or each event of it, is JSON in
  * UTF-8. The library is replaced by a model of bytes, so that the time goes to the server's code.
  */
+#include "api/requests.h"
 #include "api/shape.h"
 #include "base/utf8.h"
 #include "fuzz.h"
@@ -13,11 +14,11 @@
 
 enum { CONTEXT = 64, OUTPUTS_PER_CHOICE = 2, MOST_CHOICES = 4 };
 
-struct dunlin_request {
-    size_t prompt_count, scored, choices, taken;
+typedef struct {
+    dunlin_request handle; /* has the prompt's length and the reply's rules */
+    size_t scored, choices, taken;
     dunlin_output output;
-    dn_reply_rules reply;
-};
+} fake_request;
 
 const char *dunlin_version(void)
 {
@@ -107,42 +108,30 @@ dunlin_status dunlin_encode_chat(const dunlin_model *model, const char *chat_jso
     return *prompt ? DUNLIN_OK : dn_fail_memory(error);
 }
 
-dunlin_status dunlin_submit(dunlin_model *model, const int32_t *prompt, size_t count,
-                            const char *sampling_json, dunlin_request **request,
-                            dunlin_error *error)
+static dunlin_status submit_tokens(size_t count, const char *sampling_json,
+                                   dunlin_request **request, dunlin_error *error)
 {
-    (void)model;
-    (void)prompt;
     json_object *sampling;
     DN_TRY(dn_json_parse(sampling_json, strlen(sampling_json), "sampling", &sampling, error));
     json_object *n = dn_json_get(sampling, "n");
-    dunlin_request made = {
-        .prompt_count = count,
+    fake_request made = {
+        .handle = {.prompt.length = count, .reply.first_part = DN_IN_CONTENT},
         .scored = dn_json_get(sampling, "prompt_logprobs") ? 1 : count,
         .choices = n ? (size_t)json_object_get_int(n) : 1,
-        .reply.first_part = DN_IN_CONTENT,
     };
     json_object_put(sampling);
     if (count == 0 || count > CONTEXT || made.choices > MOST_CHOICES)
         return dn_fail_field(error, "prompt", "refused");
-    *request = malloc(sizeof made);
-    if (!*request)
+    fake_request *fake = malloc(sizeof made);
+    if (!fake)
         return dn_fail_memory(error);
-    **request = made;
+    *fake = made;
+    *request = &fake->handle;
     return DUNLIN_OK;
 }
 
-dunlin_status dunlin_submit_embeddings(dunlin_model *model, const float *embeddings, size_t count,
-                                       size_t width, const char *sampling_json,
-                                       dunlin_request **request, dunlin_error *error)
-{
-    (void)embeddings;
-    (void)width;
-    return dunlin_submit(model, NULL, count, sampling_json, request, error);
-}
-
 /* The reply is shaped by the library's own code, as for a template with Qwen's formats. */
-dunlin_status dunlin_submit_chat(dunlin_model *model, const char *chat_json,
+static dunlin_status submit_chat(dunlin_model *model, const char *chat_json,
                                  const char *sampling_json, dunlin_request **request,
                                  dunlin_error *error)
 {
@@ -159,7 +148,7 @@ dunlin_status dunlin_submit_chat(dunlin_model *model, const char *chat_json,
     if (status == DUNLIN_OK)
         status = dn_shape_chat(&formats, chat, prompt, sampling, &shape, error);
     if (status == DUNLIN_OK)
-        status = dunlin_submit(model, NULL, prompt->token_count, sampling_json, request, error);
+        status = submit_tokens(prompt->token_count, sampling_json, request, error);
     if (status == DUNLIN_OK) {
         (*request)->reply = shape.rules;
         json_object_get(shape.rules.tools);
@@ -170,10 +159,17 @@ dunlin_status dunlin_submit_chat(dunlin_model *model, const char *chat_json,
     return status;
 }
 
+dunlin_status dn_submit(dunlin_model *model, dn_submission submission, const char *chat_json,
+                        const char *sampling_json, dunlin_request **request, dunlin_error *error)
+{
+    return chat_json ? submit_chat(model, chat_json, sampling_json, request, error)
+                     : submit_tokens(submission.length, sampling_json, request, error);
+}
+
 const int32_t *dunlin_request_prompt(const dunlin_request *request, size_t *count)
 {
     static const int32_t tokens[CONTEXT];
-    *count = request->prompt_count;
+    *count = request->prompt.length;
     return tokens;
 }
 
@@ -187,20 +183,21 @@ dunlin_status dunlin_next(dunlin_request *request, int timeout_ms, const dunlin_
 {
     static const dunlin_logprob top[] = {{0xe2, -1}, {0xe3, -2}, {'"', -1e30F}};
     (void)timeout_ms;
-    dunlin_output *next = &request->output;
+    fake_request *fake = (fake_request *)request;
+    dunlin_output *next = &fake->output;
     *next = (dunlin_output){.token = 0xe3, .text = "\0\"", .text_length = 2, .stop_token = -1};
     next->top = top;
     next->top_count = DN_COUNT(top);
     *output = next;
-    if (request->scored < request->prompt_count) {
+    if (fake->scored < request->prompt.length) {
         next->is_prompt = true;
-        next->position = request->scored++;
-    } else if (request->prompt_count == 7) {
+        next->position = fake->scored++;
+    } else if (request->prompt.length == 7) {
         return dn_fail(error, DUNLIN_ERROR_NUMERIC, "an unlucky prompt");
-    } else if (request->taken < request->choices * OUTPUTS_PER_CHOICE) {
-        size_t round = request->taken / request->choices;
-        next->choice = request->taken++ % request->choices;
-        next->position = request->prompt_count + round;
+    } else if (fake->taken < fake->choices * OUTPUTS_PER_CHOICE) {
+        size_t round = fake->taken / fake->choices;
+        next->choice = fake->taken++ % fake->choices;
+        next->position = request->prompt.length + round;
         next->finish = round + 1 == OUTPUTS_PER_CHOICE ? DUNLIN_FINISH_LENGTH : DUNLIN_UNFINISHED;
     } else {
         *output = NULL;
