@@ -190,12 +190,17 @@ RESHAPED = {
     "chat_template": "{% for m in messages if m.role != 'system' %}"
     "{{ m.tool_calls[0] if m.tool_calls else m.content }}{% endfor %}{{ tools|join }}",
 }
+AS_TEXT = {
+    "messages": [*RESHAPED["messages"][1:], {"role": "assistant", "content": "`</think>`"}],
+    "chat_template": "{% for m in messages if m.role != 'tool' %}{{ m.content }}{% endfor %}",
+}
 REQUESTS = {
     "chat": (CHAT, {"messages": HELLO, "logprobs": True, "top_logprobs": 2, "stop": ["abc"]}),
     "stream": (CHAT, {"messages": HELLO, "stream": True, "bad_words": ["no"], "n": 1}),
     "call": (CHAT, {**CALLING, "tool_choice": "required", "max_tokens": 70, "stream": True}),
     "auto": (CHAT, CALLING),
     "reshaped": ("/tokenize", RESHAPED),
+    "as_text": ("/tokenize", AS_TEXT),
     "schema": (COMPLETIONS, {"prompt": "a", "structured_outputs": {"json": SCHEMA}}),
     "grammar": (COMPLETIONS, {"prompt": "a", "structured_outputs": {"grammar": "root ::= [a-c]+"}}),
     "lark": (COMPLETIONS, {"prompt": "a", "structured_outputs": {"grammar": "a: a B|B\nB: /b+?/"}}),
