@@ -1,6 +1,7 @@
 /* generate MODEL OPTIONS TOP_FILE: each line of input is {"requests": [...]}, a batch to submit at
  * once. A request has "prompt" (ids), "embeddings" (rows) or "chat", "sampling", and perhaps
- * "cancel" or "after_steps". Each line of output answers a batch. Alternatives go to TOP_FILE as
+ * "after_steps", or what to do at its first output: "cancel", "release", or "forget" it until the
+ * model is closed. Each line of output answers a batch. Alternatives go to TOP_FILE as
  * they lie in memory. */
 #include "base/clock.h"
 #include "base/json.h"
@@ -73,7 +74,7 @@ typedef struct {
     double began, ended; /* the submission */
 } submitted;
 
-static void print_request(submitted *item, bool cancel, FILE *top_file)
+static void print_request(submitted *item, json_object *given, FILE *top_file)
 {
     printf("{\"submitted\":[%.9f,%.9f],\"outputs\":[", item->began, item->ended);
     for (size_t count = 0; item->request && !dunlin_done(item->request);) {
@@ -83,8 +84,10 @@ static void print_request(submitted *item, bool cancel, FILE *top_file)
             continue;
         fputs(count++ ? "," : "", stdout);
         print_output(output, top_file);
-        if (cancel)
+        if (dn_json_get(given, "cancel"))
             dunlin_cancel(item->request);
+        if (dn_json_get(given, "release") || dn_json_get(given, "forget"))
+            break;
     }
     printf("],");
     print_text("field", item->error.field, strlen(item->error.field));
@@ -92,7 +95,8 @@ static void print_request(submitted *item, bool cancel, FILE *top_file)
     print_text("error", item->error.status ? item->error.message : NULL,
                strlen(item->error.message));
     putchar('}');
-    dunlin_release(item->request);
+    if (!dn_json_get(given, "forget"))
+        dunlin_release(item->request);
 }
 
 static void run_batch(dunlin_model *model, json_object *list, FILE *top_file)
@@ -115,8 +119,7 @@ static void run_batch(dunlin_model *model, json_object *list, FILE *top_file)
     printf("{\"requests\":[");
     for (size_t i = 0; i < count; i++) {
         fputs(i ? "," : "", stdout);
-        print_request(&items[i], dn_json_get(json_object_array_get_idx(list, i), "cancel"),
-                      top_file);
+        print_request(&items[i], json_object_array_get_idx(list, i), top_file);
     }
     free(items);
     dunlin_stats stats;

@@ -1,12 +1,14 @@
 """No request spoils or holds up another."""
 
+import json
+import os
 import shutil
 from contextlib import ExitStack
 
 import numpy as np
 import pytest
 from checkpoint_files import read_tensors, write_tensors
-from library import NATIVE_TIERS, request, run, run_batches
+from library import NATIVE_TIERS, request, run, run_batches, start
 from serving import COMPLETIONS, ENDLESS_CONTEXT, Server
 from tiny import VOCAB, tiny_model
 
@@ -81,11 +83,11 @@ ENDLESS = {"seed": 1, "ignore_eos": True, "logprobs": 2}
 ONE_BY_ONE = {"threads": 1, "speculative_config": "off"}
 
 
-def steps_between(stream, start, end):
+def steps_between(stream, begin, end):
     """The stream's tokens that certainly came between two readings of the clock."""
     earliest, latest = stream.submitted
     times = [output["elapsed"] for output in stream.choice()]
-    return sum(start < earliest + time and latest + time < end for time in times)
+    return sum(begin < earliest + time and latest + time < end for time in times)
 
 
 def steps_to_answer(stream, newcomer):
@@ -169,3 +171,14 @@ def test_slow_masks_allow_the_same_tokens_as_quick_ones(guesses, options):
     [quick] = run(tiny_model(), [by_grammar(QUICK_GRAMMAR, n=4)])
     assert all(each.bits() == quick.bits() for each in others)
     assert cancelled.error is None and cancelled.outputs[-1]["finish"]
+
+
+@pytest.mark.threads
+def test_requests_can_be_released_and_the_model_closed_in_the_middle_of_masks():
+    slow = by_grammar(SLOW_GRAMMAR, n=3, max_tokens=400, min_tokens=400)
+    batch = [{**slow, ending: True} for ending in ("release", "forget") * 2]
+    done = start(tiny_model(), [[*batch, by_grammar(SLOW_GRAMMAR)]], os.devnull, None, {})
+    assert done.returncode == 0, done.stderr
+    answer = json.loads(done.stdout)
+    assert [len(each["outputs"]) for each in answer["requests"]] == [1, 1, 1, 1, 8]
+    assert answer["pages_in_use"] > 0  # the forgotten ones were still running
