@@ -1,7 +1,6 @@
 """The library inside a program that changes its floating-point state, or forks."""
 
 import json
-import os
 import subprocess
 
 import pytest
@@ -14,10 +13,7 @@ SAMPLING = {"seed": 1, "temperature": 0.7, "top_p": 0.9, "max_tokens": 20, "logp
 def lines(mode, **options):
     command = [*EMULATOR, driver("host_state"), mode, tiny_model()]
     command += [json.dumps({"threads": 2, **options}), json.dumps(SAMPLING)]
-    variables = {"TSAN_OPTIONS": os.environ.get("TSAN_OPTIONS", "") + ":die_after_fork=0"}
-    done = subprocess.run(
-        command, env=os.environ | variables, capture_output=True, text=True, timeout=120
-    )
+    done = subprocess.run(command, capture_output=True, text=True, timeout=120)
     assert done.returncode == 0, done.stderr
     return done.stdout.splitlines()
 
