@@ -8,6 +8,8 @@ enum { CALLS_PER_LOOK = 16 };
 static const double TURN_SECONDS = 0.00025;
 /* A turn that overran, for want of a call, must not keep all others waiting for long. */
 static const double LONGEST_CHARGE_SECONDS = 0.002;
+/* A thread that wakes may wait for the next tick, and then makes up for it. */
+static const double LATENESS_SECONDS = 0.004;
 /* Work that has just begun has turns of its own, so that a crowd of slow work does not delay it. */
 static const double YOUNG_SECONDS = 0.004;
 /* Of a busy core, for young work and again for old. */
@@ -54,9 +56,9 @@ void dn_spare_time_use(bool uses)
 /* Returns when the turn that has just ended is paid for. */
 static double book(_Atomic double *until, double seconds, double cores)
 {
-    double began = dn_now() - seconds, before = *until, after;
+    double earliest = dn_now() - seconds - LATENESS_SECONDS, before = *until, after;
     do
-        after = fmax(before, began) + seconds / cores;
+        after = fmax(before, earliest) + seconds / cores;
     while (!atomic_compare_exchange_weak(until, &before, after));
     return after;
 }

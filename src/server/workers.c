@@ -20,7 +20,7 @@ enum { BLOCKED_DISCOUNT = 25 };
 static const struct {
     long allowance_us; /* of a thread's own time on a core; 0 is no limit */
     int niceness;      /* above the server's */
-} lanes[LANE_COUNT] = {{4 * 1000, 0}, {50 * 1000, 10}, {US_PER_S, 12}, {0, 15}};
+} lanes[LANE_COUNT] = {{4 * 1000, 0}, {50 * 1000, 4}, {US_PER_S, 5}, {0, 6}};
 
 /* A thread cannot get its priority back, so each job has a new one. */
 typedef struct dn_worker {
