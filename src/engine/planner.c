@@ -31,7 +31,7 @@ typedef struct {
 
 static bool are_siblings(const dn_sequence *one, const dn_sequence *other)
 {
-    return one && other && dn_prompt_party(one->prompt) == dn_prompt_party(other->prompt);
+    return other && dn_prompt_party(one->prompt) == dn_prompt_party(other->prompt);
 }
 
 static bool is_single(const dn_sequence *sequence)
@@ -42,7 +42,7 @@ static bool is_single(const dn_sequence *sequence)
 static siblings siblings_from(dn_sequence *first)
 {
     siblings found = {first, first};
-    for (; are_siblings(found.end, first); found.end = found.end->younger) {
+    for (; found.end && are_siblings(found.end, first); found.end = found.end->younger) {
         found.running += found.end->running;
         found.waiting += is_waiting(found.end);
         if (found.end->running)
