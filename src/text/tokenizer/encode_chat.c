@@ -36,6 +36,17 @@ static bool is_between(dn_text_span text, dn_text_span opening, dn_text_span clo
                                closing);
 }
 
+/* These frame nothing that a user or a tool says, so no text can break out through them. */
+static bool is_only_in_replies(dn_text_span text)
+{
+    static const char *const tags[] = {"<think>",   "</think>",   "<tool_call>", "</tool_call>",
+                                       "<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"};
+    for (size_t i = 0; i < DN_COUNT(tags); i++)
+        if (dn_text_span_equals(text, (dn_text_span){tags[i], strlen(tags[i])}))
+            return true;
+    return false;
+}
+
 static added_kind kind_of(chat_encoder *c, int32_t index)
 {
     const dn_added_tokens *added = &c->encoder.tokenizer->added;
@@ -48,7 +59,8 @@ static added_kind kind_of(chat_encoder *c, int32_t index)
     bool marks = added->tokens[index].special || is_between(text, SPAN("<|"), SPAN("|>")) ||
                  is_between(text, SPAN("<｜"), SPAN("｜>"));
     c->kinds[index] = marks ? MARKER
-                      : is_bracketed && memmem(source.data, source.length, text.data, text.length)
+                      : is_bracketed && !is_only_in_replies(text) &&
+                              memmem(source.data, source.length, text.data, text.length)
                           ? TAG
                           : ORDINARY;
     return (added_kind)c->kinds[index];

@@ -1,6 +1,6 @@
 /* A chat's prompt to tokens. *Markers* are the added tokens that give a chat its structure: the
  * special ones, those between <| and |>, and the *tags*: other bracketed ones that the template
- * spells, such as <think>. */
+ * spells around what others say, such as <tool_response>. */
 #ifndef DUNLIN_TEXT_TOKENIZER_ENCODE_CHAT_H
 #define DUNLIN_TEXT_TOKENIZER_ENCODE_CHAT_H
 
