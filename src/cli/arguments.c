@@ -221,8 +221,14 @@ static json_object *target_of(const dn_arguments *arguments, const dn_flag *flag
                                             : arguments->command_options;
 }
 
-static dunlin_status read_flag(parser *p, const char *word)
+static void wipe(char *text)
 {
+    memset(text, '*', strlen(text));
+}
+
+static dunlin_status read_flag(parser *p, char *word)
+{
+    char *const *following = p->words;
     flag_use use;
     DN_TRY(identify(p, word, &use));
     const dn_flag *flag = use.flag;
@@ -241,9 +247,13 @@ static dunlin_status read_flag(parser *p, const char *word)
     json_object *object = target_of(p->arguments, flag);
     if (use.path)
         return store_dotted(p, &use, object);
-    if (flag->arity != DN_ONE)
-        return store_list(p, &use, object, value_follows);
-    return store_one(p, &use, object);
+    DN_TRY(flag->arity == DN_ONE ? store_one(p, &use, object)
+                                 : store_list(p, &use, object, value_follows));
+    if (flag->secret && !value_follows)
+        wipe(word + (use.value - word));
+    for (; flag->secret && following < p->words; following++)
+        wipe(*following);
+    return DUNLIN_OK;
 }
 
 static dunlin_status read_operand(const parser *p, const char *word)
@@ -301,7 +311,7 @@ dunlin_status dn_parse_arguments(unsigned command, char *const *words, dn_argume
     parser p = {command, words, arguments, error};
     bool flags_ended = false;
     while (*p.words) {
-        const char *word = *p.words++;
+        char *word = *p.words++;
         if (!flags_ended && strcmp(word, "--") == 0)
             flags_ended = true;
         else

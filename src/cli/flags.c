@@ -54,7 +54,7 @@ static const dn_flag OWN_FLAGS[] = {
 
     {COMMAND("host", "HOST", TEXT, DN_FOR_SERVE, "Address to listen on (127.0.0.1)")},
     {COMMAND("port", "PORT", INTEGER, DN_FOR_SERVE, "Port to listen on (8000)"), RANGE(0, 65535)},
-    {COMMAND("api-key", "KEY", TEXT, DN_FOR_SERVE, "Keys that clients may present (VLLM_API_KEY)"), .arity = DN_LIST},
+    {COMMAND("api-key", "KEY", TEXT, DN_FOR_SERVE, "Keys that clients may present (VLLM_API_KEY)"), .arity = DN_LIST, .secret = true},
     {COMMAND("allowed-origins", "ORIGIN", TEXT, DN_FOR_SERVE, "Origins whose web pages may call the server (none)"), .arity = DN_LIST},
     {COMMAND("max-num-queued-reqs", "N", INTEGER, DN_FOR_SERVE, "Unfinished choices at which requests get a 429 (4096)"), FROM(1)},
     {COMMAND("idle-timeout", "SECONDS", INTEGER, DN_FOR_SERVE, "Drop a client that neither sends nor reads (300)"), FROM(1)},
@@ -74,7 +74,7 @@ static const dn_flag OWN_FLAGS[] = {
 
     {MODEL("revision", "REV", TEXT, ALL, "Branch, tag or commit on the hub (main)")},
     {MODEL("download-dir", "DIR", TEXT, ALL, "Cache folder (the Hugging Face cache)")},
-    {MODEL("hf-token", "TOKEN", TEXT, ALL, "Access token for gated models (HF_TOKEN)")},
+    {MODEL("hf-token", "TOKEN", TEXT, ALL, "Access token for gated models (HF_TOKEN)"), .secret = true},
     {MODEL("tokenizer", "MODEL", TEXT, ALL, "Take the tokenizer and chat template from here")},
     {MODEL("chat-template", "TEMPLATE", TEMPLATE, WRITERS, "A Jinja file, or the template's text")},
     {MODEL("tool-call-parser", "NAME", TEXT, SERVERS, "Format of tool calls (from the chat template)"), .choices = "hermes|qwen3_coder|qwen3_xml|llama3_json|llama4_json|mistral|deepseek_v3|deepseek_v31|kimi_k2|glm45|glm47|pythonic|llama4_pythonic|phi4_mini_json|openai"},

@@ -56,6 +56,7 @@ typedef struct {
     double least, most;  /* the range of a number, if they differ */
     bool nonzero;
     bool required;
+    bool secret; /* its value is wiped from the command line, which other users can read */
 } dn_flag;
 
 /* Ends with a row without a name. The first call must not race with another. */

@@ -3,6 +3,7 @@
 import json
 
 import openai
+import psutil
 import pytest
 from serving import CHAT, COMPLETIONS, Server, failure_of, long_context
 from tiny import tiny_model
@@ -31,6 +32,15 @@ def test_a_key_guards_all_but_health_metrics_and_the_page(server):
     for path in ["/health", "/metrics", "/"]:
         assert server.request("GET", path).status == 200
     assert "first" not in server.log
+
+
+def test_secrets_leave_the_list_of_processes():
+    flags = ["--hf-token=hf_secret", "--api-key", "secret1", "secret2", "--api_key=secret3"]
+    with Server(tiny_model("llama"), *flags) as server:
+        shown = " ".join(psutil.Process(server.process.pid).cmdline())
+        assert "--api-key *******" in shown and "secret" not in shown
+        for key in ["secret1", "secret2", "secret3"]:
+            assert server.openai(key).models.list().data
 
 
 def test_the_key_may_come_from_the_environment():
