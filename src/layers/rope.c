@@ -14,32 +14,21 @@ void dn_rope_angles(const dn_rope *rope, size_t table, size_t position, float *t
 }
 
 static inline void rotate_pairs(float *restrict first, float *restrict second, size_t stride,
-                                const float *restrict cosines, const float *restrict sines,
-                                size_t count)
+                                const float *restrict turn, size_t half)
 {
-    for (size_t i = 0; i < count; i++) {
-        float a = first[i * stride], b = second[i * stride];
-        first[i * stride] = a * cosines[i] - b * sines[i];
-        second[i * stride] = b * cosines[i] + a * sines[i];
+    for (size_t i = 0; i < half; i++) {
+        float a = first[i * stride], b = second[i * stride], cosine = turn[i],
+              sine = turn[half + i];
+        first[i * stride] = a * cosine - b * sine;
+        second[i * stride] = b * cosine + a * sine;
     }
-}
-
-/* At -O2, compilers vectorise only a loop whose length they know. */
-static inline void rotate_in_fours(float *first, float *second, size_t stride, const float *turn,
-                                   size_t half)
-{
-    size_t i = 0;
-    for (; i + 4 <= half; i += 4)
-        rotate_pairs(first + i * stride, second + i * stride, stride, turn + i, turn + half + i, 4);
-    rotate_pairs(first + i * stride, second + i * stride, stride, turn + i, turn + half + i,
-                 half - i);
 }
 
 void dn_rope_rotate(const dn_rope *rope, const float *turn, float *x)
 {
     size_t half = rope->dims / 2;
     if (rope->interleaved)
-        rotate_in_fours(x, x + 1, 2, turn, half);
+        rotate_pairs(x, x + 1, 2, turn, half);
     else
-        rotate_in_fours(x, x + half, 1, turn, half);
+        rotate_pairs(x, x + half, 1, turn, half);
 }

@@ -310,3 +310,22 @@ class Unbuffered:
 
     def makefile(self, mode):
         return self.connection.makefile(mode, buffering=1)
+
+
+@pytest.mark.parametrize("version", ["1.0", "1.1"])
+def test_streams_that_end_while_they_wait_leave_no_descriptor(version):
+    """Also beside an older connection, behind which libmicrohttpd looks for nothing to free."""
+    with Server(tiny_model("llama"), *ENDLESS_CONTEXT, "--max-num-seqs", 1) as server:
+        count_descriptors = psutil.Process(server.process.pid).num_fds
+        before = count_descriptors()
+        with server.connect() as idle:
+            idle.sendall(b"GET /health HTTP/1.1\r\nHost: test\r\n\r\n")
+            assert read_reply(idle).status == 200
+            short = {"messages": HELLO, "stream": True, "max_tokens": 9, "ignore_eos": True}
+            endless = short | {"max_tokens": ENDLESS["max_tokens"]}
+            with ExitStack() as streams:
+                for body in [short] * 5 + [endless] * 5:
+                    stream = streams.enter_context(server.connect())
+                    stream.sendall(request_bytes(CHAT, body, version))
+                    assert stream.recv(1)
+            wait_for(lambda: count_descriptors() == before + 1)

@@ -19,7 +19,7 @@ struct dn_connections {
     struct MHD_Daemon *daemon;
     struct event *ready, *turn; /* both run the daemon */
     int turns_left;             /* until it rests between them, if nothing happens */
-    dn_pace *pace;
+    dn_throttle *throttle;
     dn_lingerers lingerers; /* at a pace of their own, since they need no key */
     struct timeval check_interval;
     LIST_HEAD(, dn_connection) open;
@@ -34,7 +34,7 @@ struct dn_connection {
     struct MHD_Connection *http;
     int fd;
     bool waiting, gone;
-    dn_paced_reader reader;
+    dn_throttled_reader reader;
 
     struct event *check;
     uint64_t traffic;
@@ -52,8 +52,8 @@ static void take_turn(evutil_socket_t fd, short what, void *argument)
     else if (all->turns_left > 0)
         all->turns_left--;
     MHD_run(all->daemon);
-    /* It has no timeouts, so one means that it has more to do. Version 0.9.75 says so for ever once
-     * the line before a chunk has filled its buffer. */
+    /* Live connections have no timeouts, so one means that it has more to do. Version 0.9.75 says
+     * so for ever once the line before a chunk has filled its buffer. */
     if (MHD_get_timeout(all->daemon, &wait_ms) == MHD_YES)
         event_add(all->turn, &(struct timeval){0, all->turns_left > 0 ? 0 : REST_US});
 }
@@ -86,19 +86,25 @@ static void resume_reading(void *connection)
     dn_connection_wake(connection);
 }
 
-void dn_connection_pace(dn_connection *connection, size_t bytes)
+void dn_connection_throttle(dn_connection *connection, size_t bytes)
 {
     /* Chunks that are already read still come after the wait begins. */
-    if (!connection->waiting && dn_pace_spend(connection->all->pace, &connection->reader, bytes))
+    if (!connection->waiting &&
+        dn_throttle_spend(connection->all->throttle, &connection->reader, bytes))
         dn_connection_wait(connection);
 }
 
-/* The daemon then finds the socket closed, and ends its request. */
+/* The daemon then finds the socket closed, and ends its request. It no longer polls a stream that
+ * ended just after a wait, but it visits and frees any connection with a timeout of its own. */
 static void drop(dn_connection *connection)
 {
     connection->gone = true;
     shutdown(connection->fd, SHUT_RDWR);
+    event_add(connection->check, &(struct timeval){0, LAST_REPLY_US});
+    if (!connection->waiting)
+        MHD_set_connection_option(connection->http, MHD_CONNECTION_OPTION_TIMEOUT, 1U);
     dn_connection_wake(connection);
+    event_active(connection->all->turn, EV_READ, 0);
 }
 
 static void check_silence(evutil_socket_t fd, short what, void *argument)
@@ -134,7 +140,7 @@ static void note_hang_ups(evutil_socket_t fd, short what, void *unused)
 
 static void forget(dn_connection *connection)
 {
-    dn_pace_forget(connection->all->pace, &connection->reader);
+    dn_throttle_forget(connection->all->throttle, &connection->reader);
     epoll_ctl(connection->all->hang_up_fd, EPOLL_CTL_DEL, connection->fd, NULL);
     if (connection->check)
         event_free(connection->check);
@@ -211,11 +217,11 @@ dunlin_status dn_connections_open(struct event_base *loop, const dn_request_hand
     long check_ms = 1000L * idle_timeout_s / CHECKS_PER_TIMEOUT;
     *all = (dn_connections){
         .loop = loop,
-        .pace = handlers->pace,
+        .throttle = handlers->throttle,
         .check_interval = {check_ms / 1000, check_ms % 1000 * 1000},
         .hang_up_fd = epoll_create1(EPOLL_CLOEXEC),
     };
-    if (!dn_pace_init(&all->lingerers.pace, loop, all->pace->model_work))
+    if (!dn_throttle_init(&all->lingerers.throttle, loop, all->throttle->model_work))
         return dn_fail_memory(error);
     if (all->hang_up_fd < 0 || !(all->daemon = start_daemon(all, handlers)))
         return dn_fail_errno(error, "start", "the HTTP server");

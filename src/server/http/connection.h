@@ -4,7 +4,7 @@
 #define DUNLIN_SERVER_HTTP_CONNECTION_H
 
 #include "base/error.h"
-#include "server/http/pace.h"
+#include "server/http/throttle.h"
 
 #include <event2/event.h>
 #include <microhttpd.h>
@@ -16,7 +16,7 @@ typedef struct {
     MHD_AccessHandlerCallback advance;
     MHD_RequestCompletedCallback end;
     void *argument;
-    dn_pace *pace; /* of bodies */
+    dn_throttle *throttle; /* of bodies */
 } dn_request_handlers;
 
 /* Close them after a failure too. That ends every request. */
@@ -35,6 +35,6 @@ void dn_connection_note_progress(dn_connection *connection);
 bool dn_connection_wait(dn_connection *connection);
 void dn_connection_wake(dn_connection *connection);
 /* For a handler that has taken a piece of a large body. The next may then come later. */
-void dn_connection_pace(dn_connection *connection, size_t bytes);
+void dn_connection_throttle(dn_connection *connection, size_t bytes);
 
 #endif

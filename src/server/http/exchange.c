@@ -292,7 +292,7 @@ static enum MHD_Result advance(void *exchanges, struct MHD_Connection *http, con
         dn_connection_note_progress(x->connection);
         x->received += *piece_length;
         if (x->received > DN_BYTES_PER_BEAT)
-            dn_connection_pace(x->connection, *piece_length);
+            dn_connection_throttle(x->connection, *piece_length);
         *piece_length = 0;
         return MHD_YES;
     }
@@ -333,7 +333,7 @@ static void end(void *exchanges, struct MHD_Connection *http, void **context,
 
 dn_request_handlers dn_exchanges_handlers(dn_exchanges *exchanges)
 {
-    return (dn_request_handlers){advance, end, exchanges, &exchanges->uploads.pace};
+    return (dn_request_handlers){advance, end, exchanges, &exchanges->uploads.throttle};
 }
 
 void dn_exchanges_cut_short(dn_exchanges *exchanges)

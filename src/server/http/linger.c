@@ -12,13 +12,13 @@ typedef struct dn_lingerer {
     dn_lingerers *all;
     int fd;
     struct event *readable;
-    dn_paced_reader reader;
+    dn_throttled_reader reader;
     LIST_ENTRY(dn_lingerer) link;
 } lingerer;
 
 static void end(lingerer *self)
 {
-    dn_pace_forget(&self->all->pace, &self->reader);
+    dn_throttle_forget(&self->all->throttle, &self->reader);
     if (self->readable)
         event_free(self->readable);
     if (self->fd >= 0)
@@ -41,7 +41,7 @@ static void discard_input(evutil_socket_t fd, short what, void *argument)
     ssize_t count = what & EV_READ ? recv(fd, discarded, sizeof discarded, MSG_DONTWAIT) : 0;
     if (count == 0 || (count < 0 && errno != EAGAIN))
         end(self);
-    else if (count < 0 || !dn_pace_spend(&self->all->pace, &self->reader, (size_t)count))
+    else if (count < 0 || !dn_throttle_spend(&self->all->throttle, &self->reader, (size_t)count))
         await_input(self);
 }
 
@@ -67,5 +67,5 @@ void dn_lingerers_free(dn_lingerers *all)
         next = LIST_NEXT(each, link);
         end(each);
     }
-    dn_pace_free(&all->pace);
+    dn_throttle_free(&all->throttle);
 }

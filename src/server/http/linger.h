@@ -3,11 +3,11 @@
 #ifndef DUNLIN_SERVER_HTTP_LINGER_H
 #define DUNLIN_SERVER_HTTP_LINGER_H
 
-#include "server/http/pace.h"
+#include "server/http/throttle.h"
 
-/* Start from {0}, and initialise the pace. */
+/* Start from {0}, and initialise the throttle. */
 typedef struct {
-    dn_pace pace;
+    dn_throttle throttle;
     LIST_HEAD(, dn_lingerer) open;
 } dn_lingerers;
 

@@ -97,7 +97,7 @@ static dunlin_status run(server *self, dn_service *service, dn_socket *bound, du
     self->interrupt = evsignal_new(loop, SIGINT, on_signal, self);
     self->deadline = evtimer_new(loop, stop_waiting, self);
     if (!self->terminate || !self->interrupt || !self->deadline ||
-        !dn_pace_init(&self->exchanges.uploads.pace, loop, &service->queued) ||
+        !dn_throttle_init(&self->exchanges.uploads.throttle, loop, &service->queued) ||
         evsignal_add(self->terminate, NULL) != 0 || evsignal_add(self->interrupt, NULL) != 0)
         return dn_fail_memory(error);
 
@@ -124,7 +124,7 @@ dunlin_status dn_http_serve(dn_service *service, dn_socket *bound, const dn_http
     if (self.listener)
         evconnlistener_free(self.listener);
     dn_connections_close(self.connections);
-    dn_pace_free(&self.exchanges.uploads.pace);
+    dn_throttle_free(&self.exchanges.uploads.throttle);
     struct event *events[] = {self.terminate, self.interrupt, self.deadline};
     for (size_t i = 0; i < DN_COUNT(events); i++)
         if (events[i])

@@ -15,7 +15,7 @@ dn_buffer dn_upload_take(dn_uploads *all, dn_upload *upload)
 
 void dn_upload_free(dn_uploads *all, dn_upload *upload)
 {
-    dn_pace_discard(&all->pace, dn_upload_take(all, upload));
+    dn_throttle_discard(&all->throttle, dn_upload_take(all, upload));
 }
 
 static void give_up(dn_uploads *all, dn_upload *upload, int status)

@@ -2,7 +2,7 @@
 #ifndef DUNLIN_SERVER_HTTP_UPLOAD_H
 #define DUNLIN_SERVER_HTTP_UPLOAD_H
 
-#include "server/http/pace.h"
+#include "server/http/throttle.h"
 
 /* Start from {0}. */
 typedef struct dn_upload {
@@ -14,7 +14,7 @@ typedef struct dn_upload {
 
 typedef struct {
     size_t body_limit;
-    dn_pace pace;
+    dn_throttle throttle;
     size_t bytes; /* of the bodies that are arriving */
     LIST_HEAD(, dn_upload) arriving;
 } dn_uploads;
