@@ -26,14 +26,20 @@ endforeach()
 
 # Plain loops that are hot enough to want the compiler's vectoriser.
 set_source_files_properties(src/layers/rope.c src/models/fill.c src/quant/quantize.c
-                            src/quant/reader.c src/quant/rotation.c src/quant/rounding.c
+                            src/quant/reader.c src/quant/rounding.c
                             PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 # What runs once for a model or a request, and not for each step, is compiled for size.
 if(NOT DUNLIN_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
   set(cold_sources ${library_sources} ${server_sources} ${cli_sources})
-  list(FILTER cold_sources INCLUDE REGEX
-       "/src/(cli|server|api|checkpoint|models|quant/formats|grammar/schema|text/jinja)/[^.]*.c$")
+  set(cold_paths cli/ server/ api/ checkpoint/ models/ quant/formats/ engine/options/
+                 grammar/schema/ grammar/notation/ grammar/constraint text/jinja/ text/reply/
+                 text/chat quant/stored quant/method parallel/ranks
+                 "base/(machine|pickle|torch_file|zip|json_reference|spelling)"
+                 "engine/(constraint|sampling)"
+                 "text/tokenizer/(added_config|fields|load|oniguruma|post_processor)")
+  list(JOIN cold_paths | cold_paths)
+  list(FILTER cold_sources INCLUDE REGEX "/src/(${cold_paths})[^.]*.c$")
   list(FILTER cold_sources EXCLUDE REGEX "/(fill|scoring).c$")
   set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -Os)
 endif()

@@ -102,16 +102,27 @@ typedef struct {
     bool has_zeros;
 } group_walk;
 
-DN_INLINE void read_group(const dn_coded_tile *tile, group_walk *walk, size_t panels)
+/* `scales` are the group's, if they have been loaded. */
+DN_INLINE void read_group(const dn_coded_tile *tile, group_walk *walk, const float *scales,
+                          size_t panels)
 {
     DN_UNROLL
     for (size_t i = 0; i < 2 * panels; i++) {
-        walk->scale[i] = load_group_scales(tile, walk->header, i);
+        walk->scale[i] =
+            scales ? vec_load(scales + i * LANES) : load_group_scales(tile, walk->header, i);
         /* The sums start as if every zero were the centre. */
         if (walk->has_zeros)
             walk->shift[i] =
                 vec_sub(vec_all(tile->coding->centre), load_group_zeros(tile, walk->header, i));
     }
+}
+
+/* One copy serves all shapes but that of one token, where a call would cost 6% on a small model. */
+static __attribute__((noinline)) void load_first_scales(float *out, const dn_coded_tile *tile,
+                                                        const char *header, size_t panels)
+{
+    for (size_t i = 0; i < 2 * panels; i++)
+        vec_store(out + i * LANES, load_group_scales(tile, header, i));
 }
 
 DN_INLINE group_walk begin_walk(const dn_coded_tile *tile, size_t panels, size_t tokens)
@@ -128,7 +139,10 @@ DN_INLINE group_walk begin_walk(const dn_coded_tile *tile, size_t panels, size_t
     };
     for (size_t i = 0; i < 2 * panels * tokens && !tile->resume; i++)
         vec_store(coded_sums(tile, i / (2 * panels), i % (2 * panels)), vec_all(0));
-    read_group(tile, &walk, panels);
+    float scales[2 * PANEL_ROWS];
+    if (tokens > 1)
+        load_first_scales(scales, tile, walk.header, panels);
+    read_group(tile, &walk, tokens > 1 ? scales : NULL, panels);
     return walk;
 }
 
@@ -141,7 +155,7 @@ DN_INLINE void walk_on(const dn_coded_tile *tile, group_walk *walk, size_t block
     walk->blocks_left = tile->map.group / DN_BLOCK;
     walk->header += tile->map.group_bytes;
     walk->unit += tile->map.codes;
-    read_group(tile, walk, panels);
+    read_group(tile, walk, NULL, panels);
 }
 
 DN_INLINE void scale_with_zeros(const group_walk *walk, const dn_dots *dots, const dn_chunk *chunks,
