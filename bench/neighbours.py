@@ -8,12 +8,12 @@ from concurrent.futures import ThreadPoolExecutor, wait
 from contextlib import ExitStack, closing, suppress
 from dataclasses import dataclass
 from http.client import HTTPConnection
-from itertools import pairwise
+from itertools import count, pairwise
 from statistics import median
 
 from checkpoints import SMOL_135M
 from machine import read_into_page_cache
-from servers import HOST, Server, serving
+from servers import HOST, KEY, Server, serving
 from suite import Settings, Table, figure, median_ratio, megabytes
 from workspace import Command, note
 
@@ -25,6 +25,8 @@ class Case:
     title: str
     clients: int
     request: Callable[[], bytes]
+    flags: Sequence[str] = ()
+    least_streams: int = 1
 
 
 def _post(path: str, fields: dict[str, object]) -> bytes:
@@ -60,11 +62,15 @@ def _unfinished_body() -> bytes:
 
 CASES = {
     "alone": Case("None", 0, bytes),
+    "long-alone": Case("None, over 30 streams", 0, bytes, least_streams=30),
     "schema": Case("A schema of 3,000 optional properties", 1, _schema),
     "grammars": Case("4 ambiguous grammars", 4, _grammar),
     "regexes": Case("4 slow regexes", 4, _regex),
     "many-regexes": Case("32 slow regexes", 32, _regex),
     "words": Case("4 words of 10 MB", 4, _word),
+    "keyless": Case(
+        "24 bodies of 60 MiB without the key", 24, _unfinished_body, ["--api-key", KEY]
+    ),
     "bodies": Case("24 bodies that stall at 60 MiB", 24, _unfinished_body),
 }
 
@@ -81,7 +87,9 @@ def _send(connection: socket.socket, request: bytes) -> None:
 def _time_quick_request(server: Server) -> float:
     start_s = time.perf_counter()
     with closing(HTTPConnection(HOST, server.port)) as connection:
-        connection.request("POST", "/tokenize", '{"prompt": "a"}')
+        connection.request(
+            "POST", "/tokenize", '{"prompt": "a"}', {"Authorization": f"Bearer {KEY}"}
+        )
         connection.getresponse().read()
     return time.perf_counter() - start_s
 
@@ -94,7 +102,7 @@ def _measure(case: Case, settings: Settings) -> tuple[float, float, float, int]:
     request = case.request()
     command: Command = [settings.dunlin, "serve", SMOL_135M.folder(), "--threads", settings.threads]
     with (
-        serving(command, {}) as server,
+        serving([*command, *case.flags], {}) as server,
         server.awake(),
         ThreadPoolExecutor(1) as streamer,
         ThreadPoolExecutor(1) as sender,  # more would take the server's cores
@@ -109,13 +117,13 @@ def _measure(case: Case, settings: Settings) -> tuple[float, float, float, int]:
             crowd.callback(connection.shutdown, socket.SHUT_RDWR)  # which ends its sending
             sendings.append(sender.submit(_send, connection, request))
         quick_s, longest_s = [], 0.0
-        while True:  # until a stream has run with all requests sent
+        for streams in count(1):  # until a stream has run with all requests sent
             all_sent = not wait(sendings, 5 * usual_s).not_done
             while not stream.done():
                 time.sleep(0.1)
                 quick_s.append(_time_quick_request(server))
             longest_s = max(longest_s, *_gaps(stream.result().token_times_s))
-            if all_sent:
+            if all_sent and streams >= case.least_streams:
                 break
             stream = streamer.submit(server.complete, [5], STREAM_TOKENS)
         return usual_s, longest_s, max(quick_s), server.peak_bytes()

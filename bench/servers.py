@@ -16,6 +16,7 @@ from pathlib import Path
 from workspace import BenchError, Command, last_lines, words
 
 HOST = "127.0.0.1"
+KEY = "bench"  # for a server that wants one
 START_LIMIT_S, STOP_LIMIT_S, SILENCE_LIMIT_S = 1800, 30, 1800
 
 
@@ -54,7 +55,7 @@ class Server:
         """Streams one greedy completion of exactly `max_tokens`."""
         request = {"prompt": prompt, "max_tokens": max_tokens, "temperature": 0}
         request |= {"ignore_eos": True, "stream": True, "return_token_ids": True}
-        headers = {"Content-Type": "application/json"}
+        headers = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}"}
         reply = Reply(time.perf_counter(), [])
         with closing(HTTPConnection(HOST, self.port, timeout=SILENCE_LIMIT_S)) as connection:
             connection.request("POST", "/v1/completions", json.dumps(request), headers)
