@@ -10,21 +10,23 @@
 #include <stdio.h>
 #include <stdlib.h>
 
-static bool accepts(dn_guide *guide, json_object *ids, uint64_t *mask, json_object *times)
+/* True or false, or the message of a mask that failed. */
+static json_object *judge(dn_guide *guide, json_object *ids, uint64_t *mask, json_object *times)
 {
     dn_state state = dn_guide_start(guide);
     for (size_t i = 0; i < json_object_array_length(ids); i++) {
         int32_t id = json_object_get_int(json_object_array_get_idx(ids, i));
         double start = dn_now();
-        if (dn_guide_mask(guide, state, mask, NULL) != DUNLIN_OK)
-            return false;
+        dunlin_error error;
+        if (dn_guide_mask(guide, state, mask, &error) != DUNLIN_OK)
+            return json_object_new_string(error.message);
         state = dn_guide_advance(guide, state, id);
         json_object_array_add(times, json_object_new_int((int)((dn_now() - start) * 1e9)));
         assert((state != DN_DEAD_STATE) == (mask[id / 64] >> id % 64 & 1));
         if (state == DN_DEAD_STATE)
-            return false;
+            return json_object_new_boolean(false);
     }
-    return dn_guide_accepts(guide, state);
+    return json_object_new_boolean(dn_guide_accepts(guide, state));
 }
 
 static void answer(const dn_vocabulary *vocabulary, json_object *asked, uint64_t *mask)
@@ -35,10 +37,9 @@ static void answer(const dn_vocabulary *vocabulary, json_object *asked, uint64_t
     if (dn_guide_create(vocabulary, dn_json_get(asked, "constraint"), &guide, &error) ==
         DUNLIN_OK) {
         json_object *accepted = json_object_new_array(), *times = json_object_new_array();
-        for (size_t i = 0; i < json_object_array_length(texts); i++) {
-            bool whole = accepts(guide, json_object_array_get_idx(texts, i), mask, times);
-            json_object_array_add(accepted, json_object_new_boolean(whole));
-        }
+        for (size_t i = 0; i < json_object_array_length(texts); i++)
+            json_object_array_add(accepted,
+                                  judge(guide, json_object_array_get_idx(texts, i), mask, times));
         json_object_object_add(reply, "accepted", accepted);
         json_object_object_add(reply, "nanoseconds", times);
     } else {

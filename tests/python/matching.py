@@ -20,7 +20,7 @@ def all_texts(letters, longest):
     return ["".join(each) for n in lengths for each in itertools.product(letters, repeat=n)]
 
 
-def match(cases):
+def match(cases, masks_may_fail=False):
     """For pairs of a constraint and texts, the driver's answers on SmolLM2's vocabulary."""
     folder = smol_folder()
     tokenizer = Tokenizer.from_file(str(folder / "tokenizer.json"))
@@ -30,7 +30,10 @@ def match(cases):
     ]
     command = [driver("match_tokens"), folder, str(tokenizer.get_vocab_size())]
     output = subprocess.check_output(command, input="\n".join(lines).encode())
-    return [json.loads(line) for line in output.splitlines()]
+    answers = [json.loads(line) for line in output.splitlines()]
+    failures = [v for answer in answers for v in answer.get("accepted", []) if isinstance(v, str)]
+    assert masks_may_fail or not failures, failures[0]
+    return answers
 
 
 def constrained(constraint, seed, **sampling):

@@ -121,9 +121,22 @@ def random_grammar(draw):
     )
 
 
+TOO_AMBIGUOUS = 60  # the one seed below 300 whose grammar reaches the limit of a mask
+
+
+@pytest.mark.full
+def test_too_many_readings_give_an_error_and_no_wrong_verdict():
+    grammar, texts = random_grammar(random.Random(TOO_AMBIGUOUS)), all_texts("01", 4)
+    verdicts = match([({"grammar": grammar}, texts)], masks_may_fail=True)[0]["accepted"]
+    limit = "it is too complex: it passes the limit of 8388608 steps"
+    assert verdicts == [limit if len(text) == 4 else judge(grammar)(text) for text in texts]
+
+
 @pytest.mark.parametrize("count", [10, pytest.param(300, marks=pytest.mark.full)])
 def test_random_grammars(count):
-    grammars = [random_grammar(random.Random(seed)) for seed in range(count)]
+    grammars = [
+        random_grammar(random.Random(seed)) for seed in range(count) if seed != TOO_AMBIGUOUS
+    ]
     assert_agree([(grammar, all_texts("01", 4)) for grammar in grammars])
 
 
