@@ -180,6 +180,9 @@ dunlin_status dn_read_chat_template(const char *given, dn_buffer *source, dunlin
         return source->failed ? dn_fail_memory(error) : DUNLIN_OK;
     }
     DN_TRY(dn_read_text(given, DN_JINJA_MAX_SOURCE_BYTES, source, error));
+    if (!strchr(source->data, '{'))
+        return dn_fail(error, DUNLIN_ERROR_INVALID,
+                       "%s is not a chat template: it has no {{ or {%%", given);
     dn_normalize_newlines(source);
     return DUNLIN_OK;
 }

@@ -214,6 +214,14 @@ def test_a_nul_does_not_cut_a_file(model, flag, tmp_path):
     assert "damaged.txt has a NUL byte in line 2" in text
 
 
+@pytest.mark.parametrize("text", ["", "other.jinja"])
+def test_a_template_file_without_jinja_is_named(model, tmp_path, text):
+    path = tmp_path / "blank.jinja"
+    path.write_text(text)
+    message = refusal("run", model, "a", "--chat-template", path, status=1)
+    assert "blank.jinja is not a chat template" in message
+
+
 def test_a_model_without_a_template_points_to_raw(model, tmp_path):
     bare = shutil.copytree(model, tmp_path / "bare", ignore=shutil.ignore_patterns("*.jinja"))
     assert "--raw" in refusal("run", bare, "u", status=1)
