@@ -97,8 +97,9 @@ def heed_ctrl_c():
 
 
 def environment(extra):
-    """Only the options of sanitizers and of hwloc are inherited, and the hub is out of reach."""
-    kept = {name: value for name, value in os.environ.items() if re.search("SAN_|^HWLOC_", name)}
+    """Only the tier and sanitizers' and hwloc's options are inherited; the hub is out of reach."""
+    inherited = re.compile("SAN_|^HWLOC_|^DUNLIN_ISA$")
+    kept = {name: value for name, value in os.environ.items() if inherited.search(name)}
     return {**kept, "HF_HUB_OFFLINE": "1", "HOME": "/nonexistent", "TERM": "xterm", **extra}
 
 
