@@ -16,7 +16,7 @@ include(cmake/libraries.cmake)
 
 file(GLOB_RECURSE library_sources CONFIGURE_DEPENDS src/*.c)
 file(GLOB_RECURSE server_sources CONFIGURE_DEPENDS src/server/*.c)
-file(GLOB cli_sources CONFIGURE_DEPENDS src/cli/*.c)
+file(GLOB_RECURSE cli_sources CONFIGURE_DEPENDS src/cli/*.c)
 list(REMOVE_ITEM library_sources ${server_sources} ${cli_sources})
 include(cmake/kernels.cmake)
 include(cmake/mpi.cmake)

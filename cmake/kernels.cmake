@@ -15,7 +15,7 @@ elseif(CMAKE_SYSTEM_PROCESSOR MATCHES "aarch64|arm64")
   set(native_tiers ${arm_tiers})
 endif()
 foreach(tier ${x86_tiers} ${arm_tiers})
-  set(source ${PROJECT_SOURCE_DIR}/src/kernels/${tier}/${tier}.c)
+  set(source ${PROJECT_SOURCE_DIR}/src/executor/cpu/kernels/${tier}/${tier}.c)
   if(tier IN_LIST native_tiers)
     set_source_files_properties(${source} PROPERTIES
                                 COMPILE_OPTIONS "${${tier}_flags};-fno-stack-protector")
@@ -25,17 +25,17 @@ foreach(tier ${x86_tiers} ${arm_tiers})
 endforeach()
 
 # Plain loops that are hot enough to want the compiler's vectoriser.
-set_source_files_properties(src/layers/rope.c src/models/fill.c src/quant/quantize.c
+set_source_files_properties(src/executor/cpu/rope.c src/families/fill.c src/quant/quantize.c
                             src/quant/reader.c src/quant/rounding.c
                             PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 # What runs once for a model or a request, and not for each step, is compiled for size.
 if(NOT DUNLIN_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
   set(cold_sources ${library_sources} ${server_sources} ${cli_sources})
-  set(cold_paths cli/ server/ api/ checkpoint/ models/ quant/formats/ engine/options/
+  set(cold_paths cli/ server/ api/ checkpoint/ families/ quant/formats/ engine/options/
                  grammar/schema/ grammar/notation/ grammar/constraint text/jinja/ text/reply/
                  text/chat quant/stored quant/method parallel/ranks
-                 "base/(machine|pickle|torch_file|zip|json_reference|spelling)"
+                 "base/(machine|json/reference|spelling)"
                  "engine/(constraint|sampling)"
                  "text/tokenizer/(added_config|fields|load|oniguruma|post_processor)")
   list(JOIN cold_paths | cold_paths)

@@ -1,4 +1,4 @@
-# Writes each file of the chat page as a list of bytes, which src/server/route_page.c includes.
+# Writes each file of the chat page as a list of bytes, which src/server/routes/page.c includes.
 file(GLOB page_files CONFIGURE_DEPENDS src/server/page/*)
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS ${page_files})
 foreach(page_file ${page_files})

@@ -3,8 +3,8 @@
 #define DUNLIN_API_CHECKPOINT_H
 
 #include "checkpoint/hub.h"
-#include "layers/compute.h"
-#include "models/weights.h"
+#include "executor/cpu/compute.h"
+#include "families/weights.h"
 
 typedef struct {
     dn_source *source;

@@ -72,9 +72,9 @@ void dunlin_leave(void)
 
 static const char *first_parallel_option(const dn_mesh *mesh)
 {
-    return mesh->slices > 1   ? "tensor_parallel_size"
-           : mesh->groups > 1 ? "data_parallel_size"
-                              : "pipeline_parallel_size";
+    return mesh->slices > 1     ? "tensor_parallel_size"
+           : mesh->replicas > 1 ? "data_parallel_size"
+                                : "pipeline_parallel_size";
 }
 
 static dunlin_status check_rank_count(const dn_mesh *mesh, dunlin_error *error)
@@ -85,7 +85,7 @@ static dunlin_status check_rank_count(const dn_mesh *mesh, dunlin_error *error)
     return dn_fail_field(error, first_parallel_option(mesh),
                          "tensor_parallel_size (%zu), data_parallel_size (%zu) and "
                          "pipeline_parallel_size (%zu) multiply to %zu, but the job has %zu rank%s",
-                         mesh->slices, mesh->groups, mesh->stages, wanted, dn_rank_count(),
+                         mesh->slices, mesh->replicas, mesh->stages, wanted, dn_rank_count(),
                          dn_rank_count() == 1 ? "" : "s");
 }
 

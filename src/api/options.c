@@ -202,7 +202,7 @@ static void read_mesh(reader *in, dn_options *options)
     dn_fields *fields = &in->fields;
     dn_mesh *mesh = &options->mesh;
     mesh->slices = dn_max(read_size(in, "tensor_parallel_size", DN_MAX_RANKS), 1);
-    mesh->groups = dn_max(read_size(in, "data_parallel_size", DN_MAX_RANKS), 1);
+    mesh->replicas = dn_max(read_size(in, "data_parallel_size", DN_MAX_RANKS), 1);
     mesh->stages = dn_max(read_size(in, "pipeline_parallel_size", DN_MAX_RANKS), 1);
     mesh->whole_experts = dn_field_bool(fields, key(in, "enable_expert_parallel"), false);
     mesh->splits_tokens = dn_field_bool(fields, key(in, "enable_sequence_parallel"), false);

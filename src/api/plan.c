@@ -1,6 +1,6 @@
 #include "api/plan.h"
 
-#include "models/shard.h"
+#include "families/shard.h"
 
 #include <stdlib.h>
 

@@ -67,7 +67,8 @@ static void add_weights(dn_buffer *out, const dn_checkpoint *target)
 /* The chance that a token chooses one of a rank's experts, if all are equally likely. */
 static double chance_to_need_a_rank(const dn_routing *routing, const dn_mesh *mesh)
 {
-    double E = (double)routing->experts, held = E / (double)(mesh->groups * mesh->slices), none = 1;
+    double E = (double)routing->experts, held = E / (double)(mesh->replicas * mesh->slices),
+           none = 1;
     for (size_t x = 0; x < routing->chosen; x++)
         none *= fmax(E - held - (double)x, 0) / (E - (double)x);
     return mesh->whole_experts ? 1 - none : 1;
@@ -84,10 +85,10 @@ static size_t bytes_exchanged_per_token(const dn_crew_setup *crew)
     size_t sums = (2 * model->layer_count + 1) * 2 * (mesh->slices - 1) * D;
     size_t stream =
         mesh->slices * ((mesh->stages - 1) * (D + taps) + (mesh->stages > 1 ? taps : 0));
-    double visits = (double)(sparse * mesh->slices * (mesh->groups - 1)) *
+    double visits = (double)(sparse * mesh->slices * (mesh->replicas - 1)) *
                     chance_to_need_a_rank(&model->routing, mesh);
     size_t dispatch = (size_t)(visits * 2 * (double)(D + model->routing.chosen));
-    return (sums + stream + dispatch + taps - taps / mesh->groups) * sizeof(float);
+    return (sums + stream + dispatch + taps - taps / mesh->replicas) * sizeof(float);
 }
 
 /* What a token that is sampled adds: its row returns to the first stage, and its logits to rank 0.
@@ -97,7 +98,8 @@ static size_t bytes_exchanged_per_output(const dn_crew_setup *crew)
     const dn_model *model = crew->model;
     const dn_mesh *mesh = &model->shard.mesh;
     size_t returned = mesh->stages > 1 ? mesh->slices * model->width : 0;
-    return (returned + model->vocab - model->vocab / (mesh->groups * mesh->slices)) * sizeof(float);
+    return (returned + model->vocab - model->vocab / (mesh->replicas * mesh->slices)) *
+           sizeof(float);
 }
 
 char *dn_plan_report(const dn_plan *plan, const dn_checkpoint *target, const char *extra)
@@ -121,7 +123,7 @@ char *dn_plan_report(const dn_plan *plan, const dn_checkpoint *target, const cha
     add_size(&out, "kv_bytes_per_token", plan->kv_bytes_per_token);
     add_size(&out, "kv_cache_bytes", crew->pages * plan->page_bytes);
     add_size(&out, "kv_cache_tokens",
-             mesh->groups * (crew->pages / plan->cache.groups.count) * DN_PAGE_TOKENS);
+             mesh->replicas * (crew->pages / plan->cache.groups.count) * DN_PAGE_TOKENS);
     add_size(&out, "ranks", dn_mesh_size(mesh));
     add_size(&out, "bytes_exchanged_per_token", bytes_exchanged_per_token(crew));
     add_size(&out, "bytes_exchanged_per_output", bytes_exchanged_per_output(crew));

@@ -2,6 +2,7 @@
 #ifndef DUNLIN_BASE_NUMBERS_H
 #define DUNLIN_BASE_NUMBERS_H
 
+#include <stdbool.h>
 #include <stddef.h>
 #include <stdint.h>
 #include <string.h>
@@ -130,6 +131,15 @@ static inline float dn_load_float(const void *values, size_t index, dn_float_typ
         return ((const int8_t *)values)[index];
     uint16_t value = ((const uint16_t *)values)[index];
     return type == DN_BF16 ? dn_from_bf16(value) : dn_from_f16(value);
+}
+
+typedef struct {
+    size_t first, count;
+} dn_range;
+
+static inline bool dn_range_has(dn_range range, size_t index)
+{
+    return index - range.first < range.count;
 }
 
 #endif

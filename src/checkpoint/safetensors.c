@@ -4,7 +4,7 @@
 #include "base/json.h"
 #include "base/numbers.h"
 #include "checkpoint/hub/names.h"
-#include "checkpoint/torch_archive.h"
+#include "checkpoint/torch/archive.h"
 
 #include <dirent.h>
 #include <errno.h>

@@ -2,7 +2,7 @@
 #ifndef DUNLIN_CLI_BATCH_ORIGIN_H
 #define DUNLIN_CLI_BATCH_ORIGIN_H
 
-#include "cli/flags.h"
+#include "cli/flags/flags.h"
 #include "server/batch/output.h"
 
 /* Downloads the model if need be. */

@@ -3,7 +3,7 @@
 #ifndef DUNLIN_CLI_COMMANDS_H
 #define DUNLIN_CLI_COMMANDS_H
 
-#include "cli/flags.h"
+#include "cli/flags/flags.h"
 
 typedef dunlin_status dn_command_main(const dn_arguments *arguments, dunlin_error *error);
 

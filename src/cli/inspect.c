@@ -1,7 +1,7 @@
 /* `dunlin inspect`: the library's report, as JSON or for a reader. */
 #include "cli/commands.h"
 #include "cli/objects.h"
-#include "cli/terminal.h"
+#include "cli/run/terminal.h"
 
 #include <stdio.h>
 #include <string.h>

@@ -1,9 +1,9 @@
 /* The dunlin command: picks the subcommand, and turns its result into an exit status. */
 #include "base/spelling.h"
-#include "cli/help.h"
-#include "cli/launch.h"
-#include "cli/local_ranks.h"
-#include "cli/terminal.h"
+#include "cli/flags/help.h"
+#include "cli/ranks/launch.h"
+#include "cli/ranks/local.h"
+#include "cli/run/terminal.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,8 +2,8 @@
 #include "base/log.h"
 #include "cli/batch_origin.h"
 #include "cli/commands.h"
-#include "cli/service_options.h"
-#include "cli/terminal.h"
+#include "cli/flags/service_options.h"
+#include "cli/run/terminal.h"
 #include "server/batch/resume.h"
 #include "server/batch/run.h"
 

@@ -1,7 +1,7 @@
 /* dunlin serve. */
 #include "base/log.h"
 #include "cli/commands.h"
-#include "cli/service_options.h"
+#include "cli/flags/service_options.h"
 #include "server/bounds.h"
 #include "server/http/server.h"
 

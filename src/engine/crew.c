@@ -44,7 +44,7 @@ static void lay_out(dn_crew *crew, dn_arena *arena)
     if (!dn_mesh_leads(mesh))
         dn_step_lay_out(&crew->step, setup.limits, crew->cache.groups.count, row_bytes(crew),
                         arena);
-    else if (mesh->slices * mesh->groups > 1)
+    else if (mesh->slices * mesh->replicas > 1)
         crew->logit_slice = dn_arena_take(arena, DN_LOGIT_ROWS, setup.model->vocab * sizeof(float));
     size_t landings = mesh->stages > 1 && mesh->stage == 0 ? mesh->stages : 0;
     crew->landings = dn_arena_take(arena, landings, sizeof(dn_landing));
@@ -94,7 +94,7 @@ void dn_crew_free(dn_crew *crew)
 static size_t counterpart(const dn_crew *crew, size_t stages)
 {
     const dn_mesh *mesh = &crew->mesh;
-    return dn_mesh_rank(mesh, (mesh->stage + stages) % mesh->stages, mesh->group, mesh->slice);
+    return dn_mesh_rank(mesh, (mesh->stage + stages) % mesh->stages, mesh->replica, mesh->slice);
 }
 
 static bool is_last_stage(const dn_crew *crew)
@@ -250,14 +250,14 @@ static void order_group(const dn_crew *crew, size_t group, order given, const dn
 void dn_crew_launch(dn_crew *crew, const dn_step *steps)
 {
     crew->last_call = dn_now();
-    for (size_t group = 0; group < crew->mesh.groups; group++)
+    for (size_t group = 0; group < crew->mesh.replicas; group++)
         order_group(crew, group, order_for(LAUNCH, &steps[group]), &steps[group]);
     run_stage(crew, &steps[0]);
 }
 
 void dn_crew_land(dn_crew *crew, const dn_step *steps)
 {
-    for (size_t group = 0; group < crew->mesh.groups; group++)
+    for (size_t group = 0; group < crew->mesh.replicas; group++)
         order_group(crew, group, order_for(LAND, &steps[group]), NULL);
     take_return(crew);
 }
@@ -301,7 +301,7 @@ static reply call_all(dn_crew *crew, order_kind kind)
 {
     order call = {kind};
     crew->last_call = dn_now();
-    for (size_t group = 0; group < crew->mesh.groups; group++)
+    for (size_t group = 0; group < crew->mesh.replicas; group++)
         order_group(crew, group, call, NULL);
     reply sum = do_chore(crew, &call);
     for (size_t rank = 1; rank < dn_mesh_size(&crew->mesh); rank++) {

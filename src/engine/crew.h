@@ -6,7 +6,7 @@
 #ifndef DUNLIN_ENGINE_CREW_H
 #define DUNLIN_ENGINE_CREW_H
 
-#include "layers/decoder.h"
+#include "executor/cpu/decoder.h"
 
 typedef struct {
     const dn_model *model;

@@ -5,7 +5,7 @@
 
 #include "engine/pace.h"
 #include "engine/request.h"
-#include "layers/decoder.h"
+#include "executor/cpu/decoder.h"
 
 /* Guesses at the tokens after a decoding choice's last. */
 typedef struct {

@@ -11,7 +11,7 @@ enum { LEAST_MIXED_TOKENS = 32 };
 
 size_t dn_runner_page_bytes(const dn_runner_setup *setup)
 {
-    return dn_size_product(setup->crew.model->shard.mesh.groups,
+    return dn_size_product(setup->crew.model->shard.mesh.replicas,
                            dn_speculation_page_bytes(&setup->speculation));
 }
 
@@ -55,7 +55,7 @@ static void lay_out(dn_runner *runner, dn_arena *arena)
         if (samplers)
             samplers[thread] = sampler;
     }
-    size_t lanes = runner->lane_count = model->shard.mesh.groups;
+    size_t lanes = runner->lane_count = model->shard.mesh.replicas;
     runner->lanes = dn_arena_take(arena, lanes, sizeof(dn_lane));
     runner->steps = dn_arena_take(arena, model->shard.mesh.stages * lanes, sizeof(dn_step));
     runner->tickets = dn_arena_take(arena, model->shard.mesh.stages * lanes, sizeof(dn_ticket));

@@ -9,7 +9,7 @@
 #include "base/memory.h"
 #include "engine/sampling.h"
 #include "engine/scheduler.h"
-#include "kernels/kernels.h"
+#include "executor/cpu/kernels/kernels.h"
 
 /* One thread's scratch. Rows of logits are padded with -infinity to whole blocks. */
 typedef struct {

@@ -3,8 +3,8 @@
 #ifndef DUNLIN_ENGINE_SCHEDULER_H
 #define DUNLIN_ENGINE_SCHEDULER_H
 
-#include "layers/rope.h"
-#include "layers/step.h"
+#include "executor/cpu/rope.h"
+#include "executor/cpu/step.h"
 
 typedef struct {
     const int32_t *tokens; /* DN_EMBEDDED_TOKEN throughout when there are embeddings */

@@ -1,5 +1,5 @@
 /* How ranks are arranged. Each pipeline *stage* has a range of layers. Within a stage, each
- * data-parallel *group* has its own sequences, and each of a group's ranks a *slice* of the
+ * data-parallel *replica* has its own sequences, and each of a replica's ranks a *slice* of the
  * matrices. */
 #ifndef DUNLIN_PARALLEL_MESH_H
 #define DUNLIN_PARALLEL_MESH_H
@@ -11,53 +11,44 @@
 enum { DN_MAX_RANKS = 1024 };
 
 typedef struct {
-    size_t slices, groups, stages;
-    bool whole_experts;         /* expert parallelism */
-    bool splits_tokens;         /* sequence parallelism */
-    size_t slice, group, stage; /* of this rank */
+    size_t slices, replicas, stages;
+    bool whole_experts;           /* expert parallelism */
+    bool splits_tokens;           /* sequence parallelism */
+    size_t slice, replica, stage; /* of this rank */
 } dn_mesh;
 
-#define DN_ONE_RANK ((dn_mesh){.slices = 1, .groups = 1, .stages = 1})
+#define DN_ONE_RANK ((dn_mesh){.slices = 1, .replicas = 1, .stages = 1})
 
 static inline size_t dn_mesh_size(const dn_mesh *mesh)
 {
-    return mesh->slices * mesh->groups * mesh->stages;
+    return mesh->slices * mesh->replicas * mesh->stages;
 }
 
 /* Slices exchange the most, so they are neighbours, which launchers put on one host. */
-static inline size_t dn_mesh_rank(const dn_mesh *mesh, size_t stage, size_t group, size_t slice)
+static inline size_t dn_mesh_rank(const dn_mesh *mesh, size_t stage, size_t replica, size_t slice)
 {
-    return (stage * mesh->groups + group) * mesh->slices + slice;
+    return (stage * mesh->replicas + replica) * mesh->slices + slice;
 }
 
 static inline dn_mesh dn_mesh_at(dn_mesh mesh, size_t rank)
 {
     mesh.slice = rank % mesh.slices;
-    mesh.group = rank / mesh.slices % mesh.groups;
-    mesh.stage = rank / mesh.slices / mesh.groups;
+    mesh.replica = rank / mesh.slices % mesh.replicas;
+    mesh.stage = rank / mesh.slices / mesh.replicas;
     return mesh;
 }
 
 /* Rank 0 schedules, drafts and samples. */
 static inline bool dn_mesh_leads(const dn_mesh *mesh)
 {
-    return mesh->stage + mesh->group + mesh->slice == 0;
+    return mesh->stage + mesh->replica + mesh->slice == 0;
 }
-
-typedef struct {
-    size_t first, count;
-} dn_range;
 
 /* Shares differ by at most one, and the first is never the larger. */
 static inline dn_range dn_share(size_t total, size_t parts, size_t index)
 {
     size_t first = total * index / parts;
     return (dn_range){first, total * (index + 1) / parts - first};
-}
-
-static inline bool dn_range_has(dn_range range, size_t index)
-{
-    return index - range.first < range.count;
 }
 
 /* A share of a matrix's width. Cuts fall between the formats' groups of scales, if that leaves the

@@ -1,6 +1,6 @@
 #include "quant/quantize.h"
 
-#include "kernels/rotation.h"
+#include "quant/rotation.h"
 
 #include <math.h>
 

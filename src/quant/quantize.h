@@ -2,7 +2,7 @@
 #ifndef DUNLIN_QUANT_QUANTIZE_H
 #define DUNLIN_QUANT_QUANTIZE_H
 
-#include "quant/matrix.h"
+#include "executor/cpu/packing/matrix.h"
 
 typedef enum { DN_TO_FP8, DN_TO_INT8, DN_TO_INT4 } dn_quantize_to;
 

@@ -2,7 +2,7 @@
 #ifndef DUNLIN_QUANT_READER_H
 #define DUNLIN_QUANT_READER_H
 
-#include "quant/matrix.h"
+#include "executor/cpu/packing/matrix.h"
 #include "quant/stored.h"
 
 typedef struct {

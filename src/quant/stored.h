@@ -4,7 +4,7 @@
 #define DUNLIN_QUANT_STORED_H
 
 #include "checkpoint/safetensors.h"
-#include "kernels/coding.h"
+#include "quant/coding.h"
 #include "quant/scheme.h"
 
 /* A linear module, or with `experts` one of a stack of them. */

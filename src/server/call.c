@@ -2,7 +2,7 @@
 
 #include "base/clock.h"
 #include "engine/options/check.h"
-#include "server/generation.h"
+#include "server/generation/generation.h"
 #include "server/json_out.h"
 
 dn_call dn_call_new(dn_service *service, const dn_route *route, bool can_stream)

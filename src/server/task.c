@@ -1,7 +1,7 @@
 #include "server/task.h"
 
 #include "server/bounds.h"
-#include "server/generation.h"
+#include "server/generation/generation.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>

@@ -5,8 +5,8 @@
 #include "api/shape.h"
 #include "base/utf8.h"
 #include "fuzz.h"
-#include "server/generation.h"
-#include "server/routes.h"
+#include "server/generation/generation.h"
+#include "server/routes/routes.h"
 
 #include <assert.h>
 #include <stdlib.h>

@@ -1,6 +1,6 @@
 /* Reads the input as torch.save's archive and as a bare pickle, and touches the far corner of any
  * tensor that is accepted. */
-#include "base/torch_file.h"
+#include "checkpoint/torch/file.h"
 #include "fuzz.h"
 
 static void touch_tensor(const dn_torch_file *file, const dn_pickle_value *value)

@@ -1,6 +1,6 @@
 /* The kernels for quantised weights and one-byte caches, against sums in double precision over
  * values that the formats' definitions give. */
-#include "quant/matrix.h"
+#include "executor/cpu/packing/matrix.h"
 #include "tiers.h"
 
 enum {

@@ -1,5 +1,5 @@
 /* BF16 in 12 bits: nothing is lost, and the kernels read what a plain panel would hold. */
-#include "quant/compact.h"
+#include "executor/cpu/packing/compact.h"
 #include "tiers.h"
 
 enum { ROWS = 61, COLUMNS = 211, BLOCKS = 7, DEPTH = BLOCKS * DN_BLOCK, MOST_PANEL_ROWS = 32 };

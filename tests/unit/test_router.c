@@ -1,5 +1,5 @@
 /* The router on cases small enough to work out on paper. */
-#include "layers/router.h"
+#include "executor/cpu/experts/router.h"
 #include "random.h"
 #include "unit.h"
 

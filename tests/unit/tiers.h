@@ -4,7 +4,7 @@
 #ifndef DUNLIN_TESTS_TIERS_H
 #define DUNLIN_TESTS_TIERS_H
 
-#include "kernels/kernels.h"
+#include "executor/cpu/kernels/kernels.h"
 #include "unit.h"
 
 #include <math.h>

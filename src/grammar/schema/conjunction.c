@@ -1,5 +1,5 @@
 /* Building conjunctions, and what can be told of one without compiling it. */
-#include "base/json_reference.h"
+#include "base/json/reference.h"
 #include "grammar/schema/compiler.h"
 
 #include <math.h>

@@ -2,7 +2,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
-#include "server/routes.h"
+#include "server/routes/routes.h"
 #include "server/task.h"
 
 #include <stdlib.h>

@@ -2,9 +2,9 @@
 
 #include "base/clock.h"
 #include "base/log.h"
-#include "server/generation.h"
+#include "server/generation/generation.h"
 #include "server/http/stream.h"
-#include "server/routes.h"
+#include "server/routes/routes.h"
 
 #include <netdb.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 #include "text/reply/constraint_parts.h"
 
-#include "base/json_reference.h"
+#include "base/json/reference.h"
 #include "base/words.h"
 
 #include <string.h>

@@ -1,6 +1,6 @@
 #include "text/reply/tools.h"
 
-#include "base/json_reference.h"
+#include "base/json/reference.h"
 #include "text/reply/literals.h"
 
 #include <string.h>

@@ -1,0 +1,193 @@
+/* Every flag of every subcommand. Names and meanings are vLLM's wherever it has the concept.
+ * Those for sampling come from the library's table. */
+#include "cli/flags/flags.h"
+
+#include "engine/options/table.h"
+
+enum {
+    SERVERS = DN_FOR_SERVE | DN_FOR_RUN_BATCH,
+    WRITERS = SERVERS | DN_FOR_RUN,
+    LOADERS = WRITERS | DN_FOR_BENCH | DN_FOR_EVAL | DN_FOR_INSPECT,
+    SPREADERS = DN_FOR_RANKS | DN_FOR_INSPECT,
+    ALL = LOADERS | DN_FOR_PULL
+};
+
+/* The columns that every row has; the others follow by name. */
+#define FLAG(name_, placeholder_, type_, commands_, target_, help_)                                \
+    .name = (name_), .placeholder = (placeholder_), .type = DN_FLAG_##type_,                       \
+    .commands = (commands_), .target = (target_), .help = (help_)
+#define COMMAND(name, placeholder, type, commands, help)                                           \
+    FLAG(name, placeholder, type, commands, DN_TO_COMMAND, help)
+#define MODEL(name, placeholder, type, commands, help)                                             \
+    FLAG(name, placeholder, type, commands, DN_TO_MODEL, help)
+#define IGNORED(name, type, reason) FLAG(name, NULL, type, LOADERS, DN_IGNORED, reason)
+#define NOT_BUILT(name, type, feature) FLAG(name, NULL, type, LOADERS, DN_NOT_BUILT, feature)
+#define RANGE(least_, most_) .least = (least_), .most = (most_)
+#define FROM(least_) RANGE(least_, INT32_MAX)
+
+static const char no_gpu[] = "Dunlin runs on the CPU";
+static const char no_compiler[] = "Dunlin compiles nothing at start-up";
+static const char own_logs[] = "Dunlin logs one line per request, without its text";
+
+// clang-format off
+static const dn_flag OWN_FLAGS[] = {
+    {COMMAND("system", "TEXT", TEXT, DN_FOR_RUN, "System message")},
+    {COMMAND("json-schema", "FILE", TEXT, DN_FOR_RUN, "Answer in JSON that is valid under this schema")},
+    {COMMAND("raw", NULL, BOOL, DN_FOR_RUN, "Continue the prompt as it is, without the chat template")},
+
+    {COMMAND("input-len", "N", SIZE, DN_FOR_BENCH, "Tokens to prefill per sequence; 0 skips prefill (512)"), FROM(0)},
+    {COMMAND("output-len", "N", SIZE, DN_FOR_BENCH, "Tokens to decode per sequence; 0 skips decode (128)"), FROM(0)},
+    {COMMAND("batch-size", "N", INTEGER, DN_FOR_BENCH, "Sequences at once (1)"), RANGE(1, 4096)},
+    {COMMAND("depth", "N", SIZE, DN_FOR_BENCH, "Tokens of context before each measurement (0)"), FROM(0)},
+    {COMMAND("prompts", "FILE", TEXT, DN_FOR_BENCH, "Time the answers to these chats, in JSON Lines")},
+    {COMMAND("num-prompts", "N", INTEGER, DN_FOR_BENCH, "Use only the first N of them (all)"), FROM(1)},
+    {COMMAND("repetitions", "N", INTEGER, DN_FOR_BENCH, "Measurements to take the median of (3)"), RANGE(1, 1000)},
+    {COMMAND("profile", NULL, BOOL, DN_FOR_BENCH, "Show where the time goes, by operation")},
+
+    {COMMAND("text", "FILE", TEXT, DN_FOR_EVAL, "The text to score"), .required = true},
+    {COMMAND("against", "MODEL", TEXT, DN_FOR_EVAL, "The reference, or a file from --save (MODEL itself)")},
+    {COMMAND("save", "FILE", TEXT, DN_FOR_EVAL, "Keep the reference's run in this new file")},
+    {COMMAND("context", "N", SIZE, DN_FOR_EVAL, "Tokens in a window (512)"), FROM(2)},
+    {COMMAND("min-context", "N", SIZE, DN_FOR_EVAL, "Tokens at a window's start that are not scored (1)"), FROM(1)},
+    {COMMAND("max-windows", "N", INTEGER, DN_FOR_EVAL, "Score only the first N windows (all)"), FROM(1)},
+    {COMMAND("json", NULL, BOOL, DN_FOR_INSPECT | DN_FOR_BENCH | DN_FOR_EVAL, "Print one JSON object")},
+
+    {COMMAND("host", "HOST", TEXT, DN_FOR_SERVE, "Address to listen on (127.0.0.1)")},
+    {COMMAND("port", "PORT", INTEGER, DN_FOR_SERVE, "Port to listen on (8000)"), RANGE(0, 65535)},
+    {COMMAND("api-key", "KEY", TEXT, DN_FOR_SERVE, "Keys that clients may present (VLLM_API_KEY)"), .arity = DN_LIST, .secret = true},
+    {COMMAND("allowed-origins", "ORIGIN", TEXT, DN_FOR_SERVE, "Origins whose web pages may call the server (none)"), .arity = DN_LIST},
+    {COMMAND("max-num-queued-reqs", "N", INTEGER, DN_FOR_SERVE, "Unfinished choices at which requests get a 429 (4096)"), FROM(1)},
+    {COMMAND("idle-timeout", "SECONDS", INTEGER, DN_FOR_SERVE, "Drop a client that neither sends nor reads (300)"), FROM(1)},
+    {COMMAND("shutdown-timeout", "SECONDS", INTEGER, DN_FOR_SERVE, "Time for running requests after SIGTERM (30)"), FROM(0)},
+    {COMMAND("enable-force-include-usage", NULL, BOOL, DN_FOR_SERVE, "Put usage in every event of every stream")},
+    {COMMAND("input-file", "FILE", TEXT, DN_FOR_RUN_BATCH, "Requests, in OpenAI's batch format"), .short_name = "i", .required = true},
+    {COMMAND("output-file", "FILE", TEXT, DN_FOR_RUN_BATCH, "Results; a rerun continues this file"), .short_name = "o", .required = true},
+    {COMMAND("served-model-name", "NAME", TEXT, SERVERS, "Names to answer to; the first is reported (MODEL)"), .arity = DN_LIST},
+    {COMMAND("trust-request-chat-template", NULL, BOOL, SERVERS, "Let a request bring its own chat template")},
+    {COMMAND("enable-prompt-embeds", NULL, BOOL, SERVERS, "Accept prompt_embeds in completion requests")},
+    {COMMAND("return-tokens-as-token-ids", NULL, BOOL, SERVERS, "Name tokens in logprobs as token_id:N")},
+    {COMMAND("default-chat-template-kwargs", "JSON", JSON, WRITERS, "Variables for the chat template")},
+
+    {COMMAND("model", "MODEL", TEXT, ALL, "Another way to give MODEL")},
+    {COMMAND("verbose", NULL, BOOL, ALL, "Log details, such as each tensor as it loads"), .short_name = "v"},
+    {COMMAND("help", NULL, BOOL, ALL, "Show this help"), .short_name = "h"},
+
+    {MODEL("revision", "REV", TEXT, ALL, "Branch, tag or commit on the hub (main)")},
+    {MODEL("download-dir", "DIR", TEXT, ALL, "Cache folder (the Hugging Face cache)")},
+    {MODEL("hf-token", "TOKEN", TEXT, ALL, "Access token for gated models (HF_TOKEN)"), .secret = true},
+    {MODEL("tokenizer", "MODEL", TEXT, ALL, "Take the tokenizer and chat template from here")},
+    {MODEL("chat-template", "TEMPLATE", TEMPLATE, WRITERS, "A Jinja file, or the template's text")},
+    {MODEL("tool-call-parser", "NAME", TEXT, SERVERS, "Format of tool calls (from the chat template)"), .choices = "hermes|qwen3_coder|qwen3_xml|llama3_json|llama4_json|mistral|deepseek_v3|deepseek_v31|kimi_k2|glm45|glm47|pythonic|llama4_pythonic|phi4_mini_json|openai"},
+    {MODEL("reasoning-parser", "NAME", TEXT, WRITERS, "Format of reasoning (from the chat template)"), .choices = "qwen3|deepseek_r1|deepseek_v3|glm45|kimi_k2|mistral|openai_gptoss|none"},
+    {MODEL("structured-outputs-config", "JSON", JSON, LOADERS, "vLLM's object, which may name a reasoning_parser")},
+    {MODEL("hf-overrides", "JSON", JSON, LOADERS, "Object merged over config.json")},
+    {MODEL("load-format", "FORMAT", TEXT, LOADERS, "auto, safetensors, or dummy for random weights"), .choices = "auto|safetensors|dummy"},
+    {MODEL("dtype", "TYPE", TEXT, LOADERS, "Of activations and KV: auto, bfloat16 or float32"), .choices = "auto|bfloat16|float32|float|float16|half"},
+    {MODEL("quantization", "METHOD", TEXT, LOADERS, "Quantise floats at load: fp8, int8 or int4"), .short_name = "q"},
+    {MODEL("activation-quant", "MODE", TEXT, LOADERS, "Round activations: auto, checkpoint or none"), .choices = "auto|checkpoint|none"},
+    {MODEL("dequantize", NULL, BOOL, LOADERS, "Expand quantised weights to floats at load")},
+    {MODEL("compact-bf16", NULL, BOOL, LOADERS, "Hold BF16 weights in 12 bits, without loss (on)")},
+    {MODEL("kv-cache-dtype", "TYPE", TEXT, LOADERS, "auto (as --dtype), fp8, fp8_e4m3 or int8"), .choices = "auto|fp8|fp8_e4m3|int8"},
+    {MODEL("mla", "FORM", TEXT, LOADERS, "Latent attention: absorbed or expanded (absorbed)"), .choices = "absorbed|expanded"},
+    {MODEL("speculative-config", "JSON", JSON, ALL & ~DN_FOR_EVAL, "How to guess tokens ahead, or off (ngram; off for bench)"), .short_name = "sc", .choices = "off"},
+    {MODEL("threads", "N", INTEGER, LOADERS, "Threads of each rank (its share of the physical cores)"), RANGE(1, 1024)},
+    {MODEL("tensor-parallel-size", "N", INTEGER, SPREADERS, "Ranks that each hold a slice of every matrix (1)"), .short_name = "tp", RANGE(1, 1024)},
+    {MODEL("pipeline-parallel-size", "N", INTEGER, SPREADERS, "Stages that each hold a range of layers (1)"), .short_name = "pp", RANGE(1, 1024)},
+    {MODEL("data-parallel-size", "N", INTEGER, SPREADERS, "Groups of ranks with their own sequences (1)"), .short_name = "dp", RANGE(1, 1024)},
+    {MODEL("enable-expert-parallel", NULL, BOOL, SPREADERS, "Give ranks whole experts, not slices"), .short_name = "ep"},
+    {MODEL("enable-sequence-parallel", NULL, BOOL, SPREADERS, "Share out the tokens between the products")},
+    {MODEL("rank-timeout", "SECONDS", INTEGER, SPREADERS, "End the job when a rank is silent this long (300)"), FROM(1)},
+    {MODEL("max-model-len", "N", SIZE, LOADERS, "Context in tokens; 1k is 1000, 1K is 1024 (what fits)"), FROM(-1), .nonzero = true},
+    {MODEL("max-num-seqs", "N", INTEGER, LOADERS, "Sequences running at once (128)"), FROM(1)},
+    {MODEL("max-num-batched-tokens", "N", SIZE, LOADERS, "Tokens in one step (512; 2048 with experts)"), FROM(1)},
+    {MODEL("kv-cache-memory-bytes", "N", SIZE, LOADERS, "Size of the KV pool, such as 4G (what fits)"), RANGE(1, 0x1p60)},
+    {MODEL("gpu-memory-utilization", "SHARE", NUMBER, LOADERS, "Most of the machine's memory to take, such as 0.5 (1)"), RANGE(0, 1), .nonzero = true},
+    {MODEL("enable-prefix-caching", NULL, BOOL, LOADERS, "Reuse the KV of earlier requests (on)")},
+    {MODEL("seed", "N", INTEGER, LOADERS & ~DN_FOR_RUN, "Seed of dummy weights (0), and of run-batch's sampling")},
+    {MODEL("max-logprobs", "N", INTEGER, SERVERS, "Most alternatives a request may ask for (20)"), FROM(-1)},
+    {MODEL("generation-config", "SOURCE", TEXT, WRITERS, "Sampling defaults: auto, vllm (none) or a folder")},
+    {MODEL("override-generation-config", "JSON", JSON, WRITERS, "Object merged over those defaults")},
+
+    {IGNORED("swap-space", NUMBER, no_gpu)},
+    {IGNORED("cpu-offload-gb", NUMBER, no_gpu)},
+    {IGNORED("device", TEXT, no_gpu)},
+    {IGNORED("disable-custom-all-reduce", BOOL, no_gpu)},
+    {IGNORED("attention-backend", TEXT, no_gpu)},
+    {IGNORED("enforce-eager", BOOL, no_compiler)},
+    {IGNORED("compilation-config", JSON, no_compiler), .short_name = "cc"},
+    {IGNORED("max-seq-len-to-capture", SIZE, no_compiler)},
+    {IGNORED("trust-remote-code", BOOL, "Dunlin never runs a checkpoint's code")},
+    {IGNORED("tokenizer-mode", TEXT, "Dunlin goes by the tokenizer's files")},
+    {IGNORED("block-size", INTEGER, "the kernels fix the size of a KV page")},
+    {IGNORED("enable-chunked-prefill", BOOL, "prefill is always chunked")},
+    {IGNORED("async-scheduling", BOOL, "Dunlin has one scheduler")},
+    {IGNORED("distributed-executor-backend", TEXT, "ranks always use MPI")},
+    {IGNORED("api-server-count", INTEGER, "one process serves")},
+    {IGNORED("enable-auto-tool-choice", BOOL, "tool calls are always read")},
+    {IGNORED("enable-prompt-tokens-details", BOOL, "usage always reports cached tokens")},
+    {IGNORED("disable-log-requests", BOOL, own_logs)},
+    {IGNORED("enable-log-requests", BOOL, own_logs)},
+    {IGNORED("disable-log-stats", BOOL, own_logs)},
+    {IGNORED("disable-uvicorn-access-log", BOOL, own_logs)},
+    {IGNORED("enable-log-outputs", BOOL, own_logs)},
+    {IGNORED("max-log-len", INTEGER, own_logs)},
+    {IGNORED("disable-fastapi-docs", BOOL, "Dunlin serves no API documentation")},
+    {IGNORED("chat-template-content-format", TEXT, "Dunlin tells it from the template")},
+    {IGNORED("uvicorn-log-level", TEXT, own_logs)},
+
+    {NOT_BUILT("logprobs-mode", TEXT, "that kind of log-probability"), .choices = "raw_logprobs"},
+    {NOT_BUILT("scheduling-policy", TEXT, "scheduling by priority"), .choices = "fcfs"},
+    {NOT_BUILT("enable-lora", BOOL, "LoRA adapters")},
+    {NOT_BUILT("lora-modules", TEXT, "LoRA adapters")},
+    {NOT_BUILT("ssl-keyfile", TEXT, "TLS")},
+    {NOT_BUILT("ssl-certfile", TEXT, "TLS")},
+    {NOT_BUILT("config", TEXT, "flags in a YAML file")},
+};
+// clang-format on
+
+enum { MAX_NAME = 48 };
+
+static dn_flag sampling_flag(const dn_option *option, char name[MAX_NAME])
+{
+    static const dn_flag by_type[] = {
+        [DN_A_BOOLEAN] = {.type = DN_FLAG_BOOL},
+        [DN_AN_INTEGER] = {.placeholder = "N", .type = DN_FLAG_INTEGER},
+        [DN_A_COUNT] = {.placeholder = "N", .type = DN_FLAG_SIZE},
+        [DN_A_NUMBER] = {.placeholder = "X", .type = DN_FLAG_NUMBER},
+        [DN_A_STRING] = {.placeholder = "WORD", .type = DN_FLAG_TEXT},
+        [DN_A_LIST_OF_IDS] = {.placeholder = "ID",
+                              .type = DN_FLAG_INTEGER,
+                              .arity = DN_LIST,
+                              FROM(0)},
+        [DN_A_LIST_OF_STRINGS] = {.placeholder = "TEXT", .type = DN_FLAG_TEXT, .arity = DN_LIST},
+        [DN_AN_OBJECT] = {.placeholder = "JSON", .type = DN_FLAG_JSON},
+        [DN_A_STRING_OR_LIST] = {.placeholder = "TEXT", .type = DN_FLAG_TEXT, .arity = DN_REPEATED},
+    };
+    for (size_t i = 0; option->key[i]; i++)
+        name[i] = (char)(option->key[i] == '_' ? '-' : option->key[i]);
+    dn_flag flag = by_type[option->type];
+    flag.name = name;
+    flag.commands = DN_FOR_RUN;
+    flag.target = DN_TO_SAMPLING;
+    flag.help = option->help;
+    flag.nonzero = option->nonzero;
+    if (option->least != option->most) {
+        /* Only a caller that scores a prompt has a use for an answer of no tokens. */
+        flag.least = strcmp(option->key, "max_tokens") == 0 ? 1 : option->least;
+        flag.most = option->most;
+    }
+    return flag;
+}
+
+const dn_flag *dn_flags(void)
+{
+    static dn_flag all[DN_COUNT(OWN_FLAGS) + DN_MAX_OPTIONS];
+    static char names[DN_MAX_OPTIONS][MAX_NAME];
+    if (all[0].name)
+        return all;
+    memcpy(all, OWN_FLAGS, sizeof OWN_FLAGS);
+    for (size_t i = 0, count = DN_COUNT(OWN_FLAGS); dn_request_options[i].key; i++)
+        if (dn_request_options[i].help)
+            all[count++] = sampling_flag(&dn_request_options[i], names[i]);
+    return all;
+}

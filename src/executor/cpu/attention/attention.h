@@ -1,0 +1,46 @@
+/* Causal attention over paged keys and values.
+ *
+ * Keys are taken in segments fixed at absolute positions. Each segment gives a softmax of its own,
+ * and segments are merged in order, so the result does not depend on how a prompt was chunked or on
+ * whether threads shared the segments. */
+#ifndef DUNLIN_EXECUTOR_CPU_ATTENTION_ATTENTION_H
+#define DUNLIN_EXECUTOR_CPU_ATTENTION_ATTENTION_H
+
+#include "base/memory.h"
+#include "executor/cpu/attention/kv.h"
+#include "executor/cpu/compute.h"
+#include "executor/cpu/products/operand.h"
+#include "executor/cpu/step.h"
+
+typedef struct {
+    const dn_step *step;
+    size_t group; /* which of each span's page tables */
+    dn_kv kv;
+    size_t kv_heads, heads_per_kv;
+    const float *query; /* [token][head][key_dim], tokens `query_stride` apart */
+    size_t query_stride;
+    float scale;
+    size_t window;        /* 0: none */
+    const float *sinks_N; /* NULL: none */
+    /* Head h goes to outputs[h] if `output_per_head`, or else to the columns of outputs[0] from
+     * (first_head + h) * value_dim on. */
+    const dn_operand *outputs;
+    bool output_per_head;
+    size_t first_head;
+} dn_attention;
+
+typedef struct dn_attention_plan dn_attention_plan;
+
+typedef struct {
+    const dn_compute *compute;
+    struct dn_attention_scratch *threads;
+    dn_attention_plan *plans; /* one for each span, and one past them */
+    float *partials;
+} dn_attender;
+
+/* `kv` is the largest layout that will be attended to. */
+void dn_attender_lay_out(dn_attender *attender, const dn_compute *compute, const dn_kv *kv,
+                         size_t max_spans, dn_arena *arena);
+void dn_attend(const dn_attender *attender, const dn_attention *attention);
+
+#endif

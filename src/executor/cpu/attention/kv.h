@@ -1,0 +1,65 @@
+/* Keys and values in a page, stored as panels so that attention is two tile products: keys with
+ * tokens in the lanes, values with dimensions in the lanes. */
+#ifndef DUNLIN_EXECUTOR_CPU_ATTENTION_KV_H
+#define DUNLIN_EXECUTOR_CPU_ATTENTION_KV_H
+
+#include "cache/pages.h"
+#include "executor/cpu/kernels/kernels.h"
+
+/* One layer's place in every page. */
+typedef struct {
+    char *base; /* in page 0 */
+    size_t page_bytes;
+    dn_float_type type;
+    size_t panel_rows, key_dim, value_dim;
+    bool values_in_keys; /* a latent: the values are the first `value_dim` of the key */
+    size_t key_bytes, head_bytes;
+    const float *key_scale_K, *value_scale_K; /* of FP8; NULL: 1 */
+} dn_kv;
+
+/* The layout of one head; `base` and `page_bytes` are left to the caller. */
+dn_kv dn_kv_layout(dn_float_type type, size_t panel_rows, size_t key_dim, size_t value_dim,
+                   bool values_in_keys);
+
+/* The distance between pages that hold `bytes`. It is kept off multiples of a large power of two,
+ * at which the same head of every page would fall into the same cache sets. */
+size_t dn_kv_page_stride(const dn_kv *kv, size_t bytes);
+
+static inline char *dn_kv_head(const dn_kv *kv, dn_page page, size_t head)
+{
+    return kv->base + page * kv->page_bytes + head * kv->head_bytes;
+}
+
+/* An int8 head ends with a scale for each token's key and one for its value. */
+static inline size_t dn_kv_scale_bytes(const dn_kv *kv)
+{
+    return kv->type == DN_I8 ? (kv->values_in_keys ? 1 : 2) * sizeof(float) : 0;
+}
+
+static inline float *dn_kv_token_scales(const dn_kv *kv, const char *head, bool of_values)
+{
+    float *scales = (void *)(head + kv->head_bytes - DN_PAGE_TOKENS * dn_kv_scale_bytes(kv));
+    return scales + (of_values && !kv->values_in_keys ? DN_PAGE_TOKENS : 0);
+}
+
+/* What an FP8 head's keys or values were divided by. A latent has only the keys' scale. */
+static inline float dn_kv_fp8_scale(const dn_kv *kv, size_t kv_head, bool of_values)
+{
+    const float *scale_K = of_values && !kv->values_in_keys ? kv->value_scale_K : kv->key_scale_K;
+    return scale_K ? scale_K[kv_head] : 1;
+}
+
+/* Masked tokens weigh 0, and 0 times NaN is NaN, so a page's values are always finite: its first
+ * token clears the rest, and a value that is not gives a NaN key instead, or in int8 a NaN scale.
+ */
+void dn_kv_store(const dn_kv *kv, dn_page page, size_t kv_head, size_t slot, const float *key,
+                 const float *value);
+/* A bit for each slot whose key is NaN, which the kernels do not notice in FP8. */
+uint32_t dn_kv_spoilt_fp8_keys(const dn_kv *kv, const char *head);
+void dn_kv_read_key(const dn_kv *kv, const char *head, size_t slot, float *key);
+/* Writes the values of a latent page in the layout of values. */
+void dn_kv_values_from_keys(const dn_kv *kv, const dn_kernels *kernels, const char *head,
+                            char *values);
+size_t dn_kv_value_bytes(const dn_kv *kv);
+
+#endif

@@ -1,0 +1,25 @@
+/* What every layer computes with: kernels, threads, and the number formats fixed at load. */
+#ifndef DUNLIN_EXECUTOR_CPU_COMPUTE_H
+#define DUNLIN_EXECUTOR_CPU_COMPUTE_H
+
+#include "base/pool.h"
+#include "executor/cpu/kernels/kernels.h"
+#include "executor/profile.h"
+
+typedef struct {
+    dn_kernels kernels;
+    dn_pool *pool;
+    dn_profile *profile;
+    size_t threads, l2_bytes;
+    dn_feed feed;
+    bool mostly_integers;
+    dn_codes codes;        /* of those weights, if so */
+    bool unpacks;          /* most weights are compact, and become floats */
+    dn_float_type kv_type; /* any but F16 */
+} dn_compute;
+
+/* Measures the machine: streaming reads of a region well beyond the caches, and multiply-adds. */
+dunlin_status dn_compute_limits(const dn_compute *compute, size_t cache_bytes, double *bytes_per_s,
+                                double *flops_per_s, dunlin_error *error);
+
+#endif

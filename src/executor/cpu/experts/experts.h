@@ -1,0 +1,22 @@
+/* Mixture of experts. (token, expert) pairs are sorted by expert, so that each chosen expert is
+ * read once a step, and all of them run as two parallel loops: gate with up, then down. */
+#ifndef DUNLIN_EXECUTOR_CPU_EXPERTS_EXPERTS_H
+#define DUNLIN_EXECUTOR_CPU_EXPERTS_EXPERTS_H
+
+#include "executor/cpu/experts/dispatch.h"
+
+typedef struct {
+    dn_dispatch dispatch;
+    float *logit_TE;
+    uint32_t *place_TX;     /* among its expert's tokens */
+    uint32_t *first_pair_E; /* one more, for the end */
+    dn_operand *input_E;
+    char *router_input, *hidden;
+    void *pairs; /* each pair's input as an operand, and later its output as floats */
+} dn_expert_scratch;
+
+void dn_experts_lay_out(dn_expert_scratch *scratch, const dn_workspace *work, dn_arena *arena);
+/* Adds the routed and the shared experts' outputs to the residual stream. */
+void dn_experts_run(const dn_workspace *work, dn_expert_scratch *scratch, const dn_layer *layer);
+
+#endif

@@ -1,0 +1,22 @@
+#include "executor/cpu/kernels/avx512/vector.h"
+
+#include "executor/cpu/kernels/simd/compact.h"
+#include "executor/cpu/kernels/simd/decode.h"
+#include "executor/cpu/kernels/simd/elementwise.h"
+#include "executor/cpu/kernels/simd/integers.h"
+#include "executor/cpu/kernels/simd/multiply.h"
+#include "executor/cpu/kernels/simd/probe.h"
+#include "executor/cpu/kernels/simd/small_levels.h"
+
+void dn_kernels_add_avx512(dn_kernels *kernels)
+{
+    kernels->name = "avx512";
+    add_products(kernels);
+    add_compact(kernels);
+    add_elementwise(kernels);
+    add_decoding(kernels);
+    add_integers(kernels);
+    kernels->multiply_small_levels = multiply_small_levels;
+    kernels->probe_read = probe_read;
+    kernels->probe_arithmetic = probe_multiply_add;
+}

@@ -1,0 +1,225 @@
+/* The table of micro-kernels. Portable C fills it and each tier replaces what it does faster.
+ * Kernels neither allocate nor start threads.
+ *
+ * A matrix is stored as panels of `panel_rows` output rows, with the rows in the vector lanes. So
+ * every output is summed by one lane in the order of k, whatever tile or thread computes it. */
+#ifndef DUNLIN_EXECUTOR_CPU_KERNELS_KERNELS_H
+#define DUNLIN_EXECUTOR_CPU_KERNELS_KERNELS_H
+
+#include "base/error.h"
+#include "base/machine.h"
+#include "quant/coding.h"
+#include "quant/rotation.h"
+
+enum {
+    DN_BLOCK = 32, /* depths are padded with zeros to whole blocks of this many values */
+    DN_MAX_TILE_TOKENS = 12,
+    DN_FUSED_TOKENS = 4,
+    DN_SMALL_LEVEL = 32,
+    DN_UNPACKED_BLOCK_BYTES = DN_BLOCK + 2 * sizeof(float),
+    DN_FP8_SHRINK = 256, /* tile products read FP8 values this many times too small */
+    DN_MIN_PANEL_ROWS = 8,
+    DN_PORTABLE_PANEL_ROWS = 16
+};
+
+/* Where value k of a row lies in a panel. BF16 keeps pairs of k together: one shift or mask then
+ * widens a whole vector, and dot-product instructions take it as it is. */
+static inline size_t dn_panel_index(dn_float_type type, size_t panel_rows, size_t row, size_t k)
+{
+    return type == DN_BF16 ? (k & ~(size_t)1) * panel_rows + row * 2 + (k & 1)
+                           : k * panel_rows + row;
+}
+
+/* BF16 in 12 bits. For each pair of k, a panel has its values' low bytes and then a nibble for
+ * each, which picks the high byte from a table. This is a value's place among the bytes, in the
+ * order that interleaving within 16-byte lanes undoes. The first half of the places have the low
+ * nibbles. */
+static inline size_t dn_compact_place(size_t panel_rows, size_t row, size_t k)
+{
+    size_t half = panel_rows / 2;
+    return row % half / 4 * 16 + row / half * 8 + row % 4 * 2 + k % 2;
+}
+
+enum { DN_COMPACT_PAIR_BYTES = 3 }; /* for each row */
+
+/* How activations are fed to a product. */
+typedef enum {
+    DN_FEED_F32,
+    DN_FEED_ROUNDED, /* BF16 values, held as floats */
+    DN_FEED_BF16,    /* for multiply_bf16 */
+    DN_FEED_INT8     /* for multiply_integers; only feed_int8 writes it */
+} dn_feed;
+
+static inline size_t dn_feed_bytes(dn_feed feed)
+{
+    return feed == DN_FEED_INT8 ? 1 : feed == DN_FEED_BF16 ? 2 : 4;
+}
+
+/* sums[token][panel * panel_rows + row] = the sum over k of x[token][k] * panel[row][k].
+ * The depth comes in `runs` pieces, so that it can span the pages of a cache. */
+typedef struct {
+    const char *const *panels; /* [runs][panel_count] */
+    /* Beside each panel, memory to prefetch: `ahead_step` bytes for every 64 that are read. */
+    const char *const *ahead;
+    size_t ahead_step;
+    size_t panel_count, runs, blocks_per_run;
+    const void *x; /* [block][tokens][DN_BLOCK] */
+    size_t tokens; /* 1 to tile_tokens */
+    float *sums;
+    size_t sums_stride;
+    bool resume;               /* go on from `sums`, with the bits of one longer call */
+    const uint8_t *high_bytes; /* the table of compact panels */
+} dn_tile;
+
+typedef void dn_multiply(const dn_tile *tile);
+
+/* What goes with a chunk of one token's int8 activations. */
+typedef struct {
+    float scale, sum; /* the second is of the codes */
+    int32_t start;    /* -sum times the weights' centre */
+    /* The same for multiply_small_levels: by half of the block, and by first or second pair of each
+     * four columns. */
+    int16_t word_starts[2][2];
+} dn_chunk;
+
+static inline void dn_chunk_set_starts(dn_chunk *chunk, const int8_t *first_block, int centre,
+                                       bool for_small_levels)
+{
+    chunk->start = -(int32_t)chunk->sum * centre;
+    for (size_t i = 0; for_small_levels && i < 4; i++) {
+        const int8_t *x = first_block + i / 2 * DN_BLOCK / 2 + i % 2 * 2;
+        int sum = x[0] + x[1] + x[4] + x[5] + x[8] + x[9] + x[12] + x[13];
+        chunk->word_starts[i / 2][i % 2] = (int16_t)(-sum * centre);
+    }
+}
+
+/* As dn_tile, for some blocks of one quantised panel. */
+typedef struct {
+    const dn_coding *coding;
+    dn_panel_map map;
+    const char *panel, *ahead;
+    size_t ahead_step; /* bytes to prefetch for every 64 of codes */
+    size_t first_block, blocks;
+    const void *x;
+    size_t tokens;
+    /* With int8 activations: [block][tokens], set at the first block of each chunk. A chunk lies
+     * within one group, and starts at a multiple of its size. */
+    const dn_chunk *chunks;
+    size_t chunk_blocks;
+    float *sums;
+    size_t sums_stride;
+    bool resume;
+    /* If not 0, the panel this many bytes on is multiplied too, and its sums follow the first's. */
+    size_t pair_offset;
+} dn_coded_tile;
+
+typedef void dn_multiply_coded(const dn_coded_tile *tile);
+
+typedef enum {
+    DN_SILU,
+    DN_GELU,
+    DN_GELU_TANH,
+    DN_GELU_QUICK,
+    DN_RELU,
+    DN_CLAMPED_SWIGLU
+} dn_activation_kind;
+
+typedef struct {
+    dn_activation_kind kind;
+    float limit; /* of DN_CLAMPED_SWIGLU */
+} dn_activation;
+
+/* A softmax's denominator is sum * exp(peak * scale). */
+typedef struct {
+    float peak, sum;
+} dn_softmax_total;
+
+typedef struct {
+    const char *name;
+    size_t panel_rows, tile_tokens;
+    size_t wide_tile_tokens; /* the fastest tile when weights need no conversion */
+
+    dn_multiply *multiply[DN_VALUE_TYPES]; /* float activations, by the panels' type */
+    dn_multiply *multiply_bf16;            /* both sides BF16; NULL without such an instruction */
+
+    /* For compact panels; NULL in tiers that keep BF16 as it is. `compact` rewrites a block,
+     * perhaps in place, for a table of the eight high bytes from `least_high` on and then their
+     * negatives. Other values become the table's first, and it returns their pairs of k, as bits.
+     */
+    dn_multiply *multiply_compact, *multiply_compact_bf16; /* the first to DN_FUSED_TOKENS */
+    /* Writes a plain panel of F32 or BF16. */
+    void (*unpack_compact)(void *out, dn_float_type type, const char *panel,
+                           const uint8_t *high_bytes, size_t blocks);
+    uint32_t (*compact)(char *out, const char *block, uint8_t least_high);
+
+    /* Both write F32 panels, whose products have the bits of those that convert as they go. */
+    void (*widen)(float *out, const char *panel, dn_float_type type, size_t blocks);
+    void (*decode)(float *out, const dn_coded_tile *tile);
+    /* Float activations, up to DN_FUSED_TOKENS. NULL: decode first. */
+    dn_multiply_coded *multiply_codes;
+    /* By the kind of codes; NULL for FP8. */
+    dn_multiply_coded *multiply_integers[DN_CODE_KINDS];
+    /* The same bits sooner for many tokens, or NULL. The first writes a tile's blocks in at most
+     * DN_UNPACKED_BLOCK_BYTES for each row and block, and the second takes that as its panel. */
+    void (*unpack_integers)(float *out, const dn_coded_tile *tile);
+    dn_multiply_coded *multiply_unpacked;
+    size_t unpacked_tile_tokens;
+    /* The same bits sooner, for nibbles whose levels lie within DN_SMALL_LEVEL of the centre, and
+     * chunks of one block without a code of -128. NULL where the general product is as fast. */
+    dn_multiply_coded *multiply_small_levels;
+    /* Whether one token should take those panels, and byte panels, in pairs, for two streams. */
+    bool pairs_panels;
+    /* Rounds a chunk of blocks, `x_stride` floats apart, to round(x / scale + zero), clamped. A
+     * scale of 0 asks for the largest magnitude over 127. A NaN reaches the scale. Leaves the
+     * starts unset. */
+    dn_chunk (*feed_int8)(int8_t *out, size_t stride, const float *x, size_t x_stride,
+                          size_t blocks, float scale, float zero);
+
+    /* Converts whole blocks, placing them `stride` bytes apart. */
+    void (*feed)(void *out, size_t stride, dn_feed feed, const float *x, size_t blocks);
+    /* Feeds exp((score - peak) * scale) in the same way. Scores of -infinity give exact zeros, and
+     * whole blocks of them change no bit of the total. A NaN reaches the sum. */
+    dn_softmax_total (*exponentiate)(void *out, size_t stride, dn_feed feed, const float *scores,
+                                     size_t blocks, float scale);
+    /* gate = activation(gate) * up */
+    void (*activate)(float *gate, const float *up, size_t count, dn_activation activation);
+    void (*rms_norm)(float *out, const float *x, const float *weight, size_t count, float epsilon);
+    /* total = total * keep + part * add */
+    void (*blend)(float *total, float keep, const float *part, float add, size_t count);
+    void (*rotate)(float *x, size_t count); /* dn_rotate */
+    /* x *= factors, over one block */
+    void (*scale_block)(float *x, const float *factors);
+    /* Rewrites the first `dims` values of DN_BLOCK BF16 keys, held as panels of keys, as panels of
+     * dimensions. `dims` is a multiple of panel_rows; key panels are `key_depth` deep. */
+    void (*transpose_bf16)(void *values, const void *keys, size_t key_depth, size_t dims);
+
+    /* For measuring the machine. The first reads `bytes`, a multiple of 4096. The second does
+     * independent multiply-adds from registers and returns how many operations that was. */
+    float (*probe_read)(const void *memory, size_t bytes, bool prefetch);
+    double (*probe_arithmetic)(size_t rounds, dn_feed feed);
+    /* The same with the instructions of the integer products. NULL without vectors. */
+    double (*probe_integers)(size_t rounds, dn_codes codes);
+} dn_kernels;
+
+static inline dn_multiply *dn_multiply_for(const dn_kernels *kernels, dn_float_type type,
+                                           dn_feed feed)
+{
+    return feed == DN_FEED_BF16 ? kernels->multiply_bf16 : kernels->multiply[type];
+}
+
+/* The best tier that `cpu` runs, no higher than the one named by `cap`, which may be NULL. */
+dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *kernels,
+                             dunlin_error *error);
+
+dn_kernels dn_kernels_portable(void);
+void dn_kernels_add_portable_codes(dn_kernels *kernels);
+void dn_kernels_add_avx2(dn_kernels *kernels);
+void dn_kernels_add_avx512(dn_kernels *kernels);
+void dn_kernels_add_avx512vnni(dn_kernels *kernels);
+void dn_kernels_add_avx512bf16(dn_kernels *kernels);
+void dn_kernels_add_neon(dn_kernels *kernels);
+void dn_kernels_add_neondot(dn_kernels *kernels);
+void dn_kernels_add_neoni8mm(dn_kernels *kernels);
+void dn_kernels_add_neonbf16(dn_kernels *kernels);
+
+#endif

@@ -1,0 +1,20 @@
+#include "executor/cpu/kernels/neon/vector.h"
+
+#include "executor/cpu/kernels/simd/decode.h"
+#include "executor/cpu/kernels/simd/elementwise.h"
+#include "executor/cpu/kernels/simd/integers.h"
+#include "executor/cpu/kernels/simd/multiply.h"
+#include "executor/cpu/kernels/simd/probe.h"
+#include "executor/cpu/kernels/simd/small_levels.h"
+
+void dn_kernels_add_neon(dn_kernels *kernels)
+{
+    kernels->name = "neon";
+    add_products(kernels);
+    add_elementwise(kernels);
+    add_decoding(kernels);
+    add_integers(kernels);
+    kernels->multiply_small_levels = multiply_small_levels;
+    kernels->probe_read = probe_read;
+    kernels->probe_arithmetic = probe_multiply_add;
+}

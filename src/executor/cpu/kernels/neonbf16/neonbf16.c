@@ -1,0 +1,17 @@
+/* Adds to the NEON tier a product that takes BF16 on both sides. */
+#include "executor/cpu/kernels/neon/vector.h"
+
+/* Two widening multiply-adds round as floats do, where `bfdot` would round to odd. */
+DN_INLINE vec dot_pairs(vec a, vec b, vec sum)
+{
+    bfloat16x8_t left = vreinterpretq_bf16_f32(a), right = vreinterpretq_bf16_f32(b);
+    return vbfmlaltq_f32(vbfmlalbq_f32(sum, left, right), left, right);
+}
+
+#include "executor/cpu/kernels/simd/pairs.h"
+
+void dn_kernels_add_neonbf16(dn_kernels *kernels)
+{
+    kernels->name = "neonbf16";
+    add_pairs(kernels);
+}

@@ -1,0 +1,232 @@
+/* Norms, activations and softmax. A tail goes through the same vector code as the body, so a value
+ * gets the same bits wherever it lies. */
+#ifndef DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_ELEMENTWISE_H
+#define DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_ELEMENTWISE_H
+
+#include <float.h>
+#include <math.h>
+
+/* Up to LANES values, then zeros. */
+DN_INLINE vec load_some(const float *x, size_t count)
+{
+    if (count >= LANES)
+        return vec_load(x);
+    float lanes[LANES] = {0};
+    memcpy(lanes, x, count * sizeof *x);
+    return vec_load(lanes);
+}
+
+DN_INLINE void store_some(float *out, vec x, size_t count)
+{
+    if (count >= LANES) {
+        vec_store(out, x);
+        return;
+    }
+    float lanes[LANES];
+    vec_store(lanes, x);
+    memcpy(out, lanes, count * sizeof *out);
+}
+
+DN_INLINE float fold_lanes(vec x, bool largest)
+{
+    float lanes[LANES];
+    vec_store(lanes, x);
+    DN_UNROLL
+    for (size_t half = LANES / 2; half > 0; half /= 2) {
+        DN_UNROLL
+        for (size_t i = 0; i < half; i++) {
+            float a = lanes[i], b = lanes[i + half];
+            lanes[i] = !largest ? a + b : a > b ? a : b;
+        }
+    }
+    return lanes[0];
+}
+
+/* exp(x) for x up to 80. It is exactly 0 below -60, which keeps denormals, slow on many CPUs, out
+ * of later products. */
+DN_INLINE vec vec_exp(vec x)
+{
+    /* Adding this leaves round(x / ln 2) + 127 in the lowest bits. */
+    const vec rounder = vec_all(0x1.8p23F + 127);
+    vec biased = vec_fma(x, vec_all(1.44269504F), rounder);
+    vec n = vec_sub(biased, rounder);
+    vec r = vec_fma(n, vec_all(-0x1.62e4p-1F), x);
+    r = vec_fma(n, vec_all(-0x1.7f7d1cp-20F), r);
+    vec series = vec_fma(r, vec_all(1.0F / 720), vec_all(1.0F / 120));
+    series = vec_fma(series, r, vec_all(1.0F / 24));
+    series = vec_fma(series, r, vec_all(1.0F / 6));
+    series = vec_fma(series, r, vec_all(0.5F));
+    series = vec_fma(series, r, vec_all(1));
+    series = vec_fma(series, r, vec_all(1));
+    return vec_if_less(x, vec_all(-60), vec_all(0), vec_mul(series, vec_bits_to_exponent(biased)));
+}
+
+DN_INLINE void feed_vector(char *block, size_t index, dn_feed feed, vec x)
+{
+    void *at = block + index * dn_feed_bytes(feed);
+    if (feed == DN_FEED_BF16)
+        vec_store_bf16(at, x);
+    else
+        vec_store(at, feed == DN_FEED_ROUNDED ? vec_round_to_bf16(x) : x);
+}
+
+static void feed_blocks(void *out, size_t stride, dn_feed feed, const float *x, size_t blocks)
+{
+    for (size_t block = 0; block < blocks; block++) {
+        DN_UNROLL
+        for (size_t i = 0; i < DN_BLOCK; i += LANES)
+            feed_vector((char *)out + block * stride, i, feed, vec_load(x + block * DN_BLOCK + i));
+    }
+}
+
+static dn_softmax_total exponentiate(void *out, size_t stride, dn_feed feed, const float *scores,
+                                     size_t blocks, float scale)
+{
+    vec peaks = vec_all(-INFINITY);
+    for (size_t i = 0; i < blocks * DN_BLOCK; i += 2 * (size_t)LANES)
+        peaks = vec_max(vec_max(vec_load(scores + i), vec_load(scores + i + LANES)), peaks);
+    float peak = fold_lanes(peaks, true);
+    vec shift = vec_all(peak == -INFINITY ? 0 : peak), sums = vec_all(0);
+    for (size_t block = 0; block < blocks; block++) {
+        DN_UNROLL
+        for (size_t i = 0; i < DN_BLOCK; i += LANES) {
+            vec score = vec_load(scores + block * DN_BLOCK + i);
+            vec weight = vec_exp(vec_mul(vec_sub(score, shift), vec_all(scale)));
+            feed_vector((char *)out + block * stride, i, feed, weight);
+            sums = vec_add(sums, weight);
+        }
+    }
+    return (dn_softmax_total){peak, fold_lanes(sums, false)};
+}
+
+/* x * sigmoid(x * slope) */
+DN_INLINE vec swish(vec x, vec slope)
+{
+    vec exponent = vec_min(vec_all(60), vec_mul(vec_sub(vec_all(0), x), slope));
+    return vec_div(x, vec_add(vec_all(1), vec_exp(exponent)));
+}
+
+/* With erfc as in Abramowitz and Stegun 7.1.26, whose error is under 1.5e-7. */
+DN_INLINE vec gelu(vec x)
+{
+    vec size = vec_max(vec_sub(vec_all(0), x), x);
+    vec t = vec_div(vec_all(1), vec_fma(size, vec_all(0.3275911F * 0.70710678F), vec_all(1)));
+    vec series = vec_fma(t, vec_all(1.061405429F), vec_all(-1.453152027F));
+    series = vec_fma(series, t, vec_all(1.421413741F));
+    series = vec_fma(series, t, vec_all(-0.284496736F));
+    series = vec_fma(series, t, vec_all(0.254829592F));
+    vec bell = vec_exp(vec_mul(vec_mul(x, x), vec_all(-0.5F)));
+    vec tail = vec_mul(vec_mul(series, t), vec_mul(bell, vec_all(0.5F)));
+    return vec_mul(x, vec_if_less(x, vec_all(0), tail, vec_sub(vec_all(1), tail)));
+}
+
+DN_INLINE vec activate_vector(vec gate, vec up, dn_activation activation)
+{
+    switch (activation.kind) {
+    case DN_SILU:
+        return vec_mul(swish(gate, vec_all(1)), up);
+    case DN_GELU:
+        return vec_mul(gelu(gate), up);
+    case DN_GELU_TANH: {
+        vec slope =
+            vec_fma(vec_mul(gate, gate), vec_all(1.59576912F * 0.044715F), vec_all(1.59576912F));
+        return vec_mul(swish(gate, slope), up);
+    }
+    case DN_GELU_QUICK:
+        return vec_mul(swish(gate, vec_all(1.702F)), up);
+    case DN_RELU:
+        return vec_mul(vec_max(vec_all(0), gate), up);
+    case DN_CLAMPED_SWIGLU:
+        break;
+    }
+    vec limit = vec_all(activation.limit);
+    up = vec_max(vec_all(-activation.limit), vec_min(limit, up));
+    return vec_mul(swish(vec_min(limit, gate), vec_all(1.702F)), vec_add(up, vec_all(1)));
+}
+
+static void activate(float *gate, const float *up, size_t count, dn_activation activation)
+{
+    for (size_t i = 0; i < count; i += LANES) {
+        vec x = load_some(gate + i, count - i), y = load_some(up + i, count - i);
+        store_some(gate + i, activate_vector(x, y, activation), count - i);
+    }
+}
+
+static void rms_norm(float *out, const float *x, const float *weight, size_t count, float epsilon)
+{
+    vec squares = vec_all(0);
+    for (size_t i = 0; i < count; i += LANES) {
+        vec value = load_some(x + i, count - i);
+        squares = vec_fma(value, value, squares);
+    }
+    vec scale = vec_all(1 / sqrtf(fold_lanes(squares, false) / (float)count + epsilon));
+    for (size_t i = 0; i < count; i += LANES) {
+        vec scaled = vec_mul(load_some(x + i, count - i), scale);
+        store_some(out + i, vec_mul(scaled, load_some(weight + i, count - i)), count - i);
+    }
+}
+
+static void blend(float *total, float keep, const float *part, float add, size_t count)
+{
+    for (size_t i = 0; i < count; i += LANES) {
+        vec kept = vec_mul(load_some(total + i, count - i), vec_all(keep));
+        vec sum = vec_fma(load_some(part + i, count - i), vec_all(add), kept);
+        store_some(total + i, sum, count - i);
+    }
+}
+
+static void scale_block(float *x, const float *factors)
+{
+    DN_UNROLL
+    for (size_t i = 0; i < DN_BLOCK; i += LANES)
+        vec_store(x + i, vec_mul(vec_load(x + i), vec_load(factors + i)));
+}
+
+static float largest_magnitude(const float *x, size_t x_stride, size_t blocks)
+{
+    vec peaks = vec_all(0);
+    for (size_t block = 0; block < blocks; block++) {
+        DN_UNROLL
+        for (size_t i = 0; i < DN_BLOCK; i += LANES) {
+            vec value = vec_load(x + block * x_stride + i);
+            peaks = vec_max(vec_max(value, vec_sub(vec_all(0), value)), peaks);
+        }
+    }
+    return fold_lanes(peaks, true);
+}
+
+static dn_chunk feed_int8(int8_t *out, size_t stride, const float *x, size_t x_stride,
+                          size_t blocks, float scale, float zero)
+{
+    if (scale == 0) {
+        scale = largest_magnitude(x, x_stride, blocks) / 127;
+        scale = scale < FLT_MIN ? FLT_MIN : scale;
+    }
+    vec sums = vec_all(0);
+    for (size_t block = 0; block < blocks; block++) {
+        DN_UNROLL
+        for (size_t i = 0; i < DN_BLOCK; i += LANES) {
+            vec code = vec_div(vec_load(x + block * x_stride + i), vec_all(scale));
+            code = vec_round(
+                vec_min(vec_all(127), vec_max(vec_all(-128), vec_add(code, vec_all(zero)))));
+            vec_store_i8(out + block * stride + i, code);
+            sums = vec_add(sums, code);
+        }
+    }
+    float sum = fold_lanes(sums, false);
+    return isnan(sum) ? (dn_chunk){.scale = sum} : (dn_chunk){.scale = scale, .sum = sum};
+}
+
+static void add_elementwise(dn_kernels *kernels)
+{
+    kernels->feed = feed_blocks;
+    kernels->exponentiate = exponentiate;
+    kernels->activate = activate;
+    kernels->rms_norm = rms_norm;
+    kernels->blend = blend;
+    kernels->rotate = dn_rotate;
+    kernels->scale_block = scale_block;
+    kernels->feed_int8 = feed_int8;
+}
+
+#endif

@@ -1,0 +1,214 @@
+#include "executor/cpu/packing/matrix.h"
+
+#include "executor/cpu/packing/compact.h"
+#include "quant/rotation.h"
+
+#include <stdlib.h>
+
+dn_matrix dn_matrix_shape(dn_float_type type, size_t rows, size_t columns, size_t panel_rows)
+{
+    return (dn_matrix){
+        .type = type,
+        .rows = rows,
+        .columns = columns,
+        .panel_rows = panel_rows,
+        .panel_bytes = dn_round_up(columns, DN_BLOCK) * panel_rows * dn_float_bytes(type),
+    };
+}
+
+static bool keeps_row_sums(const dn_coding *coding)
+{
+    return coding->codes == DN_CODES_BYTE && coding->group == 0;
+}
+
+dn_matrix dn_matrix_coded(dn_coding coding, size_t rows, size_t columns, size_t panel_rows)
+{
+    if (coding.group >= columns)
+        coding.group = 0;
+    dn_matrix matrix = {.rows = rows,
+                        .columns = columns,
+                        .panel_rows = panel_rows,
+                        .is_coded = true,
+                        .coding = coding};
+    dn_panel_map map = dn_matrix_map(&matrix);
+    size_t end = dn_unit_offset(&map, dn_round_up(columns, DN_BLOCK) - 1) + map.unit_bytes;
+    matrix.panel_bytes =
+        dn_round_up(end, 64) + (keeps_row_sums(&coding) ? panel_rows * sizeof(float) : 0);
+    return matrix;
+}
+
+void dn_matrix_choose_input(dn_matrix *matrix, bool may_approximate)
+{
+    const dn_coding *coding = &matrix->coding;
+    const dn_rounding *rounding = &matrix->rounding;
+    matrix->integer_group = 0;
+    if (!matrix->is_coded || coding->codes == DN_CODES_FP8 || coding->group % DN_BLOCK)
+        return;
+    if (rounding->type == DN_ROUND_NONE && may_approximate)
+        matrix->integer_group = matrix->rotated && coding->group % DN_ROTATED_VALUES == 0
+                                    ? DN_ROTATED_VALUES
+                                    : DN_BLOCK;
+    matrix->has_small_levels =
+        coding->codes == DN_CODES_NIBBLE && matrix->integer_group == DN_BLOCK;
+    for (size_t i = 0; i < DN_COUNT(coding->table); i++)
+        matrix->has_small_levels &= abs(coding->table[i] - coding->centre) <= DN_SMALL_LEVEL;
+    bool shifted = rounding->asymmetric || rounding->zero != 0;
+    if (rounding->type == DN_ROUND_INT8 && !rounding->group && (!shifted || keeps_row_sums(coding)))
+        matrix->integer_group = coding->group ? DN_BLOCK : DN_MAX_INTEGER_GROUP;
+}
+
+size_t dn_matrix_bytes(const dn_matrix *matrix)
+{
+    return dn_size_product(dn_divide_up(matrix->rows, matrix->panel_rows), matrix->panel_bytes);
+}
+
+/* Moves `unit` bytes at a time, a block of columns of each row in turn, so that both sides stay in
+ * the first-level cache whatever the row stride. */
+static inline void pack_units(char *panel, size_t panel_rows, const char *values, size_t unit,
+                              size_t rows, size_t row_bytes, size_t units)
+{
+    for (size_t first = 0; first < units; first += DN_BLOCK) {
+        size_t end = dn_min(first + DN_BLOCK, units);
+        for (size_t row = 0; row < rows; row++)
+            for (size_t i = first; i < end; i++)
+                memcpy(panel + (i * panel_rows + row) * unit, values + row * row_bytes + i * unit,
+                       unit);
+    }
+}
+
+static void pack_panel(const dn_matrix *matrix, char *panel, const char *values, size_t rows,
+                       dn_patch patch)
+{
+    size_t bytes = dn_float_bytes(matrix->type), panel_rows = matrix->panel_rows, done = 0;
+    if (patch.column_stride == 1 && matrix->type == DN_F16) {
+        pack_units(panel, panel_rows, values, 2, rows, patch.row_stride * 2, patch.columns);
+        done = patch.columns;
+    } else if (patch.column_stride == 1) {
+        /* One F32 or a pair of BF16s. */
+        size_t units = patch.columns * bytes / 4;
+        pack_units(panel, panel_rows, values, 4, rows, patch.row_stride * bytes, units);
+        done = units * 4 / bytes;
+    }
+    for (size_t column = done; column < patch.columns; column++)
+        for (size_t row = 0; row < rows; row++)
+            memcpy(panel + dn_panel_index(matrix->type, panel_rows, row, column) * bytes,
+                   values + (row * patch.row_stride + column * patch.column_stride) * bytes, bytes);
+}
+
+void dn_matrix_pack(dn_matrix *matrix, const void *values, dn_patch patch)
+{
+    size_t bytes = dn_float_bytes(matrix->type), panel_rows = matrix->panel_rows;
+    for (size_t row = 0; row < patch.rows; row += panel_rows) {
+        char *panel = matrix->panels + (patch.first_row + row) / panel_rows * matrix->panel_bytes;
+        pack_panel(matrix, panel + patch.first_column * panel_rows * bytes,
+                   (const char *)values + row * patch.row_stride * bytes,
+                   dn_min(panel_rows, patch.rows - row), patch);
+    }
+}
+
+size_t dn_matrix_groups(const dn_matrix *matrix)
+{
+    return matrix->coding.group ? dn_divide_up(matrix->columns, matrix->coding.group) : 1;
+}
+
+static void pack_headers(const dn_matrix *matrix, char *panel, const dn_coded_rows *from,
+                         size_t row)
+{
+    dn_panel_map map = dn_matrix_map(matrix);
+    size_t lane = row % matrix->panel_rows, groups = dn_matrix_groups(matrix);
+    size_t scale_bytes = dn_scale_bytes(matrix->coding.scales);
+    memcpy(panel + lane * sizeof(float), from->factors + row, sizeof(float));
+    for (size_t group = 0; group < groups; group++) {
+        char *header = panel + map.first_group + group * map.group_bytes;
+        const char *scale = (const char *)from->scales;
+        for (size_t i = 0; i < scale_bytes; i++)
+            header[lane * scale_bytes + i] = scale[(row * groups + group) * scale_bytes + i];
+        if (matrix->coding.has_zeros)
+            header[map.zeros + lane] = (char)from->zeros[row * groups + group];
+    }
+}
+
+/* One unit's columns of one row. */
+static inline void pack_unit(dn_codes kind, size_t panel_rows, char *unit, size_t row,
+                             uint64_t codes)
+{
+    uint32_t low = (uint32_t)codes, high = (uint32_t)(codes >> 32);
+    if (kind == DN_CODES_FP8) {
+#pragma GCC unroll 8
+        for (size_t k = 0; k < DN_GROUP_UNIT; k++)
+            unit[dn_code_index(kind, panel_rows, row, k)] = (char)(codes >> 8 * k);
+        return;
+    }
+    if (kind == DN_CODES_NIBBLE)
+        low |= high << 4;
+    else
+        memcpy(unit + dn_code_index(kind, panel_rows, row, 4), &high, sizeof high);
+    memcpy(unit + dn_code_index(kind, panel_rows, row, 0), &low, sizeof low);
+}
+
+/* A cache line of each row in turn: rows that lie a power of two apart share a cache set. */
+static void pack_code_lines(const dn_matrix *matrix, char *panel, const uint8_t *codes, size_t rows)
+{
+    enum { LINE = 64 };
+    dn_panel_map map = dn_matrix_map(matrix);
+    size_t C = matrix->columns, panel_rows = matrix->panel_rows;
+    dn_codes kind = matrix->coding.codes;
+    for (size_t first = 0; first < C; first += LINE) {
+        char *units[LINE / DN_GROUP_UNIT];
+        size_t count = dn_min(LINE, C - first), unit_count = dn_divide_up(count, DN_GROUP_UNIT);
+        for (size_t i = 0; i < unit_count; i++)
+            units[i] = panel + dn_unit_offset(&map, first + i * DN_GROUP_UNIT);
+        for (size_t row = 0; row < rows; row++) {
+            uint64_t line[LINE / DN_GROUP_UNIT] = {0};
+            if (count == LINE)
+                memcpy(line, codes + row * C + first, LINE);
+            else
+                memcpy(line, codes + row * C + first, count);
+            for (size_t i = 0; i < unit_count; i++)
+                pack_unit(kind, panel_rows, units[i], row, line[i]);
+        }
+    }
+}
+
+static float row_sum(const dn_matrix *matrix, const dn_coded_rows *from, size_t row)
+{
+    int64_t zero = matrix->coding.has_zeros ? from->zeros[row] : matrix->coding.centre, sum = 0;
+    for (size_t k = 0; k < matrix->columns; k++)
+        sum += from->codes[row * matrix->columns + k] - zero;
+    return (float)sum * dn_load_scale(from->scales, row, matrix->coding.scales) *
+           from->factors[row];
+}
+
+void dn_matrix_pack_codes(dn_matrix *matrix, const dn_coded_rows *rows)
+{
+    for (size_t first = 0; first < rows->rows; first += matrix->panel_rows) {
+        size_t index = (rows->first_row + first) / matrix->panel_rows;
+        size_t count = dn_min(matrix->panel_rows, rows->rows - first);
+        char *panel = matrix->panels + index * matrix->panel_bytes;
+        pack_code_lines(matrix, panel, rows->codes + first * matrix->columns, count);
+        for (size_t row = first; row < first + count; row++) {
+            pack_headers(matrix, panel, rows, row);
+            if (keeps_row_sums(&matrix->coding))
+                dn_matrix_row_sums(matrix, index)[row - first] = row_sum(matrix, rows, row);
+        }
+    }
+}
+
+void dn_matrix_read_row(const dn_matrix *matrix, size_t row, float *out)
+{
+    if (matrix->compact.escapes) {
+        dn_compact_read_row(matrix, row, out);
+        return;
+    }
+    const char *panel = matrix->panels + row / matrix->panel_rows * matrix->panel_bytes;
+    size_t lane = row % matrix->panel_rows;
+    dn_panel_map map = dn_matrix_map(matrix);
+    for (size_t k = 0; k < matrix->columns; k++)
+        out[matrix->order ? matrix->order[k] : k] =
+            matrix->is_coded
+                ? dn_coded_weight(&matrix->coding, &map, panel, matrix->panel_rows, lane, k)
+                : dn_load_float(panel, dn_panel_index(matrix->type, matrix->panel_rows, lane, k),
+                                matrix->type);
+    if (matrix->rotated)
+        dn_rotate(out, matrix->columns);
+}

@@ -1,0 +1,90 @@
+/* A weight matrix as the kernels read it: panels of rows, padded with zeros. */
+#ifndef DUNLIN_EXECUTOR_CPU_PACKING_MATRIX_H
+#define DUNLIN_EXECUTOR_CPU_PACKING_MATRIX_H
+
+#include "executor/cpu/kernels/kernels.h"
+#include "quant/rounding.h"
+
+/* A BF16 weight that its compact matrix's table lacks. */
+typedef struct {
+    uint32_t column;
+    uint16_t lane, bits;
+} dn_escape;
+
+/* As executor/cpu/packing/compact.h describes. */
+typedef struct {
+    const dn_escape *escapes; /* by panel, and then by column; NULL: the matrix is not compact */
+    const uint32_t *first_escape; /* of each panel, and one past the last */
+    uint8_t high_bytes[16];
+} dn_compaction;
+
+typedef struct {
+    char *panels;
+    size_t rows, columns; /* outputs and inputs, without padding */
+    size_t panel_rows, panel_bytes;
+    bool is_coded;
+    dn_float_type type; /* unless it is coded */
+    dn_coding coding;
+    dn_compaction compact;
+
+    /* What happens to its input first. */
+    dn_rounding rounding;
+    const uint32_t *order; /* packed column k takes input order[k], or 0 past the last; NULL: k */
+    bool rotated;          /* as quant/rotation.h describes */
+    size_t integer_group;  /* inputs go in as int8, this many to a scale; 0: as floats */
+    bool has_small_levels; /* and all else that multiply_small_levels needs */
+} dn_matrix;
+
+/* The layout, without memory yet. */
+dn_matrix dn_matrix_shape(dn_float_type type, size_t rows, size_t columns, size_t panel_rows);
+dn_matrix dn_matrix_coded(dn_coding coding, size_t rows, size_t columns, size_t panel_rows);
+size_t dn_matrix_bytes(const dn_matrix *matrix);
+
+static inline dn_panel_map dn_matrix_map(const dn_matrix *matrix)
+{
+    return dn_panel_map_for(&matrix->coding, matrix->panel_rows,
+                            dn_round_up(matrix->columns, DN_BLOCK));
+}
+
+/* A panel of bytes with one scale a row ends with the sums of its rows' weights, which take the
+ * zero point of asymmetric activations back out. */
+static inline float *dn_matrix_row_sums(const dn_matrix *matrix, size_t panel)
+{
+    return (float *)(void *)(matrix->panels + (panel + 1) * matrix->panel_bytes) -
+           matrix->panel_rows;
+}
+
+enum { DN_MAX_INTEGER_GROUP = 8 * DN_BLOCK };
+
+/* Sets `integer_group` where the weights can be multiplied as integers: always if `rounding` is to
+ * int8 by token, and if there is no rounding only when `may_approximate`. */
+void dn_matrix_choose_input(dn_matrix *matrix, bool may_approximate);
+
+/* A rectangle of a matrix. Value (r, c), counted from its corner, is at r * row_stride +
+ * c * column_stride. */
+typedef struct {
+    size_t first_row, rows, first_column, columns;
+    size_t row_stride, column_stride;
+} dn_patch;
+
+/* Copies values of the matrix's own type into its zeroed panels. A patch starts at an even column
+ * and at a panel's first row. */
+void dn_matrix_pack(dn_matrix *matrix, const void *values, dn_patch patch);
+
+/* Whole rows of a coded matrix, with the columns in packed order. */
+typedef struct {
+    size_t first_row, rows; /* the first is a panel's first */
+    const uint8_t *codes;   /* [rows][columns], a byte each, also for nibbles */
+    const void *scales;     /* [rows][groups], in the coding's type */
+    const uint8_t *zeros;   /* [rows][groups] */
+    const float *factors;   /* [rows] */
+} dn_coded_rows;
+
+/* Groups in a row: the columns over the coding's group, rounded up. */
+size_t dn_matrix_groups(const dn_matrix *matrix);
+void dn_matrix_pack_codes(dn_matrix *matrix, const dn_coded_rows *rows);
+
+/* One row's weights, with the columns in their original order. */
+void dn_matrix_read_row(const dn_matrix *matrix, size_t row, float *out);
+
+#endif

@@ -1,0 +1,37 @@
+/* Activations as one matrix wants them: reordered, rotated, rounded as its checkpoint says, or in
+ * int8. Layers make one float operand, and a product derives these from it. */
+#ifndef DUNLIN_EXECUTOR_CPU_PRODUCTS_INPUT_H
+#define DUNLIN_EXECUTOR_CPU_PRODUCTS_INPUT_H
+
+#include "executor/cpu/packing/matrix.h"
+#include "executor/cpu/products/operand.h"
+
+typedef struct {
+    dn_operand operand;
+    dn_chunk *chunks; /* with int8: [tile][block][token of the tile] */
+    float *shift_T;   /* with int8: how much of its row sums each output lacks */
+} dn_input;
+
+static inline bool dn_input_is_derived(const dn_matrix *matrix)
+{
+    return matrix->integer_group || matrix->order || matrix->rotated ||
+           matrix->rounding.type != DN_ROUND_NONE;
+}
+
+static inline dn_chunk *dn_input_chunks(const dn_input *input, size_t first, size_t block)
+{
+    const dn_operand *operand = &input->operand;
+    return input->chunks + first * operand->blocks + block * dn_operand_tile_tokens(operand, first);
+}
+
+/* Whether the two derive the same from one operand. */
+bool dn_inputs_agree(const dn_matrix *a, const dn_matrix *b);
+
+size_t dn_input_bytes(size_t tokens, size_t columns, bool integers);
+dn_input dn_input_make(const dn_matrix *matrix, const dn_operand *source, size_t tile_tokens,
+                       char *memory);
+/* `scratch` holds two padded rows. */
+void dn_input_derive(const dn_kernels *kernels, const dn_matrix *matrix, const dn_operand *source,
+                     const dn_input *input, size_t token, float *scratch);
+
+#endif

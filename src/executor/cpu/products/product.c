@@ -1,0 +1,240 @@
+#include "executor/cpu/products/product.h"
+
+#include <assert.h>
+
+/* Weights come from memory once for each block of tokens. */
+enum { BLOCK_TOKENS = 528, SUMS_FLOATS = BLOCK_TOKENS * DN_SUMS_STRIDE };
+
+typedef struct {
+    const dn_multiplier *multiplier;
+    dn_product *products;
+    size_t count;
+} batch;
+
+void dn_multiplier_lay_out(dn_multiplier *multiplier, const dn_compute *compute,
+                           dn_activation activation, size_t most_tokens, size_t most_columns,
+                           dn_arena *arena)
+{
+    *multiplier = (dn_multiplier){
+        .compute = compute,
+        .activation = activation,
+        .scratch_floats =
+            dn_max(2 * SUMS_FLOATS + DN_SLAB_FLOATS, 2 * dn_round_up(most_columns, DN_BLOCK)),
+        .input_bytes = 2 * dn_input_bytes(most_tokens, most_columns, false),
+    };
+    multiplier->scratch =
+        dn_arena_take(arena, compute->threads * multiplier->scratch_floats, sizeof(float));
+    multiplier->inputs = dn_arena_take(arena, multiplier->input_bytes, 1);
+}
+
+static size_t matrix_count(const dn_product *product)
+{
+    return product->gate ? 2 : 1;
+}
+
+static const dn_matrix *matrix_of(const dn_product *product, size_t which)
+{
+    return which ? &product->gate->matrix : &product->linear->matrix;
+}
+
+static size_t panel_count(const dn_product *product)
+{
+    return dn_divide_up(product->linear->matrix.rows, product->linear->matrix.panel_rows);
+}
+
+static const dn_product *product_of_item(const batch *work, size_t item)
+{
+    size_t low = 0, high = work->count;
+    while (high - low > 1) {
+        size_t middle = (low + high) / 2;
+        if (work->products[middle].first_item <= item)
+            low = middle;
+        else
+            high = middle;
+    }
+    return &work->products[low];
+}
+
+/* Integer products want the tallest tile that their kernel has, and a gate the tile of its linear.
+ */
+static size_t tile_tokens_for(const dn_kernels *kernels, const dn_product *product)
+{
+    for (size_t which = 0; which < matrix_count(product); which++)
+        if (!matrix_of(product, which)->integer_group)
+            return product->input.tile_tokens;
+    size_t tokens = product->input.tokens;
+    size_t most =
+        dn_unpacks_integers(kernels, tokens) ? kernels->unpacked_tile_tokens : kernels->tile_tokens;
+    return dn_operand_tiled(NULL, tokens, 1, DN_FEED_INT8, most).tile_tokens;
+}
+
+/* Gives each matrix its input, sharing one with the matrix before where they agree, as queries,
+ * keys and values mostly do. Returns how many products there was memory for. */
+static size_t assign_inputs(const batch *work)
+{
+    const dn_multiplier *multiplier = work->multiplier;
+    const dn_matrix *last_matrix = NULL;
+    const dn_input *last = NULL;
+    const char *last_source = NULL;
+    size_t used = 0;
+    for (size_t i = 0; i < work->count; i++) {
+        dn_product *product = &work->products[i];
+        const dn_operand *source = &product->input;
+        size_t tile_tokens = tile_tokens_for(&multiplier->compute->kernels, product);
+        for (size_t which = 0; which < matrix_count(product); which++) {
+            const dn_matrix *matrix = matrix_of(product, which);
+            dn_input *input = &product->inputs[which];
+            product->derives[which] = false;
+            if (!dn_input_is_derived(matrix)) {
+                *input = (dn_input){.operand = *source};
+            } else if (last && last_source == source->data &&
+                       last->operand.tile_tokens == tile_tokens &&
+                       dn_inputs_agree(last_matrix, matrix)) {
+                *input = *last;
+            } else {
+                size_t bytes =
+                    dn_input_bytes(source->tokens, matrix->columns, matrix->integer_group);
+                if (used + bytes > multiplier->input_bytes)
+                    return i;
+                *input = dn_input_make(matrix, source, tile_tokens, multiplier->inputs + used);
+                product->derives[which] = true;
+                used += bytes;
+                last = input;
+                last_matrix = matrix;
+                last_source = source->data;
+            }
+        }
+    }
+    return work->count;
+}
+
+/* An item is one tile of one product's input. */
+static void derive_items(void *context, size_t thread, size_t begin, size_t end)
+{
+    const batch *work = context;
+    const dn_multiplier *multiplier = work->multiplier;
+    for (size_t item = begin; item < end; item++) {
+        const dn_product *product = product_of_item(work, item);
+        const dn_operand *tiled = &product->inputs[0].operand;
+        size_t first = (item - product->first_item) * tiled->tile_tokens;
+        for (size_t which = 0; which < matrix_count(product); which++)
+            for (size_t t = 0; product->derives[which] && t < dn_operand_tile_tokens(tiled, first);
+                 t++)
+                dn_input_derive(&multiplier->compute->kernels, matrix_of(product, which),
+                                &product->input, &product->inputs[which], first + t,
+                                multiplier->scratch + thread * multiplier->scratch_floats);
+    }
+}
+
+static void derive_inputs(batch *work)
+{
+    size_t items = 0;
+    for (size_t i = 0; i < work->count; i++) {
+        dn_product *product = &work->products[i];
+        product->first_item = items;
+        if (product->derives[0] || (product->gate && product->derives[1]))
+            items += dn_divide_up(product->input.tokens, product->inputs[0].operand.tile_tokens);
+    }
+    dn_pool_for(work->multiplier->compute->pool, items, 1, derive_items, work);
+}
+
+typedef struct {
+    const dn_multiplier *multiplier;
+    const dn_product *product;
+    size_t first_row, rows, first_token;
+    float *gate_sums;
+} finishing;
+
+static void finish_token(const finishing *finish, size_t token, float *sums)
+{
+    const dn_kernels *kernels = &finish->multiplier->compute->kernels;
+    const dn_product *product = finish->product;
+    size_t first_row = finish->first_row, rows = finish->rows;
+    if (product->linear->bias)
+        kernels->blend(sums, 1, product->linear->bias + first_row, 1, rows);
+    if (product->gate) {
+        float *gate = finish->gate_sums + (token - finish->first_token) * DN_SUMS_STRIDE;
+        if (product->gate->bias)
+            kernels->blend(gate, 1, product->gate->bias + first_row, 1, rows);
+        kernels->activate(gate, sums, rows, finish->multiplier->activation);
+        sums = gate;
+    }
+    if (!product->out)
+        dn_operand_write(kernels, &product->output, token, product->column + first_row, sums, rows);
+    else if (product->add)
+        kernels->blend(product->out + token * product->out_stride + first_row, 1, sums, 1, rows);
+    else
+        memcpy(product->out + token * product->out_stride + first_row, sums, rows * sizeof *sums);
+}
+
+static void finish_tile(void *context, size_t first_token, size_t tokens, float *sums)
+{
+    for (size_t t = 0; t < tokens; t++)
+        finish_token(context, first_token + t, sums + t * DN_SUMS_STRIDE);
+}
+
+/* An item is one panel of one product for one block of tokens. */
+static void multiply_items(void *context, size_t thread, size_t begin, size_t end)
+{
+    const batch *work = context;
+    const dn_multiplier *multiplier = work->multiplier;
+    float *sums = multiplier->scratch + thread * multiplier->scratch_floats;
+    while (begin < end) {
+        const dn_product *product = product_of_item(work, begin);
+        const dn_matrix *matrix = &product->linear->matrix;
+        size_t panels = panel_count(product), item = begin - product->first_item;
+        dn_group group = {.first_panel = item % panels,
+                          .first_token = item / panels * product->block_tokens,
+                          .floats = sums + 2 * (size_t)SUMS_FLOATS};
+        group.panels = dn_min(end - begin, panels - group.first_panel);
+        group.end_token = dn_min(group.first_token + product->block_tokens, product->input.tokens);
+        finishing finish = {multiplier, product, group.first_panel * matrix->panel_rows,
+                            .first_token = group.first_token, .gate_sums = sums + SUMS_FLOATS};
+        finish.rows = dn_min(group.panels * matrix->panel_rows, matrix->rows - finish.first_row);
+        if (product->gate)
+            dn_multiply_group(multiplier->compute, &group, &product->gate->matrix,
+                              &product->inputs[1], finish.gate_sums, NULL, NULL);
+        dn_multiply_group(multiplier->compute, &group, matrix, &product->inputs[0], sums,
+                          finish_tile, &finish);
+        begin += group.panels;
+    }
+}
+
+static void multiply_batch(batch *work)
+{
+    const dn_compute *compute = work->multiplier->compute;
+    size_t grain = DN_GROUP_ROWS / compute->kernels.panel_rows, panels = 0, items = 0;
+    for (size_t i = 0; i < work->count; i++)
+        panels += panel_count(&work->products[i]);
+    /* With too few rows to go round, threads also share out the tokens. */
+    size_t least_blocks = dn_divide_up(2 * compute->threads * grain, dn_max(panels, 1));
+    for (size_t i = 0; i < work->count; i++) {
+        dn_product *product = &work->products[i];
+        size_t tokens = product->input.tokens, tile_tokens = product->inputs[0].operand.tile_tokens;
+        size_t tiles = dn_max(1, dn_divide_up(tokens, tile_tokens));
+        size_t blocks = dn_max(dn_divide_up(tiles, BLOCK_TOKENS / tile_tokens),
+                               dn_min(least_blocks, 2 * tokens / DN_MANY_TOKENS));
+        product->block_tokens = dn_divide_up(tiles, blocks) * tile_tokens;
+        product->first_item = items;
+        items += panel_count(product) * dn_divide_up(tokens, product->block_tokens);
+    }
+    dn_pool_for(compute->pool, items, grain, multiply_items, work);
+}
+
+void dn_multiply_all(const dn_multiplier *multiplier, dn_product *products, size_t count)
+{
+    for (const dn_product *product = products; product < products + count; product++)
+        for (size_t which = 0; product->input.tokens && which < matrix_count(product); which++) {
+            const dn_matrix *matrix = matrix_of(product, which);
+            dn_count_work(multiplier->compute->profile, dn_matrix_bytes(matrix),
+                          product->input.tokens * matrix->rows * matrix->columns);
+        }
+    for (size_t done = 0; done < count;) {
+        batch work = {multiplier, products + done, count - done};
+        work.count = assign_inputs(&work);
+        assert(work.count > 0); /* or the multiplier was laid out for less than one product */
+        derive_inputs(&work);
+        multiply_batch(&work);
+        done += work.count;
+    }
+}

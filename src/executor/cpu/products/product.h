@@ -1,0 +1,52 @@
+/* Matrix products, spread over the threads.
+ * Bias, activation and the residual sum are applied while a tile is still in cache. */
+#ifndef DUNLIN_EXECUTOR_CPU_PRODUCTS_PRODUCT_H
+#define DUNLIN_EXECUTOR_CPU_PRODUCTS_PRODUCT_H
+
+#include "base/memory.h"
+#include "executor/cpu/compute.h"
+#include "executor/cpu/model.h"
+#include "executor/cpu/products/slab.h"
+
+typedef struct {
+    const dn_linear *linear;
+    const dn_linear *gate; /* if set, the result is activation(gate x) * (linear x) */
+    dn_operand input;
+
+    /* The result goes to rows of floats, or else to `output` from `column` on. */
+    float *out;
+    size_t out_stride;
+    bool add; /* to what `out` holds */
+    dn_operand output;
+    size_t column;
+
+    /* Set by dn_multiply_all. */
+    dn_input inputs[2]; /* of the linear and of the gate */
+    bool derives[2];    /* rather than taking `input`, or what an earlier product derived */
+    size_t first_item, block_tokens;
+} dn_product;
+
+typedef struct {
+    const dn_compute *compute;
+    dn_activation activation;
+    float *scratch; /* per thread */
+    size_t scratch_floats;
+    char *inputs;
+    size_t input_bytes;
+} dn_multiplier;
+
+void dn_multiplier_lay_out(dn_multiplier *multiplier, const dn_compute *compute,
+                           dn_activation activation, size_t most_tokens, size_t most_columns,
+                           dn_arena *arena);
+
+/* Runs independent products as one parallel loop. */
+void dn_multiply_all(const dn_multiplier *multiplier, dn_product *products, size_t count);
+
+/* The product whose result is rows of floats, `stride` apart. */
+static inline dn_product dn_product_to_rows(const dn_linear *linear, dn_operand input, float *out,
+                                            size_t stride)
+{
+    return (dn_product){.linear = linear, .input = input, .out = out, .out_stride = stride};
+}
+
+#endif

@@ -1,0 +1,15 @@
+/* The routes. Each family has a file; a new route is a row in routes.c. */
+#ifndef DUNLIN_SERVER_ROUTES_ROUTES_H
+#define DUNLIN_SERVER_ROUTES_ROUTES_H
+
+#include "server/call.h"
+
+extern const dn_route dn_route_chat, dn_route_completions;
+extern const dn_route dn_route_tokenize, dn_route_detokenize;
+extern const dn_route dn_route_models, dn_route_health, dn_route_version, dn_route_metrics;
+extern const dn_route dn_route_page, dn_route_page_style, dn_route_page_script;
+
+/* The route of that path, or NULL. */
+const dn_route *dn_find_route(const char *path);
+
+#endif

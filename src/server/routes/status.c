@@ -1,0 +1,66 @@
+/* The routes that describe the server. They run on the event loop, so they answer under any load.
+ */
+#include "server/json_out.h"
+#include "server/routes/routes.h"
+
+#include <inttypes.h>
+
+static dunlin_status list_models(dn_call *call, dunlin_error *error)
+{
+    (void)error;
+    const dn_service *service = call->service;
+    dn_names names = dn_service_names(service);
+    dn_buffer *out = &call->reply;
+    dn_buffer_append_text(out, "{\"object\":\"list\",\"data\":[");
+    for (size_t i = 0; i < names.count; i++) {
+        dn_buffer_append_text(out, i ? ",{\"id\":" : "{\"id\":");
+        dn_write_text(out, names.items[i]);
+        dn_buffer_printf(
+            out, ",\"object\":\"model\",\"created\":%" PRId64 ",\"owned_by\":\"dunlin\",\"root\":",
+            service->started);
+        dn_write_text(out, service->settings.root);
+        dn_buffer_printf(out, ",\"parent\":null,\"max_model_len\":%zu,\"permission\":[]}",
+                         service->max_model_len);
+    }
+    dn_buffer_append_text(out, "]}");
+    return DUNLIN_OK;
+}
+
+/* The server listens only while the model is ready, so an answer is all that it takes. */
+static dunlin_status report_health(dn_call *call, dunlin_error *error)
+{
+    (void)call;
+    (void)error;
+    return DUNLIN_OK;
+}
+
+static dunlin_status report_version(dn_call *call, dunlin_error *error)
+{
+    (void)error;
+    dn_buffer_printf(&call->reply, "{\"version\":\"%s\"}", dunlin_version());
+    return DUNLIN_OK;
+}
+
+static dunlin_status report_metrics(dn_call *call, dunlin_error *error)
+{
+    (void)error;
+    dunlin_stats stats;
+    dunlin_get_stats(call->service->model, &stats, sizeof stats);
+    dn_metrics_write(&call->service->metrics, &stats, call->service->name, &call->reply);
+    return DUNLIN_OK;
+}
+
+const dn_route dn_route_models = {.path = "/v1/models", .handle = list_models};
+const dn_route dn_route_version = {.path = "/version", .handle = report_version};
+const dn_route dn_route_health = {
+    .path = "/health",
+    .handle = report_health,
+    .content_type = "text/plain",
+    .needs_no_key = true,
+};
+const dn_route dn_route_metrics = {
+    .path = "/metrics",
+    .handle = report_metrics,
+    .content_type = "text/plain; version=0.0.4; charset=utf-8",
+    .needs_no_key = true,
+};
