@@ -1,0 +1,59 @@
+/* One forward pass over a ragged batch. Prefill and decode are the same thing here. Entries refer
+ * to each other by index, so that the arrays can be sent to a process or a device as they are. */
+#ifndef DUNLIN_MODEL_STEP_H
+#define DUNLIN_MODEL_STEP_H
+
+#include "base/memory.h"
+#include "model/paging.h"
+
+/* A token is an id, or has its embedding in its row of `embeddings`, or is DN_DRAWN_TOKEN - r: what
+ * wanted row r of the model's last step drew. If that row drew none, it is token 0. */
+enum { DN_EMBEDDED_TOKEN = -1, DN_DRAWN_TOKEN = -2 };
+
+/* The state that a draft's row reads: zeros, the target's at the position before the row's, or
+ * from 0 up a slot that an earlier step of the draft fed back into. */
+enum { DN_NO_STATE = -1, DN_TARGET_STATE = -2 };
+
+/* Consecutive new tokens of one sequence. */
+typedef struct {
+    uint32_t first_token, tokens; /* rows of the step */
+    uint32_t first_position;
+    uint32_t first_page; /* where `pages` has its tables */
+    uint32_t rope_table;
+    uint32_t first_key; /* earlier positions see only themselves, and no other sees them */
+} dn_span;
+
+/* A span may read a page that an earlier span of the step writes. A page's slots past a sequence's
+ * end may hold anything, and pages that no query can reach are UINT32_MAX. */
+typedef struct {
+    size_t token_count, span_count, page_count, wanted_count;
+    int32_t *token_T;
+    float *embeddings;
+    dn_span *spans;
+    uint32_t *pages;
+    uint32_t *wanted; /* ascending rows that may be drawn from */
+
+    /* Only for a draft that reads states. There is a slot for each span that a step may have. */
+    int32_t *state_T;
+    uint32_t *feedback_slots; /* beside `wanted` */
+} dn_step;
+
+typedef struct {
+    size_t tokens, spans; /* in one step */
+    size_t length;        /* of one sequence */
+} dn_step_limits;
+
+void dn_step_lay_out(dn_step *step, dn_step_limits limits, size_t tables, size_t embedding_bytes,
+                     dn_arena *arena);
+
+static inline size_t dn_span_end(const dn_span *span)
+{
+    return (size_t)span->first_position + span->tokens;
+}
+
+static inline const uint32_t *dn_span_pages(const dn_step *step, const dn_span *span, size_t table)
+{
+    return step->pages + span->first_page + table * dn_pages_for(dn_span_end(span));
+}
+
+#endif
