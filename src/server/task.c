@@ -1,5 +1,6 @@
 #include "server/task.h"
 
+#include "base/log.h"
 #include "server/bounds.h"
 #include "server/generation/generation.h"
 
@@ -159,12 +160,16 @@ static void return_from_worker(void *argument, bool ran)
     dn_task *task = argument;
     task->with_worker = false;
     free_text(task);
-    if (task->job.cancelled)
+    if (task->job.cancelled) {
+        bool stopped = task->call.refusal.error.status == DUNLIN_ERROR_STOPPED;
+        dn_log(DUNLIN_LOG_DEBUG, "a client left, and preparing its request %s",
+               stopped ? "was stopped" : "ran to its end");
         free_task(task);
-    else if (ran && (task->call.done || make_watchers(task)))
+    } else if (ran && (task->call.done || make_watchers(task))) {
         deliver(task);
-    else
+    } else {
         finish_out_of_memory(task);
+    }
 }
 
 dn_task *dn_task_new(dn_task_runner *runner, const dn_route *route,

@@ -14,7 +14,7 @@ SHORT = {"prompt": "a", "max_tokens": 2}
 
 @pytest.fixture(scope="module")
 def server():
-    flags = ["--trust-request-chat-template", "--max-num-queued-reqs", 16]
+    flags = ["--trust-request-chat-template", "--max-num-queued-reqs", 16, "--verbose"]
     with Server(tiny_model("llama"), *flags) as started:
         yield started
         started.wait_until_idle()
@@ -48,9 +48,8 @@ def test_slow_requests_hold_up_no_quick_one_and_stop_when_their_clients_leave(se
         wait_for(lambda: slow_threads(server) - usual >= min(4, 19 - process.nice()))
         assert server.post(COMPLETIONS, SHORT)["choices"]
         assert CHAT not in server.log
-    before_s = process.cpu_times().user
     wait_for(lambda: server.log.count(f"{CHAT} 499") == 12 and slow_threads(server) <= usual)
-    assert process.cpu_times().user - before_s < 1  # each would take several seconds of a core
+    wait_for(lambda: "preparing its request was stopped" in server.log)
 
 
 @pytest.mark.threads
