@@ -103,7 +103,7 @@ def _load() -> ctypes.CDLL:
     except OSError as cause:
         raise ImportError(
             f"cannot load {path}: {cause}. It needs the system's json-c, PCRE2, utf8proc, libcurl, "
-            "OpenSSL and hwloc, in the versions that it was built with."
+            "OpenSSL, hwloc and libzip, in the versions that it was built with."
         ) from cause
     for name, (result, *arguments) in SIGNATURES.items():
         function = getattr(loaded, f"dunlin_{name}")

@@ -212,6 +212,7 @@ def test_a_build_without_mpi_lacks_only_launchers(tmp_path):
         if path.name != "mpi.c.o" and (ROOT / str(path).split(".dir/")[1][:-2]).exists()
     ]
     names = "json-c libpcre2-8 libutf8proc libcurl libcrypto hwloc libedit libevent libmicrohttpd"
+    names += " libzip"
     libraries = finish("pkg-config", "--libs", *names.split()).stdout.split()
     source = ROOT / "src/parallel/mpi.c"
     built = finish("cc", *flags, source, *objects, *libraries, "-lm", "-o", tmp_path / "dunlin")

@@ -2,6 +2,7 @@
 
 #include "base/numbers.h"
 
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -22,26 +23,28 @@ static const struct {
 enum { ARGUMENT_STORAGE, ARGUMENT_OFFSET, ARGUMENT_SHAPE, ARGUMENT_STRIDES, ARGUMENT_FLAGS = 6 };
 enum { ID_TYPE = 1, ID_KEY = 2 };
 
-static const dn_zip_member *find_member(const dn_torch_file *file, const char *name,
-                                        const char *key, size_t key_length)
+static dunlin_status find_member(const dn_torch_file *file, const char *name, const char *key,
+                                 size_t key_length, dn_zip_member *member, dunlin_error *error)
 {
     char path[1024];
-    size_t name_length = strlen(name), length = file->folder_length + name_length + key_length;
-    if (length > sizeof path)
-        return NULL;
-    char *end = mempcpy(path, file->folder, file->folder_length);
-    end = mempcpy(end, name, name_length);
-    memcpy(end, key, key_length);
-    return dn_zip_find(&file->zip, path, length);
+    *member = (dn_zip_member){0};
+    if (file->folder_length + strlen(name) + key_length >= sizeof path)
+        return DUNLIN_OK;
+    snprintf(path, sizeof path, "%.*s%s%.*s", (int)file->folder_length, file->folder, name,
+             (int)key_length, key);
+    return dn_zip_find(&file->zip, path, member, error);
 }
 
-static bool is_little_endian(const dn_torch_file *file)
+static dunlin_status check_byte_order(const dn_torch_file *file, dunlin_error *error)
 {
-    const dn_zip_member *order = find_member(file, "/byteorder", "", 0);
+    dn_zip_member order;
+    DN_TRY(find_member(file, "/byteorder", "", 0, &order, error));
     char text[sizeof "little" - 1];
-    return !order || (order->size == sizeof text &&
-                      dn_zip_read(file->zip.source, order->offset, sizeof text, text) &&
-                      memcmp(text, "little", sizeof text) == 0);
+    if (!order.found || (order.size == sizeof text &&
+                         dn_zip_read(file->zip.source, order.offset, sizeof text, text) &&
+                         memcmp(text, "little", sizeof text) == 0))
+        return DUNLIN_OK;
+    return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, "the tensors are not little-endian");
 }
 
 static dunlin_status read_pickle(dn_torch_file *file, const dn_zip_member *pickle,
@@ -68,17 +71,15 @@ static dunlin_status open_source(dn_zip_source source, dn_torch_file *file, dunl
     DN_TRY(dn_zip_open(source, &file->zip, error));
 
     /* All members are in one folder, named after the file that was saved. */
-    const dn_zip_member *any = file->zip.members;
-    const char *slash = file->zip.count ? memchr(any->name, '/', any->name_length) : NULL;
-    file->folder = slash ? any->name : "";
-    file->folder_length = slash ? (size_t)(slash - any->name) : 0;
-    const dn_zip_member *pickle = find_member(file, "/data.pkl", "", 0);
-    if (!pickle)
+    file->folder = dn_zip_first_name(&file->zip);
+    file->folder_length = strcspn(file->folder, "/");
+    dn_zip_member pickle;
+    DN_TRY(find_member(file, "/data.pkl", "", 0, &pickle, error));
+    if (!pickle.found)
         return dn_fail(error, DUNLIN_ERROR_INVALID,
                        "the zip archive has no data.pkl, so torch.save did not write it");
-    if (!is_little_endian(file))
-        return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, "the tensors are not little-endian");
-    return read_pickle(file, pickle, error);
+    DN_TRY(check_byte_order(file, error));
+    return read_pickle(file, &pickle, error);
 }
 
 dunlin_status dn_torch_open(const uint8_t *bytes, size_t size, dn_torch_file *file,
@@ -184,10 +185,11 @@ static dunlin_status read_tensor(const dn_torch_file *file, const dn_pickle_valu
     if (!read_size(at(arguments, ARGUMENT_OFFSET), &offset) ||
         !read_layout(arguments, tensor, &span))
         return dn_fail(error, DUNLIN_ERROR_INVALID, "the tensor's shape or strides are not valid");
-    const dn_zip_member *storage = find_member(file, "/data/", key->text, key->text_length);
-    if (!storage || offset > storage->size / width || span > storage->size / width - offset)
+    dn_zip_member storage;
+    DN_TRY(find_member(file, "/data/", key->text, key->text_length, &storage, error));
+    if (!storage.found || offset > storage.size / width || span > storage.size / width - offset)
         return dn_fail(error, DUNLIN_ERROR_INVALID, "the tensor reaches past its stored bytes");
-    tensor->offset = storage->offset + offset * width;
+    tensor->offset = storage.offset + offset * width;
     tensor->data = file->zip.source.bytes ? file->zip.source.bytes + tensor->offset : NULL;
     return DUNLIN_OK;
 }

@@ -1,7 +1,7 @@
 #include "checkpoint/torch/pickle.h"
 
 #include "base/buffer.h"
-#include "base/bytes.h"
+#include "checkpoint/torch/bytes.h"
 
 #include <stdlib.h>
 #include <string.h>

@@ -1,30 +1,13 @@
 #include "checkpoint/torch/zip.h"
 
-#include "base/bytes.h"
+#include "base/numbers.h"
 
 #include <errno.h>
-#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
+#include <zip.h>
 
-enum {
-    LOCAL_SIGNATURE = 0x04034b50,
-    ENTRY_SIGNATURE = 0x02014b50,
-    END_SIGNATURE = 0x06054b50,
-    END64_SIGNATURE = 0x06064b50,
-    LOCATOR_SIGNATURE = 0x07064b50,
-    LOCAL_BYTES = 30,
-    ENTRY_BYTES = 46,
-    END_BYTES = 22,
-    END64_BYTES = 56,
-    LOCATOR_BYTES = 20,
-    ZIP64_EXTRA_ID = 1,
-    MAX_DIRECTORY_BYTES = 64 << 20,
-};
-
-typedef struct {
-    uint64_t count, size, offset;
-} directory_place;
+enum { MAX_DIRECTORY_BYTES = 64 << 20 };
 
 static bool is_inside(dn_zip_source source, uint64_t offset, uint64_t size)
 {
@@ -48,124 +31,45 @@ bool dn_zip_read(dn_zip_source source, uint64_t offset, size_t size, void *out)
     return true;
 }
 
-static dn_bytes from_offset(dn_bytes bytes, uint64_t offset)
+static dunlin_status fail_damaged(int code, dunlin_error *error)
 {
-    dn_bytes_take(&bytes, offset);
-    return bytes;
+    return code == ZIP_ER_MEMORY
+               ? dn_fail_memory(error)
+               : dn_fail(error, DUNLIN_ERROR_INVALID, "the zip archive is cut short or damaged");
 }
 
-static dunlin_status fail_damaged(dunlin_error *error)
+/* libzip reads through this, which bounds what it takes in and shows where it is. */
+static zip_int64_t serve_libzip(void *context, void *data, zip_uint64_t length,
+                                zip_source_cmd_t command)
 {
-    return dn_fail(error, DUNLIN_ERROR_INVALID, "the zip archive is cut short or damaged");
-}
-
-/* The end record is last but for a comment of up to 64 KB. */
-static bool find_end_record(dn_bytes tail, size_t *offset)
-{
-    for (size_t comment = 0; comment <= UINT16_MAX && comment + END_BYTES <= tail.left; comment++) {
-        *offset = tail.left - END_BYTES - comment;
-        dn_bytes record = from_offset(tail, *offset);
-        if (dn_bytes_integer(&record, 4) == END_SIGNATURE)
-            return true;
+    dn_zip *zip = context;
+    zip_int64_t position;
+    switch (command) {
+    case ZIP_SOURCE_READ:
+        length = dn_min(length, zip->source.size - zip->position);
+        zip->bytes_read += length;
+        if (zip->bytes_read > MAX_DIRECTORY_BYTES ||
+            !dn_zip_read(zip->source, zip->position, length, data))
+            return -1;
+        zip->position += length;
+        return (zip_int64_t)length;
+    case ZIP_SOURCE_SEEK:
+        position =
+            zip_source_seek_compute_offset(zip->position, zip->source.size, data, length, NULL);
+        zip->position = position < 0 ? zip->position : (size_t)position;
+        return position < 0 ? -1 : 0;
+    case ZIP_SOURCE_TELL:
+        return (zip_int64_t)zip->position;
+    case ZIP_SOURCE_STAT:
+        *(zip_stat_t *)data = (zip_stat_t){.valid = ZIP_STAT_SIZE, .size = zip->source.size};
+        return sizeof(zip_stat_t);
+    case ZIP_SOURCE_ERROR:
+        return zip_error_to_data(&(zip_error_t){.zip_err = ZIP_ER_READ}, data, length);
+    case ZIP_SOURCE_SUPPORTS:
+        return ZIP_SOURCE_SUPPORTS_SEEKABLE;
+    default:
+        return 0;
     }
-    return false;
-}
-
-static bool find_directory(dn_zip_source source, directory_place *place)
-{
-    uint8_t last[LOCATOR_BYTES + END_BYTES + UINT16_MAX], end64[END64_BYTES];
-    dn_bytes tail = {last, source.size < sizeof last ? source.size : sizeof last, false};
-    size_t end_offset;
-    if (!dn_zip_read(source, source.size - tail.left, tail.left, last) ||
-        !find_end_record(tail, &end_offset))
-        return false;
-    dn_bytes end = from_offset(tail, end_offset + 10);
-    size_t count_width = 2, offset_width = 4;
-
-    dn_bytes locator = from_offset(tail, end_offset - LOCATOR_BYTES);
-    if (dn_bytes_integer(&locator, 4) == LOCATOR_SIGNATURE) {
-        dn_bytes_take(&locator, 4); /* disk */
-        end = (dn_bytes){end64, sizeof end64, false};
-        if (!dn_zip_read(source, dn_bytes_integer(&locator, 8), sizeof end64, end64) ||
-            dn_bytes_integer(&end, 4) != END64_SIGNATURE)
-            return false;
-        dn_bytes_take(&end, 28); /* record size, versions, disks, entries on this disk */
-        count_width = offset_width = 8;
-    }
-    place->count = dn_bytes_integer(&end, count_width);
-    place->size = dn_bytes_integer(&end, offset_width);
-    place->offset = dn_bytes_integer(&end, offset_width);
-    return !end.overrun && is_inside(source, place->offset, place->size) &&
-           place->count <= place->size / ENTRY_BYTES;
-}
-
-/* A 32-bit field that is all ones has its value in the zip64 block, in the order of `fields`. */
-static bool widen_fields(dn_bytes extra, uint64_t *const *fields, size_t count)
-{
-    dn_bytes block = {0};
-    while (!block.at && extra.left && !extra.overrun) {
-        uint64_t id = dn_bytes_integer(&extra, 2), size = dn_bytes_integer(&extra, 2);
-        const uint8_t *data = dn_bytes_take(&extra, size);
-        if (data && id == ZIP64_EXTRA_ID)
-            block = (dn_bytes){data, size, false};
-    }
-    for (size_t i = 0; i < count; i++)
-        if (*fields[i] == UINT32_MAX)
-            *fields[i] = dn_bytes_integer(&block, 8);
-    return !block.overrun;
-}
-
-static bool find_data(dn_zip_source source, uint64_t header_offset, dn_zip_member *member)
-{
-    uint8_t local[LOCAL_BYTES];
-    dn_bytes header = {local, sizeof local, false};
-    if (!dn_zip_read(source, header_offset, sizeof local, local) ||
-        dn_bytes_integer(&header, 4) != LOCAL_SIGNATURE)
-        return false;
-    dn_bytes_take(&header, 22); /* what the directory already said */
-    uint64_t name_length = dn_bytes_integer(&header, 2);
-    member->offset = header_offset + sizeof local + name_length + dn_bytes_integer(&header, 2);
-    return is_inside(source, member->offset, member->size);
-}
-
-static dunlin_status read_entry(dn_zip_source source, dn_bytes *directory, dn_zip_member *member,
-                                dunlin_error *error)
-{
-    uint64_t signature = dn_bytes_integer(directory, 4);
-    dn_bytes_take(directory, 4); /* versions */
-    bool encrypted = dn_bytes_integer(directory, 2) & 1;
-    bool compressed = dn_bytes_integer(directory, 2) != 0;
-    dn_bytes_take(directory, 8); /* time, date, checksum */
-    uint64_t stored_size = dn_bytes_integer(directory, 4);
-    uint64_t size = dn_bytes_integer(directory, 4);
-    member->name_length = dn_bytes_integer(directory, 2);
-    size_t extra_length = dn_bytes_integer(directory, 2);
-    size_t comment_length = dn_bytes_integer(directory, 2);
-    dn_bytes_take(directory, 8); /* disk, attributes */
-    uint64_t offset = dn_bytes_integer(directory, 4);
-    member->name = (const char *)dn_bytes_take(directory, member->name_length);
-    dn_bytes extra = {dn_bytes_take(directory, extra_length), extra_length, false};
-    dn_bytes_take(directory, comment_length);
-
-    uint64_t *const wide[] = {&size, &stored_size, &offset};
-    if (signature != ENTRY_SIGNATURE || directory->overrun ||
-        !widen_fields(extra, wide, DN_COUNT(wide)))
-        return fail_damaged(error);
-    if (encrypted || compressed)
-        return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
-                       "%.*s is compressed or encrypted; only stored zip members are read",
-                       (int)member->name_length, member->name);
-    member->size = size;
-    return size == stored_size && find_data(source, offset, member) ? DUNLIN_OK
-                                                                    : fail_damaged(error);
-}
-
-static int compare_names(const void *left, const void *right)
-{
-    const dn_zip_member *a = left, *b = right;
-    if (a->name_length != b->name_length)
-        return a->name_length < b->name_length ? -1 : 1;
-    return memcmp(a->name, b->name, a->name_length);
 }
 
 dunlin_status dn_zip_open(dn_zip_source source, dn_zip *zip, dunlin_error *error)
@@ -174,35 +78,58 @@ dunlin_status dn_zip_open(dn_zip_source source, dn_zip *zip, dunlin_error *error
     char start[2];
     if (!dn_zip_read(source, 0, sizeof start, start) || memcmp(start, "PK", sizeof start) != 0)
         return dn_fail(error, DUNLIN_ERROR_INVALID, "not a zip archive");
-    directory_place place;
-    if (!find_directory(source, &place))
-        return fail_damaged(error);
-    if (place.size > MAX_DIRECTORY_BYTES)
+    zip_source_t *stream = zip_source_function_create(serve_libzip, zip, NULL);
+    if (!stream)
+        return dn_fail_memory(error);
+    zip_error_t failure = {0};
+    zip->archive = zip_open_from_source(stream, ZIP_RDONLY, &failure);
+    if (zip->archive)
+        return DUNLIN_OK;
+    zip_source_free(stream);
+    if (zip->bytes_read > MAX_DIRECTORY_BYTES)
         return dn_fail(error, DUNLIN_ERROR_INVALID,
                        "the zip archive's directory is larger than the limit of %d bytes",
                        MAX_DIRECTORY_BYTES);
-    zip->directory = malloc(place.size + 1);
-    zip->members = calloc(place.count + 1, sizeof *zip->members);
-    if (!zip->directory || !zip->members)
-        return dn_fail_memory(error);
-    if (!dn_zip_read(source, place.offset, place.size, zip->directory))
-        return fail_damaged(error);
-    dn_bytes directory = {zip->directory, place.size, false};
-    for (; zip->count < place.count; zip->count++)
-        DN_TRY(read_entry(source, &directory, &zip->members[zip->count], error));
-    qsort(zip->members, zip->count, sizeof *zip->members, compare_names);
-    return DUNLIN_OK;
+    return fail_damaged(zip_error_code_zip(&failure), error);
 }
 
 void dn_zip_close(dn_zip *zip)
 {
-    free(zip->members);
-    free(zip->directory);
+    zip_discard(zip->archive);
     *zip = (dn_zip){0};
 }
 
-const dn_zip_member *dn_zip_find(const dn_zip *zip, const char *name, size_t name_length)
+const char *dn_zip_first_name(const dn_zip *zip)
 {
-    dn_zip_member key = {.name = name, .name_length = name_length};
-    return bsearch(&key, zip->members, zip->count, sizeof key, compare_names);
+    const char *name = zip_get_name(zip->archive, 0, ZIP_FL_ENC_RAW);
+    return name ? name : "";
+}
+
+/* libzip has no call for where a member's data starts, but reading a byte leaves it just past. */
+static bool find_data(const dn_zip *zip, zip_uint64_t index, dn_zip_member *member)
+{
+    zip_file_t *file = zip_fopen_index(zip->archive, index, ZIP_FL_COMPRESSED);
+    if (!file)
+        return false;
+    char byte;
+    bool read = zip_fread(file, &byte, 1) == 1;
+    member->offset = zip->position - 1;
+    zip_fclose(file);
+    return read && is_inside(zip->source, member->offset, member->size);
+}
+
+dunlin_status dn_zip_find(const dn_zip *zip, const char *name, dn_zip_member *member,
+                          dunlin_error *error)
+{
+    *member = (dn_zip_member){0};
+    zip_stat_t entry;
+    if (zip_stat(zip->archive, name, 0, &entry) != 0)
+        return DUNLIN_OK;
+    if (entry.comp_method != ZIP_CM_STORE || entry.encryption_method != ZIP_EM_NONE)
+        return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
+                       "%.200s is compressed or encrypted; only stored zip members are read", name);
+    *member = (dn_zip_member){.found = true, .size = entry.size};
+    if (entry.size == entry.comp_size && (entry.size == 0 || find_data(zip, entry.index, member)))
+        return DUNLIN_OK;
+    return fail_damaged(zip_error_code_zip(zip_get_error(zip->archive)), error);
 }

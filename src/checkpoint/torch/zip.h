@@ -1,5 +1,5 @@
-/* A zip archive in memory or in a file, zip64 included. Only members that are stored without
- * compression can be read, so each is a range of the archive and nothing can expand. */
+/* Finds members of a zip archive with libzip. Only those that are stored without compression are
+ * taken, so each is a range of the archive, which threads can read at once and nothing expands. */
 #ifndef DUNLIN_CHECKPOINT_TORCH_ZIP_H
 #define DUNLIN_CHECKPOINT_TORCH_ZIP_H
 
@@ -12,23 +12,23 @@ typedef struct {
 } dn_zip_source;
 
 typedef struct {
-    const char *name; /* leads into the directory; no final NUL */
-    size_t name_length;
+    dn_zip_source source;
+    struct zip *archive;
+    size_t position, bytes_read; /* libzip's */
+} dn_zip;
+
+typedef struct {
+    bool found;
     size_t offset, size; /* of its data in the archive */
 } dn_zip_member;
 
-typedef struct {
-    dn_zip_source source;
-    uint8_t *directory;
-    dn_zip_member *members;
-    size_t count;
-} dn_zip;
-
-/* The source must outlive `zip`. Close it after a failure too. */
+/* The source must outlive `zip`, which must not move. Close it after a failure too. */
 dunlin_status dn_zip_open(dn_zip_source source, dn_zip *zip, dunlin_error *error);
 void dn_zip_close(dn_zip *zip);
-/* The member of that name, or NULL. */
-const dn_zip_member *dn_zip_find(const dn_zip *zip, const char *name, size_t name_length);
+/* Empty if there are no members. */
+const char *dn_zip_first_name(const dn_zip *zip);
+dunlin_status dn_zip_find(const dn_zip *zip, const char *name, dn_zip_member *member,
+                          dunlin_error *error);
 /* Copies a range of the archive. False if it lies outside, or cannot be read. */
 bool dn_zip_read(dn_zip_source source, uint64_t offset, size_t size, void *out);
 

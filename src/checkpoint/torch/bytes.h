@@ -1,6 +1,6 @@
 /* Reading binary formats without running past their end. */
-#ifndef DUNLIN_BASE_BYTES_H
-#define DUNLIN_BASE_BYTES_H
+#ifndef DUNLIN_CHECKPOINT_TORCH_BYTES_H
+#define DUNLIN_CHECKPOINT_TORCH_BYTES_H
 
 #include <stdbool.h>
 #include <stddef.h>
