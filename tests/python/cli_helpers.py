@@ -13,6 +13,7 @@ import termios
 import time
 from pathlib import Path
 
+import devices
 import numpy as np
 from paths import DUNLIN
 from safetensors.numpy import save_file
@@ -97,9 +98,10 @@ def heed_ctrl_c():
 
 
 def environment(extra):
-    """Only the tier and sanitizers' and hwloc's options are inherited; the hub is out of reach."""
+    """Inherits only the device, the tier, and sanitizers' and hwloc's options. No hub is near."""
     inherited = re.compile("SAN_|^HWLOC_|^DUNLIN_ISA$")
     kept = {name: value for name, value in os.environ.items() if inherited.search(name)}
+    kept |= devices.inherited()
     return {**kept, "HF_HUB_OFFLINE": "1", "HOME": "/nonexistent", "TERM": "xterm", **extra}
 
 

@@ -1,7 +1,6 @@
 """Runs requests through dunlin.h, by way of the `generate` driver."""
 
 import json
-import math
 import os
 import platform
 import re
@@ -10,6 +9,7 @@ import tempfile
 from dataclasses import dataclass
 from pathlib import Path
 
+import devices
 import numpy as np
 import pytest
 from paths import EMULATOR, driver
@@ -29,11 +29,12 @@ NATIVE_TIERS = [tier for tier, flags in TIER_FLAGS.items() if CPU_FLAGS.issupers
 def tier_marks(tier):
     """Sanitized builds run whole models on the best tier alone; the C tests cover the others."""
     if tier not in NATIVE_TIERS:
-        return pytest.mark.skip(reason=f"this CPU lacks the {tier} tier")
-    return () if tier == NATIVE_TIERS[-1] else pytest.mark.heavy
+        return [pytest.mark.skip(reason=f"this CPU lacks the {tier} tier")]
+    return [] if tier == NATIVE_TIERS[-1] else [pytest.mark.heavy]
 
 
-TIERS = [pytest.param(tier, marks=tier_marks(tier)) for tier in TIER_FLAGS]
+CPU_TIERS = [pytest.param(tier, marks=tier_marks(tier)) for tier in TIER_FLAGS]
+TIERS = CPU_TIERS if devices.current() == "cpu" else [None]
 STOP, LENGTH, CANCELLED = 1, 2, 3
 
 MPIRUN = ["mpirun", "--allow-run-as-root", "--oversubscribe"]
@@ -92,12 +93,16 @@ def on_one_host(ranks):
 
 
 def start(model, batches, top_file, isa, options, launcher=on_one_host):
-    ranks = math.prod(size for key, size in options.items() if key.endswith("_parallel_size"))
-    command = [driver("generate"), model, json.dumps({"max_logprobs": -1, **options}), top_file]
+    """Runs the driver. The option `device` also brings what the tests need for that device."""
+    options = {"max_logprobs": -1, **options}
+    device = options.pop("device", devices.current())
+    ranks = devices.processes(device, options)
+    variables = devices.variables(device) | ({"DUNLIN_ISA": isa} if isa else {})
+    command = [driver("generate"), model, json.dumps(options), top_file]
     return subprocess.run(
         [*launcher(ranks), *command] if ranks > 1 else [*EMULATOR, *command],
         input="".join(json.dumps({"requests": batch}) + "\n" for batch in batches),
-        env=os.environ | (FOR_MPI if ranks > 1 else {}) | ({"DUNLIN_ISA": isa} if isa else {}),
+        env=os.environ | variables | (FOR_MPI if ranks > 1 else {}),
         capture_output=True,
         text=True,
         timeout=600,
@@ -114,6 +119,9 @@ def run_batches(model, batches, isa=None, launcher=on_one_host, **options):
     for line in done.stdout.split("\n")[:-1]:
         stats = json.loads(line)
         assert stats["pages_in_use"] == 0
+        device = options.get("device", devices.current())
+        assert stats["model"].get("device", "cpu") == device
+        assert device != "cpu" or isa in (None, stats["model"]["kernels"])
         answers.append([Result(**item, stats=stats) for item in stats.pop("requests")])
         for output in (o for result in answers[-1] for o in result.outputs):
             output["top"], top = top[: output["top_count"]], top[output["top_count"] :]

@@ -190,8 +190,6 @@ def scoring(prompt):
 def scores(model, prompts, **options):
     """Dunlin's counterpart of `answers`. Each prompt is a step of its own."""
     results = [batch[0] for batch in run_batches(model, [[scoring(p)] for p in prompts], **options)]
-    kernels = results[0].stats["model"]["kernels"]
-    assert kernels == options.get("isa", kernels)
     return np.concatenate([result.distributions() for result in results])
 
 

@@ -11,6 +11,7 @@ import tempfile
 import time
 from pathlib import Path
 
+import devices
 import openai
 import psutil
 from paths import DUNLIN
@@ -77,9 +78,8 @@ def parse_events(body):
 def failure_of(*flags, **environment):
     """The status and message of a server that has no model to load, and so never listens."""
     command = [DUNLIN, "serve", "/absent/model", *map(str, flags)]
-    run = subprocess.run(
-        command, capture_output=True, text=True, timeout=PATIENCE_S, env=environment
-    )
+    variables = devices.inherited() | environment
+    run = subprocess.run(command, capture_output=True, text=True, timeout=PATIENCE_S, env=variables)
     return run.returncode, run.stderr
 
 

@@ -3,8 +3,8 @@
 import numpy as np
 import pytest
 from library import ARM_TIERS, request, run
+from parity import LONG, divergences, reference
 from paths import EMULATOR
-from test_families import LONG, divergences, reference
 from tiny import tiny_model
 
 pytestmark = pytest.mark.skipif(not EMULATOR, reason="scripts/test-arm runs these")
@@ -14,7 +14,6 @@ PROMPT = LONG[:40]
 def score(variant, isa, **options):
     asked = request(PROMPT, prompt_logprobs=-1, logprobs=-1, max_tokens=1, temperature=0)
     result = run(tiny_model(variant), [asked], isa=isa, **options)[0]
-    assert result.stats["model"]["kernels"] == isa
     return result.distributions()
 
 

@@ -9,6 +9,7 @@ import subprocess
 import sys
 import zipfile
 
+import devices
 import pytest
 from cli_helpers import dunlin, write_reciter
 from manual import fenced, indented_lines
@@ -158,4 +159,5 @@ def test_the_wheel_runs_alone(tmp_path):
     write_reciter(tmp_path)
     assert call(programs / "dunlin", "run", tmp_path, "u", input="") == "vwxyz\n"
     script = "import dunlin; print(dunlin.LLM('.').generate('u')[0].outputs[0].text)"
-    assert call(programs / "python", "-c", script, cwd=tmp_path, env={}) == "vwxyz\n"
+    bare = devices.inherited()
+    assert call(programs / "python", "-c", script, cwd=tmp_path, env=bare) == "vwxyz\n"

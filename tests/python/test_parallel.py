@@ -9,22 +9,13 @@ from functools import cache
 import numpy as np
 import pytest
 from checkpoint_files import edit_json
+from devices import SIZES, layout
 from library import CANCELLED, request, run, run_batches
 from paths import DUNLIN
 from quantized import PROMPT, checkpoint, heavy_but, scoring
 from quantized_cases import CASES
 from test_speculation import WORKLOAD, bits, setup_of
 from tiny import VOCAB, tiny_model
-
-SIZES = {"t": "tensor_parallel_size", "p": "pipeline_parallel_size", "d": "data_parallel_size"}
-SWITCHES = {"e": "enable_expert_parallel", "s": "enable_sequence_parallel"}
-
-
-def layout(name):
-    """ "t2+s" is two slices with sequence parallelism."""
-    return {
-        (SIZES | SWITCHES)[part[0]]: int(part[1:]) if part[1:] else True for part in name.split("+")
-    }
 
 
 def model_of(name):

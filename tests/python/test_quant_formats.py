@@ -1,4 +1,4 @@
-"""Every format and variant, against transformers running the weights that it stands for."""
+"""How formats are found, spelled and sized. test_parity.py checks their values."""
 
 import json
 import shutil
@@ -6,32 +6,17 @@ import shutil
 import numpy as np
 import pytest
 from cli_helpers import dunlin
-from library import TIERS, run
+from library import run
 from quantized import (
     PROMPT,
     checkpoint,
     edited,
     float_model,
-    heavy_but,
-    mean_kl,
-    median_kl,
-    prose,
     reference,
     scores,
     scoring,
 )
-from quantized_cases import CASES, CLASSES, DEEPSEEK, SMOL, TINY
-
-LIGHT = [*CLASSES, "awq-deepseek", "fp8-deepseek-ragged", "ct-mixed", "w4a16-channel-ragged"]
-LENGTHS = [len(PROMPT), 5, 1]
-# What int8 activations may add to the mean KL divergence.
-INTEGER_ALLOWANCE = 0.002
-
-
-def assert_equals_transformers(case, **options):
-    found = scores(checkpoint(case), [PROMPT[:n] for n in LENGTHS], dtype="float32", **options)
-    expected = np.concatenate([reference(case)[:n] for n in LENGTHS])
-    assert np.abs(found - expected).max() < 1e-3
+from quantized_cases import CASES
 
 
 def inspect(model, *words):
@@ -48,57 +33,6 @@ def test_the_packers_give_the_formats_known_words():
     assert word([8, 7] * 4, 4, AWQ_ORDER) == 0x77778888
     assert word([1, 2, 3, 4, 5, 6, 7, 15], 4) == 0xF7654321
     assert word([0, 127, 128, 255], 8) == 0xFF807F00
-
-
-@pytest.mark.parametrize("dequantize", [False, True], ids=["packed", "dequantized"])
-@pytest.mark.parametrize("case", heavy_but(TINY, *LIGHT))
-def test_float32_equals_transformers(case, dequantize):
-    assert_equals_transformers(case, dequantize=dequantize)
-
-
-@pytest.mark.parametrize("case", heavy_but(DEEPSEEK, "awq-deepseek"))
-def test_expanded_latents_equal_transformers(case):
-    assert_equals_transformers(case, mla="expanded")
-
-
-@pytest.mark.parametrize("isa", TIERS)
-@pytest.mark.parametrize("case", [*CLASSES, *heavy_but(["awq-group-40", "w4a16-channel-ragged"])])
-def test_every_tier_equals_transformers(case, isa):
-    assert_equals_transformers(case, isa=isa)
-
-
-def assert_as_close_as_bfloat16(case, dtype="auto", **options):
-    # A W8A8 checkpoint's own rounding is judged in test_quant_rounding.py.
-    if case.startswith("w8a8") or case == "ct-mixed":
-        options["activation_quant"] = "none"
-    expected, found = reference(case), scores(checkpoint(case), [PROMPT], dtype=dtype, **options)
-    # int8 activations keep a bit less than BF16 does: twice the error, four times the divergence.
-    factor = 4 if dtype == "auto" and "activation_quant" not in options else 1
-    assert median_kl(expected, found) <= factor * median_kl(expected, reference(case, "bfloat16"))
-    assert mean_kl(expected, found) < INTEGER_ALLOWANCE
-
-
-@pytest.mark.heavy
-@pytest.mark.parametrize("case", TINY)
-def test_default_dtype_is_as_close_as_transformers_bfloat16(case):
-    assert_as_close_as_bfloat16(case)
-
-
-@pytest.mark.parametrize("isa", TIERS)
-@pytest.mark.parametrize("dtype", heavy_but(["auto", "bfloat16"], "auto"))
-@pytest.mark.parametrize("case", CLASSES)
-def test_every_tier_is_as_close_as_transformers_bfloat16(case, dtype, isa):
-    assert_as_close_as_bfloat16(case, isa=isa, dtype=dtype)
-
-
-@pytest.mark.heavy
-@pytest.mark.parametrize("case", SMOL)
-def test_a_trained_model_equals_transformers(case):
-    model, expected = checkpoint(case), reference(case)
-    prompts = [prose()[: len(expected)]]
-    assert np.abs(scores(model, prompts, dtype="float32") - expected).max() < 1e-3
-    in_floats = mean_kl(expected, scores(model, prompts, activation_quant="none"))
-    assert mean_kl(expected, scores(model, prompts)) < in_floats + INTEGER_ALLOWANCE
 
 
 def test_a_scale_may_lie_in_another_file(tmp_path):

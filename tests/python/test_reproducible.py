@@ -71,7 +71,6 @@ def test_every_tier(case, dtype, isa):
     requests = [seeded(TOKENS[:253], 8, n=2), seeded(TOKENS[:40], 8, prompt_logprobs=8)]
     options = {"isa": isa, "dtype": dtype}
     [results] = run_case(case, [requests], threads=2, max_num_batched_tokens=45, **options)
-    assert results[0].stats["model"]["kernels"] == isa
     assert bits(results) == bits(alone(case, requests, **options))
 
 

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 from checkpoint_files import Tensor, edit_json, read_json, read_tensors, write_tensors
 from library import request, run
+from parity import divergences, log_softmax
 from paths import smol_folder
-from test_families import divergences, log_softmax
 from tiny import cached
 
 pytestmark = pytest.mark.heavy
