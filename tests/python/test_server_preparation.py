@@ -50,6 +50,7 @@ def test_slow_requests_hold_up_no_quick_one_and_stop_when_their_clients_leave(se
         assert CHAT not in server.log
     wait_for(lambda: server.log.count(f"{CHAT} 499") == 12 and slow_threads(server) <= usual)
     wait_for(lambda: "preparing its request was stopped" in server.log)
+    assert "ran to its end" not in server.log
 
 
 @pytest.mark.threads
