@@ -26,7 +26,20 @@ typedef enum {
     DN_WEIGHT_JOIN    /* a draft's, over its target's states */
 } dn_weight_role;
 
-/* What tensor parallelism cuts. Products of cut columns are summed over the slices. */
+/* What a weight counts towards in reports. Routers and shared experts are of the MLP. */
+typedef enum {
+    DN_PART_EMBEDDING,
+    DN_PART_ATTENTION,
+    DN_PART_MLP,
+    DN_PART_EXPERTS,
+    DN_PART_HEAD,
+    DN_PARTS
+} dn_part;
+
+extern const char *const dn_part_names[DN_PARTS];
+
+/* What tensor parallelism cuts. Products of cut columns are summed over the slices. A bias has the
+ * axis of its matrix. */
 typedef enum { DN_SHARD_NOTHING, DN_SHARD_ROWS, DN_SHARD_COLUMNS } dn_shard_axis;
 
 typedef struct {
@@ -36,7 +49,14 @@ typedef struct {
     dn_weight_role role;
     dn_shard_axis axis;
     const struct dn_weight_source *source; /* for quant/weight.h */
+    const char *name;                      /* of its tensor, for messages */
+    dn_part part;
 } dn_weight;
+
+static inline bool dn_is_vector(const dn_weight *weight)
+{
+    return weight->role == DN_WEIGHT_NORM || weight->role == DN_WEIGHT_BIAS;
+}
 
 typedef struct {
     dn_weight_id matrix, bias;
@@ -171,6 +191,9 @@ typedef struct {
     dn_model_block blocks[DN_MAX_BLOCKS];
     size_t block_count;
 } dn_layer;
+
+/* The layer's attention or latent attention, or NULL. */
+const dn_model_block *dn_cached_block(const dn_layer *layer);
 
 /* How a draft reads its target's residual stream. A position's taps lie side by side, are
  * normalised together and then each alone, and are mixed into one *state*. */

@@ -27,7 +27,8 @@ typedef struct {
     bool is_coded;
     dn_float_type type; /* unless it is coded. A vector's is F32 */
     dn_coding coding;
-    size_t groups; /* in a row; the last may be short */
+    size_t groups;      /* in a row; the last may be short */
+    const char *format; /* for reports: "fp8", "int8", "int4", "fp4", or the floats' name */
 
     /* What happens to the input first, in this order. */
     dn_rounding rounding;  /* the checkpoint's, which an executor follows only if asked to */
@@ -47,7 +48,6 @@ dunlin_status dn_weight_open(const dn_weight_source *source, dn_range rows, dn_r
                              const dn_conversion *conversion, dn_weight_part *part,
                              dunlin_error *error);
 void dn_weight_close(dn_weight_part *part);
-const char *dn_weight_name(const dn_weight_source *source);
 
 enum { DN_PIECE_ROWS = 32 };
 

@@ -1,0 +1,17 @@
+/* What can be said of a whole model's weights, whichever executor holds them. */
+#ifndef DUNLIN_EXECUTOR_COMMON_CENSUS_H
+#define DUNLIN_EXECUTOR_COMMON_CENSUS_H
+
+#include "model/model.h"
+#include "quant/weight.h"
+
+typedef struct {
+    size_t parameters[DN_PARTS];
+    size_t skipped_in_prompts; /* parameters that only wanted rows meet */
+    const char *format;        /* of most parameters in the layers, as in dn_weight_form */
+} dn_census;
+
+dunlin_status dn_take_census(const dn_model *model, const dn_conversion *conversion,
+                             dn_census *census, dunlin_error *error);
+
+#endif

@@ -1,0 +1,55 @@
+/* A rank's shard of a model, with its weights as the CPU's kernels read them. */
+#ifndef DUNLIN_EXECUTOR_CPU_PACKING_PACKED_MODEL_H
+#define DUNLIN_EXECUTOR_CPU_PACKING_PACKED_MODEL_H
+
+#include "executor/cpu/compute.h"
+#include "executor/cpu/packing/matrix.h"
+#include "executor/executor.h"
+
+/* One of the two, or neither if the shard lacks the weight. */
+typedef struct {
+    dn_matrix matrix;
+    float *vector;
+} dn_packed_weight;
+
+typedef struct dn_packed_model {
+    dn_model shard;
+    dn_mesh mesh;
+    dn_compute compute; /* the same on all ranks, but for its pool and profile */
+    dn_model_setup setup;
+    bool compact;
+    const struct dn_packed_model *target; /* of a draft */
+
+    size_t bytes;                             /* of the shard */
+    size_t whole_bytes, part_bytes[DN_PARTS]; /* of the model before it is cut */
+
+    /* Once it is loaded. */
+    dn_packed_weight *weights;         /* by id */
+    const dn_matrix *embedding, *head; /* its own, or those that it borrows */
+    double compacted;                  /* the share of the matrices' bytes that was saved */
+    dn_arena memory;
+} dn_packed_model;
+
+/* Cuts the rank's shard, chooses kernels and number formats, and sizes the weights without reading
+ * any. `target` is NULL for the setup's target, and for its draft the planned target, which must
+ * stay where it is. Free `packed` also after a failure. */
+dunlin_status dn_packed_model_plan(dn_packed_model *packed, const dn_executor_setup *setup,
+                                   const dn_machine *machine, const dn_packed_model *target,
+                                   dunlin_error *error);
+/* Reads and packs on the threads of `compute.pool`. A draft is loaded after its target. */
+dunlin_status dn_packed_model_load(dn_packed_model *packed, dunlin_error *error);
+void dn_packed_model_free(dn_packed_model *packed);
+
+/* NULL for none. */
+static inline const float *dn_packed_vector(const dn_packed_model *packed, dn_weight_id id)
+{
+    return packed->weights[id].vector;
+}
+
+static inline dn_packed_linear dn_packed_linear_of(const dn_packed_model *packed, dn_linear linear)
+{
+    return (dn_packed_linear){&packed->weights[linear.matrix].matrix,
+                              dn_packed_vector(packed, linear.bias)};
+}
+
+#endif
