@@ -25,8 +25,9 @@ foreach(tier ${x86_tiers} ${arm_tiers})
 endforeach()
 
 # Plain loops that are hot enough to want the compiler's vectoriser.
-set_source_files_properties(src/executor/cpu/rope.c src/families/fill.c src/quant/quantize.c
-                            src/quant/reader.c src/quant/rounding.c
+set_source_files_properties(src/executor/cpu/rope.c src/quant/reading/codes.c
+                            src/quant/reading/floats.c src/quant/reading/pieces.c
+                            src/quant/reading/quantize.c src/quant/rounding.c
                             PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 # What runs once for a model or a request, and not for each step, is compiled for size.
@@ -40,6 +41,6 @@ if(NOT DUNLIN_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
                  "text/tokenizer/(added_config|fields|load|oniguruma|post_processor)")
   list(JOIN cold_paths | cold_paths)
   list(FILTER cold_sources INCLUDE REGEX "/src/(${cold_paths})[^.]*.c$")
-  list(FILTER cold_sources EXCLUDE REGEX "/(fill|scoring).c$")
+  list(FILTER cold_sources EXCLUDE REGEX "/scoring.c$")
   set_source_files_properties(${cold_sources} PROPERTIES COMPILE_OPTIONS -Os)
 endif()

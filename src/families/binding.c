@@ -1,10 +1,10 @@
-/* Turns a family's names and cuts into slots. */
+/* Turns a family's names and cuts into the model's table of weights. */
 #include "families/family.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { MAX_SLOTS = 1 << 20, NAME_BYTES = 320 };
+enum { MAX_WEIGHTS = 1 << 20, NAME_BYTES = 320 };
 
 static void run_out_of_memory(dn_blueprint *blueprint)
 {
@@ -21,74 +21,100 @@ void *dn_blueprint_array(dn_blueprint *blueprint, size_t count, size_t item_byte
     return array;
 }
 
-static void add_slot(dn_blueprint *blueprint, const char *name, dn_slot slot)
+static dn_weight_use use_of(dn_weight_role role)
 {
-    if (blueprint->slot_count == MAX_SLOTS)
+    switch (role) {
+    case DN_WEIGHT_EMBEDDING:
+    case DN_WEIGHT_HEAD:
+        return DN_USE_END;
+    case DN_WEIGHT_NORM:
+        return DN_USE_NORM;
+    case DN_WEIGHT_BIAS:
+        return DN_USE_BIAS;
+    case DN_WEIGHT_LATENT_UP:
+        return DN_USE_FLOATS;
+    case DN_WEIGHT_ROUTER:
+        return DN_USE_ROUTER;
+    case DN_WEIGHT_DOWN:
+        return DN_USE_DOWN;
+    case DN_WEIGHT_INTO_ATTENTION:
+    case DN_WEIGHT_OUTPUT:
+    case DN_WEIGHT_GATE_UP:
+    case DN_WEIGHT_JOIN:
+        break;
+    }
+    return DN_USE_PLAIN;
+}
+
+static dn_weight_id add_weight(dn_blueprint *blueprint, dn_module module, dn_cut cut)
+{
+    dn_model *model = &blueprint->model;
+    size_t id = dn_max(model->weight_count, 1);
+    if (id > MAX_WEIGHTS)
         dn_fields_fail(&blueprint->config, "num_hidden_layers",
                        "the layers and experts add up to more than the limit of %d weights",
-                       MAX_SLOTS);
+                       MAX_WEIGHTS);
     if (!dn_drawing(blueprint))
-        return;
-    slot.name = dn_format("%s%s", blueprint->prefix, name);
-    slot.site.weight = slot.name;
-    slot.part = blueprint->part;
-    slot.layer = blueprint->layer;
-    slot.type = blueprint->config_type;
-    if (slot.name && dn_reserve(&blueprint->slots, &blueprint->slot_capacity,
-                                blueprint->slot_count + 1, sizeof slot)) {
-        blueprint->slots[blueprint->slot_count++] = slot;
-    } else {
-        free(slot.name);
+        return 0;
+    char *name = dn_format("%s%s", blueprint->prefix, module.weight);
+    if (!name ||
+        !dn_reserve(&model->weights, &blueprint->weight_capacity, id + 1, sizeof(dn_weight)) ||
+        !dn_reserve(&blueprint->sources, &blueprint->source_capacity, id + 1,
+                    sizeof(dn_weight_source))) {
+        free(name);
         run_out_of_memory(blueprint);
+        return 0;
     }
+    cut.row_step = dn_max(cut.row_step, 1);
+    model->weights[0] = (dn_weight){0};
+    model->weights[id] = (dn_weight){.rows = {0, cut.transposed ? module.columns : cut.rows},
+                                     .columns = {0, cut.transposed ? cut.rows : module.columns},
+                                     .role = module.purpose.role,
+                                     .axis = module.purpose.axis,
+                                     .name = name,
+                                     .part = blueprint->part};
+    blueprint->sources[id] =
+        (dn_weight_source){.site = {name, module.experts, cut.expert, module.rows, module.columns},
+                           .cut = cut,
+                           .input_major = module.input_major,
+                           .use = use_of(module.purpose.role),
+                           .type = blueprint->config_type};
+    model->weight_count = id + 1;
+    return (dn_weight_id)id;
 }
 
-static dn_shape stack(size_t experts, dn_shape shape)
+dn_linear dn_bind_cut(dn_blueprint *blueprint, dn_module module, dn_cut cut)
 {
-    return experts ? (dn_shape){shape.axes + 1, {experts, shape.sizes[0], shape.sizes[1]}} : shape;
-}
-
-void dn_bind_cut(dn_blueprint *blueprint, dn_linear *linear, dn_module module, dn_cut cut)
-{
-    size_t R = module.rows, C = module.columns, step = cut.row_step = dn_max(cut.row_step, 1);
-    size_t row_stride = module.input_major ? 1 : C;
-    dn_view view = {.offset = cut.expert * R * C + cut.first_row * row_stride,
-                    .rows = cut.rows,
-                    .columns = C,
-                    .row_stride = row_stride * step,
-                    .column_stride = module.input_major ? R : 1};
-    if (cut.transposed)
-        view = (dn_view){view.offset, C, cut.rows, view.column_stride, view.row_stride};
-    dn_shape shape = module.input_major ? (dn_shape){2, {C, R}} : (dn_shape){2, {R, C}};
-    add_slot(blueprint, module.weight,
-             (dn_slot){.shape = stack(module.experts, shape),
-                       .view = view,
-                       .matrix = &linear->matrix,
-                       .stays_float = module.stays_float,
-                       .site = {NULL, module.experts, cut.expert, R, C},
-                       .cut = cut,
-                       .input_major = module.input_major});
+    dn_linear linear = {add_weight(blueprint, module, cut)};
+    dn_module bias = {module.bias, .purpose = {DN_WEIGHT_BIAS, module.purpose.axis},
+                      .experts = module.experts, .rows = module.rows, .columns = 1};
     if (module.bias)
-        add_slot(blueprint, module.bias,
-                 (dn_slot){.shape = stack(module.experts, (dn_shape){1, {R}}),
-                           .view = {cut.expert * R + cut.first_row, cut.rows, 1, step, 1},
-                           .vector = &linear->bias});
+        linear.bias = add_weight(blueprint, bias, cut);
+    return linear;
 }
 
-void dn_bind_linear(dn_blueprint *blueprint, dn_linear *linear, const char *name, size_t rows,
-                    size_t columns, bool bias)
+dn_linear dn_bind_linear(dn_blueprint *blueprint, const char *name, dn_purpose purpose, size_t rows,
+                         size_t columns, bool bias)
 {
     char weight_name[NAME_BYTES], bias_name[NAME_BYTES];
     snprintf(weight_name, sizeof weight_name, "%s.weight", name);
     snprintf(bias_name, sizeof bias_name, "%s.bias", name);
-    dn_module module = {weight_name, bias ? bias_name : NULL, .rows = rows, .columns = columns};
-    dn_bind_cut(blueprint, linear, module, (dn_cut){.rows = rows});
+    dn_module module = {weight_name, bias ? bias_name : NULL, purpose, .rows = rows,
+                        .columns = columns};
+    return dn_bind_cut(blueprint, module, (dn_cut){.rows = rows});
 }
 
-void dn_bind_vector(dn_blueprint *blueprint, const float **vector, const char *name, size_t length)
+dn_weight_id dn_bind_vector(dn_blueprint *blueprint, const char *name, dn_purpose purpose,
+                            size_t length)
 {
-    add_slot(blueprint, name,
-             (dn_slot){.shape = {1, {length}}, .view = {0, length, 1, 1, 1}, .vector = vector});
+    dn_module module = {name, .purpose = purpose, .rows = length, .columns = 1};
+    return add_weight(blueprint, module, (dn_cut){.rows = length});
+}
+
+dn_norm dn_bind_norm(dn_blueprint *blueprint, const char *name, size_t length)
+{
+    return (dn_norm){dn_bind_vector(blueprint, name, DN_UNCUT(DN_WEIGHT_NORM), length),
+                     blueprint->sizes.norm_epsilon};
 }
 
 bool dn_is_stored(const dn_blueprint *blueprint, const char *name)
@@ -96,4 +122,14 @@ bool dn_is_stored(const dn_blueprint *blueprint, const char *name)
     char full[sizeof blueprint->prefix + NAME_BYTES];
     snprintf(full, sizeof full, "%s%s", blueprint->prefix, name);
     return dn_find_weight(blueprint->tensors, full) != NULL;
+}
+
+dunlin_status dn_end_drawing(dn_blueprint *blueprint)
+{
+    dn_model *model = &blueprint->model;
+    for (size_t id = 1; id < model->weight_count; id++)
+        model->weights[id].source = &blueprint->sources[id];
+    model->own_layers = (dn_range){0, model->layer_count};
+    model->own_vocab = (dn_range){0, model->vocab};
+    return blueprint->config.status;
 }

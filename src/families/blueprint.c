@@ -3,8 +3,6 @@
 #include <stdlib.h>
 #include <strings.h>
 
-const char *const dn_part_names[DN_PARTS] = {"embedding", "attention", "mlp", "experts", "head"};
-
 static const struct {
     const char *model_type, *architecture;
     void (*describe)(dn_blueprint *blueprint);
@@ -48,7 +46,7 @@ dunlin_status dn_blueprint_draw(dn_blueprint *blueprint, const dn_config *config
                                 const dn_tensors *tensors, bool expand_latents, dunlin_error *error)
 {
     *blueprint = (dn_blueprint){
-        .model.latent.expanded = expand_latents,
+        .expands_latents = expand_latents,
         .stored_layers = config->stored_layers,
         .config = {.object = config->json, .error = error},
         .tensors = tensors,
@@ -68,7 +66,7 @@ dunlin_status dn_blueprint_draw(dn_blueprint *blueprint, const dn_config *config
     }
     if (blueprint->config.status != DUNLIN_OK)
         dn_error_prefix(error, "config.json");
-    return blueprint->config.status;
+    return dn_end_drawing(blueprint);
 }
 
 dunlin_status dn_blueprint_draw_prediction(dn_blueprint *blueprint, const dn_config *config,
@@ -85,42 +83,42 @@ dunlin_status dn_blueprint_draw_prediction(dn_blueprint *blueprint, const dn_con
     };
     bool stored = tensors ? target->prediction_layers > 0
                           : dn_read_count(blueprint, "num_nextn_predict_layers", 1) > 0;
-    if (!target->model.latent.rank || !stored)
+    if (!target->sizes.latent_rank || !stored)
         return dn_fail_field(error, "method",
                              "mtp needs DeepSeek-V3's multi-token-prediction layer "
                              "(model.layers.%zu.eh_proj), which this %s checkpoint lacks",
                              config->stored_layers, target->model_type);
     dn_describe_prediction(blueprint, strcmp(target->model_type, "deepseek_v2") != 0);
-    return blueprint->config.status;
+    return dn_end_drawing(blueprint);
 }
 
-void dn_blueprint_borrow(dn_blueprint *blueprint)
+static void free_block(dn_model_block *block)
 {
-    const dn_model *target = blueprint->target;
-    if (blueprint->borrows_embedding)
-        blueprint->model.embedding = target->embedding;
-    if (!blueprint->borrows_head)
-        return;
-    blueprint->model.own_head = *dn_model_head(target);
-    blueprint->model.features.all_taps_norm = target->final_norm_D;
+    if (block->kind == DN_EXPERTS_BLOCK)
+        free(block->experts.experts_E);
+    if (block->kind == DN_LATENT_BLOCK) {
+        free(block->latent.key_up_N);
+        free(block->latent.value_up_N);
+    }
 }
 
 void dn_blueprint_free(dn_blueprint *blueprint)
 {
-    for (size_t i = 0; i < blueprint->slot_count; i++) {
-        free(blueprint->slots[i].name);
-        dn_stored_free(blueprint->slots[i].stored);
-    }
-    free(blueprint->kv_scales);
-    free(blueprint->slots);
     dn_model *model = &blueprint->model;
-    for (size_t i = 0; model->layers && i < model->layer_count; i++) {
-        free(model->layers[i].experts_E);
-        free(model->layers[i].latent.key_up_N);
-        free(model->layers[i].latent.value_up_N);
+    for (size_t id = 1; id < model->weight_count; id++) {
+        free((char *)model->weights[id].name);
+        dn_stored_free(blueprint->sources[id].stored);
     }
+    for (size_t i = 0; model->layers && i < model->layer_count; i++)
+        for (size_t b = 0; b < model->layers[i].block_count; b++)
+            free_block(&model->layers[i].blocks[b]);
+    for (size_t i = 0; i < model->rope_count; i++)
+        free(model->ropes[i].frequencies);
+    free(model->weights);
     free(model->layers);
     free(model->token_V);
-    free(model->rope.frequencies);
+    free(blueprint->sources);
+    free(blueprint->windowed);
+    free(blueprint->kv_scales);
     *blueprint = (dn_blueprint){0};
 }

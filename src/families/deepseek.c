@@ -5,13 +5,16 @@
 
 enum { GREEDY, GROUP_LIMITED, CORRECTED };
 
-static dn_family_defaults read_latent(dn_blueprint *blueprint)
+/* The two inner norms have this epsilon whatever the config says. */
+static const float LATENT_EPSILON = 1e-6F;
+
+static dn_family_defaults read_latent(dn_blueprint *blueprint, dn_latent_block *shape)
 {
-    dn_latent_shape *shape = &blueprint->model.latent;
     if (dn_json_get(blueprint->config.object, "index_topk"))
         dn_refuse(blueprint, "index_topk",
                   "index_topk asks for DeepSeek-V3.2's sparse attention, which is not supported");
-    shape->rank = dn_read_size(blueprint, "kv_lora_rank", 512);
+    *shape = (dn_latent_block){.expanded = blueprint->expands_latents};
+    shape->rank = blueprint->sizes.latent_rank = dn_read_size(blueprint, "kv_lora_rank", 512);
     shape->query_rank = dn_read_count(blueprint, "q_lora_rank", 1536);
     shape->plain_dim = dn_read_size(blueprint, "qk_nope_head_dim", 128);
     shape->value_dim = dn_read_size(blueprint, "v_head_dim", 128);
@@ -20,23 +23,24 @@ static dn_family_defaults read_latent(dn_blueprint *blueprint)
                                 .latent_rope_dims = rope_dims};
 }
 
-static void read_groups(dn_blueprint *blueprint, size_t method)
+static void read_clusters(dn_blueprint *blueprint, size_t method)
 {
-    dn_routing *routing = &blueprint->model.routing;
-    routing->groups = dn_read_size(blueprint, "n_group", 0);
-    routing->chosen_groups = dn_read_size(blueprint, "topk_group", 0);
-    routing->group_leaders = method == CORRECTED ? 2 : 1;
-    size_t size = routing->experts / routing->groups;
-    if (routing->experts % routing->groups || size < routing->group_leaders)
+    dn_routing *routing = &blueprint->sizes.routing;
+    routing->clusters = dn_read_size(blueprint, "n_group", 0);
+    routing->chosen_clusters = dn_read_size(blueprint, "topk_group", 0);
+    routing->cluster_leaders = method == CORRECTED ? 2 : 1;
+    size_t size = routing->experts / routing->clusters;
+    if (routing->experts % routing->clusters || size < routing->cluster_leaders)
         dn_fields_fail(
             &blueprint->config, "n_group",
             "n_group (%zu) must divide n_routed_experts (%zu) into groups of at least %zu",
-            routing->groups, routing->experts, routing->group_leaders);
-    if (routing->chosen_groups > routing->groups || routing->chosen_groups * size < routing->chosen)
+            routing->clusters, routing->experts, routing->cluster_leaders);
+    if (routing->chosen_clusters > routing->clusters ||
+        routing->chosen_clusters * size < routing->chosen)
         dn_fields_fail(&blueprint->config, "topk_group",
                        "topk_group (%zu) must be at most n_group (%zu) and hold "
                        "num_experts_per_tok (%zu) experts",
-                       routing->chosen_groups, routing->groups, routing->chosen);
+                       routing->chosen_clusters, routing->clusters, routing->chosen);
 }
 
 /* Returns the top-k method. */
@@ -45,7 +49,7 @@ static size_t read_router(dn_blueprint *blueprint, bool v3)
     static const char *const scorings[] = {"softmax", "sigmoid"};
     static const char *const methods[] = {"greedy", "group_limited_greedy", "noaux_tc"};
     dn_fields *config = &blueprint->config;
-    dn_routing *routing = &blueprint->model.routing;
+    dn_routing *routing = &blueprint->sizes.routing;
     dn_read_routing(blueprint, "n_routed_experts");
     routing->sigmoid = dn_field_choice(config, "scoring_func", v3, scorings, DN_COUNT(scorings));
     routing->normalize = dn_field_bool(config, "norm_topk_prob", v3);
@@ -56,40 +60,55 @@ static size_t read_router(dn_blueprint *blueprint, bool v3)
     size_t method =
         dn_field_choice(config, "topk_method", v3 ? CORRECTED : GREEDY, methods, DN_COUNT(methods));
     if (method != GREEDY)
-        read_groups(blueprint, method);
+        read_clusters(blueprint, method);
     return method;
 }
 
-static void bind_latent_attention(dn_blueprint *blueprint, dn_layer *layer)
+static dn_norm bind_inner_norm(dn_blueprint *blueprint, const char *name, size_t length)
 {
-    const dn_model *model = &blueprint->model;
-    const dn_latent_shape *shape = &model->latent;
-    dn_latent_weights *weights = &layer->latent;
-    size_t D = model->width, N = model->heads, R = shape->rank, Q = shape->query_rank;
-    bool bias = dn_field_bool(&blueprint->config, "attention_bias", false);
-    if (Q) {
-        dn_bind_linear(blueprint, &weights->query_down, "self_attn.q_a_proj", Q, D, bias);
-        dn_bind_vector(blueprint, &weights->query_norm, "self_attn.q_a_layernorm.weight", Q);
-    }
-    dn_bind_linear(blueprint, &weights->query, Q ? "self_attn.q_b_proj" : "self_attn.q_proj",
-                   N * model->head_dim, Q ? Q : D, false);
-    dn_bind_linear(blueprint, &weights->latent, "self_attn.kv_a_proj_with_mqa",
-                   R + model->rope.dims, D, bias);
-    dn_bind_vector(blueprint, &weights->latent_norm_R, "self_attn.kv_a_layernorm.weight", R);
+    return (dn_norm){dn_bind_norm(blueprint, name, length).weight, LATENT_EPSILON};
+}
 
-    size_t per_head = shape->plain_dim + shape->value_dim;
-    dn_module up = {"self_attn.kv_b_proj.weight", .rows = N * per_head, .columns = R,
-                    .stays_float = true};
-    weights->key_up_N = dn_blueprint_array(blueprint, N, sizeof(dn_linear));
-    weights->value_up_N = dn_blueprint_array(blueprint, N, sizeof(dn_linear));
-    for (size_t n = 0; n < N && dn_drawing(blueprint); n++)
-        dn_bind_cut(blueprint, &weights->key_up_N[n], up,
-                    (dn_cut){0, n * per_head, shape->plain_dim, .transposed = !shape->expanded});
-    for (size_t n = 0; n < N && dn_drawing(blueprint); n++)
-        dn_bind_cut(
-            blueprint, &weights->value_up_N[n], up,
-            (dn_cut){.first_row = n * per_head + shape->plain_dim, .rows = shape->value_dim});
-    dn_bind_linear(blueprint, &layer->output, "self_attn.o_proj", D, N * shape->value_dim, bias);
+static void bind_heads(dn_blueprint *blueprint, dn_latent_block *block)
+{
+    size_t N = block->heads, per_head = block->plain_dim + block->value_dim;
+    dn_module up = {"self_attn.kv_b_proj.weight", .purpose = DN_UNCUT(DN_WEIGHT_LATENT_UP),
+                    .rows = N * per_head, .columns = block->rank};
+    block->key_up_N = dn_blueprint_array(blueprint, N, sizeof(dn_weight_id));
+    block->value_up_N = dn_blueprint_array(blueprint, N, sizeof(dn_weight_id));
+    for (size_t n = 0; n < N && dn_drawing(blueprint); n++) {
+        dn_cut keys = {0, n * per_head, block->plain_dim, .transposed = !block->expanded};
+        block->key_up_N[n] = dn_bind_cut(blueprint, up, keys).matrix;
+    }
+    for (size_t n = 0; n < N && dn_drawing(blueprint); n++) {
+        dn_cut values = {0, n * per_head + block->plain_dim, block->value_dim};
+        block->value_up_N[n] = dn_bind_cut(blueprint, up, values).matrix;
+    }
+}
+
+static void add_latent_attention(dn_blueprint *blueprint, const dn_latent_block *shape)
+{
+    size_t D = blueprint->model.width, N = blueprint->sizes.heads;
+    size_t R = shape->rank, Q = shape->query_rank;
+    bool bias = dn_field_bool(&blueprint->config, "attention_bias", false);
+    dn_purpose to_latent = DN_UNCUT(DN_WEIGHT_INTO_ATTENTION);
+    dn_add_attention_norm(blueprint);
+    dn_latent_block *block = &dn_add_block(blueprint, DN_LATENT_BLOCK)->latent;
+    *block = *shape;
+    block->heads = N;
+    block->scale = blueprint->sizes.attention_scale;
+    if (Q) {
+        block->query_down = dn_bind_linear(blueprint, "self_attn.q_a_proj", to_latent, Q, D, bias);
+        block->query_norm = bind_inner_norm(blueprint, "self_attn.q_a_layernorm.weight", Q);
+    }
+    block->query = dn_bind_linear(blueprint, Q ? "self_attn.q_b_proj" : "self_attn.q_proj",
+                                  DN_TO_HEADS, N * blueprint->sizes.head_dim, Q ? Q : D, false);
+    block->latent = dn_bind_linear(blueprint, "self_attn.kv_a_proj_with_mqa", to_latent,
+                                   R + blueprint->model.ropes[0].dims, D, bias);
+    block->latent_norm = bind_inner_norm(blueprint, "self_attn.kv_a_layernorm.weight", R);
+    bind_heads(blueprint, block);
+    block->output =
+        dn_bind_linear(blueprint, "self_attn.o_proj", DN_FROM_HEADS, D, N * block->value_dim, bias);
 }
 
 /* By their tensors and not by num_nextn_predict_layers, which re-saved checkpoints keep without the
@@ -113,7 +132,8 @@ typedef struct {
 
 static layer_plan read_layer_plan(dn_blueprint *blueprint, bool v3)
 {
-    blueprint->model.rope.interleaved = dn_field_bool(&blueprint->config, "rope_interleave", true);
+    blueprint->model.ropes[0].interleaved =
+        dn_field_bool(&blueprint->config, "rope_interleave", true);
     layer_plan plan = {.method = read_router(blueprint, v3)};
     plan.expert_width = dn_read_size(blueprint, "moe_intermediate_size", 0);
     plan.shared = dn_read_count(blueprint, "n_shared_experts", v3 ? 1 : 2);
@@ -123,57 +143,62 @@ static layer_plan read_layer_plan(dn_blueprint *blueprint, bool v3)
     return plan;
 }
 
-static void bind_layer(dn_blueprint *blueprint, dn_layer *layer, size_t index, layer_plan plan)
+static void add_feed_forward(dn_blueprint *blueprint, size_t index, layer_plan plan)
 {
-    bind_latent_attention(blueprint, layer);
     if (index < plan.first_sparse || index % plan.period) {
-        dn_bind_mlp(blueprint, &layer->mlp, "mlp", dn_read_size(blueprint, "intermediate_size", 0),
-                    plan.mlp_bias);
+        dn_add_mlp(blueprint, plan.mlp_bias);
         return;
     }
-    dn_bind_experts(blueprint, layer, "mlp", NULL, plan.expert_width);
+    dn_experts_block *block = dn_add_experts(blueprint, "mlp", NULL, plan.expert_width);
     blueprint->part = DN_PART_MLP;
     if (plan.method == CORRECTED)
-        dn_bind_vector(blueprint, &layer->correction_E, "mlp.gate.e_score_correction_bias",
-                       blueprint->model.routing.experts);
+        block->correction_E = dn_bind_vector(blueprint, "mlp.gate.e_score_correction_bias",
+                                             DN_UNCUT(DN_WEIGHT_BIAS), block->routing.experts);
     if (plan.shared)
-        dn_bind_mlp(blueprint, &layer->mlp, "mlp.shared_experts", plan.shared * plan.expert_width,
-                    plan.mlp_bias);
+        block->shared = dn_bind_mlp(blueprint, "mlp.shared_experts",
+                                    plan.shared * plan.expert_width, plan.mlp_bias);
 }
 
 static void describe(dn_blueprint *blueprint, bool v3)
 {
-    dn_read_decoder(blueprint, read_latent(blueprint));
+    dn_latent_block shape;
+    dn_read_decoder(blueprint, read_latent(blueprint, &shape));
     layer_plan plan = read_layer_plan(blueprint, v3);
     blueprint->prediction_layers = count_prediction_layers(blueprint);
-    dn_layer *layer;
-    for (size_t i = 0; (layer = dn_begin_layer(blueprint, i)); i++)
-        bind_layer(blueprint, layer, i, plan);
+    for (size_t i = 0; dn_begin_layer(blueprint, i); i++) {
+        add_latent_attention(blueprint, &shape);
+        add_feed_forward(blueprint, i, plan);
+    }
 }
 
 void dn_describe_prediction(dn_blueprint *blueprint, bool v3)
 {
     dn_model *model = &blueprint->model;
-    dn_features *features = &model->features;
-    dn_read_sizes(blueprint, read_latent(blueprint), 1);
+    dn_latent_block shape;
+    dn_read_sizes(blueprint, read_latent(blueprint, &shape), 1);
     layer_plan plan = read_layer_plan(blueprint, v3);
     if (!dn_drawing(blueprint))
         return;
     size_t D = model->width, index = blueprint->stored_layers;
-    *features = (dn_features){.tap_count = 1,
-                              .tap_layers = {blueprint->target->layer_count},
-                              .tap_width = D,
-                              .feeds_back_normed = true};
-    blueprint->borrows_embedding = blueprint->borrows_head = true;
+    model->borrows_embedding = model->borrows_head = true;
+    blueprint->part = DN_PART_MLP;
+    /* It reads what the target's head does. */
+    model->features =
+        (dn_features){.tap_count = 1,
+                      .tap_layers = {blueprint->target->layer_count},
+                      .tap_width = D,
+                      .all_taps_norm = dn_bind_norm(blueprint, "model.norm.weight", D),
+                      .feeds_back_normed = true};
     snprintf(blueprint->own_tensors, sizeof blueprint->own_tensors, "model.layers.%zu.", index);
     memcpy(blueprint->prefix, blueprint->own_tensors, sizeof blueprint->prefix);
-    dn_bind_layer_norms(blueprint, model->layers);
-    bind_layer(blueprint, model->layers, index, plan);
-    blueprint->part = DN_PART_MLP;
-    dn_bind_vector(blueprint, &features->embedding_norm_D, "enorm.weight", D);
-    dn_bind_vector(blueprint, &features->state_norm_D, "hnorm.weight", D);
-    dn_bind_linear(blueprint, &features->projection, "eh_proj", D, 2 * D, false);
-    dn_bind_vector(blueprint, &model->final_norm_D, "shared_head.norm.weight", D);
+    dn_join_block *join = &dn_add_block(blueprint, DN_JOIN_BLOCK)->join;
+    join->embedding_norm = dn_bind_norm(blueprint, "enorm.weight", D);
+    join->state_norm = dn_bind_norm(blueprint, "hnorm.weight", D);
+    join->projection =
+        dn_bind_linear(blueprint, "eh_proj", DN_UNCUT(DN_WEIGHT_JOIN), D, 2 * D, false);
+    add_latent_attention(blueprint, &shape);
+    add_feed_forward(blueprint, index, plan);
+    dn_bind_final_norm(blueprint, "shared_head.norm.weight");
 }
 
 void dn_describe_deepseek_v2(dn_blueprint *blueprint)

@@ -118,30 +118,38 @@ static void check_fit(dn_blueprint *blueprint, const char *key, size_t found, si
                        key, found, targets);
 }
 
-static void bind_layers(dn_blueprint *blueprint)
+/* Takes the place of the first layer's norm, whose weight it has for the embedding. */
+static void add_join(dn_blueprint *blueprint, bool norm_before_residual)
+{
+    size_t D = blueprint->model.width;
+    blueprint->part = DN_PART_ATTENTION;
+    dn_join_block *join = &dn_add_block(blueprint, DN_JOIN_BLOCK)->join;
+    join->embedding_norm = dn_bind_norm(blueprint, "input_layernorm.weight", D);
+    join->state_norm = dn_bind_norm(blueprint, "hidden_norm.weight", D);
+    join->norm_before_residual = norm_before_residual;
+}
+
+static void add_layers(dn_blueprint *blueprint, bool norm_before_residual)
 {
     dn_fields *config = &blueprint->config;
-    dn_model *model = &blueprint->model;
     static const char *const types[] = {"llama", "qwen3"};
     bool head_norms = dn_field_choice(config, "model_type", 0, types, DN_COUNT(types));
     bool bias = dn_field_bool(config, "attention_bias", false);
-    size_t F = dn_read_size(blueprint, "intermediate_size", 0), D = model->width;
+    size_t D = blueprint->model.width;
     bool original = dn_is_stored(blueprint, "midlayer.hidden_norm.weight");
-    for (size_t i = 0; i < model->layer_count && dn_drawing(blueprint); i++) {
-        dn_layer *layer = &model->layers[i];
+    for (size_t i = 0; dn_begin_layer(blueprint, i); i++) {
         snprintf(blueprint->prefix, sizeof blueprint->prefix, "layers.%zu.", i);
         if (i == 0 && original)
             snprintf(blueprint->prefix, sizeof blueprint->prefix, "midlayer.");
-        dn_bind_layer_norms(blueprint, layer);
-        if (i == 0) {
-            dn_bind_vector(blueprint, &model->features.embedding_norm_D, "input_layernorm.weight",
-                           D);
-            dn_bind_vector(blueprint, &model->features.state_norm_D, "hidden_norm.weight", D);
-        }
-        dn_bind_wide_attention(blueprint, layer, i == 0 ? 2 * D : D, bias, bias);
+        if (i == 0)
+            add_join(blueprint, norm_before_residual);
+        else
+            dn_add_attention_norm(blueprint);
+        dn_attention_block *block = dn_add_bare_attention(blueprint);
+        dn_bind_attention(blueprint, block, i == 0 ? 2 * D : D, bias, bias);
         if (head_norms)
-            dn_bind_head_norms(blueprint, layer);
-        dn_bind_mlp(blueprint, &layer->mlp, "mlp", F, dn_field_bool(config, "mlp_bias", false));
+            dn_bind_head_norms(blueprint, block);
+        dn_add_mlp(blueprint, dn_field_bool(config, "mlp_bias", false));
     }
     blueprint->prefix[0] = '\0';
 }
@@ -155,16 +163,15 @@ static void bind_features(dn_blueprint *blueprint)
         dn_json_get(config->object, "target_hidden_size") ? "target_hidden_size" : "hidden_size";
     features->tap_width = dn_read_size(blueprint, "target_hidden_size", D);
     check_fit(blueprint, key, features->tap_width, blueprint->target->width);
-    features->norm_before_residual = dn_field_bool(config, "norm_before_residual", false);
     features->feeds_back_normed = dn_field_bool(config, "norm_output", false);
     size_t columns = features->tap_count * features->tap_width;
-    dn_bind_linear(blueprint, &features->mix, "fc", D, columns, false);
+    features->mix = dn_bind_linear(blueprint, "fc", DN_UNCUT(DN_WEIGHT_JOIN), D, columns, false);
     if (dn_field_bool(config, "norm_before_fc", false))
-        dn_bind_vector(blueprint, &features->all_taps_norm, "input_norm.weight", columns);
+        features->all_taps_norm = dn_bind_norm(blueprint, "input_norm.weight", columns);
     for (size_t i = 0; i < features->tap_count && dn_field_bool(config, "fc_norm", false); i++) {
         char name[48];
         snprintf(name, sizeof name, "fc_norm.%zu.weight", i);
-        dn_bind_vector(blueprint, &features->tap_norms[i], name, features->tap_width);
+        features->tap_norms[i] = dn_bind_norm(blueprint, name, features->tap_width);
     }
 }
 
@@ -172,18 +179,16 @@ static void bind_ends(dn_blueprint *blueprint)
 {
     dn_model *model = &blueprint->model;
     const dn_model *target = blueprint->target;
-    blueprint->borrows_embedding =
+    model->borrows_embedding =
         model->width == target->width && !dn_is_stored(blueprint, "embed_tokens.weight");
-    blueprint->part = DN_PART_EMBEDDING;
-    if (!blueprint->borrows_embedding)
-        dn_bind_linear(blueprint, &model->embedding, "embed_tokens", target->vocab, model->width,
-                       false);
+    if (!model->borrows_embedding)
+        model->embedding =
+            dn_bind_end(blueprint, "embed_tokens", DN_WEIGHT_EMBEDDING, target->vocab);
     model->vocab = dn_read_size(blueprint, "draft_vocab_size", target->vocab);
     if (model->vocab > target->vocab)
         check_fit(blueprint, "draft_vocab_size", model->vocab, target->vocab);
-    blueprint->part = DN_PART_HEAD;
-    dn_bind_vector(blueprint, &model->final_norm_D, "norm.weight", model->width);
-    dn_bind_linear(blueprint, &model->own_head, "lm_head", model->vocab, model->width, false);
+    dn_bind_final_norm(blueprint, "norm.weight");
+    model->head = dn_bind_end(blueprint, "lm_head", DN_WEIGHT_HEAD, model->vocab);
 }
 
 /* d2t holds what to add to a row's number to get its token. */
@@ -234,6 +239,7 @@ dunlin_status dn_blueprint_draw_eagle3(dn_blueprint *blueprint, const dn_config 
     dn_read_float_type(blueprint);
     const json_object *layer_config = check_layout(blueprint);
     read_taps(blueprint);
+    bool norm_before_residual = dn_field_bool(fields, "norm_before_residual", false);
 
     fields->object = layer_config;
     dn_read_sizes(blueprint, (dn_family_defaults){0},
@@ -241,12 +247,12 @@ dunlin_status dn_blueprint_draw_eagle3(dn_blueprint *blueprint, const dn_config 
     check_fit(blueprint, "vocab_size", blueprint->model.vocab, target->vocab);
     if (dn_field_array(fields, "layer_types") && dn_drawing(blueprint))
         dn_read_windows(blueprint, dn_read_count(blueprint, "sliding_window", 0), 0, 1);
-    bind_layers(blueprint);
+    add_layers(blueprint, norm_before_residual);
 
     fields->object = config->json;
     bind_features(blueprint);
     bind_ends(blueprint);
-    if (fields->status != DUNLIN_OK) {
+    if (dn_end_drawing(blueprint) != DUNLIN_OK) {
         dn_error_prefix(error, "config.json");
         return fields->status;
     }

@@ -63,42 +63,75 @@ void dn_read_routing(dn_blueprint *blueprint, const char *experts_key);
 
 /* Naming weights (binding.c). Names follow the current layer's prefix. */
 
+/* What a weight does, and what tensor parallelism cuts of it. */
+typedef struct {
+    dn_weight_role role;
+    dn_shard_axis axis;
+} dn_purpose;
+
+#define DN_UNCUT(role) ((dn_purpose){role, DN_SHARD_NOTHING})
+#define DN_BY_ROWS(role) ((dn_purpose){role, DN_SHARD_ROWS})
+#define DN_TO_HEADS DN_BY_ROWS(DN_WEIGHT_INTO_ATTENTION)
+#define DN_FROM_HEADS ((dn_purpose){DN_WEIGHT_OUTPUT, DN_SHARD_COLUMNS})
+#define DN_TO_HIDDEN DN_BY_ROWS(DN_WEIGHT_GATE_UP)
+#define DN_FROM_HIDDEN ((dn_purpose){DN_WEIGHT_DOWN, DN_SHARD_COLUMNS})
+
 /* A stored linear module, or with `experts` a stack of them. */
 typedef struct {
     const char *weight, *bias; /* tensor names; `bias` may be NULL */
+    dn_purpose purpose;
     size_t experts, rows, columns;
     bool input_major; /* stored as [columns, rows] */
-    bool stays_float; /* is never kept quantised */
 } dn_module;
 
-void dn_bind_cut(dn_blueprint *blueprint, dn_linear *linear, dn_module module, dn_cut cut);
+/* A `row_step` of 0 is 1. */
+dn_linear dn_bind_cut(dn_blueprint *blueprint, dn_module module, dn_cut cut);
 /* `name`.weight and, with `bias`, `name`.bias. */
-void dn_bind_linear(dn_blueprint *blueprint, dn_linear *linear, const char *name, size_t rows,
-                    size_t columns, bool bias);
-void dn_bind_vector(dn_blueprint *blueprint, const float **vector, const char *name, size_t length);
+dn_linear dn_bind_linear(dn_blueprint *blueprint, const char *name, dn_purpose purpose, size_t rows,
+                         size_t columns, bool bias);
+dn_weight_id dn_bind_vector(dn_blueprint *blueprint, const char *name, dn_purpose purpose,
+                            size_t length);
+/* With the config's epsilon. */
+dn_norm dn_bind_norm(dn_blueprint *blueprint, const char *name, size_t length);
 bool dn_is_stored(const dn_blueprint *blueprint, const char *name);
 /* Zeroed, or NULL after a failure. dn_blueprint_free knows the arrays that use this. */
 void *dn_blueprint_array(dn_blueprint *blueprint, size_t count, size_t item_bytes);
+/* Makes the model ready to use, and returns the first failure. */
+dunlin_status dn_end_drawing(dn_blueprint *blueprint);
 
-/* The usual blocks (blocks.c). */
+/* The usual blocks (blocks.c). Each is added to the end of the current layer. A *bare* one has its
+ * shapes, and leaves its projections to be bound. */
 
 /* Binds the embedding, the final norm and the head. */
 void dn_bind_ends(dn_blueprint *blueprint);
-/* Sets the prefix and binds the two norms. NULL past the last layer, or after a failure. */
-dn_layer *dn_begin_layer(dn_blueprint *blueprint, size_t index);
-/* Binds them under the prefix that is set. */
-void dn_bind_layer_norms(dn_blueprint *blueprint, dn_layer *layer);
+/* The embedding or the head. */
+dn_weight_id dn_bind_end(dn_blueprint *blueprint, const char *name, dn_weight_role role,
+                         size_t rows);
+void dn_bind_final_norm(dn_blueprint *blueprint, const char *name);
+
+/* Makes it the current one, and sets the prefix. False past the last, or after a failure. */
+bool dn_begin_layer(dn_blueprint *blueprint, size_t index);
+dn_model_block *dn_add_block(dn_blueprint *blueprint, dn_block_kind kind);
+
+void dn_add_attention_norm(dn_blueprint *blueprint);
+dn_attention_block *dn_add_bare_attention(dn_blueprint *blueprint);
 /* Queries, keys and values are made from `inputs` values. */
-void dn_bind_wide_attention(dn_blueprint *blueprint, dn_layer *layer, size_t inputs, bool qkv_bias,
-                            bool output_bias);
-void dn_bind_head_norms(dn_blueprint *blueprint, dn_layer *layer);
-void dn_bind_attention(dn_blueprint *blueprint, dn_layer *layer, bool qkv_bias, bool output_bias);
-void dn_bind_mlp(dn_blueprint *blueprint, dn_mlp *mlp, const char *name, size_t width, bool bias);
-/* Binds the router and makes room for the experts. False after a failure. */
-bool dn_bind_router(dn_blueprint *blueprint, dn_layer *layer, const char *name, bool bias);
-/* The router and experts under `block`, stored one by one with the projections' `names` (gate, up,
+void dn_bind_attention(dn_blueprint *blueprint, dn_attention_block *block, size_t inputs,
+                       bool qkv_bias, bool output_bias);
+/* Those three together. */
+dn_attention_block *dn_add_attention(dn_blueprint *blueprint, bool qkv_bias, bool output_bias);
+void dn_bind_head_norms(dn_blueprint *blueprint, dn_attention_block *block);
+
+/* These add the norm before the block too. */
+dn_mlp *dn_add_bare_mlp(dn_blueprint *blueprint);
+void dn_add_mlp(dn_blueprint *blueprint, bool bias);
+/* Binds the router, and makes room for the experts. */
+dn_experts_block *dn_add_bare_experts(dn_blueprint *blueprint, const char *router, bool bias);
+/* The router and experts under `module`, stored one by one with the projections' `names` (gate, up,
  * down; NULL for the usual ones), or fused. */
-void dn_bind_experts(dn_blueprint *blueprint, dn_layer *layer, const char *block,
-                     const char *const *names, size_t width);
+dn_experts_block *dn_add_experts(dn_blueprint *blueprint, const char *module,
+                                 const char *const *names, size_t width);
+
+dn_mlp dn_bind_mlp(dn_blueprint *blueprint, const char *name, size_t width, bool bias);
 
 #endif

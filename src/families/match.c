@@ -18,42 +18,45 @@ static bool holds_floats(const dn_tensor *tensor)
     return dn_is_listed("F32, BF16, F16", tensor->dtype);
 }
 
-static dunlin_status match_floats(const dn_tensors *tensors, dn_slot *slot, dunlin_error *error)
+static dunlin_status match_floats(const dn_tensors *tensors, dn_weight_source *source,
+                                  dunlin_error *error)
 {
-    const dn_tensor *tensor = dn_tensors_find(tensors, slot->name);
+    const char *name = source->site.weight;
+    dn_shape shape = dn_float_shape(source);
+    const dn_tensor *tensor = dn_tensors_find(tensors, name);
     if (!tensor)
         return dn_fail(error, DUNLIN_ERROR_INVALID,
-                       "the checkpoint has no tensor %s, which config.json calls for", slot->name);
+                       "the checkpoint has no tensor %s, which config.json calls for", name);
     const char *path = tensors->files[tensor->file].path;
-    if (!dn_shape_equal(&tensor->shape, &slot->shape))
+    if (!dn_shape_equal(&tensor->shape, &shape))
         return dn_fail(error, DUNLIN_ERROR_INVALID,
-                       "%s: tensor %s has shape %s, but config.json calls for %s", path, slot->name,
-                       dn_shape_describe(&tensor->shape).text,
-                       dn_shape_describe(&slot->shape).text);
-    slot->tensor = tensor;
-    slot->type = strcmp(tensor->dtype, "F32") == 0   ? DN_F32
-                 : strcmp(tensor->dtype, "F16") == 0 ? DN_F16
-                                                     : DN_BF16;
+                       "%s: tensor %s has shape %s, but config.json calls for %s", path, name,
+                       dn_shape_describe(&tensor->shape).text, dn_shape_describe(&shape).text);
+    source->tensors = tensors;
+    source->tensor = tensor;
+    source->type = strcmp(tensor->dtype, "F32") == 0   ? DN_F32
+                   : strcmp(tensor->dtype, "F16") == 0 ? DN_F16
+                                                       : DN_BF16;
     if (holds_floats(tensor))
         return DUNLIN_OK;
     return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, "%s: tensor %s is %s, not BF16, F16 or F32",
-                   path, slot->name, tensor->dtype);
+                   path, name, tensor->dtype);
 }
 
-static dunlin_status find_scheme(const dn_quantization *quantization, const dn_slot *slot,
+static dunlin_status find_scheme(const dn_quantization *quantization, const dn_weight *weight,
                                  bool known_quantised, const dn_scheme **scheme,
                                  dunlin_error *error)
 {
     bool is_embedding =
-        slot->part == DN_PART_EMBEDDING && strcmp(slot->name, "lm_head.weight") != 0;
-    DN_TRY(dn_scheme_for(quantization, dn_module_path(slot->name).text,
+        weight->role == DN_WEIGHT_EMBEDDING && strcmp(weight->name, "lm_head.weight") != 0;
+    DN_TRY(dn_scheme_for(quantization, dn_module_path(weight->name).text,
                          is_embedding ? "Embedding" : "Linear", known_quantised, scheme, error));
     /* ModelOpt lists every module that it leaves alone, so its config is enough to go by. */
-    if (slot->input_major && *scheme && dn_quantization_is(quantization, "modelopt"))
+    if (weight->source->input_major && *scheme && dn_quantization_is(quantization, "modelopt"))
         return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, "%s is quantised by modelopt, but %s",
-                       slot->name, ONLY_FLOATS_OR_MXFP4);
+                       weight->name, ONLY_FLOATS_OR_MXFP4);
     /* Which way round other formats would store input-major experts is not published. */
-    if (slot->input_major && !dn_quantization_is(quantization, "mxfp4"))
+    if (weight->source->input_major && !dn_quantization_is(quantization, "mxfp4"))
         *scheme = NULL;
     return DUNLIN_OK;
 }
@@ -61,34 +64,58 @@ static dunlin_status find_scheme(const dn_quantization *quantization, const dn_s
 dunlin_status dn_weights_assume(dn_blueprint *blueprint, const dn_quantization *quantization,
                                 dunlin_error *error)
 {
-    for (size_t i = 0; quantization->method && i < blueprint->slot_count; i++) {
-        dn_slot *slot = &blueprint->slots[i];
+    for (size_t id = 1; quantization->method && id < blueprint->model.weight_count; id++) {
+        const dn_weight *weight = &blueprint->model.weights[id];
+        dn_weight_source *source = &blueprint->sources[id];
         const dn_scheme *scheme = NULL;
-        if (slot->matrix && !slot->is_router)
-            DN_TRY(find_scheme(quantization, slot, false, &scheme, error));
+        if (!dn_is_vector(weight) && weight->role != DN_WEIGHT_ROUTER)
+            DN_TRY(find_scheme(quantization, weight, false, &scheme, error));
         if (scheme)
-            DN_TRY(dn_stored_open(NULL, scheme, slot->site, &slot->stored, error));
+            DN_TRY(dn_stored_open(NULL, scheme, source->site, &source->stored, error));
     }
     return DUNLIN_OK;
 }
 
-/* The tensors decide whether a module is quantised, and the config must then say how. */
-static dunlin_status match_slot(const dn_tensors *tensors, const dn_quantization *quantization,
-                                dn_slot *slot, dunlin_error *error)
+void dn_weights_presume_bf16(dn_blueprint *blueprint)
 {
-    if (!slot->matrix || !quantization->method)
-        return match_floats(tensors, slot, error);
-    const dn_tensor *weight = dn_find_weight(tensors, slot->name);
-    if (weight && strcmp(weight->name, slot->name) == 0 && holds_floats(weight))
-        return match_floats(tensors, slot, error);
+    for (size_t id = 1; id < blueprint->model.weight_count; id++)
+        blueprint->sources[id].type = DN_BF16;
+}
+
+void dn_weights_randomize(dn_blueprint *blueprint, uint64_t seed)
+{
+    for (size_t id = 1; id < blueprint->model.weight_count; id++) {
+        const dn_weight *weight = &blueprint->model.weights[id];
+        dn_weight_source *source = &blueprint->sources[id];
+        source->seed = seed;
+        for (const char *c = weight->name; *c; c++)
+            source->seed = dn_mix(source->seed ^ (uint64_t)*c);
+        dn_shape shape = dn_float_shape(source);
+        dn_log(DUNLIN_LOG_DEBUG, "%s %s %s: random values for the %s", weight->name,
+               dn_shape_describe(&shape).text,
+               source->stored ? "quantised" : dn_float_name(source->type),
+               dn_part_names[weight->part]);
+    }
+}
+
+/* The tensors decide whether a module is quantised, and the config must then say how. */
+static dunlin_status match_weight(const dn_tensors *tensors, const dn_quantization *quantization,
+                                  const dn_weight *weight, dn_weight_source *source,
+                                  dunlin_error *error)
+{
+    if (dn_is_vector(weight) || !quantization->method)
+        return match_floats(tensors, source, error);
+    const dn_tensor *found = dn_find_weight(tensors, weight->name);
+    if (found && strcmp(found->name, weight->name) == 0 && holds_floats(found))
+        return match_floats(tensors, source, error);
     const dn_scheme *scheme;
-    DN_TRY(find_scheme(quantization, slot, weight != NULL, &scheme, error));
+    DN_TRY(find_scheme(quantization, weight, found != NULL, &scheme, error));
     if (scheme)
-        return dn_stored_open(tensors, scheme, slot->site, &slot->stored, error);
-    if (!weight)
-        return match_floats(tensors, slot, error);
-    return dn_fail_tensor(tensors, weight, error, "is quantised (%s), but %s", weight->dtype,
-                          slot->input_major
+        return dn_stored_open(tensors, scheme, source->site, &source->stored, error);
+    if (!found)
+        return match_floats(tensors, source, error);
+    return dn_fail_tensor(tensors, found, error, "is quantised (%s), but %s", found->dtype,
+                          source->input_major
                               ? ONLY_FLOATS_OR_MXFP4
                               : "quantization_config ignores its module or does not target it");
 }
@@ -132,10 +159,15 @@ static const char *reason_to_skip_scale(const dn_quantization *quantization, con
 static const char *reason_for_a_draft_to_skip(const dn_blueprint *blueprint, const char *name)
 {
     name += strlen(blueprint->own_tensors);
-    if (blueprint->borrows_head &&
+    if (blueprint->model.borrows_head &&
         (starts_with(name, "embed_tokens.") || starts_with(name, "shared_head.head.")))
         return "a copy of the target's";
     return dn_is_listed("d2t, t2d", name) ? "no weight; d2t maps the draft's vocabulary" : NULL;
+}
+
+static bool is_tied(const dn_model *model)
+{
+    return model->head && model->head == model->embedding;
 }
 
 static const char *reason_to_skip(const dn_blueprint *blueprint,
@@ -149,7 +181,7 @@ static const char *reason_to_skip(const dn_blueprint *blueprint,
         return "a bias of zeros";
     if (strstr(name, "rotary_emb.inv_freq"))
         return "RoPE's frequencies come from the config";
-    if (blueprint->model.tied && strcmp(name, "lm_head.weight") == 0)
+    if (is_tied(&blueprint->model) && strcmp(name, "lm_head.weight") == 0)
         return "the same as the embedding";
     if (blueprint->target)
         return reason_for_a_draft_to_skip(blueprint, name);
@@ -165,15 +197,15 @@ static const char *reason_to_skip(const dn_blueprint *blueprint,
     return NULL;
 }
 
-/* `users` has, for each tensor, the first slot that takes from it. */
+/* `users` has, for each tensor, the first weight that takes from it. */
 static dunlin_status account_for_tensors(const dn_blueprint *blueprint,
-                                         const dn_quantization *quantization, const dn_slot **users,
-                                         dunlin_error *error)
+                                         const dn_quantization *quantization,
+                                         const dn_weight **users, dunlin_error *error)
 {
     const dn_tensors *tensors = blueprint->tensors;
     for (size_t i = 0; i < tensors->count; i++) {
         const dn_tensor *tensor = &tensors->tensors[i];
-        const dn_slot *user = users[i];
+        const dn_weight *user = users[i];
         if (!starts_with(tensor->name, blueprint->own_tensors))
             continue;
         const char *place =
@@ -185,9 +217,9 @@ static dunlin_status account_for_tensors(const dn_blueprint *blueprint,
                            tensors->files[tensor->file].path, tensor->name, blueprint->model_type);
         dn_log(DUNLIN_LOG_DEBUG, "%s %s %s, %zu bytes: %s %s", tensor->name,
                dn_shape_describe(&tensor->shape).text, tensor->dtype, tensor->bytes,
-               !user          ? "skipped:"
-               : user->matrix ? "packed into panels for the"
-                              : "kept as floats for the",
+               !user                ? "skipped:"
+               : dn_is_vector(user) ? "kept as floats for the"
+                                    : "packed for the",
                place);
     }
     return DUNLIN_OK;
@@ -197,18 +229,20 @@ dunlin_status dn_weights_match(dn_blueprint *blueprint, const dn_quantization *q
                                dunlin_error *error)
 {
     const dn_tensors *tensors = blueprint->tensors;
-    for (size_t i = 0; i < blueprint->slot_count; i++)
-        DN_TRY(match_slot(tensors, quantization, &blueprint->slots[i], error));
-    const dn_slot **users = calloc(tensors->count, sizeof *users);
+    const dn_model *model = &blueprint->model;
+    for (size_t id = 1; id < model->weight_count; id++)
+        DN_TRY(match_weight(tensors, quantization, &model->weights[id], &blueprint->sources[id],
+                            error));
+    const dn_weight **users = calloc(tensors->count, sizeof *users);
     if (!users)
         return dn_fail_memory(error);
-    for (size_t i = blueprint->slot_count; i-- > 0;) {
-        const dn_slot *slot = &blueprint->slots[i];
-        if (slot->tensor)
-            users[slot->tensor - tensors->tensors] = slot;
-        for (dn_role role = 0; slot->stored && role < DN_ROLES; role++)
-            if (slot->stored->used[role])
-                users[slot->stored->used[role] - tensors->tensors] = slot;
+    for (size_t id = model->weight_count - 1; id > 0; id--) {
+        const dn_weight_source *source = &blueprint->sources[id];
+        if (source->tensor)
+            users[source->tensor - tensors->tensors] = &model->weights[id];
+        for (dn_role role = 0; source->stored && role < DN_ROLES; role++)
+            if (source->stored->used[role])
+                users[source->stored->used[role] - tensors->tensors] = &model->weights[id];
     }
     dunlin_status status = account_for_tensors(blueprint, quantization, users, error);
     free(users);

@@ -13,36 +13,27 @@ static void read_qwen(dn_blueprint *blueprint, size_t head_dim, size_t first_win
                   "within the original context");
 }
 
-static void bind_qwen3_attention(dn_blueprint *blueprint, dn_layer *layer)
+static void add_qwen3_attention(dn_blueprint *blueprint)
 {
     bool bias = dn_field_bool(&blueprint->config, "attention_bias", false);
-    dn_bind_attention(blueprint, layer, bias, bias);
-    dn_bind_head_norms(blueprint, layer);
-}
-
-static void bind_dense_mlp(dn_blueprint *blueprint, dn_layer *layer)
-{
-    dn_bind_mlp(blueprint, &layer->mlp, "mlp", dn_read_size(blueprint, "intermediate_size", 0),
-                false);
+    dn_bind_head_norms(blueprint, dn_add_attention(blueprint, bias, bias));
 }
 
 void dn_describe_qwen2(dn_blueprint *blueprint)
 {
     read_qwen(blueprint, 0, dn_read_count(blueprint, "max_window_layers", 28));
-    dn_layer *layer;
-    for (size_t i = 0; (layer = dn_begin_layer(blueprint, i)); i++) {
-        dn_bind_attention(blueprint, layer, true, false);
-        bind_dense_mlp(blueprint, layer);
+    for (size_t i = 0; dn_begin_layer(blueprint, i); i++) {
+        dn_add_attention(blueprint, true, false);
+        dn_add_mlp(blueprint, false);
     }
 }
 
 void dn_describe_qwen3(dn_blueprint *blueprint)
 {
     read_qwen(blueprint, 128, dn_read_count(blueprint, "max_window_layers", 28));
-    dn_layer *layer;
-    for (size_t i = 0; (layer = dn_begin_layer(blueprint, i)); i++) {
-        bind_qwen3_attention(blueprint, layer);
-        bind_dense_mlp(blueprint, layer);
+    for (size_t i = 0; dn_begin_layer(blueprint, i); i++) {
+        add_qwen3_attention(blueprint);
+        dn_add_mlp(blueprint, false);
     }
 }
 
@@ -61,16 +52,15 @@ void dn_describe_qwen3_moe(dn_blueprint *blueprint)
     bool renamed = !dn_json_get(config->object, "num_experts") &&
                    dn_json_get(config->object, "num_local_experts");
     dn_read_routing(blueprint, renamed ? "num_local_experts" : "num_experts");
-    blueprint->model.routing.normalize = dn_field_bool(config, "norm_topk_prob", false);
+    blueprint->sizes.routing.normalize = dn_field_bool(config, "norm_topk_prob", false);
     size_t F = dn_read_size(blueprint, "moe_intermediate_size", 0);
     size_t period = dn_read_size(blueprint, "decoder_sparse_step", 1);
     json_object *dense_layers = dn_field_array(config, "mlp_only_layers");
-    dn_layer *layer;
-    for (size_t i = 0; (layer = dn_begin_layer(blueprint, i)); i++) {
-        bind_qwen3_attention(blueprint, layer);
+    for (size_t i = 0; dn_begin_layer(blueprint, i); i++) {
+        add_qwen3_attention(blueprint);
         if ((i + 1) % period == 0 && !lists(dense_layers, i))
-            dn_bind_experts(blueprint, layer, "mlp", NULL, F);
+            dn_add_experts(blueprint, "mlp", NULL, F);
         else
-            bind_dense_mlp(blueprint, layer);
+            dn_add_mlp(blueprint, false);
     }
 }

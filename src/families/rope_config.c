@@ -95,7 +95,7 @@ static void scale_yarn(reader *in)
         in, "attention_factor",
         mscale > 0 && all_dims > 0 ? yarn_gain(factor, mscale) / gain : yarn_gain(factor, 1));
     if (in->latent)
-        model->attention_scale *= (float)(gain * gain);
+        in->blueprint->sizes.attention_scale *= (float)(gain * gain);
     extend_context(in, length * factor);
 }
 
@@ -160,7 +160,7 @@ static size_t rotated_dims(reader *in, dn_family_defaults defaults)
     if (share != 1 && !defaults.partial_rotary)
         dn_refuse(blueprint, key, "%s is not supported for %s", key, blueprint->model_type);
     size_t dims = defaults.latent_rope_dims ? defaults.latent_rope_dims
-                                            : (size_t)((double)blueprint->model.head_dim * share);
+                                            : (size_t)((double)blueprint->sizes.head_dim * share);
     if (dims == 0 || dims % 2)
         dn_fields_fail(&blueprint->config, "head_dim",
                        "RoPE needs an even number of dimensions, but head_dim gives %zu", dims);
@@ -170,7 +170,7 @@ static size_t rotated_dims(reader *in, dn_family_defaults defaults)
 void dn_read_rope(dn_blueprint *blueprint, dn_family_defaults defaults)
 {
     dn_fields *config = &blueprint->config;
-    dn_rope *rope = &blueprint->model.rope;
+    dn_rope *rope = &blueprint->model.ropes[blueprint->model.rope_count++];
     json_object *parameters = dn_field_object(config, "rope_parameters");
     json_object *scaling = dn_field_object(config, "rope_scaling");
     if (scaling && json_object_object_length(scaling) == 0)

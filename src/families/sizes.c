@@ -39,22 +39,22 @@ static dn_activation_kind read_activation(dn_blueprint *blueprint)
 
 static void read_heads(dn_blueprint *blueprint, dn_family_defaults defaults)
 {
-    dn_model *model = &blueprint->model;
-    model->heads = read_unit_count(blueprint, "num_attention_heads");
+    dn_layer_sizes *sizes = &blueprint->sizes;
+    sizes->heads = read_unit_count(blueprint, "num_attention_heads");
     if (defaults.latent_rope_dims) {
-        model->kv_heads = 1;
-        model->head_dim = defaults.head_dim;
+        sizes->kv_heads = 1;
+        sizes->head_dim = defaults.head_dim;
     } else {
-        model->kv_heads = dn_read_size(blueprint, "num_key_value_heads", model->heads);
-        model->head_dim =
-            dn_read_size(blueprint, "head_dim",
-                         defaults.head_dim ? defaults.head_dim : model->width / model->heads);
+        sizes->kv_heads = dn_read_size(blueprint, "num_key_value_heads", sizes->heads);
+        sizes->head_dim = dn_read_size(blueprint, "head_dim",
+                                       defaults.head_dim ? defaults.head_dim
+                                                         : blueprint->model.width / sizes->heads);
     }
-    if (model->heads % model->kv_heads)
+    if (sizes->heads % sizes->kv_heads)
         dn_fields_fail(&blueprint->config, "num_key_value_heads",
                        "num_key_value_heads (%zu) must divide num_attention_heads (%zu)",
-                       model->kv_heads, model->heads);
-    model->attention_scale = (float)(1 / sqrt((double)model->head_dim));
+                       sizes->kv_heads, sizes->heads);
+    sizes->attention_scale = (float)(1 / sqrt((double)sizes->head_dim));
 }
 
 void dn_read_float_type(dn_blueprint *blueprint)
@@ -76,9 +76,9 @@ void dn_read_sizes(dn_blueprint *blueprint, dn_family_defaults defaults, size_t 
     model->layer_count = layers;
     model->max_positions =
         (size_t)dn_field_integer(config, "max_position_embeddings", 2048, 1, INT32_MAX);
-    model->norm_epsilon = (float)dn_field_number(
+    blueprint->sizes.norm_epsilon = (float)dn_field_number(
         config, "rms_norm_eps", defaults.norm_epsilon > 0 ? defaults.norm_epsilon : 1e-6, 0, 1);
-    model->activation.kind = read_activation(blueprint);
+    blueprint->sizes.activation.kind = read_activation(blueprint);
     read_heads(blueprint, defaults);
     dn_read_rope(blueprint, defaults);
     model->layers = dn_blueprint_array(blueprint, model->layer_count, sizeof(dn_layer));
@@ -115,19 +115,20 @@ void dn_read_windows(dn_blueprint *blueprint, size_t window, size_t first_layer,
         (listed != model->layer_count && listed != blueprint->stored_layers))
         dn_fields_fail(&blueprint->config, "layer_types",
                        "layer_types has %zu entries for %zu layers", listed, model->layer_count);
+    blueprint->windowed = dn_blueprint_array(blueprint, model->layer_count, sizeof(bool));
     for (size_t i = 0; i < model->layer_count && dn_drawing(blueprint); i++) {
-        model->layers[i].windowed =
+        blueprint->windowed[i] =
             types ? is_sliding_type(blueprint, json_object_array_get_idx(types, i), window)
                   : window && i >= first_layer && (i - first_layer) % period == 0;
-        if (model->layers[i].windowed)
-            model->window = window;
+        if (blueprint->windowed[i])
+            blueprint->sizes.window = window;
     }
 }
 
 void dn_read_routing(dn_blueprint *blueprint, const char *experts_key)
 {
-    dn_routing *routing = &blueprint->model.routing;
-    *routing = (dn_routing){.groups = 1, .chosen_groups = 1, .normalize = true, .scale = 1};
+    dn_routing *routing = &blueprint->sizes.routing;
+    *routing = (dn_routing){.clusters = 1, .chosen_clusters = 1, .normalize = true, .scale = 1};
     routing->experts = read_unit_count(blueprint, experts_key);
     routing->chosen = dn_read_size(blueprint, "num_experts_per_tok", 0);
     if (routing->chosen > routing->experts)

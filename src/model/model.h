@@ -227,4 +227,10 @@ typedef struct {
     dn_range own_layers, own_vocab;
 } dn_model;
 
+/* In a shard, the rank's slice of it. 0 for none. */
+static inline size_t dn_mlp_width(const dn_model *model, const dn_mlp *mlp)
+{
+    return model->weights[mlp->up.matrix].rows.count;
+}
+
 #endif

@@ -18,6 +18,13 @@ typedef struct {
     bool whole_ends; /* keeps all of the embedding and the head, for a draft that borrows them */
 } dn_sharding;
 
+static inline dn_range dn_experts_held(dn_sharding sharding, size_t experts)
+{
+    return sharding.whole_experts
+               ? dn_share(experts, sharding.experts.count, sharding.experts.index)
+               : (dn_range){0, experts};
+}
+
 /* Weights keep their ids, and those that the shard lacks have no rows. With fewer KV heads than
  * slices, several slices hold one. Shares may be uneven. A bias of a sum over slices goes to the
  * first. `whole` must outlive the shard, which is to be freed also after a failure. */

@@ -44,26 +44,4 @@ static inline bool dn_mesh_leads(const dn_mesh *mesh)
     return mesh->stage + mesh->replica + mesh->slice == 0;
 }
 
-/* Shares differ by at most one, and the first is never the larger. */
-static inline dn_range dn_share(size_t total, size_t parts, size_t index)
-{
-    size_t first = total * index / parts;
-    return (dn_range){first, total * (index + 1) / parts - first};
-}
-
-/* A share of a matrix's width. Cuts fall between the formats' groups of scales, if that leaves the
- * largest share within 3% of an even one. */
-static inline dn_range dn_share_of_width(size_t width, size_t parts, size_t index)
-{
-    enum { LARGEST_UNIT = 128, SMALLEST_UNIT = 32 };
-    size_t unit = LARGEST_UNIT;
-    while (unit > SMALLEST_UNIT &&
-           dn_round_up(dn_divide_up(width, parts), unit) * parts > width + width / 32)
-        unit /= 2;
-    if (width / unit < parts)
-        unit = 1;
-    dn_range units = dn_share(dn_divide_up(width, unit), parts, index);
-    return (dn_range){units.first * unit, dn_min(units.count * unit, width - units.first * unit)};
-}
-
 #endif

@@ -63,7 +63,7 @@ dunlin_status dn_quantization_read(dn_quantization *quantization, const char *fo
     bool only_named = name && json_object_object_length(object) == 1;
     for (size_t i = 0; i < DN_COUNT(METHODS); i++) {
         const char *file = METHODS[i].own_file;
-        if (file && (!object || (only_named && strcasecmp(name, METHODS[i].name) == 0)))
+        if (folder && file && (!object || (only_named && strcasecmp(name, METHODS[i].name) == 0)))
             DN_TRY(dn_json_load_optional(folder, file, &quantization->own_file, error));
         if (quantization->own_file)
             return read_method(quantization, quantization->own_file, METHODS[i].name, file, error);

@@ -18,7 +18,7 @@ typedef struct {
 } dn_quantization;
 
 /* Reads it from `config`, which must outlive it, or else from the method's separate file
- * in `folder`. Free it also after a failure. */
+ * in `folder`, which may be NULL. Free it also after a failure. */
 dunlin_status dn_quantization_read(dn_quantization *quantization, const char *folder,
                                    const json_object *config, dunlin_error *error);
 void dn_quantization_free(dn_quantization *quantization);

@@ -57,8 +57,10 @@ const dn_tensor *dn_find_weight(const dn_tensors *tensors, const char *weight);
 dunlin_status dn_stored_open(const dn_tensors *tensors, const dn_scheme *scheme, dn_site site,
                              dn_stored **opened, dunlin_error *error);
 void dn_stored_free(dn_stored *stored);
-/* Keeps only these columns, cut anywhere. Groups that then differ in size are padded. */
-dunlin_status dn_stored_narrow(dn_stored *stored, size_t first, size_t count, dunlin_error *error);
+/* A copy with only these columns, cut anywhere. Groups that then differ in size are padded. Free it
+ * also after a failure. */
+dunlin_status dn_stored_narrow(const dn_stored *whole, dn_range columns, dn_stored **narrowed,
+                               dunlin_error *error);
 
 /* Fails with "`path`: tensor `name` " and the rest. */
 dunlin_status dn_fail_tensor(const dn_tensors *tensors, const dn_tensor *tensor,

@@ -73,7 +73,8 @@ static void pose_problem(const dn_kernels *kernels, dn_coding coding)
     memset(&problem, 0, sizeof problem);
     problem.matrix = dn_matrix_coded(coding, kernels->panel_rows, COLUMNS, kernels->panel_rows);
     problem.matrix.panels = calloc(1, dn_matrix_bytes(&problem.matrix));
-    size_t groups = dn_matrix_groups(&problem.matrix), group = coding.group ? coding.group : DEPTH;
+    size_t groups = dn_groups_in(&problem.matrix.coding, problem.matrix.columns),
+           group = coding.group ? coding.group : DEPTH;
     unsigned mask = coding.codes == DN_CODES_NIBBLE ? 15 : 255;
     for (size_t row = 0; row < kernels->panel_rows; row++) {
         factors[row] = (float)(row + 1) / 16;
@@ -93,8 +94,8 @@ static void pose_problem(const dn_kernels *kernels, dn_coding coding)
             problem.weights[row][k] = value * scale * factors[row];
         }
     }
-    dn_matrix_pack_codes(&problem.matrix,
-                         &(dn_coded_rows){0, kernels->panel_rows, codes, scales, zeros, factors});
+    dn_matrix_pack(&problem.matrix,
+                   &(dn_weight_rows){0, kernels->panel_rows, NULL, codes, scales, zeros, factors});
     for (size_t t = 0; t < TOKENS; t++)
         for (size_t k = 0; k < COLUMNS; k++)
             problem.x[t][k] = (float)(dn_mix(t * DEPTH + k) % 2001) / 1000 - 1;

@@ -19,7 +19,7 @@ static dn_matrix compacted(const dn_kernels *kernels, size_t rarity)
     dn_matrix matrix = dn_matrix_shape(DN_BF16, ROWS, COLUMNS, kernels->panel_rows);
     matrix.panels = calloc(1, dn_matrix_bytes(&matrix));
     assert_non_null(matrix.panels);
-    dn_matrix_pack(&matrix, weights, (dn_patch){0, ROWS, 0, COLUMNS, COLUMNS, 1});
+    dn_matrix_pack(&matrix, &(dn_weight_rows){0, ROWS, weights});
     dn_matrix_compact(&matrix, kernels);
     return matrix;
 }

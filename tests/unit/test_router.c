@@ -8,7 +8,7 @@
 enum { E = 6, X = 2 };
 
 static const dn_routing PLAIN = {
-    .experts = E, .chosen = X, .groups = 1, .chosen_groups = 1, .scale = 1};
+    .experts = E, .chosen = X, .clusters = 1, .chosen_clusters = 1, .scale = 1};
 
 typedef struct {
     uint32_t expert_X[X];
@@ -52,16 +52,16 @@ static void test_a_correction_chooses_but_does_not_weigh(void **state)
           (mixture){{2, 1}, {0.1F, 0.8F}});
 }
 
-static void test_groups_are_judged_by_their_leaders(void **state)
+static void test_clusters_are_judged_by_their_leaders(void **state)
 {
     (void)state;
     const float probability_E[E] = {0.1F, 0.9F, 0.2F, 0.6F, 0.1F, 0.7F};
     dn_routing routing = PLAIN;
     routing.sigmoid = true;
-    routing.groups = 2;
-    routing.group_leaders = 1;
+    routing.clusters = 2;
+    routing.cluster_leaders = 1;
     check(routing, probability_E, NULL, (mixture){{1, 2}, {0.9F, 0.2F}});
-    routing.group_leaders = 2;
+    routing.cluster_leaders = 2;
     check(routing, probability_E, NULL, (mixture){{5, 3}, {0.7F, 0.6F}});
 }
 
@@ -73,8 +73,8 @@ static void test_experts_are_distinct_whatever_the_logits(void **state)
     for (size_t round = 0; round < 5000; round++) {
         dn_routing routing = PLAIN;
         routing.sigmoid = one_in(&random, 2);
-        routing.groups = random_size(&random, 1, 3);
-        routing.group_leaders = random_size(&random, 1, 2);
+        routing.clusters = random_size(&random, 1, 3);
+        routing.cluster_leaders = random_size(&random, 1, 2);
         float logit_E[E], correction_E[E], scratch[2 * E];
         for (size_t e = 0; e < E; e++) {
             logit_E[e] = odd[random_size(&random, 0, DN_COUNT(odd) - 1)];
@@ -93,8 +93,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_best_come_first_and_ties_go_to_the_lowest),
         cmocka_unit_test(test_a_correction_chooses_but_does_not_weigh),
-        cmocka_unit_test(test_groups_are_judged_by_their_leaders),
+        cmocka_unit_test(test_clusters_are_judged_by_their_leaders),
         cmocka_unit_test(test_experts_are_distinct_whatever_the_logits),
     };
-    return cmocka_run_group_tests(tests, NULL, NULL);
+    return cmocka_run_cluster_tests(tests, NULL, NULL);
 }

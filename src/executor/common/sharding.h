@@ -5,7 +5,8 @@
 #include "model/shard.h"
 #include "parallel/mesh.h"
 
-/* `draft` may be NULL. Rank 0 runs it, and so keeps whole what it borrows. */
+/* `draft` may be NULL. The first slice of the first stage runs it, and so keeps whole what it
+ * borrows. */
 static inline dn_sharding dn_sharding_at(const dn_mesh *mesh, const dn_model *draft)
 {
     return (dn_sharding){
@@ -13,8 +14,8 @@ static inline dn_sharding dn_sharding_at(const dn_mesh *mesh, const dn_model *dr
         .slice = {mesh->slice, mesh->slices},
         .experts = {mesh->replica * mesh->slices + mesh->slice, mesh->replicas * mesh->slices},
         .whole_experts = mesh->whole_experts,
-        .whole_ends =
-            draft && (draft->borrows_embedding || draft->borrows_head) && dn_mesh_leads(mesh),
+        .whole_ends = draft && (draft->borrows_embedding || draft->borrows_head) &&
+                      mesh->stage + mesh->slice == 0,
     };
 }
 

@@ -7,11 +7,8 @@
 #include "executor/cpu/experts/experts.h"
 #include "executor/cpu/features.h"
 
-enum { DN_LOGIT_ROWS = 48 };
-
 typedef struct {
-    const dn_model *model;
-    const dn_compute *compute;
+    const dn_packed_model *model; /* need not be loaded while the arena only measures */
     dn_step_limits limits;
     dn_cache_plan cache;
     char *pages;               /* may be NULL while the arena only measures */
@@ -23,7 +20,6 @@ typedef struct {
     dn_latent_scratch latent;
     dn_expert_scratch experts;
     dn_layer_cache *caches;
-    float *logits;
     const dn_features *reader;
     float *taps;   /* for the reader: [token][tap][width], of the last step */
     float *joined; /* if this model is itself a reader */
@@ -35,16 +31,9 @@ void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *a
  * after the model's last layer only the wanted rows are left in the stream. */
 void dn_decoder_forward(dn_decoder *decoder, const dn_step *step);
 
-/* Floats from one row of logits to the next: whole blocks, with -infinity past the vocabulary. */
-static inline size_t dn_logit_stride(const dn_model *model)
-{
-    return dn_round_up(model->vocab, DN_BLOCK);
-}
-
-/* Writes the logits of this rank's part of the vocabulary, for up to DN_LOGIT_ROWS wanted rows, to
- * the start of rows that lie `stride` apart in `logits`. */
-void dn_decoder_own_logits(dn_decoder *decoder, size_t first, size_t count, size_t stride);
-/* Pads the rows of `logits` once they are whole. The caller may change them. */
-float *dn_decoder_pad_logits(dn_decoder *decoder, size_t count);
+/* Writes the logits of this rank's part of the vocabulary, for some wanted rows, to the start of
+ * rows that lie `stride` apart. */
+void dn_decoder_own_logits(dn_decoder *decoder, size_t first, size_t count, float *out,
+                           size_t stride);
 
 #endif

@@ -4,7 +4,7 @@ enum { ROWS_PER_TASK = 8 };
 
 static const dn_mesh *mesh_of(const dn_workspace *work)
 {
-    return &work->model->shard.mesh;
+    return &work->packed->mesh;
 }
 
 static size_t row_bytes(const dn_workspace *work)
@@ -65,40 +65,38 @@ void dn_gather_residual(const dn_workspace *work)
 typedef struct {
     const dn_workspace *work;
     dn_range rows;
-    const float *weight_D;
+    dn_norm norm;
     float *out_TD;
 } job;
 
 static void normalize_rows(void *context, size_t thread, size_t begin, size_t end)
 {
     (void)thread;
-    const job *norm = context;
-    const dn_workspace *work = norm->work;
+    const job *part = context;
+    const dn_workspace *work = part->work;
     size_t D = work->model->width;
-    for (size_t t = norm->rows.first + begin; t < norm->rows.first + end; t++)
-        work->compute->kernels.rms_norm(norm->out_TD + t * D, work->residual_TD + t * D,
-                                        norm->weight_D, D, work->model->norm_epsilon);
+    for (size_t t = part->rows.first + begin; t < part->rows.first + end; t++)
+        dn_normalize(work, part->norm, part->out_TD + t * D, work->residual_TD + t * D, D);
 }
 
-void dn_normalize_residual(const dn_workspace *work, const float *weight_D, float *out_TD)
+void dn_normalize_residual(const dn_workspace *work, dn_norm norm, float *out_TD)
 {
-    job norm = {work, rows_of(work, mesh_of(work)->slice, work->slicing->scattered), weight_D,
-                out_TD};
-    dn_pool_for(work->compute->pool, norm.rows.count, ROWS_PER_TASK, normalize_rows, &norm);
+    job part = {work, rows_of(work, mesh_of(work)->slice, work->slicing->scattered), norm, out_TD};
+    dn_pool_for(work->compute->pool, part.rows.count, ROWS_PER_TASK, normalize_rows, &part);
     dn_lap(work->compute->profile, DN_OP_NORMS);
     if (work->slicing->scattered)
         all_gather(work, out_TD);
 }
 
-dn_operand dn_feed_residual(const dn_workspace *work, const float *weight_D)
+dn_operand dn_feed_residual(const dn_workspace *work, dn_norm norm)
 {
     const dn_model *model = work->model;
     dn_operand input = dn_workspace_operand(work, work->input, work->tokens, model->width);
     if (work->slicing->scattered) {
-        dn_normalize_residual(work, weight_D, work->slicing->partial_TD);
-        dn_feed_rows(work, &input, work->slicing->partial_TD, model->width, NULL, 0);
+        dn_normalize_residual(work, norm, work->slicing->partial_TD);
+        dn_feed_rows(work, &input, work->slicing->partial_TD, model->width, DN_NO_NORM);
     } else {
-        dn_feed_rows(work, &input, work->residual_TD, model->width, weight_D, model->norm_epsilon);
+        dn_feed_rows(work, &input, work->residual_TD, model->width, norm);
     }
     dn_lap(work->compute->profile, DN_OP_NORMS);
     return input;
@@ -159,10 +157,11 @@ void dn_end_sum(const dn_workspace *work)
         dn_gather_residual(work);
 }
 
-void dn_add_to_residual(const dn_workspace *work, const dn_linear *linear, dn_operand input,
+void dn_add_to_residual(const dn_workspace *work, dn_linear linear, dn_operand input,
                         dn_operation operation)
 {
-    dn_product product = dn_product_to_rows(linear, input, dn_begin_sum(work), work->model->width);
+    dn_product product =
+        dn_linear_to_rows(work, linear, input, dn_begin_sum(work), work->model->width);
     product.add = true;
     dn_multiply_all(&work->multiplier, &product, 1);
     dn_lap(work->compute->profile, operation);

@@ -4,6 +4,8 @@
 #define DUNLIN_EXECUTOR_CPU_WORKSPACE_H
 
 #include "executor/cpu/attention/attention.h"
+#include "executor/cpu/needs.h"
+#include "executor/cpu/packing/packed_model.h"
 #include "executor/cpu/products/product.h"
 #include "parallel/ranks.h"
 
@@ -12,7 +14,7 @@ typedef struct {
     uint32_t span, first_token, tokens, first_position;
 } dn_page_run;
 
-/* What a rank needs to sum products with its group's other slices. */
+/* What a rank needs to sum products with its replica's other slices. */
 typedef struct {
     float *partial_TD, *received;
     dn_transfer *transfers;
@@ -20,8 +22,9 @@ typedef struct {
 } dn_slicing;
 
 typedef struct {
-    const dn_model *model;
-    const dn_compute *compute;
+    const dn_packed_model *packed;
+    const dn_model *model;     /* its shard */
+    const dn_compute *compute; /* and what that runs with */
     dn_step_limits limits;
     dn_multiplier multiplier;
     dn_attender attender;
@@ -31,7 +34,7 @@ typedef struct {
     size_t tokens; /* rows of residual_TD */
     float *residual_TD;
     dn_slicing *slicing;
-    float *turns; /* [token][rope.dims] */
+    float *turns[DN_MAX_ROPES]; /* [token][dims] */
     dn_page_run *runs;
     size_t run_count;
 
@@ -44,12 +47,32 @@ typedef struct {
 /* Where one layer's keys and values live. */
 typedef struct {
     dn_kv kv;
-    size_t group;
+    size_t table;
 } dn_layer_cache;
 
 static inline float *dn_thread_row(const dn_workspace *work, size_t thread)
 {
     return work->thread_rows + thread * work->thread_row_floats;
+}
+
+/* A token's angles, as dn_rope_angles writes them. */
+static inline float *dn_turn(const dn_workspace *work, size_t rope, size_t token)
+{
+    return work->turns[rope] + token * work->model->ropes[rope].dims;
+}
+
+static inline void dn_normalize(const dn_workspace *work, dn_norm norm, float *out, const float *x,
+                                size_t count)
+{
+    work->compute->kernels.rms_norm(out, x, dn_packed_vector(work->packed, norm.weight), count,
+                                    norm.epsilon);
+}
+
+/* The product whose result is rows of floats, `stride` apart. */
+static inline dn_product dn_linear_to_rows(const dn_workspace *work, dn_linear linear,
+                                           dn_operand input, float *out, size_t stride)
+{
+    return dn_product_to_rows(dn_packed_linear_of(work->packed, linear), input, out, stride);
 }
 
 static inline dn_operand dn_workspace_operand(const dn_workspace *work, void *data, size_t tokens,
@@ -65,12 +88,18 @@ static inline dn_operand dn_workspace_operand(const dn_workspace *work, void *da
 static inline dn_page dn_run_page(const dn_workspace *work, const dn_layer_cache *cache,
                                   const dn_page_run *run)
 {
-    const dn_page *pages = dn_span_pages(work->step, &work->step->spans[run->span], cache->group);
+    const dn_page *pages = dn_span_pages(work->step, &work->step->spans[run->span], cache->table);
     return pages[run->first_position / DN_PAGE_TOKENS];
 }
 
-/* Feeds rows that lie `stride` apart to `out`, RMS-normalised unless `weight` is NULL. */
+/* The first half of an MLP, whose output goes to `hidden`. */
+dn_product dn_gated_product(const dn_workspace *work, const dn_mlp *mlp, dn_activation activation,
+                            dn_operand input, void *hidden);
+
+#define DN_NO_NORM ((dn_norm){0})
+
+/* Feeds rows that lie `stride` apart to `out`, after the norm. */
 void dn_feed_rows(const dn_workspace *work, const dn_operand *out, const float *rows, size_t stride,
-                  const float *weight, float epsilon);
+                  dn_norm norm);
 
 #endif

@@ -104,7 +104,7 @@ static row_block make_block(const job *work, size_t thread, size_t span_index, s
         .compute = work->attender->compute,
         .scratch = &work->attender->threads[thread],
         .span = span,
-        .pages = dn_span_pages(attention->step, span, attention->group),
+        .pages = dn_span_pages(attention->step, span, attention->table),
         .kv_head = kv_head,
         .first_row = first_row,
         .rows = dn_min(BLOCK_ROWS, span->tokens * attention->heads_per_kv - first_row),

@@ -10,11 +10,11 @@
 #include "executor/cpu/attention/kv.h"
 #include "executor/cpu/compute.h"
 #include "executor/cpu/products/operand.h"
-#include "executor/cpu/step.h"
+#include "model/step.h"
 
 typedef struct {
     const dn_step *step;
-    size_t group; /* which of each span's page tables */
+    size_t table; /* which of each span's page tables */
     dn_kv kv;
     size_t kv_heads, heads_per_kv;
     const float *query; /* [token][head][key_dim], tokens `query_stride` apart */

@@ -1,50 +1,60 @@
 #include "executor/cpu/attention/cache_plan.h"
 
-/* Of the full and of the windowed layers in a range. */
-static void count_layers(const dn_model *model, dn_range layers, bool one_group, size_t counts[2])
+dn_kv dn_cached_layout(const dn_model *model, const dn_model_block *block,
+                       const dn_compute *compute)
 {
-    counts[0] = counts[1] = 0;
-    for (size_t i = layers.first; i < layers.first + layers.count; i++)
-        counts[model->layers[i].windowed && !one_group]++;
+    size_t panel_rows = compute->kernels.panel_rows;
+    if (block->kind == DN_LATENT_BLOCK) {
+        size_t R = block->latent.rank;
+        dn_kv kv = dn_kv_layout(compute->kv_type, panel_rows,
+                                R + model->ropes[block->latent.rope].dims, R, true);
+        kv.key_scale_K = block->latent.key_scale;
+        return kv;
+    }
+    size_t H = block->attention.head_dim;
+    dn_kv kv = dn_kv_layout(compute->kv_type, panel_rows, H, H, false);
+    kv.key_scale_K = block->attention.key_scale_K;
+    kv.value_scale_K = block->attention.value_scale_K;
+    return kv;
 }
 
-dn_cache_plan dn_cache_plan_for(const dn_model *model, const dn_compute *compute, bool one_group)
+dn_cache_plan dn_cache_plan_for(const dn_model *model, const dn_compute *compute, bool one_table)
 {
-    size_t rank = model->latent.rank, all[2], own[2];
-    count_layers(model, (dn_range){0, model->layer_count}, one_group, all);
-    count_layers(model, model->shard.layers, one_group, own);
-    dn_cache_plan plan = {
-        .kv = dn_kv_layout(compute->kv_type, compute->kernels.panel_rows,
-                           rank ? rank + model->rope.dims : model->head_dim,
-                           rank ? rank : model->head_dim, rank > 0),
-        .heads = rank ? 1 : model->kv_heads,
-    };
-    size_t group_size = all[0] && all[1] ? dn_min(all[0], all[1]) : model->layer_count;
-    size_t full = dn_divide_up(all[0], group_size), windowed = dn_divide_up(all[1], group_size);
-    plan.groups = (dn_page_groups){full + windowed, full, windowed ? model->window : 0};
-    size_t layers_per_page =
-        dn_max(dn_divide_up(own[0], dn_max(full, 1)), dn_divide_up(own[1], dn_max(windowed, 1)));
-    plan.kv.page_bytes = dn_kv_page_stride(
-        &plan.kv, dn_size_product(layers_per_page * plan.heads, plan.kv.head_bytes));
-    size_t values = plan.kv.key_dim * (rank ? 1 : 2);
-    plan.bytes_per_token =
-        model->shard.layers.count * plan.heads *
-        (values * dn_float_bytes(compute->kv_type) + dn_kv_scale_bytes(&plan.kv));
+    dn_cache_plan plan = {dn_page_tables_for(model, one_table)};
+    dn_kv largest = {0};
+    for (size_t i = 0; i < model->own_layers.count; i++) {
+        const dn_model_block *block = dn_cached_block(&model->layers[model->own_layers.first + i]);
+        if (!block)
+            continue;
+        dn_kv kv = dn_cached_layout(model, block, compute);
+        size_t heads = kv.values_in_keys ? 1 : block->attention.kv_heads;
+        size_t values = kv.key_dim + (kv.values_in_keys ? 0 : kv.value_dim);
+        plan.bytes_per_token += heads * (values * dn_float_bytes(kv.type) + dn_kv_scale_bytes(&kv));
+        size_t bytes = dn_size_product(heads, kv.head_bytes);
+        largest = bytes > plan.place_bytes ? kv : largest;
+        plan.place_bytes = dn_max(plan.place_bytes, bytes);
+    }
+    size_t places = dn_place_layers(model, plan.tables, NULL);
+    plan.page_bytes = dn_kv_page_stride(&largest, dn_size_product(places, plan.place_bytes));
     return plan;
 }
 
-void dn_cache_place_layers(dn_layer_cache *caches, const dn_model *model, const dn_cache_plan *plan,
-                           char *pages)
+dn_layer_cache *dn_cache_lay_out(const dn_model *model, const dn_compute *compute,
+                                 const dn_cache_plan *plan, char *pages, dn_arena *arena)
 {
-    size_t seen[2] = {0, 0}, full = plan->groups.full;
-    dn_range own = model->shard.layers;
+    dn_page_place *places = dn_arena_take(arena, model->layer_count, sizeof *places);
+    dn_layer_cache *caches = dn_arena_take(arena, model->layer_count, sizeof *caches);
+    if (!caches)
+        return NULL;
+    dn_place_layers(model, plan->tables, places);
+    dn_range own = model->own_layers;
     for (size_t i = own.first; i < own.first + own.count; i++) {
-        bool windowed = model->layers[i].windowed && plan->groups.window;
-        size_t index = seen[windowed]++, groups = windowed ? plan->groups.count - full : full;
-        caches[i].group = (windowed ? full : 0) + index % groups;
-        caches[i].kv = plan->kv;
-        caches[i].kv.key_scale_K = model->layers[i].key_scale_K;
-        caches[i].kv.value_scale_K = model->layers[i].value_scale_K;
-        caches[i].kv.base = pages + index / groups * plan->heads * plan->kv.head_bytes;
+        const dn_model_block *block = dn_cached_block(&model->layers[i]);
+        if (!block)
+            continue;
+        caches[i] = (dn_layer_cache){dn_cached_layout(model, block, compute), places[i].table};
+        caches[i].kv.page_bytes = plan->page_bytes;
+        caches[i].kv.base = pages + places[i].place * plan->place_bytes;
     }
+    return caches;
 }

@@ -4,10 +4,9 @@
 
 #include "executor/cpu/workspace.h"
 
-/* Floats of `projected` for one token. */
-size_t dn_heads_projected_floats(const dn_model *model);
-/* Returns the input of the layer's output projection. */
-dn_operand dn_heads_attend(const dn_workspace *work, const dn_layer *layer,
+void dn_heads_need(dn_needs *needs, const dn_attention_block *block);
+/* Returns the input of the block's output projection. */
+dn_operand dn_heads_attend(const dn_workspace *work, const dn_attention_block *block,
                            const dn_layer_cache *cache, dn_operand input);
 
 #endif

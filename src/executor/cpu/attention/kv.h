@@ -5,6 +5,7 @@
 
 #include "cache/pages.h"
 #include "executor/cpu/kernels/kernels.h"
+#include "model/paging.h"
 
 /* One layer's place in every page. */
 typedef struct {

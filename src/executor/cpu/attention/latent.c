@@ -1,97 +1,110 @@
 #include "executor/cpu/attention/latent.h"
 
-enum { EXPANDED_BYTES = 64 << 20, EXPANDED_HEADS = 16 };
+#include "executor/cpu/rope.h"
 
-/* The two inner norms have this epsilon whatever the config says. */
-static const float LATENT_EPSILON = 1e-6F;
+enum {
+    EXPANDED_BYTES = 64 << 20,
+    EXPANDED_HEADS = 16,
+    EXPANDED_KEYS = 12 * DN_PAGE_TOKENS /* rebuilt by one product */
+};
 
 typedef struct {
     const dn_workspace *work;
+    const dn_latent_block *block;
+    const dn_rope *rope;
+    size_t head_dim, cached_floats;
+    /* A token's row of `projected` is its queries, its latent and RoPE key, and its low-rank query.
+     */
+    size_t latent_offset, projected_floats;
+    /* A row of expanded keys and values has, for each head, the plain key, the RoPE key, the value.
+     */
+    size_t expanded_floats;
+
     const dn_latent_scratch *scratch;
-    const dn_latent_weights *weights;
     const dn_layer_cache *cache;
 } job;
 
-/* A token's row of `projected` is its queries, its latent and RoPE key, and its low-rank query. */
-static size_t latent_offset(const dn_model *model)
+static job job_for(const dn_workspace *work, const dn_latent_block *block)
 {
-    return model->heads * model->head_dim;
+    job made = {work, block, &work->model->ropes[block->rope]};
+    made.head_dim = block->plain_dim + made.rope->dims;
+    made.cached_floats = block->rank + made.rope->dims;
+    made.latent_offset = block->heads * made.head_dim;
+    made.projected_floats = made.latent_offset + made.cached_floats + block->query_rank;
+    made.expanded_floats = made.head_dim + block->value_dim;
+    return made;
 }
 
-static size_t cached_floats(const dn_model *model)
+/* Of one head. */
+static dn_kv expanded_layout(const job *layer)
 {
-    return model->latent.rank + model->rope.dims;
+    const dn_compute *compute = layer->work->compute;
+    return dn_kv_layout(dn_expanded_type(compute), compute->kernels.panel_rows, layer->head_dim,
+                        layer->block->value_dim, false);
 }
 
-size_t dn_latent_projected_floats(const dn_model *model)
+void dn_latent_need(dn_needs *needs, const dn_workspace *work, const dn_latent_block *block)
 {
-    return latent_offset(model) + cached_floats(model) + model->latent.query_rank;
-}
-
-/* A row of expanded keys and values has, for each head, the plain key, the RoPE key, the value. */
-static size_t expanded_floats(const dn_model *model)
-{
-    return model->head_dim + model->latent.value_dim;
-}
-
-/* What is rebuilt from a one-byte cache is not rounded again. */
-static dn_float_type expanded_type(const dn_workspace *work)
-{
-    return work->compute->kv_type == DN_BF16 ? DN_BF16 : DN_F32;
-}
-
-dn_kv dn_latent_largest_layout(const dn_workspace *work)
-{
-    const dn_model *model = work->model;
-    return dn_kv_layout(expanded_type(work), work->compute->kernels.panel_rows,
-                        dn_max(cached_floats(model), model->head_dim),
-                        dn_max(model->latent.rank, model->latent.value_dim), false);
-}
-
-void dn_latent_lay_out(dn_latent_scratch *scratch, const dn_workspace *work, dn_arena *arena)
-{
-    const dn_model *model = work->model;
-    const dn_latent_shape *shape = &model->latent;
-    if (!shape->expanded) {
-        size_t rows = work->limits.tokens * model->heads;
-        scratch->operands_N = dn_arena_take(arena, model->heads, sizeof(dn_operand));
-        scratch->operand_data =
-            dn_arena_take(arena, rows, dn_operand_row_bytes(dn_max(shape->rank, shape->plain_dim)));
-        scratch->rows = dn_arena_take(arena, rows, cached_floats(model) * sizeof(float));
-        return;
+    job layer = job_for(work, block);
+    size_t N = block->heads;
+    dn_need(&needs->projected, layer.projected_floats);
+    dn_need(&needs->hidden, dn_max(block->query_rank, N * block->value_dim));
+    dn_need(&needs->products, 2 * N);
+    dn_need(&needs->key_dim, dn_max(layer.cached_floats, layer.head_dim));
+    dn_need(&needs->value_dim, dn_max(block->rank, block->value_dim));
+    if (block->expanded) {
+        dn_need(&needs->product_tokens, EXPANDED_KEYS);
+        dn_need(&needs->latent.expanded_rank, block->rank);
+        dn_need(&needs->latent.expanded_floats, layer.expanded_floats);
+        dn_need(&needs->latent.expanded_head_bytes, expanded_layout(&layer).head_bytes);
+    } else {
+        dn_need(&needs->latent.heads, N);
+        dn_need(&needs->latent.operand_bytes,
+                N * dn_operand_row_bytes(dn_max(block->rank, block->plain_dim)));
+        dn_need(&needs->latent.query_floats, N * layer.cached_floats);
     }
-    size_t pages = dn_pages_for(work->limits.length);
-    scratch->operand_data =
-        dn_arena_take(arena, DN_EXPANDED_KEYS, dn_operand_row_bytes(shape->rank));
-    scratch->rows = dn_arena_take(arena, (size_t)DN_EXPANDED_KEYS * EXPANDED_HEADS,
-                                  expanded_floats(model) * sizeof(float));
-    scratch->expanded = dn_kv_layout(expanded_type(work), work->compute->kernels.panel_rows,
-                                     model->head_dim, shape->value_dim, false);
+}
+
+void dn_latent_lay_out(dn_latent_scratch *scratch, const dn_workspace *work, const dn_needs *needs,
+                       dn_arena *arena)
+{
+    size_t T = work->limits.tokens, pages = dn_pages_for(work->limits.length);
+    size_t operand_bytes =
+        dn_max(dn_size_product(T, needs->latent.operand_bytes),
+               EXPANDED_KEYS * dn_operand_row_bytes(needs->latent.expanded_rank));
+    size_t floats = dn_max(dn_size_product(T, needs->latent.query_floats),
+                           needs->latent.expanded_floats * EXPANDED_KEYS * EXPANDED_HEADS);
+    scratch->operands_N = dn_arena_take(arena, needs->latent.heads, sizeof(dn_operand));
+    scratch->operand_data = dn_arena_take(arena, operand_bytes, 1);
+    scratch->rows = dn_arena_take(arena, floats, sizeof(float));
+    if (!needs->latent.expanded_rank)
+        return;
     scratch->expanded_bytes =
-        dn_max(EXPANDED_BYTES, dn_size_product(pages, scratch->expanded.head_bytes));
-    scratch->expanded.base = dn_arena_take(arena, scratch->expanded_bytes, 1);
+        dn_max(EXPANDED_BYTES, dn_size_product(pages, needs->latent.expanded_head_bytes));
+    scratch->expanded = dn_arena_take(arena, scratch->expanded_bytes, 1);
     scratch->expanded_pages = dn_arena_take(arena, pages, sizeof(dn_page));
     for (size_t i = 0; scratch->expanded_pages && i < pages; i++)
         scratch->expanded_pages[i] = (dn_page)i;
 }
 
-static void project(const dn_workspace *work, const dn_latent_weights *weights, dn_operand input)
+static void project(const job *layer, dn_operand input)
 {
-    const dn_model *model = work->model;
-    size_t stride = dn_latent_projected_floats(model), query_rank = model->latent.query_rank;
-    float *latent = work->projected + latent_offset(model);
-    float *low_query = latent + cached_floats(model);
+    const dn_workspace *work = layer->work;
+    const dn_latent_block *block = layer->block;
+    size_t stride = layer->projected_floats, query_rank = block->query_rank;
+    float *latent = work->projected + layer->latent_offset;
+    float *low_query = latent + layer->cached_floats;
     dn_product products[] = {
-        query_rank ? dn_product_to_rows(&weights->query_down, input, low_query, stride)
-                   : dn_product_to_rows(&weights->query, input, work->projected, stride),
-        dn_product_to_rows(&weights->latent, input, latent, stride),
+        query_rank ? dn_linear_to_rows(work, block->query_down, input, low_query, stride)
+                   : dn_linear_to_rows(work, block->query, input, work->projected, stride),
+        dn_linear_to_rows(work, block->latent, input, latent, stride),
     };
     dn_multiply_all(&work->multiplier, products, DN_COUNT(products));
     if (!query_rank)
         return;
     dn_operand normed = dn_workspace_operand(work, work->hidden, work->tokens, query_rank);
-    dn_feed_rows(work, &normed, low_query, stride, weights->query_norm, LATENT_EPSILON);
-    products[0] = dn_product_to_rows(&weights->query, normed, work->projected, stride);
+    dn_feed_rows(work, &normed, low_query, stride, block->query_norm);
+    products[0] = dn_linear_to_rows(work, block->query, normed, work->projected, stride);
     dn_multiply_all(&work->multiplier, products, 1);
 }
 
@@ -99,33 +112,36 @@ static void project(const dn_workspace *work, const dn_latent_weights *weights, 
 static void rotate_and_store(void *context, size_t thread, size_t begin, size_t end)
 {
     (void)thread;
-    const job *store = context;
-    const dn_workspace *work = store->work;
-    const dn_model *model = work->model;
-    size_t R = model->latent.rank;
+    const job *layer = context;
+    const dn_workspace *work = layer->work;
+    const dn_latent_block *block = layer->block;
     for (const dn_page_run *run = work->runs + begin; run < work->runs + end; run++)
         for (size_t i = 0; i < run->tokens; i++) {
             size_t token = run->first_token + i;
-            const float *turn = work->turns + token * model->rope.dims;
-            float *q_NH = work->projected + token * dn_latent_projected_floats(model);
-            float *latent_R = q_NH + latent_offset(model);
-            for (size_t n = 0; n < model->heads; n++)
-                dn_rope_rotate(&model->rope, turn,
-                               q_NH + n * model->head_dim + model->latent.plain_dim);
-            work->compute->kernels.rms_norm(latent_R, latent_R, store->weights->latent_norm_R, R,
-                                            LATENT_EPSILON);
-            dn_rope_rotate(&model->rope, turn, latent_R + R);
-            dn_kv_store(&store->cache->kv, dn_run_page(work, store->cache, run), 0,
+            const float *turn = dn_turn(work, block->rope, token);
+            float *q_NH = work->projected + token * layer->projected_floats;
+            float *latent_R = q_NH + layer->latent_offset;
+            for (size_t n = 0; n < block->heads; n++)
+                dn_rope_rotate(layer->rope, turn, q_NH + n * layer->head_dim + block->plain_dim);
+            dn_normalize(work, block->latent_norm, latent_R, latent_R, block->rank);
+            dn_rope_rotate(layer->rope, turn, latent_R + block->rank);
+            dn_kv_store(&layer->cache->kv, dn_run_page(work, layer->cache, run), 0,
                         (run->first_position + i) % DN_PAGE_TOKENS, latent_R, NULL);
         }
 }
 
-static void make_head_operands(const job *absorb, size_t columns)
+/* One head's key or value matrix. */
+static dn_packed_linear of_head(const job *layer, dn_weight_id matrix)
 {
-    const dn_workspace *work = absorb->work;
-    for (size_t n = 0; n < work->model->heads; n++)
-        absorb->scratch->operands_N[n] = dn_workspace_operand(
-            work, absorb->scratch->operand_data + n * work->tokens * dn_operand_row_bytes(columns),
+    return dn_packed_linear_of(layer->work->packed, (dn_linear){matrix});
+}
+
+static void make_head_operands(const job *layer, size_t columns)
+{
+    const dn_workspace *work = layer->work;
+    for (size_t n = 0; n < layer->block->heads; n++)
+        layer->scratch->operands_N[n] = dn_workspace_operand(
+            work, layer->scratch->operand_data + n * work->tokens * dn_operand_row_bytes(columns),
             work->tokens, columns);
 }
 
@@ -134,54 +150,53 @@ static void make_head_operands(const job *absorb, size_t columns)
 static void split_queries(void *context, size_t thread, size_t begin, size_t end)
 {
     (void)thread;
-    const job *absorb = context;
-    const dn_workspace *work = absorb->work;
-    const dn_model *model = work->model;
+    const job *layer = context;
+    const dn_workspace *work = layer->work;
+    const dn_latent_block *block = layer->block;
     for (size_t n = begin; n < end; n++)
         for (size_t token = 0; token < work->tokens; token++) {
             const float *q_H =
-                work->projected + token * dn_latent_projected_floats(model) + n * model->head_dim;
+                work->projected + token * layer->projected_floats + n * layer->head_dim;
             float *absorbed =
-                absorb->scratch->rows + (token * model->heads + n) * cached_floats(model);
-            dn_operand_write(&work->compute->kernels, &absorb->scratch->operands_N[n], token, 0,
-                             q_H, model->latent.plain_dim);
-            memcpy(absorbed + model->latent.rank, q_H + model->latent.plain_dim,
-                   model->rope.dims * sizeof *q_H);
+                layer->scratch->rows + (token * block->heads + n) * layer->cached_floats;
+            dn_operand_write(&work->compute->kernels, &layer->scratch->operands_N[n], token, 0, q_H,
+                             block->plain_dim);
+            memcpy(absorbed + block->rank, q_H + block->plain_dim, layer->rope->dims * sizeof *q_H);
         }
 }
 
-static void attend_absorbed(job *absorb, dn_operand attended)
+static void attend_absorbed(job *layer, dn_operand attended)
 {
-    const dn_workspace *work = absorb->work;
-    const dn_model *model = work->model;
-    const dn_latent_scratch *scratch = absorb->scratch;
-    size_t N = model->heads, stride = N * cached_floats(model);
-    make_head_operands(absorb, model->latent.plain_dim);
-    dn_pool_for(work->compute->pool, N, 4, split_queries, absorb);
+    const dn_workspace *work = layer->work;
+    const dn_latent_block *block = layer->block;
+    const dn_latent_scratch *scratch = layer->scratch;
+    size_t N = block->heads, stride = N * layer->cached_floats;
+    make_head_operands(layer, block->plain_dim);
+    dn_pool_for(work->compute->pool, N, 4, split_queries, layer);
     for (size_t n = 0; n < N; n++)
         work->products[n] =
-            dn_product_to_rows(&absorb->weights->key_up_N[n], scratch->operands_N[n],
-                               scratch->rows + n * cached_floats(model), stride);
+            dn_product_to_rows(of_head(layer, block->key_up_N[n]), scratch->operands_N[n],
+                               scratch->rows + n * layer->cached_floats, stride);
     dn_multiply_all(&work->multiplier, work->products, N);
 
-    make_head_operands(absorb, model->latent.rank);
+    make_head_operands(layer, block->rank);
     dn_attend(&work->attender, &(dn_attention){
                                    .step = work->step,
-                                   .group = absorb->cache->group,
-                                   .kv = absorb->cache->kv,
+                                   .table = layer->cache->table,
+                                   .kv = layer->cache->kv,
                                    .kv_heads = 1,
                                    .heads_per_kv = N,
                                    .query = scratch->rows,
                                    .query_stride = stride,
-                                   .scale = model->attention_scale,
+                                   .scale = block->scale,
                                    .outputs = scratch->operands_N,
                                    .output_per_head = true,
                                });
     for (size_t n = 0; n < N; n++)
-        work->products[n] = (dn_product){.linear = &absorb->weights->value_up_N[n],
+        work->products[n] = (dn_product){.linear = of_head(layer, block->value_up_N[n]),
                                          .input = scratch->operands_N[n],
                                          .output = attended,
-                                         .column = n * model->latent.value_dim};
+                                         .column = n * block->value_dim};
     dn_multiply_all(&work->multiplier, work->products, N);
 }
 
@@ -197,24 +212,24 @@ typedef struct {
 static float *expanded_row(const expansion *expand, size_t key, size_t head)
 {
     return expand->layer->scratch->rows +
-           (key * expand->heads + head) * expanded_floats(expand->layer->work->model);
+           (key * expand->heads + head) * expand->layer->expanded_floats;
 }
 
 static void gather_latents(void *context, size_t thread, size_t begin, size_t end)
 {
     const expansion *expand = context;
-    const dn_workspace *work = expand->layer->work;
-    const dn_model *model = work->model;
-    const dn_kv *cached = &expand->layer->cache->kv;
+    const job *layer = expand->layer;
+    const dn_workspace *work = layer->work;
+    const dn_latent_block *block = layer->block;
+    const dn_kv *cached = &layer->cache->kv;
     float *latent_R = dn_thread_row(work, thread);
     for (size_t key = begin; key < end; key++) {
         dn_page page = expand->pages[(expand->first_key + key) / DN_PAGE_TOKENS];
         dn_kv_read_key(cached, dn_kv_head(cached, page, 0), key % DN_PAGE_TOKENS, latent_R);
-        dn_operand_write(&work->compute->kernels, &expand->latents, key, 0, latent_R,
-                         model->latent.rank);
+        dn_operand_write(&work->compute->kernels, &expand->latents, key, 0, latent_R, block->rank);
         for (size_t head = 0; head < expand->heads; head++)
-            memcpy(expanded_row(expand, key, head) + model->latent.plain_dim,
-                   latent_R + model->latent.rank, model->rope.dims * sizeof *latent_R);
+            memcpy(expanded_row(expand, key, head) + block->plain_dim, latent_R + block->rank,
+                   layer->rope->dims * sizeof *latent_R);
     }
 }
 
@@ -236,22 +251,23 @@ static void store_expanded(void *context, size_t thread, size_t begin, size_t en
 
 static void expand_keys(expansion *expand, size_t length)
 {
-    const dn_workspace *work = expand->layer->work;
-    const dn_latent_weights *weights = expand->layer->weights;
-    const dn_model *model = work->model;
-    size_t stride = expand->heads * expanded_floats(model);
-    for (expand->first_key = 0; expand->first_key < length; expand->first_key += DN_EXPANDED_KEYS) {
-        size_t keys = dn_min(DN_EXPANDED_KEYS, length - expand->first_key);
-        expand->latents = dn_workspace_operand(work, expand->layer->scratch->operand_data, keys,
-                                               model->latent.rank);
+    const job *layer = expand->layer;
+    const dn_workspace *work = layer->work;
+    const dn_latent_block *block = layer->block;
+    size_t stride = expand->heads * layer->expanded_floats;
+    for (expand->first_key = 0; expand->first_key < length; expand->first_key += EXPANDED_KEYS) {
+        size_t keys = dn_min(EXPANDED_KEYS, length - expand->first_key);
+        expand->latents =
+            dn_workspace_operand(work, layer->scratch->operand_data, keys, block->rank);
         dn_pool_for(work->compute->pool, keys, DN_PAGE_TOKENS, gather_latents, expand);
         for (size_t head = 0; head < expand->heads; head++) {
             size_t n = expand->first_head + head;
             float *row = expanded_row(expand, 0, head);
-            work->products[2 * head] =
-                dn_product_to_rows(&weights->key_up_N[n], expand->latents, row, stride);
-            work->products[2 * head + 1] = dn_product_to_rows(
-                &weights->value_up_N[n], expand->latents, row + model->head_dim, stride);
+            work->products[2 * head] = dn_product_to_rows(of_head(layer, block->key_up_N[n]),
+                                                          expand->latents, row, stride);
+            work->products[2 * head + 1] =
+                dn_product_to_rows(of_head(layer, block->value_up_N[n]), expand->latents,
+                                   row + layer->head_dim, stride);
         }
         dn_multiply_all(&work->multiplier, work->products, 2 * expand->heads);
         dn_pool_for(work->compute->pool, dn_pages_for(keys) * expand->heads, 4, store_expanded,
@@ -262,17 +278,18 @@ static void expand_keys(expansion *expand, size_t length)
 static void attend_expanded(const job *layer, dn_span span, dn_operand attended)
 {
     const dn_workspace *work = layer->work;
-    const dn_model *model = work->model;
+    const dn_latent_block *block = layer->block;
     const dn_latent_scratch *scratch = layer->scratch;
     expansion expand = {.layer = layer,
-                        .pages = dn_span_pages(work->step, &span, layer->cache->group),
-                        .kv = scratch->expanded};
+                        .pages = dn_span_pages(work->step, &span, layer->cache->table),
+                        .kv = expanded_layout(layer)};
+    expand.kv.base = scratch->expanded;
     size_t length = dn_span_end(&span);
     size_t fitting = scratch->expanded_bytes / (dn_pages_for(length) * expand.kv.head_bytes);
     span.first_page = 0;
     dn_step alone = {.span_count = 1, .spans = &span, .pages = scratch->expanded_pages};
-    for (; expand.first_head < model->heads; expand.first_head += expand.heads) {
-        expand.heads = dn_min(dn_min(fitting, EXPANDED_HEADS), model->heads - expand.first_head);
+    for (; expand.first_head < block->heads; expand.first_head += expand.heads) {
+        expand.heads = dn_min(dn_min(fitting, EXPANDED_HEADS), block->heads - expand.first_head);
         expand.kv.page_bytes = expand.heads * expand.kv.head_bytes;
         expand_keys(&expand, length);
         dn_attend(&work->attender,
@@ -281,9 +298,9 @@ static void attend_expanded(const job *layer, dn_span span, dn_operand attended)
                       .kv = expand.kv,
                       .kv_heads = expand.heads,
                       .heads_per_kv = 1,
-                      .query = work->projected + expand.first_head * model->head_dim,
-                      .query_stride = dn_latent_projected_floats(model),
-                      .scale = model->attention_scale,
+                      .query = work->projected + expand.first_head * layer->head_dim,
+                      .query_stride = layer->projected_floats,
+                      .scale = block->scale,
                       .outputs = &attended,
                       .first_head = expand.first_head,
                   });
@@ -291,20 +308,22 @@ static void attend_expanded(const job *layer, dn_span span, dn_operand attended)
 }
 
 dn_operand dn_latent_attend(const dn_workspace *work, const dn_latent_scratch *scratch,
-                            const dn_layer *layer, const dn_layer_cache *cache, dn_operand input)
+                            const dn_latent_block *block, const dn_layer_cache *cache,
+                            dn_operand input)
 {
-    const dn_model *model = work->model;
-    job this_layer = {work, scratch, &layer->latent, cache};
-    project(work, &layer->latent, input);
+    job this_layer = job_for(work, block);
+    this_layer.scratch = scratch;
+    this_layer.cache = cache;
+    project(&this_layer, input);
     dn_lap(work->compute->profile, DN_OP_QKV);
     dn_pool_for(work->compute->pool, work->run_count, 1, rotate_and_store, &this_layer);
     dn_lap(work->compute->profile, DN_OP_ROPE);
 
-    dn_operand attended = dn_workspace_operand(work, work->hidden, work->tokens,
-                                               model->heads * model->latent.value_dim);
-    if (!model->latent.expanded)
+    dn_operand attended =
+        dn_workspace_operand(work, work->hidden, work->tokens, block->heads * block->value_dim);
+    if (!block->expanded)
         attend_absorbed(&this_layer, attended);
-    for (size_t i = 0; model->latent.expanded && i < work->step->span_count; i++)
+    for (size_t i = 0; block->expanded && i < work->step->span_count; i++)
         attend_expanded(&this_layer, work->step->spans[i], attended);
     return attended;
 }

@@ -7,24 +7,28 @@
 
 #include "executor/cpu/workspace.h"
 
-enum { DN_EXPANDED_KEYS = 12 * DN_PAGE_TOKENS }; /* rebuilt by one product */
-
 typedef struct {
     dn_operand *operands_N;
     char *operand_data;
     float *rows; /* absorbed queries, or expanded keys and values */
 
-    dn_kv expanded; /* of one head, with `base` at the pages' memory */
+    char *expanded; /* pages of keys and values */
     size_t expanded_bytes;
     dn_page *expanded_pages; /* 0, 1, 2, ... */
 } dn_latent_scratch;
 
-size_t dn_latent_projected_floats(const dn_model *model);
-/* A layout that bounds what either form attends to. */
-dn_kv dn_latent_largest_layout(const dn_workspace *work);
-void dn_latent_lay_out(dn_latent_scratch *scratch, const dn_workspace *work, dn_arena *arena);
-/* Returns the input of the layer's output projection. */
+/* What is rebuilt from a one-byte cache is not rounded again. */
+static inline dn_float_type dn_expanded_type(const dn_compute *compute)
+{
+    return compute->kv_type == DN_BF16 ? DN_BF16 : DN_F32;
+}
+
+void dn_latent_need(dn_needs *needs, const dn_workspace *work, const dn_latent_block *block);
+void dn_latent_lay_out(dn_latent_scratch *scratch, const dn_workspace *work, const dn_needs *needs,
+                       dn_arena *arena);
+/* Returns the input of the block's output projection. */
 dn_operand dn_latent_attend(const dn_workspace *work, const dn_latent_scratch *scratch,
-                            const dn_layer *layer, const dn_layer_cache *cache, dn_operand input);
+                            const dn_latent_block *block, const dn_layer_cache *cache,
+                            dn_operand input);
 
 #endif

@@ -1,32 +1,36 @@
 #include "executor/cpu/experts/dispatch.h"
 
+#include "executor/common/sharding.h"
+
 enum { TOKENS_PER_TASK = 8, MESSAGES_PER_PEER = 6 };
 static const uint32_t NOT_SENT = UINT32_MAX;
 
-static dn_routed lay_out_routed(const dn_model *model, size_t tokens, dn_arena *arena)
+static dn_routed lay_out_routed(const dn_model *model, size_t tokens, size_t X, dn_arena *arena)
 {
     dn_routed routed;
     routed.x_TD = dn_arena_take(arena, tokens, model->width * sizeof(float));
-    routed.expert_TX = dn_arena_take(arena, tokens, model->routing.chosen * sizeof(uint32_t));
-    routed.weight_TX = dn_arena_take(arena, tokens, model->routing.chosen * sizeof(float));
+    routed.expert_TX = dn_arena_take(arena, tokens, X * sizeof(uint32_t));
+    routed.weight_TX = dn_arena_take(arena, tokens, X * sizeof(float));
     return routed;
 }
 
-void dn_dispatch_lay_out(dn_dispatch *dispatch, const dn_workspace *work, dn_arena *arena)
+void dn_dispatch_lay_out(dn_dispatch *dispatch, const dn_workspace *work, size_t most_chosen,
+                         dn_arena *arena)
 {
-    size_t T = work->limits.tokens, groups = work->model->shard.mesh.replicas;
-    dispatch->here = lay_out_routed(work->model, groups * T, arena);
-    dispatch->away = lay_out_routed(work->model, (groups - 1) * T, arena);
-    dispatch->rows = dn_arena_take(arena, groups * T, sizeof(uint32_t));
-    dispatch->sent = dn_arena_take(arena, groups, sizeof(size_t));
-    dispatch->received = dn_arena_take(arena, groups, sizeof(size_t));
-    dispatch->place = dn_arena_take(arena, groups * T, sizeof(uint32_t));
-    dispatch->transfers = dn_arena_take(arena, MESSAGES_PER_PEER * groups, sizeof(dn_transfer));
+    size_t T = work->limits.tokens, replicas = work->packed->mesh.replicas;
+    dispatch->here = lay_out_routed(work->model, replicas * T, most_chosen, arena);
+    dispatch->away = lay_out_routed(work->model, (replicas - 1) * T, most_chosen, arena);
+    dispatch->rows = dn_arena_take(arena, replicas * T, sizeof(uint32_t));
+    dispatch->sent = dn_arena_take(arena, replicas, sizeof(size_t));
+    dispatch->received = dn_arena_take(arena, replicas, sizeof(size_t));
+    dispatch->place = dn_arena_take(arena, replicas * T, sizeof(uint32_t));
+    dispatch->transfers = dn_arena_take(arena, MESSAGES_PER_PEER * replicas, sizeof(dn_transfer));
 }
 
-static dn_routed routed_at(const dn_workspace *work, dn_routed all, size_t row)
+static dn_routed routed_at(const dn_workspace *work, const dn_dispatch *dispatch, dn_routed all,
+                           size_t row)
 {
-    size_t X = work->model->routing.chosen;
+    size_t X = dispatch->block->routing.chosen;
     return (dn_routed){all.x_TD + row * work->model->width, all.expert_TX + row * X,
                        all.weight_TX + row * X};
 }
@@ -34,40 +38,48 @@ static dn_routed routed_at(const dn_workspace *work, dn_routed all, size_t row)
 /* Room 0 of `here` is for the step's own tokens, which are never away. */
 static dn_routed room_here(const dn_workspace *work, const dn_dispatch *dispatch, size_t room)
 {
-    return routed_at(work, dispatch->here, room * work->limits.tokens);
+    return routed_at(work, dispatch, dispatch->here, room * work->limits.tokens);
 }
 
 static dn_routed room_away(const dn_workspace *work, const dn_dispatch *dispatch, size_t room)
 {
-    return routed_at(work, dispatch->away, (room - 1) * work->limits.tokens);
+    return routed_at(work, dispatch, dispatch->away, (room - 1) * work->limits.tokens);
 }
 
-static size_t group_of(const dn_mesh *mesh, size_t room)
+static size_t replica_of(const dn_mesh *mesh, size_t room)
 {
     return (mesh->replica + room) % mesh->replicas;
 }
 
 static size_t peer_of(const dn_mesh *mesh, size_t room)
 {
-    return dn_mesh_rank(mesh, mesh->stage, group_of(mesh, room), mesh->slice);
+    return dn_mesh_rank(mesh, mesh->stage, replica_of(mesh, room), mesh->slice);
 }
 
-/* Copies the tokens that chose one of the group's experts. */
+/* The experts of this rank's counterpart. Without whole ones, it has a slice of each. */
+static dn_range held_by(const dn_mesh *mesh, size_t experts, size_t replica)
+{
+    dn_mesh counterpart = *mesh;
+    counterpart.replica = replica;
+    return dn_experts_held(dn_sharding_at(&counterpart, NULL), experts);
+}
+
+/* Copies the tokens that chose one of the replica's experts. */
 static void pack_room(const dn_workspace *work, const dn_dispatch *dispatch, size_t room)
 {
     const dn_model *model = work->model;
-    const dn_mesh *mesh = &model->shard.mesh;
-    dn_range held = dn_experts_held(mesh, model->routing.experts, group_of(mesh, room));
-    size_t X = model->routing.chosen, count = 0;
+    const dn_mesh *mesh = &work->packed->mesh;
+    dn_range held = held_by(mesh, dispatch->block->routing.experts, replica_of(mesh, room));
+    size_t X = dispatch->block->routing.chosen, count = 0;
     for (size_t t = 0; t < work->tokens; t++) {
-        dn_routed from = routed_at(work, dispatch->here, t);
+        dn_routed from = routed_at(work, dispatch, dispatch->here, t);
         bool wanted = false;
         for (size_t x = 0; x < X; x++)
             wanted |= dn_range_has(held, from.expert_TX[x]);
         dispatch->place[room * work->limits.tokens + t] = wanted ? (uint32_t)count : NOT_SENT;
         if (!wanted)
             continue;
-        dn_routed to = routed_at(work, room_away(work, dispatch, room), count++);
+        dn_routed to = routed_at(work, dispatch, room_away(work, dispatch, room), count++);
         memcpy(to.x_TD, from.x_TD, model->width * sizeof(float));
         memcpy(to.expert_TX, from.expert_TX, X * sizeof(uint32_t));
         memcpy(to.weight_TX, from.weight_TX, X * sizeof(float));
@@ -75,10 +87,10 @@ static void pack_room(const dn_workspace *work, const dn_dispatch *dispatch, siz
     dispatch->sent[room] = count;
 }
 
-static dn_transfer *add_transfers(dn_transfer *next, const dn_model *model, size_t peer,
+static dn_transfer *add_transfers(dn_transfer *next, const dn_model *model, size_t X, size_t peer,
                                   dn_routed routed, size_t tokens, bool outgoing)
 {
-    size_t pairs = tokens * model->routing.chosen;
+    size_t pairs = tokens * X;
     *next++ = (dn_transfer){peer, routed.x_TD, tokens * model->width * sizeof(float), outgoing};
     *next++ = (dn_transfer){peer, routed.expert_TX, pairs * sizeof(uint32_t), outgoing};
     *next++ = (dn_transfer){peer, routed.weight_TX, pairs * sizeof(float), outgoing};
@@ -88,14 +100,14 @@ static dn_transfer *add_transfers(dn_transfer *next, const dn_model *model, size
 void dn_dispatch_tokens(const dn_workspace *work, dn_dispatch *dispatch)
 {
     const dn_model *model = work->model;
-    const dn_mesh *mesh = &model->shard.mesh;
-    size_t T = work->limits.tokens;
+    const dn_mesh *mesh = &work->packed->mesh;
+    size_t T = work->limits.tokens, X = dispatch->block->routing.chosen;
     dn_transfer *next = dispatch->transfers;
     for (size_t room = 1; room < mesh->replicas; room++) {
         pack_room(work, dispatch, room);
         size_t peer = peer_of(mesh, room);
-        next = add_transfers(next, model, peer, room_here(work, dispatch, room), T, false);
-        next = add_transfers(next, model, peer, room_away(work, dispatch, room),
+        next = add_transfers(next, model, X, peer, room_here(work, dispatch, room), T, false);
+        next = add_transfers(next, model, X, peer, room_away(work, dispatch, room),
                              dispatch->sent[room], true);
     }
     dn_exchange(dispatch->transfers, (size_t)(next - dispatch->transfers));
@@ -123,10 +135,10 @@ static void add_results(void *context, size_t thread, size_t begin, size_t end)
     (void)thread;
     const collection *job = context;
     const dn_workspace *work = job->work;
-    const dn_mesh *mesh = &work->model->shard.mesh;
+    const dn_mesh *mesh = &work->packed->mesh;
     size_t D = work->model->width;
-    for (size_t group = 0; group < mesh->replicas; group++) {
-        size_t room = (group + mesh->replicas - mesh->replica) % mesh->replicas;
+    for (size_t replica = 0; replica < mesh->replicas; replica++) {
+        size_t room = (replica + mesh->replicas - mesh->replica) % mesh->replicas;
         const float *y_TD =
             (room ? room_away(work, job->dispatch, room) : job->dispatch->here).x_TD;
         for (size_t t = begin; t < end; t++) {
@@ -139,7 +151,7 @@ static void add_results(void *context, size_t thread, size_t begin, size_t end)
 
 void dn_dispatch_collect(const dn_workspace *work, const dn_dispatch *dispatch, float *sum_TD)
 {
-    const dn_mesh *mesh = &work->model->shard.mesh;
+    const dn_mesh *mesh = &work->packed->mesh;
     size_t row_bytes = work->model->width * sizeof(float);
     dn_transfer *next = dispatch->transfers;
     for (size_t room = 1; room < mesh->replicas; room++) {

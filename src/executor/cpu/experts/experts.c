@@ -8,37 +8,48 @@ enum { TOKENS_PER_TASK = 8 };
 typedef struct {
     const dn_workspace *work;
     const dn_expert_scratch *scratch;
-    const dn_layer *layer;
+    const dn_experts_block *block;
 } job;
 
-void dn_experts_lay_out(dn_expert_scratch *scratch, const dn_workspace *work, dn_arena *arena)
+void dn_experts_need(dn_needs *needs, const dn_workspace *work, const dn_experts_block *block)
+{
+    size_t E = block->routing.experts;
+    dn_need(&needs->experts.count, E);
+    dn_need(&needs->experts.chosen, block->routing.chosen);
+    dn_need(&needs->experts.chosen_here, dn_min(block->routing.chosen, block->held.count));
+    dn_need(&needs->experts.width, dn_mlp_width(work->model, &block->experts_E[block->held.first]));
+    dn_need(&needs->hidden, dn_mlp_width(work->model, &block->shared));
+    dn_need(&needs->thread_row, 2 * E);
+    dn_need(&needs->products, E + 1);
+    /* One expert may get the tokens of every replica. */
+    dn_need(&needs->product_tokens, work->limits.tokens * work->packed->mesh.replicas);
+}
+
+void dn_experts_lay_out(dn_expert_scratch *scratch, const dn_workspace *work, const dn_needs *needs,
+                        dn_arena *arena)
 {
     const dn_model *model = work->model;
-    size_t T = work->limits.tokens, E = model->routing.experts, X = model->routing.chosen, F = 0;
-    for (size_t i = 0; i < model->layer_count; i++)
-        if (model->layers[i].experts_E)
-            F = dn_max(F, model->layers[i].experts_E[0].up.matrix.rows);
-    size_t rows = T * model->shard.mesh.replicas,
-           pairs = rows * dn_min(X, model->shard.experts.count);
-    dn_dispatch_lay_out(&scratch->dispatch, work, arena);
+    size_t T = work->limits.tokens, E = needs->experts.count, X = needs->experts.chosen;
+    size_t rows = T * work->packed->mesh.replicas, pairs = rows * needs->experts.chosen_here;
+    dn_dispatch_lay_out(&scratch->dispatch, work, X, arena);
     scratch->logit_TE = dn_arena_take(arena, T * E, sizeof(float));
     scratch->place_TX = dn_arena_take(arena, rows * X, sizeof(uint32_t));
     scratch->first_pair_E = dn_arena_take(arena, E + 1, sizeof(uint32_t));
     scratch->input_E = dn_arena_take(arena, E, sizeof(dn_operand));
     scratch->router_input = dn_arena_take(arena, T, dn_operand_row_bytes(model->width));
-    scratch->hidden = dn_arena_take(arena, pairs, dn_operand_row_bytes(F));
+    scratch->hidden = dn_arena_take(arena, pairs, dn_operand_row_bytes(needs->experts.width));
     scratch->pairs = dn_arena_take(arena, pairs, dn_operand_row_bytes(model->width));
 }
 
 static void route_tokens(void *context, size_t thread, size_t begin, size_t end)
 {
     const job *mix = context;
-    const dn_routing *routing = &mix->work->model->routing;
+    const dn_routing *routing = &mix->block->routing;
     const dn_routed *routed = &mix->scratch->dispatch.here;
     for (size_t t = begin; t < end; t++)
-        dn_route(routing, mix->layer->correction_E, mix->scratch->logit_TE + t * routing->experts,
-                 dn_thread_row(mix->work, thread), routed->expert_TX + t * routing->chosen,
-                 routed->weight_TX + t * routing->chosen);
+        dn_route(routing, dn_packed_vector(mix->work->packed, mix->block->correction_E),
+                 mix->scratch->logit_TE + t * routing->experts, dn_thread_row(mix->work, thread),
+                 routed->expert_TX + t * routing->chosen, routed->weight_TX + t * routing->chosen);
 }
 
 static void route(job *mix)
@@ -47,9 +58,9 @@ static void route(job *mix)
     const dn_model *model = work->model;
     dn_operand input = dn_operand_make(&work->compute->kernels, mix->scratch->router_input,
                                        work->tokens, model->width, DN_FEED_F32);
-    dn_feed_rows(work, &input, mix->scratch->dispatch.here.x_TD, model->width, NULL, 0);
-    dn_product logits = dn_product_to_rows(&mix->layer->router, input, mix->scratch->logit_TE,
-                                           model->routing.experts);
+    dn_feed_rows(work, &input, mix->scratch->dispatch.here.x_TD, model->width, DN_NO_NORM);
+    dn_product logits = dn_linear_to_rows(work, mix->block->router, input, mix->scratch->logit_TE,
+                                          mix->block->routing.experts);
     dn_multiply_all(&work->multiplier, &logits, 1);
     dn_pool_for(work->compute->pool, work->tokens, TOKENS_PER_TASK, route_tokens, mix);
 }
@@ -57,7 +68,7 @@ static void route(job *mix)
 /* A pair's expert among this rank's, or a number past them. */
 static size_t own_expert(const job *mix, size_t pair)
 {
-    return mix->scratch->dispatch.here.expert_TX[pair] - mix->work->model->shard.experts.first;
+    return mix->scratch->dispatch.here.expert_TX[pair] - mix->block->held.first;
 }
 
 static void sort_pairs(const job *mix)
@@ -65,8 +76,8 @@ static void sort_pairs(const job *mix)
     const dn_workspace *work = mix->work;
     const dn_expert_scratch *scratch = mix->scratch;
     const dn_dispatch *dispatch = &scratch->dispatch;
-    size_t E = work->model->shard.experts.count, D = work->model->width;
-    size_t X = work->model->routing.chosen;
+    size_t E = mix->block->held.count, D = work->model->width;
+    size_t X = mix->block->routing.chosen;
     uint32_t *count_E = scratch->first_pair_E + 1;
     memset(scratch->first_pair_E, 0, (E + 1) * sizeof *count_E);
     for (const uint32_t *row = dispatch->rows; row < dispatch->rows + dispatch->row_count; row++)
@@ -87,11 +98,11 @@ static void scatter_tokens(void *context, size_t thread, size_t begin, size_t en
     const job *mix = context;
     const dn_model *model = mix->work->model;
     const dn_expert_scratch *scratch = mix->scratch;
-    size_t D = model->width, X = model->routing.chosen;
+    size_t D = model->width, X = mix->block->routing.chosen;
     for (size_t i = begin; i < end; i++) {
         size_t t = scratch->dispatch.rows[i];
         for (size_t pair = t * X; pair < (t + 1) * X; pair++)
-            if (own_expert(mix, pair) < model->shard.experts.count)
+            if (own_expert(mix, pair) < mix->block->held.count)
                 dn_operand_write(&mix->work->compute->kernels,
                                  &scratch->input_E[own_expert(mix, pair)], scratch->place_TX[pair],
                                  0, scratch->dispatch.here.x_TD + t * D, D);
@@ -102,29 +113,22 @@ static void run_experts(const job *mix, float *sum_TD)
 {
     const dn_workspace *work = mix->work;
     const dn_expert_scratch *scratch = mix->scratch;
-    const dn_mlp *shared = &mix->layer->mlp, *experts_E = mix->layer->experts_E;
-    size_t E = work->model->shard.experts.count, D = work->model->width;
-    size_t F = experts_E[0].up.matrix.rows, count = 0;
+    const dn_experts_block *block = mix->block;
+    const dn_mlp *shared = &block->shared, *experts_E = block->experts_E + block->held.first;
+    size_t E = mix->block->held.count, D = work->model->width;
+    size_t F = dn_mlp_width(work->model, experts_E), count = 0;
     dn_product *products = work->products;
     for (size_t e = 0; e < E; e++) {
         dn_operand input = scratch->input_E[e];
         char *hidden = scratch->hidden + scratch->first_pair_E[e] * dn_operand_row_bytes(F);
         if (input.tokens)
             products[count++] =
-                (dn_product){.linear = &experts_E[e].up,
-                             .gate = &experts_E[e].gate,
-                             .input = input,
-                             .output = dn_workspace_operand(work, hidden, input.tokens, F)};
+                dn_gated_product(work, &experts_E[e], block->activation, input, hidden);
     }
-    if (shared->up.matrix.rows) {
+    if (shared->up.matrix) {
         dn_operand input = dn_workspace_operand(work, work->input, work->tokens, D);
-        dn_feed_rows(work, &input, scratch->dispatch.here.x_TD, D, NULL, 0);
-        products[count++] =
-            (dn_product){.linear = &shared->up,
-                         .gate = &shared->gate,
-                         .input = input,
-                         .output = dn_workspace_operand(work, work->hidden, work->tokens,
-                                                        shared->up.matrix.rows)};
+        dn_feed_rows(work, &input, scratch->dispatch.here.x_TD, D, DN_NO_NORM);
+        products[count++] = dn_gated_product(work, shared, block->activation, input, work->hidden);
     }
     dn_multiply_all(&work->multiplier, products, count);
     dn_lap(work->compute->profile, DN_OP_GATE_UP);
@@ -133,11 +137,11 @@ static void run_experts(const job *mix, float *sum_TD)
     for (size_t e = 0; e < E; e++)
         if (scratch->input_E[e].tokens) {
             float *y_TD = (float *)scratch->pairs + scratch->first_pair_E[e] * D;
-            *product = dn_product_to_rows(&experts_E[e].down, product->output, y_TD, D);
+            *product = dn_linear_to_rows(work, experts_E[e].down, product->output, y_TD, D);
             product++;
         }
-    if (shared->up.matrix.rows) {
-        *product = dn_product_to_rows(&shared->down, product->output, sum_TD, D);
+    if (shared->up.matrix) {
+        *product = dn_linear_to_rows(work, shared->down, product->output, sum_TD, D);
         product->add = true;
     }
     dn_multiply_all(&work->multiplier, products, count);
@@ -152,13 +156,13 @@ static void combine_tokens(void *context, size_t thread, size_t begin, size_t en
     const dn_model *model = mix->work->model;
     const dn_expert_scratch *scratch = mix->scratch;
     const dn_routed *routed = &scratch->dispatch.here;
-    size_t D = model->width, X = model->routing.chosen;
+    size_t D = model->width, X = mix->block->routing.chosen;
     for (size_t i = begin; i < end; i++) {
         size_t t = scratch->dispatch.rows[i];
         float *sum_D = routed->x_TD + t * D;
         memset(sum_D, 0, D * sizeof *sum_D);
         for (size_t pair = t * X; pair < (t + 1) * X; pair++) {
-            if (own_expert(mix, pair) >= model->shard.experts.count)
+            if (own_expert(mix, pair) >= mix->block->held.count)
                 continue;
             size_t row = scratch->first_pair_E[own_expert(mix, pair)] + scratch->place_TX[pair];
             mix->work->compute->kernels.blend(sum_D, 1, (float *)scratch->pairs + row * D,
@@ -167,11 +171,13 @@ static void combine_tokens(void *context, size_t thread, size_t begin, size_t en
     }
 }
 
-void dn_experts_run(const dn_workspace *work, dn_expert_scratch *scratch, const dn_layer *layer)
+void dn_experts_run(const dn_workspace *work, dn_expert_scratch *scratch,
+                    const dn_experts_block *block, dn_norm norm)
 {
-    job mix = {work, scratch, layer};
+    job mix = {work, scratch, block};
     dn_dispatch *dispatch = &scratch->dispatch;
-    dn_normalize_residual(work, layer->mlp_norm_D, dispatch->here.x_TD);
+    dispatch->block = block;
+    dn_normalize_residual(work, norm, dispatch->here.x_TD);
     route(&mix);
     dn_lap(work->compute->profile, DN_OP_ROUTING);
     dn_dispatch_tokens(work, dispatch);

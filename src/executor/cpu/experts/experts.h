@@ -15,8 +15,12 @@ typedef struct {
     void *pairs; /* each pair's input as an operand, and later its output as floats */
 } dn_expert_scratch;
 
-void dn_experts_lay_out(dn_expert_scratch *scratch, const dn_workspace *work, dn_arena *arena);
-/* Adds the routed and the shared experts' outputs to the residual stream. */
-void dn_experts_run(const dn_workspace *work, dn_expert_scratch *scratch, const dn_layer *layer);
+void dn_experts_need(dn_needs *needs, const dn_workspace *work, const dn_experts_block *block);
+void dn_experts_lay_out(dn_expert_scratch *scratch, const dn_workspace *work, const dn_needs *needs,
+                        dn_arena *arena);
+/* Adds the routed and the shared experts' outputs to the residual stream, which `norm` makes their
+ * input of. */
+void dn_experts_run(const dn_workspace *work, dn_expert_scratch *scratch,
+                    const dn_experts_block *block, dn_norm norm);
 
 #endif

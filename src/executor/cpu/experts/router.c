@@ -33,22 +33,23 @@ static size_t take_best(float *scores, size_t count)
     return best;
 }
 
-static void drop_weak_groups(const dn_routing *routing, float *score_E, float *group_scores)
+static void drop_weak_clusters(const dn_routing *routing, float *score_E, float *cluster_scores)
 {
-    size_t size = routing->experts / routing->groups;
-    for (size_t group = 0; group < routing->groups; group++) {
+    size_t size = routing->experts / routing->clusters;
+    for (size_t cluster = 0; cluster < routing->clusters; cluster++) {
         float first = -INFINITY, second = -INFINITY;
-        for (size_t e = group * size; e < (group + 1) * size; e++) {
+        for (size_t e = cluster * size; e < (cluster + 1) * size; e++) {
             second = score_E[e] > first ? first : fmaxf(second, score_E[e]);
             first = fmaxf(first, score_E[e]);
         }
-        group_scores[group] = fmaxf(routing->group_leaders == 2 ? first + second : first, -FLT_MAX);
+        cluster_scores[cluster] =
+            fmaxf(routing->cluster_leaders == 2 ? first + second : first, -FLT_MAX);
     }
-    for (size_t i = 0; i < routing->chosen_groups; i++)
-        take_best(group_scores, routing->groups);
-    for (size_t group = 0; group < routing->groups; group++)
-        for (size_t e = 0; group_scores[group] != -INFINITY && e < size; e++)
-            score_E[group * size + e] = -INFINITY;
+    for (size_t i = 0; i < routing->chosen_clusters; i++)
+        take_best(cluster_scores, routing->clusters);
+    for (size_t cluster = 0; cluster < routing->clusters; cluster++)
+        for (size_t e = 0; cluster_scores[cluster] != -INFINITY && e < size; e++)
+            score_E[cluster * size + e] = -INFINITY;
 }
 
 void dn_route(const dn_routing *routing, const float *correction_E, float *logit_E, float *scratch,
@@ -61,8 +62,8 @@ void dn_route(const dn_routing *routing, const float *correction_E, float *logit
         float score = logit_E[e] + (correction_E ? correction_E[e] : 0);
         score_E[e] = score > -FLT_MAX ? score : -FLT_MAX;
     }
-    if (routing->chosen_groups < routing->groups)
-        drop_weak_groups(routing, score_E, scratch + E);
+    if (routing->chosen_clusters < routing->clusters)
+        drop_weak_clusters(routing, score_E, scratch + E);
 
     float sum = 0;
     for (size_t x = 0; x < routing->chosen; x++) {

@@ -2,7 +2,7 @@
 #ifndef DUNLIN_EXECUTOR_CPU_EXPERTS_ROUTER_H
 #define DUNLIN_EXECUTOR_CPU_EXPERTS_ROUTER_H
 
-#include "executor/cpu/model.h"
+#include "model/model.h"
 
 /* Gives distinct experts, best first, with ties going to the lowest; also when a logit is NaN.
  * Overwrites the logits, and needs 2 * experts floats of scratch. */

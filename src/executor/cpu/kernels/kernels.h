@@ -8,14 +8,14 @@
 
 #include "base/error.h"
 #include "base/machine.h"
-#include "quant/coding.h"
+#include "executor/cpu/kernels/coded_panel.h"
+#include "model/model.h"
 #include "quant/rotation.h"
 
 enum {
     DN_BLOCK = 32, /* depths are padded with zeros to whole blocks of this many values */
     DN_MAX_TILE_TOKENS = 12,
     DN_FUSED_TOKENS = 4,
-    DN_SMALL_LEVEL = 32,
     DN_UNPACKED_BLOCK_BYTES = DN_BLOCK + 2 * sizeof(float),
     DN_FP8_SHRINK = 256, /* tile products read FP8 values this many times too small */
     DN_MIN_PANEL_ROWS = 8,
@@ -114,20 +114,6 @@ typedef struct {
 } dn_coded_tile;
 
 typedef void dn_multiply_coded(const dn_coded_tile *tile);
-
-typedef enum {
-    DN_SILU,
-    DN_GELU,
-    DN_GELU_TANH,
-    DN_GELU_QUICK,
-    DN_RELU,
-    DN_CLAMPED_SWIGLU
-} dn_activation_kind;
-
-typedef struct {
-    dn_activation_kind kind;
-    float limit; /* of DN_CLAMPED_SWIGLU */
-} dn_activation;
 
 /* A softmax's denominator is sum * exp(peak * scale). */
 typedef struct {

@@ -76,46 +76,26 @@ static inline void pack_units(char *panel, size_t panel_rows, const char *values
     }
 }
 
-static void pack_panel(const dn_matrix *matrix, char *panel, const char *values, size_t rows,
-                       dn_patch patch)
-{
-    size_t bytes = dn_float_bytes(matrix->type), panel_rows = matrix->panel_rows, done = 0;
-    if (patch.column_stride == 1 && matrix->type == DN_F16) {
-        pack_units(panel, panel_rows, values, 2, rows, patch.row_stride * 2, patch.columns);
-        done = patch.columns;
-    } else if (patch.column_stride == 1) {
-        /* One F32 or a pair of BF16s. */
-        size_t units = patch.columns * bytes / 4;
-        pack_units(panel, panel_rows, values, 4, rows, patch.row_stride * bytes, units);
-        done = units * 4 / bytes;
-    }
-    for (size_t column = done; column < patch.columns; column++)
-        for (size_t row = 0; row < rows; row++)
-            memcpy(panel + dn_panel_index(matrix->type, panel_rows, row, column) * bytes,
-                   values + (row * patch.row_stride + column * patch.column_stride) * bytes, bytes);
-}
-
-void dn_matrix_pack(dn_matrix *matrix, const void *values, dn_patch patch)
+static void pack_floats(const dn_matrix *matrix, char *panel, const char *values, size_t rows)
 {
     size_t bytes = dn_float_bytes(matrix->type), panel_rows = matrix->panel_rows;
-    for (size_t row = 0; row < patch.rows; row += panel_rows) {
-        char *panel = matrix->panels + (patch.first_row + row) / panel_rows * matrix->panel_bytes;
-        pack_panel(matrix, panel + patch.first_column * panel_rows * bytes,
-                   (const char *)values + row * patch.row_stride * bytes,
-                   dn_min(panel_rows, patch.rows - row), patch);
+    size_t C = matrix->columns, row_bytes = C * bytes;
+    if (matrix->type == DN_F16) {
+        pack_units(panel, panel_rows, values, 2, rows, row_bytes, C);
+        return;
     }
+    /* One F32 or a pair of BF16s. */
+    pack_units(panel, panel_rows, values, 4, rows, row_bytes, row_bytes / 4);
+    for (size_t row = 0; row_bytes % 4 && row < rows; row++)
+        memcpy(panel + dn_panel_index(DN_BF16, panel_rows, row, C - 1) * bytes,
+               values + (row + 1) * row_bytes - bytes, bytes);
 }
 
-size_t dn_matrix_groups(const dn_matrix *matrix)
-{
-    return matrix->coding.group ? dn_divide_up(matrix->columns, matrix->coding.group) : 1;
-}
-
-static void pack_headers(const dn_matrix *matrix, char *panel, const dn_coded_rows *from,
+static void pack_headers(const dn_matrix *matrix, char *panel, const dn_weight_rows *from,
                          size_t row)
 {
     dn_panel_map map = dn_matrix_map(matrix);
-    size_t lane = row % matrix->panel_rows, groups = dn_matrix_groups(matrix);
+    size_t lane = row % matrix->panel_rows, groups = dn_groups_in(&matrix->coding, matrix->columns);
     size_t scale_bytes = dn_scale_bytes(matrix->coding.scales);
     memcpy(panel + lane * sizeof(float), from->factors + row, sizeof(float));
     for (size_t group = 0; group < groups; group++) {
@@ -170,7 +150,7 @@ static void pack_code_lines(const dn_matrix *matrix, char *panel, const uint8_t 
     }
 }
 
-static float row_sum(const dn_matrix *matrix, const dn_coded_rows *from, size_t row)
+static float row_sum(const dn_matrix *matrix, const dn_weight_rows *from, size_t row)
 {
     int64_t zero = matrix->coding.has_zeros ? from->zeros[row] : matrix->coding.centre, sum = 0;
     for (size_t k = 0; k < matrix->columns; k++)
@@ -179,12 +159,17 @@ static float row_sum(const dn_matrix *matrix, const dn_coded_rows *from, size_t 
            from->factors[row];
 }
 
-void dn_matrix_pack_codes(dn_matrix *matrix, const dn_coded_rows *rows)
+void dn_matrix_pack(dn_matrix *matrix, const dn_weight_rows *rows)
 {
     for (size_t first = 0; first < rows->rows; first += matrix->panel_rows) {
         size_t index = (rows->first_row + first) / matrix->panel_rows;
         size_t count = dn_min(matrix->panel_rows, rows->rows - first);
         char *panel = matrix->panels + index * matrix->panel_bytes;
+        if (!matrix->is_coded) {
+            size_t row_bytes = matrix->columns * dn_float_bytes(matrix->type);
+            pack_floats(matrix, panel, (const char *)rows->floats + first * row_bytes, count);
+            continue;
+        }
         pack_code_lines(matrix, panel, rows->codes + first * matrix->columns, count);
         for (size_t row = first; row < first + count; row++) {
             pack_headers(matrix, panel, rows, row);

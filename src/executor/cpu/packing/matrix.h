@@ -3,7 +3,7 @@
 #define DUNLIN_EXECUTOR_CPU_PACKING_MATRIX_H
 
 #include "executor/cpu/kernels/kernels.h"
-#include "quant/rounding.h"
+#include "quant/weight.h"
 
 /* A BF16 weight that its compact matrix's table lacks. */
 typedef struct {
@@ -29,11 +29,16 @@ typedef struct {
 
     /* What happens to its input first. */
     dn_rounding rounding;
-    const uint32_t *order; /* packed column k takes input order[k], or 0 past the last; NULL: k */
+    uint32_t *order;       /* packed column k takes input order[k], or 0 past the last; NULL: k */
     bool rotated;          /* as quant/rotation.h describes */
     size_t integer_group;  /* inputs go in as int8, this many to a scale; 0: as floats */
     bool has_small_levels; /* and all else that multiply_small_levels needs */
 } dn_matrix;
+
+typedef struct {
+    const dn_matrix *matrix;
+    const float *bias; /* NULL: none */
+} dn_packed_linear;
 
 /* The layout, without memory yet. */
 dn_matrix dn_matrix_shape(dn_float_type type, size_t rows, size_t columns, size_t panel_rows);
@@ -60,29 +65,9 @@ enum { DN_MAX_INTEGER_GROUP = 8 * DN_BLOCK };
  * int8 by token, and if there is no rounding only when `may_approximate`. */
 void dn_matrix_choose_input(dn_matrix *matrix, bool may_approximate);
 
-/* A rectangle of a matrix. Value (r, c), counted from its corner, is at r * row_stride +
- * c * column_stride. */
-typedef struct {
-    size_t first_row, rows, first_column, columns;
-    size_t row_stride, column_stride;
-} dn_patch;
-
-/* Copies values of the matrix's own type into its zeroed panels. A patch starts at an even column
- * and at a panel's first row. */
-void dn_matrix_pack(dn_matrix *matrix, const void *values, dn_patch patch);
-
-/* Whole rows of a coded matrix, with the columns in packed order. */
-typedef struct {
-    size_t first_row, rows; /* the first is a panel's first */
-    const uint8_t *codes;   /* [rows][columns], a byte each, also for nibbles */
-    const void *scales;     /* [rows][groups], in the coding's type */
-    const uint8_t *zeros;   /* [rows][groups] */
-    const float *factors;   /* [rows] */
-} dn_coded_rows;
-
-/* Groups in a row: the columns over the coding's group, rounded up. */
-size_t dn_matrix_groups(const dn_matrix *matrix);
-void dn_matrix_pack_codes(dn_matrix *matrix, const dn_coded_rows *rows);
+/* Copies floats of the matrix's own type, or its codes, into its zeroed panels. The first row is a
+ * panel's first. */
+void dn_matrix_pack(dn_matrix *matrix, const dn_weight_rows *rows);
 
 /* One row's weights, with the columns in their original order. */
 void dn_matrix_read_row(const dn_matrix *matrix, size_t row, float *out);

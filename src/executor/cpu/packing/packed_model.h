@@ -18,9 +18,11 @@ typedef struct dn_packed_model {
     dn_compute compute; /* the same on all ranks, but for its pool and profile */
     dn_model_setup setup;
     bool compact;
+    bool all_plain_bf16;                  /* of the matrices that it multiplies by, but routers */
     const struct dn_packed_model *target; /* of a draft */
 
-    size_t bytes;                             /* of the shard */
+    size_t bytes;        /* of the shard */
+    size_t most_columns; /* of its matrices, with the padding of groups that were cut */
     size_t whole_bytes, part_bytes[DN_PARTS]; /* of the model before it is cut */
 
     /* Once it is loaded. */

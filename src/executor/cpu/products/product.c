@@ -11,13 +11,11 @@ typedef struct {
     size_t count;
 } batch;
 
-void dn_multiplier_lay_out(dn_multiplier *multiplier, const dn_compute *compute,
-                           dn_activation activation, size_t most_tokens, size_t most_columns,
-                           dn_arena *arena)
+void dn_multiplier_lay_out(dn_multiplier *multiplier, const dn_compute *compute, size_t most_tokens,
+                           size_t most_columns, dn_arena *arena)
 {
     *multiplier = (dn_multiplier){
         .compute = compute,
-        .activation = activation,
         .scratch_floats =
             dn_max(2 * SUMS_FLOATS + DN_SLAB_FLOATS, 2 * dn_round_up(most_columns, DN_BLOCK)),
         .input_bytes = 2 * dn_input_bytes(most_tokens, most_columns, false),
@@ -29,17 +27,17 @@ void dn_multiplier_lay_out(dn_multiplier *multiplier, const dn_compute *compute,
 
 static size_t matrix_count(const dn_product *product)
 {
-    return product->gate ? 2 : 1;
+    return product->gate.matrix ? 2 : 1;
 }
 
 static const dn_matrix *matrix_of(const dn_product *product, size_t which)
 {
-    return which ? &product->gate->matrix : &product->linear->matrix;
+    return which ? product->gate.matrix : product->linear.matrix;
 }
 
 static size_t panel_count(const dn_product *product)
 {
-    return dn_divide_up(product->linear->matrix.rows, product->linear->matrix.panel_rows);
+    return dn_divide_up(product->linear.matrix->rows, product->linear.matrix->panel_rows);
 }
 
 static const dn_product *product_of_item(const batch *work, size_t item)
@@ -132,7 +130,7 @@ static void derive_inputs(batch *work)
     for (size_t i = 0; i < work->count; i++) {
         dn_product *product = &work->products[i];
         product->first_item = items;
-        if (product->derives[0] || (product->gate && product->derives[1]))
+        if (product->derives[0] || (product->gate.matrix && product->derives[1]))
             items += dn_divide_up(product->input.tokens, product->inputs[0].operand.tile_tokens);
     }
     dn_pool_for(work->multiplier->compute->pool, items, 1, derive_items, work);
@@ -150,13 +148,13 @@ static void finish_token(const finishing *finish, size_t token, float *sums)
     const dn_kernels *kernels = &finish->multiplier->compute->kernels;
     const dn_product *product = finish->product;
     size_t first_row = finish->first_row, rows = finish->rows;
-    if (product->linear->bias)
-        kernels->blend(sums, 1, product->linear->bias + first_row, 1, rows);
-    if (product->gate) {
+    if (product->linear.bias)
+        kernels->blend(sums, 1, product->linear.bias + first_row, 1, rows);
+    if (product->gate.matrix) {
         float *gate = finish->gate_sums + (token - finish->first_token) * DN_SUMS_STRIDE;
-        if (product->gate->bias)
-            kernels->blend(gate, 1, product->gate->bias + first_row, 1, rows);
-        kernels->activate(gate, sums, rows, finish->multiplier->activation);
+        if (product->gate.bias)
+            kernels->blend(gate, 1, product->gate.bias + first_row, 1, rows);
+        kernels->activate(gate, sums, rows, product->activation);
         sums = gate;
     }
     if (!product->out)
@@ -181,7 +179,7 @@ static void multiply_items(void *context, size_t thread, size_t begin, size_t en
     float *sums = multiplier->scratch + thread * multiplier->scratch_floats;
     while (begin < end) {
         const dn_product *product = product_of_item(work, begin);
-        const dn_matrix *matrix = &product->linear->matrix;
+        const dn_matrix *matrix = product->linear.matrix;
         size_t panels = panel_count(product), item = begin - product->first_item;
         dn_group group = {.first_panel = item % panels,
                           .first_token = item / panels * product->block_tokens,
@@ -191,8 +189,8 @@ static void multiply_items(void *context, size_t thread, size_t begin, size_t en
         finishing finish = {multiplier, product, group.first_panel * matrix->panel_rows,
                             .first_token = group.first_token, .gate_sums = sums + SUMS_FLOATS};
         finish.rows = dn_min(group.panels * matrix->panel_rows, matrix->rows - finish.first_row);
-        if (product->gate)
-            dn_multiply_group(multiplier->compute, &group, &product->gate->matrix,
+        if (product->gate.matrix)
+            dn_multiply_group(multiplier->compute, &group, product->gate.matrix,
                               &product->inputs[1], finish.gate_sums, NULL, NULL);
         dn_multiply_group(multiplier->compute, &group, matrix, &product->inputs[0], sums,
                           finish_tile, &finish);

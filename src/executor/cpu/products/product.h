@@ -5,12 +5,12 @@
 
 #include "base/memory.h"
 #include "executor/cpu/compute.h"
-#include "executor/cpu/model.h"
 #include "executor/cpu/products/slab.h"
 
 typedef struct {
-    const dn_linear *linear;
-    const dn_linear *gate; /* if set, the result is activation(gate x) * (linear x) */
+    dn_packed_linear linear;
+    dn_packed_linear gate; /* with a matrix, the result is activation(gate x) * (linear x) */
+    dn_activation activation;
     dn_operand input;
 
     /* The result goes to rows of floats, or else to `output` from `column` on. */
@@ -28,22 +28,20 @@ typedef struct {
 
 typedef struct {
     const dn_compute *compute;
-    dn_activation activation;
     float *scratch; /* per thread */
     size_t scratch_floats;
     char *inputs;
     size_t input_bytes;
 } dn_multiplier;
 
-void dn_multiplier_lay_out(dn_multiplier *multiplier, const dn_compute *compute,
-                           dn_activation activation, size_t most_tokens, size_t most_columns,
-                           dn_arena *arena);
+void dn_multiplier_lay_out(dn_multiplier *multiplier, const dn_compute *compute, size_t most_tokens,
+                           size_t most_columns, dn_arena *arena);
 
 /* Runs independent products as one parallel loop. */
 void dn_multiply_all(const dn_multiplier *multiplier, dn_product *products, size_t count);
 
 /* The product whose result is rows of floats, `stride` apart. */
-static inline dn_product dn_product_to_rows(const dn_linear *linear, dn_operand input, float *out,
+static inline dn_product dn_product_to_rows(dn_packed_linear linear, dn_operand input, float *out,
                                             size_t stride)
 {
     return (dn_product){.linear = linear, .input = input, .out = out, .out_stride = stride};

@@ -1,4 +1,4 @@
-#include "quant/quantize.h"
+#include "quant/reading/quantize.h"
 
 #include "quant/rotation.h"
 
@@ -8,36 +8,36 @@
  * reaches further is turned, by the scale's sign, towards a group's largest weight. */
 static const uint8_t LEVELS[16] = {0, 6, 11, 16, 20, 23, 26, 29, 32, 35, 38, 42, 46, 50, 55, 61};
 
-enum { CENTRE = DN_SMALL_LEVEL, STEPS_PER_LEVEL = 2, NEAREST_STEPS = 2 * CENTRE * STEPS_PER_LEVEL };
+enum {
+    NIBBLE_GROUP = 32,
+    CENTRE = DN_SMALL_LEVEL,
+    STEPS_PER_LEVEL = 2,
+    NEAREST_STEPS = 2 * CENTRE * STEPS_PER_LEVEL
+};
 
-static dn_coding coding_for(dn_quantize_to target, bool sensitive)
+dn_coding dn_quantize_coding(dn_quantize_to target, dn_weight_use use)
 {
-    if (target == DN_TO_INT8 || sensitive)
+    if (target == DN_TO_INT8 || use == DN_USE_END)
         return (dn_coding){DN_CODES_BYTE, DN_SCALES_BF16, .group = 64, .centre = 128};
     if (target == DN_TO_FP8)
         return (dn_coding){DN_CODES_FP8, DN_SCALES_BF16, .group = 128};
-    dn_coding coding = {DN_CODES_NIBBLE, DN_SCALES_E4M3, .group = DN_BLOCK, .centre = CENTRE};
+    dn_coding coding = {DN_CODES_NIBBLE, DN_SCALES_E4M3, .group = NIBBLE_GROUP, .centre = CENTRE};
     memcpy(coding.table, LEVELS, sizeof LEVELS);
     return coding;
 }
 
-dn_matrix dn_quantize_shape(dn_quantize_to target, dn_matrix_use use, size_t rows, size_t columns,
-                            size_t panel_rows)
+/* Rotation also spreads the weights' errors onto the outliers' columns. After a norm, where the
+ * same columns always have them, that nearly doubles what four bits cost. */
+bool dn_gains_by_rotation(const dn_coding *coding, dn_weight_use use)
 {
-    dn_matrix matrix =
-        dn_matrix_coded(coding_for(target, use == DN_USE_END), rows, columns, panel_rows);
-    /* Rotation also spreads the weights' errors onto the outliers' columns. After a norm, where the
-     * same columns always have them, that nearly doubles what four bits cost. */
-    matrix.rotated = matrix.coding.codes == DN_CODES_BYTE ||
-                     (matrix.coding.codes == DN_CODES_NIBBLE && use == DN_USE_DOWN);
-    return matrix;
+    return coding->codes == DN_CODES_BYTE ||
+           (coding->codes == DN_CODES_NIBBLE && use == DN_USE_DOWN);
 }
 
-size_t dn_quantize_scratch_bytes(const dn_matrix *matrix)
+size_t dn_quantize_scratch_bytes(const dn_weight_form *form)
 {
-    return matrix->columns * sizeof(float) +
-           matrix->panel_rows *
-               (sizeof(float) + dn_matrix_groups(matrix) * sizeof(uint16_t) + matrix->columns);
+    return form->columns * sizeof(float) +
+           DN_PIECE_ROWS * (sizeof(float) + form->groups * sizeof(uint16_t) + form->columns);
 }
 
 typedef struct {
@@ -139,7 +139,7 @@ static uint8_t quantize_to_nibbles(const group *values, const nearest_levels *ne
         uint8_t flip;
     } tries[] = {{0, 0}, {-1, 0}, {1, 0}, {2, 0}, {1, 0x80}, {2, 0x80}};
     uint8_t first = dn_to_fp8(values->extreme / factor / -CENTRE), best = first;
-    float least = INFINITY, importance[DN_BLOCK];
+    float least = INFINITY, importance[NIBBLE_GROUP];
     for (size_t i = 0; i < values->count; i++)
         importance[i] = 0.5F + fabsf(values->x[i] / values->extreme);
     for (size_t attempt = 0; attempt < DN_COUNT(tries); attempt++) {
@@ -172,19 +172,18 @@ static float find_extreme(const float *x, size_t count)
     return dn_float_from_bits(largest >> 1 | largest << 31);
 }
 
-bool dn_quantize_rows(dn_matrix *matrix, size_t first_row, size_t rows, const float *values_RC,
-                      void *scratch)
+bool dn_quantize_rows(const dn_weight_form *form, const float *values_RC, void *scratch,
+                      dn_weight_rows *rows)
 {
-    size_t C = matrix->columns, groups = dn_matrix_groups(matrix);
-    size_t size = matrix->coding.group ? matrix->coding.group : C;
+    size_t C = form->columns, groups = form->groups, size = form->coding.group;
     float *x_C = scratch, *factors = x_C + C;
-    uint16_t *scales = (uint16_t *)(factors + matrix->panel_rows);
-    uint8_t *codes = (uint8_t *)(scales + matrix->panel_rows * groups);
-    bool nibbles = matrix->coding.codes == DN_CODES_NIBBLE;
+    uint16_t *scales = (uint16_t *)(factors + DN_PIECE_ROWS);
+    uint8_t *codes = (uint8_t *)(scales + DN_PIECE_ROWS * groups);
+    bool nibbles = form->coding.codes == DN_CODES_NIBBLE;
     nearest_levels nearest = find_nearest_levels();
-    for (size_t row = 0; row < rows; row++) {
+    for (size_t row = 0; row < rows->rows; row++) {
         memcpy(x_C, values_RC + row * C, C * sizeof *x_C);
-        if (matrix->rotated)
+        if (form->rotated)
             dn_rotate(x_C, C);
         float peak = fabsf(find_extreme(x_C, C));
         if (!isfinite(peak))
@@ -200,9 +199,11 @@ bool dn_quantize_rows(dn_matrix *matrix, size_t first_row, size_t rows, const fl
                     quantize_to_nibbles(&values, &nearest, factors[row]);
             else
                 scales[row * groups + index] =
-                    quantize_to_bytes(&values, matrix->coding.codes == DN_CODES_FP8);
+                    quantize_to_bytes(&values, form->coding.codes == DN_CODES_FP8);
         }
     }
-    dn_matrix_pack_codes(matrix, &(dn_coded_rows){first_row, rows, codes, scales, NULL, factors});
+    rows->codes = codes;
+    rows->scales = scales;
+    rows->factors = factors;
     return true;
 }

@@ -1,21 +1,16 @@
-#include "quant/dummy.h"
+#include "quant/reading/dummy.h"
 
 #include <math.h>
 
-uint64_t dn_dummy_seed(uint64_t seed, const char *name)
-{
-    for (const char *c = name; *c; c++)
-        seed = dn_mix(seed ^ (uint64_t)*c);
-    return seed;
-}
-
-int dn_dummy_exponent(size_t inputs)
+/* Of weights that keep the size of what they multiply. */
+static int exponent_for(size_t inputs)
 {
     return -1 - ilogb((double)inputs) / 2;
 }
 
-void dn_dummy_floats(uint64_t seed, dn_float_type type, int exponent, bool has_signs, size_t first,
-                     size_t count, void *out)
+/* Random mantissas under one exponent, and with `has_signs` random signs. */
+static void make_floats(uint64_t seed, dn_float_type type, int exponent, bool has_signs,
+                        size_t first, size_t count, void *out)
 {
     bool half = type == DN_F16;
     uint32_t random_bits = (has_signs ? 0x8000 : 0) | (half ? 0x3ff : 0x7f);
@@ -31,6 +26,16 @@ void dn_dummy_floats(uint64_t seed, dn_float_type type, int exponent, bool has_s
         else
             ((uint16_t *)out)[i] = value;
     }
+}
+
+void dn_dummy_weights(const dn_weight_source *source, size_t first, size_t count, void *out)
+{
+    dn_shape shape = dn_float_shape(source);
+    int exponent = source->use == DN_USE_NORM   ? -1
+                   : source->use == DN_USE_BIAS ? -6
+                                                : exponent_for(shape.sizes[shape.axes - 1]);
+    make_floats(source->seed, source->type, exponent, source->use != DN_USE_NORM, first, count,
+                out);
 }
 
 /* FP8 codes stay from 0.5 to 2, so none is NaN. */
@@ -54,7 +59,7 @@ static void make_scales(const dn_stored *stored, uint64_t seed, size_t offset, s
 {
     static const int code_exponents[DN_CLASSES] = {
         [DN_CLASS_FP8] = 0, [DN_CLASS_INT8] = 6, [DN_CLASS_INT4] = 2, [DN_CLASS_FP4] = 2};
-    int exponent = dn_dummy_exponent(stored->site.columns) -
+    int exponent = exponent_for(stored->site.columns) -
                    code_exponents[stored->scheme->weight_class] - ilogbf(stored->factor);
     dn_scales type = stored->scale_type;
     if (type == DN_SCALES_E8M0) {
@@ -67,8 +72,8 @@ static void make_scales(const dn_stored *stored, uint64_t seed, size_t offset, s
                                                        : DN_BF16;
         size_t size = dn_float_bytes(floats);
         /* F16 has no normal numbers below 2^-14. */
-        dn_dummy_floats(~seed, floats, exponent < -14 ? -14 : exponent, false, offset / size,
-                        bytes / size, out);
+        make_floats(~seed, floats, exponent < -14 ? -14 : exponent, false, offset / size,
+                    bytes / size, out);
     }
 }
 

@@ -1,12 +1,12 @@
-#include "executor/cpu/step.h"
+#include "model/step.h"
 
-void dn_step_lay_out(dn_step *step, dn_step_limits limits, size_t groups, size_t embedding_bytes,
+void dn_step_lay_out(dn_step *step, dn_step_limits limits, size_t tables, size_t embedding_bytes,
                      dn_arena *arena)
 {
     step->token_T = dn_arena_take(arena, limits.tokens, sizeof(int32_t));
     step->spans = dn_arena_take(arena, limits.spans, sizeof(dn_span));
     step->wanted = dn_arena_take(arena, limits.tokens, sizeof(uint32_t));
     step->pages =
-        dn_arena_take(arena, limits.spans * groups, dn_pages_for(limits.length) * sizeof(dn_page));
+        dn_arena_take(arena, limits.spans * tables, dn_pages_for(limits.length) * sizeof(uint32_t));
     step->embeddings = dn_arena_take(arena, limits.tokens, embedding_bytes);
 }

@@ -1,4 +1,4 @@
-/* Cuts a quantised module down to one rank's columns. */
+/* Cuts a quantised module down to some of its columns. */
 #include "quant/stored.h"
 
 #include <stdlib.h>
@@ -25,15 +25,24 @@ static dunlin_status pad_groups(dn_stored *stored, dunlin_error *error)
     return stored->order ? DUNLIN_OK : dn_fail_memory(error);
 }
 
-dunlin_status dn_stored_narrow(dn_stored *stored, size_t first, size_t count, dunlin_error *error)
+dunlin_status dn_stored_narrow(const dn_stored *whole, dn_range columns, dn_stored **narrowed,
+                               dunlin_error *error)
 {
-    size_t group = stored->coding.group;
+    dn_stored *stored = *narrowed = malloc(sizeof *stored);
+    if (!stored)
+        return dn_fail_memory(error);
+    size_t group = whole->coding.group, first = columns.first, count = columns.count;
+    *stored = *whole;
     stored->first_column = first;
     stored->columns = stored->packed_columns = count;
-    free(stored->order);
-    stored->order = NULL;
-    if (stored->group_of) {
-        memmove(stored->group_of, stored->group_of + first, count * sizeof *stored->group_of);
+    stored->order = stored->group_of = NULL;
+    if (!count)
+        return DUNLIN_OK;
+    if (whole->group_of) {
+        stored->group_of = malloc(count * sizeof *stored->group_of);
+        if (!stored->group_of)
+            return dn_fail_memory(error);
+        memcpy(stored->group_of, whole->group_of + first, count * sizeof *stored->group_of);
     } else if (group) {
         stored->first_group = first / group;
         stored->groups = dn_divide_up(first + count, group) - stored->first_group;

@@ -1,24 +1,13 @@
-#include "quant/reader.h"
+#include "quant/reading/codes.h"
 
-#include "quant/dummy.h"
+#include "quant/reading/dummy.h"
 
 #include <math.h>
 #include <stdlib.h>
 
 enum { GATHER_COLUMNS = 16 };
 
-void *dn_scratch_reserve(dn_scratch *scratch, size_t count, size_t item_bytes)
-{
-    size_t bytes = dn_max(dn_size_product(count, item_bytes), 1);
-    if (bytes > scratch->capacity) {
-        free(scratch->bytes);
-        scratch->bytes = malloc(bytes);
-        scratch->capacity = scratch->bytes ? bytes : 0;
-    }
-    return scratch->bytes;
-}
-
-void dn_reader_free(dn_reader *reader)
+void dn_code_reader_free(dn_code_reader *reader)
 {
     for (size_t i = 0; i < DN_COUNT(reader->windows); i++) {
         free(reader->windows[i].data.bytes);
@@ -29,7 +18,7 @@ void dn_reader_free(dn_reader *reader)
     free(reader->zeros.bytes);
 }
 
-static size_t entries_in_a_row(const dn_reader *reader, dn_role role)
+static size_t entries_in_a_row(const dn_code_reader *reader, dn_role role)
 {
     const dn_stored *stored = reader->stored;
     return role != DN_ROLE_CODES ? stored->groups
@@ -53,7 +42,7 @@ static size_t element_row(const dn_grid *grid, size_t row)
 }
 
 /* Whether a row's entries lie one after the other, in the order that is wanted. */
-static bool is_contiguous(const dn_reader *reader, dn_role role)
+static bool is_contiguous(const dn_code_reader *reader, dn_role role)
 {
     const dn_grid *grid = &reader->stored->grids[role];
     return !grid->layout->input_major && !grid->layout->packs_rows &&
@@ -61,7 +50,7 @@ static bool is_contiguous(const dn_reader *reader, dn_role role)
            !(role == DN_ROLE_CODES && reader->sorted);
 }
 
-static bool locate_columns(dn_reader *reader, dn_role role, size_t column_bytes)
+static bool locate_columns(dn_code_reader *reader, dn_role role, size_t column_bytes)
 {
     const dn_stored *stored = reader->stored;
     const dn_grid *grid = &stored->grids[role];
@@ -79,8 +68,8 @@ static bool locate_columns(dn_reader *reader, dn_role role, size_t column_bytes)
     return bits != NULL;
 }
 
-static dunlin_status load_window(dn_reader *reader, dn_role role, size_t last_row, uint64_t seed,
-                                 dunlin_error *error)
+static dunlin_status load_window(dn_code_reader *reader, dn_role role, size_t last_row,
+                                 uint64_t seed, dunlin_error *error)
 {
     const dn_stored *stored = reader->stored;
     const dn_grid *grid = &stored->grids[role];
@@ -116,17 +105,17 @@ static dunlin_status load_window(dn_reader *reader, dn_role role, size_t last_ro
     return DUNLIN_OK;
 }
 
-dunlin_status dn_reader_load(dn_reader *reader, const dn_stored *stored, size_t first_row,
-                             size_t rows, size_t step, bool sorted, uint64_t seed,
-                             dunlin_error *error)
+dunlin_status dn_code_reader_load(dn_code_reader *reader, const dn_stored *stored, size_t first_row,
+                                  size_t rows, size_t step, bool sorted, uint64_t seed,
+                                  dunlin_error *error)
 {
     reader->stored = stored;
     reader->first_row = first_row;
     reader->step = step;
     reader->sorted = sorted && stored->order;
-    if (!dn_scratch_reserve(&reader->codes, stored->packed_columns, DN_BLOCK) ||
-        !dn_scratch_reserve(&reader->scales, stored->groups, DN_BLOCK * sizeof(float)) ||
-        !dn_scratch_reserve(&reader->zeros, stored->groups, DN_BLOCK))
+    if (!dn_scratch_reserve(&reader->codes, stored->packed_columns, DN_PIECE_ROWS) ||
+        !dn_scratch_reserve(&reader->scales, stored->groups, DN_PIECE_ROWS * sizeof(float)) ||
+        !dn_scratch_reserve(&reader->zeros, stored->groups, DN_PIECE_ROWS))
         return dn_fail_memory(error);
     for (dn_role role = 0; role <= DN_ROLE_ZEROS; role++)
         if (stored->grids[role].layout)
@@ -135,7 +124,7 @@ dunlin_status dn_reader_load(dn_reader *reader, const dn_stored *stored, size_t 
 }
 
 /* Where loaded row `index` starts in its window. */
-static size_t row_bit(const dn_reader *reader, dn_role role, size_t index)
+static size_t row_bit(const dn_code_reader *reader, dn_role role, size_t index)
 {
     const dn_grid *grid = &reader->stored->grids[role];
     const dn_layout *layout = grid->layout;
@@ -174,12 +163,12 @@ static void gather_fields(uint8_t *restrict out, const uint8_t *restrict data,
 }
 
 /* Codes or zeros, a byte each. Signed ones become offset binary. */
-static void unpack_fields(const dn_reader *reader, dn_role role, size_t first, size_t rows,
+static void unpack_fields(const dn_code_reader *reader, dn_role role, size_t first, size_t rows,
                           uint8_t *out)
 {
     const dn_grid *grid = &reader->stored->grids[role];
     const dn_window *window = &reader->windows[role];
-    size_t columns = entries_in_a_row(reader, role), row_bits[DN_BLOCK];
+    size_t columns = entries_in_a_row(reader, role), row_bits[DN_PIECE_ROWS];
     bool nibbles = grid->layout->field_bits == 4, contiguous = is_contiguous(reader, role);
     for (size_t row = 0; row < rows; row++) {
         row_bits[row] = row_bit(reader, role, first + row);
@@ -218,7 +207,7 @@ static bool are_finite(const uint8_t *scales, size_t count, dn_scales type)
     return finite;
 }
 
-static dunlin_status unpack_scales(dn_reader *reader, size_t first, size_t rows,
+static dunlin_status unpack_scales(dn_code_reader *reader, size_t first, size_t rows,
                                    dunlin_error *error)
 {
     const dn_stored *stored = reader->stored;
@@ -243,7 +232,8 @@ static dunlin_status unpack_scales(dn_reader *reader, size_t first, size_t rows,
                           "holds a scale that is NaN or infinite");
 }
 
-static dunlin_status unpack_zeros(dn_reader *reader, size_t first, size_t rows, dunlin_error *error)
+static dunlin_status unpack_zeros(dn_code_reader *reader, size_t first, size_t rows,
+                                  dunlin_error *error)
 {
     const dn_stored *stored = reader->stored;
     const dn_coding *coding = &stored->coding;
@@ -269,15 +259,16 @@ static dunlin_status unpack_zeros(dn_reader *reader, size_t first, size_t rows, 
     return DUNLIN_OK;
 }
 
-dunlin_status dn_reader_unpack(dn_reader *reader, size_t first, size_t rows, dn_coded_rows *out,
-                               dunlin_error *error)
+dunlin_status dn_code_reader_unpack(dn_code_reader *reader, size_t first, size_t rows,
+                                    dn_weight_rows *out, dunlin_error *error)
 {
     const dn_stored *stored = reader->stored;
-    *out = (dn_coded_rows){.rows = rows,
-                           .codes = reader->codes.bytes,
-                           .scales = reader->scales.bytes,
-                           .zeros = reader->zeros.bytes,
-                           .factors = reader->factors};
+    *out = (dn_weight_rows){.first_row = first,
+                            .rows = rows,
+                            .codes = reader->codes.bytes,
+                            .scales = reader->scales.bytes,
+                            .zeros = reader->zeros.bytes,
+                            .factors = reader->factors};
     unpack_fields(reader, DN_ROLE_CODES, first, rows, reader->codes.bytes);
     if (stored->tensors && stored->coding.codes == DN_CODES_FP8 &&
         has_fp8_nan(out->codes, rows * entries_in_a_row(reader, DN_ROLE_CODES)))
@@ -288,25 +279,37 @@ dunlin_status dn_reader_unpack(dn_reader *reader, size_t first, size_t rows, dn_
                                                : DUNLIN_OK;
 }
 
-void dn_expand_rows(const dn_stored *stored, const dn_coded_rows *rows, float *out_RC)
+/* `group_of` has each column's group, or is NULL if they come in order. */
+static void expand(const dn_coding *coding, size_t columns, size_t groups, const uint32_t *group_of,
+                   const dn_weight_rows *rows, float *out_RC)
 {
-    const dn_coding *coding = &stored->coding;
     float values[256];
     for (size_t code = 0; code < DN_COUNT(values); code++)
         values[code] = coding->codes == DN_CODES_FP8    ? dn_from_fp8((uint8_t)code)
                        : coding->codes == DN_CODES_BYTE ? (float)code
                                                         : (float)coding->table[code % 16];
-    size_t columns = stored->columns;
     /* Columns that certainly share a scale. */
-    size_t run = stored->group_of ? 1 : coding->group ? coding->group : columns;
+    size_t run = group_of ? 1 : coding->group ? coding->group : columns;
     for (size_t row = 0; row < rows->rows; row++)
         for (size_t first = 0, index = 0; first < columns; first += run, index++) {
-            size_t group =
-                row * stored->groups + (stored->group_of ? stored->group_of[first] : index);
+            size_t group = row * groups + (group_of ? group_of[first] : index);
             float scale = dn_load_scale(rows->scales, group, coding->scales) * rows->factors[row];
             float zero = coding->has_zeros ? rows->zeros[group] : coding->centre;
             size_t end = row * columns + dn_min(first + run, columns);
             for (size_t i = row * columns + first; i < end; i++)
                 out_RC[i] = (values[rows->codes[i]] - zero) * scale;
         }
+}
+
+void dn_expand_stored_rows(const dn_stored *stored, const dn_weight_rows *rows, float *out_RC)
+{
+    expand(&stored->coding, stored->columns, stored->groups, stored->group_of, rows, out_RC);
+}
+
+void dn_weight_rows_expand(const dn_weight_form *form, const dn_weight_rows *rows, float *out_RC)
+{
+    if (form->is_coded)
+        expand(&form->coding, form->columns, form->groups, NULL, rows, out_RC);
+    for (size_t i = 0; !form->is_coded && i < rows->rows * form->columns; i++)
+        out_RC[i] = dn_load_float(rows->floats, i, form->type);
 }

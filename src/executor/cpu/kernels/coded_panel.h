@@ -1,0 +1,79 @@
+/* A panel of a quantised matrix is its rows' factors, then for each group its scales, zeros and
+ * codes, so that a kernel reads one stream. */
+#ifndef DUNLIN_EXECUTOR_CPU_KERNELS_CODED_PANEL_H
+#define DUNLIN_EXECUTOR_CPU_KERNELS_CODED_PANEL_H
+
+#include "quant/coding.h"
+
+/* Where things lie in a panel, in bytes. */
+typedef struct {
+    size_t group; /* never 0 */
+    size_t first_group, group_bytes;
+    size_t zeros, codes; /* within a group, whose scales come first */
+    size_t unit_bytes;   /* of DN_GROUP_UNIT columns */
+} dn_panel_map;
+
+/* `depth` is the padded number of columns. */
+static inline dn_panel_map dn_panel_map_for(const dn_coding *coding, size_t panel_rows,
+                                            size_t depth)
+{
+    dn_panel_map map = {
+        .group = coding->group ? coding->group : depth,
+        .first_group = panel_rows * sizeof(float),
+        .zeros = panel_rows * dn_scale_bytes(coding->scales),
+        .unit_bytes = panel_rows * DN_GROUP_UNIT / (coding->codes == DN_CODES_NIBBLE ? 2 : 1),
+    };
+    map.codes = map.zeros + (coding->has_zeros ? panel_rows : 0);
+    map.group_bytes = map.codes + map.group / DN_GROUP_UNIT * map.unit_bytes;
+    return map;
+}
+
+/* Which byte of a unit has column k, below DN_GROUP_UNIT, of a row. Integers lie four to a 32-bit
+ * lane, as dot-product instructions take them; columns 4 to 7 are the high nibbles. */
+static inline size_t dn_code_index(dn_codes codes, size_t panel_rows, size_t row, size_t k)
+{
+    if (codes == DN_CODES_FP8)
+        return k * panel_rows + row;
+    return (codes == DN_CODES_BYTE ? k / 4 * 4 * panel_rows : 0) + row * 4 + k % 4;
+}
+
+/* Where the unit with column k starts. */
+static inline size_t dn_unit_offset(const dn_panel_map *map, size_t k)
+{
+    return map->first_group + k / map->group * map->group_bytes + map->codes +
+           k % map->group / DN_GROUP_UNIT * map->unit_bytes;
+}
+
+/* A weight's three terms. */
+typedef struct {
+    float value, zero, scale;
+} dn_coded_terms;
+
+static inline dn_coded_terms dn_coded_terms_at(const dn_coding *coding, const dn_panel_map *map,
+                                               const char *panel, size_t panel_rows, size_t row,
+                                               size_t k)
+{
+    const char *header = panel + map->first_group + k / map->group * map->group_bytes;
+    size_t inside = k % DN_GROUP_UNIT;
+    uint8_t code = (uint8_t)
+        panel[dn_unit_offset(map, k) + dn_code_index(coding->codes, panel_rows, row, inside)];
+    if (coding->codes == DN_CODES_NIBBLE)
+        code = coding->table[inside < 4 ? code & 15 : code >> 4];
+    bool fp8 = coding->codes == DN_CODES_FP8;
+    return (dn_coded_terms){
+        fp8 ? dn_from_fp8(code) : (float)code,
+        fp8                 ? 0
+        : coding->has_zeros ? (uint8_t)header[map->zeros + row]
+                            : coding->centre,
+        dn_load_scale(header, row, coding->scales) * dn_load_scale(panel, row, DN_SCALES_F32),
+    };
+}
+
+static inline float dn_coded_weight(const dn_coding *coding, const dn_panel_map *map,
+                                    const char *panel, size_t panel_rows, size_t row, size_t k)
+{
+    dn_coded_terms terms = dn_coded_terms_at(coding, map, panel, panel_rows, row, k);
+    return (terms.value - terms.zero) * terms.scale;
+}
+
+#endif

@@ -1,0 +1,232 @@
+#include "executor/cpu/packing/packed_model.h"
+
+#include "base/words.h"
+#include "executor/common/census.h"
+#include "executor/common/sharding.h"
+#include "executor/cpu/packing/compact.h"
+
+#include <stdlib.h>
+
+static dn_matrix choose_matrix(const dn_packed_model *packed, dn_weight_role role,
+                               const dn_weight_form *form)
+{
+    const dn_model_setup *setup = &packed->setup;
+    size_t panel_rows = packed->compute.kernels.panel_rows;
+    dn_matrix matrix = form->is_coded
+                           ? dn_matrix_coded(form->coding, form->rows, form->columns, panel_rows)
+                           : dn_matrix_shape(form->type, form->rows, form->columns, panel_rows);
+    matrix.rotated = form->rotated;
+    bool prefers_integers =
+        setup->activation_quant == DN_ACTIVATIONS_AUTO && setup->dtype == DN_DTYPE_AUTO;
+    bool w8a8 = form->is_coded && form->coding.codes == DN_CODES_BYTE &&
+                form->rounding.type == DN_ROUND_INT8;
+    if (setup->activation_quant == DN_ACTIVATIONS_CHECKPOINT || (prefers_integers && w8a8))
+        matrix.rounding = form->rounding;
+    /* Unrotated, int8 in every role would add over 0.002 of KL divergence to a checkpoint's. */
+    bool tolerant = setup->conversion.quantize != DN_AS_STORED || role == DN_WEIGHT_OUTPUT ||
+                    role == DN_WEIGHT_GATE_UP || role == DN_WEIGHT_JOIN;
+    dn_matrix_choose_input(&matrix, prefers_integers && tolerant);
+    return matrix;
+}
+
+static dunlin_status open_weight(const dn_packed_model *packed, const dn_weight *weight,
+                                 dn_weight_part *part, dunlin_error *error)
+{
+    return dn_weight_open(weight->source, weight->rows, weight->columns, &packed->setup.conversion,
+                          part, error);
+}
+
+/* Returns its bytes. */
+static size_t lay_out_weight(const dn_packed_model *packed, const dn_weight *weight,
+                             const dn_weight_form *form, dn_packed_weight *out, dn_arena *arena)
+{
+    if (dn_is_vector(weight)) {
+        out->vector = dn_arena_take(arena, form->rows, sizeof(float));
+        return form->rows * sizeof(float);
+    }
+    out->matrix = choose_matrix(packed, weight->role, form);
+    out->matrix.panels = dn_arena_take(arena, dn_matrix_bytes(&out->matrix), 1);
+    return dn_matrix_bytes(&out->matrix);
+}
+
+typedef struct {
+    size_t bytes, part_bytes[DN_PARTS], most_columns;
+    /* These leave out routers, which are always fed floats. */
+    bool all_plain_bf16, uses_integers;
+} survey;
+
+static dunlin_status take_survey(const dn_packed_model *packed, const dn_model *model,
+                                 survey *found, dunlin_error *error)
+{
+    *found = (survey){.all_plain_bf16 = true};
+    dn_arena measure = {0};
+    for (size_t id = 0; id < model->weight_count; id++) {
+        const dn_weight *weight = &model->weights[id];
+        if (!weight->rows.count)
+            continue;
+        dn_weight_part part;
+        dn_packed_weight laid = {0};
+        dunlin_status status = open_weight(packed, weight, &part, error);
+        size_t bytes =
+            status == DUNLIN_OK ? lay_out_weight(packed, weight, &part.form, &laid, &measure) : 0;
+        dn_weight_close(&part);
+        DN_TRY(status);
+        found->part_bytes[weight->part] = dn_size_sum(found->part_bytes[weight->part], bytes);
+        found->most_columns = dn_max(found->most_columns, laid.matrix.columns);
+        if (dn_is_vector(weight) || weight->role == DN_WEIGHT_ROUTER)
+            continue;
+        found->all_plain_bf16 &= !laid.matrix.is_coded && laid.matrix.type == DN_BF16 &&
+                                 laid.matrix.rounding.type == DN_ROUND_NONE;
+        found->uses_integers |= laid.matrix.integer_group != 0;
+    }
+    found->bytes = measure.used;
+    return DUNLIN_OK;
+}
+
+/* By the whole model, so that all ranks choose alike. */
+static dunlin_status choose_arithmetic(dn_packed_model *packed, const survey *whole,
+                                       dunlin_error *error)
+{
+    const dn_model_setup *setup = &packed->setup;
+    dn_compute *compute = &packed->compute;
+    dn_census census;
+    DN_TRY(dn_take_census(setup->model, &setup->conversion, &census, error));
+    packed->all_plain_bf16 =
+        whole->all_plain_bf16 && (!setup->model->borrows_head || packed->target->all_plain_bf16);
+    bool all_bf16 = packed->all_plain_bf16 && compute->kv_type == DN_BF16;
+    /* Without a BF16 instruction, rounding activations would gain nothing. */
+    compute->feed = setup->dtype == DN_DTYPE_FLOAT32             ? DN_FEED_F32
+                    : compute->kernels.multiply_bf16 && all_bf16 ? DN_FEED_BF16
+                    : setup->dtype == DN_DTYPE_BFLOAT16          ? DN_FEED_ROUNDED
+                                                                 : DN_FEED_F32;
+    compute->mostly_integers = whole->uses_integers;
+    compute->codes = dn_is_listed("int4, fp4", census.format) ? DN_CODES_NIBBLE : DN_CODES_BYTE;
+    compute->unpacks = packed->compact && compute->kernels.compact &&
+                       compute->feed != DN_FEED_BF16 &&
+                       strcmp(census.format, dn_float_name(DN_BF16)) == 0;
+    return DUNLIN_OK;
+}
+
+dunlin_status dn_packed_model_plan(dn_packed_model *packed, const dn_executor_setup *setup,
+                                   const dn_machine *machine, const dn_packed_model *target,
+                                   dunlin_error *error)
+{
+    const dn_model_setup *own = &setup->models[target ? DN_DRAFT : DN_TARGET];
+    *packed = (dn_packed_model){
+        .mesh = target ? DN_ONE_RANK : setup->mesh,
+        .compute = {.pool = setup->pool,
+                    .profile = target ? NULL : setup->profile,
+                    .threads = setup->threads,
+                    .l2_bytes = machine->l2_bytes,
+                    .kv_type = own->kv_type},
+        .setup = *own,
+        .compact = setup->compact,
+        .target = target,
+    };
+    packed->setup.conversion.may_rotate = true;
+    DN_TRY(
+        dn_kernels_for(machine->features, getenv("DUNLIN_ISA"), &packed->compute.kernels, error));
+    const dn_model *draft = target ? NULL : setup->models[DN_DRAFT].model;
+    DN_TRY(dn_model_shard(own->model, dn_sharding_at(&packed->mesh, draft), &packed->shard, error));
+
+    survey whole, shard;
+    DN_TRY(take_survey(packed, own->model, &whole, error));
+    DN_TRY(take_survey(packed, &packed->shard, &shard, error));
+    packed->bytes = shard.bytes;
+    /* A borrowed head's groups are not cut, so it has no padding. */
+    packed->most_columns = dn_max(shard.most_columns, own->model->width);
+    packed->whole_bytes = whole.bytes;
+    memcpy(packed->part_bytes, whole.part_bytes, sizeof whole.part_bytes);
+    return choose_arithmetic(packed, &whole, error);
+}
+
+static void pack_rows(void *context, size_t thread, size_t id, const dn_weight_rows *rows)
+{
+    (void)thread;
+    dn_packed_weight *weight = &((dn_packed_weight *)context)[id];
+    if (weight->vector)
+        memcpy(weight->vector + rows->first_row, rows->floats, rows->rows * sizeof(float));
+    else
+        dn_matrix_pack(&weight->matrix, rows);
+}
+
+/* A form's order goes with its part. */
+static dunlin_status keep_order(dn_matrix *matrix, const dn_weight_form *form, dunlin_error *error)
+{
+    if (!form->order)
+        return DUNLIN_OK;
+    matrix->order = malloc(form->columns * sizeof *form->order);
+    if (!matrix->order)
+        return dn_fail_memory(error);
+    memcpy(matrix->order, form->order, form->columns * sizeof *form->order);
+    return DUNLIN_OK;
+}
+
+/* `parts` has one for each id, and those that the shard lacks stay empty. */
+static dunlin_status fill(dn_packed_model *packed, dn_weight_part *parts, dunlin_error *error)
+{
+    const dn_model *shard = &packed->shard;
+    packed->memory.used = packed->bytes;
+    DN_TRY(dn_arena_commit(&packed->memory, "weights", error));
+    for (size_t id = 0; id < shard->weight_count; id++) {
+        const dn_weight *weight = &shard->weights[id];
+        if (!weight->rows.count)
+            continue;
+        DN_TRY(open_weight(packed, weight, &parts[id], error));
+        lay_out_weight(packed, weight, &parts[id].form, &packed->weights[id], &packed->memory);
+        DN_TRY(keep_order(&packed->weights[id].matrix, &parts[id].form, error));
+    }
+    return dn_weights_read(parts, shard->weight_count, packed->compute.pool, pack_rows,
+                           packed->weights, error);
+}
+
+static void compact_weights(void *context, size_t thread, size_t begin, size_t end)
+{
+    (void)thread;
+    dn_packed_model *packed = context;
+    for (size_t id = begin; id < end; id++)
+        if (packed->shard.weights[id].role != DN_WEIGHT_ROUTER)
+            dn_matrix_compact(&packed->weights[id].matrix, &packed->compute.kernels);
+}
+
+static double matrix_bytes(const dn_packed_model *packed)
+{
+    double bytes = 0;
+    for (size_t id = 0; id < packed->shard.weight_count; id++)
+        if (packed->weights[id].matrix.rows)
+            bytes += (double)dn_matrix_bytes(&packed->weights[id].matrix);
+    return bytes;
+}
+
+dunlin_status dn_packed_model_load(dn_packed_model *packed, dunlin_error *error)
+{
+    const dn_model *shard = &packed->shard;
+    packed->weights = calloc(shard->weight_count, sizeof *packed->weights);
+    dn_weight_part *parts = calloc(shard->weight_count, sizeof *parts);
+    dunlin_status status =
+        packed->weights && parts ? fill(packed, parts, error) : dn_fail_memory(error);
+    for (size_t id = 0; parts && id < shard->weight_count; id++)
+        dn_weight_close(&parts[id]);
+    free(parts);
+    DN_TRY(status);
+
+    double before = matrix_bytes(packed);
+    if (packed->compact)
+        dn_pool_for(packed->compute.pool, shard->weight_count, 1, compact_weights, packed);
+    packed->compacted = 1 - matrix_bytes(packed) / before;
+    packed->embedding = shard->borrows_embedding ? packed->target->embedding
+                                                 : &packed->weights[shard->embedding].matrix;
+    packed->head =
+        shard->borrows_head ? packed->target->head : &packed->weights[shard->head].matrix;
+    return DUNLIN_OK;
+}
+
+void dn_packed_model_free(dn_packed_model *packed)
+{
+    for (size_t id = 0; packed->weights && id < packed->shard.weight_count; id++)
+        free(packed->weights[id].matrix.order);
+    free(packed->weights);
+    dn_arena_free(&packed->memory);
+    dn_shard_free(&packed->shard);
+    *packed = (dn_packed_model){0};
+}

@@ -1,0 +1,11 @@
+#include "model/model.h"
+
+const char *const dn_part_names[DN_PARTS] = {"embedding", "attention", "mlp", "experts", "head"};
+
+const dn_model_block *dn_cached_block(const dn_layer *layer)
+{
+    for (size_t i = 0; i < layer->block_count; i++)
+        if (layer->blocks[i].kind == DN_ATTENTION_BLOCK || layer->blocks[i].kind == DN_LATENT_BLOCK)
+            return &layer->blocks[i];
+    return NULL;
+}

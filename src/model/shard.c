@@ -1,0 +1,257 @@
+#include "model/shard.h"
+
+#include <stdlib.h>
+
+/* A shard starts with no rows of any weight, and each block then takes its own. */
+typedef struct {
+    const dn_model *whole;
+    dn_sharding sharding;
+    dn_weight *weights;
+    dunlin_error *error;
+} cutting;
+
+static void take_all(const cutting *cut, dn_weight_id id)
+{
+    cut->weights[id] = cut->whole->weights[id];
+}
+
+static void take_linear(const cutting *cut, dn_linear linear)
+{
+    take_all(cut, linear.matrix);
+    take_all(cut, linear.bias);
+}
+
+/* `range` is along the weight's shard axis. */
+static void take_range(const cutting *cut, dn_weight_id id, dn_range range)
+{
+    take_all(cut, id);
+    dn_weight *weight = &cut->weights[id];
+    if (weight->axis != DN_SHARD_NOTHING)
+        *(weight->axis == DN_SHARD_ROWS ? &weight->rows : &weight->columns) = range;
+}
+
+static void slice_linear(const cutting *cut, dn_linear linear, dn_range range)
+{
+    take_range(cut, linear.matrix, range);
+    if (cut->weights[linear.matrix].axis != DN_SHARD_COLUMNS)
+        take_range(cut, linear.bias, range);
+    else if (range.first == 0)
+        take_all(cut, linear.bias);
+}
+
+static dn_range values_of(dn_range heads, size_t width)
+{
+    return (dn_range){heads.first * width, heads.count * width};
+}
+
+/* With fewer KV heads than slices, several slices hold one, and share out its query heads. */
+static dunlin_status share_heads(const cutting *cut, size_t N, size_t K, dn_range *heads,
+                                 dn_range *kv_heads)
+{
+    dn_portion slice = cut->sharding.slice;
+    if (slice.count > N)
+        return dn_fail_field(cut->error, "tensor_parallel_size",
+                             "tensor_parallel_size is %zu, but the model has only %zu attention "
+                             "heads",
+                             slice.count, N);
+    if (K >= slice.count) {
+        *kv_heads = dn_share(K, slice.count, slice.index);
+        *heads = values_of(*kv_heads, N / K);
+        return DUNLIN_OK;
+    }
+    size_t kv_head = 0;
+    while (!dn_range_has(dn_share(slice.count, K, kv_head), slice.index))
+        kv_head++;
+    dn_range holders = dn_share(slice.count, K, kv_head);
+    *kv_heads = (dn_range){kv_head, 1};
+    *heads = dn_share(N / K, holders.count, slice.index - holders.first);
+    heads->first += kv_head * (N / K);
+    return DUNLIN_OK;
+}
+
+static dunlin_status cut_attention(const cutting *cut, dn_attention_block *block, bool is_own)
+{
+    dn_range heads = {0}, kv_heads = {0};
+    DN_TRY(share_heads(cut, block->heads, block->kv_heads, &heads, &kv_heads));
+    block->heads = heads.count;
+    block->kv_heads = kv_heads.count;
+    if (block->key_scale_K)
+        block->key_scale_K += kv_heads.first;
+    if (block->value_scale_K)
+        block->value_scale_K += kv_heads.first;
+    if (!is_own)
+        return DUNLIN_OK;
+    slice_linear(cut, block->query, values_of(heads, block->head_dim));
+    slice_linear(cut, block->key, values_of(kv_heads, block->head_dim));
+    slice_linear(cut, block->value, values_of(kv_heads, block->head_dim));
+    slice_linear(cut, block->output, values_of(heads, block->head_dim));
+    take_range(cut, block->sinks_N, heads);
+    take_all(cut, block->query_norm.weight);
+    take_all(cut, block->key_norm.weight);
+    return DUNLIN_OK;
+}
+
+static dunlin_status cut_latent(const cutting *cut, dn_latent_block *block, bool is_own)
+{
+    dn_range heads = {0}, kv_heads = {0};
+    DN_TRY(share_heads(cut, block->heads, 1, &heads, &kv_heads));
+    block->heads = heads.count;
+    block->key_up_N += heads.first;
+    block->value_up_N += heads.first;
+    if (!is_own)
+        return DUNLIN_OK;
+    take_linear(cut, block->query_down);
+    take_linear(cut, block->latent);
+    take_all(cut, block->query_norm.weight);
+    take_all(cut, block->latent_norm.weight);
+    size_t head_dim = block->plain_dim + cut->whole->ropes[block->rope].dims;
+    slice_linear(cut, block->query, values_of(heads, head_dim));
+    slice_linear(cut, block->output, values_of(heads, block->value_dim));
+    for (size_t n = 0; n < heads.count; n++) {
+        take_all(cut, block->key_up_N[n]);
+        take_all(cut, block->value_up_N[n]);
+    }
+    return DUNLIN_OK;
+}
+
+static dunlin_status slice_mlp(const cutting *cut, const dn_mlp *mlp, dn_portion portion)
+{
+    if (!mlp->gate.matrix)
+        return DUNLIN_OK;
+    const dn_weight *gate = &cut->whole->weights[mlp->gate.matrix];
+    if (portion.count > gate->rows.count)
+        return dn_fail_field(cut->error, "tensor_parallel_size",
+                             "%s is %zu wide, which is too narrow to slice over %zu ranks",
+                             gate->name, gate->rows.count, portion.count);
+    dn_range range = dn_share_of_width(gate->rows.count, portion.count, portion.index);
+    slice_linear(cut, mlp->gate, range);
+    slice_linear(cut, mlp->up, range);
+    slice_linear(cut, mlp->down, range);
+    return DUNLIN_OK;
+}
+
+static dunlin_status cut_experts(const cutting *cut, dn_experts_block *block, bool is_own)
+{
+    dn_portion portion = cut->sharding.whole_experts ? (dn_portion){0, 1} : cut->sharding.experts;
+    block->held = dn_experts_held(cut->sharding, block->routing.experts);
+    if (!is_own)
+        return DUNLIN_OK;
+    take_linear(cut, block->router);
+    take_all(cut, block->correction_E);
+    for (size_t e = block->held.first; e < block->held.first + block->held.count; e++)
+        DN_TRY(slice_mlp(cut, &block->experts_E[e], portion));
+    return slice_mlp(cut, &block->shared, cut->sharding.slice);
+}
+
+/* Blocks of other stages get their shapes too, so that all of a shard's are of one slice. */
+static dunlin_status cut_block(const cutting *cut, dn_model_block *block, bool is_own)
+{
+    switch (block->kind) {
+    case DN_NORM_BLOCK:
+        if (is_own)
+            take_all(cut, block->norm.weight);
+        break;
+    case DN_JOIN_BLOCK:
+        if (is_own) {
+            take_all(cut, block->join.embedding_norm.weight);
+            take_all(cut, block->join.state_norm.weight);
+            take_linear(cut, block->join.projection);
+        }
+        break;
+    case DN_ATTENTION_BLOCK:
+        return cut_attention(cut, &block->attention, is_own);
+    case DN_LATENT_BLOCK:
+        return cut_latent(cut, &block->latent, is_own);
+    case DN_MLP_BLOCK:
+        return is_own ? slice_mlp(cut, &block->mlp.weights, cut->sharding.slice) : DUNLIN_OK;
+    case DN_EXPERTS_BLOCK:
+        return cut_experts(cut, &block->experts, is_own);
+    }
+    return DUNLIN_OK;
+}
+
+/* Both are on the first stage, so that a tied head is held once and logits start near rank 0. */
+static void take_ends(const cutting *cut, dn_range vocab)
+{
+    const dn_model *whole = cut->whole;
+    dn_weight_id ends[] = {whole->embedding, whole->head};
+    for (size_t i = 0; i < DN_COUNT(ends); i++) {
+        /* A draft's embedding may have more rows than its head. */
+        if (cut->sharding.whole_ends || cut->sharding.slice.count == 1)
+            take_all(cut, ends[i]);
+        else
+            take_range(cut, ends[i], vocab);
+    }
+    take_all(cut, whole->final_norm.weight);
+    take_all(cut, whole->features.all_taps_norm.weight);
+    for (size_t tap = 0; tap < whole->features.tap_count; tap++)
+        take_all(cut, whole->features.tap_norms[tap].weight);
+    take_linear(cut, whole->features.mix);
+}
+
+/* In the layer that has fewest, or 0 without any. */
+static size_t fewest_experts(const dn_model *model)
+{
+    size_t fewest = 0;
+    for (const dn_layer *layer = model->layers; layer < model->layers + model->layer_count; layer++)
+        for (size_t i = 0; i < layer->block_count; i++) {
+            if (layer->blocks[i].kind != DN_EXPERTS_BLOCK)
+                continue;
+            size_t experts = layer->blocks[i].experts.routing.experts;
+            fewest = fewest ? dn_min(fewest, experts) : experts;
+        }
+    return fewest;
+}
+
+static dunlin_status check_sharding(const dn_model *model, dn_sharding sharding,
+                                    dunlin_error *error)
+{
+    if (sharding.slice.count > model->vocab)
+        return dn_fail_field(error, "tensor_parallel_size",
+                             "tensor_parallel_size is %zu, but the model has only %zu tokens",
+                             sharding.slice.count, model->vocab);
+    if (sharding.stage.count > model->layer_count)
+        return dn_fail_field(error, "pipeline_parallel_size",
+                             "pipeline_parallel_size is %zu, but the model has only %zu layers",
+                             sharding.stage.count, model->layer_count);
+    if (sharding.whole_experts && fewest_experts(model) < sharding.experts.count)
+        return dn_fail_field(error, "enable_expert_parallel",
+                             "enable_expert_parallel needs an expert for each of %zu ranks, but "
+                             "the model has %zu",
+                             sharding.experts.count, fewest_experts(model));
+    return DUNLIN_OK;
+}
+
+dunlin_status dn_model_shard(const dn_model *whole, dn_sharding sharding, dn_model *shard,
+                             dunlin_error *error)
+{
+    *shard = *whole;
+    shard->weights = calloc(whole->weight_count, sizeof *shard->weights);
+    shard->layers = calloc(whole->layer_count, sizeof *shard->layers);
+    if (!shard->weights || !shard->layers)
+        return dn_fail_memory(error);
+    DN_TRY(check_sharding(whole, sharding, error));
+    shard->own_layers = dn_share(whole->layer_count, sharding.stage.count, sharding.stage.index);
+    shard->own_vocab = dn_share_of_width(whole->vocab, sharding.slice.count, sharding.slice.index);
+    for (size_t id = 0; id < whole->weight_count; id++) {
+        shard->weights[id] = whole->weights[id];
+        shard->weights[id].rows = shard->weights[id].columns = (dn_range){0, 0};
+    }
+    cutting cut = {whole, sharding, shard->weights, error};
+    if (sharding.stage.index == 0)
+        take_ends(&cut, shard->own_vocab);
+    for (size_t i = 0; i < whole->layer_count; i++) {
+        dn_layer *layer = &shard->layers[i];
+        *layer = whole->layers[i];
+        for (size_t b = 0; b < layer->block_count; b++)
+            DN_TRY(cut_block(&cut, &layer->blocks[b], dn_range_has(shard->own_layers, i)));
+    }
+    return DUNLIN_OK;
+}
+
+void dn_shard_free(dn_model *shard)
+{
+    free(shard->weights);
+    free(shard->layers);
+    *shard = (dn_model){0};
+}

@@ -1,0 +1,93 @@
+#include "quant/reading/floats.h"
+
+#include "quant/reading/dummy.h"
+
+/* A cache line of BF16. */
+enum { TRANSPOSED_LINES = 32 };
+
+/* `count` lines of `length` values each, counted in elements of the tensor. */
+typedef struct {
+    size_t first, count, stride;
+    size_t length, step;
+} lines;
+
+static dunlin_status read_run(const dn_weight_source *source, size_t first, size_t count, void *out,
+                              dunlin_error *error)
+{
+    size_t bytes = dn_float_bytes(source->type);
+    if (source->tensor)
+        return dn_tensor_read(source->tensors, source->tensor, first * bytes, count * bytes, out,
+                              error);
+    dn_dummy_weights(source, first, count, out);
+    return DUNLIN_OK;
+}
+
+/* Reads `from` without what lies between its lines, and gives it the strides that it then has. */
+static dunlin_status read_lines(const dn_weight_source *source, lines *from, char *out,
+                                dunlin_error *error)
+{
+    size_t span = from->length * from->step - (from->step - 1);
+    if (from->stride == from->length * from->step)
+        return read_run(source, from->first, (from->count - 1) * from->stride + span, out, error);
+    for (size_t i = 0; i < from->count; i++)
+        DN_TRY(read_run(source, from->first + i * from->stride, span,
+                        out + i * span * dn_float_bytes(source->type), error));
+    from->stride = span;
+    return DUNLIN_OK;
+}
+
+static inline void spread(char *restrict out, size_t line_stride, size_t value_stride,
+                          const char *restrict values, lines from, size_t bytes)
+{
+    for (size_t k = 0; k < from.length; k++)
+        for (size_t i = 0; i < from.count; i++)
+            memcpy(out + (i * line_stride + k * value_stride) * bytes,
+                   values + (i * from.stride + k * from.step) * bytes, bytes);
+}
+
+static lines lines_of(const dn_weight_part *part, dn_range rows)
+{
+    const dn_weight_source *source = part->source;
+    const dn_site *site = &source->site;
+    size_t first_row = part->reading->first_row, row_count = part->reading->rows;
+    size_t step = source->cut.row_step, first = site->expert * site->rows * site->columns;
+    dn_range columns = part->reading->columns;
+    if (source->cut.transposed) {
+        columns = (dn_range){columns.first + rows.first, rows.count};
+    } else {
+        first_row += rows.first * step;
+        row_count = rows.count;
+    }
+    if (source->input_major || dn_source_is_vector(source))
+        return (lines){first + columns.first * site->rows + first_row, columns.count, site->rows,
+                       row_count, step};
+    return (lines){first + first_row * site->columns + columns.first, row_count,
+                   step * site->columns, columns.count, 1};
+}
+
+dunlin_status dn_read_floats(const dn_weight_part *part, dn_range rows, dn_scratch *scratch,
+                             void *out_RC, dunlin_error *error)
+{
+    const dn_weight_source *source = part->source;
+    lines all = lines_of(part, rows);
+    bool scattered = dn_floats_are_scattered(source);
+    if (!scattered && all.step == 1)
+        return read_lines(source, &all, out_RC, error);
+    size_t bytes = dn_float_bytes(source->type);
+    size_t line_stride = scattered ? 1 : all.length, value_stride = scattered ? all.count : 1;
+    char *values = dn_scratch_reserve(scratch, TRANSPOSED_LINES * all.length * all.step, bytes);
+    if (!values)
+        return dn_fail_memory(error);
+    for (size_t done = 0; done < all.count; done += TRANSPOSED_LINES) {
+        lines some = all;
+        some.first += done * all.stride;
+        some.count = dn_min(TRANSPOSED_LINES, all.count - done);
+        DN_TRY(read_lines(source, &some, values, error));
+        char *out = (char *)out_RC + done * line_stride * bytes;
+        if (bytes == sizeof(float))
+            spread(out, line_stride, value_stride, values, some, sizeof(float));
+        else
+            spread(out, line_stride, value_stride, values, some, sizeof(uint16_t));
+    }
+    return DUNLIN_OK;
+}

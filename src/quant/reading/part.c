@@ -1,0 +1,88 @@
+/* Settles the form that a rectangle of a weight comes in. */
+#include "quant/reading/part.h"
+
+#include "quant/reading/quantize.h"
+
+#include <stdlib.h>
+
+static void come_as_floats(dn_weight_form *form, dn_float_type type)
+{
+    form->type = type;
+    form->format = dn_float_name(type);
+}
+
+static void come_as_codes(dn_weight_form *form, dn_coding coding, dn_class weight_class)
+{
+    static const char *const names[DN_CLASSES] = {"fp8", "int8", "int4", "fp4"};
+    form->is_coded = true;
+    form->coding = coding;
+    form->groups = dn_groups_in(&coding, form->columns);
+    form->format = names[weight_class];
+}
+
+static dunlin_status open_stored(dn_weight_part *part, const dn_conversion *conversion,
+                                 dunlin_error *error)
+{
+    const dn_weight_source *source = part->source;
+    dn_weight_reading *reading = part->reading;
+    dn_weight_form *form = &part->form;
+    if (reading->columns.count < source->site.columns)
+        DN_TRY(dn_stored_narrow(source->stored, reading->columns, &reading->narrowed, error));
+    const dn_stored *stored = reading->narrowed ? reading->narrowed : source->stored;
+    reading->stored = stored;
+    if (!dn_stays_float(source))
+        form->rounding = stored->rounding;
+    if (conversion->dequantize || dn_stays_float(source) || !stored->fits_coding) {
+        come_as_floats(form, source->use == DN_USE_ROUTER ? DN_F32 : conversion->expanded_type);
+        return DUNLIN_OK;
+    }
+    form->columns = stored->packed_columns;
+    form->order = stored->order;
+    come_as_codes(form, stored->coding, stored->scheme->weight_class);
+    return DUNLIN_OK;
+}
+
+static void open_to_quantize(dn_weight_part *part, const dn_conversion *conversion)
+{
+    static const dn_class classes[DN_CODE_KINDS] = {[DN_CODES_FP8] = DN_CLASS_FP8,
+                                                    [DN_CODES_BYTE] = DN_CLASS_INT8,
+                                                    [DN_CODES_NIBBLE] = DN_CLASS_INT4};
+    dn_coding coding = dn_quantize_coding(conversion->quantize, part->source->use);
+    part->reading->quantize = conversion->quantize;
+    part->reading->rotates =
+        conversion->may_rotate && dn_gains_by_rotation(&coding, part->source->use);
+    if (conversion->dequantize) {
+        come_as_floats(&part->form, conversion->expanded_type);
+        return;
+    }
+    part->form.rotated = part->reading->rotates;
+    come_as_codes(&part->form, coding, classes[coding.codes]);
+}
+
+dunlin_status dn_weight_open(const dn_weight_source *source, dn_range rows, dn_range columns,
+                             const dn_conversion *conversion, dn_weight_part *part,
+                             dunlin_error *error)
+{
+    *part = (dn_weight_part){{rows.count, columns.count}, source, malloc(sizeof *part->reading)};
+    if (!part->reading)
+        return dn_fail_memory(error);
+    const dn_cut *cut = &source->cut;
+    dn_range cut_rows = cut->transposed ? columns : rows;
+    *part->reading = (dn_weight_reading){cut->first_row + cut_rows.first * cut->row_step,
+                                         cut_rows.count, cut->transposed ? rows : columns};
+    if (source->stored)
+        return open_stored(part, conversion, error);
+    if (conversion->quantize != DN_AS_STORED && !dn_stays_float(source))
+        open_to_quantize(part, conversion);
+    else
+        come_as_floats(&part->form, dn_source_is_vector(source) ? DN_F32 : source->type);
+    return DUNLIN_OK;
+}
+
+void dn_weight_close(dn_weight_part *part)
+{
+    if (part->reading)
+        dn_stored_free(part->reading->narrowed);
+    free(part->reading);
+    *part = (dn_weight_part){0};
+}

@@ -1,0 +1,62 @@
+/* Where a weight's values lie. Families fill this in, and quant/weight.h reads by it. */
+#ifndef DUNLIN_QUANT_SOURCE_H
+#define DUNLIN_QUANT_SOURCE_H
+
+#include "quant/stored.h"
+
+/* Some rows of a module: every `row_step`th, and if `transposed`, as columns. */
+typedef struct {
+    size_t expert, first_row, rows, row_step;
+    bool transposed;
+} dn_cut;
+
+/* What converting a weight needs to know of its role. */
+typedef enum {
+    DN_USE_PLAIN,
+    DN_USE_DOWN, /* its inputs have large outliers */
+    DN_USE_END,  /* the embedding or the head */
+    /* These are never kept quantised. */
+    DN_USE_FLOATS,
+    DN_USE_ROUTER,
+    /* And these are vectors, which are modules of one column. */
+    DN_USE_NORM,
+    DN_USE_BIAS
+} dn_weight_use;
+
+typedef struct dn_weight_source {
+    dn_site site;
+    dn_cut cut;
+    bool input_major; /* its floats are stored as [columns, rows] */
+    dn_weight_use use;
+
+    dn_stored *stored; /* NULL: floats, as below */
+    dn_float_type type;
+    const dn_tensors *tensors;
+    const dn_tensor *tensor; /* NULL: dummy weights */
+    uint64_t seed;           /* of those, and of a dummy `stored` */
+} dn_weight_source;
+
+static inline bool dn_stays_float(const dn_weight_source *source)
+{
+    return source->use >= DN_USE_FLOATS;
+}
+
+static inline bool dn_source_is_vector(const dn_weight_source *source)
+{
+    return source->use >= DN_USE_NORM;
+}
+
+/* That its tensor has, if it holds floats. */
+static inline dn_shape dn_float_shape(const dn_weight_source *source)
+{
+    const dn_site *site = &source->site;
+    dn_shape shape = {0};
+    if (site->experts)
+        shape.sizes[shape.axes++] = site->experts;
+    shape.sizes[shape.axes++] = source->input_major ? site->columns : site->rows;
+    if (!dn_source_is_vector(source))
+        shape.sizes[shape.axes++] = source->input_major ? site->rows : site->columns;
+    return shape;
+}
+
+#endif
