@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import builds
 import comparison
 import fidelity
 import neighbours
@@ -40,6 +41,7 @@ class Suite(Generic[Case]):
 
 SUITES: dict[str, Suite[Any]] = {
     "peers": Suite(comparison.CASES, comparison.prepare, comparison.run),
+    "builds": Suite(builds.CASES, builds.prepare, builds.run),
     "ranks": Suite(ranks.CASES, ranks.prepare, ranks.run),
     "dense": Suite(offline.DENSE, offline.prepare, offline.run),
     "serve": Suite(online.SERVE, online.prepare, online.run),
@@ -90,6 +92,7 @@ def _parse_arguments() -> argparse.Namespace:
     add("--rounds", type=_positive, help="turns of each engine (3; 1 for the slowest cases)")
     add("--threads", type=_positive, help="for every engine (Dunlin's default)")
     add("--dunlin", type=Path, help="the command to time (build/dunlin)")
+    add("--baseline", type=Path, help="for builds: the dunlin command of another build")
     add(
         "--llama-bench",
         type=_named_program,
@@ -110,7 +113,9 @@ def _settings(arguments: argparse.Namespace) -> Settings:
     threads = arguments.threads
     if not threads:
         threads = call_for_json([dunlin, "inspect", SMOL_135M.folder(), "--json"])[0]["threads"]
-    return Settings(dunlin, threads, arguments.rounds, dict(arguments.llama_bench), arguments.chart)
+    baseline = arguments.baseline.resolve() if arguments.baseline else None
+    llama_builds = dict(arguments.llama_bench)
+    return Settings(dunlin, threads, arguments.rounds, llama_builds, arguments.chart, baseline)
 
 
 def _run(arguments: argparse.Namespace) -> None:

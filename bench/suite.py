@@ -16,6 +16,7 @@ class Settings:
     rounds: int | None  # None leaves it to each case
     llama_builds: Mapping[str, Path]  # other builds of llama-bench, by name
     chart: Path
+    baseline: Path | None  # the command of another build of Dunlin
 
 
 @dataclass(frozen=True)

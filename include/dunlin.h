@@ -26,7 +26,8 @@ typedef enum {
     DUNLIN_ERROR_NETWORK,
     DUNLIN_ERROR_MEMORY,
     DUNLIN_ERROR_NUMERIC, /* the model's logits were not numbers */
-    DUNLIN_ERROR_STOPPED  /* by the progress handler */
+    DUNLIN_ERROR_STOPPED, /* by the progress handler */
+    DUNLIN_ERROR_DEVICE   /* an accelerator, or its driver, has failed */
 } dunlin_status;
 
 /* Filled on failure. Every function also accepts NULL in its place. */
@@ -79,6 +80,9 @@ void dunlin_close(dunlin_model *model);
 
 /* The report of dunlin_inspect for an open model. Valid until the model is closed. */
 const char *dunlin_describe(const dunlin_model *model);
+/* Fails with the cause once the device has failed in a step. All unfinished and later requests then
+ * fail likewise, and the model must be closed and opened again. */
+dunlin_status dunlin_health(dunlin_model *model, dunlin_error *error);
 
 enum { DUNLIN_MAX_DRAFT = 32 }; /* tokens that speculation guesses for a choice in one step */
 

@@ -180,16 +180,3 @@ dunlin_status dn_draft_check_vocabulary(const dn_checkpoint *draft, const dn_che
         return DUNLIN_OK;
     return as_the_drafts(check_vocabulary(draft, target, tokenizer, error), options, error);
 }
-
-dunlin_status dn_draft_load(dn_checkpoint *draft, const dn_checkpoint *target,
-                            const dn_tokenizer *tokenizer, const dn_options *options,
-                            dunlin_error *error)
-{
-    if (!dn_has_draft(options))
-        return DUNLIN_OK;
-    DN_TRY(dn_draft_check_vocabulary(draft, target, tokenizer, options, error));
-    draft->compute.pool = target->compute.pool;
-    dunlin_status status = dn_checkpoint_load(draft, options->seed, error);
-    dn_tensors_close(&draft->tensors);
-    return as_the_drafts(status, options, error);
-}

@@ -20,13 +20,9 @@ dunlin_status dn_draft_fetch(dn_checkpoint *draft, const dn_options *options, du
 /* After each drawing of the target, and like that from the config alone or with the tensors. */
 dunlin_status dn_draft_draw(dn_checkpoint *draft, const dn_checkpoint *target,
                             const dn_options *options, dunlin_error *error);
-/* `tokenizer` is the target's, or NULL. */
 /* Whether a draft model's tokens are the target's. `tokenizer` may be NULL. */
 dunlin_status dn_draft_check_vocabulary(const dn_checkpoint *draft, const dn_checkpoint *target,
                                         const dn_tokenizer *tokenizer, const dn_options *options,
                                         dunlin_error *error);
-dunlin_status dn_draft_load(dn_checkpoint *draft, const dn_checkpoint *target,
-                            const dn_tokenizer *tokenizer, const dn_options *options,
-                            dunlin_error *error);
 
 #endif

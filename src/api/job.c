@@ -1,8 +1,9 @@
 #include "api/job.h"
 
-#include "api/model.h"
 #include "base/floats.h"
+#include "parallel/ranks.h"
 
+#include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -14,7 +15,7 @@ typedef struct {
 
 typedef struct {
     dn_page_key checkpoint;
-    char kernels[32];
+    char kernels[64];
     dn_capacity capacity;
 } offer;
 
@@ -30,35 +31,15 @@ static void *room_for(size_t count, size_t item_bytes)
     return room;
 }
 
-static void follow(void)
+void dn_job_follow(dn_job_runner *run)
 {
     for (invitation next; dn_receive_idly(0, &next, sizeof next), next.name_bytes;) {
         char *name = room_for(next.name_bytes + next.options_bytes, 1);
         dn_receive(0, name, next.name_bytes);
         dn_receive(0, name + next.name_bytes, next.options_bytes);
-        dunlin_model *model;
-        dunlin_error error;
-        if (dn_model_open_rank(name, name + next.name_bytes, &model, &error) == DUNLIN_OK)
-            dn_crew_follow(&model->crew);
-        dn_ranks_set_patience(0);
-        dunlin_close(model);
+        run(name, name + next.name_bytes);
         free(name);
     }
-}
-
-dunlin_status dunlin_join(bool *leads, dunlin_error *error)
-{
-    DN_DEFAULT_FLOATS;
-    dunlin_status status = dn_ranks_join(error);
-    *leads = dn_own_rank() == 0;
-    if (status == DUNLIN_OK && *leads) {
-        followers_wait = true;
-        return DUNLIN_OK;
-    }
-    if (status == DUNLIN_OK)
-        follow();
-    dn_ranks_leave();
-    return status;
 }
 
 void dunlin_leave(void)
@@ -77,15 +58,26 @@ static const char *first_parallel_option(const dn_mesh *mesh)
                                 : "pipeline_parallel_size";
 }
 
-static dunlin_status check_rank_count(const dn_mesh *mesh, dunlin_error *error)
+static dunlin_status refuse_rank_count(const dn_mesh *mesh, dunlin_error *error)
 {
     size_t wanted = dn_mesh_size(mesh);
-    if (wanted == dn_rank_count())
-        return DUNLIN_OK;
     return dn_fail_field(error, first_parallel_option(mesh),
                          "tensor_parallel_size (%zu), data_parallel_size (%zu) and "
                          "pipeline_parallel_size (%zu) multiply to %zu, but the job has %zu rank%s",
                          mesh->slices, mesh->replicas, mesh->stages, wanted, dn_rank_count(),
+                         dn_rank_count() == 1 ? "" : "s");
+}
+
+dunlin_status dn_job_check_ranks(const dn_device *device, const dn_mesh *mesh, dunlin_error *error)
+{
+    if (dn_process_count(device->kind, *mesh) == dn_rank_count())
+        return DUNLIN_OK;
+    if (!device->kind->holds_stage)
+        return refuse_rank_count(mesh, error);
+    return dn_fail_field(error, "pipeline_parallel_size",
+                         "the device %s takes one process for each pipeline stage, but "
+                         "pipeline_parallel_size is %zu and the job has %zu rank%s",
+                         device->name, mesh->stages, dn_rank_count(),
                          dn_rank_count() == 1 ? "" : "s");
 }
 
@@ -111,8 +103,10 @@ dunlin_status dn_job_invite(const char *name, const char *options_json, dunlin_e
 {
     dn_options options;
     dunlin_status status = dn_options_parse(options_json, &options, error);
-    if (status == DUNLIN_OK)
-        status = check_rank_count(&options.mesh, error);
+    /* Which of the two is right depends on the device. */
+    if (status == DUNLIN_OK && dn_rank_count() != dn_mesh_size(&options.mesh) &&
+        dn_rank_count() != options.mesh.stages)
+        status = refuse_rank_count(&options.mesh, error);
     if (status == DUNLIN_OK && dn_rank_count() > 1)
         status = send_invitations(name ? name : "", options.json, error);
     json_object_put(options.json);
@@ -193,7 +187,7 @@ dunlin_status dn_job_settle(dn_plan *plan, const dn_checkpoint *target, dunlin_e
         return DUNLIN_OK;
     offer *offers = room_for(dn_rank_count(), sizeof *offers), *own = &offers[dn_own_rank()];
     *own = (offer){fingerprint(target), .capacity = dn_plan_capacity(plan)};
-    snprintf(own->kernels, sizeof own->kernels, "%s", target->compute.kernels.name);
+    snprintf(own->kernels, sizeof own->kernels, "%s", plan->footprint.kernels);
     dn_gather_everywhere(offers, sizeof *offers);
     dunlin_status status = DUNLIN_OK;
     for (size_t rank = 0; rank < dn_rank_count() && status == DUNLIN_OK; rank++) {

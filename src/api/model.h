@@ -2,7 +2,7 @@
 #ifndef DUNLIN_API_MODEL_H
 #define DUNLIN_API_MODEL_H
 
-#include "api/plan.h"
+#include "api/plan/plan.h"
 #include "api/shape.h"
 #include "engine/engine.h"
 #include "text/chat_template.h"
@@ -13,6 +13,7 @@ struct dunlin_model {
     dn_options options;
     dn_checkpoint target, draft; /* the second is empty without a draft model */
     dn_source *text_source;      /* only for a separate tokenizer */
+    dn_device *device;
     dn_plan plan;
 
     dn_tokenizer *tokenizer; /* NULL only with dummy weights */
@@ -22,24 +23,23 @@ struct dunlin_model {
     dn_sampling_rules rules;
     dn_lazy_tries tries;
     dn_profile profile;
-    dn_crew crew;
-    bool has_followers; /* other ranks wait for its orders */
+    dn_pool *pool;
+    dn_executor *executor;
+    bool has_followers; /* other ranks wait for its commands */
     dn_engine *engine;
     _Atomic uint64_t submissions;
     _Atomic uint64_t sound_constraints[256]; /* digests of those that passed a check */
     char *report;
 };
 
-/* Every rank calls this with the same arguments. Close *model also after a failure. On ranks other
- * than 0 it has only its crew. */
-dunlin_status dn_model_open_rank(const char *name, const char *options_json, dunlin_model **model,
-                                 dunlin_error *error);
 /* Once the tokenizer is loaded and the plan is settled. */
 dunlin_status dn_model_read_rules(dunlin_model *model, dunlin_error *error);
 /* dunlin_encode_chat, for a chat that is parsed and checked. */
 dunlin_status dn_model_encode_chat(const dunlin_model *model, json_object *chat,
                                    dunlin_prompt **prompt, dunlin_error *error);
-/* The text for dunlin_describe, to free(), or NULL when out of memory. */
-char *dn_model_describe(const dunlin_model *model);
+/* The report that docs/library.md describes, to free(). `extra` is more members, as JSON text; NULL
+ * gives those of an open model. */
+dunlin_status dn_model_describe(const dunlin_model *model, const char *extra, char **report,
+                                dunlin_error *error);
 
 #endif

@@ -251,8 +251,8 @@ dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_err
     options->max_num_seqs = read_size(&in, "max_num_seqs", 1 << 16);
     options->max_num_batched_tokens = read_size(&in, "max_num_batched_tokens", 1 << 20);
     options->kv_cache_bytes = read_size(&in, "kv_cache_memory_bytes", INT64_MAX);
-    options->memory_share = dn_field_number(fields, key(&in, "gpu_memory_utilization"), 1, 0, 1);
-    if (options->memory_share == 0)
+    options->memory_share = dn_field_number(fields, key(&in, "gpu_memory_utilization"), 0, 0, 1);
+    if (options->memory_share == 0 && dn_json_get(options->json, "gpu_memory_utilization"))
         dn_fields_fail(fields, "gpu_memory_utilization", "gpu_memory_utilization must be above 0");
     options->prefix_caching = dn_field_bool(fields, key(&in, "enable_prefix_caching"), true);
     options->max_logprobs = read_limit(&in, "max_logprobs", 20);

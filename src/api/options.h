@@ -5,14 +5,8 @@
 #include "base/json.h"
 #include "checkpoint/hub.h"
 #include "engine/options/table.h"
-#include "parallel/mesh.h"
+#include "executor/executor.h"
 
-typedef enum { DN_DTYPE_AUTO, DN_DTYPE_BFLOAT16, DN_DTYPE_FLOAT32 } dn_dtype;
-typedef enum {
-    DN_ACTIVATIONS_AUTO,
-    DN_ACTIVATIONS_CHECKPOINT,
-    DN_ACTIVATIONS_NONE
-} dn_activation_quant;
 typedef enum { DN_KV_AUTO, DN_KV_FP8, DN_KV_FP8_E4M3, DN_KV_INT8 } dn_kv_cache_dtype;
 
 typedef enum {
@@ -46,7 +40,7 @@ typedef struct {
     dn_kv_cache_dtype kv_cache_dtype;
     bool dummy, dequantize, compact, expand_latents, prefix_caching;
     size_t threads, max_model_len, max_num_seqs, max_num_batched_tokens, kv_cache_bytes;
-    double memory_share; /* of the machine's, which the model and its cache may take */
+    double memory_share; /* of the device's, which the model and its cache may take */
     size_t max_logprobs;
     uint64_t seed;
     dn_speculation_options speculation;

@@ -1,5 +1,6 @@
 /* The JSON report of dunlin_inspect and dunlin_describe. */
 #include "api/model.h"
+#include "executor/common/census.h"
 
 #include <math.h>
 
@@ -17,51 +18,53 @@ static void add_text(dn_buffer *out, const char *key, const char *text)
 
 /* What one token uses of something that is counted by part. A lookup in an untied embedding is as
  * good as nothing. */
-static size_t per_token(const dn_model *model, const size_t *by_part)
+static size_t per_token(const dn_blueprint *blueprint, const size_t *by_part)
 {
-    size_t experts = dn_max(model->routing.experts, 1);
-    return (model->tied ? by_part[DN_PART_EMBEDDING] : 0) + by_part[DN_PART_ATTENTION] +
+    const dn_routing *routing = &blueprint->sizes.routing;
+    bool tied = blueprint->model.embedding == blueprint->model.head;
+    return (tied ? by_part[DN_PART_EMBEDDING] : 0) + by_part[DN_PART_ATTENTION] +
            by_part[DN_PART_MLP] + by_part[DN_PART_HEAD] +
-           by_part[DN_PART_EXPERTS] / experts * model->routing.chosen;
+           by_part[DN_PART_EXPERTS] / dn_max(routing->experts, 1) * routing->chosen;
 }
 
-static void add_architecture(dn_buffer *out, const dn_checkpoint *target)
+static void add_architecture(dn_buffer *out, const dn_blueprint *blueprint)
 {
-    const dn_model *model = &target->whole;
-    add_text(out, "model_type", target->blueprint.model_type);
+    const dn_model *model = &blueprint->model;
+    add_text(out, "model_type", blueprint->model_type);
     add_size(out, "layers", model->layer_count);
     add_size(out, "hidden_size", model->width);
     add_size(out, "vocab_size", model->vocab);
-    add_size(out, "attention_heads", model->heads);
-    add_size(out, "kv_heads", model->kv_heads);
-    add_size(out, "head_dim", model->head_dim);
-    add_size(out, "latent_rank", model->latent.rank);
-    add_size(out, "experts", model->routing.experts);
-    add_size(out, "experts_per_token", model->routing.chosen);
-    add_size(out, "sliding_window", model->window);
-    add_text(out, "rope", model->rope.kind);
+    add_size(out, "attention_heads", blueprint->sizes.heads);
+    add_size(out, "kv_heads", blueprint->sizes.kv_heads);
+    add_size(out, "head_dim", blueprint->sizes.head_dim);
+    add_size(out, "latent_rank", blueprint->sizes.latent_rank);
+    add_size(out, "experts", blueprint->sizes.routing.experts);
+    add_size(out, "experts_per_token", blueprint->sizes.routing.chosen);
+    add_size(out, "sliding_window", blueprint->sizes.window);
+    add_text(out, "rope", model->ropes[0].kind);
     add_size(out, "max_position_embeddings", model->max_positions);
 }
 
-static void add_weights(dn_buffer *out, const dn_checkpoint *target)
+static void add_weights(dn_buffer *out, const dunlin_model *model, const dn_footprint *whole,
+                        const dn_census *census)
 {
-    const dn_weight_sizes *weights = &target->sizes;
-    const dn_model *model = &target->whole;
+    const dn_blueprint *blueprint = &model->target.blueprint;
     size_t parameters = 0;
     dn_buffer_append_text(out, "\"weight_bytes_by_part\":{");
     for (size_t part = 0; part < DN_PARTS; part++) {
-        parameters += weights->parameters[part];
-        dn_buffer_printf(out, "\"%s\":%zu%s", dn_part_names[part], weights->bytes[part],
+        parameters += census->parameters[part];
+        dn_buffer_printf(out, "\"%s\":%zu%s", dn_part_names[part], whole->part_bytes[part],
                          part + 1 < DN_PARTS ? "," : "},");
     }
-    size_t active = per_token(model, weights->parameters);
-    add_size(out, "weight_bytes", target->bytes);
+    size_t active = per_token(blueprint, census->parameters);
+    add_size(out, "weight_bytes", whole->weight_bytes[DN_TARGET]);
     add_size(out, "parameters", parameters);
     add_size(out, "active_parameters", active);
-    size_t read = per_token(model, weights->bytes);
-    add_size(out, "bytes_read_per_token", read - (size_t)((double)read * target->compacted));
-    add_size(out, "flops_per_prompt_token", 2 * (active - weights->skipped_in_prompts));
-    add_text(out, "weight_format", weights->format);
+    size_t read = per_token(blueprint, whole->part_bytes);
+    double compacted = model->executor ? model->executor->compacted : 0;
+    add_size(out, "bytes_read_per_token", read - (size_t)((double)read * compacted));
+    add_size(out, "flops_per_prompt_token", 2 * (active - census->skipped_in_prompts));
+    add_text(out, "weight_format", census->format);
 }
 
 /* The chance that a token chooses one of a rank's experts, if all are equally likely. */
@@ -74,66 +77,68 @@ static double chance_to_need_a_rank(const dn_routing *routing, const dn_mesh *me
     return mesh->whole_experts ? 1 - none : 1;
 }
 
-/* What all ranks together send for one token of a long step. */
-static size_t bytes_exchanged_per_token(const dn_crew_setup *crew)
+static size_t sparse_layers(const dn_model *model)
 {
-    const dn_model *model = crew->model;
-    const dn_mesh *mesh = &model->shard.mesh;
-    size_t D = model->width, taps = crew->reader ? crew->reader->tap_count * D : 0, sparse = 0;
-    for (size_t i = 0; i < model->layer_count; i++)
-        sparse += model->layers[i].experts_E != NULL;
+    size_t count = 0;
+    for (const dn_layer *layer = model->layers; layer < model->layers + model->layer_count; layer++)
+        for (size_t i = 0; i < layer->block_count; i++)
+            count += layer->blocks[i].kind == DN_EXPERTS_BLOCK;
+    return count;
+}
+
+/* What all ranks together send for one token of a long step. */
+static size_t bytes_exchanged_per_token(const dn_executor_setup *setup, const dn_routing *routing)
+{
+    const dn_model *model = setup->models[DN_TARGET].model, *draft = setup->models[DN_DRAFT].model;
+    const dn_mesh *mesh = &setup->mesh;
+    size_t D = model->width, taps = draft ? draft->features.tap_count * D : 0;
     size_t sums = (2 * model->layer_count + 1) * 2 * (mesh->slices - 1) * D;
     size_t stream =
         mesh->slices * ((mesh->stages - 1) * (D + taps) + (mesh->stages > 1 ? taps : 0));
-    double visits = (double)(sparse * mesh->slices * (mesh->replicas - 1)) *
-                    chance_to_need_a_rank(&model->routing, mesh);
-    size_t dispatch = (size_t)(visits * 2 * (double)(D + model->routing.chosen));
-    return (sums + stream + dispatch + taps - taps / mesh->replicas) * sizeof(float);
+    double visits = (double)(sparse_layers(model) * mesh->slices * (mesh->replicas - 1)) *
+                    chance_to_need_a_rank(routing, mesh);
+    size_t dispatch = (size_t)(visits * 2 * (double)(D + routing->chosen));
+    return (sums + stream + dispatch) * sizeof(float);
 }
 
 /* What a token that is sampled adds: its row returns to the first stage, and its logits to rank 0.
  */
-static size_t bytes_exchanged_per_output(const dn_crew_setup *crew)
+static size_t bytes_exchanged_per_output(const dn_executor_setup *setup)
 {
-    const dn_model *model = crew->model;
-    const dn_mesh *mesh = &model->shard.mesh;
+    const dn_model *model = setup->models[DN_TARGET].model;
+    const dn_mesh *mesh = &setup->mesh;
     size_t returned = mesh->stages > 1 ? mesh->slices * model->width : 0;
     return (returned + model->vocab - model->vocab / (mesh->replicas * mesh->slices)) *
            sizeof(float);
 }
 
-char *dn_plan_report(const dn_plan *plan, const dn_checkpoint *target, const char *extra)
+static void add_plan(dn_buffer *out, const dunlin_model *model, const dn_footprint *whole)
 {
-    const dn_crew_setup *crew = &plan->setup.crew;
-    const dn_mesh *mesh = &crew->model->shard.mesh;
-    dn_buffer out = {0};
-    dn_buffer_append_byte(&out, '{');
-    add_architecture(&out, target);
-    add_weights(&out, target);
-    add_text(&out, "speculation", plan->speculation);
-    add_size(&out, "draft_weight_bytes", plan->draft_bytes);
-    add_text(&out, "activation_format",
-             target->sizes.uses_integers           ? "int8"
-             : target->compute.feed == DN_FEED_F32 ? "f32"
-                                                   : "bf16");
-    add_text(&out, "kv_format", dn_float_name(target->compute.kv_type));
-    add_text(&out, "kernels", target->compute.kernels.name);
-    add_text(&out, "cpu", plan->machine.cpu_name);
-    add_size(&out, "threads", target->compute.threads);
-    add_size(&out, "kv_bytes_per_token", plan->kv_bytes_per_token);
-    add_size(&out, "kv_cache_bytes", crew->pages * plan->page_bytes);
-    add_size(&out, "kv_cache_tokens",
-             mesh->replicas * (crew->pages / plan->cache.groups.count) * DN_PAGE_TOKENS);
-    add_size(&out, "ranks", dn_mesh_size(mesh));
-    add_size(&out, "bytes_exchanged_per_token", bytes_exchanged_per_token(crew));
-    add_size(&out, "bytes_exchanged_per_output", bytes_exchanged_per_output(crew));
-    add_size(&out, "max_model_len", crew->limits.length);
-    add_size(&out, "max_num_seqs", crew->limits.spans);
-    add_size(&out, "memory_needed_bytes", plan->needed_bytes);
-    add_size(&out, "memory_available_bytes", plan->machine.available_bytes);
-    dn_buffer_printf(&out, "\"fits\":%s,%s}", plan->shortage.status == DUNLIN_OK ? "true" : "false",
-                     extra);
-    return dn_buffer_take(&out);
+    const dn_plan *plan = &model->plan;
+    const dn_executor_setup *setup = &plan->executor;
+    add_text(out, "speculation", plan->method);
+    add_size(out, "draft_weight_bytes", whole->weight_bytes[DN_DRAFT]);
+    add_text(out, "activation_format", whole->feed);
+    add_text(out, "kv_format", dn_float_name(setup->models[DN_TARGET].kv_type));
+    add_text(out, "device", setup->device->name);
+    add_text(out, "device_description", setup->device->description);
+    add_text(out, "kernels", plan->footprint.kernels);
+    add_text(out, "cpu", plan->machine.cpu_name);
+    add_size(out, "threads", setup->threads);
+    add_size(out, "kv_bytes_per_token",
+             whole->token_bytes[DN_TARGET] + whole->token_bytes[DN_DRAFT]);
+    add_size(out, "kv_cache_bytes", setup->pages * plan->footprint.page_bytes);
+    add_size(out, "kv_cache_tokens",
+             setup->mesh.replicas * (setup->pages / plan->tables.count) * DN_PAGE_TOKENS);
+    add_size(out, "ranks", dn_process_count(setup->device->kind, setup->mesh));
+    add_size(out, "bytes_exchanged_per_token",
+             bytes_exchanged_per_token(setup, &model->target.blueprint.sizes.routing));
+    add_size(out, "bytes_exchanged_per_output", bytes_exchanged_per_output(setup));
+    add_size(out, "max_model_len", setup->limits.length);
+    add_size(out, "max_num_seqs", setup->limits.spans);
+    add_size(out, "memory_needed_bytes", plan->needed_bytes);
+    add_size(out, "memory_available_bytes", plan->available_bytes);
+    dn_buffer_printf(out, "\"fits\":%s,", plan->shortage.status == DUNLIN_OK ? "true" : "false");
 }
 
 static void add_default_sampling(dn_buffer *out, const dunlin_model *model)
@@ -173,12 +178,39 @@ static void add_reply_formats(dn_buffer *out, const dn_reply_formats *formats)
     dn_json_append_string(out, format ? format->variant : NULL);
 }
 
-char *dn_model_describe(const dunlin_model *model)
+/* Of the model before it is cut for ranks. */
+static dunlin_status size_whole(const dn_plan *plan, dn_footprint *whole, dunlin_error *error)
 {
-    dn_buffer extra = {0};
-    add_default_sampling(&extra, model);
-    add_reply_formats(&extra, &model->formats);
-    char *report = extra.failed ? NULL : dn_plan_report(&model->plan, &model->target, extra.data);
-    dn_buffer_free(&extra);
-    return report;
+    dn_executor_setup setup = plan->executor;
+    *whole = plan->footprint;
+    if (dn_mesh_size(&setup.mesh) == 1)
+        return DUNLIN_OK;
+    setup.mesh = DN_ONE_RANK;
+    setup.pool = NULL;
+    setup.profile = NULL;
+    return setup.device->kind->plan(&setup, whole, error);
+}
+
+dunlin_status dn_model_describe(const dunlin_model *model, const char *extra, char **report,
+                                dunlin_error *error)
+{
+    const dn_model_setup *target = &model->plan.executor.models[DN_TARGET];
+    dn_footprint whole;
+    dn_census census;
+    DN_TRY(size_whole(&model->plan, &whole, error));
+    DN_TRY(dn_take_census(target->model, &target->conversion, &census, error));
+    dn_buffer out = {0};
+    dn_buffer_append_byte(&out, '{');
+    add_architecture(&out, &model->target.blueprint);
+    add_weights(&out, model, &whole, &census);
+    add_plan(&out, model, &whole);
+    if (extra) {
+        dn_buffer_append_text(&out, extra);
+    } else {
+        add_default_sampling(&out, model);
+        add_reply_formats(&out, &model->formats);
+    }
+    dn_buffer_append_byte(&out, '}');
+    *report = dn_buffer_take(&out);
+    return *report ? DUNLIN_OK : dn_fail_memory(error);
 }

@@ -85,7 +85,7 @@ dunlin_status dn_submit(dunlin_model *model, dn_submission submission, const cha
     DN_DEFAULT_FLOATS;
     if (request)
         *request = NULL;
-    DN_TRY(dn_engine_check_process(model->engine, error));
+    DN_TRY(dn_engine_health(model->engine, error));
     size_t width = model->target.blueprint.model.width;
     if ((submission.embeddings || submission.width) && submission.width != width)
         return dn_fail_field(error, "prompt_embeds",
@@ -153,37 +153,43 @@ void dunlin_get_stats(dunlin_model *model, dunlin_stats *stats, size_t size)
     memcpy(stats, &all, dn_min(size, sizeof all));
 }
 
+dunlin_status dunlin_health(dunlin_model *model, dunlin_error *error)
+{
+    return dn_engine_health(model->engine, error);
+}
+
 typedef struct {
-    dn_crew *crew;
-    double *bytes_per_s, *flops_per_s;
-    dunlin_error *error;
-    dunlin_status status;
+    dn_executor *executor;
+    dn_device_limits limits;
 } measurement;
 
-static void measure(void *context)
+static dunlin_status measure(void *context, dunlin_error *error)
 {
     measurement *job = context;
-    job->status = dn_crew_measure(job->crew, job->bytes_per_s, job->flops_per_s, job->error);
+    return job->executor->kind->measure(job->executor, &job->limits, error);
 }
 
 dunlin_status dunlin_measure_machine(dunlin_model *model, double *bytes_per_s, double *flops_per_s,
                                      dunlin_error *error)
 {
-    DN_TRY(dn_engine_check_process(model->engine, error));
-    measurement job = {&model->crew, bytes_per_s, flops_per_s, error, DUNLIN_OK};
-    dn_engine_call(model->engine, measure, &job);
-    return job.status;
+    measurement job = {model->executor};
+    DN_TRY(dn_engine_call(model->engine, measure, &job, error));
+    *bytes_per_s = job.limits.bytes_per_s;
+    *flops_per_s = job.limits.flops_per_s;
+    return DUNLIN_OK;
 }
 
 typedef struct {
     dn_profile *running, taken;
 } profile_reading;
 
-static void take_profile(void *context)
+static dunlin_status take_profile(void *context, dunlin_error *error)
 {
+    (void)error;
     profile_reading *reading = context;
     reading->taken = *reading->running;
     *reading->running = (dn_profile){.last_lap = dn_now()};
+    return DUNLIN_OK;
 }
 
 dunlin_status dunlin_take_profile(dunlin_model *model, char **profile_json, dunlin_error *error)
@@ -194,9 +200,8 @@ dunlin_status dunlin_take_profile(dunlin_model *model, char **profile_json, dunl
         "down",           "head",      "sampling",         "exchange"};
     DN_DEFAULT_FLOATS;
     *profile_json = NULL;
-    DN_TRY(dn_engine_check_process(model->engine, error));
     profile_reading reading = {&model->profile};
-    dn_engine_call(model->engine, take_profile, &reading);
+    DN_TRY(dn_engine_call(model->engine, take_profile, &reading, error));
     dn_buffer out = {0};
     for (size_t i = 0; i < DN_COUNT(names); i++) {
         dn_effort total = reading.taken.totals[i];

@@ -146,7 +146,7 @@ static dunlin_status check_tools(json_object *tools, dunlin_error *error)
                              (size_t)json_object_get_string_len(name)))
             return dn_fail_field(
                 error, "tools",
-                "tools[%zu].function.name must be 1 to 256 letters, digits or _ - . / :", i);
+                "tools[%zu].function.name must be 1 to 256 list, digits or _ - . / :", i);
         if (parameters && !json_object_is_type(parameters, json_type_object))
             return dn_fail_field(error, "tools", "tools[%zu].function.parameters must be an object",
                                  i);

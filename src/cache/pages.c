@@ -3,6 +3,7 @@
 #include <assert.h>
 #include <openssl/sha.h>
 #include <stdlib.h>
+#include <string.h>
 
 /* Links are page numbers plus one, so that zeroed memory is an empty pool, and a pool takes memory
  * only for the pages that it has handed out. */
@@ -24,13 +25,6 @@ struct dn_pages {
     entry *entries;
     page_link *buckets;
 };
-
-size_t dn_pages_needed(dn_page_groups groups, size_t length, size_t chunk)
-{
-    size_t whole = dn_pages_for(length);
-    size_t windowed = dn_min(whole, dn_pages_for(groups.window + chunk) + 1);
-    return groups.full * whole + (groups.count - groups.full) * windowed;
-}
 
 dn_page_key dn_page_key_extend(const dn_page_key *before, const void *bytes, size_t length)
 {

@@ -4,32 +4,9 @@
 #define DUNLIN_CACHE_PAGES_H
 
 #include "base/error.h"
-#include "base/numbers.h"
-
-enum { DN_PAGE_TOKENS = 32 };
 
 typedef uint32_t dn_page;
 #define DN_NO_PAGE UINT32_MAX
-
-/* A sequence has one page table for each group of layers. The first `full` groups see the whole
- * sequence, and the others its last `window` tokens. */
-typedef struct {
-    size_t count, full, window;
-} dn_page_groups;
-
-static inline size_t dn_pages_for(size_t tokens)
-{
-    return dn_divide_up(tokens, DN_PAGE_TOKENS);
-}
-
-/* The first key that the query at `position` sees. A window of 0 is none. */
-static inline size_t dn_first_visible(size_t position, size_t window)
-{
-    return window && position >= window ? position + 1 - window : 0;
-}
-
-/* The most pages that a sequence of `length` holds while it advances `chunk` tokens a step. */
-size_t dn_pages_needed(dn_page_groups groups, size_t length, size_t chunk);
 
 /* A SHA-256 digest of all that shaped a page, so that no request can forge another's. */
 typedef struct {

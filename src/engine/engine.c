@@ -4,6 +4,7 @@
 #include "base/floats.h"
 #include "base/spare_time.h"
 
+#include <math.h>
 #include <stdlib.h>
 #include <unistd.h>
 
@@ -12,8 +13,10 @@ enum { MOST_UNREAD = 1024 };
 static const double IDLE_SECONDS_BEFORE_TRIM = 5;
 
 typedef struct {
-    void (*job)(void *context);
+    dn_engine_job *job;
     void *context;
+    dunlin_error *error;
+    dunlin_status status;
     bool done;
 } call;
 
@@ -32,6 +35,7 @@ struct dn_engine {
     size_t arriving_choices;
     call *call;
     dunlin_stats stats;
+    dunlin_error failure; /* the runner's */
 };
 
 static void wake(dn_engine *engine)
@@ -72,12 +76,16 @@ static void exchange_with_readers(dn_engine *engine)
 {
     for (dunlin_request **link = &engine->active; *link;) {
         dunlin_request *request = *link;
-        dn_lane *lane = &engine->runner.lanes[request->lane];
+        dn_replica *replica = &engine->runner.replicas[request->replica];
+        if (engine->failure.status != DUNLIN_OK && request->unfinished) {
+            request->failure = engine->failure;
+            dn_replica_fail(replica, request);
+        }
         if (request->cancelled)
-            dn_lane_cancel(lane, request);
+            dn_replica_cancel(replica, request);
         bool over = !request->unfinished && !request->in_flight && !request->mask_job.busy;
         if (request->staged.first || over)
-            dn_mailbox_deliver(&request->mailbox, &request->staged, over);
+            dn_output_queue_deliver(&request->outputs, &request->staged, over);
         if (over) {
             *link = request->next_active;
             if (request->released) {
@@ -86,10 +94,10 @@ static void exchange_with_readers(dn_engine *engine)
             }
             continue;
         }
-        size_t unread = request->mailbox.unread.count;
-        size_t one_step = engine->runner.setup.crew.limits.tokens;
+        size_t unread = request->outputs.unread.count;
+        size_t one_step = engine->runner.setup.limits.tokens;
         if (request->paused ? unread <= MOST_UNREAD / 2 : unread > MOST_UNREAD + one_step)
-            dn_lane_pause(lane, request, !request->paused);
+            dn_replica_pause(replica, request, !request->paused);
         link = &request->next_active;
     }
 }
@@ -101,12 +109,21 @@ static void answer_call(dn_engine *engine)
         return;
     pthread_mutex_unlock(&engine->lock);
     dn_runner_drain(&engine->runner);
-    asked->job(asked->context);
-    dn_lap(engine->runner.setup.crew.compute->profile, DN_OP_IDLE);
+    const dunlin_error *failure = &engine->runner.failure;
+    asked->status = failure->status == DUNLIN_OK
+                        ? asked->job(asked->context, asked->error)
+                        : dn_fail(asked->error, failure->status, "%s", failure->message);
+    dn_lap(engine->runner.setup.profile, DN_OP_IDLE);
     pthread_mutex_lock(&engine->lock);
     asked->done = true;
     engine->call = NULL;
     pthread_cond_broadcast(&engine->changed);
+}
+
+static void note_failure(dn_engine *engine)
+{
+    if (engine->runner.failure.status != engine->failure.status)
+        engine->failure = engine->runner.failure;
 }
 
 static void await_news(dn_engine *engine)
@@ -119,13 +136,13 @@ static void await_news(dn_engine *engine)
             dn_runner_trim(&engine->runner);
             trim_at = INFINITY;
         }
-        double deadline = fmin(trim_at, dn_crew_keep_alive(engine->runner.crew));
+        double deadline = fmin(trim_at, dn_runner_keep_alive(&engine->runner));
         pthread_mutex_lock(&engine->lock);
         while (!engine->has_news &&
                dn_condition_wait_until(&engine->changed, &engine->lock, deadline))
             continue;
     } while (!engine->has_news);
-    dn_lap(engine->runner.setup.crew.compute->profile, DN_OP_IDLE);
+    dn_lap(engine->runner.setup.profile, DN_OP_IDLE);
 }
 
 /* True if a request failed. */
@@ -134,7 +151,7 @@ static bool find_masks(dn_engine *engine)
     bool failed = false;
     for (dunlin_request *request = engine->active; request; request = request->next_active) {
         size_t unfinished = request->unfinished;
-        dn_lane_find_masks(&engine->runner.lanes[request->lane], request, &engine->masker);
+        dn_replica_find_masks(&engine->runner.replicas[request->replica], request, &engine->masker);
         failed |= request->unfinished < unfinished;
     }
     return failed;
@@ -148,6 +165,7 @@ static void *run_steps(void *argument)
         engine->has_news = false;
         take_arrivals(engine);
         answer_call(engine);
+        note_failure(engine);
         exchange_with_readers(engine);
         dn_runner_stats(&engine->runner, &engine->stats);
         pthread_mutex_unlock(&engine->lock);
@@ -177,8 +195,7 @@ static void free_engine(dn_engine *engine)
     free(engine);
 }
 
-dunlin_status dn_engine_start(dn_runner_setup setup, dn_crew *crew, dn_engine **engine,
-                              dunlin_error *error)
+dunlin_status dn_engine_start(dn_runner_setup setup, dn_engine **engine, dunlin_error *error)
 {
     dn_engine *created = calloc(1, sizeof *created);
     if (!created)
@@ -186,7 +203,7 @@ dunlin_status dn_engine_start(dn_runner_setup setup, dn_crew *crew, dn_engine **
     created->process = getpid();
     pthread_mutex_init(&created->lock, NULL);
     dn_condition_init(&created->changed);
-    dunlin_status status = dn_runner_init(&created->runner, setup, crew, error);
+    dunlin_status status = dn_runner_init(&created->runner, setup, error);
     if (status == DUNLIN_OK)
         status = dn_masker_start(&created->masker, lock_and_wake, created, error);
     if (status == DUNLIN_OK) {
@@ -220,6 +237,17 @@ dunlin_status dn_engine_check_process(const dn_engine *engine, dunlin_error *err
                    "a model's threads do not survive a fork; open one in each process");
 }
 
+dunlin_status dn_engine_health(dn_engine *engine, dunlin_error *error)
+{
+    DN_TRY(dn_engine_check_process(engine, error));
+    pthread_mutex_lock(&engine->lock);
+    dunlin_status status = engine->failure.status;
+    if (status != DUNLIN_OK && error)
+        *error = engine->failure;
+    pthread_mutex_unlock(&engine->lock);
+    return status;
+}
+
 static bool is_inherited(const dn_engine *engine)
 {
     return dn_engine_check_process(engine, NULL) != DUNLIN_OK;
@@ -251,9 +279,11 @@ dunlin_stats dn_engine_stats(dn_engine *engine)
     return stats;
 }
 
-void dn_engine_call(dn_engine *engine, void (*job)(void *context), void *context)
+dunlin_status dn_engine_call(dn_engine *engine, dn_engine_job *job, void *context,
+                             dunlin_error *error)
 {
-    call own = {job, context, false};
+    DN_TRY(dn_engine_check_process(engine, error));
+    call own = {job, context, error};
     pthread_mutex_lock(&engine->lock);
     while (engine->call)
         pthread_cond_wait(&engine->changed, &engine->lock);
@@ -262,6 +292,7 @@ void dn_engine_call(dn_engine *engine, void (*job)(void *context), void *context
     while (!own.done)
         pthread_cond_wait(&engine->changed, &engine->lock);
     pthread_mutex_unlock(&engine->lock);
+    return own.status;
 }
 
 dunlin_status dunlin_next(dunlin_request *request, int timeout_ms, const dunlin_output **output,
@@ -275,11 +306,11 @@ dunlin_status dunlin_next(dunlin_request *request, int timeout_ms, const dunlin_
         return dn_engine_check_process(engine, error);
     }
     pthread_mutex_lock(&engine->lock);
-    *output = dn_mailbox_take(&request->mailbox, &engine->lock, timeout_ms);
-    if (*output && request->mailbox.unread.count == MOST_UNREAD / 2)
+    *output = dn_output_queue_take(&request->outputs, &engine->lock, timeout_ms);
+    if (*output && request->outputs.unread.count == MOST_UNREAD / 2)
         wake(engine);
     dunlin_status status =
-        !*output && request->mailbox.closed ? request->failure.status : DUNLIN_OK;
+        !*output && request->outputs.closed ? request->failure.status : DUNLIN_OK;
     request->failure_told |= status != DUNLIN_OK;
     if (status != DUNLIN_OK && error)
         *error = request->failure;
@@ -292,7 +323,7 @@ bool dunlin_done(dunlin_request *request)
     if (is_inherited(request->engine))
         return request->failure_told;
     pthread_mutex_lock(&request->engine->lock);
-    bool done = request->mailbox.closed && !request->mailbox.unread.first &&
+    bool done = request->outputs.closed && !request->outputs.unread.first &&
                 (request->failure.status == DUNLIN_OK || request->failure_told);
     pthread_mutex_unlock(&request->engine->lock);
     return done;
@@ -303,7 +334,7 @@ int dunlin_request_fd(dunlin_request *request)
     if (is_inherited(request->engine))
         return -1;
     pthread_mutex_lock(&request->engine->lock);
-    int fd = dn_mailbox_fd(&request->mailbox);
+    int fd = dn_output_queue_fd(&request->outputs);
     pthread_mutex_unlock(&request->engine->lock);
     return fd;
 }
@@ -325,7 +356,7 @@ void dunlin_release(dunlin_request *request)
     dn_engine *engine = request->engine;
     pthread_mutex_lock(&engine->lock);
     request->cancelled = request->released = true;
-    bool over = request->mailbox.closed;
+    bool over = request->outputs.closed;
     if (over)
         forget_request(engine, request);
     else

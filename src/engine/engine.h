@@ -6,20 +6,23 @@
 #include "engine/runner.h"
 
 typedef struct dn_engine dn_engine;
+typedef dunlin_status dn_engine_job(void *context, dunlin_error *error);
 
-dunlin_status dn_engine_start(dn_runner_setup setup, dn_crew *crew, dn_engine **engine,
-                              dunlin_error *error);
+dunlin_status dn_engine_start(dn_runner_setup setup, dn_engine **engine, dunlin_error *error);
 /* Also frees the requests that were not released. */
 void dn_engine_stop(dn_engine *engine);
 
 /* Fails in the child of a fork, which has neither the engine's threads nor the use of its locks.
  * There, only dn_engine_stats may be called. */
 dunlin_status dn_engine_check_process(const dn_engine *engine, dunlin_error *error);
+/* Also fails, with the cause, once the executor has failed. Then so does every request. */
+dunlin_status dn_engine_health(dn_engine *engine, dunlin_error *error);
 
 void dn_engine_submit(dn_engine *engine, dunlin_request *request);
 dunlin_stats dn_engine_stats(dn_engine *engine);
-/* Runs `job` on the step thread between two steps, when the thread pool is free, and waits. */
-void dn_engine_call(dn_engine *engine, void (*job)(void *context), void *context);
+/* Runs `job` on the step thread between two steps, when the executor is idle, and waits. */
+dunlin_status dn_engine_call(dn_engine *engine, dn_engine_job *job, void *context,
+                             dunlin_error *error);
 
 /* engine.c also defines the functions of dunlin.h that take a request. */
 

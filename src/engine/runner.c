@@ -1,6 +1,7 @@
 #include "engine/runner.h"
 
 #include "base/clock.h"
+#include "base/log.h"
 
 #include <math.h>
 
@@ -9,58 +10,45 @@
 static const double MIXED_STEP_SECONDS = 0.2;
 enum { LEAST_MIXED_TOKENS = 32 };
 
-size_t dn_runner_page_bytes(const dn_runner_setup *setup)
+static void lay_out_replica(dn_runner *runner, size_t index, dn_step *draft_steps, dn_arena *arena)
 {
-    return dn_size_product(setup->crew.model->shard.mesh.replicas,
-                           dn_speculation_page_bytes(&setup->speculation));
-}
-
-static size_t draft_pool_bytes(const dn_runner *runner)
-{
-    return runner->setup.crew.pages * dn_speculation_page_bytes(&runner->setup.speculation);
-}
-
-static void lay_out_lane(dn_runner *runner, size_t index, const dn_sampler *samplers,
-                         dn_arena *arena)
-{
-    dn_crew_setup crew = runner->setup.crew;
-    dn_lane measured, *lane = runner->lanes ? &runner->lanes[index] : &measured;
-    *lane = (dn_lane){.model = crew.model, .compute = crew.compute, .samplers = samplers};
-    char *pages =
-        runner->draft_pages ? runner->draft_pages + index * draft_pool_bytes(runner) : NULL;
-    dn_speculation_lay_out(&lane->speculation,
-                           (dn_drafting){runner->setup.speculation, crew.limits, &lane->scheduler,
-                                         crew.model, samplers, pages,
-                                         dn_speculation_page_bytes(&runner->setup.speculation)},
+    const dn_runner_setup *setup = &runner->setup;
+    dn_replica measured, *replica = runner->replicas ? &runner->replicas[index] : &measured;
+    *replica = (dn_replica){.profile = setup->profile};
+    dn_speculation_lay_out(&replica->speculation,
+                           (dn_drafting){setup->speculation, setup->limits, &replica->scheduler,
+                                         setup->model, setup->executor, index, draft_steps},
                            arena);
-    size_t page_groups = dn_cache_plan_for(crew.model, crew.compute, false).groups.count;
-    for (size_t flight = 0; flight < crew.model->shard.mesh.stages; flight++) {
-        dn_step step = {0};
-        dn_step_lay_out(&step, crew.limits, page_groups, crew.model->width * sizeof(float), arena);
-        dn_ticket ticket = dn_ticket_lay_out(lane, crew.limits, arena);
-        if (runner->lanes) {
-            runner->steps[flight * runner->lane_count + index] = step;
-            runner->tickets[flight * runner->lane_count + index] = ticket;
-        }
+    dn_draw_set draws = dn_draw_set_lay_out(setup->limits.tokens, setup->model->vocab, arena);
+    if (runner->replicas)
+        runner->draws[index] = draws;
+    size_t tables = dn_page_tables_for(setup->model, false).count;
+    for (size_t i = index; i < runner->depth * setup->replicas; i += setup->replicas) {
+        dn_step unused, *step = runner->replicas ? &runner->steps[i] : &unused;
+        dn_step_lay_out(step, setup->limits, tables, setup->model->width * sizeof(float), arena);
+        dn_microbatch batch = dn_microbatch_lay_out(replica, step, setup->limits, arena);
+        if (runner->replicas)
+            runner->batches[i] = batch;
     }
+}
+
+static bool runs_ahead(const dn_runner_setup *setup)
+{
+    return setup->executor && setup->executor->runs_ahead && setup->stages == 1;
 }
 
 static void lay_out(dn_runner *runner, dn_arena *arena)
 {
-    const dn_model *model = runner->setup.crew.model;
-    const dn_compute *compute = runner->setup.crew.compute;
-    dn_sampler *samplers = dn_arena_take(arena, compute->threads, sizeof(dn_sampler));
-    for (size_t thread = 0; thread < compute->threads; thread++) {
-        dn_sampler sampler = dn_sampler_lay_out(&compute->kernels, model->vocab, arena);
-        if (samplers)
-            samplers[thread] = sampler;
-    }
-    size_t lanes = runner->lane_count = model->shard.mesh.replicas;
-    runner->lanes = dn_arena_take(arena, lanes, sizeof(dn_lane));
-    runner->steps = dn_arena_take(arena, model->shard.mesh.stages * lanes, sizeof(dn_step));
-    runner->tickets = dn_arena_take(arena, model->shard.mesh.stages * lanes, sizeof(dn_ticket));
-    for (size_t i = 0; i < lanes; i++)
-        lay_out_lane(runner, i, samplers, arena);
+    size_t replicas = runner->setup.replicas;
+    runner->depth = runner->setup.stages + runs_ahead(&runner->setup);
+    runner->replicas = dn_arena_take(arena, replicas, sizeof(dn_replica));
+    runner->draws = dn_arena_take(arena, replicas, sizeof(dn_draw_set));
+    runner->tickets = dn_arena_take(arena, runner->depth, sizeof(dn_ticket));
+    runner->steps = dn_arena_take(arena, runner->depth * replicas, sizeof(dn_step));
+    runner->batches = dn_arena_take(arena, runner->depth * replicas, sizeof(dn_microbatch));
+    dn_step *draft_steps = dn_arena_take(arena, replicas, sizeof(dn_step));
+    for (size_t i = 0; i < replicas; i++)
+        lay_out_replica(runner, i, draft_steps, arena);
 }
 
 size_t dn_runner_bytes(dn_runner_setup setup)
@@ -70,46 +58,43 @@ size_t dn_runner_bytes(dn_runner_setup setup)
     return runner.arena.used;
 }
 
-dunlin_status dn_runner_init(dn_runner *runner, dn_runner_setup setup, dn_crew *crew,
-                             dunlin_error *error)
+dunlin_status dn_runner_init(dn_runner *runner, dn_runner_setup setup, dunlin_error *error)
 {
-    *runner = (dn_runner){setup, crew};
+    *runner = (dn_runner){setup};
     lay_out(runner, &runner->arena);
-    runner->draft_pages = dn_map(runner->lane_count * draft_pool_bytes(runner));
-    if (!runner->draft_pages)
-        return dn_fail_memory(error);
     DN_TRY(dn_arena_commit(&runner->arena, "work space", error));
     lay_out(runner, &runner->arena);
-    dn_scheduler_limits limits = {.max_sequences = setup.crew.limits.spans,
-                                  .max_tokens = setup.crew.limits.tokens,
-                                  .max_length = setup.crew.limits.length,
-                                  .pages = setup.crew.pages,
+    dn_scheduler_limits limits = {.max_sequences = setup.limits.spans,
+                                  .max_tokens = setup.limits.tokens,
+                                  .max_length = setup.limits.length,
+                                  .pages = setup.pages,
                                   .idle_pages = setup.idle_pages,
-                                  .groups = crew->cache.groups,
-                                  .rope = &setup.crew.model->rope};
-    for (size_t i = 0; i < runner->lane_count; i++)
-        DN_TRY(dn_scheduler_init(&runner->lanes[i].scheduler, limits, error));
+                                  .tables = dn_page_tables_for(setup.model, false),
+                                  .rope = &setup.model->ropes[0]};
+    for (size_t i = 0; i < setup.replicas; i++)
+        DN_TRY(dn_scheduler_init(&runner->replicas[i].scheduler, limits, error));
     return DUNLIN_OK;
 }
 
 void dn_runner_free(dn_runner *runner)
 {
-    for (size_t i = 0; runner->lanes && i < runner->lane_count; i++)
-        dn_scheduler_free(&runner->lanes[i].scheduler);
+    for (size_t i = 0; runner->replicas && i < runner->setup.replicas; i++) {
+        dn_scheduler_free(&runner->replicas[i].scheduler);
+        dn_draw_set_free(&runner->draws[i]);
+    }
     dn_arena_free(&runner->arena);
-    dn_unmap(runner->draft_pages, runner->lane_count * draft_pool_bytes(runner));
 }
 
 void dn_runner_add(dn_runner *runner, dunlin_request *request)
 {
     size_t least = SIZE_MAX;
-    for (size_t i = 0; runner->lane_count > 1 && i < runner->lane_count; i++) {
-        size_t cost = dn_lane_cost(&runner->lanes[i], request);
+    for (size_t i = 0; runner->setup.replicas > 1 && i < runner->setup.replicas; i++) {
+        size_t cost = dn_replica_cost(&runner->replicas[i], request);
         if (cost < least)
-            request->lane = i;
+            request->replica = i;
         least = dn_min(least, cost);
     }
-    dn_lane_add(&runner->lanes[request->lane], request);
+    dn_replica_add(&runner->replicas[request->replica], request);
 }
 
 static size_t mixed_tokens(const dn_runner *runner)
@@ -119,90 +104,197 @@ static size_t mixed_tokens(const dn_runner *runner)
     return dn_max(LEAST_MIXED_TOKENS, (size_t)fmin(fitting, 1e9));
 }
 
-static size_t first_of_flight(const dn_runner *runner, size_t flight)
+static dn_microbatch *batches_of(const dn_runner *runner, size_t launch)
 {
-    return flight % runner->crew->mesh.stages * runner->lane_count;
+    return runner->batches + launch % runner->depth * runner->setup.replicas;
 }
 
-static bool launch(dn_runner *runner)
+static size_t in_flight(const dn_runner *runner)
 {
-    size_t first = first_of_flight(runner, runner->crew->launched), tokens = 0;
-    dn_step *steps = runner->steps + first;
-    for (size_t i = 0; i < runner->lane_count; i++) {
-        dn_lane_plan(&runner->lanes[i], mixed_tokens(runner), &steps[i],
-                     &runner->tickets[first + i]);
-        tokens += steps[i].token_count;
-    }
-    if (tokens)
-        dn_crew_launch(runner->crew, steps);
-    return tokens > 0;
+    return runner->launched - runner->retired;
 }
 
-static void land(dn_runner *runner)
+/* Unless all the steps are empty. */
+static dunlin_status fill_and_launch(dn_runner *runner)
 {
-    size_t first = first_of_flight(runner, runner->crew->landed), most_tokens = 0;
-    const dn_step *steps = runner->steps + first;
-    const dn_ticket *tickets = runner->tickets + first;
-    dn_crew_land(runner->crew, steps);
-    for (size_t i = 0; i < runner->lane_count; i++) {
-        dn_speculation_observe(&runner->lanes[i].speculation, &steps[i],
-                               dn_crew_taps(runner->crew, i, &steps[i]));
-        dn_lap(runner->setup.crew.compute->profile, DN_OP_DRAFTING);
-        most_tokens = dn_max(most_tokens, steps[i].token_count);
+    dn_executor *executor = runner->setup.executor;
+    dn_microbatch *batches = batches_of(runner, runner->launched);
+    size_t tokens = 0;
+    for (size_t i = 0; i < runner->setup.replicas; i++) {
+        dn_microbatch_fill(&batches[i], &runner->replicas[i], mixed_tokens(runner));
+        tokens += batches[i].step->token_count;
     }
-    for (size_t row = 0; row < most_tokens; row += DN_LOGIT_ROWS)
-        for (size_t i = 0; i < runner->lane_count; i++) {
-            size_t count = dn_min(DN_LOGIT_ROWS, dn_max(steps[i].wanted_count, row) - row);
-            if (count)
-                dn_lane_sample(&runner->lanes[i], &tickets[i], row, count,
-                               dn_crew_logits(runner->crew, i, row, count));
-        }
-    for (size_t i = 0; i < runner->lane_count; i++)
-        dn_lane_settle(&runner->lanes[i], &steps[i], &tickets[i]);
+    if (tokens == 0)
+        return DUNLIN_OK;
+    dn_ticket *ticket = &runner->tickets[runner->launched++ % runner->depth];
+    return executor->kind->launch(executor, DN_TARGET, batches->step, NULL, ticket,
+                                  &runner->failure);
+}
+
+static dunlin_status launch(dn_runner *runner)
+{
+    dn_microbatch *batches = batches_of(runner, runner->launched);
+    for (size_t i = 0; i < runner->setup.replicas; i++)
+        DN_TRY(dn_microbatch_draft(&batches[i], &runner->replicas[i], runner->setup.stages,
+                                   &runner->failure));
+    return fill_and_launch(runner);
+}
+
+/* While the last draws of the step in flight, from row `first` on, are under way. */
+static dunlin_status launch_ahead(dn_runner *runner, size_t first)
+{
+    dn_microbatch *before = batches_of(runner, runner->retired),
+                  *next = batches_of(runner, runner->launched);
+    bool agreed = true;
+    for (size_t i = 0; i < runner->setup.replicas && agreed; i++)
+        agreed = dn_microbatch_look_ahead(&next[i], &runner->replicas[i], &before[i], first);
+    dunlin_status status = agreed ? fill_and_launch(runner) : DUNLIN_OK;
+    for (size_t i = 0; i < runner->setup.replicas; i++)
+        dn_microbatch_drop_stand_ins(&before[i], first);
+    return status;
+}
+
+static dunlin_status start_turn(dn_runner *runner, dn_ticket ticket, size_t first, bool *any)
+{
+    dn_executor *executor = runner->setup.executor;
+    dn_microbatch *batches = batches_of(runner, runner->retired);
+    *any = false;
+    for (size_t i = 0; i < runner->setup.replicas; i++) {
+        dn_draw_set *set = &runner->draws[i];
+        dn_draw_set_fill(set, &runner->replicas[i], &batches[i],
+                         (dn_range){first, executor->window_rows}, executor->draws_on_host);
+        dn_lap(runner->setup.profile, DN_OP_SAMPLING);
+        if (set->count)
+            DN_TRY(executor->kind->start_draws(executor, ticket, i, set->draws, set->count,
+                                               &runner->failure));
+        *any |= set->count > 0;
+    }
+    return DUNLIN_OK;
+}
+
+static dunlin_status finish_turn(dn_runner *runner, dn_ticket ticket)
+{
+    dn_executor *executor = runner->setup.executor;
+    dn_microbatch *batches = batches_of(runner, runner->retired);
+    for (size_t i = 0; i < runner->setup.replicas; i++) {
+        dn_draw_set *set = &runner->draws[i];
+        if (set->count == 0)
+            continue;
+        DN_TRY(executor->kind->finish_draws(executor, ticket, i, set->results, &runner->failure));
+        dn_draw_set_accept(set, &runner->replicas[i], &batches[i]);
+    }
+    return DUNLIN_OK;
+}
+
+static dunlin_status draw(dn_runner *runner, dn_ticket ticket, bool may_run_ahead)
+{
+    const dn_microbatch *batches = batches_of(runner, runner->retired);
+    size_t window_rows = runner->setup.executor->window_rows, wanted = 0;
+    bool has_guesses = false;
+    for (size_t i = 0; i < runner->setup.replicas; i++) {
+        wanted = dn_max(wanted, batches[i].step->wanted_count);
+        has_guesses |= batches[i].has_guesses;
+    }
+    for (size_t first = 0; first == 0 || first < wanted; first += window_rows) {
+        bool any;
+        do {
+            DN_TRY(start_turn(runner, ticket, first, &any));
+            if (may_run_ahead && !has_guesses && wanted - first <= window_rows)
+                DN_TRY(launch_ahead(runner, first));
+            DN_TRY(finish_turn(runner, ticket));
+        } while (any && has_guesses);
+    }
+    return DUNLIN_OK;
+}
+
+/* The oldest launch. */
+static dunlin_status complete(dn_runner *runner, bool may_run_ahead)
+{
+    dn_executor *executor = runner->setup.executor;
+    dn_ticket ticket = runner->tickets[runner->retired % runner->depth];
+    dn_microbatch *batches = batches_of(runner, runner->retired);
+    DN_TRY(draw(runner, ticket, may_run_ahead));
+    DN_TRY(executor->kind->retire(executor, ticket, &runner->failure));
+    runner->retired++;
+    size_t most_tokens = 0;
+    for (size_t i = 0; i < runner->setup.replicas; i++) {
+        dn_microbatch_settle(&batches[i], &runner->replicas[i]);
+        most_tokens = dn_max(most_tokens, batches[i].step->token_count);
+    }
+    double now = dn_now();
     if (most_tokens >= LEAST_MIXED_TOKENS)
-        runner->seconds_per_token = (dn_now() - tickets[0].planned_at) / (double)most_tokens;
+        runner->seconds_per_token = (now - batches[0].started_at) / (double)most_tokens;
+    /* A step that was launched ahead had to wait for this one. */
+    for (size_t i = 0; may_run_ahead && i < runner->setup.replicas; i++)
+        batches_of(runner, runner->retired)[i].started_at = now;
+    return DUNLIN_OK;
+}
+
+static void give_up(dn_runner *runner)
+{
+    runner->failure.status = DUNLIN_ERROR_DEVICE;
+    runner->failure.field[0] = 0;
+    dn_error_prefix(&runner->failure, "the model has stopped, and must be opened again");
+    dn_log(DUNLIN_LOG_WARNING, "%s", runner->failure.message);
+    for (size_t i = 0; i < runner->depth * runner->setup.replicas; i++)
+        dn_microbatch_abandon(&runner->batches[i]);
+    runner->launched = runner->retired;
 }
 
 bool dn_runner_step(dn_runner *runner)
 {
-    const dn_crew *crew = runner->crew;
-    bool launched = launch(runner);
-    size_t in_flight = crew->launched - crew->landed;
-    if (in_flight == crew->mesh.stages || (in_flight && !launched))
-        land(runner);
-    return in_flight > 0;
+    if (runner->failure.status != DUNLIN_OK)
+        return false;
+    size_t before = runner->launched, stages = runner->setup.stages;
+    dunlin_status status = in_flight(runner) < stages ? launch(runner) : DUNLIN_OK;
+    bool is_busy = in_flight(runner) > 0;
+    if (status == DUNLIN_OK && is_busy &&
+        (in_flight(runner) == stages || runner->launched == before))
+        status = complete(runner, runs_ahead(&runner->setup));
+    if (status != DUNLIN_OK)
+        give_up(runner);
+    return is_busy || status != DUNLIN_OK;
 }
 
 void dn_runner_drain(dn_runner *runner)
 {
-    while (runner->crew->landed < runner->crew->launched)
-        land(runner);
+    while (in_flight(runner))
+        if (complete(runner, false) != DUNLIN_OK)
+            give_up(runner);
 }
 
 typedef struct {
-    const dn_runner *runner;
-    size_t lane;
+    dn_executor *executor;
+    size_t replica;
 } trimming;
 
 static void discard_pages(void *context, dn_page first, size_t count)
 {
     const trimming *trim = context;
-    const dn_drafting *drafting = &trim->runner->lanes[trim->lane].speculation.drafting;
-    dn_crew_discard(trim->runner->crew, trim->lane, first, count);
-    dn_discard(drafting->pages + first * drafting->page_bytes, count * drafting->page_bytes);
+    trim->executor->kind->discard_pages(trim->executor, trim->replica, (dn_range){first, count});
 }
 
 void dn_runner_trim(dn_runner *runner)
 {
-    for (size_t i = 0; i < runner->lane_count; i++)
-        dn_pages_trim(runner->lanes[i].scheduler.pages, discard_pages, &(trimming){runner, i});
+    dn_executor *executor = runner->setup.executor;
+    if (!executor->kind->discard_pages || runner->failure.status != DUNLIN_OK)
+        return;
+    for (size_t i = 0; i < runner->setup.replicas; i++)
+        dn_pages_trim(runner->replicas[i].scheduler.pages, discard_pages, &(trimming){executor, i});
+}
+
+double dn_runner_keep_alive(dn_runner *runner)
+{
+    dn_executor *executor = runner->setup.executor;
+    return executor->kind->keep_alive ? executor->kind->keep_alive(executor) : INFINITY;
 }
 
 void dn_runner_stats(const dn_runner *runner, dunlin_stats *stats)
 {
-    *stats = (dunlin_stats){.steps = runner->crew->landed};
-    for (const dn_lane *lane = runner->lanes; lane < runner->lanes + runner->lane_count; lane++) {
-        const dn_scheduler *scheduler = &lane->scheduler;
+    *stats = (dunlin_stats){.steps = runner->retired};
+    for (const dn_replica *replica = runner->replicas;
+         replica < runner->replicas + runner->setup.replicas; replica++) {
+        const dn_scheduler *scheduler = &replica->scheduler;
         stats->running += scheduler->running;
         stats->waiting += scheduler->sequences - scheduler->running;
         stats->kv_pages += scheduler->limits.pages;
@@ -211,10 +303,10 @@ void dn_runner_stats(const dn_runner *runner, dunlin_stats *stats)
         stats->prefix_cache_queries += scheduler->queried_tokens;
         stats->prefix_cache_hits += scheduler->hit_tokens;
         stats->preemptions += scheduler->preemptions;
-        stats->drafts += lane->speculation.drafts;
-        stats->draft_tokens += lane->speculation.draft_tokens;
-        stats->accepted_tokens += lane->speculation.accepted_tokens;
+        stats->drafts += replica->speculation.drafts;
+        stats->draft_tokens += replica->speculation.draft_tokens;
+        stats->accepted_tokens += replica->speculation.accepted_tokens;
         for (size_t i = 0; i < DUNLIN_MAX_DRAFT; i++)
-            stats->accepted_at[i] += lane->speculation.accepted_at[i];
+            stats->accepted_at[i] += replica->speculation.accepted_at[i];
     }
 }

@@ -35,9 +35,15 @@ typedef enum {
 } dn_activation_quant;
 
 /* A target and its draft are two models of one executor. The draft is never sharded. Its pages go
- * with the target's of the same number in the first table, and it has only that table. Its draws
- * pass over the rows of its head beyond the target's vocabulary. */
+ * with the target's of the same replica and number in the first table, and it has only that table.
+ * Its draws pass over the rows of its head beyond the target's vocabulary. */
 typedef enum { DN_TARGET, DN_DRAFT, DN_MODELS } dn_which_model;
+
+/* Other processes are given the draft only to tap the target for it. */
+static inline bool dn_holds_draft(const dn_mesh *mesh)
+{
+    return mesh->stage == 0 && mesh->slice == 0;
+}
 
 typedef struct {
     const dn_model *model; /* whole; NULL: there is no draft */
@@ -62,9 +68,13 @@ typedef struct {
 /* The memory that it takes on a device, or on the fullest of several. */
 typedef struct {
     size_t weight_bytes[DN_MODELS], work_bytes;
-    size_t page_bytes;   /* with the draft's part */
-    const char *kernels; /* their name, for reports */
-    const char *feed;    /* what activations are in products, for reports */
+    size_t page_bytes; /* with the draft's part */
+
+    /* For reports. */
+    size_t part_bytes[DN_PARTS];   /* of the target's weights; only for DN_ONE_RANK */
+    size_t token_bytes[DN_MODELS]; /* in the KV cache, without padding */
+    const char *kernels;
+    const char *feed; /* what activations are in products */
 } dn_footprint;
 
 /* A kind's own struct starts with this. */
@@ -77,6 +87,9 @@ typedef struct {
      * next step once it has started all draws of the last, and before it finishes them. Otherwise a
      * model's ticket is retired before its next launch, but for one ticket in each stage. */
     bool runs_ahead;
+    /* A draw costs more than a call, so a row behind a guess is drawn only if the guess held. */
+    bool draws_on_host;
+    double compacted; /* the share of the target's bytes that loading has saved */
 } dn_executor;
 
 typedef uint64_t dn_ticket;
@@ -93,7 +106,8 @@ typedef struct {
 } dn_device_limits;
 
 /* Arrays of steps and streams have one for each replica that the executor holds, and some steps may
- * be empty. After any call but `plan` and `open` fails, only `close` may follow. */
+ * be empty, without arrays. After a call on a step fails, the executor touches no step or draw of
+ * the caller's again, and only `keep_alive` and `close` may follow. */
 struct dn_executor_kind {
     /* One process holds all slices and replicas of its stage, and not one of them. */
     bool holds_stage;
@@ -139,7 +153,8 @@ struct dn_executor_kind {
 
     /* These need all tickets to be retired. The first two may be NULL. */
 
-    /* Free pages, whose memory may go back to the system. */
+    /* Free pages, whose memory goes back to the system. Only for a pool that takes memory as it is
+     * used. */
     void (*discard_pages)(dn_executor *executor, size_t replica, dn_range pages);
     /* For an executor that must be called while idle. Returns when that is next due. */
     double (*keep_alive)(dn_executor *executor);

@@ -26,7 +26,8 @@ typedef struct {
     int32_t given; /* a token that is only scored, or DN_DRAW_TOKEN */
 
     /* A token's noise is -log(-log1p(-u)), where u is (dn_mix(noise + token) / 4096 + 0.5) / 2^52
-     * with the quotient rounded down. A draft's token is the one that its row stands for. */
+     * with the quotient rounded down. A draft's token, here and in its result, is the one that its
+     * row stands for. */
     uint64_t noise;
     float temperature, min_p, top_p, repetition_penalty;
     uint32_t top_k;             /* 0: all */

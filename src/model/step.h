@@ -45,6 +45,8 @@ typedef struct {
 
 void dn_step_lay_out(dn_step *step, dn_step_limits limits, size_t tables, size_t embedding_bytes,
                      dn_arena *arena);
+void dn_draft_step_lay_out(dn_step *step, dn_step_limits limits, const dn_model *draft,
+                           dn_arena *arena);
 
 static inline size_t dn_span_end(const dn_span *span)
 {

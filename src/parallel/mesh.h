@@ -38,7 +38,7 @@ static inline dn_mesh dn_mesh_at(dn_mesh mesh, size_t rank)
     return mesh;
 }
 
-/* Rank 0 schedules, drafts and samples. */
+/* Rank 0 schedules. */
 static inline bool dn_mesh_leads(const dn_mesh *mesh)
 {
     return mesh->stage + mesh->replica + mesh->slice == 0;

@@ -47,6 +47,14 @@ const char *dn_rank_host(size_t rank)
     return ranks.greetings[rank].host;
 }
 
+size_t dn_own_index_on_host(void)
+{
+    size_t before = 0;
+    for (size_t rank = 0; rank < ranks.own; rank++)
+        before += strcmp(dn_rank_host(rank), dn_rank_host(ranks.own)) == 0;
+    return before;
+}
+
 void dn_ranks_set_patience(double seconds)
 {
     ranks.patience_s = seconds;

@@ -19,6 +19,8 @@ void dn_ranks_abort(void);
 size_t dn_own_rank(void);
 size_t dn_rank_count(void);
 const char *dn_rank_host(size_t rank);
+/* Among the ranks on its host. */
+size_t dn_own_index_on_host(void);
 /* What the host offers to this rank, beside the others on it. */
 dn_machine dn_rank_machine(void);
 

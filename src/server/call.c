@@ -122,7 +122,7 @@ void dn_call_fail(dn_call *call)
     bool is_clients = cause == DUNLIN_ERROR_INVALID || cause == DUNLIN_ERROR_UNSUPPORTED ||
                       cause == DUNLIN_ERROR_NOT_FOUND;
     if (call->refusal.status == 0)
-        call->refusal.status = is_clients ? 400 : 500;
+        call->refusal.status = is_clients ? 400 : cause == DUNLIN_ERROR_DEVICE ? 503 : 500;
     if (!call->streaming || call->reply.failed)
         dn_buffer_free(&call->reply);
     dn_write_refusal(&call->reply, &call->refusal, call->streaming);

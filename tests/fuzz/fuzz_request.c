@@ -36,6 +36,13 @@ const char *dunlin_describe(const dunlin_model *model)
     return "{\"max_model_len\": 64, \"max_num_seqs\": 4, \"vocab_size\": 256, \"hidden_size\": 2}";
 }
 
+dunlin_status dunlin_health(dunlin_model *model, dunlin_error *error)
+{
+    (void)model;
+    (void)error;
+    return DUNLIN_OK;
+}
+
 void dunlin_get_stats(dunlin_model *model, dunlin_stats *stats, size_t size)
 {
     (void)model;

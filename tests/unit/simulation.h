@@ -5,17 +5,17 @@
 #ifndef DUNLIN_TESTS_SIMULATION_H
 #define DUNLIN_TESTS_SIMULATION_H
 
-#include "engine/planner.h"
+#include "engine/scheduling/planner.h"
 #include "unit.h"
 
 enum {
     PAGE = DN_PAGE_TOKENS,
-    MAX_PAGES = 10, /* of one sequence in one group */
+    MAX_PAGES = 10, /* of one sequence in one table */
     MAX_LENGTH = MAX_PAGES * PAGE,
-    MAX_GROUPS = 3,
+    MAX_TABLES = 3,
     MAX_JOBS = 48,
     MAX_STEP_TOKENS = 512,
-    ROOMY_POOL = 2 * MAX_JOBS * MAX_GROUPS * MAX_PAGES, /* never has to evict */
+    ROOMY_POOL = 2 * MAX_JOBS * MAX_TABLES * MAX_PAGES, /* never has to evict */
     WIDTH = 2
 };
 
@@ -31,7 +31,7 @@ typedef struct {
     /* What the rules say of it after its latest span. */
     bool running;
     size_t computed, rope_table;
-    dn_page tables[MAX_GROUPS][MAX_PAGES];
+    dn_page tables[MAX_TABLES][MAX_PAGES];
     size_t tokens_in_step;
 } job;
 
@@ -50,7 +50,7 @@ static struct {
     int32_t step_tokens[MAX_STEP_TOKENS];
     float step_embeddings[MAX_STEP_TOKENS][WIDTH];
     dn_span spans[MAX_JOBS];
-    dn_page step_pages[MAX_JOBS * MAX_GROUPS * MAX_PAGES];
+    dn_page step_pages[MAX_JOBS * MAX_TABLES * MAX_PAGES];
 } world;
 
 #define EACH_JOB(name)                                                                             \
@@ -68,7 +68,7 @@ static void begin_world(dn_scheduler_limits limits, size_t short_length)
                            .pages = world.step_pages};
     limits.rope = &world.rope;
     limits.max_length = MAX_LENGTH;
-    assert_in_range(limits.pages, dn_pages_needed(limits.groups, MAX_LENGTH, limits.max_tokens),
+    assert_in_range(limits.pages, dn_pages_needed(limits.tables, MAX_LENGTH, limits.max_tokens),
                     ROOMY_POOL);
     assert_int_equal(dn_scheduler_init(&world.scheduler, limits, NULL), DUNLIN_OK);
 }
@@ -150,10 +150,10 @@ static const uint64_t *stamps_of(job *self)
     return stamps;
 }
 
-static size_t first_seen(size_t group, size_t position)
+static size_t first_seen(size_t table, size_t position)
 {
-    dn_page_groups groups = world.scheduler.limits.groups;
-    return group < groups.full || position < groups.window ? 0 : position + 1 - groups.window;
+    dn_page_tables tables = world.scheduler.limits.tables;
+    return table < tables.full || position < tables.window ? 0 : position + 1 - tables.window;
 }
 
 static bool was_filled(uint64_t stamp)
@@ -187,15 +187,15 @@ static bool waits(const job *self)
            !self->sequence.crowded;
 }
 
-static size_t seats_of(const job *self)
+static size_t slots_of(const job *self)
 {
-    size_t seats = 0;
+    size_t slots = 0;
     for (EACH_JOB(other))
-        seats += other->sequence.running && other->sequence.prompt == self->sequence.prompt;
-    return seats;
+        slots += other->sequence.running && other->sequence.prompt == self->sequence.prompt;
+    return slots;
 }
 
-/* Whoever starts out of turn leaves the oldest that waits a seat and its pages. */
+/* Whoever starts out of turn leaves the oldest that waits a slot and its pages. */
 static void check_passing(void)
 {
     const job *passed = NULL;
@@ -206,7 +206,7 @@ static void check_passing(void)
             return; /* this one had the room */
         if (starts) {
             assert_true(world.scheduler.running < limits.max_sequences);
-            assert_true(dn_pages_needed(limits.groups, passed->sequence.length, 1) <=
+            assert_true(dn_pages_needed(limits.tables, passed->sequence.length, 1) <=
                         dn_pages_available(world.scheduler.pages));
         }
         if (!passed && waits(self))
@@ -297,12 +297,12 @@ static void write_span(job *self, const dn_span *span)
     self->running = true;
     self->computed = dn_span_end(span);
     self->rope_table = span->rope_table;
-    for (size_t group = 0; group < world.scheduler.limits.groups.count; group++) {
-        const dn_page *table = dn_span_pages(&world.step, span, group);
-        memcpy(self->tables[group], table, dn_pages_for(self->computed) * sizeof *table);
+    for (size_t table = 0; table < world.scheduler.limits.tables.count; table++) {
+        const dn_page *pages = dn_span_pages(&world.step, span, table);
+        memcpy(self->tables[table], pages, dn_pages_for(self->computed) * sizeof *pages);
         for (size_t i = span->first_position; i < self->computed; i++) {
-            assert_in_range(table[i / PAGE], 0, world.scheduler.limits.pages - 1);
-            world.memory[table[i / PAGE]][i % PAGE] = stamps[i] + group;
+            assert_in_range(pages[i / PAGE], 0, world.scheduler.limits.pages - 1);
+            world.memory[pages[i / PAGE]][i % PAGE] = stamps[i] + table;
         }
     }
     for (size_t i = span->first_position; i < self->computed; i++)
@@ -313,12 +313,12 @@ static void write_span(job *self, const dn_span *span)
 static void read_span(job *self, const dn_span *span)
 {
     const uint64_t *stamps = stamps_of(self);
-    for (size_t group = 0; group < world.scheduler.limits.groups.count; group++)
-        for (size_t i = first_seen(group, span->first_position); i < self->computed; i++) {
-            dn_page page = self->tables[group][i / PAGE];
-            if (page >= ROOMY_POOL || world.memory[page][i % PAGE] != stamps[i] + group)
-                fail_msg("job %td, group %zu: position %zu in page %u is not its own",
-                         self - world.jobs, group, i, page);
+    for (size_t table = 0; table < world.scheduler.limits.tables.count; table++)
+        for (size_t i = first_seen(table, span->first_position); i < self->computed; i++) {
+            dn_page page = self->tables[table][i / PAGE];
+            if (page >= ROOMY_POOL || world.memory[page][i % PAGE] != stamps[i] + table)
+                fail_msg("job %td, table %zu: position %zu in page %u is not its own",
+                         self - world.jobs, table, i, page);
         }
 }
 
@@ -331,11 +331,11 @@ static void check_holdings(void)
         present += !self->gone;
         running += self->running;
         assert_int_equal(self->sequence.running, self->running);
-        for (size_t group = 0; self->running && group < world.scheduler.limits.groups.count;
-             group++)
-            for (size_t i = first_seen(group, self->computed) / PAGE;
+        for (size_t table = 0; self->running && table < world.scheduler.limits.tables.count;
+             table++)
+            for (size_t i = first_seen(table, self->computed) / PAGE;
                  i < dn_pages_for(self->computed); i++) {
-                dn_page page = self->tables[group][i];
+                dn_page page = self->tables[table][i];
                 assert_true(dn_pages_is_held(world.scheduler.pages, page));
                 in_use += !needed[page];
                 needed[page] = true;

@@ -1,5 +1,5 @@
 /* Adaptive depth, on a made-up machine. */
-#include "engine/pace.h"
+#include "engine/speculation/pace.h"
 
 #include "base/error.h"
 #include "unit.h"

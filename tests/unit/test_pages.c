@@ -1,5 +1,6 @@
 /* The page pool against a model that keeps one plain record a page and searches them all. */
 #include "cache/pages.h"
+#include "model/paging.h"
 #include "random.h"
 #include "unit.h"
 
@@ -196,7 +197,7 @@ static void test_pages_needed_covers_every_chunk_with_little_to_spare(void **sta
             most = dn_max(most, last / DN_PAGE_TOKENS - oldest / DN_PAGE_TOKENS + 1);
         }
         size_t held = dn_pages_for(length) + 2 * most;
-        assert_in_range(dn_pages_needed((dn_page_groups){3, 1, window}, length, chunk), held,
+        assert_in_range(dn_pages_needed((dn_page_tables){3, 1, window}, length, chunk), held,
                         held + 2 * 2);
     }
 }

@@ -10,7 +10,7 @@ static dn_scheduler_limits pool_of(size_t pages)
                                  .max_tokens = MAX_STEP_TOKENS,
                                  .pages = pages,
                                  .idle_pages = pages,
-                                 .groups = {.count = 1, .full = 1}};
+                                 .tables = {.count = 1, .full = 1}};
 }
 
 /* Runs a job that has just arrived, and gives the tokens that it took from the cache. */
@@ -39,11 +39,11 @@ static void test_prompts_share_what_decoding_leaves(void **state)
     end_world();
 }
 
-static dn_scheduler_limits narrow_steps(size_t seats)
+static dn_scheduler_limits narrow_steps(size_t slots)
 {
     dn_scheduler_limits limits = pool_of(ROOMY_POOL);
     limits.max_tokens = PAGE;
-    limits.max_sequences = seats;
+    limits.max_sequences = slots;
     return limits;
 }
 
@@ -114,26 +114,26 @@ static job *arrive_with_choices(int32_t text, size_t choices)
     return first;
 }
 
-static void test_a_request_has_every_seat_only_until_another_comes(void **state)
+static void test_a_request_has_every_slot_only_until_another_comes(void **state)
 {
     (void)state;
     begin_world(narrow_steps(PAGE / 2), 0);
     job *many = arrive_with_choices(1, 20);
     run_step(ANY);
-    assert_int_equal(seats_of(many), PAGE / 2);
+    assert_int_equal(slots_of(many), PAGE / 2);
     assert_int_equal(steps_until_gone(arrive(2, 1, 0)), 1);
     run_step(ANY);
-    assert_int_equal(seats_of(many), PAGE / 2);
+    assert_int_equal(slots_of(many), PAGE / 2);
 
     job *rival = arrive_with_choices(3, 20);
     run_step(ANY);
-    assert_true(seats_of(many) == PAGE / 4 && seats_of(rival) == PAGE / 4);
+    assert_true(slots_of(many) == PAGE / 4 && slots_of(rival) == PAGE / 4);
     assert_int_equal(steps_until_gone(arrive(4, 1, 0)), 1);
     end_world();
     assert_int_equal(world.preemptions, 1 + PAGE / 4 + 1);
 }
 
-static void test_a_single_choice_finds_a_seat_behind_a_queue_of_larger_requests(void **state)
+static void test_a_single_choice_finds_a_slot_behind_a_queue_of_larger_requests(void **state)
 {
     (void)state;
     begin_world(narrow_steps(PAGE / 2), 0);
@@ -141,10 +141,10 @@ static void test_a_single_choice_finds_a_seat_behind_a_queue_of_larger_requests(
     for (int32_t text = 2; text <= 6; text++)
         last = arrive_with_choices(text, 4);
     run_step(ANY);
-    assert_true(seats_of(first) == 4 && seats_of(last) == 0);
+    assert_true(slots_of(first) == 4 && slots_of(last) == 0);
     assert_int_equal(steps_until_gone(arrive(7, 1, 0)), 1);
 
-    /* Beyond a quarter of the seats, they queue. */
+    /* Beyond a quarter of the slots, they queue. */
     for (int32_t text = 8; text < 16; text++)
         last = arrive(text, 1, 9);
     for (size_t i = 0; i < 3; i++)
@@ -153,26 +153,26 @@ static void test_a_single_choice_finds_a_seat_behind_a_queue_of_larger_requests(
     end_world();
 }
 
-static void test_the_prompts_of_a_party_count_as_one_request(void **state)
+static void test_the_prompts_of_a_parent_count_as_one_request(void **state)
 {
     (void)state;
     begin_world(narrow_steps(PAGE / 2), 0);
     for (int32_t text = 1; text <= 40; text++)
-        arrive(text, 1, 60)->prompt.party = &world;
+        arrive(text, 1, 60)->prompt.parent = &world;
     run_step(ANY);
     assert_int_equal(world.scheduler.running, PAGE / 2);
     assert_int_equal(steps_until_gone(arrive(41, 1, 0)), 1);
     job *rival = arrive_with_choices(42, 4);
     run_step(ANY);
-    assert_int_equal(seats_of(rival), 4);
+    assert_int_equal(slots_of(rival), 4);
     end_world();
 }
 
-static void test_a_late_prompt_joins_its_party(void **state)
+static void test_a_late_prompt_joins_its_parent(void **state)
 {
     (void)state;
     dn_scheduler scheduler = {0};
-    dn_prompt ours = {.party = &scheduler}, other = {0};
+    dn_prompt ours = {.parent = &scheduler}, other = {0};
     dn_sequence first = {&ours}, between = {&other}, late = {&ours};
     dn_scheduler_add(&scheduler, &first);
     dn_scheduler_add(&scheduler, &between);
@@ -308,7 +308,7 @@ static void test_a_window_fits_a_pool_shorter_than_its_sequence(void **state)
     (void)state;
     dn_scheduler_limits limits = pool_of(4);
     limits.max_tokens = 20;
-    limits.groups = (dn_page_groups){.count = 1, .window = 50};
+    limits.tables = (dn_page_tables){.count = 1, .window = 50};
     begin_world(limits, 0);
     hit_of(arrive(1, 7 * PAGE, PAGE));
     assert_int_equal(hit_of(arrive(1, 9 * PAGE, PAGE)), 8 * PAGE);
@@ -338,11 +338,11 @@ static dn_scheduler_limits random_limits(uint64_t *random)
 {
     dn_scheduler_limits limits = {.max_sequences = random_size(random, 1, 8)};
     limits.max_tokens = random_size(random, limits.max_sequences, one_in(random, 3) ? 40 : 300);
-    limits.groups.count = random_size(random, 1, MAX_GROUPS);
-    limits.groups.full = random_size(random, 0, limits.groups.count);
-    if (limits.groups.full < limits.groups.count)
-        limits.groups.window = random_size(random, 1, 4 * PAGE);
-    size_t least = dn_pages_needed(limits.groups, MAX_LENGTH, limits.max_tokens);
+    limits.tables.count = random_size(random, 1, MAX_TABLES);
+    limits.tables.full = random_size(random, 0, limits.tables.count);
+    if (limits.tables.full < limits.tables.count)
+        limits.tables.window = random_size(random, 1, 4 * PAGE);
+    size_t least = dn_pages_needed(limits.tables, MAX_LENGTH, limits.max_tokens);
     limits.pages = one_in(random, 4) ? ROOMY_POOL : least;
     if (limits.pages == least && one_in(random, 2))
         limits.pages += random_size(random, 1, 2 * least);
@@ -432,10 +432,10 @@ int main(void)
         cmocka_unit_test(test_a_cached_prompt_counts_as_short),
         cmocka_unit_test(test_a_newcomer_waits_for_the_prefix_that_another_is_running),
         cmocka_unit_test(test_newcomers_never_starve_a_long_prompt),
-        cmocka_unit_test(test_a_request_has_every_seat_only_until_another_comes),
-        cmocka_unit_test(test_a_single_choice_finds_a_seat_behind_a_queue_of_larger_requests),
-        cmocka_unit_test(test_the_prompts_of_a_party_count_as_one_request),
-        cmocka_unit_test(test_a_late_prompt_joins_its_party),
+        cmocka_unit_test(test_a_request_has_every_slot_only_until_another_comes),
+        cmocka_unit_test(test_a_single_choice_finds_a_slot_behind_a_queue_of_larger_requests),
+        cmocka_unit_test(test_the_prompts_of_a_parent_count_as_one_request),
+        cmocka_unit_test(test_a_late_prompt_joins_its_parent),
         cmocka_unit_test(test_a_short_prompt_passes_one_that_lacks_pages_only_while_that_is_held),
         cmocka_unit_test(test_the_youngest_gives_way_and_resumes_from_the_cache),
         cmocka_unit_test(test_a_prompt_waits_for_pages_that_running_ones_are_owed),

@@ -1,5 +1,5 @@
 /* Stop strings against a search that compares every ending. */
-#include "engine/stops.h"
+#include "engine/request/stops.h"
 #include "random.h"
 #include "unit.h"
 
@@ -17,7 +17,7 @@ static dunlin_status read_stops(json_object *value, dn_stop_strings *stops, dunl
     return fields.status;
 }
 
-/* Two letters make strings overlap themselves, and one of them is NUL. */
+/* Two list make strings overlap themselves, and one of them is NUL. */
 static void random_text(uint64_t *random, char *text, size_t length)
 {
     for (size_t i = 0; i < length; i++)

@@ -48,15 +48,20 @@ static void stay_off_the_network_on_one_host(void)
         setenv("OMPI_MCA_btl", "self,vader", false);
 }
 
-/* So that a mistake costs no processes. */
-static dunlin_status check_layout(const dn_arguments *arguments, dunlin_error *error)
+/* A device may hold a whole stage in one process. Asking also means that a mistake costs none. */
+static dunlin_status count_processes(const dn_arguments *arguments, size_t *count,
+                                     dunlin_error *error)
 {
     const char *options;
     char *report;
     DN_TRY(dn_object_text(arguments->model_options, &options, error));
     DN_TRY(dunlin_inspect(arguments->model, options, &report, error));
+    json_object *facts = NULL;
+    dunlin_status status = dn_json_parse(report, strlen(report), "the report", &facts, error);
+    *count = json_object_get_uint64(dn_json_get(facts, "ranks"));
+    json_object_put(facts);
     dunlin_free(report);
-    return DUNLIN_OK;
+    return status;
 }
 
 dunlin_status dn_run_on_ranks(const dn_command *command, const dn_arguments *arguments,
@@ -80,7 +85,9 @@ dunlin_status dn_run_on_ranks(const dn_command *command, const dn_arguments *arg
     if (dn_launcher_rank() >= 0)
         return join_and_run(command, arguments, error);
 
-    DN_TRY(check_layout(arguments, error));
+    DN_TRY(count_processes(arguments, &ranks, error));
+    if (ranks == 1)
+        return command->main(arguments, error);
     DN_TRY(dn_local_ranks_start(ranks, dn_json_text(arguments->model_options, "hf_token"), error));
     dunlin_status status = join_and_run(command, arguments, error);
     dn_local_ranks_finish();

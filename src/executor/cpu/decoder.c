@@ -85,6 +85,7 @@ void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *a
     work->input = dn_arena_take(arena, T, dn_operand_row_bytes(needs.input));
     work->hidden = dn_arena_take(arena, T, dn_operand_row_bytes(needs.hidden));
     work->projected = dn_arena_take(arena, T, needs.projected * sizeof(float));
+    decoder->logits = dn_arena_take(arena, DN_LOGIT_ROWS * dn_logit_stride(model), sizeof(float));
     dn_latent_lay_out(&decoder->latent, work, &needs, arena);
     if (needs.experts.count)
         dn_experts_lay_out(&decoder->experts, work, &needs, arena);

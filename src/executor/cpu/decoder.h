@@ -7,6 +7,8 @@
 #include "executor/cpu/experts/experts.h"
 #include "executor/cpu/features.h"
 
+enum { DN_LOGIT_ROWS = 48 };
+
 typedef struct {
     const dn_packed_model *model; /* need not be loaded while the arena only measures */
     dn_step_limits limits;
@@ -20,6 +22,7 @@ typedef struct {
     dn_latent_scratch latent;
     dn_expert_scratch experts;
     dn_layer_cache *caches;
+    float *logits; /* room for DN_LOGIT_ROWS */
     const dn_features *reader;
     float *taps;   /* for the reader: [token][tap][width], of the last step */
     float *joined; /* if this model is itself a reader */
@@ -30,6 +33,12 @@ void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *a
 /* Runs the rank's layers. A later stage starts from what `work.residual_TD` and `taps` hold, and
  * after the model's last layer only the wanted rows are left in the stream. */
 void dn_decoder_forward(dn_decoder *decoder, const dn_step *step);
+
+/* Floats from one row of `logits` to the next: whole blocks. */
+static inline size_t dn_logit_stride(const dn_model *model)
+{
+    return dn_round_up(model->vocab, DN_BLOCK);
+}
 
 /* Writes the logits of this rank's part of the vocabulary, for some wanted rows, to the start of
  * rows that lie `stride` apart. */

@@ -155,7 +155,7 @@ static dunlin_status send_prompt(const dn_generation *generation, dn_reply_promp
                                 .embeddings = prompt->embeddings,
                                 .length = prompt->count,
                                 .width = service->hidden_size,
-                                .party = generation->prompt_count > 1 ? generation : NULL};
+                                .parent = generation->prompt_count > 1 ? generation : NULL};
     return dn_submit(service->model, submission, prompt->chat.length ? prompt->chat.data : NULL,
                      sampling, &prompt->request, error);
 }

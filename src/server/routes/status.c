@@ -26,12 +26,10 @@ static dunlin_status list_models(dn_call *call, dunlin_error *error)
     return DUNLIN_OK;
 }
 
-/* The server listens only while the model is ready, so an answer is all that it takes. */
+/* The server listens only once the model is ready. */
 static dunlin_status report_health(dn_call *call, dunlin_error *error)
 {
-    (void)call;
-    (void)error;
-    return DUNLIN_OK;
+    return dunlin_health(call->service->model, error);
 }
 
 static dunlin_status report_version(dn_call *call, dunlin_error *error)

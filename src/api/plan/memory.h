@@ -1,0 +1,40 @@
+/* A plan, and sizing its steps and KV pool against the memory of the device or the host. */
+#ifndef DUNLIN_API_PLAN_MEMORY_H
+#define DUNLIN_API_PLAN_MEMORY_H
+
+#include "api/options.h"
+#include "base/machine.h"
+#include "engine/runner.h"
+#include "executor/ranks/processes.h"
+
+typedef struct {
+    dn_machine machine;
+    const dn_executor_kind *kind; /* the device's, or that of ranks around it */
+    dn_executor_setup executor;
+    dn_page_tables tables;
+    const char *method; /* of speculation */
+    dn_speculation_setup speculation;
+
+    /* Set by dn_plan_fit. Bytes are those of one device. */
+    dn_footprint footprint;
+    size_t idle_pages;
+    size_t available_bytes;
+    size_t needed_bytes; /* weights, work space and one context */
+    bool shares_heap;    /* addresses are too short for a malloc heap for each thread */
+    /* Why the model does not fit; its status is DUNLIN_OK if it does. */
+    dunlin_error shortage;
+} dn_plan;
+
+/* Lowers the limits that the options leave open. A shortage is no failure. */
+dunlin_status dn_plan_fit(dn_plan *plan, const dn_options *options, dunlin_error *error);
+
+/* `executor` is NULL for sizing. */
+dn_runner_setup dn_plan_runner(const dn_plan *plan, dn_executor *executor);
+
+static inline size_t dn_plan_weight_bytes(const dn_plan *plan)
+{
+    const size_t *bytes = plan->footprint.weight_bytes;
+    return dn_size_sum(bytes[DN_TARGET], bytes[DN_DRAFT]);
+}
+
+#endif

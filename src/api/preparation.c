@@ -1,0 +1,151 @@
+#include "api/preparation.h"
+
+#include "api/job.h"
+#include "base/floats.h"
+#include "base/log.h"
+#include "executor/ranks/ranks.h"
+#include "parallel/ranks.h"
+
+#include <stdlib.h>
+
+const char *dunlin_version(void)
+{
+    return DUNLIN_VERSION;
+}
+
+void dunlin_free(void *memory)
+{
+    free(memory);
+}
+
+static void forget_text(dunlin_model *model)
+{
+    dn_tokenizer_free(model->tokenizer);
+    dn_chat_template_free(model->chat_template);
+    json_object_put(model->generation_config);
+    free(model->rules.end_tokens.ids);
+    model->tokenizer = NULL;
+    model->chat_template = NULL;
+    model->generation_config = NULL;
+    model->rules = (dn_sampling_rules){0};
+}
+
+void dunlin_close(dunlin_model *model)
+{
+    DN_DEFAULT_FLOATS;
+    /* What the child of a fork inherited may be half changed, so it is left alone. */
+    if (!model || (model->engine && dn_engine_check_process(model->engine, NULL) != DUNLIN_OK))
+        return;
+    dn_engine_stop(model->engine);
+    if (model->has_followers) {
+        dn_ranks_executor_dismiss(model->executor);
+        dn_job_end();
+    }
+    if (model->executor)
+        model->executor->kind->close(model->executor);
+    if (model->device)
+        model->device->kind->detach(model->device);
+    dn_pool_free(model->pool);
+    dn_checkpoint_free(&model->draft);
+    dn_checkpoint_free(&model->target);
+    forget_text(model);
+    dn_source_close(model->text_source);
+    json_object_put(model->options.json);
+    dn_vocabulary_free(&model->tries.vocabulary);
+    pthread_mutex_destroy(&model->tries.lock);
+    free(model->report);
+    free(model);
+}
+
+dunlin_status dn_model_begin(const char *name, const char *options_json, dunlin_model **created,
+                             dunlin_error *error)
+{
+    dunlin_model *model = *created = calloc(1, sizeof *model);
+    if (!model)
+        return dn_fail_memory(error);
+    pthread_mutex_init(&model->tries.lock, NULL);
+    if (!name || !*name)
+        return dn_fail_field(error, "model", "the model's name is empty");
+    DN_TRY(dn_options_parse(options_json, &model->options, error));
+    if (model->options.asks_for_half)
+        dn_log(DUNLIN_LOG_INFO, "dtype float16 runs as auto: Dunlin has no such activations");
+    DN_TRY(dn_source_open(name, &model->options.hub, &model->target.source, error));
+    DN_TRY(dn_source_fetch(model->target.source, DN_FILES_CONFIG, error));
+    return dn_draft_find(&model->draft, &model->target, &model->options, error);
+}
+
+dunlin_status dn_model_draw(dunlin_model *model, const dn_tensors *tensors, dunlin_error *error)
+{
+    if (!model->target.config.json) {
+        DN_TRY(dn_config_load(dn_source_folder(model->target.source), model->options.hf_overrides,
+                              &model->target.config, error));
+        model->plan.machine = dn_rank_machine();
+    }
+    dn_blueprint_free(&model->target.blueprint);
+    return dn_blueprint_draw(&model->target.blueprint, &model->target.config, tensors,
+                             model->options.expand_latents, error);
+}
+
+dunlin_status dn_model_assume_format(dunlin_model *model, dunlin_error *error)
+{
+    dn_quantization_free(&model->target.quantization);
+    DN_TRY(dn_quantization_read(&model->target.quantization, dn_source_folder(model->target.source),
+                                model->target.config.json, error));
+    return dn_weights_assume(&model->target.blueprint, &model->target.quantization, error);
+}
+
+dunlin_status dn_model_draw_draft(dunlin_model *model, dunlin_error *error)
+{
+    return dn_draft_draw(&model->draft, &model->target, &model->options, error);
+}
+
+dunlin_status dn_model_plan(dunlin_model *model, dn_device *device, size_t rank,
+                            dunlin_error *error)
+{
+    return dn_plan_make(&model->plan, device, &model->target, &model->draft, &model->options, rank,
+                        error);
+}
+
+dunlin_status dn_model_fetch_text(dunlin_model *model, dunlin_error *error)
+{
+    if (!model->options.tokenizer)
+        return dn_source_fetch(model->target.source, DN_FILES_TEXT, error);
+    dn_hub_options hub = model->options.hub;
+    hub.revision = NULL;
+    DN_TRY(dn_source_open(model->options.tokenizer, &hub, &model->text_source, error));
+    return dn_source_fetch(model->text_source, DN_FILES_TEXT, error);
+}
+
+dunlin_status dn_model_read_text(dunlin_model *model, dunlin_error *error)
+{
+    const char *folder =
+        dn_source_folder(model->text_source ? model->text_source : model->target.source);
+    if (model->options.dummy && !model->text_source && !dn_has_tokenizer(folder))
+        return DUNLIN_OK;
+    DN_TRY(dn_tokenizer_load(folder, &model->tokenizer, error));
+    return dn_chat_template_load(folder, model->options.chat_template, &model->chat_template,
+                                 error);
+}
+
+dunlin_status dn_model_check_small_files(dunlin_model *model, bool with_tokenizer,
+                                         dunlin_error *error)
+{
+    if (!model->options.dummy)
+        DN_TRY(dn_source_check_weights(model->target.source, error));
+    if (with_tokenizer) {
+        DN_TRY(dn_model_fetch_text(model, error));
+        DN_TRY(dn_model_read_text(model, error));
+    }
+    DN_TRY(dn_draft_check_vocabulary(&model->draft, &model->target, model->tokenizer,
+                                     &model->options, error));
+    DN_TRY(dn_model_read_rules(model, error));
+    forget_text(model);
+    return DUNLIN_OK;
+}
+
+bool dn_model_will_download_weights(const dunlin_model *model)
+{
+    const dn_source *draft = model->draft.source;
+    return !model->options.dummy && (dn_source_lacks(model->target.source, DN_FILES_WEIGHTS) ||
+                                     (draft && dn_source_lacks(draft, DN_FILES_DRAFT_WEIGHTS)));
+}

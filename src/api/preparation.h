@@ -1,0 +1,24 @@
+/* The steps that pulling, inspecting and opening a model share. dunlin_close undoes any of them. */
+#ifndef DUNLIN_API_PREPARATION_H
+#define DUNLIN_API_PREPARATION_H
+
+#include "api/model.h"
+
+/* Creates the handle, to be closed also after a failure, and finds the config. */
+dunlin_status dn_model_begin(const char *name, const char *options_json, dunlin_model **created,
+                             dunlin_error *error);
+/* `tensors` is NULL to go by the config alone. */
+dunlin_status dn_model_draw(dunlin_model *model, const dn_tensors *tensors, dunlin_error *error);
+/* Gives the drawn model the format that its config names. */
+dunlin_status dn_model_assume_format(dunlin_model *model, dunlin_error *error);
+dunlin_status dn_model_draw_draft(dunlin_model *model, dunlin_error *error);
+dunlin_status dn_model_plan(dunlin_model *model, dn_device *device, size_t rank,
+                            dunlin_error *error);
+dunlin_status dn_model_fetch_text(dunlin_model *model, dunlin_error *error);
+dunlin_status dn_model_read_text(dunlin_model *model, dunlin_error *error);
+/* All that loading would refuse and that takes no weights to see, once the model is drawn. */
+dunlin_status dn_model_check_small_files(dunlin_model *model, bool with_tokenizer,
+                                         dunlin_error *error);
+bool dn_model_will_download_weights(const dunlin_model *model);
+
+#endif

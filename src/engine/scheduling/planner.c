@@ -1,0 +1,292 @@
+#include "engine/scheduling/planner.h"
+
+/* A request may keep this many slots, or a quarter of all, however many of its like wait: choices
+ * that run together need their prompt's pages only once. */
+enum { KEPT_SLOTS = 8 };
+/* Slots are freed for this many newcomers at a time, since not all may find tokens at once. */
+enum { MOST_FREED_SLOTS = 8 };
+
+void dn_planner_ration(dn_scheduler *scheduler, size_t steps_in_flight)
+{
+    size_t places = dn_divide_up(scheduler->running, steps_in_flight);
+    for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
+        sequence->resting = (sequence->awaited && !sequence->stand_in) || sequence->stalled;
+        if (dn_is_decoding(sequence) && places == 0)
+            sequence->resting = true;
+        else if (dn_is_decoding(sequence))
+            places--;
+    }
+}
+
+static bool is_waiting(const dn_sequence *sequence)
+{
+    return !sequence->running && !sequence->held && !sequence->stalled && !sequence->crowded;
+}
+
+/* The sequences of one request, which follow each other. */
+typedef struct {
+    dn_sequence *first, *end, *youngest_running;
+    size_t running, waiting;
+} siblings;
+
+static bool are_siblings(const dn_sequence *one, const dn_sequence *other)
+{
+    return other && dn_prompt_parent(one->prompt) == dn_prompt_parent(other->prompt);
+}
+
+static bool is_single(const dn_sequence *sequence)
+{
+    return !are_siblings(sequence, sequence->older) && !are_siblings(sequence, sequence->younger);
+}
+
+static siblings siblings_from(dn_sequence *first)
+{
+    siblings found = {first, first};
+    for (; found.end && are_siblings(found.end, first); found.end = found.end->younger) {
+        found.running += found.end->running;
+        found.waiting += is_waiting(found.end);
+        if (found.end->running)
+            found.youngest_running = found.end;
+    }
+    return found;
+}
+
+static bool all_fit(const dn_scheduler *scheduler, size_t slots_each)
+{
+    size_t taken = 0, slots = scheduler->limits.max_sequences;
+    for (siblings each = siblings_from(scheduler->oldest); each.first && taken <= slots;
+         each = siblings_from(each.end))
+        taken += dn_min(each.running + each.waiting, slots_each);
+    return taken <= slots;
+}
+
+/* The slots that each request is entitled to. */
+static size_t fair_slots(const dn_scheduler *scheduler)
+{
+    size_t most = scheduler->limits.max_sequences,
+           least = dn_min(KEPT_SLOTS, dn_divide_up(most, 4));
+    while (least < most) {
+        size_t middle = dn_divide_up(least + most, 2);
+        if (all_fit(scheduler, middle))
+            least = middle;
+        else
+            most = middle - 1;
+    }
+    return least;
+}
+
+/* Lets choices beyond their request's share have only slots that no other is entitled to. Returns
+ * how many of the entitled are waiting. */
+static size_t crowd_out(dn_scheduler *scheduler, size_t fair)
+{
+    size_t claimed = 0, entitled = 0;
+    for (siblings each = siblings_from(scheduler->oldest); each.first;
+         each = siblings_from(each.end))
+        claimed += dn_max(each.running, dn_min(each.running + each.waiting, fair));
+    for (siblings each = siblings_from(scheduler->oldest); each.first;
+         each = siblings_from(each.end))
+        for (dn_sequence *sequence = each.first; sequence != each.end;
+             sequence = sequence->younger) {
+            if (!is_waiting(sequence))
+                continue;
+            if (each.running++ < fair)
+                entitled++;
+            else
+                sequence->crowded = claimed++ >= scheduler->limits.max_sequences;
+        }
+    return entitled;
+}
+
+static siblings most_running(const dn_scheduler *scheduler)
+{
+    siblings most = {0};
+    for (siblings each = siblings_from(scheduler->oldest); each.first;
+         each = siblings_from(each.end))
+        if (each.running >= most.running)
+            most = each;
+    return most;
+}
+
+/* Takes slots from the requests that have more than `kept`, until `wanted` are free. */
+static void free_slots(dn_scheduler *scheduler, size_t wanted, size_t kept)
+{
+    while (scheduler->running + wanted > scheduler->limits.max_sequences) {
+        siblings most = most_running(scheduler);
+        if (most.running <= kept)
+            return;
+        dn_scheduler_preempt(scheduler, most.youngest_running);
+        most.youngest_running->crowded = true;
+    }
+}
+
+/* Requests of one choice may always have a quarter of the slots. Returns how many of that quarter
+ * they wait for. */
+static size_t slots_due_to_singles(const dn_scheduler *scheduler)
+{
+    size_t running = 0, waiting = 0, quarter = dn_divide_up(scheduler->limits.max_sequences, 4);
+    for (const dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
+        running += is_single(sequence) && sequence->running;
+        waiting += is_single(sequence) && is_waiting(sequence);
+    }
+    return dn_min(waiting, quarter - dn_min(running, quarter));
+}
+
+static void admit_singles(dn_scheduler *scheduler)
+{
+    size_t wanted = dn_min(slots_due_to_singles(scheduler), MOST_FREED_SLOTS);
+    free_slots(scheduler, wanted, 1);
+    size_t claimed = scheduler->running + wanted;
+    for (dn_sequence *sequence = scheduler->oldest; wanted && sequence;
+         sequence = sequence->younger)
+        if (is_waiting(sequence) && !is_single(sequence))
+            sequence->crowded = claimed++ >= scheduler->limits.max_sequences;
+}
+
+static void share_slots(dn_scheduler *scheduler)
+{
+    if (scheduler->sequences <= scheduler->limits.max_sequences)
+        return;
+    size_t fair = fair_slots(scheduler);
+    free_slots(scheduler, dn_min(crowd_out(scheduler, fair), MOST_FREED_SLOTS), fair);
+    admit_singles(scheduler);
+}
+
+/* The prompts' part of a step, while it is dealt out. */
+typedef struct {
+    dn_scheduler *scheduler;
+    size_t tokens; /* that are left */
+    size_t owed;   /* pages, to the running sequences */
+} deal;
+
+static bool takes_part(const dn_sequence *sequence)
+{
+    return sequence->running ? !sequence->resting && !sequence->held : is_waiting(sequence);
+}
+
+static size_t tokens_due(const deal *open, dn_sequence *sequence)
+{
+    if (!sequence->running)
+        return sequence->length -
+               dn_scheduler_cached_tokens(open->scheduler, sequence, &sequence->probe);
+    return sequence->length - dn_min(sequence->computed + sequence->allotted, sequence->length);
+}
+
+static size_t most_pages_of(const deal *open, const dn_sequence *sequence)
+{
+    const dn_scheduler_limits *limits = &open->scheduler->limits;
+    return dn_pages_needed(limits->tables, sequence->length, limits->max_tokens);
+}
+
+/* Starts the sequence if need be, and gives it up to `most` tokens. False if it cannot start. */
+static bool allot(deal *open, dn_sequence *sequence, size_t most)
+{
+    if (!sequence->running) {
+        if (sequence->resting || !dn_scheduler_start(open->scheduler, sequence, open->owed))
+            return false;
+        open->owed += dn_scheduler_pages_owed(open->scheduler, sequence);
+    }
+    size_t tokens = dn_min(tokens_due(open, sequence), most);
+    sequence->allotted += tokens;
+    open->tokens -= tokens;
+    return true;
+}
+
+static void deal_in_order(deal *open, size_t kept_tokens)
+{
+    bool admitting = true;
+    for (dn_sequence *sequence = open->scheduler->oldest; sequence && open->tokens > kept_tokens;
+         sequence = sequence->younger)
+        if (takes_part(sequence) && (sequence->running || admitting))
+            admitting &= allot(open, sequence, open->tokens - kept_tokens);
+}
+
+/* Whether a sequence may go before `passed`, the oldest that waits, if any: that one must still
+ * find a slot and its pages. */
+static bool leaves_room(const deal *open, const dn_sequence *sequence, const dn_sequence *passed)
+{
+    const dn_scheduler *scheduler = open->scheduler;
+    if (sequence->running)
+        return true;
+    if (scheduler->running + (passed ? 2 : 1) > scheduler->limits.max_sequences)
+        return false;
+    return !passed || open->owed + most_pages_of(open, passed) + most_pages_of(open, sequence) <=
+                          dn_pages_available(scheduler->pages);
+}
+
+/* To prompts that have had nothing and can end in this step; with `one_each`, to one choice of a
+ * request. */
+static void deal_to_ending(deal *open, bool one_each)
+{
+    const dn_sequence *passed = NULL, *last = NULL;
+    for (dn_sequence *sequence = open->scheduler->oldest; sequence && open->tokens;
+         sequence = sequence->younger) {
+        if (!takes_part(sequence))
+            continue;
+        if (!sequence->allotted && !(one_each && are_siblings(sequence, last)) &&
+            leaves_room(open, sequence, passed) && tokens_due(open, sequence) <= open->tokens &&
+            !dn_scheduler_would_repeat(open->scheduler, sequence))
+            allot(open, sequence, open->tokens);
+        last = sequence;
+        if (!passed && !sequence->running)
+            passed = sequence;
+    }
+}
+
+/* Only a prompt of half another's length passes it: taking turns, both of a like pair end late. */
+static void deal_to_shortest(deal *open)
+{
+    dn_sequence *shortest = NULL, *passed = NULL;
+    size_t least = SIZE_MAX;
+    for (dn_sequence *sequence = open->scheduler->oldest; sequence && open->tokens;
+         sequence = sequence->younger) {
+        if (!takes_part(sequence))
+            continue;
+        size_t due = leaves_room(open, sequence, passed) ? tokens_due(open, sequence) : 0;
+        if (due && due <= least / 2 && !dn_scheduler_would_repeat(open->scheduler, sequence)) {
+            shortest = sequence;
+            least = due;
+        }
+        if (!passed && !sequence->running)
+            passed = sequence;
+    }
+    if (shortest)
+        allot(open, shortest, open->tokens);
+}
+
+/* Gives the decoding sequences their tokens. */
+static deal open_deal(dn_scheduler *scheduler, size_t mixed_tokens)
+{
+    deal open = {scheduler, scheduler->limits.max_tokens, 0};
+    bool streaming = false;
+    for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
+        sequence->allotted = dn_is_decoding(sequence) ? 1 + sequence->drafted : 0;
+        open.tokens -= sequence->allotted;
+        open.owed += sequence->running ? dn_scheduler_pages_owed(scheduler, sequence) : 0;
+        streaming |= sequence->allotted ||
+                     (sequence->resting && sequence->length > sequence->prompt->length);
+    }
+    if (streaming)
+        open.tokens = dn_min(open.tokens, mixed_tokens);
+    return open;
+}
+
+void dn_planner_fill(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *step)
+{
+    for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
+        sequence->crowded = false;
+        dn_scheduler_drop_stale_pages(scheduler, sequence);
+    }
+    share_slots(scheduler);
+
+    deal open = open_deal(scheduler, mixed_tokens);
+    deal_in_order(&open, open.tokens / 2);
+    deal_to_ending(&open, true);
+    deal_to_ending(&open, false);
+    deal_to_shortest(&open);
+    deal_in_order(&open, 0);
+
+    step->token_count = step->span_count = step->page_count = step->wanted_count = 0;
+    for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger)
+        if (sequence->running && sequence->allotted)
+            dn_scheduler_add_span(scheduler, sequence, sequence->allotted, step);
+}

@@ -1,0 +1,55 @@
+/* What ranks say to each other. Results travel with an outcome, so that a rank whose device has
+ * failed keeps to the protocol, and rank 0 learns the cause. */
+#ifndef DUNLIN_EXECUTOR_RANKS_MESSAGES_H
+#define DUNLIN_EXECUTOR_RANKS_MESSAGES_H
+
+#include "executor/executor.h"
+#include "parallel/ranks.h"
+
+typedef enum {
+    DN_LAUNCH_STEP,
+    DN_RESUME_STEP, /* the oldest, when it has come round the stages */
+    DN_SEND_LOGITS,
+    DN_DISCARD_PAGES,
+    DN_MEASURE_DEVICE,
+    DN_ROLL_CALL,
+    DN_DISMISS
+} dn_rank_verb;
+
+typedef struct {
+    uint64_t tokens, spans, pages, wanted, embedded_tokens;
+} dn_step_sizes;
+
+typedef struct {
+    uint64_t verb, model;
+    uint64_t replica;   /* among those that the rank holds */
+    dn_range range;     /* of wanted rows, or of pages */
+    dn_step_sizes step; /* the first of a launch */
+} dn_rank_command;
+
+/* Sends a command to launch `count` steps, with embeddings of `width`, which may be 0 for none. */
+void dn_send_steps(size_t peer, dn_which_model model, const dn_step *steps, size_t count,
+                   size_t width);
+/* After that command. */
+void dn_receive_steps(size_t peer, const dn_rank_command *launch, dn_step *steps, size_t count,
+                      size_t width);
+
+/* Success is an empty message. */
+static inline dn_transfer dn_outcome_to(size_t peer, const dunlin_error *outcome)
+{
+    return dn_to_rank(peer, outcome, outcome->status == DUNLIN_OK ? 0 : sizeof *outcome);
+}
+
+static inline dn_transfer dn_outcome_from(size_t peer, dunlin_error *outcome)
+{
+    outcome->status = DUNLIN_OK;
+    return dn_from_rank(peer, outcome, sizeof *outcome);
+}
+
+static inline void dn_keep_first_failure(dunlin_error *kept, const dunlin_error *outcome)
+{
+    if (kept->status == DUNLIN_OK && outcome->status != DUNLIN_OK)
+        *kept = *outcome;
+}
+
+#endif
