@@ -7,22 +7,29 @@
 #include <stdint.h>
 #include <string.h>
 
-static inline size_t dn_min(size_t a, size_t b)
+/* A function that CUDA kernels can call too. */
+#ifdef __CUDACC__
+#define DN_PORTABLE static inline __host__ __device__
+#else
+#define DN_PORTABLE static inline
+#endif
+
+DN_PORTABLE size_t dn_min(size_t a, size_t b)
 {
     return a < b ? a : b;
 }
 
-static inline size_t dn_max(size_t a, size_t b)
+DN_PORTABLE size_t dn_max(size_t a, size_t b)
 {
     return a > b ? a : b;
 }
 
-static inline size_t dn_divide_up(size_t n, size_t divisor)
+DN_PORTABLE size_t dn_divide_up(size_t n, size_t divisor)
 {
     return (n + divisor - 1) / divisor; // NOLINT(clang-analyzer-core.DivideZero)
 }
 
-static inline size_t dn_round_up(size_t n, size_t multiple)
+DN_PORTABLE size_t dn_round_up(size_t n, size_t multiple)
 {
     return dn_divide_up(n, multiple) * multiple;
 }
@@ -40,7 +47,7 @@ static inline size_t dn_size_sum(size_t a, size_t b)
 }
 
 /* A bijection in which every input bit reaches every output bit (SplitMix64's constants). */
-static inline uint64_t dn_mix(uint64_t x)
+DN_PORTABLE uint64_t dn_mix(uint64_t x)
 {
     x += 0x9e3779b97f4a7c15;
     x = (x ^ (x >> 30)) * 0xbf58476d1ce4e5b9;
@@ -53,7 +60,7 @@ typedef enum { DN_F32, DN_BF16, DN_F16, DN_FP8, DN_I8 } dn_float_type;
 #define DN_FLOAT_TYPES (DN_F16 + 1)
 #define DN_VALUE_TYPES (DN_I8 + 1)
 
-static inline size_t dn_float_bytes(dn_float_type type)
+DN_PORTABLE size_t dn_float_bytes(dn_float_type type)
 {
     return type == DN_F32 ? 4 : type < DN_FP8 ? 2 : 1;
 }
@@ -64,27 +71,27 @@ static inline const char *dn_float_name(dn_float_type type)
     return names[type];
 }
 
-static inline float dn_float_from_bits(uint32_t bits)
+DN_PORTABLE float dn_float_from_bits(uint32_t bits)
 {
     float value;
     memcpy(&value, &bits, sizeof value);
     return value;
 }
 
-static inline uint32_t dn_float_bits(float value)
+DN_PORTABLE uint32_t dn_float_bits(float value)
 {
     uint32_t bits;
     memcpy(&bits, &value, sizeof bits);
     return bits;
 }
 
-static inline float dn_from_bf16(uint16_t value)
+DN_PORTABLE float dn_from_bf16(uint16_t value)
 {
     return dn_float_from_bits((uint32_t)value << 16);
 }
 
 /* Rounds to nearest even. */
-static inline uint16_t dn_to_bf16(float value)
+DN_PORTABLE uint16_t dn_to_bf16(float value)
 {
     uint32_t bits = dn_float_bits(value);
     if ((bits & 0x7fffffff) > 0x7f800000)
@@ -92,7 +99,7 @@ static inline uint16_t dn_to_bf16(float value)
     return (uint16_t)((bits + 0x7fff + ((bits >> 16) & 1)) >> 16);
 }
 
-static inline float dn_from_f16(uint16_t value)
+DN_PORTABLE float dn_from_f16(uint16_t value)
 {
     uint32_t sign = (uint32_t)(value & 0x8000) << 16, rest = value & 0x7fffU;
     uint32_t magnitude = rest >= 0x7c00   ? rest << 13 | 0x7f800000
@@ -102,7 +109,7 @@ static inline float dn_from_f16(uint16_t value)
 }
 
 /* E4M3, whose bits in the right place are the F16 of a 256th of the value. */
-static inline float dn_from_fp8(uint8_t value)
+DN_PORTABLE float dn_from_fp8(uint8_t value)
 {
     if ((value & 0x7f) == 0x7f)
         return dn_float_from_bits(0x7fc00000);
@@ -110,7 +117,7 @@ static inline float dn_from_fp8(uint8_t value)
 }
 
 /* Rounds to nearest even, and stops at 448. */
-static inline uint8_t dn_to_fp8(float value)
+DN_PORTABLE uint8_t dn_to_fp8(float value)
 {
     uint32_t bits = dn_float_bits(value), sign = bits >> 24 & 0x80, size = bits & 0x7fffffff;
     if (size >= 0x43e00000)
@@ -121,7 +128,7 @@ static inline uint8_t dn_to_fp8(float value)
     return (uint8_t)(sign | (((size + 0x7ffff + (size >> 20 & 1)) >> 20) - (120 << 3)));
 }
 
-static inline float dn_load_float(const void *values, size_t index, dn_float_type type)
+DN_PORTABLE float dn_load_float(const void *values, size_t index, dn_float_type type)
 {
     if (type == DN_F32)
         return ((const float *)values)[index];
