@@ -1,0 +1,87 @@
+/* A target and its draft as programs over numbered arrays. It knows no plug-in: whoever runs it
+ * keeps a buffer for each array on each device. Every program runs on all devices together, as
+ * XLA's replicas, and device d is slice d % slices of replica d / slices. */
+#ifndef DUNLIN_EXECUTOR_PJRT_GRAPH_GRAPH_H
+#define DUNLIN_EXECUTOR_PJRT_GRAPH_GRAPH_H
+
+#include "executor/executor.h"
+#include "executor/pjrt/hlo/hlo.h"
+
+typedef struct dn_graph dn_graph;
+
+/* Below dn_graph_array_count. These are the ones that the runner touches itself. */
+typedef uint32_t dn_array;
+enum {
+    /* I32 [limits.tokens] for each model: what each wanted row of its last step drew, or a negative
+     * number. Passes only read it, and only on a replica's first device. */
+    DN_ARRAY_DRAWN,
+    /* F32 [rows][dn_graph_logit_count], from a head pass. Whole on every device of a replica. */
+    DN_ARRAY_LOGITS = DN_ARRAY_DRAWN + DN_MODELS,
+    /* With several stages, from a forward pass: F32 [dn_graph_rows][...], of which the first rows
+     * are a dn_stream's. Whole on every device of a replica. No pass reads them. */
+    DN_ARRAY_LEAVING_RESIDUAL,
+    DN_ARRAY_LEAVING_TAPS, /* only if a draft reads states */
+    DN_RUNNER_ARRAYS
+};
+
+/* Reads no weights, so it also serves for sizing. It copies `setup`. `is_cpu` is of the plug-in.
+ * Free the graph also after a failure. */
+dunlin_status dn_graph_create(const dn_executor_setup *setup, bool is_cpu, dn_graph **graph,
+                              dunlin_error *error);
+void dn_graph_free(dn_graph *graph);
+/* All but the name of the kernels. `work_bytes` is an estimate, without logits. */
+void dn_graph_footprint(const dn_graph *graph, dn_footprint *footprint);
+size_t dn_graph_array_count(const dn_graph *graph);
+/* Whether this stage runs the model. Only the first has the draft. */
+bool dn_graph_has(const dn_graph *graph, dn_which_model model);
+/* The rows of a model's head. */
+size_t dn_graph_logit_count(const dn_graph *graph, dn_which_model model);
+/* The rows of a bucket of `tokens`, which may be a few more. */
+size_t dn_graph_rows(const dn_graph *graph, size_t tokens);
+
+typedef enum {
+    DN_FORWARD_PASS, /* a step of up to `size` tokens in each replica */
+    DN_RESUME_PASS,  /* the same from what left the last of several stages; only on the first */
+    DN_HEAD_PASS     /* logits of `size` wanted rows of the last of those; only on the first */
+} dn_pass_kind;
+
+/* Results replace their arrays' buffers. An argument may be donated only if it is also a result. */
+typedef struct {
+    size_t program;
+    dn_array *arguments, *results;
+    size_t argument_count, result_count;
+} dn_call;
+
+/* Calls to make in order. Layers of one kind share a program, and so may other passes. */
+typedef struct {
+    char **programs; /* StableHLO */
+    dn_call *calls;
+    size_t program_count, call_count;
+} dn_pass;
+
+/* Free the pass also after a failure. */
+dunlin_status dn_graph_pass(const dn_graph *graph, dn_which_model model, dn_pass_kind kind,
+                            size_t size, dn_pass *pass, dunlin_error *error);
+void dn_pass_free(dn_pass *pass);
+
+/* Replaces an array's buffer on `devices`. The values are row-major and last only for the call. If
+ * they are NULL, the buffer may hold anything. */
+typedef struct {
+    dunlin_status (*put)(void *context, dn_range devices, dn_array array, dn_shape shape,
+                         const void *values, dunlin_error *error);
+    void *context;
+} dn_uploader;
+
+/* Puts the weights, one matrix at a time, and all else that outlasts a step. */
+dunlin_status dn_graph_load(dn_graph *graph, dn_uploader uploader, dunlin_error *error);
+/* Puts what a forward or resume pass of `size` reads. `steps` has one for each replica, and so has
+ * `streams`, which is NULL for a forward pass of the first stage. */
+dunlin_status dn_graph_put_steps(dn_graph *graph, dn_which_model model, size_t size,
+                                 const dn_step *steps, const dn_stream *streams,
+                                 dn_uploader uploader, dunlin_error *error);
+/* Puts what a head pass reads: it starts at wanted row `first` in all replicas. Rows past the last
+ * wanted one give anything. The choice holds until the next. */
+dunlin_status dn_graph_put_window(const dn_graph *graph, size_t first, dn_uploader uploader,
+                                  dunlin_error *error);
+
+#endif
