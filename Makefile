@@ -5,6 +5,7 @@
 #   make package  build/dunlin_VERSION_ARCH.deb
 #   make test     the tests; PYTEST='-k hub' narrows them, VENV=DIR names a Python environment
 #   make test-full  the same with the long sweeps
+#   make cuda-emulator  build/cuda-emulator/libcuda.so.1, which runs the CUDA kernels on the CPU
 #   make lint     formatting, clang-tidy, ruff, mypy and shellcheck
 #   make coverage the share of the lines of src/ that the tests run
 #   make bench    speed beside other engines; BENCH='...' passes options to bench/run
@@ -15,7 +16,7 @@ PREFIX ?= /usr/local
 # No shell expands the tilde in PREFIX=~/.local.
 prefix = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 
-.PHONY: all demo install package test test-full lint coverage bench clean
+.PHONY: all demo install package test test-full cuda-emulator lint coverage bench clean
 .NOTPARALLEL:
 
 all:
@@ -41,6 +42,11 @@ test:
 
 test-full: override PYTEST += --full
 test-full: test
+
+cuda-emulator:
+	@scripts/install-packages build test
+	@scripts/build build all -DDUNLIN_TESTS=ON
+	@test -e build/cuda-emulator/libcuda.so.1 || { echo "The emulator needs nvcc 12 or later." >&2; false; }
 
 lint:
 	@scripts/install-packages build test lint

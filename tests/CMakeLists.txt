@@ -94,3 +94,7 @@ list(TRANSFORM wrapped REPLACE "^[^,]*, ([A-Za-z0-9_]+),.*" "-Wl,--wrap=\\1")
 add_executable(dunlin_short_of_memory faults/allocations.c)
 target_link_libraries(dunlin_short_of_memory PRIVATE dunlin_cli)
 target_link_options(dunlin_short_of_memory PRIVATE ${wrapped} -Wl,--wrap=main)
+
+if(cuda_version)
+  add_subdirectory(cuda)
+endif()

@@ -1,6 +1,7 @@
 /* What a kernel is written against, so that it also runs under the emulator.
  *
- * Of CUDA C, that is: threadIdx.x, blockIdx, blockDim.x and gridDim; __syncthreads, __syncthreads_or,
+ * Of CUDA C, that is: threadIdx.x, blockIdx, blockDim.x and gridDim; __syncthreads,
+ * __syncthreads_or,
  * __syncwarp and __threadfence; atomics on integers; the vector structs; math.h, min, max, and a
  * few intrinsics for bits. Blocks have one dimension and whole warps, and never wait for each
  * other. Nothing is contracted, so write fmaf. Leave out __restrict__, which lets a load move above
@@ -32,6 +33,12 @@ DN_DEVICE float dn_low_bf16(uint32_t pair)
 DN_DEVICE float dn_high_bf16(uint32_t pair)
 {
     return __uint_as_float(pair & 0xffff0000);
+}
+
+/* Unless `reads`, it writes zeros and reads nothing. */
+template <int bytes> DN_DEVICE void dn_copy_async(void *shared, const void *from, bool reads = true)
+{
+    dn_copy_async_part<bytes>(shared, from, reads ? bytes : 0);
 }
 
 /* Over each `lanes` neighbouring lanes, which all get the same bits. */

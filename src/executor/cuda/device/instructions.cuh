@@ -70,10 +70,12 @@ DN_DEVICE uint32_t dn_shared_address(const void *pointer)
     return static_cast<uint32_t>(__cvta_generic_to_shared(pointer));
 }
 
-/* cp.async of 4, 8 or 16 aligned bytes. Unless `reads`, it writes zeros and reads nothing. */
-template <int bytes> DN_DEVICE void dn_copy_async(void *shared, const void *from, bool reads = true)
+/* cp.async of 4, 8 or 16 aligned bytes, of which only the first `read` are read and the rest are 0.
+ */
+template <int bytes>
+DN_DEVICE void dn_copy_async_part(void *shared, const void *from, uint32_t read)
 {
-    uint32_t to = dn_shared_address(shared), read = reads ? bytes : 0;
+    uint32_t to = dn_shared_address(shared);
     if constexpr (bytes == 16)
         asm volatile("cp.async.cg.shared.global [%0], [%1], 16, %2;" ::"r"(to),
                      "l"(__cvta_generic_to_global(from)), "r"(read)
