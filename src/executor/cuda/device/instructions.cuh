@@ -6,6 +6,7 @@
 #include <stdint.h>
 
 #define DN_DEVICE static __device__ __forceinline__
+#define DN_METHOD __device__ __forceinline__
 #define DN_UNROLL _Pragma("unroll")
 #define DN_NO_UNROLL _Pragma("unroll 1")
 

@@ -5,6 +5,7 @@
 #include "cuda_builtins.h"
 
 #define DN_DEVICE static __forceinline__
+#define DN_METHOD __forceinline__
 #define DN_UNROLL
 #define DN_NO_UNROLL
 

@@ -1,0 +1,256 @@
+/* What all products share: finding a block's rows and tokens, and what happens to their sums. */
+#ifndef DUNLIN_EXECUTOR_CUDA_PRODUCTS_KERNELS_TILE_CUH
+#define DUNLIN_EXECUTOR_CUDA_PRODUCTS_KERNELS_TILE_CUH
+
+#include "executor/cuda/products/kernels/quads.cuh"
+#include "executor/cuda/products/kernels/widen.cuh"
+
+DN_DEVICE dn_linear dn_linear_of(const dn_matrix_set &set, uint32_t member, uint32_t part)
+{
+    return set.members ? set.members[member * set.member_step + part] : set.parts[part];
+}
+
+DN_DEVICE float dn_activate(dn_activation activation, float gate, float up)
+{
+    float slope = 1.702F;
+    switch (activation.kind) {
+    case DN_GELU:
+        return 0.5F * gate * (1 + erff(gate * 0.70710678F)) * up;
+    case DN_RELU:
+        return (gate < 0 ? 0 : gate) * up;
+    case DN_SILU:
+        slope = 1;
+        break;
+    case DN_GELU_TANH: /* (1 + tanh x) / 2 is the logistic function of 2x */
+        slope = 2 * 0.79788456F * (1 + 0.044715F * gate * gate);
+        break;
+    case DN_GELU_QUICK:
+        break;
+    case DN_CLAMPED_SWIGLU:
+        gate = gate > activation.limit ? activation.limit : gate;
+        up = (fabsf(up) > activation.limit ? copysignf(activation.limit, up) : up) + 1;
+        break;
+    }
+    return gate / (1 + expf(-slope * gate)) * up;
+}
+
+/* A block's share of a product. With a gate, the first half of its rows is the gate's. */
+template <int ROWS, int TOKENS, int THREADS> struct dn_tile {
+    static constexpr int SUM_STRIDE = ROWS + DN_SUM_PADDING;
+    static_assert(THREADS >= ROWS && THREADS >= TOKENS, "a thread loads the header of each");
+
+    struct header {
+        float factors[ROWS], biases[ROWS], next_weights[ROWS], token_scales[TOKENS];
+    };
+
+    const dn_product_arguments &a;
+    uint32_t index; /* among the launch's tiles */
+    uint32_t segment, member, part, first_row, first_token;
+    uint32_t tokens; /* until count_tokens, perhaps only a bound */
+
+    DN_METHOD explicit dn_tile(const dn_product_arguments &arguments) : a(arguments)
+    {
+        bool sorted = a.matrices.tiles;
+        uint32_t token_tile = sorted ? blockIdx.z : blockIdx.x;
+        uint32_t row_tile = sorted ? blockIdx.x : blockIdx.y;
+        index = token_tile * (sorted ? gridDim.x : gridDim.y) + row_tile;
+        segment = sorted ? blockIdx.y : a.splits ? blockIdx.z : 0;
+        part = (row_tile >= a.part_tile[1]) + (row_tile >= a.part_tile[2]);
+        first_row = (row_tile - a.part_tile[part]) * (is_gated() ? ROWS / 2 : ROWS);
+        token_tile += a.first_tile;
+        if (sorted) {
+            if (!a.tiles_are_ready)
+                dn_wait_for_earlier_kernels();
+            uint4 entry = dn_load<uint4>(a.matrices.tiles + token_tile);
+            first_token = entry.x, tokens = entry.y, member = entry.z;
+        } else {
+            first_token = token_tile * TOKENS;
+            tokens = min(static_cast<uint32_t>(a.tokens.most) - first_token, uint32_t{TOKENS});
+            member = a.splits ? 0 : blockIdx.z;
+        }
+    }
+
+    DN_METHOD bool is_gated() const
+    {
+        return a.end == DN_END_GATE;
+    }
+
+    DN_METHOD dn_linear linear_of(uint32_t tile_row) const
+    {
+        return dn_linear_of(a.matrices, member, is_gated() ? tile_row >= ROWS / 2 : part);
+    }
+
+    DN_METHOD const dn_cuda_matrix &matrix_of(uint32_t tile_row) const
+    {
+        return a.matrices.table[linear_of(tile_row).matrix];
+    }
+
+    /* Rows past the matrix's end stand for its last. */
+    DN_METHOD uint32_t row_of(uint32_t tile_row) const
+    {
+        return min(first_row + (is_gated() ? tile_row % (ROWS / 2) : tile_row),
+                   a.part_rows[part] - 1);
+    }
+
+    DN_METHOD uint32_t input_row(uint32_t token) const
+    {
+        return a.pick ? a.pick[first_token + token] : first_token + token;
+    }
+
+    DN_METHOD header &shared_header() const
+    {
+        return *dn_shared<header>();
+    }
+
+    DN_METHOD uint8_t *shared_rest() const
+    {
+        return dn_shared<uint8_t>() + dn_tile_header_bytes(ROWS, TOKENS);
+    }
+
+    /* The end then waits for no load but the residual's. */
+    DN_METHOD void load_row_terms() const
+    {
+        uint32_t tile_row = threadIdx.x;
+        if (tile_row >= ROWS)
+            return;
+        uint32_t row = row_of(tile_row);
+        const uint8_t *bias = a.matrices.table[linear_of(tile_row).bias].data;
+        float factor = dn_row_factor(matrix_of(tile_row), row);
+        float next_weight = a.next.weight ? a.next.weight[row] : 0;
+        shared_header().biases[tile_row] = bias ? dn_load<float>(bias + row * sizeof(float)) : 0;
+        shared_header().factors[tile_row] = factor;
+        shared_header().next_weights[tile_row] = next_weight;
+    }
+
+    DN_METHOD void count_tokens()
+    {
+        if (!a.matrices.tiles)
+            tokens = min(tokens, max(dn_token_count(a.tokens), first_token) - first_token);
+    }
+
+    DN_METHOD void load_token_scales() const
+    {
+        float *scales = shared_header().token_scales;
+        if (a.square_sums <= 1) {
+            if (threadIdx.x < tokens)
+                scales[threadIdx.x] = a.squares ? dn_norm_scale(a.squares[input_row(threadIdx.x)],
+                                                                a.norm_columns, a.epsilon)
+                                                : 1;
+            return;
+        }
+        for (uint32_t first = dn_warp() * (DN_WARP / DN_TOTAL_LANES); first < tokens;
+             first += THREADS / DN_TOTAL_LANES) {
+            uint32_t token = first + dn_lane() / DN_TOTAL_LANES;
+            size_t row = token < tokens ? input_row(token) : 0;
+            float total = dn_total_squares(a.squares + row * a.square_sums,
+                                           token < tokens ? a.square_sums : 0);
+            if (token < tokens && dn_lane() % DN_TOTAL_LANES == 0)
+                scales[token] = dn_norm_scale(total, a.norm_columns, a.epsilon);
+        }
+    }
+
+    /* [token][SUM_STRIDE] */
+    DN_METHOD float *sums() const
+    {
+        return reinterpret_cast<float *>(shared_rest());
+    }
+
+    struct row_terms {
+        float4 factors, biases;
+    };
+
+    DN_METHOD row_terms terms_at(uint32_t tile_row) const
+    {
+        return {dn_load<float4>(shared_header().factors + tile_row),
+                dn_load<float4>(shared_header().biases + tile_row)};
+    }
+
+    DN_METHOD float4 result_at(uint32_t token, uint32_t tile_row, const row_terms &terms) const
+    {
+        float4 sum = dn_load<float4>(sums() + token * SUM_STRIDE + tile_row);
+        return dn_quad_fma(dn_quad_product(sum, terms.factors), shared_header().token_scales[token],
+                           terms.biases);
+    }
+
+    DN_METHOD uint32_t column_of(uint32_t tile_row) const
+    {
+        return a.part_column[part] + member * a.output_step + first_row + tile_row;
+    }
+
+    DN_METHOD int valid_from(uint32_t tile_row) const
+    {
+        return static_cast<int>(a.part_rows[part] - first_row - tile_row);
+    }
+
+    DN_METHOD void store_gated() const
+    {
+        uint32_t quads = is_gated() ? ROWS / 8 : ROWS / 4, tile_row = threadIdx.x % quads * 4;
+        uint32_t up_row = is_gated() ? tile_row + ROWS / 2 : tile_row, column = column_of(tile_row);
+        row_terms gate_terms = terms_at(tile_row), up_terms = terms_at(up_row);
+        int valid = valid_from(tile_row);
+        DN_NO_UNROLL
+        for (uint32_t token = threadIdx.x / quads; token < tokens; token += THREADS / quads) {
+            uint32_t row = first_token + token;
+            float4 gate = is_gated() ? result_at(token, tile_row, gate_terms)
+                                     : dn_load_quad(dn_value_at(a.gates, row, column), valid);
+            float4 up = result_at(token, up_row, up_terms);
+            float4 x = {
+                dn_activate(a.activation, gate.x, up.x), dn_activate(a.activation, gate.y, up.y),
+                dn_activate(a.activation, gate.z, up.z), dn_activate(a.activation, gate.w, up.w)};
+            dn_store_quad(a.output, row, column, x, valid);
+        }
+    }
+
+    /* Several tokens at a time, so that the loads of the residual overlap. */
+    DN_METHOD void store_or_add() const
+    {
+        constexpr int QUADS = ROWS / 4, STEP = THREADS / QUADS, TURNS = (TOKENS + STEP - 1) / STEP;
+        constexpr int BATCH = TURNS < 8 ? TURNS : 8;
+        uint32_t tile_row = threadIdx.x % QUADS * 4, column = column_of(tile_row);
+        row_terms terms = terms_at(tile_row);
+        float4 next_weight = dn_load<float4>(shared_header().next_weights + tile_row);
+        int valid = valid_from(tile_row);
+        DN_NO_UNROLL
+        for (uint32_t first = 0; first < tokens; first += BATCH * STEP) {
+            float4 old[BATCH];
+            DN_UNROLL
+            for (int i = 0; i < BATCH; i++) {
+                uint32_t token = first + i * STEP + threadIdx.x / QUADS;
+                bool adds = a.end == DN_END_ADD && token < tokens;
+                old[i] = dn_load_quad(dn_value_at(a.output, first_token + token, column),
+                                      adds ? valid : 0);
+            }
+            DN_UNROLL
+            for (int i = 0; i < BATCH; i++) {
+                uint32_t token = first + i * STEP + threadIdx.x / QUADS, row = first_token + token;
+                float4 x = old[i];
+                if (token < tokens) {
+                    x = dn_quad_sum(x, result_at(token, tile_row, terms));
+                    dn_store_quad(a.output, row, column, x, valid);
+                }
+                if (a.next.weight)
+                    defer(row, column, x, next_weight, token < tokens, valid);
+            }
+        }
+    }
+
+    DN_METHOD void defer(uint32_t row, uint32_t column, float4 x, float4 weight, bool is_live,
+                         int valid) const
+    {
+        float sum = dn_defer_quad(a.next, row, column, dn_trim_quad(x, valid), weight, is_live);
+        uint32_t count = dn_square_sums(a.part_rows[0]);
+        if (is_live && column % 16 == 0 && column / 16 < count)
+            a.next.squares[row * count + column / 16] = sum;
+    }
+
+    /* After a barrier behind the writing of the sums. */
+    DN_METHOD void finish() const
+    {
+        if (a.end == DN_END_GATE || a.end == DN_END_STORED_GATE)
+            store_gated();
+        else
+            store_or_add();
+    }
+};
+
+#endif

@@ -1,0 +1,94 @@
+/* What the files of this folder share. */
+#ifndef DUNLIN_EXECUTOR_CUDA_PRODUCTS_STATE_H
+#define DUNLIN_EXECUTOR_CUDA_PRODUCTS_STATE_H
+
+#include "base/buffer.h"
+#include "executor/cuda/products/products.h"
+#include "executor/cuda/products/tiles.h"
+#include "executor/cuda/products/weights.h"
+
+typedef enum {
+    DN_SCRATCH_DEFERRED, /* the rows of a deferred norm */
+    DN_SCRATCH_SQUARES,
+    DN_SCRATCH_FED, /* a product's input, made by dn_feed */
+    DN_SCRATCH_HIDDEN,
+    DN_SCRATCH_GATES, /* where gate and up cannot share a launch */
+    DN_SCRATCH_PARTIALS,
+    DN_SCRATCH_COUNTERS,
+    DN_SCRATCH_LINEARS,
+    DN_SCRATCH_LOGITS,
+    DN_SCRATCH_CHOICES,
+    DN_SCRATCH_CHOICE_WEIGHTS,
+    DN_SCRATCH_PLACES,
+    DN_SCRATCH_SORTED_TOKENS,
+    DN_SCRATCH_TILES,
+    DN_SCRATCH_SORTED_OUTPUTS,
+    DN_SCRATCH_SHARED_OUTPUTS,
+    DN_SCRATCHES
+} dn_cuda_scratch;
+
+/* Where the linears of a block's held experts, or of its heads, start among all such. */
+typedef struct {
+    const void *key; /* the model's array of them */
+    size_t first;
+} dn_member_list;
+
+enum { DN_MLP_LINEARS = 3 };
+
+struct dn_cuda_products {
+    dn_cuda_context *cuda;
+    dn_cuda_weights weights;
+    dn_tuning tuning;
+    dn_float_type operand_type;
+    size_t width;
+
+    dn_buffer linears; /* of dn_linear, which DN_SCRATCH_LINEARS holds too */
+    dn_buffer lists;   /* of dn_member_list */
+    size_t scratch_bytes[DN_SCRATCHES];
+    void *scratch[DN_SCRATCHES];
+};
+
+/* Linears that read one input. Part p of member m is linears[m * member_step + p]. */
+typedef struct {
+    const dn_linear *linears;
+    size_t parts, members, member_step;
+    const dn_linear *on_card; /* the same; NULL for one member that is neither expert nor head */
+    size_t input_step, output_step; /* of heads */
+
+    /* Of experts. */
+    const dn_token_tile *tiles;
+    size_t tile_count, tile_tokens;
+    bool tiles_are_ready;
+    size_t chosen, busy, tokens_each; /* the last two are guesses */
+} dn_linear_set;
+
+typedef struct {
+    dn_cuda_input
+        given;      /* once its norm is deferred, `prepared` counts a token's sums of squares */
+    bool is_sorted; /* its rows are the experts' pairs, and not tokens */
+} dn_product_source;
+
+/* The members that the model's array `key` holds. */
+dn_linear_set dn_cuda_members(const dn_cuda_products *products, const void *key, size_t members,
+                              size_t member_step);
+/* A bit for each packing among the set's parts. */
+unsigned dn_cuda_packings(const dn_cuda_products *products, const dn_linear_set *set);
+/* Whether the set's first two parts can share a launch. */
+bool dn_cuda_gate_fuses(const dn_cuda_products *products, const dn_linear_set *set);
+
+/* `set` has the three linears of an MLP. */
+void dn_cuda_run_mlps(dn_cuda_products *products, dn_cuda_tokens tokens, dn_product_source *source,
+                      dn_linear_set set, dn_activation activation, dn_cuda_output output);
+
+/* The deferred norm for `output`'s next reader, if it has one; that is then marked as prepared. */
+dn_deferred_norm dn_cuda_next_norm(const dn_cuda_products *products, dn_cuda_output output,
+                                   size_t square_sums);
+
+/* With a block for each of the tokens, and a thread for each `values` of a row. */
+dn_cuda_grid dn_cuda_row_grid(size_t tokens, size_t columns, size_t values, size_t shared_bytes);
+
+#define DN_CUDA_RUN(products, name, grid, arguments)                                               \
+    dn_cuda_launch((products)->cuda, dn_cuda_find_kernel((products)->cuda, name), grid,            \
+                   &(arguments), sizeof(arguments))
+
+#endif
