@@ -5,12 +5,11 @@
 #define DUNLIN_EXECUTOR_PJRT_GRAPH_GRAPH_H
 
 #include "executor/executor.h"
-#include "executor/pjrt/hlo/hlo.h"
+#include "executor/pjrt/weights/uploader.h"
 
 typedef struct dn_graph dn_graph;
 
-/* Below dn_graph_array_count. These are the ones that the runner touches itself. */
-typedef uint32_t dn_array;
+/* Arrays are numbered below dn_graph_array_count. The runner itself touches only these. */
 enum {
     /* I32 [limits.tokens] for each model: what each wanted row of its last step drew, or a negative
      * number. Passes only read it, and only on a replica's first device. */
@@ -63,14 +62,6 @@ typedef struct {
 dunlin_status dn_graph_pass(const dn_graph *graph, dn_which_model model, dn_pass_kind kind,
                             size_t size, dn_pass *pass, dunlin_error *error);
 void dn_pass_free(dn_pass *pass);
-
-/* Replaces an array's buffer on `devices`. The values are row-major and last only for the call. If
- * they are NULL, the buffer may hold anything. */
-typedef struct {
-    dunlin_status (*put)(void *context, dn_range devices, dn_array array, dn_shape shape,
-                         const void *values, dunlin_error *error);
-    void *context;
-} dn_uploader;
 
 /* Puts the weights, one matrix at a time, and all else that outlasts a step. */
 dunlin_status dn_graph_load(dn_graph *graph, dn_uploader uploader, dunlin_error *error);

@@ -8,6 +8,7 @@
 
 typedef enum {
     DN_HLO_BOOL,
+    DN_HLO_I4, /* a byte each on the host, and two to a byte on a device */
     DN_HLO_U8,
     DN_HLO_I8,
     DN_HLO_U16,

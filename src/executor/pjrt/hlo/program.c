@@ -20,7 +20,7 @@ static const struct {
     [DN_HLO_BOOL] = {"i1", 1},   [DN_HLO_U8] = {"ui8", 1},       [DN_HLO_I8] = {"i8", 1},
     [DN_HLO_U16] = {"ui16", 2},  [DN_HLO_U32] = {"ui32", 4},     [DN_HLO_I32] = {"i32", 4},
     [DN_HLO_U64] = {"ui64", 8},  [DN_HLO_FP8] = {"f8E4M3FN", 1}, [DN_HLO_F16] = {"f16", 2},
-    [DN_HLO_BF16] = {"bf16", 2}, [DN_HLO_F32] = {"f32", 4},
+    [DN_HLO_BF16] = {"bf16", 2}, [DN_HLO_I4] = {"i4", 1},        [DN_HLO_F32] = {"f32", 4},
 };
 
 size_t dn_hlo_type_bytes(dn_hlo_type type)
