@@ -19,6 +19,14 @@ typedef struct {
     float frequency_penalty, presence_penalty;
 } dn_logit_edit;
 
+DN_PORTABLE float dn_edited_logit(float logit, const dn_logit_edit *edit, float repetition_penalty)
+{
+    logit += edit->bias;
+    if (edit->repeated)
+        logit = logit > 0 ? logit / repetition_penalty : logit * repetition_penalty;
+    return logit - edit->frequency_penalty - edit->presence_penalty;
+}
+
 enum { DN_DRAW_TOKEN = -1 };
 
 typedef struct {

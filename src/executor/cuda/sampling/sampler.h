@@ -18,6 +18,7 @@ typedef struct {
 
 /* The device memory of a sampler for windows of `rows`. */
 size_t dn_cuda_sampler_bytes(size_t rows, size_t vocabulary);
+/* Close it also after a failure. */
 dunlin_status dn_cuda_sampler_open(dn_cuda_context *cuda, size_t rows, size_t vocabulary,
                                    dn_cuda_sampler **sampler, dunlin_error *error);
 /* Frees only the host's part: the rest goes with the context. Takes NULL. */
