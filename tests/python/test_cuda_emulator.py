@@ -66,7 +66,7 @@ def test_products_have_cutlass_fragments(name, operand, total, layouts):
 
 
 def test_matrix_loads_have_cutlass_fragments():
-    """copy_traits_sm75.hpp numbers the values that go in and those that come out, here by 16 bits."""
+    """copy_traits_sm75.hpp numbers the values that go in and those that come out."""
     words = random_words()
     values = np.empty(256, np.uint16)
     values[layout((32, 8), (8, 1))] = words[:32, :4].copy().view(np.uint16)
@@ -84,9 +84,10 @@ def test_pairs_round_as_torch_does(kind, column):
         return torch.from_numpy(words.copy().view(np.int16)).view(kind)
 
     words = random_words()
-    floats = torch.randn(64, 2, generator=torch.manual_seed(0)) * 2 ** torch.arange(-40, 24)[
-        :, None
-    ].float()
+    floats = (
+        torch.randn(64, 2, generator=torch.manual_seed(0))
+        * 2 ** torch.arange(-40, 24)[:, None].float()
+    )
     floats[:3, 0] = torch.tensor([1 + 2**-8, 1 + 3 * 2**-11, 65520])
     words[:, :2] = floats.numpy().view(np.uint32)
     assert torch.equal(halves(run("scalars", words)[:, column]), floats.to(kind).ravel())
