@@ -36,14 +36,6 @@ static dn_softmax_total weigh(const row_sampler *sampler, const float *logit_V, 
                                           logit_V, dn_divide_up(sampler->vocab, DN_BLOCK), scale);
 }
 
-static float edited(float logit, const dn_logit_edit *edit, float repetition_penalty)
-{
-    logit += edit->bias;
-    if (edit->repeated)
-        logit = logit > 0 ? logit / repetition_penalty : logit * repetition_penalty;
-    return logit - edit->frequency_penalty - edit->presence_penalty;
-}
-
 static size_t bucket_of(float below_peak)
 {
     float bucket = below_peak * BUCKETS_PER_NAT;
@@ -144,7 +136,7 @@ static int32_t pick(const row_sampler *sampler, const float *logit_V, const dn_d
     memcpy(adjusted_V, logit_V, dn_round_up(sampler->vocab, DN_BLOCK) * sizeof *logit_V);
     for (size_t i = 0; i < asked->edit_count; i++) {
         float *logit = &adjusted_V[asked->edits[i].token];
-        *logit = edited(*logit, &asked->edits[i], asked->repetition_penalty);
+        *logit = dn_edited_logit(*logit, &asked->edits[i], asked->repetition_penalty);
     }
     if (asked->mask)
         apply_mask(sampler, asked->mask);
