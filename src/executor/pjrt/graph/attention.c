@@ -55,7 +55,7 @@ static dn_value project_output(dn_trace *trace, dn_linear output, dn_value heads
 {
     size_t T = heads.shape.sizes[0];
     return dn_emit_linear(trace, output, DN_NO_MEMBER,
-                          dn_hlo_reshape(heads, DN_SIZES(T, dn_shape_elements(heads.shape) / T)));
+                          dn_hlo_reshape(heads, DN_SIZES(T, dn_hlo_elements(heads.shape) / T)));
 }
 
 dn_value dn_emit_attention(dn_trace *trace, const dn_attention_block *block, size_t layer,

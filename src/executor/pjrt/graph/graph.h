@@ -27,7 +27,7 @@ enum {
  * Free the graph also after a failure. */
 dunlin_status dn_graph_create(const dn_executor_setup *setup, bool is_cpu, dn_graph **graph,
                               dunlin_error *error);
-void dn_graph_free(dn_graph *graph);
+void dn_graph_destroy(dn_graph *graph);
 /* All but the name of the kernels. `work_bytes` is an estimate, without logits. */
 void dn_graph_footprint(const dn_graph *graph, dn_footprint *footprint);
 size_t dn_graph_array_count(const dn_graph *graph);

@@ -208,7 +208,7 @@ dunlin_status dn_graph_create(const dn_executor_setup *setup, bool is_cpu, dn_gr
     return draft && dn_is_first_stage(made) ? plan_model(made, DN_DRAFT, error) : DUNLIN_OK;
 }
 
-void dn_graph_free(dn_graph *graph)
+void dn_graph_destroy(dn_graph *graph)
 {
     if (!graph)
         return;
@@ -319,7 +319,7 @@ static size_t work_floats(const dn_graph *graph, const dn_graph_model *own)
 
 void dn_graph_footprint(const dn_graph *graph, dn_footprint *footprint)
 {
-    size_t per_token = 0, floats = dn_shape_elements(dn_lasting_shape(graph, DN_ARRAY_FAR_PAGES));
+    size_t per_token = 0, floats = dn_hlo_elements(dn_lasting_shape(graph, DN_ARRAY_FAR_PAGES));
     footprint->feed = "f32";
     memset(footprint->part_bytes, 0, sizeof footprint->part_bytes);
     for (dn_which_model which = 0; which < DN_MODELS; which++) {

@@ -39,7 +39,7 @@ typedef struct {
 
 size_t dn_hlo_type_bytes(dn_hlo_type type);
 size_t dn_shape_rank(dn_shape shape);
-size_t dn_shape_elements(dn_shape shape);
+size_t dn_hlo_elements(dn_shape shape);
 size_t dn_shape_bytes(dn_shape shape);
 
 /* Start from {0}. */

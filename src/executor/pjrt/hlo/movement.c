@@ -13,7 +13,7 @@ static dn_shape with_sizes(dn_shape shape, dn_sizes sizes)
 dn_value dn_hlo_reshape(dn_value x, dn_sizes sizes)
 {
     dn_shape shape = with_sizes(x.shape, sizes);
-    assert(dn_shape_elements(shape) == dn_shape_elements(x.shape));
+    assert(dn_hlo_elements(shape) == dn_hlo_elements(x.shape));
     return dn_shapes_equal(shape, x.shape) ? x
                                            : dn_hlo_operation(x.hlo, "reshape", &x, 1, shape, "{}");
 }

@@ -36,7 +36,7 @@ size_t dn_shape_rank(dn_shape shape)
     return rank;
 }
 
-size_t dn_shape_elements(dn_shape shape)
+size_t dn_hlo_elements(dn_shape shape)
 {
     size_t elements = 1;
     for (size_t axis = 0; axis < dn_shape_rank(shape); axis++)
@@ -46,7 +46,7 @@ size_t dn_shape_elements(dn_shape shape)
 
 size_t dn_shape_bytes(dn_shape shape)
 {
-    return dn_size_product(dn_shape_elements(shape), dn_hlo_type_bytes(shape.type));
+    return dn_size_product(dn_hlo_elements(shape), dn_hlo_type_bytes(shape.type));
 }
 
 dn_sizes dn_sizes_of(dn_shape shape)
