@@ -1,0 +1,139 @@
+/* Head norms, RoPE and the write to the cache. A warp takes a query head, or a KV head. */
+#include "executor/cuda/device/device.cuh"
+
+#include "executor/cuda/attention/arguments.h"
+
+namespace
+{
+
+/* The bits of the least magnitude that is not finite in BF16. */
+constexpr uint32_t UNSOUND = 0x7f7f8000;
+
+struct head {
+    const float *front, *back, *norm;
+    float factor;
+    const float *turn; /* NULL: no RoPE */
+};
+
+DN_DEVICE const float *locate(const dn_cuda_heads &heads, uint32_t token, uint32_t index)
+{
+    return heads.at ? heads.at + (size_t)token * heads.stride + index * heads.step : nullptr;
+}
+
+DN_DEVICE head open_head(const dn_cuda_placing &a, const dn_cuda_head_parts &parts, uint32_t token,
+                         uint32_t index)
+{
+    head x = {locate(parts.front, token, index), locate(parts.back, token, index), parts.norm, 1,
+              a.turns + (size_t)token * a.turned_dims};
+    if (x.norm) {
+        float squares = 0;
+        for (uint32_t d = dn_lane(); d < a.front_dims; d += DN_WARP)
+            squares = fmaf(x.front[d], x.front[d], squares);
+        x.factor = 1 / sqrtf(dn_warp_sum(squares) / (float)a.front_dims + parts.epsilon);
+    }
+    return x;
+}
+
+DN_DEVICE float normalized(const dn_cuda_placing &a, const head &x, uint32_t d)
+{
+    if (d < a.front_dims)
+        return x.norm ? x.front[d] * x.factor * x.norm[d] : x.front[d];
+    return d < a.key_dims ? x.back[d - a.front_dims] : 0;
+}
+
+DN_DEVICE float number(const dn_cuda_placing &a, const head &x, uint32_t d)
+{
+    uint32_t r = d - a.first_turned, half = a.turned_dims / 2;
+    float own = normalized(a, x, d);
+    if (!x.turn || r >= a.turned_dims)
+        return own;
+    bool is_second = a.interleaved ? r % 2 : r >= half;
+    uint32_t apart = a.interleaved ? 1 : half, pair = a.interleaved ? r / 2 : r - is_second * half;
+    float other = normalized(a, x, is_second ? d - apart : d + apart);
+    return own * x.turn[pair] + (is_second ? other : -other) * x.turn[half + pair];
+}
+
+/* As bits, among which NaN is the largest. */
+DN_DEVICE uint32_t largest_magnitude(const dn_cuda_placing &a, const head &x)
+{
+    uint32_t largest = 0;
+    for (uint32_t d = dn_lane(); d < a.key_dims; d += DN_WARP)
+        largest = max(largest, __float_as_uint(number(a, x, d)) & 0x7fffffff);
+    return dn_warp_max(largest);
+}
+
+DN_DEVICE void store_number(void *rows, size_t index, dn_float_type type, float value, float scale)
+{
+    if (type == DN_F32)
+        static_cast<float *>(rows)[index] = value;
+    else if (type == DN_BF16)
+        static_cast<uint16_t *>(rows)[index] = (uint16_t)dn_pack_bf16(value, 0);
+    else if (type == DN_FP8)
+        static_cast<uint8_t *>(rows)[index] = dn_to_fp8(value / scale);
+    else
+        static_cast<int8_t *>(rows)[index] = (int8_t)rintf(value / scale);
+}
+
+DN_DEVICE float scale_for(const dn_cuda_cache &cache, const float *fp8_scale_K, uint32_t kv_head,
+                          uint32_t largest)
+{
+    if (cache.type == DN_I8)
+        return fmaxf(__uint_as_float(largest), 127 * 0x1p-126F) / 127;
+    return dn_cuda_fp8_scale(fp8_scale_K, kv_head);
+}
+
+DN_DEVICE void store_key_and_value(const dn_cuda_placing &a, uint32_t token, uint32_t kv_head,
+                                   char *cached, uint32_t slot)
+{
+    const dn_cuda_cache &cache = a.cache;
+    head key = open_head(a, a.key, token, kv_head);
+    head value = {locate(a.value, token, kv_head), nullptr, nullptr, 1, nullptr};
+    uint32_t largest_key = largest_magnitude(a, key);
+    uint32_t largest_value = cache.is_latent ? largest_key : largest_magnitude(a, value);
+    bool is_sound = max(largest_key, largest_value) < UNSOUND;
+    float key_scale = scale_for(cache, cache.key_scale_K, kv_head, is_sound ? largest_key : 0);
+    float value_scale =
+        scale_for(cache, cache.value_scale_K, kv_head, is_sound ? largest_value : 0);
+
+    for (uint32_t d = dn_lane(); d < cache.dims; d += DN_WARP) {
+        float spoilt = d + 1 == cache.dims && cache.type != DN_I8 ? NAN : 0;
+        store_number(cached, slot * cache.dims + d, cache.type,
+                     is_sound ? number(a, key, d) : spoilt, key_scale);
+        if (!cache.is_latent)
+            store_number(cached, (DN_CUDA_PAGE_KEYS + slot) * cache.dims + d, cache.type,
+                         is_sound ? number(a, value, d) : 0, value_scale);
+    }
+    if (cache.type == DN_I8 && dn_lane() == 0) {
+        float *scales = dn_cuda_int8_scales(&cache, cached);
+        scales[slot] = is_sound ? key_scale : NAN;
+        scales[DN_CUDA_PAGE_KEYS + slot] = value_scale;
+    }
+}
+
+} // namespace
+
+DN_KERNEL(dn_place_heads, dn_cuda_placing, DN_CUDA_HEAD_WARPS *DN_WARP, 8)
+{
+    uint32_t warp = blockIdx.x * DN_CUDA_HEAD_WARPS + dn_warp(), all = a.heads + a.cache.heads;
+    uint32_t token = warp / all, index = warp % all, count = *a.batch.count;
+    char *cached = nullptr;
+    uint32_t slot = 0;
+    if (token < count && index >= a.heads) {
+        const dn_cuda_row *row = &a.batch.row_T[token];
+        uint32_t page = dn_cuda_page_of(a.batch, row, a.cache.table, row->position);
+        cached = dn_cuda_cached_head(&a.cache, page, index - a.heads);
+        slot = row->position % DN_CUDA_PAGE_KEYS;
+    }
+    dn_wait_for_earlier_kernels();
+    dn_let_next_kernel_start();
+    if (token >= count)
+        return;
+    if (index >= a.heads) {
+        store_key_and_value(a, token, index - a.heads, cached, slot);
+        return;
+    }
+    head query = open_head(a, a.query, token, index);
+    size_t first = ((size_t)token * a.heads + index) * a.cache.dims;
+    for (uint32_t d = dn_lane(); d < a.cache.dims; d += DN_WARP)
+        store_number(a.queries, first + d, a.query_type, number(a, query, d), 1);
+}

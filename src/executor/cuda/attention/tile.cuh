@@ -1,0 +1,167 @@
+/* A block's rows and pages, and their way into shared memory. */
+#ifndef DUNLIN_EXECUTOR_CUDA_ATTENTION_TILE_CUH
+#define DUNLIN_EXECUTOR_CUDA_ATTENTION_TILE_CUH
+
+#include "executor/cuda/device/device.cuh"
+
+#include "executor/cuda/attention/arguments.h"
+
+namespace
+{
+
+/* Warps that share a tile each score some of a page's keys, and sum some of the values' numbers. */
+template <int key_dims_, int value_dims_, int tiles_, int sharers_, int stages_> struct form {
+    static constexpr int key_dims = key_dims_, value_dims = value_dims_, tiles = tiles_,
+                         sharers = sharers_, stages = stages_;
+    static constexpr int threads = tiles * sharers * DN_WARP, rows = tiles * DN_CUDA_TILE_ROWS;
+    static constexpr int row_bytes = 2 * key_dims + DN_CUDA_ROW_PADDING_BYTES;
+    /* A warp's fragments, which have 8 columns each. */
+    static constexpr int key_fragments = DN_CUDA_PAGE_KEYS / 8 / sharers;
+    static constexpr int value_fragments = value_dims / 8 / sharers;
+    static constexpr int state_floats = value_dims + DN_CUDA_STATE_TAIL;
+};
+
+struct tile {
+    dn_cuda_item item;
+    uint32_t kv_head, heads_per_kv;
+    uint32_t first_position, first_key; /* of the span */
+    const uint32_t *pages;
+};
+
+/* The first and the last key that some rows see. */
+struct sight {
+    uint32_t first, last;
+};
+
+DN_DEVICE sight sight_of(const dn_cuda_attending &a, const tile &t, uint32_t row)
+{
+    uint32_t position =
+        t.first_position + (t.item.first_row + min(row, t.item.rows - 1)) / t.heads_per_kv;
+    return {dn_cuda_first_seen(position, a.window, t.first_key), position};
+}
+
+DN_DEVICE bool sees(sight seen, uint32_t key)
+{
+    return key >= seen.first && key <= seen.last;
+}
+
+DN_DEVICE uint32_t token_of(const tile &t, uint32_t row)
+{
+    return t.item.first_token + (t.item.first_row + row) / t.heads_per_kv;
+}
+
+DN_DEVICE uint32_t head_of(const tile &t, uint32_t row)
+{
+    return t.kv_head * t.heads_per_kv + (t.item.first_row + row) % t.heads_per_kv;
+}
+
+/* Shared memory is the queries, the scores that warps pass to each other, and the stages. A stage
+ * is a page's scales, keys and values. */
+template <typename F> DN_DEVICE char *shared_scores()
+{
+    return dn_shared<char>() + F::rows * F::row_bytes;
+}
+
+template <typename F> DN_DEVICE char *shared_stage(const dn_cuda_attending &a, uint32_t stage)
+{
+    return shared_scores<F>() + (F::sharers > 1) * F::tiles * DN_CUDA_SCORES_BYTES +
+           stage * (DN_CUDA_SCALES_BYTES + dn_cuda_head_rows(&a.cache) * F::row_bytes);
+}
+
+template <typename F> DN_DEVICE void fetch_queries(const dn_cuda_attending &a, const tile &t)
+{
+    constexpr uint32_t per_row = F::key_dims / 8;
+    uint32_t rows = (t.item.rows + DN_CUDA_TILE_ROWS - 1) / DN_CUDA_TILE_ROWS * DN_CUDA_TILE_ROWS;
+    DN_NO_UNROLL
+    for (uint32_t chunk = threadIdx.x; chunk < rows * per_row; chunk += F::threads) {
+        uint32_t row = chunk / per_row, source = min(row, t.item.rows - 1);
+        size_t head = (size_t)token_of(t, source) * a.heads + head_of(t, source);
+        dn_copy_async<16>(dn_shared<char>() + row * F::row_bytes + chunk % per_row * 16,
+                          static_cast<const uint4 *>(a.queries) + head * per_row + chunk % per_row,
+                          row < t.item.rows);
+    }
+}
+
+/* A chunk is 16 bytes of the cache, which hold `numbers`. It lands where they will be as BF16. */
+template <typename F, int numbers> DN_DEVICE char *chunk_place(char *stage, uint32_t chunk)
+{
+    constexpr uint32_t per_row = F::key_dims / numbers;
+    return stage + DN_CUDA_SCALES_BYTES + chunk / per_row * F::row_bytes +
+           chunk % per_row * 2 * numbers;
+}
+
+template <typename F, int numbers>
+DN_DEVICE void fetch_rows(char *stage, const char *cached, uint32_t rows, uint32_t first_key,
+                          sight seen)
+{
+    constexpr uint32_t per_row = F::key_dims / numbers;
+    DN_NO_UNROLL
+    for (uint32_t chunk = threadIdx.x; chunk < rows * per_row; chunk += F::threads)
+        dn_copy_async<16>(chunk_place<F, numbers>(stage, chunk), cached + chunk * 16,
+                          sees(seen, first_key + chunk / per_row % DN_CUDA_PAGE_KEYS));
+}
+
+/* Slots that no row sees may be stale, so they become zeros. */
+template <typename F>
+DN_DEVICE void fetch_page(const dn_cuda_attending &a, const tile &t, sight seen, uint32_t page,
+                          char *stage)
+{
+    char *cached = dn_cuda_cached_head(&a.cache, t.pages[page], t.kv_head);
+    uint32_t rows = dn_cuda_head_rows(&a.cache), first_key = page * DN_CUDA_PAGE_KEYS;
+    if (a.cache.type == DN_BF16) {
+        fetch_rows<F, 8>(stage, cached, rows, first_key, seen);
+        return;
+    }
+    fetch_rows<F, 16>(stage, cached, rows, first_key, seen);
+    if (a.cache.type == DN_I8 && threadIdx.x < 2 * DN_CUDA_PAGE_KEYS)
+        dn_copy_async<4>(stage + threadIdx.x * sizeof(float),
+                         dn_cuda_int8_scales(&a.cache, cached) + threadIdx.x,
+                         sees(seen, first_key + threadIdx.x % DN_CUDA_PAGE_KEYS));
+}
+
+/* E4M3's bits in the right place are the BF16 of 2^-120 times the value. */
+DN_DEVICE uint2 widen_fp8(uint32_t codes)
+{
+    constexpr uint32_t TWO_TO_120 = 0x7b807b80, MINUS_ZERO = 0x80008000;
+    uint32_t low = dn_permute_bytes(codes, 0, 0x1404), high = dn_permute_bytes(codes, 0, 0x3424);
+    low = (low & MINUS_ZERO) | (low >> 4 & 0x07f007f0);
+    high = (high & MINUS_ZERO) | (high >> 4 & 0x07f007f0);
+    return {dn_fma_bf16x2(low, TWO_TO_120, MINUS_ZERO),
+            dn_fma_bf16x2(high, TWO_TO_120, MINUS_ZERO)};
+}
+
+/* A byte in the last place of 2^23 needs no conversion. */
+DN_DEVICE uint2 widen_int8(uint32_t codes)
+{
+    float x[4];
+    DN_UNROLL
+    for (uint32_t i = 0; i < 4; i++)
+        x[i] = __uint_as_float(dn_permute_bytes(codes ^ 0x80808080, 0x4b000000, 0x7440 + i)) -
+               (0x1p23F + 128);
+    return {dn_pack_bf16(x[0], x[1]), dn_pack_bf16(x[2], x[3])};
+}
+
+/* Exact. A thread widens the chunks that it fetched, so it needs no barrier first. */
+template <typename F> DN_DEVICE void widen_page(const dn_cuda_cache &cache, char *stage)
+{
+    uint32_t chunks = dn_cuda_head_rows(&cache) * (F::key_dims / 16);
+    DN_NO_UNROLL
+    for (uint32_t chunk = threadIdx.x; chunk < chunks; chunk += F::threads) {
+        char *place = chunk_place<F, 16>(stage, chunk);
+        uint4 codes = dn_load<uint4>(place);
+        uint32_t words[] = {codes.x, codes.y, codes.z, codes.w};
+        uint2 wide[4];
+        DN_UNROLL
+        for (int i = 0; i < 4; i++)
+            wide[i] = cache.type == DN_FP8 ? widen_fp8(words[i]) : widen_int8(words[i]);
+        /* Only a key's last number can be NaN. */
+        if (cache.type == DN_FP8 && (codes.w >> 24 & 0x7f) == 0x7f)
+            wide[3].y |= 0x7fc00000;
+        dn_store(place, uint4{wide[0].x, wide[0].y, wide[1].x, wide[1].y});
+        dn_store(place + 16, uint4{wide[2].x, wide[2].y, wide[3].x, wide[3].y});
+    }
+}
+
+} // namespace
+
+#endif

@@ -1,0 +1,56 @@
+/* The arguments of the kernels that start a step and move its rows. Each has a block for a token.
+ */
+#ifndef DUNLIN_EXECUTOR_CUDA_FORWARD_ARGUMENTS_H
+#define DUNLIN_EXECUTOR_CUDA_FORWARD_ARGUMENTS_H
+
+#include "executor/cuda/forward/row.h"
+
+enum { DN_CUDA_ROW_THREADS = 256, DN_CUDA_ROPES = 2 };
+
+/* The constants of model/step.h, for kernels. */
+enum {
+    DN_CUDA_EMBEDDED_TOKEN = -1,
+    DN_CUDA_DRAWN_TOKEN = -2,
+    DN_CUDA_NO_STATE = -1,
+    DN_CUDA_TARGET_STATE = -2
+};
+
+typedef struct {
+    const float *frequencies; /* [table][dims / 2] */
+    float *turns;             /* for each token: cosines, then sines */
+    uint32_t dims;
+    float amplitude;
+    bool has_long_table;
+} dn_cuda_rope;
+
+/* Finds each token's angles, and its id. Outside the slice's tokens that is INT32_MAX. */
+typedef struct {
+    dn_cuda_batch batch;
+    dn_cuda_rope ropes[DN_CUDA_ROPES];
+    const int32_t *drawn;
+    int32_t *id_T;
+    uint32_t first_id, ids;
+    bool takes_embedded;
+} dn_cuda_beginning;
+
+/* Row t comes from pick[t] and goes to put[t]. Either may be NULL, for t. */
+typedef struct {
+    const uint32_t *count, *pick, *put;
+    const float *from;
+    float *to;
+    uint32_t from_stride, to_stride, columns;
+    bool add;
+} dn_cuda_moving;
+
+/* Between rows and the target's states, which lie in the draft's pages. */
+typedef struct {
+    dn_cuda_batch batch;
+    char *in_first_page;
+    size_t page_bytes;
+    dn_float_type type;
+    uint32_t width;
+    float *rows_TD;
+    float *fed_back; /* [slot][width] */
+} dn_cuda_states;
+
+#endif

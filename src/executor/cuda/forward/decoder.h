@@ -1,0 +1,101 @@
+/* One model on a card: its shard, its weights, its part of the cache and its work space. */
+#ifndef DUNLIN_EXECUTOR_CUDA_FORWARD_DECODER_H
+#define DUNLIN_EXECUTOR_CUDA_FORWARD_DECODER_H
+
+#include "executor/cuda/attention/shape.h"
+#include "executor/cuda/forward/arguments.h"
+#include "executor/cuda/products/products.h"
+#include "parallel/transport.h"
+
+/* Rows are padded to this many values, so that each starts at a multiple of 16 bytes. */
+enum { DN_CUDA_ROW_UNIT = 8 };
+
+typedef struct {
+    size_t shape; /* among the decoder's */
+    dn_cuda_cache cache;
+} dn_cuda_layer;
+
+/* The columns of a latent block's projections. Those from its input start the row. */
+typedef struct {
+    size_t latent, query, absorbed, end;
+} dn_cuda_latent_columns;
+
+/* The host's memory for what crosses between ranks. */
+typedef struct {
+    float *rows;     /* pinned: a room for each replica */
+    float *received; /* pinned: as many, or a share from each slice */
+    dn_transfer *transfers;
+    size_t *tokens; /* of each replica */
+} dn_cuda_crossing;
+
+typedef struct dn_cuda_decoder dn_cuda_decoder;
+
+struct dn_cuda_decoder {
+    dn_model model; /* the rank's shard */
+    dn_mesh mesh;
+    dn_step_limits limits;
+    dn_page_tables tables;
+    size_t window_rows;
+    dn_cuda_products *products;
+    dn_cuda_context *cuda;         /* NULL until it is loaded */
+    const dn_cuda_decoder *target; /* of a draft */
+    const dn_features *reader;     /* of a target whose draft reads states */
+    bool shares_experts;           /* with other replicas */
+
+    dn_cuda_layer *layers; /* by their numbers in the whole model */
+    dn_cuda_attention_shape *shapes;
+    size_t shape_count;
+    size_t place_bytes, page_bytes, token_bytes, work_bytes;
+    size_t upload_bytes; /* the most of a step */
+
+    /* The rest points to the device. */
+    char *pages, *upload;
+    dn_cuda_rope ropes[DN_CUDA_ROPES];
+    int32_t *id_T, *drawn, *token_V;
+    float *stream_TD;
+    float *partial_TD;  /* with several ranks */
+    float *gathered_TD; /* the tokens of all replicas, if they share experts */
+    float *taps;        /* [token][tap][width] */
+    float *joined;      /* of a draft that reads states: [token][2][width] */
+    dn_cuda_states states;
+    float *projected, *logits;
+    size_t projected_stride, logit_stride;
+    void *queries;
+    dn_cuda_rows attended;
+    float *attention_states, *attention_totals;
+    uint32_t *arrivals;
+
+    dn_cuda_crossing crossing;
+};
+
+/* Sizes it without touching the card. A draft takes its planned `target`, and a target NULL. Start
+ * from zeros, and free it also after a failure. */
+dunlin_status dn_cuda_decoder_plan(dn_cuda_decoder *decoder, const dn_executor_setup *setup,
+                                   const dn_cuda_decoder *target, size_t window_rows,
+                                   dunlin_error *error);
+dunlin_status dn_cuda_decoder_load(dn_cuda_decoder *decoder, const dn_executor_setup *setup,
+                                   dn_cuda_context *cuda, dunlin_error *error);
+/* What is on the card goes with the context. */
+void dn_cuda_decoder_free(dn_cuda_decoder *decoder);
+
+dn_cuda_latent_columns dn_cuda_latent_columns_of(const dn_model *model,
+                                                 const dn_latent_block *latent);
+
+/* The decoder whose weights are the head. */
+static inline const dn_cuda_decoder *dn_cuda_head_owner(const dn_cuda_decoder *decoder)
+{
+    return decoder->model.borrows_head ? decoder->target : decoder;
+}
+
+/* If so, the host takes part in its layers, so a step cannot be a graph. */
+static inline bool dn_cuda_meets_ranks(const dn_cuda_decoder *decoder)
+{
+    return decoder->mesh.slices > 1 || decoder->shares_experts;
+}
+
+static inline dn_cuda_rows dn_cuda_floats(float *at, size_t stride)
+{
+    return (dn_cuda_rows){at, stride, DN_F32};
+}
+
+#endif
