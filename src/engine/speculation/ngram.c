@@ -6,12 +6,32 @@ typedef struct {
     size_t next; /* the position after it */
 } match;
 
+enum { BLOCK = 16 };
+
+/* Whether the block that ends at `end` surely lacks the token. The compiler vectorises the loop,
+ * which is most of the host's work in a step of many long sequences. */
+static bool block_lacks(const dn_sequence *sequence, size_t end, int32_t token)
+{
+    size_t first = end - BLOCK, prompt_length = sequence->prompt->length;
+    if (first < prompt_length && end > prompt_length)
+        return false;
+    const int32_t *block = first < prompt_length ? sequence->prompt->tokens + first
+                                                 : sequence->output + (first - prompt_length);
+    int32_t found = 0;
+    for (size_t i = 0; i < BLOCK; i++)
+        found |= block[i] == token ? -1 : 0;
+    return !found;
+}
+
 /* The longest earlier occurrence of the sequence's end, and among those the latest. */
 static match find_match(const dn_sequence *sequence, size_t most)
 {
     match best = {0, 0};
     size_t end = sequence->length;
+    int32_t last = dn_sequence_token(sequence, end - 1);
     for (size_t next = end - 1; next > best.length && best.length < most; next--) {
+        while (next % BLOCK == 0 && next > BLOCK && block_lacks(sequence, next, last))
+            next -= BLOCK;
         size_t length = 0;
         while (length < dn_min(most, next) && dn_sequence_token(sequence, next - 1 - length) ==
                                                   dn_sequence_token(sequence, end - 1 - length))
