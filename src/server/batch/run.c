@@ -38,6 +38,9 @@ static void report(item *it, const dn_buffer *reply, dn_refusal *refusal)
     batch_run *run = it->run;
     if (refusal->status)
         dn_error_prefix(&refusal->error, "line %zu", it->line->number);
+    /* No other line could succeed, and a rerun takes this one up again. */
+    if (run->status == DUNLIN_OK && refusal->error.status == DUNLIN_ERROR_DEVICE)
+        run->status = dn_fail(run->error, DUNLIN_ERROR_DEVICE, "%s", refusal->error.message);
     if (run->status == DUNLIN_OK) {
         run->status = dn_batch_write_result(&run->batch->output, it->line, it->custom_id, reply,
                                             refusal, run->error);
