@@ -12,6 +12,7 @@
 
 enum {
     VOCAB = 64,
+    WIDTH = 2, /* floats that hold a hash */
     CYCLE = 8, /* each of these tokens is likely to be followed by the next */
     MOST_PAGES = 512,
     MOST_ROWS = 128,
@@ -159,6 +160,14 @@ static dunlin_status fake_start_draws(dn_executor *executor, dn_ticket ticket, s
     return DUNLIN_OK;
 }
 
+static void make_logits(const fake_launch *launch, size_t replica, size_t row, float *logit_V)
+{
+    for (size_t token = 0; token < VOCAB; token++)
+        logit_V[token] =
+            (float)(dn_mix(launch->context[replica][row] + token + launch->model) >> 40) * 0x1p-22F;
+    logit_V[(launch->last_token[replica][row] + 1) % CYCLE] += 3.5F;
+}
+
 static dunlin_status fake_finish_draws(dn_executor *executor, dn_ticket ticket, size_t replica,
                                        dn_drawn *results, dunlin_error *error)
 {
@@ -171,11 +180,7 @@ static dunlin_status fake_finish_draws(dn_executor *executor, dn_ticket ticket, 
     for (size_t i = 0; i < set->count; i++) {
         size_t row = set->draws[i].row;
         float logit_V[VOCAB];
-        for (size_t token = 0; token < VOCAB; token++)
-            logit_V[token] =
-                (float)(dn_mix(launch->context[replica][row] + token + launch->model) >> 40) *
-                0x1p-22F;
-        logit_V[(launch->last_token[replica][row] + 1) % CYCLE] += 3.5F;
+        make_logits(launch, replica, row, logit_V);
         dn_sampler_draw(&self->sampler, self->pool, (dn_logit_rows){logit_V, VOCAB, row, VOCAB},
                         &set->draws[i], 1, &results[i]);
         self->drawn[replica][row] = results[i].token < 0 ? 0 : results[i].token;

@@ -1,0 +1,84 @@
+/* Sizing steps and the KV pool against an accelerator's memory. */
+#include "unit.h"
+
+#include "api/plan/memory.h"
+
+#include <string.h>
+
+static const size_t GB = 1000 * 1000 * 1000, PAGE_BYTES = 1000 * 1000, TOKEN_WORK = 250 * 1000;
+static size_t weight_bytes;
+
+static dunlin_status size_up(const dn_executor_setup *setup, dn_footprint *footprint,
+                             dunlin_error *error)
+{
+    (void)error;
+    *footprint = (dn_footprint){{weight_bytes}, setup->limits.tokens * TOKEN_WORK, PAGE_BYTES};
+    return DUNLIN_OK;
+}
+
+/* On a card of 80 GB, in a host that has next to no memory. */
+static dn_plan fit(size_t weights, size_t free_bytes, dn_options options)
+{
+    static const dn_executor_kind kind = {.plan = size_up};
+    static dn_device device;
+    device = (dn_device){&kind, "cuda", "Big Card", false, 80 * GB, free_bytes};
+    weight_bytes = weights;
+    options.prefix_caching = true;
+    size_t length = options.max_model_len ? options.max_model_len : 1 << 17;
+    dn_plan plan = {.machine = {.memory_bytes = GB, .available_bytes = 1},
+                    .kind = &kind,
+                    .executor = {&device, .mesh = DN_ONE_RANK, .limits = {4000, 256, length}},
+                    .tables = {1, 1}};
+    assert_int_equal(dn_plan_fit(&plan, &options, NULL), DUNLIN_OK);
+    return plan;
+}
+
+static void test_the_pool_takes_what_the_share_leaves(void **state)
+{
+    (void)state;
+    dn_plan plan = fit(16 * GB, 79 * GB, (dn_options){0});
+    assert_int_equal(plan.shortage.status, DUNLIN_OK);
+    assert_int_equal(plan.executor.pages, (72 - 16 - 1) * 1000);
+    assert_int_equal(plan.idle_pages, plan.executor.pages);
+    assert_int_equal(fit(16 * GB, 79 * GB, (dn_options){.memory_share = 0.5}).executor.pages,
+                     23000);
+    assert_int_equal(fit(16 * GB, 30 * GB, (dn_options){0}).executor.pages, 13000);
+    dn_options sized = {.memory_share = 0.5, .kv_cache_bytes = 60 * GB};
+    plan = fit(16 * GB, 79 * GB, sized);
+    assert_int_equal(plan.shortage.status, DUNLIN_OK);
+    assert_int_equal(plan.executor.pages, 60000);
+}
+
+static void test_a_tight_fit_shortens_the_step_and_the_context(void **state)
+{
+    (void)state;
+    dn_plan plan = fit(71 * GB, 79 * GB, (dn_options){0});
+    assert_int_equal(plan.shortage.status, DUNLIN_OK);
+    assert_int_equal(plan.executor.limits.tokens, 2000);
+    assert_int_equal(plan.executor.limits.length, 500 * DN_PAGE_TOKENS);
+}
+
+static void test_a_shortage_names_the_device_and_the_limit(void **state)
+{
+    (void)state;
+    assert_string_equal(fit(75 * GB, 79 * GB, (dn_options){0}).shortage.message,
+                        "the model needs 76.00 GB of memory (75.00 GB of weights), but 72.00 GB is "
+                        "available on the device cuda (Big Card) under gpu_memory_utilization");
+    dunlin_error shortage = fit(16 * GB, 20 * GB, (dn_options){.kv_cache_bytes = 4 * GB}).shortage;
+    assert_string_equal(shortage.message,
+                        "kv_cache_memory_bytes is 4.00 GB, but 3.00 GB is "
+                        "available beside the model on the device cuda (Big Card)");
+    shortage = fit(16 * GB, 20 * GB, (dn_options){.max_model_len = 100000}).shortage;
+    assert_string_equal(shortage.field, "max_model_len");
+    assert_non_null(strstr(shortage.message, "(Big Card), which holds 96000 tokens"));
+}
+
+int main(void)
+{
+    const struct CMUnitTest tests[] = {
+        cmocka_unit_test(test_the_pool_takes_what_the_share_leaves),
+        cmocka_unit_test(test_a_tight_fit_shortens_the_step_and_the_context),
+        cmocka_unit_test(test_a_shortage_names_the_device_and_the_limit),
+    };
+    return cmocka_run_group_tests(tests, NULL, NULL);
+}
