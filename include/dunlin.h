@@ -47,8 +47,10 @@ void dunlin_free(void *memory);
 
 typedef enum { DUNLIN_LOG_DEBUG, DUNLIN_LOG_INFO, DUNLIN_LOG_WARNING } dunlin_log_level;
 typedef void dunlin_log_handler(void *user, dunlin_log_level level, const char *message);
-/* Reports bytes of a download, on the thread that asked for it. A task ends with done == total.
- * Before that, returning false stops it; a later call resumes. */
+/* Reports bytes of a download, or programs of the task DUNLIN_TASK_COMPILING, on the thread that
+ * asked for it. A task ends with done == total. Before that, returning false stops it; a later call
+ * resumes. */
+#define DUNLIN_TASK_COMPILING "Compiling for the device"
 typedef bool dunlin_progress_handler(void *user, const char *task, uint64_t done, uint64_t total);
 
 void dunlin_set_log_handler(dunlin_log_handler *handler, dunlin_log_level least, void *user);

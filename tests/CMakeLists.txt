@@ -63,6 +63,11 @@ foreach(source ${drivers})
   target_link_libraries(${name} PRIVATE dunlin_static)
 endforeach()
 
+# A PJRT plug-in that wraps another, to pose as an accelerator and to fail.
+add_library(fake_pjrt MODULE faults/pjrt_plugin.c)
+target_include_directories(fake_pjrt PRIVATE ../src)
+target_link_libraries(fake_pjrt PRIVATE ${CMAKE_DL_LIBS})
+
 add_custom_target(arm_checks)
 add_dependencies(arm_checks dunlin generate ${kernel_tests})
 

@@ -14,6 +14,7 @@ from dunlin._native import LogHandler, ProgressHandler, call, library, to_json
 from dunlin._progress import Progress
 
 logger = logging.getLogger("dunlin")
+TASK_COMPILING = "Compiling for the device"
 LOG_LEVELS = (logging.DEBUG, logging.INFO, logging.WARNING)
 
 
@@ -46,7 +47,7 @@ class _Opener(threading.Thread):
     def __init__(self, name: str, options: dict[str, Any]) -> None:
         super().__init__(daemon=True)
         self._arguments = name, options
-        self._download: Progress | None = None
+        self._progress: Progress | None = None
         self.opened: Future[Model] = Future()
         self.abandoned = False
 
@@ -55,15 +56,17 @@ class _Opener(threading.Thread):
             self.opened.set_result(Model(*self._arguments))
         except Exception as failure:
             self.opened.set_exception(failure)
-        if self._download:
-            self._download.close()
+        if self._progress:
+            self._progress.close()
 
-    def report(self, file: str, done: int, total: int) -> bool:
-        self._download = self._download or Progress(file)
-        self._download.show(done, total, f"{done / 1e6:.1f} of {total / 1e6:.1f} MB")
+    def report(self, task: str, done: int, total: int) -> bool:
+        megabytes = f"{done / 1e6:.1f} of {total / 1e6:.1f} MB"
+        programs = f"{done} of {total} programs"
+        self._progress = self._progress or Progress(task)
+        self._progress.show(done, total, programs if task == TASK_COMPILING else megabytes)
         if done == total:
-            self._download.close()
-            self._download = None
+            self._progress.close()
+            self._progress = None
         return not self.abandoned
 
 
@@ -80,9 +83,9 @@ def _on_log(_user: int, level: int, message: bytes) -> None:
     logger.log(LOG_LEVELS[level], "%s", message.decode(errors="replace"))
 
 
-def _on_progress(_user: int, file: bytes, done: int, total: int) -> bool:
+def _on_progress(_user: int, task: bytes, done: int, total: int) -> bool:
     thread = threading.current_thread()
-    return not isinstance(thread, _Opener) or thread.report(os.fsdecode(file), done, total)
+    return not isinstance(thread, _Opener) or thread.report(os.fsdecode(task), done, total)
 
 
 def _set_handlers(on_log: Any, on_progress: Any) -> None:

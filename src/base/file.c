@@ -24,6 +24,15 @@ bool dn_is_folder(const char *path)
     return stat(path, &info) == 0 && S_ISDIR(info.st_mode);
 }
 
+void dn_make_private_folders(char *path)
+{
+    for (char *slash = path; (slash = strchr(slash + 1, '/'));) {
+        *slash = '\0';
+        mkdir(path, 0700);
+        *slash = '/';
+    }
+}
+
 dunlin_status dn_fail_errno(dunlin_error *error, const char *action, const char *path)
 {
     int cause = errno;

@@ -8,6 +8,9 @@
  * wait for ever. */
 bool dn_file_exists(const char *folder, const char *name);
 bool dn_is_folder(const char *path);
+/* Makes the folders up to the last slash that are missing, for this user alone. A failure shows
+ * when they are used. */
+void dn_make_private_folders(char *path);
 
 /* Fails with "cannot `action` `path`: " and errno's text. */
 dunlin_status dn_fail_errno(dunlin_error *error, const char *action, const char *path);

@@ -50,11 +50,7 @@ static bool write_note(char *note, const char *stamp, const dn_checksum *checksu
 {
     char text[STAMP_BYTES + sizeof checksum->hex];
     snprintf(text, sizeof text, "%s%s", stamp, checksum->hex);
-    for (char *slash = note; (slash = strchr(slash + 1, '/'));) {
-        *slash = '\0';
-        mkdir(note, 0700);
-        *slash = '/';
-    }
+    dn_make_private_folders(note);
     unlink(note);
     return symlink(text, note) == 0;
 }

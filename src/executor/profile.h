@@ -20,6 +20,7 @@ typedef enum {
     DN_OP_HEAD,
     DN_OP_SAMPLING,
     DN_OP_EXCHANGE,
+    DN_OP_DEVICE, /* starting work on an accelerator, and waiting for it */
     DN_OP_IDLE,
     DN_OPERATIONS
 } dn_operation;

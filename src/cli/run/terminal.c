@@ -165,17 +165,17 @@ void dn_show_progress(const char *task, uint64_t done, uint64_t total, const cha
     pthread_mutex_unlock(&lock);
 }
 
-static bool show_download(void *user, const char *task, uint64_t done, uint64_t total)
+static bool show_task(void *user, const char *task, uint64_t done, uint64_t total)
 {
     (void)user;
-    dn_show_progress(task, done, total, NULL);
+    dn_show_progress(task, done, total, strcmp(task, DUNLIN_TASK_COMPILING) ? NULL : "programs");
     return true;
 }
 
 void dn_terminal_start(dunlin_log_level least)
 {
     dunlin_set_log_handler(write_log, least, NULL);
-    dunlin_set_progress_handler(show_download, NULL);
+    dunlin_set_progress_handler(show_task, NULL);
 }
 
 dunlin_status dn_flush_output(dunlin_error *error)

@@ -4,7 +4,7 @@ static const int element_types[] = {
     [DN_HLO_BOOL] = DN_PJRT_PRED, [DN_HLO_U8] = DN_PJRT_U8,        [DN_HLO_I8] = DN_PJRT_S8,
     [DN_HLO_U16] = DN_PJRT_U16,   [DN_HLO_U32] = DN_PJRT_U32,      [DN_HLO_I32] = DN_PJRT_S32,
     [DN_HLO_U64] = DN_PJRT_U64,   [DN_HLO_FP8] = DN_PJRT_F8E4M3FN, [DN_HLO_F16] = DN_PJRT_F16,
-    [DN_HLO_BF16] = DN_PJRT_BF16, [DN_HLO_F32] = DN_PJRT_F32};
+    [DN_HLO_BF16] = DN_PJRT_BF16, [DN_HLO_F32] = DN_PJRT_F32,      [DN_HLO_I4] = DN_PJRT_S4};
 
 static dunlin_status from_host(const dn_pjrt_client *client, size_t device, dn_shape shape,
                                const void *data, int semantics, dn_pjrt_buffer **buffer,

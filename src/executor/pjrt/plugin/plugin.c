@@ -25,7 +25,7 @@ static dunlin_status take_error(const dn_pjrt_api *api, void *failure, const cha
     call_for_nothing(api, DN_PJRT_ERROR_MESSAGE, &text);
     api->functions[DN_PJRT_ERROR_GET_CODE](&code);
     dunlin_status status =
-        code.number == DN_PJRT_RESOURCE_EXHAUSTED ? DUNLIN_ERROR_MEMORY : DUNLIN_ERROR_IO;
+        code.number == DN_PJRT_RESOURCE_EXHAUSTED ? DUNLIN_ERROR_MEMORY : DUNLIN_ERROR_DEVICE;
     dn_error_set(error, status, NULL, "cannot %s: %.*s", action,
                  (int)dn_min(text.count, sizeof error->message), (const char *)text.items);
     call_for_nothing(api, DN_PJRT_ERROR_DESTROY,

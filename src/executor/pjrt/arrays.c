@@ -1,0 +1,143 @@
+#include "executor/pjrt/arrays.h"
+
+#include <assert.h>
+#include <stdlib.h>
+
+struct dn_lent_region {
+    void *start;
+    size_t bytes;
+};
+
+dunlin_status dn_arrays_open(dn_programs *programs, size_t count, dn_arrays *arrays,
+                             dunlin_error *error)
+{
+    size_t all = programs->client->device_count * count;
+    *arrays = (dn_arrays){programs->client, programs, count, calloc(all, sizeof *arrays->buffers),
+                          calloc(2 * all, sizeof *arrays->lists)};
+    return arrays->buffers && arrays->lists ? DUNLIN_OK : dn_fail_memory(error);
+}
+
+void dn_arrays_close(dn_arrays *arrays)
+{
+    for (size_t i = 0; arrays->buffers && i < arrays->client->device_count * arrays->count; i++) {
+        if (arrays->buffers[i])
+            dn_pjrt_await_buffer(arrays->client, arrays->buffers[i], NULL);
+        dn_pjrt_drop(arrays->client, &arrays->buffers[i]);
+    }
+    for (size_t i = 0; i < arrays->region_count; i++)
+        dn_unmap(arrays->regions[i].start, arrays->regions[i].bytes);
+    free(arrays->regions);
+    free(arrays->buffers);
+    free(arrays->lists);
+    *arrays = (dn_arrays){0};
+}
+
+/* On the host, a cache takes memory only as it is written. */
+static dunlin_status lend_zeros(dn_arrays *arrays, size_t device, dn_shape shape,
+                                dn_pjrt_buffer **buffer, dunlin_error *error)
+{
+    size_t bytes = dn_shape_bytes(shape);
+    if (!dn_reserve(&arrays->regions, &arrays->region_capacity, arrays->region_count + 1,
+                    sizeof *arrays->regions))
+        return dn_fail_memory(error);
+    void *start = dn_map(bytes);
+    if (!start)
+        return dn_fail(error, DUNLIN_ERROR_MEMORY,
+                       "cannot reserve %.2f GB of memory for the KV cache", (double)bytes / 1e9);
+    arrays->regions[arrays->region_count++] = (struct dn_lent_region){start, bytes};
+    return dn_pjrt_lend(arrays->client, device, shape, start, buffer, error);
+}
+
+static dunlin_status make_zeros(dn_arrays *arrays, size_t device, dn_shape shape,
+                                dn_pjrt_buffer **buffer, dunlin_error *error)
+{
+    assert(arrays->is_loading);
+    if (arrays->client->platform == DN_PJRT_CPU)
+        return lend_zeros(arrays, device, shape, buffer, error);
+    dn_hlo hlo = {0};
+    dn_hlo_result(dn_hlo_full(&hlo, shape, 0));
+    const dn_pjrt_program *program;
+    DN_TRY(
+        dn_programs_add(arrays->programs, dn_hlo_finish(&hlo), DN_ON_ANY_DEVICE, &program, error));
+    DN_TRY(dn_programs_build(arrays->programs, error));
+    return dn_pjrt_run_on(arrays->client, program, device, arrays->lists, 0, buffer, error);
+}
+
+static dunlin_status put(void *context, dn_range devices, dn_array array, dn_shape shape,
+                         const void *values, dunlin_error *error)
+{
+    dn_arrays *arrays = context;
+    for (size_t i = 0; i < devices.count; i++) {
+        size_t device = devices.first + i;
+        dn_pjrt_buffer **buffer = dn_array_on(arrays, device, array);
+        dn_pjrt_drop(arrays->client, buffer);
+        DN_TRY(values ? dn_pjrt_upload(arrays->client, device, shape, values, buffer, error)
+                      : make_zeros(arrays, device, shape, buffer, error));
+    }
+    /* A plug-in keeps its own copy on the host until the device has the values. */
+    for (size_t i = 0; arrays->is_loading && i < devices.count; i++)
+        DN_TRY(dn_pjrt_await_buffer(arrays->client, *dn_array_on(arrays, devices.first + i, array),
+                                    error));
+    return DUNLIN_OK;
+}
+
+dn_uploader dn_arrays_uploader(dn_arrays *arrays)
+{
+    return (dn_uploader){put, arrays};
+}
+
+dunlin_status dn_pass_add_programs(dn_built_pass *built, dn_programs *programs, dunlin_error *error)
+{
+    built->programs = calloc(built->pass.program_count, sizeof *built->programs);
+    if (!built->programs)
+        return dn_fail_memory(error);
+    for (size_t i = 0; i < built->pass.program_count; i++) {
+        char *text = built->pass.programs[i];
+        built->pass.programs[i] = NULL;
+        DN_TRY(dn_programs_add(programs, text, DN_ON_ALL_DEVICES, &built->programs[i], error));
+    }
+    return DUNLIN_OK;
+}
+
+void dn_built_pass_free(dn_built_pass *built)
+{
+    dn_pass_free(&built->pass);
+    free(built->programs);
+    built->programs = NULL;
+}
+
+static dunlin_status run_call(dn_arrays *arrays, const dn_pjrt_program *program,
+                              const dn_call *call, dn_pjrt_event **done, dunlin_error *error)
+{
+    assert(call->argument_count <= arrays->count && call->result_count <= arrays->count);
+    size_t devices = arrays->client->device_count;
+    dn_pjrt_buffer **arguments[DN_PJRT_MAX_DEVICES] = {0}, **results[DN_PJRT_MAX_DEVICES] = {0};
+    for (size_t device = 0; device < devices; device++) {
+        arguments[device] = arrays->lists + 2 * device * arrays->count;
+        results[device] = arguments[device] + arrays->count;
+        for (size_t i = 0; i < call->argument_count; i++) {
+            arguments[device][i] = *dn_array_on(arrays, device, call->arguments[i]);
+            assert(arguments[device][i]);
+        }
+    }
+    DN_TRY(dn_pjrt_run(arrays->client, program, arguments, call->argument_count, results, done,
+                       error));
+    for (size_t device = 0; device < devices; device++)
+        for (size_t i = 0; i < call->result_count; i++) {
+            dn_pjrt_buffer **buffer = dn_array_on(arrays, device, call->results[i]);
+            dn_pjrt_drop(arrays->client, buffer);
+            *buffer = results[device][i];
+        }
+    return DUNLIN_OK;
+}
+
+dunlin_status dn_arrays_run(dn_arrays *arrays, const dn_built_pass *built, dn_pjrt_event **done,
+                            dunlin_error *error)
+{
+    for (size_t i = 0; i < built->pass.call_count; i++) {
+        const dn_call *call = &built->pass.calls[i];
+        DN_TRY(run_call(arrays, built->programs[call->program], call,
+                        i + 1 == built->pass.call_count ? done : NULL, error));
+    }
+    return DUNLIN_OK;
+}

@@ -1,0 +1,25 @@
+/* The few sizes that steps and windows of logits are padded to, each of which has its programs. */
+#ifndef DUNLIN_EXECUTOR_PJRT_BUCKETS_H
+#define DUNLIN_EXECUTOR_PJRT_BUCKETS_H
+
+#include "base/numbers.h"
+
+enum { DN_MAX_BUCKETS = 24 };
+
+typedef struct {
+    size_t count, sizes[DN_MAX_BUCKETS]; /* ascending */
+} dn_buckets;
+
+/* `most` is the tokens that a step may have. */
+dn_buckets dn_token_buckets(size_t most, size_t weight_bytes, bool is_host);
+dn_buckets dn_row_buckets(size_t most, size_t weight_bytes, bool is_host);
+
+/* The first bucket that holds `size`. */
+size_t dn_bucket_for(const dn_buckets *buckets, size_t size);
+
+static inline size_t dn_largest_bucket(const dn_buckets *buckets)
+{
+    return buckets->sizes[buckets->count - 1];
+}
+
+#endif

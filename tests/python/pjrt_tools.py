@@ -1,0 +1,16 @@
+"""The fake plug-in of tests/faults/pjrt_plugin.c, which wraps OpenXLA's for the CPU."""
+
+import devices
+from paths import driver
+
+FAKE_PLUGIN = driver("libfake_pjrt.so")
+
+
+def faked(**settings):
+    """The variables of a program that runs on it. With `platform`, it poses as an accelerator."""
+    return {
+        "DUNLIN_DEVICE": "pjrt",
+        "DUNLIN_PJRT_PLUGIN": str(FAKE_PLUGIN),
+        "FAKE_PJRT_INNER": devices.pjrt_plugin(),
+        **{f"FAKE_PJRT_{name.upper()}": str(value) for name, value in settings.items()},
+    }
