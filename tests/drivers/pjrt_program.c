@@ -44,7 +44,7 @@ static void transfer(char *word, size_t first, size_t place)
     char *at;
     bool is_argument = word[0] == '<';
     size_t rank = 0;
-    dn_shape shape = {(dn_hlo_type)strtol(word + 1, &at, 10)};
+    dn_hlo_shape shape = {(dn_hlo_type)strtol(word + 1, &at, 10)};
     if (at[1] == ':')
         at++;
     else

@@ -33,7 +33,7 @@ void dn_arrays_close(dn_arrays *arrays)
 }
 
 /* On the host, a cache takes memory only as it is written. */
-static dunlin_status lend_zeros(dn_arrays *arrays, size_t device, dn_shape shape,
+static dunlin_status lend_zeros(dn_arrays *arrays, size_t device, dn_hlo_shape shape,
                                 dn_pjrt_buffer **buffer, dunlin_error *error)
 {
     size_t bytes = dn_shape_bytes(shape);
@@ -48,7 +48,7 @@ static dunlin_status lend_zeros(dn_arrays *arrays, size_t device, dn_shape shape
     return dn_pjrt_lend(arrays->client, device, shape, start, buffer, error);
 }
 
-static dunlin_status make_zeros(dn_arrays *arrays, size_t device, dn_shape shape,
+static dunlin_status make_zeros(dn_arrays *arrays, size_t device, dn_hlo_shape shape,
                                 dn_pjrt_buffer **buffer, dunlin_error *error)
 {
     assert(arrays->is_loading);
@@ -63,7 +63,7 @@ static dunlin_status make_zeros(dn_arrays *arrays, size_t device, dn_shape shape
     return dn_pjrt_run_on(arrays->client, program, device, arrays->lists, 0, buffer, error);
 }
 
-static dunlin_status put(void *context, dn_range devices, dn_array array, dn_shape shape,
+static dunlin_status put(void *context, dn_range devices, dn_array array, dn_hlo_shape shape,
                          const void *values, dunlin_error *error)
 {
     dn_arrays *arrays = context;
@@ -107,7 +107,7 @@ void dn_built_pass_free(dn_built_pass *built)
 }
 
 static dunlin_status run_call(dn_arrays *arrays, const dn_pjrt_program *program,
-                              const dn_call *call, dn_pjrt_event **done, dunlin_error *error)
+                              const dn_pass_call *call, dn_pjrt_event **done, dunlin_error *error)
 {
     assert(call->argument_count <= arrays->count && call->result_count <= arrays->count);
     size_t devices = arrays->client->device_count;
@@ -135,7 +135,7 @@ dunlin_status dn_arrays_run(dn_arrays *arrays, const dn_built_pass *built, dn_pj
                             dunlin_error *error)
 {
     for (size_t i = 0; i < built->pass.call_count; i++) {
-        const dn_call *call = &built->pass.calls[i];
+        const dn_pass_call *call = &built->pass.calls[i];
         DN_TRY(run_call(arrays, built->programs[call->program], call,
                         i + 1 == built->pass.call_count ? done : NULL, error));
     }

@@ -11,12 +11,12 @@ typedef struct {
     uint32_t rows, columns, tokens;
 } product;
 
-static dn_shape matrix_of(product sizes)
+static dn_hlo_shape matrix_of(product sizes)
 {
     return DN_SHAPE(sizes.type, sizes.rows, sizes.columns);
 }
 
-static dn_shape inputs_of(product sizes)
+static dn_hlo_shape inputs_of(product sizes)
 {
     return DN_SHAPE(sizes.type, sizes.tokens, sizes.columns);
 }
@@ -33,13 +33,13 @@ static char *write_operands(product sizes)
 static char *write_product(product sizes)
 {
     dn_hlo hlo = {0};
-    dn_value matrix = dn_hlo_argument(&hlo, matrix_of(sizes));
+    dn_hlo_value matrix = dn_hlo_argument(&hlo, matrix_of(sizes));
     dn_hlo_result(dn_hlo_einsum("tc,rc->tr", dn_hlo_argument(&hlo, inputs_of(sizes)), matrix));
     return dn_hlo_finish(&hlo);
 }
 
-static dunlin_status run_and_wait(dn_arrays *arrays, const dn_pjrt_program *program, dn_call call,
-                                  dunlin_error *error)
+static dunlin_status run_and_wait(dn_arrays *arrays, const dn_pjrt_program *program,
+                                  dn_pass_call call, dunlin_error *error)
 {
     dn_built_pass pass = {{.calls = &call, .call_count = 1}, &program};
     DN_TRY(dn_arrays_run(arrays, &pass, NULL, error));
@@ -58,11 +58,13 @@ static dunlin_status time_product(dn_arrays *arrays, product sizes, double *seco
     DN_TRY(dn_programs_add(programs, write_product(sizes), DN_ON_ALL_DEVICES, &multiplying, error));
     DN_TRY(dn_programs_build(programs, error));
     dn_array operands[] = {MATRIX, VECTOR}, result = RESULT;
-    DN_TRY(run_and_wait(arrays, filling, (dn_call){.results = operands, .result_count = 2}, error));
+    DN_TRY(run_and_wait(arrays, filling, (dn_pass_call){.results = operands, .result_count = 2},
+                        error));
     *seconds = INFINITY;
     for (size_t round = 0; round < ROUNDS; round++) {
         double start = dn_now();
-        DN_TRY(run_and_wait(arrays, multiplying, (dn_call){0, operands, &result, 2, 1}, error));
+        DN_TRY(
+            run_and_wait(arrays, multiplying, (dn_pass_call){0, operands, &result, 2, 1}, error));
         *seconds = fmin(*seconds, dn_now() - start);
     }
     return DUNLIN_OK;

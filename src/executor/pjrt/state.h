@@ -28,7 +28,7 @@ typedef struct {
     dn_executor base;
     dn_executor_setup setup;
     dn_pjrt_client client; /* the device's, with as many devices as the mesh has */
-    dn_graph *graph;
+    dn_pjrt_graph *graph;
     dn_buckets tokens, rows;
     dn_programs programs;
     dn_model_programs models[DN_MODELS];

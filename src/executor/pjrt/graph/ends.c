@@ -20,11 +20,11 @@ static dn_range rows_on(const dn_trace *trace, dn_weight_id id, size_t device)
     return holders->shards[device % holders->shard_count].weights[id].rows;
 }
 
-static dn_value resolve_tokens(dn_trace *trace)
+static dn_hlo_value resolve_tokens(dn_trace *trace)
 {
-    dn_value token_T = dn_trace_rows(trace, DN_ROW_TOKEN);
-    dn_value row_T = dn_hlo_subtract(dn_hlo_number(token_T, DN_DRAWN_TOKEN), token_T);
-    dn_value drawn_T =
+    dn_hlo_value token_T = dn_trace_rows(trace, DN_ROW_TOKEN);
+    dn_hlo_value row_T = dn_hlo_subtract(dn_hlo_number(token_T, DN_DRAWN_TOKEN), token_T);
+    dn_hlo_value drawn_T =
         dn_hlo_gather(dn_trace_read_lasting(trace, DN_ARRAY_DRAWN + which_model(trace)), row_T);
     dn_hlo_peers slices = {trace->graph->devices, trace->graph->setup.mesh.slices, 1};
     drawn_T = dn_hlo_slice(dn_hlo_all_gather(drawn_T, slices), 0, 0, trace->map.rows);
@@ -33,7 +33,7 @@ static dn_value resolve_tokens(dn_trace *trace)
 }
 
 /* A token's row is on one slice, and the others add zeros. */
-static dn_value look_up(dn_trace *trace, dn_value token_T)
+static dn_hlo_value look_up(dn_trace *trace, dn_hlo_value token_T)
 {
     dn_weight_id id = trace->own->model->embedding;
     int32_t firsts[DN_MAX_RANKS], counts[DN_MAX_RANKS];
@@ -41,37 +41,37 @@ static dn_value look_up(dn_trace *trace, dn_value token_T)
         firsts[device] = (int32_t)rows_on(trace, id, device).first;
         counts[device] = (int32_t)rows_on(trace, id, device).count;
     }
-    dn_value row_T = dn_hlo_subtract(token_T, dn_emit_own_number(trace, firsts));
-    dn_value is_own = dn_hlo_compare(row_T, "LT", dn_emit_own_number(trace, counts));
+    dn_hlo_value row_T = dn_hlo_subtract(token_T, dn_emit_own_number(trace, firsts));
+    dn_hlo_value is_own = dn_hlo_compare(row_T, "LT", dn_emit_own_number(trace, counts));
     is_own = dn_hlo_expand(dn_hlo_and(is_own, dn_hlo_is(row_T, "GE", 0)), 1);
     return dn_emit_sum(dn_hlo_where(is_own, dn_emit_matrix_rows(trace, id, row_T), 0),
                        dn_slice_peers(trace));
 }
 
-dn_value dn_emit_embedding(dn_trace *trace)
+dn_hlo_value dn_emit_embedding(dn_trace *trace)
 {
-    dn_value token_T = resolve_tokens(trace);
+    dn_hlo_value token_T = resolve_tokens(trace);
     const dn_graph_model *own =
         switch_to(trace, trace->own->model->borrows_embedding ? DN_TARGET : which_model(trace));
-    dn_value x_TD = look_up(trace, token_T);
+    dn_hlo_value x_TD = look_up(trace, token_T);
     trace->own = own;
     if (which_model(trace) == DN_DRAFT)
         return x_TD;
-    dn_value is_real = dn_hlo_is(dn_trace_rows(trace, DN_ROW_POSITION), "GE", 0);
-    dn_value is_given = dn_hlo_and(is_real, dn_hlo_is(token_T, "EQ", DN_EMBEDDED_TOKEN));
-    dn_value given_TD =
+    dn_hlo_value is_real = dn_hlo_is(dn_trace_rows(trace, DN_ROW_POSITION), "GE", 0);
+    dn_hlo_value is_given = dn_hlo_and(is_real, dn_hlo_is(token_T, "EQ", DN_EMBEDDED_TOKEN));
+    dn_hlo_value given_TD =
         dn_hlo_slice(dn_trace_read_lasting(trace, DN_ARRAY_EMBEDDINGS), 0, 0, trace->map.rows);
     return dn_hlo_select(dn_hlo_expand(is_given, 1), given_TD, x_TD);
 }
 
-static dn_value states_from_taps(dn_trace *trace, dn_value taps)
+static dn_hlo_value states_from_taps(dn_trace *trace, dn_hlo_value taps)
 {
     const dn_features *features = trace->graph->reader;
     const dn_graph_model *target = switch_to(trace, DN_DRAFT);
     taps = dn_emit_norm(trace, features->all_taps_norm, taps);
-    dn_value joined = {0};
+    dn_hlo_value joined = {0};
     for (size_t i = 0; i < features->tap_count; i++) {
-        dn_value tap = dn_hlo_slice(taps, 1, i * features->tap_width, features->tap_width);
+        dn_hlo_value tap = dn_hlo_slice(taps, 1, i * features->tap_width, features->tap_width);
         tap = dn_emit_norm(trace, features->tap_norms[i], tap);
         joined = i ? dn_hlo_join(joined, tap, 1) : tap;
     }
@@ -81,36 +81,36 @@ static dn_value states_from_taps(dn_trace *trace, dn_value taps)
     return joined;
 }
 
-void dn_emit_keeping(dn_trace *trace, dn_value wanted_TD, dn_value taps)
+void dn_emit_keeping(dn_trace *trace, dn_hlo_value wanted_TD, dn_hlo_value taps)
 {
     const dn_model *model = trace->own->model;
     dn_array array = DN_ARRAY_WANTED + which_model(trace);
-    dn_value zero = dn_hlo_full(&trace->hlo, DN_SCALAR(DN_HLO_I32), 0);
+    dn_hlo_value zero = dn_hlo_full(&trace->hlo, DN_SCALAR(DN_HLO_I32), 0);
     dn_trace_update(trace, array,
                     dn_hlo_set_rows(dn_trace_read_lasting(trace, array), zero, wanted_TD));
     if (!trace->graph->reader)
         return;
-    dn_value state_TD = taps.hlo ? states_from_taps(trace, taps)
-                        : model->features.feeds_back_normed
-                            ? dn_emit_norm(trace, model->final_norm, wanted_TD)
-                            : wanted_TD;
-    dn_value slot_T = dn_trace_rows(trace, taps.hlo ? DN_ROW_STATE : DN_ROW_FEEDBACK);
-    dn_value states = dn_trace_read_lasting(trace, DN_ARRAY_STATES);
+    dn_hlo_value state_TD = taps.hlo ? states_from_taps(trace, taps)
+                            : model->features.feeds_back_normed
+                                ? dn_emit_norm(trace, model->final_norm, wanted_TD)
+                                : wanted_TD;
+    dn_hlo_value slot_T = dn_trace_rows(trace, taps.hlo ? DN_ROW_STATE : DN_ROW_FEEDBACK);
+    dn_hlo_value states = dn_trace_read_lasting(trace, DN_ARRAY_STATES);
     dn_trace_update(trace, DN_ARRAY_STATES, dn_hlo_scatter(states, slot_T, state_TD, NULL));
 }
 
-dn_value dn_emit_states_read(dn_trace *trace)
+dn_hlo_value dn_emit_states_read(dn_trace *trace)
 {
-    dn_value slot_T = dn_trace_rows(trace, DN_ROW_STATE);
-    dn_value state_TD = dn_hlo_gather(dn_trace_read_lasting(trace, DN_ARRAY_STATES), slot_T);
+    dn_hlo_value slot_T = dn_trace_rows(trace, DN_ROW_STATE);
+    dn_hlo_value state_TD = dn_hlo_gather(dn_trace_read_lasting(trace, DN_ARRAY_STATES), slot_T);
     return dn_hlo_where(dn_hlo_expand(dn_hlo_is(slot_T, "GE", 0), 1), state_TD, 0);
 }
 
-dn_value dn_emit_logits(dn_trace *trace, size_t rows)
+dn_hlo_value dn_emit_logits(dn_trace *trace, size_t rows)
 {
-    dn_value first = dn_trace_read(trace, DN_ARRAY_WINDOW, DN_SCALAR(DN_HLO_I32));
-    dn_value row = dn_hlo_add(first, dn_hlo_iota(&trace->hlo, DN_SHAPE(DN_HLO_I32, rows), 0));
-    dn_value x_TD =
+    dn_hlo_value first = dn_trace_read(trace, DN_ARRAY_WINDOW, DN_SCALAR(DN_HLO_I32));
+    dn_hlo_value row = dn_hlo_add(first, dn_hlo_iota(&trace->hlo, DN_SHAPE(DN_HLO_I32, rows), 0));
+    dn_hlo_value x_TD =
         dn_hlo_gather(dn_trace_read_lasting(trace, DN_ARRAY_WANTED + which_model(trace)), row);
     x_TD = dn_emit_norm(trace, trace->own->model->final_norm, x_TD);
 
@@ -118,11 +118,11 @@ dn_value dn_emit_logits(dn_trace *trace, size_t rows)
         switch_to(trace, trace->own->model->borrows_head ? DN_TARGET : which_model(trace));
     dn_weight_id head = trace->own->model->head;
     dn_hlo_peers slices = dn_slice_peers(trace);
-    dn_value parts =
+    dn_hlo_value parts =
         dn_hlo_all_gather(dn_emit_linear(trace, (dn_linear){head}, DN_NO_MEMBER, x_TD), slices);
-    dn_value logits = {0};
+    dn_hlo_value logits = {0};
     for (size_t slice = 0; slice < slices.size; slice++) {
-        dn_value part = dn_hlo_slice(parts, 0, slice * rows, rows);
+        dn_hlo_value part = dn_hlo_slice(parts, 0, slice * rows, rows);
         part = dn_hlo_slice(part, 1, 0, rows_on(trace, head, slice).count);
         logits = slice ? dn_hlo_join(logits, part, 1) : part;
     }

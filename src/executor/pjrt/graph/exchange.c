@@ -7,7 +7,7 @@ enum { LEAST_SHARED_ROWS = 32 };
 
 dn_hlo_peers dn_slice_peers(const dn_trace *trace)
 {
-    const dn_graph *graph = trace->graph;
+    const dn_pjrt_graph *graph = trace->graph;
     return (dn_hlo_peers){graph->devices, trace->own->shards ? graph->setup.mesh.slices : 1, 1};
 }
 
@@ -18,37 +18,38 @@ dn_hlo_peers dn_replica_peers(const dn_trace *trace)
                           mesh->slices};
 }
 
-dn_value dn_emit_own_number(dn_trace *trace, const int32_t *for_each_device)
+dn_hlo_value dn_emit_own_number(dn_trace *trace, const int32_t *for_each_device)
 {
     size_t devices = trace->graph->devices, alike = 1;
     while (alike < devices && for_each_device[alike] == for_each_device[0])
         alike++;
     if (alike == devices)
         return dn_hlo_full(&trace->hlo, DN_SCALAR(DN_HLO_I32), for_each_device[0]);
-    dn_value all = dn_hlo_constant(&trace->hlo, DN_SHAPE(DN_HLO_I32, devices), for_each_device);
+    dn_hlo_value all = dn_hlo_constant(&trace->hlo, DN_SHAPE(DN_HLO_I32, devices), for_each_device);
     return dn_hlo_at(dn_hlo_rows(all, dn_hlo_device(&trace->hlo), 1), 0, 0);
 }
 
-static dn_value add_parts(dn_value parts, size_t count)
+static dn_hlo_value add_parts(dn_hlo_value parts, size_t count)
 {
     size_t rows = parts.shape.sizes[0] / count;
-    dn_value sum = dn_hlo_slice(parts, 0, 0, rows);
+    dn_hlo_value sum = dn_hlo_slice(parts, 0, 0, rows);
     for (size_t part = 1; part < count; part++)
         sum = dn_hlo_add(sum, dn_hlo_slice(parts, 0, part * rows, rows));
     return sum;
 }
 
-dn_value dn_emit_shared_sum(dn_value x_TD, dn_hlo_peers peers)
+dn_hlo_value dn_emit_shared_sum(dn_hlo_value x_TD, dn_hlo_peers peers)
 {
     return add_parts(dn_hlo_all_to_all(x_TD, peers), peers.size);
 }
 
-dn_value dn_emit_sum(dn_value x_TD, dn_hlo_peers peers)
+dn_hlo_value dn_emit_sum(dn_hlo_value x_TD, dn_hlo_peers peers)
 {
     size_t T = x_TD.shape.sizes[0];
     if (T < LEAST_SHARED_ROWS || peers.size <= 2)
         return add_parts(dn_hlo_all_gather(x_TD, peers), peers.size);
-    dn_value share = dn_emit_shared_sum(dn_hlo_pad(x_TD, 0, dn_round_up(T, peers.size), 0), peers);
+    dn_hlo_value share =
+        dn_emit_shared_sum(dn_hlo_pad(x_TD, 0, dn_round_up(T, peers.size), 0), peers);
     return dn_hlo_slice(dn_hlo_all_gather(share, peers), 0, 0, T);
 }
 
@@ -62,21 +63,22 @@ size_t dn_stream_rows(const dn_trace *trace)
     return trace->map.rows / (splits_tokens(trace) ? dn_slice_peers(trace).size : 1);
 }
 
-dn_value dn_emit_split(dn_trace *trace, dn_value x_TD)
+dn_hlo_value dn_emit_split(dn_trace *trace, dn_hlo_value x_TD)
 {
     if (!splits_tokens(trace))
         return x_TD;
     size_t rows = dn_stream_rows(trace), slices = dn_slice_peers(trace).size;
-    dn_value slice = dn_hlo_with("remainder", dn_hlo_device(&trace->hlo), (double)slices);
+    dn_hlo_value slice = dn_hlo_with("remainder", dn_hlo_device(&trace->hlo), (double)slices);
     return dn_hlo_rows(x_TD, dn_hlo_with("multiply", slice, (double)rows), rows);
 }
 
-dn_value dn_emit_whole(const dn_trace *trace, dn_value stream)
+dn_hlo_value dn_emit_whole(const dn_trace *trace, dn_hlo_value stream)
 {
     return splits_tokens(trace) ? dn_hlo_all_gather(stream, dn_slice_peers(trace)) : stream;
 }
 
-dn_value dn_emit_add_to_stream(const dn_trace *trace, dn_value stream, dn_value partial_TD)
+dn_hlo_value dn_emit_add_to_stream(const dn_trace *trace, dn_hlo_value stream,
+                                   dn_hlo_value partial_TD)
 {
     dn_hlo_peers slices = dn_slice_peers(trace);
     return dn_hlo_add(stream, splits_tokens(trace) ? dn_emit_shared_sum(partial_TD, slices)

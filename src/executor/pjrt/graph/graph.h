@@ -7,7 +7,7 @@
 #include "executor/executor.h"
 #include "executor/pjrt/weights/uploader.h"
 
-typedef struct dn_graph dn_graph;
+typedef struct dn_pjrt_graph dn_pjrt_graph;
 
 /* Arrays are numbered below dn_graph_array_count. The runner itself touches only these. */
 enum {
@@ -25,18 +25,18 @@ enum {
 
 /* Reads no weights, so it also serves for sizing. It copies `setup`. `is_cpu` is of the plug-in.
  * Free the graph also after a failure. */
-dunlin_status dn_graph_create(const dn_executor_setup *setup, bool is_cpu, dn_graph **graph,
+dunlin_status dn_graph_create(const dn_executor_setup *setup, bool is_cpu, dn_pjrt_graph **graph,
                               dunlin_error *error);
-void dn_graph_destroy(dn_graph *graph);
+void dn_graph_destroy(dn_pjrt_graph *graph);
 /* All but the name of the kernels. `work_bytes` is an estimate, without logits. */
-void dn_graph_footprint(const dn_graph *graph, dn_footprint *footprint);
-size_t dn_graph_array_count(const dn_graph *graph);
+void dn_graph_footprint(const dn_pjrt_graph *graph, dn_footprint *footprint);
+size_t dn_graph_array_count(const dn_pjrt_graph *graph);
 /* Whether this stage runs the model. Only the first has the draft. */
-bool dn_graph_has(const dn_graph *graph, dn_which_model model);
+bool dn_graph_has(const dn_pjrt_graph *graph, dn_which_model model);
 /* The rows of a model's head. */
-size_t dn_graph_logit_count(const dn_graph *graph, dn_which_model model);
+size_t dn_graph_logit_count(const dn_pjrt_graph *graph, dn_which_model model);
 /* The rows of a bucket of `tokens`, which may be a few more. */
-size_t dn_graph_rows(const dn_graph *graph, size_t tokens);
+size_t dn_graph_rows(const dn_pjrt_graph *graph, size_t tokens);
 
 typedef enum {
     DN_FORWARD_PASS, /* a step of up to `size` tokens in each replica */
@@ -49,30 +49,30 @@ typedef struct {
     size_t program;
     dn_array *arguments, *results;
     size_t argument_count, result_count;
-} dn_call;
+} dn_pass_call;
 
 /* Calls to make in order. Layers of one kind share a program, and so may other passes. */
 typedef struct {
     char **programs; /* StableHLO */
-    dn_call *calls;
+    dn_pass_call *calls;
     size_t program_count, call_count;
 } dn_pass;
 
 /* Free the pass also after a failure. */
-dunlin_status dn_graph_pass(const dn_graph *graph, dn_which_model model, dn_pass_kind kind,
+dunlin_status dn_graph_pass(const dn_pjrt_graph *graph, dn_which_model model, dn_pass_kind kind,
                             size_t size, dn_pass *pass, dunlin_error *error);
 void dn_pass_free(dn_pass *pass);
 
 /* Puts the weights, one matrix at a time, and all else that outlasts a step. */
-dunlin_status dn_graph_load(dn_graph *graph, dn_uploader uploader, dunlin_error *error);
+dunlin_status dn_graph_load(dn_pjrt_graph *graph, dn_uploader uploader, dunlin_error *error);
 /* Puts what a forward or resume pass of `size` reads. `steps` has one for each replica, and so has
  * `streams`, which is NULL for a forward pass of the first stage. */
-dunlin_status dn_graph_put_steps(dn_graph *graph, dn_which_model model, size_t size,
+dunlin_status dn_graph_put_steps(dn_pjrt_graph *graph, dn_which_model model, size_t size,
                                  const dn_step *steps, const dn_stream *streams,
                                  dn_uploader uploader, dunlin_error *error);
 /* Puts what a head pass reads: it starts at wanted row `first` in all replicas. Rows past the last
  * wanted one give anything. The choice holds until the next. */
-dunlin_status dn_graph_put_window(const dn_graph *graph, size_t first, dn_uploader uploader,
+dunlin_status dn_graph_put_window(const dn_pjrt_graph *graph, size_t first, dn_uploader uploader,
                                   dunlin_error *error);
 
 #endif

@@ -5,17 +5,17 @@
 #include <stdlib.h>
 
 /* A loop's turn is cheap on a CPU, whose cache is small. An accelerator wants few, large ones. */
-static const dn_tuning CPU_TUNING = {128, 1, 64, 1, 1 << 20};
-static const dn_tuning ACCELERATOR_TUNING = {512, 32, 128, 4, 8 << 20};
+static const dn_graph_tuning CPU_TUNING = {128, 1, 64, 1, 1 << 20};
+static const dn_graph_tuning ACCELERATOR_TUNING = {512, 32, 128, 4, 8 << 20};
 
 typedef struct {
-    dn_graph *graph;
+    dn_pjrt_graph *graph;
     dn_graph_model *own;
     dunlin_status status; /* the first failure, after which nothing more is planned */
     dunlin_error *error;
 } planner;
 
-static dn_array new_arrays(dn_graph *graph, size_t count)
+static dn_array new_arrays(dn_pjrt_graph *graph, size_t count)
 {
     graph->array_count += count;
     return (dn_array)(graph->array_count - count);
@@ -93,7 +93,7 @@ static void plan_block(planner *plan, const dn_model_block *block)
     }
 }
 
-static dunlin_status plan_weights(dn_graph *graph, dn_graph_model *own, dunlin_error *error)
+static dunlin_status plan_weights(dn_pjrt_graph *graph, dn_graph_model *own, dunlin_error *error)
 {
     const dn_model *model = own->model;
     const dn_features *features = &model->features;
@@ -111,7 +111,8 @@ static dunlin_status plan_weights(dn_graph *graph, dn_graph_model *own, dunlin_e
     return plan.status;
 }
 
-static void plan_layer_pages(dn_graph *graph, dn_graph_model *own, size_t layer, dn_page_place at)
+static void plan_layer_pages(dn_pjrt_graph *graph, dn_graph_model *own, size_t layer,
+                             dn_page_place at)
 {
     const dn_model_block *block = dn_cached_block(&own->model->layers[layer]);
     if (!block)
@@ -130,7 +131,7 @@ static void plan_layer_pages(dn_graph *graph, dn_graph_model *own, size_t layer,
     own->pages[layer] = (dn_layer_pages){place, at.table, heads, first, first + 1};
 }
 
-static dunlin_status plan_pages(dn_graph *graph, dn_graph_model *own, dunlin_error *error)
+static dunlin_status plan_pages(dn_pjrt_graph *graph, dn_graph_model *own, dunlin_error *error)
 {
     size_t layers = own->model->layer_count;
     dn_page_place *at = calloc(layers + 1, sizeof *at);
@@ -150,7 +151,7 @@ static dunlin_status plan_pages(dn_graph *graph, dn_graph_model *own, dunlin_err
     return allocated ? DUNLIN_OK : dn_fail_memory(error);
 }
 
-static dunlin_status shard_target(dn_graph *graph, dn_graph_model *own, dunlin_error *error)
+static dunlin_status shard_target(dn_pjrt_graph *graph, dn_graph_model *own, dunlin_error *error)
 {
     own->shards = calloc(graph->devices, sizeof *own->shards);
     if (!own->shards)
@@ -167,7 +168,7 @@ static dunlin_status shard_target(dn_graph *graph, dn_graph_model *own, dunlin_e
     return DUNLIN_OK;
 }
 
-static dunlin_status plan_model(dn_graph *graph, dn_which_model which, dunlin_error *error)
+static dunlin_status plan_model(dn_pjrt_graph *graph, dn_which_model which, dunlin_error *error)
 {
     dn_graph_model *own = &graph->models[which];
     const dn_model *model = own->model = graph->setup.models[which].model;
@@ -184,14 +185,14 @@ static dunlin_status plan_model(dn_graph *graph, dn_which_model which, dunlin_er
     return plan_pages(graph, own, error);
 }
 
-dunlin_status dn_graph_create(const dn_executor_setup *setup, bool is_cpu, dn_graph **graph,
+dunlin_status dn_graph_create(const dn_executor_setup *setup, bool is_cpu, dn_pjrt_graph **graph,
                               dunlin_error *error)
 {
-    dn_graph *made = *graph = calloc(1, sizeof *made);
+    dn_pjrt_graph *made = *graph = calloc(1, sizeof *made);
     if (!made)
         return dn_fail_memory(error);
     const dn_model *draft = setup->models[DN_DRAFT].model;
-    *made = (dn_graph){
+    *made = (dn_pjrt_graph){
         .setup = *setup,
         .devices = setup->mesh.slices * setup->mesh.replicas,
         .is_cpu = is_cpu,
@@ -208,7 +209,7 @@ dunlin_status dn_graph_create(const dn_executor_setup *setup, bool is_cpu, dn_gr
     return draft && dn_is_first_stage(made) ? plan_model(made, DN_DRAFT, error) : DUNLIN_OK;
 }
 
-void dn_graph_destroy(dn_graph *graph)
+void dn_graph_destroy(dn_pjrt_graph *graph)
 {
     if (!graph)
         return;
@@ -224,17 +225,17 @@ void dn_graph_destroy(dn_graph *graph)
     free(graph);
 }
 
-size_t dn_graph_array_count(const dn_graph *graph)
+size_t dn_graph_array_count(const dn_pjrt_graph *graph)
 {
     return graph->array_count;
 }
 
-bool dn_graph_has(const dn_graph *graph, dn_which_model model)
+bool dn_graph_has(const dn_pjrt_graph *graph, dn_which_model model)
 {
     return graph->models[model].model != NULL;
 }
 
-size_t dn_graph_logit_count(const dn_graph *graph, dn_which_model model)
+size_t dn_graph_logit_count(const dn_pjrt_graph *graph, dn_which_model model)
 {
     const dn_model *own = graph->models[model].model;
     if (own->borrows_head)
@@ -242,7 +243,7 @@ size_t dn_graph_logit_count(const dn_graph *graph, dn_which_model model)
     return own->weights[own->head].rows.count;
 }
 
-dn_shape dn_lasting_shape(const dn_graph *graph, dn_array array)
+dn_hlo_shape dn_lasting_shape(const dn_pjrt_graph *graph, dn_array array)
 {
     dn_step_limits limits = graph->setup.limits;
     size_t rows = dn_graph_rows(graph, limits.tokens);
@@ -264,15 +265,15 @@ dn_shape dn_lasting_shape(const dn_graph *graph, dn_array array)
     return DN_SCALAR(DN_HLO_F32);
 }
 
-dn_shape dn_cache_rows_shape(const dn_graph *graph, const dn_graph_model *own,
-                             const dn_cache_place *place)
+dn_hlo_shape dn_cache_rows_shape(const dn_pjrt_graph *graph, const dn_graph_model *own,
+                                 const dn_cache_place *place)
 {
     static const dn_hlo_type TYPES[DN_VALUE_TYPES] = {
         [DN_F32] = DN_HLO_F32, [DN_BF16] = DN_HLO_U16, [DN_FP8] = DN_HLO_U8, [DN_I8] = DN_HLO_I8};
     return DN_SHAPE(TYPES[own->holders.setup.kv_type], dn_cache_slots(graph), place->width);
 }
 
-dn_shape dn_cache_scales_shape(const dn_graph *graph, const dn_cache_place *place)
+dn_hlo_shape dn_cache_scales_shape(const dn_pjrt_graph *graph, const dn_cache_place *place)
 {
     return DN_SHAPE(DN_HLO_F32, dn_cache_slots(graph), 2 * place->heads);
 }
@@ -286,10 +287,10 @@ static size_t slot_bytes(const dn_graph_model *own, const dn_cache_place *place)
 }
 
 /* A generous guess at what XLA takes for the largest bucket. */
-static size_t work_floats(const dn_graph *graph, const dn_graph_model *own)
+static size_t work_floats(const dn_pjrt_graph *graph, const dn_graph_model *own)
 {
     const dn_model *model = own->model;
-    const dn_tuning *tuning = &graph->tuning;
+    const dn_graph_tuning *tuning = &graph->tuning;
     const dn_mesh *mesh = &graph->setup.mesh;
     size_t widest = 0, heads = 0, cached = 0;
     for (size_t id = 0; id < model->weight_count; id++) {
@@ -317,7 +318,7 @@ static size_t work_floats(const dn_graph *graph, const dn_graph_model *own)
             2 * tuning->expanded_values);
 }
 
-void dn_graph_footprint(const dn_graph *graph, dn_footprint *footprint)
+void dn_graph_footprint(const dn_pjrt_graph *graph, dn_footprint *footprint)
 {
     size_t per_token = 0, floats = dn_hlo_elements(dn_lasting_shape(graph, DN_ARRAY_FAR_PAGES));
     footprint->feed = "f32";
@@ -374,7 +375,7 @@ static dunlin_status load_fp8_scales(const dn_graph_model *own, size_t layer, dn
     return status;
 }
 
-static dunlin_status load_model(const dn_graph *graph, const dn_graph_model *own,
+static dunlin_status load_model(const dn_pjrt_graph *graph, const dn_graph_model *own,
                                 dn_uploader uploader, dunlin_error *error)
 {
     dn_range all = {0, graph->devices};
@@ -403,7 +404,7 @@ static dunlin_status load_model(const dn_graph *graph, const dn_graph_model *own
     return DUNLIN_OK;
 }
 
-dunlin_status dn_graph_load(dn_graph *graph, dn_uploader uploader, dunlin_error *error)
+dunlin_status dn_graph_load(dn_pjrt_graph *graph, dn_uploader uploader, dunlin_error *error)
 {
     if (graph->setup.pages > (INT32_MAX - graph->setup.limits.spans) / DN_PAGE_TOKENS)
         return dn_fail_field(error, "kv_cache_memory_bytes",
@@ -416,7 +417,7 @@ dunlin_status dn_graph_load(dn_graph *graph, dn_uploader uploader, dunlin_error 
     for (dn_which_model which = 0; which < DN_MODELS && dn_graph_has(graph, which); which++)
         DN_TRY(load_model(graph, &graph->models[which], uploader, error));
     for (dn_array array = 0; array < DN_FIXED_ARRAYS; array++) {
-        dn_shape shape = dn_lasting_shape(graph, array);
+        dn_hlo_shape shape = dn_lasting_shape(graph, array);
         if (dn_shape_rank(shape))
             DN_TRY(uploader.put(uploader.context, (dn_range){0, graph->devices}, array, shape, NULL,
                                 error));

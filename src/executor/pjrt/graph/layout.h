@@ -56,13 +56,13 @@ typedef struct {
     size_t single_lanes;             /* tiles of one query that it takes at a time */
     size_t wide_queries, wide_lanes; /* the same for a prompt's tiles */
     size_t expanded_values;          /* of a quantised matrix that exist as floats at a time */
-} dn_tuning;
+} dn_graph_tuning;
 
-struct dn_graph {
+struct dn_pjrt_graph {
     dn_executor_setup setup;
     size_t devices;
     bool is_cpu;
-    dn_tuning tuning;
+    dn_graph_tuning tuning;
     dn_graph_model models[DN_MODELS];
     const dn_features *reader; /* the draft's, if it reads states */
     size_t array_count;
@@ -75,20 +75,20 @@ struct dn_graph {
     struct dn_query_tile *tiles;
 };
 
-static inline bool dn_is_first_stage(const dn_graph *graph)
+static inline bool dn_is_first_stage(const dn_pjrt_graph *graph)
 {
     return graph->setup.mesh.stage == 0;
 }
 
-static inline size_t dn_cache_slots(const dn_graph *graph)
+static inline size_t dn_cache_slots(const dn_pjrt_graph *graph)
 {
     return graph->setup.pages * DN_PAGE_TOKENS;
 }
 
 /* With no axes if the graph lacks that array. */
-dn_shape dn_lasting_shape(const dn_graph *graph, dn_array array);
-dn_shape dn_cache_rows_shape(const dn_graph *graph, const dn_graph_model *own,
-                             const dn_cache_place *place);
-dn_shape dn_cache_scales_shape(const dn_graph *graph, const dn_cache_place *place);
+dn_hlo_shape dn_lasting_shape(const dn_pjrt_graph *graph, dn_array array);
+dn_hlo_shape dn_cache_rows_shape(const dn_pjrt_graph *graph, const dn_graph_model *own,
+                                 const dn_cache_place *place);
+dn_hlo_shape dn_cache_scales_shape(const dn_pjrt_graph *graph, const dn_cache_place *place);
 
 #endif

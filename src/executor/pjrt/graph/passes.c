@@ -19,13 +19,13 @@ static dn_array stream_array(const dn_trace *trace, size_t layer)
     return DN_ARRAY_STREAM;
 }
 
-static dn_value read_stream(dn_trace *trace, size_t layer)
+static dn_hlo_value read_stream(dn_trace *trace, size_t layer)
 {
     return dn_trace_read(trace, stream_array(trace, layer),
                          DN_SHAPE(DN_HLO_F32, dn_stream_rows(trace), trace->own->model->width));
 }
 
-static dn_value read_entering(dn_trace *trace, dn_array array)
+static dn_hlo_value read_entering(dn_trace *trace, dn_array array)
 {
     size_t count = array == DN_ARRAY_ENTERING_TAPS ? trace->graph->reader->tap_count : 1;
     return dn_trace_read(trace, array,
@@ -34,9 +34,9 @@ static dn_value read_entering(dn_trace *trace, dn_array array)
 
 static void start_stream(dn_trace *trace)
 {
-    dn_value x_TD = dn_is_first_stage(trace->graph)
-                        ? dn_emit_embedding(trace)
-                        : read_entering(trace, DN_ARRAY_ENTERING_RESIDUAL);
+    dn_hlo_value x_TD = dn_is_first_stage(trace->graph)
+                            ? dn_emit_embedding(trace)
+                            : read_entering(trace, DN_ARRAY_ENTERING_RESIDUAL);
     dn_trace_write(trace, stream_array(trace, trace->own->layers.first),
                    dn_emit_split(trace, x_TD));
     dn_emit_turns(trace);
@@ -44,11 +44,12 @@ static void start_stream(dn_trace *trace)
 }
 
 /* Gives the next block's input, and changes the stream. */
-static dn_value join(dn_trace *trace, const dn_join_block *block, dn_value *stream)
+static dn_hlo_value join(dn_trace *trace, const dn_join_block *block, dn_hlo_value *stream)
 {
-    dn_value state_TD = dn_emit_states_read(trace);
-    dn_value normed_TD = dn_emit_norm(trace, block->state_norm, state_TD);
-    dn_value pair = dn_hlo_join(dn_emit_norm(trace, block->embedding_norm, *stream), normed_TD, 1);
+    dn_hlo_value state_TD = dn_emit_states_read(trace);
+    dn_hlo_value normed_TD = dn_emit_norm(trace, block->state_norm, state_TD);
+    dn_hlo_value pair =
+        dn_hlo_join(dn_emit_norm(trace, block->embedding_norm, *stream), normed_TD, 1);
     if (block->projection.matrix)
         return *stream = dn_emit_linear(trace, block->projection, DN_NO_MEMBER, pair);
     *stream = block->norm_before_residual ? normed_TD : state_TD;
@@ -58,10 +59,10 @@ static dn_value join(dn_trace *trace, const dn_join_block *block, dn_value *stre
 static void run_layer(dn_trace *trace, size_t layer)
 {
     const dn_layer *blocks = &trace->own->model->layers[layer];
-    dn_value stream = read_stream(trace, layer), input = stream;
+    dn_hlo_value stream = read_stream(trace, layer), input = stream;
     for (size_t index = 0; index < blocks->block_count; index++) {
         const dn_model_block *block = &blocks->blocks[index];
-        dn_value output = {0};
+        dn_hlo_value output = {0};
         switch (block->kind) {
         case DN_NORM_BLOCK:
             input = dn_emit_whole(trace, dn_emit_norm(trace, block->norm, stream));
@@ -91,19 +92,20 @@ static void run_layer(dn_trace *trace, size_t layer)
 }
 
 /* Side by side. Those of earlier stages come with the stream, and those of later ones are zeros. */
-static dn_value collect_taps(dn_trace *trace)
+static dn_hlo_value collect_taps(dn_trace *trace)
 {
     const dn_features *reader = trace->graph->reader;
     dn_range layers = trace->own->layers;
     size_t D = trace->own->model->width;
-    dn_value taps = {0};
+    dn_hlo_value taps = {0};
     for (size_t i = 0; reader && is_target(trace) && i < reader->tap_count; i++) {
         size_t layer = reader->tap_layers[i];
-        dn_value tap = layer < layers.first
-                           ? dn_hlo_slice(read_entering(trace, DN_ARRAY_ENTERING_TAPS), 1, i * D, D)
-                       : layer <= layers.first + layers.count
-                           ? dn_emit_whole(trace, read_stream(trace, layer))
-                           : dn_hlo_full(&trace->hlo, DN_SHAPE(DN_HLO_F32, trace->map.rows, D), 0);
+        dn_hlo_value tap =
+            layer < layers.first
+                ? dn_hlo_slice(read_entering(trace, DN_ARRAY_ENTERING_TAPS), 1, i * D, D)
+            : layer <= layers.first + layers.count
+                ? dn_emit_whole(trace, read_stream(trace, layer))
+                : dn_hlo_full(&trace->hlo, DN_SHAPE(DN_HLO_F32, trace->map.rows, D), 0);
         taps = i ? dn_hlo_join(taps, tap, 1) : tap;
     }
     return taps;
@@ -112,8 +114,8 @@ static dn_value collect_taps(dn_trace *trace)
 static void end_stream(dn_trace *trace)
 {
     size_t end = trace->own->layers.first + trace->own->layers.count;
-    dn_value x_TD = dn_emit_whole(trace, read_stream(trace, end));
-    dn_value taps = collect_taps(trace);
+    dn_hlo_value x_TD = dn_emit_whole(trace, read_stream(trace, end));
+    dn_hlo_value taps = collect_taps(trace);
     if (end == trace->own->model->layer_count)
         x_TD = dn_hlo_gather(x_TD, dn_trace_rows(trace, DN_ROW_WANTED));
     if (is_target(trace) && trace->graph->setup.mesh.stages > 1) {
@@ -137,14 +139,14 @@ static void forward(dn_trace *trace)
 
 static void resume(dn_trace *trace)
 {
-    dn_value wanted_TD = read_entering(trace, DN_ARRAY_ENTERING_RESIDUAL), taps = {0};
+    dn_hlo_value wanted_TD = read_entering(trace, DN_ARRAY_ENTERING_RESIDUAL), taps = {0};
     if (trace->graph->reader)
         taps = read_entering(trace, DN_ARRAY_ENTERING_TAPS);
     dn_emit_keeping(trace, wanted_TD, taps);
     dn_trace_end_call(trace);
 }
 
-dunlin_status dn_graph_pass(const dn_graph *graph, dn_which_model model, dn_pass_kind kind,
+dunlin_status dn_graph_pass(const dn_pjrt_graph *graph, dn_which_model model, dn_pass_kind kind,
                             size_t size, dn_pass *pass, dunlin_error *error)
 {
     *pass = (dn_pass){0};

@@ -5,10 +5,11 @@
 
 /* Some rows of a stack. Those arrays that it lacks are none. */
 typedef struct {
-    dn_value values_RC, scales_RG, zeros_RG;
+    dn_hlo_value values_RC, scales_RG, zeros_RG;
 } weight_rows;
 
-dn_value dn_emit_einsum(const dn_trace *trace, const char *axes, dn_value x, dn_value operand)
+dn_hlo_value dn_emit_einsum(const dn_trace *trace, const char *axes, dn_hlo_value x,
+                            dn_hlo_value operand)
 {
     (void)trace;
     if (operand.shape.type == DN_HLO_F16)
@@ -16,54 +17,54 @@ dn_value dn_emit_einsum(const dn_trace *trace, const char *axes, dn_value x, dn_
     return dn_hlo_einsum(axes, dn_hlo_convert(x, operand.shape.type), operand);
 }
 
-static dn_value read_array(dn_trace *trace, const dn_stack *stack, dn_stack_array array)
+static dn_hlo_value read_array(dn_trace *trace, const dn_stack *stack, dn_stack_array array)
 {
-    dn_shape shape = dn_stack_shape(stack, array);
+    dn_hlo_shape shape = dn_stack_shape(stack, array);
     return dn_shape_rank(shape) ? dn_trace_read(trace, stack->first_array + array, shape)
-                                : (dn_value){0};
+                                : (dn_hlo_value){0};
 }
 
 /* A member's `count` rows of one of a stack's arrays. */
-static dn_value read_member(dn_trace *trace, const dn_stack *stack, dn_stack_array array,
-                            dn_value member, size_t count)
+static dn_hlo_value read_member(dn_trace *trace, const dn_stack *stack, dn_stack_array array,
+                                dn_hlo_value member, size_t count)
 {
-    dn_value all = read_array(trace, stack, array);
+    dn_hlo_value all = read_array(trace, stack, array);
     if (!all.hlo || stack->members == 1)
         return all;
     return dn_hlo_rows(all, dn_hlo_with("multiply", member, (double)count), count);
 }
 
 /* A value for each row of a member. */
-static dn_value read_column(dn_trace *trace, const dn_stack *stack, dn_stack_array array,
-                            dn_value member)
+static dn_hlo_value read_column(dn_trace *trace, const dn_stack *stack, dn_stack_array array,
+                                dn_hlo_value member)
 {
     return dn_hlo_at(read_member(trace, stack, array, member, stack->rows), 1, 0);
 }
 
-dn_value dn_emit_floats(dn_trace *trace, dn_weight_id id)
+dn_hlo_value dn_emit_floats(dn_trace *trace, dn_weight_id id)
 {
     const dn_stack *stack = &trace->own->stacks[id];
     return dn_hlo_reshape(read_array(trace, stack, DN_STACK_VALUES),
                           DN_SIZES(stack->members, stack->rows, stack->columns));
 }
 
-dn_value dn_emit_vector(dn_trace *trace, dn_weight_id id)
+dn_hlo_value dn_emit_vector(dn_trace *trace, dn_weight_id id)
 {
     return read_column(trace, &trace->own->stacks[id], DN_STACK_VALUES, DN_NO_MEMBER);
 }
 
-dn_value dn_emit_norm(dn_trace *trace, dn_norm norm, dn_value x)
+dn_hlo_value dn_emit_norm(dn_trace *trace, dn_norm norm, dn_hlo_value x)
 {
     if (!norm.weight)
         return x;
-    dn_value weight = dn_emit_vector(trace, norm.weight);
-    dn_value squares = dn_hlo_fold("add", dn_hlo_multiply(x, x));
-    dn_value mean = dn_hlo_with("divide", squares, weight.shape.sizes[0]);
-    dn_value scale = dn_hlo_unary("rsqrt", dn_hlo_with("add", mean, norm.epsilon));
+    dn_hlo_value weight = dn_emit_vector(trace, norm.weight);
+    dn_hlo_value squares = dn_hlo_fold("add", dn_hlo_multiply(x, x));
+    dn_hlo_value mean = dn_hlo_with("divide", squares, weight.shape.sizes[0]);
+    dn_hlo_value scale = dn_hlo_unary("rsqrt", dn_hlo_with("add", mean, norm.epsilon));
     return dn_hlo_multiply(dn_hlo_multiply(x, scale), weight);
 }
 
-static dn_value widen_scales(dn_value scales)
+static dn_hlo_value widen_scales(dn_hlo_value scales)
 {
     if (scales.shape.type != DN_HLO_U8)
         return dn_hlo_convert(scales, DN_HLO_F32);
@@ -71,31 +72,32 @@ static dn_value widen_scales(dn_value scales)
                           DN_HLO_F32);
 }
 
-static dn_value widen_zeros(const dn_stack *stack, dn_value zeros)
+static dn_hlo_value widen_zeros(const dn_stack *stack, dn_hlo_value zeros)
 {
     return dn_hlo_with("subtract", dn_hlo_convert(zeros, DN_HLO_F32), stack->offset);
 }
 
 /* The values of the codes, which are exact in BF16, as [rows][groups][group]. */
-static dn_value decode(const dn_stack *stack, dn_value codes_RC, dn_hlo_type type)
+static dn_hlo_value decode(const dn_stack *stack, dn_hlo_value codes_RC, dn_hlo_type type)
 {
-    dn_value codes = dn_hlo_reshape(
+    dn_hlo_value codes = dn_hlo_reshape(
         codes_RC, DN_SIZES(codes_RC.shape.sizes[0], stack->groups, stack->coding.group));
     if (stack->has_table) {
         float levels[DN_COUNT(stack->coding.table)];
         for (size_t code = 0; code < DN_COUNT(levels); code++)
             levels[code] = (float)(stack->coding.table[code] - stack->offset);
-        dn_value table = dn_hlo_constant(codes.hlo, DN_SHAPE(DN_HLO_F32, DN_COUNT(levels)), levels);
+        dn_hlo_value table =
+            dn_hlo_constant(codes.hlo, DN_SHAPE(DN_HLO_F32, DN_COUNT(levels)), levels);
         codes = dn_hlo_gather(table, dn_hlo_with("add", dn_hlo_convert(codes, DN_HLO_I32), 8));
     }
     return dn_hlo_convert(codes, type);
 }
 
 /* The weights of some rows, but for their factors. */
-static dn_value expand(const dn_stack *stack, weight_rows rows, dn_hlo_type type)
+static dn_hlo_value expand(const dn_stack *stack, weight_rows rows, dn_hlo_type type)
 {
     bool is_plain = !rows.zeros_RG.hlo && !rows.scales_RG.hlo;
-    dn_value w = decode(stack, rows.values_RC, is_plain ? type : DN_HLO_F32);
+    dn_hlo_value w = decode(stack, rows.values_RC, is_plain ? type : DN_HLO_F32);
     if (rows.zeros_RG.hlo)
         w = dn_hlo_subtract(w, dn_hlo_expand(widen_zeros(stack, rows.zeros_RG), 2));
     if (rows.scales_RG.hlo)
@@ -113,9 +115,9 @@ static weight_rows read_all(dn_trace *trace, const dn_stack *stack)
 }
 
 /* With a `count`, rows from `index` on; without, the rows that `index` lists. */
-static weight_rows pick_rows(weight_rows rows, dn_value index, size_t count)
+static weight_rows pick_rows(weight_rows rows, dn_hlo_value index, size_t count)
 {
-    dn_value *arrays[] = {&rows.values_RC, &rows.scales_RG, &rows.zeros_RG};
+    dn_hlo_value *arrays[] = {&rows.values_RC, &rows.scales_RG, &rows.zeros_RG};
     for (size_t i = 0; i < DN_COUNT(arrays); i++)
         if (arrays[i]->hlo && count != arrays[i]->shape.sizes[0])
             *arrays[i] =
@@ -125,44 +127,46 @@ static weight_rows pick_rows(weight_rows rows, dn_value index, size_t count)
 
 /* Multiplies by the codes themselves, and then scales each group's sum. An accelerator's compiler
  * reads the codes inside such a product, and would not if they were scaled first. */
-static dn_value multiply_by_groups(dn_trace *trace, const dn_stack *stack, weight_rows rows,
-                                   dn_value x_TC)
+static dn_hlo_value multiply_by_groups(dn_trace *trace, const dn_stack *stack, weight_rows rows,
+                                       dn_hlo_value x_TC)
 {
-    dn_value x = dn_hlo_convert(x_TC, stack->operand);
+    dn_hlo_value x = dn_hlo_convert(x_TC, stack->operand);
     x = dn_hlo_reshape(x, DN_SIZES(x.shape.sizes[0], stack->groups, stack->coding.group));
-    dn_value y_GTR =
+    dn_hlo_value y_GTR =
         dn_emit_einsum(trace, "tgc,rgc->gtr", x, decode(stack, rows.values_RC, stack->operand));
     if (rows.zeros_RG.hlo) {
-        dn_value sums = dn_hlo_transpose(dn_hlo_fold("add", dn_hlo_convert(x, DN_HLO_F32)), "102");
-        dn_value zeros = dn_hlo_transpose(widen_zeros(stack, rows.zeros_RG), "10");
+        dn_hlo_value sums =
+            dn_hlo_transpose(dn_hlo_fold("add", dn_hlo_convert(x, DN_HLO_F32)), "102");
+        dn_hlo_value zeros = dn_hlo_transpose(widen_zeros(stack, rows.zeros_RG), "10");
         y_GTR = dn_hlo_subtract(y_GTR, dn_hlo_multiply(sums, dn_hlo_expand(zeros, 1)));
     }
     if (rows.scales_RG.hlo) {
-        dn_value scales = dn_hlo_transpose(widen_scales(rows.scales_RG), "10");
+        dn_hlo_value scales = dn_hlo_transpose(widen_scales(rows.scales_RG), "10");
         y_GTR = dn_hlo_multiply(y_GTR, dn_hlo_expand(scales, 1));
     }
     return dn_hlo_reduce("add", y_GTR, 0);
 }
 
 /* Expands as many rows at a time as stay in a cache. The last block overlaps the one before. */
-static dn_value multiply_by_blocks(dn_trace *trace, const dn_stack *stack, dn_value first_row,
-                                   dn_value x_TC)
+static dn_hlo_value multiply_by_blocks(dn_trace *trace, const dn_stack *stack,
+                                       dn_hlo_value first_row, dn_hlo_value x_TC)
 {
     weight_rows all = read_all(trace, stack);
     size_t R = stack->rows, T = x_TC.shape.sizes[0];
     size_t blocks = dn_divide_up(R * stack->columns, trace->graph->tuning.expanded_values);
     size_t rows = dn_min(R, dn_round_up(dn_divide_up(R, blocks), 64));
-    dn_value x = dn_hlo_convert(x_TC, stack->operand);
+    dn_hlo_value x = dn_hlo_convert(x_TC, stack->operand);
     if (rows == R)
         return dn_emit_einsum(trace, "tc,rc->tr", x,
                               expand(stack, pick_rows(all, first_row, R), stack->operand));
 
-    dn_value state[] = {dn_hlo_number(first_row, 0),
-                        dn_hlo_full(x.hlo, DN_SHAPE(DN_HLO_F32, R, T), 0)};
+    dn_hlo_value state[] = {dn_hlo_number(first_row, 0),
+                            dn_hlo_full(x.hlo, DN_SHAPE(DN_HLO_F32, R, T), 0)};
     dn_hlo_loop loop = dn_hlo_while(state, DN_COUNT(state));
     dn_hlo_do(dn_hlo_is(state[0], "LT", (double)R));
-    dn_value row = dn_hlo_with("minimum", state[0], (double)(R - rows));
-    dn_value w = expand(stack, pick_rows(all, dn_hlo_add(first_row, row), rows), stack->operand);
+    dn_hlo_value row = dn_hlo_with("minimum", state[0], (double)(R - rows));
+    dn_hlo_value w =
+        expand(stack, pick_rows(all, dn_hlo_add(first_row, row), rows), stack->operand);
     state[1] = dn_hlo_set_rows(state[1], row, dn_emit_einsum(trace, "tc,rc->rt", x, w));
     state[0] = dn_hlo_with("add", state[0], (double)rows);
     dn_hlo_end_while(loop);
@@ -177,26 +181,28 @@ static bool prefers_groups(const dn_trace *trace, const dn_stack *stack, size_t 
            (tokens == 1 || (!stack->has_table && 8 * tokens <= stack->coding.group));
 }
 
-static dn_value prepare_input(dn_trace *trace, const dn_stack *stack, dn_value member, dn_value x)
+static dn_hlo_value prepare_input(dn_trace *trace, const dn_stack *stack, dn_hlo_value member,
+                                  dn_hlo_value x)
 {
-    dn_value terms = read_member(trace, stack, DN_STACK_ROUNDING, member, 1);
-    dn_value order = read_member(trace, stack, DN_STACK_ORDER, member, 1);
+    dn_hlo_value terms = read_member(trace, stack, DN_STACK_ROUNDING, member, 1);
+    dn_hlo_value order = read_member(trace, stack, DN_STACK_ORDER, member, 1);
     if (terms.hlo)
         x = dn_emit_rounding(&stack->rounding, dn_hlo_at(terms, 0, 0), x);
     if (!order.hlo)
         return dn_hlo_pad(x, 1, stack->columns, 0);
-    dn_value x_CT = dn_hlo_transpose(dn_hlo_pad(x, 1, stack->inputs + 1, 0), "10");
+    dn_hlo_value x_CT = dn_hlo_transpose(dn_hlo_pad(x, 1, stack->inputs + 1, 0), "10");
     return dn_hlo_transpose(dn_hlo_gather(x_CT, dn_hlo_at(order, 0, 0)), "10");
 }
 
-static dn_value multiply(dn_trace *trace, const dn_stack *stack, dn_value member, dn_value x)
+static dn_hlo_value multiply(dn_trace *trace, const dn_stack *stack, dn_hlo_value member,
+                             dn_hlo_value x)
 {
     if (!stack->is_coded)
         return dn_emit_einsum(trace, "tc,rc->tr", x,
                               read_member(trace, stack, DN_STACK_VALUES, member, stack->rows));
-    dn_value first_row = member.hlo ? dn_hlo_with("multiply", member, (double)stack->rows)
-                                    : dn_hlo_full(x.hlo, DN_SCALAR(DN_HLO_I32), 0);
-    dn_value y_TR =
+    dn_hlo_value first_row = member.hlo ? dn_hlo_with("multiply", member, (double)stack->rows)
+                                        : dn_hlo_full(x.hlo, DN_SCALAR(DN_HLO_I32), 0);
+    dn_hlo_value y_TR =
         prefers_groups(trace, stack, x.shape.sizes[0])
             ? multiply_by_groups(trace, stack,
                                  pick_rows(read_all(trace, stack), first_row, stack->rows), x)
@@ -204,53 +210,55 @@ static dn_value multiply(dn_trace *trace, const dn_stack *stack, dn_value member
     return dn_hlo_multiply(y_TR, read_column(trace, stack, DN_STACK_FACTORS, member));
 }
 
-dn_value dn_emit_linear(dn_trace *trace, dn_linear linear, dn_value member, dn_value x_TC)
+dn_hlo_value dn_emit_linear(dn_trace *trace, dn_linear linear, dn_hlo_value member,
+                            dn_hlo_value x_TC)
 {
     const dn_stack *matrix = &trace->own->stacks[linear.matrix];
     const dn_stack *bias = &trace->own->stacks[linear.bias];
-    dn_value y_TR = multiply(trace, matrix, member, prepare_input(trace, matrix, member, x_TC));
+    dn_hlo_value y_TR = multiply(trace, matrix, member, prepare_input(trace, matrix, member, x_TC));
     return bias->members ? dn_hlo_add(y_TR, read_column(trace, bias, DN_STACK_VALUES, member))
                          : y_TR;
 }
 
-dn_value dn_emit_matrix_rows(dn_trace *trace, dn_weight_id id, dn_value row_T)
+dn_hlo_value dn_emit_matrix_rows(dn_trace *trace, dn_weight_id id, dn_hlo_value row_T)
 {
     const dn_stack *stack = &trace->own->stacks[id];
     weight_rows rows = pick_rows(read_all(trace, stack), row_T, 0);
-    dn_value w = dn_hlo_convert(rows.values_RC, DN_HLO_F32);
+    dn_hlo_value w = dn_hlo_convert(rows.values_RC, DN_HLO_F32);
     if (stack->is_coded) {
-        dn_value factors = dn_hlo_gather(read_array(trace, stack, DN_STACK_FACTORS), row_T);
+        dn_hlo_value factors = dn_hlo_gather(read_array(trace, stack, DN_STACK_FACTORS), row_T);
         w = dn_hlo_multiply(expand(stack, rows, DN_HLO_F32), factors);
     }
     if (!stack->has_order)
         return dn_hlo_slice(w, 1, 0, stack->inputs);
-    dn_value order = dn_hlo_at(read_array(trace, stack, DN_STACK_ORDER), 0, 0);
-    dn_value w_CT = dn_hlo_full(w.hlo, DN_SHAPE(DN_HLO_F32, stack->inputs, w.shape.sizes[0]), 0);
+    dn_hlo_value order = dn_hlo_at(read_array(trace, stack, DN_STACK_ORDER), 0, 0);
+    dn_hlo_value w_CT =
+        dn_hlo_full(w.hlo, DN_SHAPE(DN_HLO_F32, stack->inputs, w.shape.sizes[0]), 0);
     return dn_hlo_transpose(dn_hlo_scatter(w_CT, order, dn_hlo_transpose(w, "10"), NULL), "10");
 }
 
 /* x * sigmoid(y) */
-static dn_value gated(dn_value x, dn_value y)
+static dn_hlo_value gated(dn_hlo_value x, dn_hlo_value y)
 {
-    dn_value decay = dn_hlo_unary("exponential", dn_hlo_unary("negate", y));
+    dn_hlo_value decay = dn_hlo_unary("exponential", dn_hlo_unary("negate", y));
     return dn_hlo_divide(x, dn_hlo_with("add", decay, 1));
 }
 
-static dn_value activate(dn_activation activation, dn_value gate, dn_value up)
+static dn_hlo_value activate(dn_activation activation, dn_hlo_value gate, dn_hlo_value up)
 {
     switch (activation.kind) {
     case DN_SILU:
         gate = gated(gate, gate);
         break;
     case DN_GELU: {
-        dn_value scaled = dn_hlo_with("multiply", gate, M_SQRT1_2);
-        dn_value twice = dn_hlo_with("add", dn_hlo_unary("chlo.erf", scaled), 1);
+        dn_hlo_value scaled = dn_hlo_with("multiply", gate, M_SQRT1_2);
+        dn_hlo_value twice = dn_hlo_with("add", dn_hlo_unary("chlo.erf", scaled), 1);
         gate = dn_hlo_multiply(dn_hlo_with("multiply", gate, 0.5), twice);
         break;
     }
     case DN_GELU_TANH: {
-        dn_value square = dn_hlo_with("multiply", dn_hlo_multiply(gate, gate), 0.044715);
-        dn_value inner = dn_hlo_multiply(gate, dn_hlo_with("add", square, 1));
+        dn_hlo_value square = dn_hlo_with("multiply", dn_hlo_multiply(gate, gate), 0.044715);
+        dn_hlo_value inner = dn_hlo_multiply(gate, dn_hlo_with("add", square, 1));
         gate = gated(gate, dn_hlo_with("multiply", inner, 2 * sqrt(2 / M_PI)));
         break;
     }
@@ -268,10 +276,10 @@ static dn_value activate(dn_activation activation, dn_value gate, dn_value up)
     return dn_hlo_multiply(gate, up);
 }
 
-dn_value dn_emit_mlp(dn_trace *trace, const dn_mlp *mlp, dn_activation activation, dn_value member,
-                     dn_value x_TD)
+dn_hlo_value dn_emit_mlp(dn_trace *trace, const dn_mlp *mlp, dn_activation activation,
+                         dn_hlo_value member, dn_hlo_value x_TD)
 {
-    dn_value gate_TF = dn_emit_linear(trace, mlp->gate, member, x_TD);
-    dn_value up_TF = dn_emit_linear(trace, mlp->up, member, x_TD);
+    dn_hlo_value gate_TF = dn_emit_linear(trace, mlp->gate, member, x_TD);
+    dn_hlo_value up_TF = dn_emit_linear(trace, mlp->up, member, x_TD);
     return dn_emit_linear(trace, mlp->down, member, activate(activation, gate_TF, up_TF));
 }

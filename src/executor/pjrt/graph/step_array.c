@@ -8,22 +8,22 @@ enum { LEAST_WIDE_SPAN = 9 };
 /* The step's array has room for this many pages of each span, or for one of the longest. */
 enum { USUAL_PAGES = 128 };
 
-size_t dn_graph_rows(const dn_graph *graph, size_t tokens)
+size_t dn_graph_rows(const dn_pjrt_graph *graph, size_t tokens)
 {
     const dn_mesh *mesh = &graph->setup.mesh;
     return mesh->splits_tokens ? dn_round_up(tokens, mesh->slices) : tokens;
 }
 
-size_t dn_most_step_pages(const dn_graph *graph, dn_which_model model, size_t tokens)
+size_t dn_most_step_pages(const dn_pjrt_graph *graph, dn_which_model model, size_t tokens)
 {
     dn_step_limits limits = graph->setup.limits;
     return dn_size_product(dn_min(tokens, limits.spans) * graph->models[model].tables.count,
                            dn_pages_for(limits.length));
 }
 
-dn_step_map dn_step_map_for(const dn_graph *graph, dn_which_model model, size_t tokens)
+dn_step_map dn_step_map_for(const dn_pjrt_graph *graph, dn_which_model model, size_t tokens)
 {
-    const dn_tuning *tuning = &graph->tuning;
+    const dn_graph_tuning *tuning = &graph->tuning;
     dn_step_limits limits = graph->setup.limits;
     dn_step_map map = {.rows = dn_graph_rows(graph, tokens)};
     size_t offset = DN_ROW_FIELDS * map.rows;
@@ -48,10 +48,10 @@ dn_step_map dn_step_map_for(const dn_graph *graph, dn_which_model model, size_t 
     return map;
 }
 
-void dn_lay_out_steps(dn_graph *graph, dn_arena *arena)
+void dn_lay_out_steps(dn_pjrt_graph *graph, dn_arena *arena)
 {
     size_t tokens = graph->setup.limits.tokens, rows = dn_graph_rows(graph, tokens);
-    const dn_tuning *tuning = &graph->tuning;
+    const dn_graph_tuning *tuning = &graph->tuning;
     /* A smaller bucket may have up to a turn's worth of tiles more. */
     size_t length = dn_step_map_for(graph, DN_TARGET, tokens).length +
                     2 * (tuning->single_lanes + tuning->wide_lanes);
@@ -70,12 +70,12 @@ static int32_t slot_at(const dn_step *step, const dn_span *span, size_t position
     return page == UINT32_MAX ? -1 : (int32_t)(page * DN_PAGE_TOKENS + position % DN_PAGE_TOKENS);
 }
 
-static int32_t feedback_slot(const dn_graph *graph, size_t slot)
+static int32_t feedback_slot(const dn_pjrt_graph *graph, size_t slot)
 {
     return slot < graph->setup.limits.spans ? (int32_t)(dn_cache_slots(graph) + slot) : -1;
 }
 
-static int32_t state_of(const dn_graph *graph, dn_which_model model, const dn_step *step,
+static int32_t state_of(const dn_pjrt_graph *graph, dn_which_model model, const dn_step *step,
                         const dn_span *span, size_t index)
 {
     size_t position = span->first_position + index;
@@ -88,7 +88,8 @@ static int32_t state_of(const dn_graph *graph, dn_which_model model, const dn_st
 }
 
 /* Returns the entries of all page tables, which it copies to the far array. */
-static size_t fill_rows(dn_graph *graph, dn_which_model model, const dn_step *step, size_t rows)
+static size_t fill_rows(dn_pjrt_graph *graph, dn_which_model model, const dn_step *step,
+                        size_t rows)
 {
     int32_t *out = graph->step;
     size_t pages = 0;
@@ -123,7 +124,8 @@ static int longest_first(const void *a, const void *b)
     return ((const dn_query_tile *)b)->end - ((const dn_query_tile *)a)->end;
 }
 
-static void fill_tiles(dn_graph *graph, const dn_step *step, const dn_tiling *tiling, bool wide)
+static void fill_tiles(dn_pjrt_graph *graph, const dn_step *step, const dn_tiling *tiling,
+                       bool wide)
 {
     size_t count = 0;
     for (size_t s = 0; s < step->span_count; s++) {
@@ -150,7 +152,7 @@ static void fill_tiles(dn_graph *graph, const dn_step *step, const dn_tiling *ti
     }
 }
 
-static bool copy_embeddings(dn_graph *graph, const dn_step *step)
+static bool copy_embeddings(dn_pjrt_graph *graph, const dn_step *step)
 {
     size_t D = graph->models[DN_TARGET].model->width;
     bool any = false;
@@ -168,20 +170,20 @@ typedef struct {
     dunlin_error *error;
 } destination;
 
-static dunlin_status put(destination to, dn_array array, dn_shape shape, const void *values)
+static dunlin_status put(destination to, dn_array array, dn_hlo_shape shape, const void *values)
 {
     return to.uploader.put(to.uploader.context, to.devices, array, shape, values, to.error);
 }
 
-static dunlin_status put_rows(dn_graph *graph, destination to, dn_array array, dn_shape shape,
-                              const float *values, size_t rows)
+static dunlin_status put_rows(dn_pjrt_graph *graph, destination to, dn_array array,
+                              dn_hlo_shape shape, const float *values, size_t rows)
 {
     if (rows)
         memcpy(graph->rows, values, rows * shape.sizes[1] * sizeof *values);
     return put(to, array, shape, graph->rows);
 }
 
-static dunlin_status put_stream(dn_graph *graph, destination to, const dn_step *step,
+static dunlin_status put_stream(dn_pjrt_graph *graph, destination to, const dn_step *step,
                                 const dn_stream *stream, size_t rows)
 {
     size_t D = graph->models[DN_TARGET].model->width;
@@ -195,7 +197,7 @@ static dunlin_status put_stream(dn_graph *graph, destination to, const dn_step *
                     step->token_count);
 }
 
-dunlin_status dn_graph_put_steps(dn_graph *graph, dn_which_model model, size_t size,
+dunlin_status dn_graph_put_steps(dn_pjrt_graph *graph, dn_which_model model, size_t size,
                                  const dn_step *steps, const dn_stream *streams,
                                  dn_uploader uploader, dunlin_error *error)
 {
@@ -223,7 +225,7 @@ dunlin_status dn_graph_put_steps(dn_graph *graph, dn_which_model model, size_t s
     return DUNLIN_OK;
 }
 
-dunlin_status dn_graph_put_window(const dn_graph *graph, size_t first, dn_uploader uploader,
+dunlin_status dn_graph_put_window(const dn_pjrt_graph *graph, size_t first, dn_uploader uploader,
                                   dunlin_error *error)
 {
     return put((destination){uploader, {0, graph->devices}, error}, DN_ARRAY_WINDOW,

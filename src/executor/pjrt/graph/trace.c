@@ -4,7 +4,7 @@
 
 typedef struct dn_traced_array {
     dn_array array;
-    dn_value argument, result; /* one of them */
+    dn_hlo_value argument, result; /* one of them */
     bool in_place;
 } traced;
 
@@ -16,17 +16,17 @@ static void note(dn_trace *trace, traced entry)
         trace->failed = true;
 }
 
-static dn_value argument_for(const dn_trace *trace, dn_array array)
+static dn_hlo_value argument_for(const dn_trace *trace, dn_array array)
 {
     for (size_t i = 0; i < trace->array_count; i++)
         if (trace->arrays[i].array == array && trace->arrays[i].argument.hlo)
             return trace->arrays[i].argument;
-    return (dn_value){0};
+    return (dn_hlo_value){0};
 }
 
-dn_value dn_trace_read(dn_trace *trace, dn_array array, dn_shape shape)
+dn_hlo_value dn_trace_read(dn_trace *trace, dn_array array, dn_hlo_shape shape)
 {
-    dn_value x = argument_for(trace, array);
+    dn_hlo_value x = argument_for(trace, array);
     if (!x.hlo) {
         x = dn_hlo_argument(&trace->hlo, shape);
         note(trace, (traced){array, .argument = x});
@@ -34,17 +34,17 @@ dn_value dn_trace_read(dn_trace *trace, dn_array array, dn_shape shape)
     return x;
 }
 
-dn_value dn_trace_read_lasting(dn_trace *trace, dn_array array)
+dn_hlo_value dn_trace_read_lasting(dn_trace *trace, dn_array array)
 {
     return dn_trace_read(trace, array, dn_lasting_shape(trace->graph, array));
 }
 
-void dn_trace_write(dn_trace *trace, dn_array array, dn_value x)
+void dn_trace_write(dn_trace *trace, dn_array array, dn_hlo_value x)
 {
     note(trace, (traced){array, .result = x});
 }
 
-void dn_trace_update(dn_trace *trace, dn_array array, dn_value x)
+void dn_trace_update(dn_trace *trace, dn_array array, dn_hlo_value x)
 {
     note(trace, (traced){array, .result = x, .in_place = true});
 }
@@ -71,7 +71,7 @@ static size_t add_program(dn_trace *trace, char *text)
 void dn_trace_end_call(dn_trace *trace)
 {
     dn_pass *pass = trace->pass;
-    dn_call call = {
+    dn_pass_call call = {
         .arguments = calloc(trace->array_count + 1, sizeof(dn_array)),
         .results = calloc(trace->array_count + 1, sizeof(dn_array)),
     };
@@ -113,13 +113,14 @@ void dn_pass_free(dn_pass *pass)
     *pass = (dn_pass){0};
 }
 
-dn_value dn_trace_step(dn_trace *trace, size_t first, size_t count)
+dn_hlo_value dn_trace_step(dn_trace *trace, size_t first, size_t count)
 {
-    dn_value step = dn_trace_read(trace, DN_ARRAY_STEP, DN_SHAPE(DN_HLO_I32, trace->map.length));
+    dn_hlo_value step =
+        dn_trace_read(trace, DN_ARRAY_STEP, DN_SHAPE(DN_HLO_I32, trace->map.length));
     return dn_hlo_slice(step, 0, first, count);
 }
 
-dn_value dn_trace_rows(dn_trace *trace, dn_row_field field)
+dn_hlo_value dn_trace_rows(dn_trace *trace, dn_row_field field)
 {
     return dn_trace_step(trace, field * trace->map.rows, trace->map.rows);
 }

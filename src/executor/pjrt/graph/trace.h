@@ -5,7 +5,7 @@
 #include "executor/pjrt/graph/step_array.h"
 
 typedef struct {
-    const dn_graph *graph;
+    const dn_pjrt_graph *graph;
     const dn_graph_model *own; /* whose weights and caches are meant */
     dn_step_map map;
 
@@ -18,16 +18,16 @@ typedef struct {
 } dn_trace;
 
 /* What the array held before this call. It may be asked for anywhere, also inside a loop. */
-dn_value dn_trace_read(dn_trace *trace, dn_array array, dn_shape shape);
-dn_value dn_trace_read_lasting(dn_trace *trace, dn_array array);
-void dn_trace_write(dn_trace *trace, dn_array array, dn_value x);
+dn_hlo_value dn_trace_read(dn_trace *trace, dn_array array, dn_hlo_shape shape);
+dn_hlo_value dn_trace_read_lasting(dn_trace *trace, dn_array array);
+void dn_trace_write(dn_trace *trace, dn_array array, dn_hlo_value x);
 /* Writes an array that was read, in its own memory. */
-void dn_trace_update(dn_trace *trace, dn_array array, dn_value x);
+void dn_trace_update(dn_trace *trace, dn_array array, dn_hlo_value x);
 /* No value outlasts this. */
 void dn_trace_end_call(dn_trace *trace);
 
 /* Entries of the step's array. */
-dn_value dn_trace_step(dn_trace *trace, size_t first, size_t count);
-dn_value dn_trace_rows(dn_trace *trace, dn_row_field field);
+dn_hlo_value dn_trace_step(dn_trace *trace, size_t first, size_t count);
+dn_hlo_value dn_trace_rows(dn_trace *trace, dn_row_field field);
 
 #endif

@@ -4,7 +4,7 @@
 #include <assert.h>
 #include <math.h>
 
-static void broadcast_together(dn_value *values, size_t count)
+static void broadcast_together(dn_hlo_value *values, size_t count)
 {
     size_t rank = 0;
     for (size_t i = 0; i < count; i++)
@@ -21,114 +21,114 @@ static void broadcast_together(dn_value *values, size_t count)
         values[i] = dn_hlo_broadcast(values[i], sizes);
 }
 
-dn_value dn_hlo_unary(const char *operation, dn_value x)
+dn_hlo_value dn_hlo_unary(const char *operation, dn_hlo_value x)
 {
     return dn_hlo_operation(x.hlo, operation, &x, 1, x.shape, "{}");
 }
 
-dn_value dn_hlo_binary(const char *operation, dn_value a, dn_value b)
+dn_hlo_value dn_hlo_binary(const char *operation, dn_hlo_value a, dn_hlo_value b)
 {
     assert(a.shape.type == b.shape.type);
-    dn_value both[] = {a, b};
+    dn_hlo_value both[] = {a, b};
     broadcast_together(both, 2);
     return dn_hlo_operation(a.hlo, operation, both, 2, both[0].shape, "{}");
 }
 
-dn_value dn_hlo_add(dn_value a, dn_value b)
+dn_hlo_value dn_hlo_add(dn_hlo_value a, dn_hlo_value b)
 {
     return dn_hlo_binary("add", a, b);
 }
 
-dn_value dn_hlo_subtract(dn_value a, dn_value b)
+dn_hlo_value dn_hlo_subtract(dn_hlo_value a, dn_hlo_value b)
 {
     return dn_hlo_binary("subtract", a, b);
 }
 
-dn_value dn_hlo_multiply(dn_value a, dn_value b)
+dn_hlo_value dn_hlo_multiply(dn_hlo_value a, dn_hlo_value b)
 {
     return dn_hlo_binary("multiply", a, b);
 }
 
-dn_value dn_hlo_divide(dn_value a, dn_value b)
+dn_hlo_value dn_hlo_divide(dn_hlo_value a, dn_hlo_value b)
 {
     return dn_hlo_binary("divide", a, b);
 }
 
-dn_value dn_hlo_maximum(dn_value a, dn_value b)
+dn_hlo_value dn_hlo_maximum(dn_hlo_value a, dn_hlo_value b)
 {
     return dn_hlo_binary("maximum", a, b);
 }
 
-dn_value dn_hlo_minimum(dn_value a, dn_value b)
+dn_hlo_value dn_hlo_minimum(dn_hlo_value a, dn_hlo_value b)
 {
     return dn_hlo_binary("minimum", a, b);
 }
 
-dn_value dn_hlo_and(dn_value a, dn_value b)
+dn_hlo_value dn_hlo_and(dn_hlo_value a, dn_hlo_value b)
 {
     return dn_hlo_binary("and", a, b);
 }
 
-dn_value dn_hlo_or(dn_value a, dn_value b)
+dn_hlo_value dn_hlo_or(dn_hlo_value a, dn_hlo_value b)
 {
     return dn_hlo_binary("or", a, b);
 }
 
-dn_value dn_hlo_with(const char *operation, dn_value a, double b)
+dn_hlo_value dn_hlo_with(const char *operation, dn_hlo_value a, double b)
 {
     return dn_hlo_binary(operation, a, dn_hlo_number(a, b));
 }
 
-dn_value dn_hlo_clamp(dn_value x, double least, double most)
+dn_hlo_value dn_hlo_clamp(dn_hlo_value x, double least, double most)
 {
     return dn_hlo_with("minimum", dn_hlo_with("maximum", x, least), most);
 }
 
-dn_value dn_hlo_compare(dn_value a, const char *relation, dn_value b)
+dn_hlo_value dn_hlo_compare(dn_hlo_value a, const char *relation, dn_hlo_value b)
 {
     assert(a.shape.type == b.shape.type);
-    dn_value both[] = {a, b};
+    dn_hlo_value both[] = {a, b};
     broadcast_together(both, 2);
-    dn_shape shape = both[0].shape;
+    dn_hlo_shape shape = both[0].shape;
     shape.type = DN_HLO_BOOL;
     return dn_hlo_operation(a.hlo, "compare", both, 2, shape,
                             "{comparison_direction = #stablehlo<comparison_direction %s>}",
                             relation);
 }
 
-dn_value dn_hlo_is(dn_value a, const char *relation, double b)
+dn_hlo_value dn_hlo_is(dn_hlo_value a, const char *relation, double b)
 {
     return dn_hlo_compare(a, relation, dn_hlo_number(a, b));
 }
 
-dn_value dn_hlo_select(dn_value condition, dn_value yes, dn_value no)
+dn_hlo_value dn_hlo_select(dn_hlo_value condition, dn_hlo_value yes, dn_hlo_value no)
 {
     assert(condition.shape.type == DN_HLO_BOOL && yes.shape.type == no.shape.type);
-    dn_value all[] = {condition, yes, no};
+    dn_hlo_value all[] = {condition, yes, no};
     broadcast_together(all, 3);
     return dn_hlo_operation(yes.hlo, "select", all, 3, all[1].shape, "{}");
 }
 
-dn_value dn_hlo_where(dn_value condition, dn_value yes, double no)
+dn_hlo_value dn_hlo_where(dn_hlo_value condition, dn_hlo_value yes, double no)
 {
     return dn_hlo_select(condition, yes, dn_hlo_number(yes, no));
 }
 
-dn_value dn_hlo_convert(dn_value x, dn_hlo_type type)
+dn_hlo_value dn_hlo_convert(dn_hlo_value x, dn_hlo_type type)
 {
     if (x.shape.type == type)
         return x;
-    dn_shape shape = x.shape;
+    dn_hlo_shape shape = x.shape;
     shape.type = type;
     return dn_hlo_operation(x.hlo, "convert", &x, 1, shape, "{}");
 }
 
-dn_value dn_hlo_bitcast(dn_value x, dn_hlo_type type)
+dn_hlo_value dn_hlo_bitcast(dn_hlo_value x, dn_hlo_type type)
 {
     if (x.shape.type == type)
         return x;
     size_t from = dn_hlo_type_bytes(x.shape.type), to = dn_hlo_type_bytes(type);
-    dn_shape shape = x.shape;
+    dn_hlo_shape shape = x.shape;
     size_t rank = dn_shape_rank(shape);
     shape.type = type;
     if (to < from)
@@ -151,14 +151,14 @@ static double neutral_element(const char *operation, dn_hlo_type type)
     return is_maximum ? 0 : -1;
 }
 
-dn_value dn_hlo_reduce(const char *operation, dn_value x, size_t axis)
+dn_hlo_value dn_hlo_reduce(const char *operation, dn_hlo_value x, size_t axis)
 {
     assert(axis < dn_shape_rank(x.shape));
-    dn_value start = dn_hlo_number(x, neutral_element(operation, x.shape.type));
-    dn_shape shape = x.shape;
+    dn_hlo_value start = dn_hlo_number(x, neutral_element(operation, x.shape.type));
+    dn_hlo_shape shape = x.shape;
     for (size_t i = axis; i < DN_MAX_AXES; i++)
         shape.sizes[i] = i + 1 < DN_MAX_AXES ? shape.sizes[i + 1] : 0;
-    dn_value result = dn_hlo_new_value(x.hlo, shape);
+    dn_hlo_value result = dn_hlo_new_value(x.hlo, shape);
     dn_buffer_printf(&x.hlo->body,
                      "%%v%u = stablehlo.reduce(%%v%u init: %%v%u) applies stablehlo.%s across "
                      "dimensions = [%zu] : (%s, %s) -> %s\n",
@@ -167,7 +167,7 @@ dn_value dn_hlo_reduce(const char *operation, dn_value x, size_t axis)
     return result;
 }
 
-dn_value dn_hlo_fold(const char *operation, dn_value x)
+dn_hlo_value dn_hlo_fold(const char *operation, dn_hlo_value x)
 {
     size_t last = dn_shape_rank(x.shape) - 1;
     return dn_hlo_expand(dn_hlo_reduce(operation, x, last), last);
@@ -179,10 +179,10 @@ static size_t find_letter(const char *letters, size_t count, char letter)
     return found ? (size_t)(found - letters) : SIZE_MAX;
 }
 
-dn_value dn_hlo_einsum(const char *axes, dn_value a, dn_value b)
+dn_hlo_value dn_hlo_einsum(const char *axes, dn_hlo_value a, dn_hlo_value b)
 {
     assert(a.shape.type == b.shape.type);
-    const dn_value both[] = {a, b};
+    const dn_hlo_value both[] = {a, b};
     const size_t ranks[] = {dn_shape_rank(a.shape), dn_shape_rank(b.shape)};
     const char *letters[] = {axes, axes + ranks[0] + 1}, *wanted = letters[1] + ranks[1] + 2;
     assert(letters[1][-1] == ',' && wanted[-1] == '>');
@@ -191,7 +191,7 @@ dn_value dn_hlo_einsum(const char *axes, dn_value a, dn_value b)
     uint32_t batch[2][DN_MAX_AXES] = {0}, summed[2][DN_MAX_AXES] = {0};
     size_t batch_count = 0, summed_count = 0, rank = 0;
     char got[DN_MAX_AXES] = "";
-    dn_shape shape = {DN_HLO_F32};
+    dn_hlo_shape shape = {DN_HLO_F32};
     for (uint32_t i = 0; i < ranks[0]; i++) {
         size_t j = find_letter(letters[1], ranks[1], axes[i]);
         if (j == SIZE_MAX)
@@ -215,7 +215,7 @@ dn_value dn_hlo_einsum(const char *axes, dn_value a, dn_value b)
             }
 
     const char *precision = a.shape.type == DN_HLO_F32 ? "HIGHEST" : "DEFAULT";
-    dn_value product = dn_hlo_new_value(a.hlo, shape);
+    dn_hlo_value product = dn_hlo_new_value(a.hlo, shape);
     dn_buffer_printf(&a.hlo->body,
                      "%%v%u = stablehlo.dot_general %%v%u, %%v%u, batching_dims = [%s] x [%s], "
                      "contracting_dims = [%s] x [%s], precision = [%s, %s] : (%s, %s) -> %s\n",
@@ -233,7 +233,7 @@ dn_value dn_hlo_einsum(const char *axes, dn_value a, dn_value b)
     return dn_hlo_transpose(product, order);
 }
 
-void dn_hlo_sort(dn_value *values, size_t count, const char *relation)
+void dn_hlo_sort(dn_hlo_value *values, size_t count, const char *relation)
 {
     dn_hlo *hlo = values[0].hlo;
     uint32_t first_result = hlo->values;
@@ -242,16 +242,16 @@ void dn_hlo_sort(dn_value *values, size_t count, const char *relation)
     dn_buffer_append_text(&hlo->body, " = \"stablehlo.sort\"(");
     dn_hlo_write_names(hlo, values, count);
     dn_buffer_append_text(&hlo->body, ") ({\n^bb0(");
-    dn_value keys[2] = {0};
+    dn_hlo_value keys[2] = {0};
     for (size_t i = 0; i < 2 * count; i++) {
-        dn_value element = dn_hlo_new_value(hlo, DN_SCALAR(values[i / 2].shape.type));
+        dn_hlo_value element = dn_hlo_new_value(hlo, DN_SCALAR(values[i / 2].shape.type));
         dn_buffer_printf(&hlo->body, "%s%%v%u: %s", i ? ", " : "", element.id,
                          dn_hlo_type_text(element.shape).text);
         if (i < 2)
             keys[i] = element;
     }
     dn_buffer_append_text(&hlo->body, "):\n");
-    dn_value before = dn_hlo_compare(keys[0], relation, keys[1]);
+    dn_hlo_value before = dn_hlo_compare(keys[0], relation, keys[1]);
     dn_buffer_printf(&hlo->body,
                      "stablehlo.return %%v%u : tensor<i1>\n"
                      "}) {dimension = %zu : i64, is_stable = true} : (",
@@ -264,11 +264,11 @@ void dn_hlo_sort(dn_value *values, size_t count, const char *relation)
         values[i].id = first_result + (uint32_t)i;
 }
 
-dn_value dn_hlo_top_k(dn_value x, size_t k, dn_value *indices)
+dn_hlo_value dn_hlo_top_k(dn_hlo_value x, size_t k, dn_hlo_value *indices)
 {
-    dn_shape shape = x.shape;
+    dn_hlo_shape shape = x.shape;
     shape.sizes[dn_shape_rank(shape) - 1] = (uint32_t)k;
-    dn_value largest = dn_hlo_new_value(x.hlo, shape);
+    dn_hlo_value largest = dn_hlo_new_value(x.hlo, shape);
     shape.type = DN_HLO_I32;
     *indices = dn_hlo_new_value(x.hlo, shape);
     dn_buffer_printf(&x.hlo->body, "%%v%u, %%v%u = chlo.top_k(%%v%u, k = %zu) : %s -> (%s, %s)\n",

@@ -31,16 +31,16 @@ typedef struct {
 typedef struct {
     dn_hlo_type type;
     uint32_t sizes[DN_MAX_AXES];
-} dn_shape;
+} dn_hlo_shape;
 
 #define DN_SIZES(...) ((dn_sizes){{__VA_ARGS__}})
-#define DN_SHAPE(type, ...) ((dn_shape){type, {__VA_ARGS__}})
-#define DN_SCALAR(type) ((dn_shape){type, {0}})
+#define DN_SHAPE(type, ...) ((dn_hlo_shape){type, {__VA_ARGS__}})
+#define DN_SCALAR(type) ((dn_hlo_shape){type, {0}})
 
 size_t dn_hlo_type_bytes(dn_hlo_type type);
-size_t dn_shape_rank(dn_shape shape);
-size_t dn_hlo_elements(dn_shape shape);
-size_t dn_shape_bytes(dn_shape shape);
+size_t dn_shape_rank(dn_hlo_shape shape);
+size_t dn_hlo_elements(dn_hlo_shape shape);
+size_t dn_shape_bytes(dn_hlo_shape shape);
 
 /* Start from {0}. */
 typedef struct {
@@ -54,88 +54,89 @@ typedef struct {
 typedef struct {
     dn_hlo *hlo;
     uint32_t id;
-    dn_shape shape;
-} dn_value;
+    dn_hlo_shape shape;
+} dn_hlo_value;
 
 /* Arguments and results are numbered in the order of these calls. */
-dn_value dn_hlo_argument(dn_hlo *hlo, dn_shape shape);
-void dn_hlo_result(dn_value x);
+dn_hlo_value dn_hlo_argument(dn_hlo *hlo, dn_hlo_shape shape);
+void dn_hlo_result(dn_hlo_value x);
 /* The argument is donated, and the result takes its memory. */
-void dn_hlo_result_in_place(dn_value x, dn_value argument);
+void dn_hlo_result_in_place(dn_hlo_value x, dn_hlo_value argument);
 /* Gives the text to free(), or NULL when out of memory, and resets to {0}. */
 char *dn_hlo_finish(dn_hlo *hlo);
 
 /* ---- Constants ---- */
 
-dn_value dn_hlo_full(dn_hlo *hlo, dn_shape shape, double value);
+dn_hlo_value dn_hlo_full(dn_hlo *hlo, dn_hlo_shape shape, double value);
 /* A scalar of the type of `like`. */
-dn_value dn_hlo_number(dn_value like, double value);
-dn_value dn_hlo_constant(dn_hlo *hlo, dn_shape shape, const void *values);
-dn_value dn_hlo_iota(dn_hlo *hlo, dn_shape shape, size_t axis);
+dn_hlo_value dn_hlo_number(dn_hlo_value like, double value);
+dn_hlo_value dn_hlo_constant(dn_hlo *hlo, dn_hlo_shape shape, const void *values);
+dn_hlo_value dn_hlo_iota(dn_hlo *hlo, dn_hlo_shape shape, size_t axis);
 
 /* ---- Element by element. Operands broadcast as in NumPy. ---- */
 
 /* `operation` is StableHLO's name, such as "exponential" or "shift_right_logical". */
-dn_value dn_hlo_unary(const char *operation, dn_value x);
-dn_value dn_hlo_binary(const char *operation, dn_value a, dn_value b);
-dn_value dn_hlo_add(dn_value a, dn_value b);
-dn_value dn_hlo_subtract(dn_value a, dn_value b);
-dn_value dn_hlo_multiply(dn_value a, dn_value b);
-dn_value dn_hlo_divide(dn_value a, dn_value b);
-dn_value dn_hlo_maximum(dn_value a, dn_value b);
-dn_value dn_hlo_minimum(dn_value a, dn_value b);
-dn_value dn_hlo_and(dn_value a, dn_value b);
-dn_value dn_hlo_or(dn_value a, dn_value b);
+dn_hlo_value dn_hlo_unary(const char *operation, dn_hlo_value x);
+dn_hlo_value dn_hlo_binary(const char *operation, dn_hlo_value a, dn_hlo_value b);
+dn_hlo_value dn_hlo_add(dn_hlo_value a, dn_hlo_value b);
+dn_hlo_value dn_hlo_subtract(dn_hlo_value a, dn_hlo_value b);
+dn_hlo_value dn_hlo_multiply(dn_hlo_value a, dn_hlo_value b);
+dn_hlo_value dn_hlo_divide(dn_hlo_value a, dn_hlo_value b);
+dn_hlo_value dn_hlo_maximum(dn_hlo_value a, dn_hlo_value b);
+dn_hlo_value dn_hlo_minimum(dn_hlo_value a, dn_hlo_value b);
+dn_hlo_value dn_hlo_and(dn_hlo_value a, dn_hlo_value b);
+dn_hlo_value dn_hlo_or(dn_hlo_value a, dn_hlo_value b);
 /* dn_hlo_binary with a number on the right. */
-dn_value dn_hlo_with(const char *operation, dn_value a, double b);
-dn_value dn_hlo_clamp(dn_value x, double least, double most);
+dn_hlo_value dn_hlo_with(const char *operation, dn_hlo_value a, double b);
+dn_hlo_value dn_hlo_clamp(dn_hlo_value x, double least, double most);
 /* `relation` is "EQ", "NE", "LT", "LE", "GT" or "GE". */
-dn_value dn_hlo_compare(dn_value a, const char *relation, dn_value b);
-dn_value dn_hlo_is(dn_value a, const char *relation, double b);
-dn_value dn_hlo_select(dn_value condition, dn_value yes, dn_value no);
-dn_value dn_hlo_where(dn_value condition, dn_value yes, double no);
-dn_value dn_hlo_convert(dn_value x, dn_hlo_type type);
+dn_hlo_value dn_hlo_compare(dn_hlo_value a, const char *relation, dn_hlo_value b);
+dn_hlo_value dn_hlo_is(dn_hlo_value a, const char *relation, double b);
+dn_hlo_value dn_hlo_select(dn_hlo_value condition, dn_hlo_value yes, dn_hlo_value no);
+dn_hlo_value dn_hlo_where(dn_hlo_value condition, dn_hlo_value yes, double no);
+dn_hlo_value dn_hlo_convert(dn_hlo_value x, dn_hlo_type type);
 /* To a narrower type it adds a last axis, and to a wider one it takes that. */
-dn_value dn_hlo_bitcast(dn_value x, dn_hlo_type type);
+dn_hlo_value dn_hlo_bitcast(dn_hlo_value x, dn_hlo_type type);
 
 /* ---- Shapes ---- */
 
-dn_value dn_hlo_reshape(dn_value x, dn_sizes sizes);
+dn_hlo_value dn_hlo_reshape(dn_hlo_value x, dn_sizes sizes);
 /* Puts an axis of size 1 before `axis`, which may be the rank. */
-dn_value dn_hlo_expand(dn_value x, size_t axis);
-dn_value dn_hlo_broadcast(dn_value x, dn_sizes sizes);
+dn_hlo_value dn_hlo_expand(dn_hlo_value x, size_t axis);
+dn_hlo_value dn_hlo_broadcast(dn_hlo_value x, dn_sizes sizes);
 /* `order` has a digit for each axis of the result: "10" transposes a matrix. */
-dn_value dn_hlo_transpose(dn_value x, const char *order);
-dn_value dn_hlo_slice(dn_value x, size_t axis, size_t first, size_t count);
+dn_hlo_value dn_hlo_transpose(dn_hlo_value x, const char *order);
+dn_hlo_value dn_hlo_slice(dn_hlo_value x, size_t axis, size_t first, size_t count);
 /* One index of an axis, without that axis. */
-dn_value dn_hlo_at(dn_value x, size_t axis, size_t index);
-dn_value dn_hlo_join(dn_value a, dn_value b, size_t axis);
+dn_hlo_value dn_hlo_at(dn_hlo_value x, size_t axis, size_t index);
+dn_hlo_value dn_hlo_join(dn_hlo_value a, dn_hlo_value b, size_t axis);
 /* Lengthens an axis to `size`. */
-dn_value dn_hlo_pad(dn_value x, size_t axis, size_t size, double value);
+dn_hlo_value dn_hlo_pad(dn_hlo_value x, size_t axis, size_t size, double value);
 
 /* ---- Indexing of the first axis, by I32 values ---- */
 
 /* `first` is a scalar, and is lowered until the rows fit. */
-dn_value dn_hlo_rows(dn_value x, dn_value first, size_t count);
-dn_value dn_hlo_set_rows(dn_value x, dn_value first, dn_value rows);
+dn_hlo_value dn_hlo_rows(dn_hlo_value x, dn_hlo_value first, size_t count);
+dn_hlo_value dn_hlo_set_rows(dn_hlo_value x, dn_hlo_value first, dn_hlo_value rows);
 /* x[index], whose first axes are those of `index`. An index out of range is clamped. */
-dn_value dn_hlo_gather(dn_value x, dn_value index);
+dn_hlo_value dn_hlo_gather(dn_hlo_value x, dn_hlo_value index);
 /* x[index] = rows, or with an `operation` that of the two. An index out of range is dropped, and
  * the others must differ. */
-dn_value dn_hlo_scatter(dn_value x, dn_value index, dn_value rows, const char *operation);
+dn_hlo_value dn_hlo_scatter(dn_hlo_value x, dn_hlo_value index, dn_hlo_value rows,
+                            const char *operation);
 
 /* ---- Sums and products ---- */
 
 /* Takes an axis away by "add", "maximum", "minimum", "and" or "or". */
-dn_value dn_hlo_reduce(const char *operation, dn_value x, size_t axis);
+dn_hlo_value dn_hlo_reduce(const char *operation, dn_hlo_value x, size_t axis);
 /* The same over the last axis, which stays with size 1. */
-dn_value dn_hlo_fold(const char *operation, dn_value x);
+dn_hlo_value dn_hlo_fold(const char *operation, dn_hlo_value x);
 /* A product with an F32 result, such as "tc,rc->tr". F32 operands get the highest precision. */
-dn_value dn_hlo_einsum(const char *axes, dn_value a, dn_value b);
+dn_hlo_value dn_hlo_einsum(const char *axes, dn_hlo_value a, dn_hlo_value b);
 /* Sorts all by the last axis of the first, stably. `relation` is "LT" or "GT". */
-void dn_hlo_sort(dn_value *values, size_t count, const char *relation);
+void dn_hlo_sort(dn_hlo_value *values, size_t count, const char *relation);
 /* The largest of the last axis in order, and their indices. Of equal ones the first wins. */
-dn_value dn_hlo_top_k(dn_value x, size_t k, dn_value *indices);
+dn_hlo_value dn_hlo_top_k(dn_hlo_value x, size_t k, dn_hlo_value *indices);
 
 /* ---- Control. Regions may use outer values. ----
  *
@@ -145,13 +146,13 @@ dn_value dn_hlo_top_k(dn_value x, size_t k, dn_value *indices);
  *     dn_hlo_end_while(loop);     now `state` has the results */
 
 typedef struct {
-    dn_value *state;
+    dn_hlo_value *state;
     size_t count;
     uint32_t first_result;
 } dn_hlo_loop;
 
-dn_hlo_loop dn_hlo_while(dn_value *state, size_t count);
-void dn_hlo_do(dn_value condition);
+dn_hlo_loop dn_hlo_while(dn_hlo_value *state, size_t count);
+void dn_hlo_do(dn_hlo_value condition);
 void dn_hlo_end_while(dn_hlo_loop loop);
 
 /* ---- Several devices, each of which runs the program as one of XLA's replicas ---- */
@@ -162,14 +163,15 @@ typedef struct {
 } dn_hlo_peers;
 
 /* An I32 scalar. */
-dn_value dn_hlo_device(dn_hlo *hlo);
+dn_hlo_value dn_hlo_device(dn_hlo *hlo);
 /* Joins the peers' values along the first axis. */
-dn_value dn_hlo_all_gather(dn_value x, dn_hlo_peers peers);
+dn_hlo_value dn_hlo_all_gather(dn_hlo_value x, dn_hlo_peers peers);
 /* Peer i gets part i of the first axis from each, in their order. */
-dn_value dn_hlo_all_to_all(dn_value x, dn_hlo_peers peers);
+dn_hlo_value dn_hlo_all_to_all(dn_hlo_value x, dn_hlo_peers peers);
 
 /* Any other operation with one result: `name`(operands) `rest` : their types -> `shape`. */
-dn_value dn_hlo_operation(dn_hlo *hlo, const char *name, const dn_value *operands, size_t count,
-                          dn_shape shape, const char *rest, ...) DN_PRINTF(6, 7);
+dn_hlo_value dn_hlo_operation(dn_hlo *hlo, const char *name, const dn_hlo_value *operands,
+                              size_t count, dn_hlo_shape shape, const char *rest, ...)
+    DN_PRINTF(6, 7);
 
 #endif

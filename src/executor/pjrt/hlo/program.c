@@ -8,7 +8,7 @@
 
 struct dn_hlo_argument {
     uint32_t id;
-    dn_shape shape;
+    dn_hlo_shape shape;
     bool is_donated;
     size_t result;
 };
@@ -28,7 +28,7 @@ size_t dn_hlo_type_bytes(dn_hlo_type type)
     return TYPES[type].bytes;
 }
 
-size_t dn_shape_rank(dn_shape shape)
+size_t dn_shape_rank(dn_hlo_shape shape)
 {
     size_t rank = 0;
     while (rank < DN_MAX_AXES && shape.sizes[rank])
@@ -36,7 +36,7 @@ size_t dn_shape_rank(dn_shape shape)
     return rank;
 }
 
-size_t dn_hlo_elements(dn_shape shape)
+size_t dn_hlo_elements(dn_hlo_shape shape)
 {
     size_t elements = 1;
     for (size_t axis = 0; axis < dn_shape_rank(shape); axis++)
@@ -44,24 +44,24 @@ size_t dn_hlo_elements(dn_shape shape)
     return elements;
 }
 
-size_t dn_shape_bytes(dn_shape shape)
+size_t dn_shape_bytes(dn_hlo_shape shape)
 {
     return dn_size_product(dn_hlo_elements(shape), dn_hlo_type_bytes(shape.type));
 }
 
-dn_sizes dn_sizes_of(dn_shape shape)
+dn_sizes dn_sizes_of(dn_hlo_shape shape)
 {
     dn_sizes sizes;
     memcpy(sizes.sizes, shape.sizes, sizeof sizes.sizes);
     return sizes;
 }
 
-bool dn_shapes_equal(dn_shape a, dn_shape b)
+bool dn_shapes_equal(dn_hlo_shape a, dn_hlo_shape b)
 {
     return a.type == b.type && memcmp(a.sizes, b.sizes, sizeof a.sizes) == 0;
 }
 
-dn_hlo_word dn_hlo_type_text(dn_shape shape)
+dn_hlo_word dn_hlo_type_text(dn_hlo_shape shape)
 {
     dn_hlo_word word = {"tensor<"};
     size_t length = strlen(word.text);
@@ -90,12 +90,12 @@ dn_hlo_word dn_hlo_range_text(size_t first, size_t count)
     return dn_hlo_list_text(numbers, count);
 }
 
-dn_value dn_hlo_new_value(dn_hlo *hlo, dn_shape shape)
+dn_hlo_value dn_hlo_new_value(dn_hlo *hlo, dn_hlo_shape shape)
 {
-    return (dn_value){hlo, hlo->values++, shape};
+    return (dn_hlo_value){hlo, hlo->values++, shape};
 }
 
-void dn_hlo_write_names(dn_hlo *hlo, const dn_value *values, size_t count)
+void dn_hlo_write_names(dn_hlo *hlo, const dn_hlo_value *values, size_t count)
 {
     for (size_t i = 0; i < count; i++) {
         assert(values[i].hlo == hlo);
@@ -103,14 +103,14 @@ void dn_hlo_write_names(dn_hlo *hlo, const dn_value *values, size_t count)
     }
 }
 
-void dn_hlo_write_types(dn_hlo *hlo, const dn_value *values, size_t count)
+void dn_hlo_write_types(dn_hlo *hlo, const dn_hlo_value *values, size_t count)
 {
     for (size_t i = 0; i < count; i++)
         dn_buffer_printf(&hlo->body, "%s%s", i ? ", " : "", dn_hlo_type_text(values[i].shape).text);
 }
 
-dn_value dn_hlo_operation(dn_hlo *hlo, const char *name, const dn_value *operands, size_t count,
-                          dn_shape shape, const char *rest, ...)
+dn_hlo_value dn_hlo_operation(dn_hlo *hlo, const char *name, const dn_hlo_value *operands,
+                              size_t count, dn_hlo_shape shape, const char *rest, ...)
 {
     char attributes[1024];
     va_list arguments;
@@ -119,7 +119,7 @@ dn_value dn_hlo_operation(dn_hlo *hlo, const char *name, const dn_value *operand
     va_end(arguments);
     assert(length >= 0 && (size_t)length < sizeof attributes);
 
-    dn_value result = dn_hlo_new_value(hlo, shape);
+    dn_hlo_value result = dn_hlo_new_value(hlo, shape);
     dn_buffer_printf(&hlo->body, "%%v%u = \"%s%s\"(", result.id,
                      strchr(name, '.') ? "" : "stablehlo.", name);
     dn_hlo_write_names(hlo, operands, count);
@@ -129,9 +129,9 @@ dn_value dn_hlo_operation(dn_hlo *hlo, const char *name, const dn_value *operand
     return result;
 }
 
-dn_value dn_hlo_argument(dn_hlo *hlo, dn_shape shape)
+dn_hlo_value dn_hlo_argument(dn_hlo *hlo, dn_hlo_shape shape)
 {
-    dn_value x = dn_hlo_new_value(hlo, shape);
+    dn_hlo_value x = dn_hlo_new_value(hlo, shape);
     if (dn_reserve(&hlo->arguments, &hlo->argument_capacity, hlo->argument_count + 1,
                    sizeof *hlo->arguments))
         hlo->arguments[hlo->argument_count++] = (struct dn_hlo_argument){x.id, shape};
@@ -140,14 +140,14 @@ dn_value dn_hlo_argument(dn_hlo *hlo, dn_shape shape)
     return x;
 }
 
-void dn_hlo_result(dn_value x)
+void dn_hlo_result(dn_hlo_value x)
 {
     const char *comma = x.hlo->result_count++ ? ", " : "";
     dn_buffer_printf(&x.hlo->result_names, "%s%%v%u", comma, x.id);
     dn_buffer_printf(&x.hlo->result_types, "%s%s", comma, dn_hlo_type_text(x.shape).text);
 }
 
-void dn_hlo_result_in_place(dn_value x, dn_value argument)
+void dn_hlo_result_in_place(dn_hlo_value x, dn_hlo_value argument)
 {
     assert(dn_shapes_equal(x.shape, argument.shape));
     dn_hlo *hlo = x.hlo;
@@ -187,9 +187,10 @@ char *dn_hlo_finish(dn_hlo *hlo)
 }
 
 /* Bytes in hexadecimal, which no locale and no rounding can change. One element fills a shape. */
-static dn_value constant_of_bytes(dn_hlo *hlo, dn_shape shape, const void *bytes, size_t count)
+static dn_hlo_value constant_of_bytes(dn_hlo *hlo, dn_hlo_shape shape, const void *bytes,
+                                      size_t count)
 {
-    dn_value x = dn_hlo_new_value(hlo, shape);
+    dn_hlo_value x = dn_hlo_new_value(hlo, shape);
     dn_buffer_printf(&hlo->body, "%%v%u = stablehlo.constant dense<\"0x", x.id);
     for (const uint8_t *byte = bytes; count--; byte++) {
         dn_buffer_append_byte(&hlo->body, "0123456789ABCDEF"[*byte >> 4]);
@@ -199,13 +200,13 @@ static dn_value constant_of_bytes(dn_hlo *hlo, dn_shape shape, const void *bytes
     return x;
 }
 
-dn_value dn_hlo_constant(dn_hlo *hlo, dn_shape shape, const void *values)
+dn_hlo_value dn_hlo_constant(dn_hlo *hlo, dn_hlo_shape shape, const void *values)
 {
     assert(shape.type != DN_HLO_BOOL);
     return constant_of_bytes(hlo, shape, values, dn_shape_bytes(shape));
 }
 
-dn_value dn_hlo_full(dn_hlo *hlo, dn_shape shape, double value)
+dn_hlo_value dn_hlo_full(dn_hlo *hlo, dn_hlo_shape shape, double value)
 {
     assert(shape.type != DN_HLO_F16);
     uint64_t bits = shape.type == DN_HLO_F32    ? dn_float_bits((float)value)
@@ -213,22 +214,22 @@ dn_value dn_hlo_full(dn_hlo *hlo, dn_shape shape, double value)
                     : shape.type == DN_HLO_FP8  ? dn_to_fp8((float)value)
                     : shape.type == DN_HLO_BOOL ? (value != 0 ? UINT8_MAX : 0)
                                                 : (uint64_t)(int64_t)value;
-    dn_value x =
+    dn_hlo_value x =
         constant_of_bytes(hlo, DN_SCALAR(shape.type), &bits, dn_hlo_type_bytes(shape.type));
     return dn_hlo_broadcast(x, dn_sizes_of(shape));
 }
 
-dn_value dn_hlo_number(dn_value like, double value)
+dn_hlo_value dn_hlo_number(dn_hlo_value like, double value)
 {
     return dn_hlo_full(like.hlo, DN_SCALAR(like.shape.type), value);
 }
 
-dn_value dn_hlo_iota(dn_hlo *hlo, dn_shape shape, size_t axis)
+dn_hlo_value dn_hlo_iota(dn_hlo *hlo, dn_hlo_shape shape, size_t axis)
 {
     return dn_hlo_operation(hlo, "iota", NULL, 0, shape, "{iota_dimension = %zu : i64}", axis);
 }
 
-dn_hlo_loop dn_hlo_while(dn_value *state, size_t count)
+dn_hlo_loop dn_hlo_while(dn_hlo_value *state, size_t count)
 {
     dn_hlo *hlo = state[0].hlo;
     dn_hlo_loop loop = {state, count, hlo->values};
@@ -236,7 +237,7 @@ dn_hlo_loop dn_hlo_while(dn_value *state, size_t count)
         dn_buffer_printf(&hlo->body, "%s%%v%u", i ? ", " : "", hlo->values++);
     dn_buffer_append_text(&hlo->body, " = stablehlo.while(");
     for (size_t i = 0; i < count; i++) {
-        dn_value inside = dn_hlo_new_value(hlo, state[i].shape);
+        dn_hlo_value inside = dn_hlo_new_value(hlo, state[i].shape);
         dn_buffer_printf(&hlo->body, "%s%%v%u = %%v%u", i ? ", " : "", inside.id, state[i].id);
         state[i] = inside;
     }
@@ -246,7 +247,7 @@ dn_hlo_loop dn_hlo_while(dn_value *state, size_t count)
     return loop;
 }
 
-void dn_hlo_do(dn_value condition)
+void dn_hlo_do(dn_hlo_value condition)
 {
     assert(dn_shapes_equal(condition.shape, DN_SCALAR(DN_HLO_BOOL)));
     dn_buffer_printf(&condition.hlo->body, "stablehlo.return %%v%u : tensor<i1>\n} do {\n",

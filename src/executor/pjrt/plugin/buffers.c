@@ -6,7 +6,7 @@ static const int element_types[] = {
     [DN_HLO_U64] = DN_PJRT_U64,   [DN_HLO_FP8] = DN_PJRT_F8E4M3FN, [DN_HLO_F16] = DN_PJRT_F16,
     [DN_HLO_BF16] = DN_PJRT_BF16, [DN_HLO_F32] = DN_PJRT_F32,      [DN_HLO_I4] = DN_PJRT_S4};
 
-static dunlin_status from_host(const dn_pjrt_client *client, size_t device, dn_shape shape,
+static dunlin_status from_host(const dn_pjrt_client *client, size_t device, dn_hlo_shape shape,
                                const void *data, int semantics, dn_pjrt_buffer **buffer,
                                dunlin_error *error)
 {
@@ -28,14 +28,14 @@ static dunlin_status from_host(const dn_pjrt_client *client, size_t device, dn_s
     return DUNLIN_OK;
 }
 
-dunlin_status dn_pjrt_upload(const dn_pjrt_client *client, size_t device, dn_shape shape,
+dunlin_status dn_pjrt_upload(const dn_pjrt_client *client, size_t device, dn_hlo_shape shape,
                              const void *data, dn_pjrt_buffer **buffer, dunlin_error *error)
 {
     return from_host(client, device, shape, data, DN_PJRT_IMMUTABLE_ONLY_DURING_CALL, buffer,
                      error);
 }
 
-dunlin_status dn_pjrt_lend(const dn_pjrt_client *client, size_t device, dn_shape shape,
+dunlin_status dn_pjrt_lend(const dn_pjrt_client *client, size_t device, dn_hlo_shape shape,
                            void *region, dn_pjrt_buffer **buffer, dunlin_error *error)
 {
     return from_host(client, device, shape, region, DN_PJRT_MUTABLE_ZERO_COPY, buffer, error);
@@ -52,7 +52,7 @@ dunlin_status dn_pjrt_copy(const dn_pjrt_client *client, dn_pjrt_buffer *buffer,
 }
 
 dunlin_status dn_pjrt_start_download(const dn_pjrt_client *client, dn_pjrt_buffer *buffer,
-                                     dn_shape shape, void *data, dn_pjrt_event **event,
+                                     dn_hlo_shape shape, void *data, dn_pjrt_event **event,
                                      dunlin_error *error)
 {
     /* Without a layout, the bytes would come in the device's order. */
@@ -69,8 +69,8 @@ dunlin_status dn_pjrt_start_download(const dn_pjrt_client *client, dn_pjrt_buffe
     return DUNLIN_OK;
 }
 
-dunlin_status dn_pjrt_download(const dn_pjrt_client *client, dn_pjrt_buffer *buffer, dn_shape shape,
-                               void *data, dunlin_error *error)
+dunlin_status dn_pjrt_download(const dn_pjrt_client *client, dn_pjrt_buffer *buffer,
+                               dn_hlo_shape shape, void *data, dunlin_error *error)
 {
     dn_pjrt_event *event;
     DN_TRY(dn_pjrt_start_download(client, buffer, shape, data, &event, error));

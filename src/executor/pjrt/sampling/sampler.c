@@ -55,8 +55,8 @@ static size_t row_of(const dn_device_sampler *sampler, const dn_draw *draw)
     return draw->row - sampler->first_row;
 }
 
-static dunlin_status upload(const dn_device_sampler *sampler, dn_shape shape, const void *values,
-                            dn_pjrt_buffer **buffer, dunlin_error *error)
+static dunlin_status upload(const dn_device_sampler *sampler, dn_hlo_shape shape,
+                            const void *values, dn_pjrt_buffer **buffer, dunlin_error *error)
 {
     dn_pjrt_drop(sampler->client, buffer);
     return dn_pjrt_upload(sampler->client, sampler->device, shape, values, buffer, error);
@@ -79,7 +79,7 @@ static dunlin_status run(const dn_device_sampler *sampler, dn_sampling_phase pha
 }
 
 /* Runs a phase on the scores so far and what has been staged. */
-static dunlin_status adjust(drawing *work, dn_sampling_phase phase, dn_shape staged,
+static dunlin_status adjust(drawing *work, dn_sampling_phase phase, dn_hlo_shape staged,
                             dunlin_error *error)
 {
     DN_TRY(upload(work->sampler, staged, work->sampler->staging, &work->operand, error));

@@ -141,7 +141,7 @@ static void pack_rounding(const dn_rounding *rounding, float *terms)
 static void lay_out(packing *job, size_t threads, dn_arena *arena)
 {
     for (dn_stack_array array = 0; array < DN_STACK_ARRAYS; array++) {
-        dn_shape shape = dn_stack_shape(job->stack, array);
+        dn_hlo_shape shape = dn_stack_shape(job->stack, array);
         if (dn_shape_rank(shape))
             job->arrays[array] = dn_arena_take(arena, dn_shape_bytes(shape), 1);
     }

@@ -173,7 +173,7 @@ dunlin_status dn_stack_plan(dn_stack *stack, const dn_holders *holders, dn_weigh
     return DUNLIN_OK;
 }
 
-dn_shape dn_stack_shape(const dn_stack *stack, dn_stack_array array)
+dn_hlo_shape dn_stack_shape(const dn_stack *stack, dn_stack_array array)
 {
     static const dn_hlo_type CODES[] = {
         [DN_CODES_FP8] = DN_HLO_FP8, [DN_CODES_BYTE] = DN_HLO_I8, [DN_CODES_NIBBLE] = DN_HLO_I4};
@@ -204,7 +204,7 @@ size_t dn_stack_bytes(const dn_stack *stack)
 {
     size_t bytes = 0;
     for (dn_stack_array array = 0; array < DN_STACK_ARRAYS; array++) {
-        dn_shape shape = dn_stack_shape(stack, array);
+        dn_hlo_shape shape = dn_stack_shape(stack, array);
         if (dn_shape_rank(shape))
             bytes = dn_size_sum(bytes, dn_shape_bytes(shape) / (shape.type == DN_HLO_I4 ? 2 : 1));
     }

@@ -58,7 +58,7 @@ typedef struct {
 dunlin_status dn_stack_plan(dn_stack *stack, const dn_holders *holders, dn_weight_list list,
                             dunlin_error *error);
 /* With no axes if the stack lacks that array. */
-dn_shape dn_stack_shape(const dn_stack *stack, dn_stack_array array);
+dn_hlo_shape dn_stack_shape(const dn_stack *stack, dn_stack_array array);
 /* On each device. */
 size_t dn_stack_bytes(const dn_stack *stack);
 dunlin_status dn_stack_load(const dn_stack *stack, const dn_holders *holders, dn_pool *pool,
