@@ -156,8 +156,8 @@ dn_hlo_value dn_hlo_reduce(const char *operation, dn_hlo_value x, size_t axis)
     assert(axis < dn_shape_rank(x.shape));
     dn_hlo_value start = dn_hlo_number(x, neutral_element(operation, x.shape.type));
     dn_hlo_shape shape = x.shape;
-    for (size_t i = axis; i < DN_MAX_AXES; i++)
-        shape.sizes[i] = i + 1 < DN_MAX_AXES ? shape.sizes[i + 1] : 0;
+    for (size_t i = axis; i < DN_HLO_AXES; i++)
+        shape.sizes[i] = i + 1 < DN_HLO_AXES ? shape.sizes[i + 1] : 0;
     dn_hlo_value result = dn_hlo_new_value(x.hlo, shape);
     dn_buffer_printf(&x.hlo->body,
                      "%%v%u = stablehlo.reduce(%%v%u init: %%v%u) applies stablehlo.%s across "
@@ -188,9 +188,9 @@ dn_hlo_value dn_hlo_einsum(const char *axes, dn_hlo_value a, dn_hlo_value b)
     assert(letters[1][-1] == ',' && wanted[-1] == '>');
 
     /* The operation's result has the batch axes, then the rest of a's, then the rest of b's. */
-    uint32_t batch[2][DN_MAX_AXES] = {0}, summed[2][DN_MAX_AXES] = {0};
+    uint32_t batch[2][DN_HLO_AXES] = {0}, summed[2][DN_HLO_AXES] = {0};
     size_t batch_count = 0, summed_count = 0, rank = 0;
-    char got[DN_MAX_AXES] = "";
+    char got[DN_HLO_AXES] = "";
     dn_hlo_shape shape = {DN_HLO_F32};
     for (uint32_t i = 0; i < ranks[0]; i++) {
         size_t j = find_letter(letters[1], ranks[1], axes[i]);
@@ -227,7 +227,7 @@ dn_hlo_value dn_hlo_einsum(const char *axes, dn_hlo_value a, dn_hlo_value b)
                      dn_hlo_type_text(shape).text);
 
     assert(strlen(wanted) == rank);
-    char order[DN_MAX_AXES + 1] = "";
+    char order[DN_HLO_AXES + 1] = "";
     for (size_t i = 0; i < rank; i++)
         order[i] = (char)('0' + find_letter(got, rank, wanted[i]));
     return dn_hlo_transpose(product, order);

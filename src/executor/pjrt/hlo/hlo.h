@@ -21,16 +21,16 @@ typedef enum {
     DN_HLO_F32
 } dn_hlo_type;
 
-enum { DN_MAX_AXES = 6 };
+enum { DN_HLO_AXES = 6 };
 
 /* No axis is empty, so the first 0 ends the list. */
 typedef struct {
-    uint32_t sizes[DN_MAX_AXES];
+    uint32_t sizes[DN_HLO_AXES];
 } dn_sizes;
 
 typedef struct {
     dn_hlo_type type;
-    uint32_t sizes[DN_MAX_AXES];
+    uint32_t sizes[DN_HLO_AXES];
 } dn_hlo_shape;
 
 #define DN_SIZES(...) ((dn_sizes){{__VA_ARGS__}})

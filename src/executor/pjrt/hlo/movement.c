@@ -20,9 +20,9 @@ dn_hlo_value dn_hlo_reshape(dn_hlo_value x, dn_sizes sizes)
 
 dn_hlo_value dn_hlo_expand(dn_hlo_value x, size_t axis)
 {
-    assert(axis <= dn_shape_rank(x.shape) && dn_shape_rank(x.shape) < DN_MAX_AXES);
+    assert(axis <= dn_shape_rank(x.shape) && dn_shape_rank(x.shape) < DN_HLO_AXES);
     dn_sizes sizes;
-    for (size_t i = 0; i < DN_MAX_AXES; i++)
+    for (size_t i = 0; i < DN_HLO_AXES; i++)
         sizes.sizes[i] = i == axis ? 1 : x.shape.sizes[i - (i > axis)];
     return dn_hlo_reshape(x, sizes);
 }
@@ -33,7 +33,7 @@ dn_hlo_value dn_hlo_broadcast(dn_hlo_value x, dn_sizes sizes)
     if (dn_shapes_equal(shape, x.shape))
         return x;
     size_t rank = dn_shape_rank(x.shape), added = dn_shape_rank(shape) - rank;
-    assert(added <= DN_MAX_AXES);
+    assert(added <= DN_HLO_AXES);
     for (size_t axis = 0; axis < rank; axis++)
         assert(x.shape.sizes[axis] == 1 || x.shape.sizes[axis] == sizes.sizes[added + axis]);
     return dn_hlo_operation(x.hlo, "broadcast_in_dim", &x, 1, shape,
@@ -47,7 +47,7 @@ dn_hlo_value dn_hlo_transpose(dn_hlo_value x, const char *order)
     assert(strlen(order) == rank);
     if (strncmp(order, "012345", rank) == 0)
         return x;
-    uint32_t axes[DN_MAX_AXES] = {0};
+    uint32_t axes[DN_HLO_AXES] = {0};
     dn_hlo_shape shape = x.shape;
     for (size_t i = 0; i < rank; i++) {
         axes[i] = (uint32_t)(order[i] - '0');
@@ -59,7 +59,7 @@ dn_hlo_value dn_hlo_transpose(dn_hlo_value x, const char *order)
 
 dn_hlo_value dn_hlo_slice(dn_hlo_value x, size_t axis, size_t first, size_t count)
 {
-    static const uint32_t ONES[DN_MAX_AXES] = {1, 1, 1, 1, 1, 1};
+    static const uint32_t ONES[DN_HLO_AXES] = {1, 1, 1, 1, 1, 1};
     assert(count && first + count <= x.shape.sizes[axis]);
     if (count == x.shape.sizes[axis])
         return x;
@@ -80,7 +80,7 @@ dn_hlo_value dn_hlo_slice(dn_hlo_value x, size_t axis, size_t first, size_t coun
 dn_hlo_value dn_hlo_at(dn_hlo_value x, size_t axis, size_t index)
 {
     dn_sizes sizes = {0};
-    for (size_t i = 0; i + 1 < DN_MAX_AXES; i++)
+    for (size_t i = 0; i + 1 < DN_HLO_AXES; i++)
         sizes.sizes[i] = x.shape.sizes[i + (i >= axis)];
     return dn_hlo_reshape(dn_hlo_slice(x, axis, index, 1), sizes);
 }
@@ -115,7 +115,7 @@ static size_t add_corner(dn_hlo_value *operands, size_t count, dn_hlo_value firs
 dn_hlo_value dn_hlo_rows(dn_hlo_value x, dn_hlo_value first, size_t count)
 {
     assert(count && count <= x.shape.sizes[0]);
-    dn_hlo_value operands[1 + DN_MAX_AXES] = {x};
+    dn_hlo_value operands[1 + DN_HLO_AXES] = {x};
     size_t operand_count = add_corner(operands, 1, first);
     dn_hlo_shape shape = x.shape;
     shape.sizes[0] = (uint32_t)count;
@@ -126,7 +126,7 @@ dn_hlo_value dn_hlo_rows(dn_hlo_value x, dn_hlo_value first, size_t count)
 
 dn_hlo_value dn_hlo_set_rows(dn_hlo_value x, dn_hlo_value first, dn_hlo_value rows)
 {
-    dn_hlo_value operands[2 + DN_MAX_AXES] = {x, rows};
+    dn_hlo_value operands[2 + DN_HLO_AXES] = {x, rows};
     size_t operand_count = add_corner(operands, 2, first);
     return dn_hlo_operation(x.hlo, "dynamic_update_slice", operands, operand_count, x.shape, "{}");
 }
@@ -134,7 +134,7 @@ dn_hlo_value dn_hlo_set_rows(dn_hlo_value x, dn_hlo_value first, dn_hlo_value ro
 static dn_hlo_shape indexed_shape(dn_hlo_value x, dn_hlo_value index)
 {
     size_t outer = dn_shape_rank(index.shape), rank = dn_shape_rank(x.shape);
-    assert(rank && outer + rank - 1 <= DN_MAX_AXES);
+    assert(rank && outer + rank - 1 <= DN_HLO_AXES);
     dn_hlo_shape shape = index.shape;
     shape.type = x.shape.type;
     for (size_t axis = 1; axis < rank; axis++)

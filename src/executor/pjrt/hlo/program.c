@@ -31,7 +31,7 @@ size_t dn_hlo_type_bytes(dn_hlo_type type)
 size_t dn_shape_rank(dn_hlo_shape shape)
 {
     size_t rank = 0;
-    while (rank < DN_MAX_AXES && shape.sizes[rank])
+    while (rank < DN_HLO_AXES && shape.sizes[rank])
         rank++;
     return rank;
 }
@@ -74,7 +74,7 @@ dn_hlo_word dn_hlo_type_text(dn_hlo_shape shape)
 
 dn_hlo_word dn_hlo_list_text(const uint32_t *numbers, size_t count)
 {
-    assert(count <= DN_MAX_AXES);
+    assert(count <= DN_HLO_AXES);
     dn_hlo_word word = {""};
     for (size_t i = 0, length = 0; i < count; i++)
         length += (size_t)snprintf(word.text + length, sizeof word.text - length, "%s%u",
@@ -84,8 +84,8 @@ dn_hlo_word dn_hlo_list_text(const uint32_t *numbers, size_t count)
 
 dn_hlo_word dn_hlo_range_text(size_t first, size_t count)
 {
-    uint32_t numbers[DN_MAX_AXES];
-    for (size_t i = 0; i < DN_MAX_AXES; i++)
+    uint32_t numbers[DN_HLO_AXES];
+    for (size_t i = 0; i < DN_HLO_AXES; i++)
         numbers[i] = (uint32_t)(first + i);
     return dn_hlo_list_text(numbers, count);
 }

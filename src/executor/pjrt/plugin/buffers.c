@@ -11,7 +11,7 @@ static dunlin_status from_host(const dn_pjrt_client *client, size_t device, dn_h
                                dunlin_error *error)
 {
     size_t rank = dn_shape_rank(shape);
-    int64_t dims[DN_MAX_AXES];
+    int64_t dims[DN_HLO_AXES];
     for (size_t axis = 0; axis < rank; axis++)
         dims[axis] = shape.sizes[axis];
     dn_pjrt_upload_args arguments = {.client = client->handle,
@@ -57,7 +57,7 @@ dunlin_status dn_pjrt_start_download(const dn_pjrt_client *client, dn_pjrt_buffe
 {
     /* Without a layout, the bytes would come in the device's order. */
     size_t rank = dn_shape_rank(shape);
-    int64_t order[DN_MAX_AXES];
+    int64_t order[DN_HLO_AXES];
     for (size_t i = 0; i < rank; i++)
         order[i] = (int64_t)(rank - 1 - i);
     dn_pjrt_layout row_major = {{sizeof row_major}, {{sizeof row_major.tiled}, order, rank}};
