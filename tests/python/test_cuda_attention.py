@@ -24,6 +24,8 @@ def latents(count, rank, turned):
         **{"model_type": "deepseek_v3", "first_k_dense_replace": 1, "q_lora_rank": None},
         **{"num_attention_heads": count, "num_key_value_heads": count, "kv_lora_rank": rank},
         **{"qk_nope_head_dim": 16, "qk_rope_head_dim": turned, "v_head_dim": 16},
+        **{"n_routed_experts": 2, "num_experts_per_tok": 1, "moe_intermediate_size": 8},
+        **{"n_group": 1, "topk_group": 1},
     }
 
 
