@@ -13,6 +13,8 @@ enum {
 };
 static const double ACCELERATOR_SHARE = 0.9;
 static const char SHARE_OPTION[] = "gpu_memory_utilization";
+static const char ACCELERATOR_REMEDY[] =
+    "; stop other programs on it, or set quantization or tensor_parallel_size";
 
 /* What one device can have. */
 typedef struct {
@@ -139,8 +141,9 @@ static void note_shortage(dn_plan *plan, const dn_options *options, budget memor
     if (fixed > available)
         dn_error_set(
             &plan->shortage, DUNLIN_ERROR_MEMORY, NULL,
-            "the model needs %.2f GB of memory (%.2f GB of weights), but %.2f GB is available%s",
-            gigabytes(fixed), gigabytes(dn_plan_weight_bytes(plan)), gigabytes(available), where);
+            "the model needs %.2f GB of memory (%.2f GB of weights), but %.2f GB is available%s%s",
+            gigabytes(fixed), gigabytes(dn_plan_weight_bytes(plan)), gigabytes(available), where,
+            device->is_host ? "" : ACCELERATOR_REMEDY);
     else if (pool > available - fixed)
         dn_error_set(
             &plan->shortage, DUNLIN_ERROR_MEMORY, "kv_cache_memory_bytes",

@@ -12,6 +12,7 @@ enum { WINDOW_UNIT = 48, SMALLEST_WINDOW = 2 * WINDOW_UNIT, LARGEST_WINDOW = 11 
 typedef struct {
     dn_executor base;
     dn_cuda_context *cuda;
+    dn_profile *profile;
     dn_cuda_steps models[DN_MODELS];
     size_t model_count;
     size_t vocabularies[DN_MODELS]; /* that are drawn from */
@@ -51,6 +52,7 @@ static dunlin_status create(const dn_executor_setup *setup, cuda_executor **crea
     dn_cuda_steps *target = &self->models[DN_TARGET];
     self->base = (dn_executor){&dn_cuda_executor, window_rows_for(setup->limits),
                                .runs_ahead = dn_mesh_size(&setup->mesh) == 1};
+    self->profile = setup->profile;
     self->model_count =
         setup->models[DN_DRAFT].model && dn_holds_draft(&setup->mesh) ? DN_MODELS : 1;
     for (size_t i = 0; i < self->model_count; i++) {
@@ -143,13 +145,20 @@ static dn_cuda_flight *flight_of(cuda_executor *self, dn_ticket ticket)
     return &steps_of(self, ticket)->flights[ticket / DN_MODELS];
 }
 
+/* All of a draft's time is its caller's to count. */
+static dunlin_status timed(const cuda_executor *self, dn_ticket ticket, dunlin_status status)
+{
+    dn_lap(ticket % DN_MODELS == DN_TARGET ? self->profile : NULL, DN_OP_DEVICE);
+    return status;
+}
+
 static dunlin_status launch(dn_executor *executor, dn_which_model which, const dn_step *step,
                             const dn_stream *entering, dn_ticket *ticket, dunlin_error *error)
 {
     cuda_executor *self = (cuda_executor *)executor;
     dn_cuda_steps_launch(&self->models[which], step, entering);
     *ticket = ticket_of(self, which);
-    return dn_cuda_status(self->cuda, error);
+    return timed(self, *ticket, dn_cuda_status(self->cuda, error));
 }
 
 static dunlin_status start_draws(dn_executor *executor, dn_ticket ticket, size_t replica,
@@ -177,13 +186,13 @@ static dunlin_status finish_draws(dn_executor *executor, dn_ticket ticket, size_
     (void)replica;
     cuda_executor *self = (cuda_executor *)executor;
     flight_of(self, ticket)->is_running = false;
-    return dn_cuda_finish_draws(self->sampler, results, error);
+    return timed(self, ticket, dn_cuda_finish_draws(self->sampler, results, error));
 }
 
 static dunlin_status wait_for_all(cuda_executor *self, dn_ticket ticket, dunlin_error *error)
 {
     flight_of(self, ticket)->is_running = false;
-    return dn_cuda_wait(self->cuda, NULL, error);
+    return timed(self, ticket, dn_cuda_wait(self->cuda, NULL, error));
 }
 
 static dunlin_status read_logits(dn_executor *executor, dn_ticket ticket, size_t replica,
@@ -224,7 +233,7 @@ static dunlin_status resume(dn_executor *executor, const dn_step *step, const dn
     cuda_executor *self = (cuda_executor *)executor;
     dn_cuda_steps_resume(&self->models[DN_TARGET], step, returned);
     *ticket = ticket_of(self, DN_TARGET);
-    return dn_cuda_status(self->cuda, error);
+    return timed(self, *ticket, dn_cuda_status(self->cuda, error));
 }
 
 static dunlin_status retire(dn_executor *executor, dn_ticket ticket, dunlin_error *error)
@@ -233,7 +242,8 @@ static dunlin_status retire(dn_executor *executor, dn_ticket ticket, dunlin_erro
     dn_cuda_flight *flight = flight_of(self, ticket);
     bool is_running = flight->is_running;
     flight->is_running = false;
-    return is_running ? dn_cuda_wait(self->cuda, flight->ended, error) : DUNLIN_OK;
+    return is_running ? timed(self, ticket, dn_cuda_wait(self->cuda, flight->ended, error))
+                      : DUNLIN_OK;
 }
 
 static dunlin_status measure(dn_executor *executor, dn_device_limits *limits, dunlin_error *error)

@@ -79,8 +79,8 @@ static void upload_embedded_tokens(const dn_cuda_decoder *decoder, const dn_step
     while (first < end && step->token_T[end - 1] != DN_EMBEDDED_TOKEN)
         end--;
     if (first < end && decoder->mesh.slice == 0)
-        dn_cuda_upload(decoder->cuda, decoder->stream_TD + first * D, step->embeddings + first * D,
-                       bytes_of(decoder, end - first));
+        dn_cuda_upload(decoder->cuda, dn_cuda_embedding_rows(decoder) + first * D,
+                       step->embeddings + first * D, bytes_of(decoder, end - first));
 }
 
 static void run(const dn_cuda_steps *steps)
@@ -141,10 +141,10 @@ void dn_cuda_steps_read_stream(const dn_cuda_steps *steps, const dn_stream *leav
         dn_cuda_move_rows(decoder, steps->on_card.wanted,
                           (dn_cuda_moving){.pick = steps->pick,
                                            .from = decoder->stream_TD,
-                                           .to = decoder->partial_TD});
+                                           .to = decoder->projected});
     if (rows)
         dn_cuda_download(decoder->cuda, leaving->residual_TD,
-                         is_last ? decoder->partial_TD : decoder->stream_TD,
+                         is_last ? decoder->projected : decoder->stream_TD,
                          bytes_of(decoder, rows));
     if (tap_bytes(steps))
         dn_cuda_download(decoder->cuda, leaving->taps, decoder->taps, tap_bytes(steps));

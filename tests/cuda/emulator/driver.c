@@ -31,6 +31,8 @@ static void apply_setting(const char *setting)
             sscanf(setting, "multiprocessors=%zu", &emu.multiprocessors) +
             sscanf(setting, "memory_mb=%zu", &emu.memory_mb) +
             sscanf(setting, "taken_mb=%zu", &emu.taken_mb) +
+            sscanf(setting, "isolated_device=%zu", &emu.isolated_device) +
+            sscanf(setting, "deaf_device=%zu", &emu.deaf_device) +
             sscanf(setting, "fail_call=%zu", &emu.fail_call) +
             sscanf(setting, "fail_launch=%zu", &emu.fail_launch) +
             sscanf(setting, "faulty_kernel=%127s", emu.faulty_kernel) +
@@ -189,6 +191,7 @@ int cuDevicePrimaryCtxRetain(void **context, int device)
     if (check_device(device))
         return EMU_INVALID_DEVICE;
     emu_trace("device %d", device);
+    contexts[device].number = (size_t)device + 1;
     contexts[device].holders++;
     *context = &contexts[device];
     return DN_CUDA_SUCCESS;

@@ -15,6 +15,7 @@ enum {
     EMU_INVALID_DEVICE = 101,
     EMU_INVALID_IMAGE = 200,
     EMU_INVALID_CONTEXT = 201,
+    EMU_PEER_ACCESS_UNSUPPORTED = 217,
     EMU_NOT_FOUND = 500,
     EMU_NOT_READY = 600,
     EMU_MISALIGNED_ADDRESS = 716,
@@ -26,13 +27,15 @@ enum {
 typedef struct {
     size_t seed, devices, architecture, driver, multiprocessors;
     size_t memory_mb, taken_mb;
-    size_t fail_call, fail_launch; /* counted from 1 */
+    size_t isolated_device, deaf_device; /* counted from 1 */
+    size_t fail_call, fail_launch;       /* counted from 1 */
     char faulty_kernel[128], wrong_kernel[128], trace[1024];
 } emu_settings;
 
 extern emu_settings emu;
 
 typedef struct {
+    size_t number; /* of its device, from 1 */
     size_t holders, used_bytes;
     int fault; /* of a kernel, after which every call fails */
 } emu_context;

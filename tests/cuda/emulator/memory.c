@@ -2,6 +2,7 @@
 
 #include "emulator/streams.h"
 
+#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/mman.h>
@@ -12,6 +13,7 @@ typedef struct allocation {
     char *start;
     size_t bytes;
     emu_context *context;
+    int file; /* behind memory that processes share; else 0 */
 } allocation;
 
 emu_device_memory emu_memory;
@@ -105,6 +107,10 @@ static size_t remove_allocation(allocation **link, const char *start)
     if (!gone)
         return 0;
     size_t bytes = gone->bytes;
+    if (gone->file) {
+        map(gone->start, dn_round_up(bytes, EMU_PAGE), PROT_NONE);
+        close(gone->file);
+    }
     *link = gone->next;
     free(gone);
     return bytes;
@@ -123,9 +129,8 @@ int cuMemGetInfo_v2(size_t *free_bytes, size_t *bytes)
     return DN_CUDA_SUCCESS;
 }
 
-int cuMemAlloc_v2(dn_cuda_address *address, size_t bytes)
+static int allocate(dn_cuda_address *address, size_t bytes)
 {
-    EMU_CALL(EMU_NEEDS_CONTEXT);
     if (emu_forbid_in_capture("cuMemAlloc"))
         return EMU_CAPTURE_UNSUPPORTED;
     if (!bytes)
@@ -144,9 +149,14 @@ int cuMemAlloc_v2(dn_cuda_address *address, size_t bytes)
     return DN_CUDA_SUCCESS;
 }
 
-int cuMemFree_v2(dn_cuda_address address)
+int cuMemAlloc_v2(dn_cuda_address *address, size_t bytes)
 {
-    EMU_CALL(EMU_FREES);
+    EMU_CALL(EMU_NEEDS_CONTEXT);
+    return allocate(address, bytes);
+}
+
+static int deallocate(dn_cuda_address address)
+{
     if (emu_forbid_in_capture("cuMemFree"))
         return EMU_CAPTURE_UNSUPPORTED;
     emu_finish_streams();
@@ -164,6 +174,72 @@ int cuMemFree_v2(dn_cuda_address address)
         device_end = 0;
     }
     return DN_CUDA_SUCCESS;
+}
+
+int cuMemFree_v2(dn_cuda_address address)
+{
+    EMU_CALL(EMU_FREES);
+    return deallocate(address);
+}
+
+/* Shared memory is a file of the exporting process, which the handle names. */
+typedef struct {
+    size_t bytes;
+    char path[sizeof(dn_cuda_memory_handle) - sizeof(size_t)];
+} export;
+
+/* Poison is laid first, since another process cannot know what was touched. */
+static void put_in_file(allocation *shared, int file, bool fills_file, bool maps_file)
+{
+    emu_finish_streams();
+    emu_expose_device_memory(true);
+    emu_touch(shared->start, shared->bytes);
+    if (file <= 0 ||
+        (fills_file && write(file, shared->start, shared->bytes) != (ssize_t)shared->bytes) ||
+        (maps_file && mmap(shared->start, shared->bytes, PROT_NONE, MAP_SHARED | MAP_FIXED, file,
+                           0) == MAP_FAILED))
+        _exit(emu_refuse(2, "cannot share %zu bytes between processes", shared->bytes));
+    emu_expose_device_memory(false);
+    shared->file = file;
+}
+
+int cuIpcGetMemHandle(dn_cuda_memory_handle *handle, dn_cuda_address address)
+{
+    EMU_CALL(EMU_NEEDS_CONTEXT);
+    allocation *shared = on_device;
+    while (shared && (uintptr_t)shared->start != address)
+        shared = shared->next;
+    if (!shared)
+        return emu_refuse(EMU_INVALID_VALUE, "cuIpcGetMemHandle of what is not an allocation");
+    if (!shared->file)
+        put_in_file(shared, memfd_create("device memory", MFD_CLOEXEC), true, true);
+    export named = {shared->bytes};
+    snprintf(named.path, sizeof named.path, "/proc/%d/fd/%d", getpid(), shared->file);
+    memcpy(handle, &named, sizeof *handle);
+    return DN_CUDA_SUCCESS;
+}
+
+/* A deaf device maps its peers' memory, but reads only poison there. */
+int cuIpcOpenMemHandle_v2(dn_cuda_address *address, dn_cuda_memory_handle handle, unsigned flags)
+{
+    EMU_CALL(EMU_NEEDS_CONTEXT);
+    export named;
+    memcpy(&named, &handle, sizeof named);
+    if (flags != DN_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS)
+        return EMU_INVALID_VALUE;
+    if (emu_current->number == emu.isolated_device)
+        return EMU_PEER_ACCESS_UNSUPPORTED;
+    int result = allocate(address, named.bytes);
+    if (result == DN_CUDA_SUCCESS)
+        put_in_file(on_device, open(named.path, O_RDWR | O_CLOEXEC), false,
+                    emu_current->number != emu.deaf_device);
+    return result;
+}
+
+int cuIpcCloseMemHandle(dn_cuda_address address)
+{
+    EMU_CALL(EMU_FREES);
+    return deallocate(address);
 }
 
 /* From the heap, so that ASan sees the host's own accesses. */

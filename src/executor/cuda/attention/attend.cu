@@ -308,6 +308,22 @@ DN_DEVICE tile find_tile(const dn_cuda_attending &a, uint32_t index)
             a.batch.pages + first.first_page + a.cache.table * first.table_pages};
 }
 
+/* While the kernel before still writes the step's keys, memory is idle. When few blocks have work,
+ * their first segments fit in the L2 cache, and one stream's attention is then all there. */
+template <typename F>
+DN_DEVICE void warm_up(const dn_cuda_attending &a, const tile &t, bool are_few)
+{
+    constexpr uint32_t LINE_BYTES = 128;
+    uint32_t end =
+        min(t.item.end, t.item.begin + (are_few ? DN_CUDA_SHORT_SEGMENT : F::stages - 1));
+    for (uint32_t page = t.item.begin; page < end; page++) {
+        const char *cached = dn_cuda_cached_head(&a.cache, t.pages[page], t.kv_head);
+        for (uint32_t at = threadIdx.x * LINE_BYTES; at < a.cache.head_bytes;
+             at += F::threads * LINE_BYTES)
+            dn_prefetch_l2(cached + at);
+    }
+}
+
 /* The items are sorted by length, and blocks take them to and fro, which evens out their sums. */
 template <typename F> DN_DEVICE void attend(const dn_cuda_attending &a)
 {
@@ -318,6 +334,8 @@ template <typename F> DN_DEVICE void attend(const dn_cuda_attending &a)
         if (index < count)
             t = find_tile(a, index);
         if (round == 0) {
+            if (F::tiles == 1 && index < count)
+                warm_up<F>(a, t, 2 * count <= gridDim.x);
             dn_wait_for_earlier_kernels();
             dn_let_next_kernel_start();
         }

@@ -31,9 +31,15 @@ enum {
     DN_CU_STREAM_CAPTURE_MODE_RELAXED = 2,
     DN_CU_EVENT_DISABLE_TIMING = 2,
     DN_CU_MEMHOSTALLOC_DEVICEMAP = 2,
+    DN_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS = 1,
 };
 
 typedef unsigned long long dn_cuda_address;
+
+/* Names device memory to another process of the host. */
+typedef struct {
+    char bytes[64];
+} dn_cuda_memory_handle;
 
 typedef struct {
     int id;
@@ -67,6 +73,10 @@ typedef struct {
     F(cuMemFree_v2, dn_cuda_address address)                                                       \
     F(cuMemHostAlloc, void **host, size_t bytes, unsigned flags)                                   \
     F(cuMemFreeHost, void *host)                                                                   \
+    F(cuIpcGetMemHandle, dn_cuda_memory_handle *handle, dn_cuda_address address)                   \
+    F(cuIpcOpenMemHandle_v2, dn_cuda_address *address, dn_cuda_memory_handle handle,               \
+      unsigned flags)                                                                              \
+    F(cuIpcCloseMemHandle, dn_cuda_address address)                                                \
     F(cuMemcpyHtoDAsync_v2, dn_cuda_address to, const void *from, size_t bytes, void *stream)      \
     F(cuMemcpyDtoHAsync_v2, void *to, dn_cuda_address from, size_t bytes, void *stream)            \
     F(cuMemcpyDtoDAsync_v2, dn_cuda_address to, dn_cuda_address from, size_t bytes, void *stream)  \

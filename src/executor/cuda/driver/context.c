@@ -9,7 +9,7 @@
 
 enum { OVERLAPPING_ARCHITECTURE = 90 };
 
-typedef enum { MODULE, DEVICE_MEMORY, PINNED_MEMORY, EVENT, GRAPH } resource_kind;
+typedef enum { MODULE, DEVICE_MEMORY, PINNED_MEMORY, PEER_MEMORY, EVENT, GRAPH } resource_kind;
 
 typedef struct resource {
     struct resource *next;
@@ -70,6 +70,9 @@ static void destroy(const dn_cuda_api *api, resource_kind kind, void *handle)
         break;
     case PINNED_MEMORY:
         api->cuMemFreeHost(handle);
+        break;
+    case PEER_MEMORY:
+        api->cuIpcCloseMemHandle(address_of(handle));
         break;
     case EVENT:
         api->cuEventDestroy_v2(handle);
@@ -208,6 +211,20 @@ void dn_cuda_free(dn_cuda_context *cuda, void *made)
         link = &(*link)->next;
     assert(*link);
     release(cuda, link);
+}
+
+bool dn_cuda_export(dn_cuda_context *cuda, void *device, dn_cuda_memory_handle *handle)
+{
+    return enter(cuda) && !cuda->api->cuIpcGetMemHandle(handle, address_of(device));
+}
+
+void *dn_cuda_import(dn_cuda_context *cuda, dn_cuda_memory_handle handle)
+{
+    dn_cuda_address address;
+    if (!enter(cuda) ||
+        cuda->api->cuIpcOpenMemHandle_v2(&address, handle, DN_CU_IPC_MEM_LAZY_ENABLE_PEER_ACCESS))
+        return NULL;
+    return keep(cuda, PEER_MEMORY, (void *)address); // NOLINT(performance-no-int-to-ptr)
 }
 
 void dn_cuda_upload(dn_cuda_context *cuda, void *device, const void *host, size_t bytes)

@@ -28,6 +28,11 @@ size_t dn_cuda_allocated_bytes(size_t bytes);
 /* Waits, and frees memory of either kind, or an event or a graph. Takes NULL. */
 void dn_cuda_free(dn_cuda_context *cuda, void *made);
 
+/* An allocation that another process of the host may read, and such memory of another. Many
+ * machines allow neither, so these fail without a message, and leave the context sound. */
+bool dn_cuda_export(dn_cuda_context *cuda, void *device, dn_cuda_memory_handle *handle);
+void *dn_cuda_import(dn_cuda_context *cuda, dn_cuda_memory_handle handle);
+
 /* These are queued, so pinned memory is in use until a wait covers them. Other host memory is done
  * with on return, at the price of a wait, and cannot be captured. */
 void dn_cuda_upload(dn_cuda_context *cuda, void *device, const void *host, size_t bytes);

@@ -1,4 +1,4 @@
-/* The arguments of the kernels that start a step and move its rows. Each has a block for a token.
+/* The arguments of the kernels that start a step and move its rows.
  */
 #ifndef DUNLIN_EXECUTOR_CUDA_FORWARD_ARGUMENTS_H
 #define DUNLIN_EXECUTOR_CUDA_FORWARD_ARGUMENTS_H
@@ -39,7 +39,6 @@ typedef struct {
     const float *from;
     float *to;
     uint32_t from_stride, to_stride, columns;
-    bool add;
 } dn_cuda_moving;
 
 /* Between rows and the target's states, which lie in the draft's pages. */

@@ -186,10 +186,6 @@ static void lay_out(dn_cuda_decoder *decoder)
     decoder->token_V = take_copy(decoder, model->token_V, model->vocab, sizeof(int32_t));
     decoder->stream_TD = take(decoder, T, row_bytes);
     decoder->logits = take(decoder, decoder->window_rows, decoder->logit_stride * sizeof(float));
-    if (dn_cuda_meets_ranks(decoder) || decoder->mesh.stages > 1)
-        decoder->partial_TD = take(decoder, T, row_bytes);
-    if (decoder->shares_experts)
-        decoder->gathered_TD = take(decoder, T * decoder->mesh.replicas, row_bytes);
     if (decoder->reader)
         decoder->taps = take(decoder, T * decoder->reader->tap_count, row_bytes);
     if (model->features.tap_count) {
@@ -198,6 +194,12 @@ static void lay_out(dn_cuda_decoder *decoder)
     }
     lay_out_attention(decoder);
     lay_out_fp8_scales(decoder);
+}
+
+static dn_cuda_crossing_sizes crossing_sizes(const dn_cuda_decoder *decoder)
+{
+    return (dn_cuda_crossing_sizes){decoder->mesh, decoder->limits.tokens, decoder->model.width,
+                                    decoder->shares_experts};
 }
 
 dunlin_status dn_cuda_decoder_plan(dn_cuda_decoder *decoder, const dn_executor_setup *setup,
@@ -230,6 +232,9 @@ dunlin_status dn_cuda_decoder_plan(dn_cuda_decoder *decoder, const dn_executor_s
         dn_round_up(dn_max(decoder->projected_stride, model->width), DN_CUDA_ROW_UNIT);
     decoder->upload_bytes = dn_cuda_most_upload_bytes(decoder);
     decoder->work_bytes = dn_cuda_scratch_bytes(decoder->products);
+    if (dn_cuda_meets_ranks(decoder))
+        decoder->work_bytes =
+            dn_size_sum(decoder->work_bytes, dn_cuda_crossing_bytes(crossing_sizes(decoder)));
     lay_out(decoder);
     return DUNLIN_OK;
 }
@@ -258,20 +263,6 @@ static dunlin_status place_layers(dn_cuda_decoder *decoder, dunlin_error *error)
     return DUNLIN_OK;
 }
 
-static dunlin_status make_crossing(dn_cuda_decoder *decoder, dunlin_error *error)
-{
-    const dn_mesh *mesh = &decoder->mesh;
-    dn_cuda_crossing *crossing = &decoder->crossing;
-    size_t rooms = decoder->shares_experts ? mesh->replicas : 1;
-    size_t floats = rooms * decoder->limits.tokens * decoder->model.width + mesh->slices;
-    const char *purpose = "rows that cross between ranks";
-    crossing->rows = dn_cuda_allocate_pinned(decoder->cuda, floats * sizeof(float), purpose);
-    crossing->received = dn_cuda_allocate_pinned(decoder->cuda, floats * sizeof(float), purpose);
-    crossing->transfers = calloc(2 * dn_max(mesh->slices, rooms), sizeof *crossing->transfers);
-    crossing->tokens = calloc(rooms, sizeof *crossing->tokens);
-    return crossing->transfers && crossing->tokens ? DUNLIN_OK : dn_fail_memory(error);
-}
-
 dunlin_status dn_cuda_decoder_load(dn_cuda_decoder *decoder, const dn_executor_setup *setup,
                                    dn_cuda_context *cuda, dunlin_error *error)
 {
@@ -281,7 +272,7 @@ dunlin_status dn_cuda_decoder_load(dn_cuda_decoder *decoder, const dn_executor_s
     decoder->pages =
         dn_cuda_allocate(cuda, dn_size_product(setup->pages, decoder->page_bytes), "the KV cache");
     if (dn_cuda_meets_ranks(decoder))
-        DN_TRY(make_crossing(decoder, error));
+        DN_TRY(dn_cuda_crossing_open(cuda, crossing_sizes(decoder), &decoder->crossing, error));
     DN_TRY(dn_cuda_status(cuda, error));
     DN_TRY(place_layers(decoder, error));
     return dn_cuda_products_load(decoder->products, cuda, setup->pool, error);
@@ -293,6 +284,5 @@ void dn_cuda_decoder_free(dn_cuda_decoder *decoder)
     dn_shard_free(&decoder->model);
     free(decoder->layers);
     free(decoder->shapes);
-    free(decoder->crossing.transfers);
-    free(decoder->crossing.tokens);
+    dn_cuda_crossing_free(decoder->crossing);
 }

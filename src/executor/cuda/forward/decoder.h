@@ -3,9 +3,9 @@
 #define DUNLIN_EXECUTOR_CUDA_FORWARD_DECODER_H
 
 #include "executor/cuda/attention/shape.h"
+#include "executor/cuda/crossing/crossing.h"
 #include "executor/cuda/forward/arguments.h"
 #include "executor/cuda/products/products.h"
-#include "parallel/transport.h"
 
 /* Rows are padded to this many values, so that each starts at a multiple of 16 bytes. */
 enum { DN_CUDA_ROW_UNIT = 8 };
@@ -19,14 +19,6 @@ typedef struct {
 typedef struct {
     size_t latent, query, absorbed, end;
 } dn_cuda_latent_columns;
-
-/* The host's memory for what crosses between ranks. */
-typedef struct {
-    float *rows;     /* pinned: a room for each replica */
-    float *received; /* pinned: as many, or a share from each slice */
-    dn_transfer *transfers;
-    size_t *tokens; /* of each replica */
-} dn_cuda_crossing;
 
 typedef struct dn_cuda_decoder dn_cuda_decoder;
 
@@ -53,10 +45,8 @@ struct dn_cuda_decoder {
     dn_cuda_rope ropes[DN_CUDA_ROPES];
     int32_t *id_T, *drawn, *token_V;
     float *stream_TD;
-    float *partial_TD;  /* with several ranks */
-    float *gathered_TD; /* the tokens of all replicas, if they share experts */
-    float *taps;        /* [token][tap][width] */
-    float *joined;      /* of a draft that reads states: [token][2][width] */
+    float *taps;   /* [token][tap][width] */
+    float *joined; /* of a draft that reads states: [token][2][width] */
     dn_cuda_states states;
     float *projected, *logits;
     size_t projected_stride, logit_stride;
@@ -65,7 +55,7 @@ struct dn_cuda_decoder {
     float *attention_states, *attention_totals;
     uint32_t *arrivals;
 
-    dn_cuda_crossing crossing;
+    dn_cuda_crossing *crossing; /* if ranks meet in its layers */
 };
 
 /* Sizes it without touching the card. A draft takes its planned `target`, and a target NULL. Start

@@ -1,7 +1,6 @@
 #include "executor/cuda/forward/forward.h"
 
 #include "executor/cuda/forward/attention.h"
-#include "executor/cuda/forward/crossing.h"
 #include "executor/cuda/forward/features.h"
 #include "executor/cuda/forward/rows.h"
 
@@ -12,6 +11,11 @@ typedef struct {
     /* What the norm after the block will give, if there is one: a product's end may prepare it. */
     dn_cuda_input ahead;
 } pass;
+
+float *dn_cuda_embedding_rows(const dn_cuda_decoder *decoder)
+{
+    return decoder->mesh.slices > 1 ? dn_cuda_own_part(decoder->crossing) : decoder->stream_TD;
+}
 
 static void begin(const dn_cuda_decoder *decoder, const dn_cuda_step *step)
 {
@@ -36,22 +40,20 @@ static void begin(const dn_cuda_decoder *decoder, const dn_cuda_step *step)
     if (decoder->mesh.stage > 0)
         return;
     dn_cuda_embed(owner->products, step->tokens, embedding, decoder->id_T, rows.first,
-                  dn_cuda_stream(decoder));
-    dn_cuda_sum_slices(decoder, decoder->stream_TD, step->tokens.most);
+                  dn_cuda_floats(dn_cuda_embedding_rows(decoder), model->width));
+    if (decoder->mesh.slices > 1)
+        dn_cuda_sum_slices(decoder->crossing, step->tokens.most, decoder->stream_TD, false);
 }
 
 static dn_cuda_rows partial_rows(const dn_cuda_decoder *decoder)
 {
-    return dn_cuda_floats(decoder->partial_TD, decoder->model.width);
+    return dn_cuda_floats(dn_cuda_own_part(decoder->crossing), decoder->model.width);
 }
 
 static void add_partials(const pass *job)
 {
     const dn_cuda_decoder *decoder = job->decoder;
-    dn_cuda_sum_slices(decoder, decoder->partial_TD, job->step->tokens.most);
-    dn_cuda_move_rows(
-        decoder, job->step->tokens,
-        (dn_cuda_moving){.from = decoder->partial_TD, .to = decoder->stream_TD, .add = true});
+    dn_cuda_sum_slices(decoder->crossing, job->step->tokens.most, decoder->stream_TD, true);
 }
 
 /* A block's last product goes here, and end_sum follows it. */
@@ -85,7 +87,7 @@ static void run_experts(pass *job, const dn_experts_block *block)
         end_sum(job);
         return;
     }
-    dn_cuda_share_experts(decoder, block, &job->input, tokens.most);
+    dn_cuda_share_experts(decoder->crossing, decoder->products, block, &job->input, tokens.most);
     if (block->shared.up.matrix)
         dn_cuda_run_mlp(decoder->products, tokens, &job->input, &block->shared, block->activation,
                         (dn_cuda_output){partial_rows(decoder), .add = true});
@@ -155,7 +157,8 @@ void dn_cuda_forward_nothing(const dn_cuda_decoder *decoder)
         const dn_layer *layer = &model->layers[model->own_layers.first + i];
         for (size_t j = 0; j < layer->block_count; j++)
             if (layer->blocks[j].kind == DN_EXPERTS_BLOCK)
-                dn_cuda_share_experts(decoder, &layer->blocks[j].experts, NULL, 0);
+                dn_cuda_share_experts(decoder->crossing, decoder->products,
+                                      &layer->blocks[j].experts, NULL, 0);
     }
 }
 

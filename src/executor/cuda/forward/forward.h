@@ -4,8 +4,11 @@
 
 #include "executor/cuda/forward/upload.h"
 
-/* Runs the rank's layers on the stream, which on the first stage holds only embedded tokens so far.
- * Where ranks meet, `tokens.most` is exact; elsewhere this may be recorded in a graph. */
+/* Where the next step expects the rows of its embedded tokens. */
+float *dn_cuda_embedding_rows(const dn_cuda_decoder *decoder);
+
+/* Runs the rank's layers on the stream. Where ranks meet, `tokens.most` is exact; elsewhere this
+ * may be recorded in a graph. */
 void dn_cuda_forward(const dn_cuda_decoder *decoder, const dn_cuda_step *step);
 /* An empty step, in which the rank still runs its experts for other replicas. */
 void dn_cuda_forward_nothing(const dn_cuda_decoder *decoder);

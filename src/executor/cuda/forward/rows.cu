@@ -61,7 +61,7 @@ DN_KERNEL(dn_move_rows, dn_cuda_moving, DN_CUDA_ROW_THREADS, 1)
     const float *from = a.from + (size_t)(a.pick ? a.pick[blockIdx.x] : blockIdx.x) * a.from_stride;
     float *to = a.to + (size_t)(a.put ? a.put[blockIdx.x] : blockIdx.x) * a.to_stride;
     for (uint32_t d = threadIdx.x; d < a.columns; d += blockDim.x)
-        to[d] = a.add ? to[d] + from[d] : from[d];
+        to[d] = from[d];
 }
 
 DN_KERNEL(dn_keep_states, dn_cuda_states, DN_CUDA_ROW_THREADS, 1)
