@@ -5,7 +5,9 @@ the rest under `full`: each alone, each family under every layout of four device
 models under one layout each. DUNLIN_TEST_EVERY_LAYOUT=1 runs every model under every layout.
 """
 
+import json
 import os
+import subprocess
 
 import numpy as np
 import parity
@@ -13,9 +15,10 @@ import pytest
 import quantized
 from devices import DEVICES, layout
 from library import CPU_TIERS
+from paths import driver
 from quantized import PROMPT, checkpoint, mean_kl, median_kl, prose, scores
 from quantized_cases import CASES, CLASSES, DEEPSEEK, MODELS, SMOL, TINY
-from tiny import BASE, FAMILIES, VARIANTS
+from tiny import BASE, FAMILIES, VARIANTS, VOCAB, tiny_model
 
 ALL = [*VARIANTS, *TINY]
 LATENT = [name for name, settings in VARIANTS.items() if "kv_lora_rank" in settings]
@@ -170,6 +173,18 @@ def test_a_format_is_as_close_as_transformers_in_bfloat16(name, options):
     theirs = median_kl(expected, quantized.reference(name, "bfloat16"))
     assert median_kl(expected, found) <= (4 if in_int8 else 1) * theirs
     assert mean_kl(expected, found) < INTEGER_ALLOWANCE
+
+
+@pytest.mark.device("cpu")
+@pytest.mark.parametrize(
+    ("name", "mla"), [*((name, "absorbed") for name in VARIANTS), ("deepseek_v3", "expanded")]
+)
+def test_the_specification_equals_transformers(name, mla):
+    tokens = parity.LONG[:110]  # past every window, and LongRoPE's original length
+    words = [driver("specified_logits"), tiny_model(name), json.dumps({"mla": mla}), *tokens]
+    logits = np.frombuffer(subprocess.check_output(map(str, words)), np.float32).reshape(-1, VOCAB)
+    found = logits - np.logaddexp.reduce(logits, axis=-1, keepdims=True)
+    assert np.abs(found - parity.reference(name)["long"][: len(tokens)]).max() < 1e-4
 
 
 @pytest.mark.heavy

@@ -1,0 +1,148 @@
+#include "model/paging.h"
+#include "model/spec/operations.h"
+
+#include <float.h>
+#include <math.h>
+
+static void rotate(const dn_spec_sequence *sequence, size_t which, float *x)
+{
+    const dn_rope *rope = &sequence->spec->model->ropes[which];
+    size_t pairs = rope->dims / 2;
+    for (size_t i = 0; i < pairs; i++) {
+        /* A float product, as in the code that the models were trained with. */
+        double angle =
+            (float)sequence->position * rope->frequencies[sequence->rope_table * pairs + i];
+        float *real = rope->interleaved ? x + 2 * i : x + i;
+        float *imaginary = rope->interleaved ? real + 1 : real + pairs;
+        double a = *real, b = *imaginary;
+        *real = (float)((a * cos(angle) - b * sin(angle)) * rope->amplitude);
+        *imaginary = (float)((b * cos(angle) + a * sin(angle)) * rope->amplitude);
+    }
+}
+
+/* Makes one head's key or value what the cache gives back. */
+static void round_for_cache(dn_float_type type, float fp8_scale, float *x, size_t count)
+{
+    float peak = 127 * FLT_MIN;
+    for (size_t i = 0; i < count; i++)
+        peak = fmaxf(peak, fabsf(x[i]));
+    for (size_t i = 0; i < count; i++) {
+        if (type == DN_BF16)
+            x[i] = dn_from_bf16(dn_to_bf16(x[i]));
+        else if (type == DN_FP8)
+            x[i] = dn_from_fp8(dn_to_fp8(x[i] / fp8_scale)) * fp8_scale;
+        else if (type == DN_I8)
+            x[i] = rintf(x[i] / (peak / 127)) * (peak / 127);
+    }
+}
+
+/* One head of the cache. */
+typedef struct {
+    const float *keys, *values;
+    size_t heads, key_dim, value_dim;
+    size_t window;
+    float scale;
+} head_view;
+
+/* softmax(scale q K) V. A sink is one more score, whose value is zero. */
+static void attend(const dn_spec_sequence *sequence, head_view head, const float *q_H, float sink,
+                   float *out_H, dn_spec_scratch scratch)
+{
+    size_t last = sequence->position;
+    size_t first = dn_max(dn_first_visible(last, head.window), dn_min(sequence->first_key, last));
+    float *score_S = dn_spec_row(&scratch), peak = sink;
+    for (size_t s = first; s <= last; s++) {
+        const float *k_H = head.keys + s * head.heads * head.key_dim;
+        score_S[s] = (float)(head.scale * dn_spec_dot(q_H, k_H, head.key_dim));
+        peak = fmaxf(peak, score_S[s]);
+    }
+    double total = expf(sink - peak);
+    for (size_t s = first; s <= last; s++)
+        total += expf(score_S[s] - peak);
+    memset(out_H, 0, head.value_dim * sizeof *out_H);
+    for (size_t s = first; s <= last; s++)
+        dn_spec_add(out_H, (float)(expf(score_S[s] - peak) / total),
+                    head.values + s * head.heads * head.value_dim, head.value_dim);
+}
+
+void dn_spec_attention(const dn_spec_sequence *sequence, const dn_attention_block *block,
+                       dn_spec_cache cache, const float *x, float *y_D, dn_spec_scratch scratch)
+{
+    const dn_spec_model *spec = sequence->spec;
+    size_t N = block->heads, K = block->kv_heads, H = block->head_dim;
+    float *q_NH = dn_spec_row(&scratch), *attended_NH = dn_spec_row(&scratch);
+    float *k_KH = cache.key_SKH + sequence->position * K * H;
+    float *v_KH = cache.value_SKH + sequence->position * K * H;
+    dn_spec_linear(spec, block->query, x, q_NH);
+    dn_spec_linear(spec, block->key, x, k_KH);
+    dn_spec_linear(spec, block->value, x, v_KH);
+
+    for (size_t k = 0; k < K; k++) {
+        float *k_H = k_KH + k * H, *v_H = v_KH + k * H;
+        dn_spec_norm(spec, block->key_norm, k_H, k_H, H);
+        rotate(sequence, block->rope, k_H);
+        round_for_cache(spec->kv_type, block->key_scale_K ? block->key_scale_K[k] : 1, k_H, H);
+        round_for_cache(spec->kv_type, block->value_scale_K ? block->value_scale_K[k] : 1, v_H, H);
+    }
+    const float *sink_N = dn_spec_values(spec, block->sinks_N);
+    for (size_t n = 0; n < N; n++) {
+        float *q_H = q_NH + n * H;
+        size_t k = n * K / N;
+        dn_spec_norm(spec, block->query_norm, q_H, q_H, H);
+        rotate(sequence, block->rope, q_H);
+        head_view head = {cache.key_SKH + k * H, cache.value_SKH + k * H, K, H, H, block->window,
+                          block->scale};
+        attend(sequence, head, q_H, sink_N ? sink_N[n] : -INFINITY, attended_NH + n * H, scratch);
+    }
+    dn_spec_linear(spec, block->output, attended_NH, y_D);
+}
+
+/* The absorbed form holds the transpose of the key's matrix. */
+static void expand_key(const dn_spec_model *spec, const dn_latent_block *block, size_t n,
+                       const float *latent_R, float *k_H)
+{
+    if (block->expanded) {
+        dn_spec_linear(spec, (dn_linear){block->key_up_N[n], 0}, latent_R, k_H);
+        return;
+    }
+    const float *transposed = dn_spec_values(spec, block->key_up_N[n]);
+    memset(k_H, 0, block->plain_dim * sizeof *k_H);
+    for (size_t r = 0; r < block->rank; r++)
+        dn_spec_add(k_H, latent_R[r], transposed + r * block->plain_dim, block->plain_dim);
+}
+
+/* An executor caches only the latent. Here each head's key and value are made from it at once. */
+void dn_spec_latent_attention(const dn_spec_sequence *sequence, const dn_latent_block *block,
+                              dn_spec_cache cache, const float *x, float *y_D,
+                              dn_spec_scratch scratch)
+{
+    const dn_spec_model *spec = sequence->spec;
+    size_t N = block->heads, R = block->rank, turned = spec->model->ropes[block->rope].dims;
+    size_t H = block->plain_dim + turned, value_dim = block->value_dim;
+    float *latent_R = dn_spec_row(&scratch), *shared_key = latent_R + R;
+    dn_spec_linear(spec, block->latent, x, latent_R);
+    dn_spec_norm(spec, block->latent_norm, latent_R, latent_R, R);
+    rotate(sequence, block->rope, shared_key);
+    round_for_cache(spec->kv_type, block->key_scale ? *block->key_scale : 1, latent_R, R + turned);
+
+    float *low_query = dn_spec_row(&scratch), *q_NH = dn_spec_row(&scratch);
+    if (block->query_rank) {
+        dn_spec_linear(spec, block->query_down, x, low_query);
+        dn_spec_norm(spec, block->query_norm, low_query, low_query, block->query_rank);
+    }
+    dn_spec_linear(spec, block->query, block->query_rank ? low_query : x, q_NH);
+
+    float *attended = dn_spec_row(&scratch);
+    for (size_t n = 0; n < N; n++) {
+        float *keys = cache.key_SKH + n * H, *values = cache.value_SKH + n * value_dim;
+        float *k_H = keys + sequence->position * N * H, *q_H = q_NH + n * H;
+        expand_key(spec, block, n, latent_R, k_H);
+        memcpy(k_H + block->plain_dim, shared_key, turned * sizeof *k_H);
+        dn_spec_linear(spec, (dn_linear){block->value_up_N[n], 0}, latent_R,
+                       values + sequence->position * N * value_dim);
+        rotate(sequence, block->rope, q_H + block->plain_dim);
+        head_view head = {keys, values, N, H, value_dim, 0, block->scale};
+        attend(sequence, head, q_H, -INFINITY, attended + n * value_dim, scratch);
+    }
+    dn_spec_linear(spec, block->output, attended, y_D);
+}

@@ -1,0 +1,151 @@
+#include "model/spec/operations.h"
+
+static dn_spec_cache lay_out_cache(const dn_model *model, const dn_layer *layer, size_t length,
+                                   dn_arena *arena)
+{
+    size_t keys = 0, values = 0;
+    for (const dn_model_block *b = layer->blocks; b < layer->blocks + layer->block_count; b++) {
+        if (b->kind == DN_ATTENTION_BLOCK)
+            keys = values = b->attention.kv_heads * b->attention.head_dim;
+        if (b->kind == DN_LATENT_BLOCK) {
+            keys = b->latent.heads * (b->latent.plain_dim + model->ropes[b->latent.rope].dims);
+            values = b->latent.heads * b->latent.value_dim;
+        }
+    }
+    dn_spec_cache cache;
+    cache.key_SKH = dn_arena_take(arena, length, keys * sizeof(float));
+    cache.value_SKH = dn_arena_take(arena, length, values * sizeof(float));
+    return cache;
+}
+
+static void lay_out(dn_spec_sequence *sequence, size_t length)
+{
+    const dn_model *model = sequence->spec->model;
+    dn_arena *arena = &sequence->arena;
+    size_t widest = dn_max(dn_max(length, model->vocab), 2 * model->width);
+    for (size_t id = 0; id < model->weight_count; id++)
+        widest =
+            dn_max(widest, dn_max(model->weights[id].rows.count, model->weights[id].columns.count));
+    sequence->scratch.row_floats = widest;
+    sequence->scratch.next = dn_arena_take(arena, DN_SPEC_SCRATCH_ROWS * widest, sizeof(float));
+    sequence->router_logit_E = dn_arena_take(arena, widest, sizeof(float));
+    sequence->stream_LD =
+        dn_arena_take(arena, (model->layer_count + 1) * model->width, sizeof(float));
+    sequence->caches = dn_arena_take(arena, model->layer_count, sizeof(dn_spec_cache));
+    for (size_t i = 0; i < model->layer_count; i++) {
+        dn_spec_cache cache = lay_out_cache(model, &model->layers[i], length, arena);
+        if (sequence->caches)
+            sequence->caches[i] = cache;
+    }
+}
+
+dunlin_status dn_spec_start(dn_spec_sequence *sequence, const dn_spec_model *spec, size_t length,
+                            dunlin_error *error)
+{
+    *sequence = (dn_spec_sequence){.spec = spec};
+    lay_out(sequence, length);
+    DN_TRY(dn_arena_commit(&sequence->arena, "the specification", error));
+    lay_out(sequence, length);
+    return DUNLIN_OK;
+}
+
+void dn_spec_free(dn_spec_sequence *sequence)
+{
+    dn_arena_free(&sequence->arena);
+}
+
+/* The stream comes in as the token's embedding. */
+static void join(const dn_spec_model *spec, const dn_join_block *block, const float *state_D,
+                 float *stream_D, float *pair)
+{
+    size_t D = spec->model->width;
+    dn_spec_norm(spec, block->embedding_norm, stream_D, pair, D);
+    dn_spec_norm(spec, block->state_norm, state_D, pair + D, D);
+    if (block->projection.matrix)
+        dn_spec_linear(spec, block->projection, pair, stream_D);
+    else
+        memcpy(stream_D, block->norm_before_residual ? pair + D : state_D, D * sizeof *stream_D);
+}
+
+static void run_layer(const dn_spec_sequence *sequence, size_t index, const float *state_D,
+                      float *stream_D)
+{
+    const dn_spec_model *spec = sequence->spec;
+    const dn_layer *layer = &spec->model->layers[index];
+    dn_spec_cache cache = sequence->caches[index];
+    dn_spec_scratch scratch = sequence->scratch;
+    size_t D = spec->model->width;
+    float *x = dn_spec_row(&scratch), *y_D = dn_spec_row(&scratch);
+    for (const dn_model_block *b = layer->blocks; b < layer->blocks + layer->block_count; b++) {
+        switch (b->kind) {
+        case DN_NORM_BLOCK:
+            dn_spec_norm(spec, b->norm, stream_D, x, D);
+            continue;
+        case DN_JOIN_BLOCK:
+            join(spec, &b->join, state_D, stream_D, x);
+            continue;
+        case DN_ATTENTION_BLOCK:
+            dn_spec_attention(sequence, &b->attention, cache, x, y_D, scratch);
+            break;
+        case DN_LATENT_BLOCK:
+            dn_spec_latent_attention(sequence, &b->latent, cache, x, y_D, scratch);
+            break;
+        case DN_MLP_BLOCK:
+            dn_spec_mlp(spec, b->mlp.activation, &b->mlp.weights, x, y_D, scratch);
+            break;
+        case DN_EXPERTS_BLOCK:
+            dn_spec_experts(sequence, &b->experts, x, y_D, scratch);
+            break;
+        }
+        dn_spec_add(stream_D, 1, y_D, D);
+    }
+}
+
+void dn_spec_forward(dn_spec_sequence *sequence, int32_t token, const float *state_D,
+                     float *logit_V)
+{
+    const dn_spec_model *spec = sequence->spec;
+    const dn_model *model = spec->model;
+    const dn_spec_model *embedder = model->borrows_embedding ? spec->target : spec;
+    const dn_spec_model *scorer = model->borrows_head ? spec->target : spec;
+    size_t D = model->width;
+
+    float *stream_D = sequence->stream_LD;
+    memcpy(stream_D, embedder->values[embedder->model->embedding] + (size_t)token * D,
+           D * sizeof *stream_D);
+    for (size_t layer = 0; layer < model->layer_count; layer++) {
+        stream_D = memcpy(stream_D + D, stream_D, D * sizeof *stream_D);
+        run_layer(sequence, layer, state_D, stream_D);
+    }
+    float *x_D = sequence->scratch.next;
+    dn_spec_norm(spec, model->final_norm, stream_D, x_D, D);
+    dn_spec_linear(scorer, (dn_linear){scorer->model->head, 0}, x_D, logit_V);
+    sequence->position++;
+}
+
+void dn_spec_target_state(const dn_spec_sequence *draft, const dn_spec_sequence *target,
+                          float *state_D)
+{
+    const dn_features *features = &draft->spec->model->features;
+    size_t width = features->tap_width;
+    float *taps = draft->scratch.next;
+    for (size_t i = 0; i < features->tap_count; i++)
+        memcpy(taps + i * width, target->stream_LD + features->tap_layers[i] * width,
+               width * sizeof *taps);
+    dn_spec_norm(draft->spec, features->all_taps_norm, taps, taps, features->tap_count * width);
+    for (size_t i = 0; i < features->tap_count; i++)
+        dn_spec_norm(draft->spec, features->tap_norms[i], taps + i * width, taps + i * width,
+                     width);
+    if (features->mix.matrix)
+        dn_spec_linear(draft->spec, features->mix, taps, state_D);
+    else
+        memcpy(state_D, taps, width * sizeof *state_D);
+}
+
+void dn_spec_own_state(const dn_spec_sequence *draft, float *state_D)
+{
+    const dn_model *model = draft->spec->model;
+    dn_norm norm = model->features.feeds_back_normed ? model->final_norm : (dn_norm){0};
+    dn_spec_norm(draft->spec, norm, draft->stream_LD + model->layer_count * model->width, state_D,
+                 model->width);
+}
