@@ -86,6 +86,10 @@ const char *dunlin_describe(const dunlin_model *model);
  * fail likewise, and the model must be closed and opened again. */
 dunlin_status dunlin_health(dunlin_model *model, dunlin_error *error);
 
+/* Runs built-in random models on the options' `device` and on the CPU, and compares them. Wrong
+ * results are no error: the report, which docs/devices.md describes, says whether it "passed". */
+dunlin_status dunlin_check(const char *options_json, char **report_json, dunlin_error *error);
+
 enum { DUNLIN_MAX_DRAFT = 32 }; /* tokens that speculation guesses for a choice in one step */
 
 typedef struct {

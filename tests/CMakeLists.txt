@@ -103,3 +103,9 @@ target_link_options(dunlin_short_of_memory PRIVATE ${wrapped} -Wl,--wrap=main)
 if(cuda_version)
   add_subdirectory(cuda)
 endif()
+
+# And again, with the CPU standing in for the accelerators.
+add_executable(dunlin_on_fake_devices faults/devices.c)
+target_link_libraries(dunlin_on_fake_devices PRIVATE dunlin_cli)
+target_link_options(dunlin_on_fake_devices PRIVATE
+                    -Wl,--wrap=dn_cuda_executor -Wl,--wrap=dn_pjrt_executor)

@@ -24,7 +24,6 @@ WITHOUT_EFFECT = {
     "block_size",
     "compilation_config",
     "cpu_offload_gb",
-    "device",
     "disable_custom_all_reduce",
     "disable_log_stats",
     "distributed_executor_backend",
@@ -45,6 +44,9 @@ def _library_options(given: dict[str, Any]) -> dict[str, Any]:
         del options["hf_token"]
     if options.get("dtype") is not None:
         options["dtype"] = str(options["dtype"]).removeprefix("torch.")
+    for name in ("device", "pjrt_plugin"):  # which may be a torch.device and a Path
+        if options.get(name) is not None:
+            options[name] = str(options[name])
     return options
 
 

@@ -1,8 +1,8 @@
 /* Pulling and inspecting a model, which load no weights. */
-#include "api/device.h"
+#include "api/check/opening.h"
 #include "api/preparation.h"
 #include "base/floats.h"
-#include "executor/cpu/cpu.h"
+#include "executor/ranks/processes.h"
 
 /* The model need not fit, since another machine may run it. */
 static dunlin_status pull_small_files(dunlin_model *model, dunlin_error *error)
@@ -16,8 +16,8 @@ static dunlin_status pull_small_files(dunlin_model *model, dunlin_error *error)
     DN_TRY(status);
     DN_TRY(dn_model_assume_format(model, error));
     DN_TRY(dn_model_draw_draft(model, error));
-    DN_TRY(dn_cpu_executor.attach(&(dn_device_request){"cpu"}, &model->device, error));
-    DN_TRY(dn_model_plan(model, model->device, 0, error));
+    DN_TRY(dn_device_attach_cpu(&model->choice.device, error));
+    DN_TRY(dn_model_plan(model, model->choice.device, 0, error));
     return dn_model_check_small_files(model, true, error);
 }
 
@@ -81,7 +81,15 @@ static dunlin_status plan_all_ranks(void *context, dn_device *device, dunlin_err
             all.shortage = plan->shortage;
     }
     *plan = all;
-    return job->must_fit ? dn_plan_require_fit(plan, error) : DUNLIN_OK;
+    if (!job->must_fit)
+        return DUNLIN_OK;
+    DN_TRY(dn_plan_require_fit(plan, error));
+    /* A job that is started for this device could not fall back to one that takes more ranks. */
+    const dn_options *options = &job->model->options;
+    if (dn_device_is_guess(options) &&
+        dn_process_count(device->kind, options->mesh) != dn_mesh_size(&options->mesh))
+        return dn_opening_check(device, plan->executor.models, error);
+    return DUNLIN_OK;
 }
 
 /* On the device that opening would choose, or if the model fits none, on the first that runs it. */
@@ -89,11 +97,12 @@ static dunlin_status plan_to_inspect(dunlin_model *model, dn_buffer *by_rank, du
 {
     inspection job = {model, by_rank, .must_fit = true};
     dunlin_status status =
-        dn_device_choose(&model->options, plan_all_ranks, &job, &model->device, error);
+        dn_device_choose(&model->options, plan_all_ranks, &job, &model->choice, error);
     if (status == DUNLIN_OK || model->plan.shortage.status == DUNLIN_OK)
         return status;
     job.must_fit = false;
-    return dn_device_choose(&model->options, plan_all_ranks, &job, &model->device, error);
+    dn_device_choice_free(&model->choice);
+    return dn_device_choose(&model->options, plan_all_ranks, &job, &model->choice, error);
 }
 
 static dunlin_status inspect(dunlin_model *model, dn_buffer *extra, dunlin_error *error)

@@ -81,11 +81,14 @@ dunlin_status dn_job_check_ranks(const dn_device *device, const dn_mesh *mesh, d
                          dn_rank_count() == 1 ? "" : "s");
 }
 
-static dunlin_status send_invitations(const char *name, json_object *options, dunlin_error *error)
+static dunlin_status send_invitations(const char *name, const dn_options *options,
+                                      dunlin_error *error)
 {
+    /* Which may have come from this rank's environment. */
+    DN_TRY(dn_json_set(options->json, "device", json_object_new_string(options->device), error));
     /* Each host has its own HF_TOKEN: a secret does not cross the network in the clear. */
-    json_object_object_del(options, "hf_token");
-    const char *text = dn_json_dump(options);
+    json_object_object_del(options->json, "hf_token");
+    const char *text = dn_json_dump(options->json);
     if (!text)
         return dn_fail_memory(error);
     if (!atomic_exchange(&followers_wait, false))
@@ -108,7 +111,7 @@ dunlin_status dn_job_invite(const char *name, const char *options_json, dunlin_e
         dn_rank_count() != options.mesh.stages)
         status = refuse_rank_count(&options.mesh, error);
     if (status == DUNLIN_OK && dn_rank_count() > 1)
-        status = send_invitations(name ? name : "", options.json, error);
+        status = send_invitations(name ? name : "", &options, error);
     json_object_put(options.json);
     return status;
 }

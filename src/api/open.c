@@ -1,5 +1,5 @@
 /* Opening a model, on rank 0 and on those that follow it. */
-#include "api/device.h"
+#include "api/check/opening.h"
 #include "api/job.h"
 #include "api/preparation.h"
 #include "base/clock.h"
@@ -18,16 +18,28 @@ static dunlin_status plan_to_run(void *context, dn_device *device, dunlin_error 
     return dn_plan_require_fit(&model->plan, error);
 }
 
-/* Refuses what cannot run, or cannot fit, before any weights are downloaded. */
-static dunlin_status check_before_weights(dunlin_model *model, dunlin_error *error)
+/* With the weights' real forms. */
+static dunlin_status plan_and_check(void *context, dn_device *device, dunlin_error *error)
+{
+    dunlin_model *model = context;
+    DN_TRY(plan_to_run(model, device, error));
+    if (dn_device_is_cpu(device))
+        return DUNLIN_OK;
+    return dn_opening_check(device, model->plan.executor.models, error);
+}
+
+static dunlin_status draw_from_config(dunlin_model *model, dunlin_error *error)
 {
     DN_TRY(dn_model_draw(model, NULL, error));
     DN_TRY(dn_model_assume_format(model, error));
     /* A config's dtype is only a hint, so real weights get the benefit of the doubt. */
     if (!model->options.dummy)
         dn_weights_presume_bf16(&model->target.blueprint);
-    DN_TRY(dn_model_draw_draft(model, error));
-    DN_TRY(dn_device_choose(&model->options, plan_to_run, model, &model->device, error));
+    return dn_model_draw_draft(model, error);
+}
+
+static dunlin_status check_before_weights(dunlin_model *model, dunlin_error *error)
+{
     if (dn_own_rank() != 0)
         return DUNLIN_OK;
     /* With nothing to download, the tokenizer is read only once, beside the weights. */
@@ -49,8 +61,7 @@ static dunlin_status find_weights(dunlin_model *model, dunlin_error *error)
     DN_TRY(dn_weights_match(&model->target.blueprint, &model->target.quantization, error));
     if (model->plan.executor.models[DN_TARGET].kv_type == DN_FP8)
         DN_TRY(dn_read_kv_scales(&model->target.blueprint, error));
-    DN_TRY(dn_model_draw_draft(model, error));
-    return plan_to_run(model, model->device, error);
+    return dn_model_draw_draft(model, error);
 }
 
 typedef struct {
@@ -120,16 +131,28 @@ static dunlin_status load(dunlin_model *model, dunlin_error *error)
     return DUNLIN_OK;
 }
 
+/* What cannot run, or cannot fit, is refused before any weights are downloaded. */
+static dunlin_status find_device_and_weights(dunlin_model *model, dunlin_error *error)
+{
+    model->choice.agree = dn_job_agree;
+    DN_TRY(dn_device_choose(&model->options, plan_to_run, model, &model->choice, error));
+    DN_TRY(dn_job_agree(check_before_weights(model, error), error));
+    DN_TRY(dn_job_agree(find_weights(model, error), error));
+    return dn_device_choose(&model->options, plan_and_check, model, &model->choice, error);
+}
+
 /* Every rank calls this with the same arguments. Close *model also after a failure. */
 static dunlin_status open_rank(const char *name, const char *options_json, dunlin_model **model,
                                dunlin_error *error)
 {
     dunlin_status status = dn_model_begin(name, options_json, model, error);
     if (status == DUNLIN_OK)
-        status = check_before_weights(*model, error);
+        status = draw_from_config(*model, error);
     DN_TRY(dn_job_agree(status, error));
     assert(status == DUNLIN_OK);
-    DN_TRY(dn_job_agree(find_weights(*model, error), error));
+    DN_TRY(find_device_and_weights(*model, error));
+    if (dn_own_rank() == 0)
+        dn_device_announce(&(*model)->choice, &(*model)->options);
     DN_TRY(dn_job_settle(&(*model)->plan, &(*model)->target, error));
     DN_TRY(dn_job_agree(load(*model, error), error));
     /* Until here there is no limit, since one rank may have far more to download than another. */

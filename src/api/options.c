@@ -6,6 +6,7 @@
 #include "engine/options/check.h"
 #include "text/reply/formats.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 dunlin_status dn_parse_options_text(const char *text, const char *name, json_object **object,
@@ -214,6 +215,40 @@ static void read_mesh(reader *in, dn_options *options)
                        dn_mesh_size(mesh), DN_MAX_RANKS);
 }
 
+static const char *variable(const char *name)
+{
+    const char *text = getenv(name);
+    return text && *text ? text : NULL;
+}
+
+static void read_device(reader *in, dn_options *options)
+{
+    static const char names[] = "auto|cpu|cuda|cuda:0|tpu|pjrt";
+    dn_fields *fields = &in->fields;
+    const char *plugin = dn_field_string(fields, key(in, "pjrt_plugin"), NULL);
+    const char *given = dn_field_string(fields, key(in, "device"), plugin ? "pjrt" : NULL);
+    const char *name = given ? given : variable("DUNLIN_DEVICE");
+    if (name && !dn_among(names, name))
+        dn_fields_fail(fields, "device", "%s must be auto, cpu, cuda, tpu or pjrt, not \"%.40s\"%s",
+                       given ? "device" : "DUNLIN_DEVICE", name,
+                       strstr(name, "cuda:") ? "; CUDA_VISIBLE_DEVICES chooses the GPU" : "");
+    if (plugin && !*plugin)
+        dn_fields_fail(fields, "pjrt_plugin", "pjrt_plugin is empty");
+    options->device = !name ? "auto" : strcmp(name, "cuda:0") == 0 ? "cuda" : name;
+    options->pjrt_plugin = plugin ? plugin : variable("DUNLIN_PJRT_PLUGIN");
+}
+
+dunlin_status dn_options_parse_for_check(const char *text, dn_options *options, dunlin_error *error)
+{
+    *options = (dn_options){.mesh = DN_ONE_RANK};
+    DN_TRY(dn_parse_options_text(text, "the options", &options->json, error));
+    reader in = {.fields = {options->json, error, DUNLIN_OK}};
+    read_device(&in, options);
+    options->only = dn_field_string(&in.fields, key(&in, "only"), "");
+    refuse_unread(&in, options->json);
+    return in.fields.status;
+}
+
 dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_error *error)
 {
     static const char *const formats[] = {"auto", "safetensors", "dummy"};
@@ -234,6 +269,7 @@ dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_err
 
     options->dummy =
         dn_field_choice(fields, key(&in, "load_format"), 0, formats, DN_COUNT(formats)) == 2;
+    read_device(&in, options);
     read_dtype(&in, options);
     options->expand_latents = dn_field_choice(fields, key(&in, "mla"), 0, forms, DN_COUNT(forms));
     options->seed = (uint64_t)dn_field_integer(fields, key(&in, "seed"), 0, INT64_MIN, INT64_MAX);

@@ -28,7 +28,10 @@ typedef struct {
 
 /* Sizes of 0 were not given. */
 typedef struct {
-    json_object *json; /* owns the strings and objects below */
+    json_object *json;       /* owns the strings and objects below */
+    const char *device;      /* "auto", or a name of api/device.c */
+    const char *pjrt_plugin; /* NULL: look for one */
+    const char *only;        /* of dunlin_check */
     dn_hub_options hub;
     const char *tokenizer, *chat_template, *generation_config;
     const char *tool_call_parser, *reasoning_parser; /* NULL: the template's */
@@ -59,5 +62,8 @@ dunlin_status dn_parse_request_options(const char *text, unsigned place, json_ob
 
 /* Release options->json also after a failure. */
 dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_error *error);
+/* The same for the few options of dunlin_check. */
+dunlin_status dn_options_parse_for_check(const char *text, dn_options *options,
+                                         dunlin_error *error);
 
 #endif

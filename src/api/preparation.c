@@ -43,8 +43,7 @@ void dunlin_close(dunlin_model *model)
     }
     if (model->executor)
         model->executor->kind->close(model->executor);
-    if (model->device)
-        model->device->kind->detach(model->device);
+    dn_device_choice_free(&model->choice);
     dn_pool_free(model->pool);
     dn_checkpoint_free(&model->draft);
     dn_checkpoint_free(&model->target);

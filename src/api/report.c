@@ -122,6 +122,7 @@ static void add_plan(dn_buffer *out, const dunlin_model *model, const dn_footpri
     add_text(out, "kv_format", dn_float_name(setup->models[DN_TARGET].kv_type));
     add_text(out, "device", setup->device->name);
     add_text(out, "device_description", setup->device->description);
+    add_text(out, "passed_over", model->choice.passed_over.data);
     add_text(out, "kernels", plan->footprint.kernels);
     add_text(out, "cpu", plan->machine.cpu_name);
     add_size(out, "threads", setup->threads);

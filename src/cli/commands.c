@@ -53,7 +53,7 @@ const dn_command dn_commands[] = {
      .main = dn_bench_main,
      .operands = "MODEL",
      .summary = "Measure prefill and decode speed",
-     .details = "Speeds are medians, summed over the batch, beside this machine's limits.\n",
+     .details = "Speeds are medians, summed over the batch, beside the device's limits.\n",
      .examples = "  dunlin bench " SMOL "\n"
                  "  dunlin bench " SMOL " --depth 4K --input-len 0 --json\n"},
     {.name = "eval",
@@ -65,5 +65,14 @@ const dn_command dn_commands[] = {
                 "run: by default of the same checkpoint, with nothing quantised at load.\n",
      .examples = "  dunlin eval " SMOL " --text book.txt --quantization int4\n"
                  "  dunlin eval ./my-awq-model --text book.txt --against " SMOL "\n"},
+    {.name = "check",
+     .bit = DN_FOR_CHECK,
+     .main = dn_check_main,
+     .operands = "[--device NAME]",
+     .summary = "Check that Dunlin computes rightly on a device",
+     .details = "Runs built-in random models on the device and on the CPU, and fails if their\n"
+                "logits or draws differ. It needs no files.\n",
+     .examples = "  dunlin check --device tpu\n"
+                 "  dunlin check --device pjrt --pjrt-plugin ./plugin.so --only cache\n"},
     {0},
 };

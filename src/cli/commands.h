@@ -8,7 +8,7 @@
 typedef dunlin_status dn_command_main(const dn_arguments *arguments, dunlin_error *error);
 
 dn_command_main dn_run_main, dn_pull_main, dn_inspect_main, dn_bench_main, dn_eval_main;
-dn_command_main dn_serve_main, dn_run_batch_main;
+dn_command_main dn_serve_main, dn_run_batch_main, dn_check_main;
 
 typedef struct {
     const char *name;
@@ -29,11 +29,19 @@ extern const dn_command dn_commands[];
 dunlin_status dn_open_model(const dn_arguments *arguments, dunlin_model **model,
                             dunlin_error *error);
 dunlin_stats dn_model_stats(dunlin_model *model);
+/* The report of dunlin_inspect, to release with json_object_put. */
+dunlin_status dn_inspect_model(const dn_arguments *arguments, json_object **report,
+                               dunlin_error *error);
+/* Parses a report of the library's, and frees its text. */
+dunlin_status dn_take_report(char *text, json_object **report, dunlin_error *error);
 /* The model's report as an object, to release with json_object_put. */
 dunlin_status dn_model_report(const dunlin_model *model, json_object **report, dunlin_error *error);
 /* One numeric member of that report. */
 dunlin_status dn_model_number(const dunlin_model *model, const char *key, double *value,
                               dunlin_error *error);
+
+/* Prints a line on what the report's model runs on. */
+void dn_print_device(const json_object *report);
 
 typedef struct {
     const char *key;

@@ -4,7 +4,6 @@
 #include "cli/run/terminal.h"
 
 #include <stdio.h>
-#include <string.h>
 
 #define LABEL "%-16s"
 
@@ -44,8 +43,10 @@ static void print_arithmetic(const json_object *report)
     printf(LABEL "weights %s, activations %s, KV %s\n", "Formats",
            dn_object_shown(report, "weight_format"), dn_object_shown(report, "activation_format"),
            dn_object_shown(report, "kv_format"));
-    printf(LABEL "%s, %s threads, on %s\n", "Kernels", dn_object_shown(report, "kernels"),
-           dn_object_shown(report, "threads"), dn_object_shown(report, "cpu"));
+    printf(LABEL, "Kernels");
+    dn_print_device(report);
+    if (dn_json_text(report, "passed_over"))
+        printf(LABEL "%s\n", "Passed over", dn_json_text(report, "passed_over"));
 }
 
 static void print_ranks(const json_object *report)
@@ -94,16 +95,12 @@ static void print_memory(const json_object *report)
 
 dunlin_status dn_inspect_main(const dn_arguments *arguments, dunlin_error *error)
 {
-    const char *options;
-    char *text;
     json_object *report;
-    DN_TRY(dn_object_text(arguments->model_options, &options, error));
-    DN_TRY(dunlin_inspect(arguments->model, options, &text, error));
-    dunlin_status status = dn_json_parse(text, strlen(text), "the model's report", &report, error);
-    dunlin_free(text);
-    if (status == DUNLIN_OK && dn_option_on(arguments, "json")) {
+    DN_TRY(dn_inspect_model(arguments, &report, error));
+    dunlin_status status = DUNLIN_OK;
+    if (dn_option_on(arguments, "json")) {
         status = dn_print_json(report, error);
-    } else if (status == DUNLIN_OK) {
+    } else {
         printf(LABEL "%s\n", "Model", arguments->model);
         print_architecture(report);
         print_arithmetic(report);

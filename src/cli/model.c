@@ -25,6 +25,34 @@ dunlin_status dn_open_model(const dn_arguments *arguments, dunlin_model **model,
     return dunlin_open(arguments->model, options, model, error);
 }
 
+dunlin_status dn_take_report(char *text, json_object **report, dunlin_error *error)
+{
+    dunlin_status status = dn_json_parse(text, strlen(text), "the library's report", report, error);
+    dunlin_free(text);
+    return status;
+}
+
+dunlin_status dn_inspect_model(const dn_arguments *arguments, json_object **report,
+                               dunlin_error *error)
+{
+    const char *options;
+    char *text;
+    DN_TRY(dn_object_text(arguments->model_options, &options, error));
+    DN_TRY(dunlin_inspect(arguments->model, options, &text, error));
+    return dn_take_report(text, report, error);
+}
+
+void dn_print_device(const json_object *report)
+{
+    const char *device = dn_object_shown(report, "device");
+    if (strcmp(device, "cpu") == 0)
+        printf("%s, %s threads, on %s\n", dn_object_shown(report, "kernels"),
+               dn_object_shown(report, "threads"), dn_object_shown(report, "cpu"));
+    else
+        printf("%s, on %s (--device %s)\n", dn_object_shown(report, "kernels"),
+               dn_object_shown(report, "device_description"), device);
+}
+
 dunlin_status dn_model_report(const dunlin_model *model, json_object **report, dunlin_error *error)
 {
     const char *text = dunlin_describe(model);

@@ -3,6 +3,7 @@
 #define DUNLIN_QUANT_SOURCE_H
 
 #include "quant/stored.h"
+#include "quant/weight.h"
 
 /* Some rows of a module: every `row_step`th, and if `transposed`, as columns. */
 typedef struct {
@@ -23,7 +24,7 @@ typedef enum {
     DN_USE_BIAS
 } dn_weight_use;
 
-typedef struct dn_weight_source {
+struct dn_weight_source {
     dn_site site;
     dn_cut cut;
     bool input_major; /* its floats are stored as [columns, rows] */
@@ -34,7 +35,11 @@ typedef struct dn_weight_source {
     const dn_tensors *tensors;
     const dn_tensor *tensor; /* NULL: dummy weights */
     uint64_t seed;           /* of those, and of a dummy `stored` */
-} dn_weight_source;
+
+    /* A source in memory has only these. It is opened whole, and never converted. */
+    const dn_weight_form *form;
+    const dn_weight_rows *all_rows;
+};
 
 static inline bool dn_stays_float(const dn_weight_source *source)
 {

@@ -8,7 +8,7 @@
 #include "quant/coding.h"
 #include "quant/rounding.h"
 
-/* Where a weight's values are: in a checkpoint, or made from a seed. */
+/* Where a weight's values are: in a checkpoint or in memory, or made from a seed. */
 typedef struct dn_weight_source dn_weight_source;
 
 typedef enum { DN_AS_STORED, DN_TO_FP8, DN_TO_INT8, DN_TO_INT4 } dn_quantize_to;

@@ -105,14 +105,22 @@ def environment(extra):
     return {**kept, "HF_HUB_OFFLINE": "1", "HOME": "/nonexistent", "TERM": "xterm", **extra}
 
 
-def dunlin(*words, status=0, piped=b"", stdout=subprocess.PIPE, **env):
+def dunlin(
+    *words,
+    status=0,
+    piped=b"",
+    stdout=subprocess.PIPE,
+    command=DUNLIN,
+    patience_s=PATIENCE_S,
+    **env,
+):
     result = subprocess.run(
-        [DUNLIN, *words],
+        [command, *words],
         input=piped,
         stdout=stdout,
         stderr=subprocess.PIPE,
         env=environment(env),
-        timeout=PATIENCE_S,
+        timeout=patience_s,
     )
     result.stdout, result.stderr = (result.stdout or b"").decode(), result.stderr.decode()
     assert result.returncode == status, result.stderr

@@ -259,7 +259,7 @@ static dunlin_status read_flag(parser *p, char *word)
 static dunlin_status read_operand(const parser *p, const char *word)
 {
     dn_arguments *arguments = p->arguments;
-    if (!arguments->model)
+    if (!arguments->model && p->command != DN_FOR_CHECK)
         arguments->model = word;
     else if (!arguments->prompt && p->command == DN_FOR_RUN)
         arguments->prompt = word;
@@ -319,7 +319,8 @@ dunlin_status dn_parse_arguments(unsigned command, char *const *words, dn_argume
         if (dn_option_on(arguments, "help"))
             return DUNLIN_OK;
     }
-    DN_TRY(settle_model(&p));
+    if (command != DN_FOR_CHECK)
+        DN_TRY(settle_model(&p));
     return check_required(&p);
 }
 

@@ -77,7 +77,7 @@ static dunlin_status apply_thread_binding(dunlin_error *error)
 
 dunlin_status dn_apply_environment(unsigned command, dn_arguments *arguments, dunlin_error *error)
 {
-    if (command == DN_FOR_PULL)
+    if (command & (DN_FOR_PULL | DN_FOR_CHECK))
         return DUNLIN_OK;
     if (command == DN_FOR_SERVE)
         DN_TRY(apply_api_key(arguments->command_options, error));

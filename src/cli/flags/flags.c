@@ -25,8 +25,8 @@ enum {
 #define RANGE(least_, most_) .least = (least_), .most = (most_)
 #define FROM(least_) RANGE(least_, INT32_MAX)
 
-static const char no_gpu[] = "Dunlin runs on the CPU";
-static const char no_compiler[] = "Dunlin compiles nothing at start-up";
+static const char no_such[] = "Dunlin has no such setting";
+static const char no_compiler[] = "the device decides what is compiled";
 static const char own_logs[] = "Dunlin logs one line per request, without its text";
 
 // clang-format off
@@ -50,7 +50,7 @@ static const dn_flag OWN_FLAGS[] = {
     {COMMAND("context", "N", SIZE, DN_FOR_EVAL, "Tokens in a window (512)"), FROM(2)},
     {COMMAND("min-context", "N", SIZE, DN_FOR_EVAL, "Tokens at a window's start that are not scored (1)"), FROM(1)},
     {COMMAND("max-windows", "N", INTEGER, DN_FOR_EVAL, "Score only the first N windows (all)"), FROM(1)},
-    {COMMAND("json", NULL, BOOL, DN_FOR_INSPECT | DN_FOR_BENCH | DN_FOR_EVAL, "Print one JSON object")},
+    {COMMAND("json", NULL, BOOL, DN_FOR_INSPECT | DN_FOR_BENCH | DN_FOR_EVAL | DN_FOR_CHECK, "Print one JSON object")},
 
     {COMMAND("host", "HOST", TEXT, DN_FOR_SERVE, "Address to listen on (127.0.0.1)")},
     {COMMAND("port", "PORT", INTEGER, DN_FOR_SERVE, "Port to listen on (8000)"), RANGE(0, 65535)},
@@ -69,9 +69,12 @@ static const dn_flag OWN_FLAGS[] = {
     {COMMAND("default-chat-template-kwargs", "JSON", JSON, WRITERS, "Variables for the chat template")},
 
     {COMMAND("model", "MODEL", TEXT, ALL, "Another way to give MODEL")},
-    {COMMAND("verbose", NULL, BOOL, ALL, "Log details, such as each tensor as it loads"), .short_name = "v"},
-    {COMMAND("help", NULL, BOOL, ALL, "Show this help"), .short_name = "h"},
+    {COMMAND("verbose", NULL, BOOL, ALL | DN_FOR_CHECK, "Log details, such as each tensor as it loads"), .short_name = "v"},
+    {COMMAND("help", NULL, BOOL, ALL | DN_FOR_CHECK, "Show this help"), .short_name = "h"},
 
+    {MODEL("device", "NAME", TEXT, LOADERS | DN_FOR_CHECK, "auto, cpu, cuda, tpu or pjrt (auto: the best one here)"), .choices = "auto|cpu|cuda|tpu|pjrt|cuda:0"},
+    {MODEL("pjrt-plugin", "FILE", TEXT, LOADERS | DN_FOR_CHECK, "The plug-in for pjrt or tpu (where its wheel put it)")},
+    {MODEL("only", "TEXT", TEXT, DN_FOR_CHECK, "Run only the cases with this in their names (all)")},
     {MODEL("revision", "REV", TEXT, ALL, "Branch, tag or commit on the hub (main)")},
     {MODEL("download-dir", "DIR", TEXT, ALL, "Cache folder (the Hugging Face cache)")},
     {MODEL("hf-token", "TOKEN", TEXT, ALL, "Access token for gated models (HF_TOKEN)"), .secret = true},
@@ -108,11 +111,10 @@ static const dn_flag OWN_FLAGS[] = {
     {MODEL("generation-config", "SOURCE", TEXT, WRITERS, "Sampling defaults: auto, vllm (none) or a folder")},
     {MODEL("override-generation-config", "JSON", JSON, WRITERS, "Object merged over those defaults")},
 
-    {IGNORED("swap-space", NUMBER, no_gpu)},
-    {IGNORED("cpu-offload-gb", NUMBER, no_gpu)},
-    {IGNORED("device", TEXT, no_gpu)},
-    {IGNORED("disable-custom-all-reduce", BOOL, no_gpu)},
-    {IGNORED("attention-backend", TEXT, no_gpu)},
+    {IGNORED("swap-space", NUMBER, no_such)},
+    {IGNORED("cpu-offload-gb", NUMBER, no_such)},
+    {IGNORED("disable-custom-all-reduce", BOOL, no_such)},
+    {IGNORED("attention-backend", TEXT, no_such)},
     {IGNORED("enforce-eager", BOOL, no_compiler)},
     {IGNORED("compilation-config", JSON, no_compiler), .short_name = "cc"},
     {IGNORED("max-seq-len-to-capture", SIZE, no_compiler)},

@@ -14,6 +14,7 @@ enum {
     DN_FOR_SERVE = 16,
     DN_FOR_RUN_BATCH = 32,
     DN_FOR_EVAL = 64,
+    DN_FOR_CHECK = 128, /* takes no model */
     DN_FOR_RANKS =
         DN_FOR_RUN | DN_FOR_BENCH | DN_FOR_SERVE | DN_FOR_RUN_BATCH /* may have several */
 };

@@ -16,7 +16,7 @@ const char *const dn_flag_titles[] = {
 
 void dn_print_overview(void)
 {
-    puts("Dunlin runs Hugging Face language models on CPUs.\n\n"
+    puts("Dunlin runs Hugging Face language models on CPUs, GPUs and TPUs.\n\n"
          "Usage: dunlin COMMAND MODEL [FLAGS]\n\n"
          "MODEL is a folder or a hub id.\n\n"
          "Commands:");
@@ -86,8 +86,10 @@ static void print_names(dn_flag_target target)
 
 void dn_print_help(const dn_command *command)
 {
-    printf("Usage: dunlin %s %s [FLAGS]\n\n%s. MODEL is a folder or a hub id.\n%s\nExamples:\n%s",
-           command->name, command->operands, command->summary, command->details, command->examples);
+    printf("Usage: dunlin %s %s [FLAGS]\n\n%s.%s\n%s\nExamples:\n%s", command->name,
+           command->operands, command->summary,
+           command->bit == DN_FOR_CHECK ? "" : " MODEL is a folder or a hub id.", command->details,
+           command->examples);
     for (dn_flag_target target = DN_TO_COMMAND; target <= DN_TO_MODEL; target++)
         print_group(command, target);
     if (command->bit == DN_FOR_SERVE) {

@@ -68,7 +68,7 @@ void dn_print_manual(void)
 {
     printf(".TH DUNLIN 1 \"\" \"dunlin %s\" \"User Commands\"\n", dunlin_version());
     puts(".nh\n.ad l\n"
-         ".SH NAME\ndunlin \\- run and serve Hugging Face language models on CPUs\n"
+         ".SH NAME\ndunlin \\- run and serve Hugging Face language models on CPUs, GPUs and TPUs\n"
          ".SH SYNOPSIS\n.B dunlin\n.I COMMAND MODEL\n.RI [ FLAGS ]\n"
          ".SH DESCRIPTION\n"
          "MODEL is a folder or a hub id. Results go to standard output, and logs and progress\n"
@@ -84,6 +84,7 @@ void dn_print_manual(void)
          "As for Hugging Face's own tools, whose cache Dunlin shares.\n"
          ".TP\n.B VLLM_API_KEY, VLLM_LOGGING_LEVEL, VLLM_CPU_KVCACHE_SPACE, "
          "VLLM_CPU_OMP_THREADS_BIND\nAs for vLLM.\n"
+         ".TP\n.B DUNLIN_DEVICE, DUNLIN_PJRT_PLUGIN\nThe defaults of those two flags.\n"
          ".TP\n.B DUNLIN_ISA\nThe highest kernel tier to use, such as avx2 or portable.\n"
          ".SH EXIT STATUS\n0 for success, 1 for a failure and 2 for a usage error.\n"
          ".SH SEE ALSO\nThe full manual is installed under share/doc/dunlin.");

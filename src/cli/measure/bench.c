@@ -263,8 +263,8 @@ static void print_text(const benchmark *bench, const char *model, bool profiles)
     const json_object *report = bench->report;
     printf("Model    %s, %s weights, loaded in %.2f s\n", model,
            dn_object_shown(report, "weight_format"), bench->load_s);
-    printf("Kernels  %s, %s threads, on %s\n", dn_object_shown(report, "kernels"),
-           dn_object_shown(report, "threads"), dn_object_shown(report, "cpu"));
+    printf("Kernels  ");
+    dn_print_device(report);
     printf("Runs     median of %zu, batch size %zu, after %zu tokens of context\n",
            bench->repetitions, bench->workload.batch_size, bench->workload.depth);
     print_phase("Prefill", bench->input_len, bench->prefill_rate, prefill_flops_per_s(bench),

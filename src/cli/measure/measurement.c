@@ -22,9 +22,10 @@ dunlin_status dn_print_measurement(const char *model, const json_object *report,
                                    const dn_figure *figures, size_t count, dunlin_error *error)
 {
     static const char *const copied[] = {
-        "cpu",           "kernels",           "threads",       "weight_bytes",
-        "weight_format", "activation_format", "kv_format",     "speculation",
-        "ranks",         "prefill_profile",   "decode_profile"};
+        "device",        "device_description", "cpu",           "kernels",
+        "threads",       "weight_bytes",       "weight_format", "activation_format",
+        "kv_format",     "speculation",        "ranks",         "prefill_profile",
+        "decode_profile"};
     json_object *result = json_object_new_object();
     dunlin_status status = dn_json_set(result, "model", json_object_new_string(model), error);
     for (size_t i = 0; i < DN_COUNT(copied) && status == DUNLIN_OK; i++)

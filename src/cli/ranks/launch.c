@@ -48,20 +48,15 @@ static void stay_off_the_network_on_one_host(void)
         setenv("OMPI_MCA_btl", "self,vader", false);
 }
 
-/* A device may hold a whole stage in one process. Asking also means that a mistake costs none. */
+/* How many depends on the device. Asking also means that a mistake costs no processes. */
 static dunlin_status count_processes(const dn_arguments *arguments, size_t *count,
                                      dunlin_error *error)
 {
-    const char *options;
-    char *report;
-    DN_TRY(dn_object_text(arguments->model_options, &options, error));
-    DN_TRY(dunlin_inspect(arguments->model, options, &report, error));
-    json_object *facts = NULL;
-    dunlin_status status = dn_json_parse(report, strlen(report), "the report", &facts, error);
-    *count = json_object_get_uint64(dn_json_get(facts, "ranks"));
-    json_object_put(facts);
-    dunlin_free(report);
-    return status;
+    json_object *report;
+    DN_TRY(dn_inspect_model(arguments, &report, error));
+    *count = (size_t)dn_object_number(report, "ranks");
+    json_object_put(report);
+    return DUNLIN_OK;
 }
 
 dunlin_status dn_run_on_ranks(const dn_command *command, const dn_arguments *arguments,

@@ -70,6 +70,10 @@ dunlin_status dn_weight_open(const dn_weight_source *source, dn_range rows, dn_r
     dn_range cut_rows = cut->transposed ? columns : rows;
     *part->reading = (dn_weight_reading){cut->first_row + cut_rows.first * cut->row_step,
                                          cut_rows.count, cut->transposed ? rows : columns};
+    if (source->form) {
+        part->form = *source->form;
+        return DUNLIN_OK;
+    }
     if (source->stored)
         return open_stored(part, conversion, error);
     if (conversion->quantize != DN_AS_STORED && !dn_stays_float(source))

@@ -53,6 +53,8 @@ static size_t rows_in_a_piece(const dn_weight_part *part, size_t threads)
 {
     const dn_weight_source *source = part->source;
     const dn_weight_reading *reading = part->reading;
+    if (source->form)
+        return part->form.rows;
     size_t row_bytes = part->form.columns * dn_float_bytes(source->type);
     size_t bytes = dn_floats_are_scattered(source) ? SCATTERED_FLOATS_BYTES : PIECE_BYTES;
     if (reading->stored) {
@@ -231,6 +233,10 @@ static void read_pieces(void *context, size_t thread, size_t begin, size_t end)
         dunlin_error error;
         const dn_weight_part *part = &job->parts[job->pieces[i].part];
         task at = {job, thread, job->pieces[i], part, &job->workspaces[thread], &error};
+        if (part->source->form) {
+            hand_over(&at, *part->source->all_rows);
+            continue;
+        }
         dunlin_status status = !part->reading->stored         ? read_floats(&at)
                                : part->source->cut.transposed ? read_transposed_codes(&at)
                                                               : read_codes(&at);

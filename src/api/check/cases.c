@@ -1,0 +1,116 @@
+#include "api/check/cases.h"
+
+#include "api/check/rig.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* The long one reaches a second segment of keys. */
+enum { SHORT = DN_PAGE_TOKENS + 6, LONG = 270, ODD_CHUNK = 13 };
+
+static const uint32_t SOME_ORDER[1];
+
+// clang-format off
+#define INT4_TABLE {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}
+#define FP4_TABLE {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0}
+#define CODED(format_, ...) .format = (format_), .is_coded = true, .coding = {__VA_ARGS__}
+
+static const dn_weight_form
+    BF16 = {.format = "bf16", .type = DN_BF16},
+    F16 = {.format = "f16", .type = DN_F16},
+    F32 = {.format = "f32", .type = DN_F32},
+    FP8 = {CODED("fp8", DN_CODES_FP8, DN_SCALES_F32, 128), .rounding = {DN_ROUND_FP8, .group = 128}},
+    INT8 = {CODED("int8", DN_CODES_BYTE, .centre = 128)},
+    INT4 = {CODED("int4", DN_CODES_NIBBLE, DN_SCALES_F16, 64, true, 8, INT4_TABLE), .order = SOME_ORDER},
+    MXFP4 = {CODED("fp4", DN_CODES_NIBBLE, DN_SCALES_E8M0, 32, false, 12, FP4_TABLE)},
+    NVFP4 = {CODED("fp4", DN_CODES_NIBBLE, DN_SCALES_E4M3, 16, false, 12, FP4_TABLE)};
+
+const dn_check_case dn_check_cases[] = {
+    {"attention, MLP and experts",     {DN_LIKE_QWEN, &BF16, DN_DTYPE_AUTO, DN_BF16, LONG}},
+    {"windows, sinks and biases",      {DN_LIKE_GPT_OSS, &BF16, DN_DTYPE_AUTO, DN_BF16, LONG}},
+    {"latent attention and clusters",  {DN_LIKE_DEEPSEEK, &BF16, DN_DTYPE_AUTO, DN_BF16, LONG}},
+    {"float32, f32 weights",           {DN_LIKE_GPT_OSS, &F32, DN_DTYPE_FLOAT32, DN_F32, SHORT}},
+    {"float32, latent attention",      {DN_LIKE_DEEPSEEK, &BF16, DN_DTYPE_FLOAT32, DN_F32, SHORT}},
+    {"EAGLE-3 draft",                  {DN_LIKE_QWEN, &BF16, DN_DTYPE_AUTO, DN_BF16, SHORT, DN_LIKE_EAGLE3}},
+    {"MTP draft",                      {DN_LIKE_DEEPSEEK, &BF16, DN_DTYPE_AUTO, DN_BF16, SHORT, DN_LIKE_MTP}},
+    {"f16 weights",                    {DN_LIKE_QWEN, &F16, DN_DTYPE_AUTO, DN_BF16, SHORT}},
+    {"fp8 weights",                    {DN_LIKE_QWEN, &FP8, DN_DTYPE_AUTO, DN_BF16, SHORT}},
+    {"int8 weights",                   {DN_LIKE_QWEN, &INT8, DN_DTYPE_AUTO, DN_BF16, SHORT}},
+    {"int4 weights, zeros and order",  {DN_LIKE_QWEN, &INT4, DN_DTYPE_AUTO, DN_BF16, SHORT}},
+    {"mxfp4 weights",                  {DN_LIKE_GPT_OSS, &MXFP4, DN_DTYPE_AUTO, DN_BF16, SHORT}},
+    {"nvfp4 weights",                  {DN_LIKE_QWEN, &NVFP4, DN_DTYPE_AUTO, DN_BF16, SHORT}},
+    {"fp8 cache",                      {DN_LIKE_QWEN, &BF16, DN_DTYPE_AUTO, DN_FP8, SHORT}},
+    {"int8 cache",                     {DN_LIKE_GPT_OSS, &BF16, DN_DTYPE_AUTO, DN_I8, SHORT}},
+    {"fp8 cache of latents",           {DN_LIKE_DEEPSEEK, &BF16, DN_DTYPE_AUTO, DN_FP8, SHORT}},
+    {0},
+};
+// clang-format on
+
+enum { SPECIFIED, ON_CPU, TOGETHER, APART, ANSWERS };
+
+static dunlin_status answer_on_cpu(const dn_trial *trial, dn_device *cpu, dn_answer *answers,
+                                   dunlin_error *error)
+{
+    dn_rig rig;
+    dunlin_status status = dn_rig_open(&rig, trial, cpu, true, error);
+    if (status == DUNLIN_OK)
+        status = dn_rig_answer(&rig, (dn_batching){true, trial->step_tokens}, answers, error);
+    dn_rig_close(&rig);
+    return status;
+}
+
+static dunlin_status answer_on_device(const dn_trial *trial, dn_device *device, dn_answer **answers,
+                                      dn_check_result *result, dunlin_error *error)
+{
+    dn_rig rig;
+    dunlin_status status = dn_rig_open(&rig, trial, device, false, error);
+    if (status == DUNLIN_OK)
+        status =
+            dn_rig_answer(&rig, (dn_batching){true, trial->step_tokens}, answers[TOGETHER], error);
+    if (status == DUNLIN_OK)
+        status = dn_rig_answer(&rig, (dn_batching){false, ODD_CHUNK}, answers[APART], error);
+    result->wrong_draw = rig.wrong_draw;
+    dn_rig_close(&rig);
+    return status;
+}
+
+static double largest_difference(const dn_trial *trial, dn_answer **answers, size_t reference)
+{
+    double largest = 0;
+    for (size_t found = TOGETHER; found <= APART; found++)
+        largest = fmax(largest, dn_answers_differ(trial, answers[SPECIFIED], answers[reference],
+                                                  answers[found])
+                                    .largest);
+    return largest;
+}
+
+static dunlin_status compare(const dn_trial *trial, dn_device *device, dn_device *cpu,
+                             dn_answer **answers, dn_check_result *result, dunlin_error *error)
+{
+    for (size_t i = 0; i < ANSWERS; i++)
+        if (!(answers[i] = dn_answers_create(trial)))
+            return dn_fail_memory(error);
+    DN_TRY(answer_on_device(trial, device, answers, result, error));
+    DN_TRY(answer_on_cpu(trial, cpu, answers[ON_CPU], error));
+    DN_TRY(dn_answer_by_specification(trial, answers[SPECIFIED], error));
+    result->tolerance = trial->tolerance;
+    result->from_cpu = largest_difference(trial, answers, ON_CPU);
+    result->from_specification = largest_difference(trial, answers, SPECIFIED);
+    result->keeps_bits = dn_answers_have_same_bits(trial, answers[TOGETHER], answers[APART]);
+    return DUNLIN_OK;
+}
+
+dunlin_status dn_check_pattern(const dn_model_pattern *pattern, dn_device *device, dn_device *cpu,
+                               dn_check_result *result, dunlin_error *error)
+{
+    dn_trial trial;
+    dn_answer *answers[ANSWERS] = {0};
+    *result = (dn_check_result){0};
+    dunlin_status status = dn_pattern_prepare(pattern, &trial, error);
+    if (status == DUNLIN_OK)
+        status = compare(&trial, device, cpu, answers, result, error);
+    for (size_t i = 0; i < ANSWERS; i++)
+        free(answers[i]);
+    dn_trial_free(&trial);
+    return status;
+}

@@ -1,0 +1,12 @@
+/* What an accelerator must pass before it serves a model. */
+#ifndef DUNLIN_API_CHECK_OPENING_H
+#define DUNLIN_API_CHECK_OPENING_H
+
+#include "executor/executor.h"
+
+/* Runs a prompt and a decode step of the models' miniatures. Fails, saying what was wrong, unless
+ * logits and draws are the specification's. */
+dunlin_status dn_opening_check(dn_device *device, const dn_model_setup models[DN_MODELS],
+                               dunlin_error *error);
+
+#endif

@@ -1,0 +1,165 @@
+#include "api/check/patterns.h"
+
+#include <math.h>
+
+/* A miniature takes only the role and the form from a pattern's weight, so one serves for many. */
+enum { NORM = 1, BIAS, EMBEDDING, HEAD, ROUTER, LATENT_UP, JOIN, QKV, OUTPUT, UP, DOWN, WEIGHTS };
+enum { EXPERTS = DN_MINIATURE_EXPERTS, HEADS = DN_MINIATURE_LATENT_HEADS, ROTATED = 64 };
+
+static const dn_weight ROLES[WEIGHTS] = {
+    [NORM] = {.role = DN_WEIGHT_NORM, .name = "a norm", .part = DN_PART_ATTENTION},
+    [BIAS] = {.role = DN_WEIGHT_BIAS, .name = "a bias", .part = DN_PART_ATTENTION},
+    [EMBEDDING] = {.role = DN_WEIGHT_EMBEDDING, .name = "the embedding"},
+    [HEAD] = {.role = DN_WEIGHT_HEAD, .name = "the head", .part = DN_PART_HEAD},
+    [ROUTER] = {.role = DN_WEIGHT_ROUTER, .name = "a router", .part = DN_PART_MLP},
+    [LATENT_UP] = {.role = DN_WEIGHT_LATENT_UP, .name = "kv_b_proj", .part = DN_PART_ATTENTION},
+    [JOIN] = {.role = DN_WEIGHT_JOIN, .name = "a draft's join", .part = DN_PART_MLP},
+    [QKV] = {.role = DN_WEIGHT_INTO_ATTENTION, .name = "qkv_proj", .part = DN_PART_ATTENTION},
+    [OUTPUT] = {.role = DN_WEIGHT_OUTPUT, .name = "o_proj", .part = DN_PART_ATTENTION},
+    [UP] = {.role = DN_WEIGHT_GATE_UP, .name = "gate_up_proj", .part = DN_PART_MLP},
+    [DOWN] = {.role = DN_WEIGHT_DOWN, .name = "down_proj", .part = DN_PART_MLP},
+};
+
+static const dn_norm RMS = {NORM, 1e-5F};
+static const dn_mlp MLP = {{UP}, {UP}, {DOWN}}, BIASED_MLP = {{UP, BIAS}, {UP, BIAS}, {DOWN, BIAS}};
+static const float SOME_SCALE = 1;
+
+typedef struct {
+    size_t width;
+    dn_weight weights[WEIGHTS];
+    dn_weight_form forms[WEIGHTS];
+    dn_weight_source sources[WEIGHTS];
+    dn_mlp experts_E[EXPERTS];
+    dn_weight_id latent_up_N[HEADS];
+    dn_layer layers[2], draft_layer;
+    dn_model models[DN_MODELS];
+    float frequencies[ROTATED / 2];
+    int32_t token_V[1];
+} parts;
+
+static dn_model_block attention_of(dn_pattern_family family, size_t layer, parts *own)
+{
+    dn_attention_block heads = {.heads = 8, .kv_heads = 2, .head_dim = 128};
+    dn_weight_id bias = family == DN_LIKE_GPT_OSS ? BIAS : 0;
+    heads.query = heads.key = heads.value = (dn_linear){QKV, bias};
+    heads.output = (dn_linear){OUTPUT, bias};
+    heads.key_scale_K = heads.value_scale_K = &SOME_SCALE;
+    if (family == DN_LIKE_QWEN) {
+        heads.heads = 4;
+        heads.query_norm = heads.key_norm = RMS;
+    } else if (family == DN_LIKE_GPT_OSS) {
+        heads.head_dim = 64;
+        heads.window = layer == 0 ? 100 : 0;
+        heads.sinks_N = BIAS;
+    } else {
+        dn_latent_block latent = {HEADS, 512, 96, 128, 128};
+        latent.expanded = family == DN_LIKE_EXPANDED_DEEPSEEK;
+        latent.query_down = latent.query = latent.latent = heads.query;
+        latent.output = heads.output;
+        latent.query_norm = latent.latent_norm = RMS;
+        latent.key_up_N = latent.value_up_N = own->latent_up_N;
+        latent.key_scale = &SOME_SCALE;
+        return (dn_model_block){DN_LATENT_BLOCK, .latent = latent};
+    }
+    return (dn_model_block){DN_ATTENTION_BLOCK, .attention = heads};
+}
+
+static dn_model_block feed_forward_of(dn_pattern_family family, size_t layer, parts *own)
+{
+    dn_experts_block experts = {.routing = {EXPERTS, 2, 1, 1, 1, .normalize = true, .scale = 1},
+                                .router = {ROUTER},
+                                .experts_E = own->experts_E};
+    if (family == DN_LIKE_GPT_OSS) {
+        experts.activation.kind = DN_CLAMPED_SWIGLU;
+        experts.router.bias = BIAS;
+    } else if (layer == 0) {
+        return (dn_model_block){DN_MLP_BLOCK, .mlp.weights = MLP};
+    } else if (family != DN_LIKE_QWEN) {
+        experts.routing = (dn_routing){EXPERTS, 4, 4, 2, 2, true, true, 2.5F};
+        experts.correction_E = BIAS;
+        experts.shared = MLP;
+    }
+    return (dn_model_block){DN_EXPERTS_BLOCK, .experts = experts};
+}
+
+static void draw_target(dn_pattern_family family, parts *own)
+{
+    for (size_t e = 0; e < EXPERTS; e++)
+        own->experts_E[e] = family == DN_LIKE_GPT_OSS ? BIASED_MLP : MLP;
+    for (size_t n = 0; n < HEADS; n++)
+        own->latent_up_N[n] = LATENT_UP;
+    dn_model_block norm = {DN_NORM_BLOCK, .norm = RMS};
+    for (size_t i = 0; i < DN_COUNT(own->layers); i++)
+        own->layers[i] = (dn_layer){
+            {norm, attention_of(family, i, own), norm, feed_forward_of(family, i, own)}, 4};
+    for (size_t i = 0; i < ROTATED / 2; i++)
+        own->frequencies[i] = powf(1e4F, -2 * (float)i / ROTATED);
+    own->models[DN_TARGET] = (dn_model){
+        .width = own->width,
+        .weights = own->weights,
+        .weight_count = WEIGHTS,
+        .layers = own->layers,
+        .layer_count = DN_COUNT(own->layers),
+        .ropes = {{"default", ROTATED, family >= DN_LIKE_DEEPSEEK, 1.1F, own->frequencies}},
+        .rope_count = 1,
+        .embedding = EMBEDDING,
+        .head = HEAD,
+        .final_norm = RMS,
+    };
+}
+
+static void draw_draft(dn_pattern_draft kind, parts *own)
+{
+    dn_model *draft = &own->models[DN_DRAFT];
+    const dn_model_block *blocks = own->layers[kind == DN_LIKE_MTP].blocks;
+    dn_model_block join = {DN_JOIN_BLOCK, .join = {RMS, RMS}};
+    *draft = own->models[DN_TARGET];
+    draft->layers = &own->draft_layer;
+    draft->layer_count = 1;
+    draft->borrows_embedding = true;
+    draft->embedding = 0;
+    if (kind == DN_LIKE_EAGLE3) {
+        own->draft_layer = (dn_layer){{join, blocks[1], blocks[2], blocks[3]}, 4};
+        draft->features = (dn_features){.tap_count = 3, .mix = {JOIN}};
+        draft->token_V = own->token_V;
+        return;
+    }
+    join.join.projection.matrix = JOIN;
+    own->draft_layer = (dn_layer){{join, blocks[0], blocks[1], blocks[2], blocks[3]}, 5};
+    draft->features =
+        (dn_features){1, {DN_COUNT(own->layers)}, .all_taps_norm = RMS, .feeds_back_normed = true};
+    draft->borrows_head = true;
+    draft->head = 0;
+}
+
+static void describe_weights(const dn_weight_form *matrices, parts *own)
+{
+    static const dn_weight_form vector = {.type = DN_F32, .format = "f32"};
+    static const dn_weight_form floats = {.type = DN_BF16, .format = "bf16"};
+    for (size_t id = 1; id < WEIGHTS; id++) {
+        dn_weight *weight = &own->weights[id];
+        *weight = ROLES[id];
+        dn_weight_form form = dn_is_vector(weight)             ? vector
+                              : id < QKV && matrices->is_coded ? floats
+                                                               : *matrices;
+        weight->rows.count = weight->columns.count = form.rows = form.columns = own->width;
+        own->forms[id] = form;
+        own->sources[id].form = &own->forms[id];
+        weight->source = &own->sources[id];
+    }
+}
+
+dunlin_status dn_pattern_prepare(const dn_model_pattern *pattern, dn_trial *trial,
+                                 dunlin_error *error)
+{
+    parts own = {.width = pattern->width ? pattern->width : DN_MINIATURE_WIDTH};
+    draw_target(pattern->family, &own);
+    if (pattern->draft)
+        draw_draft(pattern->draft, &own);
+    dn_model_setup setups[DN_MODELS] = {0};
+    for (size_t which = 0; which < DN_MODELS && own.models[which].layers; which++)
+        setups[which] = (dn_model_setup){&own.models[which], .dtype = pattern->dtype,
+                                         .kv_type = pattern->kv_type};
+    describe_weights(pattern->form, &own);
+    return dn_trial_prepare(trial, setups, pattern->length, error);
+}

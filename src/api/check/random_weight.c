@@ -1,0 +1,191 @@
+#include "api/check/random_weight.h"
+
+#include "quant/rotation.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+/* No activation of a miniature is larger. */
+static const float LARGEST_ACTIVATION = 12;
+
+typedef struct {
+    float *factors, *row_C;
+    uint32_t *order;
+    void *scales;
+    uint8_t *stored, *zeros;
+} arrays;
+
+static uint64_t next(uint64_t *seed)
+{
+    return *seed = dn_mix(*seed);
+}
+
+/* From 0.5 to 1.5. */
+static float near_one(uint64_t random)
+{
+    return 0.5F + (float)(random >> 40) * 0x1p-24F;
+}
+
+/* Drops the bits that do not fit. An F16 must be in its normal range. */
+static void store(void *values, size_t index, dn_float_type type, float value)
+{
+    uint32_t bits = dn_float_bits(value);
+    if (type == DN_F32)
+        ((float *)values)[index] = value;
+    else if (type == DN_BF16)
+        ((uint16_t *)values)[index] = (uint16_t)(bits >> 16);
+    else
+        ((uint16_t *)values)[index] =
+            (uint16_t)((bits >> 16 & 0x8000) | (((bits & 0x7fffffff) >> 13) - (112 << 10)));
+}
+
+static void make_floats(const dn_weight_recipe *recipe, dn_float_type type, void *out)
+{
+    for (size_t i = 0; i < recipe->rows * recipe->columns; i++) {
+        uint64_t random = dn_mix(recipe->seed + i);
+        float size = near_one(random) * recipe->spread;
+        store(out, i, type, recipe->mean + (random & 1 ? size : -size));
+    }
+}
+
+static uint8_t random_code(dn_codes codes, uint64_t random)
+{
+    if (codes == DN_CODES_FP8)
+        return dn_to_fp8((float)(int16_t)random * (448.0F / INT16_MAX));
+    return (uint8_t)(codes == DN_CODES_NIBBLE ? random & 15 : random);
+}
+
+static void make_scales(dn_scales type, size_t count, uint64_t seed, void *out)
+{
+    for (size_t i = 0; i < count; i++) {
+        float scale = near_one(next(&seed));
+        if (type == DN_SCALES_E8M0)
+            ((uint8_t *)out)[i] = (uint8_t)(dn_float_bits(scale) >> 23);
+        else if (type == DN_SCALES_E4M3)
+            ((uint8_t *)out)[i] = dn_to_fp8(scale);
+        else if (type != DN_SCALES_NONE)
+            store(out, i,
+                  type == DN_SCALES_F32   ? DN_F32
+                  : type == DN_SCALES_F16 ? DN_F16
+                                          : DN_BF16,
+                  scale);
+    }
+}
+
+/* The factors are 1 for now. */
+static void make_codes(const dn_weight_form *form, uint64_t seed, arrays to)
+{
+    for (size_t i = 0; i < form->rows * form->columns; i++)
+        to.stored[i] = random_code(form->coding.codes, next(&seed));
+    for (size_t i = 0; i < form->rows * form->groups; i++)
+        to.zeros[i] = (uint8_t)(form->coding.centre - 2 + next(&seed) % 5);
+    make_scales(form->coding.scales, form->rows * form->groups, seed, to.scales);
+    for (size_t row = 0; row < form->rows; row++)
+        to.factors[row] = 1;
+}
+
+static void set_factors(const dn_weight_recipe *recipe, const float *values_RC, float *factors)
+{
+    for (size_t row = 0; row < recipe->rows; row++) {
+        float squares = 1;
+        for (size_t k = row * recipe->columns; k < (row + 1) * recipe->columns; k++)
+            squares += values_RC[k] * values_RC[k];
+        factors[row] = recipe->spread / sqrtf(squares / (float)recipe->columns);
+    }
+}
+
+static void shuffle(uint32_t *order, size_t count, uint64_t seed)
+{
+    for (size_t k = 0; k < count; k++) {
+        size_t other = next(&seed) % (k + 1);
+        order[k] = order[other];
+        order[other] = (uint32_t)k;
+    }
+}
+
+/* A checkpoint's static scales suit only its own activations. */
+static dn_rounding rounding_like(dn_rounding rounding)
+{
+    if (rounding.scale != 0)
+        rounding.scale = LARGEST_ACTIVATION / (rounding.type == DN_ROUND_INT8 ? 127 : 448);
+    if (rounding.global_scale != 0)
+        rounding.global_scale = 448 * 6 / LARGEST_ACTIVATION;
+    if (rounding.most_peak != 0)
+        rounding.most_peak = LARGEST_ACTIVATION;
+    rounding.zero = 0;
+    return rounding;
+}
+
+static dn_weight_form form_of(const dn_weight_recipe *recipe)
+{
+    dn_weight_form form = *recipe->like;
+    form.rows = recipe->rows;
+    form.columns = recipe->columns;
+    form.groups = dn_groups_in(&form.coding, form.columns);
+    form.rounding = rounding_like(form.rounding);
+    return form;
+}
+
+static void undo_order_and_rotation(const dn_weight_form *form, float *values_C, float *copy_C)
+{
+    if (form->rotated)
+        dn_rotate(values_C, form->columns);
+    if (!form->order)
+        return;
+    memcpy(copy_C, values_C, form->columns * sizeof *copy_C);
+    for (size_t k = 0; k < form->columns; k++)
+        values_C[form->order[k]] = copy_C[k];
+}
+
+/* Each array has room for four bytes an entry. */
+static bool allocate(dn_random_weight *weight, arrays *to)
+{
+    size_t R = weight->form.rows, C = weight->form.columns, G = weight->form.groups;
+    weight->memory = calloc(2 * R * C + 2 * R * G + R + 2 * C, sizeof(float));
+    if (!weight->memory)
+        return false;
+    weight->values_RC = (void *)weight->memory;
+    to->factors = weight->values_RC + R * C;
+    to->row_C = to->factors + R;
+    to->order = (void *)(to->row_C + C);
+    to->scales = to->order + C;
+    to->zeros = (void *)(to->order + C + R * G);
+    to->stored = (void *)(to->order + C + 2 * R * G);
+    return true;
+}
+
+dunlin_status dn_random_weight_make(dn_random_weight *weight, dn_weight_recipe recipe,
+                                    dunlin_error *error)
+{
+    *weight = (dn_random_weight){.form = form_of(&recipe), .rows.rows = recipe.rows};
+    dn_weight_form *form = &weight->form;
+    arrays to;
+    if (!allocate(weight, &to))
+        return dn_fail_memory(error);
+    if (form->order) {
+        shuffle(to.order, form->columns, ~recipe.seed);
+        form->order = to.order;
+    }
+    if (form->is_coded) {
+        weight->rows.codes = to.stored;
+        weight->rows.scales = to.scales;
+        weight->rows.zeros = form->coding.has_zeros ? to.zeros : NULL;
+        weight->rows.factors = to.factors;
+        make_codes(form, recipe.seed, to);
+        dn_weight_rows_expand(form, &weight->rows, weight->values_RC);
+        set_factors(&recipe, weight->values_RC, to.factors);
+    } else {
+        weight->rows.floats = to.stored;
+        make_floats(&recipe, form->type, to.stored);
+    }
+    dn_weight_rows_expand(form, &weight->rows, weight->values_RC);
+    for (size_t row = 0; row < form->rows; row++)
+        undo_order_and_rotation(form, weight->values_RC + row * form->columns, to.row_C);
+    weight->source = (dn_weight_source){.form = form, .all_rows = &weight->rows};
+    return DUNLIN_OK;
+}
+
+void dn_random_weight_free(dn_random_weight *weight)
+{
+    free(weight->memory);
+}

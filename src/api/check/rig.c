@@ -1,0 +1,191 @@
+#include "api/check/rig.h"
+
+#include "api/check/draws.h"
+
+enum { THREADS = 2, READ_ROWS = 16 };
+
+/* Some tokens of each sequence. */
+typedef struct {
+    dn_range positions[DN_TRIAL_SEQUENCES];
+} batch;
+
+static size_t table_count(const dn_trial *trial, dn_which_model which)
+{
+    return dn_page_tables_for(&trial->models[which]->model, which == DN_DRAFT).count;
+}
+
+static void lay_out(dn_rig *rig)
+{
+    const dn_model *draft = rig->setup.models[DN_DRAFT].model;
+    dn_step_lay_out(&rig->steps[DN_TARGET], rig->setup.limits, table_count(rig->trial, DN_TARGET),
+                    0, &rig->arena);
+    if (draft)
+        dn_draft_step_lay_out(&rig->steps[DN_DRAFT], rig->setup.limits, draft, &rig->arena);
+}
+
+dunlin_status dn_rig_open(dn_rig *rig, const dn_trial *trial, dn_device *device, bool in_float32,
+                          dunlin_error *error)
+{
+    *rig = (dn_rig){.trial = trial};
+    dn_executor_setup *setup = &rig->setup;
+    size_t pages = dn_pages_for(trial->lengths[0]);
+    *setup = (dn_executor_setup){
+        .device = device,
+        .mesh = DN_ONE_RANK,
+        .limits = {trial->step_tokens, DN_TRIAL_SEQUENCES, pages * DN_PAGE_TOKENS},
+        .pages = (pages + DN_TRIAL_SEQUENCES - 1) * table_count(trial, DN_TARGET),
+        .threads = THREADS,
+        .compact = true,
+    };
+    for (size_t which = 0; which < DN_MODELS && trial->models[which]; which++) {
+        setup->models[which] = trial->models[which]->setup;
+        if (in_float32)
+            setup->models[which].dtype = DN_DTYPE_FLOAT32;
+    }
+    dn_footprint footprint;
+    DN_TRY(device->kind->plan(setup, &footprint, error));
+    lay_out(rig);
+    DN_TRY(dn_arena_commit(&rig->arena, "a check", error));
+    lay_out(rig);
+    DN_TRY(dn_pool_create(THREADS, &setup->pool, error));
+    setup->profile = &rig->profile;
+    return device->kind->open(setup, &rig->executor, error);
+}
+
+void dn_rig_close(dn_rig *rig)
+{
+    if (rig->executor)
+        rig->executor->kind->close(rig->executor);
+    dn_pool_free(rig->setup.pool);
+    dn_arena_free(&rig->arena);
+}
+
+/* Only the first sequence has several pages. They lie in reverse, and each run moves all on, so
+ * that it cannot read what the last one wrote. */
+static uint32_t page_of(const dn_rig *rig, size_t sequence, size_t table, size_t index)
+{
+    size_t in_table = sequence ? sequence - 1 : DN_TRIAL_SEQUENCES - 1 + index;
+    size_t page = in_table * table_count(rig->trial, DN_TARGET) + table + rig->runs;
+    return (uint32_t)(rig->setup.pages - 1 - page % rig->setup.pages);
+}
+
+/* A draft's span feeds back one row. Of a target's rows some are left out, as in a real prompt. */
+static bool is_wanted(dn_which_model which, dn_range span, size_t position)
+{
+    return position + 1 == span.first + span.count || (which == DN_TARGET && position % 5 != 3);
+}
+
+/* A sequence feeds back into the slot of its own number, and its last token reads that. */
+static int32_t state_at(const dn_trial *trial, size_t s, size_t position)
+{
+    if (position == 0)
+        return DN_NO_STATE;
+    return position + 1 < trial->lengths[s] ? DN_TARGET_STATE : (int32_t)s;
+}
+
+static void add_span(dn_rig *rig, dn_which_model which, size_t s, dn_range span)
+{
+    dn_step *step = &rig->steps[which];
+    const dn_model *model = &rig->trial->models[which]->model;
+    bool reads_states = model->features.tap_count > 0;
+    step->spans[step->span_count++] = (dn_span){
+        .first_token = (uint32_t)step->token_count,
+        .tokens = (uint32_t)span.count,
+        .first_position = (uint32_t)span.first,
+        .first_page = (uint32_t)step->page_count,
+        .rope_table = (uint32_t)dn_trial_rope_table(model, s),
+        .first_key = reads_states,
+    };
+    for (size_t table = 0; table < table_count(rig->trial, which); table++)
+        for (size_t i = 0; i < dn_pages_for(span.first + span.count); i++)
+            step->pages[step->page_count++] = page_of(rig, s, table, i);
+    for (size_t position = span.first; position < span.first + span.count; position++) {
+        size_t row = step->token_count++;
+        step->token_T[row] = dn_trial_token(s, position);
+        if (is_wanted(which, span, position))
+            step->wanted[step->wanted_count++] = (uint32_t)row;
+        if (reads_states)
+            step->state_T[row] = state_at(rig->trial, s, position);
+    }
+    if (reads_states)
+        step->feedback_slots[step->wanted_count - 1] = (uint32_t)s;
+}
+
+static dn_answer *answer_of(const dn_rig *rig, dn_which_model which, const batch *tokens,
+                            size_t wanted, dn_answer *answers)
+{
+    size_t s = 0, row = rig->steps[which].wanted[wanted];
+    for (; row >= tokens->positions[s].count; s++)
+        row -= tokens->positions[s].count;
+    return &answers[which * rig->trial->rows + rig->trial->first_rows[s] +
+                    tokens->positions[s].first + row];
+}
+
+static dunlin_status read_window(dn_rig *rig, dn_which_model which, dn_ticket ticket,
+                                 const batch *tokens, dn_range window, dn_answer *answers,
+                                 dunlin_error *error)
+{
+    dn_executor *executor = rig->executor;
+    float logits[READ_ROWS][DN_MINIATURE_VOCAB] = {0};
+    for (size_t done = 0; done < window.count; done += READ_ROWS) {
+        dn_range rows = {window.first + done, dn_min(window.count - done, READ_ROWS)};
+        DN_TRY(executor->kind->read_logits(executor, ticket, 0, rows, logits[0], DN_MINIATURE_VOCAB,
+                                           error));
+        for (size_t i = 0; i < rows.count; i++) {
+            dn_answer *answer = answer_of(rig, which, tokens, rows.first + i, answers);
+            answer->is_answered = true;
+            memcpy(answer->logit_V, logits[i], sizeof logits[i]);
+        }
+        if (done + rows.count == window.count)
+            DN_TRY(dn_check_draws(executor, ticket, rig->trial->models[which], rows, logits[0],
+                                  &rig->wrong_draw, error));
+    }
+    return DUNLIN_OK;
+}
+
+static dunlin_status run_step(dn_rig *rig, dn_which_model which, const batch *tokens,
+                              dn_answer *answers, dunlin_error *error)
+{
+    dn_executor *executor = rig->executor;
+    dn_step *step = &rig->steps[which];
+    step->token_count = step->span_count = step->page_count = step->wanted_count = 0;
+    for (size_t s = 0; s < DN_TRIAL_SEQUENCES; s++)
+        if (tokens->positions[s].count)
+            add_span(rig, which, s, tokens->positions[s]);
+    dn_ticket ticket;
+    DN_TRY(executor->kind->launch(executor, which, step, NULL, &ticket, error));
+    for (size_t first = 0; first < step->wanted_count; first += executor->window_rows) {
+        dn_range window = {first, dn_min(step->wanted_count - first, executor->window_rows)};
+        DN_TRY(read_window(rig, which, ticket, tokens, window, answers, error));
+    }
+    return executor->kind->retire(executor, ticket, error);
+}
+
+/* Moves on to the next tokens, of which there may be none. Each sequence keeps `held_back`. */
+static bool advance(const dn_trial *trial, dn_batching batching, size_t held_back, batch *tokens)
+{
+    size_t room = batching.chunk;
+    bool any = false;
+    /* From the last, so that a long prompt's chunks do not start at the edges of pages. */
+    for (size_t s = DN_TRIAL_SEQUENCES; s-- > 0;) {
+        dn_range *span = &tokens->positions[s];
+        span->first += span->count;
+        span->count = dn_min(trial->lengths[s] - held_back - span->first, room);
+        any |= span->count > 0;
+        room = any && !batching.together ? 0 : room - span->count;
+    }
+    return any;
+}
+
+dunlin_status dn_rig_answer(dn_rig *rig, dn_batching batching, dn_answer *answers,
+                            dunlin_error *error)
+{
+    const dn_trial *trial = rig->trial;
+    batch tokens = {0};
+    for (size_t held_back = 2; held_back-- > 0;)
+        while (advance(trial, batching, held_back, &tokens))
+            for (dn_which_model which = 0; which < DN_MODELS && trial->models[which]; which++)
+                DN_TRY(run_step(rig, which, &tokens, answers, error));
+    rig->runs++;
+    return DUNLIN_OK;
+}

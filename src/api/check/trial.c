@@ -1,0 +1,176 @@
+#include "api/check/trial.h"
+
+#include <math.h>
+#include <stdlib.h>
+
+enum { STEP_TOKENS = 64 };
+
+/* A few times the largest differences that right code gives. Wrong code gives 2 and more. */
+static double tolerance_for(const dn_miniature *miniature)
+{
+    static const double by_rounding[] = {
+        [DN_ROUND_NONE] = 0, [DN_ROUND_INT8] = 0.8, [DN_ROUND_FP8] = 1, [DN_ROUND_FP4] = 3};
+    const dn_model_setup *setup = &miniature->setup;
+    bool small_cache = dn_float_bytes(setup->kv_type) == 1;
+    double tolerance = setup->dtype == DN_DTYPE_FLOAT32 ? (setup->kv_type == DN_F32 ? 1e-3 : 0.1)
+                                                        : (small_cache ? 0.4 : 0.2);
+    for (size_t id = 1; id < miniature->model.weight_count; id++) {
+        const dn_weight_form *form = &miniature->made[id].form;
+        bool may_be_int8 = setup->dtype == DN_DTYPE_AUTO && form->is_coded &&
+                           setup->activation_quant == DN_ACTIVATIONS_AUTO;
+        if (may_be_int8)
+            tolerance = fmax(tolerance, form->rounding.type == DN_ROUND_INT8 ? 0.8 : 0.4);
+        if (setup->activation_quant == DN_ACTIVATIONS_CHECKPOINT)
+            tolerance = fmax(tolerance, by_rounding[form->rounding.type]);
+    }
+    return tolerance;
+}
+
+dunlin_status dn_trial_prepare(dn_trial *trial, const dn_model_setup patterns[DN_MODELS],
+                               size_t length, dunlin_error *error)
+{
+    *trial = (dn_trial){.lengths = {length, 5, 2, 3}, .step_tokens = STEP_TOKENS};
+    for (size_t s = 0; s < DN_TRIAL_SEQUENCES; s++) {
+        trial->first_rows[s] = trial->rows;
+        trial->rows += trial->lengths[s];
+    }
+    DN_TRY(dn_miniatures_make(patterns, length, trial->models, error));
+    for (size_t which = 0; which < DN_MODELS && trial->models[which]; which++)
+        trial->tolerance = fmax(trial->tolerance, tolerance_for(trial->models[which]));
+    return DUNLIN_OK;
+}
+
+void dn_trial_free(dn_trial *trial)
+{
+    for (size_t which = 0; which < DN_MODELS; which++)
+        dn_miniature_free(trial->models[which]);
+}
+
+dn_answer *dn_answers_create(const dn_trial *trial)
+{
+    return calloc(DN_MODELS * trial->rows, sizeof(dn_answer));
+}
+
+/* Whether moving one of the router's logits by `margin` changes the choice. */
+static bool is_near_tie(const dn_miniature *miniature, const dn_spec_sequence *sequence,
+                        float margin)
+{
+    const dn_experts_block *block = miniature->choosing;
+    if (!block)
+        return false;
+    size_t E = block->routing.experts;
+    const float *correction_E = block->correction_E ? miniature->values[block->correction_E] : NULL;
+    float logit_E[DN_MINIATURE_EXPERTS], gate_E[DN_MINIATURE_EXPERTS],
+        tipped_E[DN_MINIATURE_EXPERTS];
+    dn_spec_route(&block->routing, sequence->router_logit_E, correction_E, gate_E,
+                  sequence->scratch);
+    for (size_t i = 0; i < 2 * E; i++) {
+        memcpy(logit_E, sequence->router_logit_E, E * sizeof *logit_E);
+        logit_E[i / 2] += i % 2 ? margin : -margin;
+        dn_spec_route(&block->routing, logit_E, correction_E, tipped_E, sequence->scratch);
+        for (size_t e = 0; e < E; e++)
+            if ((gate_E[e] == 0) != (tipped_E[e] == 0))
+                return true;
+    }
+    return false;
+}
+
+static void answer_sequence(const dn_trial *trial, size_t s, dn_spec_sequence *sequences,
+                            dn_answer *answers)
+{
+    dn_spec_sequence *target = &sequences[DN_TARGET], *draft = &sequences[DN_DRAFT];
+    float state_D[DN_MINIATURE_WIDTH] = {0};
+    for (size_t position = 0; position < trial->lengths[s]; position++) {
+        if (draft->first_key && position + 1 == trial->lengths[s])
+            dn_spec_own_state(draft, state_D);
+        else if (draft->first_key && position > 0)
+            dn_spec_target_state(draft, target, state_D);
+        for (size_t which = 0; which < DN_MODELS && trial->models[which]; which++) {
+            dn_answer *answer = &answers[which * trial->rows + trial->first_rows[s] + position];
+            dn_spec_forward(&sequences[which], dn_trial_token(s, position), state_D,
+                            answer->logit_V);
+            answer->is_answered = true;
+            answer->is_near_tie =
+                is_near_tie(trial->models[which], &sequences[which], (float)trial->tolerance);
+            /* A draft's decoded token reads the state of the one before it. */
+            if (sequences[which].first_key && position + 1 == trial->lengths[s])
+                answer->is_near_tie |= answer[-1].is_near_tie;
+        }
+    }
+}
+
+dunlin_status dn_answer_by_specification(const dn_trial *trial, dn_answer *answers,
+                                         dunlin_error *error)
+{
+    dunlin_status status = DUNLIN_OK;
+    for (size_t s = 0; s < DN_TRIAL_SEQUENCES && status == DUNLIN_OK; s++) {
+        dn_spec_sequence sequences[DN_MODELS] = {0};
+        for (size_t which = 0; which < DN_MODELS && trial->models[which]; which++) {
+            const dn_miniature *miniature = trial->models[which];
+            if (status == DUNLIN_OK)
+                status =
+                    dn_spec_start(&sequences[which], &miniature->spec, trial->lengths[s], error);
+            sequences[which].rope_table = dn_trial_rope_table(&miniature->model, s);
+            sequences[which].first_key = miniature->model.features.tap_count > 0;
+        }
+        if (status == DUNLIN_OK)
+            answer_sequence(trial, s, sequences, answers);
+        for (size_t which = 0; which < DN_MODELS; which++)
+            dn_spec_free(&sequences[which]);
+    }
+    return status;
+}
+
+static double row_difference(const float *expected_V, const float *found_V, size_t V)
+{
+    double squares = 0, largest = 0;
+    for (size_t v = 0; v < V; v++) {
+        squares += (double)expected_V[v] * expected_V[v];
+        double difference = fabs((double)found_V[v] - expected_V[v]);
+        largest = isnan(difference) ? INFINITY : fmax(largest, difference);
+    }
+    return isinf(largest) ? largest : largest / sqrt(squares / (double)V);
+}
+
+static const char *place_of(const dn_trial *trial, size_t which, size_t row)
+{
+    if (which == DN_DRAFT)
+        return "a draft's step";
+    for (size_t s = 0; s < DN_TRIAL_SEQUENCES; s++)
+        if (row + 1 == trial->first_rows[s] + trial->lengths[s])
+            return "a decode step";
+    return "a prompt";
+}
+
+dn_difference dn_answers_differ(const dn_trial *trial, const dn_answer *specified,
+                                const dn_answer *expected, const dn_answer *found)
+{
+    dn_difference firm = {0}, of_all = {0};
+    size_t rows = 0, tipped = 0;
+    for (size_t i = 0; i < DN_MODELS * trial->rows; i++) {
+        if (!expected[i].is_answered || !found[i].is_answered)
+            continue;
+        size_t which = i / trial->rows, V = trial->models[which]->model.vocab;
+        dn_difference own = {row_difference(expected[i].logit_V, found[i].logit_V, V), which,
+                             place_of(trial, which, i % trial->rows)};
+        bool is_tipped =
+            specified[i].is_near_tie && own.largest > trial->tolerance / 4 && isfinite(own.largest);
+        rows++;
+        tipped += is_tipped;
+        if (own.largest >= of_all.largest)
+            of_all = own;
+        if (own.largest >= firm.largest && !is_tipped)
+            firm = own;
+    }
+    return 3 * tipped > rows ? of_all : firm;
+}
+
+bool dn_answers_have_same_bits(const dn_trial *trial, const dn_answer *one, const dn_answer *other)
+{
+    for (size_t i = 0; i < DN_MODELS * trial->rows; i++)
+        for (size_t v = 0; one[i].is_answered && other[i].is_answered && v < DN_MINIATURE_VOCAB;
+             v++)
+            if (dn_float_bits(one[i].logit_V[v]) != dn_float_bits(other[i].logit_V[v]))
+                return false;
+    return true;
+}
