@@ -11,7 +11,6 @@ import sys
 import devices
 import pytest
 from cli_helpers import dunlin, refusal, write_reciter
-from library import request, run
 from paths import BINDING_VARIABLES, driver
 from tiny import tiny_model
 
