@@ -2,6 +2,7 @@
 #ifndef DUNLIN_API_CHECKPOINT_H
 #define DUNLIN_API_CHECKPOINT_H
 
+#include "checkpoint/config.h"
 #include "checkpoint/hub.h"
 #include "families/weights.h"
 

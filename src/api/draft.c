@@ -2,6 +2,8 @@
 
 #include "base/log.h"
 #include "checkpoint/hub/names.h"
+#include "checkpoint/safetensors.h"
+#include "families/catalog.h"
 
 static dunlin_status as_the_drafts(dunlin_status status, const dn_options *options,
                                    dunlin_error *error)

@@ -3,6 +3,7 @@
 #include "api/preparation.h"
 #include "base/floats.h"
 #include "executor/ranks/processes.h"
+#include "families/catalog.h"
 
 /* The model need not fit, since another machine may run it. */
 static dunlin_status pull_small_files(dunlin_model *model, dunlin_error *error)

@@ -5,6 +5,7 @@
 #include "base/clock.h"
 #include "base/floats.h"
 #include "base/log.h"
+#include "checkpoint/safetensors.h"
 #include "executor/ranks/ranks.h"
 #include "parallel/ranks.h"
 

@@ -4,6 +4,7 @@
 #include "base/floats.h"
 #include "base/log.h"
 #include "executor/ranks/ranks.h"
+#include "families/catalog.h"
 #include "parallel/ranks.h"
 
 #include <stdlib.h>

@@ -28,44 +28,6 @@ static const struct {
               {"F64", 64},    {"C64", 64},   {"F4", 4},   {"F8_E4M3FNUZ", 8}, {"F8_E5M2FNUZ", 8},
               {"F6_E2M3", 6}, {"F6_E3M2", 6}};
 
-bool dn_shape_equal(const dn_shape *a, const dn_shape *b)
-{
-    return a->axes == b->axes && memcmp(a->sizes, b->sizes, a->axes * sizeof *a->sizes) == 0;
-}
-
-size_t dn_shape_elements(const dn_shape *shape)
-{
-    size_t elements = 1;
-    for (size_t i = 0; i < shape->axes; i++)
-        elements = dn_size_product(elements, shape->sizes[i]);
-    return elements;
-}
-
-dn_shape_text dn_shape_describe(const dn_shape *shape)
-{
-    dn_shape_text out = {"["};
-    size_t length = 1;
-    for (size_t i = 0; i < shape->axes; i++)
-        length += (size_t)snprintf(out.text + length, sizeof out.text - length, "%s%zu",
-                                   i ? ", " : "", shape->sizes[i]);
-    out.text[length] = ']';
-    return out;
-}
-
-static dunlin_status read_at(const dn_tensor_file *file, size_t offset, size_t bytes, void *out,
-                             dunlin_error *error)
-{
-    for (size_t done = 0; done < bytes;) {
-        ssize_t count = pread(file->fd, (char *)out + done, bytes - done, (off_t)(offset + done));
-        if (count < 0 && errno != EINTR)
-            return dn_fail_errno(error, "read", file->path);
-        if (count == 0)
-            return dn_fail(error, DUNLIN_ERROR_IO, "%s was cut short while being read", file->path);
-        done += count > 0 ? (size_t)count : 0;
-    }
-    return DUNLIN_OK;
-}
-
 /* Reads a list of up to `most` sizes, and gives their count or SIZE_MAX. */
 static size_t read_sizes(json_object *list, size_t *sizes, size_t most)
 {
@@ -118,11 +80,6 @@ static int by_offset(const void *left, const void *right)
     return (a->bytes > b->bytes) - (a->bytes < b->bytes);
 }
 
-static int by_name(const void *left, const void *right)
-{
-    return strcmp(((const dn_tensor *)left)->name, ((const dn_tensor *)right)->name);
-}
-
 /* Adds a header's tensors, which must tile the file from `data_start` to its end. */
 static dunlin_status add_tensors(dn_tensors *tensors, json_object *header, size_t data_start,
                                  size_t file_bytes, dunlin_error *error)
@@ -168,7 +125,7 @@ static dunlin_status read_header(dn_tensors *tensors, const dn_tensor_file *file
     uint64_t length = UINT64_MAX;
     size_t file_bytes = (size_t)info.st_size;
     if (file_bytes >= sizeof length)
-        DN_TRY(read_at(file, 0, sizeof length, &length, error));
+        DN_TRY(dn_tensor_file_read(file, 0, sizeof length, &length, error));
     if (memcmp(&length, "version ", sizeof length) == 0)
         return dn_fail(
             error, DUNLIN_ERROR_INVALID,
@@ -184,7 +141,7 @@ static dunlin_status read_header(dn_tensors *tensors, const dn_tensor_file *file
     if (!text)
         return dn_fail_memory(error);
     json_object *header = NULL;
-    dunlin_status status = read_at(file, sizeof length, length, text, error);
+    dunlin_status status = dn_tensor_file_read(file, sizeof length, length, text, error);
     if (status == DUNLIN_OK)
         status = dn_json_parse(text, length, "the header", &header, error);
     if (status == DUNLIN_OK)
@@ -219,15 +176,14 @@ static dunlin_status add_file(dn_tensors *tensors, const char *folder, const cha
 /* Drops each copy of a tensor that the index places in another shard, which has it too. */
 static void keep_indexed_copies(dn_tensors *tensors, const char *folder, json_object *map)
 {
-    if (tensors->count)
-        qsort(tensors->tensors, tensors->count, sizeof(dn_tensor), by_name);
+    dn_tensors_sort(tensors);
     size_t kept = 0;
     for (size_t first = 0, end; first < tensors->count; first = end) {
         const dn_tensor *copies = &tensors->tensors[first];
         const char *shard = dn_json_text(map, copies->name);
         size_t chosen = SIZE_MAX;
-        for (end = first; end < tensors->count && by_name(copies, &tensors->tensors[end]) == 0;
-             end++) {
+        for (end = first;
+             end < tensors->count && strcmp(copies->name, tensors->tensors[end].name) == 0; end++) {
             const char *path = tensors->files[tensors->tensors[end].file].path;
             if (shard && strcmp(path + strlen(folder) + 1, shard) == 0)
                 chosen = end;
@@ -302,11 +258,10 @@ static dunlin_status open_folder(const char *folder, bool allow_archive, dn_tens
     } else {
         return explain_missing_weights(folder, error);
     }
-    if (tensors->count)
-        qsort(tensors->tensors, tensors->count, sizeof(dn_tensor), by_name);
+    dn_tensors_sort(tensors);
     for (size_t i = 1; i < tensors->count; i++) {
         const dn_tensor *a = &tensors->tensors[i - 1], *b = a + 1;
-        if (by_name(a, b) == 0)
+        if (strcmp(a->name, b->name) == 0)
             return dn_fail(error, DUNLIN_ERROR_INVALID, "tensor %s is in both %s and %s", a->name,
                            tensors->files[a->file].path, tensors->files[b->file].path);
     }
@@ -321,45 +276,4 @@ dunlin_status dn_tensors_open(const char *folder, dn_tensors *tensors, dunlin_er
 dunlin_status dn_tensors_open_draft(const char *folder, dn_tensors *tensors, dunlin_error *error)
 {
     return open_folder(folder, true, tensors, error);
-}
-
-void dn_tensors_close(dn_tensors *tensors)
-{
-    for (size_t i = 0; i < tensors->count; i++)
-        free(tensors->tensors[i].name);
-    for (size_t i = 0; i < tensors->file_count; i++) {
-        if (tensors->files[i].fd >= 0)
-            close(tensors->files[i].fd);
-        free(tensors->files[i].path);
-    }
-    free(tensors->tensors);
-    free(tensors->files);
-    *tensors = (dn_tensors){0};
-}
-
-const dn_tensor *dn_tensors_find(const dn_tensors *tensors, const char *name)
-{
-    dn_tensor wanted = {.name = (char *)name};
-    return tensors->count
-               ? bsearch(&wanted, tensors->tensors, tensors->count, sizeof wanted, by_name)
-               : NULL;
-}
-
-dunlin_status dn_tensor_read(const dn_tensors *tensors, const dn_tensor *tensor, size_t offset,
-                             size_t bytes, void *out, dunlin_error *error)
-{
-    return read_at(&tensors->files[tensor->file], tensor->offset + offset, bytes, out, error);
-}
-
-bool dn_tensors_equal(const dn_tensors *tensors, const dn_tensor *a, const dn_tensor *b)
-{
-    bool equal = strcmp(a->dtype, b->dtype) == 0 && dn_shape_equal(&a->shape, &b->shape);
-    char left[1 << 15], right[sizeof left];
-    for (size_t at = 0; equal && at < a->bytes; at += sizeof left) {
-        size_t bytes = dn_min(sizeof left, a->bytes - at);
-        equal = dn_tensor_read(tensors, a, at, bytes, left, NULL) == DUNLIN_OK &&
-                dn_tensor_read(tensors, b, at, bytes, right, NULL) == DUNLIN_OK &&
-                memcmp(left, right, bytes) == 0;
-    }
-    return equal;
 }

@@ -3,7 +3,7 @@
 #ifndef DUNLIN_FAMILIES_BLUEPRINT_H
 #define DUNLIN_FAMILIES_BLUEPRINT_H
 
-#include "checkpoint/config.h"
+#include "base/json.h"
 #include "model/model.h"
 #include "quant/source.h"
 
@@ -40,20 +40,6 @@ typedef struct {
     size_t layer;
 } dn_blueprint;
 
-/* `config` and `tensors` must outlive the blueprint, which is to be freed also after a failure. */
-dunlin_status dn_blueprint_draw(dn_blueprint *blueprint, const dn_config *config,
-                                const dn_tensors *tensors, bool expand_latents,
-                                dunlin_error *error);
-/* Likewise for drafts of `target`, which must outlive them. */
-dunlin_status dn_blueprint_draw_eagle3(dn_blueprint *blueprint, const dn_config *config,
-                                       const dn_tensors *tensors, const dn_model *target,
-                                       dunlin_error *error);
-/* From the target's own config and tensors. */
-dunlin_status dn_blueprint_draw_prediction(dn_blueprint *blueprint, const dn_config *config,
-                                           const dn_tensors *tensors, const dn_blueprint *target,
-                                           dunlin_error *error);
-/* Whether a config is plainly that of an EAGLE draft. */
-bool dn_is_eagle_config(const json_object *config);
 void dn_blueprint_free(dn_blueprint *blueprint);
 
 #endif

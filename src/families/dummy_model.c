@@ -1,5 +1,7 @@
 #include "families/dummy_model.h"
 
+#include "families/catalog.h"
+
 dunlin_status dn_dummy_model_draw(dn_dummy_model *dummy, const char *config_json,
                                   bool expand_latents, uint64_t seed, dunlin_error *error)
 {

@@ -2,6 +2,7 @@
 #ifndef DUNLIN_FAMILIES_DUMMY_MODEL_H
 #define DUNLIN_FAMILIES_DUMMY_MODEL_H
 
+#include "checkpoint/config.h"
 #include "families/weights.h"
 
 typedef struct {

@@ -1,4 +1,5 @@
 /* EAGLE-3 drafts, in the original layout and in that of the speculators library. */
+#include "families/catalog.h"
 #include "families/family.h"
 
 #include <stdio.h>

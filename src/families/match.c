@@ -240,7 +240,7 @@ dunlin_status dn_weights_match(dn_blueprint *blueprint, const dn_quantization *q
         const dn_weight_source *source = &blueprint->sources[id];
         if (source->tensor)
             users[source->tensor - tensors->tensors] = &model->weights[id];
-        for (dn_role role = 0; source->stored && role < DN_ROLES; role++)
+        for (dn_tensor_role role = 0; source->stored && role < DN_ROLES; role++)
             if (source->stored->used[role])
                 users[source->stored->used[role] - tensors->tensors] = &model->weights[id];
     }

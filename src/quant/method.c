@@ -1,3 +1,5 @@
+#include "quant/method.h"
+
 #include "quant/formats/format.h"
 
 #include <stdlib.h>

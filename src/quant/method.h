@@ -1,23 +1,10 @@
-/* A checkpoint's quantization_config, as rules that give each module its scheme. */
+/* The methods that Dunlin runs: finds a quantization_config's, and has it read the rules. */
 #ifndef DUNLIN_QUANT_METHOD_H
 #define DUNLIN_QUANT_METHOD_H
 
-#include "base/json.h"
-#include "quant/scheme.h"
+#include "quant/quantization.h"
 
-typedef struct dn_rule dn_rule;
-
-typedef struct {
-    const char *method;    /* NULL: the checkpoint holds floats */
-    bool has_spare_scales; /* float weights may have their calibration's results beside them */
-    dn_rule *rules;        /* the first that matches wins */
-    size_t rule_count, rule_capacity;
-    dn_scheme *newest;
-    json_object *own_file;
-    dn_fields fields; /* while it is being read; keeps the first failure */
-} dn_quantization;
-
-/* Reads it from `config`, which must outlive it, or else from the method's separate file
+/* Reads them from `config`, which must outlive it, or else from the method's separate file
  * in `folder`, which may be NULL. Free it also after a failure. */
 dunlin_status dn_quantization_read(dn_quantization *quantization, const char *folder,
                                    const json_object *config, dunlin_error *error);
@@ -25,11 +12,5 @@ void dn_quantization_free(dn_quantization *quantization);
 
 /* Whether `name`, in vLLM's spelling, is this checkpoint's method. */
 bool dn_quantization_is(const dn_quantization *quantization, const char *name);
-
-/* The scheme of the module at `path`, or NULL if the config leaves it in floats. Skip lists are
- * loose, so a module that is `known_quantised` gets past all entries but its exact name. */
-dunlin_status dn_scheme_for(const dn_quantization *quantization, const char *path,
-                            const char *class_name, bool known_quantised, const dn_scheme **scheme,
-                            dunlin_error *error);
 
 #endif

@@ -24,21 +24,21 @@ typedef enum {
     DN_ROLE_INPUT_GLOBAL_SCALE,
     DN_ROLE_UNUSED,
     DN_ROLES
-} dn_role;
+} dn_tensor_role;
 
 /* As a block's size: all rows, or all columns. */
 #define DN_WHOLE (SIZE_MAX / 2)
 
 typedef struct {
     size_t rows, columns;
-} dn_block;
+} dn_block_shape;
 
 /* One tensor: a grid with an entry for each block of weights. Blocks at the edges may be short. */
 typedef struct {
-    dn_role role;
+    dn_tensor_role role;
     const char *suffix; /* ".x" follows the module's name, and anything else its weight's */
     const char *dtypes; /* those allowed, as "A, B"; dummy weights have the first */
-    dn_block block;
+    dn_block_shape block;
     bool optional;
     bool input_major;     /* stored as [columns, rows] */
     size_t field_bits;    /* several entries share an element, lowest bits first; 0: they do not */

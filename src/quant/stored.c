@@ -174,7 +174,7 @@ static dunlin_status check_tensor(const dn_stored *stored, const dn_layout *layo
 }
 
 /* Takes the first alternative that fits. If none does, the first that is stored says why. */
-static dunlin_status find_grid(const dn_stored *stored, dn_role role, dn_grid *grid,
+static dunlin_status find_grid(const dn_stored *stored, dn_tensor_role role, dn_grid *grid,
                                dunlin_error *error)
 {
     const dn_scheme *scheme = stored->scheme;
@@ -336,7 +336,7 @@ dunlin_status dn_stored_open(const dn_tensors *tensors, const dn_scheme *scheme,
                           .rounding = scheme->rounding,
                           .packed_columns = site.columns};
     dn_grid grids[DN_ROLES] = {0};
-    for (dn_role role = 0; role < DN_ROLES; role++) {
+    for (dn_tensor_role role = 0; role < DN_ROLES; role++) {
         DN_TRY(find_grid(stored, role, &grids[role], error));
         stored->used[role] = grids[role].tensor;
     }

@@ -3,7 +3,7 @@
 #ifndef DUNLIN_QUANT_STORED_H
 #define DUNLIN_QUANT_STORED_H
 
-#include "checkpoint/safetensors.h"
+#include "checkpoint/tensors.h"
 #include "quant/coding.h"
 #include "quant/scheme.h"
 

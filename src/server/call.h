@@ -7,6 +7,8 @@
 #include "server/body.h"
 #include "server/service.h"
 
+#define DN_LAST_EVENT "data: [DONE]\n\n"
+
 typedef struct dn_call dn_call;
 typedef struct dn_generation dn_generation;
 
@@ -44,17 +46,9 @@ struct dn_call {
 };
 
 dn_call dn_call_new(dn_service *service, const dn_route *route, bool can_stream);
-void dn_call_free(dn_call *call);
 
 /* Counts the call as `choices` in the queue, unless other calls have filled it. */
 dunlin_status dn_call_enqueue(dn_call *call, size_t choices, dunlin_error *error);
-/* Runs the route, on call->body if that is set and else on `text`. A POST route may take a while,
- * since it renders and tokenises. Afterwards the call is done, or has a generation to advance. */
-void dn_call_start(dn_call *call, const char *text, size_t length);
-/* Undoes a start from text. The call keeps its place in the queue. */
-void dn_call_rewind(dn_call *call);
-/* Takes some of the waiting outputs of one prompt into the reply. Never waits. */
-void dn_call_advance(dn_call *call, size_t prompt);
 /* Ends the call with call->refusal.error as its reply, or as the last event of its stream. */
 void dn_call_fail(dn_call *call);
 

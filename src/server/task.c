@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "server/bounds.h"
 #include "server/generation/generation.h"
+#include "server/lifecycle.h"
 
 #include <stdlib.h>
 #include <sys/resource.h>

@@ -3,6 +3,7 @@
 
 #include "base/file.h"
 #include "text/chat/prompt.h"
+#include "text/chat/read_chat.h"
 
 #include <dirent.h>
 #include <stdlib.h>

@@ -2,6 +2,7 @@
 #include "base/utf8.h"
 #include "fuzz.h"
 #include "text/chat/prompt.h"
+#include "text/chat/read_chat.h"
 
 #include <assert.h>
 #include <string.h>

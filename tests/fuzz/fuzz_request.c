@@ -6,6 +6,7 @@
 #include "base/utf8.h"
 #include "fuzz.h"
 #include "server/generation/generation.h"
+#include "server/lifecycle.h"
 #include "server/routes/routes.h"
 
 #include <assert.h>

@@ -13,7 +13,7 @@ void dn_read_awq(dn_quantization *quantization)
     dn_require_one_of(fields, "format", "gemm");
     if (dn_is_listed("llm-awq", dn_field_string(fields, "backend", "")))
         dn_unsupported(fields, "backend", "the gemm layout of autoawq");
-    dn_block group = {
+    dn_block_shape group = {
         1, dn_read_group_size(fields, dn_either_key(fields, "group_size", "q_group_size"), 128)};
 
     dn_scheme scheme = {DN_CLASS_INT4, .asymmetric = true};

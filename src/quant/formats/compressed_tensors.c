@@ -16,20 +16,20 @@ typedef struct {
     size_t bits;
     bool is_float, symmetric, dynamic;
     bool global_scale; /* NVFP4's two levels */
-    dn_block block;
+    dn_block_shape block;
 } numbers;
 
-static dn_block read_strategy(dn_fields *fields)
+static dn_block_shape read_strategy(dn_fields *fields)
 {
     dn_require_one_of(fields, "strategy", "tensor, channel, token, group, tensor_group, block");
     size_t group = dn_read_group_size(fields, "group_size", 0);
     const char *strategy = dn_field_string(fields, "strategy", group ? "group" : "tensor");
     if (dn_is_listed("channel, token", strategy))
-        return (dn_block){1, DN_WHOLE};
+        return (dn_block_shape){1, DN_WHOLE};
     if (dn_is_listed("block", strategy) && dn_field_require(fields, "block_structure"))
         return dn_read_block(fields, "block_structure");
     if (dn_is_listed("group, tensor_group", strategy) && dn_field_require(fields, "group_size"))
-        return (dn_block){1, group};
+        return (dn_block_shape){1, group};
     return DN_ONE_FOR_ALL;
 }
 

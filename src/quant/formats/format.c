@@ -39,7 +39,7 @@ size_t dn_read_group_size(dn_fields *fields, const char *key, size_t fallback)
     return size > 0 ? (size_t)size : DN_WHOLE;
 }
 
-dn_block dn_read_block(dn_fields *fields, const char *key)
+dn_block_shape dn_read_block(dn_fields *fields, const char *key)
 {
     json_object *value = dn_json_get(fields->object, key);
     if (!value)
@@ -57,7 +57,7 @@ dn_block dn_read_block(dn_fields *fields, const char *key)
         }
     }
     if (sizes[0] > 0 && sizes[0] <= MAX_BLOCK && sizes[1] > 0 && sizes[1] <= MAX_BLOCK)
-        return (dn_block){(size_t)sizes[0], (size_t)sizes[1]};
+        return (dn_block_shape){(size_t)sizes[0], (size_t)sizes[1]};
     dn_fields_reject(fields, key, "two sizes, such as [128, 128]", value);
     return DN_ONE_FOR_ALL;
 }
@@ -77,7 +77,7 @@ void dn_add_layout(dn_scheme *scheme, dn_layout layout)
     scheme->layouts[scheme->layout_count++] = layout;
 }
 
-void dn_add_scalar(dn_scheme *scheme, dn_role role, const char *suffix, bool optional)
+void dn_add_scalar(dn_scheme *scheme, dn_tensor_role role, const char *suffix, bool optional)
 {
     dn_add_layout(scheme, (dn_layout){role, suffix, DN_FLOAT_DTYPES, DN_ONE_FOR_ALL, optional});
 }

@@ -3,7 +3,7 @@
 #ifndef DUNLIN_QUANT_FORMATS_FORMAT_H
 #define DUNLIN_QUANT_FORMATS_FORMAT_H
 
-#include "quant/method.h"
+#include "quant/quantization.h"
 
 void dn_read_fp8(dn_quantization *quantization);
 void dn_read_fbgemm_fp8(dn_quantization *quantization);
@@ -24,19 +24,19 @@ const char *dn_either_key(const dn_fields *fields, const char *key, const char *
 /* -1 is DN_WHOLE. */
 size_t dn_read_group_size(dn_fields *fields, const char *key, size_t fallback);
 /* [rows, columns] or "128x128". Without the member, DN_WHOLE by DN_WHOLE. */
-dn_block dn_read_block(dn_fields *fields, const char *key);
+dn_block_shape dn_read_block(dn_fields *fields, const char *key);
 /* Item `index` of `list`, the member `key`; "" after a failure. */
 const char *dn_read_item(dn_fields *fields, const char *key, json_object *list, size_t index);
 
 /* Describing schemes (format.c). */
 
 #define DN_FLOAT_DTYPES "F32, BF16, F16"
-#define DN_ONE_EACH ((dn_block){1, 1})
-#define DN_ONE_FOR_ALL ((dn_block){DN_WHOLE, DN_WHOLE})
+#define DN_ONE_EACH ((dn_block_shape){1, 1})
+#define DN_ONE_FOR_ALL ((dn_block_shape){DN_WHOLE, DN_WHOLE})
 
 void dn_add_layout(dn_scheme *scheme, dn_layout layout);
 /* A single float for the whole module. */
-void dn_add_scalar(dn_scheme *scheme, dn_role role, const char *suffix, bool optional);
+void dn_add_scalar(dn_scheme *scheme, dn_tensor_role role, const char *suffix, bool optional);
 /* A copy that lives as long as `quantization`. */
 const dn_scheme *dn_keep_scheme(dn_quantization *quantization, const dn_scheme *scheme);
 

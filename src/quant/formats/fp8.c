@@ -4,7 +4,7 @@
 
 #include <float.h>
 
-static const dn_block ROW = {1, DN_WHOLE};
+static const dn_block_shape ROW = {1, DN_WHOLE};
 
 static dn_scheme plain_scheme(void)
 {
@@ -14,7 +14,7 @@ static dn_scheme plain_scheme(void)
 }
 
 /* Despite its name, weight_scale_inv multiplies too. */
-static void add_scales(dn_scheme *scheme, const char *dtypes, dn_block block)
+static void add_scales(dn_scheme *scheme, const char *dtypes, dn_block_shape block)
 {
     bool blocks = block.columns != DN_WHOLE;
     dn_add_layout(scheme,
@@ -38,7 +38,7 @@ void dn_read_fp8(dn_quantization *quantization)
     dn_require_one_of(fields, "activation_scheme", "dynamic, static");
     bool ue8m0 = dn_is_listed("ue8m0", dn_field_string(fields, "scale_fmt", ""));
     bool is_static = dn_is_listed("static", dn_field_string(fields, "activation_scheme", ""));
-    dn_block block = dn_read_block(fields, "weight_block_size");
+    dn_block_shape block = dn_read_block(fields, "weight_block_size");
 
     dn_scheme scheme = plain_scheme();
     add_scales(&scheme, ue8m0 ? DN_FLOAT_DTYPES ", F8_E8M0, U8" : DN_FLOAT_DTYPES ", F8_E8M0",
@@ -50,7 +50,7 @@ void dn_read_fp8(dn_quantization *quantization)
         scheme.rounding.least_peak = 1e-4F;
         scheme.rounding.power_of_two = ue8m0;
     }
-    dn_role role = is_static ? DN_ROLE_INPUT_SCALE : DN_ROLE_UNUSED;
+    dn_tensor_role role = is_static ? DN_ROLE_INPUT_SCALE : DN_ROLE_UNUSED;
     dn_add_scalar(&scheme, role, ".input_scale", !is_static);
     dn_add_scalar(&scheme, role, ".activation_scale", !is_static);
     add_rules(quantization, &scheme);

@@ -22,7 +22,7 @@ static const dn_scheme *make_scheme(dn_quantization *quantization, settings chos
 {
     dn_scheme scheme = {chosen.bits == 4 ? DN_CLASS_INT4 : DN_CLASS_INT8,
                         .asymmetric = !chosen.symmetric, .zero_offset = chosen.zeros_less_one};
-    dn_block group = {1, chosen.group};
+    dn_block_shape group = {1, chosen.group};
     dn_add_layout(&scheme, (dn_layout){DN_ROLE_CODES, ".qweight", "I32", DN_ONE_EACH,
                                        .input_major = true, .field_bits = chosen.bits});
     dn_add_layout(&scheme, (dn_layout){DN_ROLE_ZEROS, ".qzeros", "I32", group, .input_major = true,

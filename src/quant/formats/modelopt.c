@@ -11,7 +11,7 @@ static dn_scheme fp8_scheme(bool by_token)
     dn_scheme scheme = {DN_CLASS_FP8, .rounding.type = DN_ROUND_FP8};
     dn_add_layout(&scheme, (dn_layout){DN_ROLE_CODES, "", "F8_E4M3", DN_ONE_EACH});
     dn_add_layout(&scheme, (dn_layout){DN_ROLE_SCALES, "_scale", DN_FLOAT_DTYPES,
-                                       by_token ? (dn_block){1, DN_WHOLE} : DN_ONE_FOR_ALL});
+                                       by_token ? (dn_block_shape){1, DN_WHOLE} : DN_ONE_FOR_ALL});
     dn_add_scalar(&scheme, by_token ? DN_ROLE_UNUSED : DN_ROLE_INPUT_SCALE, ".input_scale",
                   by_token);
     return scheme;

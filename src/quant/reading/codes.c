@@ -18,7 +18,7 @@ void dn_code_reader_free(dn_code_reader *reader)
     free(reader->zeros.bytes);
 }
 
-static size_t entries_in_a_row(const dn_code_reader *reader, dn_role role)
+static size_t entries_in_a_row(const dn_code_reader *reader, dn_tensor_role role)
 {
     const dn_stored *stored = reader->stored;
     return role != DN_ROLE_CODES ? stored->groups
@@ -26,7 +26,7 @@ static size_t entries_in_a_row(const dn_code_reader *reader, dn_role role)
                                  : stored->columns;
 }
 
-static size_t first_entry(const dn_stored *stored, dn_role role)
+static size_t first_entry(const dn_stored *stored, dn_tensor_role role)
 {
     return role == DN_ROLE_CODES ? stored->first_column : stored->first_group;
 }
@@ -42,7 +42,7 @@ static size_t element_row(const dn_grid *grid, size_t row)
 }
 
 /* Whether a row's entries lie one after the other, in the order that is wanted. */
-static bool is_contiguous(const dn_code_reader *reader, dn_role role)
+static bool is_contiguous(const dn_code_reader *reader, dn_tensor_role role)
 {
     const dn_grid *grid = &reader->stored->grids[role];
     return !grid->layout->input_major && !grid->layout->packs_rows &&
@@ -50,7 +50,7 @@ static bool is_contiguous(const dn_code_reader *reader, dn_role role)
            !(role == DN_ROLE_CODES && reader->sorted);
 }
 
-static bool locate_columns(dn_code_reader *reader, dn_role role, size_t column_bytes)
+static bool locate_columns(dn_code_reader *reader, dn_tensor_role role, size_t column_bytes)
 {
     const dn_stored *stored = reader->stored;
     const dn_grid *grid = &stored->grids[role];
@@ -68,7 +68,7 @@ static bool locate_columns(dn_code_reader *reader, dn_role role, size_t column_b
     return bits != NULL;
 }
 
-static dunlin_status load_window(dn_code_reader *reader, dn_role role, size_t last_row,
+static dunlin_status load_window(dn_code_reader *reader, dn_tensor_role role, size_t last_row,
                                  uint64_t seed, dunlin_error *error)
 {
     const dn_stored *stored = reader->stored;
@@ -117,14 +117,14 @@ dunlin_status dn_code_reader_load(dn_code_reader *reader, const dn_stored *store
         !dn_scratch_reserve(&reader->scales, stored->groups, DN_PIECE_ROWS * sizeof(float)) ||
         !dn_scratch_reserve(&reader->zeros, stored->groups, DN_PIECE_ROWS))
         return dn_fail_memory(error);
-    for (dn_role role = 0; role <= DN_ROLE_ZEROS; role++)
+    for (dn_tensor_role role = 0; role <= DN_ROLE_ZEROS; role++)
         if (stored->grids[role].layout)
             DN_TRY(load_window(reader, role, first_row + (rows - 1) * step, seed, error));
     return DUNLIN_OK;
 }
 
 /* Where loaded row `index` starts in its window. */
-static size_t row_bit(const dn_code_reader *reader, dn_role role, size_t index)
+static size_t row_bit(const dn_code_reader *reader, dn_tensor_role role, size_t index)
 {
     const dn_grid *grid = &reader->stored->grids[role];
     const dn_layout *layout = grid->layout;
@@ -163,8 +163,8 @@ static void gather_fields(uint8_t *restrict out, const uint8_t *restrict data,
 }
 
 /* Codes or zeros, a byte each. Signed ones become offset binary. */
-static void unpack_fields(const dn_code_reader *reader, dn_role role, size_t first, size_t rows,
-                          uint8_t *out)
+static void unpack_fields(const dn_code_reader *reader, dn_tensor_role role, size_t first,
+                          size_t rows, uint8_t *out)
 {
     const dn_grid *grid = &reader->stored->grids[role];
     const dn_window *window = &reader->windows[role];

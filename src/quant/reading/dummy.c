@@ -86,7 +86,7 @@ static int zeros_byte(const dn_stored *stored)
     return stored->coding.codes == DN_CODES_NIBBLE ? field * 0x11 : field;
 }
 
-void dn_dummy_bytes(const dn_stored *stored, dn_role role, uint64_t seed, size_t offset,
+void dn_dummy_bytes(const dn_stored *stored, dn_tensor_role role, uint64_t seed, size_t offset,
                     size_t bytes, uint8_t *out)
 {
     if (role == DN_ROLE_CODES)

@@ -9,7 +9,7 @@
 void dn_dummy_weights(const dn_weight_source *source, size_t first, size_t count, void *out);
 
 /* Bytes of a quantised module's codes, scales or zeros. */
-void dn_dummy_bytes(const dn_stored *stored, dn_role role, uint64_t seed, size_t offset,
+void dn_dummy_bytes(const dn_stored *stored, dn_tensor_role role, uint64_t seed, size_t offset,
                     size_t bytes, uint8_t *out);
 
 #endif

@@ -2,7 +2,7 @@
 #ifndef DUNLIN_SERVER_GENERATION_REPLY_H
 #define DUNLIN_SERVER_GENERATION_REPLY_H
 
-#include "server/generation/generation.h"
+#include "server/generation/state.h"
 
 /* Sets generation->head, and writes the events that open a stream. */
 dunlin_status dn_reply_begin(dn_generation *generation, dn_buffer *out, dunlin_error *error);

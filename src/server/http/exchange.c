@@ -26,7 +26,7 @@ typedef struct dn_exchange {
 
     bool answering;
     dn_task *task; /* while the reply is being made */
-    dn_stream stream;
+    dn_http_stream stream;
     bool streaming;
     int stream_failure;            /* the status in its last event */
     int status;                    /* set with the response */
@@ -83,7 +83,8 @@ static void resume_task(void *owner)
 
 static void start_stream(exchange *x)
 {
-    x->stream = (dn_stream){.connection = x->connection, .on_caught_up = resume_task, .owner = x};
+    x->stream =
+        (dn_http_stream){.connection = x->connection, .on_caught_up = resume_task, .owner = x};
     respond(x, 200, "text/event-stream; charset=utf-8",
             dn_stream_start(&x->stream, x->all->runner.loop));
     add_header(x, "Cache-Control", "no-cache");

@@ -11,7 +11,7 @@ static const struct timeval longest_silence = {DN_KEEP_ALIVE_S, 0};
 static ssize_t read_events(void *argument, uint64_t position, char *out, size_t room)
 {
     (void)position;
-    dn_stream *stream = argument;
+    dn_http_stream *stream = argument;
     dn_buffer *events = &stream->events;
     if (events->length > 0 && stream->sent == events->length) {
         dn_buffer_truncate(events, 0);
@@ -37,14 +37,14 @@ static void break_silence(evutil_socket_t fd, short what, void *argument)
 {
     (void)fd;
     (void)what;
-    dn_stream *stream = argument;
+    dn_http_stream *stream = argument;
     if (stream->ended || stream->events.length > 0)
         return;
     dn_buffer_append_text(&stream->events, ": keep-alive\n\n");
     dn_connection_wake(stream->connection);
 }
 
-struct MHD_Response *dn_stream_start(dn_stream *stream, struct event_base *loop)
+struct MHD_Response *dn_stream_start(dn_http_stream *stream, struct event_base *loop)
 {
     stream->silence = event_new(loop, -1, EV_PERSIST, break_silence, stream);
     if (!stream->silence || event_add(stream->silence, &longest_silence) != 0)
@@ -53,7 +53,7 @@ struct MHD_Response *dn_stream_start(dn_stream *stream, struct event_base *loop)
                                              NULL);
 }
 
-bool dn_stream_write(dn_stream *stream, dn_buffer *events, bool are_last)
+bool dn_stream_write(dn_http_stream *stream, dn_buffer *events, bool are_last)
 {
     if (events->length > 0) {
         dn_buffer_append(&stream->events, events->data, events->length);
@@ -66,7 +66,7 @@ bool dn_stream_write(dn_stream *stream, dn_buffer *events, bool are_last)
     return !stream->events.failed && stream->events.length < DN_MAX_UNSENT_BYTES;
 }
 
-void dn_stream_free(dn_stream *stream)
+void dn_stream_free(dn_http_stream *stream)
 {
     if (stream->silence)
         event_free(stream->silence);

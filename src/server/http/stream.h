@@ -14,13 +14,13 @@ typedef struct {
     size_t sent;
     bool ended;
     struct event *silence;
-} dn_stream;
+} dn_http_stream;
 
 /* Starts a stream that has its first three members and is otherwise zero. NULL when out of memory.
  */
-struct MHD_Response *dn_stream_start(dn_stream *stream, struct event_base *loop);
+struct MHD_Response *dn_stream_start(dn_http_stream *stream, struct event_base *loop);
 /* Empties `events` into the stream, and says whether the client is keeping up. */
-bool dn_stream_write(dn_stream *stream, dn_buffer *events, bool are_last);
-void dn_stream_free(dn_stream *stream);
+bool dn_stream_write(dn_http_stream *stream, dn_buffer *events, bool are_last);
+void dn_stream_free(dn_http_stream *stream);
 
 #endif

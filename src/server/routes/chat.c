@@ -1,6 +1,7 @@
 /* POST /v1/chat/completions. */
 #include "base/numbers.h"
 #include "server/generation/chat_prompt.h"
+#include "server/generation/generation.h"
 #include "server/generation/reply.h"
 #include "server/json_out.h"
 #include "server/routes/routes.h"

@@ -1,6 +1,7 @@
 /* POST /v1/completions. */
 #include "server/bounds.h"
 #include "server/generation/embeds.h"
+#include "server/generation/generation.h"
 #include "server/generation/reply.h"
 #include "server/json_out.h"
 #include "server/routes/routes.h"

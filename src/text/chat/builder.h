@@ -2,7 +2,18 @@
 #ifndef DUNLIN_TEXT_CHAT_BUILDER_H
 #define DUNLIN_TEXT_CHAT_BUILDER_H
 
-#include "text/chat/variables.h"
+#include "text/chat/chat.h"
+#include "text/tokenizer/tables.h"
+
+/* Follows the final message's text under "continue_final_message", to show where the prompt ends.
+ * Its space shows whether the template trims. */
+#define DN_CHAT_END_MARK "CONTINUE_FINAL_MESSAGE_TAG "
+
+typedef struct {
+    json_object *values;
+    dn_map labels; /* a value's address to its origin and 0, or to its first run and their count */
+    dn_origin_list runs;
+} dn_chat_variables;
 
 /* The caller's chat is never changed: what differs is a shallow copy. After a failure, building
  * goes on harmlessly with NULLs. Labels go by address, so nothing labelled may be freed early. */

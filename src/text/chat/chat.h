@@ -104,8 +104,6 @@ typedef struct {
     unsigned reshapes, useful_reshapes;
 } dn_chat;
 
-/* Fills in a chat that has only `template` and `is_literal`. Free it also after a failure. */
-dunlin_status dn_chat_read(dn_chat *chat, json_object *source, dunlin_error *error);
 void dn_chat_free(dn_chat *chat);
 
 /* The piece that "continue_final_message" goes on from, or NULL. */

@@ -1,7 +1,5 @@
 #include "text/chat/variables.h"
 
-#include "text/chat/builder.h"
-
 #include <stdlib.h>
 
 static json_object *fill_tool(dn_chat_builder *build, json_object *tool)

@@ -2,18 +2,7 @@
 #ifndef DUNLIN_TEXT_CHAT_VARIABLES_H
 #define DUNLIN_TEXT_CHAT_VARIABLES_H
 
-#include "text/chat/chat.h"
-#include "text/tokenizer/tables.h"
-
-/* Follows the final message's text under "continue_final_message", to show where the prompt ends.
- * Its space shows whether the template trims. */
-#define DN_CHAT_END_MARK "CONTINUE_FINAL_MESSAGE_TAG "
-
-typedef struct {
-    json_object *values;
-    dn_map labels; /* a value's address to its origin and 0, or to its first run and their count */
-    dn_origin_list runs;
-} dn_chat_variables;
+#include "text/chat/builder.h"
 
 /* Free *variables also after a failure. */
 dunlin_status dn_chat_variables_build(const dn_chat *chat, dn_chat_variables *variables,

@@ -140,6 +140,11 @@ static inline bool dn_value_is_array(dn_value value)
     return value.kind == VALUE_LIST || value.kind == VALUE_TUPLE;
 }
 
+static inline bool dn_value_holds_items(dn_value value)
+{
+    return dn_value_is_array(value) || value.kind == VALUE_VIEW || value.kind == VALUE_RANGE;
+}
+
 static inline double dn_value_real(dn_value number)
 {
     return number.kind == VALUE_FLOAT ? number.real : (double)number.integer;
@@ -153,7 +158,7 @@ static inline dn_value dn_value_at(dn_value sequence, size_t index)
     return dn_integer((int64_t)((uint64_t)sequence.integer + index * (uint64_t)sequence.step));
 }
 
-/* value.c: building and iterating. */
+/* value.c: checking types. */
 
 const char *dn_value_type_name(dn_value value);
 /* Fails with "`user` needs `expected`, not ...", or with the name of an undefined value. */
@@ -163,6 +168,10 @@ void dn_value_require_defined(dn_jinja *jinja, dn_value value);
 _Noreturn void dn_value_refuse_overflow(dn_jinja *jinja);
 int64_t dn_value_require_integer(dn_jinja *jinja, dn_value value, const char *user);
 dn_value dn_value_require_string(dn_jinja *jinja, dn_value value, const char *user);
+bool dn_value_is_true(dn_value value);
+bool dn_value_is_iterable(dn_value value);
+
+/* sequence.c: building and iterating. */
 
 /* Moves what was written since the output had the length `mark` into a string. */
 dn_value dn_string_take(dn_jinja *jinja, size_t mark);
@@ -176,8 +185,6 @@ dn_value dn_iterator_over(dn_jinja *jinja, dn_value list);
 /* Joins two strings, lists or tuples. Growing one piece by piece takes linear time and memory. */
 dn_value dn_value_concatenate(dn_jinja *jinja, dn_value left, dn_value right);
 
-bool dn_value_is_true(dn_value value);
-bool dn_value_is_iterable(dn_value value);
 size_t dn_value_length(dn_jinja *jinja, dn_value value);
 /* What iterating gives, as something that dn_value_at reads. This uses an iterator up. */
 dn_value dn_value_iterate(dn_jinja *jinja, dn_value value);

@@ -1,7 +1,5 @@
 #include "text/reply/cursor.h"
 
-#include "text/reply/tools.h"
-
 #include <string.h>
 
 #define WHITESPACE " \t\n\r\f\v"

@@ -5,6 +5,8 @@
 
 #include "base/span.h"
 
+enum { DN_LONGEST_TOOL_NAME = 256 };
+
 typedef enum { DN_MORE_TO_COME, DN_FINISHED, DN_CUT_SHORT } dn_reply_state;
 
 typedef struct {

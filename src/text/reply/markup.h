@@ -3,7 +3,7 @@
 #ifndef DUNLIN_TEXT_REPLY_MARKUP_H
 #define DUNLIN_TEXT_REPLY_MARKUP_H
 
-#include "text/reply/parser.h"
+#include "text/reply/parser_state.h"
 
 /* What the cursor has moved past. */
 typedef enum {

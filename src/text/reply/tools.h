@@ -5,8 +5,6 @@
 #include "base/json.h"
 #include "text/reply/cursor.h"
 
-enum { DN_LONGEST_TOOL_NAME = 256 };
-
 /* Whether a request's tool may have this name, which every format can write. */
 bool dn_is_tool_name(const char *name, size_t length);
 

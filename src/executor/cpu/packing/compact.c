@@ -113,20 +113,3 @@ void dn_matrix_compact(dn_matrix *matrix, const dn_kernels *kernels)
     free(list.escapes);
     free(list.first);
 }
-
-void dn_compact_read_row(const dn_matrix *matrix, size_t row, float *out)
-{
-    const dn_compaction *compact = &matrix->compact;
-    size_t rows = matrix->panel_rows, panel = row / rows, lane = row % rows;
-    size_t first = dn_compact_place(rows, lane, 0);
-    const uint8_t *panel_start = (const void *)(matrix->panels + panel * matrix->panel_bytes);
-    for (size_t k = 0; k < matrix->columns; k++) {
-        const uint8_t *pair = panel_start + k / 2 * DN_COMPACT_PAIR_BYTES * rows;
-        size_t place = first + k % 2;
-        unsigned code = (place < rows ? pair[2 * rows + place] : pair[rows + place] >> 4) & 15;
-        out[k] = dn_from_bf16((uint16_t)(compact->high_bytes[code] << 8 | pair[place]));
-    }
-    for (size_t i = compact->first_escape[panel]; i < compact->first_escape[panel + 1]; i++)
-        if (compact->escapes[i].lane == lane)
-            out[compact->escapes[i].column] = dn_from_bf16(compact->escapes[i].bits);
-}

@@ -17,6 +17,4 @@ static inline float dn_escape_excess(const dn_compaction *compact, dn_escape esc
     return dn_from_bf16(escape.bits) - dn_from_bf16((uint16_t)(compact->high_bytes[0] << 8));
 }
 
-void dn_compact_read_row(const dn_matrix *matrix, size_t row, float *out);
-
 #endif

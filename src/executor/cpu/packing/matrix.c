@@ -1,6 +1,5 @@
 #include "executor/cpu/packing/matrix.h"
 
-#include "executor/cpu/packing/compact.h"
 #include "quant/rotation.h"
 
 #include <stdlib.h>
@@ -41,20 +40,20 @@ void dn_matrix_choose_input(dn_matrix *matrix, bool may_approximate)
 {
     const dn_coding *coding = &matrix->coding;
     const dn_rounding *rounding = &matrix->rounding;
-    matrix->integer_group = 0;
+    matrix->integer_chunk = 0;
     if (!matrix->is_coded || coding->codes == DN_CODES_FP8 || coding->group % DN_BLOCK)
         return;
     if (rounding->type == DN_ROUND_NONE && may_approximate)
-        matrix->integer_group = matrix->rotated && coding->group % DN_ROTATED_VALUES == 0
+        matrix->integer_chunk = matrix->rotated && coding->group % DN_ROTATED_VALUES == 0
                                     ? DN_ROTATED_VALUES
                                     : DN_BLOCK;
     matrix->has_small_levels =
-        coding->codes == DN_CODES_NIBBLE && matrix->integer_group == DN_BLOCK;
+        coding->codes == DN_CODES_NIBBLE && matrix->integer_chunk == DN_BLOCK;
     for (size_t i = 0; i < DN_COUNT(coding->table); i++)
         matrix->has_small_levels &= abs(coding->table[i] - coding->centre) <= DN_SMALL_LEVEL;
     bool shifted = rounding->asymmetric || rounding->zero != 0;
     if (rounding->type == DN_ROUND_INT8 && !rounding->group && (!shifted || keeps_row_sums(coding)))
-        matrix->integer_group = coding->group ? DN_BLOCK : DN_MAX_INTEGER_GROUP;
+        matrix->integer_chunk = coding->group ? DN_BLOCK : DN_MAX_INTEGER_CHUNK;
 }
 
 size_t dn_matrix_bytes(const dn_matrix *matrix)
@@ -179,10 +178,27 @@ void dn_matrix_pack(dn_matrix *matrix, const dn_weight_rows *rows)
     }
 }
 
+static void read_compact_row(const dn_matrix *matrix, size_t row, float *out)
+{
+    const dn_compaction *compact = &matrix->compact;
+    size_t rows = matrix->panel_rows, panel = row / rows, lane = row % rows;
+    size_t first = dn_compact_place(rows, lane, 0);
+    const uint8_t *panel_start = (const void *)(matrix->panels + panel * matrix->panel_bytes);
+    for (size_t k = 0; k < matrix->columns; k++) {
+        const uint8_t *pair = panel_start + k / 2 * DN_COMPACT_PAIR_BYTES * rows;
+        size_t place = first + k % 2;
+        unsigned code = (place < rows ? pair[2 * rows + place] : pair[rows + place] >> 4) & 15;
+        out[k] = dn_from_bf16((uint16_t)(compact->high_bytes[code] << 8 | pair[place]));
+    }
+    for (size_t i = compact->first_escape[panel]; i < compact->first_escape[panel + 1]; i++)
+        if (compact->escapes[i].lane == lane)
+            out[compact->escapes[i].column] = dn_from_bf16(compact->escapes[i].bits);
+}
+
 void dn_matrix_read_row(const dn_matrix *matrix, size_t row, float *out)
 {
     if (matrix->compact.escapes) {
-        dn_compact_read_row(matrix, row, out);
+        read_compact_row(matrix, row, out);
         return;
     }
     const char *panel = matrix->panels + row / matrix->panel_rows * matrix->panel_bytes;

@@ -31,7 +31,7 @@ typedef struct {
     dn_rounding rounding;
     uint32_t *order;       /* packed column k takes input order[k], or 0 past the last; NULL: k */
     bool rotated;          /* as quant/rotation.h describes */
-    size_t integer_group;  /* inputs go in as int8, this many to a scale; 0: as floats */
+    size_t integer_chunk;  /* inputs go in as int8, this many to a scale; 0: as floats */
     bool has_small_levels; /* and all else that multiply_small_levels needs */
 } dn_matrix;
 
@@ -59,9 +59,9 @@ static inline float *dn_matrix_row_sums(const dn_matrix *matrix, size_t panel)
            matrix->panel_rows;
 }
 
-enum { DN_MAX_INTEGER_GROUP = 8 * DN_BLOCK };
+enum { DN_MAX_INTEGER_CHUNK = 8 * DN_BLOCK };
 
-/* Sets `integer_group` where the weights can be multiplied as integers: always if `rounding` is to
+/* Sets `integer_chunk` where the weights can be multiplied as integers: always if `rounding` is to
  * int8 by token, and if there is no rounding only when `may_approximate`. */
 void dn_matrix_choose_input(dn_matrix *matrix, bool may_approximate);
 

@@ -77,7 +77,7 @@ static dunlin_status take_survey(const dn_packed_model *packed, const dn_model *
             continue;
         found->all_plain_bf16 &= !laid.matrix.is_coded && laid.matrix.type == DN_BF16 &&
                                  laid.matrix.rounding.type == DN_ROUND_NONE;
-        found->uses_integers |= laid.matrix.integer_group != 0;
+        found->uses_integers |= laid.matrix.integer_chunk != 0;
     }
     found->bytes = measure.used;
     return DUNLIN_OK;

@@ -5,8 +5,8 @@ bool dn_inputs_agree(const dn_matrix *a, const dn_matrix *b)
     bool same_order =
         a->order == b->order ||
         (a->order && b->order && memcmp(a->order, b->order, a->columns * sizeof *a->order) == 0);
-    return same_order && a->rotated == b->rotated && a->integer_group == b->integer_group &&
-           (!a->integer_group || a->coding.centre == b->coding.centre) &&
+    return same_order && a->rotated == b->rotated && a->integer_chunk == b->integer_chunk &&
+           (!a->integer_chunk || a->coding.centre == b->coding.centre) &&
            dn_rounding_equal(&a->rounding, &b->rounding);
 }
 
@@ -26,8 +26,8 @@ dn_input dn_input_make(const dn_matrix *matrix, const dn_operand *source, size_t
     input.operand.columns = matrix->columns;
     input.operand.blocks = dn_divide_up(matrix->columns, DN_BLOCK);
     input.operand.tile_tokens = tile_tokens;
-    input.operand.feed = matrix->integer_group ? DN_FEED_INT8 : DN_FEED_F32;
-    if (matrix->integer_group) {
+    input.operand.feed = matrix->integer_chunk ? DN_FEED_INT8 : DN_FEED_F32;
+    if (matrix->integer_chunk) {
         size_t blocks = source->tokens * input.operand.blocks;
         input.chunks = (void *)(memory + blocks * DN_BLOCK);
         input.shift_T = (void *)(input.chunks + blocks);
@@ -39,7 +39,7 @@ static void feed_integers(const dn_kernels *kernels, const dn_matrix *matrix, co
                           size_t x_stride, dn_int8_grid grid, const dn_input *input, size_t token)
 {
     const dn_operand *operand = &input->operand;
-    size_t stride, lane = token % operand->tile_tokens, step = matrix->integer_group / DN_BLOCK;
+    size_t stride, lane = token % operand->tile_tokens, step = matrix->integer_chunk / DN_BLOCK;
     int8_t *out = (int8_t *)dn_operand_row(operand, token, &stride);
     dn_chunk *chunks = dn_input_chunks(input, token - lane, 0) + lane;
     for (size_t block = 0; block < operand->blocks; block += step) {
@@ -69,7 +69,7 @@ void dn_input_derive(const dn_kernels *kernels, const dn_matrix *matrix, const d
     float *x = scratch;
     for (size_t block = 0; block < source->blocks; block++)
         memcpy(x + block * DN_BLOCK, blocks + block * stride, DN_BLOCK * sizeof *x);
-    if (rounds && matrix->integer_group)
+    if (rounds && matrix->integer_chunk)
         grid = dn_int8_grid_for(&matrix->rounding, x, C);
     else if (rounds)
         dn_round_values(&matrix->rounding, x, C);
@@ -84,7 +84,7 @@ void dn_input_derive(const dn_kernels *kernels, const dn_matrix *matrix, const d
     /* Padding must become code 0, since the weights there are not 0. */
     for (size_t k = C; k < padded; k++)
         x[k] = -grid.zero * grid.scale;
-    if (matrix->integer_group)
+    if (matrix->integer_chunk)
         feed_integers(kernels, matrix, x, DN_BLOCK, grid, input, token);
     else
         dn_operand_write(kernels, &input->operand, token, 0, x, C);

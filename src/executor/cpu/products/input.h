@@ -14,7 +14,7 @@ typedef struct {
 
 static inline bool dn_input_is_derived(const dn_matrix *matrix)
 {
-    return matrix->integer_group || matrix->order || matrix->rotated ||
+    return matrix->integer_chunk || matrix->order || matrix->rotated ||
            matrix->rounding.type != DN_ROUND_NONE;
 }
 

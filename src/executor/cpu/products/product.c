@@ -58,7 +58,7 @@ static const dn_product *product_of_item(const batch *work, size_t item)
 static size_t tile_tokens_for(const dn_kernels *kernels, const dn_product *product)
 {
     for (size_t which = 0; which < matrix_count(product); which++)
-        if (!matrix_of(product, which)->integer_group)
+        if (!matrix_of(product, which)->integer_chunk)
             return product->input.tile_tokens;
     size_t tokens = product->input.tokens;
     size_t most =
@@ -91,7 +91,7 @@ static size_t assign_inputs(const batch *work)
                 *input = *last;
             } else {
                 size_t bytes =
-                    dn_input_bytes(source->tokens, matrix->columns, matrix->integer_group);
+                    dn_input_bytes(source->tokens, matrix->columns, matrix->integer_chunk);
                 if (used + bytes > multiplier->input_bytes)
                     return i;
                 *input = dn_input_make(matrix, source, tile_tokens, multiplier->inputs + used);
@@ -181,27 +181,27 @@ static void multiply_items(void *context, size_t thread, size_t begin, size_t en
         const dn_product *product = product_of_item(work, begin);
         const dn_matrix *matrix = product->linear.matrix;
         size_t panels = panel_count(product), item = begin - product->first_item;
-        dn_group group = {.first_panel = item % panels,
+        dn_strip strip = {.first_panel = item % panels,
                           .first_token = item / panels * product->block_tokens,
                           .floats = sums + 2 * (size_t)SUMS_FLOATS};
-        group.panels = dn_min(end - begin, panels - group.first_panel);
-        group.end_token = dn_min(group.first_token + product->block_tokens, product->input.tokens);
-        finishing finish = {multiplier, product, group.first_panel * matrix->panel_rows,
-                            .first_token = group.first_token, .gate_sums = sums + SUMS_FLOATS};
-        finish.rows = dn_min(group.panels * matrix->panel_rows, matrix->rows - finish.first_row);
+        strip.panels = dn_min(end - begin, panels - strip.first_panel);
+        strip.end_token = dn_min(strip.first_token + product->block_tokens, product->input.tokens);
+        finishing finish = {multiplier, product, strip.first_panel * matrix->panel_rows,
+                            .first_token = strip.first_token, .gate_sums = sums + SUMS_FLOATS};
+        finish.rows = dn_min(strip.panels * matrix->panel_rows, matrix->rows - finish.first_row);
         if (product->gate.matrix)
-            dn_multiply_group(multiplier->compute, &group, product->gate.matrix,
+            dn_multiply_strip(multiplier->compute, &strip, product->gate.matrix,
                               &product->inputs[1], finish.gate_sums, NULL, NULL);
-        dn_multiply_group(multiplier->compute, &group, matrix, &product->inputs[0], sums,
+        dn_multiply_strip(multiplier->compute, &strip, matrix, &product->inputs[0], sums,
                           finish_tile, &finish);
-        begin += group.panels;
+        begin += strip.panels;
     }
 }
 
 static void multiply_batch(batch *work)
 {
     const dn_compute *compute = work->multiplier->compute;
-    size_t grain = DN_GROUP_ROWS / compute->kernels.panel_rows, panels = 0, items = 0;
+    size_t grain = DN_STRIP_ROWS / compute->kernels.panel_rows, panels = 0, items = 0;
     for (size_t i = 0; i < work->count; i++)
         panels += panel_count(&work->products[i]);
     /* With too few rows to go round, threads also share out the tokens. */

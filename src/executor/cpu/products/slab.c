@@ -3,7 +3,7 @@
 #include "executor/cpu/packing/compact.h"
 
 enum {
-    GROUP_PANELS = DN_GROUP_ROWS / DN_MIN_PANEL_ROWS,
+    STRIP_PANELS = DN_STRIP_ROWS / DN_MIN_PANEL_ROWS,
     STREAM_AHEAD_BYTES = 2048,
     SHORT_PANEL_BYTES = 40 << 10,
     /* With few tokens, converted weights are read back from the first-level cache. */
@@ -15,7 +15,7 @@ enum {
 
 typedef struct {
     const dn_kernels *kernels;
-    const dn_group *group;
+    const dn_strip *strip;
     const dn_matrix *matrix;
     const dn_input *input;
     bool converts;      /* weights become a slab of floats or bytes first */
@@ -26,7 +26,7 @@ typedef struct {
 
 static const char *panel_at(const slab *work, size_t panel)
 {
-    return work->matrix->panels + (work->group->first_panel + panel) * work->matrix->panel_bytes;
+    return work->matrix->panels + (work->strip->first_panel + panel) * work->matrix->panel_bytes;
 }
 
 /* From a panel's start to what a tile should prefetch beside it. */
@@ -36,7 +36,7 @@ static size_t ahead_offset(const slab *work, size_t tile)
     if (work->tiles == 1 && !work->converts)
         return start + (work->matrix->is_coded ? 2 : 1) * STREAM_AHEAD_BYTES;
     bool last = work->first_block + work->blocks == work->input->operand.blocks;
-    return (last ? work->group->panels * work->matrix->panel_bytes : start + bytes) +
+    return (last ? work->strip->panels * work->matrix->panel_bytes : start + bytes) +
            tile * bytes / work->tiles;
 }
 
@@ -46,27 +46,27 @@ static dn_coded_tile coded_tile(const slab *work)
                            .map = work->map,
                            .first_block = work->first_block,
                            .blocks = work->blocks,
-                           .chunk_blocks = work->matrix->integer_group / DN_BLOCK};
+                           .chunk_blocks = work->matrix->integer_chunk / DN_BLOCK};
 }
 
 static size_t converted_block_bytes(const slab *work)
 {
-    return work->matrix->panel_rows * (work->matrix->integer_group
+    return work->matrix->panel_rows * (work->matrix->integer_chunk
                                            ? DN_UNPACKED_BLOCK_BYTES
                                            : dn_float_bytes(work->type) * DN_BLOCK);
 }
 
 static float *converted_panel(const slab *work, size_t panel)
 {
-    return work->group->floats + panel * work->blocks * converted_block_bytes(work) / sizeof(float);
+    return work->strip->floats + panel * work->blocks * converted_block_bytes(work) / sizeof(float);
 }
 
 static void convert(const slab *work)
 {
     dn_coded_tile tile = coded_tile(work);
-    for (size_t p = 0; p < work->group->panels; p++) {
+    for (size_t p = 0; p < work->strip->panels; p++) {
         tile.panel = panel_at(work, p);
-        if (work->matrix->integer_group)
+        if (work->matrix->integer_chunk)
             work->kernels->unpack_integers(converted_panel(work, p), &tile);
         else if (work->matrix->is_coded)
             work->kernels->decode(converted_panel(work, p), &tile);
@@ -86,8 +86,8 @@ static void multiply_floats(const slab *work, size_t tile, size_t token, float *
     const dn_operand *operand = &work->input->operand;
     size_t read_per_block = work->converts ? converted_block_bytes(work) : work->block_bytes;
     size_t offset = ahead_offset(work, tile);
-    const char *panels[GROUP_PANELS], *ahead[GROUP_PANELS];
-    for (size_t p = 0; p < work->group->panels; p++) {
+    const char *panels[STRIP_PANELS], *ahead[STRIP_PANELS];
+    for (size_t p = 0; p < work->strip->panels; p++) {
         panels[p] = work->converts ? (const char *)converted_panel(work, p)
                                    : panel_at(work, p) + work->first_block * work->block_bytes;
         ahead[p] = panel_at(work, p) + offset;
@@ -100,7 +100,7 @@ static void multiply_floats(const slab *work, size_t tile, size_t token, float *
         .panels = panels,
         .ahead = ahead,
         .ahead_step = dn_divide_up(64 * work->block_bytes, read_per_block * work->tiles),
-        .panel_count = work->group->panels,
+        .panel_count = work->strip->panels,
         .runs = 1,
         .blocks_per_run = work->blocks,
         .x = dn_operand_tile(operand, token, work->first_block),
@@ -124,23 +124,23 @@ static void multiply_codes(const slab *work, size_t tile_index, size_t token, fl
     tile.x = dn_operand_tile(operand, token, work->first_block);
     tile.tokens = dn_operand_tile_tokens(operand, token);
     tile.chunks =
-        matrix->integer_group ? dn_input_chunks(work->input, token, work->first_block) : NULL;
+        matrix->integer_chunk ? dn_input_chunks(work->input, token, work->first_block) : NULL;
     tile.sums_stride = DN_SUMS_STRIDE;
     tile.resume = work->first_block > 0;
     const dn_kernels *kernels = work->kernels;
     bool small = matrix->has_small_levels && kernels->multiply_small_levels;
     dn_multiply_coded *multiply = work->converts ? kernels->multiply_unpacked
                                   : small        ? kernels->multiply_small_levels
-                                  : matrix->integer_group
+                                  : matrix->integer_chunk
                                       ? kernels->multiply_integers[matrix->coding.codes]
                                       : kernels->multiply_codes;
     bool pairs = tile.tokens == 1 && !work->converts && kernels->pairs_panels &&
-                 (small || (matrix->integer_group && matrix->coding.codes == DN_CODES_BYTE));
+                 (small || (matrix->integer_chunk && matrix->coding.codes == DN_CODES_BYTE));
     /* A little further on would lie the pair's own second panel, and never the next one's. */
     if (pairs && small && matrix->panel_bytes <= SHORT_PANEL_BYTES)
         offset = 2 * matrix->panel_bytes;
-    for (size_t p = 0; p < work->group->panels; p += pairs ? 2 : 1) {
-        tile.pair_offset = pairs && p + 1 < work->group->panels ? matrix->panel_bytes : 0;
+    for (size_t p = 0; p < work->strip->panels; p += pairs ? 2 : 1) {
+        tile.pair_offset = pairs && p + 1 < work->strip->panels ? matrix->panel_bytes : 0;
         tile.panel = work->converts ? (const char *)converted_panel(work, p) : panel_at(work, p);
         tile.ahead = panel_at(work, p) + offset;
         tile.sums = sums + p * matrix->panel_rows;
@@ -153,9 +153,9 @@ static void add_zero_points(const slab *work, size_t token, size_t tokens, float
     size_t rows = work->matrix->panel_rows;
     for (size_t t = 0; t < tokens; t++) {
         float shift = work->input->shift_T[token + t];
-        for (size_t p = 0; p < work->group->panels; p++)
+        for (size_t p = 0; p < work->strip->panels; p++)
             work->kernels->blend(sums + t * DN_SUMS_STRIDE + p * rows, 1,
-                                 dn_matrix_row_sums(work->matrix, work->group->first_panel + p),
+                                 dn_matrix_row_sums(work->matrix, work->strip->first_panel + p),
                                  shift, rows);
     }
 }
@@ -165,8 +165,8 @@ static inline void add_escapes_as(const slab *work, dn_float_type type, size_t t
 {
     const dn_compaction *compact = &work->matrix->compact;
     const char *tile = dn_operand_tile(&work->input->operand, token, 0);
-    const uint32_t *first = compact->first_escape + work->group->first_panel;
-    for (size_t p = 0; p < work->group->panels; p++, sums += work->matrix->panel_rows)
+    const uint32_t *first = compact->first_escape + work->strip->first_panel;
+    for (size_t p = 0; p < work->strip->panels; p++, sums += work->matrix->panel_rows)
         for (size_t i = first[p]; i < first[p + 1]; i++) {
             dn_escape escape = compact->escapes[i];
             float excess = dn_escape_excess(compact, escape);
@@ -189,7 +189,7 @@ static bool should_convert(const slab *work, size_t tokens)
     const dn_matrix *matrix = work->matrix;
     const dn_operand *operand = &work->input->operand;
     /* Beside a gate of floats, integer weights have its tile, which may be too tall. */
-    if (matrix->integer_group)
+    if (matrix->integer_chunk)
         return dn_unpacks_integers(work->kernels, operand->tokens) &&
                operand->tile_tokens <= work->kernels->unpacked_tile_tokens;
     if (matrix->is_coded)
@@ -205,29 +205,29 @@ static bool should_convert(const slab *work, size_t tokens)
 static size_t slab_blocks(const slab *work, size_t tokens, size_t l2_bytes)
 {
     size_t blocks = work->input->operand.blocks;
-    if (work->matrix->is_coded && !work->matrix->integer_group && work->converts &&
+    if (work->matrix->is_coded && !work->matrix->integer_chunk && work->converts &&
         tokens <= FEW_TOKENS)
         return FEW_TOKEN_BLOCKS;
     if (!work->converts && work->tiles == 1)
         return blocks;
     size_t bytes =
         work->converts ? dn_min(l2_bytes / 4, DN_SLAB_FLOATS * sizeof(float)) : l2_bytes / 4;
-    size_t most = bytes / work->group->panels /
+    size_t most = bytes / work->strip->panels /
                   (work->converts ? converted_block_bytes(work) : work->block_bytes);
-    size_t chunk = dn_max(work->matrix->integer_group / DN_BLOCK, 1);
+    size_t chunk = dn_max(work->matrix->integer_chunk / DN_BLOCK, 1);
     /* Rounded up to whole chunks, a converted slab must still fit its scratch. */
     if (work->converts)
         most -= most % chunk;
     return dn_round_up(dn_divide_up(blocks, dn_divide_up(blocks, dn_max(most, 1))), chunk);
 }
 
-void dn_multiply_group(const dn_compute *compute, const dn_group *group, const dn_matrix *matrix,
+void dn_multiply_strip(const dn_compute *compute, const dn_strip *strip, const dn_matrix *matrix,
                        const dn_input *input, float *sums, dn_tile_done *done, void *context)
 {
     const dn_operand *operand = &input->operand;
-    size_t tokens = group->end_token - group->first_token;
+    size_t tokens = strip->end_token - strip->first_token;
     slab work = {.kernels = &compute->kernels,
-                 .group = group,
+                 .strip = strip,
                  .matrix = matrix,
                  .input = input,
                  .tiles = dn_divide_up(tokens, operand->tile_tokens),
@@ -239,17 +239,17 @@ void dn_multiply_group(const dn_compute *compute, const dn_group *group, const d
     size_t most = slab_blocks(&work, tokens, compute->l2_bytes);
     bool reuses_sums = done && most >= operand->blocks;
     bool shifted =
-        matrix->integer_group && (matrix->rounding.asymmetric || matrix->rounding.zero != 0);
+        matrix->integer_chunk && (matrix->rounding.asymmetric || matrix->rounding.zero != 0);
 
     for (; work.first_block < operand->blocks; work.first_block += most) {
         work.blocks = dn_min(most, operand->blocks - work.first_block);
         if (work.converts)
             convert(&work);
         for (size_t tile = 0; tile < work.tiles; tile++) {
-            size_t token = group->first_token + tile * operand->tile_tokens;
+            size_t token = strip->first_token + tile * operand->tile_tokens;
             float *tile_sums =
-                sums + (reuses_sums ? 0 : token - group->first_token) * DN_SUMS_STRIDE;
-            if (matrix->integer_group || (matrix->is_coded && !work.converts))
+                sums + (reuses_sums ? 0 : token - strip->first_token) * DN_SUMS_STRIDE;
+            if (matrix->integer_chunk || (matrix->is_coded && !work.converts))
                 multiply_codes(&work, tile, token, tile_sums);
             else
                 multiply_floats(&work, tile, token, tile_sums);

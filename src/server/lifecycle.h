@@ -1,0 +1,16 @@
+/* Takes a call through its route and its generation, to its end. */
+#ifndef DUNLIN_SERVER_LIFECYCLE_H
+#define DUNLIN_SERVER_LIFECYCLE_H
+
+#include "server/call.h"
+
+/* Runs the route, on call->body if that is set and else on `text`. A POST route may take a while,
+ * since it renders and tokenises. Afterwards the call is done, or has a generation to advance. */
+void dn_call_start(dn_call *call, const char *text, size_t length);
+/* Undoes a start from text. The call keeps its place in the queue. */
+void dn_call_rewind(dn_call *call);
+/* Takes some of the waiting outputs of one prompt into the reply. Never waits. */
+void dn_call_advance(dn_call *call, size_t prompt);
+void dn_call_free(dn_call *call);
+
+#endif
