@@ -97,5 +97,5 @@ int main(void)
         cmocka_unit_test(test_clusters_are_judged_by_their_leaders),
         cmocka_unit_test(test_experts_are_distinct_whatever_the_logits),
     };
-    return cmocka_run_cluster_tests(tests, NULL, NULL);
+    return cmocka_run_group_tests(tests, NULL, NULL);
 }
