@@ -5,7 +5,7 @@
 #define DUNLIN_QUANT_ROUNDING_STEPS_H
 
 #include "base/numbers.h"
-#include "quant/rounding.h"
+#include "quant/rounding_rule.h"
 
 #include <float.h>
 #include <math.h>
