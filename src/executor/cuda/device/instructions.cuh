@@ -40,6 +40,13 @@ DN_DEVICE void dn_let_next_kernel_start()
 #endif
 }
 
+/* No instruction, but the compiler keeps the value in a register and does not derive it again. */
+DN_DEVICE uint32_t dn_pin(uint32_t value)
+{
+    asm volatile("" : "+r"(value));
+    return value;
+}
+
 /* One access of sizeof(T) bytes, aligned to that, in global or shared memory. */
 template <typename T> DN_DEVICE T dn_load(const void *from)
 {
@@ -232,6 +239,14 @@ DN_DEVICE float dn_widen_f16(uint16_t value)
 {
     float out;
     asm("cvt.f32.f16 %0, %1;" : "=f"(out) : "h"(value));
+    return out;
+}
+
+/* Within a unit in the last place, for normal numbers. */
+DN_DEVICE float dn_fast_reciprocal(float x)
+{
+    float out;
+    asm("rcp.approx.ftz.f32 %0, %1;" : "=f"(out) : "f"(x));
     return out;
 }
 

@@ -94,11 +94,11 @@ typedef struct {
     dn_deferred_norm next;
 } dn_product_arguments;
 
-/* A block's shared memory starts with three floats for each row and one for each token. The stages
- * follow, and at the end the sums take their place. */
+/* A block's shared memory starts with three words for each row, one for each token and eight more.
+ * The stages follow, and at the end the sums take their place. */
 DN_PORTABLE uint32_t dn_tile_header_bytes(uint32_t rows, uint32_t tokens)
 {
-    return (3 * rows + tokens + 31) / 32 * 128;
+    return (3 * rows + tokens + 8 + 31) / 32 * 128;
 }
 
 enum { DN_SUM_PADDING = 4 }; /* floats after each token's sums, against bank conflicts */

@@ -5,8 +5,8 @@
  * whole, and values lie in the order of mma.sync's fragments: each lane reads 16 bytes in every
  * 512.
  *
- * Codes are widened to BF16 exactly. A *run* of columns is summed alone, and then multiplied by its
- * scale in FP32. */
+ * Codes are widened to BF16 exactly, and scales are applied to the sums, in FP32. No scale is 0 or
+ * under 2^-31 of its row's largest: such a group's codes are those of 0. */
 #ifndef DUNLIN_EXECUTOR_CUDA_PRODUCTS_MATRIX_H
 #define DUNLIN_EXECUTOR_CUDA_PRODUCTS_MATRIX_H
 
@@ -45,11 +45,11 @@ typedef enum {
     DN_PACKED_FLAT /* F32, row after row: vectors and routers */
 } dn_packing;
 
-/* Scales lie [run][row % 8][row / 8]. One of four bytes is F32, which for integers has the zero
- * point in its lowest byte. Of one byte, it is E4M3 for levels, and for FP4 an unsigned E5M3 whose
- * highest exponent stands for 1. */
+/* A packing takes a new scale at most every `scale_columns`. Scales lie [column][row % 8][row / 8].
+ * One of four bytes is F32, which for integers has the zero point in its lowest byte. Of one byte,
+ * it is E4M3 for levels, and for FP4 an unsigned E5M3 whose highest exponent stands for 1. */
 typedef struct {
-    int bits, slab_columns, run_columns, scale_bytes;
+    int bits, slab_columns, scale_columns, scale_bytes;
 } dn_packing_traits;
 
 DN_CONSTANT dn_packing_traits DN_PACKINGS[DN_TENSOR_PACKINGS] = {
@@ -86,7 +86,7 @@ typedef struct {
     uint32_t strip_bytes, scales_at, zeros_at, factors_at;
     uint32_t slab_scale_bytes;
     uint32_t scale_step;  /* from slab to slab: the same, or 0 if all share their scales */
-    uint32_t scale_shift; /* run r of a slab has its scale r >> scale_shift */
+    uint32_t scale_shift; /* a scale serves `scale_columns` << this */
     uint32_t centre, levels[4];
     dn_plain_values plain_values;
     uint32_t plain_group; /* eights of columns that share a scale */

@@ -3,7 +3,12 @@
 
 #include <math.h>
 
-enum { LINE_BYTES = 128, FACTOR_BYTES = DN_STRIP_ROWS * sizeof(float), FP4_TOP_EXPONENT = 31 };
+enum {
+    LINE_BYTES = 128,
+    FACTOR_BYTES = DN_STRIP_ROWS * sizeof(float),
+    BIAS = 127,
+    SCALE_RANGE = 31
+};
 
 static const uint8_t EVEN_LEVELS[16] = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15};
 /* Twice the values of E2M1. */
@@ -65,14 +70,25 @@ static bool is_fp4(const dn_coding *coding)
     return same;
 }
 
+/* -1 if there is none. */
+static int code_of_zero(const dn_coding *coding)
+{
+    if (coding->codes != DN_CODES_NIBBLE)
+        return coding->codes == DN_CODES_BYTE ? coding->centre : 0;
+    const uint8_t *level = memchr(coding->table, coding->centre, sizeof coding->table);
+    return level ? (int)(level - coding->table) : -1;
+}
+
 /* `span` columns at a time are sure to share a scale. */
 static dn_packing packing_for(const dn_coding *coding, size_t span)
 {
-    bool is_fine = span < (size_t)DN_PACKINGS[DN_PACKED_BYTES].run_columns;
+    bool is_fine = span < (size_t)DN_PACKINGS[DN_PACKED_BYTES].scale_columns;
     if (coding->codes == DN_CODES_FP8)
         return is_fine ? DN_PACKED_FINE_FP8 : DN_PACKED_FP8;
     if (coding->codes == DN_CODES_BYTE)
         return is_fine ? DN_PACKED_FINE_BYTES : DN_PACKED_BYTES;
+    if (code_of_zero(coding) < 0)
+        return DN_PACKED_PLAIN;
     if (memcmp(coding->table, EVEN_LEVELS, sizeof EVEN_LEVELS) == 0)
         return is_fine ? DN_PACKED_FINE_NIBBLES : DN_PACKED_NIBBLES;
     if (coding->has_zeros || dn_scale_bytes(coding->scales) > 1)
@@ -90,7 +106,7 @@ dn_cuda_matrix dn_cuda_tensor_matrix(const dn_weight_form *form)
     dn_packing packing = form->is_coded         ? packing_for(&form->coding, span)
                          : form->type == DN_F16 ? DN_PACKED_F16
                                                 : DN_PACKED_BF16;
-    if (packing == DN_PACKED_PLAIN || span < (size_t)DN_PACKINGS[packing].run_columns)
+    if (packing == DN_PACKED_PLAIN || span < (size_t)DN_PACKINGS[packing].scale_columns)
         return dn_cuda_plain_matrix(form);
 
     const dn_packing_traits *traits = &DN_PACKINGS[packing];
@@ -100,7 +116,7 @@ dn_cuda_matrix dn_cuda_tensor_matrix(const dn_weight_form *form)
     size_t bytes = matrix.slabs * slab * DN_STRIP_ROWS * (size_t)traits->bits / 8;
     if (form->is_coded) {
         matrix.scales_at = (uint32_t)bytes;
-        matrix.scale_shift = (uint32_t)__builtin_ctzll(span / (size_t)traits->run_columns);
+        matrix.scale_shift = (uint32_t)__builtin_ctzll(span / (size_t)traits->scale_columns);
         matrix.slab_scale_bytes =
             (uint32_t)(slab / span * DN_STRIP_ROWS * (size_t)traits->scale_bytes);
         matrix.scale_step = group ? matrix.slab_scale_bytes : 0;
@@ -231,6 +247,7 @@ static int exponent_of(float x)
     return (int)(dn_float_bits(x) >> 23 & 0xff);
 }
 
+/* The exponent of the row's largest scale, which goes into its factor. */
 static int top_exponent(const row_job *row)
 {
     int top = 1;
@@ -241,59 +258,66 @@ static int top_exponent(const row_job *row)
     return top;
 }
 
-/* FP4's scales have no sign and no zero, so the codes take those over. A scale under 2^-31 of the
- * row's largest counts as 0. */
 static bool vanishes(float scale, int top)
 {
-    return scale == 0 || exponent_of(scale) + FP4_TOP_EXPONENT < top;
+    return scale == 0 || exponent_of(scale) + SCALE_RANGE < top;
+}
+
+static uint32_t scale_entry(const row_job *row, size_t group, int top)
+{
+    const dn_coding *coding = &row->form->coding;
+    float scale = scale_of(row, group);
+    bool is_gone = vanishes(scale, top);
+    if (row->matrix->packing == DN_PACKED_LEVELS)
+        return dn_to_fp8(is_gone ? 1 : scale);
+    uint32_t bits = dn_float_bits(is_gone ? 1 : ldexpf(scale, BIAS - top));
+    if (row->matrix->packing == DN_PACKED_FP4)
+        return ((bits >> 20) - ((BIAS - SCALE_RANGE) << 3)) & 0xff;
+    if (coding->codes == DN_CODES_FP8)
+        return bits;
+    return ((bits + 0x80) & ~0xffU) |
+           (coding->has_zeros && !is_gone ? row->rows->zeros[group] : coding->centre);
 }
 
 static void pack_scales(const row_job *row, int top)
 {
     const dn_cuda_matrix *matrix = row->matrix;
     const dn_packing_traits *traits = &DN_PACKINGS[matrix->packing];
-    const dn_coding *coding = &row->form->coding;
-    size_t span = (size_t)traits->run_columns << matrix->scale_shift,
+    size_t span = (size_t)traits->scale_columns << matrix->scale_shift,
            size = (size_t)traits->scale_bytes;
-    size_t count = matrix->scale_step ? matrix->slabs * (size_t)traits->slab_columns / span : 1;
+    size_t count = (matrix->scale_step ? matrix->slabs : 1) * (size_t)traits->slab_columns / span;
     for (size_t i = 0; i < count; i++) {
-        size_t group = group_at(row, i * span);
-        float scale = scale_of(row, group);
-        uint32_t entry = dn_float_bits(scale);
-        if (matrix->packing == DN_PACKED_LEVELS)
-            entry = dn_to_fp8(scale);
-        else if (matrix->packing == DN_PACKED_FP4)
-            entry =
-                (uint32_t)(exponent_of(scale) + FP4_TOP_EXPONENT - top) << 3 | (entry >> 20 & 7);
-        else if (coding->codes != DN_CODES_FP8)
-            entry = ((entry + 0x80) & ~0xffU) |
-                    (coding->has_zeros ? row->rows->zeros[group] : coding->centre);
-        if (matrix->packing == DN_PACKED_FP4 && vanishes(scale, top))
-            entry = 0;
+        uint32_t entry = scale_entry(row, group_at(row, i * span), top);
         size_t at = i * DN_STRIP_ROWS + row->place % 8 * 2 + row->place / 8;
         memcpy(row->strip + matrix->scales_at + at * size, &entry, size);
     }
+    float widened = matrix->packing == DN_PACKED_FP4          ? 2
+                    : row->form->coding.codes == DN_CODES_FP8 ? 1
+                                                              : DN_INTEGER_DIVISOR;
+    put_factor(row, matrix->packing == DN_PACKED_LEVELS ? widened : ldexpf(widened, top - BIAS));
 }
 
 static void pack_codes(row_job row)
 {
     dn_packing packing = row.matrix->packing;
     size_t C = row.form->columns, bits = (size_t)DN_PACKINGS[packing].bits;
+    size_t group = row.form->groups > 1 ? row.form->coding.group : C;
     const uint8_t *codes = row.rows->codes + row.index * C;
-    int top = packing == DN_PACKED_FP4 ? top_exponent(&row) : 0;
-    for (size_t first = 0; first < C; first += DN_STEP_COLUMNS) {
-        float scale = packing == DN_PACKED_FP4 ? scale_of(&row, group_at(&row, first)) : 1;
-        uint32_t flip = scale < 0 ? 0x00080008 : 0;
-        size_t end = vanishes(scale, top) ? first : dn_min(first + DN_STEP_COLUMNS, C);
-        for (size_t k = first; k < end; k += 2) {
+    int top = top_exponent(&row);
+    for (size_t first = 0; first < C; first += group) {
+        /* FP4's scales have no sign, so its codes take that. */
+        float scale = scale_of(&row, group_at(&row, first));
+        uint32_t keep = vanishes(scale, top) ? 0 : UINT32_MAX;
+        uint32_t flip = !keep ? (uint32_t)code_of_zero(&row.form->coding)
+                        : packing == DN_PACKED_FP4 && scale < 0 ? 8
+                                                                : 0;
+        for (size_t k = first, end = dn_min(first + group, C); k < end; k += 2) {
             uint32_t pair = codes[k] | (k + 1 < C ? (uint32_t)codes[k + 1] << 16 : 0);
-            *word_of(&row, k, bits) |= spread(packing, pair ^ flip, register_of(&row, k));
+            *word_of(&row, k, bits) |=
+                spread(packing, (pair & keep) ^ (flip | flip << 16), register_of(&row, k));
         }
     }
     pack_scales(&row, top);
-    put_factor(&row, packing == DN_PACKED_FP4                 ? ldexpf(2, top - 127)
-                     : row.form->coding.codes == DN_CODES_FP8 ? 1
-                                                              : DN_INTEGER_DIVISOR);
 }
 
 void dn_cuda_pack_strip(const dn_cuda_matrix *matrix, const dn_weight_form *form,

@@ -34,19 +34,23 @@ DN_DEVICE float dn_activate(dn_activation activation, float gate, float up)
     return gate / (1 + expf(-slope * gate)) * up;
 }
 
+struct dn_tile_place {
+    uint32_t index; /* among the launch's tiles */
+    uint32_t segment, member, part, first_row, first_token;
+    uint32_t tokens; /* until count_tokens, perhaps only a bound */
+};
+
 /* A block's share of a product. With a gate, the first half of its rows is the gate's. */
-template <int ROWS, int TOKENS, int THREADS> struct dn_tile {
+template <int ROWS, int TOKENS, int THREADS> struct dn_tile : dn_tile_place {
     static constexpr int SUM_STRIDE = ROWS + DN_SUM_PADDING;
     static_assert(THREADS >= ROWS && THREADS >= TOKENS, "a thread loads the header of each");
 
     struct header {
         float factors[ROWS], biases[ROWS], next_weights[ROWS], token_scales[TOKENS];
+        dn_tile_place place;
     };
 
     const dn_product_arguments &a;
-    uint32_t index; /* among the launch's tiles */
-    uint32_t segment, member, part, first_row, first_token;
-    uint32_t tokens; /* until count_tokens, perhaps only a bound */
 
     DN_METHOD explicit dn_tile(const dn_product_arguments &arguments) : a(arguments)
     {
@@ -105,6 +109,23 @@ template <int ROWS, int TOKENS, int THREADS> struct dn_tile {
     DN_METHOD uint8_t *shared_rest() const
     {
         return dn_shared<uint8_t>() + dn_tile_header_bytes(ROWS, TOKENS);
+    }
+
+    /* Frees the place's registers while the sums need them. A barrier must follow. */
+    DN_METHOD void save() const
+    {
+        if (threadIdx.x == 0)
+            shared_header().place = *this;
+    }
+
+    DN_METHOD const dn_tile_place &saved() const
+    {
+        return shared_header().place;
+    }
+
+    DN_METHOD void restore()
+    {
+        static_cast<dn_tile_place &>(*this) = saved();
     }
 
     /* The end then waits for no load but the residual's. */

@@ -14,15 +14,15 @@ template <int packing> struct dn_format {
     static constexpr int SLAB_COLUMNS = DN_PACKINGS[packing].slab_columns;
     static constexpr int SLAB_BYTES = DN_STRIP_ROWS * SLAB_COLUMNS * BITS / 8;
     static constexpr int SCALE_BYTES = DN_PACKINGS[packing].scale_bytes;
-    static constexpr int SCALE_COLUMNS = DN_PACKINGS[packing].run_columns;
+    static constexpr int SCALE_COLUMNS = DN_PACKINGS[packing].scale_columns;
     static constexpr int SLAB_SCALE_BYTES =
         SLAB_COLUMNS / SCALE_COLUMNS * DN_STRIP_ROWS * SCALE_BYTES;
     static constexpr bool SCALES_SUMS = SCALE_BYTES && packing != DN_PACKED_FP4;
     static constexpr bool IS_FP8 = packing == DN_PACKED_FP8 || packing == DN_PACKED_FINE_FP8;
 
-    /* Columns are widened and multiplied a run at a time. */
-    static constexpr int RUN_STEPS = SCALE_COLUMNS == 64 ? 4 : 2;
-    static constexpr int RUNS = SLAB_COLUMNS / DN_STEP_COLUMNS / RUN_STEPS;
+    /* Columns are widened and multiplied two steps at a time, in a *run*. */
+    static constexpr int RUN_STEPS = 2, RUN_COLUMNS = RUN_STEPS * DN_STEP_COLUMNS;
+    static constexpr int RUNS = SLAB_COLUMNS / RUN_COLUMNS;
     static constexpr int TERMS = packing == DN_PACKED_F16 ? 2 : 1; /* fragments of a step */
     /* A load of 16 bytes may hold two runs. */
     static constexpr int STEP_WORDS = BITS / 4;
@@ -126,10 +126,34 @@ DN_DEVICE void dn_widen_fp4(uint32_t word, const uint8_t *scales, uint32_t (&out
 
 /* One lane's share of a run of one strip. */
 template <typename F> struct dn_run {
-    uint32_t words[F::WORDS];
+    uint32_t words[F::WORDS], offsets[2];
     uint32_t fragments[F::RUN_STEPS * F::TERMS][4];
     float scales[2];
 };
+
+template <typename F> DN_DEVICE bool dn_run_rescales(int index)
+{
+    return F::SCALES_SUMS && index * F::RUN_COLUMNS % F::SCALE_COLUMNS == 0;
+}
+
+template <typename F> DN_DEVICE void dn_read_scales(const uint8_t *scales, dn_run<F> &run)
+{
+    if constexpr (F::SCALE_BYTES == 4) {
+        uint2 both = dn_load<uint2>(scales);
+        uint32_t words[2] = {both.x, both.y};
+        DN_UNROLL
+        for (int row = 0; row < 2; row++) {
+            run.scales[row] = __uint_as_float(F::IS_FP8 ? words[row] : words[row] & ~0xffU);
+            run.offsets[row] = F::IS_FP8 ? 0 : dn_zero_offset(words[row]);
+        }
+    } else {
+        DN_UNROLL
+        for (int row = 0; row < 2; row++) {
+            uint32_t extended = static_cast<uint32_t>(dn_load<int8_t>(scales + row));
+            run.scales[row] = __uint_as_float(extended << 20 & 0x87f00000) * 0x1p120F;
+        }
+    }
+}
 
 /* Takes the runs of a slab in order. `values` and `scales` are the slab's, plus the lane's offset:
  * 16 bytes for each lane, and two scales for each four. */
@@ -148,23 +172,10 @@ DN_DEVICE void dn_widen_run(const uint8_t *values, const uint8_t *scales, const 
         }
     }
 
-    uint32_t offsets[2] = {};
-    const uint8_t *own_scales = scales + (index >> with.scale_shift) * SCALE_STEP;
-    if constexpr (F::SCALE_BYTES == 4) {
-        uint2 both = dn_load<uint2>(own_scales);
-        uint32_t words[2] = {both.x, both.y};
-        DN_UNROLL
-        for (int row = 0; row < 2; row++) {
-            run.scales[row] = __uint_as_float(F::IS_FP8 ? words[row] : words[row] & ~0xffU);
-            offsets[row] = F::IS_FP8 ? 0 : dn_zero_offset(words[row]);
-        }
-    } else if constexpr (F::PACKING == DN_PACKED_LEVELS) {
-        DN_UNROLL
-        for (int row = 0; row < 2; row++) {
-            uint32_t extended = static_cast<uint32_t>(dn_load<int8_t>(own_scales + row));
-            run.scales[row] = __uint_as_float(extended << 20 & 0x87f00000) * 0x1p120F;
-        }
-    }
+    if (dn_run_rescales<F>(index))
+        dn_read_scales(scales + (index * F::RUN_COLUMNS / F::SCALE_COLUMNS >> with.scale_shift) *
+                                    SCALE_STEP,
+                       run);
 
     DN_UNROLL
     for (int step = 0; step < F::RUN_STEPS; step++) {
@@ -180,15 +191,15 @@ DN_DEVICE void dn_widen_run(const uint8_t *values, const uint8_t *scales, const 
         } else if constexpr (F::IS_FP8) {
             dn_widen_fp8(words, out);
         } else if constexpr (F::BITS == 8) {
-            dn_widen_byte_pairs(words[0], offsets, out);
-            dn_widen_byte_pairs(words[1], offsets, out + 2);
+            dn_widen_byte_pairs(words[0], run.offsets, out);
+            dn_widen_byte_pairs(words[1], run.offsets, out + 2);
         } else if constexpr (F::PACKING == DN_PACKED_LEVELS) {
             dn_widen_levels(words[0], with, out);
         } else if constexpr (F::PACKING == DN_PACKED_FP4) {
             int scale = (index * F::RUN_STEPS + step) >> with.scale_shift;
             dn_widen_fp4(words[0], scales + scale * SCALE_STEP, out);
         } else {
-            dn_widen_nibbles(words[0], offsets, out);
+            dn_widen_nibbles(words[0], run.offsets, out);
         }
     }
 }

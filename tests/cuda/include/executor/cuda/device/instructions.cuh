@@ -29,6 +29,8 @@ template <typename T> DN_DEVICE T *dn_shared()
 #define dn_wait_for_earlier_kernels emu_wait_for_earlier_kernels
 #define dn_let_next_kernel_start emu_let_next_kernel_start
 #define dn_commit_copies emu_commit_copies
+#define dn_pin(value) (value)
+#define dn_fast_reciprocal(x) (1 / (x))
 
 /* The host's compiler may split an access, so its alignment is checked here. */
 template <typename T> DN_DEVICE T dn_load(const void *from)
