@@ -92,8 +92,7 @@ void dn_cuda_run_experts(dn_cuda_products *products, dn_cuda_tokens tokens,
                          (dn_linear_set){linears, DN_MLP_LINEARS, .members = 1}, block->activation,
                          (dn_cuda_output){combine.shared});
     }
-    if (block->held.count &&
-        products->weights.table[block->experts_E[block->held.first].down.matrix].rows) {
+    if (block->held.count) {
         dn_linear_set set = held_experts(products, tokens.most, block);
         score(products, tokens, input, block);
         route_and_sort(products, tokens, block, &set);

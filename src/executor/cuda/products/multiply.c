@@ -335,7 +335,7 @@ void dn_cuda_run_mlps(dn_cuda_products *products, dn_cuda_tokens tokens, dn_prod
         launch(products, source, parts_of(set, 0, 1), end_in(tokens, (dn_cuda_output){end.gates}));
         launch(products, source, parts_of(set, 1, 1), end);
     }
-    set.tiles_are_ready = F > 0;
+    set.tiles_are_ready = true;
     launch_last(products, tokens, &hidden, parts_of(set, 2, 1), output);
 }
 

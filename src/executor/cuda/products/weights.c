@@ -74,21 +74,17 @@ dunlin_status dn_cuda_weights_plan(dn_cuda_weights *weights, const dn_model *sha
         const dn_weight *weight = &shard->weights[id];
         if (!weight->rows.count)
             continue;
-        /* A slice may get none of the columns. Its product is then only the bias. */
-        dn_weight_form form = {.rows = weight->rows.count};
-        if (weight->columns.count) {
-            dn_weight_part *part = &weights->parts[weights->part_count];
-            weights->part_ids[weights->part_count++] = id;
-            DN_TRY(dn_weight_open(weight->source, weight->rows, weight->columns, &setup->conversion,
-                                  part, error));
-            form = part->form;
-        }
-        if (form.rows > MOST_SIZE || form.columns > MOST_SIZE)
+        dn_weight_part *part = &weights->parts[weights->part_count];
+        weights->part_ids[weights->part_count++] = id;
+        DN_TRY(dn_weight_open(weight->source, weight->rows, weight->columns, &setup->conversion,
+                              part, error));
+        const dn_weight_form *form = &part->form;
+        if (form->rows > MOST_SIZE || form->columns > MOST_SIZE)
             return dn_fail(
                 error, DUNLIN_ERROR_UNSUPPORTED,
-                "a weight has %zu rows and %zu columns, but the CUDA executor takes at most %d",
-                form.rows, form.columns, MOST_SIZE);
-        weights->table[id] = choose_layout(shard, id, &form, setup);
+                "%s has %zu rows and %zu columns, but the CUDA executor takes at most %d",
+                weight->name, form->rows, form->columns, MOST_SIZE);
+        weights->table[id] = choose_layout(shard, id, form, setup);
         share_order(weights, &weights->table[id]);
         weights->bytes = dn_size_sum(weights->bytes, dn_cuda_stored_bytes(&weights->table[id]));
     }
