@@ -102,8 +102,8 @@ static dunlin_status read_logits(dn_executor *executor, dn_ticket ticket, size_t
 }
 
 typedef struct {
-    bool holds_stage;
     dn_mesh mesh;
+    bool holds_stage;
     drafting drafts;
     size_t failing_rank, failing_call;
 } arrangement;
@@ -205,9 +205,9 @@ static void test_no_arrangement_changes_an_output(void **state)
 {
     (void)state;
     static const arrangement all[] = {
-        {true, {2, 2, 3}, DRAFT_MODEL},  {true, {1, 1, 2}, NGRAMS},
-        {false, {2, 1, 1}, DRAFT_MODEL}, {false, {1, 2, 2}, DRAFT_MODEL},
-        {false, {2, 2, 1}, NGRAMS},
+        {{2, 2, 3}, true, DRAFT_MODEL},  {{1, 1, 2}, true, NGRAMS},
+        {{2, 1, 1}, false, DRAFT_MODEL}, {{1, 2, 2}, false, DRAFT_MODEL},
+        {{2, 2, 1}, false, NGRAMS},
     };
     for (size_t i = 0; i < DN_COUNT(all); i++)
         run_job(all[i]);
@@ -216,7 +216,7 @@ static void test_no_arrangement_changes_an_output(void **state)
 static void test_a_failure_on_any_rank_is_named_and_all_ranks_end(void **state)
 {
     (void)state;
-    static const arrangement all[] = {{true, {1, 2, 3}}, {false, {1, 2, 2}}, {false, {2, 1, 1}}};
+    static const arrangement all[] = {{{1, 2, 3}, true}, {{1, 2, 2}, false}, {{2, 1, 1}, false}};
     for (size_t i = 0; i < DN_COUNT(all); i++) {
         arrangement asked = all[i];
         size_t ranks = asked.holds_stage ? asked.mesh.stages : dn_mesh_size(&asked.mesh);

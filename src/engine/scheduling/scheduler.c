@@ -187,7 +187,6 @@ void dn_scheduler_suspend(dn_scheduler *scheduler, dn_sequence *sequence)
     sequence->running = false;
     sequence->computed = sequence->drafted = 0;
     sequence->resting |= sequence->stand_in != 0;
-    sequence->stand_in = 0;
 }
 
 static dn_sequence *place_in_order(const dn_scheduler *scheduler, const void *parent)
