@@ -1,6 +1,7 @@
 /* specified_logits MODEL OPTIONS TOKEN...: the specification's logits after each token, as floats.
  */
 #include "api/preparation.h"
+#include "checkpoint/safetensors.h"
 #include "model/spec/spec.h"
 
 #include <stdio.h>
