@@ -42,6 +42,7 @@ test:
 
 test-full: override PYTEST += --full
 test-full: test
+	@scripts/test-devices build
 
 cuda-emulator:
 	@scripts/install-packages build test

@@ -72,7 +72,7 @@ const dn_command dn_commands[] = {
      .summary = "Check that Dunlin computes rightly on a device",
      .details = "Runs built-in random models on the device and on the CPU, and fails if their\n"
                 "logits or draws differ. It needs no files.\n",
-     .examples = "  dunlin check --device tpu\n"
-                 "  dunlin check --device pjrt --pjrt-plugin ./plugin.so --only cache\n"},
+     .examples = "  dunlin check --json\n"
+                 "  dunlin check --device cpu --only cache\n"},
     {0},
 };

@@ -11,7 +11,13 @@ DEVICES = ["cpu", "pjrt", "cuda"]
 SIZES = {"t": "tensor_parallel_size", "p": "pipeline_parallel_size", "d": "data_parallel_size"}
 SWITCHES = {"e": "enable_expert_parallel", "s": "enable_sequence_parallel"}
 # What a process that is started with an empty environment needs to find the tests' device.
-VARIABLE_NAMES = ["DUNLIN_DEVICE", "DUNLIN_PJRT_PLUGIN", "DUNLIN_CACHE", "LD_LIBRARY_PATH"]
+VARIABLE_NAMES = [
+    *["DUNLIN_DEVICE", "DUNLIN_PJRT_PLUGIN", "DUNLIN_CACHE"],
+    *["LD_LIBRARY_PATH", "XLA_FLAGS"],
+]
+# Compiling is nearly all of a tiny model's time, and these cut it to a quarter. An XLA_FLAGS in the
+# environment, also an empty one, wins.
+QUICK_COMPILING = "--xla_cpu_use_fusion_emitters=false --xla_backend_optimization_level=0"
 
 
 def current():
@@ -29,7 +35,8 @@ def pjrt_plugin():
 def variables(device):
     """Makes `device` the default of whatever is started with them."""
     if device == "pjrt":
-        return {"DUNLIN_DEVICE": device, "DUNLIN_PJRT_PLUGIN": pjrt_plugin()}
+        flags = os.environ.get("XLA_FLAGS", QUICK_COMPILING)
+        return {"DUNLIN_DEVICE": device, "DUNLIN_PJRT_PLUGIN": pjrt_plugin(), "XLA_FLAGS": flags}
     if device == "cuda" and not os.environ.get("DUNLIN_TEST_REAL_GPU"):
         emulator = BUILD / "cuda-emulator"
         assert (emulator / "libcuda.so.1").exists(), "`make cuda-emulator` builds the test driver"

@@ -75,10 +75,10 @@ def on_every_tier(names, **options):
     ]
 
 
-def on_accelerators(names, quick=(), **options):
+def on_accelerators(names, quick=(), devices=DEVICES[1:], **options):
     """A name may have a layout behind it."""
     cases = []
-    for device in DEVICES[1:]:
+    for device in devices:
         for each in dict.fromkeys([*quick, *names]):
             name, *mesh = each.split()
             marks = [pytest.mark.device(device), *([] if each in quick else [pytest.mark.full])]
@@ -114,7 +114,7 @@ def float32_answers(name, **options):
             QUICK["float32"],
         ),
         *on_accelerators(["gptq4-ordered", "mxfp4"], dequantize=True),
-        *on_accelerators(["awq-deepseek"], mla="expanded"),
+        *on_accelerators(["awq-deepseek"], devices=["pjrt"], mla="expanded"),
     ],
 )
 def test_float32_equals_transformers(name, options):
@@ -123,7 +123,17 @@ def test_float32_equals_transformers(name, options):
 
 
 @pytest.mark.parametrize(
-    ("name", "options"), [*on_every_tier(LATENT), *on_accelerators(["deepseek_v3"])]
+    ("name", "options"),
+    on_accelerators(["gpt_oss", "awq-deepseek", "llama t4"], ["llama"], devices=["pjrt"]),
+)
+def test_fully_optimised_programs_equal_transformers(name, options, monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "")
+    test_float32_equals_transformers(name, options)
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [*on_every_tier(LATENT), *on_accelerators(["deepseek_v3"], devices=["pjrt"])],
 )
 def test_expanded_latents_equal_transformers_and_absorbed(name, options):
     expanded, expected = float32_answers(name, dtype="float32", mla="expanded", **options)

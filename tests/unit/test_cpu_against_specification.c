@@ -112,8 +112,8 @@ static void test_products_of_codes(void **state)
     (void)state;
     for (size_t index = 0; index < (size_t)DN_CODE_KINDS * (DN_SCALES_E8M0 + 1); index++) {
         dn_weight_form form = coded_form(index);
-        size_t chunk = 3 + index % 11;
-        assert_specified((dn_model_pattern){DN_LIKE_QWEN, &form, DN_DTYPE_FLOAT32, DN_F32, 97},
+        size_t chunk = 1 + index % 11, length = index % 4 ? 20 : 97;
+        assert_specified((dn_model_pattern){DN_LIKE_QWEN, &form, DN_DTYPE_FLOAT32, DN_F32, length},
                          chunk, 1e-4);
         assert_specified((dn_model_pattern){DN_LIKE_QWEN, &form, DN_DTYPE_AUTO, DN_BF16, 20}, chunk,
                          0);

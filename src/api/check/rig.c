@@ -1,8 +1,10 @@
 #include "api/check/rig.h"
 
 #include "api/check/draws.h"
+#include "parallel/ranks.h"
 
-enum { THREADS = 2, READ_ROWS = 16 };
+/* A device may compile its programs on the threads. */
+enum { MOST_THREADS = 8, READ_ROWS = 16 };
 
 /* Some tokens of each sequence. */
 typedef struct {
@@ -34,7 +36,7 @@ dunlin_status dn_rig_open(dn_rig *rig, const dn_trial *trial, dn_device *device,
         .mesh = DN_ONE_RANK,
         .limits = {trial->step_tokens, DN_TRIAL_SEQUENCES, pages * DN_PAGE_TOKENS},
         .pages = (pages + DN_TRIAL_SEQUENCES - 1) * table_count(trial, DN_TARGET),
-        .threads = THREADS,
+        .threads = dn_min(dn_rank_machine().cores, MOST_THREADS),
         .compact = true,
     };
     for (size_t which = 0; which < DN_MODELS && trial->models[which]; which++) {
@@ -47,7 +49,7 @@ dunlin_status dn_rig_open(dn_rig *rig, const dn_trial *trial, dn_device *device,
     lay_out(rig);
     DN_TRY(dn_arena_commit(&rig->arena, "a check", error));
     lay_out(rig);
-    DN_TRY(dn_pool_create(THREADS, &setup->pool, error));
+    DN_TRY(dn_pool_create(setup->threads, &setup->pool, error));
     setup->profile = &rig->profile;
     return device->kind->open(setup, &rig->executor, error);
 }
