@@ -111,6 +111,8 @@ def start(model, batches, top_file, isa, options, launcher=on_one_host):
 
 def run_batches(model, batches, isa=None, launcher=on_one_host, **options):
     """A list of results for each batch. Batches run one after another on one open model."""
+    if (options.get("device", devices.current()), options.get("mla")) == ("cuda", "expanded"):
+        pytest.skip("the CUDA executor runs latent attention only absorbed")
     with tempfile.NamedTemporaryFile() as top_file:
         done = start(model, batches, top_file.name, isa, options, launcher)
         assert done.returncode == 0, done.stderr

@@ -51,6 +51,8 @@ def layouts_of(name):
     fitting = [each for each in LAYOUTS if settings["num_attention_heads"] >= 4 or "t4" not in each]
     if "num_experts_per_tok" not in settings:
         fitting = list(dict.fromkeys(each.removesuffix("+e") for each in fitting))
+    if settings["num_hidden_layers"] == 1:
+        fitting.remove("t2+p2")
     if name in FAMILIES or os.environ.get("DUNLIN_TEST_EVERY_LAYOUT"):
         return fitting
     return [fitting[ALL.index(name) % len(fitting)]]

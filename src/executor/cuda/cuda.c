@@ -1,5 +1,6 @@
 #include "executor/cuda/cuda.h"
 
+#include "executor/cuda/forward/loading.h"
 #include "executor/cuda/sampling/sampler.h"
 #include "executor/cuda/steps.h"
 

@@ -1,3 +1,5 @@
+#include "executor/cuda/crossing/crossing.h"
+
 #include "executor/cuda/crossing/state.h"
 
 #include <stdlib.h>

@@ -1,5 +1,7 @@
 /* Experts that replicas share out. Each rank routes the tokens of all, which go through the host.
  */
+#include "executor/cuda/crossing/crossing.h"
+
 #include "executor/cuda/crossing/state.h"
 
 static size_t bytes_of(const dn_cuda_crossing *self, size_t tokens)

@@ -1,5 +1,7 @@
 /* Sums over slices. Cards of one host read each other's parts if they can, and the hosts only tell
  * each other when those are ready. Otherwise the parts go through the host, with the same bits. */
+#include "executor/cuda/crossing/crossing.h"
+
 #include "executor/cuda/crossing/state.h"
 
 /* From this many floats on, a second meeting costs less than reading all of every part. */

@@ -3,10 +3,12 @@
 #define DUNLIN_EXECUTOR_CUDA_CROSSING_STATE_H
 
 #include "executor/cuda/crossing/arguments.h"
-#include "executor/cuda/crossing/crossing.h"
+#include "executor/cuda/driver/context.h"
 #include "parallel/ranks.h"
 
 typedef enum { DN_CUDA_PATH_UNTRIED, DN_CUDA_THROUGH_PEERS, DN_CUDA_THROUGH_HOST } dn_cuda_path;
+
+typedef struct dn_cuda_crossing dn_cuda_crossing;
 
 struct dn_cuda_crossing {
     dn_cuda_context *cuda;

@@ -2,6 +2,34 @@
 
 #include "executor/cuda/forward/rows.h"
 
+/* The columns of a latent block's projections. Those from its input start the row. */
+typedef struct {
+    size_t latent, query, absorbed, end;
+} latent_columns;
+
+static latent_columns latent_columns_of(const dn_model *model, const dn_latent_block *latent)
+{
+    size_t turned = model->ropes[latent->rope].dims;
+    size_t queries = latent->heads * (latent->plain_dim + turned);
+    latent_columns columns = {.latent = latent->query_rank ? latent->query_rank : queries};
+    columns.absorbed = dn_round_up(columns.latent + latent->rank + turned, DN_CUDA_ROW_UNIT);
+    if (latent->query_rank) {
+        columns.query = columns.absorbed;
+        columns.absorbed += dn_round_up(queries, DN_CUDA_ROW_UNIT);
+    }
+    columns.end = columns.absorbed + latent->heads * latent->rank;
+    return columns;
+}
+
+size_t dn_cuda_projected_columns(const dn_model *model, const dn_model_block *block)
+{
+    const dn_attention_block *heads = &block->attention;
+    if (block->kind == DN_ATTENTION_BLOCK)
+        return (heads->heads + 2 * heads->kv_heads) * heads->head_dim;
+    return dn_max(latent_columns_of(model, &block->latent).end,
+                  block->latent.heads * block->latent.value_dim);
+}
+
 static dn_cuda_grid warp_for_each(size_t heads, size_t shared_floats)
 {
     return (dn_cuda_grid){{dn_divide_up(heads, DN_CUDA_HEAD_WARPS)},
@@ -106,7 +134,7 @@ dn_cuda_input dn_cuda_attend_heads(const dn_cuda_decoder *decoder, const dn_cuda
 }
 
 static void project_latents(const dn_cuda_decoder *decoder, dn_cuda_tokens tokens,
-                            const dn_latent_block *block, dn_cuda_latent_columns at,
+                            const dn_latent_block *block, latent_columns at,
                             const dn_cuda_input *input)
 {
     dn_linear projections[] = {block->query_rank ? block->query_down : block->query, block->latent};
@@ -125,7 +153,7 @@ dn_cuda_input dn_cuda_attend_latents(const dn_cuda_decoder *decoder, const dn_cu
 {
     size_t N = block->heads, R = block->rank;
     size_t H = block->plain_dim + decoder->model.ropes[block->rope].dims;
-    dn_cuda_latent_columns at = dn_cuda_latent_columns_of(&decoder->model, block);
+    latent_columns at = latent_columns_of(&decoder->model, block);
     project_latents(decoder, step->tokens, block, at, input);
     dn_cuda_multiply_heads(decoder->products, step->tokens, projected_from(decoder, at.query), H,
                            block->key_up_N, N, projected_from(decoder, at.absorbed), R);

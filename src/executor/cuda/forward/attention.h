@@ -4,6 +4,9 @@
 
 #include "executor/cuda/forward/upload.h"
 
+/* What a token takes of `projected`. */
+size_t dn_cuda_projected_columns(const dn_model *model, const dn_model_block *block);
+
 /* Both return the input of that product. */
 dn_cuda_input dn_cuda_attend_heads(const dn_cuda_decoder *decoder, const dn_cuda_step *step,
                                    const dn_cuda_layer *layer, const dn_attention_block *block,

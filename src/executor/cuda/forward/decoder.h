@@ -15,11 +15,6 @@ typedef struct {
     dn_cuda_cache cache;
 } dn_cuda_layer;
 
-/* The columns of a latent block's projections. Those from its input start the row. */
-typedef struct {
-    size_t latent, query, absorbed, end;
-} dn_cuda_latent_columns;
-
 typedef struct dn_cuda_decoder dn_cuda_decoder;
 
 struct dn_cuda_decoder {
@@ -57,19 +52,6 @@ struct dn_cuda_decoder {
 
     dn_cuda_crossing *crossing; /* if ranks meet in its layers */
 };
-
-/* Sizes it without touching the card. A draft takes its planned `target`, and a target NULL. Start
- * from zeros, and free it also after a failure. */
-dunlin_status dn_cuda_decoder_plan(dn_cuda_decoder *decoder, const dn_executor_setup *setup,
-                                   const dn_cuda_decoder *target, size_t window_rows,
-                                   dunlin_error *error);
-dunlin_status dn_cuda_decoder_load(dn_cuda_decoder *decoder, const dn_executor_setup *setup,
-                                   dn_cuda_context *cuda, dunlin_error *error);
-/* What is on the card goes with the context. */
-void dn_cuda_decoder_free(dn_cuda_decoder *decoder);
-
-dn_cuda_latent_columns dn_cuda_latent_columns_of(const dn_model *model,
-                                                 const dn_latent_block *latent);
 
 /* The decoder whose weights are the head. */
 static inline const dn_cuda_decoder *dn_cuda_head_owner(const dn_cuda_decoder *decoder)

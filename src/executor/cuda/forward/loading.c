@@ -1,36 +1,12 @@
-#include "executor/cuda/forward/decoder.h"
+#include "executor/cuda/forward/loading.h"
 
 #include "executor/common/sharding.h"
 #include "executor/cuda/attention/schedule.h"
-#include "executor/cuda/forward/upload.h"
+#include "executor/cuda/forward/attention.h"
 
 #include <stdlib.h>
 
 enum { PAGE_UNIT = 128 }; /* a cache line */
-
-dn_cuda_latent_columns dn_cuda_latent_columns_of(const dn_model *model,
-                                                 const dn_latent_block *latent)
-{
-    size_t turned = model->ropes[latent->rope].dims;
-    size_t queries = latent->heads * (latent->plain_dim + turned);
-    dn_cuda_latent_columns columns = {.latent = latent->query_rank ? latent->query_rank : queries};
-    columns.absorbed = dn_round_up(columns.latent + latent->rank + turned, DN_CUDA_ROW_UNIT);
-    if (latent->query_rank) {
-        columns.query = columns.absorbed;
-        columns.absorbed += dn_round_up(queries, DN_CUDA_ROW_UNIT);
-    }
-    columns.end = columns.absorbed + latent->heads * latent->rank;
-    return columns;
-}
-
-static size_t projected_columns(const dn_model *model, const dn_model_block *block)
-{
-    const dn_attention_block *heads = &block->attention;
-    if (block->kind == DN_ATTENTION_BLOCK)
-        return (heads->heads + 2 * heads->kv_heads) * heads->head_dim;
-    return dn_max(dn_cuda_latent_columns_of(model, &block->latent).end,
-                  block->latent.heads * block->latent.value_dim);
-}
 
 static bool has_experts(const dn_model *model)
 {
@@ -72,7 +48,7 @@ static dunlin_status plan_attention(dn_cuda_decoder *decoder, dn_float_type cach
         place_bytes = dn_max(place_bytes, shape.kv_heads * shape.head_bytes);
         decoder->token_bytes += dn_cuda_token_bytes(&shape);
         decoder->projected_stride =
-            dn_max(decoder->projected_stride, projected_columns(model, block));
+            dn_max(decoder->projected_stride, dn_cuda_projected_columns(model, block));
         decoder->attended.stride =
             dn_max(decoder->attended.stride,
                    shape.heads * dn_round_up(shape.value_dims, DN_CUDA_ROW_UNIT));
