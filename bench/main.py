@@ -18,6 +18,7 @@ import fidelity
 import neighbours
 import offline
 import online
+import pjrt
 import quantized
 import ranks
 import scaling
@@ -43,6 +44,7 @@ SUITES: dict[str, Suite[Any]] = {
     "peers": Suite(comparison.CASES, comparison.prepare, comparison.run),
     "builds": Suite(builds.CASES, builds.prepare, builds.run),
     "ranks": Suite(ranks.CASES, ranks.prepare, ranks.run),
+    "pjrt": Suite(pjrt.CASES, pjrt.prepare, pjrt.run),
     "dense": Suite(offline.DENSE, offline.prepare, offline.run),
     "serve": Suite(online.SERVE, online.prepare, online.run),
     "shapes": Suite(offline.SHAPES, offline.prepare, offline.run),

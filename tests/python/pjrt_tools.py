@@ -14,3 +14,8 @@ def faked(**settings):
         "FAKE_PJRT_INNER": devices.pjrt_plugin(),
         **{f"FAKE_PJRT_{name.upper()}": str(value) for name, value in settings.items()},
     }
+
+
+def calls(trace):
+    """The name of each call in a trace, and the bytes that it read back."""
+    return [(words[0], int(words[3])) for words in map(str.split, trace.read_text().splitlines())]
