@@ -4,7 +4,9 @@
 #include "base/numbers.h"
 
 #include <dlfcn.h>
+#include <link.h>
 #include <pthread.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
 
@@ -78,6 +80,20 @@ static dunlin_status check_version(const dn_pjrt_api *api, const char *path, dun
                    api->minor_version, OLDEST_MINOR_VERSION);
 }
 
+/* dlopen maps a file without looking at its length, and the process would die at the missing end.
+ */
+static bool is_cut_short(const char *path, size_t bytes)
+{
+    ElfW(Ehdr) header;
+    FILE *file = fopen(path, "re");
+    if (!file)
+        return false;
+    bool is_elf =
+        fread(&header, sizeof header, 1, file) && !memcmp(header.e_ident, ELFMAG, SELFMAG);
+    fclose(file);
+    return is_elf && header.e_shoff + (size_t)header.e_shnum * header.e_shentsize > bytes;
+}
+
 static dunlin_status open_library(const char *path, const dn_pjrt_api **api, dunlin_error *error)
 {
     struct stat info;
@@ -86,6 +102,9 @@ static dunlin_status open_library(const char *path, const dn_pjrt_api **api, dun
     if (!S_ISREG(info.st_mode))
         return dn_fail(error, DUNLIN_ERROR_INVALID,
                        "the PJRT plug-in %s is not a file: name its shared library", path);
+    if (is_cut_short(path, (size_t)info.st_size))
+        return dn_fail(error, DUNLIN_ERROR_INVALID,
+                       "the PJRT plug-in %s is cut short: install it again", path);
     /* dlopen would look for a bare name among the system's libraries. */
     char *whole_path = realpath(path, NULL);
     if (!whole_path)
