@@ -65,6 +65,12 @@ void dn_share_one_heap(void)
     mallopt(M_ARENA_MAX, 1);
 }
 
+void dn_keep_freed_memory(void)
+{
+    mallopt(M_MMAP_THRESHOLD, 32 << 20);
+    mallopt(M_TRIM_THRESHOLD, 256 << 20);
+}
+
 void *dn_arena_take(dn_arena *arena, size_t count, size_t item_bytes)
 {
     size_t bytes = dn_size_product(count, item_bytes);

@@ -14,6 +14,8 @@ void dn_discard_huge_pages(void *start, size_t bytes);
 
 /* From now on, new threads do not get 64 MB of addresses each for a malloc heap of their own. */
 void dn_share_one_heap(void);
+/* From now on, malloc keeps large blocks that are freed, whose pages would else fault in again. */
+void dn_keep_freed_memory(void);
 
 /* Lay arrays out twice with the same code: first from {0}, which only adds up their sizes, and
  * again after dn_arena_commit, which gives real addresses. */

@@ -4,8 +4,8 @@
 #include <stdlib.h>
 
 struct dn_lent_region {
-    void *start;
-    size_t bytes;
+    char *start;
+    size_t bytes, used;
 };
 
 dunlin_status dn_arrays_open(dn_programs *programs, size_t count, dn_arrays *arrays,
@@ -32,19 +32,38 @@ void dn_arrays_close(dn_arrays *arrays)
     *arrays = (dn_arrays){0};
 }
 
-/* On the host, a cache takes memory only as it is written. */
-static dunlin_status lend_zeros(dn_arrays *arrays, size_t device, dn_hlo_shape shape,
-                                dn_pjrt_buffer **buffer, dunlin_error *error)
+/* Zeros that last until the arrays are closed, or NULL. */
+static void *take_host_memory(dn_arrays *arrays, size_t bytes)
+{
+    enum { ALIGNMENT = 64, LEAST_REGION = 64 << 20 };
+    size_t count = arrays->region_count;
+    if (!count || bytes > arrays->regions[count - 1].bytes - arrays->regions[count - 1].used) {
+        if (!dn_reserve(&arrays->regions, &arrays->region_capacity, count + 1,
+                        sizeof *arrays->regions))
+            return NULL;
+        size_t size = dn_max(dn_size_sum(bytes, ALIGNMENT) / ALIGNMENT * ALIGNMENT, LEAST_REGION);
+        arrays->regions[count] = (struct dn_lent_region){dn_map(size), size};
+        if (!arrays->regions[count].start)
+            return NULL;
+        arrays->region_count++;
+    }
+    struct dn_lent_region *last = &arrays->regions[arrays->region_count - 1];
+    char *start = last->start + last->used;
+    last->used += dn_round_up(bytes, ALIGNMENT);
+    return start;
+}
+
+/* In our own memory, a cache takes room only as it is written, and weights lie in 2 MB pages. */
+static dunlin_status lend(dn_arrays *arrays, size_t device, dn_hlo_shape shape, const void *values,
+                          dn_pjrt_buffer **buffer, dunlin_error *error)
 {
     size_t bytes = dn_shape_bytes(shape);
-    if (!dn_reserve(&arrays->regions, &arrays->region_capacity, arrays->region_count + 1,
-                    sizeof *arrays->regions))
-        return dn_fail_memory(error);
-    void *start = dn_map(bytes);
+    void *start = take_host_memory(arrays, bytes);
     if (!start)
-        return dn_fail(error, DUNLIN_ERROR_MEMORY,
-                       "cannot reserve %.2f GB of memory for the KV cache", (double)bytes / 1e9);
-    arrays->regions[arrays->region_count++] = (struct dn_lent_region){start, bytes};
+        return dn_fail(error, DUNLIN_ERROR_MEMORY, "cannot reserve %.2f GB of memory for %s",
+                       (double)bytes / 1e9, values ? "a weight" : "the KV cache");
+    if (values)
+        memcpy(start, values, bytes);
     return dn_pjrt_lend(arrays->client, device, shape, start, buffer, error);
 }
 
@@ -52,8 +71,6 @@ static dunlin_status make_zeros(dn_arrays *arrays, size_t device, dn_hlo_shape s
                                 dn_pjrt_buffer **buffer, dunlin_error *error)
 {
     assert(arrays->is_loading);
-    if (arrays->client->platform == DN_PJRT_CPU)
-        return lend_zeros(arrays, device, shape, buffer, error);
     dn_hlo hlo = {0};
     dn_hlo_result(dn_hlo_full(&hlo, shape, 0));
     const dn_pjrt_program *program;
@@ -67,12 +84,16 @@ static dunlin_status put(void *context, dn_range devices, dn_array array, dn_hlo
                          const void *values, dunlin_error *error)
 {
     dn_arrays *arrays = context;
+    /* The plug-in packs nibbles into memory of its own. */
+    bool lends =
+        arrays->is_loading && arrays->client->platform == DN_PJRT_CPU && shape.type != DN_HLO_I4;
     for (size_t i = 0; i < devices.count; i++) {
         size_t device = devices.first + i;
         dn_pjrt_buffer **buffer = dn_array_on(arrays, device, array);
         dn_pjrt_drop(arrays->client, buffer);
-        DN_TRY(values ? dn_pjrt_upload(arrays->client, device, shape, values, buffer, error)
-                      : make_zeros(arrays, device, shape, buffer, error));
+        DN_TRY(lends    ? lend(arrays, device, shape, values, buffer, error)
+               : values ? dn_pjrt_upload(arrays->client, device, shape, values, buffer, error)
+                        : make_zeros(arrays, device, shape, buffer, error));
     }
     /* A plug-in keeps its own copy on the host until the device has the values. */
     for (size_t i = 0; arrays->is_loading && i < devices.count; i++)

@@ -4,34 +4,37 @@
 
 /* Below this many bytes of weights, padding costs less than compiling does. */
 enum { SMALL_MODEL_BYTES = 16 << 20 };
-/* An accelerator takes as long for this many rows as for one. */
-enum { FREE_ROWS = 16 };
+/* Up to this many rows, a product's time is mostly that of reading the weights. */
+enum { FEW_ROWS = 16 };
 
-/* Sizes grow by `factor`, but by at least 4 while they are small. */
 static dn_buckets series(size_t first, size_t factor, size_t last)
 {
     dn_buckets buckets = {0};
     for (size_t size = first; size < last && buckets.count + 1 < DN_MAX_BUCKETS;
-         size *= dn_max(factor, size < FREE_ROWS ? 4 : 1))
+         size *= dn_max(factor, size < FEW_ROWS / 2 ? 4 : 1))
         buckets.sizes[buckets.count++] = size;
     buckets.sizes[buckets.count++] = last;
     return buckets;
 }
 
+/* XLA's CPU backend adds up one row's product in another order than that of two or more. */
+static size_t least_rows(bool is_host)
+{
+    return is_host ? 2 : 1;
+}
+
 dn_buckets dn_token_buckets(size_t most, size_t weight_bytes, bool is_host)
 {
     return weight_bytes < SMALL_MODEL_BYTES ? series(8, 16, most)
-                                            : series(is_host ? 1 : FREE_ROWS, 2, most);
+                                            : series(least_rows(is_host), 2, most);
 }
 
 dn_buckets dn_row_buckets(size_t most, size_t weight_bytes, bool is_host)
 {
     if (weight_bytes < SMALL_MODEL_BYTES)
-        return series(FREE_ROWS, 4, dn_min(most, FREE_ROWS));
-    return is_host ? series(1, 4, dn_min(most, FREE_ROWS))
-                   : series(FREE_ROWS, 4, dn_min(most, 256));
+        return series(FEW_ROWS, 4, dn_min(most, FEW_ROWS));
+    return series(least_rows(is_host), 4, dn_min(most, is_host ? 32 : 256));
 }
-
 size_t dn_bucket_for(const dn_buckets *buckets, size_t size)
 {
     assert(size <= dn_largest_bucket(buckets));

@@ -1,6 +1,5 @@
 #include "executor/pjrt/device.h"
 
-#include "executor/pjrt/pjrt.h"
 #include "executor/pjrt/plugin/find.h"
 
 #include <stdio.h>
@@ -102,7 +101,6 @@ dunlin_status dn_pjrt_attach(const dn_device_request *request, dn_device **devic
         dn_pjrt_detach((dn_device *)own);
         return status;
     }
-    own->base.kind = &dn_pjrt_executor;
     own->base.name = wants_tpu(request) ? "tpu" : "pjrt";
     *device = &own->base;
     return DUNLIN_OK;

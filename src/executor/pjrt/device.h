@@ -10,6 +10,7 @@ typedef struct {
     dn_pjrt_client client;
 } dn_pjrt_device;
 
+/* Leaves the kind to the caller. */
 dunlin_status dn_pjrt_attach(const dn_device_request *request, dn_device **device,
                              dunlin_error *error);
 void dn_pjrt_detach(dn_device *device);

@@ -1,6 +1,5 @@
 /* Sizes a model, builds all its programs, and loads it. */
 #include "executor/pjrt/device.h"
-#include "executor/pjrt/pjrt.h"
 #include "executor/pjrt/state.h"
 
 #include <assert.h>
@@ -37,7 +36,7 @@ static dunlin_status create(const dn_executor_setup *setup, dn_pjrt_state **crea
     size_t weight_bytes = footprint->weight_bytes[DN_TARGET];
     self->tokens = dn_token_buckets(setup->limits.tokens, weight_bytes, is_host);
     self->rows = dn_row_buckets(setup->limits.tokens, weight_bytes, is_host);
-    self->base = (dn_executor){.kind = &dn_pjrt_executor,
+    self->base = (dn_executor){.kind = setup->device->kind,
                                .window_rows = dn_largest_bucket(&self->rows),
                                .runs_ahead = setup->mesh.stages == 1};
     size_t logit_bytes =
@@ -136,6 +135,9 @@ dunlin_status dn_pjrt_open(const dn_executor_setup *setup, dn_executor **executo
     self->arrays.is_loading = true;
     DN_TRY(dn_graph_load(self->graph, dn_arrays_uploader(&self->arrays), error));
     self->arrays.is_loading = false;
+    /* XLA's CPU backend allocates a program's scratch anew for each run. */
+    if (setup->device->is_host)
+        dn_keep_freed_memory();
     return DUNLIN_OK;
 }
 

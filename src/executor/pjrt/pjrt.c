@@ -7,6 +7,14 @@
 
 #include <assert.h>
 
+static dunlin_status attach(const dn_device_request *request, dn_device **device,
+                            dunlin_error *error)
+{
+    DN_TRY(dn_pjrt_attach(request, device, error));
+    (*device)->kind = &dn_pjrt_executor;
+    return DUNLIN_OK;
+}
+
 static dn_launched_step *step_of(const dn_pjrt_state *self, dn_ticket ticket)
 {
     dn_launched_step *step = self->steps;
@@ -192,7 +200,7 @@ static dunlin_status measure(dn_executor *executor, dn_device_limits *limits, du
 
 const dn_executor_kind dn_pjrt_executor = {
     .holds_stage = true,
-    .attach = dn_pjrt_attach,
+    .attach = attach,
     .detach = dn_pjrt_detach,
     .plan = dn_pjrt_plan,
     .open = dn_pjrt_open,
