@@ -73,7 +73,9 @@ def _compare_steps(settings: Settings, caption: str, **sides: Callable[[], Repor
 def _lengths(settings: Settings) -> Table:
     stretch = "--hf-overrides=" + json.dumps({"max_position_embeddings": 32768})
     sides = {
-        f"{most:,}": partial(_bench, settings, SMOL_135M, *AT_256, stretch, f"--max-model-len={most}")
+        f"{most:,}": partial(
+            _bench, settings, SMOL_135M, *AT_256, stretch, f"--max-model-len={most}"
+        )
         for most in (512, 32768)
     }
     return _compare_steps(settings, f"of {SMOL_135M.name} by `--max-model-len`", **sides)
@@ -137,7 +139,9 @@ def _install_jax(folder: Path) -> None:
 def _time_jax(dtype: str) -> Report:
     python = cached(f"jax-{JAX_VERSION}", _install_jax) / "bin/python"
     script: Command = [python, ROOT / "bench/time_jax.py", SMOL_135M.folder()]
-    report: Report = call_for_json(["env", "JAX_PLATFORMS=cpu", *script, dtype, INPUT_LEN, OUTPUT_LEN])[0]
+    report: Report = call_for_json(
+        ["env", "JAX_PLATFORMS=cpu", *script, dtype, INPUT_LEN, OUTPUT_LEN]
+    )[0]
     return report
 
 

@@ -1,14 +1,17 @@
 """A published model, SmolLM2-135M-Instruct, against transformers. `pytest -s` shows the figures."""
 
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
+import devices
 import numpy as np
 import pytest
 from checkpoint_files import Tensor, edit_json, read_json, read_tensors, write_tensors
 from library import request, run
 from parity import divergences, log_softmax
 from paths import smol_folder
+from serving import Server
 from tiny import cached
 
 pytestmark = pytest.mark.heavy
@@ -115,3 +118,29 @@ def test_phi3_layout_gives_the_same_answers(tmp_path):
     assert rewritten[0].stats["model"]["model_type"] == "phi3"
     assert "Paris" in rewritten[0].text
     assert [result.bits() for result in rewritten] == [result.bits() for result in original]
+
+
+@pytest.mark.full
+@pytest.mark.device("pjrt")
+def test_served_through_pjrt(reference):
+    tokens = encode(TEXT)
+    flags = ["--dtype", "float32", "--max-num-batched-tokens", 64, "--max-model-len", 512]
+    variables = devices.variables("pjrt") | {"XLA_FLAGS": ""}
+    with Server(model_folder(), *flags, environment=variables) as server:
+        question = [{"role": "user", "content": "What is the capital of France?"}]
+        answer = server.client.chat.completions.create(model="m", messages=question, temperature=0)
+
+        def scores(length, **more):
+            reply = server.client.completions.create(
+                model="m", prompt=tokens[:length], temperature=0, logprobs=1, **more
+            )
+            return reply.choices[0].logprobs.token_logprobs
+
+        prompt = scores(len(tokens), echo=True, max_tokens=0)[1:]
+        alone = scores(20, max_tokens=40)
+        with ThreadPoolExecutor(12) as pool:
+            together = list(pool.map(lambda length: scores(length, max_tokens=40), range(20, 32)))
+    error = np.abs(prompt - reference["exact"][range(len(prompt)), tokens[1:]]).max()
+    print(f"largest error over {len(prompt)} log-probabilities: {error:.2e}")
+    assert "Paris" in answer.choices[0].message.content and error < 1e-3
+    assert together[0] == alone
