@@ -9,8 +9,9 @@ import pytest
 from checkpoint_files import read_tensors
 from cli_helpers import refusal
 from cuda_tools import EMULATOR, emulated, needs_kernels
+from devices import layout
 from drafts import eagle_folder, predicting_model
-from library import request, run, run_batches
+from library import on_one_host, request, run, run_batches
 from paths import DUNLIN
 from serving import COMPLETIONS, PATIENCE_S, Server, error_of
 from tiny import VOCAB, tiny_model
@@ -125,7 +126,9 @@ def test_speculation_changes_no_bit_and_guesses_as_the_cpu(method, emulate):
 def test_embedded_tokens_beside_others_equal_their_ids():
     rows = read_tensors(tiny_model())["model.embed_tokens.weight"].floats()
     by_id = [seeded(TOKENS[first : first + 9], 3) for first in (0, 9, 18)]
-    embedded = [{"embeddings": rows[r["prompt"]].tolist(), "sampling": r["sampling"]} for r in by_id]
+    embedded = [
+        {"embeddings": rows[r["prompt"]].tolist(), "sampling": r["sampling"]} for r in by_id
+    ]
     mixed = [embedded[0], by_id[1], embedded[2]]
     assert bits(run(tiny_model(), mixed, **PLAIN)) == alone(tiny_model(), by_id, **PLAIN)
 
@@ -205,3 +208,21 @@ def test_a_fault_in_a_step_ends_a_batch_without_spoiling_its_results(tmp_path):
     assert done.returncode == 1
     assert_names_a_fault(done.stderr)
     assert not results.exists() or not results.read_text()
+
+
+@pytest.mark.parametrize(
+    ("name", "rank"),
+    [("d2+e", 1), *(pytest.param(*c, marks=pytest.mark.full) for c in [("t2", 1), ("t2+p2", 3)])],
+)
+def test_a_fault_on_one_gpu_of_several_fails_the_request_with_its_cause(name, rank):
+    """It comes within a prompt, where no draw asks after the ranks. The second replica has no
+    tokens of its own, but runs experts for the first."""
+    only_there = f'[ $OMPI_COMM_WORLD_RANK = {rank} ] && export DUNLIN_EMULATOR={LATE_FAULT}; "$@"'
+    [result] = run(
+        tiny_model("mixtral"),
+        [seeded(TOKENS, 1)],
+        launcher=lambda ranks: [*on_one_host(ranks), "sh", "-c", only_there, "sh"],
+        **{"max_num_batched_tokens": 1, "max_num_seqs": 1, **PLAIN, **layout(name)},
+    )
+    assert_names_a_fault(result.error)
+    assert f"the GPU of rank {rank}" in result.error and not result.outputs

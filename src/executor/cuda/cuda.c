@@ -153,13 +153,34 @@ static dunlin_status timed(const cuda_executor *self, dn_ticket ticket, dunlin_s
     return status;
 }
 
+/* Ranks that meet must fail in the same call, or some would wait for one that has stopped. So they
+ * compare notes in `launch` and `read_stream`, and keep quiet in `resume` and `retire`. */
+static const dn_cuda_crossing *crossing_of(cuda_executor *self, dn_ticket ticket)
+{
+    return steps_of(self, ticket)->decoder.crossing;
+}
+
+static dunlin_status joint_status(cuda_executor *self, dn_ticket ticket, dunlin_error *error)
+{
+    const dn_cuda_crossing *crossing = crossing_of(self, ticket);
+    return timed(self, ticket,
+                 crossing ? dn_cuda_crossing_status(crossing, error)
+                          : dn_cuda_status(self->cuda, error));
+}
+
+static dunlin_status lone_status(cuda_executor *self, dn_ticket ticket, dunlin_error *error)
+{
+    return timed(self, ticket,
+                 crossing_of(self, ticket) ? DUNLIN_OK : dn_cuda_status(self->cuda, error));
+}
+
 static dunlin_status launch(dn_executor *executor, dn_which_model which, const dn_step *step,
                             const dn_stream *entering, dn_ticket *ticket, dunlin_error *error)
 {
     cuda_executor *self = (cuda_executor *)executor;
     dn_cuda_steps_launch(&self->models[which], step, entering);
     *ticket = ticket_of(self, which);
-    return timed(self, *ticket, dn_cuda_status(self->cuda, error));
+    return joint_status(self, *ticket, error);
 }
 
 static dunlin_status start_draws(dn_executor *executor, dn_ticket ticket, size_t replica,
@@ -225,7 +246,8 @@ static dunlin_status read_stream(dn_executor *executor, dn_ticket ticket, const 
 {
     cuda_executor *self = (cuda_executor *)executor;
     dn_cuda_steps_read_stream(steps_of(self, ticket), leaving);
-    return wait_for_all(self, ticket, error);
+    wait_for_all(self, ticket, NULL);
+    return joint_status(self, ticket, error);
 }
 
 static dunlin_status resume(dn_executor *executor, const dn_step *step, const dn_stream *returned,
@@ -234,17 +256,18 @@ static dunlin_status resume(dn_executor *executor, const dn_step *step, const dn
     cuda_executor *self = (cuda_executor *)executor;
     dn_cuda_steps_resume(&self->models[DN_TARGET], step, returned);
     *ticket = ticket_of(self, DN_TARGET);
-    return timed(self, *ticket, dn_cuda_status(self->cuda, error));
+    return lone_status(self, *ticket, error);
 }
 
 static dunlin_status retire(dn_executor *executor, dn_ticket ticket, dunlin_error *error)
 {
     cuda_executor *self = (cuda_executor *)executor;
     dn_cuda_flight *flight = flight_of(self, ticket);
-    bool is_running = flight->is_running;
+    if (!flight->is_running)
+        return DUNLIN_OK;
     flight->is_running = false;
-    return is_running ? timed(self, ticket, dn_cuda_wait(self->cuda, flight->ended, error))
-                      : DUNLIN_OK;
+    dn_cuda_wait(self->cuda, flight->ended, NULL);
+    return lone_status(self, ticket, error);
 }
 
 static dunlin_status measure(dn_executor *executor, dn_device_limits *limits, dunlin_error *error)

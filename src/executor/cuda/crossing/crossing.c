@@ -1,6 +1,7 @@
 #include "executor/cuda/crossing/crossing.h"
 
 #include "executor/cuda/crossing/state.h"
+#include "executor/ranks/messages.h"
 
 #include <stdlib.h>
 
@@ -50,18 +51,46 @@ dunlin_status dn_cuda_crossing_open(dn_cuda_context *cuda, dn_cuda_crossing_size
     /* A slice's share is rounded up. */
     self->received = dn_cuda_allocate_pinned(
         cuda, rooms_bytes(sizes) + slices * DN_CUDA_SUM_UNIT * sizeof(float), purpose);
-    self->transfers = calloc(2 * dn_max(slices, rooms), sizeof *self->transfers);
+    size_t first_replica = sizes.shares_experts ? 0 : sizes.mesh.replica;
+    self->ranks =
+        (dn_range){dn_mesh_rank(&sizes.mesh, sizes.mesh.stage, first_replica, 0), slices * rooms};
+    self->failures = calloc(self->ranks.count, sizeof *self->failures);
+    self->transfers = calloc(2 * self->ranks.count, sizeof *self->transfers);
     self->tokens = calloc(rooms, sizeof *self->tokens);
-    return self->transfers && self->tokens ? dn_cuda_status(cuda, error) : dn_fail_memory(error);
+    if (!self->failures || !self->transfers || !self->tokens)
+        return dn_fail_memory(error);
+    return dn_cuda_status(cuda, error);
 }
 
 void dn_cuda_crossing_free(dn_cuda_crossing *crossing)
 {
     if (!crossing)
         return;
+    free(crossing->failures);
     free(crossing->transfers);
     free(crossing->tokens);
     free(crossing);
+}
+
+dunlin_status dn_cuda_crossing_status(const dn_cuda_crossing *crossing, dunlin_error *error)
+{
+    dn_range ranks = crossing->ranks;
+    size_t own = dn_own_rank() - ranks.first;
+    dunlin_error *failures = crossing->failures;
+    failures[own].status = dn_cuda_status(crossing->cuda, &failures[own]);
+    dn_transfer *next = crossing->transfers;
+    for (size_t i = 0; i < ranks.count; i++) {
+        if (i == own)
+            continue;
+        *next++ = dn_outcome_from(ranks.first + i, &failures[i]);
+        *next++ = dn_outcome_to(ranks.first + i, &failures[own]);
+    }
+    dn_exchange(crossing->transfers, (size_t)(next - crossing->transfers));
+    for (size_t i = 0; i < ranks.count; i++)
+        if (failures[i].status != DUNLIN_OK)
+            return dn_fail(error, failures[i].status, "the GPU of rank %zu: %s", ranks.first + i,
+                           failures[i].message);
+    return DUNLIN_OK;
 }
 
 float *dn_cuda_own_part(const dn_cuda_crossing *crossing)

@@ -21,6 +21,10 @@ dunlin_status dn_cuda_crossing_open(dn_cuda_context *cuda, dn_cuda_crossing_size
 /* Frees only the host's part. Takes NULL. */
 void dn_cuda_crossing_free(dn_cuda_crossing *crossing);
 
+/* Called by all ranks that meet. If any one's card has failed, all fail with the first such cause:
+ * what it sent was wrong, and it will take part in no further step. */
+dunlin_status dn_cuda_crossing_status(const dn_cuda_crossing *crossing, dunlin_error *error);
+
 /* The rows on the card that are the rank's part of the next sum. */
 float *dn_cuda_own_part(const dn_cuda_crossing *crossing);
 /* Stores or adds the sum of all slices' parts. */

@@ -23,6 +23,8 @@ struct dn_cuda_crossing {
 
     float *gathered_TD;     /* on the card: the tokens of all replicas */
     float *rows, *received; /* pinned: a room for each replica that shares experts, or one */
+    dn_range ranks;         /* that meet */
+    dunlin_error *failures; /* one for each of those */
     dn_transfer *transfers;
     size_t *tokens; /* of each replica */
 };
@@ -30,8 +32,7 @@ struct dn_cuda_crossing {
 /* A failure stays in the context, and the launch reports it. */
 static inline bool dn_cuda_crossing_wait(const dn_cuda_crossing *crossing)
 {
-    dunlin_error kept;
-    return dn_cuda_wait(crossing->cuda, NULL, &kept) == DUNLIN_OK;
+    return dn_cuda_wait(crossing->cuda, NULL, NULL) == DUNLIN_OK;
 }
 
 /* Adds parts that lie `stride` apart into the first. */
