@@ -1,35 +1,22 @@
 #include "executor/common/census.h"
 
-enum { MOST_FORMATS = 8 };
-
-typedef struct {
-    const char *names[MOST_FORMATS];
-    size_t parameters[MOST_FORMATS];
-    size_t commonest;
-} tally;
-
 static size_t parameters_of(const dn_weight *weight)
 {
     return weight->rows.count * weight->columns.count;
 }
 
-static dunlin_status count_format(tally *formats, const dn_weight *weight,
-                                  const dn_conversion *conversion, dunlin_error *error)
+void dn_tally_format(dn_format_tally *formats, const dn_weight *weight, const dn_weight_form *form)
 {
-    dn_weight_part part;
-    dunlin_status status =
-        dn_weight_open(weight->source, weight->rows, weight->columns, conversion, &part, error);
-    if (status == DUNLIN_OK) {
-        size_t i = 0;
-        while (formats->names[i] && strcmp(formats->names[i], part.form.format) != 0)
-            i++;
-        formats->names[i] = part.form.format;
-        formats->parameters[i] += parameters_of(weight);
-        if (formats->parameters[i] > formats->parameters[formats->commonest])
-            formats->commonest = i;
-    }
-    dn_weight_close(&part);
-    return status;
+    bool is_end = weight->role == DN_WEIGHT_EMBEDDING || weight->role == DN_WEIGHT_HEAD;
+    if (is_end || dn_is_vector(weight) || weight->role == DN_WEIGHT_ROUTER)
+        return;
+    size_t i = 0;
+    while (formats->names[i] && strcmp(formats->names[i], form->format) != 0)
+        i++;
+    formats->names[i] = form->format;
+    formats->parameters[i] += parameters_of(weight);
+    if (formats->parameters[i] > formats->parameters[formats->commonest])
+        formats->commonest = i;
 }
 
 /* The head and the last feed-forward block run only for rows whose logits are wanted. */
@@ -50,13 +37,17 @@ dunlin_status dn_take_census(const dn_model *model, const dn_conversion *convers
                              dn_census *census, dunlin_error *error)
 {
     *census = (dn_census){.skipped_in_prompts = skipped_in_prompts(model)};
-    tally formats = {0};
+    dn_format_tally formats = {0};
     for (size_t id = 1; id < model->weight_count; id++) {
         const dn_weight *weight = &model->weights[id];
         census->parameters[weight->part] += parameters_of(weight);
-        bool is_end = weight->role == DN_WEIGHT_EMBEDDING || weight->role == DN_WEIGHT_HEAD;
-        if (!is_end && !dn_is_vector(weight) && weight->role != DN_WEIGHT_ROUTER)
-            DN_TRY(count_format(&formats, weight, conversion, error));
+        dn_weight_part part;
+        dunlin_status status =
+            dn_weight_open(weight->source, weight->rows, weight->columns, conversion, &part, error);
+        if (status == DUNLIN_OK)
+            dn_tally_format(&formats, weight, &part.form);
+        dn_weight_close(&part);
+        DN_TRY(status);
     }
     census->format = formats.names[formats.commonest];
     return DUNLIN_OK;

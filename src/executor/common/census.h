@@ -5,6 +5,17 @@
 #include "model/model.h"
 #include "quant/weight.h"
 
+enum { DN_MOST_FORMATS = 8 };
+
+/* The parameters of the layers' matrices by format, without routers. Start from {0}. */
+typedef struct {
+    const char *names[DN_MOST_FORMATS];
+    size_t parameters[DN_MOST_FORMATS];
+    size_t commonest;
+} dn_format_tally;
+
+void dn_tally_format(dn_format_tally *formats, const dn_weight *weight, const dn_weight_form *form);
+
 typedef struct {
     size_t parameters[DN_PARTS];
     size_t skipped_in_prompts; /* parameters that only wanted rows meet */

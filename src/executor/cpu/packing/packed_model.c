@@ -7,6 +7,9 @@
 
 #include <stdlib.h>
 
+/* So that a model of very many experts needs little memory beside its weights. */
+enum { WEIGHTS_AT_ONCE = 1024 };
+
 static dn_matrix choose_matrix(const dn_packed_model *packed, dn_weight_role role,
                                const dn_weight_form *form)
 {
@@ -50,47 +53,52 @@ static size_t lay_out_weight(const dn_packed_model *packed, const dn_weight *wei
 }
 
 typedef struct {
-    size_t bytes, part_bytes[DN_PARTS], most_columns;
+    dn_arena measure;
+    size_t part_bytes[DN_PARTS], most_columns;
+    dn_format_tally formats;
     /* These leave out routers, which are always fed floats. */
     bool all_plain_bf16, uses_integers;
 } survey;
+
+static void add_to_survey(survey *found, const dn_packed_model *packed, const dn_weight *weight,
+                          const dn_weight_form *form)
+{
+    dn_packed_weight laid = {0};
+    size_t bytes = lay_out_weight(packed, weight, form, &laid, &found->measure);
+    found->part_bytes[weight->part] = dn_size_sum(found->part_bytes[weight->part], bytes);
+    found->most_columns = dn_max(found->most_columns, laid.matrix.columns);
+    dn_tally_format(&found->formats, weight, form);
+    if (dn_is_vector(weight) || weight->role == DN_WEIGHT_ROUTER)
+        return;
+    found->all_plain_bf16 &= !laid.matrix.is_coded && laid.matrix.type == DN_BF16 &&
+                             laid.matrix.rounding.type == DN_ROUND_NONE;
+    found->uses_integers |= laid.matrix.integer_chunk != 0;
+}
 
 static dunlin_status take_survey(const dn_packed_model *packed, const dn_model *model,
                                  survey *found, dunlin_error *error)
 {
     *found = (survey){.all_plain_bf16 = true};
-    dn_arena measure = {0};
     for (size_t id = 0; id < model->weight_count; id++) {
         const dn_weight *weight = &model->weights[id];
         if (!weight->rows.count)
             continue;
         dn_weight_part part;
-        dn_packed_weight laid = {0};
         dunlin_status status = open_weight(packed, weight, &part, error);
-        size_t bytes =
-            status == DUNLIN_OK ? lay_out_weight(packed, weight, &part.form, &laid, &measure) : 0;
+        if (status == DUNLIN_OK)
+            add_to_survey(found, packed, weight, &part.form);
         dn_weight_close(&part);
         DN_TRY(status);
-        found->part_bytes[weight->part] = dn_size_sum(found->part_bytes[weight->part], bytes);
-        found->most_columns = dn_max(found->most_columns, laid.matrix.columns);
-        if (dn_is_vector(weight) || weight->role == DN_WEIGHT_ROUTER)
-            continue;
-        found->all_plain_bf16 &= !laid.matrix.is_coded && laid.matrix.type == DN_BF16 &&
-                                 laid.matrix.rounding.type == DN_ROUND_NONE;
-        found->uses_integers |= laid.matrix.integer_chunk != 0;
     }
-    found->bytes = measure.used;
     return DUNLIN_OK;
 }
 
 /* By the whole model, so that all ranks choose alike. */
-static dunlin_status choose_arithmetic(dn_packed_model *packed, const survey *whole,
-                                       dunlin_error *error)
+static void choose_arithmetic(dn_packed_model *packed, const survey *whole)
 {
     const dn_model_setup *setup = &packed->setup;
     dn_compute *compute = &packed->compute;
-    dn_census census;
-    DN_TRY(dn_take_census(setup->model, &setup->conversion, &census, error));
+    const char *format = whole->formats.names[whole->formats.commonest];
     packed->all_plain_bf16 =
         whole->all_plain_bf16 && (!setup->model->borrows_head || packed->target->all_plain_bf16);
     bool all_bf16 = packed->all_plain_bf16 && compute->kv_type == DN_BF16;
@@ -100,11 +108,9 @@ static dunlin_status choose_arithmetic(dn_packed_model *packed, const survey *wh
                     : setup->dtype == DN_DTYPE_BFLOAT16          ? DN_FEED_ROUNDED
                                                                  : DN_FEED_F32;
     compute->mostly_integers = whole->uses_integers;
-    compute->codes = dn_is_listed("int4, fp4", census.format) ? DN_CODES_NIBBLE : DN_CODES_BYTE;
+    compute->codes = dn_is_listed("int4, fp4", format) ? DN_CODES_NIBBLE : DN_CODES_BYTE;
     compute->unpacks = packed->compact && compute->kernels.compact &&
-                       compute->feed != DN_FEED_BF16 &&
-                       strcmp(census.format, dn_float_name(DN_BF16)) == 0;
-    return DUNLIN_OK;
+                       compute->feed != DN_FEED_BF16 && strcmp(format, dn_float_name(DN_BF16)) == 0;
 }
 
 dunlin_status dn_packed_model_plan(dn_packed_model *packed, const dn_executor_setup *setup,
@@ -129,21 +135,24 @@ dunlin_status dn_packed_model_plan(dn_packed_model *packed, const dn_executor_se
     const dn_model *draft = target ? NULL : setup->models[DN_DRAFT].model;
     DN_TRY(dn_model_shard(own->model, dn_sharding_at(&packed->mesh, draft), &packed->shard, error));
 
-    survey whole, shard;
+    survey whole;
     DN_TRY(take_survey(packed, own->model, &whole, error));
-    DN_TRY(take_survey(packed, &packed->shard, &shard, error));
-    packed->bytes = shard.bytes;
+    survey shard = whole;
+    if (dn_mesh_size(&packed->mesh) > 1)
+        DN_TRY(take_survey(packed, &packed->shard, &shard, error));
+    packed->bytes = shard.measure.used;
     /* A borrowed head's groups are not cut, so it has no padding. */
     packed->most_columns = dn_max(shard.most_columns, own->model->width);
-    packed->whole_bytes = whole.bytes;
+    packed->whole_bytes = whole.measure.used;
     memcpy(packed->part_bytes, whole.part_bytes, sizeof whole.part_bytes);
-    return choose_arithmetic(packed, &whole, error);
+    choose_arithmetic(packed, &whole);
+    return DUNLIN_OK;
 }
 
-static void pack_rows(void *context, size_t thread, size_t id, const dn_weight_rows *rows)
+static void pack_rows(void *context, size_t thread, size_t part, const dn_weight_rows *rows)
 {
     (void)thread;
-    dn_packed_weight *weight = &((dn_packed_weight *)context)[id];
+    dn_packed_weight *weight = &((dn_packed_weight *)context)[part];
     if (weight->vector)
         memcpy(weight->vector + rows->first_row, rows->floats, rows->rows * sizeof(float));
     else
@@ -162,22 +171,35 @@ static dunlin_status keep_order(dn_matrix *matrix, const dn_weight_form *form, d
     return DUNLIN_OK;
 }
 
-/* `parts` has one for each id, and those that the shard lacks stay empty. */
-static dunlin_status fill(dn_packed_model *packed, dn_weight_part *parts, dunlin_error *error)
+/* The parts of weights that the shard lacks stay empty. */
+static dunlin_status read_some(dn_packed_model *packed, dn_range ids, dn_weight_part *parts,
+                               dunlin_error *error)
 {
-    const dn_model *shard = &packed->shard;
-    packed->memory.used = packed->bytes;
-    DN_TRY(dn_arena_commit(&packed->memory, "weights", error));
-    for (size_t id = 0; id < shard->weight_count; id++) {
-        const dn_weight *weight = &shard->weights[id];
+    dn_packed_weight *out = packed->weights + ids.first;
+    for (size_t i = 0; i < ids.count; i++) {
+        const dn_weight *weight = &packed->shard.weights[ids.first + i];
         if (!weight->rows.count)
             continue;
-        DN_TRY(open_weight(packed, weight, &parts[id], error));
-        lay_out_weight(packed, weight, &parts[id].form, &packed->weights[id], &packed->memory);
-        DN_TRY(keep_order(&packed->weights[id].matrix, &parts[id].form, error));
+        DN_TRY(open_weight(packed, weight, &parts[i], error));
+        lay_out_weight(packed, weight, &parts[i].form, &out[i], &packed->memory);
+        DN_TRY(keep_order(&out[i].matrix, &parts[i].form, error));
     }
-    return dn_weights_read(parts, shard->weight_count, packed->compute.pool, pack_rows,
-                           packed->weights, error);
+    return dn_weights_read(parts, ids.count, packed->compute.pool, pack_rows, out, error);
+}
+
+static dunlin_status read_all(dn_packed_model *packed, dunlin_error *error)
+{
+    size_t count = packed->shard.weight_count;
+    dn_weight_part *parts = calloc(WEIGHTS_AT_ONCE, sizeof *parts);
+    dunlin_status status = parts ? DUNLIN_OK : dn_fail_memory(error);
+    for (size_t first = 0; status == DUNLIN_OK && first < count; first += WEIGHTS_AT_ONCE) {
+        dn_range ids = {first, dn_min(WEIGHTS_AT_ONCE, count - first)};
+        status = read_some(packed, ids, parts, error);
+        for (size_t i = 0; i < ids.count; i++)
+            dn_weight_close(&parts[i]);
+    }
+    free(parts);
+    return status;
 }
 
 static void compact_weights(void *context, size_t thread, size_t begin, size_t end)
@@ -202,13 +224,11 @@ dunlin_status dn_packed_model_load(dn_packed_model *packed, dunlin_error *error)
 {
     const dn_model *shard = &packed->shard;
     packed->weights = calloc(shard->weight_count, sizeof *packed->weights);
-    dn_weight_part *parts = calloc(shard->weight_count, sizeof *parts);
-    dunlin_status status =
-        packed->weights && parts ? fill(packed, parts, error) : dn_fail_memory(error);
-    for (size_t id = 0; parts && id < shard->weight_count; id++)
-        dn_weight_close(&parts[id]);
-    free(parts);
-    DN_TRY(status);
+    if (!packed->weights)
+        return dn_fail_memory(error);
+    packed->memory.used = packed->bytes;
+    DN_TRY(dn_arena_commit(&packed->memory, "weights", error));
+    DN_TRY(read_all(packed, error));
 
     double before = matrix_bytes(packed);
     if (packed->compact)
