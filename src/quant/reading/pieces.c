@@ -10,13 +10,8 @@
 
 /* Files are read in pieces that stay in cache until they are taken, and never mapped: a mapping
  * would count twice towards memory, and crash if the file shrank. Whole rows of an input-major
- * tensor take a read for each column, so those pieces are larger, if all threads can afford it. */
-enum {
-    PIECE_BYTES = 512 << 10,
-    SCATTERED_FLOATS_BYTES = 2 << 20,
-    SCATTERED_CODES_BYTES = 16 << 20,
-    ALL_PIECES_BYTES = 64 << 20
-};
+ * tensor take a read for each column, so those pieces are as large as all threads can afford. */
+enum { PIECE_BYTES = 512 << 10, SCATTERED_PIECE_BYTES = 16 << 20, ALL_PIECES_BYTES = 64 << 20 };
 
 typedef struct {
     size_t part;
@@ -49,6 +44,13 @@ typedef struct {
     dunlin_error *error;
 } task;
 
+static bool is_scattered(const dn_weight_part *part)
+{
+    const dn_stored *stored = part->reading->stored;
+    return stored ? stored->grids[DN_ROLE_CODES].layout->input_major
+                  : dn_floats_are_scattered(part->source);
+}
+
 static size_t rows_in_a_piece(const dn_weight_part *part, size_t threads)
 {
     const dn_weight_source *source = part->source;
@@ -56,23 +58,22 @@ static size_t rows_in_a_piece(const dn_weight_part *part, size_t threads)
     if (source->form)
         return part->form.rows;
     size_t row_bytes = part->form.columns * dn_float_bytes(source->type);
-    size_t bytes = dn_floats_are_scattered(source) ? SCATTERED_FLOATS_BYTES : PIECE_BYTES;
     if (reading->stored) {
         const dn_grid *codes = &reading->stored->grids[DN_ROLE_CODES];
         if (source->cut.transposed)
             return part->form.rows;
         row_bytes = dn_divide_up(source->site.columns * source->cut.row_step * codes->element_bytes,
                                  codes->per_element);
-        bytes = codes->layout->input_major ? SCATTERED_CODES_BYTES : PIECE_BYTES;
     }
-    bytes = dn_min(bytes, dn_max(ALL_PIECES_BYTES / threads, PIECE_BYTES));
+    size_t bytes = is_scattered(part) ? dn_min(SCATTERED_PIECE_BYTES, ALL_PIECES_BYTES / threads)
+                                      : PIECE_BYTES;
     return dn_max(bytes / row_bytes / DN_PIECE_ROWS, 1) * DN_PIECE_ROWS;
 }
 
-static bool cut_into_pieces(reading_job *job, size_t index, size_t threads)
+static bool cut_into_pieces(reading_job *job, size_t index, bool scattered, size_t threads)
 {
     const dn_weight_form *form = &job->parts[index].form;
-    if (!form->rows || !form->columns)
+    if (!form->rows || !form->columns || is_scattered(&job->parts[index]) != scattered)
         return true;
     size_t step = rows_in_a_piece(&job->parts[index], threads);
     for (size_t first = 0; first < form->rows; first += step) {
@@ -255,25 +256,33 @@ static void free_workspace(workspace *work)
     free(work->search.bytes);
 }
 
-dunlin_status dn_weights_read(const dn_weight_part *parts, size_t count, dn_pool *pool,
-                              dn_take_rows *take, void *context, dunlin_error *error)
+static dunlin_status read_parts(reading_job *job, size_t count, bool scattered, dn_pool *pool,
+                                dunlin_error *error)
 {
-    reading_job job = {parts, take, context};
     size_t threads = dn_pool_threads(pool);
     bool planned = true;
     for (size_t i = 0; planned && i < count; i++)
-        planned = cut_into_pieces(&job, i, threads);
-    job.workspaces = planned ? calloc(threads, sizeof *job.workspaces) : NULL;
-    dunlin_status status = job.workspaces ? DUNLIN_OK : dn_fail_memory(error);
+        planned = cut_into_pieces(job, i, scattered, threads);
+    job->workspaces = planned ? calloc(threads, sizeof *job->workspaces) : NULL;
+    dunlin_status status = job->workspaces ? DUNLIN_OK : dn_fail_memory(error);
     /* A caller may read one weight at a time, whose few pieces must still reach all threads. */
-    size_t grain = job.count < 16 * threads ? 1 : 4;
+    size_t grain = job->count < 16 * threads ? 1 : 4;
     if (status == DUNLIN_OK)
-        dn_pool_for(pool, job.count, grain, read_pieces, &job);
-    if (job.failed)
-        status = dn_fail(error, job.error.status, "%s", job.error.message);
-    for (size_t i = 0; job.workspaces && i < threads; i++)
-        free_workspace(&job.workspaces[i]);
-    free(job.workspaces);
-    free(job.pieces);
+        dn_pool_for(pool, job->count, grain, read_pieces, job);
+    if (job->failed)
+        status = dn_fail(error, job->error.status, "%s", job->error.message);
+    for (size_t i = 0; job->workspaces && i < threads; i++)
+        free_workspace(&job->workspaces[i]);
+    free(job->workspaces);
+    free(job->pieces);
     return status;
+}
+
+/* The large pieces go first, so that their buffers are gone before the weights fill their memory.
+ */
+dunlin_status dn_weights_read(const dn_weight_part *parts, size_t count, dn_pool *pool,
+                              dn_take_rows *take, void *context, dunlin_error *error)
+{
+    DN_TRY(read_parts(&(reading_job){parts, take, context}, count, true, pool, error));
+    return read_parts(&(reading_job){parts, take, context}, count, false, pool, error);
 }
