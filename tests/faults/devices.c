@@ -5,7 +5,7 @@
  *   sound    no fault                      locked   it is there, but cannot be attached
  *   small    it has a megabyte             decode   steps of single tokens take wrong ones
  *   window   windows are not applied       draws    draws pass over top-k
- *   bits     the last bit of a logit depends on the batch
+ *   draft    as decode, for the draft      bits     a logit's last bit depends on the batch
  *
  * FAKE_RANK limits the faults to one rank. */
 #include "executor/cpu/cpu.h"
@@ -75,7 +75,7 @@ static dunlin_status launch(dn_executor *executor, dn_which_model model, const d
                             const dn_stream *entering, dn_ticket *ticket, dunlin_error *error)
 {
     step_tokens = steps->token_count;
-    if (has("decode") && steps->token_count == steps->span_count)
+    if (has(model == DN_DRAFT ? "draft" : "decode") && steps->token_count == steps->span_count)
         steps->token_T[0] ^= 1;
     return dn_cpu_executor.launch(executor, model, steps, entering, ticket, error);
 }

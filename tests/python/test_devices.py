@@ -5,6 +5,7 @@ Most tests use a command in which the CPU stands in for each accelerator: see fa
 
 import json
 import os
+import re
 import subprocess
 import sys
 
@@ -12,7 +13,9 @@ import devices
 import pytest
 from cli_helpers import dunlin, refusal, write_reciter
 from paths import BINDING_VARIABLES, driver
-from tiny import tiny_model
+from quantized import checkpoint
+from test_speculation import setup_of
+from tiny import FAMILIES, tiny_model
 
 FAKED = driver("dunlin_on_fake_devices")
 ACCELERATORS = [pytest.param(name, marks=pytest.mark.device(name)) for name in devices.DEVICES[1:]]
@@ -27,11 +30,9 @@ def report(*words, **keywords):
     return json.loads(faked(*words, "--json", **keywords).stdout)
 
 
-def bench(model, *words, **keywords):
-    """The device that it ran on, and what the start said."""
-    sizes = ["--input-len=4", "--output-len=0", "--repetitions=1", "--json"]
-    result = faked("bench", model, *sizes, *words, **keywords)
-    return json.loads(result.stdout)["device"], result.stderr
+def start(model, *words, **keywords):
+    """What the start said."""
+    return faked("run", model, "a", "--max-tokens=1", *words, **keywords).stderr
 
 
 @pytest.fixture(scope="module")
@@ -71,7 +72,8 @@ def test_auto_takes_the_best_accelerator(reciter, present, expected):
 
 @on_fakes
 def test_bench_names_the_device(reciter):
-    assert bench(reciter, FAKE_tpu="sound")[0] == "tpu"
+    sizes = ["--input-len=4", "--output-len=0", "--repetitions=1"]
+    assert report("bench", reciter, *sizes, FAKE_tpu="sound")["device"] == "tpu"
 
 
 FAULTS = [
@@ -147,8 +149,8 @@ def test_the_device_decides_the_number_of_processes():
 @on_fakes
 @pytest.mark.parametrize("fault", ["locked", "small", "decode"])
 def test_all_ranks_leave_a_device_that_fails_one(fault):
-    device, said = bench(tiny_model(), "-pp=2", FAKE_cuda=fault, FAKE_RANK="1", FAKE_tpu="sound")
-    assert device == "tpu" and "rank 1 on " in said
+    said = start(tiny_model(), "-pp=2", FAKE_cuda=fault, FAKE_RANK="1", FAKE_tpu="sound")
+    assert "running on Fake tpu" in said and "rank 1 on " in said
 
 
 @on_fakes
@@ -175,15 +177,44 @@ dunlin.LLM({str(reciter)!r}, device="pjrt", pjrt_plugin=pathlib.Path("/absent/pl
     ],
 )
 def test_the_opening_check_names_what_failed(fault, words):
-    said = faked("run", tiny_model("gpt_oss"), "a", "--device=tpu", status=1, FAKE_tpu=fault).stderr
+    said = start(tiny_model("gpt_oss"), "--device=tpu", status=1, FAKE_tpu=fault)
     assert all(word in said for word in ["Fake tpu failed its opening check", *words]), said
 
 
 @on_fakes
 def test_the_opening_check_runs_only_what_the_model_needs():
-    assert bench(tiny_model("llama"), FAKE_tpu="window")[0] == "tpu"
+    assert "running on Fake tpu" in start(tiny_model("llama"), FAKE_tpu="window")
     # Only its later layers have a window.
-    assert bench(tiny_model("qwen2"), FAKE_tpu="window")[0] == "cpu"
+    assert "running on the CPU" in start(tiny_model("qwen2"), FAKE_tpu="window")
+
+
+@on_fakes
+@pytest.mark.heavy
+@pytest.mark.parametrize("family", FAMILIES)
+@pytest.mark.parametrize("words", ["--dtype=bfloat16", "--kv-cache-dtype=fp8 -q=int4"])
+def test_the_opening_check_has_room_on_both_sides(family, words):
+    def share_of_tolerance(fault, status):
+        flags = ["--device=cuda", "--verbose", *words.split()]
+        said = start(tiny_model(family), *flags, FAKE_cuda=fault, status=status)
+        found, allowed = re.search(r"off by (\S+), where (\S+)", said).groups()
+        return float(found) / float(allowed)
+
+    assert share_of_tolerance("sound", 0) < 0.6 and share_of_tolerance("decode", 1) > 2
+
+
+@on_fakes
+@pytest.mark.parametrize("case", ["gptq-moe", "ct-mixed", "w8a8-static-asymmetric", "nvfp4"])
+def test_the_opening_check_takes_a_checkpoint_that_rounds_activations(case):
+    start(checkpoint(case), "--device=cuda", "--activation-quant=checkpoint", FAKE_cuda="sound")
+
+
+@on_fakes
+@pytest.mark.parametrize("case", ["eagle3:llama", "mtp:none", "draft_model:mistral"])
+def test_the_opening_check_covers_the_draft(case, tmp_path):
+    target, config = setup_of(case, tmp_path)
+    words = ["--device=cuda", "-sc", json.dumps(config)]
+    start(target, *words, FAKE_cuda="sound")
+    assert "logits of a draft's step" in start(target, *words, status=1, FAKE_cuda="draft")
 
 
 # dunlin check

@@ -28,8 +28,7 @@ static void succeed(dunlin_status status, const dunlin_error *error)
 }
 
 /* In long steps, and in steps of `chunk`, which must give the same bits. */
-static double difference_on(const char *tier, const dn_trial *trial, const dn_answer *specified,
-                            size_t chunk)
+static double difference_on(const char *tier, const dn_trial *trial, size_t chunk)
 {
     dunlin_error error;
     dn_device *cpu;
@@ -42,7 +41,7 @@ static double difference_on(const char *tier, const dn_trial *trial, const dn_an
     succeed(dn_rig_answer(&rig, (dn_batching){false, chunk}, chunked, &error), &error);
     assert_null(rig.wrong_draw);
     assert_true(dn_answers_have_same_bits(trial, whole, chunked));
-    double difference = dn_answers_differ(trial, specified, specified, whole).largest;
+    double difference = dn_answers_differ(trial, trial->specified, whole).largest;
     dn_rig_close(&rig);
     dn_device_detach(cpu);
     free(whole);
@@ -59,17 +58,14 @@ static void assert_specified(dn_model_pattern pattern, size_t chunk, double tole
     succeed(dn_pattern_prepare(&pattern, &trial, &error), &error);
     trial.step_tokens = STEP_TOKENS;
     trial.tolerance = tolerance > 0 ? tolerance : trial.tolerance;
-    dn_answer *specified = dn_answers_create(&trial);
-    succeed(dn_answer_by_specification(&trial, specified, &error), &error);
     const dn_coding *coding = &pattern.form->coding;
     for (size_t i = 0; i < DN_COUNT(TIERS); i++) {
-        double difference = difference_on(TIERS[i], &trial, specified, chunk);
+        double difference = difference_on(TIERS[i], &trial, chunk);
         if (!(difference > 0 && difference < trial.tolerance))
             fail_msg("off by %g on %s: family %d, codes %d, scales %d, group %zu, cache %s",
                      difference, TIERS[i], pattern.family, coding->codes, coding->scales,
                      coding->group, dn_float_name(pattern.kv_type));
     }
-    free(specified);
     dn_trial_free(&trial);
 }
 

@@ -46,7 +46,7 @@ const dn_check_case dn_check_cases[] = {
 };
 // clang-format on
 
-enum { SPECIFIED, ON_CPU, TOGETHER, APART, ANSWERS };
+enum { ON_CPU, TOGETHER, APART, ANSWERS };
 
 static dunlin_status answer_on_cpu(const dn_trial *trial, dn_device *cpu, dn_answer *answers,
                                    dunlin_error *error)
@@ -74,14 +74,11 @@ static dunlin_status answer_on_device(const dn_trial *trial, dn_device *device, 
     return status;
 }
 
-static double largest_difference(const dn_trial *trial, dn_answer **answers, size_t reference)
+static double largest_difference(const dn_trial *trial, const dn_answer *expected,
+                                 dn_answer **answers)
 {
-    double largest = 0;
-    for (size_t found = TOGETHER; found <= APART; found++)
-        largest = fmax(largest, dn_answers_differ(trial, answers[SPECIFIED], answers[reference],
-                                                  answers[found])
-                                    .largest);
-    return largest;
+    return fmax(dn_answers_differ(trial, expected, answers[TOGETHER]).largest,
+                dn_answers_differ(trial, expected, answers[APART]).largest);
 }
 
 static dunlin_status compare(const dn_trial *trial, dn_device *device, dn_device *cpu,
@@ -92,10 +89,9 @@ static dunlin_status compare(const dn_trial *trial, dn_device *device, dn_device
             return dn_fail_memory(error);
     DN_TRY(answer_on_device(trial, device, answers, result, error));
     DN_TRY(answer_on_cpu(trial, cpu, answers[ON_CPU], error));
-    DN_TRY(dn_answer_by_specification(trial, answers[SPECIFIED], error));
     result->tolerance = trial->tolerance;
-    result->from_cpu = largest_difference(trial, answers, ON_CPU);
-    result->from_specification = largest_difference(trial, answers, SPECIFIED);
+    result->from_cpu = largest_difference(trial, answers[ON_CPU], answers);
+    result->from_specification = largest_difference(trial, trial->specified, answers);
     result->keeps_bits = dn_answers_have_same_bits(trial, answers[TOGETHER], answers[APART]);
     return DUNLIN_OK;
 }

@@ -54,14 +54,13 @@ static dunlin_status refuse_logits(const dn_trial *trial, dn_difference differen
     return status;
 }
 
-static dunlin_status judge(dn_rig *rig, dn_answer *specified, dn_answer *found, dunlin_error *error)
+static dunlin_status judge(dn_rig *rig, dn_answer *found, dunlin_error *error)
 {
     const dn_trial *trial = rig->trial;
-    if (!specified || !found)
+    if (!found)
         return dn_fail_memory(error);
     DN_TRY(dn_rig_answer(rig, (dn_batching){true, trial->step_tokens}, found, error));
-    DN_TRY(dn_answer_by_specification(trial, specified, error));
-    dn_difference difference = dn_answers_differ(trial, specified, specified, found);
+    dn_difference difference = dn_answers_differ(trial, trial->specified, found);
     dn_log(DUNLIN_LOG_DEBUG, "opening check: logits are off by %.2g, where %.2g is allowed",
            difference.largest, trial->tolerance);
     if (difference.largest > trial->tolerance)
@@ -73,13 +72,12 @@ static dunlin_status judge(dn_rig *rig, dn_answer *specified, dn_answer *found, 
 
 static dunlin_status run(const dn_trial *trial, dn_device *device, dunlin_error *error)
 {
-    dn_answer *specified = dn_answers_create(trial), *found = dn_answers_create(trial);
+    dn_answer *found = dn_answers_create(trial);
     dn_rig rig;
     dunlin_status status = dn_rig_open(&rig, trial, device, false, error);
     if (status == DUNLIN_OK)
-        status = judge(&rig, specified, found, error);
+        status = judge(&rig, found, error);
     dn_rig_close(&rig);
-    free(specified);
     free(found);
     return status;
 }

@@ -103,7 +103,7 @@ static void add_span(dn_rig *rig, dn_which_model which, size_t s, dn_range span)
             step->pages[step->page_count++] = page_of(rig, s, table, i);
     for (size_t position = span.first; position < span.first + span.count; position++) {
         size_t row = step->token_count++;
-        step->token_T[row] = dn_trial_token(s, position);
+        step->token_T[row] = rig->trial->tokens[rig->trial->first_rows[s] + position];
         if (is_wanted(which, span, position))
             step->wanted[step->wanted_count++] = (uint32_t)row;
         if (reads_states)

@@ -3,7 +3,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { STEP_TOKENS = 64 };
+enum { STEP_TOKENS = 64, MOST_TRIES = 16 };
 
 /* A few times the largest differences that right code gives. Wrong code gives 2 and more. */
 static double tolerance_for(const dn_miniature *miniature)
@@ -24,31 +24,6 @@ static double tolerance_for(const dn_miniature *miniature)
             tolerance = fmax(tolerance, by_rounding[form->rounding.type]);
     }
     return tolerance;
-}
-
-dunlin_status dn_trial_prepare(dn_trial *trial, const dn_model_setup patterns[DN_MODELS],
-                               size_t length, dunlin_error *error)
-{
-    *trial = (dn_trial){.lengths = {length, 5, 2, 3}, .step_tokens = STEP_TOKENS};
-    for (size_t s = 0; s < DN_TRIAL_SEQUENCES; s++) {
-        trial->first_rows[s] = trial->rows;
-        trial->rows += trial->lengths[s];
-    }
-    DN_TRY(dn_miniatures_make(patterns, length, trial->models, error));
-    for (size_t which = 0; which < DN_MODELS && trial->models[which]; which++)
-        trial->tolerance = fmax(trial->tolerance, tolerance_for(trial->models[which]));
-    return DUNLIN_OK;
-}
-
-void dn_trial_free(dn_trial *trial)
-{
-    for (size_t which = 0; which < DN_MODELS; which++)
-        dn_miniature_free(trial->models[which]);
-}
-
-dn_answer *dn_answers_create(const dn_trial *trial)
-{
-    return calloc(DN_MODELS * trial->rows, sizeof(dn_answer));
 }
 
 /* Whether moving one of the router's logits by `margin` changes the choice. */
@@ -75,32 +50,50 @@ static bool is_near_tie(const dn_miniature *miniature, const dn_spec_sequence *s
     return false;
 }
 
-static void answer_sequence(const dn_trial *trial, size_t s, dn_spec_sequence *sequences,
-                            dn_answer *answers)
+/* Returns whether there was a near tie. */
+static bool answer_row(dn_trial *trial, size_t row, size_t position, const float *state_D,
+                       dn_spec_sequence *sequences)
+{
+    bool any_tie = false;
+    for (size_t which = 0; which < DN_MODELS && trial->models[which]; which++) {
+        dn_answer *answer = &trial->specified[which * trial->rows + row];
+        sequences[which].position = position;
+        dn_spec_forward(&sequences[which], trial->tokens[row], state_D, answer->logit_V);
+        answer->is_answered = true;
+        answer->is_near_tie =
+            is_near_tie(trial->models[which], &sequences[which], (float)trial->tolerance);
+        any_tie |= answer->is_near_tie;
+    }
+    return any_tie;
+}
+
+/* Decoded rows and a draft's are so few that each should count, so they try tokens until one has no
+ * near tie. */
+static void answer_sequence(dn_trial *trial, size_t s, dn_spec_sequence *sequences)
 {
     dn_spec_sequence *target = &sequences[DN_TARGET], *draft = &sequences[DN_DRAFT];
     float state_D[DN_MINIATURE_WIDTH] = {0};
     for (size_t position = 0; position < trial->lengths[s]; position++) {
-        if (draft->first_key && position + 1 == trial->lengths[s])
+        size_t row = trial->first_rows[s] + position, tries = 0;
+        bool is_decoded = position + 1 == trial->lengths[s];
+        bool must_count = is_decoded || (draft->first_key && position + 2 == trial->lengths[s]);
+        if (draft->first_key && is_decoded)
             dn_spec_own_state(draft, state_D);
         else if (draft->first_key && position > 0)
             dn_spec_target_state(draft, target, state_D);
-        for (size_t which = 0; which < DN_MODELS && trial->models[which]; which++) {
-            dn_answer *answer = &answers[which * trial->rows + trial->first_rows[s] + position];
-            dn_spec_forward(&sequences[which], dn_trial_token(s, position), state_D,
-                            answer->logit_V);
-            answer->is_answered = true;
-            answer->is_near_tie =
-                is_near_tie(trial->models[which], &sequences[which], (float)trial->tolerance);
-            /* A draft's decoded token reads the state of the one before it. */
-            if (sequences[which].first_key && position + 1 == trial->lengths[s])
-                answer->is_near_tie |= answer[-1].is_near_tie;
-        }
+        do
+            trial->tokens[row] = (int32_t)(dn_mix(row * MOST_TRIES + tries) % DN_MINIATURE_VOCAB);
+        while (answer_row(trial, row, position, state_D, sequences) && must_count &&
+               ++tries < MOST_TRIES);
+
+        dn_answer *guess = &trial->specified[DN_DRAFT * trial->rows + row];
+        if (draft->first_key &&
+            is_decoded) /* from a state that the last row's tie may have changed */
+            guess->is_near_tie |= guess[-1].is_near_tie;
     }
 }
 
-dunlin_status dn_answer_by_specification(const dn_trial *trial, dn_answer *answers,
-                                         dunlin_error *error)
+static dunlin_status answer_by_specification(dn_trial *trial, dunlin_error *error)
 {
     dunlin_status status = DUNLIN_OK;
     for (size_t s = 0; s < DN_TRIAL_SEQUENCES && status == DUNLIN_OK; s++) {
@@ -114,11 +107,41 @@ dunlin_status dn_answer_by_specification(const dn_trial *trial, dn_answer *answe
             sequences[which].first_key = miniature->model.features.tap_count > 0;
         }
         if (status == DUNLIN_OK)
-            answer_sequence(trial, s, sequences, answers);
+            answer_sequence(trial, s, sequences);
         for (size_t which = 0; which < DN_MODELS; which++)
             dn_spec_free(&sequences[which]);
     }
     return status;
+}
+
+dunlin_status dn_trial_prepare(dn_trial *trial, const dn_model_setup patterns[DN_MODELS],
+                               size_t length, dunlin_error *error)
+{
+    *trial = (dn_trial){.lengths = {length, 5, 2, 3}, .step_tokens = STEP_TOKENS};
+    for (size_t s = 0; s < DN_TRIAL_SEQUENCES; s++) {
+        trial->first_rows[s] = trial->rows;
+        trial->rows += trial->lengths[s];
+    }
+    DN_TRY(dn_miniatures_make(patterns, length, trial->models, error));
+    for (size_t which = 0; which < DN_MODELS && trial->models[which]; which++)
+        trial->tolerance = fmax(trial->tolerance, tolerance_for(trial->models[which]));
+    trial->tokens = calloc(trial->rows, sizeof *trial->tokens);
+    trial->specified = dn_answers_create(trial);
+    return trial->tokens && trial->specified ? answer_by_specification(trial, error)
+                                             : dn_fail_memory(error);
+}
+
+void dn_trial_free(dn_trial *trial)
+{
+    for (size_t which = 0; which < DN_MODELS; which++)
+        dn_miniature_free(trial->models[which]);
+    free(trial->tokens);
+    free(trial->specified);
+}
+
+dn_answer *dn_answers_create(const dn_trial *trial)
+{
+    return calloc(DN_MODELS * trial->rows, sizeof(dn_answer));
 }
 
 static double row_difference(const float *expected_V, const float *found_V, size_t V)
@@ -142,8 +165,8 @@ static const char *place_of(const dn_trial *trial, size_t which, size_t row)
     return "a prompt";
 }
 
-dn_difference dn_answers_differ(const dn_trial *trial, const dn_answer *specified,
-                                const dn_answer *expected, const dn_answer *found)
+dn_difference dn_answers_differ(const dn_trial *trial, const dn_answer *expected,
+                                const dn_answer *found)
 {
     dn_difference firm = {0}, of_all = {0};
     size_t rows = 0, tipped = 0;
@@ -153,8 +176,8 @@ dn_difference dn_answers_differ(const dn_trial *trial, const dn_answer *specifie
         size_t which = i / trial->rows, V = trial->models[which]->model.vocab;
         dn_difference own = {row_difference(expected[i].logit_V, found[i].logit_V, V), which,
                              place_of(trial, which, i % trial->rows)};
-        bool is_tipped =
-            specified[i].is_near_tie && own.largest > trial->tolerance / 4 && isfinite(own.largest);
+        bool is_tipped = trial->specified[i].is_near_tie && own.largest > trial->tolerance / 4 &&
+                         isfinite(own.largest);
         rows++;
         tipped += is_tipped;
         if (own.largest >= of_all.largest)

@@ -8,23 +8,27 @@
 enum { DN_TRIAL_SEQUENCES = 4 };
 
 typedef struct {
+    bool is_answered;
+    bool is_near_tie; /* between experts, so that rounding may rightly choose others */
+    float logit_V[DN_MINIATURE_VOCAB];
+} dn_answer;
+
+typedef struct {
     dn_miniature *models[DN_MODELS];
     size_t lengths[DN_TRIAL_SEQUENCES]; /* each sequence's last token is decoded */
     size_t first_rows[DN_TRIAL_SEQUENCES], rows;
     size_t step_tokens;
     /* Of a logit's difference, where a row's root mean square is 1. */
     double tolerance;
+    int32_t *tokens;      /* of each row */
+    dn_answer *specified; /* as from dn_answers_create */
 } dn_trial;
 
-/* `length` is that of the longest sequence. Free it also after a failure. */
+/* Also answers by the specification. `length` is that of the longest sequence. Free it also after a
+ * failure. */
 dunlin_status dn_trial_prepare(dn_trial *trial, const dn_model_setup patterns[DN_MODELS],
                                size_t length, dunlin_error *error);
 void dn_trial_free(dn_trial *trial);
-
-static inline int32_t dn_trial_token(size_t sequence, size_t position)
-{
-    return (int32_t)(dn_mix(position * DN_TRIAL_SEQUENCES + sequence) % DN_MINIATURE_VOCAB);
-}
 
 /* The longest sequence has LongRoPE's second table. */
 static inline size_t dn_trial_rope_table(const dn_model *model, size_t sequence)
@@ -32,17 +36,8 @@ static inline size_t dn_trial_rope_table(const dn_model *model, size_t sequence)
     return dn_rope_table(&model->ropes[0], sequence == 0 ? SIZE_MAX : 0);
 }
 
-typedef struct {
-    bool is_answered;
-    bool is_near_tie; /* between experts, so that rounding may rightly choose others */
-    float logit_V[DN_MINIATURE_VOCAB];
-} dn_answer;
-
 /* [model][row of the trial], to free(). NULL when out of memory. */
 dn_answer *dn_answers_create(const dn_trial *trial);
-
-dunlin_status dn_answer_by_specification(const dn_trial *trial, dn_answer *answers,
-                                         dunlin_error *error);
 
 typedef struct {
     double largest; /* infinite if a logit is not a number */
@@ -50,10 +45,9 @@ typedef struct {
     const char *place;
 } dn_difference;
 
-/* Over the rows that both have. A minority of rows whose near tie, as `specified`, was tipped do
- * not count. */
-dn_difference dn_answers_differ(const dn_trial *trial, const dn_answer *specified,
-                                const dn_answer *expected, const dn_answer *found);
+/* Over the rows that both have. A minority of rows whose near tie was tipped do not count. */
+dn_difference dn_answers_differ(const dn_trial *trial, const dn_answer *expected,
+                                const dn_answer *found);
 bool dn_answers_have_same_bits(const dn_trial *trial, const dn_answer *one, const dn_answer *other);
 
 #endif
