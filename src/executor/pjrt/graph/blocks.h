@@ -10,7 +10,7 @@
 
 /* ---- products.c ---- */
 
-/* dn_hlo_einsum with the first operand rounded to the second's type. */
+/* dn_hlo_einsum with `x` rounded to the operand's type. It has one axis that the operand lacks. */
 dn_hlo_value dn_emit_einsum(const dn_trace *trace, const char *axes, dn_hlo_value x,
                             dn_hlo_value operand);
 /* [members][rows][columns] of a stack of floats, in its own type. */

@@ -85,6 +85,8 @@ static inline size_t dn_cache_slots(const dn_pjrt_graph *graph)
     return graph->setup.pages * DN_PAGE_TOKENS;
 }
 
+/* The most entries of a step's page tables. */
+size_t dn_most_step_pages(const dn_pjrt_graph *graph, dn_which_model model, size_t tokens);
 /* With no axes if the graph lacks that array. */
 dn_hlo_shape dn_lasting_shape(const dn_pjrt_graph *graph, dn_array array);
 dn_hlo_shape dn_cache_rows_shape(const dn_pjrt_graph *graph, const dn_graph_model *own,

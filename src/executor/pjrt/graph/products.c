@@ -8,13 +8,28 @@ typedef struct {
     dn_hlo_value values_RC, scales_RG, zeros_RG;
 } weight_rows;
 
+/* The place of the first operand's one axis that the second lacks, in it and in the result. */
+static void find_row_axis(const char *axes, size_t *in_operand, size_t *in_result)
+{
+    const char *second = strchr(axes, ',') + 1, *result = strchr(axes, '>') + 1;
+    *in_operand = 0;
+    while (memchr(second, axes[*in_operand], (size_t)(result - second)))
+        ++*in_operand;
+    *in_result = (size_t)(strchr(result, axes[*in_operand]) - result);
+}
+
 dn_hlo_value dn_emit_einsum(const dn_trace *trace, const char *axes, dn_hlo_value x,
                             dn_hlo_value operand)
 {
-    (void)trace;
     if (operand.shape.type == DN_HLO_F16)
         x = dn_hlo_clamp(x, -65504, 65504);
-    return dn_hlo_einsum(axes, dn_hlo_convert(x, operand.shape.type), operand);
+    x = dn_hlo_convert(x, operand.shape.type);
+    size_t axis, result_axis;
+    find_row_axis(axes, &axis, &result_axis);
+    if (!trace->graph->is_cpu || x.shape.sizes[axis] > 1)
+        return dn_hlo_einsum(axes, x, operand);
+    /* XLA's CPU sums a single row in another order than each of several. */
+    return dn_hlo_slice(dn_hlo_einsum(axes, dn_hlo_pad(x, axis, 2, 0), operand), result_axis, 0, 1);
 }
 
 static dn_hlo_value read_array(dn_trace *trace, const dn_stack *stack, dn_stack_array array)
@@ -24,6 +39,20 @@ static dn_hlo_value read_array(dn_trace *trace, const dn_stack *stack, dn_stack_
                                 : (dn_hlo_value){0};
 }
 
+/* Rows of a stack's array as what they stand for. Raw nibbles become I32. */
+static dn_hlo_value interpret(const dn_stack *stack, dn_stack_array array, dn_hlo_value rows)
+{
+    dn_hlo_type type = dn_stack_type(stack, array);
+    if (type != DN_HLO_I4 || !stack->is_raw)
+        return dn_hlo_bitcast(rows, type);
+    dn_hlo_value half = dn_hlo_iota(rows.hlo, DN_SHAPE(DN_HLO_I32, 2, 1), 0);
+    dn_hlo_value lead = dn_hlo_with("add", dn_hlo_with("multiply", half, -4), 28);
+    dn_hlo_value bytes = dn_hlo_expand(dn_hlo_convert(rows, DN_HLO_I32), 1);
+    dn_hlo_value nibbles =
+        dn_hlo_with("shift_right_arithmetic", dn_hlo_binary("shift_left", bytes, lead), 28);
+    return dn_hlo_reshape(nibbles, DN_SIZES(rows.shape.sizes[0], stack->columns));
+}
+
 /* A member's `count` rows of one of a stack's arrays. */
 static dn_hlo_value read_member(dn_trace *trace, const dn_stack *stack, dn_stack_array array,
                                 dn_hlo_value member, size_t count)
@@ -31,7 +60,8 @@ static dn_hlo_value read_member(dn_trace *trace, const dn_stack *stack, dn_stack
     dn_hlo_value all = read_array(trace, stack, array);
     if (!all.hlo || stack->members == 1)
         return all;
-    return dn_hlo_rows(all, dn_hlo_with("multiply", member, (double)count), count);
+    return interpret(stack, array,
+                     dn_hlo_rows(all, dn_hlo_with("multiply", member, (double)count), count));
 }
 
 /* A value for each row of a member. */
@@ -105,24 +135,22 @@ static dn_hlo_value expand(const dn_stack *stack, weight_rows rows, dn_hlo_type 
     return dn_hlo_reshape(dn_hlo_convert(w, type), DN_SIZES(w.shape.sizes[0], stack->columns));
 }
 
-static weight_rows read_all(dn_trace *trace, const dn_stack *stack)
-{
-    weight_rows all;
-    all.values_RC = read_array(trace, stack, DN_STACK_VALUES);
-    all.scales_RG = read_array(trace, stack, DN_STACK_SCALES);
-    all.zeros_RG = read_array(trace, stack, DN_STACK_ZEROS);
-    return all;
-}
-
 /* With a `count`, rows from `index` on; without, the rows that `index` lists. */
-static weight_rows pick_rows(weight_rows rows, dn_hlo_value index, size_t count)
+static weight_rows pick_rows(dn_trace *trace, const dn_stack *stack, dn_hlo_value index,
+                             size_t count)
 {
-    dn_hlo_value *arrays[] = {&rows.values_RC, &rows.scales_RG, &rows.zeros_RG};
-    for (size_t i = 0; i < DN_COUNT(arrays); i++)
-        if (arrays[i]->hlo && count != arrays[i]->shape.sizes[0])
-            *arrays[i] =
-                count ? dn_hlo_rows(*arrays[i], index, count) : dn_hlo_gather(*arrays[i], index);
-    return rows;
+    dn_hlo_value picked[DN_STACK_ZEROS + 1];
+    for (dn_stack_array array = 0; array < DN_COUNT(picked); array++) {
+        dn_hlo_value rows = picked[array] = read_array(trace, stack, array);
+        if (!rows.hlo)
+            continue;
+        if (stack->is_transposed)
+            rows = dn_hlo_transpose(rows, "10");
+        if (count != rows.shape.sizes[0])
+            rows = count ? dn_hlo_rows(rows, index, count) : dn_hlo_gather(rows, index);
+        picked[array] = interpret(stack, array, rows);
+    }
+    return (weight_rows){picked[DN_STACK_VALUES], picked[DN_STACK_SCALES], picked[DN_STACK_ZEROS]};
 }
 
 /* Multiplies by the codes themselves, and then scales each group's sum. An accelerator's compiler
@@ -151,14 +179,13 @@ static dn_hlo_value multiply_by_groups(dn_trace *trace, const dn_stack *stack, w
 static dn_hlo_value multiply_by_blocks(dn_trace *trace, const dn_stack *stack,
                                        dn_hlo_value first_row, dn_hlo_value x_TC)
 {
-    weight_rows all = read_all(trace, stack);
     size_t R = stack->rows, T = x_TC.shape.sizes[0];
     size_t blocks = dn_divide_up(R * stack->columns, trace->graph->tuning.expanded_values);
     size_t rows = dn_min(R, dn_round_up(dn_divide_up(R, blocks), 64));
     dn_hlo_value x = dn_hlo_convert(x_TC, stack->operand);
     if (rows == R)
         return dn_emit_einsum(trace, "tc,rc->tr", x,
-                              expand(stack, pick_rows(all, first_row, R), stack->operand));
+                              expand(stack, pick_rows(trace, stack, first_row, R), stack->operand));
 
     dn_hlo_value state[] = {dn_hlo_number(first_row, 0),
                             dn_hlo_full(x.hlo, DN_SHAPE(DN_HLO_F32, R, T), 0)};
@@ -166,7 +193,7 @@ static dn_hlo_value multiply_by_blocks(dn_trace *trace, const dn_stack *stack,
     dn_hlo_do(dn_hlo_is(state[0], "LT", (double)R));
     dn_hlo_value row = dn_hlo_with("minimum", state[0], (double)(R - rows));
     dn_hlo_value w =
-        expand(stack, pick_rows(all, dn_hlo_add(first_row, row), rows), stack->operand);
+        expand(stack, pick_rows(trace, stack, dn_hlo_add(first_row, row), rows), stack->operand);
     state[1] = dn_hlo_set_rows(state[1], row, dn_emit_einsum(trace, "tc,rc->rt", x, w));
     state[0] = dn_hlo_with("add", state[0], (double)rows);
     dn_hlo_end_while(loop);
@@ -197,6 +224,9 @@ static dn_hlo_value prepare_input(dn_trace *trace, const dn_stack *stack, dn_hlo
 static dn_hlo_value multiply(dn_trace *trace, const dn_stack *stack, dn_hlo_value member,
                              dn_hlo_value x)
 {
+    if (stack->is_transposed)
+        return dn_emit_einsum(trace, "tc,cr->tr", x,
+                              read_member(trace, stack, DN_STACK_VALUES, member, stack->columns));
     if (!stack->is_coded)
         return dn_emit_einsum(trace, "tc,rc->tr", x,
                               read_member(trace, stack, DN_STACK_VALUES, member, stack->rows));
@@ -204,8 +234,7 @@ static dn_hlo_value multiply(dn_trace *trace, const dn_stack *stack, dn_hlo_valu
                                         : dn_hlo_full(x.hlo, DN_SCALAR(DN_HLO_I32), 0);
     dn_hlo_value y_TR =
         prefers_groups(trace, stack, x.shape.sizes[0])
-            ? multiply_by_groups(trace, stack,
-                                 pick_rows(read_all(trace, stack), first_row, stack->rows), x)
+            ? multiply_by_groups(trace, stack, pick_rows(trace, stack, first_row, stack->rows), x)
             : multiply_by_blocks(trace, stack, first_row, x);
     return dn_hlo_multiply(y_TR, read_column(trace, stack, DN_STACK_FACTORS, member));
 }
@@ -223,7 +252,7 @@ dn_hlo_value dn_emit_linear(dn_trace *trace, dn_linear linear, dn_hlo_value memb
 dn_hlo_value dn_emit_matrix_rows(dn_trace *trace, dn_weight_id id, dn_hlo_value row_T)
 {
     const dn_stack *stack = &trace->own->stacks[id];
-    weight_rows rows = pick_rows(read_all(trace, stack), row_T, 0);
+    weight_rows rows = pick_rows(trace, stack, row_T, 0);
     dn_hlo_value w = dn_hlo_convert(rows.values_RC, DN_HLO_F32);
     if (stack->is_coded) {
         dn_hlo_value factors = dn_hlo_gather(read_array(trace, stack, DN_STACK_FACTORS), row_T);

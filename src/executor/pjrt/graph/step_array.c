@@ -8,19 +8,6 @@ enum { LEAST_WIDE_SPAN = 9 };
 /* The step's array has room for this many pages of each span, or for one of the longest. */
 enum { USUAL_PAGES = 128 };
 
-size_t dn_graph_rows(const dn_pjrt_graph *graph, size_t tokens)
-{
-    const dn_mesh *mesh = &graph->setup.mesh;
-    return mesh->splits_tokens ? dn_round_up(tokens, mesh->slices) : tokens;
-}
-
-size_t dn_most_step_pages(const dn_pjrt_graph *graph, dn_which_model model, size_t tokens)
-{
-    dn_step_limits limits = graph->setup.limits;
-    return dn_size_product(dn_min(tokens, limits.spans) * graph->models[model].tables.count,
-                           dn_pages_for(limits.length));
-}
-
 dn_step_map dn_step_map_for(const dn_pjrt_graph *graph, dn_which_model model, size_t tokens)
 {
     const dn_graph_tuning *tuning = &graph->tuning;

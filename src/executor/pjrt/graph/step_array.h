@@ -41,8 +41,6 @@ typedef struct {
 } dn_step_map;
 
 dn_step_map dn_step_map_for(const dn_pjrt_graph *graph, dn_which_model model, size_t tokens);
-/* The most entries of a step's page tables. */
-size_t dn_most_step_pages(const dn_pjrt_graph *graph, dn_which_model model, size_t tokens);
 /* The host's buffers. */
 void dn_lay_out_steps(dn_pjrt_graph *graph, dn_arena *arena);
 

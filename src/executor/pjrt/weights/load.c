@@ -6,8 +6,13 @@ typedef struct {
     dn_weight_part *parts;
     size_t part_count;
     void *arrays[DN_STACK_ARRAYS];
-    float *expanded; /* a row for each thread */
+    float *expanded; /* a piece for each thread */
 } packing;
+
+static float *scratch_of(const packing *job, size_t thread)
+{
+    return job->expanded + thread * DN_PIECE_ROWS * job->stack->columns;
+}
 
 /* Where a member's column goes. */
 static size_t place_of(const dn_stack *stack, const dn_weight_form *form, size_t column)
@@ -54,10 +59,28 @@ static void pack_floats(const packing *job, size_t thread, const dn_weight_form 
         memcpy(out, row->floats, form->columns * bytes);
         return;
     }
-    float *values = type == DN_F32 ? out : job->expanded + thread * stack->columns;
+    float *values = type == DN_F32 ? out : scratch_of(job, thread);
     dn_weight_rows_expand(form, row, values);
     for (size_t k = 0; type == DN_BF16 && k < form->columns; k++)
         ((uint16_t *)out)[k] = dn_to_bf16(values[k]);
+}
+
+static void pack_transposed(const packing *job, size_t thread, size_t member,
+                            const dn_weight_rows *rows)
+{
+    const dn_stack *stack = job->stack;
+    const dn_weight_form *form = &job->parts[member].form;
+    float *values = scratch_of(job, thread);
+    for (size_t first = 0; first < rows->rows; first += DN_PIECE_ROWS) {
+        dn_weight_rows piece = row_of(form, rows, first);
+        piece.rows = dn_min(DN_PIECE_ROWS, rows->rows - first);
+        dn_weight_rows_expand(form, &piece, values);
+        float *out = (float *)job->arrays[DN_STACK_VALUES] + member * stack->columns * stack->rows +
+                     piece.first_row;
+        for (size_t k = 0; k < form->columns; k++)
+            for (size_t row = 0; row < piece.rows; row++)
+                out[k * stack->rows + row] = values[row * form->columns + k];
+    }
 }
 
 static void pack_codes(const dn_stack *stack, const dn_weight_form *form, const uint8_t *codes,
@@ -74,13 +97,21 @@ static void pack_codes(const dn_stack *stack, const dn_weight_form *form, const 
     }
 }
 
-static void pack_coded(const packing *job, const dn_weight_form *form, const dn_weight_rows *row,
-                       size_t index)
+static void pack_coded(const packing *job, size_t thread, const dn_weight_form *form,
+                       const dn_weight_rows *row, size_t index)
 {
     const dn_stack *stack = job->stack;
     const dn_coding *from = &form->coding;
-    pack_codes(stack, form, row->codes,
-               (uint8_t *)job->arrays[DN_STACK_VALUES] + index * stack->columns);
+    uint8_t *values = job->arrays[DN_STACK_VALUES];
+    if (stack->is_raw && stack->coding.codes == DN_CODES_NIBBLE) {
+        size_t half = stack->columns / 2;
+        uint8_t *nibbles = memset(scratch_of(job, thread), 0, stack->columns);
+        pack_codes(stack, form, row->codes, nibbles);
+        for (size_t k = 0; k < half; k++)
+            values[index * half + k] = (uint8_t)(nibbles[k] | nibbles[half + k] << 4);
+    } else {
+        pack_codes(stack, form, row->codes, values + index * stack->columns);
+    }
     ((float *)job->arrays[DN_STACK_FACTORS])[index] =
         row->factors[0] * (stack->groups == 1 ? dn_load_scale(row->scales, 0, from->scales) : 1);
 
@@ -105,11 +136,15 @@ static void take_rows(void *context, size_t thread, size_t member, const dn_weig
 {
     const packing *job = context;
     const dn_weight_form *form = &job->parts[member].form;
+    if (job->stack->is_transposed) {
+        pack_transposed(job, thread, member, rows);
+        return;
+    }
     for (size_t i = 0; i < rows->rows; i++) {
         dn_weight_rows row = row_of(form, rows, i);
         size_t index = member * job->stack->rows + row.first_row;
         if (job->stack->is_coded)
-            pack_coded(job, form, &row, index);
+            pack_coded(job, thread, form, &row, index);
         else
             pack_floats(job, thread, form, &row, index);
     }
@@ -145,7 +180,8 @@ static void lay_out(packing *job, size_t threads, dn_arena *arena)
         if (dn_shape_rank(shape))
             job->arrays[array] = dn_arena_take(arena, dn_shape_bytes(shape), 1);
     }
-    job->expanded = dn_arena_take(arena, threads * job->stack->columns, sizeof(float));
+    job->expanded =
+        dn_arena_take(arena, threads * DN_PIECE_ROWS * job->stack->columns, sizeof(float));
     job->parts = dn_arena_take(arena, job->stack->members, sizeof *job->parts);
 }
 

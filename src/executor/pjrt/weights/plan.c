@@ -167,13 +167,17 @@ dunlin_status dn_stack_plan(dn_stack *stack, const dn_holders *holders, dn_weigh
         choose_groups(stack, &all);
         choose_codes(stack, &all);
     }
-    if (dn_size_product(stack->members, stack->rows) > INT32_MAX || stack->columns > INT32_MAX)
+    if (holders->is_cpu && !all.is_vector && all.role != DN_WEIGHT_LATENT_UP) {
+        stack->is_transposed = !stack->is_coded && stack->operand == DN_HLO_F32;
+        stack->is_raw = stack->is_coded || stack->members > 1;
+    }
+    if (dn_size_product(stack->members, dn_max(stack->rows, stack->columns)) > INT32_MAX)
         return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, "%s is too large for a PJRT device",
                        dn_listed_weight(list, holders->shards, 0)->name);
     return DUNLIN_OK;
 }
 
-dn_hlo_shape dn_stack_shape(const dn_stack *stack, dn_stack_array array)
+static dn_hlo_shape typed_shape(const dn_stack *stack, dn_stack_array array)
 {
     static const dn_hlo_type CODES[] = {
         [DN_CODES_FP8] = DN_HLO_FP8, [DN_CODES_BYTE] = DN_HLO_I8, [DN_CODES_NIBBLE] = DN_HLO_I4};
@@ -185,6 +189,8 @@ dn_hlo_shape dn_stack_shape(const dn_stack *stack, dn_stack_array array)
     const dn_coding *coding = &stack->coding;
     size_t rows = stack->members * stack->rows;
     bool coded = stack->is_coded;
+    if (array == DN_STACK_VALUES && rows && stack->is_transposed)
+        return DN_SHAPE(stack->operand, stack->members * stack->columns, stack->rows);
     if (array == DN_STACK_VALUES && rows)
         return DN_SHAPE(coded ? CODES[coding->codes] : stack->operand, rows, stack->columns);
     if (array == DN_STACK_SCALES && coded && coding->scales != DN_SCALES_NONE)
@@ -198,6 +204,25 @@ dn_hlo_shape dn_stack_shape(const dn_stack *stack, dn_stack_array array)
     if (array == DN_STACK_ROUNDING && stack->rounding.type != DN_ROUND_NONE)
         return DN_SHAPE(DN_HLO_F32, stack->members, DN_ROUNDING_TERMS);
     return DN_SCALAR(DN_HLO_F32);
+}
+
+dn_hlo_type dn_stack_type(const dn_stack *stack, dn_stack_array array)
+{
+    return typed_shape(stack, array).type;
+}
+
+dn_hlo_shape dn_stack_shape(const dn_stack *stack, dn_stack_array array)
+{
+    dn_hlo_shape shape = typed_shape(stack, array);
+    if (!stack->is_raw)
+        return shape;
+    if (shape.type == DN_HLO_I4)
+        return DN_SHAPE(DN_HLO_U8, shape.sizes[0], shape.sizes[1] / 2);
+    if (shape.type == DN_HLO_FP8)
+        shape.type = DN_HLO_U8;
+    if (shape.type == DN_HLO_BF16 || shape.type == DN_HLO_F16)
+        shape.type = DN_HLO_U16;
+    return shape;
 }
 
 size_t dn_stack_bytes(const dn_stack *stack)

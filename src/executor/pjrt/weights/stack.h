@@ -11,6 +11,7 @@ typedef struct {
     const dn_model *shards; /* one for each device, or one that all hold */
     size_t shard_count, devices;
     dn_model_setup setup;
+    bool is_cpu;
 } dn_holders;
 
 /* Ids that lie `stride` bytes apart. A device's members are those of which it has rows. */
@@ -52,6 +53,13 @@ typedef struct {
     int offset;
     dn_rounding rounding; /* without what is in its array */
     dn_array first_array;
+
+    /* XLA's CPU would rearrange an F32 matrix in each product, unless the values are
+     * [members * columns][rows]. */
+    bool is_transposed;
+    /* It would also widen a whole array of narrow floats or nibbles to take some rows in a loop. So
+     * these are unsigned integers, and a byte has a nibble from each half of its row. */
+    bool is_raw;
 } dn_stack;
 
 /* Reads no values. */
@@ -59,6 +67,8 @@ dunlin_status dn_stack_plan(dn_stack *stack, const dn_holders *holders, dn_weigh
                             dunlin_error *error);
 /* With no axes if the stack lacks that array. */
 dn_hlo_shape dn_stack_shape(const dn_stack *stack, dn_stack_array array);
+/* What its elements stand for, also if the stack is raw. */
+dn_hlo_type dn_stack_type(const dn_stack *stack, dn_stack_array array);
 /* On each device. */
 size_t dn_stack_bytes(const dn_stack *stack);
 dunlin_status dn_stack_load(const dn_stack *stack, const dn_holders *holders, dn_pool *pool,
