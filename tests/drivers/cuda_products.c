@@ -2,8 +2,6 @@
  * Holds the CUDA executor's dense products against plain arithmetic. See made_weights.h. */
 #include "made_weights.h"
 
-static dn_tile_rule rule;
-
 static dn_packing packing_of(dn_linear linear)
 {
     return products->weights.table[linear.matrix].packing;
@@ -12,11 +10,10 @@ static dn_packing packing_of(dn_linear linear)
 /* Whether the packing has that tile. */
 static bool force_tile(dn_packing packing, dn_tile_choice choice)
 {
-    rule = (dn_tile_rule){packing, .choice = choice};
     if (!products->tuning.rules)
-        products->tuning.rules = malloc(sizeof rule);
+        products->tuning.rules = malloc(sizeof(dn_tile_rule));
     REQUIRE(products->tuning.rules, "out of memory");
-    products->tuning.rules[0] = rule;
+    products->tuning.rules[0] = (dn_tile_rule){packing, .choice = choice};
     products->tuning.rule_count = 1;
     snprintf(doing, sizeof doing, "tile %s, %s, %zu stages", dn_tile_names[choice.tile],
              choice.splits ? "split" : "whole", choice.stages);
@@ -319,8 +316,9 @@ static void embeddings(const named_form *form)
     for (size_t turn = 0; turn < 3; turn++) {
         dn_weight_form own = turn == 1 ? with_order(form->form, WIDTH, 3) : form->form;
         own.rotated = turn == 1;
-        bool is_tied = turn < 2 || (!own.is_coded && own.type == DN_F32);
-        model.embedding = add_weight(DN_WEIGHT_EMBEDDING, own, ROWS, WIDTH);
+        bool is_tied = turn < 2;
+        model.embedding =
+            add_weight(is_tied ? DN_WEIGHT_HEAD : DN_WEIGHT_EMBEDDING, own, ROWS, WIDTH);
         model.head = is_tied ? model.embedding : add_weight(DN_WEIGHT_HEAD, own, ROWS, WIDTH);
         dn_norm norm = {add_vector(DN_WEIGHT_NORM, WIDTH), 1e-3F};
         open_model(WIDTH, 8);

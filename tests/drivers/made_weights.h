@@ -15,7 +15,12 @@
     ((condition) ? (void)0                                                                         \
                  : (fprintf(stderr, __VA_ARGS__), fprintf(stderr, " (%s)\n", doing), _Exit(1)))
 
-enum { MOST_WEIGHTS = 1024, MOST_BLOCKS = 16384, PIECE_ROWS = 2 * DN_PIECE_ROWS };
+enum {
+    UNEVEN_CENTRE = 32,
+    MOST_WEIGHTS = 1024,
+    MOST_BLOCKS = 16384,
+    PIECE_ROWS = 2 * DN_PIECE_ROWS
+};
 
 static uint64_t generator = 1, digest;
 static char doing[256];
@@ -36,7 +41,8 @@ static inline void *take(size_t count, size_t item_bytes)
 #define EVEN .centre = 8, .table = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}
 #define FP4 .centre = 12, .table = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0}
 #define UNEVEN                                                                                     \
-    .centre = 32, .table = {0, 6, 11, 16, 20, 23, 26, 29, 32, 35, 38, 42, 46, 50, 55, 127}
+    .centre = UNEVEN_CENTRE,                                                                       \
+    .table = {0, 6, 11, 16, 20, 23, 26, 29, 32, 35, 38, 42, 46, 50, 55, 127}
 #define CODED(...)                                                                                 \
     {                                                                                              \
         .is_coded = true, .coding = { __VA_ARGS__ }                                                \
@@ -179,7 +185,7 @@ static inline uint32_t random_scale(dn_scales type)
                         2);
 }
 
-static inline void make_codes(dn_weight_source *source, float limit)
+static inline void make_codes(dn_weight_source *source, float limit, bool is_narrowed)
 {
     dn_weight_form *form = &source->form;
     const dn_coding *coding = &form->coding;
@@ -210,9 +216,9 @@ static inline void make_codes(dn_weight_source *source, float limit)
                            : coding->codes == DN_CODES_BYTE ? (float)code
                                                             : (float)coding->table[code];
             source->values[row * C + k] = code;
-            source->weight_RC[row * C + k] = (value - source->zeros[at]) *
-                                             dn_load_scale(source->scales, at, coding->scales) *
-                                             source->factors[row];
+            value = (value - source->zeros[at]) * dn_load_scale(source->scales, at, coding->scales);
+            source->weight_RC[row * C + k] =
+                (is_narrowed ? bf16_of((float)value) : value) * source->factors[row];
         }
     }
 }
@@ -227,11 +233,13 @@ static inline dn_weight_id add_weight(dn_weight_role role, dn_weight_form form, 
     *source = (dn_weight_source){form, inputs, take(rows * form.columns, sizeof(float)),
                                  .weight_RC = take(rows * form.columns, sizeof(double))};
     float limit = 2 / sqrtf((float)inputs);
+    /* The tensor cores get F32 weights, and uneven levels times their scales, as BF16. */
+    bool is_multiplied = setup.dtype != DN_DTYPE_FLOAT32 && inputs > 1 &&
+                         role != DN_WEIGHT_ROUTER && role != DN_WEIGHT_EMBEDDING;
     if (form.is_coded)
-        make_codes(source, limit);
+        make_codes(source, limit, is_multiplied && form.coding.centre == UNEVEN_CENTRE);
     else
-        make_floats(source, limit,
-                    setup.dtype != DN_DTYPE_FLOAT32 && inputs > 1 && role != DN_WEIGHT_ROUTER);
+        make_floats(source, limit, is_multiplied);
     REQUIRE(model.weight_count < MOST_WEIGHTS, "too many weights");
     weights[model.weight_count] = (dn_weight){
         .rows = {0, rows}, .columns = {0, inputs}, .role = role, .source = source, .name = "made"};

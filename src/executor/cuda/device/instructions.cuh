@@ -206,6 +206,19 @@ DN_DEVICE uint32_t dn_and_or(uint32_t value, uint32_t mask, uint32_t bits)
     return out;
 }
 
+/* One half of a pair in both, which an fma of pairs reads at no cost. */
+DN_DEVICE uint32_t dn_low_twice(uint32_t pair)
+{
+    asm("{.reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {low, low};}" : "+r"(pair));
+    return pair;
+}
+
+DN_DEVICE uint32_t dn_high_twice(uint32_t pair)
+{
+    asm("{.reg .b16 low, high; mov.b32 {low, high}, %0; mov.b32 %0, {high, high};}" : "+r"(pair));
+    return pair;
+}
+
 /* These four round once, to nearest even. */
 DN_DEVICE uint32_t dn_pack_bf16(float low, float high)
 {

@@ -36,8 +36,10 @@ typedef enum {
     DN_PACKED_FINE_BYTES,
     DN_PACKED_NIBBLES,
     DN_PACKED_FINE_NIBBLES,
-    DN_PACKED_LEVELS, /* nibbles that index a table */
-    DN_PACKED_FP4,    /* its scales have so few bits that they go into the BF16 values */
+    /* These two have their scales multiplied into the BF16 values. For FP4 that is exact. Levels,
+     * which come from a table and are made only at load, are rounded by it. */
+    DN_PACKED_LEVELS,
+    DN_PACKED_FP4,
     DN_TENSOR_PACKINGS,
     /* Any form, without tensor cores: [column / 8][row][8] values, and [group][row] F32 scales and
      * then zeros. */
@@ -45,16 +47,17 @@ typedef enum {
     DN_PACKED_FLAT /* F32, row after row: vectors and routers */
 } dn_packing;
 
-/* A packing takes a new scale at most every `scale_columns`. Scales lie [column][row % 8][row / 8].
- * One of four bytes is F32, which for integers has the zero point in its lowest byte. Of one byte,
- * it is E4M3 for levels, and for FP4 an unsigned E5M3 whose highest exponent stands for 1. */
+/* A packing takes a new scale at most every `scale_columns`. Scales lie [column][row % 8][row / 8],
+ * and the power of two of a row's largest goes into its factor. Four bytes are F32, with an
+ * integer's zero point in the lowest. Two are BF16 times 2^126. One is an unsigned E5M3 whose
+ * highest exponent stands for 1. */
 typedef struct {
     int bits, slab_columns, scale_columns, scale_bytes;
 } dn_packing_traits;
 
 DN_CONSTANT dn_packing_traits DN_PACKINGS[DN_TENSOR_PACKINGS] = {
     {16, 64, 32, 0}, {16, 64, 32, 0}, {8, 128, 64, 4}, {8, 128, 32, 4}, {8, 128, 64, 4},
-    {8, 128, 32, 4}, {4, 128, 64, 4}, {4, 128, 32, 4}, {4, 128, 32, 1}, {4, 128, 16, 1},
+    {8, 128, 32, 4}, {4, 128, 64, 4}, {4, 128, 32, 4}, {4, 128, 32, 2}, {4, 128, 16, 1},
 };
 
 /* Integers are widened to this part of themselves, which the rows' factors make up for. */

@@ -95,7 +95,8 @@ static dn_packing packing_for(const dn_coding *coding, size_t span)
         return DN_PACKED_PLAIN;
     if (is_fp4(coding))
         return DN_PACKED_FP4;
-    return coding->scales == DN_SCALES_E8M0 ? DN_PACKED_PLAIN : DN_PACKED_LEVELS;
+    /* The centre times a scale must be exact in BF16. */
+    return coding->centre & (coding->centre - 1) ? DN_PACKED_PLAIN : DN_PACKED_LEVELS;
 }
 
 dn_cuda_matrix dn_cuda_tensor_matrix(const dn_weight_form *form)
@@ -268,9 +269,10 @@ static uint32_t scale_entry(const row_job *row, size_t group, int top)
     const dn_coding *coding = &row->form->coding;
     float scale = scale_of(row, group);
     bool is_gone = vanishes(scale, top);
+    scale = is_gone ? 1 : ldexpf(scale, BIAS - top);
+    uint32_t bits = dn_float_bits(scale);
     if (row->matrix->packing == DN_PACKED_LEVELS)
-        return dn_to_fp8(is_gone ? 1 : scale);
-    uint32_t bits = dn_float_bits(is_gone ? 1 : ldexpf(scale, BIAS - top));
+        return dn_to_bf16(scale * 0x1p126F);
     if (row->matrix->packing == DN_PACKED_FP4)
         return ((bits >> 20) - ((BIAS - SCALE_RANGE) << 3)) & 0xff;
     if (coding->codes == DN_CODES_FP8)
@@ -292,9 +294,10 @@ static void pack_scales(const row_job *row, int top)
         memcpy(row->strip + matrix->scales_at + at * size, &entry, size);
     }
     float widened = matrix->packing == DN_PACKED_FP4          ? 2
+                    : matrix->packing == DN_PACKED_LEVELS     ? 2 * DN_INTEGER_DIVISOR
                     : row->form->coding.codes == DN_CODES_FP8 ? 1
                                                               : DN_INTEGER_DIVISOR;
-    put_factor(row, matrix->packing == DN_PACKED_LEVELS ? widened : ldexpf(widened, top - BIAS));
+    put_factor(row, ldexpf(widened, top - BIAS));
 }
 
 static void pack_codes(row_job row)

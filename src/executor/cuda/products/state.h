@@ -38,7 +38,7 @@ enum { DN_MLP_LINEARS = 3 };
 struct dn_cuda_products {
     dn_cuda_context *cuda;
     dn_cuda_weights weights;
-    dn_tuning tuning;
+    dn_cuda_tuning tuning;
     dn_float_type operand_type;
     size_t width;
 

@@ -49,7 +49,7 @@ static dunlin_status read_rule(json_object *object, dn_tile_rule *rule, dunlin_e
     return fields.status;
 }
 
-static dunlin_status read_tuning(json_object *object, dn_tuning *tuning, dunlin_error *error)
+static dunlin_status read_tuning(json_object *object, dn_cuda_tuning *tuning, dunlin_error *error)
 {
     static const char *const strips[] = {"least_strips_4", "least_strips_8", "least_strips_16"};
     dn_fields fields = {object, error};
@@ -70,12 +70,12 @@ static dunlin_status read_tuning(json_object *object, dn_tuning *tuning, dunlin_
     return DUNLIN_OK;
 }
 
-dunlin_status dn_tuning_load(dn_tuning *tuning, dunlin_error *error)
+dunlin_status dn_cuda_tuning_load(dn_cuda_tuning *tuning, dunlin_error *error)
 {
     /* Narrower codes take more instructions for a byte, and so need more warps. */
-    *tuning = (dn_tuning){.least_strips = {1024, 512, 384},
-                          .least_segment_columns = 512,
-                          .fused_tokens = NARROW_TOKENS};
+    *tuning = (dn_cuda_tuning){.least_strips = {1024, 512, 384},
+                               .least_segment_columns = 512,
+                               .fused_tokens = NARROW_TOKENS};
     const char *path = getenv("DUNLIN_CUDA_TILES");
     if (!path || !*path)
         return DUNLIN_OK;
@@ -93,12 +93,13 @@ dunlin_status dn_tuning_load(dn_tuning *tuning, dunlin_error *error)
     return status;
 }
 
-void dn_tuning_free(dn_tuning *tuning)
+void dn_cuda_tuning_free(dn_cuda_tuning *tuning)
 {
     free(tuning->rules);
 }
 
-size_t dn_segments_for(const dn_tuning *tuning, dn_packing packing, size_t rows, size_t columns)
+size_t dn_segments_for(const dn_cuda_tuning *tuning, dn_packing packing, size_t rows,
+                       size_t columns)
 {
     if (packing >= DN_TENSOR_PACKINGS)
         return 1;
@@ -191,7 +192,7 @@ static bool applies(const dn_tile_rule *rule, const dn_product_shape *shape)
            (!rule->tokens || shape->tokens <= rule->tokens);
 }
 
-dn_tile_choice dn_choose_tile(const dn_tuning *tuning, const dn_cuda_device *device,
+dn_tile_choice dn_choose_tile(const dn_cuda_tuning *tuning, const dn_cuda_device *device,
                               const dn_product_shape *shape)
 {
     if (shape->packing == DN_PACKED_PLAIN)
@@ -220,7 +221,7 @@ dn_tile_choice dn_choose_tile(const dn_tuning *tuning, const dn_cuda_device *dev
     return best;
 }
 
-size_t dn_expert_tile_tokens(const dn_tuning *tuning, const dn_cuda_device *device,
+size_t dn_expert_tile_tokens(const dn_cuda_tuning *tuning, const dn_cuda_device *device,
                              unsigned packings, size_t tokens)
 {
     /* Some experts get more than their share, and a second tile reads the weights again. */

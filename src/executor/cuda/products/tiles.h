@@ -55,15 +55,16 @@ typedef struct {
     size_t expert_tile_tokens; /* 0: by how many an expert gets */
     dn_tile_rule *rules;       /* the first that applies and fits the card holds */
     size_t rule_count;
-} dn_tuning;
+} dn_cuda_tuning;
 
 /* The defaults, under what the JSON file that DUNLIN_CUDA_TILES names says. Free it also after a
  * failure. */
-dunlin_status dn_tuning_load(dn_tuning *tuning, dunlin_error *error);
-void dn_tuning_free(dn_tuning *tuning);
+dunlin_status dn_cuda_tuning_load(dn_cuda_tuning *tuning, dunlin_error *error);
+void dn_cuda_tuning_free(dn_cuda_tuning *tuning);
 
 /* `rows` are all that one token meets in the launch. */
-size_t dn_segments_for(const dn_tuning *tuning, dn_packing packing, size_t rows, size_t columns);
+size_t dn_segments_for(const dn_cuda_tuning *tuning, dn_packing packing, size_t rows,
+                       size_t columns);
 
 size_t dn_tile_shared_bytes(dn_packing packing, dn_tile_name tile, size_t stages);
 /* Whether there is such a kernel, and the card has room for it. */
@@ -72,11 +73,11 @@ bool dn_tile_fits(const dn_cuda_device *device, dn_packing packing, dn_tile_name
 /* A tile that fits, with the stages that suit it. */
 dn_tile_choice dn_tile_filled(const dn_cuda_device *device, const dn_product_shape *shape,
                               dn_tile_name tile, bool splits);
-dn_tile_choice dn_choose_tile(const dn_tuning *tuning, const dn_cuda_device *device,
+dn_tile_choice dn_choose_tile(const dn_cuda_tuning *tuning, const dn_cuda_device *device,
                               const dn_product_shape *shape);
 
 /* For experts that get about `tokens` each, and have the packings whose bits are set. */
-size_t dn_expert_tile_tokens(const dn_tuning *tuning, const dn_cuda_device *device,
+size_t dn_expert_tile_tokens(const dn_cuda_tuning *tuning, const dn_cuda_device *device,
                              unsigned packings, size_t tokens);
 
 #endif

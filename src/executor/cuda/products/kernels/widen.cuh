@@ -1,4 +1,4 @@
-/* Turns packed values into BF16 fragments, exactly. pack.c lays the bits out for this.
+/* Turns packed values into BF16 fragments. pack.c lays the bits out for this.
  *
  * A byte in the low bits of a BF16 number is that many times 2^-133, and a small float's bits in
  * their places are a power of two times its value. So a mask and one fma widen a pair. */
@@ -17,7 +17,7 @@ template <int packing> struct dn_format {
     static constexpr int SCALE_COLUMNS = DN_PACKINGS[packing].scale_columns;
     static constexpr int SLAB_SCALE_BYTES =
         SLAB_COLUMNS / SCALE_COLUMNS * DN_STRIP_ROWS * SCALE_BYTES;
-    static constexpr bool SCALES_SUMS = SCALE_BYTES && packing != DN_PACKED_FP4;
+    static constexpr bool SCALES_SUMS = SCALE_BYTES == 4;
     static constexpr bool IS_FP8 = packing == DN_PACKED_FP8 || packing == DN_PACKED_FINE_FP8;
 
     /* Columns are widened and multiplied two steps at a time, in a *run*. */
@@ -31,7 +31,7 @@ template <int packing> struct dn_format {
 
 /* What widening needs of a matrix. */
 struct dn_widening {
-    uint32_t scale_shift, levels[4], centre_offset;
+    uint32_t scale_shift, levels[4], minus_centre;
 };
 
 constexpr uint32_t DN_PAIR = 0x00010001;
@@ -51,7 +51,7 @@ DN_DEVICE dn_widening dn_widening_of(const dn_cuda_matrix &matrix)
 {
     return {matrix.scale_shift,
             {matrix.levels[0], matrix.levels[1], matrix.levels[2], matrix.levels[3]},
-            dn_zero_offset(matrix.centre)};
+            DN_PAIR * (0x8000 | matrix.centre)};
 }
 
 /* The first eight bits of each significand, and the other three. */
@@ -77,10 +77,12 @@ DN_DEVICE void dn_widen_fp8(const uint32_t *words, uint32_t (&out)[4])
     }
 }
 
-DN_DEVICE void dn_widen_byte_pairs(uint32_t word, const uint32_t (&offsets)[2], uint32_t *out)
+/* byte * 2^-133 * factor + offset, with a factor and an offset for each row. */
+DN_DEVICE void dn_widen_bytes(uint32_t word, const uint32_t (&factors)[2],
+                              const uint32_t (&offsets)[2], uint32_t *out)
 {
-    out[0] = dn_fma_bf16x2(word & DN_PAIR * 0xff, dn_power_pair(127), offsets[0]);
-    out[1] = dn_fma_bf16x2(dn_permute_bytes(word, 0, 0x4341), dn_power_pair(127), offsets[1]);
+    out[0] = dn_fma_bf16x2(word & DN_PAIR * 0xff, factors[0], offsets[0]);
+    out[1] = dn_fma_bf16x2(dn_permute_bytes(word, 0, 0x4341), factors[1], offsets[1]);
 }
 
 DN_DEVICE void dn_widen_nibbles(uint32_t word, const uint32_t (&offsets)[2], uint32_t (&out)[4])
@@ -101,27 +103,28 @@ DN_DEVICE uint32_t dn_look_up_levels(const uint32_t (&levels)[4], uint32_t codes
            dn_permute_bytes(levels[2], levels[3], flipped);
 }
 
-DN_DEVICE void dn_widen_levels(uint32_t word, const dn_widening &with, uint32_t (&out)[4])
+/* `scales` has those of both rows. */
+DN_DEVICE void dn_widen_levels(uint32_t word, uint32_t scales, const dn_widening &with,
+                               uint32_t (&out)[4])
 {
-    uint32_t flipped = word ^ 0x88888888, offsets[2] = {with.centre_offset, with.centre_offset};
-    dn_widen_byte_pairs(dn_look_up_levels(with.levels, word, flipped), offsets, out);
-    dn_widen_byte_pairs(dn_look_up_levels(with.levels, word >> 16, flipped >> 16), offsets,
-                        out + 2);
+    uint32_t flipped = word ^ 0x88888888, both = dn_fma_bf16x2(scales, with.minus_centre, 0);
+    uint32_t factors[2] = {dn_low_twice(scales), dn_high_twice(scales)};
+    uint32_t offsets[2] = {dn_low_twice(both), dn_high_twice(both)};
+    dn_widen_bytes(dn_look_up_levels(with.levels, word, flipped), factors, offsets, out);
+    dn_widen_bytes(dn_look_up_levels(with.levels, word >> 16, flipped >> 16), factors, offsets,
+                   out + 2);
 }
 
-/* `scales` points at the two of the lane's rows. */
-DN_DEVICE void dn_widen_fp4(uint32_t word, const uint8_t *scales, uint32_t (&out)[4])
+DN_DEVICE void dn_widen_fp4(uint32_t word, uint32_t scales, uint32_t (&out)[4])
 {
     constexpr uint32_t SIGNS = DN_PAIR << 15, SIZES = DN_PAIR * 0x01c0;
     uint32_t pairs[4] = {word & (SIGNS | SIZES), word << 3 & (SIGNS | SIZES),
                          dn_and_or(word << 1, SIGNS, word >> 3 & SIZES),
                          dn_and_or(word << 2, SIGNS, word << 6 & SIZES)};
+    uint32_t both = dn_permute_bytes(scales, 0, 0x4140) * 16 + dn_power_pair(126 - 31);
     DN_UNROLL
-    for (int row = 0; row < 2; row++) {
-        uint32_t scale = scales[row] * (DN_PAIR << 4) + dn_power_pair(126 - 31);
-        out[row] = dn_fma_bf16x2(pairs[row], scale, 0);
-        out[row + 2] = dn_fma_bf16x2(pairs[row + 2], scale, 0);
-    }
+    for (int i = 0; i < 4; i++)
+        out[i] = dn_fma_bf16x2(pairs[i], i % 2 ? dn_high_twice(both) : dn_low_twice(both), 0);
 }
 
 /* One lane's share of a run of one strip. */
@@ -138,20 +141,12 @@ template <typename F> DN_DEVICE bool dn_run_rescales(int index)
 
 template <typename F> DN_DEVICE void dn_read_scales(const uint8_t *scales, dn_run<F> &run)
 {
-    if constexpr (F::SCALE_BYTES == 4) {
-        uint2 both = dn_load<uint2>(scales);
-        uint32_t words[2] = {both.x, both.y};
-        DN_UNROLL
-        for (int row = 0; row < 2; row++) {
-            run.scales[row] = __uint_as_float(F::IS_FP8 ? words[row] : words[row] & ~0xffU);
-            run.offsets[row] = F::IS_FP8 ? 0 : dn_zero_offset(words[row]);
-        }
-    } else {
-        DN_UNROLL
-        for (int row = 0; row < 2; row++) {
-            uint32_t extended = static_cast<uint32_t>(dn_load<int8_t>(scales + row));
-            run.scales[row] = __uint_as_float(extended << 20 & 0x87f00000) * 0x1p120F;
-        }
+    uint2 both = dn_load<uint2>(scales);
+    uint32_t words[2] = {both.x, both.y};
+    DN_UNROLL
+    for (int row = 0; row < 2; row++) {
+        run.scales[row] = __uint_as_float(F::IS_FP8 ? words[row] : words[row] & ~0xffU);
+        run.offsets[row] = F::IS_FP8 ? 0 : dn_zero_offset(words[row]);
     }
 }
 
@@ -172,10 +167,13 @@ DN_DEVICE void dn_widen_run(const uint8_t *values, const uint8_t *scales, const 
         }
     }
 
+    auto scales_of = [&](int step) {
+        return scales + ((index * F::RUN_STEPS + step) * DN_STEP_COLUMNS / F::SCALE_COLUMNS >>
+                         with.scale_shift) *
+                            SCALE_STEP;
+    };
     if (dn_run_rescales<F>(index))
-        dn_read_scales(scales + (index * F::RUN_COLUMNS / F::SCALE_COLUMNS >> with.scale_shift) *
-                                    SCALE_STEP,
-                       run);
+        dn_read_scales(scales_of(0), run);
 
     DN_UNROLL
     for (int step = 0; step < F::RUN_STEPS; step++) {
@@ -191,13 +189,13 @@ DN_DEVICE void dn_widen_run(const uint8_t *values, const uint8_t *scales, const 
         } else if constexpr (F::IS_FP8) {
             dn_widen_fp8(words, out);
         } else if constexpr (F::BITS == 8) {
-            dn_widen_byte_pairs(words[0], run.offsets, out);
-            dn_widen_byte_pairs(words[1], run.offsets, out + 2);
+            uint32_t factors[2] = {dn_power_pair(127), dn_power_pair(127)};
+            dn_widen_bytes(words[0], factors, run.offsets, out);
+            dn_widen_bytes(words[1], factors, run.offsets, out + 2);
         } else if constexpr (F::PACKING == DN_PACKED_LEVELS) {
-            dn_widen_levels(words[0], with, out);
+            dn_widen_levels(words[0], dn_load<uint32_t>(scales_of(step)), with, out);
         } else if constexpr (F::PACKING == DN_PACKED_FP4) {
-            int scale = (index * F::RUN_STEPS + step) >> with.scale_shift;
-            dn_widen_fp4(words[0], scales + scale * SCALE_STEP, out);
+            dn_widen_fp4(words[0], dn_load<uint16_t>(scales_of(step)), out);
         } else {
             dn_widen_nibbles(words[0], run.offsets, out);
         }

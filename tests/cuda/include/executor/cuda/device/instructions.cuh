@@ -30,6 +30,8 @@ template <typename T> DN_DEVICE T *dn_shared()
 #define dn_let_next_kernel_start emu_let_next_kernel_start
 #define dn_commit_copies emu_commit_copies
 #define dn_pin(value) (value)
+#define dn_low_twice(pair) (((pair) & 0xffffU) * 0x10001)
+#define dn_high_twice(pair) (((pair) >> 16) * 0x10001)
 #define dn_fast_reciprocal(x) (1 / (x))
 
 /* The host's compiler may split an access, so its alignment is checked here. */

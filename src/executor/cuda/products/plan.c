@@ -175,7 +175,7 @@ dunlin_status dn_cuda_products_plan(const dn_model *shard, const dn_model_setup 
                        LEAST_SHARED_BYTES / sizeof(float));
     made->operand_type = setup->dtype == DN_DTYPE_FLOAT32 ? DN_F32 : DN_BF16;
     made->width = shard->width;
-    DN_TRY(dn_tuning_load(&made->tuning, error));
+    DN_TRY(dn_cuda_tuning_load(&made->tuning, error));
     DN_TRY(dn_cuda_weights_plan(&made->weights, shard, setup, error));
     return plan_scratch(made, shard, tokens, error);
 }
@@ -220,7 +220,7 @@ void dn_cuda_products_free(dn_cuda_products *products)
     if (!products)
         return;
     dn_cuda_weights_free(&products->weights);
-    dn_tuning_free(&products->tuning);
+    dn_cuda_tuning_free(&products->tuning);
     dn_buffer_free(&products->linears);
     dn_buffer_free(&products->lists);
     free(products);
