@@ -62,7 +62,7 @@ static dunlin_status create(const dn_executor_setup *setup, cuda_executor **crea
                                                   self->base.window_rows, error),
                              i, error));
         self->vocabularies[i] =
-            dn_min(setup->models[i].model->vocab, setup->models[DN_TARGET].model->vocab);
+            dn_min(self->models[i].decoder.model.vocab, target->decoder.model.vocab);
     }
     if (self->model_count > DN_DRAFT && target->decoder.reader)
         target->reading_draft = &self->models[DN_DRAFT].decoder;

@@ -254,10 +254,14 @@ template <typename F> DN_DEVICE void attend_tile(const dn_cuda_attending &a, con
 {
     const uint32_t begin = t.item.begin, end = t.item.end;
     sight seen = {sight_of(a, t, 0).first, sight_of(a, t, F::rows).last};
+    /* Each page's number is loaded a turn before its copies need it. */
+    uint32_t upcoming = t.pages[begin];
     auto fetch = [&](uint32_t page) {
         if (page < end)
-            fetch_page<F>(a, t, seen, page, shared_stage<F>(a, page % F::stages));
+            fetch_page<F>(a, dn_cuda_cached_head(&a.cache, upcoming, t.kv_head), seen,
+                          page * DN_CUDA_PAGE_KEYS, shared_stage<F>(a, page % F::stages));
         dn_commit_copies();
+        upcoming = t.pages[min(page + 1, end - 1)];
     };
     fetch_queries<F>(a, t);
     DN_NO_UNROLL

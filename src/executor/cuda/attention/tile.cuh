@@ -82,37 +82,44 @@ template <typename F> DN_DEVICE void fetch_queries(const dn_cuda_attending &a, c
     }
 }
 
-/* A chunk is 16 bytes of the cache, which hold `numbers`. It lands where they will be as BF16. */
-template <typename F, int numbers> DN_DEVICE char *chunk_place(char *stage, uint32_t chunk)
+/* A chunk is 16 bytes of the cache, which hold `numbers`. It lands where they will be as BF16. This
+ * visits the thread's chunks of a page, with their slots and both their offsets. */
+template <typename F, int numbers, typename Visit>
+DN_DEVICE void for_own_chunks(const dn_cuda_cache &cache, Visit visit)
 {
-    constexpr uint32_t per_row = F::key_dims / numbers;
-    return stage + DN_CUDA_SCALES_BYTES + chunk / per_row * F::row_bytes +
-           chunk % per_row * 2 * numbers;
-}
-
-template <typename F, int numbers>
-DN_DEVICE void fetch_rows(char *stage, const char *cached, uint32_t rows, uint32_t first_key,
-                          sight seen)
-{
-    constexpr uint32_t per_row = F::key_dims / numbers;
-    DN_NO_UNROLL
-    for (uint32_t chunk = threadIdx.x; chunk < rows * per_row; chunk += F::threads)
-        dn_copy_async<16>(chunk_place<F, numbers>(stage, chunk), cached + chunk * 16,
-                          sees(seen, first_key + chunk / per_row % DN_CUDA_PAGE_KEYS));
+    constexpr uint32_t per_row = F::key_dims / numbers, chunks = DN_CUDA_PAGE_KEYS * per_row;
+    auto visit_slot = [&](uint32_t slot, uint32_t column) {
+        uint32_t cached = (slot * per_row + column) * 16;
+        uint32_t shared = DN_CUDA_SCALES_BYTES + slot * F::row_bytes + column * 2 * numbers;
+        visit(slot, cached, shared);
+        if (!cache.is_latent)
+            visit(slot, cached + chunks * 16, shared + DN_CUDA_PAGE_KEYS * F::row_bytes);
+    };
+    /* Where a thread keeps its column, all offsets are one register and a constant. */
+    if constexpr (numbers == 8 && F::threads % per_row == 0 && chunks % F::threads == 0) {
+        DN_UNROLL
+        for (uint32_t slot = 0; slot < DN_CUDA_PAGE_KEYS; slot += F::threads / per_row)
+            visit_slot(slot + threadIdx.x / per_row, threadIdx.x % per_row);
+    } else {
+        DN_NO_UNROLL
+        for (uint32_t chunk = threadIdx.x; chunk < chunks; chunk += F::threads)
+            visit_slot(chunk / per_row, chunk % per_row);
+    }
 }
 
 /* Slots that no row sees may be stale, so they become zeros. */
 template <typename F>
-DN_DEVICE void fetch_page(const dn_cuda_attending &a, const tile &t, sight seen, uint32_t page,
+DN_DEVICE void fetch_page(const dn_cuda_attending &a, char *cached, sight seen, uint32_t first_key,
                           char *stage)
 {
-    char *cached = dn_cuda_cached_head(&a.cache, t.pages[page], t.kv_head);
-    uint32_t rows = dn_cuda_head_rows(&a.cache), first_key = page * DN_CUDA_PAGE_KEYS;
+    auto fetch = [&](uint32_t slot, uint32_t from, uint32_t to) {
+        dn_copy_async<16>(stage + to, cached + from, sees(seen, first_key + slot));
+    };
     if (a.cache.type == DN_BF16) {
-        fetch_rows<F, 8>(stage, cached, rows, first_key, seen);
+        for_own_chunks<F, 8>(a.cache, fetch);
         return;
     }
-    fetch_rows<F, 16>(stage, cached, rows, first_key, seen);
+    for_own_chunks<F, 16>(a.cache, fetch);
     if (a.cache.type == DN_I8 && threadIdx.x < 2 * DN_CUDA_PAGE_KEYS)
         dn_copy_async<4>(stage + threadIdx.x * sizeof(float),
                          dn_cuda_int8_scales(&a.cache, cached) + threadIdx.x,
@@ -144,10 +151,8 @@ DN_DEVICE uint2 widen_int8(uint32_t codes)
 /* Exact. A thread widens the chunks that it fetched, so it needs no barrier first. */
 template <typename F> DN_DEVICE void widen_page(const dn_cuda_cache &cache, char *stage)
 {
-    uint32_t chunks = dn_cuda_head_rows(&cache) * (F::key_dims / 16);
-    DN_NO_UNROLL
-    for (uint32_t chunk = threadIdx.x; chunk < chunks; chunk += F::threads) {
-        char *place = chunk_place<F, 16>(stage, chunk);
+    for_own_chunks<F, 16>(cache, [&](uint32_t, uint32_t, uint32_t offset) {
+        char *place = stage + offset;
         uint4 codes = dn_load<uint4>(place);
         uint32_t words[] = {codes.x, codes.y, codes.z, codes.w};
         uint2 wide[4];
@@ -159,7 +164,7 @@ template <typename F> DN_DEVICE void widen_page(const dn_cuda_cache &cache, char
             wide[3].y |= 0x7fc00000;
         dn_store(place, uint4{wide[0].x, wide[0].y, wide[1].x, wide[1].y});
         dn_store(place + 16, uint4{wide[2].x, wide[2].y, wide[3].x, wide[3].y});
-    }
+    });
 }
 
 } // namespace
