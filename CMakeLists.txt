@@ -55,6 +55,7 @@ if(DUNLIN_COMMAND)
 
   add_executable(dunlin)
   target_link_libraries(dunlin PRIVATE dunlin_cli)
+  include(cmake/card.cmake)
 endif()
 
 if(SKBUILD)

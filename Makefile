@@ -9,6 +9,7 @@
 #   make lint     formatting, clang-tidy, ruff, mypy and shellcheck
 #   make coverage the share of the lines of src/ that the tests run
 #   make bench    speed beside other engines; BENCH='...' passes options to bench/run
+#   make card-bundle  build/dunlin-card.tar.gz, which checks and times a machine with an NVIDIA GPU
 
 export VENV DESTDIR
 MPI ?= ON
@@ -16,7 +17,7 @@ PREFIX ?= /usr/local
 # No shell expands the tilde in PREFIX=~/.local.
 prefix = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 
-.PHONY: all demo install package test test-full cuda-emulator lint coverage bench clean
+.PHONY: all demo install package test test-full cuda-emulator lint coverage bench card-bundle clean
 .NOTPARALLEL:
 
 all:
@@ -60,6 +61,10 @@ coverage:
 bench: all
 	@scripts/install-packages bench
 	bench/run $(BENCH)
+
+card-bundle: all
+	@scripts/build build card_programs
+	@scripts/card-bundle build
 
 clean:
 	rm -rf build

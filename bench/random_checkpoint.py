@@ -2,12 +2,10 @@
 
 import json
 import math
+import random
 from collections.abc import Iterator
 from pathlib import Path
 from typing import Any, BinaryIO
-
-import numpy as np
-from tokenizers import Tokenizer, decoders, models, pre_tokenizers
 
 Config = dict[str, Any]
 Tensors = Iterator[tuple[str, tuple[int, ...]]]
@@ -69,9 +67,9 @@ PHI_3_MINI: Config = {
     "rope_theta": 10000.0,
 }
 
-# BF16 bit patterns. Random bits fill the sign, the mantissa and the exponent's lowest bit.
-_RANDOM_BITS = 0x80FF
-_NEAR_ONE, _NEAR_TWO_HUNDREDTHS, _ONE = 0x3F00, 0x3C00, 0x3F80
+# The high bytes of BF16 values. Random bits fill the sign and the low byte.
+_NEAR_ONE, _NEAR_TWO_HUNDREDTHS = 0x3F, 0x3C
+_ONE = b"\x80\x3f"
 _CHUNK_VALUES = 1 << 20
 
 
@@ -108,8 +106,19 @@ def _phi_layer(config: Config, _layer: int) -> Tensors:
     yield "mlp.down_proj", (width, inner)
 
 
+def _llama_layer(config: Config, _layer: int) -> Tensors:
+    width, head = config["hidden_size"], config["head_dim"]
+    queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
+    yield "self_attn.q_proj", (queries, width)
+    yield "self_attn.k_proj", (keys, width)
+    yield "self_attn.v_proj", (keys, width)
+    yield "self_attn.o_proj", (width, queries)
+    yield from _gated_mlp("mlp", width, config["intermediate_size"])
+
+
 def _tensors(config: Config) -> Tensors:
-    family_layer = {"deepseek_v2": _deepseek_layer, "phi3": _phi_layer}[config["model_type"]]
+    families = {"deepseek_v2": _deepseek_layer, "phi3": _phi_layer, "llama": _llama_layer}
+    family_layer = families[config["model_type"]]
     width = config["hidden_size"]
     yield "model.embed_tokens", (config["vocab_size"], width)
     for layer in range(config["num_hidden_layers"]):
@@ -133,26 +142,36 @@ def _write_header(file: BinaryIO, config: Config) -> None:
     file.write(len(text).to_bytes(8, "little") + text)
 
 
+def _random_values(generator: random.Random, high_byte: int) -> memoryview:
+    values = bytearray(generator.randbytes(2 * 4 * _CHUNK_VALUES))
+    values[1::2] = values[1::2].translate(bytes(byte & 0x80 | high_byte for byte in range(256)))
+    return memoryview(values).cast("H")
+
+
 def _write_values(file: BinaryIO, config: Config) -> None:
-    generator = np.random.default_rng(0)
+    """Each chunk comes from a random place in one pool, so that the disk sets the pace."""
+    generator = random.Random(0)
+    large, small = (_random_values(generator, high) for high in (_NEAR_ONE, _NEAR_TWO_HUNDREDTHS))
     for name, shape in _tensors(config):
         count = math.prod(shape)
         if len(shape) == 1:
-            file.write(np.full(count, _ONE, "<u2").tobytes())
+            file.write(_ONE * count)
             continue
         # Large embeddings keep tokens unlike each other, so that they spread over the experts.
-        size = _NEAR_ONE if "embed" in name else _NEAR_TWO_HUNDREDTHS
+        pool = large if "embed" in name else small
         for start in range(0, count, _CHUNK_VALUES):
-            bits = generator.integers(0, 1 << 16, min(_CHUNK_VALUES, count - start), np.uint16)
-            file.write((bits & _RANDOM_BITS | size).astype("<u2").tobytes())
+            place = generator.randrange(len(pool) - _CHUNK_VALUES)
+            file.write(pool[place : place + min(_CHUNK_VALUES, count - start)])
 
 
 def _write_byte_tokenizer(path: Path) -> None:
-    alphabet = sorted(pre_tokenizers.ByteLevel.alphabet())
-    tokenizer = Tokenizer(models.BPE({byte: rank for rank, byte in enumerate(alphabet)}, []))
-    tokenizer.pre_tokenizer = pre_tokenizers.ByteLevel(add_prefix_space=False)
-    tokenizer.decoder = decoders.ByteLevel()
-    tokenizer.save(str(path))
+    alphabet = [*range(33, 127), *range(161, 173), *range(174, 324)]
+    vocab = {chr(letter): rank for rank, letter in enumerate(alphabet)}
+    byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
+    model = {"type": "BPE", "vocab": vocab, "merges": []}
+    path.write_text(
+        json.dumps({"pre_tokenizer": byte_level, "decoder": byte_level, "model": model})
+    )
 
 
 def write(config: Config, folder: Path) -> None:

@@ -51,19 +51,23 @@ class Server:
                     total += 1024 * int(rest.split()[0]) if found else 0
         return total
 
-    def complete(self, prompt: list[int], max_tokens: int) -> Reply:
-        """Streams one greedy completion of exactly `max_tokens`."""
-        request = {"prompt": prompt, "max_tokens": max_tokens, "temperature": 0}
-        request |= {"ignore_eos": True, "stream": True, "return_token_ids": True}
+    def lines(self, prompt: list[int], max_tokens: int, **fields: object) -> Iterator[bytes]:
+        """The answer to a request for one greedy completion of exactly `max_tokens`."""
+        fields |= {"prompt": prompt, "max_tokens": max_tokens, "temperature": 0}
+        fields |= {"ignore_eos": True, "return_token_ids": True}
         headers = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}"}
-        reply = Reply(time.perf_counter(), [])
         with closing(HTTPConnection(HOST, self.port, timeout=SILENCE_LIMIT_S)) as connection:
-            connection.request("POST", "/v1/completions", json.dumps(request), headers)
+            connection.request("POST", "/v1/completions", json.dumps(fields), headers)
             response = connection.getresponse()
             if response.status != 200:
                 raise BenchError(f"a completion got {response.status}: {response.read()!r}")
-            for line in response:
-                reply.token_times_s.extend([time.perf_counter()] * _count_tokens(line))
+            yield from response
+
+    def complete(self, prompt: list[int], max_tokens: int) -> Reply:
+        """Streams such a completion."""
+        reply = Reply(time.perf_counter(), [])
+        for line in self.lines(prompt, max_tokens, stream=True):
+            reply.token_times_s.extend([time.perf_counter()] * _count_tokens(line))
         if len(reply.token_times_s) != max_tokens:
             raise BenchError(f"asked for {max_tokens} tokens and got {len(reply.token_times_s)}")
         return reply

@@ -1,0 +1,142 @@
+"""Checks and times Dunlin on this machine's NVIDIA GPU, and writes one report in Markdown.
+
+It uses random weights and no network, and needs 17 GB in TMPDIR. The report is written again after
+each step. The exit status is 1 if a step failed, but not if a speed is under its target.
+"""
+
+import argparse
+import signal
+import sys
+import time
+from collections.abc import Callable
+from concurrent.futures import ThreadPoolExecutor
+from functools import partial
+from pathlib import Path
+
+from card import checks, speed
+from card.session import Session, Unavailable
+from card.shapes import GPT_OSS_20B, QWEN3_30B_A3B, TOY, Sizes
+from suite import Table
+from workspace import BenchError, note
+
+Step = Callable[[Session], None]
+ROOT = Path(__file__).parents[2]
+
+# Nothing is timed in these, so they run side by side.
+UNTIMED: dict[str, Step] = {
+    "machine": checks.describe_machine,
+    "check": partial(checks.check_device, "cuda"),
+    "check-pjrt": partial(checks.check_device, "pjrt"),
+    "memcheck": partial(checks.sanitize, "memcheck"),
+    "racecheck": partial(checks.sanitize, "racecheck"),
+}
+# The most telling come first, in case time runs out.
+TIMED: dict[str, Step] = {
+    "bits": checks.check_bits,
+    "bf16": speed.time_bf16,
+    "streams": speed.time_streams,
+    "sweep": speed.sweep_tiles,
+    "fp8": partial(speed.time_quantized, "fp8", 0.8),
+    "int4": partial(speed.time_quantized, "int4", 0.7),
+    "http": speed.time_http,
+    "gpt-oss": partial(speed.time_experts, "gpt-oss-20b", GPT_OSS_20B),
+    "qwen3": partial(speed.time_experts, "Qwen3-30B-A3B in FP8", QWEN3_30B_A3B),
+    "pytorch": speed.time_pytorch,
+    "pjrt": speed.time_pjrt,
+}
+STEPS = UNTIMED | TIMED
+
+
+def _step_name(text: str) -> str:
+    if text not in STEPS:
+        raise argparse.ArgumentTypeError(f"the steps are {', '.join(STEPS)}, not {text!r}")
+    return text
+
+
+def _parse_arguments() -> argparse.Namespace:
+    parser = argparse.ArgumentParser(prog="run", description=__doc__)
+    programs = ROOT / "bin" if (ROOT / "bin").is_dir() else ROOT / "build/card"
+    add = parser.add_argument
+    add("steps", nargs="*", type=_step_name, metavar="STEP", help=f"of {', '.join(STEPS)} (all)")
+    add("--report", type=Path, default=Path("card-report.md"), help="(card-report.md)")
+    add("--seconds", type=float, default=280, help="after which the rest is left out (280)")
+    add("--programs", type=Path, default=programs, help="the folder of dunlin and dunlin_sweep")
+    add("--toy", action="store_true", help="tiny shapes, to try this command on the emulator")
+    return parser.parse_args()
+
+
+def _take(name: str, session: Session) -> None:
+    start_s = time.monotonic()
+    try:
+        if session.seconds_left() <= 0:
+            raise Unavailable("no time was left")
+        STEPS[name](session)
+    except Unavailable as error:
+        session.add(name, f"not run: {error}")
+    except Exception as error:  # time on a card is too short to lose the other steps
+        if session.seconds_left() <= 0:
+            session.add(name, "not finished: the time ran out")
+        else:
+            session.has_failed = True
+            session.add(name, "FAILED: see below", is_met=False)
+            session.sections[f"The failure of {name}"] = f"```\n{error}\n```"
+    note(f"{name}: {time.monotonic() - start_s:.1f} s")
+
+
+def _report(session: Session) -> str:
+    what = (
+        "Toy shapes, whose speeds mean nothing" if session.sizes.is_toy else "Llama-3.1-8B's shape"
+    )
+    caption = f"{what}, unless another is named. Weights are random, and targets are for an H100."
+    parts = [
+        "# Dunlin on a card",
+        *([Table(caption, session.rows).markdown()] if session.rows else []),
+    ]
+    parts += [f"## {heading}\n\n{text.strip()}" for heading, text in session.sections.items()]
+    return "\n\n".join(parts) + "\n"
+
+
+def _out_of_time(*_: object) -> None:
+    raise BenchError("the time ran out")
+
+
+def _run(names: list[str], session: Session, report: Path) -> None:
+    timed = [name for name in TIMED if name in names]
+    with ThreadPoolExecutor(len(UNTIMED) + 1) as pool:
+        if timed and timed != ["sweep"]:
+            pool.submit(lambda: session.llama)
+        for name in UNTIMED.keys() & names:
+            pool.submit(_take, name, session)
+    # A server that hangs has no limit but this.
+    signal.signal(signal.SIGALRM, _out_of_time)
+    for name in timed:
+        report.write_text(_report(session))
+        signal.setitimer(signal.ITIMER_REAL, max(session.seconds_left(), 0) + 1)
+        _take(name, session)
+        signal.setitimer(signal.ITIMER_REAL, 0)
+    report.write_text(_report(session))
+
+
+def main() -> int:
+    for number in (signal.SIGTERM, signal.SIGHUP):
+        signal.signal(number, signal.default_int_handler)
+    arguments = _parse_arguments()
+    sizes, end_s = TOY if arguments.toy else Sizes(), time.monotonic() + arguments.seconds
+    session = Session(arguments.programs.resolve(), sizes, end_s)
+    try:
+        if not session.dunlin.is_file():
+            raise BenchError(f"{session.dunlin} is missing; run `make card-bundle` first")
+        arguments.report.write_text("")
+        _run(arguments.steps or list(STEPS), session, arguments.report)
+    except (BenchError, OSError) as error:
+        note(f"error: {error}")
+        return 1
+    except KeyboardInterrupt:
+        return 130
+    if session.rows:
+        print(Table(f"The whole report is in {arguments.report}.", session.rows).markdown())
+    return int(session.has_failed)
+
+
+if __name__ == "__main__":
+    sys.exit(main())

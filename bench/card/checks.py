@@ -1,0 +1,93 @@
+"""The steps that say whether the kernels are right."""
+
+import random
+import shutil
+from collections.abc import Iterator
+from concurrent.futures import ThreadPoolExecutor
+from contextlib import contextmanager
+from json import loads
+from typing import Any
+
+from card.session import Session, Unavailable
+from servers import Server, serving
+from workspace import BenchError, Command
+
+# Only the messages about a missing plug-in name this flag.
+_NO_PLUGIN = "--pjrt-plugin"
+
+
+def describe_machine(session: Session) -> None:
+    text = session.run([session.dunlin, "--version"])
+    if shutil.which("nvidia-smi"):
+        text += session.run(["nvidia-smi"])
+    session.sections["Machine"] = f"```\n{text}```"
+
+
+@contextmanager
+def needing_plugin() -> Iterator[None]:
+    try:
+        yield
+    except BenchError as error:
+        if _NO_PLUGIN in str(error):
+            raise Unavailable("no PJRT plug-in; DUNLIN_PJRT_PLUGIN names one") from error
+        raise
+
+
+def check_device(device: str, session: Session) -> None:
+    with needing_plugin():
+        table = session.run([session.dunlin, "check", "--device", device])
+    session.sections[f"dunlin check --device {device}"] = f"```\n{table}```"
+    session.add(f"`dunlin check` on `{device}`", "passes", "passes", True)
+
+
+def sanitize(tool: str, session: Session) -> None:
+    program = shutil.which("compute-sanitizer") or shutil.which(
+        "/usr/local/cuda/bin/compute-sanitizer"
+    )
+    if not program:
+        raise Unavailable("compute-sanitizer is not installed")
+    flags = ["--tool", tool, "--error-exitcode", "9", "--print-limit", "10"]
+    session.run([program, *flags, session.dunlin, "check", "--device", "cuda"])
+    session.add(f"`compute-sanitizer --tool {tool}`", "clean", "clean", True)
+
+
+def prompt(seed: int, length: int) -> list[int]:
+    return random.Random(seed).choices(range(256), k=length)
+
+
+@contextmanager
+def llama_server(session: Session, *flags: str | int) -> Iterator[Server]:
+    command: Command = [session.dunlin, "serve", session.llama, "--device", "cuda", *flags]
+    # Answers from random weights repeat themselves, which would flatter speculation.
+    command = [*command, "--speculative-config", "off", "--max-model-len", 4096]
+    with serving(command, {}) as server, server.awake():
+        yield server
+
+
+def _answer(server: Server, session: Session, seed: int) -> Any:
+    sizes = session.sizes
+    lines = server.lines(prompt(seed, sizes.context + seed), sizes.decode // 4, logprobs=1)
+    choice = loads(b"".join(lines))["choices"][0]
+    return choice["token_ids"], choice["logprobs"]["token_logprobs"]
+
+
+def check_bits(session: Session) -> None:
+    sizes = session.sizes
+    with llama_server(session) as server:
+        ready = f"{server.ready_s:.1f} s"
+        session.add("From start to ready", ready, "under 10 s", server.ready_s < 10)
+        alone, warm = (_answer(server, session, 0) for _ in range(2))
+    chunked = [
+        "--max-num-batched-tokens",
+        str(sizes.chunk),
+        "--max-num-seqs",
+        str(sizes.neighbours),
+    ]
+    with ThreadPoolExecutor(sizes.neighbours) as pool, llama_server(session, *chunked) as server:
+        seeds = range(-sizes.neighbours // 2 + 1, sizes.neighbours // 2 + 1)
+        answers = list(pool.map(lambda seed: _answer(server, session, seed), seeds))
+    among = answers[seeds.index(0)]
+    if not alone == warm == among:
+        raise BenchError(f"the bits differ:\nalone {alone}\nwarm  {warm}\namong {among}")
+    work = f"`serve`: alone, with a warm cache, chunked among {sizes.neighbours} streams"
+    session.add(work, "the same bits", "the same bits", True)

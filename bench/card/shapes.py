@@ -1,0 +1,112 @@
+"""The shapes of the models and of the work, for a card and as toys for the emulator."""
+
+from dataclasses import dataclass, replace
+
+from random_checkpoint import Config
+
+_COMMON: Config = {
+    "hidden_act": "silu",
+    "tie_word_embeddings": False,
+    "torch_dtype": "bfloat16",
+    "rms_norm_eps": 1e-5,
+    "max_position_embeddings": 8192,
+    "rope_theta": 500000.0,
+}
+
+LLAMA_8B: Config = {
+    **_COMMON,
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "num_hidden_layers": 32,
+    "vocab_size": 128256,
+    "hidden_size": 4096,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "head_dim": 128,
+    "intermediate_size": 14336,
+}
+
+GPT_OSS_20B: Config = {
+    **_COMMON,
+    "architectures": ["GptOssForCausalLM"],
+    "model_type": "gpt_oss",
+    "num_hidden_layers": 24,
+    "vocab_size": 201088,
+    "hidden_size": 2880,
+    "num_attention_heads": 64,
+    "num_key_value_heads": 8,
+    "head_dim": 64,
+    "attention_bias": True,
+    "sliding_window": 128,
+    "intermediate_size": 2880,
+    "num_local_experts": 32,
+    "num_experts_per_tok": 4,
+    "swiglu_limit": 7.0,
+    "quantization_config": {
+        "quant_method": "mxfp4",
+        "modules_to_not_convert": [
+            "model.layers.*.self_attn",
+            "model.layers.*.mlp.router",
+            "model.embed_tokens",
+            "lm_head",
+        ],
+    },
+}
+
+# In FP8, as it is published: BF16 would take a quarter of the time allowed just to load.
+QWEN3_30B_A3B: Config = {
+    **_COMMON,
+    "architectures": ["Qwen3MoeForCausalLM"],
+    "model_type": "qwen3_moe",
+    "num_hidden_layers": 48,
+    "vocab_size": 151936,
+    "hidden_size": 2048,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 4,
+    "head_dim": 128,
+    "intermediate_size": 6144,
+    "moe_intermediate_size": 768,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "norm_topk_prob": True,
+    "quantization_config": {
+        "quant_method": "fp8",
+        "fmt": "e4m3",
+        "activation_scheme": "dynamic",
+        "weight_block_size": [128, 128],
+        "modules_to_not_convert": ["lm_head", *(f"model.layers.{n}.mlp.gate" for n in range(48))],
+    },
+}
+
+_TOY: Config = {
+    "num_hidden_layers": 2,
+    "vocab_size": 256,
+    "hidden_size": 128,
+    "num_attention_heads": 4,
+    "num_key_value_heads": 2,
+    "head_dim": 32,
+    "intermediate_size": 128,
+    "moe_intermediate_size": 128,
+    "num_experts": 4,
+    "num_local_experts": 4,
+    "num_experts_per_tok": 2,
+}
+
+
+@dataclass(frozen=True)
+class Sizes:
+    prefill: int = 2048
+    decode: int = 128
+    streams: int = 256
+    context: int = 512  # of each of those streams
+    neighbours: int = 64  # of a request whose bits must not change
+    chunk: int = 200  # the tokens in a step, for that request
+    is_toy: bool = False
+
+    def shape(self, config: Config) -> Config:
+        return {key: _TOY.get(key, old) if self.is_toy else old for key, old in config.items()}
+
+
+TOY = replace(
+    Sizes(), prefill=32, decode=8, streams=3, context=40, neighbours=3, chunk=16, is_toy=True
+)

@@ -1,0 +1,20 @@
+# The programs of `make card-bundle`. They and their libraries look for libraries in ../lib.
+if(NOT cuda_version OR NOT PROJECT_IS_TOP_LEVEL OR NOT EXISTS ${PROJECT_SOURCE_DIR}/bench/card)
+  return()
+endif()
+add_executable(card_dunlin EXCLUDE_FROM_ALL)
+target_link_libraries(card_dunlin PRIVATE dunlin_cli)
+set_target_properties(card_dunlin PROPERTIES OUTPUT_NAME dunlin)
+add_executable(dunlin_sweep EXCLUDE_FROM_ALL bench/card/sweep.c)
+target_link_libraries(dunlin_sweep PRIVATE dunlin_static)
+
+add_custom_target(card_programs)
+foreach(program card_dunlin dunlin_sweep)
+  add_dependencies(card_programs ${program})
+  target_link_options(${program} PRIVATE -Wl,--disable-new-dtags)
+  set_target_properties(${program} PROPERTIES BUILD_WITH_INSTALL_RPATH ON
+                        INSTALL_RPATH "$ORIGIN/../lib" RUNTIME_OUTPUT_DIRECTORY card)
+  if(DUNLIN_TESTS)
+    set_target_properties(${program} PROPERTIES EXCLUDE_FROM_ALL OFF)
+  endif()
+endforeach()
