@@ -13,15 +13,15 @@ from card.session import Session, Unavailable
 from card.shapes import LLAMA_8B
 from random_checkpoint import Config
 from suite import figure
-from workspace import BenchError
+from workspace import BenchError, Command
 
 STREAMS_TARGET = 15_000
 
 
 def _bench(session: Session, model: Path, flags: Sequence[str | int], device: str = "cuda") -> Any:
     sizes = session.sizes
-    usual = ["--device", device, "--json", "--max-model-len", "4096"]
-    command = [session.dunlin, "bench", model, *usual, "--output-len", str(sizes.decode)]
+    usual: Command = ["--device", device, "--json", "--max-model-len", "4096"]
+    command: Command = [session.dunlin, "bench", model, *usual, "--output-len", str(sizes.decode)]
     return session.json([*command, "--max-num-batched-tokens", sizes.prefill, *flags])
 
 

@@ -14,9 +14,6 @@ foreach(source ${cuda_sources} ${test_kernels})
   add_kernel_compilation(${source} ${folder}/${name}.o ${kernel_command})
   list(APPEND kernel_objects ${folder}/${name}.o)
 endforeach()
-# For the tests that break a kernel and link it in.
-list(JOIN kernel_command "\n" lines)
-file(CONFIGURE OUTPUT ${folder}/compile-command CONTENT "${lines}\n")
 
 file(GLOB emulator_sources CONFIGURE_DEPENDS emulator/*.c)
 add_library(cuda_emulator SHARED ${emulator_sources} ${kernel_objects})
@@ -28,6 +25,10 @@ target_link_options(cuda_emulator PRIVATE -Wl,--no-undefined,-z,now
                     $<$<BOOL:${DUNLIN_COVERAGE}>:--coverage>)
 set_target_properties(cuda_emulator PROPERTIES OUTPUT_NAME cuda SUFFIX .so.1
                       LIBRARY_OUTPUT_DIRECTORY ${folder} C_VISIBILITY_PRESET hidden)
+
+# For the tests that break a kernel and link the library again.
+file(GENERATE OUTPUT ${folder}/compile-command CONTENT "${kernel_command}")
+file(GENERATE OUTPUT ${folder}/objects CONTENT "$<TARGET_OBJECTS:cuda_emulator>;${kernel_objects}")
 
 add_executable(cuda_probe probe.c)
 target_include_directories(cuda_probe PRIVATE . ../../include ../../src)

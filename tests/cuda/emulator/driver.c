@@ -216,10 +216,8 @@ int cuCtxSetCurrent(void *context)
 
 void emu_register(emu_kernel *kernel)
 {
-    emu_kernel **end = &kernels;
-    while (*end)
-        end = &(*end)->next;
-    *end = kernel;
+    kernel->next = kernels;
+    kernels = kernel;
     kernel->most_shared_bytes = DEFAULT_SHARED_BYTES;
 }
 

@@ -15,7 +15,6 @@ typedef struct emu_kernel {
     struct emu_kernel *next;
 } emu_kernel;
 
-/* The first of a name counts. */
 void emu_register(emu_kernel *kernel);
 
 typedef enum { EMU_THREAD, EMU_THREADS, EMU_BLOCK, EMU_BLOCKS = EMU_BLOCK + 3 } emu_coordinate;
@@ -42,7 +41,7 @@ emu_words emu_mma(emu_operand_type type, emu_words c, emu_words a, uint32_t b0, 
 void emu_check_alignment(const void *address, size_t bytes);
 void emu_check_atomic(void *address, size_t bytes);
 emu_words emu_load_weights(const void *from);
-void emu_copy_async(void *shared, const void *from, size_t bytes, size_t read);
+void emu_copy_async(void *to, const void *from, size_t bytes, size_t read);
 void emu_commit_copies(void);
 void emu_wait_for_copies(size_t pending);
 

@@ -1,0 +1,112 @@
+"""A machine that cannot run the kernels, and kernels with mistakes planted in them."""
+
+import ctypes.util
+import shutil
+import subprocess
+
+import pytest
+from cli_helpers import dunlin, refusal
+from cuda_tools import EMULATOR, needs_kernels
+from paths import ROOT
+
+pytestmark = needs_kernels
+CHECK = ["check", "--device", "cuda"]
+
+
+@pytest.mark.skipif(ctypes.util.find_library("cuda"), reason="this machine has a driver")
+def test_no_driver():
+    message = refusal(*CHECK, status=1, LD_LIBRARY_PATH="")
+    assert "NVIDIA's driver was not found" in message and "install it" in message
+
+
+@pytest.mark.parametrize(
+    "source, cause, remedy",
+    [
+        ("int cuDriverGetVersion(int *v) { return 34; }", "is a stub", "LD_LIBRARY_PATH"),
+        ("int cuDriverGetVersion(int *v) { *v = 11040; return 0; }", "CUDA 11.4", "update"),
+        ("int cuDriverGetVersion(int *v) { *v = 99000; return 0; }", "lacks cuInit", "install"),
+    ],
+)
+def test_a_library_that_lacks_most_calls(tmp_path, source, cause, remedy):
+    command = ["cc", "-shared", "-fPIC", "-x", "c", "-", "-o", tmp_path / "libcuda.so.1"]
+    subprocess.run(command, input=source, text=True, check=True)
+    message = refusal(*CHECK, status=1, LD_LIBRARY_PATH=str(tmp_path))
+    assert cause in message and remedy in message
+
+
+@pytest.mark.parametrize(
+    "settings, cause, remedy",
+    [
+        ("driver=12020", "too old: it supports CUDA 12.2", "update the driver"),
+        ("architecture=75", "is sm_75, and the kernels need sm_80", "--device cpu"),
+        ("devices=0", "no CUDA-capable device", "CUDA_VISIBLE_DEVICES"),
+    ],
+)
+def test_an_unfit_machine(settings, cause, remedy):
+    message = refusal(*CHECK, status=1, LD_LIBRARY_PATH=str(EMULATOR), DUNLIN_EMULATOR=settings)
+    assert cause in message and remedy in message
+
+
+def mutated_emulator(folder, unit, file, old, new):
+    """Compiles the .cu file `unit` again, with one change to `file`."""
+    kernels = shutil.copytree(ROOT / "src/executor/cuda", folder / "executor/cuda")
+    source = (kernels / file).read_text()
+    assert source.count(old) == 1, f"{file} has changed, so this test must too"
+    (kernels / file).write_text(source.replace(old, new))
+    command = (EMULATOR / "compile-command").read_text().split(";")
+    command.insert(command.index("-Isrc"), f"-I{folder}")
+    subprocess.run([*command, kernels / unit, "-o", folder / "unit.o"], cwd=ROOT, check=True)
+    objects = set((EMULATOR / "objects").read_text().split(";"))
+    objects.remove(f"{EMULATOR}/src/executor/cuda/{unit}.o")
+    link = ["cc", "-shared", folder / "unit.o", *objects, "-lm", "-o", folder / "libcuda.so.1"]
+    subprocess.run(link, check=True)
+
+
+PRODUCTS = "products/kernels/floats.cu", "products/kernels/tensor.cuh"
+ATTENTION = "attention/attend.cu", "attention/attend.cu"
+PAGES = "attention/attend.cu", "attention/tile.cuh"
+SELECTION = "sampling/select.cu", "sampling/select.cu"
+RACE, WRONG = "a race: it ", "FAILED"
+MISTAKES = {
+    "barrier in attention": (
+        *ATTENTION,
+        "__syncthreads();\n            fetch(page",
+        "fetch(page",
+        RACE,
+    ),
+    "fragment in attention": (*ATTENTION, "near, key[0], key[1]", "near, key[1], key[0]", WRONG),
+    "read past a page": (*PAGES, "cached + chunk * 16", "cached + chunk * 16 + 16", WRONG),
+    "barrier in products": (
+        *PRODUCTS,
+        "__syncthreads();\n        tile.finish",
+        "tile.finish",
+        RACE,
+    ),
+    "fragment in products": (*PRODUCTS, "+ i / 2 * 8] = c[i]", "+ i / 2 * 8] = c[i ^ 1]", WRONG),
+    "wait for copies": (*PRODUCTS, "wait_for_stage(a.stages - 2)", "wait_for_stage(6)", RACE),
+    "wait for kernels": (
+        *ATTENTION,
+        "dn_wait_for_earlier_kernels();",
+        "",
+        "before it waits for earlier kernels",
+    ),
+    "barrier in sampling": (
+        *SELECTION,
+        "__syncthreads();\n        for_each_logit",
+        "for_each_logit",
+        RACE,
+    ),
+}
+QUICK = {"barrier in attention", "fragment in products", "read past a page"}
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    "mistake",
+    [pytest.param(name, marks=[] if name in QUICK else pytest.mark.full) for name in MISTAKES],
+)
+def test_a_planted_mistake_fails_the_check(tmp_path, mistake):
+    *change, complaint = MISTAKES[mistake]
+    mutated_emulator(tmp_path, *change)
+    result = dunlin(*CHECK, status=1, LD_LIBRARY_PATH=str(tmp_path))
+    assert complaint in result.stdout + result.stderr
