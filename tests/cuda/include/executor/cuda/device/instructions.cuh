@@ -19,7 +19,7 @@
                                     sizeof(arguments), threads};                                   \
         emu_register(&kernel);                                                                     \
     }                                                                                              \
-    DN_DEVICE void body(const arguments a)
+    DN_DEVICE void body([[maybe_unused]] const arguments a)
 
 template <typename T> DN_DEVICE T *dn_shared()
 {
