@@ -28,7 +28,7 @@ static _Alignas(128) char shared[SHARED_BYTES];
 static stamp written[SHARED_BYTES], last_read[SHARED_BYTES];
 static stamp now, block_ordered, warp_ordered[EMU_MOST_THREADS / EMU_LANES];
 static copy_queue queues[EMU_MOST_THREADS];
-static copy copies[MOST_COPIES][EMU_MOST_THREADS];
+static copy copies[MOST_COPIES][EMU_MOST_THREADS + 2]; /* padded against cache conflicts */
 static size_t copies_in_flight;
 
 /* The linker's bounds of this library, which has the kernels' constant tables. */
@@ -178,8 +178,6 @@ void emu_check_alignment(const void *address, size_t bytes)
 
 INLINE void check(const void *address, size_t bytes, access_kind kind, const void *caller)
 {
-    if (is_local(address))
-        return;
     emu_grid.caller = caller;
     emu_check_alignment(address, bytes);
     if (shared_offset(address) < SHARED_BYTES)
@@ -199,6 +197,22 @@ static void check_range(const char *address, size_t bytes, access_kind kind, con
         check(address + i, unit, kind, caller);
 }
 
+emu_words emu_load_16(const void *from)
+{
+    if (!is_local(from))
+        check(from, 16, READ, __builtin_return_address(0));
+    emu_check_alignment(from, 16);
+    return *(const emu_words *)from;
+}
+
+void emu_store_16(void *to, emu_words value)
+{
+    if (!is_local(to))
+        check(to, 16, WRITE, __builtin_return_address(0));
+    emu_check_alignment(to, 16);
+    *(emu_words *)to = value;
+}
+
 void emu_check_atomic(void *address, size_t bytes)
 {
     check(address, bytes, ATOMIC, __builtin_return_address(0));
@@ -210,7 +224,7 @@ void emu_check_matrix_row(const void *row)
     check_shared(shared_offset(row), 16, WARP_READ);
 }
 
-static void check_global_read(const void *from, size_t bytes, const void *caller)
+INLINE void check_global_read(const void *from, size_t bytes, const void *caller)
 {
     emu_grid.caller = caller;
     if (is_local(from) || shared_offset(from) < SHARED_BYTES)
@@ -231,12 +245,11 @@ emu_words emu_load_weights(const void *from)
 }
 
 /* The bytes arrive only with the wait, and any access to them before that is a race. */
-void emu_copy_async(void *to, const void *from, size_t bytes, size_t read)
+INLINE void start_copy(void *to, const void *from, size_t bytes, size_t read)
 {
     unsigned thread = emu_grid.thread->index;
     copy_queue *queue = &queues[thread];
     size_t offset = shared_offset(to);
-    emu_grid.caller = __builtin_return_address(0);
     if (queue->issued - queue->done == MOST_COPIES)
         emu_fault(DN_CUDA_ERROR_LAUNCH_FAILED, "more copies are in flight than the emulator holds");
     if (queue->issued == queue->done)
@@ -259,6 +272,23 @@ void emu_copy_async(void *to, const void *from, size_t bytes, size_t read)
     copies_in_flight += bytes;
 }
 
+/* Nearly all copies have 16 bytes, and a constant size makes their checks several times faster. */
+void emu_copy_async(void *to, const void *from, size_t bytes, size_t read)
+{
+    emu_grid.caller = __builtin_return_address(0);
+    if (bytes == 16)
+        start_copy(to, from, 16, read);
+    else
+        start_copy(to, from, bytes, read);
+}
+
+INLINE void finish_copy(const copy *queued, size_t bytes)
+{
+    memcpy(shared + queued->offset, &queued->data, bytes);
+    set_stamps(written + queued->offset, bytes, now + (stamp)emu_grid.thread->index);
+    copies_in_flight -= bytes;
+}
+
 void emu_commit_copies(void)
 {
     queues[emu_grid.thread->index].commits++;
@@ -273,11 +303,9 @@ void emu_wait_for_copies(size_t pending)
         if (oldest->commit + pending >= queue->commits)
             return;
         if (oldest->bytes == 16)
-            *(emu_words *)(shared + oldest->offset) = oldest->data;
+            finish_copy(oldest, 16);
         else
-            memcpy(shared + oldest->offset, &oldest->data, oldest->bytes);
-        set_stamps(written + oldest->offset, oldest->bytes, now + (stamp)thread);
-        copies_in_flight -= oldest->bytes;
+            finish_copy(oldest, oldest->bytes);
     }
 }
 
@@ -286,15 +314,19 @@ void emu_wait_for_copies(size_t pending)
 #define HOOK(name, ...)                                                                            \
     void name(__VA_ARGS__);                                                                        \
     void name(__VA_ARGS__)
-#define ACCESS_HOOKS(bytes)                                                                        \
-    HOOK(__tsan_read##bytes, const void *address)                                                  \
+/* Most accesses are to a thread's own stack, so that test comes before any other work. */
+#define ACCESS_HOOK(name, bytes, kind)                                                             \
+    static __attribute__((noinline)) void check##name(const void *address, const void *caller)     \
     {                                                                                              \
-        check(address, bytes, READ, __builtin_return_address(0));                                  \
+        check(address, bytes, kind, caller);                                                       \
     }                                                                                              \
-    HOOK(__tsan_write##bytes, const void *address)                                                 \
+    HOOK(name, const void *address)                                                                \
     {                                                                                              \
-        check(address, bytes, WRITE, __builtin_return_address(0));                                 \
+        if (!is_local(address))                                                                    \
+            check##name(address, __builtin_return_address(0));                                     \
     }
+#define ACCESS_HOOKS(bytes)                                                                        \
+    ACCESS_HOOK(__tsan_read##bytes, bytes, READ) ACCESS_HOOK(__tsan_write##bytes, bytes, WRITE)
 ACCESS_HOOKS(1)
 ACCESS_HOOKS(2)
 ACCESS_HOOKS(4)

@@ -40,6 +40,8 @@ emu_words emu_mma(emu_operand_type type, emu_words c, emu_words a, uint32_t b0, 
 
 void emu_check_alignment(const void *address, size_t bytes);
 void emu_check_atomic(void *address, size_t bytes);
+emu_words emu_load_16(const void *from);
+void emu_store_16(void *to, emu_words value);
 emu_words emu_load_weights(const void *from);
 void emu_copy_async(void *to, const void *from, size_t bytes, size_t read);
 void emu_commit_copies(void);

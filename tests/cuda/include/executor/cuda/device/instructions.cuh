@@ -34,9 +34,11 @@ template <typename T> DN_DEVICE T *dn_shared()
 #define dn_high_twice(pair) (((pair) >> 16) * 0x10001)
 #define dn_fast_reciprocal(x) (1 / (x))
 
-/* The host's compiler may split an access, so its alignment is checked here. */
+/* The host's compiler may split an access, which would hide its alignment and cost more checks. */
 template <typename T> DN_DEVICE T dn_load(const void *from)
 {
+    if constexpr (sizeof(T) == 16)
+        return __builtin_bit_cast(T, emu_load_16(from));
     if ((uintptr_t)from % sizeof(T))
         emu_check_alignment(from, sizeof(T));
     return *static_cast<const T *>(from);
@@ -44,6 +46,8 @@ template <typename T> DN_DEVICE T dn_load(const void *from)
 
 template <typename T> DN_DEVICE void dn_store(void *to, T value)
 {
+    if constexpr (sizeof(T) == 16)
+        return emu_store_16(to, __builtin_bit_cast(emu_words, value));
     if ((uintptr_t)to % sizeof(T))
         emu_check_alignment(to, sizeof(T));
     *static_cast<T *>(to) = value;
