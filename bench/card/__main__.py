@@ -8,6 +8,7 @@ import argparse
 import signal
 import sys
 import time
+import traceback
 from collections.abc import Callable
 from concurrent.futures import ThreadPoolExecutor
 from functools import partial
@@ -78,8 +79,9 @@ def _take(name: str, session: Session) -> None:
             session.add(name, "not finished: the time ran out")
         else:
             session.has_failed = True
+            cause = error if isinstance(error, BenchError) else traceback.format_exc()
             session.add(name, "FAILED: see below", is_met=False)
-            session.sections[f"The failure of {name}"] = f"```\n{error}\n```"
+            session.sections[f"The failure of {name}"] = f"```\n{cause}\n```"
     note(f"{name}: {time.monotonic() - start_s:.1f} s")
 
 

@@ -42,6 +42,7 @@ GPT_OSS_20B: Config = {
     "num_local_experts": 32,
     "num_experts_per_tok": 4,
     "swiglu_limit": 7.0,
+    "rope_scaling": {"rope_type": "yarn", "factor": 2.0, "original_max_position_embeddings": 4096},
     "quantization_config": {
         "quant_method": "mxfp4",
         "modules_to_not_convert": [

@@ -13,7 +13,7 @@ from card.session import Session, Unavailable
 from card.shapes import LLAMA_8B
 from random_checkpoint import Config
 from suite import figure
-from workspace import BenchError, Command
+from workspace import Command
 
 STREAMS_TARGET = 15_000
 
@@ -79,14 +79,17 @@ def time_http(session: Session) -> None:
     flags += ["--max-num-batched-tokens", sizes.prefill]
     with ThreadPoolExecutor(sizes.streams) as pool, llama_server(session, *flags) as server:
         replies = list(pool.map(lambda ids: server.complete(ids, 2 * sizes.decode), prompts))
+    work = f"BF16, {sizes.streams} streams through HTTP"
     # Only while all of them decode, as `dunlin bench` counts.
     start_s = max(reply.token_times_s[0] for reply in replies)
     end_s = min(reply.token_times_s[-1] for reply in replies)
     if end_s <= start_s:
-        raise BenchError("the streams never ran all at once")
+        work += ", never all at once"
+        start_s = min(reply.sent_s for reply in replies)
+        end_s = max(reply.token_times_s[-1] for reply in replies)
     tokens = sum(start_s < time_s <= end_s for reply in replies for time_s in reply.token_times_s)
     rate = tokens / (end_s - start_s)
-    work, measured = f"BF16, {sizes.streams} streams through HTTP", f"{figure(rate)} tokens/s"
+    measured = f"{figure(rate)} tokens/s"
     if "streams" in session.figures:
         session.add_share(work, measured, rate / session.figures["streams"], "that", 0.95)
     else:
