@@ -6,7 +6,9 @@ string(REGEX MATCH "^[0-9]+" major ${VERSION})
 set(image_count 0)
 set(kernel_count 0)
 foreach(fatbin ${fatbins})
-  set(symbol dn_cuda_image_${image_count})
+  # The digest shows a compiler cache that the included bytes have changed.
+  file(MD5 ${fatbin} digest)
+  set(symbol dn_cuda_image_${image_count}_${digest})
   string(APPEND data "extern const unsigned char ${symbol}[] __attribute__((visibility(\"hidden\")));
 __asm__(\".pushsection .rodata.${symbol}, \\\"a\\\"; .balign 64; ${symbol}:\"
         \".incbin \\\"${fatbin}\\\"; .popsection\");\n")

@@ -143,9 +143,14 @@ def test_no_kernel_adds_floats_atomically(machine_code):
 
 
 @pytest.mark.heavy
-def test_the_ptx_for_later_cards_waits_for_earlier_kernels(cuobjdump):
-    for fatbin in fatbins():
-        assert re.findall(r"^\.target (\w+)", cuobjdump("--dump-ptx", fatbin), re.M) == ["sm_90"]
+def test_every_later_card_waits_for_earlier_kernels(cuobjdump, machine_code):
+    """The emulator cannot see these, which the compiler decides."""
+    ptx = "".join(cuobjdump("--dump-ptx", fatbin) for fatbin in fatbins())
+    assert re.findall(r"^\.target (\w+)", ptx, re.MULTILINE) == ["sm_90"] * len(fatbins())
+    waiting = {code.split("(")[0] for code in ptx.split(".entry ") if "griddepcontrol.wait" in code}
+    assert {(name, "sm_90a") for name in waiting} == having(machine_code, "ACQBULK") != set()
+    # A read-only load may move above the wait, so only dn_load_weights may make one.
+    assert not re.search(r"ld\.global\.nc\.(?!L1::no_allocate)", ptx)
 
 
 @pytest.mark.heavy
