@@ -12,7 +12,7 @@ BINDING_VARIABLES = {
     "DUNLIN_LIBRARY": str(BUILD / "libdunlin.so"),
     "PYTHONPATH": str(ROOT / "python"),
 }
-EMULATOR = os.environ.get("DUNLIN_EMULATOR", "").split()
+EMULATOR = os.environ.get("DUNLIN_TEST_LAUNCHER", "").split()
 SMOL = "HuggingFaceTB/SmolLM2-135M-Instruct"
 
 # Published configs, templates and tokenizers: other people's work, so not in the repository.

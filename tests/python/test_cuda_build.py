@@ -147,10 +147,12 @@ def test_every_later_card_waits_for_earlier_kernels(cuobjdump, machine_code):
     """The emulator cannot see these, which the compiler decides."""
     ptx = "".join(cuobjdump("--dump-ptx", fatbin) for fatbin in fatbins())
     assert re.findall(r"^\.target (\w+)", ptx, re.MULTILINE) == ["sm_90"] * len(fatbins())
-    waiting = {code.split("(")[0] for code in ptx.split(".entry ") if "griddepcontrol.wait" in code}
+    kernels = {code.partition("(")[0]: code for code in ptx.split(".entry ")[1:]}
+    waiting = {name for name, code in kernels.items() if "griddepcontrol.wait" in code}
     assert {(name, "sm_90a") for name in waiting} == having(machine_code, "ACQBULK") != set()
-    # A read-only load may move above the wait, so only dn_load_weights may make one.
-    assert not re.search(r"ld\.global\.nc\.(?!L1::no_allocate)", ptx)
+    # A read-only load may move above the wait, so it is only for weights and sine's own table.
+    movable = {name for name in waiting if re.search(r"ld\.global\.nc\.(?!L1::no)", kernels[name])}
+    assert {name for name in movable if "i2opi" not in kernels[name]} == set()
 
 
 @pytest.mark.heavy
