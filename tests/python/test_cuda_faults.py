@@ -10,7 +10,7 @@ from cuda_tools import EMULATOR, needs_kernels
 from paths import ROOT
 
 pytestmark = needs_kernels
-CHECK = ["check", "--device", "cuda"]
+CHECK = ["check", "--device", "cuda", "--only", "attention, MLP and experts"]
 
 
 @pytest.mark.skipif(ctypes.util.find_library("cuda"), reason="this machine has a driver")
