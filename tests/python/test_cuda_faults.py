@@ -1,6 +1,5 @@
 """A machine that cannot run the kernels, and kernels with mistakes planted in them."""
 
-import ctypes.util
 import shutil
 import subprocess
 
@@ -13,8 +12,9 @@ pytestmark = needs_kernels
 CHECK = ["check", "--device", "cuda", "--only", "attention, MLP and experts"]
 
 
-@pytest.mark.skipif(ctypes.util.find_library("cuda"), reason="this machine has a driver")
 def test_no_driver():
+    if "libcuda.so.1" in subprocess.getoutput("/sbin/ldconfig -p"):
+        pytest.skip("this machine has a driver")
     message = refusal(*CHECK, status=1, LD_LIBRARY_PATH="")
     assert "NVIDIA's driver was not found" in message and "install it" in message
 
@@ -78,12 +78,12 @@ MISTAKES = {
     "read past a page": (*PAGES, "cached + chunk * 16", "cached + chunk * 16 + 16", WRONG),
     "barrier in products": (
         *PRODUCTS,
-        "__syncthreads();\n        tile.finish",
-        "tile.finish",
+        "__syncthreads();\n        tile.restore",
+        "tile.restore",
         RACE,
     ),
     "fragment in products": (*PRODUCTS, "+ i / 2 * 8] = c[i]", "+ i / 2 * 8] = c[i ^ 1]", WRONG),
-    "wait for copies": (*PRODUCTS, "wait_for_stage(a.stages - 2)", "wait_for_stage(6)", RACE),
+    "wait for copies": (*PRODUCTS, "dn_wait_for_copies<most>();", "", RACE),
     "wait for kernels": (
         *ATTENTION,
         "dn_wait_for_earlier_kernels();",
