@@ -22,6 +22,7 @@ COMMAND = re.compile(r"(?:mpirun --host \S+ |build/)?dunlin (?!COMMAND)")
 MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")]
 NOT_RUN_HERE = (
     *("apt-get ", "pip ", "cc "),  # see test_install.py
+    *("tar ", "dunlin-card/", "LD_LIBRARY_PATH=build/cuda-emulator "),  # see test_card_report.py
     *("bench/run ", ".ci/run", "scripts/fuzz "),  # take too long
     *("dunlin COMMAND", "{", "request →", "127.0.0.1 "),  # are not commands
 )
