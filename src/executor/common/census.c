@@ -19,6 +19,11 @@ void dn_tally_format(dn_format_tally *formats, const dn_weight *weight, const dn
         formats->commonest = i;
 }
 
+const char *dn_commonest_format(const dn_format_tally *formats)
+{
+    return formats->names[formats->commonest];
+}
+
 /* The head and the last feed-forward block run only for rows whose logits are wanted. */
 static size_t skipped_in_prompts(const dn_model *model)
 {
@@ -49,6 +54,6 @@ dunlin_status dn_take_census(const dn_model *model, const dn_conversion *convers
         dn_weight_close(&part);
         DN_TRY(status);
     }
-    census->format = formats.names[formats.commonest];
+    census->format = dn_commonest_format(&formats);
     return DUNLIN_OK;
 }

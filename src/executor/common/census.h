@@ -15,6 +15,7 @@ typedef struct {
 } dn_format_tally;
 
 void dn_tally_format(dn_format_tally *formats, const dn_weight *weight, const dn_weight_form *form);
+const char *dn_commonest_format(const dn_format_tally *formats);
 
 typedef struct {
     size_t parameters[DN_PARTS];

@@ -98,7 +98,7 @@ static void choose_arithmetic(dn_packed_model *packed, const survey *whole)
 {
     const dn_model_setup *setup = &packed->setup;
     dn_compute *compute = &packed->compute;
-    const char *format = whole->formats.names[whole->formats.commonest];
+    const char *format = dn_commonest_format(&whole->formats);
     packed->all_plain_bf16 =
         whole->all_plain_bf16 && (!setup->model->borrows_head || packed->target->all_plain_bf16);
     bool all_bf16 = packed->all_plain_bf16 && compute->kv_type == DN_BF16;
