@@ -13,6 +13,7 @@ from suite import Settings, Table, figure, in_turn, median_ratio
 from workspace import BenchError, Command, call, call_for_json, note
 
 ROUNDS = 10
+CHATS = (f"--prompts={Path(__file__).parent}/prompts/chat.jsonl", "--num-prompts=1")
 PHASES = ("prefill", "decode")
 PROMPT = "The dunlin is a small wader. The dunlin breeds in the Arctic. The dunlin"
 SAMPLING: list[dict[str, Any]] = [
@@ -32,13 +33,14 @@ class Case:
     flags: tuple[str, ...] = ()
     streams: int = 1
     ranks: int = 1
+    chats: bool = False  # times only decoding, of real prompts, as speculation needs
 
 
 CASES = {
     "one": Case(),
     "many": Case(streams=16),
     "int4": Case(("--quantization=int4",)),
-    "draft": Case((f"--speculative-config={json.dumps({'model': SMOL_135M.source})}",)),
+    "draft": Case((f"--speculative-config={json.dumps({'model': SMOL_135M.source})}",), chats=True),
     "tp": Case(("-tp=2",), ranks=2),
     "pp": Case(("-pp=2",), streams=16, ranks=2),
 }
@@ -63,15 +65,15 @@ def _answers(dunlin: Path, case: Case, settings: Settings) -> dict[str, Any]:
         return {row["custom_id"]: row["response"]["body"]["choices"] for row in rows}
 
 
-def _rates(dunlin: Path, case: Case, settings: Settings) -> list[float]:
+def _rates(dunlin: Path, case: Case, settings: Settings) -> dict[str, float]:
     command: Command = [
         *(dunlin, "bench", *_arguments(case, settings), "--json", "--repetitions=1"),
-        f"--input-len={max(256 // case.streams, 32)}",
+        *(CHATS if case.chats else [f"--input-len={max(256 // case.streams, 32)}"]),
         f"--output-len={max(64 // case.streams, 16)}",
         f"--batch-size={case.streams}",
     ]
     report = call_for_json(command)[0]
-    return [report[f"{phase}_tokens_per_s"] for phase in PHASES]
+    return {phase: report[f"{phase}_tokens_per_s"] for phase in PHASES[case.chats :]}
 
 
 def _builds(settings: Settings) -> list[Path]:
@@ -92,13 +94,14 @@ def run(cases: Sequence[Case], settings: Settings) -> list[Table]:
         ours, theirs = (_answers(build, case, settings) for build in builds)
         same = sum(ours[key] == answer for key, answer in theirs.items())
         row = {"Case": f"`{name}`", "Same bits": f"{same} of {len(SAMPLING)}"}
-        rates: list[list[list[float]]] = [[], []]
+        rates: list[list[dict[str, float]]] = [[], []]
         for number in range(settings.rounds or ROUNDS):
             for side in in_turn([0, 1], number):
                 rates[side].append(_rates(builds[side], case, settings))
                 note(f"{name}, {builds[side]}: {rates[side][-1]}")
-        for index, phase in enumerate(PHASES):
-            new, old = ([turn[index] for turn in side] for side in rates)
+        row |= dict.fromkeys(PHASES, "")
+        for phase in rates[0][0]:
+            new, old = ([turn[phase] for turn in side] for side in rates)
             row[phase] = f"{figure(median(new))} / {figure(median(old))}, {median_ratio(new, old)}"
         rows.append(row)
     return [Table(f"{SMOL_135M.name}: this build / the baseline, in tokens per second.", rows)]
