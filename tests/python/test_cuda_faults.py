@@ -75,7 +75,7 @@ MISTAKES = {
         RACE,
     ),
     "fragment in attention": (*ATTENTION, "near, key[0], key[1]", "near, key[1], key[0]", WRONG),
-    "read past a page": (*PAGES, "cached + chunk * 16", "cached + chunk * 16 + 16", WRONG),
+    "read past a page": (*PAGES, "cached + from", "cached + from + 16", WRONG),
     "barrier in products": (
         *PRODUCTS,
         "__syncthreads();\n        tile.restore",
