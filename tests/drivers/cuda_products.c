@@ -66,9 +66,9 @@ static projection add_projection(dn_weight_form form, size_t rows, size_t column
  * F16's range. */
 static void sizes(const named_form *form)
 {
-    static const size_t shapes[][2] = {{1, 2},    {15, 15},  {16, 16}, {17, 17},
-                                       {63, 63},  {64, 64},  {65, 65}, {31, 127},
-                                       {32, 128}, {33, 129}, {20, 392}};
+    static const size_t shapes[][2] = {{1, 2},    {15, 15},  {16, 16},  {17, 17},
+                                       {63, 63},  {64, 64},  {65, 65},  {31, 127},
+                                       {32, 128}, {33, 129}, {20, 392}, {18, 1601}};
     projection all[DN_COUNT(shapes)];
     for (size_t i = 0; i < DN_COUNT(shapes); i++)
         all[i] = add_projection(form->form, shapes[i][0], shapes[i][1]);

@@ -65,11 +65,8 @@ DN_DEVICE bool dn_is_last_block(uint32_t *counter, uint32_t blocks)
 {
     bool is_last = false;
     __syncthreads();
-    if (threadIdx.x == 0) {
-        __threadfence();
-        is_last = atomicInc(counter, blocks - 1) == blocks - 1;
-        __threadfence();
-    }
+    if (threadIdx.x == 0)
+        is_last = dn_count_in_order(counter, blocks - 1) == blocks - 1;
     return __syncthreads_or(is_last);
 }
 

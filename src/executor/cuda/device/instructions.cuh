@@ -47,6 +47,17 @@ DN_DEVICE uint32_t dn_pin(uint32_t value)
     return value;
 }
 
+/* atomicInc in global memory that also releases and acquires, which costs less than two fences. */
+DN_DEVICE uint32_t dn_count_in_order(uint32_t *counter, uint32_t most)
+{
+    uint32_t old;
+    asm volatile("atom.acq_rel.gpu.global.inc.u32 %0, [%1], %2;"
+                 : "=r"(old)
+                 : "l"(__cvta_generic_to_global(counter)), "r"(most)
+                 : "memory");
+    return old;
+}
+
 /* One access of sizeof(T) bytes, aligned to that, in global or shared memory. */
 template <typename T> DN_DEVICE T dn_load(const void *from)
 {

@@ -186,13 +186,15 @@ static dn_product_shape shape_of(const dn_cuda_products *products, const dn_line
                                  dn_packing packing, size_t tokens)
 {
     dn_product_shape shape = {packing,
-                              .columns = matrix_at(products, set, 0, 0)->columns,
+
                               .tokens = set->tiles ? set->tokens_each : tokens,
-                              .members = set->tiles ? set->busy : set->members,
-                              .segments = 1,
+                              .members = set->tiles ? set->busy : set->members, .segments = 1,
                               .tile_tokens = set->tile_tokens};
     for (size_t part = 0; part < set->parts; part++)
         shape.rows += matrix_at(products, set, 0, part)->rows;
+    for (size_t member = 0; member < set->members; member++)
+        if (matrix_at(products, set, member, 0)->packing == packing)
+            shape.columns = dn_max(shape.columns, matrix_at(products, set, member, 0)->columns);
     /* Heads are many and shallow. */
     if (set->tiles || !set->on_card)
         shape.segments = dn_segments_for(

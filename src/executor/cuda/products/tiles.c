@@ -51,10 +51,10 @@ static dunlin_status read_rule(json_object *object, dn_tile_rule *rule, dunlin_e
 
 static dunlin_status read_tuning(json_object *object, dn_cuda_tuning *tuning, dunlin_error *error)
 {
-    static const char *const strips[] = {"least_strips_4", "least_strips_8", "least_strips_16"};
+    static const char *const strips[] = {"busy_strips_4", "busy_strips_8", "busy_strips_16"};
     dn_fields fields = {object, error};
     for (size_t i = 0; i < DN_COUNT(strips); i++)
-        tuning->least_strips[i] = size_field(&fields, strips[i], tuning->least_strips[i], 1, 4096);
+        tuning->busy_strips[i] = size_field(&fields, strips[i], tuning->busy_strips[i], 1, 4096);
     tuning->least_segment_columns =
         size_field(&fields, "least_segment_columns", tuning->least_segment_columns, 1, INT32_MAX);
     tuning->fused_tokens = size_field(&fields, "fused_tokens", tuning->fused_tokens, 0, 256);
@@ -73,7 +73,7 @@ static dunlin_status read_tuning(json_object *object, dn_cuda_tuning *tuning, du
 dunlin_status dn_cuda_tuning_load(dn_cuda_tuning *tuning, dunlin_error *error)
 {
     /* Narrower codes take more instructions for a byte, and so need more warps. */
-    *tuning = (dn_cuda_tuning){.least_strips = {1024, 512, 384},
+    *tuning = (dn_cuda_tuning){.busy_strips = {1536, 1024, 384},
                                .least_segment_columns = 512,
                                .fused_tokens = NARROW_TOKENS};
     const char *path = getenv("DUNLIN_CUDA_TILES");
@@ -103,8 +103,8 @@ size_t dn_segments_for(const dn_cuda_tuning *tuning, dn_packing packing, size_t 
 {
     if (packing >= DN_TENSOR_PACKINGS)
         return 1;
-    size_t wanted = dn_divide_up(tuning->least_strips[DN_PACKINGS[packing].bits / 8],
-                                 dn_divide_up(rows, DN_STRIP_ROWS));
+    size_t strips = dn_divide_up(rows, DN_STRIP_ROWS);
+    size_t wanted = (tuning->busy_strips[DN_PACKINGS[packing].bits / 8] + strips / 2) / strips;
     return dn_max(dn_min(dn_min(wanted, DN_MOST_SEGMENTS), columns / tuning->least_segment_columns),
                   1);
 }

@@ -49,7 +49,7 @@ typedef struct {
 
 typedef struct {
     /* Depth is split until about so many strips are at work, for weights of 4, 8 and 16 bits. */
-    size_t least_strips[3];
+    size_t busy_strips[3];
     size_t least_segment_columns;
     size_t fused_tokens;       /* up to which a product's end does the next norm's work */
     size_t expert_tile_tokens; /* 0: by how many an expert gets */

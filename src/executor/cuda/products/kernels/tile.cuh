@@ -65,7 +65,8 @@ template <int ROWS, int TOKENS, int THREADS> struct dn_tile : dn_tile_place {
         if (sorted) {
             if (!a.tiles_are_ready)
                 dn_wait_for_earlier_kernels();
-            uint4 entry = dn_load<uint4>(a.matrices.tiles + token_tile);
+            /* Past L1, which before the wait may still hold another layer's tiles. */
+            uint4 entry = __ldcg(reinterpret_cast<const uint4 *>(a.matrices.tiles + token_tile));
             first_token = entry.x, tokens = entry.y, member = entry.z;
         } else {
             first_token = token_tile * TOKENS;

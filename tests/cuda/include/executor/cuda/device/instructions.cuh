@@ -29,6 +29,7 @@ template <typename T> DN_DEVICE T *dn_shared()
 #define dn_wait_for_earlier_kernels emu_wait_for_earlier_kernels
 #define dn_let_next_kernel_start emu_let_next_kernel_start
 #define dn_commit_copies emu_commit_copies
+#define dn_count_in_order atomicInc
 #define dn_pin(value) (value)
 #define dn_low_twice(pair) (((pair) & 0xffffU) * 0x10001)
 #define dn_high_twice(pair) (((pair) >> 16) * 0x10001)
