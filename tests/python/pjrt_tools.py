@@ -9,7 +9,7 @@ FAKE_PLUGIN = driver("libfake_pjrt.so")
 def faked(**settings):
     """The variables of a program that runs on it. With `platform`, it poses as an accelerator."""
     return {
-        "DUNLIN_DEVICE": "pjrt",
+        **devices.variables("pjrt"),
         "DUNLIN_PJRT_PLUGIN": str(FAKE_PLUGIN),
         "FAKE_PJRT_INNER": devices.pjrt_plugin(),
         **{f"FAKE_PJRT_{name.upper()}": str(value) for name, value in settings.items()},

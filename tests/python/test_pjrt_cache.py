@@ -84,7 +84,7 @@ def test_the_files_used_longest_ago_go_when_the_cache_is_full(files, tmp_path):
 def test_another_compiler_has_other_keys(files, tmp_path, change):
     words = ["run", tiny_model(), "--raw", "abc", *SMALL]
     dunlin(*words, **faked(fail="compile"), DUNLIN_CACHE=tmp_path)
-    dunlin(*words, **faked(fail="compile"), DUNLIN_CACHE=tmp_path, **change, status=1)
+    dunlin(*words, **faked(fail="compile") | change, DUNLIN_CACHE=tmp_path, status=1)
 
 
 def test_a_folder_that_others_can_write_to_is_not_trusted(files, tmp_path):

@@ -53,9 +53,10 @@ def test_our_declarations_are_openxlas(tmp_path):
         for prefix, names in CONSTANTS.items()
         for name in names.split()
     }
+    their_version = "offsetof(PJRT_Api, pjrt_api_version.minor_version)"
     claims = [
         *struct_claims(ours, theirs),
-        "offsetof(dn_pjrt_api, minor_version) == offsetof(PJRT_Api, pjrt_api_version.minor_version)",
+        f"offsetof(dn_pjrt_api, minor_version) == {their_version}",
     ]
     for name in set(re.findall(r"\bDN_PJRT_\w+", ours)) - {"DN_PJRT_ENTRIES"}:
         claims.append(
