@@ -63,7 +63,8 @@ static void test_a_shortage_names_the_device_and_the_limit(void **state)
     (void)state;
     assert_string_equal(fit(75 * GB, 79 * GB, (dn_options){0}).shortage.message,
                         "the model needs 76.00 GB of memory (75.00 GB of weights), but 72.00 GB is "
-                        "available on the device cuda (Big Card) under gpu_memory_utilization");
+                        "available on the device cuda (Big Card) under gpu_memory_utilization; "
+                        "stop other programs on it, or set quantization or tensor_parallel_size");
     dunlin_error shortage = fit(16 * GB, 20 * GB, (dn_options){.kv_cache_bytes = 4 * GB}).shortage;
     assert_string_equal(shortage.message,
                         "kv_cache_memory_bytes is 4.00 GB, but 3.00 GB is "
