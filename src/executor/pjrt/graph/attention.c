@@ -46,9 +46,8 @@ static dn_hlo_value rotate(dn_trace *trace, size_t index, dn_hlo_value x_TNH)
                          : dn_hlo_join(turned, dn_hlo_slice(x_TNH, 2, 2 * half, H - 2 * half), 2);
 }
 
-static dn_hlo_value project_heads(dn_trace *trace, dn_linear linear, dn_hlo_value x_TD, size_t H)
+static dn_hlo_value split_heads(dn_hlo_value y, size_t H)
 {
-    dn_hlo_value y = dn_emit_linear(trace, linear, DN_NO_MEMBER, x_TD);
     return dn_hlo_reshape(y, DN_SIZES(y.shape.sizes[0], y.shape.sizes[1] / H, H));
 }
 
@@ -69,9 +68,11 @@ dn_hlo_value dn_emit_attention(dn_trace *trace, const dn_attention_block *block,
         .window = block->window,
         .scale = block->scale,
     };
-    dn_hlo_value q_TNH = project_heads(trace, block->query, x_TD, H);
-    dn_hlo_value k_TKH = project_heads(trace, block->key, x_TD, H);
-    attention.value_TKH = project_heads(trace, block->value, x_TD, H);
+    dn_hlo_value projected[3];
+    dn_emit_linears(trace, (dn_linear[]){block->query, block->key, block->value}, 3, DN_NO_MEMBER,
+                    x_TD, projected);
+    dn_hlo_value q_TNH = split_heads(projected[0], H), k_TKH = split_heads(projected[1], H);
+    attention.value_TKH = split_heads(projected[2], H);
     q_TNH = rotate(trace, block->rope, dn_emit_norm(trace, block->query_norm, q_TNH));
     attention.key_TKH = rotate(trace, block->rope, dn_emit_norm(trace, block->key_norm, k_TKH));
     attention.query_TKGH = dn_hlo_reshape(q_TNH, DN_SIZES(T, K, q_TNH.shape.sizes[1] / K, H));
@@ -90,14 +91,16 @@ dn_hlo_value dn_emit_latent_attention(dn_trace *trace, const dn_latent_block *bl
     if (block->query_down.matrix)
         low = dn_emit_norm(trace, block->query_norm,
                            dn_emit_linear(trace, block->query_down, DN_NO_MEMBER, x_TD));
-    dn_hlo_value q_TNH = project_heads(trace, block->query, low, block->plain_dim + turned);
+    dn_hlo_value q_TNH = split_heads(dn_emit_linear(trace, block->query, DN_NO_MEMBER, low),
+                                     block->plain_dim + turned);
     dn_hlo_value key_up = dn_emit_floats(trace, block->key_up_N[0]);
     dn_hlo_value q_TNR = dn_emit_einsum(trace, block->expanded ? "tnh,nhr->tnr" : "tnh,nrh->tnr",
                                         dn_hlo_slice(q_TNH, 2, 0, block->plain_dim), key_up);
     dn_hlo_value q_turned =
         rotate(trace, block->rope, dn_hlo_slice(q_TNH, 2, block->plain_dim, turned));
 
-    dn_hlo_value both = project_heads(trace, block->latent, x_TD, R + turned);
+    dn_hlo_value both =
+        split_heads(dn_emit_linear(trace, block->latent, DN_NO_MEMBER, x_TD), R + turned);
     dn_hlo_value latent = dn_emit_norm(trace, block->latent_norm, dn_hlo_slice(both, 2, 0, R));
     dn_hlo_value k_turned = rotate(trace, block->rope, dn_hlo_slice(both, 2, R, turned));
 

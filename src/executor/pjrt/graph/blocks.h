@@ -21,12 +21,17 @@ dn_hlo_value dn_emit_norm(dn_trace *trace, dn_norm norm, dn_hlo_value x);
 /* `member` is a scalar that picks from a stack, or DN_NO_MEMBER. */
 dn_hlo_value dn_emit_linear(dn_trace *trace, dn_linear linear, dn_hlo_value member,
                             dn_hlo_value x_TC);
+/* Of one input. Matrices that the plan may have merged must come together, in its order. */
+void dn_emit_linears(dn_trace *trace, const dn_linear *linears, size_t count, dn_hlo_value member,
+                     dn_hlo_value x_TC, dn_hlo_value *results);
 dn_hlo_value dn_emit_mlp(dn_trace *trace, const dn_mlp *mlp, dn_activation activation,
                          dn_hlo_value member, dn_hlo_value x_TD);
 dn_hlo_value dn_emit_matrix_rows(dn_trace *trace, dn_weight_id id, dn_hlo_value row_T);
 
 /* ---- rounding.c ---- */
 
+/* Stays F32. XLA's own conversion goes through F16, and so rounds twice. */
+dn_hlo_value dn_emit_nearest_fp8(dn_hlo_value x);
 /* As dn_round_values, with a stack's `terms`. */
 dn_hlo_value dn_emit_rounding(const dn_rounding *rounding, dn_hlo_value terms, dn_hlo_value x_TC);
 

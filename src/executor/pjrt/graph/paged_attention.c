@@ -70,7 +70,7 @@ static dn_hlo_value scale_down(const paged *job, dn_hlo_value x_TKH, bool of_val
                                dn_hlo_value *scale_TK1)
 {
     if (job->type == DN_FP8)
-        return dn_hlo_clamp(dn_hlo_divide(x_TKH, fp8_scales(job, of_values)), -448, 448);
+        return dn_emit_nearest_fp8(dn_hlo_divide(x_TKH, fp8_scales(job, of_values)));
     if (job->type != DN_I8)
         return x_TKH;
     dn_hlo_value peak = dn_hlo_fold("maximum", dn_hlo_unary("abs", x_TKH));

@@ -26,8 +26,8 @@ static void plan_stack(planner *plan, const dn_weight_id *first, size_t count, s
     dn_stack *stack = &plan->own->stacks[*first];
     if (!*first || stack->list.count || plan->status != DUNLIN_OK)
         return;
-    plan->status = dn_stack_plan(stack, &plan->own->holders, (dn_weight_list){first, count, stride},
-                                 plan->error);
+    plan->status = dn_stack_plan(stack, &plan->own->holders,
+                                 (dn_weight_list){{first}, 1, count, stride}, plan->error);
     stack->first_array = new_arrays(plan->graph, DN_STACK_ARRAYS);
 }
 
@@ -49,6 +49,19 @@ static void plan_mlps(planner *plan, const dn_mlp *first, size_t count)
         plan_stack(plan, &linears[i]->matrix, count, sizeof *first);
         plan_stack(plan, &linears[i]->bias, count, sizeof *first);
     }
+    dn_stack *stacks = plan->own->stacks;
+    dn_stacks_merge((dn_stack *[]){&stacks[first->gate.matrix], &stacks[first->up.matrix]}, 2);
+}
+
+static void plan_projections(planner *plan, const dn_attention_block *block)
+{
+    const dn_linear *linears[] = {&block->query, &block->key, &block->value};
+    dn_stack *stacks[DN_COUNT(linears)];
+    for (size_t i = 0; i < DN_COUNT(linears); i++) {
+        plan_linear(plan, linears[i]);
+        stacks[i] = &plan->own->stacks[linears[i]->matrix];
+    }
+    dn_stacks_merge(stacks, DN_COUNT(stacks));
 }
 
 static void plan_block(planner *plan, const dn_model_block *block)
@@ -63,9 +76,7 @@ static void plan_block(planner *plan, const dn_model_block *block)
         plan_linear(plan, &block->join.projection);
         break;
     case DN_ATTENTION_BLOCK:
-        plan_linear(plan, &block->attention.query);
-        plan_linear(plan, &block->attention.key);
-        plan_linear(plan, &block->attention.value);
+        plan_projections(plan, &block->attention);
         plan_linear(plan, &block->attention.output);
         plan_weight(plan, &block->attention.query_norm.weight);
         plan_weight(plan, &block->attention.key_norm.weight);

@@ -239,14 +239,30 @@ static dn_hlo_value multiply(dn_trace *trace, const dn_stack *stack, dn_hlo_valu
     return dn_hlo_multiply(y_TR, read_column(trace, stack, DN_STACK_FACTORS, member));
 }
 
+void dn_emit_linears(dn_trace *trace, const dn_linear *linears, size_t count, dn_hlo_value member,
+                     dn_hlo_value x_TC, dn_hlo_value *results)
+{
+    dn_hlo_value y_TR = {0};
+    for (size_t i = 0, first_row = 0; i < count; i++) {
+        const dn_stack *matrix = &trace->own->stacks[linears[i].matrix];
+        const dn_stack *bias = &trace->own->stacks[linears[i].bias];
+        if (matrix->members) {
+            y_TR = multiply(trace, matrix, member, prepare_input(trace, matrix, member, x_TC));
+            first_row = 0;
+        }
+        results[i] = dn_hlo_slice(y_TR, 1, first_row, matrix->piece_rows[0]);
+        first_row += matrix->piece_rows[0];
+        if (bias->members)
+            results[i] = dn_hlo_add(results[i], read_column(trace, bias, DN_STACK_VALUES, member));
+    }
+}
+
 dn_hlo_value dn_emit_linear(dn_trace *trace, dn_linear linear, dn_hlo_value member,
                             dn_hlo_value x_TC)
 {
-    const dn_stack *matrix = &trace->own->stacks[linear.matrix];
-    const dn_stack *bias = &trace->own->stacks[linear.bias];
-    dn_hlo_value y_TR = multiply(trace, matrix, member, prepare_input(trace, matrix, member, x_TC));
-    return bias->members ? dn_hlo_add(y_TR, read_column(trace, bias, DN_STACK_VALUES, member))
-                         : y_TR;
+    dn_hlo_value y_TR;
+    dn_emit_linears(trace, &linear, 1, member, x_TC, &y_TR);
+    return y_TR;
 }
 
 dn_hlo_value dn_emit_matrix_rows(dn_trace *trace, dn_weight_id id, dn_hlo_value row_T)
@@ -308,7 +324,7 @@ static dn_hlo_value activate(dn_activation activation, dn_hlo_value gate, dn_hlo
 dn_hlo_value dn_emit_mlp(dn_trace *trace, const dn_mlp *mlp, dn_activation activation,
                          dn_hlo_value member, dn_hlo_value x_TD)
 {
-    dn_hlo_value gate_TF = dn_emit_linear(trace, mlp->gate, member, x_TD);
-    dn_hlo_value up_TF = dn_emit_linear(trace, mlp->up, member, x_TD);
-    return dn_emit_linear(trace, mlp->down, member, activate(activation, gate_TF, up_TF));
+    dn_hlo_value both[2];
+    dn_emit_linears(trace, (dn_linear[]){mlp->gate, mlp->up}, 2, member, x_TD, both);
+    return dn_emit_linear(trace, mlp->down, member, activate(activation, both[0], both[1]));
 }

@@ -26,6 +26,11 @@ static dn_hlo_value nearest(dn_hlo_value x, small_float format)
     return dn_hlo_multiply(dn_hlo_unary("round_nearest_even", dn_hlo_divide(x, step)), step);
 }
 
+dn_hlo_value dn_emit_nearest_fp8(dn_hlo_value x)
+{
+    return nearest(x, E4M3);
+}
+
 static dn_hlo_value nearest_int8(dn_hlo_value x)
 {
     return dn_hlo_unary("round_nearest_even", dn_hlo_clamp(x, -128, 127));

@@ -2,11 +2,16 @@
 #include "executor/pjrt/weights/stack.h"
 
 typedef struct {
+    size_t member, first_row;
+} destination;
+
+typedef struct {
     const dn_stack *stack;
     dn_weight_part *parts;
+    destination *destinations; /* beside them */
     size_t part_count;
     void *arrays[DN_STACK_ARRAYS];
-    float *expanded; /* a piece for each thread */
+    float *expanded; /* DN_PIECE_ROWS rows for each thread */
 } packing;
 
 static float *scratch_of(const packing *job, size_t thread)
@@ -28,7 +33,6 @@ static size_t group_behind(const dn_stack *stack, const dn_weight_form *form, si
     return !own ? 0 : stack->spreads ? group : group * stack->coding.group / own;
 }
 
-/* One row of a piece. */
 static dn_weight_rows row_of(const dn_weight_form *form, const dn_weight_rows *rows, size_t row)
 {
     dn_weight_rows one = {.first_row = rows->first_row + row, .rows = 1};
@@ -65,20 +69,21 @@ static void pack_floats(const packing *job, size_t thread, const dn_weight_form 
         ((uint16_t *)out)[k] = dn_to_bf16(values[k]);
 }
 
-static void pack_transposed(const packing *job, size_t thread, size_t member,
+static void pack_transposed(const packing *job, size_t thread, size_t part,
                             const dn_weight_rows *rows)
 {
     const dn_stack *stack = job->stack;
-    const dn_weight_form *form = &job->parts[member].form;
+    const dn_weight_form *form = &job->parts[part].form;
+    destination to = job->destinations[part];
     float *values = scratch_of(job, thread);
     for (size_t first = 0; first < rows->rows; first += DN_PIECE_ROWS) {
-        dn_weight_rows piece = row_of(form, rows, first);
-        piece.rows = dn_min(DN_PIECE_ROWS, rows->rows - first);
-        dn_weight_rows_expand(form, &piece, values);
-        float *out = (float *)job->arrays[DN_STACK_VALUES] + member * stack->columns * stack->rows +
-                     piece.first_row;
+        dn_weight_rows some = row_of(form, rows, first);
+        some.rows = dn_min(DN_PIECE_ROWS, rows->rows - first);
+        dn_weight_rows_expand(form, &some, values);
+        float *out = (float *)job->arrays[DN_STACK_VALUES] +
+                     to.member * stack->columns * stack->rows + to.first_row + some.first_row;
         for (size_t k = 0; k < form->columns; k++)
-            for (size_t row = 0; row < piece.rows; row++)
+            for (size_t row = 0; row < some.rows; row++)
                 out[k * stack->rows + row] = values[row * form->columns + k];
     }
 }
@@ -132,17 +137,18 @@ static void pack_coded(const packing *job, size_t thread, const dn_weight_form *
     }
 }
 
-static void take_rows(void *context, size_t thread, size_t member, const dn_weight_rows *rows)
+static void take_rows(void *context, size_t thread, size_t part, const dn_weight_rows *rows)
 {
     const packing *job = context;
-    const dn_weight_form *form = &job->parts[member].form;
+    const dn_weight_form *form = &job->parts[part].form;
+    destination to = job->destinations[part];
     if (job->stack->is_transposed) {
-        pack_transposed(job, thread, member, rows);
+        pack_transposed(job, thread, part, rows);
         return;
     }
     for (size_t i = 0; i < rows->rows; i++) {
         dn_weight_rows row = row_of(form, rows, i);
-        size_t index = member * job->stack->rows + row.first_row;
+        size_t index = to.member * job->stack->rows + to.first_row + row.first_row;
         if (job->stack->is_coded)
             pack_coded(job, thread, form, &row, index);
         else
@@ -182,27 +188,39 @@ static void lay_out(packing *job, size_t threads, dn_arena *arena)
     }
     job->expanded =
         dn_arena_take(arena, threads * DN_PIECE_ROWS * job->stack->columns, sizeof(float));
-    job->parts = dn_arena_take(arena, job->stack->members, sizeof *job->parts);
+    size_t parts = job->stack->members * job->stack->list.pieces;
+    job->parts = dn_arena_take(arena, parts, sizeof *job->parts);
+    job->destinations = dn_arena_take(arena, parts, sizeof *job->destinations);
+}
+
+static dunlin_status open_part(packing *job, const dn_holders *holders, const dn_weight *weight,
+                               destination to, dunlin_error *error)
+{
+    const dn_stack *stack = job->stack;
+    int32_t *orders = job->arrays[DN_STACK_ORDER];
+    float *roundings = job->arrays[DN_STACK_ROUNDING];
+    dn_weight_part *part = &job->parts[job->part_count];
+    job->destinations[job->part_count++] = to;
+    DN_TRY(dn_weight_open(weight->source, weight->rows, weight->columns, &holders->setup.conversion,
+                          part, error));
+    if (orders)
+        pack_order(stack, &part->form, weight->columns.count, orders + to.member * stack->columns);
+    if (roundings)
+        pack_rounding(&part->form.rounding, roundings + to.member * DN_ROUNDING_TERMS);
+    return DUNLIN_OK;
 }
 
 static dunlin_status pack(packing *job, const dn_holders *holders, const dn_model *shard,
                           dn_pool *pool, dunlin_error *error)
 {
     const dn_stack *stack = job->stack;
-    int32_t *orders = job->arrays[DN_STACK_ORDER];
-    float *roundings = job->arrays[DN_STACK_ROUNDING];
-    for (size_t i = 0; i < stack->list.count; i++) {
-        const dn_weight *weight = dn_listed_weight(stack->list, shard, i);
-        if (!weight->rows.count)
-            continue;
-        size_t member = job->part_count++;
-        DN_TRY(dn_weight_open(weight->source, weight->rows, weight->columns,
-                              &holders->setup.conversion, &job->parts[member], error));
-        const dn_weight_form *form = &job->parts[member].form;
-        if (orders)
-            pack_order(stack, form, weight->columns.count, orders + member * stack->columns);
-        if (roundings)
-            pack_rounding(&form->rounding, roundings + member * DN_ROUNDING_TERMS);
+    for (size_t piece = 0, first_row = 0; piece < stack->list.pieces; piece++) {
+        for (size_t i = 0, member = 0; i < stack->list.count; i++) {
+            const dn_weight *weight = dn_listed_weight(stack->list, shard, piece, i);
+            if (weight->rows.count)
+                DN_TRY(open_part(job, holders, weight, (destination){member++, first_row}, error));
+        }
+        first_row += stack->piece_rows[piece];
     }
     return job->part_count
                ? dn_weights_read(job->parts, job->part_count, pool, take_rows, job, error)

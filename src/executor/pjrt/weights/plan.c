@@ -12,8 +12,9 @@ typedef struct {
 
 bool dn_hold_the_same(dn_weight_list list, const dn_model *a, const dn_model *b)
 {
-    for (size_t i = 0; i < list.count; i++) {
-        const dn_weight *x = dn_listed_weight(list, a, i), *y = dn_listed_weight(list, b, i);
+    for (size_t i = 0; i < list.pieces * list.count; i++) {
+        const dn_weight *x = dn_listed_weight(list, a, i / list.count, i % list.count);
+        const dn_weight *y = dn_listed_weight(list, b, i / list.count, i % list.count);
         if (x->rows.first != y->rows.first || x->rows.count != y->rows.count ||
             x->columns.first != y->columns.first || x->columns.count != y->columns.count)
             return false;
@@ -151,7 +152,7 @@ dunlin_status dn_stack_plan(dn_stack *stack, const dn_holders *holders, dn_weigh
             continue;
         size_t members = 0;
         for (size_t i = 0; i < list.count; i++) {
-            const dn_weight *weight = dn_listed_weight(list, &holders->shards[shard], i);
+            const dn_weight *weight = dn_listed_weight(list, &holders->shards[shard], 0, i);
             if (!weight->rows.count)
                 continue;
             DN_TRY(note_member(stack, &all, &holders->setup, weight, error));
@@ -161,6 +162,7 @@ dunlin_status dn_stack_plan(dn_stack *stack, const dn_holders *holders, dn_weigh
     }
     stack->operand = choose_operand(&all, holders->setup.dtype);
     stack->columns = all.most_columns;
+    stack->piece_rows[0] = stack->rows;
     /* Experts that mix floats, FP8 and integers have only floats in common. */
     stack->is_coded = all.any_coded && !all.any_floats && !(all.any_fp8 && all.any_integers);
     if (stack->is_coded) {
@@ -173,8 +175,37 @@ dunlin_status dn_stack_plan(dn_stack *stack, const dn_holders *holders, dn_weigh
     }
     if (dn_size_product(stack->members, dn_max(stack->rows, stack->columns)) > INT32_MAX)
         return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, "%s is too large for a PJRT device",
-                       dn_listed_weight(list, holders->shards, 0)->name);
+                       dn_listed_weight(list, holders->shards, 0, 0)->name);
     return DUNLIN_OK;
+}
+
+/* An order or a rounding would be of one piece's input. */
+static bool can_merge(const dn_stack *a, const dn_stack *b)
+{
+    const dn_coding *x = &a->coding, *y = &b->coding;
+    bool same_codes = x->codes == y->codes && x->scales == y->scales && x->group == y->group &&
+                      x->has_zeros == y->has_zeros && a->offset == b->offset &&
+                      memcmp(x->table, y->table, sizeof x->table) == 0;
+    return b->list.pieces == 1 && !b->has_order && b->rounding.type == DN_ROUND_NONE &&
+           b->members && a->members == b->members && a->columns == b->columns &&
+           a->operand == b->operand && a->is_coded == b->is_coded && (!a->is_coded || same_codes);
+}
+
+void dn_stacks_merge(dn_stack *const *stacks, size_t count)
+{
+    dn_stack *first = stacks[0];
+    size_t rows = 0;
+    for (size_t i = 0; i < count; i++) {
+        rows += stacks[i]->rows;
+        if (!can_merge(first, stacks[i]) || first->members * rows > INT32_MAX)
+            return;
+    }
+    for (size_t i = 1; i < count; i++) {
+        first->list.first[first->list.pieces++] = stacks[i]->list.first[0];
+        first->piece_rows[i] = stacks[i]->rows;
+        stacks[i]->members = 0;
+    }
+    first->rows = rows;
 }
 
 static dn_hlo_shape typed_shape(const dn_stack *stack, dn_stack_array array)

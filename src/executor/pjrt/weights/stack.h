@@ -14,10 +14,13 @@ typedef struct {
     bool is_cpu;
 } dn_holders;
 
-/* Ids that lie `stride` bytes apart. A device's members are those of which it has rows. */
+enum { DN_MAX_PIECES = 3 };
+
+/* For each piece, `count` ids that lie `stride` bytes apart. A device's members are those of which
+ * it has rows. A member's pieces, such as its gate and its up matrix, lie one below the other. */
 typedef struct {
-    const dn_weight_id *first;
-    size_t count, stride;
+    const dn_weight_id *first[DN_MAX_PIECES];
+    size_t pieces, count, stride;
 } dn_weight_list;
 
 typedef enum {
@@ -43,8 +46,9 @@ enum {
 typedef struct {
     dn_weight_list list;
     size_t members, rows, columns; /* no members: no device has any of it */
-    size_t inputs;                 /* the columns before they are ordered and padded */
-    dn_hlo_type operand;           /* of its products. Floats are held in it */
+    size_t piece_rows[DN_MAX_PIECES];
+    size_t inputs;       /* the columns before they are ordered and padded */
+    dn_hlo_type operand; /* of its products. Floats are held in it */
     bool is_coded, has_order;
     bool has_table; /* nibbles stand for coding.table[code + 8] - offset */
     bool spreads;   /* members with shorter groups leave gaps, which the order fills with zeros */
@@ -65,6 +69,9 @@ typedef struct {
 /* Reads no values. */
 dunlin_status dn_stack_plan(dn_stack *stack, const dn_holders *holders, dn_weight_list list,
                             dunlin_error *error);
+/* If all have one form, the first takes the others as further pieces, and they lose their members.
+ * One product then serves for all. */
+void dn_stacks_merge(dn_stack *const *stacks, size_t count);
 /* With no axes if the stack lacks that array. */
 dn_hlo_shape dn_stack_shape(const dn_stack *stack, dn_stack_array array);
 /* What its elements stand for, also if the stack is raw. */
@@ -77,9 +84,9 @@ dunlin_status dn_stack_load(const dn_stack *stack, const dn_holders *holders, dn
 /* ---- For planning and loading ---- */
 
 static inline const dn_weight *dn_listed_weight(dn_weight_list list, const dn_model *shard,
-                                                size_t index)
+                                                size_t piece, size_t index)
 {
-    const dn_weight_id *id = (const void *)((const char *)list.first + index * list.stride);
+    const dn_weight_id *id = (const void *)((const char *)list.first[piece] + index * list.stride);
     return &shard->weights[*id];
 }
 
