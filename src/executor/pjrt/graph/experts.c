@@ -6,11 +6,32 @@
 #include <float.h>
 #include <math.h>
 
-enum { LEAST_TILE = 8, MOST_TILE = 256 };
+enum { LEAST_TILE = 8, MOST_TILE = 256, ROUTER_TILE = 16 };
 
 typedef struct {
     dn_hlo_value expert_TX, weight_TX;
 } choices;
+
+/* XLA's CPU orders an F32 product's sums by its number of rows, so there that is always the same.
+ */
+static dn_hlo_value router_logits(dn_trace *trace, const dn_experts_block *block, dn_hlo_value x_TD)
+{
+    if (!trace->graph->is_cpu)
+        return dn_emit_linear(trace, block->router, DN_NO_MEMBER, x_TD);
+    size_t T = x_TD.shape.sizes[0], padded = dn_round_up(T, ROUTER_TILE);
+    x_TD = dn_hlo_pad(x_TD, 0, padded, 0);
+    dn_hlo_value state[2];
+    state[0] = dn_hlo_full(x_TD.hlo, DN_SCALAR(DN_HLO_I32), 0);
+    state[1] = dn_hlo_full(x_TD.hlo, DN_SHAPE(DN_HLO_F32, padded, block->routing.experts), 0);
+    dn_hlo_loop loop = dn_hlo_while(state, DN_COUNT(state));
+    dn_hlo_do(dn_hlo_is(state[0], "LT", (double)padded));
+    dn_hlo_value rows = dn_hlo_rows(x_TD, state[0], ROUTER_TILE);
+    state[1] = dn_hlo_set_rows(state[1], state[0],
+                               dn_emit_linear(trace, block->router, DN_NO_MEMBER, rows));
+    state[0] = dn_hlo_with("add", state[0], ROUTER_TILE);
+    dn_hlo_end_while(loop);
+    return dn_hlo_slice(state[1], 0, 0, T);
+}
 
 static dn_hlo_value probabilities(const dn_routing *routing, dn_hlo_value logit_TE)
 {
@@ -45,8 +66,7 @@ static choices route(dn_trace *trace, const dn_experts_block *block, dn_hlo_valu
 {
     const dn_routing *routing = &block->routing;
     size_t T = x_TD.shape.sizes[0], E = routing->experts;
-    dn_hlo_value chance_TE =
-        probabilities(routing, dn_emit_linear(trace, block->router, DN_NO_MEMBER, x_TD));
+    dn_hlo_value chance_TE = probabilities(routing, router_logits(trace, block, x_TD));
     dn_hlo_value score_TE = chance_TE;
     if (block->correction_E)
         score_TE = dn_hlo_add(score_TE, dn_emit_vector(trace, block->correction_E));
