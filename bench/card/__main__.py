@@ -23,16 +23,15 @@ from workspace import BenchError, note
 Step = Callable[[Session], None]
 ROOT = Path(__file__).parents[2]
 
-# Nothing is timed in these, so they run side by side.
-UNTIMED: dict[str, Step] = {
+# Nothing is timed in these.
+SIDE_BY_SIDE: dict[str, Step] = {
     "machine": checks.describe_machine,
     "check": partial(checks.check_device, "cuda"),
-    "check-pjrt": partial(checks.check_device, "pjrt"),
     "memcheck": partial(checks.sanitize, "memcheck"),
     "racecheck": partial(checks.sanitize, "racecheck"),
 }
-# The most telling come first, in case time runs out.
-TIMED: dict[str, Step] = {
+# The most telling come first, in case time runs out, and those that compile come last.
+IN_TURN: dict[str, Step] = {
     "bits": checks.check_bits,
     "bf16": speed.time_bf16,
     "streams": speed.time_streams,
@@ -43,9 +42,10 @@ TIMED: dict[str, Step] = {
     "gpt-oss": partial(speed.time_experts, "gpt-oss-20b", GPT_OSS_20B),
     "qwen3": partial(speed.time_experts, "Qwen3-30B-A3B in FP8", QWEN3_30B_A3B),
     "pytorch": speed.time_pytorch,
+    "check-pjrt": partial(checks.check_device, "pjrt"),
     "pjrt": speed.time_pjrt,
 }
-STEPS = UNTIMED | TIMED
+STEPS = SIDE_BY_SIDE | IN_TURN
 
 
 def _step_name(text: str) -> str:
@@ -103,15 +103,15 @@ def _out_of_time(*_: object) -> None:
 
 
 def _run(names: list[str], session: Session, report: Path) -> None:
-    timed = [name for name in TIMED if name in names]
-    with ThreadPoolExecutor(len(UNTIMED) + 1) as pool:
-        if timed and timed != ["sweep"]:
+    in_turn = [name for name in IN_TURN if name in names]
+    with ThreadPoolExecutor(len(SIDE_BY_SIDE) + 1) as pool:
+        if set(in_turn) - {"sweep", "check-pjrt"}:
             pool.submit(lambda: session.llama)
-        for name in UNTIMED.keys() & names:
+        for name in SIDE_BY_SIDE.keys() & names:
             pool.submit(_take, name, session)
     # A server that hangs has no limit but this.
     signal.signal(signal.SIGALRM, _out_of_time)
-    for name in timed:
+    for name in in_turn:
         report.write_text(_report(session))
         signal.setitimer(signal.ITIMER_REAL, max(session.seconds_left(), 0) + 1)
         _take(name, session)

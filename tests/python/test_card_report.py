@@ -53,7 +53,7 @@ def test_some_steps(bundle, tmp_path):
 
 @pytest.mark.full
 def test_all_steps(bundle, tmp_path):
-    environment = emulated() | {"DUNLIN_PJRT_PLUGIN": devices.pjrt_plugin()}
+    environment = emulated() | devices.variables("pjrt")
     status, text, rows = report(bundle, tmp_path, environment=environment)
     assert status == 0, text
     assert all("compute-sanitizer" in row for row in rows if "not run" in row)

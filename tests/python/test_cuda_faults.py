@@ -1,5 +1,7 @@
 """A machine that cannot run the kernels, and kernels with mistakes planted in them."""
 
+import json
+import re
 import shutil
 import subprocess
 
@@ -7,6 +9,7 @@ import pytest
 from cli_helpers import dunlin, refusal
 from cuda_tools import EMULATOR, needs_kernels
 from paths import ROOT
+from tiny import tiny_model
 
 pytestmark = needs_kernels
 CHECK = ["check", "--device", "cuda", "--only", "attention, MLP and experts"]
@@ -110,3 +113,24 @@ def test_a_planted_mistake_fails_the_check(tmp_path, mistake):
     mutated_emulator(tmp_path, *change)
     result = dunlin(*CHECK, status=1, LD_LIBRARY_PATH=str(tmp_path))
     assert complaint in result.stdout + result.stderr
+
+
+def bench(settings, *flags, status):
+    words = ["bench", tiny_model(), "--input-len", "0", "--output-len", "1", "--json", *flags]
+    return dunlin(*words, status=status, LD_LIBRARY_PATH=str(EMULATOR), DUNLIN_EMULATOR=settings)
+
+
+@pytest.mark.parametrize("kernels", ["dn_product", "dn_attend"])
+def test_a_kernel_that_fails_its_check_at_start_is_never_used(kernels):
+    refused = bench(f"wrong_kernel={kernels}", "--device", "cuda", status=1)
+    assert refused.stdout == "" and "check" in refused.stderr
+    passed_over = bench(f"wrong_kernel={kernels}", "--device", "auto", status=0)
+    assert json.loads(passed_over.stdout)["device"] == "cpu"
+    assert "passed over cuda" in passed_over.stderr
+
+
+def test_each_rank_takes_a_gpu_of_its_own(tmp_path):
+    flags = ["--device", "cuda", "-tp", "2"]
+    bench(f"trace={tmp_path}/trace", *flags, status=0)
+    assert set(re.findall(r"^device (\d)", (tmp_path / "trace").read_text(), re.M)) == {"0", "1"}
+    assert "a GPU of its own" in bench("devices=1", *flags, status=1).stderr
