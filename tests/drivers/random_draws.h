@@ -5,6 +5,7 @@
 #include "../unit/random.h"
 #include "executor/cpu/sampling/sampler.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdio.h>
 
@@ -36,6 +37,7 @@ static void lay_out(const dn_kernels *kernels, dn_arena *arena)
 
 static size_t any_token(void)
 {
+    assert(vocabulary > 0);
     return random_size(&generator, 0, vocabulary - 1);
 }
 

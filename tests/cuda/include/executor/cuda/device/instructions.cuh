@@ -31,7 +31,7 @@ template <typename T> DN_DEVICE T *dn_shared()
 #define dn_commit_copies emu_commit_copies
 #define dn_count_in_order atomicInc
 #define dn_pin(value) (value)
-#define dn_low_twice(pair) (((pair) & 0xffffU) * 0x10001)
+#define dn_low_twice(pair) (((pair)&0xffffU) * 0x10001)
 #define dn_high_twice(pair) (((pair) >> 16) * 0x10001)
 #define dn_fast_reciprocal(x) (1 / (x))
 
