@@ -1,11 +1,11 @@
 #include "checkpoint/fingerprint.h"
 
+#include "base/digest.h"
+#include "base/environment.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "checkpoint/digest.h"
 #include "checkpoint/hub/files.h"
 #include "checkpoint/hub/names.h"
-#include "checkpoint/hub/settings.h"
 #include "checkpoint/safetensors.h"
 
 #include <dirent.h>

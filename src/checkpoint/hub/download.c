@@ -1,9 +1,9 @@
 #include "checkpoint/hub/download.h"
 
 #include "base/clock.h"
+#include "base/digest.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "checkpoint/digest.h"
 
 #include <errno.h>
 #include <fcntl.h>

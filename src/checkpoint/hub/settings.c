@@ -1,29 +1,23 @@
 #include "checkpoint/hub/settings.h"
 
+#include "base/environment.h"
 #include "base/file.h"
 #include "base/log.h"
 
 #include <ctype.h>
 #include <math.h>
-#include <pwd.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
 #include <unistd.h>
 
-enum { MAX_TOKEN_BYTES = 16384, MAX_NAME_BYTES = 256, DEFAULT_SECONDS = 20, MAX_SECONDS = 86400 };
-
-static const char *variable(const char *name)
-{
-    const char *value = getenv(name);
-    return value && *value ? value : NULL;
-}
+enum { MAX_TOKEN_BYTES = 16384, DEFAULT_SECONDS = 20, MAX_SECONDS = 86400 };
 
 const char *dn_hub_variable(const char *name, const char *other_name)
 {
-    const char *value = variable(name);
-    return value ? value : variable(other_name);
+    const char *value = dn_variable(name);
+    return value ? value : dn_variable(other_name);
 }
 
 static bool is_true(const char *value)
@@ -34,73 +28,18 @@ static bool is_true(const char *value)
 
 static double seconds(const char *name)
 {
-    const char *text = variable(name);
+    const char *text = dn_variable(name);
     double value = text ? strtod(text, NULL) : 0;
     return value > 0 ? fmin(value, MAX_SECONDS) : DEFAULT_SECONDS;
-}
-
-/* The rest of `path` after a leading ~ or ~user, whose home is appended. */
-static const char *expand_user(const char *path, dn_buffer *out)
-{
-    size_t length = strcspn(path, "/");
-    char name[MAX_NAME_BYTES], strings[4096];
-    if (path[0] != '~' || length >= sizeof name)
-        return path;
-    snprintf(name, length, "%s", path + 1);
-    const char *home = *name ? NULL : variable("HOME");
-    struct passwd entry, *user = NULL;
-    if (*name)
-        getpwnam_r(name, &entry, strings, sizeof strings, &user);
-    else if (!home)
-        getpwuid_r(getuid(), &entry, strings, sizeof strings, &user);
-    home = user ? user->pw_dir : home;
-    dn_buffer_append_text(out, home ? home : "");
-    return home ? path + length : path;
-}
-
-/* The value of the $NAME or ${NAME} that `text` starts with, or NULL. */
-static const char *value_at(const char *text, size_t *length)
-{
-    static const char word[] = "ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz0123456789_";
-    if (text[0] != '$')
-        return NULL;
-    size_t braces = text[1] == '{', letters = strspn(text + 1 + braces, word);
-    char name[MAX_NAME_BYTES];
-    *length = 1 + letters + 2 * braces;
-    if (letters == 0 || letters >= sizeof name || (braces && text[2 + letters] != '}'))
-        return NULL;
-    snprintf(name, letters + 1, "%s", text + 1 + braces);
-    return getenv(name);
-}
-
-/* Container files and units pass ~ and variables on as they are. One that is not set stays. */
-static char *expand(const char *path, const char *suffix)
-{
-    dn_buffer out = {0};
-    for (const char *at = expand_user(path, &out); *at;) {
-        size_t length;
-        const char *value = value_at(at, &length);
-        dn_buffer_append(&out, value ? value : at, value ? strlen(value) : 1);
-        at += value ? length : 1;
-    }
-    char *expanded = out.failed ? NULL : dn_format("%s%s", out.data ? out.data : "", suffix);
-    dn_buffer_free(&out);
-    return expanded;
-}
-
-char *dn_in_user_cache(const char *name)
-{
-    const char *caches = variable("XDG_CACHE_HOME");
-    return expand(caches ? caches : "~/.cache", name);
 }
 
 /* The path `chosen`, or else `name` in the Hugging Face home folder. */
 static char *chosen_or_in_home(const char *chosen, const char *name)
 {
     if (chosen)
-        return expand(chosen, "");
-    const char *home = variable("HF_HOME");
-    char *folder = home ? expand(home, "") : dn_in_user_cache("/huggingface");
+        return dn_expand_path(chosen, "");
+    const char *home = dn_variable("HF_HOME");
+    char *folder = home ? dn_expand_path(home, "") : dn_in_user_cache("/huggingface");
     char *path = folder ? dn_format("%s/%s", folder, name) : NULL;
     free(folder);
     return path;
@@ -128,7 +67,7 @@ static dunlin_status set_token(dn_hub_settings *settings, const char *text, cons
 
 static dunlin_status read_token_file(dn_hub_settings *settings, dunlin_error *error)
 {
-    char *path = chosen_or_in_home(variable("HF_TOKEN_PATH"), "token");
+    char *path = chosen_or_in_home(dn_variable("HF_TOKEN_PATH"), "token");
     if (!path)
         return dn_fail_memory(error);
     dn_buffer text = {0};
@@ -148,10 +87,10 @@ static dunlin_status read_token(const char *given, dn_hub_settings *settings, du
     static const char *const names[] = {"HF_TOKEN", "HUGGING_FACE_HUB_TOKEN"};
     if (given && *given)
         return set_token(settings, given, "the options", error);
-    if (is_true(variable("HF_HUB_DISABLE_IMPLICIT_TOKEN")))
+    if (is_true(dn_variable("HF_HUB_DISABLE_IMPLICIT_TOKEN")))
         return DUNLIN_OK;
     for (size_t i = 0; i < DN_COUNT(names); i++) {
-        const char *value = variable(names[i]);
+        const char *value = dn_variable(names[i]);
         if (value)
             return set_token(settings, value, names[i], error);
     }
@@ -164,7 +103,7 @@ dunlin_status dn_hub_settings_read(const dn_hub_options *options, dn_hub_setting
     const char *root = options->download_dir && *options->download_dir
                            ? options->download_dir
                            : dn_hub_variable("HF_HUB_CACHE", "HUGGINGFACE_HUB_CACHE");
-    const char *endpoint = variable("HF_ENDPOINT");
+    const char *endpoint = dn_variable("HF_ENDPOINT");
     *settings = (dn_hub_settings){
         .cache_root = chosen_or_in_home(root, "hub"),
         .endpoint = strdup(endpoint ? endpoint : "https://huggingface.co"),

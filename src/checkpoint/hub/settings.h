@@ -19,10 +19,6 @@ dunlin_status dn_hub_settings_read(const dn_hub_options *options, dn_hub_setting
                                    dunlin_error *error);
 void dn_hub_settings_free(dn_hub_settings *settings);
 
-/* A path to free() in $XDG_CACHE_HOME or ~/.cache, or NULL when out of memory. `name` starts with a
- * slash. */
-char *dn_in_user_cache(const char *name);
-
 /* The first of two environment variables that is set and not empty, or NULL. */
 const char *dn_hub_variable(const char *name, const char *other_name);
 

@@ -2,8 +2,8 @@
 #ifndef DUNLIN_SERVER_BATCH_INPUT_H
 #define DUNLIN_SERVER_BATCH_INPUT_H
 
+#include "base/digest.h"
 #include "base/json.h"
-#include "checkpoint/digest.h"
 
 typedef struct {
     const char *text; /* without the white space around it */

@@ -1,9 +1,9 @@
 /* A file is named by its key. It holds a digest of the key and the bytes, and then the bytes. */
 #include "executor/pjrt/plugin/disk_cache.h"
 
+#include "base/environment.h"
 #include "base/file.h"
 #include "base/log.h"
-#include "checkpoint/hub/settings.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -33,9 +33,9 @@ static const char *fault_of(char *folder)
 
 dn_disk_cache dn_disk_cache_open(void)
 {
-    const char *root = getenv("DUNLIN_CACHE");
-    dn_disk_cache cache = {root && *root ? dn_format("%s/executables/", root)
-                                         : dn_in_user_cache("/dunlin/executables/")};
+    const char *root = dn_variable("DUNLIN_CACHE");
+    dn_disk_cache cache = {root ? dn_expand_path(root, "/executables/")
+                                : dn_in_user_cache("/dunlin/executables/")};
     const char *fault = cache.folder ? fault_of(cache.folder) : NULL;
     if (fault) {
         dn_log(DUNLIN_LOG_WARNING,

@@ -5,7 +5,7 @@
 #define DUNLIN_EXECUTOR_PJRT_PLUGIN_DISK_CACHE_H
 
 #include "base/buffer.h"
-#include "checkpoint/digest.h"
+#include "base/digest.h"
 
 typedef struct {
     char *folder; /* NULL: there is no cache */

@@ -1,6 +1,6 @@
 /* Checksums of text and of files, in hexadecimal. */
-#ifndef DUNLIN_CHECKPOINT_DIGEST_H
-#define DUNLIN_CHECKPOINT_DIGEST_H
+#ifndef DUNLIN_BASE_DIGEST_H
+#define DUNLIN_BASE_DIGEST_H
 
 #include "base/error.h"
 

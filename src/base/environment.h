@@ -1,0 +1,15 @@
+/* Environment variables, and the folders that they name. */
+#ifndef DUNLIN_BASE_ENVIRONMENT_H
+#define DUNLIN_BASE_ENVIRONMENT_H
+
+/* NULL if it is not set, or empty. */
+const char *dn_variable(const char *name);
+
+/* These give a path to free(), or NULL when out of memory. */
+
+/* Container files and units pass ~ and variables on as they are. One that is not set stays. */
+char *dn_expand_path(const char *path, const char *suffix);
+/* In $XDG_CACHE_HOME or ~/.cache. `name` starts with a slash. */
+char *dn_in_user_cache(const char *name);
+
+#endif
