@@ -34,9 +34,10 @@ static dunlin_status attach(const dn_device_request *request, dn_device **device
 {
     char variable[16];
     snprintf(variable, sizeof variable, "FAKE_%s", request->name);
-    if (!getenv(variable))
+    const char *word = getenv(variable);
+    if (!word)
         return dn_fail(error, DUNLIN_ERROR_NOT_FOUND, "there is no fake %s", request->name);
-    fault = getenv(variable);
+    fault = word;
     if (has("locked"))
         return dn_fail(error, DUNLIN_ERROR_IO, "the fake %s is locked", request->name);
     DN_TRY(dn_cpu_executor.attach(request, device, error));
@@ -83,13 +84,19 @@ static dunlin_status launch(dn_executor *executor, dn_which_model model, const d
 static dunlin_status start_draws(dn_executor *executor, dn_ticket ticket, size_t replica,
                                  const dn_draw *draws, size_t count, dunlin_error *error)
 {
-    static dn_draw changed[64];
-    for (size_t i = 0; has("draws") && i < count; i++) {
+    dn_draw *changed = calloc(count + 1, sizeof *changed);
+    if (!changed)
+        return dn_fail_memory(error);
+    for (size_t i = 0; i < count; i++) {
         changed[i] = draws[i];
-        changed[i].top_k = draws[i].top_p < 1 ? draws[i].top_k : 0;
+        if (has("draws") && draws[i].top_p == 1)
+            changed[i].top_k = 0;
     }
-    return dn_cpu_executor.start_draws(executor, ticket, replica, has("draws") ? changed : draws,
-                                       count, error);
+    /* The CPU has drawn when this returns. */
+    dunlin_status status =
+        dn_cpu_executor.start_draws(executor, ticket, replica, changed, count, error);
+    free(changed);
+    return status;
 }
 
 static dunlin_status read_logits(dn_executor *executor, dn_ticket ticket, size_t replica,

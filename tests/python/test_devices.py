@@ -8,6 +8,7 @@ import os
 import re
 import subprocess
 import sys
+from glob import glob
 
 import devices
 import pytest
@@ -19,6 +20,7 @@ from tiny import FAMILIES, tiny_model
 
 FAKED = driver("dunlin_on_fake_devices")
 ACCELERATORS = [pytest.param(name, marks=pytest.mark.device(name)) for name in devices.DEVICES[1:]]
+HAS_ACCELERATOR = any(glob(f"/dev/{name}") for name in ("nvidia*", "kfd", "accel*", "vfio/[0-9]*"))
 on_fakes = pytest.mark.device("cpu")
 
 
@@ -162,6 +164,20 @@ dunlin.LLM({str(reciter)!r}, device="pjrt", pjrt_plugin=pathlib.Path("/absent/pl
     variables = os.environ | BINDING_VARIABLES
     done = subprocess.run([sys.executable, "-c", script], env=variables, capture_output=True)
     assert b"line 3" in done.stderr and b"/absent/plugin.so" in done.stderr.splitlines()[-1]
+
+
+@pytest.mark.device("cuda")
+def test_auto_takes_a_gpu(reciter):
+    result = dunlin("run", reciter, "u", "--device=auto", **devices.variables("cuda"))
+    assert result.stdout == "vwxyz\n" and "(device cuda, the best one here)" in result.stderr
+
+
+@pytest.mark.device("pjrt")
+@pytest.mark.skipif(HAS_ACCELERATOR, reason="auto would meet this machine's accelerator")
+def test_auto_never_takes_the_plug_in_for_the_cpu(reciter):
+    words = ["inspect", reciter, "--json", "--pjrt-plugin", devices.pjrt_plugin()]
+    assert json.loads(dunlin(*words).stdout)["device"] == "pjrt"
+    assert json.loads(dunlin(*words, "--device=auto").stdout)["device"] == "cpu"
 
 
 # The opening check

@@ -80,18 +80,20 @@ dunlin_status dn_check_draws(dn_executor *executor, dn_ticket ticket, const dn_m
     static const float nudges[] = {1, 1 - 1e-4F, 1 + 1e-4F};
     size_t kinds = miniature->spec.target ? 2 : DN_COUNT(KINDS);
     for (size_t first = 0; first < kinds; first += rows.count) {
-        dn_draw draws[DN_COUNT(KINDS)];
-        dn_drawn found[DN_COUNT(KINDS)];
-        dunlin_logprob tops[DN_COUNT(KINDS)][TOP];
+        struct {
+            dn_draw draws[DN_COUNT(KINDS)];
+            dn_drawn found[DN_COUNT(KINDS)];
+            dunlin_logprob tops[DN_COUNT(KINDS)][TOP];
+        } set;
         size_t count = dn_min(kinds - first, rows.count);
         for (size_t i = 0; i < count; i++)
-            draws[i] = draw_of(first + i, rows.first + i, tops[i]);
-        DN_TRY(executor->kind->start_draws(executor, ticket, 0, draws, count, error));
-        DN_TRY(executor->kind->finish_draws(executor, ticket, 0, found, error));
+            set.draws[i] = draw_of(first + i, rows.first + i, set.tops[i]);
+        DN_TRY(executor->kind->start_draws(executor, ticket, 0, set.draws, count, error));
+        DN_TRY(executor->kind->finish_draws(executor, ticket, 0, set.found, error));
         for (size_t i = 0; i < count; i++) {
             size_t tried = 0;
             while (tried < DN_COUNT(nudges) &&
-                   !is_specified(draws[i], found[i], &miniature->model,
+                   !is_specified(set.draws[i], set.found[i], &miniature->model,
                                  logits + i * DN_MINIATURE_VOCAB, nudges[tried]))
                 tried++;
             if (tried == DN_COUNT(nudges) && !*wrong)

@@ -305,10 +305,9 @@ static void shrink_ends(builder *b)
     shrink_norm(b, &model->final_norm, model->width);
 }
 
-static void shrink_features(builder *b, const dn_model *whole_target)
+static void shrink_features(builder *b, const dn_model *whole_target, const dn_model *target)
 {
     dn_features *features = &b->out->model.features;
-    const dn_model *target = b->out->spec.target->model;
     size_t width = features->tap_width = target->width;
     for (size_t i = 0; i < features->tap_count; i++) {
         bool at_end = features->tap_layers[i] == whole_target->layer_count;
@@ -379,7 +378,7 @@ dunlin_status dn_miniatures_make(const dn_model_setup patterns[DN_MODELS], size_
                        (which == DN_DRAFT || !taps_the_end(patterns[DN_DRAFT].model, target));
         shrink_model(&b);
         if (out->model.features.tap_count)
-            shrink_features(&b, target);
+            shrink_features(&b, target, &miniatures[DN_TARGET]->model);
         DN_TRY(b.status);
     }
     return DUNLIN_OK;

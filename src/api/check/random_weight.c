@@ -141,10 +141,9 @@ static void undo_order_and_rotation(const dn_weight_form *form, float *values_C,
 static bool allocate(dn_random_weight *weight, arrays *to)
 {
     size_t R = weight->form.rows, C = weight->form.columns, G = weight->form.groups;
-    weight->memory = calloc(2 * R * C + 2 * R * G + R + 2 * C, sizeof(float));
-    if (!weight->memory)
+    weight->values_RC = calloc(2 * R * C + 2 * R * G + R + 2 * C, sizeof(float));
+    if (!weight->values_RC)
         return false;
-    weight->values_RC = (void *)weight->memory;
     to->factors = weight->values_RC + R * C;
     to->row_C = to->factors + R;
     to->order = (void *)(to->row_C + C);
@@ -187,5 +186,5 @@ dunlin_status dn_random_weight_make(dn_random_weight *weight, dn_weight_recipe r
 
 void dn_random_weight_free(dn_random_weight *weight)
 {
-    free(weight->memory);
+    free(weight->values_RC);
 }

@@ -15,10 +15,9 @@ typedef struct {
 
 typedef struct {
     dn_weight_source source;
-    float *values_RC; /* with any order and rotation undone */
+    float *values_RC; /* with any order and rotation undone. The other arrays lie behind it */
     dn_weight_form form;
     dn_weight_rows rows;
-    char *memory;
 } dn_random_weight;
 
 /* It must not move afterwards. Free it also after a failure. */
