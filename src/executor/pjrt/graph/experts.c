@@ -62,27 +62,6 @@ static dn_hlo_value drop_weak_clusters(const dn_routing *routing, dn_hlo_value s
     return dn_hlo_reshape(dn_hlo_where(is_kept, scores, -INFINITY), DN_SIZES(T, routing->experts));
 }
 
-/* XLA's CPU splits an F32 product among threads by its shape, which changes the order of its sums.
- * So there a router always takes the same number of tokens at a time. */
-static dn_hlo_value router_logits(dn_trace *trace, const dn_experts_block *block, dn_hlo_value x_TD)
-{
-    if (!trace->graph->is_cpu)
-        return dn_emit_linear(trace, block->router, DN_NO_MEMBER, x_TD);
-    size_t T = x_TD.shape.sizes[0], padded = dn_round_up(T, LEAST_TILE);
-    x_TD = dn_hlo_pad(x_TD, 0, padded, 0);
-    dn_hlo_value state[2];
-    state[0] = dn_hlo_full(x_TD.hlo, DN_SCALAR(DN_HLO_I32), 0);
-    state[1] = dn_hlo_full(x_TD.hlo, DN_SHAPE(DN_HLO_F32, padded, block->routing.experts), 0);
-    dn_hlo_loop loop = dn_hlo_while(state, DN_COUNT(state));
-    dn_hlo_do(dn_hlo_is(state[0], "LT", (double)padded));
-    dn_hlo_value tile = dn_hlo_rows(x_TD, state[0], LEAST_TILE);
-    state[1] = dn_hlo_set_rows(state[1], state[0],
-                               dn_emit_linear(trace, block->router, DN_NO_MEMBER, tile));
-    state[0] = dn_hlo_with("add", state[0], LEAST_TILE);
-    dn_hlo_end_while(loop);
-    return dn_hlo_slice(state[1], 0, 0, T);
-}
-
 static choices route(dn_trace *trace, const dn_experts_block *block, dn_hlo_value x_TD)
 {
     const dn_routing *routing = &block->routing;
