@@ -120,6 +120,7 @@ BAD = {
     "dense": lambda rows: text(saved(rows.to_sparse())),
     "saved object": lambda rows: text(saved({"rows": rows})),
     "plain": lambda rows: text(saved(torch._neg_view(rows))),
+    "directory is larger": lambda rows: text(saved([rows[0] + n for n in range(5000)])),
     "shape": lambda rows: text(saved(rows[0])),
     "at least one token": lambda rows: text(saved(rows[:0])),
     "hidden size is 3": lambda rows: text(saved(rows[:, :3])),

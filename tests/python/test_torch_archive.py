@@ -126,3 +126,20 @@ def test_damaged_archives(tmp_path):
         assert words in refusal(tmp_path)
     torch.save(state(), path, _use_new_zipfile_serialization=False)
     assert "a bare pickle" in refusal(tmp_path)
+
+
+def test_what_would_keep_libzip_busy_is_refused(tmp_path):
+    path = tmp_path / ARCHIVE
+    torch.save(state(), path)
+    with zipfile.ZipFile(path, "a") as archive:
+        archive.comment = b"PK\5\6" * 5 + bytes(30)
+    assert "damaged" in refusal(tmp_path)
+    with zipfile.ZipFile(path, "w") as archive:
+        for number in range(2100):
+            archive.writestr(f"{number:01000}", "")
+    assert "directory is larger than the limit of 2097152 bytes" in refusal(tmp_path)
+
+
+def test_thousands_of_tensors(tmp_path):
+    torch.save({f"t{number}": torch.zeros(1) for number in range(3000)}, tmp_path / ARCHIVE)
+    assert "t2999" in listing(tmp_path)

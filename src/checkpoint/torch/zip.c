@@ -3,11 +3,15 @@
 #include "base/numbers.h"
 
 #include <errno.h>
+#include <stdlib.h>
 #include <string.h>
 #include <unistd.h>
 #include <zip.h>
 
-enum { MAX_DIRECTORY_BYTES = 64 << 20 };
+/* libzip's time grows with the square of the names that share a hash, and it reads a directory for
+ * each end record that it finds in the archive's tail. So both are bounded. */
+enum { MAX_FILE_DIRECTORY_BYTES = 2 << 20, MAX_MEMORY_DIRECTORY_BYTES = 256 << 10 };
+enum { MOST_END_RECORDS = 4, TAIL_BYTES = 65 << 10 };
 
 static bool is_inside(dn_zip_source source, uint64_t offset, uint64_t size)
 {
@@ -38,6 +42,25 @@ static dunlin_status fail_damaged(int code, dunlin_error *error)
                : dn_fail(error, DUNLIN_ERROR_INVALID, "the zip archive is cut short or damaged");
 }
 
+static size_t directory_limit(dn_zip_source source)
+{
+    return source.bytes ? MAX_MEMORY_DIRECTORY_BYTES : MAX_FILE_DIRECTORY_BYTES;
+}
+
+static dunlin_status check_tail(dn_zip_source source, dunlin_error *error)
+{
+    static const char END_RECORD[] = {'P', 'K', 5, 6};
+    size_t size = dn_min(source.size, TAIL_BYTES), ends = 0;
+    char *tail = malloc(size);
+    if (!tail)
+        return dn_fail_memory(error);
+    bool read = dn_zip_read(source, source.size - size, size, tail);
+    for (size_t i = 0; read && i + sizeof END_RECORD <= size; i++)
+        ends += memcmp(tail + i, END_RECORD, sizeof END_RECORD) == 0;
+    free(tail);
+    return read && ends <= MOST_END_RECORDS ? DUNLIN_OK : fail_damaged(ZIP_ER_INCONS, error);
+}
+
 /* libzip reads through this, which bounds what it takes in and shows where it is. */
 static zip_int64_t serve_libzip(void *context, void *data, zip_uint64_t length,
                                 zip_source_cmd_t command)
@@ -48,7 +71,7 @@ static zip_int64_t serve_libzip(void *context, void *data, zip_uint64_t length,
     case ZIP_SOURCE_READ:
         length = dn_min(length, zip->source.size - zip->position);
         zip->bytes_read += length;
-        if (zip->bytes_read > MAX_DIRECTORY_BYTES ||
+        if ((!zip->archive && zip->bytes_read > directory_limit(zip->source)) ||
             !dn_zip_read(zip->source, zip->position, length, data))
             return -1;
         zip->position += length;
@@ -78,6 +101,7 @@ dunlin_status dn_zip_open(dn_zip_source source, dn_zip *zip, dunlin_error *error
     char start[2];
     if (!dn_zip_read(source, 0, sizeof start, start) || memcmp(start, "PK", sizeof start) != 0)
         return dn_fail(error, DUNLIN_ERROR_INVALID, "not a zip archive");
+    DN_TRY(check_tail(source, error));
     zip_source_t *stream = zip_source_function_create(serve_libzip, zip, NULL);
     if (!stream)
         return dn_fail_memory(error);
@@ -86,10 +110,10 @@ dunlin_status dn_zip_open(dn_zip_source source, dn_zip *zip, dunlin_error *error
     if (zip->archive)
         return DUNLIN_OK;
     zip_source_free(stream);
-    if (zip->bytes_read > MAX_DIRECTORY_BYTES)
+    if (zip->bytes_read > directory_limit(source))
         return dn_fail(error, DUNLIN_ERROR_INVALID,
-                       "the zip archive's directory is larger than the limit of %d bytes",
-                       MAX_DIRECTORY_BYTES);
+                       "the zip archive's directory is larger than the limit of %zu bytes",
+                       directory_limit(source));
     return fail_damaged(zip_error_code_zip(&failure), error);
 }
 

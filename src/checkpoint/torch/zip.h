@@ -6,7 +6,7 @@
 #include "base/error.h"
 
 typedef struct {
-    const uint8_t *bytes; /* NULL for a file */
+    const uint8_t *bytes; /* NULL for a file. An archive in memory may have only a few members */
     int fd;
     size_t size;
 } dn_zip_source;
