@@ -157,7 +157,7 @@ def test_the_cache_takes_what_gpu_memory_utilization_leaves(emulate):
     for share in (0.5, 1.0):
         [result] = run(tiny_model(), [seeded([5], 1)], gpu_memory_utilization=share, **PLAIN)
         sizes[share] = result.stats["model"]["kv_cache_bytes"] / 2**20
-    assert sizes[0.5] < 100 and sizes[1.0] - sizes[0.5] == pytest.approx(100, abs=0.1)
+    assert sizes[0.5] < 100 and sizes[1.0] - sizes[0.5] == pytest.approx(96, abs=0.1)
 
 
 def refused(*flags, settings=""):
@@ -168,7 +168,7 @@ def refused(*flags, settings=""):
 def test_too_little_memory_names_the_sizes_and_a_remedy():
     large = ["--load-format", "dummy", "--hf-overrides.intermediate_size", "200000"]
     message = refused(*large, settings="taken_mb=924")
-    assert re.search(r"needs \d\.\d+ GB .* but 0\.10 GB is available on the device cuda", message)
+    assert re.search(r"needs \d\.\d+ GB .* but 0\.08 GB is available on the device cuda", message)
     assert "stop other programs" in message
 
 

@@ -42,11 +42,18 @@ static void test_the_pool_takes_what_the_share_leaves(void **state)
     assert_int_equal(plan.idle_pages, plan.executor.pages);
     assert_int_equal(fit(16 * GB, 79 * GB, (dn_options){.memory_share = 0.5}).executor.pages,
                      23000);
-    assert_int_equal(fit(16 * GB, 30 * GB, (dn_options){0}).executor.pages, 13000);
     dn_options sized = {.memory_share = 0.5, .kv_cache_bytes = 60 * GB};
     plan = fit(16 * GB, 79 * GB, sized);
     assert_int_equal(plan.shortage.status, DUNLIN_OK);
     assert_int_equal(plan.executor.pages, 60000);
+}
+
+static void test_the_pool_never_takes_the_last_free_bytes(void **state)
+{
+    (void)state;
+    assert_int_equal(fit(16 * GB, 30 * GB, (dn_options){0}).executor.pages, 13000 - 1600);
+    assert_int_equal(fit(16 * GB, 79 * GB, (dn_options){.memory_share = 1}).executor.pages,
+                     62000 - 1600);
 }
 
 static void test_a_tight_fit_shortens_the_step_and_the_context(void **state)
@@ -64,20 +71,23 @@ static void test_a_shortage_names_the_device_and_the_limit(void **state)
     assert_string_equal(fit(75 * GB, 79 * GB, (dn_options){0}).shortage.message,
                         "the model needs 76.00 GB of memory (75.00 GB of weights), but 72.00 GB is "
                         "available on the device cuda (Big Card) under gpu_memory_utilization; "
-                        "stop other programs on it, or set quantization or tensor_parallel_size");
+                        "raise that, or set quantization or tensor_parallel_size");
+    assert_non_null(strstr(fit(75 * GB, 40 * GB, (dn_options){0}).shortage.message,
+                           "(Big Card); stop other programs on it"));
     dunlin_error shortage = fit(16 * GB, 20 * GB, (dn_options){.kv_cache_bytes = 4 * GB}).shortage;
     assert_string_equal(shortage.message,
-                        "kv_cache_memory_bytes is 4.00 GB, but 3.00 GB is "
+                        "kv_cache_memory_bytes is 4.00 GB, but 1.40 GB is "
                         "available beside the model on the device cuda (Big Card)");
     shortage = fit(16 * GB, 20 * GB, (dn_options){.max_model_len = 100000}).shortage;
     assert_string_equal(shortage.field, "max_model_len");
-    assert_non_null(strstr(shortage.message, "(Big Card), which holds 96000 tokens"));
+    assert_non_null(strstr(shortage.message, "(Big Card), which holds 44800 tokens"));
 }
 
 int main(void)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_the_pool_takes_what_the_share_leaves),
+        cmocka_unit_test(test_the_pool_never_takes_the_last_free_bytes),
         cmocka_unit_test(test_a_tight_fit_shortens_the_step_and_the_context),
         cmocka_unit_test(test_a_shortage_names_the_device_and_the_limit),
     };

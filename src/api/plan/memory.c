@@ -9,12 +9,11 @@ enum {
     HEAP_ADDRESSES = 64 << 20,   /* that malloc reserves for each thread */
     HEAP_SHARE = 4,              /* and such heaps may take a quarter of the spare addresses */
     IDLE_SHARE = 10,             /* idle prefixes keep a tenth of the host's memory by default */
-    RESERVE_SHARE = 10           /* and the default pool leaves a tenth of what is free to others */
+    RESERVE_SHARE = 10,          /* and the default pool leaves a tenth of what is free to others */
+    DRIVER_SHARE = 50            /* of an accelerator, for the code and graphs that come later */
 };
 static const double ACCELERATOR_SHARE = 0.9;
 static const char SHARE_OPTION[] = "gpu_memory_utilization";
-static const char ACCELERATOR_REMEDY[] =
-    "; stop other programs on it, or set quantization or tensor_parallel_size";
 
 /* What one device can have. */
 typedef struct {
@@ -99,8 +98,9 @@ static budget accelerator_budget(const dn_device *device, const dn_options *opti
 {
     double share = options->memory_share > 0 ? options->memory_share : ACCELERATOR_SHARE;
     size_t allowed = (size_t)(share * (double)device->memory_bytes);
-    bool is_capped = !options->kv_cache_bytes && allowed < device->free_bytes;
-    return (budget){device->memory_bytes, is_capped ? allowed : device->free_bytes,
+    size_t usable = less(device->free_bytes, device->memory_bytes / DRIVER_SHARE);
+    bool is_capped = !options->kv_cache_bytes && allowed < usable;
+    return (budget){device->memory_bytes, is_capped ? allowed : usable,
                     is_capped ? SHARE_OPTION : NULL, 1};
 }
 
@@ -126,6 +126,14 @@ static size_t room_for_pool(dn_plan *plan, const dn_options *options, budget mem
                   (addresses - dn_min(REQUEST_ADDRESSES, addresses / 2)) / memory.sharers);
 }
 
+static const char *remedy_for(const dn_device *device, budget memory)
+{
+    return device->is_host ? ""
+           : memory.limit
+               ? "; raise that, or set quantization or tensor_parallel_size"
+               : "; stop other programs on it, or set quantization or tensor_parallel_size";
+}
+
 static void note_shortage(dn_plan *plan, const dn_options *options, budget memory, size_t fixed,
                           size_t pool)
 {
@@ -143,7 +151,7 @@ static void note_shortage(dn_plan *plan, const dn_options *options, budget memor
             &plan->shortage, DUNLIN_ERROR_MEMORY, NULL,
             "the model needs %.2f GB of memory (%.2f GB of weights), but %.2f GB is available%s%s",
             gigabytes(fixed), gigabytes(dn_plan_weight_bytes(plan)), gigabytes(available), where,
-            device->is_host ? "" : ACCELERATOR_REMEDY);
+            remedy_for(device, memory));
     else if (pool > available - fixed)
         dn_error_set(
             &plan->shortage, DUNLIN_ERROR_MEMORY, "kv_cache_memory_bytes",
