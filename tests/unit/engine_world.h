@@ -25,6 +25,7 @@ static const char *const OPTIONS[] = {
     "\"temperature\":0.4,\"structured_outputs\":{\"regex\":\"([0-7]{9}[A-C]){4}\"},\"n\":2",
     "\"temperature\":0,\"structured_outputs\":{\"regex\":\"[0-7]{12}\"},\"min_tokens\":20",
     "\"temperature\":0,\"prompt_logprobs\":2",
+    "\"temperature\":0.7,\"prompt_logprobs\":1,\"n\":2",
 };
 
 static dn_tokenizer *tokenizer;
@@ -238,8 +239,12 @@ static void run_crowd(world *self, uint64_t random)
         while (arrived < JOBS && one_in(&random, 2)) {
             uint64_t text = random_size(&random, 1, TEXTS);
             size_t length = random_size(&random, 1, 140), tokens = random_size(&random, 20, 80);
-            jobs[arrived] = make_job(text, length, tokens,
-                                     OPTIONS[random_size(&random, 0, DN_COUNT(OPTIONS) - 1)]);
+            const char *options = OPTIONS[random_size(&random, 0, DN_COUNT(OPTIONS) - 1)];
+            if (one_in(&random, 5) && !strstr(options, "min_tokens"))
+                tokens = random_size(&random, 0, 2);
+            else if (one_in(&random, 12)) /* which the context cuts short */
+                length = MAX_LENGTH - random_size(&random, 1, 40);
+            jobs[arrived] = make_job(text, length, tokens, options);
             requests[arrived] = create(&jobs[arrived]);
             dn_runner_add(&self->runner, requests[arrived++]);
         }
