@@ -25,6 +25,7 @@
 static const char *const CONFIGS[] = {
     PHI3 ", \"dtype\": \"float16\"}",
     PHI3 QUANTISED("\"awq\", \"bits\": 4, \"group_size\": 32, \"zero_point\": true"),
+    PHI3 QUANTISED("\"gptq\", \"bits\": 4, \"group_size\": 32"),
     GPT_OSS "}",
     GPT_OSS ", \"dtype\": \"float32\"}",
     GPT_OSS QUANTISED("\"mxfp4\""),
@@ -113,9 +114,18 @@ static void a_rectangle_has_the_values_of_the_whole(void **state)
     dn_pool_free(pool);
 }
 
-static size_t values_in(const dn_weight *weight)
+static size_t checksum_of_range(dn_range range)
 {
-    return weight->rows.count * weight->columns.count;
+    size_t sum = 0;
+    for (size_t i = range.first; i < range.first + range.count; i++)
+        sum += dn_mix(i + 1);
+    return sum;
+}
+
+/* Those of a weight's parts add up to its own only if they cover each place once. */
+static size_t checksum_of_places(const dn_weight *weight)
+{
+    return checksum_of_range(weight->rows) * checksum_of_range(weight->columns);
 }
 
 /* Two stages of `slices`, which all hold an uncut weight, and some of which share a KV head. */
@@ -130,7 +140,7 @@ static void check_shards(const dn_model *whole, size_t slices, bool whole_expert
                            &shard, NULL),
             DUNLIN_OK);
         for (size_t id = 0; id < whole->weight_count; id++)
-            held[id] += values_in(&shard.weights[id]);
+            held[id] += checksum_of_places(&shard.weights[id]);
         dn_shard_free(&shard);
     }
     for (size_t id = 1; id < whole->weight_count; id++) {
@@ -141,9 +151,8 @@ static void check_shards(const dn_model *whole, size_t slices, bool whole_expert
         else if (weight->part == DN_PART_ATTENTION && weight->rows.count == 2 * (size_t)16 &&
                  weight->axis == DN_SHARD_ROWS)
             copies = slices / 2;
-        if (held[id] != copies * values_in(weight))
-            fail_msg("the shards hold %zu of the %zu values of %s", held[id], values_in(weight),
-                     weight->name);
+        if (held[id] != copies * checksum_of_places(weight))
+            fail_msg("the shards do not hold each value of %s %zu times", weight->name, copies);
     }
     free(held);
 }
