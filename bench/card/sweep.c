@@ -32,8 +32,8 @@ static const sweep_sizes TOY = {
 typedef struct {
     const char *name;
     dn_quantize_to quantize;
-    const char *config; /* its quantization_config */
     bool is_sparse;
+    const char *config; /* its quantization_config */
 } format;
 
 static const format FORMATS[] = {
@@ -365,6 +365,7 @@ static bool sweep_format(sweep *s, const format *f, const dn_cuda_device *device
     dn_cuda_products_free(s->products);
     dn_cuda_close(s->cuda);
     dn_dummy_model_free(&dummy);
+    s->model = NULL;
     return !failed;
 }
 

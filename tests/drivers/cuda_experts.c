@@ -55,7 +55,7 @@ static void open_block(const recipe *r, dn_weight_form form)
     block->correction_E = r->has_correction ? add_vector(DN_WEIGHT_BIAS, E) : 0;
     if (r->has_ties)
         tie_experts(r->width);
-    block->experts_E = take(E, sizeof(dn_mlp));
+    block->experts_E = allocate(E, sizeof(dn_mlp));
     for (size_t e = block->held.first; e < block->held.first + block->held.count; e++)
         block->experts_E[e] = add_mlp(r, form, e, r->hidden);
     if (r->shared)
@@ -116,7 +116,7 @@ static void check_block(const recipe *r, dn_weight_form form)
     float *x = random_rows(T, D, 1);
     const float *first = run_block(r, x, T, T);
     for (size_t t = 0; t < T; t++) {
-        expected wanted[MOST_COLUMNS];
+        expected wanted[MOST_COLUMNS] = {0};
         expect_block(r, x + t * D, wanted);
         compare(first + t * D, wanted, D, tolerance(3), t);
     }

@@ -42,7 +42,7 @@ static float *project(const projection *p, const float *x, size_t count, size_t 
 static float *check_projection(const projection *p, const float *x, size_t count, double share)
 {
     float *found = project(p, x, count, count), normed[MOST_COLUMNS];
-    expected wanted[MOST_COLUMNS];
+    expected wanted[MOST_COLUMNS] = {0};
     for (size_t t = 0; t < count; t++) {
         normalize(p->norm, x + t * p->columns, p->columns, normed);
         for (size_t part = 0, row = 0; part < p->parts; part++)
@@ -250,7 +250,7 @@ static void layers(const named_form *form)
         size_t count = kind == DN_SILU ? TOKENS : 3;
         const float *x = random_rows(count, D, 1), *first = run_layer(&l, x, count, TOKENS);
         for (size_t t = 0; t < count; t++) {
-            expected wanted[MOST_COLUMNS];
+            expected wanted[MOST_COLUMNS] = {0};
             expect_layer(&l, x + t * D, wanted);
             compare(first + t * D, wanted, D, tolerance(3), t);
         }
@@ -284,7 +284,7 @@ static void heads(const named_form *form)
                                ids[i % 2], HEADS, output, R + 1);
         const float *found = rows_from_card(output, TOKENS, TOKENS + 2, output.stride);
         for (size_t at = 0; at < (size_t)TOKENS * HEADS; at++) {
-            expected wanted[MOST_COLUMNS];
+            expected wanted[MOST_COLUMNS] = {0};
             apply((dn_linear){ids[i % 2][at % HEADS]}, x + at * step, wanted);
             wanted[R] = (expected){UNTOUCHED};
             compare(found + at * (R + 1), wanted, R + 1, EXACT, at / HEADS);
@@ -326,7 +326,7 @@ static void embeddings(const named_form *form)
         dn_cuda_embed(products, tokens_on_card(DN_COUNT(ids), 8), model.embedding,
                       upload(ids, sizeof ids), FIRST_ID, stream);
         const float *found = rows_from_card(stream, DN_COUNT(ids), 8, WIDTH);
-        expected wanted[WIDTH];
+        expected wanted[WIDTH] = {0};
         for (size_t t = 0; t < DN_COUNT(ids); t++) {
             for (size_t k = 0; k < WIDTH; k++)
                 wanted[k] = (expected){ids[t] < 0 ? UNTOUCHED : 0};

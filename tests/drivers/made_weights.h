@@ -24,13 +24,13 @@ enum {
 
 static uint64_t generator = 1, digest;
 static char doing[256];
-static dunlin_error error;
+static dunlin_error failure;
 
 /* Memory lasts until close_model. */
 static void *blocks[MOST_BLOCKS];
 static size_t block_count;
 
-static inline void *take(size_t count, size_t item_bytes)
+static inline void *allocate(size_t count, size_t item_bytes)
 {
     REQUIRE(block_count < MOST_BLOCKS, "too many blocks");
     void *block = blocks[block_count++] = calloc(count + 1, item_bytes);
@@ -105,9 +105,9 @@ static dn_model_setup setup = {.activation_quant = DN_ACTIVATIONS_CHECKPOINT};
 
 dunlin_status dn_weight_open(const dn_weight_source *source, dn_range rows, dn_range columns,
                              const dn_conversion *conversion, dn_weight_part *part,
-                             dunlin_error *failure)
+                             dunlin_error *error)
 {
-    (void)rows, (void)columns, (void)conversion, (void)failure;
+    (void)rows, (void)columns, (void)conversion, (void)error;
     *part = (dn_weight_part){source->form, source};
     return DUNLIN_OK;
 }
@@ -119,9 +119,9 @@ void dn_weight_close(dn_weight_part *part)
 
 /* Last rows first, and as if by two threads. */
 dunlin_status dn_weights_read(const dn_weight_part *parts, size_t count, dn_pool *pool,
-                              dn_take_rows *take_rows, void *context, dunlin_error *failure)
+                              dn_take_rows *take, void *context, dunlin_error *error)
 {
-    (void)failure;
+    (void)error;
     for (size_t i = 0; i < count; i++) {
         const dn_weight_source *source = parts[i].source;
         const dn_weight_form *form = &source->form;
@@ -136,7 +136,7 @@ dunlin_status dn_weights_read(const dn_weight_part *parts, size_t count, dn_pool
             } else {
                 rows.floats = source->values + first * form->columns * dn_float_bytes(form->type);
             }
-            take_rows(context, piece % dn_pool_threads(pool), i, &rows);
+            take(context, piece % dn_pool_threads(pool), i, &rows);
         }
     }
     return DUNLIN_OK;
@@ -193,9 +193,9 @@ static inline void make_codes(dn_weight_source *source, float limit, bool is_nar
     size_t size = dn_scale_bytes(coding->scales),
            most = coding->codes == DN_CODES_NIBBLE ? 15 : 255;
     form->groups = dn_divide_up(C, group);
-    source->scales = take(form->rows * form->groups, sizeof(float));
-    source->zeros = take(form->rows * form->groups, 1);
-    source->factors = take(form->rows, sizeof(float));
+    source->scales = allocate(form->rows * form->groups, sizeof(float));
+    source->zeros = allocate(form->rows * form->groups, 1);
+    source->factors = allocate(form->rows, sizeof(float));
     for (size_t i = 0; i < form->rows * form->groups; i++) {
         /* A row's first scale is an ordinary one, so that its weights are normal numbers. */
         do {
@@ -229,9 +229,9 @@ static inline dn_weight_id add_weight(dn_weight_role role, dn_weight_form form, 
 {
     form.rows = rows;
     form.columns = form.order ? form.columns : inputs;
-    dn_weight_source *source = take(1, sizeof *source);
-    *source = (dn_weight_source){form, inputs, take(rows * form.columns, sizeof(float)),
-                                 .weight_RC = take(rows * form.columns, sizeof(double))};
+    dn_weight_source *source = allocate(1, sizeof *source);
+    *source = (dn_weight_source){form, inputs, allocate(rows * form.columns, sizeof(float)),
+                                 .weight_RC = allocate(rows * form.columns, sizeof(double))};
     float limit = 2 / sqrtf((float)inputs);
     /* The tensor cores get F32 weights, and uneven levels times their scales, as BF16. */
     bool is_multiplied = setup.dtype != DN_DTYPE_FLOAT32 && inputs > 1 &&
@@ -261,7 +261,7 @@ static inline dn_linear add_linear(dn_weight_form form, size_t rows, size_t inpu
 static inline dn_weight_form with_order(dn_weight_form form, size_t inputs, size_t padding)
 {
     form.columns = inputs + padding;
-    uint32_t *order = take(form.columns, sizeof *order);
+    uint32_t *order = allocate(form.columns, sizeof *order);
     for (size_t k = 0; k < form.columns; k++) {
         size_t other = random_size(&generator, 0, k);
         order[k] = order[other];
@@ -382,12 +382,12 @@ static inline void open_model(size_t width, size_t tokens)
 {
     dn_pool *pool = NULL;
     model.width = width;
-    REQUIRE(!(dn_cuda_attach(&(dn_device_request){"cuda"}, &device, &error) ||
-              dn_cuda_open((dn_cuda_device *)device, &cuda, &error) ||
-              dn_pool_create(2, &pool, &error) ||
-              dn_cuda_products_plan(&model, &setup, tokens, &products, &error) ||
-              dn_cuda_products_load(products, cuda, pool, &error)),
-            "%s", error.message);
+    REQUIRE(!(dn_cuda_attach(&(dn_device_request){"cuda"}, &device, &failure) ||
+              dn_cuda_open((dn_cuda_device *)device, &cuda, &failure) ||
+              dn_pool_create(2, &pool, &failure) ||
+              dn_cuda_products_plan(&model, &setup, tokens, &products, &failure) ||
+              dn_cuda_products_load(products, cuda, pool, &failure)),
+            "%s", failure.message);
     dn_pool_free(pool);
 }
 
@@ -418,7 +418,7 @@ static inline dn_cuda_rows rows_on_card(const float *x, size_t count, size_t mos
                                         size_t stride, dn_float_type type)
 {
     size_t size = dn_float_bytes(type);
-    uint8_t *host = take(most * stride, size);
+    uint8_t *host = allocate(most * stride, size);
     for (size_t i = 0; i < most * stride; i++) {
         size_t t = i / stride, k = i % stride;
         float value = !x ? UNTOUCHED : t < count && k < columns ? x[t * columns + k] : NAN;
@@ -431,10 +431,10 @@ static inline dn_cuda_rows rows_on_card(const float *x, size_t count, size_t mos
 /* The first `count` rows without padding. Nothing else may have been written. */
 static inline float *rows_from_card(dn_cuda_rows rows, size_t count, size_t most, size_t columns)
 {
-    void *host = take(most * rows.stride, sizeof(float));
-    float *out = take(count * columns, sizeof *out);
+    void *host = allocate(most * rows.stride, sizeof(float));
+    float *out = allocate(count * columns, sizeof *out);
     dn_cuda_download(cuda, host, rows.at, most * rows.stride * dn_float_bytes(rows.type));
-    REQUIRE(!dn_cuda_wait(cuda, NULL, &error), "%s", error.message);
+    REQUIRE(!dn_cuda_wait(cuda, NULL, &failure), "%s", failure.message);
     for (size_t i = 0; i < most * rows.stride; i++) {
         size_t t = i / rows.stride, k = i % rows.stride;
         float value = dn_load_float(host, i, rows.type);
@@ -454,7 +454,7 @@ static inline dn_cuda_tokens tokens_on_card(size_t count, size_t most)
 /* Values that BF16 holds exactly. */
 static inline float *random_rows(size_t count, size_t columns, float limit)
 {
-    float *x = take(count * columns, sizeof *x);
+    float *x = allocate(count * columns, sizeof *x);
     for (size_t i = 0; i < count * columns; i++)
         x[i] = bf16_of(random_float(&generator, limit));
     return x;

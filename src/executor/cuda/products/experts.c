@@ -58,8 +58,7 @@ static dn_linear_set held_experts(const dn_cuda_products *products, size_t token
     dn_linear_set set = dn_cuda_members(products, block->experts_E, held, DN_MLP_LINEARS);
     set.tokens_each = dn_divide_up(pairs, E);
     set.chosen = dn_divide_up(block->routing.chosen * held, E);
-    /* The smallest bound also serves a single token. */
-    set.busy = tokens <= DN_SORT_WARPS ? set.chosen : dn_divide_up(dn_min(pairs, E) * held, E);
+    set.busy = dn_divide_up(dn_min(pairs, E) * held, E);
     set.tiles = products->scratch[DN_SCRATCH_TILES];
     set.tile_tokens = dn_expert_tile_tokens(&products->tuning, dn_cuda_device_of(products->cuda),
                                             dn_cuda_packings(products, &set), set.tokens_each);

@@ -117,7 +117,8 @@ static size_t slab_bytes(dn_packing packing)
 static size_t stage_bytes(dn_packing packing, const dn_tile_shape *tile)
 {
     const dn_packing_traits *traits = &DN_PACKINGS[packing];
-    size_t scales = (size_t)(traits->slab_columns / traits->scale_columns * traits->scale_bytes);
+    size_t scales =
+        (size_t)(traits->slab_columns / traits->scale_columns) * (size_t)traits->scale_bytes;
     return tile->tokens * (size_t)traits->slab_columns * 2 +
            tile->rows * (slab_bytes(packing) + scales);
 }

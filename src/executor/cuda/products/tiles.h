@@ -72,7 +72,7 @@ bool dn_tile_fits(const dn_cuda_device *device, dn_packing packing, dn_tile_name
                   size_t stages);
 /* A tile that fits, with the stages that suit it. */
 dn_tile_choice dn_tile_filled(const dn_cuda_device *device, const dn_product_shape *shape,
-                              dn_tile_name tile, bool splits);
+                              dn_tile_name name, bool splits);
 dn_tile_choice dn_choose_tile(const dn_cuda_tuning *tuning, const dn_cuda_device *device,
                               const dn_product_shape *shape);
 
