@@ -1,0 +1,206 @@
+"""What XLA makes of real models' programs. NVIDIA's plug-in compiles them for an H100 without one.
+
+A program's scratch holds all that it copies, so a limit on it shows that a decode step copies no
+matrix and no cache.
+"""
+
+import json
+import os
+import shutil
+import subprocess
+from functools import cache
+
+import pytest
+from devices import variables
+from paths import ROOT, driver
+
+pytestmark = pytest.mark.device("pjrt")
+TOOL_PATH = os.pathsep.join([os.environ["PATH"], "/usr/local/cuda/bin"])
+needs_ptxas = pytest.mark.skipif(
+    not shutil.which("ptxas", path=TOOL_PATH), reason="NVIDIA's plug-in needs the toolkit's ptxas"
+)
+
+MB = 10**6
+LLAMA = {
+    "architectures": ["LlamaForCausalLM"],
+    "model_type": "llama",
+    "torch_dtype": "bfloat16",
+    "num_hidden_layers": 3,
+    "hidden_size": 4096,
+    "intermediate_size": 14336,
+    "num_attention_heads": 32,
+    "num_key_value_heads": 8,
+    "vocab_size": 128256,
+    "max_position_embeddings": 131072,
+}
+QWEN = LLAMA | {
+    "architectures": ["Qwen3MoeForCausalLM"],
+    "model_type": "qwen3_moe",
+    "hidden_size": 2048,
+    "head_dim": 128,
+    "num_key_value_heads": 4,
+    "num_experts": 128,
+    "num_experts_per_tok": 8,
+    "moe_intermediate_size": 768,
+    "norm_topk_prob": True,
+    "vocab_size": 151936,
+}
+GPT_OSS = LLAMA | {
+    "architectures": ["GptOssForCausalLM"],
+    "model_type": "gpt_oss",
+    "num_hidden_layers": 4,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "sliding_window": 128,
+    "rope_scaling": {"rope_type": "yarn", "factor": 32, "original_max_position_embeddings": 4096},
+    "hidden_size": 2880,
+    "intermediate_size": 2880,
+    "head_dim": 64,
+    "num_attention_heads": 64,
+    "num_local_experts": 32,
+    "num_experts_per_tok": 4,
+    "vocab_size": 201088,
+    "quantization_config": {
+        "quant_method": "mxfp4",
+        "modules_to_not_convert": ["model.layers.*.self_attn", "model.layers.*.mlp.router"],
+    },
+}
+FP8 = {"quant_method": "fp8", "activation_scheme": "dynamic"}
+AWQ = {"quant_method": "awq", "bits": 4, "group_size": 128, "zero_point": True, "version": "gemm"}
+DEEPSEEK = LLAMA | {
+    "architectures": ["DeepseekV3ForCausalLM"],
+    "model_type": "deepseek_v3",
+    "hidden_size": 7168,
+    "intermediate_size": 18432,
+    "moe_intermediate_size": 2048,
+    "num_attention_heads": 128,
+    "num_key_value_heads": 128,
+    "q_lora_rank": 1536,
+    "kv_lora_rank": 512,
+    "qk_nope_head_dim": 128,
+    "qk_rope_head_dim": 64,
+    "v_head_dim": 128,
+    "first_k_dense_replace": 1,
+    "n_routed_experts": 256,
+    "n_shared_experts": 1,
+    "num_experts_per_tok": 8,
+    "n_group": 8,
+    "topk_group": 4,
+    "routed_scaling_factor": 2.5,
+    "vocab_size": 129280,
+    "quantization_config": FP8 | {"weight_block_size": [128, 128]},
+}
+MODELS = {
+    "llama": (LLAMA, {}),
+    "llama-fp8": (LLAMA | {"quantization_config": FP8}, {}),
+    "llama-awq": (LLAMA | {"quantization_config": AWQ}, {}),
+    "qwen3-moe": (QWEN, {}),
+    "gpt-oss": (GPT_OSS, {}),
+    "deepseek": (DEEPSEEK, {"slices": 8, "replicas": 2, "whole_experts": 1}),
+}
+KV_TYPES = {"bf16": 1, "fp8": 3, "int8": 4}
+
+
+def write_programs(config, folder, **settings):
+    """Gives the bytes of work space that are planned for. Each layer's cache has 0.5 GB or more."""
+    words = [f"{name}={value}" for name, value in settings.items()]
+    sizes = subprocess.check_output([driver("pjrt_passes"), json.dumps(config), folder, *words])
+    return int(sizes.split()[-1])
+
+
+@cache
+def nvidia_plugin():
+    return subprocess.check_output([ROOT / "scripts/pjrt-plugin", "cuda"], text=True).strip()
+
+
+def most_scratch(name, folder, target="h100", **settings):
+    """Of any program of a step, and what is planned for."""
+    config, mesh = MODELS[name]
+    planned = write_programs(config, folder, cpu=int(target != "h100"), **mesh, **settings)
+    devices = mesh.get("slices", 1) * mesh.get("replicas", 1)
+    if target == "h100":
+        plugin, environment = nvidia_plugin(), os.environ | {"PATH": TOOL_PATH, "XLA_FLAGS": ""}
+    else:
+        environment = os.environ | variables("pjrt")
+        plugin = environment["DUNLIN_PJRT_PLUGIN"]
+    command = [driver("pjrt_program"), plugin, str(devices), target]
+    programs = sorted(folder.iterdir())
+    assert len(programs) >= 4
+    sizes = [int(subprocess.check_output([*command, each], env=environment)) for each in programs]
+    return max(sizes), planned
+
+
+def cases(*rows):
+    """Those that end in "quick" are in `make test`."""
+    return [
+        pytest.param(*row[:-1])
+        if row[-1] == "quick"
+        else pytest.param(*row, marks=pytest.mark.full)
+        for row in rows
+    ]
+
+
+@needs_ptxas
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("name", "tokens", "cache_type", "most_mb"),
+    cases(
+        # For one token, less than the smallest matrix of an MLP or expert, were it in BF16.
+        ("llama", 1, "bf16", 3),
+        ("llama", 1, "int8", 3),
+        ("llama-fp8", 1, "fp8", 3),
+        ("llama-awq", 1, "bf16", 8, "quick"),
+        ("qwen3-moe", 1, "bf16", 3),
+        ("gpt-oss", 1, "bf16", 8),
+        ("deepseek", 1, "bf16", 8),
+        # Llama's MLP has 117 MB a matrix, and 16 sequences' segments of 512 keys take 34 MB.
+        ("llama", 16, "bf16", 40, "quick"),
+        ("llama-fp8", 16, "bf16", 40),
+        ("llama-awq", 16, "bf16", 75),
+        ("qwen3-moe", 16, "bf16", 24),
+        ("gpt-oss", 16, "bf16", 24, "quick"),
+        ("deepseek", 16, "bf16", 24),
+        ("llama-awq", 64, "bf16", 75),
+    ),
+)
+def test_a_decode_step_on_an_h100_copies_no_matrix_or_cache(
+    name, tokens, cache_type, most_mb, tmp_path
+):
+    scratch, _ = most_scratch(name, tmp_path, tokens=tokens, kv=KV_TYPES[cache_type])
+    assert scratch < most_mb * MB
+
+
+@needs_ptxas
+@pytest.mark.heavy
+@pytest.mark.full
+@pytest.mark.parametrize("name", MODELS)
+def test_a_long_prompt_on_an_h100_fits_the_work_space_that_is_planned(name, tmp_path):
+    scratch, planned = most_scratch(name, tmp_path, tokens=2048)
+    assert scratch < planned < 8 * scratch
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    ("name", "cache_type"), cases(("gpt-oss", "fp8", "quick"), ("qwen3-moe", "bf16"))
+)
+def test_the_cpu_plugin_widens_no_stack_of_experts_and_no_cache(name, cache_type, tmp_path):
+    scratch, _ = most_scratch(name, tmp_path, "run", tokens=2, kv=KV_TYPES[cache_type])
+    assert scratch < 12 * MB
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_layers_of_one_kind_share_a_program(name, tmp_path):
+    config, mesh = MODELS[name]
+    more = {"num_hidden_layers": 6, "layer_types": config.get("layer_types", [])[:2] * 3 or None}
+    write_programs(config | more, tmp_path, **mesh)
+    kinds = 2 if name in ("gpt-oss", "deepseek") else 1
+    assert len(list(tmp_path.glob("forward-*"))) == kinds + 2
+
+
+@pytest.mark.parametrize("name", MODELS)
+def test_float32_products_ask_for_the_highest_precision(name, tmp_path):
+    config, mesh = MODELS[name]
+    write_programs(config, tmp_path, dtype=2, kv=0, **mesh)
+    lines = [line for path in tmp_path.iterdir() for line in path.read_text().splitlines()]
+    products = [line for line in lines if "dot_general" in line]
+    assert products and all("[HIGHEST, HIGHEST]" in line for line in products)
+    assert not any("bf16" in line or "f16" in line for line in products)
