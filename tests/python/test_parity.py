@@ -141,7 +141,9 @@ def test_expanded_latents_equal_transformers_and_absorbed(name, options):
     expanded, expected = float32_answers(name, dtype="float32", mla="expanded", **options)
     absorbed, _ = float32_answers(name, dtype="float32", **options)
     assert np.abs(expanded - expected).max() < 1e-3
-    assert 0 < np.abs(expanded - absorbed).max() < 1e-3
+    assert np.abs(expanded - absorbed).max() < 1e-3
+    # PJRT absorbs the key matrices whichever way round they are held.
+    assert options["device"] == "pjrt" or not np.array_equal(expanded, absorbed)
 
 
 @pytest.mark.parametrize(

@@ -66,10 +66,10 @@ void dn_graph_footprint(const dn_pjrt_graph *graph, dn_footprint *footprint)
             footprint->token_bytes[which] += slot_bytes(own, own->pages[i].place);
         for (size_t i = 0; i < own->place_count; i++)
             per_token += slot_bytes(own, &own->places[i]);
+        if (which == DN_DRAFT && graph->reader)
+            per_token += own->model->width * sizeof(float);
         floats = dn_size_sum(floats, work_floats(graph, own));
     }
-    if (graph->reader && dn_is_first_stage(graph))
-        per_token += graph->models[DN_DRAFT].model->width * sizeof(float);
     footprint->page_bytes = per_token * DN_PAGE_TOKENS;
     footprint->work_bytes = dn_size_product(floats, sizeof(float));
 }

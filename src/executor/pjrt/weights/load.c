@@ -1,6 +1,8 @@
 /* Packs one device's share of a stack on the host, and uploads it. */
 #include "executor/pjrt/weights/stack.h"
 
+#include <assert.h>
+
 typedef struct {
     size_t member, first_row;
 } destination;
@@ -107,6 +109,7 @@ static void pack_coded(const packing *job, size_t thread, const dn_weight_form *
 {
     const dn_stack *stack = job->stack;
     const dn_coding *from = &form->coding;
+    assert(row->codes && row->factors);
     uint8_t *values = job->arrays[DN_STACK_VALUES];
     if (stack->is_raw && stack->coding.codes == DN_CODES_NIBBLE) {
         size_t half = stack->columns / 2;
@@ -127,7 +130,7 @@ static void pack_coded(const packing *job, size_t thread, const dn_weight_form *
         size_t own = group_behind(stack, form, group), at = index * stack->groups + group;
         if (own >= dn_max(form->groups, 1))
             break;
-        if (scales && from->scales == stack->coding.scales)
+        if (scales && row->scales && from->scales == stack->coding.scales)
             memcpy(scales + at * bytes, (const char *)row->scales + own * bytes, bytes);
         else if (scales)
             memcpy(scales + at * bytes, &(float){dn_load_scale(row->scales, own, from->scales)},
