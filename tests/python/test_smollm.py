@@ -1,14 +1,13 @@
 """A published model, SmolLM2-135M-Instruct, against transformers. `pytest -s` shows the figures."""
 
 import shutil
-from concurrent.futures import ThreadPoolExecutor
 from functools import cache
 
 import devices
 import numpy as np
 import pytest
 from checkpoint_files import Tensor, edit_json, read_json, read_tensors, write_tensors
-from library import request, run
+from library import request, run, run_batches
 from parity import divergences, log_softmax
 from paths import smol_folder
 from serving import Server
@@ -129,18 +128,23 @@ def test_served_through_pjrt(reference):
     with Server(model_folder(), *flags, environment=variables) as server:
         question = [{"role": "user", "content": "What is the capital of France?"}]
         answer = server.client.chat.completions.create(model="m", messages=question, temperature=0)
-
-        def scores(length, **more):
-            reply = server.client.completions.create(
-                model="m", prompt=tokens[:length], temperature=0, logprobs=1, **more
-            )
-            return reply.choices[0].logprobs.token_logprobs
-
-        prompt = scores(len(tokens), echo=True, max_tokens=0)[1:]
-        alone = scores(20, max_tokens=40)
-        with ThreadPoolExecutor(12) as pool:
-            together = list(pool.map(lambda length: scores(length, max_tokens=40), range(20, 32)))
+        echoed = server.client.completions.create(
+            model="m", prompt=tokens, logprobs=1, echo=True, max_tokens=0
+        )
+    prompt = echoed.choices[0].logprobs.token_logprobs[1:]
     error = np.abs(prompt - reference["exact"][range(len(prompt)), tokens[1:]]).max()
     print(f"largest error over {len(prompt)} log-probabilities: {error:.2e}")
     assert "Paris" in answer.choices[0].message.content and error < 1e-3
-    assert together[0] == alone
+
+
+@pytest.mark.full
+@pytest.mark.device("pjrt")
+def test_the_same_bits_in_each_bucket_of_pjrt(monkeypatch):
+    monkeypatch.setenv("XLA_FLAGS", "")
+    tokens = encode(TEXT)
+    requests = [
+        request(tokens[i : 8 * i + 9], seed=i, max_tokens=12 - i, logprobs=5) for i in range(12)
+    ]
+    options = {"device": "pjrt", "max_num_batched_tokens": 64, "enable_prefix_caching": False}
+    together, *alone = run_batches(model_folder(), [requests, *zip(requests[::3])], **options)
+    assert [result.bits() for result in together[::3]] == [result.bits() for [result] in alone]

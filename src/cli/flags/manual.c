@@ -85,6 +85,7 @@ void dn_print_manual(void)
          ".TP\n.B VLLM_API_KEY, VLLM_LOGGING_LEVEL, VLLM_CPU_KVCACHE_SPACE, "
          "VLLM_CPU_OMP_THREADS_BIND\nAs for vLLM.\n"
          ".TP\n.B DUNLIN_DEVICE, DUNLIN_PJRT_PLUGIN\nThe defaults of those two flags.\n"
+         ".TP\n.B DUNLIN_CACHE\nWhere programs that were compiled for a device are kept.\n"
          ".TP\n.B DUNLIN_ISA\nThe highest kernel tier to use, such as avx2 or portable.\n"
          ".SH EXIT STATUS\n0 for success, 1 for a failure and 2 for a usage error.\n"
          ".SH SEE ALSO\nThe full manual is installed under share/doc/dunlin.");
