@@ -123,6 +123,25 @@ def test_speculation_changes_no_bit_and_guesses_as_the_cpu(method, emulate):
     assert ours.drafts() == cpus.drafts() != {}
 
 
+@pytest.mark.full
+@pytest.mark.parametrize(
+    ("method", "name"), [("eagle3", "t2+p2"), ("mtp", "t2+p2"), ("mtp", "t2+d2+e")]
+)
+def test_several_gpus_guess_and_take_embeddings_as_the_cpu(method, name):
+    model = predicting_model() if method == "mtp" else tiny_model("qwen2")
+    config = {"method": method, "num_speculative_tokens": 2, "quantization": "none"}
+    config |= {"model": str(eagle_folder("narrow"))} if method == "eagle3" else {}
+    requests = [seeded(TOKENS[first : first + 20], 6, temperature=2) for first in (0, 20)]
+    rows = np.random.default_rng(2).standard_normal((5, 90)).tolist()
+    requests.append({"embeddings": rows, "sampling": requests[0]["sampling"]})
+    options = {**PLAIN, "speculative_config": config, "dtype": "float32"}
+    ours = run(model, requests, **options, **layout(name))
+    cpus = run(model, requests, **options | {"device": "cpu"})
+    assert [result.tokens for result in ours] == [result.tokens for result in cpus]
+    guesses = [sorted(r[0].stats["draft_log"].splitlines()) for r in (ours, cpus)]
+    assert guesses[0] == guesses[1] != []
+
+
 def test_embedded_tokens_beside_others_equal_their_ids():
     rows = read_tensors(tiny_model())["model.embed_tokens.weight"].floats()
     by_id = [seeded(TOKENS[first : first + 9], 3) for first in (0, 9, 18)]
