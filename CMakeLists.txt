@@ -1,6 +1,6 @@
 cmake_minimum_required(VERSION 3.21)
 project(dunlin VERSION 0.1.0 LANGUAGES C
-        DESCRIPTION "Runs and serves Hugging Face language models on CPUs")
+        DESCRIPTION "Runs and serves Hugging Face language models")
 
 option(DUNLIN_COMMAND "Build the dunlin command" ${PROJECT_IS_TOP_LEVEL})
 option(DUNLIN_INSTALL "Have rules to install and package" ${PROJECT_IS_TOP_LEVEL})

@@ -1,4 +1,4 @@
-/* Dunlin: runs Hugging Face language models on CPUs.
+/* Dunlin: runs Hugging Face language models.
  *
  * Options are JSON objects with vLLM's names, so that they can grow without breaking programs;
  * NULL means all defaults. docs/library.md lists the keys; any other is refused. Structs that the

@@ -1,4 +1,4 @@
-"""Runs Hugging Face language models on CPUs, with vLLM's offline interface."""
+"""Runs Hugging Face language models, with vLLM's offline interface."""
 
 from dunlin._native import version as _version
 from dunlin.inputs import TextPrompt, TokensPrompt

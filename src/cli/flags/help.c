@@ -16,7 +16,7 @@ const char *const dn_flag_titles[] = {
 
 void dn_print_overview(void)
 {
-    puts("Dunlin runs Hugging Face language models on CPUs, GPUs and TPUs.\n\n"
+    puts("Dunlin runs Hugging Face language models, GPUs and TPUs.\n\n"
          "Usage: dunlin COMMAND MODEL [FLAGS]\n\n"
          "MODEL is a folder or a hub id.\n\n"
          "Commands:");

@@ -68,7 +68,7 @@ void dn_print_manual(void)
 {
     printf(".TH DUNLIN 1 \"\" \"dunlin %s\" \"User Commands\"\n", dunlin_version());
     puts(".nh\n.ad l\n"
-         ".SH NAME\ndunlin \\- run and serve Hugging Face language models on CPUs, GPUs and TPUs\n"
+         ".SH NAME\ndunlin \\- run and serve Hugging Face language models, GPUs and TPUs\n"
          ".SH SYNOPSIS\n.B dunlin\n.I COMMAND MODEL\n.RI [ FLAGS ]\n"
          ".SH DESCRIPTION\n"
          "MODEL is a folder or a hub id. Results go to standard output, and logs and progress\n"
