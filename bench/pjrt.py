@@ -18,7 +18,7 @@ from workspace import Command, cached, call, call_for_json
 ROOT = Path(__file__).parents[1]
 JAX_VERSION = "0.10.2"
 ROUNDS, INPUT_LEN, OUTPUT_LEN = 3, 512, 64
-AT_256 = ["--depth=256", "--input-len=0", "--output-len=32"]
+AT_256 = ["--depth=256", "--input-len=0", "--output-len=32", "--max-num-batched-tokens=32"]
 SMALL_EXPERTS = DEEPSEEK_V2_LITE | {
     "num_hidden_layers": 4,
     "first_k_dense_replace": 0,
