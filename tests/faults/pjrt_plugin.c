@@ -1,11 +1,15 @@
 /* A PJRT plug-in that passes its calls on to the one at FAKE_PJRT_INNER, but for these variables:
  *
  *   FAKE_PJRT_VERSION=0.40  the version that it states
- *   FAKE_PJRT_PLATFORM=tpu  it poses as an accelerator of this platform, with FAKE_PJRT_MEMORY
- * bytes FAKE_PJRT_FAIL=WHAT     create, compile, load, upload, execute or await fails; if
- * FAKE_PJRT_WHILE names a file, only while that exists FAKE_PJRT_TRACE=FILE    gets a line for each
- * such call and each download: its name, the clock's nanoseconds at its start and end, and the
- * bytes that it reads back */
+ *   FAKE_PJRT_PLATFORM=tpu  it poses as an accelerator of this platform
+ *   FAKE_PJRT_MEMORY=N      with so many bytes
+ *   FAKE_PJRT_SCRATCH=N     the bytes of work space that it states for every program
+ *   FAKE_PJRT_STALL=1       making a client says "stalled" and never ends
+ *   FAKE_PJRT_FAIL=WHAT     create, compile, load, upload, execute or await fails
+ *   FAKE_PJRT_WHILE=FILE    but only while that exists
+ *   FAKE_PJRT_TRACE=FILE    gets a line for each such call and each download: its name, the clock's
+ *                           nanoseconds at its start and end, and the bytes that it reads back
+ */
 #include "executor/pjrt/plugin/c_api.h"
 
 #include <dlfcn.h>
@@ -36,7 +40,7 @@ static const dn_pjrt_api *inner;
 static dn_pjrt_api api;
 static failure *chosen;
 static const char *trigger, *platform;
-static int64_t memory_bytes;
+static int64_t memory_bytes, scratch_bytes;
 static int trace = -1;
 
 static long long nanoseconds(void)
@@ -126,6 +130,19 @@ static void *give_memory(void *arguments)
     return NULL;
 }
 
+static void *give_scratch(void *arguments)
+{
+    ((dn_pjrt_scratch_args *)arguments)->temp_size_in_bytes = scratch_bytes;
+    return NULL;
+}
+
+static void *stall(void *arguments)
+{
+    dprintf(STDOUT_FILENO, "stalled\n");
+    pause();
+    return on_create(arguments);
+}
+
 static void read_variables(void)
 {
     const char *version = getenv("FAKE_PJRT_VERSION"), *memory = getenv("FAKE_PJRT_MEMORY");
@@ -140,6 +157,8 @@ static void read_variables(void)
             chosen = &failures[i];
     if (trace_path)
         trace = open(trace_path, O_WRONLY | O_CREAT | O_APPEND | O_CLOEXEC, 0600);
+    const char *scratch = getenv("FAKE_PJRT_SCRATCH");
+    scratch_bytes = scratch ? strtoll(scratch, NULL, 10) : 0;
     trigger = getenv("FAKE_PJRT_WHILE");
     platform = getenv("FAKE_PJRT_PLATFORM");
     memory_bytes = memory ? strtoll(memory, NULL, 10) : 1 << 28;
@@ -165,13 +184,15 @@ const dn_pjrt_api *GetPjrtApi(void)
     api.functions[DN_PJRT_ERROR_DESTROY] = destroy_error;
     api.functions[DN_PJRT_ERROR_MESSAGE] = give_message;
     api.functions[DN_PJRT_ERROR_GET_CODE] = give_code;
-    api.functions[DN_PJRT_CLIENT_CREATE] = on_create;
+    api.functions[DN_PJRT_CLIENT_CREATE] = getenv("FAKE_PJRT_STALL") ? stall : on_create;
     api.functions[DN_PJRT_CLIENT_COMPILE] = on_compile;
     api.functions[DN_PJRT_EXECUTABLE_DESERIALIZE_AND_LOAD] = on_load;
     api.functions[DN_PJRT_CLIENT_BUFFER_FROM_HOST_BUFFER] = on_upload;
     api.functions[DN_PJRT_LOADED_EXECUTABLE_EXECUTE] = on_execute;
     api.functions[DN_PJRT_EVENT_AWAIT] = on_await;
     api.functions[DN_PJRT_BUFFER_TO_HOST_BUFFER] = on_download;
+    if (scratch_bytes)
+        api.functions[DN_PJRT_EXECUTABLE_GET_COMPILED_MEMORY_STATS] = give_scratch;
     if (platform) {
         api.functions[DN_PJRT_CLIENT_PLATFORM_NAME] = give_platform;
         api.functions[DN_PJRT_DEVICE_DESCRIPTION_KIND] = give_kind;

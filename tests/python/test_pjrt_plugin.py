@@ -3,6 +3,8 @@
 import json
 import os
 import shutil
+import signal
+import subprocess
 
 import devices
 import pytest
@@ -58,10 +60,22 @@ def test_a_plugin_whose_download_broke_off_is_named(tmp_path):
         ({"fail": "create"}, "No visible fake devices"),
         ({"fail": "upload"}, "Out of memory on the fake device"),
         ({"platform": "gpu", "memory": 100_000}, "Fake Accelerator"),
+        ({"platform": "gpu", "scratch": 10**9}, "needs 1.00 GB of work space, but 0.27 GB is left"),
     ],
 )
 def test_a_start_that_fails_names_the_cause(settings, cause):
     assert cause in failure(**faked(**settings))
+
+
+def test_a_start_that_hangs_in_the_plugin_can_be_stopped():
+    command, variables = [BUILD / "dunlin", "check"], os.environ | faked(stall=1)
+    with subprocess.Popen(command, env=variables, stdout=subprocess.PIPE) as process:
+        try:
+            assert process.stdout.readline() == b"stalled\n"
+            process.terminate()
+            assert process.wait(timeout=60) == -signal.SIGTERM
+        finally:
+            process.kill()
 
 
 def test_a_failed_compile_gives_the_compilers_words(tmp_path):
@@ -105,6 +119,45 @@ def test_libtpu_is_found_where_its_wheel_puts_it(tmp_path, variable, value, pack
     (root / "bin").mkdir()
     shutil.copy(FAKE_PLUGIN, root / packages / "libtpu/libtpu.so")
     variables = faked(platform="tpu") | {"DUNLIN_PJRT_PLUGIN": "", variable: value.format(root)}
+    assert report("--device", "tpu", **variables)["device"] == "tpu"
+
+
+def plant(packages, content=None):
+    """A libtpu, which is the fake unless it has another content."""
+    (packages / "libtpu").mkdir(parents=True)
+    path = packages / "libtpu/libtpu.so"
+    path.write_bytes(content or FAKE_PLUGIN.read_bytes())
+    return path
+
+
+@pytest.mark.parametrize("flaw", ["open file", "open folder", "owner"])
+def test_a_plugin_that_strangers_can_change_is_passed_over(tmp_path, flaw):
+    """As /tmp/bin in PATH leads to /tmp/lib. The search ends at the next place, with the fake."""
+    shared, own = tmp_path / "shared", tmp_path / "own"
+    planted = plant(shared / "lib/python3/site-packages", b"no library")
+    plant(own / "lib/python3/site-packages")
+    for root in (shared, own):
+        (root / "bin").mkdir()
+        root.chmod(0o1777)
+    if flaw != "owner":
+        (planted if flaw == "open file" else shared / "lib").chmod(0o777)
+    elif os.geteuid() == 0:
+        os.chown(shared / "lib", 12345, 12345)
+        for path in [own, *own.rglob("*")]:  # an environment that an administrator keeps
+            os.chown(path, 54321, 54321)
+    else:
+        pytest.skip("only root can give a file away")
+    places = {"PATH": f"{shared}/bin:{own}/bin", "HOME": tmp_path, "DUNLIN_PJRT_PLUGIN": ""}
+    places |= dict.fromkeys(["TPU_LIBRARY_PATH", "PYTHONPATH", "VIRTUAL_ENV", "CONDA_PREFIX"], "")
+    done = dunlin("inspect", tiny_model(), "--device", "tpu", **faked(platform="tpu") | places)
+    assert f"not loading {planted}, since other users can change it" in done.stderr
+
+
+def test_the_working_directory_supplies_no_plugin(tmp_path, monkeypatch):
+    monkeypatch.chdir(plant(tmp_path, b"no library").parents[1])
+    plant(tmp_path / "own")
+    places = {"TPU_LIBRARY_PATH": "libtpu/libtpu.so", "PYTHONPATH": f":.:{tmp_path}/own"}
+    variables = faked(platform="tpu") | places | {"DUNLIN_PJRT_PLUGIN": ""}
     assert report("--device", "tpu", **variables)["device"] == "tpu"
 
 

@@ -178,6 +178,21 @@ def test_a_long_prompt_on_an_h100_fits_the_work_space_that_is_planned(name, tmp_
     assert scratch < planned < 8 * scratch
 
 
+@needs_ptxas
+@pytest.mark.heavy
+def test_nvidias_plugin_runs_no_tool_from_the_working_directory(tmp_path):
+    for folder in ("cuda_sdk_lib/bin", "bin"):
+        (tmp_path / folder).mkdir(parents=True)
+        for tool in (tmp_path / folder / name for name in ("ptxas", "nvlink")):
+            tool.write_text("#!/bin/sh\n: > ran\n")
+            tool.chmod(0o755)
+    write_programs(LLAMA, tmp_path, tokens=1)
+    command = [driver("pjrt_program"), nvidia_plugin(), "1", "h100", "forward-0.mlir"]
+    environment = os.environ | {"PATH": TOOL_PATH, "XLA_FLAGS": ""}
+    subprocess.run(command, cwd=tmp_path, env=environment, check=True)
+    assert not (tmp_path / "ran").exists()
+
+
 @pytest.mark.heavy
 @pytest.mark.parametrize(
     ("name", "cache_type"), cases(("gpt-oss", "fp8", "quick"), ("qwen3-moe", "bf16"))

@@ -109,6 +109,21 @@ static void lay_out(dn_pjrt_state *self)
     }
 }
 
+/* The plan could only guess what the compiler would take, and a step that finds no memory would end
+ * all serving, perhaps only at the first long prompt. */
+static dunlin_status require_scratch(const dn_pjrt_state *self, dunlin_error *error)
+{
+    size_t needed = dn_programs_scratch(&self->programs), total, spare;
+    DN_TRY(dn_pjrt_memory(&self->client, &total, &spare, error));
+    if (needed <= spare)
+        return DUNLIN_OK;
+    return dn_fail(error, DUNLIN_ERROR_MEMORY,
+                   "a step compiled for %s needs %.2f GB of work space, but %.2f GB is left beside "
+                   "the weights and the KV cache; lower max_num_batched_tokens or "
+                   "gpu_memory_utilization",
+                   self->setup.device->description, (double)needed / 1e9, (double)spare / 1e9);
+}
+
 dunlin_status dn_pjrt_open(const dn_executor_setup *setup, dn_executor **executor,
                            dunlin_error *error)
 {
@@ -135,9 +150,10 @@ dunlin_status dn_pjrt_open(const dn_executor_setup *setup, dn_executor **executo
     self->arrays.is_loading = true;
     DN_TRY(dn_graph_load(self->graph, dn_arrays_uploader(&self->arrays), error));
     self->arrays.is_loading = false;
+    if (!setup->device->is_host)
+        return require_scratch(self, error);
     /* XLA's CPU backend allocates a program's scratch anew for each run. */
-    if (setup->device->is_host)
-        dn_keep_freed_memory();
+    dn_keep_freed_memory();
     return DUNLIN_OK;
 }
 

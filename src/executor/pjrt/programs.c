@@ -207,3 +207,13 @@ dunlin_status dn_programs_build(dn_programs *programs, dunlin_error *error)
         *error = work.error;
     return work.error.status;
 }
+
+size_t dn_programs_scratch(const dn_programs *programs)
+{
+    size_t most = 0, bytes;
+    for (size_t i = 0; i < programs->built; i++)
+        if (dn_pjrt_scratch(programs->client, &programs->list[i]->program, &bytes, NULL) ==
+            DUNLIN_OK)
+            most = dn_max(most, bytes);
+    return most;
+}

@@ -26,5 +26,7 @@ dunlin_status dn_programs_add(dn_programs *programs, char *text, dn_placement pl
                               const dn_pjrt_program **program, dunlin_error *error);
 /* Works on several threads, and reports progress if it compiles for more than a moment. */
 dunlin_status dn_programs_build(dn_programs *programs, dunlin_error *error);
+/* The most of any built program that the plug-in can size. */
+size_t dn_programs_scratch(const dn_programs *programs);
 
 #endif

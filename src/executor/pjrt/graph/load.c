@@ -32,6 +32,16 @@ static dunlin_status load_model(const dn_pjrt_graph *graph, const dn_graph_model
 {
     dn_range all = {0, graph->devices};
     dn_float_type type = own->holders.setup.kv_type;
+    /* A GPU's allocator grows by regions that no array can straddle. So the largest arrays come
+     * first, and the weights fill what they leave of each region. */
+    for (const dn_cache_place *at = own->places; at < own->places + own->place_count; at++) {
+        if (at->width)
+            DN_TRY(uploader.put(uploader.context, all, at->rows,
+                                dn_cache_rows_shape(graph, own, at), NULL, error));
+        if (at->width && type == DN_I8)
+            DN_TRY(uploader.put(uploader.context, all, at->scales, dn_cache_scales_shape(graph, at),
+                                NULL, error));
+    }
     for (size_t id = 0; id < own->model->weight_count; id++)
         if (own->stacks[id].members)
             DN_TRY(
@@ -44,14 +54,6 @@ static dunlin_status load_model(const dn_pjrt_graph *graph, const dn_graph_model
                             &(int32_t){(int32_t)pages->table}, error));
         if (type == DN_FP8)
             DN_TRY(load_fp8_scales(own, i, uploader, error));
-    }
-    for (const dn_cache_place *at = own->places; at < own->places + own->place_count; at++) {
-        if (at->width)
-            DN_TRY(uploader.put(uploader.context, all, at->rows,
-                                dn_cache_rows_shape(graph, own, at), NULL, error));
-        if (at->width && type == DN_I8)
-            DN_TRY(uploader.put(uploader.context, all, at->scales, dn_cache_scales_shape(graph, at),
-                                NULL, error));
     }
     return DUNLIN_OK;
 }

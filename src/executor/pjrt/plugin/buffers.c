@@ -41,16 +41,6 @@ dunlin_status dn_pjrt_lend(const dn_pjrt_client *client, size_t device, dn_hlo_s
     return from_host(client, device, shape, region, DN_PJRT_MUTABLE_ZERO_COPY, buffer, error);
 }
 
-dunlin_status dn_pjrt_copy(const dn_pjrt_client *client, dn_pjrt_buffer *buffer, size_t device,
-                           dn_pjrt_buffer **copy, dunlin_error *error)
-{
-    dn_pjrt_copy_args arguments = {.buffer = buffer, .dst_device = client->devices[device]};
-    DN_TRY(DN_PJRT_CALL(client->api, DN_PJRT_BUFFER_COPY_TO_DEVICE, arguments,
-                        "copy between devices", error));
-    *copy = arguments.dst_buffer;
-    return DUNLIN_OK;
-}
-
 dunlin_status dn_pjrt_start_download(const dn_pjrt_client *client, dn_pjrt_buffer *buffer,
                                      dn_hlo_shape shape, void *data, dn_pjrt_event **event,
                                      dunlin_error *error)

@@ -34,7 +34,6 @@ typedef enum {
     DN_PJRT_LOADED_EXECUTABLE_EXECUTE = 55,
     DN_PJRT_EXECUTABLE_DESERIALIZE_AND_LOAD = 56,
     DN_PJRT_BUFFER_DESTROY = 58,
-    DN_PJRT_BUFFER_COPY_TO_DEVICE = 69,
     DN_PJRT_BUFFER_TO_HOST_BUFFER = 70,
     DN_PJRT_BUFFER_READY_EVENT = 72,
     DN_PJRT_TOPOLOGY_DESCRIPTION_CREATE = 82,
@@ -275,13 +274,5 @@ typedef struct {
     size_t dst_size;
     dn_pjrt_event *event;
 } dn_pjrt_download_args;
-
-/* Buffer_CopyToDevice_Args */
-typedef struct {
-    dn_pjrt_head head;
-    dn_pjrt_buffer *buffer;
-    void *dst_device;
-    dn_pjrt_buffer *dst_buffer;
-} dn_pjrt_copy_args;
 
 #endif

@@ -2,9 +2,9 @@
 
 #include "base/buffer.h"
 #include "base/file.h"
+#include "base/pool.h"
 
 #include <pthread.h>
-#include <signal.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -125,6 +125,21 @@ static dunlin_status open_client(const char *path, size_t count, size_t first,
     return identify(client, path, error);
 }
 
+typedef struct {
+    const char *path;
+    size_t count, first;
+    dn_pjrt_client *client;
+    dunlin_error *error;
+    dunlin_status status;
+} opening;
+
+static void *open_aside(void *context)
+{
+    opening *job = context;
+    job->status = open_client(job->path, job->count, job->first, job->client, job->error);
+    return NULL;
+}
+
 dunlin_status dn_pjrt_client_open(const char *path, size_t count, size_t index,
                                   dn_pjrt_client *client, dunlin_error *error)
 {
@@ -133,13 +148,13 @@ dunlin_status dn_pjrt_client_open(const char *path, size_t count, size_t index,
         return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
                        "the parallel sizes need %zu devices in one process, and the limit is %d",
                        count, DN_PJRT_MAX_DEVICES);
-    /* The plug-in's threads inherit the mask, and signals belong to the program's own. */
-    sigset_t all, before;
-    sigfillset(&all);
-    pthread_sigmask(SIG_SETMASK, &all, &before);
-    dunlin_status status = open_client(path, count, index * count, client, error);
-    pthread_sigmask(SIG_SETMASK, &before, NULL);
-    return status;
+    /* The plug-in's threads inherit that one's mask of all signals. This one goes on taking them,
+     * since libtpu may wait without end for the other hosts of a slice. */
+    opening job = {path, count, index * count, client, error};
+    pthread_t thread;
+    DN_TRY(dn_thread_start(&thread, open_aside, &job, error));
+    pthread_join(thread, NULL);
+    return job.status;
 }
 
 void dn_pjrt_client_close(dn_pjrt_client *client)

@@ -35,8 +35,6 @@ dunlin_status dn_pjrt_upload(const dn_pjrt_client *client, size_t device, dn_hlo
 /* For the CPU's plug-in: the array lives in `region`, which must outlast all that comes of it. */
 dunlin_status dn_pjrt_lend(const dn_pjrt_client *client, size_t device, dn_hlo_shape shape,
                            void *region, dn_pjrt_buffer **buffer, dunlin_error *error);
-dunlin_status dn_pjrt_copy(const dn_pjrt_client *client, dn_pjrt_buffer *buffer, size_t device,
-                           dn_pjrt_buffer **copy, dunlin_error *error);
 /* `data` must stay until the event has been awaited. */
 dunlin_status dn_pjrt_start_download(const dn_pjrt_client *client, dn_pjrt_buffer *buffer,
                                      dn_hlo_shape shape, void *data, dn_pjrt_event **event,

@@ -1,12 +1,14 @@
 #include "executor/pjrt/plugin/find.h"
 
 #include "base/buffer.h"
+#include "base/log.h"
 
 #include <dlfcn.h>
 #include <glob.h>
 #include <limits.h>
 #include <stdio.h>
 #include <stdlib.h>
+#include <sys/stat.h>
 #include <unistd.h>
 
 static const char *const IN_PACKAGES[] = {
@@ -64,6 +66,38 @@ typedef struct {
     dn_buffer found;
 } search;
 
+/* Whether the file and all folders above it belong to root, to this user or to `keeper`, and not
+ * everyone may replace what is in them. `path` has no links. */
+static bool is_out_of_strangers_reach(const char *path, uid_t keeper)
+{
+    char part[PATH_MAX];
+    snprintf(part, sizeof part, "%s", path);
+    for (char *slash; (slash = strrchr(part, '/')); *slash = '\0') {
+        struct stat info;
+        if (stat(part, &info) != 0 ||
+            (info.st_uid != 0 && info.st_uid != geteuid() && info.st_uid != keeper) ||
+            (info.st_mode & S_IWOTH && !(S_ISDIR(info.st_mode) && info.st_mode & S_ISVTX)))
+            return false;
+    }
+    return true;
+}
+
+/* Whoever owns the folder that led to a match is trusted, as for the programs in it. But a pattern
+ * leaves that folder, so that /tmp/bin leads to /tmp/lib, which anyone can make. */
+static void consider(search *state, const char *match, size_t folder_length)
+{
+    char folder[PATH_MAX], path[PATH_MAX];
+    struct stat info;
+    snprintf(folder, sizeof folder, "%.*s", (int)folder_length, match);
+    if (stat(folder, &info) != 0 || !realpath(match, path))
+        return;
+    if (is_out_of_strangers_reach(path, info.st_uid))
+        dn_buffer_append_text(&state->found, path);
+    else
+        dn_log(DUNLIN_LOG_WARNING,
+               "not loading %s, since other users can change it; --pjrt-plugin would", path);
+}
+
 /* A relative folder would let the working directory supply code. */
 static void look_in(search *state, const char *folder, size_t length, const char *to_packages)
 {
@@ -75,8 +109,9 @@ static void look_in(search *state, const char *folder, size_t length, const char
     dn_buffer_printf(&pattern, "%s/%s", to_packages, state->plugin);
     glob_t matches = {0};
     int outcome = pattern.failed ? GLOB_NOSPACE : glob(pattern.data, 0, NULL, &matches);
-    if (outcome == 0) /* the last is of the latest version */
-        dn_buffer_append_text(&state->found, matches.gl_pathv[matches.gl_pathc - 1]);
+    /* The last is of the latest version. */
+    for (size_t i = outcome == 0 ? matches.gl_pathc : 0; i-- > 0 && !state->found.length;)
+        consider(state, matches.gl_pathv[i], length);
     state->found.failed |= outcome == GLOB_NOSPACE;
     globfree(&matches);
     dn_buffer_free(&pattern);
@@ -103,7 +138,7 @@ dunlin_status dn_find_plugin(dn_platform platform, char **path, dunlin_error *er
 {
     search state = {IN_PACKAGES[platform]};
     const char *named = platform == DN_PJRT_TPU ? getenv("TPU_LIBRARY_PATH") : NULL;
-    if (named)
+    if (named && named[0] == '/')
         dn_buffer_append_text(&state.found, named);
     look_in_each(&state, getenv("PYTHONPATH"), "");
     look_in_each(&state, getenv("VIRTUAL_ENV"), FROM_PREFIX);

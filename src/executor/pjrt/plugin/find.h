@@ -6,7 +6,7 @@
 
 /* Whether the system shows such devices. It loads nothing. */
 bool dn_host_has(dn_platform platform);
-/* Gives a path to free(), or NULL if the plug-in is not installed. */
+/* Gives a path to free(), or NULL if it is not installed where only trusted users can write. */
 dunlin_status dn_find_plugin(dn_platform platform, char **path, dunlin_error *error);
 
 #endif

@@ -1,22 +1,12 @@
 #include "executor/pjrt/plugin/options.h"
 
+#include "base/environment.h"
+
 /* Field numbers of CompileOptionsProto and of the messages in it. */
 enum { BUILD_OPTIONS = 3, IS_PORTABLE = 4, FLAG = 7 };
 enum { DEVICE_ORDINAL = 1, REPLICAS = 4, PARTITIONS = 5, ASSIGNMENT = 9 };
 enum { ASSIGNED_REPLICAS = 1, COMPUTATIONS = 2, COMPUTATION_DEVICES = 3, DEVICE_ID = 1 };
-enum { FLAG_NAME = 1, FLAG_VALUE = 2, AS_BOOL = 2 };
-
-/* A plug-in refuses a flag that it does not know. */
-static const struct {
-    dn_platform platform;
-    const char *name;
-    bool value;
-} flags[] = {
-    /* Otherwise whether a value is rounded to BF16 depends on what was fused with it. */
-    {DN_PJRT_CPU, "xla_allow_excess_precision", false},
-    {DN_PJRT_CUDA, "xla_allow_excess_precision", false},
-    {DN_PJRT_ROCM, "xla_allow_excess_precision", false},
-};
+enum { FLAG_NAME = 1, FLAG_VALUE = 2, AS_TEXT = 1, AS_BOOL = 2 };
 
 static void put_varint(dn_buffer *message, uint64_t value)
 {
@@ -52,14 +42,39 @@ static void put_assignment(dn_buffer *build, const int *device_ids, size_t count
     put_nested(build, ASSIGNMENT, &assignment);
 }
 
-static void put_flag(dn_buffer *options, const char *name, bool value)
+static void put_text(dn_buffer *message, unsigned field, const char *text)
 {
-    dn_buffer flag = {0}, part = {0};
-    dn_buffer_append_text(&part, name);
-    put_nested(&flag, FLAG_NAME, &part);
-    put_number(&part, AS_BOOL, value);
-    put_nested(&flag, FLAG_VALUE, &part);
+    dn_buffer content = {0};
+    dn_buffer_append_text(&content, text);
+    put_nested(message, field, &content);
+}
+
+/* Frees `value`. */
+static void put_flag(dn_buffer *options, const char *name, dn_buffer *value)
+{
+    dn_buffer flag = {0};
+    put_text(&flag, FLAG_NAME, name);
+    put_nested(&flag, FLAG_VALUE, value);
     put_nested(options, FLAG, &flag);
+}
+
+/* A plug-in refuses a flag that it does not know. */
+static void put_flags(dn_buffer *options, dn_platform platform)
+{
+    static const char TOOLKIT[] = "xla_gpu_cuda_data_dir";
+    bool is_gpu = platform == DN_PJRT_CUDA || platform == DN_PJRT_ROCM;
+    dn_buffer value = {0};
+    /* Otherwise whether a value is rounded to BF16 depends on what was fused with it. */
+    if (is_gpu || platform == DN_PJRT_CPU) {
+        put_number(&value, AS_BOOL, false);
+        put_flag(options, "xla_allow_excess_precision", &value);
+    }
+    /* By default XLA first tries the ptxas of ./cuda_sdk_lib, in the working directory. */
+    const char *users_flags = dn_variable("XLA_FLAGS");
+    if (is_gpu && !(users_flags && strstr(users_flags, TOOLKIT))) {
+        put_text(&value, AS_TEXT, "/dev/null");
+        put_flag(options, TOOLKIT, &value);
+    }
 }
 
 void dn_pjrt_write_options(dn_buffer *options, dn_platform platform, const int *device_ids,
@@ -74,7 +89,5 @@ void dn_pjrt_write_options(dn_buffer *options, dn_platform platform, const int *
     put_nested(options, BUILD_OPTIONS, &build);
     if (!count)
         put_number(options, IS_PORTABLE, true);
-    for (size_t i = 0; i < DN_COUNT(flags); i++)
-        if (flags[i].platform == platform)
-            put_flag(options, flags[i].name, flags[i].value);
+    put_flags(options, platform);
 }
