@@ -5,8 +5,8 @@
 #include <math.h>
 #include <stdlib.h>
 
-/* The long one reaches a second segment of keys. */
-enum { SHORT = DN_PAGE_TOKENS + 6, LONG = 270, ODD_CHUNK = 13 };
+/* The long ones reach a second segment of keys: of 256, and of the 512 on PJRT's accelerators. */
+enum { SHORT = DN_PAGE_TOKENS + 6, LONG = 270, LONGEST = 560, ODD_CHUNK = 13 };
 
 static const uint32_t SOME_ORDER[1];
 
@@ -28,7 +28,7 @@ static const dn_weight_form
 const dn_check_case dn_check_cases[] = {
     {"attention, MLP and experts",     {DN_LIKE_QWEN, &BF16, DN_DTYPE_AUTO, DN_BF16, LONG}},
     {"windows, sinks and biases",      {DN_LIKE_GPT_OSS, &BF16, DN_DTYPE_AUTO, DN_BF16, LONG}},
-    {"latent attention and clusters",  {DN_LIKE_DEEPSEEK, &BF16, DN_DTYPE_AUTO, DN_BF16, LONG}},
+    {"latent attention and clusters",  {DN_LIKE_DEEPSEEK, &BF16, DN_DTYPE_AUTO, DN_BF16, LONGEST}},
     {"float32, f32 weights",           {DN_LIKE_GPT_OSS, &F32, DN_DTYPE_FLOAT32, DN_F32, SHORT}},
     {"float32, latent attention",      {DN_LIKE_DEEPSEEK, &BF16, DN_DTYPE_FLOAT32, DN_F32, SHORT}},
     {"EAGLE-3 draft",                  {DN_LIKE_QWEN, &BF16, DN_DTYPE_AUTO, DN_BF16, SHORT, DN_LIKE_EAGLE3}},
