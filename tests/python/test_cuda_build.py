@@ -160,7 +160,7 @@ def test_a_build_without_nvcc_says_what_it_lacks(tmp_path):
     def call(*command):
         return subprocess.run(command, cwd=tmp_path, capture_output=True, text=True, check=True)
 
-    configured = call("cmake", "-GNinja", "-S", ROOT, "-B", ".", "-DDUNLIN_NVCC=OFF")
+    configured = call(ROOT / "scripts/build", tmp_path, "", "-DDUNLIN_NVCC=OFF")
     assert "without the CUDA executor's kernels: they need nvcc" in configured.stderr
     call("ninja", "cuda/images.c")
     (tmp_path / "main.c").write_text("""
