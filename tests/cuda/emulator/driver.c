@@ -92,7 +92,8 @@ int emu_enter(emu_call_kind kind)
 {
     pthread_mutex_lock(&lock);
     if (started_in != getpid())
-        return emu_refuse(EMU_NOT_INITIALIZED, "a call before cuInit, or after it and a fork");
+        return emu_refuse(DN_CUDA_ERROR_NOT_INITIALIZED,
+                          "a call before cuInit, or after it and a fork");
     if (kind != EMU_NEEDS_INIT && !(emu_current && emu_current->holders))
         return emu_refuse(EMU_INVALID_CONTEXT, "a call on a thread with no current context");
     if (kind != EMU_NEEDS_CONTEXT)

@@ -11,7 +11,6 @@ DN_CUDA_FUNCTIONS(EMU_DECLARE)
 /* The driver's results that Dunlin does not tell apart. */
 enum {
     EMU_INVALID_VALUE = 1,
-    EMU_NOT_INITIALIZED = 3,
     EMU_INVALID_DEVICE = 101,
     EMU_INVALID_IMAGE = 200,
     EMU_INVALID_CONTEXT = 201,

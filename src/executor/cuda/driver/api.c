@@ -80,6 +80,9 @@ static const char *remedy_for(int result)
     case DN_CUDA_ERROR_OUT_OF_MEMORY:
         return "stop other programs on the GPU, or lower --gpu-memory-utilization or "
                "--max-model-len";
+    case DN_CUDA_ERROR_NOT_INITIALIZED:
+        return "the driver does not survive a fork, so start this process anew (in Python, with "
+               "the method \"spawn\"); otherwise see that `nvidia-smi` shows the GPU as working";
     case DN_CUDA_ERROR_NO_DEVICE:
         return "see that `nvidia-smi` lists a GPU, and that CUDA_VISIBLE_DEVICES does not hide it";
     case DN_CUDA_ERROR_STUB_LIBRARY:
