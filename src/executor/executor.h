@@ -51,6 +51,8 @@ typedef struct {
     dn_dtype dtype;
     dn_activation_quant activation_quant;
     dn_float_type kv_type; /* any but F16 */
+    /* It stands for a large model in a check, so `open` may try the kernels that only such get. */
+    bool is_miniature;
 } dn_model_setup;
 
 typedef struct {

@@ -4,11 +4,12 @@ import json
 import re
 import shutil
 import subprocess
+import sys
 
 import pytest
 from cli_helpers import dunlin, refusal
-from cuda_tools import EMULATOR, needs_kernels
-from paths import ROOT
+from cuda_tools import EMULATOR, emulated, needs_kernels
+from paths import BINDING_VARIABLES, ROOT
 from tiny import tiny_model
 
 pytestmark = needs_kernels
@@ -48,6 +49,21 @@ def test_a_library_that_lacks_most_calls(tmp_path, source, cause, remedy):
 def test_an_unfit_machine(settings, cause, remedy):
     message = refusal(*CHECK, status=1, LD_LIBRARY_PATH=str(EMULATOR), DUNLIN_EMULATOR=settings)
     assert cause in message and remedy in message
+
+
+AFTER_A_FORK = """
+import ctypes, os, sys
+from dunlin import LLM
+ctypes.CDLL("libcuda.so.1").cuInit(0)
+os.wait() if os.fork() else LLM(sys.argv[1], device="cuda")
+"""
+
+
+@pytest.mark.heavy
+def test_the_child_of_a_fork_is_told_why_it_has_no_gpu():
+    command = [sys.executable, "-c", AFTER_A_FORK, tiny_model()]
+    done = subprocess.run(command, env=emulated() | BINDING_VARIABLES, capture_output=True)
+    assert b"does not survive a fork" in done.stderr and b"spawn" in done.stderr
 
 
 def mutated_emulator(folder, unit, file, old, new):
@@ -120,7 +136,18 @@ def bench(settings, *flags, status):
     return dunlin(*words, status=status, LD_LIBRARY_PATH=str(EMULATOR), DUNLIN_EMULATOR=settings)
 
 
-@pytest.mark.parametrize("kernels", ["dn_product", "dn_attend"])
+def test_the_opening_check_tries_every_kernel_that_a_long_prompt_gets(tmp_path):
+    sizes = {"hidden_size": 256, "intermediate_size": 128, "num_hidden_layers": 1}
+    flags = ["--load-format", "dummy", "--hf-overrides", json.dumps(sizes), "--quantization", "fp8"]
+    flags += ["--device", "cuda", "--input-len", "128", "--repetitions", "1"]
+    bench(f"trace={tmp_path}/trace,multiprocessors=1", *flags, status=0)
+    # The check's last launch is a draw with a rank, which the benchmark does not ask for.
+    checked, _, used = (tmp_path / "trace").read_text().rpartition("launch draw_rank")
+    checked, used = (set(re.findall(r"dn_(?:product|attend)\w+", text)) for text in (checked, used))
+    assert "dn_product_fp8_256x128" in used and used <= checked
+
+
+@pytest.mark.parametrize("kernels", ["dn_product", "256x128", "narrow", "wide"])
 def test_a_kernel_that_fails_its_check_at_start_is_never_used(kernels):
     refused = bench(f"wrong_kernel={kernels}", "--device", "cuda", status=1)
     assert refused.stdout == "" and "check" in refused.stderr

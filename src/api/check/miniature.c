@@ -371,6 +371,7 @@ dunlin_status dn_miniatures_make(const dn_model_setup patterns[DN_MODELS], size_
             return dn_fail_memory(error);
         out->setup = patterns[which];
         out->setup.model = &out->model;
+        out->setup.is_miniature = true;
         out->spec = (dn_spec_model){&out->model, out->values, out->setup.kv_type,
                                     which == DN_DRAFT ? &miniatures[DN_TARGET]->spec : NULL};
         builder b = {&patterns[which], out, length, .error = error};

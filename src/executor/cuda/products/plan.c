@@ -7,7 +7,8 @@
 enum {
     /* A product whose segments need more takes several launches. */
     PARTIAL_BYTES = 64 << 20,
-    LEAST_SHARED_BYTES = 99 << 10 /* that a block can have, on any card */
+    MINIATURE_SEGMENT_COLUMNS = 128, /* so that its depth is cut, as a real model's is */
+    LEAST_SHARED_BYTES = 99 << 10    /* that a block can have, on any card */
 };
 
 static void need(dn_cuda_products *products, dn_cuda_scratch scratch, size_t count,
@@ -176,6 +177,11 @@ dunlin_status dn_cuda_products_plan(const dn_model *shard, const dn_model_setup 
     made->operand_type = setup->dtype == DN_DTYPE_FLOAT32 ? DN_F32 : DN_BF16;
     made->width = shard->width;
     DN_TRY(dn_cuda_tuning_load(&made->tuning, error));
+    if (setup->is_miniature) {
+        made->checks_tiles = true;
+        made->tuning.least_segment_columns = MINIATURE_SEGMENT_COLUMNS;
+        tokens = dn_max(tokens, DN_CHECKED_TOKENS);
+    }
     DN_TRY(dn_cuda_weights_plan(&made->weights, shard, setup, error));
     return plan_scratch(made, shard, tokens, error);
 }
@@ -212,7 +218,8 @@ dunlin_status dn_cuda_products_load(dn_cuda_products *products, dn_cuda_context 
     if (products->scratch[DN_SCRATCH_LINEARS])
         dn_cuda_upload(cuda, products->scratch[DN_SCRATCH_LINEARS], products->linears.data,
                        products->linears.length);
-    return dn_cuda_weights_load(&products->weights, cuda, pool, error);
+    DN_TRY(dn_cuda_weights_load(&products->weights, cuda, pool, error));
+    return products->checks_tiles ? dn_cuda_check_tiles(products, error) : DUNLIN_OK;
 }
 
 void dn_cuda_products_free(dn_cuda_products *products)

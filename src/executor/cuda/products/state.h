@@ -33,7 +33,7 @@ typedef struct {
     size_t first;
 } dn_member_list;
 
-enum { DN_MLP_LINEARS = 3 };
+enum { DN_MLP_LINEARS = 3, DN_CHECKED_TOKENS = 128 /* of the widest tile */ };
 
 struct dn_cuda_products {
     dn_cuda_context *cuda;
@@ -41,6 +41,7 @@ struct dn_cuda_products {
     dn_cuda_tuning tuning;
     dn_float_type operand_type;
     size_t width;
+    bool checks_tiles;
 
     dn_buffer linears; /* of dn_linear, which DN_SCRATCH_LINEARS holds too */
     dn_buffer lists;   /* of dn_member_list */
@@ -86,6 +87,9 @@ dn_deferred_norm dn_cuda_next_norm(const dn_cuda_products *products, dn_cuda_out
 
 /* With a block for each of the tokens, and a thread for each `values` of a row. */
 dn_cuda_grid dn_cuda_row_grid(size_t tokens, size_t columns, size_t values, size_t shared_bytes);
+
+/* Fails if any two tiles give different bits. It needs scratch for DN_CHECKED_TOKENS. */
+dunlin_status dn_cuda_check_tiles(dn_cuda_products *products, dunlin_error *error);
 
 #define DN_CUDA_RUN(products, name, grid, arguments)                                               \
     dn_cuda_launch((products)->cuda, dn_cuda_find_kernel((products)->cuda, name), grid,            \
