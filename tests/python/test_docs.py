@@ -11,6 +11,8 @@ import sys
 
 import pytest
 from cli_helpers import dunlin, environment
+from cuda_tools import EMULATOR, emulated
+from devices import pjrt_plugin
 from manual import PAGES, fenced, indented_lines
 from paths import BINDING_VARIABLES, DUNLIN, ROOT, smol_folder
 from serving import PATIENCE_S, Server
@@ -70,10 +72,14 @@ def test_the_commands(home):
     assert len(commands()) > 15
     for line in commands():
         line = line.replace("-pp 4", "-pp 2")  # the tiny model has too few layers
+        line = re.sub(r"xla/\S+\.so", lambda _: pjrt_plugin(), line)
+        if "--device tpu" in line or ("--device cuda" in line and not EMULATOR.exists()):
+            continue
         name, model, *flags = shlex.split(line)
         if name == "serve":
             flags += ["--host", "127.0.0.1", "--served-model-name", "m"]
-            with Server(model, *flags, cwd=home) as server:
+            driver = {"environment": emulated()} if "--device cuda" in line else {}
+            with Server(model, *flags, cwd=home, **driver) as server:
                 assert server.request("GET", "/health").status == 200
             continue
         (home / "results.jsonl").unlink(missing_ok=True)
