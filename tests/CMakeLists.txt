@@ -107,5 +107,7 @@ endif()
 # And again, with the CPU standing in for the accelerators.
 add_executable(dunlin_on_fake_devices faults/devices.c)
 target_link_libraries(dunlin_on_fake_devices PRIVATE dunlin_cli)
-target_link_options(dunlin_on_fake_devices PRIVATE
-                    -Wl,--wrap=dn_cuda_executor -Wl,--wrap=dn_pjrt_executor)
+# Unless the real ones are linked too, GNU ld 2.40 crashes in a sanitized build.
+foreach(kind dn_cuda_executor dn_pjrt_executor)
+  target_link_options(dunlin_on_fake_devices PRIVATE -Wl,--wrap=${kind},--undefined=${kind})
+endforeach()

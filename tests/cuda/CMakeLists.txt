@@ -20,6 +20,8 @@ add_library(cuda_emulator SHARED ${emulator_sources} ${kernel_objects})
 target_include_directories(cuda_emulator PRIVATE . include ../../include ../../src)
 target_compile_options(cuda_emulator PRIVATE -O3 -fno-sanitize=all -fno-stack-protector
                        -fno-strict-aliasing -fno-profile-arcs -fno-test-coverage)
+# LeakSanitizer can crash on thread-local variables that were allocated after a dlopen.
+target_compile_options(cuda_emulator PRIVATE -ftls-model=initial-exec)
 target_link_libraries(cuda_emulator PRIVATE m Threads::Threads ${CMAKE_DL_LIBS})
 target_link_options(cuda_emulator PRIVATE -Wl,--no-undefined,-z,now
                     $<$<BOOL:${DUNLIN_COVERAGE}>:--coverage>)
