@@ -19,7 +19,7 @@ from checkpoint_files import edit_json
 from cli_helpers import heed_ctrl_c
 from hosts import two_hosts
 from library import FOR_MPI, MPIRUN, NATIVE_TIERS, ON_ONE_HOST, run
-from paths import BINDING_VARIABLES, DUNLIN, ROOT
+from paths import BINDING_VARIABLES, BUILD, DUNLIN, ROOT
 from quantized import edited, heavy_but
 from serving import (
     COMPLETIONS,
@@ -209,7 +209,8 @@ def test_a_build_without_mpi_lacks_only_launchers(tmp_path):
         path
         for folder in ("dunlin_cli.dir", "dunlin_server.dir", "dunlin_objects.dir")
         for path in (DUNLIN.parent / "CMakeFiles" / folder).rglob("*.o")
-        if path.name != "mpi.c.o" and (ROOT / str(path).split(".dir/")[1][:-2]).exists()
+        if path.name != "mpi.c.o"
+        and any((root / str(path).split(".dir/")[1][:-2]).exists() for root in (ROOT, BUILD))
     ]
     names = "json-c libpcre2-8 libutf8proc libcurl libcrypto hwloc libedit libevent libmicrohttpd"
     names += " libzip"
