@@ -17,23 +17,16 @@ static dn_buckets series(size_t first, size_t factor, size_t last)
     return buckets;
 }
 
-/* XLA's CPU backend adds up one row's product in another order than that of two or more. */
-static size_t least_rows(bool is_host)
+dn_buckets dn_token_buckets(size_t most, size_t weight_bytes, size_t least)
 {
-    return is_host ? 2 : 1;
+    return weight_bytes < SMALL_MODEL_BYTES ? series(8, 16, most) : series(least, 2, most);
 }
 
-dn_buckets dn_token_buckets(size_t most, size_t weight_bytes, bool is_host)
-{
-    return weight_bytes < SMALL_MODEL_BYTES ? series(8, 16, most)
-                                            : series(least_rows(is_host), 2, most);
-}
-
-dn_buckets dn_row_buckets(size_t most, size_t weight_bytes, bool is_host)
+dn_buckets dn_row_buckets(size_t most, size_t weight_bytes, size_t least, bool is_host)
 {
     if (weight_bytes < SMALL_MODEL_BYTES)
         return series(FEW_ROWS, 4, dn_min(most, FEW_ROWS));
-    return series(least_rows(is_host), 4, dn_min(most, is_host ? 32 : 256));
+    return series(least, 4, dn_min(most, is_host ? 32 : 256));
 }
 size_t dn_bucket_for(const dn_buckets *buckets, size_t size)
 {

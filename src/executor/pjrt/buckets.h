@@ -10,9 +10,9 @@ typedef struct {
     size_t count, sizes[DN_MAX_BUCKETS]; /* ascending */
 } dn_buckets;
 
-/* `most` is the tokens that a step may have. */
-dn_buckets dn_token_buckets(size_t most, size_t weight_bytes, bool is_host);
-dn_buckets dn_row_buckets(size_t most, size_t weight_bytes, bool is_host);
+/* `most` is the tokens that a step may have, and `least` the smallest size worth having. */
+dn_buckets dn_token_buckets(size_t most, size_t weight_bytes, size_t least);
+dn_buckets dn_row_buckets(size_t most, size_t weight_bytes, size_t least, bool is_host);
 
 /* The first bucket that holds `size`. */
 size_t dn_bucket_for(const dn_buckets *buckets, size_t size);

@@ -34,8 +34,10 @@ static dunlin_status create(const dn_executor_setup *setup, dn_pjrt_state **crea
     footprint->kernels = "xla";
 
     size_t weight_bytes = footprint->weight_bytes[DN_TARGET];
-    self->tokens = dn_token_buckets(setup->limits.tokens, weight_bytes, is_host);
-    self->rows = dn_row_buckets(setup->limits.tokens, weight_bytes, is_host);
+    /* XLA's CPU sums one row in another order than several. In float32 it varies that anyway. */
+    size_t least = is_host && setup->models[DN_TARGET].dtype != DN_DTYPE_FLOAT32 ? 2 : 1;
+    self->tokens = dn_token_buckets(setup->limits.tokens, weight_bytes, least);
+    self->rows = dn_row_buckets(setup->limits.tokens, weight_bytes, least, is_host);
     self->base = (dn_executor){.kind = setup->device->kind,
                                .window_rows = dn_largest_bucket(&self->rows),
                                .runs_ahead = setup->mesh.stages == 1};

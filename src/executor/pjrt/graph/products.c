@@ -224,9 +224,12 @@ static dn_hlo_value prepare_input(dn_trace *trace, const dn_stack *stack, dn_hlo
 static dn_hlo_value multiply(dn_trace *trace, const dn_stack *stack, dn_hlo_value member,
                              dn_hlo_value x)
 {
-    if (stack->is_transposed)
-        return dn_emit_einsum(trace, "tc,cr->tr", x,
-                              read_member(trace, stack, DN_STACK_VALUES, member, stack->columns));
+    if (stack->is_transposed) {
+        dn_hlo_value w_CR = read_member(trace, stack, DN_STACK_VALUES, member, stack->columns);
+        /* Only a step of one token brings a single row to a dense matrix, and is quicker so. */
+        return stack->members == 1 ? dn_hlo_einsum("tc,cr->tr", dn_hlo_convert(x, DN_HLO_F32), w_CR)
+                                   : dn_emit_einsum(trace, "tc,cr->tr", x, w_CR);
+    }
     if (!stack->is_coded)
         return dn_emit_einsum(trace, "tc,rc->tr", x,
                               read_member(trace, stack, DN_STACK_VALUES, member, stack->rows));
