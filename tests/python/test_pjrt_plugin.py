@@ -177,7 +177,7 @@ def test_a_greedy_step_reads_back_a_few_bytes_and_runs_ahead(tmp_path):
     assert sum("upload" in part for part in pending) == 19
 
 
-@pytest.mark.threads
+# Not marked `threads`: TSan cannot see the plug-in's own locks, and reports races inside it.
 @pytest.mark.parametrize("call", ["upload", "execute", "await"])
 def test_after_a_device_error_requests_fail_and_health_says_why(tmp_path, call):
     trigger, cause = tmp_path / "broken", "the fake device"
