@@ -24,7 +24,7 @@ SAMPLING: list[dict[str, Any]] = [
     {"temperature": 0.7, "seed": 3, "frequency_penalty": 0.7, "presence_penalty": -0.3},
     {"temperature": 0, "min_tokens": 20, "bad_words": ["small bird"], "stop_token_ids": [30]},
     {"temperature": 1, "seed": 4, "allowed_token_ids": list(range(200, 400))},
-    {"temperature": 1, "seed": 5, "min_tokens": 20, "structured_outputs": {"regex": "[a-z]{9}"}},
+    {"temperature": 1, "seed": 5, "structured_outputs": {"regex": "[a-z]{9}"}},
 ]
 
 
