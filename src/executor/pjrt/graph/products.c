@@ -217,8 +217,13 @@ static dn_hlo_value prepare_input(dn_trace *trace, const dn_stack *stack, dn_hlo
         x = dn_emit_rounding(&stack->rounding, dn_hlo_at(terms, 0, 0), x);
     if (!order.hlo)
         return dn_hlo_pad(x, 1, stack->columns, 0);
-    dn_hlo_value x_CT = dn_hlo_transpose(dn_hlo_pad(x, 1, stack->inputs + 1, 0), "10");
-    return dn_hlo_transpose(dn_hlo_gather(x_CT, dn_hlo_at(order, 0, 0)), "10");
+    /* Not rows of the transpose: XLA would fold that into the product, and sum in another order. */
+    size_t T = x.shape.sizes[0], stride = stack->inputs + 1;
+    dn_hlo_value row_T = dn_hlo_iota(x.hlo, DN_SHAPE(DN_HLO_I32, T, 1), 0);
+    dn_hlo_value index_TC = dn_hlo_add(dn_hlo_with("multiply", row_T, (double)stride),
+                                       dn_hlo_with("minimum", order, (double)stack->inputs));
+    return dn_hlo_gather(dn_hlo_reshape(dn_hlo_pad(x, 1, stride, 0), DN_SIZES(T * stride)),
+                         index_TC);
 }
 
 static dn_hlo_value multiply(dn_trace *trace, const dn_stack *stack, dn_hlo_value member,
