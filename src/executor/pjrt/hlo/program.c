@@ -208,7 +208,10 @@ dn_hlo_value dn_hlo_constant(dn_hlo *hlo, dn_hlo_shape shape, const void *values
 
 dn_hlo_value dn_hlo_full(dn_hlo *hlo, dn_hlo_shape shape, double value)
 {
-    assert(shape.type != DN_HLO_F16);
+    if (shape.type == DN_HLO_F16) {
+        shape.type = DN_HLO_F32;
+        return dn_hlo_convert(dn_hlo_full(hlo, shape, value), DN_HLO_F16);
+    }
     uint64_t bits = shape.type == DN_HLO_F32    ? dn_float_bits((float)value)
                     : shape.type == DN_HLO_BF16 ? dn_to_bf16((float)value)
                     : shape.type == DN_HLO_FP8  ? dn_to_fp8((float)value)
