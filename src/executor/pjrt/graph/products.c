@@ -220,8 +220,7 @@ static dn_hlo_value prepare_input(dn_trace *trace, const dn_stack *stack, dn_hlo
     /* Not rows of the transpose: XLA would fold that into the product, and sum in another order. */
     size_t T = x.shape.sizes[0], stride = stack->inputs + 1;
     dn_hlo_value row_T = dn_hlo_iota(x.hlo, DN_SHAPE(DN_HLO_I32, T, 1), 0);
-    dn_hlo_value index_TC = dn_hlo_add(dn_hlo_with("multiply", row_T, (double)stride),
-                                       dn_hlo_with("minimum", order, (double)stack->inputs));
+    dn_hlo_value index_TC = dn_hlo_add(dn_hlo_with("multiply", row_T, (double)stride), order);
     return dn_hlo_gather(dn_hlo_reshape(dn_hlo_pad(x, 1, stride, 0), DN_SIZES(T * stride)),
                          index_TC);
 }
