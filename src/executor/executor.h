@@ -60,7 +60,7 @@ typedef struct {
     dn_model_setup models[DN_MODELS];
     dn_mesh mesh; /* at this process */
     dn_step_limits limits;
-    size_t pages; /* of each replica; `plan` does not read it */
+    size_t pages, slots; /* of each replica; `plan` does not read them */
     size_t threads;
     bool compact;        /* the CPU may hold BF16 in 12 bits */
     dn_pool *pool;       /* of `threads`; NULL for `plan` */
@@ -71,6 +71,7 @@ typedef struct {
 typedef struct {
     size_t weight_bytes[DN_MODELS], work_bytes;
     size_t page_bytes; /* with the draft's part */
+    size_t slot_bytes; /* of a recurrent state with its tail */
 
     /* For reports. */
     size_t part_bytes[DN_PARTS];   /* of the target's weights; only for DN_ONE_RANK */

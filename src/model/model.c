@@ -9,3 +9,19 @@ const dn_model_block *dn_cached_block(const dn_layer *layer)
             return &layer->blocks[i];
     return NULL;
 }
+
+const dn_delta_block *dn_recurrent_block(const dn_layer *layer)
+{
+    for (size_t i = 0; i < layer->block_count; i++)
+        if (layer->blocks[i].kind == DN_DELTA_BLOCK)
+            return &layer->blocks[i].delta;
+    return NULL;
+}
+
+bool dn_is_recurrent(const dn_model *model)
+{
+    for (size_t i = 0; i < model->layer_count; i++)
+        if (dn_recurrent_block(&model->layers[i]))
+            return true;
+    return false;
+}

@@ -3,7 +3,7 @@
  * A tensor's name ends with its axes, outermost first:
  *   T query tokens, S key/value tokens, D model width, F feed-forward width, V vocabulary,
  *   N query heads, K key/value heads, H head width, R latent width, E experts,
- *   X experts chosen per token. */
+ *   X experts chosen per token, C channels of a convolution. */
 #ifndef DUNLIN_MODEL_MODEL_H
 #define DUNLIN_MODEL_MODEL_H
 
@@ -16,8 +16,8 @@ typedef enum {
     DN_WEIGHT_EMBEDDING,
     DN_WEIGHT_HEAD,
     DN_WEIGHT_NORM,
-    DN_WEIGHT_BIAS,           /* also sinks, and a router's correction */
-    DN_WEIGHT_INTO_ATTENTION, /* makes queries, keys, values or latents */
+    DN_WEIGHT_BIAS,           /* and every other vector that is not a norm's */
+    DN_WEIGHT_INTO_ATTENTION, /* makes queries, keys, values, their gates or latents */
     DN_WEIGHT_LATENT_UP,      /* of one head; never quantised */
     DN_WEIGHT_OUTPUT,
     DN_WEIGHT_GATE_UP,
@@ -78,7 +78,7 @@ typedef struct {
 
 typedef struct {
     const char *kind;
-    size_t dims; /* how many of a head's values are rotated */
+    size_t dims; /* how many of a head's values are rotated; may be none */
     bool interleaved;
     float amplitude;
     /* [table][dims / 2]. LongRoPE has a second table for sequences longer than `short_length`. */
@@ -97,17 +97,53 @@ typedef struct {
     float epsilon;
 } dn_norm;
 
+/* After its norm and RoPE, the query at position p is multiplied by
+ * 1 + rate * ln(1 + floor((p + lead) / period)). */
+typedef struct {
+    float rate; /* 0: none */
+    uint32_t lead, period;
+} dn_query_growth;
+
 /* Multi-head and grouped-query attention. RoPE turns a head's first values. */
 typedef struct {
     size_t heads, kv_heads, head_dim;
     size_t window; /* 0: none */
-    size_t rope;   /* among the model's */
+    bool
+        chunked; /* a query's keys start at the last multiple of the window, which does not slide */
+    size_t rope; /* among the model's */
     float scale;
+    dn_query_growth growth;
     dn_linear query, key, value, output;
-    dn_norm query_norm, key_norm; /* of each head, before RoPE */
+    dn_linear gate; /* may be none. The heads' outputs are multiplied by its sigmoid */
+    dn_norm query_norm, key_norm, value_norm; /* of each head, before RoPE */
+    /* If so, the first two are instead each one norm over all heads of the whole model, with a
+     * weight for each value. A shard still has the whole key matrix and both whole weights, and
+     * sums its queries' squares over the slices. */
+    bool norms_span_heads;
+    size_t whole_heads, first_head, first_kv_head; /* set in a shard */
+    /* If so, it has no key or value, writes nothing, and reads the cache of an earlier layer of the
+     * same shape, window and pipeline stage. */
+    bool borrows_cache;
+    size_t cache_layer;
     dn_weight_id sinks_N;
     const float *key_scale_K, *value_scale_K; /* what an FP8 cache divides by; NULL: 1 */
 } dn_attention_block;
+
+/* Sparse attention: all heads of a query see only the `chosen` keys with the highest
+ *     sum over index heads of weight * relu(index query . index key),
+ * or all while there are no more. Of equal scores the earlier key wins. The cache holds the one
+ * index key of each token beside its latent, in BF16 or with an F32 cache in F32. Every slice has
+ * the whole indexer. */
+typedef struct {
+    size_t chosen; /* 0: attention is dense */
+    bool reuses;   /* the choice of the nearest earlier layer, in its stage, that makes one */
+    size_t heads, head_dim;
+    size_t rope;             /* turns a head's first values */
+    dn_linear query;         /* of the normalised low-rank query */
+    dn_linear key, weights;  /* of the block's input */
+    dn_norm key_norm;        /* a LayerNorm: the mean is taken off first */
+    dn_weight_id key_bias_H; /* of that norm */
+} dn_indexer;
 
 /* Multi-head latent attention. The cache holds a normalised latent and then one RoPE key for each
  * token. A query head is `plain_dim` values and then those that RoPE turns. */
@@ -122,7 +158,32 @@ typedef struct {
     dn_linear query, latent, output;
     dn_weight_id *key_up_N, *value_up_N;
     const float *key_scale; /* one, of an FP8 cache; NULL: 1 */
+    dn_indexer indexer;
 } dn_latent_block;
+
+/* A gated delta net, which keeps an F32 state S [key_dim][value_dim] for each value head instead of
+ * keys and values. Value head n goes with key head n / (value_heads / key_heads).
+ *
+ * Queries, keys and values each pass a causal convolution, channel by channel, and then SiLU. A
+ * head of queries or keys is divided by sqrt(its sum of squares + 1e-6), and queries by
+ * sqrt(key_dim).
+ *
+ *     S *= exp(-exp(log_rate) * softplus(decay + its bias))
+ *     S += k (sigmoid(strength) * (v - S^T k))^T
+ *     head's output = norm(S^T q) * silu(gate) */
+typedef struct {
+    size_t key_heads, value_heads, key_dim, value_dim;
+    size_t taps; /* of the convolution */
+    dn_linear query, key, value, gate, decay, strength, output;
+    dn_weight_id query_taps, key_taps, value_taps; /* vectors of [channel][tap], oldest tap first */
+    dn_weight_id log_rate_N;
+    dn_norm norm;
+} dn_delta_block;
+
+static inline size_t dn_delta_channels(const dn_delta_block *block)
+{
+    return 2 * block->key_heads * block->key_dim + block->value_heads * block->value_dim;
+}
 
 /* down(activation(gate x) * up x) */
 typedef struct {
@@ -150,7 +211,23 @@ typedef struct {
     dn_range held;             /* all, or in a shard those of the rank */
     dn_mlp *experts_E;         /* by their numbers in the whole model */
     dn_mlp shared;             /* may be none */
+    dn_linear shared_gate; /* may be none. One row, like a router's: its sigmoid scales `shared` */
+    dn_norm router_norm;   /* if there is one, the router reads the stream through it */
+    dn_weight_id scale_E;  /* may be none. Multiplies an expert's share, after `normalize` */
+    bool scales_input;     /* a share multiplies the expert's input instead of its output */
 } dn_experts_block;
+
+/* Gives each layer something more of the token. With e the row that entered the first layer,
+ *     z = (norm(projection e) + table_scale * table[token]) * sqrt(1/2),
+ * and the output is down(activation(gate x) * z). It reads the stream itself, without a norm block.
+ * Every slice has all of it, so its output is not summed, and there is only one pipeline stage. */
+typedef struct {
+    dn_weight_id table; /* an embedding */
+    float table_scale;
+    dn_linear projection, gate, down;
+    dn_norm norm;
+    dn_activation activation;
+} dn_token_input_block;
 
 /* Starts a draft. It normalises a token's embedding and the row's state (see dn_features), and puts
  * them side by side. With a projection, that of the pair becomes the stream. Without, the pair is
@@ -161,15 +238,33 @@ typedef struct {
     bool norm_before_residual; /* the stream is the normalised state */
 } dn_join_block;
 
-/* A norm reads the residual stream and makes the next block's input. Attention, latent attention,
- * an MLP and experts add their output to the stream. */
+/* What happens to a block's output, once it is summed over ranks, before the stream gets it. In
+ * this order, and all zeros mean nothing. */
+typedef struct {
+    dn_norm norm;
+    bool is_held;     /* the stream gets nothing now. The layer's next output takes it along */
+    dn_norm sum_norm; /* of this output plus the held one, which is added only if there is this */
+    float scale;      /* 0: 1 */
+} dn_branch;
+
+static inline bool dn_is_plain_branch(const dn_branch *branch)
+{
+    return !branch->norm.weight && !branch->is_held && !branch->sum_norm.weight &&
+           branch->scale == 0;
+}
+
+/* A norm reads the residual stream and makes the next block's input. A scale multiplies the stream
+ * by a weight of one value. The others, but for a join, add their output to the stream. */
 typedef enum {
     DN_NORM_BLOCK,
     DN_JOIN_BLOCK,
     DN_ATTENTION_BLOCK,
     DN_LATENT_BLOCK,
     DN_MLP_BLOCK,
-    DN_EXPERTS_BLOCK
+    DN_EXPERTS_BLOCK,
+    DN_DELTA_BLOCK,
+    DN_TOKEN_INPUT_BLOCK,
+    DN_SCALE_BLOCK
 } dn_block_kind;
 
 typedef struct {
@@ -181,12 +276,16 @@ typedef struct {
         dn_latent_block latent;
         dn_mlp_block mlp;
         dn_experts_block experts;
+        dn_delta_block delta;
+        dn_token_input_block token_input;
+        dn_weight_id scale;
     };
+    dn_branch branch;
 } dn_model_block;
 
-enum { DN_MAX_BLOCKS = 6, DN_MAX_ROPES = 2, DN_MAX_TAPS = 8 };
+enum { DN_MAX_BLOCKS = 8, DN_MAX_ROPES = 3, DN_MAX_TAPS = 8 };
 
-/* At most one block of a layer uses the KV cache. */
+/* At most one block of a layer uses the KV cache or keeps a state. */
 typedef struct {
     dn_model_block blocks[DN_MAX_BLOCKS];
     size_t block_count;
@@ -194,6 +293,8 @@ typedef struct {
 
 /* The layer's attention or latent attention, or NULL. */
 const dn_model_block *dn_cached_block(const dn_layer *layer);
+/* The layer's delta net, or NULL. */
+const dn_delta_block *dn_recurrent_block(const dn_layer *layer);
 
 /* How a draft reads its target's residual stream. A position's taps lie side by side, are
  * normalised together and then each alone, and are mixed into one *state*. */
@@ -204,6 +305,11 @@ typedef struct {
     dn_norm all_taps_norm, tap_norms[DN_MAX_TAPS];
     dn_linear mix;          /* none: the one tap is the state */
     bool feeds_back_normed; /* its own output is the next state after the final norm */
+    /* Not 0 for a draft that guesses up to this many rows in one pass. It has no join. Its cache is
+     * filled by steps that are `context_only`, from states through `context_norm`. */
+    size_t block_size;
+    int32_t mask_token; /* stands for each token to be guessed */
+    dn_norm context_norm;
 } dn_features;
 
 typedef struct {
@@ -217,6 +323,8 @@ typedef struct {
 
     dn_weight_id embedding, head; /* the same if they are tied */
     dn_norm final_norm;
+    float embedding_scale; /* of a token's row, but not of a caller's embedding; 0: 1 */
+    float logit_cap;       /* c: a logit becomes c tanh(logit / c); 0: none */
 
     /* Of a draft. What it borrows is its target's, and is 0 above. */
     bool borrows_embedding, borrows_head;
@@ -226,6 +334,8 @@ typedef struct {
     /* All, or in a shard those of the rank. A shard's blocks count only its own heads. */
     dn_range own_layers, own_vocab;
 } dn_model;
+
+bool dn_is_recurrent(const dn_model *model);
 
 /* In a shard, the rank's slice of it. 0 for none. */
 static inline size_t dn_mlp_width(const dn_model *model, const dn_mlp *mlp)

@@ -33,7 +33,7 @@ size_t dn_place_layers(const dn_model *model, dn_page_tables tables, dn_page_pla
         bool windowed = window_of(block) && tables.window;
         size_t index = seen[windowed]++;
         size_t count = windowed ? tables.count - tables.full : tables.full;
-        dn_page_place place = {(windowed ? tables.full : 0) + index % count, index / count};
+        dn_page_place place = {(windowed ? tables.full : 0) + index % count, index / count, 1};
         place_count = dn_max(place_count, place.place + 1);
         if (places)
             places[i] = place;

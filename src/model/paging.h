@@ -1,4 +1,4 @@
-/* How a model uses the KV cache. Layers are dealt into page tables of equally many layers, each
+/* How a model uses the KV cache. Layers are dealt into page tables of about equal width, each
  * either full or windowed, so that all pages have one size and one pool serves every table. */
 #ifndef DUNLIN_MODEL_PAGING_H
 #define DUNLIN_MODEL_PAGING_H
@@ -16,9 +16,11 @@ typedef struct {
 /* With `one_table`, as for a draft, windowed layers keep their pages like full ones. */
 dn_page_tables dn_page_tables_for(const dn_model *model, bool one_table);
 
-/* A page has a place for each of the rank's layers in its table. */
+/* A page is a row of equal places, and each of the rank's layers in its table has `count` of them
+ * from `place` on. That is 1 unless layers differ in width, so a place must hold the largest of a
+ * layer's bytes over its count. A layer that borrows a cache has its lender's entry. */
 typedef struct {
-    size_t table, place;
+    size_t table, place, count;
 } dn_page_place;
 
 /* Fills the entries of the model's own layers in `places`, which has one for each layer or is NULL.
@@ -34,6 +36,11 @@ static inline size_t dn_pages_for(size_t tokens)
 static inline size_t dn_first_visible(size_t position, size_t window)
 {
     return window && position >= window ? position + 1 - window : 0;
+}
+
+static inline size_t dn_first_in_chunk(size_t position, size_t chunk)
+{
+    return position - position % chunk;
 }
 
 /* The most pages that a sequence of `length` holds while it advances `chunk` tokens a step. */

@@ -164,6 +164,10 @@ static dunlin_status cut_block(const cutting *cut, dn_model_block *block, bool i
         return cut_latent(cut, &block->latent, is_own);
     case DN_MLP_BLOCK:
         return is_own ? slice_mlp(cut, &block->mlp.weights, cut->sharding.slice) : DUNLIN_OK;
+    case DN_DELTA_BLOCK:
+    case DN_TOKEN_INPUT_BLOCK:
+    case DN_SCALE_BLOCK:
+        break; /* UNBUILT */
     case DN_EXPERTS_BLOCK:
         return cut_experts(cut, &block->experts, is_own);
     }

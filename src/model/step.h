@@ -14,13 +14,35 @@ enum { DN_EMBEDDED_TOKEN = -1, DN_DRAWN_TOKEN = -2 };
  * from 0 up a slot that an earlier step of the draft fed back into. */
 enum { DN_NO_STATE = -1, DN_TARGET_STATE = -2 };
 
+enum { DN_MAX_SAVES = 3 };
+#define DN_ZERO_SLOT UINT32_MAX
+
+/* A recurrent model's executor has a pool of *slots* for each replica. A slot holds what all delta
+ * nets know of a sequence at one position, and a *tail*: their inputs for a few more tokens, which
+ * were guesses. A state cannot be rewound, so the guesses that held are replayed from the tail.
+ *
+ * A span starts from slot `source`, replays that many of its tail, and then runs its own tokens. It
+ * saves the state after some of them, in ascending order, where 0 is just after the replay. Tokens
+ * beyond the last save become that slot's tail, if `keeps_tail`. A span may save into its own
+ * source, but no other span of the step names a slot that it saves into. */
+typedef struct {
+    uint32_t source; /* DN_ZERO_SLOT: the sequence starts here */
+    uint32_t replayed;
+    uint32_t save_count, keeps_tail;
+    struct {
+        uint32_t after, slot;
+    } saves[DN_MAX_SAVES];
+} dn_recurrence;
+
 /* Consecutive new tokens of one sequence. */
 typedef struct {
     uint32_t first_token, tokens; /* rows of the step */
     uint32_t first_position;
     uint32_t first_page; /* where `pages` has its tables */
     uint32_t rope_table;
-    uint32_t first_key; /* earlier positions see only themselves, and no other sees them */
+    uint32_t first_key;  /* earlier positions see only themselves, and no other sees them */
+    uint32_t sees_ahead; /* of a block draft: each token also sees the span's later ones */
+    dn_recurrence recurrence;
 } dn_span;
 
 /* A span may read a page that an earlier span of the step writes. A page's slots past a sequence's
@@ -36,11 +58,15 @@ typedef struct {
     /* Only for a draft that reads states. There is a slot for each span that a step may have. */
     int32_t *state_T;
     uint32_t *feedback_slots; /* beside `wanted` */
+    /* Of a block draft. If so, each layer only caches keys and values, which it makes from the
+     * row's state through `context_norm`, and no row is wanted. If not, no state is read. */
+    bool context_only;
 } dn_step;
 
 typedef struct {
     size_t tokens, spans; /* in one step */
     size_t length;        /* of one sequence */
+    size_t tail;          /* the most tokens in a slot's tail */
 } dn_step_limits;
 
 void dn_step_lay_out(dn_step *step, dn_step_limits limits, size_t tables, size_t embedding_bytes,

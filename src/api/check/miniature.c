@@ -242,6 +242,10 @@ static void shrink_layer(builder *b, size_t from, size_t index, bool chooses)
             shrink_mlp(b, &block->mlp.weights, DN_MINIATURE_WIDTH);
             block->mlp.activation.limit = CLAMP;
             break;
+        case DN_DELTA_BLOCK:
+        case DN_TOKEN_INPUT_BLOCK:
+        case DN_SCALE_BLOCK:
+            break; /* UNBUILT */
         case DN_EXPERTS_BLOCK:
             shrink_experts(b, &block->experts, index, chooses);
             break;

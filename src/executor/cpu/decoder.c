@@ -21,6 +21,10 @@ static void add_block_needs(dn_needs *needs, const dn_workspace *work, const dn_
     case DN_MLP_BLOCK:
         dn_need(&needs->hidden, dn_mlp_width(work->model, &block->mlp.weights));
         break;
+    case DN_DELTA_BLOCK:
+    case DN_TOKEN_INPUT_BLOCK:
+    case DN_SCALE_BLOCK:
+        break; /* UNBUILT */
     case DN_EXPERTS_BLOCK:
         dn_experts_need(needs, work, &block->experts);
         break;
@@ -234,6 +238,10 @@ static void run_layer(dn_decoder *decoder, size_t index)
         case DN_MLP_BLOCK:
             run_mlp(work, &block->mlp, take_input(work, norm, joined));
             break;
+        case DN_DELTA_BLOCK:
+        case DN_TOKEN_INPUT_BLOCK:
+        case DN_SCALE_BLOCK:
+            break; /* UNBUILT */
         case DN_EXPERTS_BLOCK:
             dn_experts_run(work, &decoder->experts, &block->experts, norm);
             break;

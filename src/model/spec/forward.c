@@ -93,6 +93,10 @@ static void run_layer(const dn_spec_sequence *sequence, size_t index, const floa
         case DN_MLP_BLOCK:
             dn_spec_mlp(spec, b->mlp.activation, &b->mlp.weights, x, y_D, scratch);
             break;
+        case DN_DELTA_BLOCK:
+        case DN_TOKEN_INPUT_BLOCK:
+        case DN_SCALE_BLOCK:
+            break; /* UNBUILT */
         case DN_EXPERTS_BLOCK:
             dn_spec_experts(sequence, &b->experts, x, y_D, scratch);
             break;

@@ -123,6 +123,10 @@ static void run_block(pass *job, const dn_cuda_layer *layer, const dn_model_bloc
                         block->mlp.activation, begin_sum(job));
         end_sum(job);
         break;
+    case DN_DELTA_BLOCK:
+    case DN_TOKEN_INPUT_BLOCK:
+    case DN_SCALE_BLOCK:
+        break; /* UNBUILT */
     case DN_EXPERTS_BLOCK:
         run_experts(job, &block->experts);
         break;

@@ -80,6 +80,10 @@ static void run_layer(dn_trace *trace, size_t layer)
             output =
                 dn_emit_mlp(trace, &block->mlp.weights, block->mlp.activation, DN_NO_MEMBER, input);
             break;
+        case DN_DELTA_BLOCK:
+        case DN_TOKEN_INPUT_BLOCK:
+        case DN_SCALE_BLOCK:
+            break; /* UNBUILT */
         case DN_EXPERTS_BLOCK:
             output = dn_emit_experts(trace, layer, index, input);
             break;

@@ -95,6 +95,10 @@ static void plan_block(planner *plan, const dn_model_block *block)
     case DN_MLP_BLOCK:
         plan_mlps(plan, &block->mlp.weights, 1);
         break;
+    case DN_DELTA_BLOCK:
+    case DN_TOKEN_INPUT_BLOCK:
+    case DN_SCALE_BLOCK:
+        break; /* UNBUILT */
     case DN_EXPERTS_BLOCK:
         plan_linear(plan, &block->experts.router);
         plan_weight(plan, &block->experts.correction_E);
