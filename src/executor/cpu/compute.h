@@ -11,7 +11,8 @@ typedef struct {
     dn_pool *pool;
     dn_profile *profile;
     size_t threads, l2_bytes;
-    dn_feed feed;
+    bool rounds;  /* whether activations may be rounded, which --dtype float32 forbids */
+    dn_feed feed; /* of the operands that blocks make */
     bool mostly_integers;
     dn_codes codes;        /* of those weights, if so */
     bool unpacks;          /* most weights are compact, and become floats */

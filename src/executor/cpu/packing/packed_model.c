@@ -107,6 +107,7 @@ static void choose_arithmetic(dn_packed_model *packed, const survey *whole)
                     : compute->kernels.multiply_bf16 && all_bf16 ? DN_FEED_BF16
                     : setup->dtype == DN_DTYPE_BFLOAT16          ? DN_FEED_ROUNDED
                                                                  : DN_FEED_F32;
+    compute->rounds = setup->dtype != DN_DTYPE_FLOAT32;
     compute->mostly_integers = whole->uses_integers;
     compute->codes = dn_is_listed("int4, fp4", format) ? DN_CODES_NIBBLE : DN_CODES_BYTE;
     compute->unpacks = packed->compact && compute->kernels.compact &&

@@ -1,5 +1,8 @@
 #include "executor/cpu/products/product.h"
 
+#include "executor/cpu/products/float_slabs.h"
+#include "executor/cpu/products/integer_slabs.h"
+
 #include <assert.h>
 
 /* Weights come from memory once for each block of tokens. */
@@ -53,16 +56,21 @@ static const dn_product *product_of_item(const batch *work, size_t item)
     return &work->products[low];
 }
 
-/* Integer products want the tallest tile that their kernel has, and a gate the tile of its linear.
- */
+static const dn_slab_method *method_for(const dn_matrix *matrix)
+{
+    return matrix->integer_chunk ? &dn_integer_slabs : &dn_float_slabs;
+}
+
+/* A gate and its linear have one tile, which is that of the input if either takes it as it is. */
 static size_t tile_tokens_for(const dn_kernels *kernels, const dn_product *product)
 {
-    for (size_t which = 0; which < matrix_count(product); which++)
-        if (!matrix_of(product, which)->integer_chunk)
+    size_t tokens = product->input.tokens, most = SIZE_MAX;
+    for (size_t which = 0; which < matrix_count(product); which++) {
+        const dn_matrix *matrix = matrix_of(product, which);
+        if (!dn_input_is_derived(matrix))
             return product->input.tile_tokens;
-    size_t tokens = product->input.tokens;
-    size_t most =
-        dn_unpacks_integers(kernels, tokens) ? kernels->unpacked_tile_tokens : kernels->tile_tokens;
+        most = dn_min(most, method_for(matrix)->tile_tokens(kernels, matrix, tokens));
+    }
     return dn_operand_tiled(NULL, tokens, 1, DN_FEED_INT8, most).tile_tokens;
 }
 
@@ -190,10 +198,11 @@ static void multiply_items(void *context, size_t thread, size_t begin, size_t en
                             .first_token = strip.first_token, .gate_sums = sums + SUMS_FLOATS};
         finish.rows = dn_min(strip.panels * matrix->panel_rows, matrix->rows - finish.first_row);
         if (product->gate.matrix)
-            dn_multiply_strip(multiplier->compute, &strip, product->gate.matrix,
-                              &product->inputs[1], finish.gate_sums, NULL, NULL);
-        dn_multiply_strip(multiplier->compute, &strip, matrix, &product->inputs[0], sums,
-                          finish_tile, &finish);
+            dn_multiply_strip(multiplier->compute, method_for(product->gate.matrix), &strip,
+                              product->gate.matrix, &product->inputs[1], finish.gate_sums, NULL,
+                              NULL);
+        dn_multiply_strip(multiplier->compute, method_for(matrix), &strip, matrix,
+                          &product->inputs[0], sums, finish_tile, &finish);
         begin += strip.panels;
     }
 }

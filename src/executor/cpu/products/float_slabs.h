@@ -1,0 +1,9 @@
+/* The blocking loop's method for float activations, by weights of any format. */
+#ifndef DUNLIN_EXECUTOR_CPU_PRODUCTS_FLOAT_SLABS_H
+#define DUNLIN_EXECUTOR_CPU_PRODUCTS_FLOAT_SLABS_H
+
+#include "executor/cpu/products/slab.h"
+
+extern const dn_slab_method dn_float_slabs;
+
+#endif
