@@ -5,7 +5,7 @@
 
 #include "executor/cuda/forward/row.h"
 
-enum { DN_CUDA_ROW_THREADS = 256, DN_CUDA_ROPES = 2 };
+enum { DN_CUDA_ROW_THREADS = 256, DN_CUDA_ROPES = 3 };
 
 /* The constants of model/step.h, for kernels. */
 enum {
