@@ -56,6 +56,12 @@ if(DUNLIN_COMMAND)
   add_executable(dunlin)
   target_link_libraries(dunlin PRIVATE dunlin_cli)
   include(cmake/card.cmake)
+
+  file(GLOB kernel_bench_sources CONFIGURE_DEPENDS bench/kernels/*.c)
+  if(kernel_bench_sources AND PROJECT_IS_TOP_LEVEL)
+    add_executable(bench_kernels EXCLUDE_FROM_ALL ${kernel_bench_sources})
+    target_link_libraries(bench_kernels PRIVATE dunlin_static)
+  endif()
 endif()
 
 if(SKBUILD)

@@ -9,6 +9,7 @@
 #   make lint     formatting, clang-tidy, ruff, mypy and shellcheck
 #   make coverage the share of the lines of src/ that the tests run
 #   make bench    speed beside other engines; BENCH='...' passes options to bench/run
+#   make bench-kernels  checks and times each CPU kernel beside its limit; BENCH='...' narrows it
 #   make card-bundle  build/dunlin-card.tar.gz, which checks and times a machine with an NVIDIA GPU
 
 export VENV DESTDIR
@@ -17,7 +18,8 @@ PREFIX ?= /usr/local
 # No shell expands the tilde in PREFIX=~/.local.
 prefix = $(patsubst ~/%,$(HOME)/%,$(PREFIX))
 
-.PHONY: all demo install package test test-full cuda-emulator lint coverage bench card-bundle clean
+.PHONY: all demo install package test test-full cuda-emulator lint coverage bench bench-kernels \
+        card-bundle clean
 .NOTPARALLEL:
 
 all:
@@ -61,6 +63,10 @@ coverage:
 bench: all
 	@scripts/install-packages bench
 	bench/run $(BENCH)
+
+bench-kernels: all
+	@scripts/build build bench_kernels
+	@set -f; build/bench_kernels $(BENCH)
 
 card-bundle: all
 	@scripts/build build card_programs

@@ -1,5 +1,8 @@
 #include "executor/cpu/kernels/kernels.h"
 
+const char *const dn_tier_names[] = {"portable", "avx2",    "avx512",   "avx512vnni", "avx512bf16",
+                                     "neon",     "neondot", "neoni8mm", "neonbf16",   NULL};
+
 dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *kernels,
                              dunlin_error *error)
 {
@@ -22,13 +25,10 @@ dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *k
         {"neonbf16", cpu.neon_bf16, dn_kernels_add_neonbf16},
 #endif
     };
-    static const char *const names[] = {"portable",   "avx2",       "avx512",
-                                        "avx512vnni", "avx512bf16", "neon",
-                                        "neondot",    "neoni8mm",   "neonbf16"};
     (void)cpu;
     bool capped = cap && *cap, known = !capped;
-    for (size_t i = 0; capped && i < DN_COUNT(names); i++)
-        known |= strcmp(cap, names[i]) == 0;
+    for (size_t i = 0; capped && dn_tier_names[i]; i++)
+        known |= strcmp(cap, dn_tier_names[i]) == 0;
     if (!known)
         return dn_fail_field(error, "DUNLIN_ISA",
                              "DUNLIN_ISA must be portable, avx2, avx512, avx512vnni, avx512bf16, "

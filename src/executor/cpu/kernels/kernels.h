@@ -193,6 +193,9 @@ static inline dn_multiply *dn_multiply_for(const dn_kernels *kernels, dn_float_t
     return feed == DN_FEED_BF16 ? kernels->multiply_bf16 : kernels->multiply[type];
 }
 
+/* Of all architectures, from "portable" to a NULL. */
+extern const char *const dn_tier_names[];
+
 /* The best tier that `cpu` runs, no higher than the one named by `cap`, which may be NULL. */
 dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *kernels,
                              dunlin_error *error);
