@@ -47,6 +47,7 @@ typedef struct {
     const bench_format *format;
     dn_matrix matrix; /* whose copies fill the region */
     size_t copies, copy_bytes;
+    size_t next_copy; /* the one that has been out of use for longest */
     dn_multiplier multiplier;
     dn_operand input;
     char *fed;
@@ -55,9 +56,10 @@ typedef struct {
 
 static void multiply(void *context, size_t turn)
 {
-    const trial *work = context;
+    (void)turn;
+    trial *work = context;
     dn_matrix copy = work->matrix;
-    copy.panels = work->self->region + turn % work->copies * work->copy_bytes;
+    copy.panels = work->self->region + work->next_copy++ % work->copies * work->copy_bytes;
     dn_product product =
         dn_product_to_rows((dn_packed_linear){&copy}, work->input, work->out_TR, copy.rows);
     dn_multiply_all(&work->multiplier, &product, 1);
