@@ -120,7 +120,7 @@ typedef struct {
      * weight for each value. A shard still has the whole key matrix and both whole weights, and
      * sums its queries' squares over the slices. */
     bool norms_span_heads;
-    size_t whole_heads, first_head, first_kv_head; /* set in a shard */
+    size_t whole_heads, whole_kv_heads, first_head, first_kv_head; /* set in a shard */
     /* If so, it has no key or value, writes nothing, and reads the cache of an earlier layer of the
      * same shape, window and pipeline stage. */
     bool borrows_cache;

@@ -1,40 +1,88 @@
 #include "model/paging.h"
 
+enum { FULL, WINDOWED, KINDS };
+
+/* The layers of one kind that have a cache of their own. */
+typedef struct {
+    size_t layers, window;
+    size_t width, whole_width; /* the most numbers of a token, in the shard and in all of them */
+} layer_kind;
+
 static size_t window_of(const dn_model_block *block)
 {
     return block->kind == DN_ATTENTION_BLOCK ? block->attention.window : 0;
 }
 
+static bool borrows(const dn_model_block *block)
+{
+    return block->kind == DN_ATTENTION_BLOCK && block->attention.borrows_cache;
+}
+
+static void count_layer(layer_kind *kind, const dn_model_block *block)
+{
+    size_t width = 0, whole_width = 0;
+    if (block->kind == DN_ATTENTION_BLOCK) {
+        const dn_attention_block *heads = &block->attention;
+        width = 2 * heads->kv_heads * heads->head_dim;
+        whole_width = 2 * dn_max(heads->kv_heads, heads->whole_kv_heads) * heads->head_dim;
+    } else {
+        width = whole_width = block->latent.rank;
+    }
+    kind->layers++;
+    kind->window = dn_max(kind->window, window_of(block));
+    kind->width = dn_max(kind->width, width);
+    kind->whole_width = dn_max(kind->whole_width, whole_width);
+}
+
+static void find_kinds(const dn_model *model, bool all_full, layer_kind kinds[KINDS])
+{
+    kinds[FULL] = kinds[WINDOWED] = (layer_kind){0};
+    for (size_t i = 0; i < model->layer_count; i++) {
+        const dn_model_block *block = dn_cached_block(&model->layers[i]);
+        if (block && !borrows(block))
+            count_layer(&kinds[window_of(block) && !all_full], block);
+    }
+}
+
+static size_t tables_of(layer_kind kind, size_t page_width)
+{
+    return dn_divide_up(kind.layers, dn_max(page_width / kind.whole_width, 1));
+}
+
 dn_page_tables dn_page_tables_for(const dn_model *model, bool one_table)
 {
-    size_t full = 0, windowed = 0, window = 0;
-    for (size_t i = 0; !one_table && i < model->layer_count; i++) {
-        const dn_model_block *block = dn_cached_block(&model->layers[i]);
-        if (!block)
-            continue;
-        window = dn_max(window, window_of(block));
-        *(window_of(block) ? &windowed : &full) += 1;
-    }
-    if (!full || !windowed)
-        return (dn_page_tables){1, !windowed, window};
-    size_t layers_in_table = dn_min(full, windowed);
-    full = dn_divide_up(full, layers_in_table);
-    return (dn_page_tables){full + dn_divide_up(windowed, layers_in_table), full, window};
+    layer_kind kinds[KINDS];
+    find_kinds(model, one_table, kinds);
+    layer_kind full = kinds[FULL], windowed = kinds[WINDOWED];
+    if (!full.layers || !windowed.layers)
+        return (dn_page_tables){1, !windowed.layers, windowed.window};
+    /* A page has room for all layers of the smaller kind. */
+    size_t page_width =
+        dn_min(full.layers * full.whole_width, windowed.layers * windowed.whole_width);
+    size_t full_tables = tables_of(full, page_width);
+    return (dn_page_tables){full_tables + tables_of(windowed, page_width), full_tables,
+                            windowed.window};
 }
 
 size_t dn_place_layers(const dn_model *model, dn_page_tables tables, dn_page_place *places)
 {
-    size_t seen[2] = {0, 0}, place_count = 0;
+    layer_kind kinds[KINDS];
+    find_kinds(model, !tables.window, kinds);
+    size_t seen[KINDS] = {0, 0}, place_count = 0;
     dn_range own = model->own_layers;
     for (size_t i = own.first; i < own.first + own.count; i++) {
         const dn_model_block *block = dn_cached_block(&model->layers[i]);
-        if (!block)
+        if (block && borrows(block) && places)
+            places[i] = places[block->attention.cache_layer];
+        if (!block || borrows(block))
             continue;
         bool windowed = window_of(block) && tables.window;
-        size_t index = seen[windowed]++;
-        size_t count = windowed ? tables.count - tables.full : tables.full;
-        dn_page_place place = {(windowed ? tables.full : 0) + index % count, index / count, 1};
-        place_count = dn_max(place_count, place.place + 1);
+        size_t index = seen[windowed]++, other_width = kinds[!windowed].width;
+        size_t dealt = windowed ? tables.count - tables.full : tables.full;
+        size_t count = other_width ? dn_divide_up(kinds[windowed].width, other_width) : 1;
+        dn_page_place place = {(windowed ? tables.full : 0) + index % dealt, index / dealt * count,
+                               count};
+        place_count = dn_max(place_count, place.place + count);
         if (places)
             places[i] = place;
     }

@@ -73,6 +73,10 @@ static dunlin_status cut_attention(const cutting *cut, dn_attention_block *block
 {
     dn_range heads = {0}, kv_heads = {0};
     DN_TRY(share_heads(cut, block->heads, block->kv_heads, &heads, &kv_heads));
+    block->whole_heads = block->heads;
+    block->whole_kv_heads = block->kv_heads;
+    block->first_head = heads.first;
+    block->first_kv_head = kv_heads.first;
     block->heads = heads.count;
     block->kv_heads = kv_heads.count;
     if (block->key_scale_K)
@@ -82,13 +86,27 @@ static dunlin_status cut_attention(const cutting *cut, dn_attention_block *block
     if (!is_own)
         return DUNLIN_OK;
     slice_linear(cut, block->query, values_of(heads, block->head_dim));
-    slice_linear(cut, block->key, values_of(kv_heads, block->head_dim));
+    slice_linear(cut, block->gate, values_of(heads, block->head_dim));
+    if (block->norms_span_heads)
+        take_linear(cut, block->key);
+    else
+        slice_linear(cut, block->key, values_of(kv_heads, block->head_dim));
     slice_linear(cut, block->value, values_of(kv_heads, block->head_dim));
     slice_linear(cut, block->output, values_of(heads, block->head_dim));
     take_range(cut, block->sinks_N, heads);
     take_all(cut, block->query_norm.weight);
     take_all(cut, block->key_norm.weight);
+    take_all(cut, block->value_norm.weight);
     return DUNLIN_OK;
+}
+
+static void take_indexer(const cutting *cut, const dn_indexer *indexer)
+{
+    take_linear(cut, indexer->query);
+    take_linear(cut, indexer->key);
+    take_linear(cut, indexer->weights);
+    take_all(cut, indexer->key_norm.weight);
+    take_all(cut, indexer->key_bias_H);
 }
 
 static dunlin_status cut_latent(const cutting *cut, dn_latent_block *block, bool is_own)
@@ -104,6 +122,7 @@ static dunlin_status cut_latent(const cutting *cut, dn_latent_block *block, bool
     take_linear(cut, block->latent);
     take_all(cut, block->query_norm.weight);
     take_all(cut, block->latent_norm.weight);
+    take_indexer(cut, &block->indexer);
     size_t head_dim = block->plain_dim + cut->whole->ropes[block->rope].dims;
     slice_linear(cut, block->query, values_of(heads, head_dim));
     slice_linear(cut, block->output, values_of(heads, block->value_dim));
@@ -111,6 +130,51 @@ static dunlin_status cut_latent(const cutting *cut, dn_latent_block *block, bool
         take_all(cut, block->key_up_N[n]);
         take_all(cut, block->value_up_N[n]);
     }
+    return DUNLIN_OK;
+}
+
+static dunlin_status cut_delta(const cutting *cut, dn_delta_block *block, bool is_own)
+{
+    dn_portion slice = cut->sharding.slice;
+    if (slice.count > block->key_heads)
+        return dn_fail_field(cut->error, "tensor_parallel_size",
+                             "tensor_parallel_size is %zu, but the model's linear attention has "
+                             "only %zu key heads",
+                             slice.count, block->key_heads);
+    dn_range key_heads = dn_share(block->key_heads, slice.count, slice.index);
+    dn_range value_heads = values_of(key_heads, block->value_heads / block->key_heads);
+    block->key_heads = key_heads.count;
+    block->value_heads = value_heads.count;
+    if (!is_own)
+        return DUNLIN_OK;
+    dn_range keys = values_of(key_heads, block->key_dim);
+    dn_range values = values_of(value_heads, block->value_dim);
+    slice_linear(cut, block->query, keys);
+    slice_linear(cut, block->key, keys);
+    slice_linear(cut, block->value, values);
+    slice_linear(cut, block->gate, values);
+    slice_linear(cut, block->output, values);
+    slice_linear(cut, block->decay, value_heads);
+    slice_linear(cut, block->strength, value_heads);
+    take_range(cut, block->query_taps, values_of(keys, block->taps));
+    take_range(cut, block->key_taps, values_of(keys, block->taps));
+    take_range(cut, block->value_taps, values_of(values, block->taps));
+    take_range(cut, block->log_rate_N, value_heads);
+    take_all(cut, block->norm.weight);
+    return DUNLIN_OK;
+}
+
+static dunlin_status take_token_input(const cutting *cut, const dn_token_input_block *block)
+{
+    if (cut->sharding.stage.count > 1)
+        return dn_fail_field(cut->error, "pipeline_parallel_size",
+                             "pipeline_parallel_size must be 1, since every layer of this model "
+                             "reads the token's embedding; use tensor_parallel_size");
+    take_all(cut, block->table);
+    take_linear(cut, block->projection);
+    take_linear(cut, block->gate);
+    take_linear(cut, block->down);
+    take_all(cut, block->norm.weight);
     return DUNLIN_OK;
 }
 
@@ -138,6 +202,9 @@ static dunlin_status cut_experts(const cutting *cut, dn_experts_block *block, bo
         return DUNLIN_OK;
     take_linear(cut, block->router);
     take_all(cut, block->correction_E);
+    take_all(cut, block->router_norm.weight);
+    take_all(cut, block->scale_E);
+    take_linear(cut, block->shared_gate);
     for (size_t e = block->held.first; e < block->held.first + block->held.count; e++)
         DN_TRY(slice_mlp(cut, &block->experts_E[e], portion));
     return slice_mlp(cut, &block->shared, cut->sharding.slice);
@@ -146,6 +213,10 @@ static dunlin_status cut_experts(const cutting *cut, dn_experts_block *block, bo
 /* Blocks of other stages get their shapes too, so that all of a shard's are of one slice. */
 static dunlin_status cut_block(const cutting *cut, dn_model_block *block, bool is_own)
 {
+    if (is_own) {
+        take_all(cut, block->branch.norm.weight);
+        take_all(cut, block->branch.sum_norm.weight);
+    }
     switch (block->kind) {
     case DN_NORM_BLOCK:
         if (is_own)
@@ -165,9 +236,13 @@ static dunlin_status cut_block(const cutting *cut, dn_model_block *block, bool i
     case DN_MLP_BLOCK:
         return is_own ? slice_mlp(cut, &block->mlp.weights, cut->sharding.slice) : DUNLIN_OK;
     case DN_DELTA_BLOCK:
+        return cut_delta(cut, &block->delta, is_own);
     case DN_TOKEN_INPUT_BLOCK:
+        return take_token_input(cut, &block->token_input);
     case DN_SCALE_BLOCK:
-        break; /* UNBUILT */
+        if (is_own)
+            take_all(cut, block->scale);
+        break;
     case DN_EXPERTS_BLOCK:
         return cut_experts(cut, &block->experts, is_own);
     }
@@ -191,6 +266,48 @@ static void take_ends(const cutting *cut, dn_range vocab)
     for (size_t tap = 0; tap < whole->features.tap_count; tap++)
         take_all(cut, whole->features.tap_norms[tap].weight);
     take_linear(cut, whole->features.mix);
+    take_all(cut, whole->features.context_norm.weight);
+}
+
+/* The earliest layer that this one needs in its stage. One that reuses a choice of keys needs the
+ * one before it, which in turn makes the choice or reuses it. */
+static size_t first_needed(const dn_model *model, size_t layer)
+{
+    const dn_model_block *block = dn_cached_block(&model->layers[layer]);
+    if (!block)
+        return layer;
+    if (block->kind == DN_LATENT_BLOCK)
+        return layer - block->latent.indexer.reuses;
+    return block->attention.borrows_cache ? block->attention.cache_layer : layer;
+}
+
+/* Layers form runs that no stage's edge may cut. Gives the start of the one that ends at `end`. */
+static size_t run_start(const dn_model *model, size_t end)
+{
+    size_t start = end - 1;
+    for (size_t layer = end; layer-- > start;)
+        start = dn_min(start, first_needed(model, layer));
+    return start;
+}
+
+static size_t count_runs(const dn_model *model)
+{
+    size_t runs = 0;
+    for (size_t end = model->layer_count; end > 0; end = run_start(model, end))
+        runs++;
+    return runs;
+}
+
+static dn_range layers_of(const dn_model *model, dn_portion stage)
+{
+    size_t run = count_runs(model), end = model->layer_count;
+    dn_range own = dn_share(run, stage.count, stage.index);
+    for (; run > own.first + own.count; run--)
+        end = run_start(model, end);
+    size_t start = end;
+    for (; run > own.first; run--)
+        start = run_start(model, start);
+    return (dn_range){start, end - start};
 }
 
 /* In the layer that has fewest, or 0 without any. */
@@ -218,6 +335,11 @@ static dunlin_status check_sharding(const dn_model *model, dn_sharding sharding,
         return dn_fail_field(error, "pipeline_parallel_size",
                              "pipeline_parallel_size is %zu, but the model has only %zu layers",
                              sharding.stage.count, model->layer_count);
+    if (sharding.stage.count > count_runs(model))
+        return dn_fail_field(error, "pipeline_parallel_size",
+                             "pipeline_parallel_size is %zu, but the model's layers share their "
+                             "keys, and so part into at most %zu stages",
+                             sharding.stage.count, count_runs(model));
     if (sharding.whole_experts && fewest_experts(model) < sharding.experts.count)
         return dn_fail_field(error, "enable_expert_parallel",
                              "enable_expert_parallel needs an expert for each of %zu ranks, but "
@@ -235,7 +357,7 @@ dunlin_status dn_model_shard(const dn_model *whole, dn_sharding sharding, dn_mod
     if (!shard->weights || !shard->layers)
         return dn_fail_memory(error);
     DN_TRY(check_sharding(whole, sharding, error));
-    shard->own_layers = dn_share(whole->layer_count, sharding.stage.count, sharding.stage.index);
+    shard->own_layers = layers_of(whole, sharding.stage);
     shard->own_vocab = dn_share_of_width(whole->vocab, sharding.slice.count, sharding.slice.index);
     for (size_t id = 0; id < whole->weight_count; id++) {
         shard->weights[id] = whole->weights[id];

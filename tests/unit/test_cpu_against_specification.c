@@ -143,21 +143,57 @@ static void test_attention_over_each_cache(void **state)
         }
 }
 
+static void assert_family_specified(dn_pattern_family family)
+{
+    assert_specified((dn_model_pattern){family, &BF16, DN_DTYPE_FLOAT32, DN_F32, 70}, 3, 1e-4);
+    assert_specified((dn_model_pattern){family, &BF16, DN_DTYPE_AUTO, DN_BF16, 40}, 1, 0);
+}
+
+static void test_sparse_attention(void **state)
+{
+    (void)state;
+    assert_family_specified(DN_LIKE_GLM5);
+}
+
+static void test_delta_net_and_gates(void **state)
+{
+    (void)state;
+    assert_family_specified(DN_LIKE_QWEN3_5);
+}
+
+static void test_branches_and_borrowed_caches(void **state)
+{
+    (void)state;
+    assert_family_specified(DN_LIKE_GEMMA4);
+}
+
+static void test_chunks_and_growing_queries(void **state)
+{
+    (void)state;
+    assert_family_specified(DN_LIKE_LLAMA4);
+}
+
 static void test_drafts(void **state)
 {
     (void)state;
-    for (dn_pattern_draft draft = DN_LIKE_EAGLE3; draft <= DN_LIKE_MTP; draft++)
+    for (dn_pattern_draft draft = DN_LIKE_EAGLE3; draft <= DN_LIKE_DFLASH; draft++)
         assert_specified(
             (dn_model_pattern){DN_LIKE_QWEN, &BF16, DN_DTYPE_FLOAT32, DN_F32, 40, draft}, 5, 1e-4);
 }
 
-int main(void)
+int main(int argc, char **argv)
 {
+    if (argc > 1)
+        cmocka_set_test_filter(argv[1]);
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_products_of_floats),
         cmocka_unit_test(test_products_of_codes),
         cmocka_unit_test(test_attention_at_edges),
         cmocka_unit_test(test_attention_over_each_cache),
+        cmocka_unit_test(test_sparse_attention),
+        cmocka_unit_test(test_delta_net_and_gates),
+        cmocka_unit_test(test_branches_and_borrowed_caches),
+        cmocka_unit_test(test_chunks_and_growing_queries),
         cmocka_unit_test(test_drafts),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -182,12 +182,14 @@ static void layers_are_dealt_into_equal_tables(void **state)
     dn_page_tables tables = dn_page_tables_for(model, false);
     assert_memory_equal(&tables, (&(dn_page_tables){3, 1, 128}), sizeof tables);
     assert_int_equal(dn_place_layers(model, tables, places), 1);
-    assert_memory_equal(places, ((dn_page_place[]){{1, 0}, {0, 0}, {2, 0}}), sizeof places);
+    assert_memory_equal(places, ((dn_page_place[]){{1, 0, 1}, {0, 0, 1}, {2, 0, 1}}),
+                        sizeof places);
 
     tables = dn_page_tables_for(model, true);
     assert_memory_equal(&tables, (&(dn_page_tables){1, 1, 0}), sizeof tables);
     assert_int_equal(dn_place_layers(model, tables, places), 3);
-    assert_memory_equal(places, ((dn_page_place[]){{0, 0}, {0, 1}, {0, 2}}), sizeof places);
+    assert_memory_equal(places, ((dn_page_place[]){{0, 0, 1}, {0, 1, 1}, {0, 2, 1}}),
+                        sizeof places);
     dn_dummy_model_free(&dummy);
 }
 

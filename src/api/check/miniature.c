@@ -3,7 +3,13 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { MOST_KV_HEADS = 2, MOST_CHOSEN = 4, MOST_CLUSTERS = 4, DRAFT_VOCAB = 160 };
+enum {
+    MOST_KV_HEADS = 2,
+    MOST_CHOSEN = 4,
+    MOST_CLUSTERS = 4,
+    MOST_INDEX_HEADS = 64,
+    DRAFT_VOCAB = 160
+};
 
 static const float CACHE_SCALES[MOST_KV_HEADS + 1] = {0.5F, 0.03F, 0.2F};
 static const float CLAMP = 1.5F;
@@ -24,6 +30,7 @@ typedef struct {
 typedef struct {
     size_t rows, columns;
     dn_shard_axis axis;
+    float mean, spread; /* a spread of 0: as its role has them */
 } shape;
 
 static shape by_rows(size_t rows, size_t columns)
@@ -72,6 +79,10 @@ static dn_weight_recipe recipe_for(const builder *b, dn_weight_id like, shape si
         recipe.spread /= 2;
     if (like == pattern->embedding && like != pattern->head)
         recipe.spread = 0.4F;
+    if (size.spread != 0) {
+        recipe.mean = size.mean;
+        recipe.spread = size.spread;
+    }
     recipe.seed = dn_mix(b->out->model.weight_count + (b->out->spec.target ? UINT32_MAX : 0));
     return recipe;
 }
@@ -121,6 +132,14 @@ static void shrink_norm(builder *b, dn_norm *norm, size_t count)
     shrink(b, &norm->weight, uncut(count, 1));
 }
 
+/* For a weight whose meaning needs other values than its role's. */
+static void shrink_about(builder *b, dn_weight_id *id, shape size, float mean, float spread)
+{
+    size.mean = mean;
+    size.spread = spread;
+    shrink(b, id, size);
+}
+
 /* Sharper attention would magnify rounding, and flatter would hide a wrong key. */
 static float scale_for(const builder *b, size_t rope, size_t head_dim)
 {
@@ -128,7 +147,22 @@ static float scale_for(const builder *b, size_t rope, size_t head_dim)
     return 1 / (sqrtf((float)head_dim) * amplitude * amplitude);
 }
 
-static void shrink_attention(builder *b, dn_attention_block *block, size_t inputs)
+/* The latest layer before `layer` whose cache the block can read. Since layers are picked in their
+ * order, one like its lender is there. */
+static size_t find_lender(const builder *b, const dn_attention_block *block, size_t layer)
+{
+    while (layer-- > 0) {
+        const dn_model_block *other = dn_cached_block(&b->out->layers[layer]);
+        const dn_attention_block *heads =
+            other && other->kind == DN_ATTENTION_BLOCK ? &other->attention : NULL;
+        if (heads && !heads->borrows_cache && heads->window == block->window &&
+            heads->head_dim == block->head_dim && heads->kv_heads == block->kv_heads)
+            return layer;
+    }
+    return 0;
+}
+
+static void shrink_attention(builder *b, dn_attention_block *block, size_t inputs, size_t layer)
 {
     size_t K = dn_min(block->kv_heads, MOST_KV_HEADS), N = block->heads / block->kv_heads * K;
     size_t H = block->head_dim;
@@ -138,15 +172,55 @@ static void shrink_attention(builder *b, dn_attention_block *block, size_t input
     block->window = dn_min(block->window, b->length / 3);
     block->key_scale_K = block->key_scale_K ? CACHE_SCALES : NULL;
     block->value_scale_K = block->value_scale_K ? CACHE_SCALES + 1 : NULL;
+    if (block->growth.rate != 0)
+        block->growth = (dn_query_growth){0.3F, block->growth.lead, (uint32_t)b->length / 4};
+    if (block->borrows_cache)
+        block->cache_layer = find_lender(b, block, layer);
     note(b, block->window);
+    note(b, block->chunked);
     note(b, block->rope);
     shrink_linear(b, &block->query, by_rows(N * H, inputs));
     shrink_linear(b, &block->key, by_rows(K * H, inputs));
     shrink_linear(b, &block->value, by_rows(K * H, inputs));
     shrink_linear(b, &block->output, by_columns(b->out->model.width, N * H));
-    shrink_norm(b, &block->query_norm, H);
-    shrink_norm(b, &block->key_norm, H);
+    shrink_linear(b, &block->gate, by_rows(N * H, inputs));
+    shrink_norm(b, &block->query_norm, block->norms_span_heads ? N * H : H);
+    shrink_norm(b, &block->key_norm, block->norms_span_heads ? K * H : H);
+    shrink_norm(b, &block->value_norm, H);
     shrink(b, &block->sinks_N, by_rows(N, 1));
+}
+
+static void shrink_delta(builder *b, dn_delta_block *block, size_t inputs)
+{
+    size_t K = dn_min(block->key_heads, MOST_KV_HEADS);
+    size_t N = block->value_heads / block->key_heads * K;
+    size_t keys = K * block->key_dim, values = N * block->value_dim;
+    block->key_heads = K;
+    block->value_heads = N;
+    shrink_linear(b, &block->query, by_rows(keys, inputs));
+    shrink_linear(b, &block->key, by_rows(keys, inputs));
+    shrink_linear(b, &block->value, by_rows(values, inputs));
+    shrink_linear(b, &block->gate, by_rows(values, inputs));
+    shrink_linear(b, &block->decay, by_rows(N, inputs));
+    shrink_linear(b, &block->strength, by_rows(N, inputs));
+    shrink_linear(b, &block->output, by_columns(b->out->model.width, values));
+    shrink_about(b, &block->query_taps, by_rows(keys * block->taps, 1), 0, 0.5F);
+    shrink_about(b, &block->key_taps, by_rows(keys * block->taps, 1), 0, 0.5F);
+    shrink_about(b, &block->value_taps, by_rows(values * block->taps, 1), 0, 0.5F);
+    shrink_about(b, &block->log_rate_N, by_rows(N, 1), -2, 1);
+    shrink_norm(b, &block->norm, block->value_dim);
+}
+
+/* It chooses most keys, so that one which rounding tips weighs little. */
+static void shrink_indexer(builder *b, dn_indexer *indexer, size_t inputs, size_t query_rank)
+{
+    size_t N = indexer->heads = dn_min(indexer->heads, MOST_INDEX_HEADS), H = indexer->head_dim;
+    indexer->chosen = dn_min(indexer->chosen, b->length * 2 / 3);
+    shrink_linear(b, &indexer->query, uncut(N * H, query_rank));
+    shrink_linear(b, &indexer->key, uncut(H, inputs));
+    shrink_linear(b, &indexer->weights, uncut(N, inputs));
+    shrink_norm(b, &indexer->key_norm, H);
+    shrink(b, &indexer->key_bias_H, uncut(H, 1));
 }
 
 static void shrink_latent(builder *b, dn_latent_block *block, size_t inputs, size_t layer)
@@ -163,6 +237,7 @@ static void shrink_latent(builder *b, dn_latent_block *block, size_t inputs, siz
                   by_rows(N * (plain + turned), query_rank ? query_rank : inputs));
     shrink_linear(b, &block->latent, uncut(R + turned, inputs));
     shrink_norm(b, &block->latent_norm, R);
+    shrink_indexer(b, &block->indexer, inputs, query_rank);
     shrink_linear(b, &block->output, by_columns(b->out->model.width, N * block->value_dim));
     dn_weight_id *key_up_N = b->out->latent_ups[layer][0],
                  *value_up_N = b->out->latent_ups[layer][1];
@@ -181,6 +256,27 @@ static void shrink_mlp(builder *b, dn_mlp *mlp, size_t most_width)
     shrink_linear(b, &mlp->gate, by_rows(F, D));
     shrink_linear(b, &mlp->up, by_rows(F, D));
     shrink_linear(b, &mlp->down, by_columns(D, F));
+}
+
+static void shrink_token_input(builder *b, dn_token_input_block *block)
+{
+    size_t D = b->out->model.width;
+    size_t F =
+        dn_min(b->pattern->model->weights[block->gate.matrix].rows.count, DN_MINIATURE_WIDTH);
+    block->table_scale = 2;
+    shrink_about(b, &block->table, uncut(DN_MINIATURE_VOCAB, F), 0, 0.5F);
+    shrink_linear(b, &block->projection, uncut(F, D));
+    shrink_linear(b, &block->gate, uncut(F, D));
+    shrink_linear(b, &block->down, uncut(D, F));
+    shrink_norm(b, &block->norm, F);
+}
+
+static void shrink_branch(builder *b, dn_branch *branch)
+{
+    shape size = uncut(b->out->model.width, 1);
+    branch->scale = branch->scale != 0 ? 0.7F : 0;
+    shrink_about(b, &branch->norm.weight, size, 0.5F, 0.1F);
+    shrink_about(b, &branch->sum_norm.weight, size, 0.5F, 0.1F);
 }
 
 static void shrink_routing(dn_routing *routing, bool chooses)
@@ -204,6 +300,9 @@ static void shrink_experts(builder *b, dn_experts_block *block, size_t layer, bo
     size_t E = block->routing.experts;
     shrink_linear(b, &block->router, uncut(E, b->out->model.width));
     shrink(b, &block->correction_E, uncut(E, 1));
+    shrink_about(b, &block->scale_E, uncut(E, 1), 1, 0.4F);
+    shrink_norm(b, &block->router_norm, b->out->model.width);
+    shrink_linear(b, &block->shared_gate, uncut(1, b->out->model.width));
     for (size_t e = 0; e < E; e++) {
         b->out->experts[layer][e] = block->experts_E[e * all / E];
         shrink_mlp(b, &b->out->experts[layer][e], DN_MINIATURE_WIDTH / 2);
@@ -223,6 +322,7 @@ static void shrink_layer(builder *b, size_t from, size_t index, bool chooses)
     for (size_t i = 0; i < layer->block_count; i++) {
         dn_model_block *block = &layer->blocks[i];
         note(b, block->kind);
+        shrink_branch(b, &block->branch);
         switch (block->kind) {
         case DN_NORM_BLOCK:
             shrink_norm(b, &block->norm, inputs = D);
@@ -233,7 +333,7 @@ static void shrink_layer(builder *b, size_t from, size_t index, bool chooses)
             shrink_linear(b, &block->join.projection, uncut(D, inputs = 2 * D));
             break;
         case DN_ATTENTION_BLOCK:
-            shrink_attention(b, &block->attention, inputs);
+            shrink_attention(b, &block->attention, inputs, index);
             break;
         case DN_LATENT_BLOCK:
             shrink_latent(b, &block->latent, inputs, index);
@@ -243,9 +343,14 @@ static void shrink_layer(builder *b, size_t from, size_t index, bool chooses)
             block->mlp.activation.limit = CLAMP;
             break;
         case DN_DELTA_BLOCK:
+            shrink_delta(b, &block->delta, inputs);
+            break;
         case DN_TOKEN_INPUT_BLOCK:
+            shrink_token_input(b, &block->token_input);
+            break;
         case DN_SCALE_BLOCK:
-            break; /* UNBUILT */
+            shrink_about(b, &block->scale, uncut(1, 1), 0.7F, 0.1F);
+            break;
         case DN_EXPERTS_BLOCK:
             shrink_experts(b, &block->experts, index, chooses);
             break;
@@ -259,6 +364,13 @@ static bool has_experts(const dn_layer *layer)
         if (layer->blocks[i].kind == DN_EXPERTS_BLOCK)
             return true;
     return false;
+}
+
+static bool needs_earlier_layer(const dn_layer *layer)
+{
+    const dn_model_block *block = dn_cached_block(layer);
+    return block && (block->kind == DN_LATENT_BLOCK ? block->latent.indexer.reuses
+                                                    : block->attention.borrows_cache);
 }
 
 /* The pattern's first distinct layers. One with experts goes last, where it may choose. */
@@ -282,7 +394,9 @@ static size_t pick_layers(builder *b, size_t *picked)
     b->out->choosing = NULL;
     for (size_t i = 0; i + 1 < count; i++) {
         size_t layer = picked[i];
-        if (has_experts(&pattern->layers[layer]) && !has_experts(&pattern->layers[picked[i + 1]])) {
+        const dn_layer *next = &pattern->layers[picked[i + 1]];
+        if (has_experts(&pattern->layers[layer]) && !has_experts(next) &&
+            !needs_earlier_layer(next)) {
             picked[i] = picked[i + 1];
             picked[i + 1] = layer;
         }
@@ -300,6 +414,10 @@ static void shrink_ends(builder *b)
         for (size_t row = 0; row < DRAFT_VOCAB; row++)
             model->token_V[row] = (int32_t)(row * DN_MINIATURE_VOCAB / DRAFT_VOCAB);
     }
+    if (model->embedding_scale != 0)
+        model->embedding_scale = tied ? 8 : 1.5F;
+    if (model->logit_cap != 0)
+        model->logit_cap = 2;
     model->own_vocab = (dn_range){0, model->vocab};
     shrink(b, &model->embedding, by_rows(DN_MINIATURE_VOCAB, model->width));
     if (tied)
@@ -319,6 +437,8 @@ static void shrink_features(builder *b, const dn_model *whole_target, const dn_m
         shrink_norm(b, &features->tap_norms[i], width);
     }
     shrink_norm(b, &features->all_taps_norm, features->tap_count * width);
+    shrink_norm(b, &features->context_norm, b->out->model.width);
+    features->mask_token = 0;
     shrink_linear(b, &features->mix, uncut(b->out->model.width, features->tap_count * width));
 }
 
@@ -328,10 +448,10 @@ static void copy_ropes(builder *b)
         dn_rope *rope = &b->out->model.ropes[i];
         size_t count = (dn_rope_table(rope, SIZE_MAX) + 1) * (rope->dims / 2);
         float *copy = b->out->frequencies[i] = calloc(count + 1, sizeof *copy);
-        if (copy)
-            rope->frequencies = memcpy(copy, rope->frequencies, count * sizeof *copy);
-        else
+        if (!copy)
             b->status = dn_fail_memory(b->error);
+        else if (count)
+            rope->frequencies = memcpy(copy, rope->frequencies, count * sizeof *copy);
     }
 }
 

@@ -24,6 +24,9 @@ static const char *block_name(const dn_model_block *block)
         [DN_LATENT_BLOCK] = "latent_attention",
         [DN_MLP_BLOCK] = "mlp",
         [DN_EXPERTS_BLOCK] = "experts",
+        [DN_DELTA_BLOCK] = "linear_attention",
+        [DN_TOKEN_INPUT_BLOCK] = "per_layer_input",
+        [DN_SCALE_BLOCK] = "scale",
     };
     bool has_window = block->kind == DN_ATTENTION_BLOCK && block->attention.window;
     return has_window ? "sliding_attention" : names[block->kind];

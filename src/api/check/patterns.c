@@ -3,13 +3,29 @@
 #include <math.h>
 
 /* A miniature takes only the role and the form from a pattern's weight, so one serves for many. */
-enum { NORM = 1, BIAS, EMBEDDING, HEAD, ROUTER, LATENT_UP, JOIN, QKV, OUTPUT, UP, DOWN, WEIGHTS };
+enum {
+    NORM = 1,
+    BIAS,
+    EMBEDDING,
+    TABLE,
+    HEAD,
+    ROUTER,
+    LATENT_UP,
+    JOIN,
+    QKV,
+    OUTPUT,
+    UP,
+    DOWN,
+    WEIGHTS
+};
 enum { EXPERTS = DN_MINIATURE_EXPERTS, HEADS = DN_MINIATURE_LATENT_HEADS, ROTATED = 64 };
+enum { HALVES, PAIRS, NO_ROPE };
 
 static const dn_weight ROLES[WEIGHTS] = {
     [NORM] = {.role = DN_WEIGHT_NORM, .name = "a norm", .part = DN_PART_ATTENTION},
     [BIAS] = {.role = DN_WEIGHT_BIAS, .name = "a bias", .part = DN_PART_ATTENTION},
     [EMBEDDING] = {.role = DN_WEIGHT_EMBEDDING, .name = "the embedding"},
+    [TABLE] = {.role = DN_WEIGHT_EMBEDDING, .name = "a layer's embedding"},
     [HEAD] = {.role = DN_WEIGHT_HEAD, .name = "the head", .part = DN_PART_HEAD},
     [ROUTER] = {.role = DN_WEIGHT_ROUTER, .name = "a router", .part = DN_PART_MLP},
     [LATENT_UP] = {.role = DN_WEIGHT_LATENT_UP, .name = "kv_b_proj", .part = DN_PART_ATTENTION},
@@ -31,14 +47,77 @@ typedef struct {
     dn_weight_source sources[WEIGHTS];
     dn_mlp experts_E[EXPERTS];
     dn_weight_id latent_up_N[HEADS];
-    dn_layer layers[2], draft_layer;
+    dn_layer layers[3], draft_layers[2];
     dn_model models[DN_MODELS];
     float frequencies[ROTATED / 2];
     int32_t token_V[1];
 } parts;
 
+static bool is_latent(dn_pattern_family family)
+{
+    return family >= DN_LIKE_DEEPSEEK && family <= DN_LIKE_GLM5;
+}
+
+static dn_model_block latent_attention_of(dn_pattern_family family, size_t layer, parts *own)
+{
+    dn_latent_block latent = {HEADS, 512, 96, 128, 128, PAIRS};
+    latent.expanded = family == DN_LIKE_EXPANDED_DEEPSEEK;
+    latent.query_down = latent.query = latent.latent = (dn_linear){QKV};
+    latent.output.matrix = OUTPUT;
+    latent.query_norm = latent.latent_norm = RMS;
+    latent.key_up_N = latent.value_up_N = own->latent_up_N;
+    latent.key_scale = &SOME_SCALE;
+    if (family == DN_LIKE_GLM5 && layer == 0)
+        latent.indexer = (dn_indexer){2048, false, 32, 128, HALVES, {QKV}, {QKV}, {QKV}, RMS, BIAS};
+    else if (family == DN_LIKE_GLM5)
+        latent.indexer = (dn_indexer){2048, true, 32, 128};
+    return (dn_model_block){DN_LATENT_BLOCK, .latent = latent};
+}
+
+static dn_model_block delta_net(void)
+{
+    dn_delta_block delta = {2, 4, 128, 128, 4, .output = {OUTPUT}, .norm = RMS};
+    delta.query = delta.key = delta.value = delta.gate = delta.strength = (dn_linear){QKV};
+    delta.decay = (dn_linear){QKV, BIAS};
+    delta.query_taps = delta.key_taps = delta.value_taps = delta.log_rate_N = BIAS;
+    return (dn_model_block){DN_DELTA_BLOCK, .delta = delta};
+}
+
+static void make_like_gemma4(dn_attention_block *heads, size_t layer)
+{
+    bool is_full = layer == 1;
+    heads->heads = 2;
+    heads->kv_heads = 1;
+    heads->head_dim = is_full ? 512 : 256;
+    heads->window = is_full ? 0 : 100;
+    heads->rope = is_full ? PAIRS : HALVES;
+    heads->query_norm = heads->key_norm = heads->value_norm = RMS;
+    if (layer < 2)
+        return;
+    heads->borrows_cache = true;
+    heads->key = heads->value = (dn_linear){0};
+    heads->key_norm = heads->value_norm = (dn_norm){0};
+}
+
+static void make_like_llama4(dn_attention_block *heads, size_t layer)
+{
+    heads->heads = 6;
+    heads->chunked = heads->norms_span_heads = layer == 0;
+    heads->rope = layer == 0 ? PAIRS : NO_ROPE;
+    if (layer == 0) {
+        heads->window = 100;
+        heads->query_norm = heads->key_norm = RMS;
+    } else {
+        heads->growth = (dn_query_growth){0.1F, 1, 8192};
+    }
+}
+
 static dn_model_block attention_of(dn_pattern_family family, size_t layer, parts *own)
 {
+    if (is_latent(family))
+        return latent_attention_of(family, layer, own);
+    if (family == DN_LIKE_QWEN3_5 && layer == 0)
+        return delta_net();
     dn_attention_block heads = {.heads = 8, .kv_heads = 2, .head_dim = 128};
     dn_weight_id bias = family == DN_LIKE_GPT_OSS ? BIAS : 0;
     heads.query = heads.key = heads.value = (dn_linear){QKV, bias};
@@ -51,15 +130,15 @@ static dn_model_block attention_of(dn_pattern_family family, size_t layer, parts
         heads.head_dim = 64;
         heads.window = layer == 0 ? 100 : 0;
         heads.sinks_N = BIAS;
+    } else if (family == DN_LIKE_QWEN3_5) {
+        heads.heads = 4;
+        heads.head_dim = 256;
+        heads.query_norm = heads.key_norm = RMS;
+        heads.gate = heads.query;
+    } else if (family == DN_LIKE_GEMMA4) {
+        make_like_gemma4(&heads, layer);
     } else {
-        dn_latent_block latent = {HEADS, 512, 96, 128, 128};
-        latent.expanded = family == DN_LIKE_EXPANDED_DEEPSEEK;
-        latent.query_down = latent.query = latent.latent = heads.query;
-        latent.output = heads.output;
-        latent.query_norm = latent.latent_norm = RMS;
-        latent.key_up_N = latent.value_up_N = own->latent_up_N;
-        latent.key_scale = &SOME_SCALE;
-        return (dn_model_block){DN_LATENT_BLOCK, .latent = latent};
+        make_like_llama4(&heads, layer);
     }
     return (dn_model_block){DN_ATTENTION_BLOCK, .attention = heads};
 }
@@ -72,14 +151,56 @@ static dn_model_block feed_forward_of(dn_pattern_family family, size_t layer, pa
     if (family == DN_LIKE_GPT_OSS) {
         experts.activation.kind = DN_CLAMPED_SWIGLU;
         experts.router.bias = BIAS;
-    } else if (layer == 0) {
+    } else if (layer == 0 || (family == DN_LIKE_GEMMA4 && layer == 1)) {
         return (dn_model_block){DN_MLP_BLOCK, .mlp.weights = MLP};
-    } else if (family != DN_LIKE_QWEN) {
+    } else if (family == DN_LIKE_QWEN3_5) {
+        experts.shared = MLP;
+        experts.shared_gate.matrix = ROUTER;
+    } else if (family == DN_LIKE_GEMMA4) {
+        experts.activation.kind = DN_GELU_TANH;
+        experts.router_norm = RMS;
+        experts.scale_E = BIAS;
+    } else if (family == DN_LIKE_LLAMA4) {
+        experts.routing = (dn_routing){EXPERTS, 1, 1, 1, 1, .sigmoid = true, .scale = 1};
+        experts.scales_input = true;
+        experts.shared = MLP;
+    } else if (is_latent(family)) {
         experts.routing = (dn_routing){EXPERTS, 4, 4, 2, 2, true, true, 2.5F};
         experts.correction_E = BIAS;
         experts.shared = MLP;
     }
     return (dn_model_block){DN_EXPERTS_BLOCK, .experts = experts};
+}
+
+static void add_block(dn_layer *layer, dn_model_block block, dn_branch branch)
+{
+    block.branch = branch;
+    layer->blocks[layer->block_count++] = block;
+}
+
+static void draw_layer(dn_pattern_family family, size_t index, parts *own)
+{
+    dn_layer *layer = &own->layers[index];
+    dn_model_block norm = {DN_NORM_BLOCK, .norm = RMS};
+    dn_model_block feed_forward = feed_forward_of(family, index, own);
+    bool is_gemma = family == DN_LIKE_GEMMA4;
+    dn_branch plain = {0},
+              branch = {is_gemma ? RMS : plain.norm, .scale = family == DN_LIKE_LLAMA4};
+    add_block(layer, norm, plain);
+    add_block(layer, attention_of(family, index, own), branch);
+    add_block(layer, norm, plain);
+    if (is_gemma && feed_forward.kind == DN_EXPERTS_BLOCK) {
+        add_block(layer, feed_forward_of(family, 0, own), (dn_branch){RMS, .is_held = true});
+        add_block(layer, norm, plain);
+        branch.sum_norm = RMS;
+    }
+    add_block(layer, feed_forward, branch);
+    if (!is_gemma)
+        return;
+    dn_token_input_block input = {TABLE, 1, {UP}, {UP}, {DOWN}, RMS, {DN_GELU_TANH}};
+    add_block(layer, (dn_model_block){DN_TOKEN_INPUT_BLOCK, .token_input = input},
+              (dn_branch){RMS});
+    add_block(layer, (dn_model_block){DN_SCALE_BLOCK, .scale = BIAS}, plain);
 }
 
 static void draw_target(dn_pattern_family family, parts *own)
@@ -88,10 +209,10 @@ static void draw_target(dn_pattern_family family, parts *own)
         own->experts_E[e] = family == DN_LIKE_GPT_OSS ? BIASED_MLP : MLP;
     for (size_t n = 0; n < HEADS; n++)
         own->latent_up_N[n] = LATENT_UP;
-    dn_model_block norm = {DN_NORM_BLOCK, .norm = RMS};
-    for (size_t i = 0; i < DN_COUNT(own->layers); i++)
-        own->layers[i] = (dn_layer){
-            {norm, attention_of(family, i, own), norm, feed_forward_of(family, i, own)}, 4};
+    bool is_gemma = family == DN_LIKE_GEMMA4;
+    size_t layers = is_gemma ? 3 : 2;
+    for (size_t i = 0; i < layers; i++)
+        draw_layer(family, i, own);
     for (size_t i = 0; i < ROTATED / 2; i++)
         own->frequencies[i] = powf(1e4F, -2 * (float)i / ROTATED);
     own->models[DN_TARGET] = (dn_model){
@@ -99,9 +220,13 @@ static void draw_target(dn_pattern_family family, parts *own)
         .weights = own->weights,
         .weight_count = WEIGHTS,
         .layers = own->layers,
-        .layer_count = DN_COUNT(own->layers),
-        .ropes = {{"default", ROTATED, family >= DN_LIKE_DEEPSEEK, 1.1F, own->frequencies}},
-        .rope_count = 1,
+        .layer_count = layers,
+        .ropes = {[HALVES] = {"default", ROTATED, false, 1.1F, own->frequencies},
+                  [PAIRS] = {"default", ROTATED, true, 1.1F, own->frequencies},
+                  [NO_ROPE] = {"none", .amplitude = 1}},
+        .rope_count = DN_MAX_ROPES,
+        .embedding_scale = is_gemma,
+        .logit_cap = is_gemma,
         .embedding = EMBEDDING,
         .head = HEAD,
         .final_norm = RMS,
@@ -114,22 +239,29 @@ static void draw_draft(dn_pattern_draft kind, parts *own)
     const dn_model_block *blocks = own->layers[kind == DN_LIKE_MTP].blocks;
     dn_model_block join = {DN_JOIN_BLOCK, .join = {RMS, RMS}};
     *draft = own->models[DN_TARGET];
-    draft->layers = &own->draft_layer;
+    draft->layers = own->draft_layers;
     draft->layer_count = 1;
     draft->borrows_embedding = true;
     draft->embedding = 0;
     if (kind == DN_LIKE_EAGLE3) {
-        own->draft_layer = (dn_layer){{join, blocks[1], blocks[2], blocks[3]}, 4};
+        own->draft_layers[0] = (dn_layer){{join, blocks[1], blocks[2], blocks[3]}, 4};
         draft->features = (dn_features){.tap_count = 3, .mix = {JOIN}};
         draft->token_V = own->token_V;
         return;
     }
-    join.join.projection.matrix = JOIN;
-    own->draft_layer = (dn_layer){{join, blocks[0], blocks[1], blocks[2], blocks[3]}, 5};
-    draft->features =
-        (dn_features){1, {DN_COUNT(own->layers)}, .all_taps_norm = RMS, .feeds_back_normed = true};
     draft->borrows_head = true;
     draft->head = 0;
+    if (kind == DN_LIKE_DFLASH) {
+        own->draft_layers[0] = own->draft_layers[1] = own->layers[0];
+        own->draft_layers[1].blocks[3].mlp.weights = BIASED_MLP; /* or it would count as the same */
+        draft->layer_count = 2;
+        draft->features = (dn_features){2, .mix = {JOIN}, .block_size = 16, .context_norm = RMS};
+        return;
+    }
+    join.join.projection.matrix = JOIN;
+    own->draft_layers[0] = (dn_layer){{join, blocks[0], blocks[1], blocks[2], blocks[3]}, 5};
+    draft->features = (dn_features){
+        1, {own->models[DN_TARGET].layer_count}, .all_taps_norm = RMS, .feeds_back_normed = true};
 }
 
 static void describe_weights(const dn_weight_form *matrices, parts *own)

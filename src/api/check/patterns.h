@@ -8,10 +8,14 @@ typedef enum {
     DN_LIKE_QWEN,     /* attention with norms of heads, an MLP, and experts */
     DN_LIKE_GPT_OSS,  /* a window, sinks, biases, and clamped experts */
     DN_LIKE_DEEPSEEK, /* latent attention, and clustered and shared experts */
-    DN_LIKE_EXPANDED_DEEPSEEK
+    DN_LIKE_EXPANDED_DEEPSEEK,
+    DN_LIKE_GLM5,    /* sparse latent attention, whose choice a layer reuses */
+    DN_LIKE_QWEN3_5, /* a delta net, gated attention, and a gated shared expert */
+    DN_LIKE_GEMMA4,  /* two shapes of head, a borrowed cache, norms of outputs, and token inputs */
+    DN_LIKE_LLAMA4   /* chunks, no RoPE, and scaled inputs; and MiniMax's norms, Granite's scales */
 } dn_pattern_family;
 
-typedef enum { DN_NO_DRAFT, DN_LIKE_EAGLE3, DN_LIKE_MTP } dn_pattern_draft;
+typedef enum { DN_NO_DRAFT, DN_LIKE_EAGLE3, DN_LIKE_MTP, DN_LIKE_DFLASH } dn_pattern_draft;
 
 typedef struct {
     dn_pattern_family family;

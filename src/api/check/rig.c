@@ -4,11 +4,12 @@
 #include "parallel/ranks.h"
 
 /* A device may compile its programs on the threads. */
-enum { MOST_THREADS = 8, READ_ROWS = 16 };
+enum { MOST_THREADS = 8, READ_ROWS = 16, TAIL = 2, SLOTS_OF_SEQUENCE = 2 };
 
 /* Some tokens of each sequence. */
 typedef struct {
     dn_range positions[DN_TRIAL_SEQUENCES];
+    bool is_block;
 } batch;
 
 static size_t table_count(const dn_trial *trial, dn_which_model which)
@@ -43,6 +44,10 @@ dunlin_status dn_rig_open(dn_rig *rig, const dn_trial *trial, dn_device *device,
         setup->models[which] = trial->models[which]->setup;
         if (in_float32)
             setup->models[which].dtype = DN_DTYPE_FLOAT32;
+    }
+    if (dn_is_recurrent(setup->models[DN_TARGET].model)) {
+        setup->limits.tail = TAIL;
+        setup->slots = (size_t)DN_TRIAL_SEQUENCES * SLOTS_OF_SEQUENCE;
     }
     dn_footprint footprint;
     DN_TRY(device->kind->plan(setup, &footprint, error));
@@ -85,7 +90,26 @@ static int32_t state_at(const dn_trial *trial, size_t s, size_t position)
     return position + 1 < trial->lengths[s] ? DN_TARGET_STATE : (int32_t)s;
 }
 
-static void add_span(dn_rig *rig, dn_which_model which, size_t s, dn_range span)
+/* Spans take turns. One leaves its last tokens in the tail of its second slot, as if they were
+ * guesses. The next replays them, saves halfway into the slot that it came from, and ends in the
+ * first. */
+static dn_recurrence recur(dn_rig *rig, size_t s, dn_range span)
+{
+    dn_recurrence *next = &rig->recurrences[s];
+    dn_recurrence own = span.first ? *next : (dn_recurrence){DN_ZERO_SLOT};
+    uint32_t count = (uint32_t)span.count, slot = (uint32_t)(s * SLOTS_OF_SEQUENCE);
+    uint32_t tail = own.replayed ? 0 : (uint32_t)dn_min(count, TAIL);
+    own.keeps_tail = tail > 0;
+    own.saves[0].after = tail ? count - tail : count / 2;
+    own.saves[0].slot = slot + 1;
+    own.saves[1].after = count;
+    own.saves[1].slot = slot;
+    own.save_count = tail ? 1 : 2;
+    *next = (dn_recurrence){own.saves[own.save_count - 1].slot, tail};
+    return own;
+}
+
+static void add_span(dn_rig *rig, dn_which_model which, size_t s, dn_range span, bool is_block)
 {
     dn_step *step = &rig->steps[which];
     const dn_model *model = &rig->trial->models[which]->model;
@@ -97,6 +121,8 @@ static void add_span(dn_rig *rig, dn_which_model which, size_t s, dn_range span)
         .first_page = (uint32_t)step->page_count,
         .rope_table = (uint32_t)dn_trial_rope_table(model, s),
         .first_key = reads_states,
+        .sees_ahead = is_block,
+        .recurrence = dn_is_recurrent(model) ? recur(rig, s, span) : (dn_recurrence){0},
     };
     for (size_t table = 0; table < table_count(rig->trial, which); table++)
         for (size_t i = 0; i < dn_pages_for(span.first + span.count); i++)
@@ -104,12 +130,12 @@ static void add_span(dn_rig *rig, dn_which_model which, size_t s, dn_range span)
     for (size_t position = span.first; position < span.first + span.count; position++) {
         size_t row = step->token_count++;
         step->token_T[row] = rig->trial->tokens[rig->trial->first_rows[s] + position];
-        if (is_wanted(which, span, position))
+        if (is_block || (!step->context_only && is_wanted(which, span, position)))
             step->wanted[step->wanted_count++] = (uint32_t)row;
         if (reads_states)
-            step->state_T[row] = state_at(rig->trial, s, position);
+            step->state_T[row] = is_block ? DN_NO_STATE : state_at(rig->trial, s, position);
     }
-    if (reads_states)
+    if (reads_states && !model->features.block_size)
         step->feedback_slots[step->wanted_count - 1] = (uint32_t)s;
 }
 
@@ -151,9 +177,12 @@ static dunlin_status run_step(dn_rig *rig, dn_which_model which, const batch *to
     dn_executor *executor = rig->executor;
     dn_step *step = &rig->steps[which];
     step->token_count = step->span_count = step->page_count = step->wanted_count = 0;
+    step->context_only = which == DN_DRAFT && dn_trial_has_blocks(rig->trial) && !tokens->is_block;
     for (size_t s = 0; s < DN_TRIAL_SEQUENCES; s++)
         if (tokens->positions[s].count)
-            add_span(rig, which, s, tokens->positions[s]);
+            add_span(rig, which, s, tokens->positions[s], tokens->is_block);
+    if (step->span_count == 0)
+        return DUNLIN_OK;
     dn_ticket ticket;
     DN_TRY(executor->kind->launch(executor, which, step, NULL, &ticket, error));
     for (size_t first = 0; first < step->wanted_count; first += executor->window_rows) {
@@ -179,15 +208,44 @@ static bool advance(const dn_trial *trial, dn_batching batching, size_t held_bac
     return any;
 }
 
+/* Of the target's tokens, those that the draft runs beside it. */
+static batch for_draft(const dn_trial *trial, batch tokens)
+{
+    for (size_t s = 0; dn_trial_has_blocks(trial) && s < DN_TRIAL_SEQUENCES; s++) {
+        dn_range *span = &tokens.positions[s];
+        size_t end = dn_max(dn_trial_block(trial, s).first, span->first);
+        span->count = dn_min(span->count, end - span->first);
+    }
+    return tokens;
+}
+
+static dunlin_status run_blocks(dn_rig *rig, bool together, dn_answer *answers, dunlin_error *error)
+{
+    batch blocks = {.is_block = true};
+    for (size_t s = 0; s < DN_TRIAL_SEQUENCES; s++) {
+        blocks.positions[s] = dn_trial_block(rig->trial, s);
+        if (together && s + 1 < DN_TRIAL_SEQUENCES)
+            continue;
+        DN_TRY(run_step(rig, DN_DRAFT, &blocks, answers, error));
+        blocks.positions[s].count = 0;
+    }
+    return DUNLIN_OK;
+}
+
 dunlin_status dn_rig_answer(dn_rig *rig, dn_batching batching, dn_answer *answers,
                             dunlin_error *error)
 {
     const dn_trial *trial = rig->trial;
     batch tokens = {0};
     for (size_t held_back = 2; held_back-- > 0;)
-        while (advance(trial, batching, held_back, &tokens))
-            for (dn_which_model which = 0; which < DN_MODELS && trial->models[which]; which++)
-                DN_TRY(run_step(rig, which, &tokens, answers, error));
+        while (advance(trial, batching, held_back, &tokens)) {
+            batch drafted = for_draft(trial, tokens);
+            DN_TRY(run_step(rig, DN_TARGET, &tokens, answers, error));
+            if (trial->models[DN_DRAFT])
+                DN_TRY(run_step(rig, DN_DRAFT, &drafted, answers, error));
+        }
+    if (dn_trial_has_blocks(trial))
+        DN_TRY(run_blocks(rig, batching.together, answers, error));
     rig->runs++;
     return DUNLIN_OK;
 }

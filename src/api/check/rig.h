@@ -12,6 +12,7 @@ typedef struct {
     dn_step steps[DN_MODELS];
     dn_arena arena;
     size_t runs;
+    dn_recurrence recurrences[DN_TRIAL_SEQUENCES]; /* where each one's next span starts */
     const char *wrong_draw; /* the first kind whose result was not the specification's, or NULL */
 } dn_rig;
 

@@ -26,11 +26,14 @@ static double tolerance_for(const dn_miniature *miniature)
     return tolerance;
 }
 
-/* Whether moving one of the router's logits by `margin` changes the choice. */
+/* Whether moving an indexer's score, or one of the router's logits, by about `margin` changes the
+ * choice. */
 static bool is_near_tie(const dn_miniature *miniature, const dn_spec_sequence *sequence,
                         float margin)
 {
     const dn_experts_block *block = miniature->choosing;
+    if (sequence->index_margin < margin / 4)
+        return true;
     if (!block)
         return false;
     size_t E = block->routing.experts;
@@ -55,7 +58,8 @@ static bool answer_row(dn_trial *trial, size_t row, size_t position, const float
                        dn_spec_sequence *sequences)
 {
     bool any_tie = false;
-    for (size_t which = 0; which < DN_MODELS && trial->models[which]; which++) {
+    size_t models = trial->models[DN_DRAFT] && !dn_trial_has_blocks(trial) ? DN_MODELS : 1;
+    for (size_t which = 0; which < models; which++) {
         dn_answer *answer = &trial->specified[which * trial->rows + row];
         sequences[which].position = position;
         dn_spec_forward(&sequences[which], trial->tokens[row], state_D, answer->logit_V);
@@ -81,6 +85,8 @@ static void answer_sequence(dn_trial *trial, size_t s, dn_spec_sequence *sequenc
             dn_spec_own_state(draft, state_D);
         else if (draft->first_key && position > 0)
             dn_spec_target_state(draft, target, state_D);
+        if (dn_trial_has_blocks(trial) && position < dn_trial_block(trial, s).first)
+            dn_spec_context(draft, state_D);
         do
             trial->tokens[row] = (int32_t)(dn_mix(row * MOST_TRIES + tries) % DN_MINIATURE_VOCAB);
         while (answer_row(trial, row, position, state_D, sequences) && must_count &&
@@ -90,6 +96,19 @@ static void answer_sequence(dn_trial *trial, size_t s, dn_spec_sequence *sequenc
         if (draft->first_key &&
             is_decoded) /* from a state that the last row's tie may have changed */
             guess->is_near_tie |= guess[-1].is_near_tie;
+    }
+}
+
+static void answer_block(dn_trial *trial, size_t s, dn_spec_sequence *draft)
+{
+    dn_range block = dn_trial_block(trial, s);
+    size_t row = trial->first_rows[s] + block.first, V = draft->spec->model->vocab;
+    float logit_TV[DN_TRIAL_BLOCK * DN_MINIATURE_VOCAB];
+    dn_spec_block(draft, trial->tokens + row, block.count, logit_TV);
+    for (size_t t = 0; t < block.count; t++) {
+        dn_answer *answer = &trial->specified[DN_DRAFT * trial->rows + row + t];
+        *answer = (dn_answer){.is_answered = true};
+        memcpy(answer->logit_V, logit_TV + t * V, V * sizeof *logit_TV);
     }
 }
 
@@ -108,6 +127,8 @@ static dunlin_status answer_by_specification(dn_trial *trial, dunlin_error *erro
         }
         if (status == DUNLIN_OK)
             answer_sequence(trial, s, sequences);
+        if (status == DUNLIN_OK && dn_trial_has_blocks(trial))
+            answer_block(trial, s, &sequences[DN_DRAFT]);
         for (size_t which = 0; which < DN_MODELS; which++)
             dn_spec_free(&sequences[which]);
     }

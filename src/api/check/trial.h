@@ -5,11 +5,11 @@
 
 #include "api/check/miniature.h"
 
-enum { DN_TRIAL_SEQUENCES = 4 };
+enum { DN_TRIAL_SEQUENCES = 4, DN_TRIAL_BLOCK = 8 };
 
 typedef struct {
     bool is_answered;
-    bool is_near_tie; /* between experts, so that rounding may rightly choose others */
+    bool is_near_tie; /* between experts or keys, so that rounding may rightly choose others */
     float logit_V[DN_MINIATURE_VOCAB];
 } dn_answer;
 
@@ -34,6 +34,20 @@ void dn_trial_free(dn_trial *trial);
 static inline size_t dn_trial_rope_table(const dn_model *model, size_t sequence)
 {
     return dn_rope_table(&model->ropes[0], sequence == 0 ? SIZE_MAX : 0);
+}
+
+/* A block draft guesses a sequence's last positions, and takes the others as context. */
+static inline dn_range dn_trial_block(const dn_trial *trial, size_t sequence)
+{
+    size_t length = trial->lengths[sequence];
+    size_t most = dn_min(trial->models[DN_DRAFT]->model.features.block_size, DN_TRIAL_BLOCK);
+    size_t count = dn_min(most, dn_divide_up(length, 2));
+    return (dn_range){length - count, count};
+}
+
+static inline bool dn_trial_has_blocks(const dn_trial *trial)
+{
+    return trial->models[DN_DRAFT] && trial->models[DN_DRAFT]->model.features.block_size;
 }
 
 /* [model][row of the trial], to free(). NULL when out of memory. */

@@ -1,20 +1,31 @@
 #include "model/spec/operations.h"
 
+#include <math.h>
+
 static dn_spec_cache lay_out_cache(const dn_model *model, const dn_layer *layer, size_t length,
                                    dn_arena *arena)
 {
-    size_t keys = 0, values = 0;
+    size_t keys = 0, values = 0, index_keys = 0, channels = 0, state = 0;
     for (const dn_model_block *b = layer->blocks; b < layer->blocks + layer->block_count; b++) {
         if (b->kind == DN_ATTENTION_BLOCK)
             keys = values = b->attention.kv_heads * b->attention.head_dim;
         if (b->kind == DN_LATENT_BLOCK) {
             keys = b->latent.heads * (b->latent.plain_dim + model->ropes[b->latent.rope].dims);
             values = b->latent.heads * b->latent.value_dim;
+            index_keys = b->latent.indexer.head_dim;
+        }
+        if (b->kind == DN_DELTA_BLOCK) {
+            channels = dn_delta_channels(&b->delta);
+            state = b->delta.value_heads * b->delta.value_dim * b->delta.key_dim;
         }
     }
     dn_spec_cache cache;
     cache.key_SKH = dn_arena_take(arena, length, keys * sizeof(float));
     cache.value_SKH = dn_arena_take(arena, length, values * sizeof(float));
+    cache.index_key_SH = dn_arena_take(arena, length, index_keys * sizeof(float));
+    cache.input_SC = dn_arena_take(arena, length, channels * sizeof(float));
+    for (size_t i = 0; i < DN_COUNT(cache.states); i++)
+        cache.states[i] = dn_arena_take(arena, state, sizeof(float));
     return cache;
 }
 
@@ -29,6 +40,7 @@ static void lay_out(dn_spec_sequence *sequence, size_t length)
     sequence->scratch.row_floats = widest;
     sequence->scratch.next = dn_arena_take(arena, DN_SPEC_SCRATCH_ROWS * widest, sizeof(float));
     sequence->router_logit_E = dn_arena_take(arena, widest, sizeof(float));
+    sequence->is_chosen_S = dn_arena_take(arena, length, sizeof(bool));
     sequence->stream_LD =
         dn_arena_take(arena, (model->layer_count + 1) * model->width, sizeof(float));
     sequence->caches = dn_arena_take(arena, model->layer_count, sizeof(dn_spec_cache));
@@ -67,7 +79,29 @@ static void join(const dn_spec_model *spec, const dn_join_block *block, const fl
         memcpy(stream_D, block->norm_before_residual ? pair + D : state_D, D * sizeof *stream_D);
 }
 
-static void run_layer(const dn_spec_sequence *sequence, size_t index, const float *state_D,
+static void multiply(float *x, float factor, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        x[i] *= factor;
+}
+
+static void add_output(const dn_spec_model *spec, const dn_branch *branch, float *y_D,
+                       float *held_D, float *stream_D)
+{
+    size_t D = spec->model->width;
+    dn_spec_norm(spec, branch->norm, y_D, y_D, D);
+    if (branch->is_held) {
+        memcpy(held_D, y_D, D * sizeof *held_D);
+        return;
+    }
+    if (branch->sum_norm.weight) {
+        dn_spec_add(y_D, 1, held_D, D);
+        dn_spec_norm(spec, branch->sum_norm, y_D, y_D, D);
+    }
+    dn_spec_add(stream_D, branch->scale != 0 ? branch->scale : 1, y_D, D);
+}
+
+static void run_layer(dn_spec_sequence *sequence, size_t index, const float *state_D,
                       float *stream_D)
 {
     const dn_spec_model *spec = sequence->spec;
@@ -75,7 +109,7 @@ static void run_layer(const dn_spec_sequence *sequence, size_t index, const floa
     dn_spec_cache cache = sequence->caches[index];
     dn_spec_scratch scratch = sequence->scratch;
     size_t D = spec->model->width;
-    float *x = dn_spec_row(&scratch), *y_D = dn_spec_row(&scratch);
+    float *x = dn_spec_row(&scratch), *y_D = dn_spec_row(&scratch), *held_D = dn_spec_row(&scratch);
     for (const dn_model_block *b = layer->blocks; b < layer->blocks + layer->block_count; b++) {
         switch (b->kind) {
         case DN_NORM_BLOCK:
@@ -85,6 +119,10 @@ static void run_layer(const dn_spec_sequence *sequence, size_t index, const floa
             join(spec, &b->join, state_D, stream_D, x);
             continue;
         case DN_ATTENTION_BLOCK:
+            if (b->attention.borrows_cache)
+                cache = sequence->caches[b->attention.cache_layer];
+            else
+                dn_spec_cache_token(sequence, &b->attention, cache, x);
             dn_spec_attention(sequence, &b->attention, cache, x, y_D, scratch);
             break;
         case DN_LATENT_BLOCK:
@@ -94,14 +132,19 @@ static void run_layer(const dn_spec_sequence *sequence, size_t index, const floa
             dn_spec_mlp(spec, b->mlp.activation, &b->mlp.weights, x, y_D, scratch);
             break;
         case DN_DELTA_BLOCK:
+            dn_spec_delta(sequence, &b->delta, cache, x, y_D, scratch);
+            break;
         case DN_TOKEN_INPUT_BLOCK:
+            dn_spec_token_input(sequence, &b->token_input, stream_D, y_D, scratch);
+            break;
         case DN_SCALE_BLOCK:
-            break; /* UNBUILT */
+            multiply(stream_D, *spec->values[b->scale], D);
+            continue;
         case DN_EXPERTS_BLOCK:
-            dn_spec_experts(sequence, &b->experts, x, y_D, scratch);
+            dn_spec_experts(sequence, &b->experts, stream_D, x, y_D, scratch);
             break;
         }
-        dn_spec_add(stream_D, 1, y_D, D);
+        add_output(spec, &b->branch, y_D, held_D, stream_D);
     }
 }
 
@@ -117,6 +160,10 @@ void dn_spec_forward(dn_spec_sequence *sequence, int32_t token, const float *sta
     float *stream_D = sequence->stream_LD;
     memcpy(stream_D, embedder->values[embedder->model->embedding] + (size_t)token * D,
            D * sizeof *stream_D);
+    if (model->embedding_scale != 0)
+        multiply(stream_D, model->embedding_scale, D);
+    sequence->token = token;
+    sequence->index_margin = INFINITY;
     for (size_t layer = 0; layer < model->layer_count; layer++) {
         stream_D = memcpy(stream_D + D, stream_D, D * sizeof *stream_D);
         run_layer(sequence, layer, state_D, stream_D);
@@ -124,7 +171,34 @@ void dn_spec_forward(dn_spec_sequence *sequence, int32_t token, const float *sta
     float *x_D = sequence->scratch.next;
     dn_spec_norm(spec, model->final_norm, stream_D, x_D, D);
     dn_spec_linear(scorer, (dn_linear){scorer->model->head, 0}, x_D, logit_V);
+    for (size_t v = 0; model->logit_cap != 0 && v < model->vocab; v++)
+        logit_V[v] = model->logit_cap * tanhf(logit_V[v] / model->logit_cap);
     sequence->position++;
+}
+
+void dn_spec_context(dn_spec_sequence *draft, const float *state_D)
+{
+    const dn_model *model = draft->spec->model;
+    float *x_D = draft->scratch.next;
+    dn_spec_norm(draft->spec, model->features.context_norm, state_D, x_D, model->width);
+    for (size_t i = 0; i < model->layer_count; i++)
+        dn_spec_cache_token(draft, &dn_cached_block(&model->layers[i])->attention, draft->caches[i],
+                            x_D);
+    draft->position++;
+}
+
+/* A token needs the keys of later ones. Each pass over the block gets those of one more layer
+ * right, so the last finds them all. */
+void dn_spec_block(dn_spec_sequence *draft, const int32_t *tokens, size_t count, float *logit_TV)
+{
+    const dn_model *model = draft->spec->model;
+    draft->block_end = draft->position + count;
+    for (size_t pass = 0; pass <= model->layer_count; pass++) {
+        for (size_t t = 0; t < count; t++)
+            dn_spec_forward(draft, tokens[t], NULL, logit_TV + t * model->vocab);
+        draft->position -= count;
+    }
+    draft->block_end = 0;
 }
 
 void dn_spec_target_state(const dn_spec_sequence *draft, const dn_spec_sequence *target,

@@ -2,6 +2,11 @@
 
 #include <math.h>
 
+double dn_spec_sigmoid(double x)
+{
+    return 1 / (1 + exp(-x));
+}
+
 double dn_spec_dot(const float *a, const float *b, size_t count)
 {
     double sum = 0;

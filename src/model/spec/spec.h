@@ -22,16 +22,23 @@ typedef struct {
 } dn_spec_scratch;
 
 typedef struct {
-    float *key_SKH, *value_SKH;
+    float *key_SKH, *value_SKH, *index_key_SH;
+    /* Of a delta net: what it convolves, and its states before even and odd positions. With two,
+     * the last token can be run again. */
+    float *input_SC, *states[2];
 } dn_spec_cache;
 
 typedef struct {
     const dn_spec_model *spec;
     size_t position;              /* of the next token */
     size_t rope_table, first_key; /* as in a dn_span; 0 unless the caller sets them */
+    size_t block_end;             /* while a block runs, all its tokens see up to here */
     dn_spec_cache *caches;        /* for each layer */
 
     /* What the last token left behind. */
+    int32_t token;
+    bool *is_chosen_S;     /* by the last indexer */
+    float index_margin;    /* how near any indexer came to another choice; its scores spread by 1 */
     float *stream_LD;      /* entering each layer, and after the last */
     float *router_logit_E; /* of the last block of experts */
 
@@ -47,6 +54,10 @@ void dn_spec_free(dn_spec_sequence *sequence);
 /* Runs the next token. Only a draft that reads states takes `state_D`. */
 void dn_spec_forward(dn_spec_sequence *sequence, int32_t token, const float *state_D,
                      float *logit_V);
+/* For a block draft: caches the next position, which is made from a target's state. */
+void dn_spec_context(dn_spec_sequence *draft, const float *state_D);
+/* For a block draft: gives a row of logits for each token, and stays at its position. */
+void dn_spec_block(dn_spec_sequence *draft, const int32_t *tokens, size_t count, float *logit_TV);
 /* The state that a draft reads of its target's last token. */
 void dn_spec_target_state(const dn_spec_sequence *draft, const dn_spec_sequence *target,
                           float *state_D);
