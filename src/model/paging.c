@@ -64,6 +64,19 @@ dn_page_tables dn_page_tables_for(const dn_model *model, bool one_table)
                             windowed.window};
 }
 
+static size_t count_places(const layer_kind kinds[KINDS], bool windowed)
+{
+    size_t other_width = kinds[!windowed].width;
+    return other_width ? dn_divide_up(kinds[windowed].width, other_width) : 1;
+}
+
+size_t dn_count_places(const dn_model *model, dn_page_tables tables, const dn_model_block *block)
+{
+    layer_kind kinds[KINDS];
+    find_kinds(model, !tables.window, kinds);
+    return count_places(kinds, window_of(block) && tables.window);
+}
+
 size_t dn_place_layers(const dn_model *model, dn_page_tables tables, dn_page_place *places)
 {
     layer_kind kinds[KINDS];
@@ -77,9 +90,8 @@ size_t dn_place_layers(const dn_model *model, dn_page_tables tables, dn_page_pla
         if (!block || borrows(block))
             continue;
         bool windowed = window_of(block) && tables.window;
-        size_t index = seen[windowed]++, other_width = kinds[!windowed].width;
+        size_t index = seen[windowed]++, count = count_places(kinds, windowed);
         size_t dealt = windowed ? tables.count - tables.full : tables.full;
-        size_t count = other_width ? dn_divide_up(kinds[windowed].width, other_width) : 1;
         dn_page_place place = {(windowed ? tables.full : 0) + index % dealt, index / dealt * count,
                                count};
         place_count = dn_max(place_count, place.place + count);

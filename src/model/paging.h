@@ -27,6 +27,9 @@ typedef struct {
  * Returns the places in a page. */
 size_t dn_place_layers(const dn_model *model, dn_page_tables tables, dn_page_place *places);
 
+/* The `count` of a block that has a cache of its own. */
+size_t dn_count_places(const dn_model *model, dn_page_tables tables, const dn_model_block *block);
+
 static inline size_t dn_pages_for(size_t tokens)
 {
     return dn_divide_up(tokens, DN_PAGE_TOKENS);

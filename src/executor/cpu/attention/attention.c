@@ -76,11 +76,22 @@ static size_t position_of(const row_block *block, size_t row)
     return block->span->first_position + (block->first_row + row) / block->attention->heads_per_kv;
 }
 
+static size_t first_in_reach(const dn_attention *attention, size_t position)
+{
+    return attention->chunked ? dn_first_in_chunk(position, attention->window)
+                              : dn_first_visible(position, attention->window);
+}
+
 static size_t first_visible_to(const row_block *block, size_t row)
 {
     size_t position = position_of(block, row);
-    return dn_max(dn_first_visible(position, block->attention->window),
+    return dn_max(first_in_reach(block->attention, position),
                   dn_min(position, block->span->first_key));
+}
+
+static size_t end_visible_to(const row_block *block, size_t row)
+{
+    return block->span->sees_ahead ? dn_span_end(block->span) : position_of(block, row) + 1;
 }
 
 static size_t token_of(const row_block *block, size_t row)
@@ -110,7 +121,7 @@ static row_block make_block(const job *work, size_t thread, size_t span_index, s
         .rows = dn_min(BLOCK_ROWS, span->tokens * attention->heads_per_kv - first_row),
     };
     block.first_page = first_visible_to(&block, 0) / DN_PAGE_TOKENS;
-    block.end_page = dn_pages_for(position_of(&block, block.rows - 1) + 1);
+    block.end_page = dn_pages_for(end_visible_to(&block, block.rows - 1));
     return block;
 }
 
@@ -223,8 +234,15 @@ static void mask(const row_block *block, size_t row, size_t first_key, size_t S,
     size_t first_visible = first_visible_to(block, row);
     for (size_t key = 0; key < S && first_key + key < first_visible; key++)
         x_S[key] = value;
-    for (size_t key = dn_max(position_of(block, row) + 1, first_key) - first_key; key < S; key++)
+    for (size_t key = dn_max(end_visible_to(block, row), first_key) - first_key; key < S; key++)
         x_S[key] = value;
+    if (!block->attention->chosen)
+        return;
+    const uint32_t *chosen =
+        block->attention->chosen + token_of(block, row) * block->attention->chosen_stride;
+    for (size_t key = first_key; key < dn_min(first_key + S, end_visible_to(block, row)); key++)
+        if (!(chosen[key / DN_PAGE_TOKENS] >> key % DN_PAGE_TOKENS & 1))
+            x_S[key - first_key] = value;
 }
 
 static void exponentiate(const row_block *block, const segment *keys, row_tile tile, float *states)
@@ -335,7 +353,7 @@ static void attend_segment(const row_block *block, const dn_operand *queries, si
         tile.rows = dn_operand_tile_tokens(queries, tile.first_row);
         size_t first_key = first_visible_to(block, tile.first_row);
         size_t end_page = dn_min(
-            keys.end_page, dn_pages_for(position_of(block, tile.first_row + tile.rows - 1) + 1));
+            keys.end_page, dn_pages_for(end_visible_to(block, tile.first_row + tile.rows - 1)));
         tile.first_page = dn_max(keys.first_page, first_key / DN_PAGE_TOKENS);
         float *states =
             partials ? partials + tile.first_row * state_floats(kv) : block->scratch->parts;
@@ -363,6 +381,12 @@ static void write_outputs(const row_block *block)
         float *out_H = total + STATE_HEADER;
         size_t head = attention->first_head + head_of(block, row);
         kernels->blend(out_H, fp8_factor(block, true) / total[SUM], out_H, 0, value_dim);
+        if (attention->gate)
+            kernels->scale_by_sigmoid(out_H,
+                                      attention->gate +
+                                          token_of(block, row) * attention->query_stride +
+                                          head_of(block, row) * value_dim,
+                                      value_dim);
         dn_operand_write(kernels, &attention->outputs[attention->output_per_head ? head : 0],
                          token_of(block, row), attention->output_per_head ? 0 : head * value_dim,
                          out_H, value_dim);
@@ -432,8 +456,8 @@ static void count_work(const dn_attender *attender, const dn_attention *attentio
 {
     const dn_kv *kv = &attention->kv;
     size_t end = dn_span_end(span), middle = span->first_position + span->tokens / 2;
-    size_t keys = end - dn_first_visible(span->first_position, attention->window);
-    size_t pairs = span->tokens * (middle + 1 - dn_first_visible(middle, attention->window));
+    size_t keys = end - first_in_reach(attention, span->first_position);
+    size_t pairs = span->tokens * (middle + 1 - first_in_reach(attention, middle));
     dn_count_work(
         attender->compute->profile, attention->kv_heads * keys * kv->head_bytes / DN_PAGE_TOKENS,
         attention->kv_heads * attention->heads_per_kv * pairs * (kv->key_dim + kv->value_dim));

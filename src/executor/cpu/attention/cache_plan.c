@@ -1,5 +1,7 @@
 #include "executor/cpu/attention/cache_plan.h"
 
+enum { CACHE_LINE = 64 };
+
 dn_kv dn_cached_layout(const dn_model *model, const dn_model_block *block,
                        const dn_compute *compute)
 {
@@ -13,6 +15,8 @@ dn_kv dn_cached_layout(const dn_model *model, const dn_model_block *block,
     }
     size_t H = block->attention.head_dim;
     dn_kv kv = dn_kv_layout(compute->kv_type, panel_rows, H, H, false);
+    if (block->attention.borrows_cache)
+        block = dn_cached_block(&model->layers[block->attention.cache_layer]);
     kv.key_scale_K = block->attention.key_scale_K;
     kv.value_scale_K = block->attention.value_scale_K;
     return kv;
@@ -24,18 +28,21 @@ dn_cache_plan dn_cache_plan_for(const dn_model *model, const dn_compute *compute
     dn_kv largest = {0};
     for (size_t i = 0; i < model->own_layers.count; i++) {
         const dn_model_block *block = dn_cached_block(&model->layers[model->own_layers.first + i]);
-        if (!block)
+        if (!block || (block->kind == DN_ATTENTION_BLOCK && block->attention.borrows_cache))
             continue;
         dn_kv kv = dn_cached_layout(model, block, compute);
         size_t heads = kv.values_in_keys ? 1 : block->attention.kv_heads;
         size_t values = kv.key_dim + (kv.values_in_keys ? 0 : kv.value_dim);
         plan.bytes_per_token += heads * (values * dn_float_bytes(kv.type) + dn_kv_scale_bytes(&kv));
-        size_t bytes = dn_size_product(heads, kv.head_bytes);
+        size_t line_bytes = CACHE_LINE * dn_count_places(model, plan.tables, block);
+        size_t bytes = dn_size_sum(dn_size_product(heads, kv.head_bytes), line_bytes - 1) /
+                       line_bytes * CACHE_LINE;
         largest = bytes > plan.place_bytes ? kv : largest;
         plan.place_bytes = dn_max(plan.place_bytes, bytes);
     }
     size_t places = dn_place_layers(model, plan.tables, NULL);
-    plan.page_bytes = dn_kv_page_stride(&largest, dn_size_product(places, plan.place_bytes));
+    if (places)
+        plan.page_bytes = dn_kv_page_stride(&largest, dn_size_product(places, plan.place_bytes));
     return plan;
 }
 

@@ -6,7 +6,7 @@
 
 typedef struct {
     dn_page_tables tables;
-    size_t place_bytes;     /* of the largest layer */
+    size_t place_bytes;     /* see dn_page_place */
     size_t page_bytes;      /* from one page to the next; a caller may add room of its own */
     size_t bytes_per_token; /* over the rank's layers, without padding */
 } dn_cache_plan;

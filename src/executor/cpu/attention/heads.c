@@ -2,102 +2,253 @@
 
 #include "executor/cpu/rope.h"
 
+#include <math.h>
+
 typedef struct {
     const dn_workspace *work;
     const dn_attention_block *block;
     const dn_layer_cache *cache;
+    bool has_queries;
+    /* A token's row of `projected` is its queries, and then these. */
+    size_t gates, values, keys, stride;
+    size_t own_keys; /* among the keys, which are those of all slices if their norm spans heads */
 } job;
-
-/* For one token. */
-static size_t projected_floats(const dn_attention_block *block)
-{
-    return (block->heads + 2 * block->kv_heads) * block->head_dim;
-}
 
 void dn_heads_need(dn_needs *needs, const dn_attention_block *block)
 {
-    dn_need(&needs->projected, projected_floats(block));
-    dn_need(&needs->hidden, block->heads * block->head_dim);
+    size_t N = block->heads, K = block->kv_heads;
+    size_t key_heads = block->norms_span_heads ? block->whole_kv_heads : K;
+    dn_need(&needs->projected,
+            ((block->gate.matrix ? 2 * N : N) + K + key_heads) * block->head_dim);
+    dn_need(&needs->hidden, dn_max(N * block->head_dim, block->whole_heads));
     dn_need(&needs->key_dim, block->head_dim);
     dn_need(&needs->value_dim, block->head_dim);
 }
 
-static void place_head(const job *store, size_t token, dn_norm norm, float *x_H)
+static size_t rows_of(const dn_workspace *work, dn_linear linear)
 {
-    const dn_workspace *work = store->work;
-    size_t rope = store->block->rope;
-    if (norm.weight)
-        dn_normalize(work, norm, x_H, x_H, store->block->head_dim);
-    dn_rope_rotate(&work->model->ropes[rope], dn_turn(work, rope, token), x_H);
+    return work->model->weights[linear.matrix].rows.count;
 }
 
-static void prefetch_floats(const float *x, size_t count)
+static job job_for(const dn_workspace *work, const dn_attention_block *block,
+                   const dn_layer_cache *cache, bool has_queries)
 {
-    for (size_t i = 0; i < count; i += 64 / sizeof *x)
-        __builtin_prefetch(x + i);
+    job layer = {work, block, cache, has_queries, .gates = rows_of(work, block->query)};
+    layer.values = layer.gates + rows_of(work, block->gate);
+    layer.keys = layer.values + rows_of(work, block->value);
+    layer.stride = layer.keys + rows_of(work, block->key);
+    layer.own_keys =
+        layer.keys + (block->norms_span_heads ? block->first_kv_head * block->head_dim : 0);
+    return layer;
+}
+
+static float *row_of(const job *layer, size_t token)
+{
+    return layer->work->projected + token * layer->stride;
+}
+
+static void project(const job *layer, dn_operand input)
+{
+    const dn_attention_block *block = layer->block;
+    const struct {
+        dn_linear linear;
+        size_t offset;
+        bool is_needed;
+    } parts[] = {
+        {block->query, 0, layer->has_queries},
+        {block->gate, layer->gates, layer->has_queries && block->gate.matrix},
+        {block->key, layer->keys, !block->borrows_cache},
+        {block->value, layer->values, !block->borrows_cache},
+    };
+    dn_product products[DN_COUNT(parts)];
+    size_t count = 0;
+    for (size_t i = 0; i < DN_COUNT(parts); i++)
+        if (parts[i].is_needed)
+            products[count++] =
+                dn_linear_to_rows(layer->work, parts[i].linear, input,
+                                  row_of(layer, 0) + parts[i].offset, layer->stride);
+    dn_multiply_all(&layer->work->multiplier, products, count);
+    dn_lap(layer->work->compute->profile, DN_OP_QKV);
+}
+
+/* One slice's sums of squared queries. They lie where the block's output will. */
+static float *squares_of(const dn_workspace *work, size_t slice)
+{
+    return (float *)(void *)work->hidden + slice * work->tokens;
+}
+
+static void square_queries(void *context, size_t thread, size_t begin, size_t end)
+{
+    (void)thread;
+    enum { SUMS = 8 };
+    const job *layer = context;
+    float *squares_T = squares_of(layer->work, layer->work->packed->mesh.slice);
+    for (size_t token = begin; token < end; token++) {
+        const float *q_NH = row_of(layer, token);
+        float sums[SUMS] = {0};
+        for (size_t i = 0; i < layer->gates; i++)
+            sums[i % SUMS] += q_NH[i] * q_NH[i];
+        squares_T[token] = 0;
+        for (size_t i = 0; i < SUMS; i++)
+            squares_T[token] += sums[i];
+    }
+}
+
+static void exchange_squares(const dn_workspace *work)
+{
+    const dn_mesh *mesh = &work->packed->mesh;
+    size_t bytes = work->tokens * sizeof(float);
+    dn_transfer *transfers = work->slicing->transfers, *next = transfers;
+    for (size_t turn = 1; turn < mesh->slices; turn++) {
+        size_t slice = (mesh->slice + turn) % mesh->slices;
+        size_t rank = dn_mesh_rank(mesh, mesh->stage, mesh->replica, slice);
+        *next++ = dn_from_rank(rank, squares_of(work, slice), bytes);
+        *next++ = dn_to_rank(rank, squares_of(work, mesh->slice), bytes);
+    }
+    dn_exchange(transfers, (size_t)(next - transfers));
+    dn_lap(work->compute->profile, DN_OP_EXCHANGE);
+}
+
+static void normalize_sliced_queries(const job *layer, size_t token)
+{
+    const dn_workspace *work = layer->work;
+    const dn_attention_block *block = layer->block;
+    const float *weight = dn_packed_vector(work->packed, block->query_norm.weight) +
+                          block->first_head * block->head_dim;
+    float squares = 0, *q_NH = row_of(layer, token);
+    for (size_t slice = 0; slice < work->packed->mesh.slices; slice++)
+        squares += squares_of(work, slice)[token];
+    float scale = 1 / sqrtf(squares / (float)(block->whole_heads * block->head_dim) +
+                            block->query_norm.epsilon);
+    for (size_t i = 0; i < layer->gates; i++)
+        q_NH[i] = q_NH[i] * scale * weight[i];
+}
+
+static bool normalizes_queries(const job *layer)
+{
+    return layer->has_queries && layer->block->query_norm.weight;
+}
+
+static void normalize_whole_rows(void *context, size_t thread, size_t begin, size_t end)
+{
+    (void)thread;
+    const job *layer = context;
+    const dn_workspace *work = layer->work;
+    const dn_attention_block *block = layer->block;
+    for (size_t token = begin; token < end; token++) {
+        float *q_NH = row_of(layer, token), *k_KH = q_NH + layer->keys;
+        if (normalizes_queries(layer) && work->packed->mesh.slices > 1)
+            normalize_sliced_queries(layer, token);
+        else if (normalizes_queries(layer))
+            dn_normalize(work, block->query_norm, q_NH, q_NH, layer->gates);
+        if (block->key_norm.weight && !block->borrows_cache)
+            dn_normalize(work, block->key_norm, k_KH, k_KH, layer->stride - layer->keys);
+    }
+}
+
+static void normalize_across_heads(job *layer)
+{
+    enum { TOKENS_PER_TASK = 8 };
+    const dn_workspace *work = layer->work;
+    if (normalizes_queries(layer) && work->packed->mesh.slices > 1) {
+        dn_pool_for(work->compute->pool, work->tokens, TOKENS_PER_TASK, square_queries, layer);
+        exchange_squares(work);
+    }
+    dn_pool_for(work->compute->pool, work->tokens, TOKENS_PER_TASK, normalize_whole_rows, layer);
+}
+
+static void place_head(const job *layer, size_t token, dn_norm norm, float *x_H)
+{
+    const dn_workspace *work = layer->work;
+    size_t rope = layer->block->rope;
+    if (norm.weight && !layer->block->norms_span_heads)
+        dn_normalize(work, norm, x_H, x_H, layer->block->head_dim);
+    if (work->model->ropes[rope].dims)
+        dn_rope_rotate(&work->model->ropes[rope], dn_turn(work, rope, token), x_H);
+}
+
+static void place_queries(const job *layer, size_t token, size_t position, size_t kv_head)
+{
+    const dn_attention_block *block = layer->block;
+    size_t count = block->heads / block->kv_heads, H = block->head_dim;
+    float *q_NH = row_of(layer, token) + kv_head * count * H;
+    for (size_t n = 0; n < count; n++)
+        place_head(layer, token, block->query_norm, q_NH + n * H);
+    dn_query_growth growth = block->growth;
+    if (growth.rate == 0)
+        return;
+    size_t periods = (position + growth.lead) / growth.period;
+    layer->work->compute->kernels.blend(q_NH, 1 + growth.rate * log1pf((float)periods), q_NH, 0,
+                                        count * H);
 }
 
 /* An item is one KV head, with its query heads, for the tokens of one page. */
 static void rotate_and_store(void *context, size_t thread, size_t begin, size_t end)
 {
     (void)thread;
-    const job *store = context;
-    const dn_workspace *work = store->work;
-    const dn_attention_block *block = store->block;
-    size_t N = block->heads, K = block->kv_heads, H = block->head_dim;
+    const job *layer = context;
+    const dn_workspace *work = layer->work;
+    const dn_attention_block *block = layer->block;
+    size_t K = block->kv_heads, H = block->head_dim;
     for (size_t item = begin; item < end; item++) {
         const dn_page_run *run = &work->runs[item / K];
         size_t kv_head = item % K;
-        dn_page page = dn_run_page(work, store->cache, run);
         for (size_t i = 0; i < run->tokens; i++) {
-            size_t token = run->first_token + i;
-            float *q_NH = work->projected + token * projected_floats(block);
-            float *k_H = q_NH + (N + kv_head) * H;
-            /* A head's tokens lie too far apart for the hardware to foresee the next. */
-            if (i + 1 < run->tokens) {
-                size_t next = projected_floats(block);
-                prefetch_floats(q_NH + next + kv_head * (N / K) * H, N / K * H);
-                prefetch_floats(k_H + next, H);
-                prefetch_floats(k_H + next + K * H, H);
-            }
-            for (size_t n = kv_head * (N / K); n < (kv_head + 1) * (N / K); n++)
-                place_head(store, token, block->query_norm, q_NH + n * H);
-            place_head(store, token, block->key_norm, k_H);
-            dn_kv_store(&store->cache->kv, page, kv_head,
-                        (run->first_position + i) % DN_PAGE_TOKENS, k_H, k_H + K * H);
+            size_t token = run->first_token + i, position = run->first_position + i;
+            if (layer->has_queries)
+                place_queries(layer, token, position, kv_head);
+            if (block->borrows_cache)
+                continue;
+            float *k_H = row_of(layer, token) + layer->own_keys + kv_head * H;
+            float *v_H = row_of(layer, token) + layer->values + kv_head * H;
+            place_head(layer, token, block->key_norm, k_H);
+            if (block->value_norm.weight)
+                dn_normalize(work, block->value_norm, v_H, v_H, H);
+            dn_kv_store(&layer->cache->kv, dn_run_page(work, layer->cache, run), kv_head,
+                        position % DN_PAGE_TOKENS, k_H, v_H);
         }
     }
+}
+
+static void prepare(job *layer, dn_operand input)
+{
+    const dn_workspace *work = layer->work;
+    project(layer, input);
+    if (layer->block->norms_span_heads)
+        normalize_across_heads(layer);
+    dn_pool_for(work->compute->pool, work->run_count * layer->block->kv_heads, 4, rotate_and_store,
+                layer);
+    dn_lap(work->compute->profile, DN_OP_ROPE);
+}
+
+void dn_heads_cache(const dn_workspace *work, const dn_attention_block *block,
+                    const dn_layer_cache *cache, dn_operand input)
+{
+    job layer = job_for(work, block, cache, false);
+    prepare(&layer, input);
 }
 
 dn_operand dn_heads_attend(const dn_workspace *work, const dn_attention_block *block,
                            const dn_layer_cache *cache, dn_operand input)
 {
-    size_t N = block->heads, K = block->kv_heads, H = block->head_dim;
-    size_t stride = projected_floats(block);
-    dn_product projections[] = {
-        dn_linear_to_rows(work, block->query, input, work->projected, stride),
-        dn_linear_to_rows(work, block->key, input, work->projected + N * H, stride),
-        dn_linear_to_rows(work, block->value, input, work->projected + (N + K) * H, stride),
-    };
-    dn_multiply_all(&work->multiplier, projections, DN_COUNT(projections));
-    dn_lap(work->compute->profile, DN_OP_QKV);
-    dn_pool_for(work->compute->pool, work->run_count * K, 4, rotate_and_store,
-                &(job){work, block, cache});
-    dn_lap(work->compute->profile, DN_OP_ROPE);
-
-    dn_operand attended = dn_workspace_operand(work, work->hidden, work->tokens, N * H);
-    dn_attend(&work->attender, &(dn_attention){
-                                   .step = work->step,
-                                   .table = cache->table,
-                                   .kv = cache->kv,
-                                   .kv_heads = K,
-                                   .heads_per_kv = N / K,
-                                   .query = work->projected,
-                                   .query_stride = stride,
-                                   .scale = block->scale,
-                                   .window = block->window,
-                                   .sinks_N = dn_packed_vector(work->packed, block->sinks_N),
-                                   .outputs = &attended,
-                               });
+    job layer = job_for(work, block, cache, true);
+    prepare(&layer, input);
+    dn_operand attended = dn_workspace_operand(work, work->hidden, work->tokens, layer.gates);
+    dn_attend(&work->attender,
+              &(dn_attention){
+                  .step = work->step,
+                  .table = cache->table,
+                  .kv = cache->kv,
+                  .kv_heads = block->kv_heads,
+                  .heads_per_kv = block->heads / block->kv_heads,
+                  .query = work->projected,
+                  .gate = block->gate.matrix ? work->projected + layer.gates : NULL,
+                  .query_stride = layer.stride,
+                  .scale = block->scale,
+                  .window = block->window,
+                  .chunked = block->chunked,
+                  .sinks_N = dn_packed_vector(work->packed, block->sinks_N),
+                  .outputs = &attended,
+              });
     return attended;
 }

@@ -169,6 +169,7 @@ typedef struct {
                                      size_t blocks, float scale);
     /* gate = activation(gate) * up */
     void (*activate)(float *gate, const float *up, size_t count, dn_activation activation);
+    void (*scale_by_sigmoid)(float *x, const float *gate, size_t count);
     void (*rms_norm)(float *out, const float *x, const float *weight, size_t count, float epsilon);
     /* total = total * keep + part * add */
     void (*blend)(float *total, float keep, const float *part, float add, size_t count);

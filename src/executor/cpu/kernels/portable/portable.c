@@ -144,6 +144,12 @@ static void activate(float *gate, const float *up, size_t count, dn_activation a
         gate[i] = activate_one(gate[i], up[i], activation);
 }
 
+static void scale_by_sigmoid(float *x, const float *gate, size_t count)
+{
+    for (size_t i = 0; i < count; i++)
+        x[i] /= 1 + expf(-gate[i]);
+}
+
 static void rms_norm(float *out, const float *x, const float *weight, size_t count, float epsilon)
 {
     double squares = 0;
@@ -223,6 +229,7 @@ dn_kernels dn_kernels_portable(void)
         .feed = feed_blocks,
         .exponentiate = exponentiate,
         .activate = activate,
+        .scale_by_sigmoid = scale_by_sigmoid,
         .rms_norm = rms_norm,
         .blend = blend,
         .rotate = dn_rotate,

@@ -99,11 +99,23 @@ static dn_softmax_total exponentiate(void *out, size_t stride, dn_feed feed, con
     return (dn_softmax_total){peak, fold_lanes(sums, false)};
 }
 
-/* x * sigmoid(x * slope) */
+DN_INLINE vec times_sigmoid(vec x, vec gate)
+{
+    vec exponent = vec_min(vec_all(60), vec_sub(vec_all(0), gate));
+    return vec_div(x, vec_add(vec_all(1), vec_exp(exponent)));
+}
+
 DN_INLINE vec swish(vec x, vec slope)
 {
-    vec exponent = vec_min(vec_all(60), vec_mul(vec_sub(vec_all(0), x), slope));
-    return vec_div(x, vec_add(vec_all(1), vec_exp(exponent)));
+    return times_sigmoid(x, vec_mul(x, slope));
+}
+
+static void scale_by_sigmoid(float *x, const float *gate, size_t count)
+{
+    for (size_t i = 0; i < count; i += LANES)
+        store_some(x + i,
+                   times_sigmoid(load_some(x + i, count - i), load_some(gate + i, count - i)),
+                   count - i);
 }
 
 /* With erfc as in Abramowitz and Stegun 7.1.26, whose error is under 1.5e-7. */
@@ -222,6 +234,7 @@ static void add_elementwise(dn_kernels *kernels)
     kernels->feed = feed_blocks;
     kernels->exponentiate = exponentiate;
     kernels->activate = activate;
+    kernels->scale_by_sigmoid = scale_by_sigmoid;
     kernels->rms_norm = rms_norm;
     kernels->blend = blend;
     kernels->rotate = dn_rotate;
