@@ -154,11 +154,12 @@ struct dn_executor_kind {
     /* Waits for the step, also if nothing was drawn from it, and frees the ticket. */
     dunlin_status (*retire)(dn_executor *executor, dn_ticket ticket, dunlin_error *error);
 
-    /* These need all tickets to be retired. The first two may be NULL. */
+    /* These need all tickets to be retired. The first three may be NULL. */
 
     /* Free pages, whose memory goes back to the system. Only for a pool that takes memory as it is
      * used. */
     void (*discard_pages)(dn_executor *executor, size_t replica, dn_range pages);
+    void (*discard_slots)(dn_executor *executor, size_t replica, dn_range slots); /* likewise */
     /* For an executor that must be called while idle. Returns when that is next due. */
     double (*keep_alive)(dn_executor *executor);
     /* Times a plain read and the best multiply-add, summed over devices. */

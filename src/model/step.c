@@ -18,5 +18,6 @@ void dn_draft_step_lay_out(dn_step *step, dn_step_limits limits, const dn_model 
     if (draft->features.tap_count == 0)
         return;
     step->state_T = dn_arena_take(arena, limits.tokens, sizeof(int32_t));
-    step->feedback_slots = dn_arena_take(arena, limits.spans, sizeof(uint32_t));
+    size_t wanted = draft->features.block_size ? limits.tokens : limits.spans;
+    step->feedback_slots = dn_arena_take(arena, wanted, sizeof(uint32_t));
 }

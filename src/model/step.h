@@ -22,9 +22,9 @@ enum { DN_MAX_SAVES = 3 };
  * were guesses. A state cannot be rewound, so the guesses that held are replayed from the tail.
  *
  * A span starts from slot `source`, replays that many of its tail, and then runs its own tokens. It
- * saves the state after some of them, in ascending order, where 0 is just after the replay. Tokens
- * beyond the last save become that slot's tail, if `keeps_tail`. A span may save into its own
- * source, but no other span of the step names a slot that it saves into. */
+ * saves the state after some of them, where 0 is just after the replay. Saves are in order, and two
+ * may be of one state. Tokens beyond the last save become that slot's tail, if `keeps_tail`. A span
+ * may save into its own source, but no other span of the step names a slot that it saves into. */
 typedef struct {
     uint32_t source; /* DN_ZERO_SLOT: the sequence starts here */
     uint32_t replayed;
@@ -41,7 +41,7 @@ typedef struct {
     uint32_t first_page; /* where `pages` has its tables */
     uint32_t rope_table;
     uint32_t first_key;  /* earlier positions see only themselves, and no other sees them */
-    uint32_t sees_ahead; /* of a block draft: each token also sees the span's later ones */
+    uint32_t sees_ahead; /* a block draft's: layers without a window also see its later tokens */
     dn_recurrence recurrence;
 } dn_span;
 
