@@ -196,7 +196,7 @@ dunlin_status dunlin_take_profile(dunlin_model *model, char **profile_json, dunl
 {
     static const char *const names[DN_OP_IDLE] = {
         "scheduling",     "drafting",  "embedding",        "norms",    "qkv",
-        "rope_and_store", "attention", "attention_output", "routing",  "gate_and_up",
+        "rope_and_store", "attention", "recurrence", "attention_output", "routing",  "gate_and_up",
         "down",           "head",      "sampling",         "exchange", "device"};
     DN_DEFAULT_FLOATS;
     *profile_json = NULL;

@@ -13,6 +13,7 @@ typedef enum {
     DN_OP_QKV,
     DN_OP_ROPE,
     DN_OP_ATTENTION,
+    DN_OP_RECURRENCE,
     DN_OP_OUTPUT,
     DN_OP_ROUTING,
     DN_OP_GATE_UP,

@@ -1,5 +1,6 @@
 #include "executor/cpu/cpu.h"
 
+#include "executor/cpu/recurrence/slots.h"
 #include "executor/cpu/sampling/sampler.h"
 #include "executor/cpu/states.h"
 #include "parallel/ranks.h"
@@ -16,7 +17,8 @@ typedef struct {
 typedef struct {
     dn_packed_model packed;
     dn_cache_plan cache;
-    char *pages;
+    char *pages, *slots;
+    size_t slot_bytes;
     dn_decoder decoder;
     dn_step step;
     size_t window; /* the first wanted row of the decoder's logits, or SIZE_MAX */
@@ -84,6 +86,7 @@ static dunlin_status create(const dn_executor_setup *setup, cpu_executor **creat
             error));
         model->cache =
             dn_cache_plan_for(&model->packed.shard, &model->packed.compute, i == DN_DRAFT);
+        model->slot_bytes = dn_slot_bytes(&model->packed.shard, setup->limits.tail);
     }
     if (self->model_count > DN_DRAFT && draft->features.tap_count) {
         self->states = (dn_draft_states){
@@ -98,11 +101,17 @@ static size_t pool_bytes(const cpu_executor *self, const cpu_model *model)
     return self->setup.pages * model->cache.page_bytes;
 }
 
+static size_t slot_pool_bytes(const cpu_executor *self, const cpu_model *model)
+{
+    return dn_size_product(self->setup.slots, model->slot_bytes);
+}
+
 static void close_executor(dn_executor *executor)
 {
     cpu_executor *self = (cpu_executor *)executor;
     for (size_t i = self ? self->model_count : 0; i-- > 0;) {
         dn_unmap(self->models[i].pages, pool_bytes(self, &self->models[i]));
+        dn_unmap(self->models[i].slots, slot_pool_bytes(self, &self->models[i]));
         dn_packed_model_free(&self->models[i].packed);
     }
     if (self)
@@ -119,7 +128,7 @@ static void lay_out(cpu_executor *self)
         cpu_model *model = &self->models[i];
         dn_decoder_lay_out(&model->decoder,
                            (dn_decoder_setup){&model->packed, setup->limits, model->cache,
-                                              model->pages, i == DN_TARGET ? reader : NULL},
+                                              model->pages, model->slots, i == DN_TARGET ? reader : NULL},
                            &self->arena);
     }
     size_t state_bytes = self->states.width * sizeof(float);
@@ -146,6 +155,7 @@ static dn_footprint footprint_of(cpu_executor *self)
     for (size_t i = 0; i < self->model_count; i++) {
         footprint.weight_bytes[i] = self->models[i].packed.bytes;
         footprint.page_bytes = dn_size_sum(footprint.page_bytes, self->models[i].cache.page_bytes);
+        footprint.slot_bytes = dn_size_sum(footprint.slot_bytes, self->models[i].slot_bytes);
         footprint.token_bytes[i] += self->models[i].cache.bytes_per_token;
     }
     return footprint;
@@ -173,11 +183,12 @@ static dunlin_status open_executor(const dn_executor_setup *setup, dn_executor *
         cpu_model *model = &self->models[i];
         DN_TRY(as_the_models(dn_packed_model_load(&model->packed, error), i, error));
         model->pages = dn_map(pool_bytes(self, model));
-        if (!model->pages)
+        model->slots = model->slot_bytes ? dn_map(slot_pool_bytes(self, model)) : NULL;
+        if (!model->pages || (model->slot_bytes && !model->slots))
             return dn_fail(
                 error, DUNLIN_ERROR_MEMORY,
                 "cannot reserve %.2f GB of memory for the KV cache; lower kv_cache_memory_bytes",
-                (double)pool_bytes(self, model) / 1e9);
+                ((double)pool_bytes(self, model) + (double)slot_pool_bytes(self, model)) / 1e9);
     }
     if (self->states.width) {
         const cpu_model *draft = &self->models[DN_DRAFT];
@@ -231,15 +242,16 @@ static dunlin_status launch(dn_executor *executor, dn_which_model which, const d
     (void)error;
     cpu_executor *self = (cpu_executor *)executor;
     cpu_model *model = &self->models[which];
-    bool reads_states = which == DN_DRAFT && self->states.width;
+    const dn_features *features = &model->packed.shard.features;
+    bool feeds_back = features->tap_count && !features->block_size;
     *ticket = which;
     begin(model, step, entering, step->token_count);
-    if (reads_states) {
+    if (feeds_back || step->context_only) {
         dn_draft_states_gather(&self->states, step);
         model->step.embeddings = self->states.states_TD;
     }
     dn_decoder_forward(&model->decoder, &model->step);
-    if (reads_states)
+    if (feeds_back)
         dn_draft_states_feed_back(&self->states, &model->decoder, step);
     if (which == DN_TARGET && self->setup.mesh.stages == 1)
         keep_states(self, step);

@@ -2,12 +2,14 @@
 
 #include "executor/cpu/attention/heads.h"
 #include "executor/cpu/residual.h"
-#include "executor/cpu/rope.h"
+#include "executor/cpu/step_rows.h"
 
 static void add_block_needs(dn_needs *needs, const dn_workspace *work, const dn_model_block *block)
 {
+    dn_residual_need(needs, &block->branch);
     switch (block->kind) {
     case DN_NORM_BLOCK:
+    case DN_SCALE_BLOCK:
         break;
     case DN_JOIN_BLOCK:
         dn_need(&needs->input, 2 * work->model->width);
@@ -22,9 +24,11 @@ static void add_block_needs(dn_needs *needs, const dn_workspace *work, const dn_
         dn_need(&needs->hidden, dn_mlp_width(work->model, &block->mlp.weights));
         break;
     case DN_DELTA_BLOCK:
+        dn_delta_net_need(needs, &block->delta);
+        break;
     case DN_TOKEN_INPUT_BLOCK:
-    case DN_SCALE_BLOCK:
-        break; /* UNBUILT */
+        dn_token_inputs_need(needs, work->model, &block->token_input);
+        break;
     case DN_EXPERTS_BLOCK:
         dn_experts_need(needs, work, &block->experts);
         break;
@@ -63,6 +67,33 @@ static void lay_out_features(dn_decoder *decoder, dn_decoder_setup setup, dn_are
         decoder->joined = dn_arena_take(arena, 2 * T, row_bytes);
 }
 
+static bool is_tapped_after(const dn_decoder *decoder, size_t layer)
+{
+    for (size_t i = 0; decoder->reader && i < decoder->reader->tap_count; i++)
+        if (decoder->reader->tap_layers[i] > layer)
+            return true;
+    return false;
+}
+
+static bool only_borrows(const dn_layer *layer)
+{
+    const dn_model_block *block = dn_cached_block(layer);
+    return block && block->kind == DN_ATTENTION_BLOCK && block->attention.borrows_cache;
+}
+
+static void plan_dropping(dn_decoder *decoder)
+{
+    const dn_model *model = decoder->work.model;
+    size_t layer = model->layer_count - 1;
+    decoder->last_writer = decoder->last_reader = SIZE_MAX;
+    if (!dn_range_has(model->own_layers, layer) || is_tapped_after(decoder, layer))
+        return;
+    decoder->last_reader = layer;
+    while (layer > model->own_layers.first && only_borrows(&model->layers[layer]) &&
+           !is_tapped_after(decoder, layer - 1))
+        decoder->last_writer = --layer;
+}
+
 void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *arena)
 {
     const dn_model *model = &setup.model->shard;
@@ -78,14 +109,12 @@ void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *a
                           setup.model->most_columns, arena);
     dn_attender_lay_out(&work->attender, compute, &attended, setup.limits.spans, arena);
     work->products = dn_arena_take(arena, needs.products, sizeof(dn_product));
-    for (size_t i = 0; i < model->rope_count; i++)
-        work->turns[i] = dn_arena_take(arena, T * model->ropes[i].dims, sizeof(float));
-    work->runs = dn_arena_take(arena, T, sizeof(dn_page_run));
+    dn_step_rows_lay_out(work, &decoder->shortened, arena);
     work->thread_row_floats = dn_round_up(needs.thread_row, DN_BLOCK);
     work->thread_rows =
         dn_arena_take(arena, compute->threads * work->thread_row_floats, sizeof(float));
     decoder->caches = dn_cache_lay_out(model, compute, &setup.cache, setup.pages, arena);
-    dn_residual_lay_out(work, arena);
+    dn_residual_lay_out(work, &needs, arena);
     work->input = dn_arena_take(arena, T, dn_operand_row_bytes(needs.input));
     work->hidden = dn_arena_take(arena, T, dn_operand_row_bytes(needs.hidden));
     work->projected = dn_arena_take(arena, T, needs.projected * sizeof(float));
@@ -93,37 +122,10 @@ void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *a
     dn_latent_lay_out(&decoder->latent, work, &needs, arena);
     if (needs.experts.count)
         dn_experts_lay_out(&decoder->experts, work, &needs, arena);
+    dn_delta_net_lay_out(&decoder->delta, work, &needs, setup.slots, arena);
+    dn_token_inputs_lay_out(&decoder->token_inputs, work, &needs, arena);
     lay_out_features(decoder, setup, arena);
-}
-
-static void cut_into_page_runs(dn_workspace *work)
-{
-    work->run_count = 0;
-    for (uint32_t index = 0; index < work->step->span_count; index++) {
-        const dn_span *span = &work->step->spans[index];
-        for (uint32_t done = 0, tokens; done < span->tokens; done += tokens) {
-            uint32_t position = span->first_position + done;
-            tokens =
-                (uint32_t)dn_min(span->tokens - done, DN_PAGE_TOKENS - position % DN_PAGE_TOKENS);
-            work->runs[work->run_count++] =
-                (dn_page_run){index, span->first_token + done, tokens, position};
-        }
-    }
-}
-
-/* An item is a page run, whose tokens get their RoPE angles for all layers. */
-static void turn_runs(void *context, size_t thread, size_t begin, size_t end)
-{
-    (void)thread;
-    const dn_workspace *work = context;
-    for (const dn_page_run *run = work->runs + begin; run < work->runs + end; run++)
-        for (size_t rope = 0; rope < work->model->rope_count; rope++) {
-            const dn_rope *angles = &work->model->ropes[rope];
-            size_t table = angles->short_length ? work->step->spans[run->span].rope_table : 0;
-            for (size_t i = 0; i < run->tokens; i++)
-                dn_rope_angles(angles, table, run->first_position + i,
-                               dn_turn(work, rope, run->first_token + i));
-        }
+    plan_dropping(decoder);
 }
 
 typedef struct {
@@ -146,6 +148,8 @@ static void embed_tokens(void *context, size_t thread, size_t begin, size_t end)
         if (step->token_T[t] != DN_EMBEDDED_TOKEN) {
             if (whole || dn_range_has(model->own_vocab, token))
                 dn_matrix_read_row(packed->embedding, token - model->own_vocab.first, x_D);
+            if (model->embedding_scale != 0)
+                dn_scale_floats(job->work, x_D, model->embedding_scale, model->width);
         } else if (packed->mesh.slice == 0) {
             memcpy(x_D, step->embeddings + t * model->width, model->width * sizeof *x_D);
         }
@@ -154,36 +158,29 @@ static void embed_tokens(void *context, size_t thread, size_t begin, size_t end)
 
 static void embed(const dn_workspace *work)
 {
+    static const dn_branch plain;
     memset(work->residual_TD, 0, work->tokens * work->model->width * sizeof(float));
+    dn_output_sum sum = dn_begin_sum(work, &plain);
     dn_pool_for(work->compute->pool, work->tokens, DN_PAGE_TOKENS, embed_tokens,
-                &(embedding){work, dn_begin_sum(work)});
+                &(embedding){work, sum.rows_TD});
     dn_lap(work->compute->profile, DN_OP_EMBEDDING);
-    dn_end_sum(work);
+    dn_end_sum(work, sum);
 }
 
-static void keep_wanted_rows(dn_workspace *work)
+static void run_mlp(const dn_workspace *work, const dn_model_block *block, dn_operand input)
 {
-    size_t D = work->model->width;
-    dn_gather_residual(work);
-    work->tokens = work->step->wanted_count;
-    for (size_t i = 0; i < work->tokens; i++)
-        memmove(work->residual_TD + i * D, work->residual_TD + work->step->wanted[i] * D,
-                D * sizeof(float));
-}
-
-static void run_mlp(const dn_workspace *work, const dn_mlp_block *block, dn_operand input)
-{
-    dn_product gated =
-        dn_gated_product(work, &block->weights, block->activation, input, work->hidden);
+    const dn_mlp *weights = &block->mlp.weights;
+    dn_product gated = dn_gated_product(work, weights, block->mlp.activation, input, work->hidden);
     dn_multiply_all(&work->multiplier, &gated, 1);
     dn_lap(work->compute->profile, DN_OP_GATE_UP);
-    dn_add_to_residual(work, block->weights.down, gated.output, DN_OP_DOWN);
+    dn_add_to_residual(work, &block->branch, weights->down, gated.output, DN_OP_DOWN);
 }
 
-static void add_attended(const dn_workspace *work, dn_linear output, dn_operand attended)
+static void add_attended(const dn_workspace *work, const dn_branch *branch, dn_linear output,
+                         dn_operand attended)
 {
     dn_lap(work->compute->profile, DN_OP_ATTENTION);
-    dn_add_to_residual(work, output, attended, DN_OP_OUTPUT);
+    dn_add_to_residual(work, branch, output, attended, DN_OP_OUTPUT);
 }
 
 static void tap(const dn_decoder *decoder, size_t layer)
@@ -192,86 +189,143 @@ static void tap(const dn_decoder *decoder, size_t layer)
         dn_features_tap(&decoder->work, decoder->reader, layer, decoder->taps);
 }
 
-static bool taps_the_end(const dn_decoder *decoder)
-{
-    for (size_t i = 0; decoder->reader && i < decoder->reader->tap_count; i++)
-        if (decoder->reader->tap_layers[i] == decoder->work.model->layer_count)
-            return true;
-    return false;
-}
+/* What one block leaves for the next one's input. */
+typedef struct {
+    dn_norm norm;
+    dn_operand joined;
+} pending_input;
 
 /* A norm runs only when the next block asks for its input, so that it writes that at once in the
  * layout of the block's products. Without a norm, the input is what a join made. */
-static dn_operand take_input(const dn_workspace *work, dn_norm norm, dn_operand joined)
+static dn_operand take_input(const dn_workspace *work, const pending_input *pending)
 {
-    return norm.weight ? dn_feed_residual(work, norm) : joined;
+    return pending->norm.weight ? dn_feed_residual(work, pending->norm) : pending->joined;
 }
 
-static void run_layer(dn_decoder *decoder, size_t index)
+static void run_block(dn_decoder *decoder, size_t layer, const dn_model_block *block,
+                      pending_input *pending)
+{
+    const dn_workspace *work = &decoder->work;
+    const dn_layer_cache *cache = &decoder->caches[layer];
+    const dn_branch *branch = &block->branch;
+    switch (block->kind) {
+    case DN_NORM_BLOCK:
+        pending->norm = block->norm;
+        break;
+    case DN_JOIN_BLOCK:
+        pending->joined = dn_features_join(work, &block->join, decoder->joined);
+        break;
+    case DN_ATTENTION_BLOCK:
+        add_attended(work, branch, block->attention.output,
+                     dn_heads_attend(work, &block->attention, cache, take_input(work, pending)));
+        break;
+    case DN_LATENT_BLOCK:
+        add_attended(work, branch, block->latent.output,
+                     dn_latent_attend(work, &decoder->latent, &block->latent, cache,
+                                      take_input(work, pending)));
+        break;
+    case DN_DELTA_BLOCK:
+        add_attended(work, branch, block->delta.output,
+                     dn_delta_net_run(work, &decoder->delta, &block->delta, layer,
+                                      take_input(work, pending)));
+        break;
+    case DN_MLP_BLOCK:
+        run_mlp(work, block, take_input(work, pending));
+        break;
+    case DN_EXPERTS_BLOCK:
+        dn_experts_run(work, &decoder->experts, &block->experts, branch, pending->norm);
+        break;
+    case DN_TOKEN_INPUT_BLOCK:
+        dn_token_input_run(work, &decoder->token_inputs, &block->token_input, branch);
+        break;
+    case DN_SCALE_BLOCK:
+        dn_scale_residual(work, *dn_packed_vector(work->packed, block->scale));
+        break;
+    }
+}
+
+static bool mixes_tokens(const dn_model_block *block)
+{
+    return block->kind == DN_ATTENTION_BLOCK || block->kind == DN_LATENT_BLOCK ||
+           block->kind == DN_DELTA_BLOCK;
+}
+
+/* Returns whether only the wanted rows are left. */
+static bool run_layer(dn_decoder *decoder, size_t index)
 {
     dn_workspace *work = &decoder->work;
     const dn_layer *layer = &work->model->layers[index];
-    const dn_layer_cache *cache = &decoder->caches[index];
-    /* Nothing reads the other rows after the last attention. */
-    bool drops_rows = index + 1 == work->model->layer_count && !taps_the_end(decoder);
-    dn_norm norm = DN_NO_NORM;
-    dn_operand joined = {0};
-    for (size_t i = 0; i < layer->block_count; i++) {
-        const dn_model_block *block = &layer->blocks[i];
-        switch (block->kind) {
-        case DN_NORM_BLOCK:
-            norm = block->norm;
-            break;
-        case DN_JOIN_BLOCK:
-            joined = dn_features_join(work, &block->join, decoder->joined);
-            break;
-        case DN_ATTENTION_BLOCK:
-            add_attended(
-                work, block->attention.output,
-                dn_heads_attend(work, &block->attention, cache, take_input(work, norm, joined)));
-            break;
-        case DN_LATENT_BLOCK:
-            add_attended(work, block->latent.output,
-                         dn_latent_attend(work, &decoder->latent, &block->latent, cache,
-                                          take_input(work, norm, joined)));
-            break;
-        case DN_MLP_BLOCK:
-            run_mlp(work, &block->mlp, take_input(work, norm, joined));
-            break;
-        case DN_DELTA_BLOCK:
-        case DN_TOKEN_INPUT_BLOCK:
-        case DN_SCALE_BLOCK:
-            break; /* UNBUILT */
-        case DN_EXPERTS_BLOCK:
-            dn_experts_run(work, &decoder->experts, &block->experts, norm);
-            break;
-        }
-        if (drops_rows && block == dn_cached_block(layer))
-            keep_wanted_rows(work);
+    pending_input pending = {0};
+    bool has_dropped = false;
+    for (const dn_model_block *block = layer->blocks; block < layer->blocks + layer->block_count;
+         block++) {
+        run_block(decoder, index, block, &pending);
+        if (!mixes_tokens(block) || block->branch.is_held)
+            continue;
+        if (index == decoder->last_writer)
+            dn_step_rows_shorten(work, &decoder->token_inputs, &decoder->shortened);
+        has_dropped = index == decoder->last_reader;
+        if (has_dropped)
+            dn_step_rows_keep_wanted(work, &decoder->token_inputs);
     }
+    return has_dropped;
+}
+
+/* Every layer of a block draft makes its keys and values from the same states. */
+static void cache_context(const dn_decoder *decoder)
+{
+    const dn_workspace *work = &decoder->work;
+    const dn_model *model = work->model;
+    dn_operand input = dn_workspace_operand(work, work->input, work->tokens, model->width);
+    dn_feed_rows(work, &input, work->step->embeddings, model->width, model->features.context_norm);
+    for (size_t i = 0; i < model->layer_count; i++)
+        dn_heads_cache(work, &dn_cached_block(&model->layers[i])->attention, &decoder->caches[i],
+                       input);
 }
 
 void dn_decoder_forward(dn_decoder *decoder, const dn_step *step)
 {
     dn_workspace *work = &decoder->work;
-    const dn_model *model = work->model;
-    work->step = step;
-    work->tokens = step->token_count;
-    cut_into_page_runs(work);
-    dn_pool_for(work->compute->pool, work->run_count, 1, turn_runs, work);
-    dn_range layers = model->own_layers;
-    if (layers.first == 0)
+    dn_range layers = work->model->own_layers;
+    size_t end = layers.first + layers.count;
+    dn_step_rows_begin(work, step);
+    if (step->context_only) {
+        cache_context(decoder);
+        return;
+    }
+    if (layers.first == 0) {
         embed(work);
-
-    for (size_t i = layers.first; i < layers.first + layers.count; i++) {
+        dn_token_inputs_keep(work, &decoder->token_inputs);
+    }
+    bool has_dropped = false;
+    for (size_t i = layers.first; i < end; i++) {
         tap(decoder, i);
-        run_layer(decoder, i);
+        has_dropped = run_layer(decoder, i);
     }
     dn_gather_residual(work);
-    if (layers.first + layers.count == model->layer_count && taps_the_end(decoder)) {
-        tap(decoder, model->layer_count);
-        keep_wanted_rows(work);
+    if (end == work->model->layer_count && !has_dropped) {
+        tap(decoder, end);
+        dn_step_rows_keep_wanted(work, &decoder->token_inputs);
     }
+}
+
+enum { CAPPED_AT_ONCE = 4096 };
+
+typedef struct {
+    const dn_workspace *work;
+    const dn_product *head;
+} capping;
+
+static void cap_logits(void *context, size_t thread, size_t begin, size_t end)
+{
+    (void)thread;
+    const capping *job = context;
+    const dn_product *head = job->head;
+    size_t first = begin * CAPPED_AT_ONCE;
+    size_t count = dn_min(end * CAPPED_AT_ONCE, head->linear.matrix->rows) - first;
+    for (size_t t = 0; t < head->input.tokens; t++)
+        job->work->compute->kernels.cap(head->out + t * head->out_stride + first, count,
+                                        job->work->model->logit_cap);
 }
 
 void dn_decoder_own_logits(dn_decoder *decoder, size_t first, size_t count, float *out,
@@ -287,5 +341,8 @@ void dn_decoder_own_logits(dn_decoder *decoder, size_t first, size_t count, floa
     own.rows = model->own_vocab.count;
     dn_product head = dn_product_to_rows((dn_packed_linear){&own}, input, out, stride);
     dn_multiply_all(&work->multiplier, &head, 1);
+    if (model->logit_cap != 0)
+        dn_pool_for(work->compute->pool, dn_divide_up(own.rows, CAPPED_AT_ONCE), 1, cap_logits,
+                    &(capping){work, &head});
     dn_lap(work->compute->profile, DN_OP_HEAD);
 }

@@ -6,6 +6,8 @@
 #include "executor/cpu/attention/latent.h"
 #include "executor/cpu/experts/experts.h"
 #include "executor/cpu/features.h"
+#include "executor/cpu/recurrence/delta_net.h"
+#include "executor/cpu/token_inputs.h"
 
 enum { DN_LOGIT_ROWS = 48 };
 
@@ -13,7 +15,7 @@ typedef struct {
     const dn_packed_model *model; /* need not be loaded while the arena only measures */
     dn_step_limits limits;
     dn_cache_plan cache;
-    char *pages;               /* may be NULL while the arena only measures */
+    char *pages, *slots;               /* may be NULL while the arena only measures */
     const dn_features *reader; /* of a draft that taps this model; NULL: none */
 } dn_decoder_setup;
 
@@ -21,6 +23,11 @@ typedef struct {
     dn_workspace work;
     dn_latent_scratch latent;
     dn_expert_scratch experts;
+    dn_delta_scratch delta;
+    dn_token_inputs token_inputs;
+    dn_step shortened;
+    /* The last layers that write a cache or a state, and that read one. SIZE_MAX: all rows go on. */
+    size_t last_writer, last_reader;
     dn_layer_cache *caches;
     float *logits; /* room for DN_LOGIT_ROWS */
     const dn_features *reader;

@@ -8,6 +8,9 @@ typedef struct {
     /* Values of one token. */
     size_t input, hidden, projected; /* in the workspace's arrays of these names */
     size_t thread_row;
+    size_t delta_floats; /* for each thread */
+    bool branches;       /* some block's output is normalised or held */
+    bool token_inputs;
 
     size_t products;       /* in one loop */
     size_t product_tokens; /* in one product */

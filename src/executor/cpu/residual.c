@@ -12,13 +12,29 @@ static size_t row_bytes(const dn_workspace *work)
     return work->model->width * sizeof(float);
 }
 
-void dn_residual_lay_out(dn_workspace *work, dn_arena *arena)
+static bool only_scales(const dn_branch *branch)
+{
+    return !branch->norm.weight && !branch->is_held && !branch->sum_norm.weight;
+}
+
+static float scale_of(const dn_branch *branch)
+{
+    return branch->scale != 0 ? branch->scale : 1;
+}
+
+void dn_residual_need(dn_needs *needs, const dn_branch *branch)
+{
+    needs->branches |= !only_scales(branch);
+}
+
+void dn_residual_lay_out(dn_workspace *work, const dn_needs *needs, dn_arena *arena)
 {
     size_t T = work->limits.tokens, slices = mesh_of(work)->slices;
     work->residual_TD = dn_arena_take(arena, T, row_bytes(work));
+    work->output_TD = dn_arena_take(arena, slices > 1 || needs->branches ? T : 0, row_bytes(work));
+    work->held_TD = dn_arena_take(arena, needs->branches ? T : 0, row_bytes(work));
     dn_slicing slicing = {0};
     if (slices > 1) {
-        slicing.partial_TD = dn_arena_take(arena, T, row_bytes(work));
         slicing.received = dn_arena_take(arena, T + slices * slices, row_bytes(work));
         slicing.transfers = dn_arena_take(arena, 2 * slices, sizeof(dn_transfer));
     }
@@ -88,26 +104,40 @@ void dn_normalize_residual(const dn_workspace *work, dn_norm norm, float *out_TD
         all_gather(work, out_TD);
 }
 
-dn_operand dn_feed_residual(const dn_workspace *work, dn_norm norm)
+void dn_feed_residual_to(const dn_workspace *work, const dn_operand *out, dn_norm norm)
 {
-    const dn_model *model = work->model;
-    dn_operand input = dn_workspace_operand(work, work->input, work->tokens, model->width);
+    if (!norm.weight)
+        dn_gather_residual(work);
     if (work->slicing->scattered) {
-        dn_normalize_residual(work, norm, work->slicing->partial_TD);
-        dn_feed_rows(work, &input, work->slicing->partial_TD, model->width, DN_NO_NORM);
+        dn_normalize_residual(work, norm, work->output_TD);
+        dn_feed_rows(work, out, work->output_TD, out->columns, DN_NO_NORM);
     } else {
-        dn_feed_rows(work, &input, work->residual_TD, model->width, norm);
+        dn_feed_rows(work, out, work->residual_TD, out->columns, norm);
     }
     dn_lap(work->compute->profile, DN_OP_NORMS);
+}
+
+dn_operand dn_feed_residual(const dn_workspace *work, dn_norm norm)
+{
+    dn_operand input = dn_workspace_operand(work, work->input, work->tokens, work->model->width);
+    dn_feed_residual_to(work, &input, norm);
     return input;
 }
 
-float *dn_begin_sum(const dn_workspace *work)
+static dn_output_sum sum_for(const dn_workspace *work, const dn_branch *branch, bool is_whole)
 {
-    if (mesh_of(work)->slices == 1)
-        return work->residual_TD;
-    memset(work->slicing->partial_TD, 0, work->tokens * row_bytes(work));
-    return work->slicing->partial_TD;
+    is_whole |= mesh_of(work)->slices == 1;
+    return is_whole && only_scales(branch)
+               ? (dn_output_sum){branch, is_whole, work->residual_TD, scale_of(branch)}
+               : (dn_output_sum){branch, is_whole, work->output_TD, 1};
+}
+
+dn_output_sum dn_begin_sum(const dn_workspace *work, const dn_branch *branch)
+{
+    dn_output_sum sum = sum_for(work, branch, false);
+    if (sum.rows_TD != work->residual_TD)
+        memset(sum.rows_TD, 0, work->tokens * row_bytes(work));
+    return sum;
 }
 
 /* Where another slice's part of this rank's rows arrives. */
@@ -116,54 +146,137 @@ static dn_range received_rows(const dn_workspace *work, size_t slice, dn_range o
     return (dn_range){(slice - (slice > mesh_of(work)->slice)) * own.count, own.count};
 }
 
-static void add_parts(void *context, size_t thread, size_t begin, size_t end)
+typedef struct {
+    const dn_workspace *work;
+    dn_output_sum sum;
+    dn_range rows;
+} ending;
+
+static void add_parts(const ending *end, size_t row, float *total_D, float scale)
 {
-    (void)thread;
-    const job *sum = context;
-    const dn_workspace *work = sum->work;
+    const dn_workspace *work = end->work;
     const dn_mesh *mesh = mesh_of(work);
-    size_t D = work->model->width, first = sum->rows.first + begin;
+    size_t D = work->model->width;
     for (size_t slice = 0; slice < mesh->slices; slice++) {
-        const float *part = slice == mesh->slice
-                                ? work->slicing->partial_TD + first * D
-                                : work->slicing->received +
-                                      (received_rows(work, slice, sum->rows).first + begin) * D;
-        work->compute->kernels.blend(work->residual_TD + first * D, 1, part, 1, (end - begin) * D);
+        const float *part_D =
+            slice == mesh->slice
+                ? work->output_TD + (end->rows.first + row) * D
+                : work->slicing->received + (received_rows(work, slice, end->rows).first + row) * D;
+        work->compute->kernels.blend(total_D, 1, part_D, scale, D);
     }
 }
 
-void dn_end_sum(const dn_workspace *work)
+static void take_branch(const dn_workspace *work, const dn_branch *branch, size_t token, float *y_D)
+{
+    size_t D = work->model->width;
+    float *held_D = work->held_TD + token * D;
+    if (branch->norm.weight)
+        dn_normalize(work, branch->norm, y_D, y_D, D);
+    if (branch->is_held) {
+        memcpy(held_D, y_D, row_bytes(work));
+        return;
+    }
+    if (branch->sum_norm.weight) {
+        work->compute->kernels.blend(y_D, 1, held_D, 1, D);
+        dn_normalize(work, branch->sum_norm, y_D, y_D, D);
+    }
+    work->compute->kernels.blend(work->residual_TD + token * D, 1, y_D, scale_of(branch), D);
+}
+
+static void end_rows(void *context, size_t thread, size_t begin, size_t stop)
+{
+    const ending *end = context;
+    const dn_workspace *work = end->work;
+    const dn_branch *branch = end->sum.branch;
+    size_t D = work->model->width;
+    for (size_t row = begin; row < stop; row++) {
+        size_t token = end->rows.first + row;
+        if (end->sum.is_whole) {
+            take_branch(work, branch, token, work->output_TD + token * D);
+        } else if (only_scales(branch)) {
+            add_parts(end, row, work->residual_TD + token * D, scale_of(branch));
+        } else {
+            float *y_D = memset(dn_thread_row(work, thread), 0, row_bytes(work));
+            add_parts(end, row, y_D, 1);
+            take_branch(work, branch, token, y_D);
+        }
+    }
+}
+
+static void exchange_parts(const dn_workspace *work, dn_range own, bool split)
 {
     const dn_mesh *mesh = mesh_of(work);
     dn_slicing *slicing = work->slicing;
-    if (mesh->slices == 1)
-        return;
-    /* Sending whole parts takes one hop in place of two, and between two ranks no more bytes. */
-    bool split = work->tokens >= mesh->slices && (mesh->splits_tokens || mesh->slices > 2);
-    job sum = {work, rows_of(work, mesh->slice, split)};
     dn_transfer *next = slicing->transfers;
     for (size_t turn = 1; turn < mesh->slices; turn++) {
         size_t slice = (mesh->slice + turn) % mesh->slices;
-        *next++ = transfer_rows(work, slice, slicing->received,
-                                received_rows(work, slice, sum.rows), false);
         *next++ =
-            transfer_rows(work, slice, slicing->partial_TD, rows_of(work, slice, split), true);
+            transfer_rows(work, slice, slicing->received, received_rows(work, slice, own), false);
+        *next++ = transfer_rows(work, slice, work->output_TD, rows_of(work, slice, split), true);
     }
     dn_exchange(slicing->transfers, (size_t)(next - slicing->transfers));
-    dn_pool_for(work->compute->pool, sum.rows.count, ROWS_PER_TASK, add_parts, &sum);
-    dn_lap(work->compute->profile, DN_OP_EXCHANGE);
-    slicing->scattered = split;
+}
+
+void dn_end_sum(const dn_workspace *work, dn_output_sum sum)
+{
+    const dn_mesh *mesh = mesh_of(work);
+    if (sum.rows_TD == work->residual_TD)
+        return;
+    /* Sending whole parts takes one hop in place of two, and between two ranks no more bytes. */
+    bool split = !sum.is_whole && !sum.branch->is_held && work->tokens >= mesh->slices &&
+                 (mesh->splits_tokens || mesh->slices > 2);
+    ending end = {work, sum, rows_of(work, mesh->slice, split)};
+    if (!sum.is_whole)
+        exchange_parts(work, end.rows, split);
+    dn_pool_for(work->compute->pool, end.rows.count, ROWS_PER_TASK, end_rows, &end);
+    dn_lap(work->compute->profile, sum.is_whole ? DN_OP_NORMS : DN_OP_EXCHANGE);
+    if (sum.branch->is_held)
+        return;
+    work->slicing->scattered = split;
     if (!mesh->splits_tokens)
         dn_gather_residual(work);
 }
 
-void dn_add_to_residual(const dn_workspace *work, dn_linear linear, dn_operand input,
-                        dn_operation operation)
+static void add_product(const dn_workspace *work, dn_output_sum sum, dn_linear linear,
+                        dn_operand input, dn_operation operation)
 {
-    dn_product product =
-        dn_linear_to_rows(work, linear, input, dn_begin_sum(work), work->model->width);
-    product.add = true;
+    dn_product product = dn_linear_to_rows(work, linear, input, sum.rows_TD, work->model->width);
+    product.add = sum.rows_TD == work->residual_TD;
+    product.scale = sum.scale;
     dn_multiply_all(&work->multiplier, &product, 1);
     dn_lap(work->compute->profile, operation);
-    dn_end_sum(work);
+    dn_end_sum(work, sum);
+}
+
+void dn_add_to_residual(const dn_workspace *work, const dn_branch *branch, dn_linear linear,
+                        dn_operand input, dn_operation operation)
+{
+    add_product(work, sum_for(work, branch, false), linear, input, operation);
+}
+
+void dn_add_whole_to_residual(const dn_workspace *work, const dn_branch *branch, dn_linear linear,
+                              dn_operand input, dn_operation operation)
+{
+    dn_gather_residual(work);
+    add_product(work, sum_for(work, branch, true), linear, input, operation);
+}
+
+typedef struct {
+    const dn_workspace *work;
+    float scale;
+} scaling;
+
+static void scale_rows(void *context, size_t thread, size_t begin, size_t end)
+{
+    (void)thread;
+    const scaling *all = context;
+    size_t D = all->work->model->width;
+    dn_scale_floats(all->work, all->work->residual_TD + begin * D, all->scale, (end - begin) * D);
+}
+
+void dn_scale_residual(const dn_workspace *work, float scale)
+{
+    dn_pool_for(work->compute->pool, work->tokens, ROWS_PER_TASK, scale_rows,
+                &(scaling){work, scale});
+    dn_lap(work->compute->profile, DN_OP_NORMS);
 }

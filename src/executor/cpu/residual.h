@@ -7,18 +7,34 @@
 
 #include "executor/cpu/workspace.h"
 
-void dn_residual_lay_out(dn_workspace *work, dn_arena *arena);
+void dn_residual_need(dn_needs *needs, const dn_branch *branch);
+void dn_residual_lay_out(dn_workspace *work, const dn_needs *needs, dn_arena *arena);
 
 void dn_normalize_residual(const dn_workspace *work, dn_norm norm, float *out_TD);
-/* The normalised stream, as the operand in `input`. */
+/* Feeds the stream to `out`, after the norm, if there is one. */
+void dn_feed_residual_to(const dn_workspace *work, const dn_operand *out, dn_norm norm);
+/* The same, as the operand in `input`. */
 dn_operand dn_feed_residual(const dn_workspace *work, dn_norm norm);
 
-/* Rows that this rank adds its part of a sum to, until dn_end_sum. */
-float *dn_begin_sum(const dn_workspace *work);
-void dn_end_sum(const dn_workspace *work);
-/* residual += linear(input) */
-void dn_add_to_residual(const dn_workspace *work, dn_linear linear, dn_operand input,
-                        dn_operation operation);
+/* A block's output on its way to the stream. This rank adds its part to `rows_TD`, times `scale`.
+ * They are the stream itself where nothing else is to be done. */
+typedef struct {
+    const dn_branch *branch;
+    bool is_whole; /* every slice has all of it */
+    float *rows_TD;
+    float scale;
+} dn_output_sum;
+
+dn_output_sum dn_begin_sum(const dn_workspace *work, const dn_branch *branch);
+void dn_end_sum(const dn_workspace *work, dn_output_sum sum);
+/* All of that for linear(input), of which this slice has a part. */
+void dn_add_to_residual(const dn_workspace *work, const dn_branch *branch, dn_linear linear,
+                        dn_operand input, dn_operation operation);
+/* The same where every slice has all of it. */
+void dn_add_whole_to_residual(const dn_workspace *work, const dn_branch *branch, dn_linear linear,
+                              dn_operand input, dn_operation operation);
+
+void dn_scale_residual(const dn_workspace *work, float scale);
 
 /* Makes every row of `residual_TD` current. */
 void dn_gather_residual(const dn_workspace *work);

@@ -16,7 +16,7 @@ typedef struct {
 
 /* What a rank needs to sum products with its replica's other slices. */
 typedef struct {
-    float *partial_TD, *received;
+    float *received;
     dn_transfer *transfers;
     bool scattered; /* only this rank's share of the residual stream's rows is current */
 } dn_slicing;
@@ -33,6 +33,8 @@ typedef struct {
     const dn_step *step;
     size_t tokens; /* rows of residual_TD */
     float *residual_TD;
+    float *output_TD; /* a block's, or a slice's part, unless it goes straight to the stream */
+    float *held_TD;
     dn_slicing *slicing;
     float *turns[DN_MAX_ROPES]; /* [token][dims] */
     dn_page_run *runs;
@@ -66,6 +68,11 @@ static inline void dn_normalize(const dn_workspace *work, dn_norm norm, float *o
 {
     work->compute->kernels.rms_norm(out, x, dn_packed_vector(work->packed, norm.weight), count,
                                     norm.epsilon);
+}
+
+static inline void dn_scale_floats(const dn_workspace *work, float *x, float scale, size_t count)
+{
+    work->compute->kernels.blend(x, 0, x, scale, count);
 }
 
 /* The product whose result is rows of floats, `stride` apart. */

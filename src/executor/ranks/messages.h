@@ -18,6 +18,7 @@ typedef enum {
 
 typedef struct {
     uint64_t tokens, spans, pages, wanted, embedded_tokens;
+    uint64_t states, feedback_slots, context_only; /* of a draft */
 } dn_step_sizes;
 
 typedef struct {
@@ -28,7 +29,7 @@ typedef struct {
 } dn_rank_command;
 
 /* Sends a command to launch `count` steps, with embeddings of `width`, which may be 0 for none. */
-void dn_send_steps(size_t peer, dn_which_model model, const dn_step *steps, size_t count,
+void dn_send_steps(size_t peer, const dn_executor_setup *setup, dn_which_model model, const dn_step *steps, size_t count,
                    size_t width);
 /* After that command. */
 void dn_receive_steps(size_t peer, const dn_rank_command *launch, dn_step *steps, size_t count,

@@ -127,7 +127,7 @@ void dn_dispatch_tokens(const dn_workspace *work, dn_dispatch *dispatch)
 typedef struct {
     const dn_workspace *work;
     const dn_dispatch *dispatch;
-    float *sum_TD;
+    dn_output_sum sum;
 } collection;
 
 static void add_results(void *context, size_t thread, size_t begin, size_t end)
@@ -144,12 +144,12 @@ static void add_results(void *context, size_t thread, size_t begin, size_t end)
         for (size_t t = begin; t < end; t++) {
             size_t place = room ? job->dispatch->place[room * work->limits.tokens + t] : t;
             if (place != NOT_SENT)
-                work->compute->kernels.blend(job->sum_TD + t * D, 1, y_TD + place * D, 1, D);
+                work->compute->kernels.blend(job->sum.rows_TD + t * D, 1, y_TD + place * D, job->sum.scale, D);
         }
     }
 }
 
-void dn_dispatch_collect(const dn_workspace *work, const dn_dispatch *dispatch, float *sum_TD)
+void dn_dispatch_collect(const dn_workspace *work, const dn_dispatch *dispatch, dn_output_sum sum)
 {
     const dn_mesh *mesh = &work->packed->mesh;
     size_t row_bytes = work->model->width * sizeof(float);
@@ -164,5 +164,5 @@ void dn_dispatch_collect(const dn_workspace *work, const dn_dispatch *dispatch, 
     if (mesh->replicas > 1)
         dn_lap(work->compute->profile, DN_OP_EXCHANGE);
     dn_pool_for(work->compute->pool, work->tokens, TOKENS_PER_TASK, add_results,
-                &(collection){work, dispatch, sum_TD});
+                &(collection){work, dispatch, sum});
 }

@@ -3,7 +3,7 @@
 #ifndef DUNLIN_EXECUTOR_CPU_EXPERTS_DISPATCH_H
 #define DUNLIN_EXECUTOR_CPU_EXPERTS_DISPATCH_H
 
-#include "executor/cpu/workspace.h"
+#include "executor/cpu/residual.h"
 
 /* Routed tokens. There is a step's room for each replica, and the first is this rank's own. */
 typedef struct {
@@ -26,8 +26,8 @@ void dn_dispatch_lay_out(dn_dispatch *dispatch, const dn_workspace *work, size_t
                          dn_arena *arena);
 /* With the step's own tokens in `here`: brings the other replicas' there too. */
 void dn_dispatch_tokens(const dn_workspace *work, dn_dispatch *dispatch);
-/* With results in `here`: adds those for the step's own tokens to `sum_TD`, in the replicas' order,
+/* With results in `here`: adds those for the step's own tokens to `sum`, in the replicas' order,
  * so that it does not matter which replica a sequence runs in. */
-void dn_dispatch_collect(const dn_workspace *work, const dn_dispatch *dispatch, float *sum_TD);
+void dn_dispatch_collect(const dn_workspace *work, const dn_dispatch *dispatch, dn_output_sum sum);
 
 #endif

@@ -1,7 +1,8 @@
 #include "executor/cpu/experts/experts.h"
 
 #include "executor/cpu/experts/router.h"
-#include "executor/cpu/residual.h"
+
+#include <math.h>
 
 enum { TOKENS_PER_TASK = 8 };
 
@@ -33,6 +34,7 @@ void dn_experts_lay_out(dn_expert_scratch *scratch, const dn_workspace *work, co
     size_t rows = T * work->packed->mesh.replicas, pairs = rows * needs->experts.chosen_here;
     dn_dispatch_lay_out(&scratch->dispatch, work, X, arena);
     scratch->logit_TE = dn_arena_take(arena, T * E, sizeof(float));
+    scratch->shared_share_T = dn_arena_take(arena, T, sizeof(float));
     scratch->place_TX = dn_arena_take(arena, rows * X, sizeof(uint32_t));
     scratch->first_pair_E = dn_arena_take(arena, E + 1, sizeof(uint32_t));
     scratch->input_E = dn_arena_take(arena, E, sizeof(dn_operand));
@@ -44,24 +46,42 @@ void dn_experts_lay_out(dn_expert_scratch *scratch, const dn_workspace *work, co
 static void route_tokens(void *context, size_t thread, size_t begin, size_t end)
 {
     const job *mix = context;
-    const dn_routing *routing = &mix->block->routing;
-    const dn_routed *routed = &mix->scratch->dispatch.here;
-    for (size_t t = begin; t < end; t++)
-        dn_route(routing, dn_packed_vector(mix->work->packed, mix->block->correction_E),
-                 mix->scratch->logit_TE + t * routing->experts, dn_thread_row(mix->work, thread),
-                 routed->expert_TX + t * routing->chosen, routed->weight_TX + t * routing->chosen);
+    const dn_experts_block *block = mix->block;
+    const dn_expert_scratch *scratch = mix->scratch;
+    const float *scale_E = dn_packed_vector(mix->work->packed, block->scale_E);
+    size_t E = block->routing.experts, X = block->routing.chosen;
+    for (size_t t = begin; t < end; t++) {
+        uint32_t *expert_X = scratch->dispatch.here.expert_TX + t * X;
+        float *weight_X = scratch->dispatch.here.weight_TX + t * X;
+        dn_route(&block->routing, dn_packed_vector(mix->work->packed, block->correction_E),
+                 scratch->logit_TE + t * E, dn_thread_row(mix->work, thread), expert_X, weight_X);
+        for (size_t x = 0; scale_E && x < X; x++)
+            weight_X[x] *= scale_E[expert_X[x]];
+        if (block->shared_gate.matrix)
+            scratch->shared_share_T[t] = 1 / (1 + expf(-scratch->shared_share_T[t]));
+    }
 }
 
 static void route(job *mix)
 {
     const dn_workspace *work = mix->work;
-    const dn_model *model = work->model;
-    dn_operand input = dn_operand_make(&work->compute->kernels, mix->scratch->router_input,
-                                       work->tokens, model->width, DN_FEED_F32);
-    dn_feed_rows(work, &input, mix->scratch->dispatch.here.x_TD, model->width, DN_NO_NORM);
-    dn_product logits = dn_linear_to_rows(work, mix->block->router, input, mix->scratch->logit_TE,
-                                          mix->block->routing.experts);
-    dn_multiply_all(&work->multiplier, &logits, 1);
+    const dn_experts_block *block = mix->block;
+    const dn_expert_scratch *scratch = mix->scratch;
+    size_t D = work->model->width, gates = block->shared_gate.matrix != 0;
+    dn_operand input = dn_operand_make(&work->compute->kernels, scratch->router_input, work->tokens,
+                                       D, DN_FEED_F32);
+    dn_operand own_input = input;
+    if (block->router_norm.weight) {
+        own_input.data = work->input;
+        dn_feed_residual_to(work, &own_input, block->router_norm);
+    }
+    if (!block->router_norm.weight || gates)
+        dn_feed_rows(work, &input, scratch->dispatch.here.x_TD, D, DN_NO_NORM);
+    dn_product products[] = {
+        dn_linear_to_rows(work, block->router, own_input, scratch->logit_TE, block->routing.experts),
+        dn_linear_to_rows(work, block->shared_gate, input, scratch->shared_share_T, 1),
+    };
+    dn_multiply_all(&work->multiplier, products, 1 + gates);
     dn_pool_for(work->compute->pool, work->tokens, TOKENS_PER_TASK, route_tokens, mix);
 }
 
@@ -94,22 +114,28 @@ static void sort_pairs(const job *mix)
 
 static void scatter_tokens(void *context, size_t thread, size_t begin, size_t end)
 {
-    (void)thread;
     const job *mix = context;
-    const dn_model *model = mix->work->model;
+    const dn_workspace *work = mix->work;
     const dn_expert_scratch *scratch = mix->scratch;
-    size_t D = model->width, X = mix->block->routing.chosen;
+    const dn_routed *routed = &scratch->dispatch.here;
+    size_t D = work->model->width, X = mix->block->routing.chosen;
     for (size_t i = begin; i < end; i++) {
         size_t t = scratch->dispatch.rows[i];
-        for (size_t pair = t * X; pair < (t + 1) * X; pair++)
-            if (own_expert(mix, pair) < mix->block->held.count)
-                dn_operand_write(&mix->work->compute->kernels,
-                                 &scratch->input_E[own_expert(mix, pair)], scratch->place_TX[pair],
-                                 0, scratch->dispatch.here.x_TD + t * D, D);
+        for (size_t pair = t * X; pair < (t + 1) * X; pair++) {
+            if (own_expert(mix, pair) >= mix->block->held.count)
+                continue;
+            float *x_D = routed->x_TD + t * D;
+            if (mix->block->scales_input) {
+                x_D = memcpy(dn_thread_row(work, thread), x_D, D * sizeof *x_D);
+                dn_scale_floats(work, x_D, routed->weight_TX[pair], D);
+            }
+            dn_operand_write(&work->compute->kernels, &scratch->input_E[own_expert(mix, pair)],
+                             scratch->place_TX[pair], 0, x_D, D);
+        }
     }
 }
 
-static void run_experts(const job *mix, float *sum_TD)
+static void run_experts(const job *mix, dn_output_sum sum)
 {
     const dn_workspace *work = mix->work;
     const dn_expert_scratch *scratch = mix->scratch;
@@ -141,8 +167,10 @@ static void run_experts(const job *mix, float *sum_TD)
             product++;
         }
     if (shared->up.matrix) {
-        *product = dn_linear_to_rows(work, shared->down, product->output, sum_TD, D);
+        *product = dn_linear_to_rows(work, shared->down, product->output, sum.rows_TD, D);
         product->add = true;
+ product->scale = sum.scale;
+ product->scale_T = block->shared_gate.matrix ? scratch->shared_share_T : NULL;
     }
     dn_multiply_all(&work->multiplier, products, count);
     dn_lap(work->compute->profile, DN_OP_DOWN);
@@ -166,13 +194,13 @@ static void combine_tokens(void *context, size_t thread, size_t begin, size_t en
                 continue;
             size_t row = scratch->first_pair_E[own_expert(mix, pair)] + scratch->place_TX[pair];
             mix->work->compute->kernels.blend(sum_D, 1, (float *)scratch->pairs + row * D,
-                                              routed->weight_TX[pair], D);
+                                              mix->block->scales_input ? 1 : routed->weight_TX[pair], D);
         }
     }
 }
 
 void dn_experts_run(const dn_workspace *work, dn_expert_scratch *scratch,
-                    const dn_experts_block *block, dn_norm norm)
+                    const dn_experts_block *block, const dn_branch *branch, dn_norm norm)
 {
     job mix = {work, scratch, block};
     dn_dispatch *dispatch = &scratch->dispatch;
@@ -184,11 +212,11 @@ void dn_experts_run(const dn_workspace *work, dn_expert_scratch *scratch,
     sort_pairs(&mix);
     dn_pool_for(work->compute->pool, dispatch->row_count, TOKENS_PER_TASK, scatter_tokens, &mix);
     dn_lap(work->compute->profile, DN_OP_ROUTING);
-    float *sum_TD = dn_begin_sum(work);
-    run_experts(&mix, sum_TD);
+    dn_output_sum sum = dn_begin_sum(work, branch);
+    run_experts(&mix, sum);
     dn_pool_for(work->compute->pool, dispatch->row_count, TOKENS_PER_TASK, combine_tokens, &mix);
     dn_lap(work->compute->profile, DN_OP_ROUTING);
-    dn_dispatch_collect(work, dispatch, sum_TD);
+    dn_dispatch_collect(work, dispatch, sum);
     dn_lap(work->compute->profile, DN_OP_ROUTING);
-    dn_end_sum(work);
+    dn_end_sum(work, sum);
 }

@@ -7,7 +7,7 @@
 
 typedef struct {
     dn_dispatch dispatch;
-    float *logit_TE;
+    float *logit_TE, *shared_share_T;
     uint32_t *place_TX;     /* among its expert's tokens */
     uint32_t *first_pair_E; /* one more, for the end */
     dn_operand *input_E;
@@ -21,6 +21,6 @@ void dn_experts_lay_out(dn_expert_scratch *scratch, const dn_workspace *work, co
 /* Adds the routed and the shared experts' outputs to the residual stream, which `norm` makes their
  * input of. */
 void dn_experts_run(const dn_workspace *work, dn_expert_scratch *scratch,
-                    const dn_experts_block *block, dn_norm norm);
+                    const dn_experts_block *block, const dn_branch *branch, dn_norm norm);
 
 #endif

@@ -9,6 +9,7 @@
 #include "base/error.h"
 #include "base/machine.h"
 #include "executor/cpu/kernels/coded_panel.h"
+#include "executor/cpu/kernels/delta_rule.h"
 #include "model/model.h"
 #include "quant/rotation.h"
 
@@ -173,12 +174,17 @@ typedef struct {
     void (*rms_norm)(float *out, const float *x, const float *weight, size_t count, float epsilon);
     /* total = total * keep + part * add */
     void (*blend)(float *total, float keep, const float *part, float add, size_t count);
+    void (*cap)(float *x, size_t count, float cap); /* x = cap * tanh(x / cap) */
     void (*rotate)(float *x, size_t count); /* dn_rotate */
     /* x *= factors, over one block */
     void (*scale_block)(float *x, const float *factors);
     /* Rewrites the first `dims` values of DN_BLOCK BF16 keys, held as panels of keys, as panels of
      * dimensions. `dims` is a multiple of panel_rows; key panels are `key_depth` deep. */
     void (*transpose_bf16)(void *values, const void *keys, size_t key_depth, size_t dims);
+
+    void (*delta_rule)(const dn_delta_run *run);
+    /* Writes the SiLU of each channel's sum, and returns the sum of their squares. */
+    float (*convolve)(float *out, const dn_convolution *window);
 
     /* For measuring the machine. The first reads `bytes`, a multiple of 4096. The second does
      * independent multiply-adds from registers and returns how many operations that was. */
@@ -203,6 +209,7 @@ dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *k
 
 dn_kernels dn_kernels_portable(void);
 void dn_kernels_add_portable_codes(dn_kernels *kernels);
+void dn_kernels_add_portable_delta_rule(dn_kernels *kernels);
 void dn_kernels_add_avx2(dn_kernels *kernels);
 void dn_kernels_add_avx512(dn_kernels *kernels);
 void dn_kernels_add_avx512vnni(dn_kernels *kernels);

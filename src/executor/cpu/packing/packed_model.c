@@ -221,6 +221,35 @@ static double matrix_bytes(const dn_packed_model *packed)
     return bytes;
 }
 
+/* From [channel][tap] to [tap][channel]. */
+static dunlin_status transpose_taps(dn_packed_model *packed, dn_weight_id id, size_t taps,
+                                    dunlin_error *error)
+{
+    size_t count = packed->shard.weights[id].rows.count, channels = count / taps;
+    float *packed_taps = packed->weights[id].vector, *stored = malloc(count * sizeof *stored);
+    if (!stored)
+        return dn_fail_memory(error);
+    memcpy(stored, packed_taps, count * sizeof *stored);
+    for (size_t i = 0; i < count; i++)
+        packed_taps[i % taps * channels + i / taps] = stored[i];
+    free(stored);
+    return DUNLIN_OK;
+}
+
+static dunlin_status pack_convolutions(dn_packed_model *packed, dunlin_error *error)
+{
+    dn_range own = packed->shard.own_layers;
+    for (size_t i = own.first; i < own.first + own.count; i++) {
+        const dn_delta_block *block = dn_recurrent_block(&packed->shard.layers[i]);
+        if (!block)
+            continue;
+        DN_TRY(transpose_taps(packed, block->query_taps, block->taps, error));
+        DN_TRY(transpose_taps(packed, block->key_taps, block->taps, error));
+        DN_TRY(transpose_taps(packed, block->value_taps, block->taps, error));
+    }
+    return DUNLIN_OK;
+}
+
 dunlin_status dn_packed_model_load(dn_packed_model *packed, dunlin_error *error)
 {
     const dn_model *shard = &packed->shard;
@@ -230,6 +259,7 @@ dunlin_status dn_packed_model_load(dn_packed_model *packed, dunlin_error *error)
     packed->memory.used = packed->bytes;
     DN_TRY(dn_arena_commit(&packed->memory, "weights", error));
     DN_TRY(read_all(packed, error));
+    DN_TRY(pack_convolutions(packed, error));
 
     double before = matrix_bytes(packed);
     if (packed->compact)

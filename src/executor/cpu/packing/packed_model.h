@@ -42,7 +42,7 @@ dunlin_status dn_packed_model_plan(dn_packed_model *packed, const dn_executor_se
 dunlin_status dn_packed_model_load(dn_packed_model *packed, dunlin_error *error);
 void dn_packed_model_free(dn_packed_model *packed);
 
-/* NULL for none. */
+/* NULL for none. A convolution's taps are [tap][channel]. */
 static inline const float *dn_packed_vector(const dn_packed_model *packed, dn_weight_id id)
 {
     return packed->weights[id].vector;

@@ -151,6 +151,11 @@ typedef struct {
     float *gate_sums;
 } finishing;
 
+static float scale_of(const dn_product *product, size_t token)
+{
+    return (product->scale != 0 ? product->scale : 1) * (product->scale_T ? product->scale_T[token] : 1);
+}
+
 static void finish_token(const finishing *finish, size_t token, float *sums)
 {
     const dn_kernels *kernels = &finish->multiplier->compute->kernels;
@@ -168,7 +173,7 @@ static void finish_token(const finishing *finish, size_t token, float *sums)
     if (!product->out)
         dn_operand_write(kernels, &product->output, token, product->column + first_row, sums, rows);
     else if (product->add)
-        kernels->blend(product->out + token * product->out_stride + first_row, 1, sums, 1, rows);
+        kernels->blend(product->out + token * product->out_stride + first_row, 1, sums, scale_of(product, token), rows);
     else
         memcpy(product->out + token * product->out_stride + first_row, sums, rows * sizeof *sums);
 }

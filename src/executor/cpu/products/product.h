@@ -16,7 +16,9 @@ typedef struct {
     /* The result goes to rows of floats, or else to `output` from `column` on. */
     float *out;
     size_t out_stride;
-    bool add; /* to what `out` holds */
+    bool add;             /* to what `out` holds */
+    float scale;          /* of what is added; 0: 1 */
+    const float *scale_T; /* a further one for each token, or NULL */
     dn_operand output;
     size_t column;
 

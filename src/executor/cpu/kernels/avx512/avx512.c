@@ -2,6 +2,7 @@
 
 #include "executor/cpu/kernels/simd/compact.h"
 #include "executor/cpu/kernels/simd/decode.h"
+#include "executor/cpu/kernels/simd/delta_rule.h"
 #include "executor/cpu/kernels/simd/elementwise.h"
 #include "executor/cpu/kernels/simd/integers.h"
 #include "executor/cpu/kernels/simd/multiply.h"
@@ -14,6 +15,7 @@ void dn_kernels_add_avx512(dn_kernels *kernels)
     add_products(kernels);
     add_compact(kernels);
     add_elementwise(kernels);
+    add_delta_rule(kernels);
     add_decoding(kernels);
     add_integers(kernels);
     kernels->multiply_small_levels = multiply_small_levels;

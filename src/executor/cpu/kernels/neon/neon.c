@@ -1,6 +1,7 @@
 #include "executor/cpu/kernels/neon/vector.h"
 
 #include "executor/cpu/kernels/simd/decode.h"
+#include "executor/cpu/kernels/simd/delta_rule.h"
 #include "executor/cpu/kernels/simd/elementwise.h"
 #include "executor/cpu/kernels/simd/integers.h"
 #include "executor/cpu/kernels/simd/multiply.h"
@@ -12,6 +13,7 @@ void dn_kernels_add_neon(dn_kernels *kernels)
     kernels->name = "neon";
     add_products(kernels);
     add_elementwise(kernels);
+    add_delta_rule(kernels);
     add_decoding(kernels);
     add_integers(kernels);
     kernels->multiply_small_levels = multiply_small_levels;

@@ -160,6 +160,12 @@ static void rms_norm(float *out, const float *x, const float *weight, size_t cou
         out[i] = x[i] * scale * weight[i];
 }
 
+static void cap_values(float *x, size_t count, float cap)
+{
+    for (size_t i = 0; i < count; i++)
+        x[i] = cap * tanhf(x[i] / cap);
+}
+
 static void blend(float *total, float keep, const float *part, float add, size_t count)
 {
     for (size_t i = 0; i < count; i++)
@@ -232,6 +238,7 @@ dn_kernels dn_kernels_portable(void)
         .scale_by_sigmoid = scale_by_sigmoid,
         .rms_norm = rms_norm,
         .blend = blend,
+        .cap = cap_values,
         .rotate = dn_rotate,
         .scale_block = scale_block,
         .transpose_bf16 = transpose_bf16,
@@ -239,5 +246,6 @@ dn_kernels dn_kernels_portable(void)
         .probe_arithmetic = probe_arithmetic,
     };
     dn_kernels_add_portable_codes(&kernels);
+    dn_kernels_add_portable_delta_rule(&kernels);
     return kernels;
 }

@@ -178,6 +178,16 @@ static void rms_norm(float *out, const float *x, const float *weight, size_t cou
     }
 }
 
+static void cap_values(float *x, size_t count, float cap)
+{
+    for (size_t i = 0; i < count; i += LANES) {
+        vec value = load_some(x + i, count - i);
+        vec rise = vec_exp(vec_min(vec_all(60), vec_mul(value, vec_all(2 / cap))));
+        vec tanh = vec_div(vec_sub(rise, vec_all(1)), vec_add(rise, vec_all(1)));
+        store_some(x + i, vec_mul(tanh, vec_all(cap)), count - i);
+    }
+}
+
 static void blend(float *total, float keep, const float *part, float add, size_t count)
 {
     for (size_t i = 0; i < count; i += LANES) {
@@ -237,6 +247,7 @@ static void add_elementwise(dn_kernels *kernels)
     kernels->scale_by_sigmoid = scale_by_sigmoid;
     kernels->rms_norm = rms_norm;
     kernels->blend = blend;
+    kernels->cap = cap_values;
     kernels->rotate = dn_rotate;
     kernels->scale_block = scale_block;
     kernels->feed_int8 = feed_int8;
