@@ -24,6 +24,10 @@ typedef struct {
     } latent;
 
     struct {
+        size_t projected, query_bytes; /* for one token */
+    } indexer;
+
+    struct {
         size_t count, chosen, chosen_here, width;
     } experts;
 } dn_needs;

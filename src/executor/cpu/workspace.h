@@ -50,6 +50,7 @@ typedef struct {
 typedef struct {
     dn_kv kv;
     size_t table;
+    char *index_keys; /* of sparse attention, in page 0 */
 } dn_layer_cache;
 
 static inline float *dn_thread_row(const dn_workspace *work, size_t thread)

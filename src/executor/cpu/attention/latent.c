@@ -22,6 +22,7 @@ typedef struct {
 
     const dn_latent_scratch *scratch;
     const dn_layer_cache *cache;
+    dn_key_choice choice;
 } job;
 
 static job job_for(const dn_workspace *work, const dn_latent_block *block)
@@ -52,6 +53,7 @@ void dn_latent_need(dn_needs *needs, const dn_workspace *work, const dn_latent_b
     dn_need(&needs->products, 2 * N);
     dn_need(&needs->key_dim, dn_max(layer.cached_floats, layer.head_dim));
     dn_need(&needs->value_dim, dn_max(block->rank, block->value_dim));
+    dn_indexer_need(needs, &block->indexer);
     if (block->expanded) {
         dn_need(&needs->product_tokens, EXPANDED_KEYS);
         dn_need(&needs->latent.expanded_rank, block->rank);
@@ -77,6 +79,7 @@ void dn_latent_lay_out(dn_latent_scratch *scratch, const dn_workspace *work, con
     scratch->operands_N = dn_arena_take(arena, needs->latent.heads, sizeof(dn_operand));
     scratch->operand_data = dn_arena_take(arena, operand_bytes, 1);
     scratch->rows = dn_arena_take(arena, floats, sizeof(float));
+    dn_indexer_lay_out(&scratch->indexer, work, needs, arena);
     if (!needs->latent.expanded_rank)
         return;
     scratch->expanded_bytes =
@@ -87,7 +90,8 @@ void dn_latent_lay_out(dn_latent_scratch *scratch, const dn_workspace *work, con
         scratch->expanded_pages[i] = (dn_page)i;
 }
 
-static void project(const job *layer, dn_operand input)
+/* Returns what the queries were made of. */
+static dn_operand project(const job *layer, dn_operand input)
 {
     const dn_workspace *work = layer->work;
     const dn_latent_block *block = layer->block;
@@ -101,11 +105,12 @@ static void project(const job *layer, dn_operand input)
     };
     dn_multiply_all(&work->multiplier, products, DN_COUNT(products));
     if (!query_rank)
-        return;
+        return input;
     dn_operand normed = dn_workspace_operand(work, work->hidden, work->tokens, query_rank);
     dn_feed_rows(work, &normed, low_query, stride, block->query_norm);
     products[0] = dn_linear_to_rows(work, block->query, normed, work->projected, stride);
     dn_multiply_all(&work->multiplier, products, 1);
+    return normed;
 }
 
 /* An item is the tokens of one page. */
@@ -189,7 +194,9 @@ static void attend_absorbed(job *layer, dn_operand attended)
                                    .query = scratch->rows,
                                    .query_stride = stride,
                                    .scale = block->scale,
-                                   .outputs = scratch->operands_N,
+                                   .chosen = layer->choice.words,
+.chosen_stride = layer->choice.stride,
+.outputs = scratch->operands_N,
                                    .output_per_head = true,
                                });
     for (size_t n = 0; n < N; n++)
@@ -301,23 +308,26 @@ static void attend_expanded(const job *layer, dn_span span, dn_operand attended)
                       .query = work->projected + expand.first_head * layer->head_dim,
                       .query_stride = layer->projected_floats,
                       .scale = block->scale,
-                      .outputs = &attended,
+                      .chosen = layer->choice.words,
+.chosen_stride = layer->choice.stride,
+.outputs = &attended,
                       .first_head = expand.first_head,
                   });
     }
 }
 
-dn_operand dn_latent_attend(const dn_workspace *work, const dn_latent_scratch *scratch,
+dn_operand dn_latent_attend(const dn_workspace *work, dn_latent_scratch *scratch,
                             const dn_latent_block *block, const dn_layer_cache *cache,
                             dn_operand input)
 {
     job this_layer = job_for(work, block);
     this_layer.scratch = scratch;
     this_layer.cache = cache;
-    project(&this_layer, input);
+    dn_operand low_query = project(&this_layer, input);
     dn_lap(work->compute->profile, DN_OP_QKV);
     dn_pool_for(work->compute->pool, work->run_count, 1, rotate_and_store, &this_layer);
     dn_lap(work->compute->profile, DN_OP_ROPE);
+    this_layer.choice = dn_indexer_choose(work, &scratch->indexer, &block->indexer, cache, input, low_query);
 
     dn_operand attended =
         dn_workspace_operand(work, work->hidden, work->tokens, block->heads * block->value_dim);

@@ -5,7 +5,7 @@
 #ifndef DUNLIN_EXECUTOR_CPU_ATTENTION_LATENT_H
 #define DUNLIN_EXECUTOR_CPU_ATTENTION_LATENT_H
 
-#include "executor/cpu/workspace.h"
+#include "executor/cpu/sparse/indexer.h"
 
 typedef struct {
     dn_operand *operands_N;
@@ -15,6 +15,8 @@ typedef struct {
     char *expanded; /* pages of keys and values */
     size_t expanded_bytes;
     dn_page *expanded_pages; /* 0, 1, 2, ... */
+
+    dn_indexer_scratch indexer;
 } dn_latent_scratch;
 
 /* What is rebuilt from a one-byte cache is not rounded again. */
@@ -27,7 +29,7 @@ void dn_latent_need(dn_needs *needs, const dn_workspace *work, const dn_latent_b
 void dn_latent_lay_out(dn_latent_scratch *scratch, const dn_workspace *work, const dn_needs *needs,
                        dn_arena *arena);
 /* Returns the input of the block's output projection. */
-dn_operand dn_latent_attend(const dn_workspace *work, const dn_latent_scratch *scratch,
+dn_operand dn_latent_attend(const dn_workspace *work, dn_latent_scratch *scratch,
                             const dn_latent_block *block, const dn_layer_cache *cache,
                             dn_operand input);
 
