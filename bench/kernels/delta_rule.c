@@ -26,17 +26,26 @@ static void advance(const dn_kernels *kernels, const setting *set, float *state)
 {
     float *rows = set->rows;
     for (size_t strip = 0; strip < STATE / STRIP; strip++, state += STRIP)
-        kernels->delta_rule(&(dn_delta_run){state, state, DIM, set->tokens, set->factors_T, rows,
+        kernels->delta_rule(&(dn_delta_run){state,
+                                            state,
+                                            DIM,
+                                            set->tokens,
+                                            set->factors_T,
+                                            rows,
                                             rows + DIM,
                                             rows + 2 * (size_t)DIM + strip * DN_DELTA_COLUMNS,
-                                            STRIDE, state + STRIP, {rows, rows, rows, rows}, STRIDE});
+                                            STRIDE,
+                                            state + STRIP,
+                                            {rows, rows, rows, rows},
+                                            STRIDE});
 }
 
 /* Outputs replace the values, and would die away from run to run. */
 static void set_values(const setting *set)
 {
     for (size_t t = 0; t < set->tokens; t++)
-        memcpy(set->rows + t * STRIDE + 2 * (size_t)DIM, set->rows + t * STRIDE, DIM * sizeof(float));
+        memcpy(set->rows + t * STRIDE + 2 * (size_t)DIM, set->rows + t * STRIDE,
+               DIM * sizeof(float));
 }
 
 static void run_heads(void *context, size_t thread, size_t begin, size_t end)

@@ -195,9 +195,9 @@ static dunlin_status take_profile(void *context, dunlin_error *error)
 dunlin_status dunlin_take_profile(dunlin_model *model, char **profile_json, dunlin_error *error)
 {
     static const char *const names[DN_OP_IDLE] = {
-        "scheduling",     "drafting",  "embedding",        "norms",    "qkv",
-        "rope_and_store", "attention", "recurrence", "attention_output", "routing",  "gate_and_up",
-        "down",           "head",      "sampling",         "exchange", "device"};
+        "scheduling", "drafting",   "embedding",        "norms",   "qkv",         "rope_and_store",
+        "attention",  "recurrence", "attention_output", "routing", "gate_and_up", "down",
+        "head",       "sampling",   "exchange",         "device"};
     DN_DEFAULT_FLOATS;
     *profile_json = NULL;
     profile_reading reading = {&model->profile};

@@ -101,9 +101,9 @@ static void test_convolving(void **state)
             fill(weights[tap], DN_COUNT(weights[tap]), &random);
         }
         out[channels] = 7;
-        float found = kernels->convolve(out, &(dn_convolution){(float *)x, (float *)weights,
-                                                               DN_COUNT(x[0]), MOST_CHANNELS, taps,
-                                                               channels});
+        float found =
+            kernels->convolve(out, &(dn_convolution){(float *)x, (float *)weights, DN_COUNT(x[0]),
+                                                     MOST_CHANNELS, taps, channels});
         double squares = 0;
         for (size_t c = 0; c < channels; c++) {
             double sum = 0;

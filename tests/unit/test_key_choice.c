@@ -15,7 +15,8 @@ static bool is_marked(const uint32_t *words, size_t key)
 static void test_the_highest_are_marked_and_the_earlier_wins_a_tie(void **state)
 {
     (void)state;
-    static const float common[] = {0, -0.0F, 1, 1 + 0x1p-23F, -1, -1 - 0x1p-23F, INFINITY, -INFINITY};
+    static const float common[] = {0,  -0.0F,         1,        1 + 0x1p-23F,
+                                   -1, -1 - 0x1p-23F, INFINITY, -INFINITY};
     uint64_t random = 1;
     for (size_t round = 0; round < 300; round++) {
         float score_S[MOST_KEYS];
@@ -31,7 +32,8 @@ static void test_the_highest_are_marked_and_the_earlier_wins_a_tie(void **state)
         for (size_t s = 0; s < end; s++) {
             size_t betters = 0;
             for (size_t other = seen.first; other < end; other++)
-                betters += score_S[other] > score_S[s] || (score_S[other] == score_S[s] && other < s);
+                betters +=
+                    score_S[other] > score_S[s] || (score_S[other] == score_S[s] && other < s);
             assert_int_equal(is_marked(words, s), s >= seen.first && betters < chosen);
         }
     }

@@ -128,7 +128,8 @@ static void lay_out(cpu_executor *self)
         cpu_model *model = &self->models[i];
         dn_decoder_lay_out(&model->decoder,
                            (dn_decoder_setup){&model->packed, setup->limits, model->cache,
-                                              model->pages, model->slots, i == DN_TARGET ? reader : NULL},
+                                              model->pages, model->slots,
+                                              i == DN_TARGET ? reader : NULL},
                            &self->arena);
     }
     size_t state_bytes = self->states.width * sizeof(float);

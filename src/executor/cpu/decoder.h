@@ -15,7 +15,7 @@ typedef struct {
     const dn_packed_model *model; /* need not be loaded while the arena only measures */
     dn_step_limits limits;
     dn_cache_plan cache;
-    char *pages, *slots;               /* may be NULL while the arena only measures */
+    char *pages, *slots;       /* may be NULL while the arena only measures */
     const dn_features *reader; /* of a draft that taps this model; NULL: none */
 } dn_decoder_setup;
 
@@ -26,7 +26,8 @@ typedef struct {
     dn_delta_scratch delta;
     dn_token_inputs token_inputs;
     dn_step shortened;
-    /* The last layers that write a cache or a state, and that read one. SIZE_MAX: all rows go on. */
+    /* The last layers that write a cache or a state, and that read one. SIZE_MAX: all rows go on.
+     */
     size_t last_writer, last_reader;
     dn_layer_cache *caches;
     float *logits; /* room for DN_LOGIT_ROWS */

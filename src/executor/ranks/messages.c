@@ -29,11 +29,13 @@ static void transfer_arrays(size_t peer, const dn_step *step, dn_step_sizes size
         dn_exchange(transfers, DN_COUNT(transfers) - (sizes.states ? 0 : 2));
 }
 
-void dn_send_steps(size_t peer, const dn_executor_setup *setup, dn_which_model model, const dn_step *steps, size_t count,
-                   size_t width)
+void dn_send_steps(size_t peer, const dn_executor_setup *setup, dn_which_model model,
+                   const dn_step *steps, size_t count, size_t width)
 {
     for (size_t i = 0; i < count; i++) {
-        dn_rank_command launch = {DN_LAUNCH_STEP, model, .step = sizes_of(&steps[i], &setup->models[model].model->features, width)};
+        dn_rank_command launch = {
+            DN_LAUNCH_STEP, model,
+            .step = sizes_of(&steps[i], &setup->models[model].model->features, width)};
         dn_send(peer, &launch, sizeof launch);
         transfer_arrays(peer, &steps[i], launch.step, width, true);
     }

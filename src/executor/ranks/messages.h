@@ -29,8 +29,8 @@ typedef struct {
 } dn_rank_command;
 
 /* Sends a command to launch `count` steps, with embeddings of `width`, which may be 0 for none. */
-void dn_send_steps(size_t peer, const dn_executor_setup *setup, dn_which_model model, const dn_step *steps, size_t count,
-                   size_t width);
+void dn_send_steps(size_t peer, const dn_executor_setup *setup, dn_which_model model,
+                   const dn_step *steps, size_t count, size_t width);
 /* After that command. */
 void dn_receive_steps(size_t peer, const dn_rank_command *launch, dn_step *steps, size_t count,
                       size_t width);

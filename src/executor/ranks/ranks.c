@@ -160,8 +160,8 @@ static dunlin_status launch(dn_executor *executor, dn_which_model model, const d
     for (size_t replica = 0; replica < grid->replicas; replica++) {
         size_t slices = model == DN_TARGET ? grid->slices : steps[replica].token_count > 0;
         for (size_t slice = replica == 0; slice < slices; slice++)
-            dn_send_steps(dn_mesh_rank(grid, 0, replica, slice), &worker->setup, model, &steps[replica], 1,
-                          worker->setup.models[DN_TARGET].model->width);
+            dn_send_steps(dn_mesh_rank(grid, 0, replica, slice), &worker->setup, model,
+                          &steps[replica], 1, worker->setup.models[DN_TARGET].model->width);
     }
     if (model == DN_TARGET)
         dn_lap(worker->setup.profile, DN_OP_EXCHANGE);

@@ -113,7 +113,8 @@ static void hand_on(dn_rank_worker *worker, const dn_step *steps)
                                                                      &worker->failure));
     dn_rank_worker_retire(worker);
     if (!is_last_stage(worker))
-        dn_send_steps(dn_rank_worker_counterpart(worker, 1), &worker->setup, DN_TARGET, steps, worker->held, 0);
+        dn_send_steps(dn_rank_worker_counterpart(worker, 1), &worker->setup, DN_TARGET, steps,
+                      worker->held, 0);
     post_streams(worker, &worker->passing, steps, true);
     await_streams(worker, &worker->passing);
 }

@@ -1,5 +1,7 @@
 #include "executor/cpu/attention/cache_plan.h"
 
+#include "executor/cpu/sparse/indexer.h"
+
 enum { CACHE_LINE = 64 };
 
 dn_kv dn_cached_layout(const dn_model *model, const dn_model_block *block,
@@ -34,9 +36,13 @@ dn_cache_plan dn_cache_plan_for(const dn_model *model, const dn_compute *compute
         size_t heads = kv.values_in_keys ? 1 : block->attention.kv_heads;
         size_t values = kv.key_dim + (kv.values_in_keys ? 0 : kv.value_dim);
         plan.bytes_per_token += heads * (values * dn_float_bytes(kv.type) + dn_kv_scale_bytes(&kv));
+        size_t layer_bytes = dn_size_product(heads, kv.head_bytes);
+        if (block->kind == DN_LATENT_BLOCK) {
+            plan.bytes_per_token += dn_index_token_bytes(&block->latent.indexer, compute);
+            layer_bytes += dn_index_page_bytes(&block->latent.indexer, compute);
+        }
         size_t line_bytes = CACHE_LINE * dn_count_places(model, plan.tables, block);
-        size_t bytes = dn_size_sum(dn_size_product(heads, kv.head_bytes), line_bytes - 1) /
-                       line_bytes * CACHE_LINE;
+        size_t bytes = dn_size_sum(layer_bytes, line_bytes - 1) / line_bytes * CACHE_LINE;
         largest = bytes > plan.place_bytes ? kv : largest;
         plan.place_bytes = dn_max(plan.place_bytes, bytes);
     }
@@ -62,6 +68,7 @@ dn_layer_cache *dn_cache_lay_out(const dn_model *model, const dn_compute *comput
         caches[i] = (dn_layer_cache){dn_cached_layout(model, block, compute), places[i].table};
         caches[i].kv.page_bytes = plan->page_bytes;
         caches[i].kv.base = pages + places[i].place * plan->place_bytes;
+        caches[i].index_keys = caches[i].kv.base + caches[i].kv.head_bytes;
     }
     return caches;
 }

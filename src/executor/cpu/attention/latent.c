@@ -195,8 +195,8 @@ static void attend_absorbed(job *layer, dn_operand attended)
                                    .query_stride = stride,
                                    .scale = block->scale,
                                    .chosen = layer->choice.words,
-.chosen_stride = layer->choice.stride,
-.outputs = scratch->operands_N,
+                                   .chosen_stride = layer->choice.stride,
+                                   .outputs = scratch->operands_N,
                                    .output_per_head = true,
                                });
     for (size_t n = 0; n < N; n++)
@@ -309,8 +309,8 @@ static void attend_expanded(const job *layer, dn_span span, dn_operand attended)
                       .query_stride = layer->projected_floats,
                       .scale = block->scale,
                       .chosen = layer->choice.words,
-.chosen_stride = layer->choice.stride,
-.outputs = &attended,
+                      .chosen_stride = layer->choice.stride,
+                      .outputs = &attended,
                       .first_head = expand.first_head,
                   });
     }
@@ -327,7 +327,8 @@ dn_operand dn_latent_attend(const dn_workspace *work, dn_latent_scratch *scratch
     dn_lap(work->compute->profile, DN_OP_QKV);
     dn_pool_for(work->compute->pool, work->run_count, 1, rotate_and_store, &this_layer);
     dn_lap(work->compute->profile, DN_OP_ROPE);
-    this_layer.choice = dn_indexer_choose(work, &scratch->indexer, &block->indexer, cache, input, low_query);
+    this_layer.choice =
+        dn_indexer_choose(work, &scratch->indexer, &block->indexer, cache, input, low_query);
 
     dn_operand attended =
         dn_workspace_operand(work, work->hidden, work->tokens, block->heads * block->value_dim);

@@ -144,7 +144,8 @@ static void add_results(void *context, size_t thread, size_t begin, size_t end)
         for (size_t t = begin; t < end; t++) {
             size_t place = room ? job->dispatch->place[room * work->limits.tokens + t] : t;
             if (place != NOT_SENT)
-                work->compute->kernels.blend(job->sum.rows_TD + t * D, 1, y_TD + place * D, job->sum.scale, D);
+                work->compute->kernels.blend(job->sum.rows_TD + t * D, 1, y_TD + place * D,
+                                             job->sum.scale, D);
         }
     }
 }

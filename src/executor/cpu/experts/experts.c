@@ -78,7 +78,8 @@ static void route(job *mix)
     if (!block->router_norm.weight || gates)
         dn_feed_rows(work, &input, scratch->dispatch.here.x_TD, D, DN_NO_NORM);
     dn_product products[] = {
-        dn_linear_to_rows(work, block->router, own_input, scratch->logit_TE, block->routing.experts),
+        dn_linear_to_rows(work, block->router, own_input, scratch->logit_TE,
+                          block->routing.experts),
         dn_linear_to_rows(work, block->shared_gate, input, scratch->shared_share_T, 1),
     };
     dn_multiply_all(&work->multiplier, products, 1 + gates);
@@ -169,8 +170,8 @@ static void run_experts(const job *mix, dn_output_sum sum)
     if (shared->up.matrix) {
         *product = dn_linear_to_rows(work, shared->down, product->output, sum.rows_TD, D);
         product->add = true;
- product->scale = sum.scale;
- product->scale_T = block->shared_gate.matrix ? scratch->shared_share_T : NULL;
+        product->scale = sum.scale;
+        product->scale_T = block->shared_gate.matrix ? scratch->shared_share_T : NULL;
     }
     dn_multiply_all(&work->multiplier, products, count);
     dn_lap(work->compute->profile, DN_OP_DOWN);
@@ -193,8 +194,9 @@ static void combine_tokens(void *context, size_t thread, size_t begin, size_t en
             if (own_expert(mix, pair) >= mix->block->held.count)
                 continue;
             size_t row = scratch->first_pair_E[own_expert(mix, pair)] + scratch->place_TX[pair];
-            mix->work->compute->kernels.blend(sum_D, 1, (float *)scratch->pairs + row * D,
-                                              mix->block->scales_input ? 1 : routed->weight_TX[pair], D);
+            mix->work->compute->kernels.blend(
+                sum_D, 1, (float *)scratch->pairs + row * D,
+                mix->block->scales_input ? 1 : routed->weight_TX[pair], D);
         }
     }
 }

@@ -17,7 +17,7 @@ typedef struct {
  *     S *= decay;  S += k (strength * (v - S^T k))^T;  out = S^T q */
 typedef struct {
     const float *from;
-    float *to; /* may be the same */
+    float *to;              /* may be the same */
     size_t key_dim, tokens; /* at least 1 */
     const dn_delta_factors *factors_T;
     const float *query, *key;

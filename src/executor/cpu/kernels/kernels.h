@@ -175,7 +175,7 @@ typedef struct {
     /* total = total * keep + part * add */
     void (*blend)(float *total, float keep, const float *part, float add, size_t count);
     void (*cap)(float *x, size_t count, float cap); /* x = cap * tanh(x / cap) */
-    void (*rotate)(float *x, size_t count); /* dn_rotate */
+    void (*rotate)(float *x, size_t count);         /* dn_rotate */
     /* x *= factors, over one block */
     void (*scale_block)(float *x, const float *factors);
     /* Rewrites the first `dims` values of DN_BLOCK BF16 keys, held as panels of keys, as panels of

@@ -153,7 +153,8 @@ typedef struct {
 
 static float scale_of(const dn_product *product, size_t token)
 {
-    return (product->scale != 0 ? product->scale : 1) * (product->scale_T ? product->scale_T[token] : 1);
+    return (product->scale != 0 ? product->scale : 1) *
+           (product->scale_T ? product->scale_T[token] : 1);
 }
 
 static void finish_token(const finishing *finish, size_t token, float *sums)
@@ -173,7 +174,8 @@ static void finish_token(const finishing *finish, size_t token, float *sums)
     if (!product->out)
         dn_operand_write(kernels, &product->output, token, product->column + first_row, sums, rows);
     else if (product->add)
-        kernels->blend(product->out + token * product->out_stride + first_row, 1, sums, scale_of(product, token), rows);
+        kernels->blend(product->out + token * product->out_stride + first_row, 1, sums,
+                       scale_of(product, token), rows);
     else
         memcpy(product->out + token * product->out_stride + first_row, sums, rows * sizeof *sums);
 }

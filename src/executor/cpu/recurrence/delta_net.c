@@ -27,7 +27,7 @@ typedef struct {
     const job *net;
     size_t head, key_head;
     float rate;
-    const float *state; /* as it is now: in a slot, or in `unsaved` */
+    const float *state;      /* as it is now: in a slot, or in `unsaved` */
     const float *next_state; /* the next head's, to prefetch */
     float *unsaved;
     float *inputs;    /* the convolution's history, and then a chunk's rows */
@@ -164,8 +164,8 @@ static void run_chunk(head_run *run, float *to, size_t tokens, size_t first_toke
             .key = run->convolved + record->key,
             .value = run->convolved + record->value + column,
             .stride = record->row,
-            .next_strip = strip + 1 < record->strips ? run->state + at + record->strip
-                                                     : run->next_state,
+            .next_strip =
+                strip + 1 < record->strips ? run->state + at + record->strip : run->next_state,
             .ahead = {next + of_key, next + net->row.key + of_key, next + net->row.value + of_value,
                       now + net->row.gate + of_value},
             .ahead_stride = net->row.size,
