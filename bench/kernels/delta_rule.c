@@ -93,8 +93,8 @@ static void time_row(bench *self, const char *name, size_t tokens, bool from_mem
         set.rows[i] = bench_random(i);
     for (size_t t = 0; t < CHUNK; t++)
         set.factors_T[t] = (dn_delta_factors){0.9F, 0.5F, 1 / sqrtf(DIM), 1.0F / DIM};
-    /* A value of the state meets a multiply and three multiply-adds, and is read and written. */
-    bench_time(self, &(bench_row){name, run, &set, 2.0 * HEADS * STATE * sizeof(float),
+    /* A value of the state meets a multiply and three multiply-adds. Only its read counts. */
+    bench_time(self, &(bench_row){name, run, &set, (double)HEADS * STATE * sizeof(float),
                                   7.0 * HEADS * STATE * (double)tokens, BENCH_F32, from_memory,
                                   check(&set)});
     free(set.rows);

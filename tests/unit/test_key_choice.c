@@ -1,4 +1,5 @@
 /* The keys that sparse attention chooses, against counting each key's betters. */
+#include "base/error.h"
 #include "executor/cpu/sparse/choice.h"
 #include "random.h"
 #include "unit.h"
