@@ -1,130 +1,161 @@
 """The peers suite: Dunlin beside the best of llama.cpp, its forks, OpenVINO and vLLM."""
 
-from collections.abc import Sequence
+import re
+from collections.abc import Iterator, Sequence
 from contextlib import ExitStack
+from dataclasses import dataclass, field
 from statistics import median
 from typing import Any
 
 import chart
-import llama_peer
-from checkpoints import DEEPSEEK, SMOL_1_7B, SMOL_135M
-from engines import SERVED_PROMPT, Case, Dunlin, Engine, LlamaBuild, OpenVino, Vllm, Work
+from checkpoints import DEEPSEEK, GEMMA4_MOE, QWEN3_5_MOE, QWEN3_MOE, SMOL_1_7B, SMOL_135M, Model
+from engines import (
+    GAP,
+    GGUF_TYPES,
+    SERVE,
+    Case,
+    Dunlin,
+    Engine,
+    Figures,
+    LlamaBuild,
+    OpenVino,
+    Vllm,
+    Work,
+)
 from machine import cpu_name
 from suite import Settings, Table, figure, in_turn, median_ratio
-from workspace import note
+from workspace import FAILURES, note
 
-PREFILL, DECODE = Work("prefill", 512), Work("decode", 16)
-USUAL = (PREFILL, DECODE, Work("decode", 8, 4), Work("decode", 8, 16))
-# Filling a context takes minutes, so those cases have one round.
+ROUNDS = 3
+PREFILL, DECODE, LONG_DECODE = Work("prefill", 512), Work("decode", 32), Work("decode", 128)
+USUAL = (PREFILL, DECODE, Work("decode", 12, 4), Work("decode", 12, 16))
+# vLLM's cases come first, since it holds its memory until its last.
 CASES = {
     "bf16": Case(SMOL_1_7B, "bf16", USUAL),
-    "serve": Case(SMOL_1_7B, "bf16", (Work("serve", 64, 16),), rounds=1),
+    "4k": Case(SMOL_1_7B, "bf16", (DECODE,), depth=4096),
+    "serve": Case(SMOL_1_7B, "bf16", (SERVE, GAP)),
     "int8": Case(SMOL_1_7B, "int8", USUAL),
     "int4": Case(SMOL_1_7B, "int4", USUAL),
-    "135m": Case(SMOL_135M, "bf16", (Work("decode", 128),)),
-    "135m-int4": Case(SMOL_135M, "int4", (Work("decode", 128),)),
-    "4k": Case(SMOL_1_7B, "bf16", (PREFILL, DECODE), depth=4096, rounds=1),
+    "135m": Case(SMOL_135M, "bf16", (LONG_DECODE,)),
+    "135m-int4": Case(SMOL_135M, "int4", (LONG_DECODE,)),
+    "qwen3-moe": Case(QWEN3_MOE, "int4", (PREFILL, LONG_DECODE)),
+    "qwen3.5-moe": Case(QWEN3_5_MOE, "int4", (PREFILL, LONG_DECODE)),
+    "gemma4-moe": Case(GEMMA4_MOE, "int4", (PREFILL, LONG_DECODE)),
     "deepseek": Case(DEEPSEEK, "bf16", (PREFILL,)),
-    "deepseek-8k": Case(DEEPSEEK, "bf16", (DECODE,), depth=8192, rounds=1),
+    "deepseek-8k": Case(DEEPSEEK, "bf16", (DECODE,), depth=8192),
 }
+CAPTION = (
+    "Median tokens per second, summed over the streams. Two figures in a cell are for "
+    f"{' and '.join(GGUF_TYPES['int4'])}. A row's limit is a plain read or the best multiply-add, "
+    "whichever binds, as measured in Dunlin's process after each of its turns."
+)
 
-Rates = dict[tuple[Case, Work], dict[str, list[float]]]  # by engine, then round
+
+@dataclass
+class Entry:
+    """One engine's turns at one case."""
+
+    engine: Engine
+    turns: list[Figures] = field(default_factory=list)
+    has_failed: bool = False
+
+    def of(self, work: Work) -> list[float]:
+        return [turn[work] for turn in self.turns]
+
+    def cell(self, work: Work) -> str:
+        return "failed" if self.has_failed else figure(median(self.of(work)))
 
 
-def _peers(settings: Settings, stack: ExitStack) -> list[Engine]:
-    llama_peer.tool("batched-bench")
-    builds = {"llama.cpp": llama_peer.tool("bench"), **settings.llama_builds}
-    return [
-        *(LlamaBuild(name, path, settings.threads) for name, path in builds.items()),
-        OpenVino(settings.threads),
-        Vllm(settings.threads, SMOL_1_7B, stack),
-    ]
+def _peers(settings: Settings, vllm: Vllm) -> list[Engine]:
+    peers: list[Engine] = []
+    for name, path in {"llama.cpp": None, **settings.llama_builds}.items():
+        flash: dict[tuple[Model, bool], bool] = {}
+        kinds = (kind for kinds in GGUF_TYPES.values() for kind in kinds)
+        peers += [LlamaBuild(name, path, settings.threads, kind, flash) for kind in kinds]
+    return [*peers, OpenVino(settings.threads), vllm]
 
 
 def prepare(cases: Sequence[Case], settings: Settings) -> None:
-    with ExitStack() as stack:
-        for engine in _peers(settings, stack):
-            for case in filter(engine.runs, cases):
+    for engine in _peers(settings, Vllm(settings.threads, SMOL_1_7B, ExitStack())):
+        for case in filter(engine.runs, cases):
+            try:
                 engine.prepare(case)
+            except FAILURES as error:
+                note(f"{engine.name} cannot be set up for {case.model.name}: {error}")
 
 
-def _measure(cases: Sequence[Case], ours: Dunlin, settings: Settings) -> Rates:
-    rates: Rates = {}
-    with ExitStack() as stack:
-        engines: list[Engine] = [ours, *_peers(settings, stack)]
-        for index, case in enumerate(cases):
-            for number in range(min(settings.rounds or case.rounds, case.rounds)):
-                for engine in in_turn([each for each in engines if each.runs(case)], number):
-                    measured = engine.measure(case)
-                    shown = ", ".join(map(figure, measured.values()))
-                    note(f"{case.model.name} {case.weights}, {engine.name}: {shown}")
-                    for work, rate in measured.items():
-                        rates.setdefault((case, work), {}).setdefault(engine.name, []).append(rate)
-            if not any(map(engines[-1].runs, cases[index + 1 :])):
-                stack.close()  # gives vLLM's memory back
-    return rates
+def _take_turns(case: Case, engines: Sequence[Engine], rounds: int) -> list[Entry]:
+    entries = [Entry(engine) for engine in engines if engine.runs(case)]
+    for number in range(rounds):
+        for entry in in_turn([each for each in entries if not each.has_failed], number):
+            who = f"{case.model.name} {case.weights}, {entry.engine.name}"
+            try:
+                entry.turns.append(entry.engine.measure(case, number))
+                note(f"{who}: {', '.join(map(figure, entry.turns[-1].values()))}")
+            except FAILURES as error:
+                entry.has_failed = True
+                note(f"{who} failed: {error}")
+    return entries
 
 
 def _label(case: Case, work: Work) -> str:
-    streams = f", {work.streams} streams" if work.streams > 1 else ""
+    model = re.sub(r"^SmolLM2-|-\d+-layers$", "", case.model.name)
+    what = {SERVE: "serving", GAP: "99th-percentile gap in ms"}.get(work, work.phase)
     after = f" after {case.depth:,}" if case.depth else ""
-    model = case.model.name.removeprefix("SmolLM2-").removesuffix("-6-layers")
-    return f"{model} {case.weights}: {work.phase}{after}{streams}"
+    streams = f", {work.streams} streams" if work.streams > 1 else ""
+    return f"{model} {case.weights}: {what}{after}{streams}"
 
 
-def _limits(ours: Dunlin, case: Case) -> tuple[float, float]:
-    """The best that the run's probes saw: bytes, and operations of the case's kind, a second."""
-    reports = [(key[0], report) for key, each in ours.reports.items() for report in each]
-    return max(report["machine_bytes_per_s"] for _, report in reports), max(
-        report["machine_flops_per_s"] for of, report in reports if of.weights == case.weights
-    )
-
-
-def _share(report: dict[str, Any], phase: str, limits: tuple[float, float]) -> float:
+def _limit(reports: Sequence[dict[str, Any]], phase: str) -> str:
     """The least time that the phase's bytes or operations could take, over the time taken."""
-    profile = report[f"{phase}_profile"].values()
-    bytes_read, flops, ns = (
-        sum(op[key] for op in profile) for key in ("bytes", "flops", "nanoseconds")
-    )
-    return float(max(bytes_read / limits[0], flops / limits[1]) / ns * 1e9)
+    bounds = []
+    for resource, unit in (("bytes", "GB/s"), ("flops", "GOP/s")):
+        limit = median(report[f"machine_{resource}_per_s"] for report in reports)
+        profiles = [report[f"{phase}_profile"].values() for report in reports]
+        share = median(
+            sum(op[resource] for op in each) / sum(op["nanoseconds"] for op in each) * 1e9 / limit
+            for each in profiles
+        )
+        bounds.append((share, f"{share:.0%} of {limit / 1e9:,.0f} {unit}"))
+    return max(bounds)[1]
 
 
-def _our_share(ours: Dunlin, case: Case, work: Work, rate: float) -> float | None:
-    if work.phase != "serve":
-        limits = _limits(ours, case)
-        return median(_share(report, work.phase, limits) for report in ours.reports[case, work])
-    prefills = ours.reports.get((CASES["bf16"], PREFILL))
-    if not prefills:
+def _lead(work: Work, ours: Entry, peers: Sequence[Entry]) -> tuple[str, str] | None:
+    """The ratio to the best peer, above 1 if Dunlin is ahead, and that peer's name."""
+    finished = [peer for peer in peers if not peer.has_failed]
+    if ours.has_failed or not finished:
         return None
-    per_token = prefills[0]["prefill_flops_per_s"] / prefills[0]["prefill_tokens_per_s"]
-    return float(rate * (1 + SERVED_PROMPT / work.tokens) * per_token / _limits(ours, case)[1])
+    best = (min if work is GAP else max)(finished, key=lambda peer: median(peer.of(work)))
+    over, under = (best, ours) if work is GAP else (ours, best)
+    return median_ratio(over.of(work), under.of(work)), best.engine.name
+
+
+def _rows(cases: Sequence[Case], settings: Settings) -> Iterator[dict[str, str]]:
+    title = f"Dunlin's speed over the best peer's: {cpu_name()}, {settings.threads} threads"
+    bars = []
+    with ExitStack() as stack:
+        dunlin, vllm = Dunlin(settings), Vllm(settings.threads, SMOL_1_7B, stack)
+        engines = [dunlin, *_peers(settings, vllm)]
+        for index, case in enumerate(cases):
+            entries = _take_turns(case, engines, settings.rounds or ROUNDS)
+            if not any(map(vllm.runs, cases[index + 1 :])):
+                vllm.stop()
+            for work in case.works:
+                row = {"Work": _label(case, work)}
+                for name in dict.fromkeys(engine.name for engine in engines):
+                    own = [entry for entry in entries if entry.engine.name == name]
+                    row[name] = " / ".join(entry.cell(work) for entry in own)
+                lead = _lead(work, entries[0], entries[1:])
+                reports = dunlin.reports.get((case, work))
+                row["Against the best"] = lead[0] if lead else ""
+                row["Share of the limit"] = _limit(reports, work.phase) if reports else ""
+                if lead:
+                    bars.append(chart.Bar(row["Work"], float(lead[0].split("x")[0]), lead[1]))
+                    settings.chart.write_text(chart.svg(title, bars))
+                yield row
+    if bars:
+        note(f"the chart is in {settings.chart}")
 
 
 def run(cases: Sequence[Case], settings: Settings) -> list[Table]:
-    ours = Dunlin(settings)
-    rates = _measure(cases, ours, settings)
-    names = list(dict.fromkeys(name for by_engine in rates.values() for name in by_engine))
-    rows, bars = [], []
-    for (case, work), by_engine in rates.items():
-        medians = {name: median(each) for name, each in by_engine.items()}
-        best = max(medians.keys() - {ours.name}, key=medians.__getitem__)
-        ratio = median_ratio(by_engine[ours.name], by_engine[best])
-        share = _our_share(ours, case, work, medians[ours.name])
-        rows.append(
-            {
-                "Work": _label(case, work),
-                **{name: figure(medians[name]) if name in medians else "" for name in names},
-                "Against the best": ratio,
-                "Share of the limit": f"{share:.0%}" if share else "",
-            }
-        )
-        bars.append(chart.Bar(_label(case, work), float(ratio.split("x")[0]), best))
-    title = f"Dunlin's speed over the best peer's: {cpu_name()}, {settings.threads} threads"
-    settings.chart.write_text(chart.svg(title, bars))
-    note(f"the chart is in {settings.chart}")
-    limits = {case.weights: _limits(ours, case) for case, _ in ours.reports}
-    caption = "Median tokens per second. The limits are the best that this run measured:" + "".join(
-        f" {read / 1e9:.1f} GB/s and {peak / 1e9:.0f} GOP/s for {weights}."
-        for weights, (read, peak) in limits.items()
-    )
-    return [Table(caption, rows)]
+    return [Table(CAPTION, _rows(cases, settings))]

@@ -54,6 +54,8 @@ def gguf(model: Model, kind: str = "BF16") -> Path:
         if has_tokenizer:
             script = [source() / "convert_hf_to_gguf.py"]
         output: Command = ["--outtype", "bf16", "--outfile", folder / "model.gguf"]
+        if isinstance(model.source, dict) and "mtp_num_hidden_layers" in model.source:
+            output = [*output, "--no-mtp"]
         call([sys.executable, *script, model.folder(), *output])
 
     def quantize(folder: Path) -> None:

@@ -13,7 +13,9 @@ def _cpu_info(*labels: str) -> str:
 
 
 def cpu_name() -> str:
-    return _cpu_info("model name") or os.uname().machine
+    """A virtual machine may give only the brand, so the family tells the generation."""
+    name, family = _cpu_info("model name") or os.uname().machine, _cpu_info("cpu family")
+    return f"{name} (family {family}, model {_cpu_info('model')})" if family else name
 
 
 def has_bf16_instructions() -> bool:

@@ -1,7 +1,7 @@
 """Times Dunlin beside llama.cpp, OpenVINO and vLLM, in turns, and prints Markdown tables.
 
 Peers and model files are made on first use, and kept in DUNLIN_BENCH_CACHE (by default
-~/.cache/dunlin/bench). All suites together need about 65 GB there. Run on a quiet machine.
+~/.cache/dunlin/bench). All suites together need about 110 GB there. Run on a quiet machine.
 """
 
 import argparse
@@ -14,6 +14,7 @@ from typing import Any, Generic, TypeVar
 
 import builds
 import comparison
+import constraints
 import fidelity
 import neighbours
 import offline
@@ -27,7 +28,7 @@ from checkpoints import SMOL_135M
 from formats import FORMATS
 from machine import cpu_name
 from suite import Settings, Table
-from workspace import BenchError, call_for_json, note
+from workspace import FAILURES, BenchError, call_for_json, note
 
 Case = TypeVar("Case")
 BUILD = Path(__file__).parents[1] / "build"
@@ -53,16 +54,19 @@ SUITES: dict[str, Suite[Any]] = {
     "scaling": Suite(scaling.CASES, scaling.prepare, scaling.run),
     "neighbours": Suite(neighbours.CASES, neighbours.prepare, neighbours.run),
     "speculation": Suite(speculation.CASES, speculation.prepare, speculation.run),
+    "constraints": Suite(constraints.CASES, constraints.prepare, constraints.run),
 }
+WHOLE_RUN = ["peers", "quantized", "speculation:chat,edit,clients", "constraints"]
+SHORT_RUN = ["peers:bf16,serve,int8,int4,135m,135m-int4,qwen3-moe"]
 
 
-def _selection(text: str) -> tuple[str, list[Any]]:
+def _selection(text: str) -> tuple[str, dict[str, Any]]:
     name, _, picked = text.partition(":")
     if name not in SUITES:
         raise argparse.ArgumentTypeError(f"the suites are {', '.join(SUITES)}, not {name!r}")
     cases = SUITES[name].cases
     try:
-        return name, [cases[case] for case in (picked.split(",") if picked else cases)]
+        return name, {case: cases[case] for case in (picked.split(",") if picked else cases)}
     except KeyError as error:
         message = f"the cases of {name} are {', '.join(cases)}, not {error}"
         raise argparse.ArgumentTypeError(message) from None
@@ -90,8 +94,10 @@ def _parse_arguments() -> argparse.Namespace:
         formatter_class=argparse.RawDescriptionHelpFormatter,
     )
     add = parser.add_argument
-    add("suites", nargs="*", type=_selection, metavar="SUITE[:CASE,...]", help="default: peers")
-    add("--rounds", type=_positive, help="turns of each engine (3; 1 for the slowest cases)")
+    usual = f"default: {' '.join(WHOLE_RUN)}"
+    add("suites", nargs="*", type=_selection, metavar="SUITE[:CASE,...]", help=usual)
+    add("--short", action="store_true", help=f"run {SHORT_RUN[0]}, in about 15 minutes")
+    add("--rounds", type=_positive, help="turns of each engine (usually 3)")
     add("--threads", type=_positive, help="for every engine (Dunlin's default)")
     add("--dunlin", type=Path, help="the command to time (build/dunlin)")
     add("--baseline", type=Path, help="for builds: the dunlin command of another build")
@@ -120,15 +126,35 @@ def _settings(arguments: argparse.Namespace) -> Settings:
     return Settings(dunlin, threads, arguments.rounds, llama_builds, arguments.chart, baseline)
 
 
-def _run(arguments: argparse.Namespace) -> None:
+def _chosen(arguments: argparse.Namespace) -> dict[str, dict[str, Any]]:
+    """A suite that is named twice runs once, so that it has one table and one chart."""
+    usual = SHORT_RUN if arguments.short else [] if arguments.suites else WHOLE_RUN
+    chosen: dict[str, dict[str, Any]] = {}
+    for name, cases in [*map(_selection, usual), *arguments.suites]:
+        chosen.setdefault(name, {}).update(cases)
+    return chosen
+
+
+def _print_suite(name: str, cases: Sequence[Any], settings: Settings) -> None:
+    print(f"## {name}: {cpu_name()}, {settings.threads} threads\n", flush=True)
+    for table in SUITES[name].run(cases, settings):
+        for line in table.lines():
+            print(line, flush=True)
+        print()
+
+
+def _run(arguments: argparse.Namespace) -> int:
     settings = _settings(arguments)
-    for name, cases in arguments.suites or [_selection("peers")]:
-        SUITES[name].prepare(cases, settings)
-        if not arguments.prepare:
-            tables = SUITES[name].run(cases, settings)
-            heading = f"## {name}: {cpu_name()}, {settings.threads} threads"
-            print(heading, *(table.markdown() for table in tables), sep="\n\n", end="\n\n")
-            sys.stdout.flush()
+    failures = 0
+    for name, cases in _chosen(arguments).items():
+        try:
+            SUITES[name].prepare(list(cases.values()), settings)
+            if not arguments.prepare:
+                _print_suite(name, list(cases.values()), settings)
+        except FAILURES as error:
+            note(f"error in {name}: {error}")
+            failures += 1
+    return min(failures, 1)
 
 
 def main() -> int:
@@ -136,13 +162,12 @@ def main() -> int:
     for number in (signal.SIGTERM, signal.SIGHUP):
         signal.signal(number, signal.default_int_handler)
     try:
-        _run(_parse_arguments())
-    except (BenchError, OSError) as error:
+        return _run(_parse_arguments())
+    except FAILURES as error:
         note(f"error: {error}")
         return 1
     except KeyboardInterrupt:
         return 130
-    return 0
 
 
 if __name__ == "__main__":

@@ -62,6 +62,10 @@ def first_token_s(reply: Reply) -> float:
     return reply.token_times_s[0] - reply.sent_s
 
 
+def gaps_s(replies: Sequence[Reply]) -> list[float]:
+    return [b - a for reply in replies for a, b in pairwise(reply.token_times_s)]
+
+
 def tokens_per_s(replies: Sequence[Reply]) -> float:
     end_s = max(reply.token_times_s[-1] for reply in replies)
     tokens = sum(len(reply.token_times_s) for reply in replies)
@@ -93,7 +97,7 @@ def start(
     note(f"{case.model.name}: starting {name}")
     folder = case.model.folder()
     read_into_page_cache(folder)
-    command = [command[0], "serve", folder, "--max-model-len", 4096, *command[1:]]
+    command = [command[0], "serve", folder, *command[1:]]
     server = stack.enter_context(serving(command, environment))
     for clients in case.client_counts:
         load(server, "warm-up", clients, 8, 3)
@@ -162,7 +166,7 @@ def _latency_row(model: Model, clients: int, engine: Engine) -> dict[str, str]:
     replies = [reply for load in engine.loads[clients] for reply in load]
     samples = {
         "TTFT": [first_token_s(reply) for reply in replies],
-        "ITL": [b - a for reply in replies for a, b in pairwise(reply.token_times_s)],
+        "ITL": gaps_s(replies),
     }
     row = {"Model": model.name, "Clients": str(clients), "Engine": engine.name}
     for name, seconds in samples.items():

@@ -11,7 +11,7 @@ from statistics import median
 from typing import Any
 
 from checkpoints import SMOL_135M, Model
-from random_checkpoint import DEEPSEEK_V2_LITE
+from model_shapes import DEEPSEEK_V2_LITE
 from suite import Settings, Table, figure, in_turn, median_ratio
 from workspace import Command, cached, call, call_for_json
 

@@ -5,72 +5,18 @@ import math
 import random
 from collections.abc import Iterator
 from pathlib import Path
-from typing import Any, BinaryIO
+from typing import BinaryIO
 
-Config = dict[str, Any]
+from model_shapes import Config
+
 Tensors = Iterator[tuple[str, tuple[int, ...]]]
-
-_COMMON: Config = {"hidden_act": "silu", "tie_word_embeddings": False, "torch_dtype": "bfloat16"}
-
-DEEPSEEK_V2_LITE: Config = {
-    **_COMMON,
-    "architectures": ["DeepseekV2ForCausalLM"],
-    "model_type": "deepseek_v2",
-    "num_hidden_layers": 6,  # of 27
-    "vocab_size": 102400,
-    "hidden_size": 2048,
-    "rms_norm_eps": 1e-6,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 16,
-    "q_lora_rank": None,
-    "kv_lora_rank": 512,
-    "qk_nope_head_dim": 128,
-    "qk_rope_head_dim": 64,
-    "v_head_dim": 128,
-    "first_k_dense_replace": 1,
-    "intermediate_size": 10944,
-    "moe_intermediate_size": 1408,
-    "n_routed_experts": 64,
-    "n_shared_experts": 2,
-    "num_experts_per_tok": 6,
-    "n_group": 1,
-    "topk_group": 1,
-    "topk_method": "greedy",
-    "scoring_func": "softmax",
-    "norm_topk_prob": False,
-    "routed_scaling_factor": 1.0,
-    "max_position_embeddings": 163840,
-    "rope_theta": 10000.0,
-    "rope_scaling": {
-        "type": "yarn",
-        "factor": 40.0,
-        "original_max_position_embeddings": 4096,
-        "mscale": 0.707,
-        "mscale_all_dim": 0.707,
-    },
-}
-
-PHI_3_MINI: Config = {
-    **_COMMON,
-    "architectures": ["Phi3ForCausalLM"],
-    "model_type": "phi3",
-    "num_hidden_layers": 32,
-    "vocab_size": 32064,
-    "hidden_size": 3072,
-    "rms_norm_eps": 1e-5,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 32,
-    "sliding_window": 2047,
-    "intermediate_size": 8192,
-    "max_position_embeddings": 4096,
-    "original_max_position_embeddings": 4096,
-    "rope_theta": 10000.0,
-}
 
 # The high bytes of BF16 values. Random bits fill the sign and the low byte.
 _NEAR_ONE, _NEAR_TWO_HUNDREDTHS = 0x3F, 0x3C
 _ONE = b"\x80\x3f"
 _CHUNK_VALUES = 1 << 20
+# The ends of the names that get no ".weight".
+_BARE = ("A_log", "dt_bias", "scale", "layer_scalar", "experts.gate_up_proj", "experts.down_proj")
 
 
 def _gated_mlp(prefix: str, width: int, inner: int) -> Tensors:
@@ -106,19 +52,91 @@ def _phi_layer(config: Config, _layer: int) -> Tensors:
     yield "mlp.down_proj", (width, inner)
 
 
-def _llama_layer(config: Config, _layer: int) -> Tensors:
+def _attention(config: Config, gated: bool = False, values: bool = True) -> Tensors:
     width, head = config["hidden_size"], config["head_dim"]
     queries, keys = config["num_attention_heads"] * head, config["num_key_value_heads"] * head
-    yield "self_attn.q_proj", (queries, width)
+    yield "self_attn.q_proj", ((1 + gated) * queries, width)
     yield "self_attn.k_proj", (keys, width)
-    yield "self_attn.v_proj", (keys, width)
+    if values:
+        yield "self_attn.v_proj", (keys, width)
     yield "self_attn.o_proj", (width, queries)
+    if config["model_type"] != "llama":
+        yield from ((f"self_attn.{name}", (head,)) for name in ("q_norm", "k_norm"))
+
+
+def _stacked_experts(prefix: str, config: Config) -> Tensors:
+    experts, inner = config["num_experts"], config["moe_intermediate_size"]
+    yield f"{prefix}.gate_up_proj", (experts, 2 * inner, config["hidden_size"])
+    yield f"{prefix}.down_proj", (experts, config["hidden_size"], inner)
+
+
+def _llama_layer(config: Config, _layer: int) -> Tensors:
+    yield from _attention(config)
+    yield from _gated_mlp("mlp", config["hidden_size"], config["intermediate_size"])
+
+
+def _qwen3_layer(config: Config, _layer: int) -> Tensors:
+    width = config["hidden_size"]
+    yield from _attention(config)
+    yield "mlp.gate", (config["num_experts"], width)
+    for expert in range(config["num_experts"]):
+        yield from _gated_mlp(f"mlp.experts.{expert}", width, config["moe_intermediate_size"])
+
+
+def _delta_net(config: Config) -> Tensors:
+    width, heads = config["hidden_size"], config["linear_num_value_heads"]
+    values = heads * config["linear_value_head_dim"]
+    channels = 2 * config["linear_num_key_heads"] * config["linear_key_head_dim"] + values
+    for name, rows in {"qkv": channels, "z": values, "a": heads, "b": heads}.items():
+        yield f"linear_attn.in_proj_{name}", (rows, width)
+    yield "linear_attn.conv1d", (channels, 1, config["linear_conv_kernel_dim"])
+    yield "linear_attn.A_log", (heads,)
+    yield "linear_attn.dt_bias", (heads,)
+    yield "linear_attn.norm", (config["linear_value_head_dim"],)
+    yield "linear_attn.out_proj", (width, values)
+
+
+def _qwen3_5_layer(config: Config, layer: int) -> Tensors:
+    width = config["hidden_size"]
+    is_full = config["layer_types"][layer] == "full_attention"
+    yield from _attention(config, gated=True) if is_full else _delta_net(config)
+    yield "mlp.gate", (config["num_experts"], width)
+    yield "mlp.shared_expert_gate", (1, width)
+    yield from _gated_mlp("mlp.shared_expert", width, config["shared_expert_intermediate_size"])
+    yield from _stacked_experts("mlp.experts", config)
+
+
+def _gemma4_layer(config: Config, layer: int) -> Tensors:
+    width = config["hidden_size"]
+    if config["layer_types"][layer] == "full_attention":
+        heads, head = config["num_global_key_value_heads"], config["global_head_dim"]
+        yield from _attention(
+            config | {"num_key_value_heads": heads, "head_dim": head}, values=False
+        )
+    else:
+        yield from _attention(config)
+    for place, ending in [("pre", ""), ("pre", "_2"), ("post", ""), ("post", "_1"), ("post", "_2")]:
+        yield f"{place}_feedforward_layernorm{ending}", (width,)
     yield from _gated_mlp("mlp", width, config["intermediate_size"])
+    yield "router.proj", (config["num_experts"], width)
+    yield "router.scale", (width,)
+    yield "router.per_expert_scale", (config["num_experts"],)
+    yield from _stacked_experts("experts", config)
+    yield "layer_scalar", (1,)
+
+
+_LAYERS = {
+    "deepseek_v2": _deepseek_layer,
+    "phi3": _phi_layer,
+    "llama": _llama_layer,
+    "qwen3_moe": _qwen3_layer,
+    "qwen3_5_moe_text": _qwen3_5_layer,
+    "gemma4_text": _gemma4_layer,
+}
 
 
 def _tensors(config: Config) -> Tensors:
-    families = {"deepseek_v2": _deepseek_layer, "phi3": _phi_layer, "llama": _llama_layer}
-    family_layer = families[config["model_type"]]
+    family_layer = _LAYERS[config["model_type"]]
     width = config["hidden_size"]
     yield "model.embed_tokens", (config["vocab_size"], width)
     for layer in range(config["num_hidden_layers"]):
@@ -128,14 +146,16 @@ def _tensors(config: Config) -> Tensors:
         for name, shape in family_layer(config, layer):
             yield f"{prefix}.{name}", shape
     yield "model.norm", (width,)
-    yield "lm_head", (config["vocab_size"], width)
+    if not config.get("tie_word_embeddings"):
+        yield "lm_head", (config["vocab_size"], width)
 
 
 def _write_header(file: BinaryIO, config: Config) -> None:
     header, offset = {}, 0
     for name, shape in _tensors(config):
         end = offset + 2 * math.prod(shape)
-        header[f"{name}.weight"] = {"dtype": "BF16", "shape": shape, "data_offsets": [offset, end]}
+        key = name if name.endswith(_BARE) else f"{name}.weight"
+        header[key] = {"dtype": "BF16", "shape": shape, "data_offsets": [offset, end]}
         offset = end
     text = json.dumps(header).encode()
     text += b" " * (-len(text) % 8)

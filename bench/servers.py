@@ -63,10 +63,10 @@ class Server:
                 raise BenchError(f"a completion got {response.status}: {response.read()!r}")
             yield from response
 
-    def complete(self, prompt: list[int], max_tokens: int) -> Reply:
+    def complete(self, prompt: list[int], max_tokens: int, **fields: object) -> Reply:
         """Streams such a completion."""
         reply = Reply(time.perf_counter(), [])
-        for line in self.lines(prompt, max_tokens, stream=True):
+        for line in self.lines(prompt, max_tokens, stream=True, **fields):
             reply.token_times_s.extend([time.perf_counter()] * _count_tokens(line))
         if len(reply.token_times_s) != max_tokens:
             raise BenchError(f"asked for {max_tokens} tokens and got {len(reply.token_times_s)}")

@@ -1,6 +1,6 @@
 """What the suites share: their settings, the order of turns, and Markdown tables."""
 
-from collections.abc import Iterable, Mapping, Sequence
+from collections.abc import Iterable, Iterator, Mapping, Sequence
 from dataclasses import dataclass
 from pathlib import Path
 from statistics import median
@@ -22,12 +22,18 @@ class Settings:
 @dataclass(frozen=True)
 class Table:
     caption: str
-    rows: Sequence[dict[str, str]]  # from column heading to cell
+    rows: Iterable[dict[str, str]]  # from column heading to cell
+
+    def lines(self) -> Iterator[str]:
+        """In Markdown, each as soon as its row is measured."""
+        yield f"{self.caption}\n"
+        for number, row in enumerate(self.rows):
+            if number == 0:
+                yield f"| {' | '.join(row)} |\n{'|---' * len(row)}|"
+            yield f"| {' | '.join(row.values())} |"
 
     def markdown(self) -> str:
-        headings = list(self.rows[0])
-        cells = [headings, ["---"] * len(headings), *(list(row.values()) for row in self.rows)]
-        return "\n".join([self.caption, "", *(f"| {' | '.join(line)} |" for line in cells)])
+        return "\n".join(self.lines())
 
 
 def in_turn(engines: Sequence[T], round_number: int) -> Iterable[T]:

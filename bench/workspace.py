@@ -9,6 +9,7 @@ import subprocess
 import sys
 import tempfile
 from collections.abc import Callable, Sequence
+from http.client import HTTPException
 from pathlib import Path
 from typing import Any
 
@@ -19,6 +20,10 @@ Command = Sequence[str | int | Path]
 
 class BenchError(Exception):
     """A failure to report in a few lines, without a traceback."""
+
+
+# What a program that breaks, hangs up or prints nonsense causes.
+FAILURES = (BenchError, OSError, HTTPException, json.JSONDecodeError)
 
 
 def note(message: str) -> None:

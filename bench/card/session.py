@@ -13,6 +13,7 @@ from typing import Any
 
 import random_checkpoint
 from card.shapes import LLAMA_8B, Sizes
+from model_shapes import Config
 from workspace import BenchError, Command, cached, last_lines, words
 
 LONGEST_PROGRAM_S = 100  # so that one that hangs leaves time for the others
@@ -42,7 +43,7 @@ class Session:
         config = self.sizes.shape(LLAMA_8B)
         return cached("llama", lambda folder: random_checkpoint.write(config, folder))
 
-    def config_only(self, config: random_checkpoint.Config) -> Path:
+    def config_only(self, config: Config) -> Path:
         def write(folder: Path) -> None:
             (folder / "config.json").write_text(json.dumps(self.sizes.shape(config)))
 

@@ -2,7 +2,7 @@
 
 from dataclasses import dataclass, replace
 
-from random_checkpoint import Config
+from model_shapes import Config
 
 _COMMON: Config = {
     "hidden_act": "silu",

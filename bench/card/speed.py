@@ -11,7 +11,7 @@ from typing import Any
 from card.checks import llama_server, needing_plugin, prompt
 from card.session import Session, Unavailable
 from card.shapes import LLAMA_8B
-from random_checkpoint import Config
+from model_shapes import Config
 from suite import figure
 from workspace import Command
 
