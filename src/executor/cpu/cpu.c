@@ -17,8 +17,7 @@ typedef struct {
 typedef struct {
     dn_packed_model packed;
     dn_cache_plan cache;
-    char *pages, *slots;
-    size_t slot_bytes;
+    char *pages;
     dn_decoder decoder;
     dn_step step;
     size_t window; /* the first wanted row of the decoder's logits, or SIZE_MAX */
@@ -29,6 +28,8 @@ typedef struct {
     dn_executor_setup setup;
     cpu_model models[DN_MODELS];
     size_t model_count;
+    char *slots; /* the target's */
+    size_t slot_bytes;
     dn_draft_states states;
     dn_sampler sampler;
     dn_arena arena;
@@ -86,8 +87,8 @@ static dunlin_status create(const dn_executor_setup *setup, cpu_executor **creat
             error));
         model->cache =
             dn_cache_plan_for(&model->packed.shard, &model->packed.compute, i == DN_DRAFT);
-        model->slot_bytes = dn_slot_bytes(&model->packed.shard, setup->limits.tail);
     }
+    self->slot_bytes = dn_slot_bytes(&self->models[DN_TARGET].packed.shard, setup->limits.tail);
     if (self->model_count > DN_DRAFT && draft->features.tap_count) {
         self->states = (dn_draft_states){
             draft->width, setup->models[DN_DRAFT].kv_type == DN_F32 ? DN_F32 : DN_BF16};
@@ -101,21 +102,22 @@ static size_t pool_bytes(const cpu_executor *self, const cpu_model *model)
     return self->setup.pages * model->cache.page_bytes;
 }
 
-static size_t slot_pool_bytes(const cpu_executor *self, const cpu_model *model)
+static size_t slot_pool_bytes(const cpu_executor *self)
 {
-    return dn_size_product(self->setup.slots, model->slot_bytes);
+    return dn_size_product(self->setup.slots, self->slot_bytes);
 }
 
 static void close_executor(dn_executor *executor)
 {
     cpu_executor *self = (cpu_executor *)executor;
-    for (size_t i = self ? self->model_count : 0; i-- > 0;) {
+    if (!self)
+        return;
+    for (size_t i = self->model_count; i-- > 0;) {
         dn_unmap(self->models[i].pages, pool_bytes(self, &self->models[i]));
-        dn_unmap(self->models[i].slots, slot_pool_bytes(self, &self->models[i]));
         dn_packed_model_free(&self->models[i].packed);
     }
-    if (self)
-        dn_arena_free(&self->arena);
+    dn_unmap(self->slots, slot_pool_bytes(self));
+    dn_arena_free(&self->arena);
     free(self);
 }
 
@@ -128,7 +130,7 @@ static void lay_out(cpu_executor *self)
         cpu_model *model = &self->models[i];
         dn_decoder_lay_out(&model->decoder,
                            (dn_decoder_setup){&model->packed, setup->limits, model->cache,
-                                              model->pages, model->slots,
+                                              model->pages, self->slots,
                                               i == DN_TARGET ? reader : NULL},
                            &self->arena);
     }
@@ -146,6 +148,7 @@ static dn_footprint footprint_of(cpu_executor *self)
     lay_out(self);
     dn_footprint footprint = {
         .work_bytes = self->arena.used,
+        .slot_bytes = self->slot_bytes,
         .token_bytes[DN_DRAFT] = dn_state_bytes(&self->states),
         .kernels = target->compute.kernels.name,
         .feed = target->compute.mostly_integers       ? "int8"
@@ -156,7 +159,6 @@ static dn_footprint footprint_of(cpu_executor *self)
     for (size_t i = 0; i < self->model_count; i++) {
         footprint.weight_bytes[i] = self->models[i].packed.bytes;
         footprint.page_bytes = dn_size_sum(footprint.page_bytes, self->models[i].cache.page_bytes);
-        footprint.slot_bytes = dn_size_sum(footprint.slot_bytes, self->models[i].slot_bytes);
         footprint.token_bytes[i] += self->models[i].cache.bytes_per_token;
     }
     return footprint;
@@ -173,6 +175,15 @@ static dunlin_status plan(const dn_executor_setup *setup, dn_footprint *footprin
     return status;
 }
 
+static dunlin_status map_pool(char **pool, size_t bytes, const char *purpose, dunlin_error *error)
+{
+    *pool = dn_map(bytes);
+    return *pool ? DUNLIN_OK
+                 : dn_fail(error, DUNLIN_ERROR_MEMORY,
+                           "cannot reserve %.2f GB of memory for %s; lower kv_cache_memory_bytes",
+                           (double)bytes / 1e9, purpose);
+}
+
 static dunlin_status open_executor(const dn_executor_setup *setup, dn_executor **executor,
                                    dunlin_error *error)
 {
@@ -183,14 +194,10 @@ static dunlin_status open_executor(const dn_executor_setup *setup, dn_executor *
     for (size_t i = 0; i < self->model_count; i++) {
         cpu_model *model = &self->models[i];
         DN_TRY(as_the_models(dn_packed_model_load(&model->packed, error), i, error));
-        model->pages = dn_map(pool_bytes(self, model));
-        model->slots = model->slot_bytes ? dn_map(slot_pool_bytes(self, model)) : NULL;
-        if (!model->pages || (model->slot_bytes && !model->slots))
-            return dn_fail(
-                error, DUNLIN_ERROR_MEMORY,
-                "cannot reserve %.2f GB of memory for the KV cache; lower kv_cache_memory_bytes",
-                ((double)pool_bytes(self, model) + (double)slot_pool_bytes(self, model)) / 1e9);
+        DN_TRY(map_pool(&model->pages, pool_bytes(self, model), "the KV cache", error));
     }
+    if (self->slot_bytes)
+        DN_TRY(map_pool(&self->slots, slot_pool_bytes(self), "recurrent states", error));
     if (self->states.width) {
         const cpu_model *draft = &self->models[DN_DRAFT];
         self->states.page_bytes = draft->cache.page_bytes;
@@ -341,6 +348,14 @@ static void discard_pages(dn_executor *executor, size_t replica, dn_range pages)
                    pages.count * model->cache.page_bytes);
 }
 
+static void discard_slots(dn_executor *executor, size_t replica, dn_range slots)
+{
+    (void)replica;
+    const cpu_executor *self = (cpu_executor *)executor;
+    if (self->slots)
+        dn_discard(self->slots + slots.first * self->slot_bytes, slots.count * self->slot_bytes);
+}
+
 static dunlin_status measure(dn_executor *executor, dn_device_limits *limits, dunlin_error *error)
 {
     const cpu_executor *self = (cpu_executor *)executor;
@@ -363,5 +378,6 @@ const dn_executor_kind dn_cpu_executor = {
     .resume = resume,
     .retire = retire,
     .discard_pages = discard_pages,
+    .discard_slots = discard_slots,
     .measure = measure,
 };

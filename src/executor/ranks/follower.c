@@ -59,7 +59,7 @@ static void maintain(dn_rank_worker *worker, const dn_rank_command *command)
     dunlin_error outcome;
     dn_device_limits limits = dn_rank_worker_maintain(worker, command, &outcome);
     dn_transfer reply[] = {dn_to_rank(0, &limits, sizeof limits), dn_outcome_to(0, &outcome)};
-    if (command->verb != DN_DISCARD_PAGES)
+    if (command->verb != DN_DISCARD_PAGES && command->verb != DN_DISCARD_SLOTS)
         dn_exchange(reply, DN_COUNT(reply));
 }
 

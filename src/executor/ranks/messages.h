@@ -11,6 +11,7 @@ typedef enum {
     DN_RESUME_STEP, /* the oldest, when it has come round the stages */
     DN_SEND_LOGITS,
     DN_DISCARD_PAGES,
+    DN_DISCARD_SLOTS,
     DN_MEASURE_DEVICE,
     DN_ROLL_CALL,
     DN_DISMISS
@@ -24,7 +25,7 @@ typedef struct {
 typedef struct {
     uint64_t verb, model;
     uint64_t replica;   /* among those that the rank holds */
-    dn_range range;     /* of wanted rows, or of pages */
+    dn_range range;     /* of wanted rows, pages or slots */
     dn_step_sizes step; /* the first of a launch */
 } dn_rank_command;
 

@@ -225,17 +225,28 @@ static dunlin_status retire(dn_executor *executor, dn_ticket ticket, dunlin_erro
     return outcome_of(self, error);
 }
 
+static void discard(ranks_executor *self, dn_rank_verb verb, size_t replica, dn_range range)
+{
+    dn_rank_worker *worker = &self->worker;
+    dn_rank_command command = {verb, .replica = replica % worker->held, .range = range};
+    dunlin_error outcome;
+    command_replica(self, replica / worker->held, command);
+    if (replica < worker->held)
+        dn_rank_worker_maintain(worker, &command, &outcome);
+}
+
 static void discard_pages(dn_executor *executor, size_t replica, dn_range pages)
 {
     ranks_executor *self = (ranks_executor *)executor;
-    dn_rank_worker *worker = &self->worker;
-    dn_rank_command discard = {DN_DISCARD_PAGES, .replica = replica % worker->held, .range = pages};
-    dunlin_error outcome;
-    if (!worker->inner->kind->discard_pages)
-        return;
-    command_replica(self, replica / worker->held, discard);
-    if (replica < worker->held)
-        dn_rank_worker_maintain(worker, &discard, &outcome);
+    if (self->worker.inner->kind->discard_pages)
+        discard(self, DN_DISCARD_PAGES, replica, pages);
+}
+
+static void discard_slots(dn_executor *executor, size_t replica, dn_range slots)
+{
+    ranks_executor *self = (ranks_executor *)executor;
+    if (self->worker.inner->kind->discard_slots)
+        discard(self, DN_DISCARD_SLOTS, replica, slots);
 }
 
 /* Sums the replies, and gives the first failure among them. */
@@ -298,6 +309,7 @@ const dn_executor_kind dn_ranks_executor = {
     .finish_draws = finish_draws,
     .retire = retire,
     .discard_pages = discard_pages,
+    .discard_slots = discard_slots,
     .keep_alive = keep_alive,
     .measure = measure,
 };

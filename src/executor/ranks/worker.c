@@ -181,6 +181,8 @@ dn_device_limits dn_rank_worker_maintain(dn_rank_worker *worker, const dn_rank_c
     *outcome = worker->failure;
     if (command->verb == DN_DISCARD_PAGES && is_sound(worker))
         kind->discard_pages(worker->inner, command->replica, command->range);
+    if (command->verb == DN_DISCARD_SLOTS && is_sound(worker))
+        kind->discard_slots(worker->inner, command->replica, command->range);
     if (command->verb == DN_MEASURE_DEVICE && is_sound(worker))
         outcome->status = kind->measure(worker->inner, &limits, outcome);
     return limits;
