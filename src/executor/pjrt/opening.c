@@ -8,14 +8,14 @@
 /* A window's logits, two rounds of adjusting them, and the next step's. */
 enum { LOGIT_COPIES = 4 };
 
-/* The size of the pool is part of a program's text, and so of its key on disk. A host's free memory
- * differs from start to start, but pages that nobody writes cost it nothing. */
-static size_t steady_pages(const dn_executor_setup *setup)
+/* The size of a pool is part of a program's text, and so of its key on disk. A host's free memory
+ * differs from start to start, but pages and slots that nobody writes cost it nothing. */
+static size_t steady_size(const dn_executor_setup *setup, size_t wanted)
 {
-    size_t pages = 1;
-    while (pages < setup->pages)
-        pages *= 2;
-    return setup->device->is_host ? pages : setup->pages;
+    size_t size = 1;
+    while (size < wanted)
+        size *= 2;
+    return setup->device->is_host ? size : wanted;
 }
 
 /* Close it also after a failure. */
@@ -27,15 +27,15 @@ static dunlin_status create(const dn_executor_setup *setup, dn_pjrt_state **crea
         return dn_fail_memory(error);
     bool is_host = setup->device->is_host;
     self->setup = *setup;
-    self->setup.pages = steady_pages(setup);
+    self->setup.pages = steady_size(setup, setup->pages);
+    self->setup.slots = steady_size(setup, setup->slots);
     DN_TRY(dn_graph_create(&self->setup, is_host, &self->graph, error));
     *footprint = (dn_footprint){0};
     dn_graph_footprint(self->graph, footprint);
     footprint->kernels = "xla";
 
     size_t weight_bytes = footprint->weight_bytes[DN_TARGET];
-    /* XLA's CPU sums one row in another order than several. In float32 it varies that anyway. */
-    size_t least = is_host && setup->models[DN_TARGET].dtype != DN_DTYPE_FLOAT32 ? 2 : 1;
+    size_t least = dn_graph_least_rows(self->graph);
     self->tokens = dn_token_buckets(setup->limits.tokens, weight_bytes, least);
     self->rows = dn_row_buckets(setup->limits.tokens, weight_bytes, least, is_host);
     self->base = (dn_executor){.kind = setup->device->kind,
@@ -51,7 +51,7 @@ dunlin_status dn_pjrt_plan(const dn_executor_setup *setup, dn_footprint *footpri
                            dunlin_error *error)
 {
     dn_executor_setup sized = *setup;
-    sized.pages = 1;
+    sized.pages = sized.slots = 1;
     dn_pjrt_state *self;
     dunlin_status status = create(&sized, &self, footprint, error);
     dn_pjrt_close((dn_executor *)self);
@@ -79,6 +79,8 @@ static dunlin_status add_model(dn_pjrt_state *self, dn_which_model which, dunlin
         return DUNLIN_OK;
     if (which == DN_TARGET && setup->mesh.stages > 1)
         DN_TRY(add_passes(self, which, DN_RESUME_PASS, &self->tokens, self->resume, error));
+    if (setup->models[which].model->features.block_size)
+        DN_TRY(add_passes(self, which, DN_CONTEXT_PASS, &self->tokens, self->context, error));
     DN_TRY(add_passes(self, which, DN_HEAD_PASS, &self->rows, own->head, error));
     const int32_t *token_V = setup->models[which].model->token_V;
     size_t columns = dn_graph_logit_count(self->graph, which);
@@ -171,6 +173,7 @@ void dn_pjrt_close(dn_executor *executor)
     dn_arrays_close(&self->arrays);
     for (size_t i = 0; i < DN_MAX_BUCKETS; i++) {
         dn_built_pass_free(&self->resume[i]);
+        dn_built_pass_free(&self->context[i]);
         for (size_t which = 0; which < DN_MODELS; which++) {
             dn_built_pass_free(&self->models[which].forward[i]);
             dn_built_pass_free(&self->models[which].head[i]);

@@ -74,7 +74,11 @@ static dunlin_status launch(dn_executor *executor, dn_which_model model, const d
                             const dn_stream *entering, dn_ticket *ticket, dunlin_error *error)
 {
     dn_pjrt_state *self = (dn_pjrt_state *)executor;
-    return start_step(self, model, self->models[model].forward, steps, entering, ticket, error);
+    const dn_built_pass *passes = self->models[model].forward;
+    for (size_t replica = 0; replica < self->setup.mesh.replicas; replica++)
+        if (steps[replica].token_count && steps[replica].context_only)
+            passes = self->context;
+    return start_step(self, model, passes, steps, entering, ticket, error);
 }
 
 static dunlin_status resume(dn_executor *executor, const dn_step *steps, const dn_stream *returned,

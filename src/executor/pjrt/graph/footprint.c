@@ -1,49 +1,83 @@
 /* The memory that a graph takes on a device. */
-#include "executor/pjrt/graph/layout.h"
+#include "executor/pjrt/graph/step_array.h"
 
-static size_t slot_bytes(const dn_graph_model *own, const dn_cache_place *place)
+static size_t token_bytes(const dn_graph_model *own, const size_t widths[DN_CACHE_PARTS])
 {
-    dn_float_type type = own->holders.setup.kv_type;
-    return !place ? 0
-                  : place->width * dn_float_bytes(type) +
-                        (type == DN_I8 ? 2 * place->heads * sizeof(float) : 0);
+    size_t bytes = 0;
+    for (dn_cache_part part = 0; part < DN_CACHE_PARTS; part++)
+        bytes += widths[part] * dn_hlo_type_bytes(dn_cache_type(own, part));
+    return bytes;
+}
+
+static size_t slot_floats(const dn_layer_slots *slots)
+{
+    if (!slots->key_heads)
+        return 0;
+    dn_hlo_shape state = slots->states.shape, inputs = slots->inputs.shape;
+    state.sizes[0] = inputs.sizes[0] = 1;
+    return dn_size_sum(dn_hlo_elements(state), dn_hlo_elements(inputs));
+}
+
+/* The choices, and the most that a turn takes to match its queries with keys and sort them. */
+static size_t indexer_floats(const dn_pjrt_graph *graph, const dn_indexer *indexer,
+                             const dn_step_map *map)
+{
+    size_t chosen = dn_chosen_keys(graph, indexer), most = 0;
+    for (dn_tiling_kind kind = DN_SINGLE_TILES; chosen && kind <= DN_WIDE_TILES; kind++) {
+        const dn_tiling *tiling = &map->tilings[kind];
+        size_t keys = dn_index_segment(graph, indexer, kind == DN_SINGLE_TILES);
+        size_t per_query = 2 * indexer->heads * keys + 6 * (chosen + keys);
+        most = dn_max(most,
+                      tiling->lanes * (tiling->tokens * per_query + 2 * keys * indexer->head_dim));
+    }
+    return 3 * map->rows * chosen + most;
+}
+
+/* What a layer's loops over tiles or runs hold. */
+static size_t loop_floats(const dn_pjrt_graph *graph, const dn_graph_model *own, size_t layer,
+                          const dn_step_map *map)
+{
+    const dn_model_block *block = dn_cached_block(&own->holders.shards->layers[layer]);
+    if (!block)
+        return dn_size_product(slot_floats(&own->slots[layer]),
+                               4 * map->tilings[DN_JOINT_RUNS].lanes +
+                                   map->tilings[DN_LONE_RUNS].tokens);
+    bool latent = block->kind == DN_LATENT_BLOCK;
+    size_t heads = latent ? block->latent.heads : block->attention.heads;
+    size_t queries = map->tilings[DN_WIDE_TILES].lanes * map->tilings[DN_WIDE_TILES].tokens;
+    size_t cached = map->tilings[DN_SINGLE_TILES].lanes * own->pages[layer].widths[DN_CACHE_VALUES];
+    return 3 * graph->tuning.segment * (queries * heads + cached) +
+           (latent ? indexer_floats(graph, &block->latent.indexer, map) : 0);
 }
 
 /* A generous guess at what XLA takes for the largest bucket. */
-static size_t work_floats(const dn_pjrt_graph *graph, const dn_graph_model *own)
+static size_t work_floats(const dn_pjrt_graph *graph, dn_which_model which)
 {
+    const dn_graph_model *own = &graph->models[which];
     const dn_model *model = own->model;
-    const dn_graph_tuning *tuning = &graph->tuning;
     const dn_mesh *mesh = &graph->setup.mesh;
-    size_t widest = 0, heads = 0, cached = 0;
+    dn_step_map map = dn_step_map_for(graph, which, graph->setup.limits.tokens);
+    size_t widest = 0, loops = 0;
     for (size_t id = 0; id < model->weight_count; id++) {
         const dn_stack *stack = &own->stacks[id];
-        if (model->weights[id].role == DN_WEIGHT_LATENT_UP)
+        if (stack->role == DN_WEIGHT_LATENT_UP)
             widest = dn_max(widest, stack->members * (stack->rows + stack->columns));
-        else if (id != model->head && id != model->embedding)
+        else if (stack->role != DN_WEIGHT_HEAD && stack->role != DN_WEIGHT_EMBEDDING &&
+                 !dn_is_vector(&model->weights[id]))
             widest = dn_max(widest, stack->rows);
     }
-    for (size_t i = own->layers.first; i < own->layers.first + own->layers.count; i++) {
-        const dn_model_block *block = dn_cached_block(&own->holders.shards->layers[i]);
-        if (!block)
-            continue;
-        heads = dn_max(heads, block->kind == DN_LATENT_BLOCK ? block->latent.heads
-                                                             : block->attention.heads);
-        cached = dn_max(cached, own->pages[i].place->width);
-    }
-    size_t rows = dn_graph_rows(graph, graph->setup.limits.tokens);
-    size_t queries = dn_min(rows, tuning->wide_lanes * tuning->wide_queries);
+    for (size_t i = own->layers.first; i < own->layers.first + own->layers.count; i++)
+        loops = dn_max(loops, loop_floats(graph, own, i, &map));
     size_t per_row = 4 * widest + model->width * (8 + DN_MAX_TAPS * (graph->reader != NULL) +
                                                   3 * mesh->replicas + mesh->slices);
-    return dn_size_sum(
-        dn_size_product(rows, per_row),
-        tuning->segment * (3 * queries * heads + 3 * dn_min(rows, tuning->single_lanes) * cached) +
-            2 * tuning->expanded_values);
+    return dn_size_sum(dn_size_product(map.rows, per_row),
+                       dn_size_sum(loops, 2 * graph->tuning.expanded_values));
 }
 
 void dn_graph_footprint(const dn_pjrt_graph *graph, dn_footprint *footprint)
 {
     size_t per_token = 0, floats = dn_hlo_elements(dn_lasting_shape(graph, DN_ARRAY_FAR_PAGES));
+    size_t per_slot = 0;
     footprint->feed = "f32";
     memset(footprint->part_bytes, 0, sizeof footprint->part_bytes);
     for (dn_which_model which = 0; which < DN_MODELS; which++) {
@@ -62,14 +96,18 @@ void dn_graph_footprint(const dn_pjrt_graph *graph, dn_footprint *footprint)
             if (stack->operand != DN_HLO_F32)
                 footprint->feed = stack->operand == DN_HLO_F16 ? "f16" : "bf16";
         }
-        for (size_t i = own->layers.first; i < own->layers.first + own->layers.count; i++)
-            footprint->token_bytes[which] += slot_bytes(own, own->pages[i].place);
+        for (size_t i = own->layers.first; i < own->layers.first + own->layers.count; i++) {
+            if (!own->pages[i].is_borrowed)
+                footprint->token_bytes[which] += token_bytes(own, own->pages[i].widths);
+            per_slot = dn_size_sum(per_slot, slot_floats(&own->slots[i]));
+        }
         for (size_t i = 0; i < own->place_count; i++)
-            per_token += slot_bytes(own, &own->places[i]);
+            per_token += token_bytes(own, own->places[i].widths);
         if (which == DN_DRAFT && graph->reader)
             per_token += own->model->width * sizeof(float);
-        floats = dn_size_sum(floats, work_floats(graph, own));
+        floats = dn_size_sum(floats, work_floats(graph, which));
     }
     footprint->page_bytes = per_token * DN_PAGE_TOKENS;
+    footprint->slot_bytes = dn_size_product(per_slot, sizeof(float));
     footprint->work_bytes = dn_size_product(floats, sizeof(float));
 }

@@ -37,10 +37,13 @@ bool dn_graph_has(const dn_pjrt_graph *graph, dn_which_model model);
 size_t dn_graph_logit_count(const dn_pjrt_graph *graph, dn_which_model model);
 /* The rows of a bucket of `tokens`, which may be a few more. */
 size_t dn_graph_rows(const dn_pjrt_graph *graph, size_t tokens);
+/* The smallest bucket worth having. */
+size_t dn_graph_least_rows(const dn_pjrt_graph *graph);
 
 typedef enum {
     DN_FORWARD_PASS, /* a step of up to `size` tokens in each replica */
     DN_RESUME_PASS,  /* the same from what left the last of several stages; only on the first */
+    DN_CONTEXT_PASS, /* a block draft's step that is `context_only` */
     DN_HEAD_PASS     /* logits of `size` wanted rows of the last of those; only on the first */
 } dn_pass_kind;
 
@@ -65,7 +68,7 @@ void dn_pass_free(dn_pass *pass);
 
 /* Puts the weights, one matrix at a time, and all else that outlasts a step. */
 dunlin_status dn_graph_load(dn_pjrt_graph *graph, dn_uploader uploader, dunlin_error *error);
-/* Puts what a forward or resume pass of `size` reads. `steps` has one for each replica, and so has
+/* Puts what any but a head pass of `size` reads. `steps` has one for each replica, and so has
  * `streams`, which is NULL for a forward pass of the first stage. */
 dunlin_status dn_graph_put_steps(dn_pjrt_graph *graph, dn_which_model model, size_t size,
                                  const dn_step *steps, const dn_stream *streams,

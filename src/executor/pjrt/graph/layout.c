@@ -6,6 +6,18 @@ size_t dn_graph_rows(const dn_pjrt_graph *graph, size_t tokens)
     return mesh->splits_tokens ? dn_round_up(tokens, mesh->slices) : tokens;
 }
 
+size_t dn_graph_least_rows(const dn_pjrt_graph *graph)
+{
+    return graph->tuning.least_rows;
+}
+
+size_t dn_index_segment(const dn_pjrt_graph *graph, const dn_indexer *indexer, bool single)
+{
+    /* Each is sorted together with the keys chosen so far, so a smaller one would save little. */
+    size_t keys = indexer->chosen * (single ? graph->tuning.single_index_segments : 1);
+    return dn_round_up(dn_min(keys, graph->setup.limits.length), graph->tuning.segment);
+}
+
 size_t dn_most_step_pages(const dn_pjrt_graph *graph, dn_which_model model, size_t tokens)
 {
     dn_step_limits limits = graph->setup.limits;
@@ -53,15 +65,18 @@ dn_hlo_shape dn_lasting_shape(const dn_pjrt_graph *graph, dn_array array)
     return DN_SCALAR(DN_HLO_F32);
 }
 
-dn_hlo_shape dn_cache_rows_shape(const dn_pjrt_graph *graph, const dn_graph_model *own,
-                                 const dn_cache_place *place)
+dn_hlo_type dn_cache_type(const dn_graph_model *own, dn_cache_part part)
 {
-    static const dn_hlo_type TYPES[DN_VALUE_TYPES] = {
-        [DN_F32] = DN_HLO_F32, [DN_BF16] = DN_HLO_U16, [DN_FP8] = DN_HLO_U8, [DN_I8] = DN_HLO_I8};
-    return DN_SHAPE(TYPES[own->holders.setup.kv_type], dn_cache_slots(graph), place->width);
+    dn_float_type type = own->holders.setup.kv_type;
+    if (type == DN_F32 || part == DN_CACHE_SCALES)
+        return DN_HLO_F32;
+    if (type == DN_BF16 || part == DN_CACHE_INDEX_KEYS)
+        return DN_HLO_U16;
+    return type == DN_FP8 ? DN_HLO_U8 : DN_HLO_I8;
 }
 
-dn_hlo_shape dn_cache_scales_shape(const dn_pjrt_graph *graph, const dn_cache_place *place)
+dn_hlo_shape dn_cache_shape(const dn_pjrt_graph *graph, const dn_graph_model *own,
+                            const dn_cache_place *place, dn_cache_part part)
 {
-    return DN_SHAPE(DN_HLO_F32, dn_cache_slots(graph), 2 * place->heads);
+    return DN_SHAPE(dn_cache_type(own, part), dn_cache_slots(graph), place->widths[part]);
 }

@@ -15,6 +15,9 @@ enum {
     DN_ARRAY_WINDOW,
     /* Between the calls of a pass. */
     DN_ARRAY_STREAM,
+    DN_ARRAY_CHOICE,       /* the last indexer's keys for each row */
+    DN_ARRAY_FIRST_STREAM, /* for token inputs: the stream as it entered the first layer */
+    DN_ARRAY_TOKENS,       /* and the tokens of its rows */
     DN_ARRAY_TAP,
     DN_ARRAY_TURNS = DN_ARRAY_TAP + DN_MAX_TAPS, /* each row's cosines and sines, for each RoPE */
     /* Between passes. */
@@ -23,20 +26,48 @@ enum {
     DN_FIXED_ARRAYS
 };
 
-/* One place of all pages. A row is a token's keys and then its values, as integers of their width:
- * the CPU plug-in would widen a whole array of narrow floats to write one row. */
+/* What the cache holds of a token. Narrow floats are integers of their width: the CPU plug-in would
+ * widen a whole array of them to write one row. */
+typedef enum {
+    DN_CACHE_VALUES, /* its keys and then its values */
+    DN_CACHE_SCALES, /* of int8: [2][heads] */
+    DN_CACHE_INDEX_KEYS,
+    DN_CACHE_PARTS
+} dn_cache_part;
+
+/* One place of all pages: for each part that has a width, an array of [slots][width]. */
 typedef struct {
-    size_t width, heads; /* the most of the layers that share it */
-    dn_array rows;       /* [slots][width] */
-    dn_array scales;     /* of int8: [slots][2 * heads] */
+    size_t widths[DN_CACHE_PARTS];
+    dn_array first_array;
 } dn_cache_place;
 
+/* A layer that borrows a cache has a copy of its lender's. */
 typedef struct {
-    const dn_cache_place *place; /* NULL: the layer has no attention */
-    size_t table, heads;         /* KV heads */
-    dn_array table_number;       /* a scalar, so that the tables share a program */
-    dn_array fp8_scales;         /* [2][heads] */
+    const dn_cache_place *places; /* NULL: the layer has no attention */
+    size_t place_count, widths[DN_CACHE_PARTS];
+    size_t table, heads; /* KV heads */
+    bool is_borrowed;
+    dn_array table_number; /* a scalar, so that the tables share a program */
+    dn_array fp8_scales;   /* [2][heads] */
 } dn_layer_pages;
+
+/* The most columns that the layer has in one of its places. */
+static inline size_t dn_place_share(const dn_layer_pages *pages, dn_cache_part part)
+{
+    return dn_divide_up(pages->widths[part], pages->place_count);
+}
+
+typedef struct {
+    dn_array array;
+    dn_hlo_shape shape; /* F32, with a row for each slot */
+} dn_slot_pool;
+
+/* A delta net's part of all slots. */
+typedef struct {
+    size_t key_heads, value_heads; /* 0: the layer has none */
+    dn_slot_pool states;
+    dn_slot_pool inputs; /* of the tokens that the convolution still reads, then of the tail */
+} dn_layer_slots;
 
 typedef struct {
     const dn_model *model; /* whole. A device's sizes are those of the stacks. NULL: not here */
@@ -48,6 +79,8 @@ typedef struct {
     dn_cache_place *places;
     size_t place_count;
     dn_layer_pages *pages; /* for each layer */
+    dn_layer_slots *slots; /* likewise */
+    bool has_token_inputs;
 } dn_graph_model;
 
 /* Sizes that suit a kind of device. */
@@ -55,6 +88,11 @@ typedef struct {
     size_t segment;                  /* keys that attention takes at a time */
     size_t single_lanes;             /* tiles of one query that it takes at a time */
     size_t wide_queries, wide_lanes; /* the same for a prompt's tiles */
+    size_t run_lanes;                /* short spans that a delta net takes at a time */
+    size_t run_tokens;               /* of a lone span, in each round of its loop */
+    size_t single_index_segments;    /* that the indexer scores at a time for one query */
+    bool gathers_choices;            /* one query reads only its chosen keys, and masks no others */
+    size_t least_rows;               /* of a product, and so of a step or a window of logits */
     size_t expanded_values;          /* of a quantised matrix that exist as floats at a time */
 } dn_graph_tuning;
 
@@ -72,7 +110,7 @@ struct dn_pjrt_graph {
     int32_t *step;
     float *rows;
     uint32_t *far_pages;
-    struct dn_query_tile *tiles;
+    struct dn_lane *lanes;
 };
 
 static inline bool dn_is_first_stage(const dn_pjrt_graph *graph)
@@ -80,17 +118,30 @@ static inline bool dn_is_first_stage(const dn_pjrt_graph *graph)
     return graph->setup.mesh.stage == 0;
 }
 
+/* Whether the model leaves states for its own next step. */
+static inline bool dn_feeds_back(const dn_pjrt_graph *graph, dn_which_model model)
+{
+    return model == DN_DRAFT && graph->reader && !graph->reader->block_size;
+}
+
 static inline size_t dn_cache_slots(const dn_pjrt_graph *graph)
 {
     return graph->setup.pages * DN_PAGE_TOKENS;
 }
 
+static inline size_t dn_chosen_keys(const dn_pjrt_graph *graph, const dn_indexer *indexer)
+{
+    return dn_min(indexer->chosen, graph->setup.limits.length);
+}
+
+/* The keys that the indexer scores at a time, for tiles of a single query or of more. */
+size_t dn_index_segment(const dn_pjrt_graph *graph, const dn_indexer *indexer, bool single);
 /* The most entries of a step's page tables. */
 size_t dn_most_step_pages(const dn_pjrt_graph *graph, dn_which_model model, size_t tokens);
 /* With no axes if the graph lacks that array. */
 dn_hlo_shape dn_lasting_shape(const dn_pjrt_graph *graph, dn_array array);
-dn_hlo_shape dn_cache_rows_shape(const dn_pjrt_graph *graph, const dn_graph_model *own,
-                                 const dn_cache_place *place);
-dn_hlo_shape dn_cache_scales_shape(const dn_pjrt_graph *graph, const dn_cache_place *place);
+dn_hlo_shape dn_cache_shape(const dn_pjrt_graph *graph, const dn_graph_model *own,
+                            const dn_cache_place *place, dn_cache_part part);
+dn_hlo_type dn_cache_type(const dn_graph_model *own, dn_cache_part part);
 
 #endif

@@ -27,6 +27,26 @@ static dunlin_status load_fp8_scales(const dn_graph_model *own, size_t layer, dn
     return status;
 }
 
+static dunlin_status load_pools(const dn_pjrt_graph *graph, const dn_graph_model *own,
+                                dn_uploader uploader, dunlin_error *error)
+{
+    dn_range all = {0, graph->devices};
+    for (const dn_cache_place *at = own->places; at < own->places + own->place_count; at++)
+        for (dn_cache_part part = 0; part < DN_CACHE_PARTS; part++)
+            if (at->widths[part])
+                DN_TRY(uploader.put(uploader.context, all, at->first_array + part,
+                                    dn_cache_shape(graph, own, at, part), NULL, error));
+    for (const dn_layer_slots *at = own->slots; at < own->slots + own->model->layer_count; at++) {
+        if (!at->key_heads)
+            continue;
+        DN_TRY(
+            uploader.put(uploader.context, all, at->states.array, at->states.shape, NULL, error));
+        DN_TRY(
+            uploader.put(uploader.context, all, at->inputs.array, at->inputs.shape, NULL, error));
+    }
+    return DUNLIN_OK;
+}
+
 static dunlin_status load_model(const dn_pjrt_graph *graph, const dn_graph_model *own,
                                 dn_uploader uploader, dunlin_error *error)
 {
@@ -34,21 +54,14 @@ static dunlin_status load_model(const dn_pjrt_graph *graph, const dn_graph_model
     dn_float_type type = own->holders.setup.kv_type;
     /* A GPU's allocator grows by regions that no array can straddle. So the largest arrays come
      * first, and the weights fill what they leave of each region. */
-    for (const dn_cache_place *at = own->places; at < own->places + own->place_count; at++) {
-        if (at->width)
-            DN_TRY(uploader.put(uploader.context, all, at->rows,
-                                dn_cache_rows_shape(graph, own, at), NULL, error));
-        if (at->width && type == DN_I8)
-            DN_TRY(uploader.put(uploader.context, all, at->scales, dn_cache_scales_shape(graph, at),
-                                NULL, error));
-    }
+    DN_TRY(load_pools(graph, own, uploader, error));
     for (size_t id = 0; id < own->model->weight_count; id++)
         if (own->stacks[id].members)
             DN_TRY(
                 dn_stack_load(&own->stacks[id], &own->holders, graph->setup.pool, uploader, error));
     for (size_t i = own->layers.first; i < own->layers.first + own->layers.count; i++) {
         const dn_layer_pages *pages = &own->pages[i];
-        if (!pages->place)
+        if (!pages->places || pages->is_borrowed)
             continue;
         DN_TRY(uploader.put(uploader.context, all, pages->table_number, DN_SCALAR(DN_HLO_I32),
                             &(int32_t){(int32_t)pages->table}, error));

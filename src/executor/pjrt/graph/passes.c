@@ -1,6 +1,6 @@
 /* A forward pass is a call that starts the residual stream, one for each layer, and one that ends
  * it. A layer's text names no weight, so all layers of one kind are compiled once. */
-#include "executor/pjrt/graph/blocks.h"
+#include "executor/pjrt/graph/blocks/blocks.h"
 
 #include <stdlib.h>
 
@@ -56,40 +56,62 @@ static dn_hlo_value join(dn_trace *trace, const dn_join_block *block, dn_hlo_val
     return pair;
 }
 
+/* `output` is summed over the slices, and may be held for the layer's next. */
+static dn_hlo_value add_to_stream(dn_trace *trace, const dn_branch *branch, dn_hlo_value stream,
+                                  dn_hlo_value output, dn_hlo_value *held)
+{
+    output = dn_emit_norm(trace, branch->norm, output);
+    if (branch->is_held) {
+        *held = output;
+        return stream;
+    }
+    if (branch->sum_norm.weight)
+        output = dn_emit_norm(trace, branch->sum_norm, dn_hlo_add(output, *held));
+    if (branch->scale != 0)
+        output = dn_hlo_with("multiply", output, branch->scale);
+    return dn_hlo_add(stream, output);
+}
+
 static void run_layer(dn_trace *trace, size_t layer)
 {
     const dn_layer *blocks = &trace->own->model->layers[layer];
-    dn_hlo_value stream = read_stream(trace, layer), input = stream;
+    dn_hlo_value stream = read_stream(trace, layer), input = stream, held = {0};
     for (size_t index = 0; index < blocks->block_count; index++) {
         const dn_model_block *block = &blocks->blocks[index];
         dn_hlo_value output = {0};
         switch (block->kind) {
         case DN_NORM_BLOCK:
             input = dn_emit_whole(trace, dn_emit_norm(trace, block->norm, stream));
-            break;
+            continue;
         case DN_JOIN_BLOCK:
             input = join(trace, &block->join, &stream);
-            break;
+            continue;
+        case DN_SCALE_BLOCK:
+            stream = dn_hlo_multiply(stream, dn_emit_vector(trace, block->scale));
+            continue;
         case DN_ATTENTION_BLOCK:
             output = dn_emit_attention(trace, &block->attention, layer, input);
             break;
         case DN_LATENT_BLOCK:
             output = dn_emit_latent_attention(trace, &block->latent, layer, input);
             break;
+        case DN_DELTA_BLOCK:
+            output = dn_emit_delta(trace, &block->delta, layer, input);
+            break;
         case DN_MLP_BLOCK:
             output =
                 dn_emit_mlp(trace, &block->mlp.weights, block->mlp.activation, DN_NO_MEMBER, input);
             break;
-        case DN_DELTA_BLOCK:
-        case DN_TOKEN_INPUT_BLOCK:
-        case DN_SCALE_BLOCK:
-            break; /* UNBUILT */
         case DN_EXPERTS_BLOCK:
-            output = dn_emit_experts(trace, layer, index, input);
+            output = dn_emit_experts(trace, layer, index, stream, input);
+            break;
+        case DN_TOKEN_INPUT_BLOCK:
+            output = dn_emit_token_input(trace, &block->token_input, stream);
             break;
         }
-        if (output.hlo)
-            stream = dn_emit_add_to_stream(trace, stream, output);
+        if (block->kind != DN_TOKEN_INPUT_BLOCK)
+            output = dn_emit_stream_sum(trace, output);
+        stream = add_to_stream(trace, &block->branch, stream, output, &held);
     }
     dn_trace_write(trace, stream_array(trace, layer + 1), stream);
     dn_trace_end_call(trace);
@@ -141,6 +163,20 @@ static void forward(dn_trace *trace)
     end_stream(trace);
 }
 
+/* Each layer of a block draft reads the same context, which stands in for the stream. */
+static void cache_context(dn_trace *trace)
+{
+    const dn_model *model = trace->own->model;
+    dn_trace_write(trace, DN_ARRAY_STREAM,
+                   dn_emit_norm(trace, model->features.context_norm, dn_emit_states_read(trace)));
+    dn_emit_turns(trace);
+    dn_trace_end_call(trace);
+    for (size_t layer = 0; layer < model->layer_count; layer++) {
+        dn_emit_context(trace, layer, read_stream(trace, layer));
+        dn_trace_end_call(trace);
+    }
+}
+
 static void resume(dn_trace *trace)
 {
     dn_hlo_value wanted_TD = read_entering(trace, DN_ARRAY_ENTERING_RESIDUAL), taps = {0};
@@ -162,6 +198,9 @@ dunlin_status dn_graph_pass(const dn_pjrt_graph *graph, dn_which_model model, dn
         break;
     case DN_RESUME_PASS:
         resume(&trace);
+        break;
+    case DN_CONTEXT_PASS:
+        cache_context(&trace);
         break;
     case DN_HEAD_PASS:
         dn_trace_write(&trace, DN_ARRAY_LOGITS, dn_emit_logits(&trace, size));

@@ -1,149 +1,89 @@
-/* Gives each weight and cache its arrays. */
+/* Makes a graph: shards its models, and gives their caches and slots arrays. */
+#include "executor/pjrt/graph/plan.h"
+
 #include "executor/common/sharding.h"
-#include "executor/pjrt/graph/layout.h"
 
 #include <stdlib.h>
 
 /* A loop's turn is cheap on a CPU, whose cache is small. An accelerator wants few, large ones. */
-static const dn_graph_tuning CPU_TUNING = {128, 1, 64, 1, 1 << 20};
-static const dn_graph_tuning ACCELERATOR_TUNING = {512, 32, 128, 4, 8 << 20};
+static const dn_graph_tuning CPU_TUNING = {
+    .segment = 128,
+    .single_lanes = 1,
+    .wide_queries = 64,
+    .wide_lanes = 1,
+    .run_lanes = 1,
+    .run_tokens = 1,
+    .single_index_segments = 1,
+    .least_rows = 2, /* it sums one row in another order than each of several */
+    .expanded_values = 1 << 20,
+};
+static const dn_graph_tuning ACCELERATOR_TUNING = {
+    .segment = 512,
+    .single_lanes = 32,
+    .wide_queries = 128,
+    .wide_lanes = 4,
+    .run_lanes = 16,
+    .run_tokens = 8,
+    .single_index_segments = 4,
+    .gathers_choices = true,
+    .least_rows = 1,
+    .expanded_values = 8 << 20,
+};
 
-typedef struct {
-    dn_pjrt_graph *graph;
-    dn_graph_model *own;
-    dunlin_status status; /* the first failure, after which nothing more is planned */
-    dunlin_error *error;
-} planner;
-
-static dn_array new_arrays(dn_pjrt_graph *graph, size_t count)
+/* A device's share of a matrix, also if it was merged with others. */
+static size_t rows_of(const dn_graph_model *own, dn_linear linear)
 {
-    graph->array_count += count;
-    return (dn_array)(graph->array_count - count);
+    return own->stacks[linear.matrix].piece_rows[0];
 }
 
-static void plan_stack(planner *plan, const dn_weight_id *first, size_t count, size_t stride)
+static dn_layer_pages size_layer_pages(const dn_graph_model *own, const dn_model_block *block)
 {
-    dn_stack *stack = &plan->own->stacks[*first];
-    if (!*first || stack->list.count || plan->status != DUNLIN_OK)
-        return;
-    plan->status = dn_stack_plan(stack, &plan->own->holders,
-                                 (dn_weight_list){{first}, 1, count, stride}, plan->error);
-    stack->first_array = new_arrays(plan->graph, DN_STACK_ARRAYS);
-}
-
-static void plan_weight(planner *plan, const dn_weight_id *id)
-{
-    plan_stack(plan, id, 1, 0);
-}
-
-static void plan_linear(planner *plan, const dn_linear *linear)
-{
-    plan_weight(plan, &linear->matrix);
-    plan_weight(plan, &linear->bias);
-}
-
-static void plan_mlps(planner *plan, const dn_mlp *first, size_t count)
-{
-    const dn_linear *linears[] = {&first->gate, &first->up, &first->down};
-    for (size_t i = 0; i < DN_COUNT(linears); i++) {
-        plan_stack(plan, &linears[i]->matrix, count, sizeof *first);
-        plan_stack(plan, &linears[i]->bias, count, sizeof *first);
-    }
-    dn_stack *stacks = plan->own->stacks;
-    dn_stacks_merge((dn_stack *[]){&stacks[first->gate.matrix], &stacks[first->up.matrix]}, 2);
-}
-
-static void plan_projections(planner *plan, const dn_attention_block *block)
-{
-    const dn_linear *linears[] = {&block->query, &block->key, &block->value};
-    dn_stack *stacks[DN_COUNT(linears)];
-    for (size_t i = 0; i < DN_COUNT(linears); i++) {
-        plan_linear(plan, linears[i]);
-        stacks[i] = &plan->own->stacks[linears[i]->matrix];
-    }
-    dn_stacks_merge(stacks, DN_COUNT(stacks));
-}
-
-static void plan_block(planner *plan, const dn_model_block *block)
-{
-    switch (block->kind) {
-    case DN_NORM_BLOCK:
-        plan_weight(plan, &block->norm.weight);
-        break;
-    case DN_JOIN_BLOCK:
-        plan_weight(plan, &block->join.embedding_norm.weight);
-        plan_weight(plan, &block->join.state_norm.weight);
-        plan_linear(plan, &block->join.projection);
-        break;
-    case DN_ATTENTION_BLOCK:
-        plan_projections(plan, &block->attention);
-        plan_linear(plan, &block->attention.output);
-        plan_weight(plan, &block->attention.query_norm.weight);
-        plan_weight(plan, &block->attention.key_norm.weight);
-        plan_weight(plan, &block->attention.sinks_N);
-        break;
-    case DN_LATENT_BLOCK:
-        plan_linear(plan, &block->latent.query_down);
-        plan_linear(plan, &block->latent.query);
-        plan_linear(plan, &block->latent.latent);
-        plan_linear(plan, &block->latent.output);
-        plan_weight(plan, &block->latent.query_norm.weight);
-        plan_weight(plan, &block->latent.latent_norm.weight);
-        plan_stack(plan, block->latent.key_up_N, block->latent.heads, sizeof(dn_weight_id));
-        plan_stack(plan, block->latent.value_up_N, block->latent.heads, sizeof(dn_weight_id));
-        break;
-    case DN_MLP_BLOCK:
-        plan_mlps(plan, &block->mlp.weights, 1);
-        break;
-    case DN_DELTA_BLOCK:
-    case DN_TOKEN_INPUT_BLOCK:
-    case DN_SCALE_BLOCK:
-        break; /* UNBUILT */
-    case DN_EXPERTS_BLOCK:
-        plan_linear(plan, &block->experts.router);
-        plan_weight(plan, &block->experts.correction_E);
-        plan_mlps(plan, block->experts.experts_E, block->experts.routing.experts);
-        plan_mlps(plan, &block->experts.shared, 1);
-        break;
-    }
-}
-
-static dunlin_status plan_weights(dn_pjrt_graph *graph, dn_graph_model *own, dunlin_error *error)
-{
-    const dn_model *model = own->model;
-    const dn_features *features = &model->features;
-    planner plan = {graph, own, DUNLIN_OK, error};
-    plan_weight(&plan, &model->embedding);
-    for (size_t i = own->layers.first; i < own->layers.first + own->layers.count; i++)
-        for (size_t b = 0; b < model->layers[i].block_count; b++)
-            plan_block(&plan, &model->layers[i].blocks[b]);
-    plan_weight(&plan, &model->final_norm.weight);
-    plan_weight(&plan, &model->head);
-    plan_weight(&plan, &features->all_taps_norm.weight);
-    for (size_t tap = 0; tap < features->tap_count; tap++)
-        plan_weight(&plan, &features->tap_norms[tap].weight);
-    plan_linear(&plan, &features->mix);
-    return plan.status;
-}
-
-static void plan_layer_pages(dn_pjrt_graph *graph, dn_graph_model *own, size_t layer,
-                             dn_page_place at)
-{
-    const dn_model_block *block = dn_cached_block(&own->model->layers[layer]);
-    if (!block)
-        return;
-    size_t heads = 1, width;
+    dn_layer_pages pages = {.heads = 1};
     if (block->kind == DN_LATENT_BLOCK) {
-        width = own->stacks[block->latent.latent.matrix].rows;
+        pages.widths[DN_CACHE_VALUES] = rows_of(own, block->latent.latent);
+        pages.widths[DN_CACHE_INDEX_KEYS] = rows_of(own, block->latent.indexer.key);
     } else {
-        width = 2 * own->stacks[block->attention.key.matrix].rows;
-        heads = width / 2 / block->attention.head_dim;
+        pages.heads = rows_of(own, block->attention.value) / block->attention.head_dim;
+        pages.widths[DN_CACHE_VALUES] = 2 * pages.heads * block->attention.head_dim;
     }
-    dn_cache_place *place = &own->places[at.place];
-    place->width = dn_max(place->width, width);
-    place->heads = dn_max(place->heads, heads);
-    dn_array first = new_arrays(graph, 2);
-    own->pages[layer] = (dn_layer_pages){place, at.table, heads, first, first + 1};
+    pages.widths[DN_CACHE_SCALES] = own->holders.setup.kv_type == DN_I8 ? 2 * pages.heads : 0;
+    return pages;
+}
+
+/* With one table no place is shared, so each layer gets one of just its own widths. With more, all
+ * places are alike, so that layers of one kind share a program wherever they lie. */
+static void place_layers(dn_pjrt_graph *graph, dn_graph_model *own, const dn_page_place *at)
+{
+    bool shares = own->tables.count > 1;
+    dn_cache_place widest = {0};
+    for (size_t i = own->layers.first; i < own->layers.first + own->layers.count; i++) {
+        const dn_model_block *block = dn_cached_block(&own->model->layers[i]);
+        dn_layer_pages *pages = &own->pages[i];
+        if (!block)
+            continue;
+        if (block->kind == DN_ATTENTION_BLOCK && block->attention.borrows_cache) {
+            *pages = own->pages[block->attention.cache_layer];
+            pages->is_borrowed = true;
+            continue;
+        }
+        size_t first = shares ? at[i].place : own->place_count;
+        *pages = size_layer_pages(own, block);
+        pages->places = &own->places[first];
+        pages->place_count = shares ? at[i].count : 1;
+        pages->table = at[i].table;
+        pages->table_number = dn_new_arrays(graph, 1);
+        pages->fp8_scales = dn_new_arrays(graph, 1);
+        own->place_count = dn_max(own->place_count, first + pages->place_count);
+        for (dn_cache_part part = 0; part < DN_CACHE_PARTS; part++) {
+            own->places[first].widths[part] = dn_place_share(pages, part);
+            widest.widths[part] = dn_max(widest.widths[part], dn_place_share(pages, part));
+        }
+    }
+    for (dn_cache_place *place = own->places; place < own->places + own->place_count; place++) {
+        if (shares)
+            *place = widest;
+        place->first_array = dn_new_arrays(graph, DN_CACHE_PARTS);
+    }
 }
 
 static dunlin_status plan_pages(dn_pjrt_graph *graph, dn_graph_model *own, dunlin_error *error)
@@ -151,19 +91,37 @@ static dunlin_status plan_pages(dn_pjrt_graph *graph, dn_graph_model *own, dunli
     size_t layers = own->model->layer_count;
     dn_page_place *at = calloc(layers + 1, sizeof *at);
     own->pages = calloc(layers + 1, sizeof *own->pages);
-    own->places = calloc(layers + 1, sizeof *own->places);
+    own->places =
+        calloc(dn_place_layers(own->holders.shards, own->tables, at) + 1, sizeof *own->places);
     bool allocated = at && own->pages && own->places;
-    if (allocated) {
-        own->place_count = dn_place_layers(own->holders.shards, own->tables, at);
-        for (dn_cache_place *place = own->places; place < own->places + own->place_count; place++) {
-            place->rows = new_arrays(graph, 1);
-            place->scales = new_arrays(graph, 1);
-        }
-        for (size_t i = own->layers.first; i < own->layers.first + own->layers.count; i++)
-            plan_layer_pages(graph, own, i, at[i]);
-    }
+    if (allocated)
+        place_layers(graph, own, at);
     free(at);
     return allocated ? DUNLIN_OK : dn_fail_memory(error);
+}
+
+static dunlin_status plan_slots(dn_pjrt_graph *graph, dn_graph_model *own, dunlin_error *error)
+{
+    own->slots = calloc(own->model->layer_count + 1, sizeof *own->slots);
+    if (!own->slots)
+        return dn_fail_memory(error);
+    size_t slots = dn_max(graph->setup.slots, 1);
+    for (size_t i = own->layers.first; i < own->layers.first + own->layers.count; i++) {
+        const dn_delta_block *block = dn_recurrent_block(&own->model->layers[i]);
+        if (!block)
+            continue;
+        size_t H = block->key_dim, K = rows_of(own, block->key) / H;
+        size_t V = block->value_dim, N = rows_of(own, block->value) / V;
+        size_t kept = dn_max(block->taps - 1 + graph->setup.limits.tail, 1);
+        dn_array first = dn_new_arrays(graph, 2);
+        own->slots[i] = (dn_layer_slots){
+            K,
+            N,
+            {first, DN_SHAPE(DN_HLO_F32, slots, K, N / K, H, V)},
+            {first + 1, DN_SHAPE(DN_HLO_F32, slots, kept, 2 * K * H + N * V + 2 * N)},
+        };
+    }
+    return DUNLIN_OK;
 }
 
 static dunlin_status shard_target(dn_pjrt_graph *graph, dn_graph_model *own, dunlin_error *error)
@@ -194,10 +152,8 @@ static dunlin_status plan_model(dn_pjrt_graph *graph, dn_which_model which, dunl
         DN_TRY(shard_target(graph, own, error));
     own->layers = own->holders.shards->own_layers;
     own->tables = dn_page_tables_for(model, which == DN_DRAFT);
-    own->stacks = calloc(model->weight_count, sizeof *own->stacks);
-    if (!own->stacks)
-        return dn_fail_memory(error);
-    DN_TRY(plan_weights(graph, own, error));
+    DN_TRY(dn_plan_stacks(graph, own, error));
+    DN_TRY(plan_slots(graph, own, error));
     return plan_pages(graph, own, error);
 }
 
@@ -216,6 +172,9 @@ dunlin_status dn_graph_create(const dn_executor_setup *setup, bool is_cpu, dn_pj
         .reader = draft && draft->features.tap_count ? &draft->features : NULL,
         .array_count = DN_FIXED_ARRAYS,
     };
+    /* In float32 XLA's CPU varies the order of its sums anyway, and is quicker with one row. */
+    if (setup->models[DN_TARGET].dtype == DN_DTYPE_FLOAT32)
+        made->tuning.least_rows = 1;
     DN_TRY(plan_model(made, DN_TARGET, error));
     if (dn_most_step_pages(made, DN_TARGET, setup->limits.tokens) > INT32_MAX / 2)
         return dn_fail_field(error, "max_num_seqs",
@@ -236,6 +195,7 @@ void dn_graph_destroy(dn_pjrt_graph *graph)
         free(own->stacks);
         free(own->places);
         free(own->pages);
+        free(own->slots);
     }
     dn_arena_free(&graph->arena);
     free(graph);

@@ -1,29 +1,20 @@
 #include "executor/pjrt/graph/step_array.h"
 
 #include <assert.h>
-#include <stdlib.h>
 
-/* A span of fewer tokens, such as one with a draft's guesses, is a tile for each. */
-enum { LEAST_WIDE_SPAN = 9 };
 /* The step's array has room for this many pages of each span, or for one of the longest. */
 enum { USUAL_PAGES = 128 };
 
 dn_step_map dn_step_map_for(const dn_pjrt_graph *graph, dn_which_model model, size_t tokens)
 {
-    const dn_graph_tuning *tuning = &graph->tuning;
     dn_step_limits limits = graph->setup.limits;
     dn_step_map map = {.rows = dn_graph_rows(graph, tokens)};
     size_t offset = DN_ROW_FIELDS * map.rows;
 
-    size_t queries = dn_min(tokens, tuning->wide_queries);
-    size_t wide_spans = dn_min(tokens / LEAST_WIDE_SPAN, limits.spans);
-    map.tilings[DN_SINGLE_TILES] = (dn_tiling){1, dn_min(tokens, tuning->single_lanes), tokens};
-    map.tilings[DN_WIDE_TILES] = (dn_tiling){queries, dn_min(tokens / queries, tuning->wide_lanes),
-                                             wide_spans ? wide_spans + tokens / queries : 0};
+    dn_plan_tilings(graph, model, tokens, map.tilings);
     for (dn_tiling *tiling = map.tilings; tiling < map.tilings + DN_TILINGS; tiling++) {
-        tiling->capacity = dn_round_up(tiling->capacity, tiling->lanes);
         tiling->offset = offset;
-        offset += 1 + 2 * tiling->capacity;
+        offset += 1 + tiling->fields * tiling->capacity;
     }
 
     size_t most = dn_most_step_pages(graph, model, tokens);
@@ -39,14 +30,16 @@ void dn_lay_out_steps(dn_pjrt_graph *graph, dn_arena *arena)
 {
     size_t tokens = graph->setup.limits.tokens, rows = dn_graph_rows(graph, tokens);
     const dn_graph_tuning *tuning = &graph->tuning;
+    size_t length = 0;
+    for (dn_which_model which = 0; which < DN_MODELS && dn_graph_has(graph, which); which++)
+        length = dn_max(length, dn_step_map_for(graph, which, tokens).length);
     /* A smaller bucket may have up to a turn's worth of tiles more. */
-    size_t length = dn_step_map_for(graph, DN_TARGET, tokens).length +
-                    2 * (tuning->single_lanes + tuning->wide_lanes);
+    length += DN_TILE_FIELDS * (tuning->single_lanes + tuning->wide_lanes);
     size_t taps = graph->reader && graph->setup.mesh.stages > 1 ? graph->reader->tap_count : 1;
     graph->step = dn_arena_take(arena, length, sizeof *graph->step);
     graph->far_pages =
         dn_arena_take(arena, dn_most_step_pages(graph, DN_TARGET, tokens), sizeof(uint32_t));
-    graph->tiles = dn_arena_take(arena, tokens, sizeof *graph->tiles);
+    graph->lanes = dn_arena_take(arena, tokens, sizeof *graph->lanes);
     graph->rows = dn_arena_take(arena, rows * taps, graph->models[DN_TARGET].model->width * 4);
 }
 
@@ -68,6 +61,8 @@ static int32_t state_of(const dn_pjrt_graph *graph, dn_which_model model, const 
     size_t position = span->first_position + index;
     if (model == DN_TARGET)
         return slot_at(step, span, position);
+    if (graph->reader->block_size && !step->context_only)
+        return -1;
     int32_t state = step->state_T[span->first_token + index];
     return state >= 0                             ? feedback_slot(graph, (size_t)state)
            : state == DN_TARGET_STATE && position ? slot_at(step, span, position - 1)
@@ -86,7 +81,11 @@ static size_t fill_rows(dn_pjrt_graph *graph, dn_which_model model, const dn_ste
         size_t table_pages = dn_pages_for(dn_span_end(span));
         for (size_t i = 0, row = span->first_token; i < span->tokens; i++, row++) {
             out[DN_ROW_TOKEN * rows + row] = step->token_T[row];
-            out[DN_ROW_POSITION * rows + row] = (int32_t)(span->first_position + i);
+            size_t position = span->first_position + i;
+            bool sees_ahead = span->sees_ahead && position >= span->first_key;
+            out[DN_ROW_POSITION * rows + row] = (int32_t)position;
+            out[DN_ROW_LAST_KEY * rows + row] =
+                (int32_t)(sees_ahead ? dn_span_end(span) - 1 : position);
             out[DN_ROW_FIRST_KEY * rows + row] = (int32_t)span->first_key;
             out[DN_ROW_ROPE_TABLE * rows + row] = (int32_t)span->rope_table;
             out[DN_ROW_FIRST_PAGE * rows + row] = (int32_t)pages;
@@ -100,43 +99,10 @@ static size_t fill_rows(dn_pjrt_graph *graph, dn_which_model model, const dn_ste
     }
     for (size_t i = 0; i < step->wanted_count; i++) {
         out[DN_ROW_WANTED * rows + i] = (int32_t)step->wanted[i];
-        if (graph->reader && model == DN_DRAFT)
+        if (dn_feeds_back(graph, model))
             out[DN_ROW_FEEDBACK * rows + i] = feedback_slot(graph, step->feedback_slots[i]);
     }
     return pages;
-}
-
-static int longest_first(const void *a, const void *b)
-{
-    return ((const dn_query_tile *)b)->end - ((const dn_query_tile *)a)->end;
-}
-
-static void fill_tiles(dn_pjrt_graph *graph, const dn_step *step, const dn_tiling *tiling,
-                       bool wide)
-{
-    size_t count = 0;
-    for (size_t s = 0; s < step->span_count; s++) {
-        const dn_span *span = &step->spans[s];
-        if ((span->tokens >= LEAST_WIDE_SPAN) != wide)
-            continue;
-        for (size_t done = 0; done < span->tokens; done += tiling->queries) {
-            size_t rows = dn_min(tiling->queries, span->tokens - done);
-            graph->tiles[count++] =
-                (dn_query_tile){(int32_t)(span->first_token + done), (int32_t)rows,
-                                (int32_t)(span->first_position + done + rows)};
-        }
-    }
-    assert(count <= tiling->capacity);
-    /* A turn lasts as long as its longest context. */
-    if (tiling->lanes > 1)
-        qsort(graph->tiles, count, sizeof *graph->tiles, longest_first);
-    int32_t *out = graph->step + tiling->offset;
-    *out++ = (int32_t)dn_divide_up(count, tiling->lanes);
-    memset(out, 0, 2 * tiling->capacity * sizeof *out);
-    for (size_t i = 0; i < count; i++) {
-        out[2 * i] = graph->tiles[i].first_row;
-        out[2 * i + 1] = graph->tiles[i].rows;
-    }
 }
 
 static bool copy_embeddings(dn_pjrt_graph *graph, const dn_step *step)
@@ -195,8 +161,7 @@ dunlin_status dn_graph_put_steps(dn_pjrt_graph *graph, dn_which_model model, siz
         destination to = {uploader, {replica * mesh->slices, mesh->slices}, error};
         assert(step->token_count <= size);
         size_t pages = fill_rows(graph, model, step, map.rows);
-        for (size_t i = 0; i < DN_TILINGS; i++)
-            fill_tiles(graph, step, &map.tilings[i], i == DN_WIDE_TILES);
+        dn_fill_tilings(graph, step, map.tilings);
         memcpy(graph->step + map.pages, graph->far_pages,
                dn_min(pages, map.near_pages) * sizeof(uint32_t));
         DN_TRY(put(to, DN_ARRAY_STEP, DN_SHAPE(DN_HLO_I32, map.length), graph->step));

@@ -9,6 +9,7 @@ typedef enum {
     DN_ROW_TOKEN,
     DN_ROW_POSITION,
     DN_ROW_FIRST_KEY,
+    DN_ROW_LAST_KEY,
     DN_ROW_ROPE_TABLE,
     DN_ROW_FIRST_PAGE,  /* where the page tables of the row's span start */
     DN_ROW_TABLE_PAGES, /* how long each of them is */
@@ -18,19 +19,41 @@ typedef enum {
     DN_ROW_FIELDS
 } dn_row_field;
 
-/* Consecutive queries of one sequence. */
-typedef struct dn_query_tile {
-    int32_t first_row, rows, end;
-} dn_query_tile;
+/* A tile is consecutive queries of one sequence. */
+enum { DN_TILE_FIRST_ROW, DN_TILE_ROWS, DN_TILE_FIELDS };
 
-/* Attention takes `lanes` tiles at a time, of up to `queries` each. At `offset` is the number of
- * such turns, and then each tile's first row and count, the longest contexts first. */
+/* A run is the part of a span up to one of its saves, or beyond the last. It starts from a slot and
+ * ends in one, where -1 is none. Its tokens are those that it replays, and then rows of the step.
+ */
+enum {
+    DN_RUN_SOURCE,
+    DN_RUN_SLOT,
+    DN_RUN_TOKENS,
+    DN_RUN_REPLAYED,
+    DN_RUN_FIRST_ROW,
+    DN_RUN_FIELDS
+};
+
+/* A tile or a run. */
+typedef struct dn_lane {
+    int32_t length; /* of its context or of itself: what its time follows */
+    int32_t fields[DN_RUN_FIELDS];
+} dn_lane;
+
+/* A loop takes `lanes` tiles or runs in each turn, and `tokens` of each at a time. At `offset` is
+ * the number of turns, and then the `fields` of each lane. */
 typedef struct {
-    size_t queries, lanes, capacity; /* no capacity: the bucket has no such tiles */
-    size_t offset;
+    size_t tokens, lanes, capacity; /* no capacity: the bucket has no such loop */
+    size_t fields, offset;
 } dn_tiling;
 
-enum { DN_SINGLE_TILES, DN_WIDE_TILES, DN_TILINGS };
+typedef enum {
+    DN_SINGLE_TILES,
+    DN_WIDE_TILES,
+    DN_JOINT_RUNS, /* of short spans, which advance together */
+    DN_LONE_RUNS,
+    DN_TILINGS
+} dn_tiling_kind;
 
 typedef struct {
     size_t rows;
@@ -43,5 +66,14 @@ typedef struct {
 dn_step_map dn_step_map_for(const dn_pjrt_graph *graph, dn_which_model model, size_t tokens);
 /* The host's buffers. */
 void dn_lay_out_steps(dn_pjrt_graph *graph, dn_arena *arena);
+
+/* ---- tiling.c ---- */
+
+/* All but their offsets. */
+void dn_plan_tilings(const dn_pjrt_graph *graph, dn_which_model model, size_t tokens,
+                     dn_tiling tilings[DN_TILINGS]);
+/* Writes them into the graph's step. */
+void dn_fill_tilings(dn_pjrt_graph *graph, const dn_step *step,
+                     const dn_tiling tilings[DN_TILINGS]);
 
 #endif

@@ -26,6 +26,9 @@ static dn_hlo_value argument_for(const dn_trace *trace, dn_array array)
 
 dn_hlo_value dn_trace_read(dn_trace *trace, dn_array array, dn_hlo_shape shape)
 {
+    for (size_t i = 0; i < trace->array_count; i++)
+        if (trace->arrays[i].array == array && trace->arrays[i].in_place)
+            return trace->arrays[i].result;
     dn_hlo_value x = argument_for(trace, array);
     if (!x.hlo) {
         x = dn_hlo_argument(&trace->hlo, shape);
@@ -123,4 +126,18 @@ dn_hlo_value dn_trace_step(dn_trace *trace, size_t first, size_t count)
 dn_hlo_value dn_trace_rows(dn_trace *trace, dn_row_field field)
 {
     return dn_trace_step(trace, field * trace->map.rows, trace->map.rows);
+}
+
+dn_hlo_value dn_trace_begin_turns(dn_trace *trace, const dn_tiling *tiling, dn_hlo_value *state,
+                                  size_t count, dn_hlo_loop *loop)
+{
+    dn_hlo_value turns = dn_hlo_at(dn_trace_step(trace, tiling->offset, 1), 0, 0);
+    dn_hlo_value list = dn_trace_step(trace, tiling->offset + 1, tiling->capacity * tiling->fields);
+    list = dn_hlo_reshape(list, DN_SIZES(tiling->capacity, tiling->fields));
+    state[0] = dn_hlo_number(turns, 0);
+    *loop = dn_hlo_while(state, count);
+    dn_hlo_do(dn_hlo_compare(state[0], "LT", turns));
+    dn_hlo_value first = dn_hlo_with("multiply", state[0], (double)tiling->lanes);
+    state[0] = dn_hlo_with("add", state[0], 1);
+    return dn_hlo_rows(list, first, tiling->lanes);
 }

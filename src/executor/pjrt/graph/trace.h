@@ -17,7 +17,8 @@ typedef struct {
     bool failed; /* for want of memory */
 } dn_trace;
 
-/* What the array held before this call. It may be asked for anywhere, also inside a loop. */
+/* What the array held before this call, or what the call has updated it to. It may be asked for
+ * anywhere, also inside a loop. */
 dn_hlo_value dn_trace_read(dn_trace *trace, dn_array array, dn_hlo_shape shape);
 dn_hlo_value dn_trace_read_lasting(dn_trace *trace, dn_array array);
 void dn_trace_write(dn_trace *trace, dn_array array, dn_hlo_value x);
@@ -29,5 +30,9 @@ void dn_trace_end_call(dn_trace *trace);
 /* Entries of the step's array. */
 dn_hlo_value dn_trace_step(dn_trace *trace, size_t first, size_t count);
 dn_hlo_value dn_trace_rows(dn_trace *trace, dn_row_field field);
+/* Opens a loop over a tiling's turns, which it counts in `state[0]`, and gives the turn's
+ * [lanes][fields]. */
+dn_hlo_value dn_trace_begin_turns(dn_trace *trace, const dn_tiling *tiling, dn_hlo_value *state,
+                                  size_t count, dn_hlo_loop *loop);
 
 #endif

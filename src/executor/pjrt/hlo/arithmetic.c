@@ -74,6 +74,11 @@ dn_hlo_value dn_hlo_or(dn_hlo_value a, dn_hlo_value b)
     return dn_hlo_binary("or", a, b);
 }
 
+dn_hlo_value dn_hlo_scale_by(dn_hlo_value x, dn_hlo_value factors)
+{
+    return dn_hlo_multiply(x, dn_hlo_expand(factors, dn_shape_rank(factors.shape)));
+}
+
 dn_hlo_value dn_hlo_with(const char *operation, dn_hlo_value a, double b)
 {
     return dn_hlo_binary(operation, a, dn_hlo_number(a, b));
@@ -99,6 +104,12 @@ dn_hlo_value dn_hlo_compare(dn_hlo_value a, const char *relation, dn_hlo_value b
 dn_hlo_value dn_hlo_is(dn_hlo_value a, const char *relation, double b)
 {
     return dn_hlo_compare(a, relation, dn_hlo_number(a, b));
+}
+
+dn_hlo_value dn_hlo_is_between(dn_hlo_value x, dn_hlo_value first, dn_hlo_value last)
+{
+    dn_hlo_value after = dn_hlo_compare(x, "GE", first);
+    return dn_hlo_and(after, dn_hlo_compare(x, "LE", last));
 }
 
 dn_hlo_value dn_hlo_select(dn_hlo_value condition, dn_hlo_value yes, dn_hlo_value no)

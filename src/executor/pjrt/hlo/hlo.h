@@ -86,12 +86,15 @@ dn_hlo_value dn_hlo_maximum(dn_hlo_value a, dn_hlo_value b);
 dn_hlo_value dn_hlo_minimum(dn_hlo_value a, dn_hlo_value b);
 dn_hlo_value dn_hlo_and(dn_hlo_value a, dn_hlo_value b);
 dn_hlo_value dn_hlo_or(dn_hlo_value a, dn_hlo_value b);
+/* Multiplies each row of the last axis by its factor. */
+dn_hlo_value dn_hlo_scale_by(dn_hlo_value x, dn_hlo_value factors);
 /* dn_hlo_binary with a number on the right. */
 dn_hlo_value dn_hlo_with(const char *operation, dn_hlo_value a, double b);
 dn_hlo_value dn_hlo_clamp(dn_hlo_value x, double least, double most);
 /* `relation` is "EQ", "NE", "LT", "LE", "GT" or "GE". */
 dn_hlo_value dn_hlo_compare(dn_hlo_value a, const char *relation, dn_hlo_value b);
 dn_hlo_value dn_hlo_is(dn_hlo_value a, const char *relation, double b);
+dn_hlo_value dn_hlo_is_between(dn_hlo_value x, dn_hlo_value first, dn_hlo_value last);
 dn_hlo_value dn_hlo_select(dn_hlo_value condition, dn_hlo_value yes, dn_hlo_value no);
 dn_hlo_value dn_hlo_where(dn_hlo_value condition, dn_hlo_value yes, double no);
 dn_hlo_value dn_hlo_convert(dn_hlo_value x, dn_hlo_type type);

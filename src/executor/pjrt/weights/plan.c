@@ -160,6 +160,7 @@ dunlin_status dn_stack_plan(dn_stack *stack, const dn_holders *holders, dn_weigh
         }
         stack->members = dn_max(stack->members, members);
     }
+    stack->role = all.role;
     stack->operand = choose_operand(&all, holders->setup.dtype);
     stack->columns = all.most_columns;
     stack->piece_rows[0] = stack->rows;

@@ -14,7 +14,7 @@ typedef struct {
     bool is_cpu;
 } dn_holders;
 
-enum { DN_MAX_PIECES = 3 };
+enum { DN_MAX_PIECES = 4 };
 
 /* For each piece, `count` ids that lie `stride` bytes apart. A device's members are those of which
  * it has rows. A member's pieces, such as its gate and its up matrix, lie one below the other. */
@@ -45,6 +45,7 @@ enum {
 
 typedef struct {
     dn_weight_list list;
+    dn_weight_role role;
     size_t members, rows, columns; /* no members: no device has any of it */
     size_t piece_rows[DN_MAX_PIECES];
     size_t inputs;       /* the columns before they are ordered and padded */

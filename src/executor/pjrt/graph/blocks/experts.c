@@ -1,37 +1,15 @@
 /* Routed experts: the one place where a custom kernel would stand. Tokens' choices are sorted by
  * expert, and a loop takes a tile of one expert's at a time. So work follows the chosen experts,
  * and a token's are added in the order of their numbers. */
-#include "executor/pjrt/graph/blocks.h"
+#include "executor/pjrt/graph/blocks/blocks.h"
 
-#include <float.h>
 #include <math.h>
 
-enum { LEAST_TILE = 8, MOST_TILE = 256, ROUTER_TILE = 16 };
+enum { LEAST_TILE = 8, MOST_TILE = 256 };
 
 typedef struct {
     dn_hlo_value expert_TX, weight_TX;
 } choices;
-
-/* XLA's CPU orders an F32 product's sums by its number of rows, so there that is always the same.
- */
-static dn_hlo_value router_logits(dn_trace *trace, const dn_experts_block *block, dn_hlo_value x_TD)
-{
-    if (!trace->graph->is_cpu)
-        return dn_emit_linear(trace, block->router, DN_NO_MEMBER, x_TD);
-    size_t T = x_TD.shape.sizes[0], padded = dn_round_up(T, ROUTER_TILE);
-    x_TD = dn_hlo_pad(x_TD, 0, padded, 0);
-    dn_hlo_value state[2];
-    state[0] = dn_hlo_full(x_TD.hlo, DN_SCALAR(DN_HLO_I32), 0);
-    state[1] = dn_hlo_full(x_TD.hlo, DN_SHAPE(DN_HLO_F32, padded, block->routing.experts), 0);
-    dn_hlo_loop loop = dn_hlo_while(state, DN_COUNT(state));
-    dn_hlo_do(dn_hlo_is(state[0], "LT", (double)padded));
-    dn_hlo_value rows = dn_hlo_rows(x_TD, state[0], ROUTER_TILE);
-    state[1] = dn_hlo_set_rows(state[1], state[0],
-                               dn_emit_linear(trace, block->router, DN_NO_MEMBER, rows));
-    state[0] = dn_hlo_with("add", state[0], ROUTER_TILE);
-    dn_hlo_end_while(loop);
-    return dn_hlo_slice(state[1], 0, 0, T);
-}
 
 static dn_hlo_value probabilities(const dn_routing *routing, dn_hlo_value logit_TE)
 {
@@ -42,12 +20,6 @@ static dn_hlo_value probabilities(const dn_routing *routing, dn_hlo_value logit_
     return dn_hlo_divide(powers, dn_hlo_fold("add", powers));
 }
 
-/* Takes away NaN and -infinity, which marks what cannot be chosen. */
-static dn_hlo_value choosable(dn_hlo_value score)
-{
-    return dn_hlo_where(dn_hlo_is(score, "GT", -FLT_MAX), score, -FLT_MAX);
-}
-
 static dn_hlo_value drop_weak_clusters(const dn_routing *routing, dn_hlo_value score_TE)
 {
     size_t T = score_TE.shape.sizes[0], clusters = routing->clusters;
@@ -55,7 +27,7 @@ static dn_hlo_value drop_weak_clusters(const dn_routing *routing, dn_hlo_value s
     dn_hlo_value scores = dn_hlo_reshape(score_TE, DN_SIZES(T * clusters, size)), best;
     dn_hlo_value leaders = dn_hlo_top_k(scores, dn_min(routing->cluster_leaders, size), &best);
     dn_hlo_value strength = dn_hlo_reshape(dn_hlo_reduce("add", leaders, 1), DN_SIZES(T, clusters));
-    dn_hlo_top_k(choosable(strength), routing->chosen_clusters, &best);
+    dn_hlo_top_k(dn_emit_choosable(strength), routing->chosen_clusters, &best);
     dn_hlo_value cluster = dn_hlo_iota(score_TE.hlo, DN_SHAPE(DN_HLO_I32, clusters, 1), 0);
     dn_hlo_value is_kept = dn_hlo_fold("or", dn_hlo_compare(cluster, "EQ", dn_hlo_expand(best, 1)));
     is_kept = dn_hlo_reshape(is_kept, DN_SIZES(T * clusters, 1));
@@ -66,11 +38,12 @@ static choices route(dn_trace *trace, const dn_experts_block *block, dn_hlo_valu
 {
     const dn_routing *routing = &block->routing;
     size_t T = x_TD.shape.sizes[0], E = routing->experts;
-    dn_hlo_value chance_TE = probabilities(routing, router_logits(trace, block, x_TD));
+    dn_hlo_value chance_TE =
+        probabilities(routing, dn_emit_linear(trace, block->router, DN_NO_MEMBER, x_TD));
     dn_hlo_value score_TE = chance_TE;
     if (block->correction_E)
         score_TE = dn_hlo_add(score_TE, dn_emit_vector(trace, block->correction_E));
-    score_TE = choosable(score_TE);
+    score_TE = dn_emit_choosable(score_TE);
     if (routing->chosen_clusters < routing->clusters)
         score_TE = drop_weak_clusters(routing, score_TE);
 
@@ -82,6 +55,9 @@ static choices route(dn_trace *trace, const dn_experts_block *block, dn_hlo_valu
     if (routing->normalize)
         weight_TX =
             dn_hlo_divide(weight_TX, dn_hlo_with("add", dn_hlo_fold("add", weight_TX), 1e-20));
+    if (block->scale_E)
+        weight_TX = dn_hlo_multiply(
+            weight_TX, dn_hlo_gather(dn_emit_vector(trace, block->scale_E), chosen.expert_TX));
     chosen.weight_TX = dn_hlo_with("multiply", weight_TX, routing->scale);
     dn_hlo_value is_real = dn_hlo_is(dn_trace_rows(trace, DN_ROW_POSITION), "GE", 0);
     chosen.expert_TX = dn_hlo_where(dn_hlo_expand(is_real, 1), chosen.expert_TX, -1);
@@ -146,29 +122,42 @@ static dn_hlo_value run_tiles(dn_trace *trace, const dn_experts_block *block,
                  member = dn_hlo_at(members, 0, 0);
     dn_hlo_value belongs = dn_hlo_compare(members, "EQ", member);
     dn_hlo_value tokens = dn_hlo_where(belongs, dn_hlo_rows(sorted[1], state[0], rows), -1);
+    dn_hlo_value x = dn_hlo_gather(x_TD, tokens), shares = dn_hlo_rows(sorted[2], state[0], rows);
     dn_hlo_value y = dn_emit_mlp(trace, block->experts_E, block->activation, member,
-                                 dn_hlo_gather(x_TD, tokens));
-    y = dn_hlo_multiply(y, dn_hlo_expand(dn_hlo_rows(sorted[2], state[0], rows), 1));
+                                 block->scales_input ? dn_hlo_scale_by(x, shares) : x);
+    if (!block->scales_input)
+        y = dn_hlo_scale_by(y, shares);
     state[1] = dn_hlo_scatter(state[1], tokens, y, "add");
     state[0] = dn_hlo_add(state[0], dn_hlo_reduce("add", dn_hlo_convert(belongs, DN_HLO_I32), 0));
     dn_hlo_end_while(loop);
     return state[1];
 }
 
+static dn_hlo_value run_shared(dn_trace *trace, const dn_experts_block *block, dn_hlo_value x_TD)
+{
+    dn_hlo_value y_TD = dn_emit_mlp(trace, &block->shared, block->activation, DN_NO_MEMBER, x_TD);
+    if (!block->shared_gate.matrix)
+        return y_TD;
+    dn_hlo_value logit_T1 = dn_emit_linear(trace, block->shared_gate, DN_NO_MEMBER, x_TD);
+    return dn_hlo_multiply(y_TD, dn_hlo_unary("logistic", logit_T1));
+}
+
 /* The replicas share out the experts, so each takes the tokens of all. */
-dn_hlo_value dn_emit_experts(dn_trace *trace, size_t layer, size_t index, dn_hlo_value x_TD)
+dn_hlo_value dn_emit_experts(dn_trace *trace, size_t layer, size_t index, dn_hlo_value stream,
+                             dn_hlo_value x_TD)
 {
     const dn_experts_block *block = &trace->own->model->layers[layer].blocks[index].experts;
     dn_hlo_peers replicas = dn_replica_peers(trace);
-    choices chosen = route(trace, block, x_TD);
+    dn_hlo_value routed_TD =
+        block->router_norm.weight
+            ? dn_emit_whole(trace, dn_emit_norm(trace, block->router_norm, stream))
+            : x_TD;
+    choices chosen = route(trace, block, routed_TD);
     dn_hlo_value expert_TX = dn_hlo_all_gather(chosen.expert_TX, replicas);
     dn_hlo_value weight_TX = dn_hlo_all_gather(chosen.weight_TX, replicas);
     dn_hlo_value member_TX = own_members(trace, layer, index, expert_TX, block->routing.experts);
     dn_hlo_value y_TD =
         run_tiles(trace, block, member_TX, weight_TX, dn_hlo_all_gather(x_TD, replicas));
     y_TD = dn_emit_shared_sum(y_TD, replicas);
-    if (!block->shared.up.matrix)
-        return y_TD;
-    return dn_hlo_add(y_TD,
-                      dn_emit_mlp(trace, &block->shared, block->activation, DN_NO_MEMBER, x_TD));
+    return block->shared.up.matrix ? dn_hlo_add(y_TD, run_shared(trace, block, x_TD)) : y_TD;
 }

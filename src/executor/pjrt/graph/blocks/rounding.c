@@ -1,5 +1,5 @@
 /* Rounds activations as a checkpoint says, in the steps of quant/rounding.c. */
-#include "executor/pjrt/graph/blocks.h"
+#include "executor/pjrt/graph/blocks/blocks.h"
 
 #include <float.h>
 

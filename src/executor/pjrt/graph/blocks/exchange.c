@@ -1,6 +1,6 @@
 /* What devices exchange. XLA's all-reduce chooses its order of summing by the size of the message,
  * so the collectives here only move rows. */
-#include "executor/pjrt/graph/blocks.h"
+#include "executor/pjrt/graph/blocks/blocks.h"
 
 /* With fewer rows, one exchange of everything is quicker than two of a share. */
 enum { LEAST_SHARED_ROWS = 32 };
@@ -77,10 +77,9 @@ dn_hlo_value dn_emit_whole(const dn_trace *trace, dn_hlo_value stream)
     return splits_tokens(trace) ? dn_hlo_all_gather(stream, dn_slice_peers(trace)) : stream;
 }
 
-dn_hlo_value dn_emit_add_to_stream(const dn_trace *trace, dn_hlo_value stream,
-                                   dn_hlo_value partial_TD)
+dn_hlo_value dn_emit_stream_sum(const dn_trace *trace, dn_hlo_value partial_TD)
 {
     dn_hlo_peers slices = dn_slice_peers(trace);
-    return dn_hlo_add(stream, splits_tokens(trace) ? dn_emit_shared_sum(partial_TD, slices)
-                                                   : dn_emit_sum(partial_TD, slices));
+    return splits_tokens(trace) ? dn_emit_shared_sum(partial_TD, slices)
+                                : dn_emit_sum(partial_TD, slices);
 }

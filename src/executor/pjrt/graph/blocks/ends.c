@@ -1,5 +1,7 @@
-/* Before the first layer and after the last: embeddings, a draft's states, and the head. */
-#include "executor/pjrt/graph/blocks.h"
+/* What a stream starts from and ends in: embeddings, a draft's states, and the head. */
+#include "executor/pjrt/graph/blocks/blocks.h"
+
+#include <math.h>
 
 static dn_which_model which_model(const dn_trace *trace)
 {
@@ -48,13 +50,14 @@ static dn_hlo_value look_up(dn_trace *trace, dn_hlo_value token_T)
                        dn_slice_peers(trace));
 }
 
-dn_hlo_value dn_emit_embedding(dn_trace *trace)
+static dn_hlo_value embed(dn_trace *trace, dn_hlo_value token_T)
 {
-    dn_hlo_value token_T = resolve_tokens(trace);
     const dn_graph_model *own =
         switch_to(trace, trace->own->model->borrows_embedding ? DN_TARGET : which_model(trace));
     dn_hlo_value x_TD = look_up(trace, token_T);
     trace->own = own;
+    if (own->model->embedding_scale != 0)
+        x_TD = dn_hlo_with("multiply", x_TD, own->model->embedding_scale);
     if (which_model(trace) == DN_DRAFT)
         return x_TD;
     dn_hlo_value is_real = dn_hlo_is(dn_trace_rows(trace, DN_ROW_POSITION), "GE", 0);
@@ -62,6 +65,32 @@ dn_hlo_value dn_emit_embedding(dn_trace *trace)
     dn_hlo_value given_TD =
         dn_hlo_slice(dn_trace_read_lasting(trace, DN_ARRAY_EMBEDDINGS), 0, 0, trace->map.rows);
     return dn_hlo_select(dn_hlo_expand(is_given, 1), given_TD, x_TD);
+}
+
+dn_hlo_value dn_emit_embedding(dn_trace *trace)
+{
+    dn_hlo_value token_T = resolve_tokens(trace), x_TD = embed(trace, token_T);
+    if (trace->own->has_token_inputs) {
+        dn_trace_write(trace, DN_ARRAY_TOKENS, dn_emit_split(trace, token_T));
+        dn_trace_write(trace, DN_ARRAY_FIRST_STREAM, dn_emit_split(trace, x_TD));
+    }
+    return x_TD;
+}
+
+dn_hlo_value dn_emit_token_input(dn_trace *trace, const dn_token_input_block *block,
+                                 dn_hlo_value stream)
+{
+    dn_hlo_value token_T =
+        dn_trace_read(trace, DN_ARRAY_TOKENS, DN_SHAPE(DN_HLO_I32, stream.shape.sizes[0]));
+    dn_hlo_value first_TD = dn_trace_read(trace, DN_ARRAY_FIRST_STREAM, stream.shape);
+    dn_hlo_value listed = dn_hlo_with("multiply", dn_emit_matrix_rows(trace, block->table, token_T),
+                                      block->table_scale);
+    dn_hlo_value projected = dn_emit_norm(
+        trace, block->norm, dn_emit_linear(trace, block->projection, DN_NO_MEMBER, first_TD));
+    dn_hlo_value input = dn_hlo_with("multiply", dn_hlo_add(projected, listed), M_SQRT1_2);
+    dn_hlo_value gate = dn_emit_linear(trace, block->gate, DN_NO_MEMBER, stream);
+    return dn_emit_linear(trace, block->down, DN_NO_MEMBER,
+                          dn_emit_activation(block->activation, gate, input));
 }
 
 static dn_hlo_value states_from_taps(dn_trace *trace, dn_hlo_value taps)
@@ -88,7 +117,7 @@ void dn_emit_keeping(dn_trace *trace, dn_hlo_value wanted_TD, dn_hlo_value taps)
     dn_hlo_value zero = dn_hlo_full(&trace->hlo, DN_SCALAR(DN_HLO_I32), 0);
     dn_trace_update(trace, array,
                     dn_hlo_set_rows(dn_trace_read_lasting(trace, array), zero, wanted_TD));
-    if (!trace->graph->reader)
+    if (!taps.hlo && !dn_feeds_back(trace->graph, which_model(trace)))
         return;
     dn_hlo_value state_TD = taps.hlo ? states_from_taps(trace, taps)
                             : model->features.feeds_back_normed
@@ -127,5 +156,8 @@ dn_hlo_value dn_emit_logits(dn_trace *trace, size_t rows)
         logits = slice ? dn_hlo_join(logits, part, 1) : part;
     }
     trace->own = own;
-    return logits;
+    double cap = own->model->logit_cap;
+    if (cap == 0)
+        return logits;
+    return dn_hlo_with("multiply", dn_hlo_unary("tanh", dn_hlo_with("divide", logits, cap)), cap);
 }

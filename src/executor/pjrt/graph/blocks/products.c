@@ -1,7 +1,7 @@
-/* Products with weights, norms and MLPs. No quantised matrix is ever expanded as a whole. */
-#include "executor/pjrt/graph/blocks.h"
+/* Products with weights. No quantised matrix is ever expanded as a whole. */
+#include "executor/pjrt/graph/blocks/blocks.h"
 
-#include <math.h>
+enum { ROUTER_TILE = 16 };
 
 /* Some rows of a stack. Those arrays that it lacks are none. */
 typedef struct {
@@ -26,10 +26,9 @@ dn_hlo_value dn_emit_einsum(const dn_trace *trace, const char *axes, dn_hlo_valu
     x = dn_hlo_convert(x, operand.shape.type);
     size_t axis, result_axis;
     find_row_axis(axes, &axis, &result_axis);
-    if (!trace->graph->is_cpu || x.shape.sizes[axis] > 1)
-        return dn_hlo_einsum(axes, x, operand);
-    /* XLA's CPU sums a single row in another order than each of several. */
-    return dn_hlo_slice(dn_hlo_einsum(axes, dn_hlo_pad(x, axis, 2, 0), operand), result_axis, 0, 1);
+    size_t rows = x.shape.sizes[axis];
+    x = dn_hlo_pad(x, axis, dn_max(rows, trace->graph->tuning.least_rows), 0);
+    return dn_hlo_slice(dn_hlo_einsum(axes, x, operand), result_axis, 0, rows);
 }
 
 static dn_hlo_value read_array(dn_trace *trace, const dn_stack *stack, dn_stack_array array)
@@ -81,17 +80,6 @@ dn_hlo_value dn_emit_floats(dn_trace *trace, dn_weight_id id)
 dn_hlo_value dn_emit_vector(dn_trace *trace, dn_weight_id id)
 {
     return read_column(trace, &trace->own->stacks[id], DN_STACK_VALUES, DN_NO_MEMBER);
-}
-
-dn_hlo_value dn_emit_norm(dn_trace *trace, dn_norm norm, dn_hlo_value x)
-{
-    if (!norm.weight)
-        return x;
-    dn_hlo_value weight = dn_emit_vector(trace, norm.weight);
-    dn_hlo_value squares = dn_hlo_fold("add", dn_hlo_multiply(x, x));
-    dn_hlo_value mean = dn_hlo_with("divide", squares, weight.shape.sizes[0]);
-    dn_hlo_value scale = dn_hlo_unary("rsqrt", dn_hlo_with("add", mean, norm.epsilon));
-    return dn_hlo_multiply(dn_hlo_multiply(x, scale), weight);
 }
 
 static dn_hlo_value widen_scales(dn_hlo_value scales)
@@ -228,12 +216,9 @@ static dn_hlo_value prepare_input(dn_trace *trace, const dn_stack *stack, dn_hlo
 static dn_hlo_value multiply(dn_trace *trace, const dn_stack *stack, dn_hlo_value member,
                              dn_hlo_value x)
 {
-    if (stack->is_transposed) {
-        dn_hlo_value w_CR = read_member(trace, stack, DN_STACK_VALUES, member, stack->columns);
-        /* Only a step of one token brings a single row to a dense matrix, and is quicker so. */
-        return stack->members == 1 ? dn_hlo_einsum("tc,cr->tr", dn_hlo_convert(x, DN_HLO_F32), w_CR)
-                                   : dn_emit_einsum(trace, "tc,cr->tr", x, w_CR);
-    }
+    if (stack->is_transposed)
+        return dn_emit_einsum(trace, "tc,cr->tr", x,
+                              read_member(trace, stack, DN_STACK_VALUES, member, stack->columns));
     if (!stack->is_coded)
         return dn_emit_einsum(trace, "tc,rc->tr", x,
                               read_member(trace, stack, DN_STACK_VALUES, member, stack->rows));
@@ -246,6 +231,24 @@ static dn_hlo_value multiply(dn_trace *trace, const dn_stack *stack, dn_hlo_valu
     return dn_hlo_multiply(y_TR, read_column(trace, stack, DN_STACK_FACTORS, member));
 }
 
+/* XLA's CPU orders an F32 product's sums by its number of rows, so a router's is always the same.
+ */
+static dn_hlo_value multiply_in_tiles(dn_trace *trace, const dn_stack *stack, dn_hlo_value x_TC)
+{
+    size_t T = x_TC.shape.sizes[0], padded = dn_round_up(T, ROUTER_TILE);
+    x_TC = dn_hlo_pad(x_TC, 0, padded, 0);
+    dn_hlo_value state[2];
+    state[0] = dn_hlo_full(x_TC.hlo, DN_SCALAR(DN_HLO_I32), 0);
+    state[1] = dn_hlo_full(x_TC.hlo, DN_SHAPE(DN_HLO_F32, padded, stack->rows), 0);
+    dn_hlo_loop loop = dn_hlo_while(state, DN_COUNT(state));
+    dn_hlo_do(dn_hlo_is(state[0], "LT", (double)padded));
+    dn_hlo_value rows = dn_hlo_rows(x_TC, state[0], ROUTER_TILE);
+    state[1] = dn_hlo_set_rows(state[1], state[0], multiply(trace, stack, DN_NO_MEMBER, rows));
+    state[0] = dn_hlo_with("add", state[0], ROUTER_TILE);
+    dn_hlo_end_while(loop);
+    return dn_hlo_slice(state[1], 0, 0, T);
+}
+
 void dn_emit_linears(dn_trace *trace, const dn_linear *linears, size_t count, dn_hlo_value member,
                      dn_hlo_value x_TC, dn_hlo_value *results)
 {
@@ -253,8 +256,15 @@ void dn_emit_linears(dn_trace *trace, const dn_linear *linears, size_t count, dn
     for (size_t i = 0, first_row = 0; i < count; i++) {
         const dn_stack *matrix = &trace->own->stacks[linears[i].matrix];
         const dn_stack *bias = &trace->own->stacks[linears[i].bias];
+        if (!linears[i].matrix) {
+            results[i] = (dn_hlo_value){0};
+            continue;
+        }
         if (matrix->members) {
-            y_TR = multiply(trace, matrix, member, prepare_input(trace, matrix, member, x_TC));
+            dn_hlo_value x = prepare_input(trace, matrix, member, x_TC);
+            y_TR = trace->graph->is_cpu && matrix->role == DN_WEIGHT_ROUTER
+                       ? multiply_in_tiles(trace, matrix, x)
+                       : multiply(trace, matrix, member, x);
             first_row = 0;
         }
         results[i] = dn_hlo_slice(y_TR, 1, first_row, matrix->piece_rows[0]);
@@ -289,49 +299,11 @@ dn_hlo_value dn_emit_matrix_rows(dn_trace *trace, dn_weight_id id, dn_hlo_value 
     return dn_hlo_transpose(dn_hlo_scatter(w_CT, order, dn_hlo_transpose(w, "10"), NULL), "10");
 }
 
-/* x * sigmoid(y) */
-static dn_hlo_value gated(dn_hlo_value x, dn_hlo_value y)
-{
-    dn_hlo_value decay = dn_hlo_unary("exponential", dn_hlo_unary("negate", y));
-    return dn_hlo_divide(x, dn_hlo_with("add", decay, 1));
-}
-
-static dn_hlo_value activate(dn_activation activation, dn_hlo_value gate, dn_hlo_value up)
-{
-    switch (activation.kind) {
-    case DN_SILU:
-        gate = gated(gate, gate);
-        break;
-    case DN_GELU: {
-        dn_hlo_value scaled = dn_hlo_with("multiply", gate, M_SQRT1_2);
-        dn_hlo_value twice = dn_hlo_with("add", dn_hlo_unary("chlo.erf", scaled), 1);
-        gate = dn_hlo_multiply(dn_hlo_with("multiply", gate, 0.5), twice);
-        break;
-    }
-    case DN_GELU_TANH: {
-        dn_hlo_value square = dn_hlo_with("multiply", dn_hlo_multiply(gate, gate), 0.044715);
-        dn_hlo_value inner = dn_hlo_multiply(gate, dn_hlo_with("add", square, 1));
-        gate = gated(gate, dn_hlo_with("multiply", inner, 2 * sqrt(2 / M_PI)));
-        break;
-    }
-    case DN_RELU:
-        gate = dn_hlo_with("maximum", gate, 0);
-        break;
-    case DN_CLAMPED_SWIGLU:
-        gate = dn_hlo_with("minimum", gate, activation.limit);
-        up = dn_hlo_with("add", dn_hlo_clamp(up, -activation.limit, activation.limit), 1);
-        /* fall through */
-    case DN_GELU_QUICK:
-        gate = gated(gate, dn_hlo_with("multiply", gate, 1.702));
-        break;
-    }
-    return dn_hlo_multiply(gate, up);
-}
-
 dn_hlo_value dn_emit_mlp(dn_trace *trace, const dn_mlp *mlp, dn_activation activation,
                          dn_hlo_value member, dn_hlo_value x_TD)
 {
     dn_hlo_value both[2];
     dn_emit_linears(trace, (dn_linear[]){mlp->gate, mlp->up}, 2, member, x_TD, both);
-    return dn_emit_linear(trace, mlp->down, member, activate(activation, both[0], both[1]));
+    return dn_emit_linear(trace, mlp->down, member,
+                          dn_emit_activation(activation, both[0], both[1]));
 }
