@@ -120,6 +120,11 @@ static dunlin_status draw(dn_checkpoint *draft, const dn_checkpoint *target,
                              "this is an EAGLE draft, so the method must be eagle3");
     else
         DN_TRY(dn_blueprint_draw(blueprint, &files->config, tensors, false, error));
+    if (dn_is_recurrent(&blueprint->model))
+        return dn_fail_field(error, "model",
+                             "a draft cannot have recurrent layers, as this %s model does; use the "
+                             "method mtp or ngram, or a draft that was trained for the target",
+                             blueprint->model_type);
     if (tensors)
         return dn_weights_match(blueprint, &draft->quantization, error);
     dn_quantization_free(&draft->quantization);

@@ -100,18 +100,6 @@ dn_page dn_pages_find(const dn_pages *pages, const dn_page_key *key)
     return found ? found - 1 : DN_NO_PAGE;
 }
 
-void dn_pages_publish(dn_pages *pages, dn_page page, const dn_page_key *key)
-{
-    entry *self = &pages->entries[page];
-    page_link *at = link_to(pages, key);
-    if (*at || self->published)
-        return;
-    *at = page + 1;
-    self->key = *key;
-    self->same_bucket = 0;
-    self->published = true;
-}
-
 static void leave_idle_list(dn_pages *pages, const entry *self)
 {
     *(self->older ? &pages->entries[self->older - 1].newer : &pages->oldest) = self->newer;
@@ -125,10 +113,10 @@ static void make_free(dn_pages *pages, dn_page page)
     pages->free = page + 1;
 }
 
-static void evict_oldest(dn_pages *pages)
+static void evict(dn_pages *pages, page_link idle)
 {
-    assert(pages->oldest);
-    dn_page page = pages->oldest - 1;
+    assert(idle);
+    dn_page page = idle - 1;
     entry *self = &pages->entries[page];
     leave_idle_list(pages, self);
     *link_to(pages, &self->key) = self->same_bucket;
@@ -136,12 +124,28 @@ static void evict_oldest(dn_pages *pages)
     make_free(pages, page);
 }
 
+void dn_pages_publish(dn_pages *pages, dn_page page, const dn_page_key *key)
+{
+    entry *self = &pages->entries[page];
+    page_link *at = link_to(pages, key);
+    if (self->published || (*at && dn_pages_is_held(pages, *at - 1)))
+        return;
+    if (*at) {
+        evict(pages, *at);
+        at = link_to(pages, key);
+    }
+    *at = page + 1;
+    self->key = *key;
+    self->same_bucket = 0;
+    self->published = true;
+}
+
 dn_page dn_pages_take(dn_pages *pages)
 {
     if (!pages->free && pages->ever_used < pages->count)
         make_free(pages, (dn_page)pages->ever_used++);
     if (!pages->free)
-        evict_oldest(pages);
+        evict(pages, pages->oldest);
     dn_page page = pages->free - 1;
     pages->free = pages->entries[page].older;
     pages->entries[page] = (entry){.holders = 1, .dirty = true};
@@ -174,7 +178,7 @@ void dn_pages_release(dn_pages *pages, dn_page page)
     *(pages->newest ? &pages->entries[pages->newest - 1].newer : &pages->oldest) = page + 1;
     pages->newest = page + 1;
     if (++pages->idle > pages->most_idle)
-        evict_oldest(pages);
+        evict(pages, pages->oldest);
 }
 
 void dn_pages_trim(dn_pages *pages, void (*discard)(void *context, dn_page first, size_t count),

@@ -37,7 +37,8 @@ bool dn_pages_is_held(const dn_pages *pages, dn_page page);
 /* How many of a held page's tokens a draft model has cached there too. A blank page has 0. */
 uint8_t *dn_pages_drafted(dn_pages *pages, dn_page page);
 
-/* Makes a full, held page findable, unless another already has the key. */
+/* Makes a full, held page findable, unless another held one has the key. An idle one gives way, so
+ * that a prefix that had to run again is as fresh as what follows it. */
 void dn_pages_publish(dn_pages *pages, dn_page page, const dn_page_key *key);
 dn_page dn_pages_find(const dn_pages *pages, const dn_page_key *key);
 

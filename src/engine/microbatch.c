@@ -61,6 +61,11 @@ bool dn_microbatch_look_ahead(dn_microbatch *batch, dn_replica *replica, dn_micr
 {
     const dn_step *step = before->step;
     release_spans(before, replica, first < step->wanted_count ? step->wanted[first] : SIZE_MAX);
+    /* Unlike a stand-in's row, that of a known token cannot be dropped if its mask is slow. */
+    for (size_t i = 0; i < dn_min(first, step->wanted_count); i++) {
+        dn_choice *choice = before->rows[i].choice;
+        choice->sequence.stalled = !choice->finished && !dn_replica_has_mask(replica, choice);
+    }
     for (size_t i = first; i < step->wanted_count; i++)
         if (can_follow(&replica->scheduler, &before->rows[i]))
             before->rows[i].choice->sequence.stand_in = DN_DRAWN_TOKEN - (int32_t)i;

@@ -69,6 +69,8 @@ dunlin_status dn_runner_init(dn_runner *runner, dn_runner_setup setup, dunlin_er
                                   .max_length = setup.limits.length,
                                   .pages = setup.pages,
                                   .idle_pages = setup.idle_pages,
+                                  .slots = setup.slots,
+                                  .snapshots = setup.snapshots,
                                   .tables = dn_page_tables_for(setup.model, false),
                                   .rope = &setup.model->ropes[0]};
     for (size_t i = 0; i < setup.replicas; i++)
@@ -274,13 +276,22 @@ static void discard_pages(void *context, dn_page first, size_t count)
     trim->executor->kind->discard_pages(trim->executor, trim->replica, (dn_range){first, count});
 }
 
+static void discard_slot(void *context, dn_slot slot)
+{
+    const trimming *trim = context;
+    trim->executor->kind->discard_slots(trim->executor, trim->replica, (dn_range){slot, 1});
+}
+
 void dn_runner_trim(dn_runner *runner)
 {
     dn_executor *executor = runner->setup.executor;
-    if (!executor->kind->discard_pages || runner->failure.status != DUNLIN_OK)
-        return;
-    for (size_t i = 0; i < runner->setup.replicas; i++)
-        dn_pages_trim(runner->replicas[i].scheduler.pages, discard_pages, &(trimming){executor, i});
+    for (size_t i = 0; runner->failure.status == DUNLIN_OK && i < runner->setup.replicas; i++) {
+        const dn_scheduler *scheduler = &runner->replicas[i].scheduler;
+        if (executor->kind->discard_pages)
+            dn_pages_trim(scheduler->pages, discard_pages, &(trimming){executor, i});
+        if (executor->kind->discard_slots && scheduler->slots)
+            dn_slots_trim(scheduler->slots, discard_slot, &(trimming){executor, i});
+    }
 }
 
 double dn_runner_keep_alive(dn_runner *runner)

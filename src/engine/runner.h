@@ -9,7 +9,7 @@ typedef struct {
     const dn_model *model; /* whole */
     dn_step_limits limits;
     size_t replicas, stages;
-    size_t pages, idle_pages; /* of each replica */
+    size_t pages, idle_pages, slots, snapshots; /* of each replica */
     size_t spare_cores;
     dn_speculation_setup speculation;
     dn_executor *executor; /* these two may be NULL for sizing */
@@ -47,7 +47,7 @@ void dn_runner_stats(const dn_runner *runner, dunlin_stats *stats);
 
 /* These are for when there is nothing to do. */
 
-/* Gives the memory of free pages back to the system. */
+/* Gives the memory of free pages and slots back to the system. */
 void dn_runner_trim(dn_runner *runner);
 /* Returns when it is next due. */
 double dn_runner_keep_alive(dn_runner *runner);

@@ -42,6 +42,8 @@ typedef struct {
     drafting drafts;
     size_t window, short_length; /* of the model */
     size_t failing_call;
+    size_t slots, snapshots; /* 0: the model is not recurrent */
+    bool is_uncached;
 } layout;
 
 static const layout PLAIN = {false, true, MOST_ROWS, MOST_ROWS, 16, 1, 1};
@@ -69,7 +71,7 @@ static world *prepare(layout asked)
     self->asked = asked;
     for (size_t i = 0; i < DN_COUNT(self->layers); i++)
         self->layers[i] =
-            (dn_layer){{{DN_ATTENTION_BLOCK, .attention.window = i * asked.window}}, 1};
+            (dn_layer){{{DN_ATTENTION_BLOCK, .attention = {1, 1, 1, i * asked.window}}}, 1};
     self->weights[1].rows.count = VOCAB;
     self->model = (dn_model){.vocab = VOCAB,
                              .width = WIDTH,
@@ -98,9 +100,13 @@ static world *prepare(layout asked)
                                     .replicas = asked.replicas,
                                     .stages = asked.stages,
                                     .pages = pages,
-                                    .idle_pages = pages,
+                                    .idle_pages = asked.is_uncached ? 0 : pages,
+                                    .slots = asked.slots,
+                                    .snapshots = asked.snapshots,
                                     .speculation = speculation[asked.drafts],
                                     .executor = &executor->base};
+    executor->slot_count = asked.slots;
+    executor->tail = dn_longest_tail(&self->setup.speculation);
     return self;
 }
 
@@ -117,6 +123,8 @@ static dunlin_stats end(world *self)
     if (self->runner.replicas)
         dn_runner_stats(&self->runner, &stats);
     assert_int_equal(stats.kv_pages_in_use + stats.running + stats.waiting, 0);
+    for (size_t i = 0; self->runner.replicas && self->asked.slots && i < self->asked.replicas; i++)
+        assert_int_equal(dn_slots_owned(self->runner.replicas[i].scheduler.slots), 0);
     dn_masker_stop(&self->masker);
     dn_runner_free(&self->runner);
     fake_close(&self->executor);
@@ -199,6 +207,7 @@ static void assert_as_alone(const dunlin_request *request, const job *asked, lay
     layout plain = PLAIN;
     plain.window = shape.window;
     plain.short_length = shape.short_length;
+    plain.slots = shape.slots ? plain.sequences : 0;
     world *alone = start(prepare(plain));
     dunlin_request *reference = run_alone(alone, asked);
     for (size_t choice = 0; choice < request->sampling.choices; choice++) {
@@ -262,8 +271,10 @@ static void run_crowd(world *self, uint64_t random)
             left++;
         }
         dn_runner_step(&self->runner);
-        if (one_in(&random, 50))
+        if (one_in(&random, 50)) {
             dn_runner_drain(&self->runner);
+            dn_runner_trim(&self->runner);
+        }
     }
     dn_runner_drain(&self->runner);
 }

@@ -1,8 +1,9 @@
 /* An executor without a model, which holds the engine to executor.h.
  *
  * A page's slot holds a hash of its token and position, and a row's logits depend on every slot
- * that it sees. So a wrong page or token changes a log-probability. All work is put off for as long
- * as the interface allows, so that whatever the engine changes too early shows too. */
+ * that it sees, and on a recurrent state, which is a hash of all tokens so far. So a wrong page,
+ * state or token changes a log-probability. All work is put off for as long as the interface
+ * allows, so that whatever the engine changes too early shows too. */
 #ifndef DUNLIN_TESTS_FAKE_EXECUTOR_H
 #define DUNLIN_TESTS_FAKE_EXECUTOR_H
 
@@ -15,6 +16,7 @@ enum {
     WIDTH = 2, /* floats that hold a hash */
     CYCLE = 8, /* each of these tokens is likely to be followed by the next */
     MOST_PAGES = 512,
+    MOST_SLOTS = 64,
     MOST_ROWS = 128,
     MOST_REPLICAS = 2,
     MOST_TICKETS = 4
@@ -36,18 +38,27 @@ typedef struct {
 } fake_draws;
 
 typedef struct {
+    uint64_t state;
+    size_t position; /* only for checking */
+    size_t tail_count;
+    int32_t tail[DUNLIN_MAX_DRAFT];
+} fake_slot;
+
+typedef struct {
     dn_executor base;
     dn_page_tables tables;
     size_t replicas, stages;
-    size_t failing_call; /* 0: none */
+    size_t slot_count, tail; /* 0: the model is not recurrent */
+    size_t failing_call;     /* 0: none */
 
-    size_t calls, draw_sets, stand_ins;
+    size_t calls, draw_sets, stand_ins, replayed;
     bool has_failed;
     fake_launch launches[DN_MODELS][MOST_TICKETS];
     size_t counts[DN_MODELS], ran[DN_MODELS]; /* of launches */
     fake_draws pending[MOST_REPLICAS];
     int32_t drawn[MOST_REPLICAS][MOST_ROWS];
     uint64_t memory[DN_MODELS][MOST_REPLICAS][MOST_PAGES][DN_PAGE_TOKENS];
+    fake_slot slots[MOST_REPLICAS][MOST_SLOTS];
     dn_kernels kernels;
     dn_sampler sampler;
     dn_pool *pool;
@@ -91,26 +102,84 @@ static uint64_t attend(fake_executor *self, const fake_launch *launch, size_t re
     return context;
 }
 
+static void take_in(fake_slot *slot, int32_t token)
+{
+    *slot = (fake_slot){dn_mix(slot->state + (uint32_t)token), slot->position + 1};
+}
+
+static size_t count_mentions(const dn_step *step, const dn_span *but, uint32_t slot)
+{
+    size_t count = 0;
+    for (const dn_span *span = step->spans; span < step->spans + step->span_count; span++) {
+        count += span != but && span->recurrence.source == slot;
+        for (size_t i = 0; i < span->recurrence.save_count; i++)
+            count += span->recurrence.saves[i].slot == slot;
+    }
+    return count;
+}
+
+/* Gives the state after each of the span's tokens. */
+static void recur(fake_executor *self, const dn_step *step, const dn_span *span, fake_slot *slots,
+                  const int32_t *tokens, uint64_t *states)
+{
+    const dn_recurrence *asked = &span->recurrence;
+    fake_slot source = asked->source == DN_ZERO_SLOT ? (fake_slot){0} : slots[asked->source];
+    fake_slot now = {source.state, source.position}, *saved = NULL;
+    assert_in_range(asked->replayed, 0, source.tail_count);
+    for (size_t i = 0; i < asked->replayed; i++, self->replayed++)
+        take_in(&now, source.tail[i]);
+    assert_int_equal(now.position, span->first_position);
+    size_t save = 0;
+    for (size_t i = 0;; i++) {
+        for (; save < asked->save_count && asked->saves[save].after == i; save++) {
+            assert_in_range(asked->saves[save].slot, 0, self->slot_count - 1);
+            assert_int_equal(count_mentions(step, span, asked->saves[save].slot), 1);
+            *(saved = &slots[asked->saves[save].slot]) = now;
+        }
+        if (i == span->tokens)
+            break;
+        take_in(&now, tokens[i]);
+        states[i] = now.state;
+        if (saved && save == asked->save_count && asked->keeps_tail) {
+            assert_in_range(saved->tail_count, 0, self->tail - 1);
+            saved->tail[saved->tail_count++] = tokens[i];
+        }
+    }
+    assert_int_equal(save, asked->save_count);
+}
+
+static int32_t token_of(fake_executor *self, size_t replica, int32_t token)
+{
+    if (token <= DN_DRAWN_TOKEN) {
+        assert_true(self->base.runs_ahead);
+        token = self->drawn[replica][DN_DRAWN_TOKEN - token];
+        self->stand_ins++;
+    }
+    assert_in_range(token, 0, VOCAB - 1);
+    return token;
+}
+
 static void run_rows(fake_executor *self, fake_launch *launch, size_t replica)
 {
     const dn_step *step = &launch->steps[replica];
     size_t wanted = 0;
-    for (size_t index = 0; index < step->span_count; index++)
-        for (size_t i = 0; i < step->spans[index].tokens; i++) {
-            const dn_span *span = &step->spans[index];
-            int32_t token = step->token_T[span->first_token + i];
-            if (token <= DN_DRAWN_TOKEN) {
-                assert_true(self->base.runs_ahead);
-                token = self->drawn[replica][DN_DRAWN_TOKEN - token];
-                self->stand_ins++;
-            }
-            assert_in_range(token, 0, VOCAB - 1);
-            uint64_t context = attend(self, launch, replica, span, span->first_position + i, token);
+    for (size_t index = 0; index < step->span_count; index++) {
+        const dn_span *span = &step->spans[index];
+        int32_t tokens[MOST_ROWS];
+        uint64_t states[MOST_ROWS] = {0};
+        for (size_t i = 0; i < span->tokens; i++)
+            tokens[i] = token_of(self, replica, step->token_T[span->first_token + i]);
+        if (self->slot_count && launch->model == DN_TARGET)
+            recur(self, step, span, self->slots[replica], tokens, states);
+        for (size_t i = 0; i < span->tokens; i++) {
+            uint64_t context =
+                attend(self, launch, replica, span, span->first_position + i, tokens[i]);
             if (wanted < step->wanted_count && step->wanted[wanted] == span->first_token + i) {
-                launch->context[replica][wanted] = context;
-                launch->last_token[replica][wanted++] = token;
+                launch->context[replica][wanted] = context + states[i];
+                launch->last_token[replica][wanted++] = tokens[i];
             }
         }
+    }
     assert_int_equal(wanted, step->wanted_count);
     memset(self->drawn[replica], 0xff, sizeof self->drawn[replica]);
 }
@@ -201,10 +270,17 @@ static dunlin_status fake_retire(dn_executor *executor, dn_ticket ticket, dunlin
     return DUNLIN_OK;
 }
 
+static void fake_discard_slots(dn_executor *executor, size_t replica, dn_range slots)
+{
+    fake_executor *self = (fake_executor *)executor;
+    memset(&self->slots[replica][slots.first], 0xff, slots.count * sizeof(fake_slot));
+}
+
 static const dn_executor_kind FAKE_KIND = {.launch = fake_launch_step,
                                            .start_draws = fake_start_draws,
                                            .finish_draws = fake_finish_draws,
-                                           .retire = fake_retire};
+                                           .retire = fake_retire,
+                                           .discard_slots = fake_discard_slots};
 
 /* Once the first group of its fields is set. */
 static void fake_open(fake_executor *self)

@@ -187,15 +187,15 @@ static bool waits(const job *self)
            !self->sequence.crowded;
 }
 
-static size_t slots_of(const job *self)
+static size_t seats_of(const job *self)
 {
-    size_t slots = 0;
+    size_t seats = 0;
     for (EACH_JOB(other))
-        slots += other->sequence.running && other->sequence.prompt == self->sequence.prompt;
-    return slots;
+        seats += other->sequence.running && other->sequence.prompt == self->sequence.prompt;
+    return seats;
 }
 
-/* Whoever starts out of turn leaves the oldest that waits a slot and its pages. */
+/* Whoever starts out of turn leaves the oldest that waits a seat and its pages. */
 static void check_passing(void)
 {
     const job *passed = NULL;

@@ -14,12 +14,17 @@ static layout random_layout(uint64_t *random, bool runs_ahead, drafting drafts)
     made.scarce_pages = one_in(random, 2);
     made.window = one_in(random, 2) ? 40 : 0;
     made.short_length = one_in(random, 3) ? 100 : 0;
+    made.is_uncached = one_in(random, 8);
+    if (one_in(random, 2)) {
+        made.slots = made.sequences + random_size(random, 0, one_in(random, 2) ? 3 : 40);
+        made.snapshots = random_size(random, 1, made.slots);
+    }
     return made;
 }
 
 typedef struct {
     dunlin_stats stats;
-    size_t stand_ins;
+    size_t stand_ins, replayed, snapshot_hits;
 } tally;
 
 static tally run_crowds(bool runs_ahead, drafting drafts, size_t count)
@@ -31,13 +36,16 @@ static tally run_crowds(bool runs_ahead, drafting drafts, size_t count)
         world *self = start(prepare(asked));
         run_crowd(self, random);
         sum.stand_ins += self->executor.stand_ins;
+        sum.replayed += self->executor.replayed;
         dunlin_stats stats = end(self);
+        sum.snapshot_hits += asked.slots ? stats.prefix_cache_hits : 0;
         sum.stats.preemptions += stats.preemptions;
         sum.stats.prefix_cache_hits += stats.prefix_cache_hits;
         sum.stats.draft_tokens += stats.draft_tokens;
         sum.stats.accepted_tokens += stats.accepted_tokens;
     }
     assert_true(sum.stats.preemptions > 0 && sum.stats.prefix_cache_hits > 0);
+    assert_true(sum.snapshot_hits > 0 && (sum.replayed > 0) == (runs_ahead || drafts));
     return sum;
 }
 
@@ -103,6 +111,105 @@ static void test_an_answer_that_ran_ahead_is_cached(void **state)
     assert_as_alone(request, &second, asked);
     dn_request_free(request);
     assert_int_equal(end(self).prefix_cache_hits, 2 * DN_PAGE_TOKENS);
+}
+
+static void test_a_slow_mask_only_delays_a_token_that_was_drawn_in_an_early_window(void **state)
+{
+    (void)state;
+    layout asked = PLAIN;
+    asked.runs_ahead = true;
+    asked.window_rows = 1;
+    world *self = start(prepare(asked));
+    job jobs[] = {make_job(1, 5, 20, "\"structured_outputs\":{\"regex\":\"[0-7]{99}\"}"),
+                  make_job(2, 5, 20, OPTIONS[1])};
+    dunlin_request *requests[] = {create(&jobs[0]), create(&jobs[1])};
+    for (size_t i = 0; i < DN_COUNT(jobs); i++)
+        dn_runner_add(&self->runner, requests[i]);
+    for (size_t step = 0; step < 40; step++) {
+        requests[0]->mask_job.busy = step == 5 || step == 6;
+        dn_replica_find_masks(self->runner.replicas, requests[0], &self->masker);
+        dn_runner_step(&self->runner);
+    }
+    for (size_t i = 0; i < DN_COUNT(jobs); i++) {
+        assert_true(is_over(requests[i]));
+        assert_as_alone(requests[i], &jobs[i], asked);
+        dn_request_free(requests[i]);
+    }
+    end(self);
+}
+
+static world *start_recurrent(size_t step_tokens, bool is_uncached)
+{
+    layout asked = PLAIN;
+    asked.step_tokens = step_tokens;
+    asked.snapshots = 16;
+    asked.slots = asked.sequences + asked.snapshots;
+    asked.is_uncached = is_uncached;
+    return start(prepare(asked));
+}
+
+/* Texts agree in their first `shared` tokens. Messages end before `first_end` and `last_end`. */
+static job make_chat(size_t text, size_t shared, size_t first_end, size_t last_end, size_t length)
+{
+    job made = {.length = length, .max_tokens = 1, .options = OPTIONS[1]};
+    for (size_t i = 0; i < length; i++)
+        made.prompt[i] = i + 1 == first_end || i + 1 == last_end
+                             ? END_TOKEN
+                             : (int32_t)((i + (i < shared ? 0 : text)) % END_TOKEN);
+    return made;
+}
+
+static size_t hit_of(world *self, job asked)
+{
+    dunlin_request *request = run_alone(self, &asked);
+    assert_as_alone(request, &asked, self->asked);
+    size_t hit = request->choices[request->sampling.choices - 1].sequence.cached;
+    dn_request_free(request);
+    return hit;
+}
+
+static void test_snapshots_lie_where_chats_part(void **state)
+{
+    (void)state;
+    for (size_t step_tokens = 17; step_tokens <= MOST_ROWS; step_tokens += 37) {
+        world *self = start_recurrent(step_tokens, false);
+        job first = make_chat(0, 0, 70, 150, 200);
+        assert_int_equal(hit_of(self, first), 0);
+        assert_int_equal(hit_of(self, first), 192);
+        assert_int_equal(hit_of(self, make_chat(1, 180, 70, 150, 250)), 128);
+        assert_int_equal(hit_of(self, make_chat(2, 75, 70, 0, 200)), 64);
+        end(self);
+    }
+}
+
+static void test_prompts_without_messages_leave_snapshots_too(void **state)
+{
+    (void)state;
+    world *self = start_recurrent(MOST_ROWS, false);
+    job first = make_chat(0, 0, 0, 0, 163), longer = first;
+    first.max_tokens = 70;
+    dunlin_request *request = run_alone(self, &first);
+    memcpy(longer.prompt + longer.length, request->choices[0].output, 70 * sizeof(int32_t));
+    longer.length += 70;
+    dn_request_free(request);
+    assert_int_equal(hit_of(self, longer), 224);
+    assert_int_equal(hit_of(self, make_chat(1, 159, 0, 0, 200)), 128);
+    assert_int_equal(hit_of(self, make_chat(2, 70, 0, 0, 200)), 0);
+    assert_int_equal(hit_of(self, make_chat(3, 70, 0, 0, 200)), 64);
+    end(self);
+}
+
+static void test_choices_share_a_state_even_without_a_prefix_cache(void **state)
+{
+    (void)state;
+    world *self = start_recurrent(MOST_ROWS, true);
+    job asked = make_chat(0, 0, 70, 150, 200);
+    hit_of(self, asked);
+    assert_int_equal(dn_slots_snapshots(self->runner.replicas->scheduler.slots), 0);
+    asked.options = "\"temperature\":1,\"ignore_eos\":true,\"n\":3";
+    asked.max_tokens = 9;
+    assert_int_equal(hit_of(self, asked), 192);
+    end(self);
 }
 
 static void test_a_draft_is_drawn_at_once_unless_masks_or_costs_forbid(void **state)
@@ -195,6 +302,10 @@ int main(void)
         cmocka_unit_test(test_guesses_change_no_output),
         cmocka_unit_test(test_every_step_after_the_first_is_launched_ahead),
         cmocka_unit_test(test_an_answer_that_ran_ahead_is_cached),
+        cmocka_unit_test(test_a_slow_mask_only_delays_a_token_that_was_drawn_in_an_early_window),
+        cmocka_unit_test(test_snapshots_lie_where_chats_part),
+        cmocka_unit_test(test_prompts_without_messages_leave_snapshots_too),
+        cmocka_unit_test(test_choices_share_a_state_even_without_a_prefix_cache),
         cmocka_unit_test(test_a_draft_is_drawn_at_once_unless_masks_or_costs_forbid),
         cmocka_unit_test(test_a_failure_in_any_call_fails_every_request),
     };

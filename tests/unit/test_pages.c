@@ -96,8 +96,13 @@ static void publish(model *pool, dn_page page, size_t number)
 {
     dn_page_key key = key_numbered(number);
     dn_pages_publish(pool->pages, page, &key);
-    if (pool->records[page].key == NO_KEY && page_with(pool, number) == DN_NO_PAGE)
-        pool->records[page].key = number;
+    dn_page other = page_with(pool, number);
+    if (pool->records[page].key != NO_KEY ||
+        (other != DN_NO_PAGE && is_held(&pool->records[other])))
+        return;
+    if (other != DN_NO_PAGE)
+        pool->records[other].key = NO_KEY;
+    pool->records[page].key = number;
 }
 
 static void discard(void *context, dn_page first, size_t count)

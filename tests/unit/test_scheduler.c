@@ -39,11 +39,11 @@ static void test_prompts_share_what_decoding_leaves(void **state)
     end_world();
 }
 
-static dn_scheduler_limits narrow_steps(size_t slots)
+static dn_scheduler_limits narrow_steps(size_t seats)
 {
     dn_scheduler_limits limits = pool_of(ROOMY_POOL);
     limits.max_tokens = PAGE;
-    limits.max_sequences = slots;
+    limits.max_sequences = seats;
     return limits;
 }
 
@@ -114,26 +114,26 @@ static job *arrive_with_choices(int32_t text, size_t choices)
     return first;
 }
 
-static void test_a_request_has_every_slot_only_until_another_comes(void **state)
+static void test_a_request_has_every_seat_only_until_another_comes(void **state)
 {
     (void)state;
     begin_world(narrow_steps(PAGE / 2), 0);
     job *many = arrive_with_choices(1, 20);
     run_step(ANY);
-    assert_int_equal(slots_of(many), PAGE / 2);
+    assert_int_equal(seats_of(many), PAGE / 2);
     assert_int_equal(steps_until_gone(arrive(2, 1, 0)), 1);
     run_step(ANY);
-    assert_int_equal(slots_of(many), PAGE / 2);
+    assert_int_equal(seats_of(many), PAGE / 2);
 
     job *rival = arrive_with_choices(3, 20);
     run_step(ANY);
-    assert_true(slots_of(many) == PAGE / 4 && slots_of(rival) == PAGE / 4);
+    assert_true(seats_of(many) == PAGE / 4 && seats_of(rival) == PAGE / 4);
     assert_int_equal(steps_until_gone(arrive(4, 1, 0)), 1);
     end_world();
     assert_int_equal(world.preemptions, 1 + PAGE / 4 + 1);
 }
 
-static void test_a_single_choice_finds_a_slot_behind_a_queue_of_larger_requests(void **state)
+static void test_a_single_choice_finds_a_seat_behind_a_queue_of_larger_requests(void **state)
 {
     (void)state;
     begin_world(narrow_steps(PAGE / 2), 0);
@@ -141,10 +141,10 @@ static void test_a_single_choice_finds_a_slot_behind_a_queue_of_larger_requests(
     for (int32_t text = 2; text <= 6; text++)
         last = arrive_with_choices(text, 4);
     run_step(ANY);
-    assert_true(slots_of(first) == 4 && slots_of(last) == 0);
+    assert_true(seats_of(first) == 4 && seats_of(last) == 0);
     assert_int_equal(steps_until_gone(arrive(7, 1, 0)), 1);
 
-    /* Beyond a quarter of the slots, they queue. */
+    /* Beyond a quarter of the seats, they queue. */
     for (int32_t text = 8; text < 16; text++)
         last = arrive(text, 1, 9);
     for (size_t i = 0; i < 3; i++)
@@ -164,7 +164,7 @@ static void test_the_prompts_of_a_parent_count_as_one_request(void **state)
     assert_int_equal(steps_until_gone(arrive(41, 1, 0)), 1);
     job *rival = arrive_with_choices(42, 4);
     run_step(ANY);
-    assert_int_equal(slots_of(rival), 4);
+    assert_int_equal(seats_of(rival), 4);
     end_world();
 }
 
@@ -432,8 +432,8 @@ int main(void)
         cmocka_unit_test(test_a_cached_prompt_counts_as_short),
         cmocka_unit_test(test_a_newcomer_waits_for_the_prefix_that_another_is_running),
         cmocka_unit_test(test_newcomers_never_starve_a_long_prompt),
-        cmocka_unit_test(test_a_request_has_every_slot_only_until_another_comes),
-        cmocka_unit_test(test_a_single_choice_finds_a_slot_behind_a_queue_of_larger_requests),
+        cmocka_unit_test(test_a_request_has_every_seat_only_until_another_comes),
+        cmocka_unit_test(test_a_single_choice_finds_a_seat_behind_a_queue_of_larger_requests),
         cmocka_unit_test(test_the_prompts_of_a_parent_count_as_one_request),
         cmocka_unit_test(test_a_late_prompt_joins_its_parent),
         cmocka_unit_test(test_a_short_prompt_passes_one_that_lacks_pages_only_while_that_is_held),

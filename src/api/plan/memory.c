@@ -10,7 +10,14 @@ enum {
     HEAP_SHARE = 4,              /* and such heaps may take a quarter of the spare addresses */
     IDLE_SHARE = 10,             /* idle prefixes keep a tenth of the host's memory by default */
     RESERVE_SHARE = 10,          /* and the default pool leaves a tenth of what is free to others */
-    DRIVER_SHARE = 50            /* of an accelerator, for the code and graphs that come later */
+    STATE_SHARE = 2,       /* recurrent states get up to half of the pool, or of the idle part */
+    LEAST_STATE_SHARE = 4, /* and go down to a quarter of it for the whole context */
+    SNAPSHOT_SHARE = 4,    /* running sequences leave a quarter of scarce slots to snapshots */
+    LEAST_SNAPSHOTS = 2,
+    USUAL_SNAPSHOTS = 64,
+    MOST_SNAPSHOTS = 1024,
+    NOMINAL_BYTES = 4096, /* of a page or a slot in which this device holds nothing */
+    DRIVER_SHARE = 50     /* of an accelerator, for the code and graphs that come later */
 };
 static const double ACCELERATOR_SHARE = 0.9;
 static const char SHARE_OPTION[] = "gpu_memory_utilization";
@@ -33,6 +40,8 @@ dn_runner_setup dn_plan_runner(const dn_plan *plan, dn_executor *executor)
         .stages = setup->mesh.stages,
         .pages = setup->pages,
         .idle_pages = plan->idle_pages,
+        .slots = setup->slots,
+        .snapshots = plan->snapshots,
         /* An accelerator's steps keep only the step thread busy. */
         .spare_cores = cores - dn_min(setup->device->is_host ? setup->threads : 1, cores),
         .speculation = plan->speculation,
@@ -41,10 +50,22 @@ dn_runner_setup dn_plan_runner(const dn_plan *plan, dn_executor *executor)
     };
 }
 
+static size_t page_bytes(const dn_plan *plan)
+{
+    return plan->footprint.page_bytes ? plan->footprint.page_bytes : NOMINAL_BYTES;
+}
+
+/* 0 unless the model is recurrent. */
+static size_t slot_bytes(const dn_plan *plan)
+{
+    return plan->footprint.slot_bytes || !plan->is_recurrent ? plan->footprint.slot_bytes
+                                                             : NOMINAL_BYTES;
+}
+
 static size_t context_bytes(const dn_plan *plan, size_t length)
 {
     return dn_size_product(dn_pages_needed(plan->tables, length, plan->executor.limits.tokens),
-                           plan->footprint.page_bytes);
+                           page_bytes(plan));
 }
 
 /* The longest context up to `most` whose pages take at most `bytes`. */
@@ -139,7 +160,8 @@ static void note_shortage(dn_plan *plan, const dn_options *options, budget memor
 {
     const dn_device *device = plan->executor.device;
     size_t available = memory.available_bytes, length = plan->executor.limits.length;
-    size_t context = context_bytes(plan, length);
+    size_t context = dn_size_sum(context_bytes(plan, length), slot_bytes(plan));
+    const char *room = options->kv_cache_bytes ? "kv_cache_memory_bytes is" : "memory has room for";
     char where[256] = "";
     int used = device->is_host ? 0
                                : snprintf(where, sizeof where, " on the device %.20s (%s)",
@@ -157,15 +179,21 @@ static void note_shortage(dn_plan *plan, const dn_options *options, budget memor
             &plan->shortage, DUNLIN_ERROR_MEMORY, "kv_cache_memory_bytes",
             "kv_cache_memory_bytes is %.2f GB, but %.2f GB is available beside the model%s",
             gigabytes(pool), gigabytes(available - fixed), where);
+    else if (slot_bytes(plan) && dn_size_sum(slot_bytes(plan), context_bytes(plan, 1)) > pool)
+        dn_error_set(
+            &plan->shortage, DUNLIN_ERROR_MEMORY,
+            options->kv_cache_bytes ? "kv_cache_memory_bytes" : NULL,
+            "a sequence needs %.1f MB for its recurrent state, beside its pages, but %s %.1f MB%s",
+            (double)slot_bytes(plan) / 1e6, room, (double)pool / 1e6,
+            options->kv_cache_bytes ? "" : where);
     else if (context > pool)
         dn_error_set(
             &plan->shortage, DUNLIN_ERROR_MEMORY, "max_model_len",
             "a context of %zu tokens needs %.1f MB of KV cache, but %s %.1f MB%s, which holds "
             "%zu tokens; lower max_model_len",
-            length, (double)context / 1e6,
-            options->kv_cache_bytes ? "kv_cache_memory_bytes is" : "memory has room for",
-            (double)pool / 1e6, options->kv_cache_bytes ? "" : where,
-            longest_context(plan, length, pool));
+            length, (double)context / 1e6, room, (double)pool / 1e6,
+            options->kv_cache_bytes ? "" : where,
+            longest_context(plan, length, pool - slot_bytes(plan)));
 }
 
 static size_t work_bytes(const dn_plan *plan)
@@ -189,6 +217,36 @@ static dunlin_status fit_step(dn_plan *plan, const dn_options *options, size_t a
     }
 }
 
+/* `idle` is the most that prefixes may keep, and 0 if that is all of the pool. */
+static size_t wanted_slots(dn_plan *plan, const dn_options *options, size_t idle)
+{
+    const dn_executor_setup *setup = &plan->executor;
+    size_t sequences = setup->limits.spans, slot = slot_bytes(plan);
+    plan->snapshots = dn_min(dn_max(sequences, USUAL_SNAPSHOTS), MOST_SNAPSHOTS);
+    if (idle)
+        plan->snapshots = dn_min(plan->snapshots, idle / STATE_SHARE / slot);
+    /* Even without a prefix cache, a request's choices go on from its prompt's snapshot. */
+    if (plan->snapshots < LEAST_SNAPSHOTS || !options->prefix_caching)
+        plan->snapshots = LEAST_SNAPSHOTS;
+    if (idle && !setup->device->kind->discard_pages)
+        sequences = dn_min(sequences, dn_max(idle / STATE_SHARE / slot, 1));
+    return sequences + plan->snapshots;
+}
+
+/* Takes the slots out of the pool, and lets only as many sequences run as they can serve. */
+static void size_slots(dn_plan *plan, const dn_options *options, size_t pool, size_t idle)
+{
+    dn_executor_setup *setup = &plan->executor;
+    size_t length = setup->limits.length;
+    if (!options->max_model_len && context_bytes(plan, length) > pool - pool / LEAST_STATE_SHARE)
+        length = dn_min(length, LEAST_AUTOMATIC_CONTEXT);
+    size_t bytes = dn_min(pool / STATE_SHARE, less(pool, context_bytes(plan, length)));
+    setup->slots = dn_min(wanted_slots(plan, options, idle), dn_max(bytes / slot_bytes(plan), 1));
+    size_t kept = dn_min(plan->snapshots, dn_divide_up(setup->slots - 1, SNAPSHOT_SHARE));
+    setup->limits.spans = dn_min(setup->limits.spans, setup->slots - kept);
+    plan->snapshots = dn_min(plan->snapshots, setup->slots);
+}
+
 static void size_pool(dn_plan *plan, const dn_options *options, budget memory)
 {
     dn_executor_setup *setup = &plan->executor;
@@ -196,27 +254,32 @@ static void size_pool(dn_plan *plan, const dn_options *options, budget memory)
     size_t fixed = dn_size_sum(dn_plan_weight_bytes(plan), work_bytes(plan));
     size_t room = room_for_pool(plan, options, memory, fixed);
     size_t pool = options->kv_cache_bytes ? options->kv_cache_bytes : room;
+    bool shares_memory = setup->device->is_host && !options->kv_cache_bytes;
+    size_t idle = shares_memory ? memory.total_bytes / IDLE_SHARE : 0;
+    if (plan->is_recurrent)
+        size_slots(plan, options, pool, idle);
+    size_t paged = less(pool, dn_size_product(setup->slots, slot_bytes(plan)));
     if (!options->max_model_len && fixed <= memory.available_bytes) {
         size_t least = options->kv_cache_bytes ? 1 : LEAST_AUTOMATIC_CONTEXT;
         limits->length =
-            dn_max(longest_context(plan, limits->length, pool), dn_min(least, limits->length));
+            dn_max(longest_context(plan, limits->length, paged), dn_min(least, limits->length));
     }
     size_t context = context_bytes(plan, limits->length);
-    plan->needed_bytes = dn_size_sum(fixed, context);
+    plan->needed_bytes = dn_size_sum(fixed, dn_size_sum(context, slot_bytes(plan)));
     note_shortage(plan, options, memory, fixed, pool);
 
     /* Others need the host's memory too, so a pool that takes all of its own at once is kept small.
      */
-    size_t idle = pool;
-    if (setup->device->is_host && !options->kv_cache_bytes) {
+    if (shares_memory) {
         size_t busy = dn_size_product(context, limits->spans);
-        idle = memory.total_bytes / IDLE_SHARE;
-        pool =
-            dn_min(pool, setup->device->kind->discard_pages ? dn_size_sum(busy, idle)
-                                                            : dn_min(busy, dn_max(context, idle)));
+        idle -= dn_min(dn_size_product(plan->snapshots, slot_bytes(plan)), idle / STATE_SHARE);
+        paged =
+            dn_min(paged, setup->device->kind->discard_pages ? dn_size_sum(busy, idle)
+                                                             : dn_min(busy, dn_max(context, idle)));
     }
-    setup->pages = dn_min(pool / plan->footprint.page_bytes, DN_NO_PAGE - 1);
-    plan->idle_pages = options->prefix_caching ? idle / plan->footprint.page_bytes : 0;
+    setup->pages = dn_min(paged / page_bytes(plan), DN_NO_PAGE - 1);
+    plan->idle_pages =
+        options->prefix_caching ? (shares_memory ? idle : paged) / page_bytes(plan) : 0;
 }
 
 dunlin_status dn_plan_fit(dn_plan *plan, const dn_options *options, dunlin_error *error)

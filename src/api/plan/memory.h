@@ -1,4 +1,5 @@
-/* A plan, and sizing its steps and KV pool against the memory of the device or the host. */
+/* A plan, and sizing its steps and its pool of pages and slots against the memory of the device or
+ * the host. */
 #ifndef DUNLIN_API_PLAN_MEMORY_H
 #define DUNLIN_API_PLAN_MEMORY_H
 
@@ -12,12 +13,13 @@ typedef struct {
     const dn_executor_kind *kind; /* the device's, or that of ranks around it */
     dn_executor_setup executor;
     dn_page_tables tables;
+    bool is_recurrent;
     const char *method; /* of speculation */
     dn_speculation_setup speculation;
 
     /* Set by dn_plan_fit. Bytes are those of one device. */
     dn_footprint footprint;
-    size_t idle_pages;
+    size_t idle_pages, snapshots; /* the most that are kept for prefixes */
     size_t available_bytes;
     size_t needed_bytes; /* weights, work space and one context */
     bool shares_heap;    /* addresses are too short for a malloc heap for each thread */

@@ -73,9 +73,12 @@ dunlin_status dn_plan_make(dn_plan *plan, dn_device *device, const dn_checkpoint
                      .threads = options->threads ? options->threads : plan->machine.cores,
                      .compact = options->compact},
         .tables = dn_page_tables_for(model, false),
+        .is_recurrent = dn_is_recurrent(model),
     };
     DN_TRY(dn_target_setup(target, options, &plan->executor.models[DN_TARGET], error));
     DN_TRY(plan_speculation(plan, draft, options, error));
+    if (plan->is_recurrent)
+        plan->executor.limits.tail = dn_longest_tail(&plan->speculation);
     return dn_plan_fit(plan, options, error);
 }
 
@@ -89,15 +92,19 @@ dunlin_status dn_plan_require_fit(const dn_plan *plan, dunlin_error *error)
 dn_capacity dn_plan_capacity(const dn_plan *plan)
 {
     const dn_executor_setup *setup = &plan->executor;
-    return (dn_capacity){setup->limits.tokens, setup->limits.length, setup->pages,
-                         plan->idle_pages};
+    return (dn_capacity){setup->limits.tokens, setup->limits.spans, setup->limits.length,
+                         setup->pages,         plan->idle_pages,    setup->slots,
+                         plan->snapshots};
 }
 
 void dn_plan_lower(dn_plan *plan, dn_capacity most)
 {
     dn_executor_setup *setup = &plan->executor;
     setup->limits.tokens = dn_min(setup->limits.tokens, most.step_tokens);
+    setup->limits.spans = dn_min(setup->limits.spans, most.sequences);
     setup->limits.length = dn_min(setup->limits.length, most.length);
     setup->pages = dn_min(setup->pages, most.pages);
     plan->idle_pages = dn_min(plan->idle_pages, most.idle_pages);
+    setup->slots = dn_min(setup->slots, most.slots);
+    plan->snapshots = dn_min(plan->snapshots, most.snapshots);
 }

@@ -14,7 +14,7 @@ dunlin_status dn_plan_require_fit(const dn_plan *plan, dunlin_error *error);
 
 /* The limits that memory sets, which all ranks of a job must share. */
 typedef struct {
-    size_t step_tokens, length, pages, idle_pages;
+    size_t step_tokens, sequences, length, pages, idle_pages, slots, snapshots;
 } dn_capacity;
 
 dn_capacity dn_plan_capacity(const dn_plan *plan);

@@ -64,6 +64,26 @@ static dunlin_status copy_prompt(const dn_sampling_rules *rules, dunlin_request 
     return DUNLIN_OK;
 }
 
+/* A message ends with one of the model's end tokens, in whatever form the chat came. */
+static dunlin_status find_message_ends(const dn_sampling_rules *rules, dn_prompt *prompt,
+                                       dunlin_error *error)
+{
+    dn_message_end *ends = calloc(prompt->length / DN_PAGE_TOKENS + 1, sizeof *ends), *last = NULL;
+    prompt->message_ends = ends;
+    if (!ends)
+        return dn_fail_memory(error);
+    for (size_t position = DN_PAGE_TOKENS; position <= prompt->length; position++) {
+        dn_message_end *end = &ends[position / DN_PAGE_TOKENS];
+        if (end == last || !dn_ids_contain(&rules->end_tokens, prompt->tokens[position - 1]))
+            continue;
+        *end = last ? DN_INNER_END : DN_OUTER_END;
+        last = end;
+    }
+    if (last)
+        *last = DN_OUTER_END;
+    return DUNLIN_OK;
+}
+
 static dunlin_status make_choices(const dn_sampling_rules *rules, dunlin_request *request,
                                   dunlin_error *error)
 {
@@ -127,6 +147,8 @@ dunlin_status dn_request_create(const dn_sampling_rules *rules, dn_submission su
     if (status == DUNLIN_OK)
         status = copy_prompt(rules, created, submission, error);
     if (status == DUNLIN_OK)
+        status = find_message_ends(rules, &created->prompt, error);
+    if (status == DUNLIN_OK)
         status = make_choices(rules, created, error);
     if (status == DUNLIN_OK && created->sampling.guide)
         status = make_masks(created, error);
@@ -149,6 +171,7 @@ void dn_request_free(dunlin_request *request)
     free(request->mask_job.cursors);
     free((void *)request->prompt.tokens);
     free((void *)request->prompt.embeddings);
+    free((void *)request->prompt.message_ends);
     json_object_put(request->reply.tools);
     dn_sampling_free(&request->sampling);
     dn_output_list_free(&request->staged);

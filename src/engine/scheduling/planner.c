@@ -1,10 +1,10 @@
 #include "engine/scheduling/planner.h"
 
-/* A request may keep this many slots, or a quarter of all, however many of its like wait: choices
+/* A request may keep this many seats, or a quarter of all, however many of its like wait: choices
  * that run together need their prompt's pages only once. */
-enum { KEPT_SLOTS = 8 };
-/* Slots are freed for this many newcomers at a time, since not all may find tokens at once. */
-enum { MOST_FREED_SLOTS = 8 };
+enum { KEPT_SEATS = 8 };
+/* Seats are freed for this many newcomers at a time, since not all may find tokens at once. */
+enum { MOST_FREED_SEATS = 8 };
 
 void dn_planner_ration(dn_scheduler *scheduler, size_t steps_in_flight)
 {
@@ -51,20 +51,20 @@ static siblings siblings_from(dn_sequence *first)
     return found;
 }
 
-static bool all_fit(const dn_scheduler *scheduler, size_t slots_each)
+static bool all_fit(const dn_scheduler *scheduler, size_t seats_each)
 {
-    size_t taken = 0, slots = scheduler->limits.max_sequences;
-    for (siblings each = siblings_from(scheduler->oldest); each.first && taken <= slots;
+    size_t taken = 0, seats = scheduler->limits.max_sequences;
+    for (siblings each = siblings_from(scheduler->oldest); each.first && taken <= seats;
          each = siblings_from(each.end))
-        taken += dn_min(each.running + each.waiting, slots_each);
-    return taken <= slots;
+        taken += dn_min(each.running + each.waiting, seats_each);
+    return taken <= seats;
 }
 
-/* The slots that each request is entitled to. */
-static size_t fair_slots(const dn_scheduler *scheduler)
+/* The seats that each request is entitled to. */
+static size_t fair_seats(const dn_scheduler *scheduler)
 {
     size_t most = scheduler->limits.max_sequences,
-           least = dn_min(KEPT_SLOTS, dn_divide_up(most, 4));
+           least = dn_min(KEPT_SEATS, dn_divide_up(most, 4));
     while (least < most) {
         size_t middle = dn_divide_up(least + most, 2);
         if (all_fit(scheduler, middle))
@@ -75,7 +75,7 @@ static size_t fair_slots(const dn_scheduler *scheduler)
     return least;
 }
 
-/* Lets choices beyond their request's share have only slots that no other is entitled to. Returns
+/* Lets choices beyond their request's share have only seats that no other is entitled to. Returns
  * how many of the entitled are waiting. */
 static size_t crowd_out(dn_scheduler *scheduler, size_t fair)
 {
@@ -107,8 +107,8 @@ static siblings most_running(const dn_scheduler *scheduler)
     return most;
 }
 
-/* Takes slots from the requests that have more than `kept`, until `wanted` are free. */
-static void free_slots(dn_scheduler *scheduler, size_t wanted, size_t kept)
+/* Takes seats from the requests that have more than `kept`, until `wanted` are free. */
+static void free_seats(dn_scheduler *scheduler, size_t wanted, size_t kept)
 {
     while (scheduler->running + wanted > scheduler->limits.max_sequences) {
         siblings most = most_running(scheduler);
@@ -119,9 +119,9 @@ static void free_slots(dn_scheduler *scheduler, size_t wanted, size_t kept)
     }
 }
 
-/* Requests of one choice may always have a quarter of the slots. Returns how many of that quarter
+/* Requests of one choice may always have a quarter of the seats. Returns how many of that quarter
  * they wait for. */
-static size_t slots_due_to_singles(const dn_scheduler *scheduler)
+static size_t seats_due_to_singles(const dn_scheduler *scheduler)
 {
     size_t running = 0, waiting = 0, quarter = dn_divide_up(scheduler->limits.max_sequences, 4);
     for (const dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
@@ -133,8 +133,8 @@ static size_t slots_due_to_singles(const dn_scheduler *scheduler)
 
 static void admit_singles(dn_scheduler *scheduler)
 {
-    size_t wanted = dn_min(slots_due_to_singles(scheduler), MOST_FREED_SLOTS);
-    free_slots(scheduler, wanted, 1);
+    size_t wanted = dn_min(seats_due_to_singles(scheduler), MOST_FREED_SEATS);
+    free_seats(scheduler, wanted, 1);
     size_t claimed = scheduler->running + wanted;
     for (dn_sequence *sequence = scheduler->oldest; wanted && sequence;
          sequence = sequence->younger)
@@ -142,12 +142,12 @@ static void admit_singles(dn_scheduler *scheduler)
             sequence->crowded = claimed++ >= scheduler->limits.max_sequences;
 }
 
-static void share_slots(dn_scheduler *scheduler)
+static void share_seats(dn_scheduler *scheduler)
 {
     if (scheduler->sequences <= scheduler->limits.max_sequences)
         return;
-    size_t fair = fair_slots(scheduler);
-    free_slots(scheduler, dn_min(crowd_out(scheduler, fair), MOST_FREED_SLOTS), fair);
+    size_t fair = fair_seats(scheduler);
+    free_seats(scheduler, dn_min(crowd_out(scheduler, fair), MOST_FREED_SEATS), fair);
     admit_singles(scheduler);
 }
 
@@ -201,7 +201,7 @@ static void deal_in_order(deal *open, size_t kept_tokens)
 }
 
 /* Whether a sequence may go before `passed`, the oldest that waits, if any: that one must still
- * find a slot and its pages. */
+ * find a seat and its pages. */
 static bool leaves_room(const deal *open, const dn_sequence *sequence, const dn_sequence *passed)
 {
     const dn_scheduler *scheduler = open->scheduler;
@@ -276,7 +276,7 @@ void dn_planner_fill(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *step
         sequence->crowded = false;
         dn_scheduler_drop_stale_pages(scheduler, sequence);
     }
-    share_slots(scheduler);
+    share_seats(scheduler);
 
     deal open = open_deal(scheduler, mixed_tokens);
     deal_in_order(&open, open.tokens / 2);

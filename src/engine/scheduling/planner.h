@@ -1,7 +1,7 @@
 /* Decides which sequences run in a step, and how many tokens of each.
  *
  * Decoding sequences get their token first, and prompts share the rest: half in order of arrival,
- * so that none starves, and half shorter ones first. When slots are scarce, the requests with the
+ * so that none starves, and half shorter ones first. When seats are scarce, the requests with the
  * most choices or prompts give some up. When pages run out the youngest gives up its own, and is
  * recomputed later; nothing starts at the cost of the oldest that waits. */
 #ifndef DUNLIN_ENGINE_SCHEDULING_PLANNER_H

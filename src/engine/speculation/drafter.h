@@ -67,6 +67,17 @@ struct dn_drafter {
     void (*settle)(const dn_drafting *drafting, const dn_draft *draft, size_t accepted);
 };
 
+static inline size_t dn_most_guesses(const dn_speculation_setup *setup)
+{
+    return setup->depth || !setup->drafter ? setup->depth : setup->drafter->deepest;
+}
+
+/* A recurrent state's tail holds guesses, or one stand-in. */
+static inline size_t dn_longest_tail(const dn_speculation_setup *setup)
+{
+    return dn_max(dn_most_guesses(setup), 1);
+}
+
 extern const dn_drafter dn_ngram_drafter;
 /* EAGLE-3, multi-token prediction and plain draft models: the dn_model says which. */
 extern const dn_drafter dn_model_drafter;

@@ -42,7 +42,7 @@ static bool open_round(dn_round *round, const dn_scheduler *scheduler)
 static void make_room(const dn_drafting *drafting, dn_round *round, size_t *spare)
 {
     dn_scheduler *scheduler = drafting->scheduler;
-    size_t depth = round->adaptive ? drafting->setup.drafter->deepest : drafting->setup.depth;
+    size_t depth = dn_most_guesses(&drafting->setup);
     for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
         dn_choice *choice = (dn_choice *)sequence;
         if (!dn_is_decoding(sequence) || sequence->held ||
