@@ -9,7 +9,7 @@ typedef enum {
     DN_ROW_TOKEN,
     DN_ROW_POSITION,
     DN_ROW_FIRST_KEY,
-    DN_ROW_LAST_KEY,
+    DN_ROW_LAST_KEY, /* in a layer without a window */
     DN_ROW_ROPE_TABLE,
     DN_ROW_FIRST_PAGE,  /* where the page tables of the row's span start */
     DN_ROW_TABLE_PAGES, /* how long each of them is */
@@ -22,13 +22,12 @@ typedef enum {
 /* A tile is consecutive queries of one sequence. */
 enum { DN_TILE_FIRST_ROW, DN_TILE_ROWS, DN_TILE_FIELDS };
 
-/* A run is the part of a span up to one of its saves, or beyond the last. It starts from a slot and
- * ends in one, where -1 is none. Its tokens are those that it replays, and then rows of the step.
- */
+/* A run is the part of a span up to one of its saves, or beyond the last. */
 enum {
-    DN_RUN_SOURCE,
-    DN_RUN_SLOT,
-    DN_RUN_TOKENS,
+    DN_RUN_SOURCE,  /* the slot that it starts from, or -1 */
+    DN_RUN_SLOT,    /* that it saves into, or -1 */
+    DN_RUN_TOKENS,  /* those that it replays, and then rows of the step */
+    DN_RUN_UPDATES, /* those that change the state: all, or all but the last */
     DN_RUN_REPLAYED,
     DN_RUN_FIRST_ROW,
     DN_RUN_FIELDS

@@ -8,6 +8,8 @@
 enum { LEAST_WIDE_SPAN = 9 };
 /* A longer span would keep the other lanes of its turn waiting. */
 enum { LONGEST_JOINT_SPAN = 32 };
+/* A step that is launched ahead replays the last one's token, and leaves its own in the tail. */
+enum { USUAL_RUN = 2 };
 enum { MOST_SPAN_RUNS = DN_MAX_SAVES + 1 };
 
 void dn_plan_tilings(const dn_pjrt_graph *graph, dn_which_model model, size_t tokens,
@@ -26,8 +28,9 @@ void dn_plan_tilings(const dn_pjrt_graph *graph, dn_which_model model, size_t to
 
     size_t lanes = dn_min(spans, tuning->run_lanes);
     size_t runs = dn_is_recurrent(own) ? MOST_SPAN_RUNS * dn_round_up(spans, lanes) : 0;
-    tilings[DN_JOINT_RUNS] = (dn_tiling){1, lanes, lanes > 1 ? runs : 0, DN_RUN_FIELDS};
-    tilings[DN_LONE_RUNS] = (dn_tiling){dn_min(tokens, tuning->run_tokens), 1, runs, DN_RUN_FIELDS};
+    tilings[DN_JOINT_RUNS] = (dn_tiling){USUAL_RUN, lanes, lanes > 1 ? runs : 0, DN_RUN_FIELDS};
+    tilings[DN_LONE_RUNS] =
+        (dn_tiling){dn_min(dn_max(tokens, USUAL_RUN), tuning->run_tokens), 1, runs, DN_RUN_FIELDS};
     for (dn_tiling *tiling = tilings; tiling < tilings + DN_TILINGS; tiling++)
         tiling->capacity = dn_round_up(tiling->capacity, tiling->lanes);
 }
@@ -71,7 +74,8 @@ static void fill_tiles(dn_pjrt_graph *graph, const dn_step *step, const dn_tilin
     add_turns(graph, tiling, count, (dn_lane){0});
 }
 
-/* Whether the span has such a run. */
+/* Whether the span has such a run. A single token beyond the last save only reads that state, and
+ * so goes with the run before it. */
 static bool find_run(const dn_span *span, size_t index, dn_lane *run)
 {
     const dn_recurrence *plan = &span->recurrence;
@@ -86,8 +90,10 @@ static bool find_run(const dn_span *span, size_t index, dn_lane *run)
     run->fields[DN_RUN_SLOT] = saves ? (int32_t)plan->saves[index].slot : -1;
     run->fields[DN_RUN_REPLAYED] = (int32_t)replayed;
     run->fields[DN_RUN_FIRST_ROW] = (int32_t)(span->first_token + start);
-    run->fields[DN_RUN_TOKENS] = run->length = (int32_t)(replayed + end - start);
-    return saves || end > start;
+    run->fields[DN_RUN_UPDATES] = (int32_t)(replayed + end - start);
+    bool takes_last = index + 1 == plan->save_count && end + 1 == span->tokens;
+    run->fields[DN_RUN_TOKENS] = run->length = run->fields[DN_RUN_UPDATES] + takes_last;
+    return saves || index == 0 || end - start > 1;
 }
 
 /* How many of the short spans share turns. A few that are left over are quicker alone. */

@@ -2,19 +2,21 @@
  * equal share of a token's columns. */
 #include "executor/pjrt/graph/blocks/cache.h"
 
-static dn_hlo_value first_keys(dn_trace *trace, const dn_model_block *block)
+static void find_keys(dn_cache_view *view, const dn_model_block *block)
 {
-    dn_hlo_value position_T = dn_trace_rows(trace, DN_ROW_POSITION);
-    dn_hlo_value first_T = dn_trace_rows(trace, DN_ROW_FIRST_KEY);
-    if (block->kind == DN_ATTENTION_BLOCK && block->attention.window) {
-        double window = (double)dn_min(block->attention.window, INT32_MAX);
+    dn_hlo_value position_T = dn_trace_rows(view->trace, DN_ROW_POSITION);
+    dn_hlo_value first_T = dn_trace_rows(view->trace, DN_ROW_FIRST_KEY);
+    size_t window =
+        block->kind == DN_ATTENTION_BLOCK ? dn_min(block->attention.window, INT32_MAX) : 0;
+    if (window) {
         dn_hlo_value behind_T = block->attention.chunked
-                                    ? dn_hlo_with("remainder", position_T, window)
-                                    : dn_hlo_number(position_T, window - 1);
+                                    ? dn_hlo_with("remainder", position_T, (double)window)
+                                    : dn_hlo_number(position_T, (double)window - 1);
         first_T = dn_hlo_maximum(first_T, dn_hlo_subtract(position_T, behind_T));
     }
     /* Positions before a span's first key see only themselves. */
-    return dn_hlo_minimum(first_T, position_T);
+    view->first_key_T = dn_hlo_minimum(first_T, position_T);
+    view->last_key_T = window ? position_T : dn_trace_rows(view->trace, DN_ROW_LAST_KEY);
 }
 
 dn_cache_view dn_view_cache(dn_trace *trace, size_t layer)
@@ -23,8 +25,7 @@ dn_cache_view dn_view_cache(dn_trace *trace, size_t layer)
     bool is_exact = setup->dtype == DN_DTYPE_FLOAT32 || setup->kv_type == DN_F32;
     dn_cache_view view = {trace, &trace->own->pages[layer],
                           .operand = is_exact ? DN_HLO_F32 : DN_HLO_BF16};
-    view.first_key_T = first_keys(trace, dn_cached_block(&trace->own->model->layers[layer]));
-    view.last_key_T = dn_trace_rows(trace, DN_ROW_LAST_KEY);
+    find_keys(&view, dn_cached_block(&trace->own->model->layers[layer]));
     dn_hlo_value table = dn_trace_read(trace, view.pages->table_number, DN_SCALAR(DN_HLO_I32));
     dn_hlo_value earlier_T = dn_hlo_multiply(table, dn_trace_rows(trace, DN_ROW_TABLE_PAGES));
     view.first_page_T = dn_hlo_add(dn_trace_rows(trace, DN_ROW_FIRST_PAGE), earlier_T);

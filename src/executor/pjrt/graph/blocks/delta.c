@@ -27,10 +27,10 @@ typedef struct {
     dn_hlo_value kept_BLW; /* the inputs of the slots that they start from */
 } run_turn;
 
-/* What the recurrence takes of U tokens. Those past the end of a run leave its state as it is. */
+/* What the recurrence takes of U tokens. */
 typedef struct {
     dn_hlo_value query_BUK1H, key_BUK1H, value_BUKGV, decay_BUKG1, strength_BUKG1;
-    dn_hlo_value is_real_BU111;
+    dn_hlo_value updates_BU111; /* whether it changes the state */
 } tokens;
 
 /* The state of both loops. Only the outer one has the pools. */
@@ -82,9 +82,9 @@ static dn_hlo_value softplus(dn_hlo_value x)
 }
 
 static tokens prepare(const delta_net *net, const run_turn *turn, dn_hlo_value first,
-                      dn_hlo_value is_real_BU)
+                      dn_hlo_value updates_BU)
 {
-    size_t B = is_real_BU.shape.sizes[0], U = is_real_BU.shape.sizes[1];
+    size_t B = updates_BU.shape.sizes[0], U = updates_BU.shape.sizes[1];
     size_t K = net->slots->key_heads, N = net->slots->value_heads, G = N / K;
     size_t H = net->block->key_dim, V = net->block->value_dim, C = 2 * K * H + N * V;
     size_t before = net->block->taps - 1;
@@ -95,14 +95,13 @@ static tokens prepare(const delta_net *net, const run_turn *turn, dn_hlo_value f
         dn_hlo_reshape(dn_hlo_slice(mixed_BUC, 2, 0, 2 * K * H), DN_SIZES(B, U, 2 * K, 1, H)));
     dn_hlo_value own_BUW = dn_hlo_slice(input_BIW, 1, before, U);
     dn_hlo_value decay = dn_hlo_multiply(softplus(dn_hlo_slice(own_BUW, 2, C, N)), net->rate_N);
-    decay = dn_hlo_reshape(dn_hlo_unary("exponential", decay), DN_SIZES(B, U, K, G, 1));
 
-    tokens ready = {.is_real_BU111 = dn_hlo_reshape(is_real_BU, DN_SIZES(B, U, 1, 1, 1))};
+    tokens ready = {.updates_BU111 = dn_hlo_reshape(updates_BU, DN_SIZES(B, U, 1, 1, 1))};
     ready.query_BUK1H = dn_hlo_with("multiply", dn_hlo_slice(units, 2, 0, K), 1 / sqrt((double)H));
-    ready.key_BUK1H = dn_hlo_where(ready.is_real_BU111, dn_hlo_slice(units, 2, K, K), 0);
+    ready.key_BUK1H = dn_hlo_slice(units, 2, K, K);
     ready.value_BUKGV =
         dn_hlo_reshape(dn_hlo_slice(mixed_BUC, 2, 2 * K * H, N * V), DN_SIZES(B, U, K, G, V));
-    ready.decay_BUKG1 = dn_hlo_where(ready.is_real_BU111, decay, 1);
+    ready.decay_BUKG1 = dn_hlo_reshape(dn_hlo_unary("exponential", decay), DN_SIZES(B, U, K, G, 1));
     ready.strength_BUKG1 = dn_hlo_reshape(
         dn_hlo_unary("logistic", dn_hlo_slice(own_BUW, 2, C + N, N)), DN_SIZES(B, U, K, G, 1));
     return ready;
@@ -121,9 +120,12 @@ static dn_hlo_value take_token(const tokens *ready, size_t u, dn_hlo_value *stat
     dn_hlo_value change = dn_hlo_at(ready->value_BUKGV, 1, u);
     change = dn_hlo_subtract(change, dn_hlo_multiply(decay, recalled));
     change = dn_hlo_multiply(change, dn_hlo_at(ready->strength_BUKG1, 1, u));
-    change = dn_hlo_where(dn_hlo_at(ready->is_real_BU111, 1, u), change, 0);
-    dn_hlo_value added = dn_hlo_scale_by(dn_hlo_expand(change, 3), key);
-    *state_BKGHV = dn_hlo_add(dn_hlo_scale_by(*state_BKGHV, decay), added);
+
+    dn_hlo_value updates = dn_hlo_at(ready->updates_BU111, 1, u);
+    dn_hlo_value added = dn_hlo_expand(dn_hlo_where(updates, change, 0), 3);
+    added = dn_hlo_scale_by(added, dn_hlo_where(updates, key, 0));
+    *state_BKGHV =
+        dn_hlo_add(dn_hlo_scale_by(*state_BKGHV, dn_hlo_where(updates, decay, 1)), added);
 
     dn_hlo_value overlap = dn_hlo_fold("add", dn_hlo_multiply(key, query));
     answer = dn_hlo_multiply(decay, answer);
@@ -140,7 +142,8 @@ static void advance(const delta_net *net, const run_turn *turn, size_t U, dn_hlo
     dn_hlo_value token_U =
         dn_hlo_add(state[COUNTER], dn_hlo_iota(longest.hlo, DN_SHAPE(DN_HLO_I32, U), 0));
     dn_hlo_value is_real_BU = dn_hlo_compare(token_U, "LT", count_B);
-    tokens ready = prepare(net, turn, state[COUNTER], is_real_BU);
+    tokens ready = prepare(net, turn, state[COUNTER],
+                           dn_hlo_compare(token_U, "LT", turn->fields[DN_RUN_UPDATES]));
     dn_hlo_value out_BUKGV = {0};
     for (size_t u = 0; u < U; u++) {
         dn_hlo_value out = dn_hlo_expand(take_token(&ready, u, &state[STATES]), 1);
@@ -178,7 +181,7 @@ static void run_tiling(const delta_net *net, const dn_tiling *tiling, dn_hlo_val
 
     /* The tail is simply what follows. What is not the span's is never replayed. */
     dn_hlo_value first_kept_B =
-        dn_hlo_with("subtract", turn.fields[DN_RUN_TOKENS], (double)net->block->taps - 1);
+        dn_hlo_with("subtract", turn.fields[DN_RUN_UPDATES], (double)net->block->taps - 1);
     dn_hlo_value kept_BLW = inputs_from(net, &turn, first_kept_B, turn.kept_BLW.shape.sizes[1]);
     dn_hlo_value slot_B = dn_hlo_at(listed, 1, DN_RUN_SLOT);
     state[KEPT] = dn_hlo_scatter(state[KEPT], slot_B, kept_BLW, NULL);

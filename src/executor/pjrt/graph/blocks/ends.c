@@ -34,10 +34,9 @@ static dn_hlo_value resolve_tokens(dn_trace *trace)
     return dn_hlo_select(dn_hlo_is(row_T, "GE", 0), drawn_T, token_T);
 }
 
-/* A token's row is on one slice, and the others add zeros. */
-static dn_hlo_value look_up(dn_trace *trace, dn_hlo_value token_T)
+/* Zeros for a token whose row this device lacks. */
+static dn_hlo_value own_rows(dn_trace *trace, dn_weight_id id, dn_hlo_value token_T)
 {
-    dn_weight_id id = trace->own->model->embedding;
     int32_t firsts[DN_MAX_RANKS], counts[DN_MAX_RANKS];
     for (size_t device = 0; device < trace->graph->devices; device++) {
         firsts[device] = (int32_t)rows_on(trace, id, device).first;
@@ -46,15 +45,15 @@ static dn_hlo_value look_up(dn_trace *trace, dn_hlo_value token_T)
     dn_hlo_value row_T = dn_hlo_subtract(token_T, dn_emit_own_number(trace, firsts));
     dn_hlo_value is_own = dn_hlo_compare(row_T, "LT", dn_emit_own_number(trace, counts));
     is_own = dn_hlo_expand(dn_hlo_and(is_own, dn_hlo_is(row_T, "GE", 0)), 1);
-    return dn_emit_sum(dn_hlo_where(is_own, dn_emit_matrix_rows(trace, id, row_T), 0),
-                       dn_slice_peers(trace));
+    return dn_hlo_where(is_own, dn_emit_matrix_rows(trace, id, row_T), 0);
 }
 
 static dn_hlo_value embed(dn_trace *trace, dn_hlo_value token_T)
 {
     const dn_graph_model *own =
         switch_to(trace, trace->own->model->borrows_embedding ? DN_TARGET : which_model(trace));
-    dn_hlo_value x_TD = look_up(trace, token_T);
+    dn_hlo_value x_TD =
+        dn_emit_sum(own_rows(trace, trace->own->model->embedding, token_T), dn_slice_peers(trace));
     trace->own = own;
     if (own->model->embedding_scale != 0)
         x_TD = dn_hlo_with("multiply", x_TD, own->model->embedding_scale);
@@ -83,8 +82,8 @@ dn_hlo_value dn_emit_token_input(dn_trace *trace, const dn_token_input_block *bl
     dn_hlo_value token_T =
         dn_trace_read(trace, DN_ARRAY_TOKENS, DN_SHAPE(DN_HLO_I32, stream.shape.sizes[0]));
     dn_hlo_value first_TD = dn_trace_read(trace, DN_ARRAY_FIRST_STREAM, stream.shape);
-    dn_hlo_value listed = dn_hlo_with("multiply", dn_emit_matrix_rows(trace, block->table, token_T),
-                                      block->table_scale);
+    dn_hlo_value listed =
+        dn_hlo_with("multiply", own_rows(trace, block->table, token_T), block->table_scale);
     dn_hlo_value projected = dn_emit_norm(
         trace, block->norm, dn_emit_linear(trace, block->projection, DN_NO_MEMBER, first_TD));
     dn_hlo_value input = dn_hlo_with("multiply", dn_hlo_add(projected, listed), M_SQRT1_2);
