@@ -89,10 +89,12 @@ static dn_slot number_of(const dn_slots *slots, const entry *self)
     return self ? (dn_slot)(self - slots->entries) : DN_NO_SLOT;
 }
 
+/* A chat's last snapshot counts for all of the chat, or one that grows slowly would lose it at
+ * every turn, and fall ever further behind. */
 static double worth(const dn_slots *slots, const entry *self)
 {
-    return (self->prospect == DN_LIKELY ? LIKELY_WEIGHT : 1) *
-           (double)(self->pages - pages_of(self->before)) /
+    size_t from = self->prospect == DN_LIKELY ? 0 : pages_of(self->before);
+    return (self->prospect >= DN_USED ? LIKELY_WEIGHT : 1) * (double)(self->pages - from) /
            (double)(slots->starts - self->used_at + 1);
 }
 
@@ -135,6 +137,18 @@ static entry *find_free(dn_slots *slots)
     return self;
 }
 
+static void note_use(const dn_slots *slots, entry *self)
+{
+    self->prospect = DN_USED;
+    self->used_at = slots->starts;
+    while (self->before) {
+        self = self->before;
+        self->prospect = self->prospect == DN_LIKELY ? DN_USED : self->prospect;
+    }
+    /* A chat in use keeps its system prompt for the next chat. */
+    self->used_at = slots->starts;
+}
+
 dn_slot dn_slots_take(dn_slots *slots, dn_prefix prefix, dn_slot *source)
 {
     entry *snapshot = last_snapshot(slots, prefix);
@@ -148,14 +162,8 @@ dn_slot dn_slots_take(dn_slots *slots, dn_prefix prefix, dn_slot *source)
         evict(slots, least);
     }
     slots->starts++;
-    if (snapshot) {
-        snapshot->prospect = DN_LIKELY;
-        snapshot->used_at = slots->starts;
-        /* A chat in use keeps its system prompt for the next chat. */
-        while (snapshot->before)
-            snapshot = snapshot->before;
-        snapshot->used_at = slots->starts;
-    }
+    if (snapshot)
+        note_use(slots, snapshot);
     entry *self = find_free(slots);
     self->use = OWNED;
     slots->owned++;
@@ -167,8 +175,13 @@ dn_slot dn_slots_add_snapshot(dn_slots *slots, dn_prefix prefix, dn_prospect pro
     entry *before = last_snapshot(slots, prefix);
     if (pages_of(before) == prefix.pages)
         return DN_NO_SLOT;
-    entry made = {SNAPSHOT,      prospect,    prefix.keys[prefix.pages - 1], prefix.pages, before,
-                  slots->starts, slots->steps};
+    entry made = {SNAPSHOT,
+                  prospect,
+                  prefix.keys[prefix.pages - 1],
+                  prefix.pages,
+                  .before = before,
+                  .used_at = slots->starts,
+                  .step = slots->steps};
     entry *victim = NULL;
     if (before && before->prospect == DN_PASSING && before->step != slots->steps) {
         victim = before;

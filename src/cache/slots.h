@@ -17,6 +17,7 @@ typedef uint32_t dn_slot;
 typedef enum {
     DN_PASSING, /* as the next, but only until its sequence makes another */
     DN_POSSIBLE,
+    DN_USED, /* one has, or from a later one, and has probably left another further on */
     DN_LIKELY
 } dn_prospect;
 

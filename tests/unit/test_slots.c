@@ -91,8 +91,8 @@ static void test_chats_in_use_displace_longer_ones_that_are_over(void **state)
     for (size_t chat = 4; chat < CHATS; chat++)
         take_turn(chat, 300);
     for (size_t turn = 0; turn < 60; turn++) {
-        size_t pages = 20 + 5 * (turn / 2), ran = take_turn(turn % 2, pages);
-        assert_true(turn < 30 || ran < pages / 4);
+        size_t ran = take_turn(turn % 2, 20 + 5 * (turn / 2));
+        assert_true(turn < 30 || ran <= 5);
     }
 }
 
