@@ -28,7 +28,8 @@ typedef struct {
     } indexer;
 
     struct {
-        size_t count, chosen, chosen_here, width;
+        size_t count, chosen, chosen_here, width, common_tokens;
+        bool makes_common_input;
     } experts;
 } dn_needs;
 

@@ -162,8 +162,7 @@ void dn_dispatch_collect(const dn_workspace *work, const dn_dispatch *dispatch, 
                              dispatch->received[room] * row_bytes);
     }
     dn_exchange(dispatch->transfers, (size_t)(next - dispatch->transfers));
-    if (mesh->replicas > 1)
-        dn_lap(work->compute->profile, DN_OP_EXCHANGE);
     dn_pool_for(work->compute->pool, work->tokens, TOKENS_PER_TASK, add_results,
                 &(collection){work, dispatch, sum});
+    dn_lap(work->compute->profile, DN_OP_EXCHANGE);
 }

@@ -8,10 +8,10 @@
 typedef struct {
     dn_dispatch dispatch;
     float *logit_TE, *shared_share_T;
-    uint32_t *place_TX;     /* among its expert's tokens */
+    uint32_t *pair_TX;      /* its number once the pairs are sorted */
     uint32_t *first_pair_E; /* one more, for the end */
-    dn_operand *input_E;
-    char *router_input, *hidden;
+    uint32_t *picks;        /* for each pair, the token of the experts' common input */
+    char *router_input, *common_input, *derived_input, *hidden;
     void *pairs; /* each pair's input as an operand, and later its output as floats */
 } dn_expert_scratch;
 

@@ -54,10 +54,10 @@ static void feed_integers(const dn_kernels *kernels, const dn_matrix *matrix, co
 }
 
 void dn_input_derive(const dn_kernels *kernels, const dn_matrix *matrix, const dn_operand *source,
-                     const dn_input *input, size_t token, float *scratch)
+                     size_t source_token, const dn_input *input, size_t token, float *scratch)
 {
     size_t stride, C = source->columns, padded = input->operand.blocks * DN_BLOCK;
-    const float *blocks = (const void *)dn_operand_row(source, token, &stride);
+    const float *blocks = (const void *)dn_operand_row(source, source_token, &stride);
     stride /= sizeof(float);
     bool rounds = matrix->rounding.type != DN_ROUND_NONE;
     dn_int8_grid grid = {0, 0};

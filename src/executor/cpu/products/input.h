@@ -32,6 +32,6 @@ dn_input dn_input_make(const dn_matrix *matrix, const dn_operand *source, size_t
                        char *memory);
 /* `scratch` holds two padded rows. */
 void dn_input_derive(const dn_kernels *kernels, const dn_matrix *matrix, const dn_operand *source,
-                     const dn_input *input, size_t token, float *scratch);
+                     size_t source_token, const dn_input *input, size_t token, float *scratch);
 
 #endif

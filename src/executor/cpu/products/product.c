@@ -93,6 +93,9 @@ static size_t assign_inputs(const batch *work)
             product->derives[which] = false;
             if (!dn_input_is_derived(matrix)) {
                 *input = (dn_input){.operand = *source};
+                product->derives[which] =
+                    product->common &&
+                    (which == 0 || product->inputs[0].operand.data != source->data);
             } else if (last && last_source == source->data &&
                        last->operand.tile_tokens == tile_tokens &&
                        dn_inputs_agree(last_matrix, matrix)) {
@@ -114,6 +117,20 @@ static size_t assign_inputs(const batch *work)
     return work->count;
 }
 
+static void derive_token(const dn_multiplier *multiplier, size_t thread, const dn_product *product,
+                         size_t which, size_t token)
+{
+    const dn_kernels *kernels = &multiplier->compute->kernels;
+    const dn_matrix *matrix = matrix_of(product, which);
+    const dn_input *input = &product->inputs[which];
+    float *scratch = multiplier->scratch + thread * multiplier->scratch_floats;
+    if (product->common)
+        dn_pick_token(kernels, product->common, product->picks[token], matrix, input, token,
+                      scratch);
+    else
+        dn_input_derive(kernels, matrix, &product->input, token, input, token, scratch);
+}
+
 /* An item is one tile of one product's input. */
 static void derive_items(void *context, size_t thread, size_t begin, size_t end)
 {
@@ -126,9 +143,7 @@ static void derive_items(void *context, size_t thread, size_t begin, size_t end)
         for (size_t which = 0; which < matrix_count(product); which++)
             for (size_t t = 0; product->derives[which] && t < dn_operand_tile_tokens(tiled, first);
                  t++)
-                dn_input_derive(&multiplier->compute->kernels, matrix_of(product, which),
-                                &product->input, &product->inputs[which], first + t,
-                                multiplier->scratch + thread * multiplier->scratch_floats);
+                derive_token(multiplier, thread, product, which, first + t);
     }
 }
 
@@ -142,6 +157,25 @@ static void derive_inputs(batch *work)
             items += dn_divide_up(product->input.tokens, product->inputs[0].operand.tile_tokens);
     }
     dn_pool_for(work->multiplier->compute->pool, items, 1, derive_items, work);
+}
+
+size_t dn_common_input_bytes(size_t tokens, size_t columns)
+{
+    return dn_input_bytes(tokens, columns, false);
+}
+
+void dn_derive_common_input(const dn_multiplier *multiplier, dn_common_input *common,
+                            const dn_matrix *matrix, char *memory)
+{
+    /* Each matrix has an order of its own. */
+    common->matrix = dn_input_is_derived(matrix) && !matrix->order ? matrix : NULL;
+    if (!common->matrix)
+        return;
+    /* In tiles of one, a token's values lie together. */
+    common->derived = dn_input_make(matrix, &common->operand, 1, memory);
+    dn_product all = {
+        {matrix}, .input = common->operand, .inputs = {common->derived}, .derives = {true}};
+    derive_inputs(&(batch){multiplier, &all, 1});
 }
 
 typedef struct {

@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "executor/cpu/compute.h"
+#include "executor/cpu/products/picks.h"
 #include "executor/cpu/products/slab.h"
 
 typedef struct {
@@ -12,6 +13,9 @@ typedef struct {
     dn_packed_linear gate; /* with a matrix, the result is activation(gate x) * (linear x) */
     dn_activation activation;
     dn_operand input;
+    /* If there is a common input, these of its tokens are taken, and `input` is only their room. */
+    const dn_common_input *common;
+    const uint32_t *picks;
 
     /* The result goes to rows of floats, or else to `output` from `column` on. */
     float *out;
@@ -38,6 +42,12 @@ typedef struct {
 
 void dn_multiplier_lay_out(dn_multiplier *multiplier, const dn_compute *compute, size_t most_tokens,
                            size_t most_columns, dn_arena *arena);
+
+/* Derives all of `common->operand` as `matrix` wants it, if other matrices are likely to agree. */
+void dn_derive_common_input(const dn_multiplier *multiplier, dn_common_input *common,
+                            const dn_matrix *matrix, char *memory);
+/* Of that memory. */
+size_t dn_common_input_bytes(size_t tokens, size_t columns);
 
 /* Runs independent products as one parallel loop. */
 void dn_multiply_all(const dn_multiplier *multiplier, dn_product *products, size_t count);
