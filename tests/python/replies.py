@@ -35,6 +35,28 @@ def glm45(name, arguments):
     return f"<tool_call>{name}\n{pairs}</tool_call>"
 
 
+def minimax_m2(name, arguments):
+    pairs = (f'<parameter name="{k}">{unquoted(v)}</parameter>\n' for k, v in arguments.items())
+    return f'<invoke name="{name}">\n{"".join(pairs)}</invoke>'
+
+
+def deepseek_v32(name, arguments):
+    pairs = "".join(
+        f'<｜DSML｜parameter name="{k}" string="{as_json(isinstance(v, str))}">{unquoted(v)}'
+        "</｜DSML｜parameter>\n"
+        for k, v in arguments.items()
+    )
+    return f'<｜DSML｜invoke name="{name}">\n{pairs}</｜DSML｜invoke>'
+
+
+def as_fields(value):
+    if isinstance(value, dict):
+        return "{" + ",".join(f"{k}:{as_fields(v)}" for k, v in value.items()) + "}"
+    if isinstance(value, list):
+        return f"[{','.join(map(as_fields, value))}]"
+    return f'<|"|>{value}<|"|>' if isinstance(value, str) else as_json(value)
+
+
 def pythonic(name, arguments):
     keywords = (f"{k}={as_json(v) if isinstance(v, str) else v}" for k, v in arguments.items())
     return f"{name}({', '.join(keywords)})"
@@ -72,6 +94,12 @@ FORMATS = {
     "deepseek_v31": joined(
         "<｜tool▁call▁begin｜>{name}<｜tool▁sep｜>{arguments}<｜tool▁call▁end｜>", "", *DEEPSEEK
     ),
+    "deepseek_v32": joined(
+        deepseek_v32, "\n", "<｜DSML｜function_calls>\n", "\n</｜DSML｜function_calls>"
+    ),
+    "minimax_m2": joined(minimax_m2, "\n", "<minimax:tool_call>\n", "\n</minimax:tool_call>"),
+    "gemma4": joined(lambda name, given: f"<|tool_call>call:{name}{as_fields(given)}<tool_call|>"),
+    "granite": joined(as_object, ", ", "<|tool_call|>[", "]"),
     "mistral": joined(as_object, ", ", "[TOOL_CALLS][", "]"),
     "mistral call_id": joined("[TOOL_CALLS]{name}[CALL_ID]abcdefgh0[ARGS]{arguments}"),
     "mistral args": joined("[TOOL_CALLS]{name}[ARGS]{arguments}"),
@@ -89,6 +117,7 @@ def template_of(format_name):
     """It writes calls of one string argument in that format. Its prompt ends in "?"."""
     call = FORMATS[format_name]([["NAME", {"KEY": "VALUE"}]])
     call = re.sub("NAME|KEY|VALUE", lambda found: f"{{{{ {found[0].lower()} }}}}", call)
+    call = call.replace("{{{", "{{ '{' }}{{")
     return (
         "{{ tools | tojson if tools }}{% for message in messages %}"
         "<{{ message.role }}>{{ message.content or '' }}{% for call in message.tool_calls or [] %}"
@@ -98,7 +127,9 @@ def template_of(format_name):
     )
 
 
-MARKER = re.compile(r"(<[|｜][^<>]*>|</?(?:think|tool_call|arg_\w+)>|\[/?[A-Z_]+\])")
+MARKER = re.compile(
+    r"(<[|｜](?!DSML｜[ip])[^<>]*>|<\w+\|>|</?(?:think|tool_call|arg_\w+)>|\[/?[A-Z_]+\])"
+)
 
 
 def write_speaker(folder, text, template):

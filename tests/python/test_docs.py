@@ -22,6 +22,8 @@ pytestmark = pytest.mark.heavy
 LINES = [line for page in PAGES for line in indented_lines(page)]
 COMMAND = re.compile(r"(?:mpirun --host \S+ |build/)?dunlin (?!COMMAND)")
 MODELS = [f"HuggingFaceTB/SmolLM2-{size}-Instruct" for size in ("135M", "360M", "1.7B")]
+GRANITE = "ibm-granite/granite-4.0-350m"
+TOOLS_PAGE = "docs/tools.md"
 NOT_RUN_HERE = (
     *("apt-get ", "pip ", "cc "),  # see test_install.py
     *("tar ", "dunlin-card/", "LD_LIBRARY_PATH=build/cuda-emulator "),  # see test_card_report.py
@@ -38,8 +40,8 @@ def home(tmp_path_factory):
     config = json.loads((model / "config.json").read_text())
     (model / "config.json").write_text(json.dumps(config | {"max_position_embeddings": 8192}))
     (model / "generation_config.json").write_text('{"max_new_tokens": 8}')
-    (folder / "HuggingFaceTB").mkdir()
-    for name in [*MODELS, "my-awq-model"]:
+    for name in [*MODELS, GRANITE, "my-awq-model"]:
+        (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).symlink_to(model)
     for name in ("notes.txt", "book.txt"):
         (folder / name).write_text("The dunlin is a small wader.\n")
@@ -113,10 +115,18 @@ def run_python(code):
     )
 
 
-@pytest.mark.parametrize("page", [page for page in PAGES if fenced(page, "python")])
+@pytest.mark.parametrize("page", [p for p in PAGES if fenced(p, "python") and p != TOOLS_PAGE])
 def test_the_python_examples(server, page):
     code = "\n".join(fenced(page, "python")).replace("http://127.0.0.1:8000", server.url)
     assert run_python(code.replace("360M", "135M").replace("960", "576")).strip()
+
+
+def test_granite_completes_the_tool_loop_and_the_other_examples():
+    flags = ["--served-model-name", "m", "--override-generation-config", '{"temperature": 0}']
+    with Server(GRANITE, *flags) as granite:
+        code = "\n".join(fenced(TOOLS_PAGE, "python")).replace("http://127.0.0.1:8000", granite.url)
+        answer = run_python(code).splitlines()[0]
+    assert "Oban" in answer and ("14:05" in answer or "2:05" in answer)
 
 
 def test_the_python_program():

@@ -406,7 +406,7 @@ def test_odd_and_malformed_replies(name, prompt, text, expected):
     assert parse("{# <think> #}" + template_of(name), [text], prompt) == [expected]
 
 
-@pytest.mark.parametrize("name", ["qwen3_coder", "glm45"])
+@pytest.mark.parametrize("name", ["qwen3_coder", "glm45", "minimax_m2", "deepseek_v32"])
 def test_unquoted_values_may_hold_the_formats_tags(name):
     write = OWN_FORMATS[name]
     inner = write([["other", {"a": "b", "c": "d"}]])
@@ -462,7 +462,7 @@ TYPED = [
 ]
 
 
-@pytest.mark.parametrize("name", ["qwen3_coder", "glm45"])
+@pytest.mark.parametrize("name", ["qwen3_coder", "glm45", "minimax_m2"])
 def test_types_come_from_the_resolved_schema(name):
     properties = {f"p{i}": schema for i, (schema, _, _) in enumerate(TYPED)}
     schema = {"$defs": DEFINITIONS, "allOf": [{"$ref": "#/$defs/Base"}], "properties": properties}
@@ -485,3 +485,29 @@ def test_long_replies(name):
     texts += [f"<think>{drafts}", f"<think>{drafts}</think>"]
     found = parse("{# <think> #}" + template_of(name), texts)
     assert found[0] == parts("", [call]) and len(found) == len(texts)
+
+
+def test_tags_that_tell_strings_decide_the_type():
+    call = ["tide", {"count": "12", "text": 12, "other": "null", "more": None}]
+    text = OWN_FORMATS["deepseek_v32"]([call])
+    untold = OWN_FORMATS["deepseek_v32"]([TIDE]).replace(' string="false"', "")
+    assert parse(template_of("deepseek_v32"), [text, untold]) == [
+        parts("", [call]),
+        parts("", [TIDE]),
+    ]
+
+
+def test_gemmas_thoughts_and_slips():
+    call = OWN_FORMATS["gemma4"]([TIDE])
+    slips = [
+        call.removeprefix("<|tool_call>"),
+        call.removesuffix("<tool_call|>"),
+        call.replace("call:", ""),
+        call.replace('<|"|>', '"'),
+        call.replace("text:", '<|"|>text<|"|>: ').replace("count:", " count : "),
+    ]
+    template = "{# <channel|> #}" + template_of("gemma4")
+    assert parse(template, slips) == [parts("", [TIDE])] * len(slips)
+    thought = f"<|channel>thought\nHm.\n<channel|>{call}"
+    assert parse(template, [thought]) == [parts("", [TIDE], "Hm.")]
+    assert parse(template, ["Six."], "<|channel>thought\n<channel|>") == [parts("Six.")]

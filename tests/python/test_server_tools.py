@@ -214,7 +214,9 @@ class Coded(Booking):
     code: str = Field(pattern="^[0-9]{2}$")
 
 
-@pytest.mark.parametrize("name", ["qwen3_coder", "glm45", "pythonic"])
+@pytest.mark.parametrize(
+    "name", ["qwen3_coder", "glm45", "pythonic", "minimax_m2", "deepseek_v32", "gemma4"]
+)
 def test_unquoted_arguments_are_held_to_their_schema(name):
     flags = ["--tool-call-parser", name]
     with Server(tiny_model(), *flags) as server:
@@ -235,7 +237,7 @@ def test_run_shows_reasoning_on_stderr(reciter):
 
 
 PARSERS = "hermes qwen3_coder llama3_json mistral deepseek_v3 deepseek_v31 kimi_k2 openai"
-PARSERS += " glm45 pythonic phi4_mini_json"
+PARSERS += " glm45 pythonic phi4_mini_json minimax_m2 deepseek_v32 gemma4 granite"
 
 
 @pytest.mark.parametrize("parser", PARSERS.split())

@@ -148,8 +148,8 @@ static void read_part(dn_chat_reader *in, json_object *part, size_t index)
     const char *type = dn_json_text(part, "type");
     if (!dn_among("text|input_text|output_text|refusal|thinking|reasoning_text", type)) {
         dn_fields_fail(&in->fields, "messages",
-                       "messages[%zu].content[%zu] has the type \"%.40s\", but only text is "
-                       "supported",
+                       "messages[%zu].content[%zu] has the type \"%.40s\", but the model is "
+                       "loaded for text only",
                        in->index, index, type);
         return;
     }

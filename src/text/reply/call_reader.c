@@ -91,5 +91,6 @@ bool dn_sees_call_over(const dn_call_reader *reader)
 {
     const dn_tool_format *format = reader->rules->format;
     return dn_sees_finish(reader->in) || dn_sees(reader->in, format->begin) ||
+           dn_sees(reader->in, format->begin_all) ||
            (format->syntax == DN_CALL_AS_PAIRS && dn_sees(reader->in, format->before_name));
 }

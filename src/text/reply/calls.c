@@ -12,7 +12,8 @@ static bool is_bare(const dn_call_reader *reader)
 bool dn_may_start_call(const dn_reply_rules *rules, int byte)
 {
     const dn_tool_format *format = rules->format;
-    if (byte == format->begin[0])
+    if (byte == format->begin[0] ||
+        (format->syntax == DN_CALL_AS_FIELDS && byte == format->before_name[0]))
         return true;
     if (format->syntax == DN_CALL_AS_OBJECT ||
         (format->before_name && *format->before_name == '\n'))
@@ -42,6 +43,8 @@ static bool read_body(dn_call_reader *reader)
     if (format->syntax == DN_CALL_AS_OBJECT || dn_sees(reader->in, "{") ||
         dn_sees(reader->in, "[ {"))
         return dn_read_object_calls(reader);
+    if (format->syntax == DN_CALL_AS_FIELDS)
+        return dn_read_fields_call(reader);
     return format->syntax == DN_CALL_AS_NAME ? dn_read_named_call(reader)
                                              : dn_read_paired_call(reader);
 }
@@ -49,7 +52,13 @@ static bool read_body(dn_call_reader *reader)
 static bool take_closing(const dn_call_reader *reader)
 {
     const dn_tool_format *format = reader->rules->format;
-    if (dn_take(reader->in, format->end) || dn_sees(reader->in, format->end_all))
+    bool is_closed = dn_take(reader->in, format->end);
+    /* The line break before the last marker is no part of the content. */
+    bool is_last = (!is_closed || (format->end_all && *format->end_all == '\n')) &&
+                   dn_sees(reader->in, format->end_all);
+    if (is_closed && is_last)
+        dn_skip_space(reader->in);
+    if (is_closed || is_last)
         return true;
     if (!reader->may_go_on)
         dn_take_cut(reader->in, format->end);

@@ -3,12 +3,18 @@
 #include "base/json/reference.h"
 #include "base/words.h"
 
+#include <stdlib.h>
 #include <string.h>
 
 #define ANNOTATIONS "title|description|default|examples|deprecated|$comment|$schema"
 
 /* Past these, a constraint in the format's own syntax would grow faster than its schema. */
-enum { MOST_LEADING_OPTIONS = 16, MOST_COPIES_OF_DEFINITIONS = 16, DEEPEST = 4 };
+enum {
+    MOST_LEADING_OPTIONS = 16,
+    MOST_COPIES_OF_DEFINITIONS = 16,
+    DEEPEST = 4,
+    MOST_PROPERTIES = 256
+};
 
 void dn_add_part(dn_buffer *out, const char *kind, const char *text)
 {
@@ -89,13 +95,48 @@ static void add_json_value(writer *write, json_object *schema)
     }
 }
 
+/* What no string can hold. */
+static const char *end_of_text(const dn_tool_format *format)
+{
+    return format->quote ? format->quote : format->pair.after_value;
+}
+
+/* One choice for a value: this string, or with NULL any. */
+static void add_text_choice(writer *write, const char *text)
+{
+    const dn_tool_format *format = write->format;
+    dn_buffer_append_text(write->out, "," DN_OPEN_SEQUENCE);
+    dn_add_part(write->out, "marker",
+                format->pair.after_json_key ? format->pair.after_key : format->quote);
+    dn_add_part(write->out, text ? "marker" : "without", text ? text : end_of_text(format));
+    dn_add_part(write->out, "marker", format->quote);
+    dn_buffer_append_text(write->out, "]}");
+}
+
+/* Another: JSON of this schema, or with NULL any. */
+static void add_json_choice(writer *write, json_object *schema)
+{
+    dn_buffer_append_text(write->out, "," DN_OPEN_SEQUENCE);
+    dn_add_part(write->out, "marker", write->format->pair.after_json_key);
+    if (schema)
+        add_json_value(write, schema);
+    else
+        dn_buffer_append_text(write->out, ",{\"json\":{}}");
+    dn_buffer_append_text(write->out, "]}");
+}
+
 static void add_listed_text(writer *write, json_object *value)
 {
     const char *text = json_object_get_string(value);
     write->gave_up |= !json_object_is_type(value, json_type_string) ||
                       strlen(text) != (size_t)json_object_get_string_len(value) ||
-                      strstr(text, write->format->pair.after_value);
-    dn_add_part(write->out, "marker", text);
+                      strstr(text, end_of_text(write->format));
+    add_text_choice(write, text);
+}
+
+static bool marks_strings(const dn_tool_format *format)
+{
+    return format->quote || format->pair.after_json_key;
 }
 
 /* Adds the choices for a value that is written without quotes. */
@@ -108,10 +149,12 @@ static void add_unquoted(writer *write, json_object *schema, size_t depth)
     bool goes_deeper = depth < DEEPEST && !write->gave_up;
     if (!is_text && !lists(type, "string")) {
         write->has_rules |= !has_only(schema, "type");
-        add_json_value(write, schema);
+        add_json_choice(write, schema);
     } else if (has_only(schema, "type")) {
         write->takes_any_text = true;
-        dn_add_part(write->out, "without", write->format->pair.after_value);
+        add_text_choice(write, NULL);
+        if (marks_strings(write->format) && !name)
+            add_json_choice(write, schema);
     } else if (is_text && only && has_only(schema, "type|const")) {
         add_listed_text(write, only);
     } else if (is_text && dn_json_length(values) && has_only(schema, "type|enum")) {
@@ -123,9 +166,26 @@ static void add_unquoted(writer *write, json_object *schema, size_t depth)
     } else if (goes_deeper && dn_json_length(branches) && has_only(schema, "anyOf")) {
         for (size_t i = 0; i < dn_json_length(branches); i++)
             add_unquoted(write, json_object_array_get_idx(branches, i), depth + 1);
+    } else if (write->format->quote) {
+        add_json_choice(write, schema);
     } else {
         write->gave_up = true;
     }
+}
+
+static void add_value(writer *write, json_object *schema)
+{
+    dn_buffer_append_text(write->out, "," DN_OPEN_CHOICE);
+    write->takes_any_text = write->has_rules = false;
+    if (write->is_enforced)
+        add_unquoted(write, schema, 0);
+    else
+        add_text_choice(write, NULL);
+    if (!write->is_enforced && marks_strings(write->format))
+        add_json_choice(write, NULL);
+    /* Free text could spell a number or a list that breaks those rules. */
+    write->gave_up |= write->takes_any_text && write->has_rules && !marks_strings(write->format);
+    dn_buffer_append_text(write->out, "]}");
 }
 
 static void add_pair(writer *write, const char *key, json_object *schema)
@@ -134,18 +194,10 @@ static void add_pair(writer *write, const char *key, json_object *schema)
     dn_buffer *out = write->out;
     dn_add_part(out, "marker", tags->before_key);
     dn_add_part(out, "marker", key);
-    dn_add_part(out, "marker", tags->after_key);
+    dn_add_part(out, "marker", tags->after_json_key ? "" : tags->after_key);
     dn_add_part(out, "regex", tags->before_value ? "\\n?" : "");
     dn_add_part(out, "marker", tags->before_value ? tags->before_value : tags->padding);
-    dn_buffer_append_text(out, "," DN_OPEN_CHOICE);
-    write->takes_any_text = write->has_rules = false;
-    if (write->is_enforced)
-        add_unquoted(write, schema, 0);
-    else
-        dn_add_part(out, "without", tags->after_value);
-    /* Free text could spell a number or a list that breaks those rules. */
-    write->gave_up |= write->takes_any_text && write->has_rules;
-    dn_buffer_append_text(out, "]}");
+    add_value(write, schema);
     dn_add_part(out, "marker", tags->padding);
     dn_add_part(out, "marker", tags->after_value);
     dn_add_part(out, "regex", "\\n?");
@@ -153,13 +205,15 @@ static void add_pair(writer *write, const char *key, json_object *schema)
 
 static void add_keyword(writer *write, const char *key, json_object *schema, bool is_first)
 {
-    dn_add_part(write->out, "marker", is_first ? "" : ", ");
+    bool is_python = write->format->syntax == DN_CALL_AS_PYTHON;
+    dn_add_part(write->out, "marker", is_first ? "" : is_python ? ", " : ",");
     dn_add_part(write->out, "marker", key);
-    dn_add_part(write->out, "marker", "=");
-    if (write->is_enforced)
-        add_json_value(write, schema);
+    dn_add_part(write->out, "marker", is_python ? "=" : ":");
+    write->gave_up |= !is_python && strchr(key, ':');
+    if (is_python)
+        add_json_choice(write, write->is_enforced ? schema : NULL);
     else
-        dn_buffer_append_text(write->out, ",{\"json\":{}}");
+        add_value(write, schema);
 }
 
 static bool is_required(const writer *write, const char *key)
@@ -167,21 +221,21 @@ static bool is_required(const writer *write, const char *key)
     return lists(dn_json_get(write->root, "required"), key);
 }
 
-/* The properties in their order, from the one at `first`. In Python that one must come. */
+/* The properties in their order, from the one at `first`. Between commas, that one must come. */
 static void add_properties(writer *write, size_t first)
 {
-    bool is_python = write->format->syntax == DN_CALL_AS_PYTHON;
+    bool has_commas = write->format->syntax != DN_CALL_AS_PAIRS;
     size_t index = 0;
     json_object_iter property;
     json_object_object_foreachC(write->properties, property)
     {
         if (index++ < first || write->gave_up)
             continue;
-        bool leads = is_python && index == first + 1;
+        bool leads = has_commas && index == first + 1;
         bool is_optional = !leads && !is_required(write, property.key);
         write->gave_up |= !dn_is_tool_name(property.key, strlen(property.key));
         dn_buffer_append_text(write->out, is_optional ? ",{\"optional\":" DN_OPEN_SEQUENCE : "");
-        if (is_python)
+        if (has_commas)
             add_keyword(write, property.key, property.val, leads);
         else
             add_pair(write, property.key, property.val);
@@ -211,10 +265,40 @@ static void add_keywords(writer *write)
     dn_buffer_append_text(write->out, "]}");
 }
 
+static int compare_keys(const void *a, const void *b)
+{
+    return strcasecmp(*(const char *const *)a, *(const char *const *)b);
+}
+
+/* Gemma is shown the properties in alphabetical order, and writes them so. */
+static void add_fields(writer *write)
+{
+    const char *keys[MOST_PROPERTIES];
+    size_t count = 0;
+    json_object_iter property;
+    json_object_object_foreachC(write->properties, property)
+    {
+        keys[count++] = property.key;
+    }
+    qsort(keys, count, sizeof *keys, compare_keys);
+    json_object *given = write->properties, *sorted = json_object_new_object();
+    write->out->failed |= !sorted;
+    for (size_t i = 0; i < count && !write->out->failed; i++) {
+        json_object *schema = json_object_get(dn_json_get(given, keys[i]));
+        write->gave_up |= !schema;
+        write->out->failed |= schema && dn_json_set(sorted, keys[i], schema, NULL) != DUNLIN_OK;
+    }
+    write->properties = sorted;
+    dn_add_part(write->out, "marker", "{");
+    if (sorted)
+        add_keywords(write);
+    dn_add_part(write->out, "marker", "}");
+    json_object_put(sorted);
+}
+
 /* Whether the named properties, each judged by itself, are all that there is to the schema. */
 static bool is_plain_object(const writer *write)
 {
-    enum { MOST_PROPERTIES = 256 };
     json_object *required = dn_json_get(write->root, "required");
     json_object *others = dn_json_get(write->root, "additionalProperties");
     const char *type = dn_json_text(write->root, "type");
@@ -239,11 +323,12 @@ void dn_add_arguments(const dn_tool_format *format, json_object *tool, bool is_e
 {
     json_object *root = dn_json_get(tool, "parameters");
     bool is_python = format->syntax == DN_CALL_AS_PYTHON;
-    if (!is_python && format->syntax != DN_CALL_AS_PAIRS) {
+    bool is_paired = format->syntax == DN_CALL_AS_PAIRS;
+    if (!is_python && !is_paired && !(format->syntax == DN_CALL_AS_FIELDS && root)) {
         add_json(root, is_enforced, out);
         return;
     }
-    dn_add_part(out, "regex", is_python ? "" : "\\n?");
+    dn_add_part(out, "regex", is_paired ? "\\n?" : "");
     if (!root)
         return;
     writer write = {format, root, dn_json_get(root, "properties"), is_enforced, .out = out};
@@ -252,12 +337,14 @@ void dn_add_arguments(const dn_tool_format *format, json_object *tool, bool is_e
         write.gave_up = true;
     else if (is_python)
         add_keywords(&write);
-    else
+    else if (is_paired)
         add_properties(&write, 0);
+    else
+        add_fields(&write);
     if (!write.gave_up)
         return;
     dn_buffer_truncate(out, start);
     dn_add_part(out, "marker", is_python ? "**" : "");
     add_json(root, is_enforced, out);
-    dn_add_part(out, "regex", is_python ? "" : "\\n?");
+    dn_add_part(out, "regex", is_paired ? "\\n?" : "");
 }

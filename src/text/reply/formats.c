@@ -11,6 +11,10 @@
     .begin_all = "<｜tool▁calls▁begin｜>", .begin = "<｜tool▁call▁begin｜>",                       \
     .end = "<｜tool▁call▁end｜>", .end_all = "<｜tool▁calls▁end｜>", .separator = "<｜tool▁sep｜>"
 #define MISTRAL_TAGS .begin = "[TOOL_CALLS]", .before_id = "[CALL_ID]", .separator = "[ARGS]"
+#define INVOKE_TAGS(mark, all)                                                                     \
+    .syntax = DN_CALL_AS_PAIRS, .begin_all = "<" all ">\n", .begin = "<" mark "invoke name=\"",    \
+    .after_name = "\">", .end = "</" mark "invoke>", .end_all = "\n</" all ">", .between = "\n"
+#define DSML "｜DSML｜"
 #define THINK_TAGS .begin = "<think>", .end = "</think>"
 
 /* Templates are tried against these in order. */
@@ -23,7 +27,16 @@ static const dn_tool_format FORMATS[] = {
      .pair = {"<parameter=", ">", NULL, "</parameter>", "\n"}},
     {"glm45|glm47", .signature = "<arg_key>", .syntax = DN_CALL_AS_PAIRS, TOOL_CALL_TAGS,
      .pair = {"<arg_key>", "</arg_key>", "<arg_value>", "</arg_value>"}},
-    {"hermes", .signature = "<tool_call>", .syntax = DN_CALL_AS_OBJECT, TOOL_CALL_TAGS,
+    {"minimax_m2", .signature = "<minimax:tool_call>", INVOKE_TAGS("", "minimax:tool_call"),
+     .pair = {"<parameter name=\"", "\">", NULL, "</parameter>"}},
+    {"deepseek_v32", .signature = DSML, INVOKE_TAGS(DSML, DSML "function_calls"),
+     .pair = {"<" DSML "parameter name=\"", "\" string=\"true\">", NULL, "</" DSML "parameter>",
+              .after_json_key = "\" string=\"false\">"}},
+    {"gemma4", .signature = "<|tool_call>", .syntax = DN_CALL_AS_FIELDS, .begin = "<|tool_call>",
+     .end = "<tool_call|>", .before_name = "call:", .between = "", .quote = "<|\"|>"},
+    {"granite", .signature = "<|tool_call|>", .syntax = DN_CALL_AS_OBJECT, .is_list = true,
+     .begin = "<|tool_call|>", AS_OBJECT("arguments"), .after_arguments = "}", .between = ", "},
+    {"hermes|granite4", .signature = "<tool_call>", .syntax = DN_CALL_AS_OBJECT, TOOL_CALL_TAGS,
      .before_name = "\n{\"name\": \"",
      .after_name = "\", \"arguments\": ", .after_arguments = "}\n"},
     {"kimi_k2", .signature = "<|tool_calls_section_begin|>", .syntax = DN_CALL_AS_NAME,
@@ -56,9 +69,10 @@ static const dn_tool_format FORMATS[] = {
 static const dn_reasoning_format REASONINGS[] = {
     {"openai_gptoss", .begin = NULL},
     {"qwen3|deepseek_v3", THINK_TAGS},
-    {"glm45", THINK_TAGS, .starts_a_line = true},
-    {"deepseek_r1|kimi_k2", THINK_TAGS, .thinks_at_once = true},
+    {"glm45|glm47", THINK_TAGS, .starts_a_line = true},
+    {"deepseek_r1|kimi_k2|minimax_m2", THINK_TAGS, .thinks_at_once = true},
     {"mistral", .begin = "[THINK]", .end = "[/THINK]"},
+    {"gemma4", .begin = "<|channel>thought", .end = "<channel|>"},
 };
 
 const dn_tool_format *dn_tool_format_at(size_t index)
@@ -88,6 +102,7 @@ const dn_reasoning_format *dn_reasoning_of_template(const char *source)
     bool has_tags = strstr(source, "<think>") || strstr(source, "</think>");
     return dn_reasoning_named(strstr(source, DN_HARMONY_CHANNEL)        ? "openai_gptoss"
                               : strstr(source, "[THINK]")               ? "mistral"
+                              : strstr(source, "<channel|>")            ? "gemma4"
                               : has_tags && strstr(source, "<arg_key>") ? "glm45"
                               : has_tags                                ? "qwen3"
                                                                         : NULL);
@@ -149,7 +164,8 @@ void dn_append_markers(const dn_reply_rules *rules, dn_buffer *out)
     const char *markers[] = {format->begin_all, format->begin,       format->end,
                              format->end_all,   format->before_name, format->after_arguments,
                              format->before_id, format->separator,   pair->before_key,
-                             pair->after_key,   pair->before_value,  pair->after_value};
+                             pair->after_key,   pair->before_value,  pair->after_value,
+                             format->quote};
     for (size_t i = 0; i < DN_COUNT(markers); i++)
         dn_buffer_append_text(out, markers[i] ? markers[i] : "");
 }

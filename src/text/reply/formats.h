@@ -18,6 +18,7 @@ typedef enum {
     DN_CALL_AS_OBJECT, /* {"name": ..., "arguments": ...}; several in a list or after `;` */
     DN_CALL_AS_NAME,   /* the name, and then the arguments as JSON */
     DN_CALL_AS_PAIRS,  /* the name, and then keys and unquoted values in tags */
+    DN_CALL_AS_FIELDS, /* the name, and then {key:value,...} */
     DN_CALL_AS_PYTHON, /* [name(key=value), ...] */
     DN_CALL_AS_MESSAGE /* a harmony message to functions.NAME */
 } dn_call_syntax;
@@ -25,6 +26,8 @@ typedef enum {
 typedef struct {
     const char *before_key, *after_key, *before_value, *after_value;
     const char *padding; /* around a value, and no part of it */
+    /* Where the tags tell strings from other values, this follows the others' keys. */
+    const char *after_json_key;
 } dn_pair_tags;
 
 typedef struct {
@@ -43,6 +46,7 @@ typedef struct {
      * joins two. `separator` is the marker among these that has no other use. */
     const char *before_name, *before_id, *after_name, *after_arguments, *between, *separator;
     dn_pair_tags pair;
+    const char *quote; /* around a string of fields, in which nothing is escaped */
 } dn_tool_format;
 
 typedef struct {

@@ -151,16 +151,40 @@ static bool copy_symbol(dn_reply_cursor *in, const char *symbol, dn_buffer *out)
     return true;
 }
 
-static bool read_value(dn_reply_cursor *in, dn_buffer *out, size_t depth);
+static bool read_marked_string(dn_reply_cursor *in, const char *quote, dn_buffer *out)
+{
+    dn_take(in, quote);
+    size_t start = in->at;
+    while (dn_peek(in) >= 0 && !(dn_peek(in) == quote[0] && dn_sees(in, quote)))
+        in->at++;
+    dn_append_quoted(out, dn_taken_since(in, start));
+    return dn_take(in, quote);
+}
 
-static bool read_key(dn_reply_cursor *in, dn_buffer *out)
+static bool read_bare_key(dn_reply_cursor *in, dn_buffer *out)
+{
+    size_t start = in->at;
+    while (dn_peek(in) >= ' ' && !dn_is_one_of(dn_peek(in), ":,{}<"))
+        in->at++;
+    dn_text_span key = dn_taken_since(in, start);
+    while (key.length && key.data[key.length - 1] == ' ')
+        key.length--;
+    dn_append_quoted(out, key);
+    return key.length > 0;
+}
+
+static bool read_value(dn_reply_cursor *in, const char *quote, dn_buffer *out, size_t depth);
+
+static bool read_key(dn_reply_cursor *in, const char *quote, dn_buffer *out)
 {
     copy_space(in, out);
-    return dn_is_one_of(dn_peek(in), "\"'") && read_string(in, out) && copy_symbol(in, ":", out);
+    bool is_quoted = dn_is_one_of(dn_peek(in), "\"'") || dn_sees(in, quote);
+    return (is_quoted ? read_value(in, quote, out, 0) : quote && read_bare_key(in, out)) &&
+           copy_symbol(in, ":", out);
 }
 
 /* An object, a list or a tuple, which may end in a comma. */
-static bool read_container(dn_reply_cursor *in, dn_buffer *out, size_t depth)
+static bool read_container(dn_reply_cursor *in, const char *quote, dn_buffer *out, size_t depth)
 {
     int opening = dn_peek(in);
     const char *closing = opening == '{' ? "}" : opening == '[' ? "]" : ")";
@@ -172,7 +196,8 @@ static bool read_container(dn_reply_cursor *in, dn_buffer *out, size_t depth)
             return false;
         if (dn_sees(in, closing))
             dn_buffer_truncate(out, before_comma);
-        else if ((opening == '{' && !read_key(in, out)) || !read_value(in, out, depth + 1))
+        else if ((opening == '{' && !read_key(in, quote, out)) ||
+                 !read_value(in, quote, out, depth + 1))
             return false;
     }
     copy_space(in, out);
@@ -180,18 +205,26 @@ static bool read_container(dn_reply_cursor *in, dn_buffer *out, size_t depth)
     return dn_take(in, closing);
 }
 
-static bool read_value(dn_reply_cursor *in, dn_buffer *out, size_t depth)
+static bool read_value(dn_reply_cursor *in, const char *quote, dn_buffer *out, size_t depth)
 {
     copy_space(in, out);
+    if (dn_sees(in, quote))
+        return read_marked_string(in, quote, out);
     int byte = dn_peek(in);
-    return dn_is_one_of(byte, "{[(")   ? depth < DN_JSON_MAX_DEPTH && read_container(in, out, depth)
-           : dn_is_one_of(byte, "\"'") ? read_string(in, out)
+    return dn_is_one_of(byte, "{[(")
+               ? depth < DN_JSON_MAX_DEPTH && read_container(in, quote, out, depth)
+           : dn_is_one_of(byte, "\"'")      ? read_string(in, out)
            : dn_is_one_of(byte, "-" DIGITS) ? read_number(in, out)
                                             : read_word(in, out);
 }
 
-bool dn_read_literal(dn_reply_cursor *in, dn_buffer *out)
+bool dn_read_marked_literal(dn_reply_cursor *in, const char *quote, dn_buffer *out)
 {
     dn_skip_space(in);
-    return read_value(in, out, 0);
+    return read_value(in, quote, out, 0);
+}
+
+bool dn_read_literal(dn_reply_cursor *in, dn_buffer *out)
+{
+    return dn_read_marked_literal(in, NULL, out);
 }

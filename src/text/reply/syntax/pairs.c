@@ -1,5 +1,5 @@
-/* Keys and unquoted values in tags: Qwen3-Coder and GLM. Nothing in a value is escaped, so only
- * what follows a tag tells whether it ends the value. */
+/* Keys and unquoted values in tags: Qwen, GLM, MiniMax and DeepSeek-V3.2. Nothing in a value is
+ * escaped, so only what follows a tag tells whether it ends the value. */
 #include "text/reply/syntax/syntax.h"
 
 enum { LONGEST_KEY = 1024, REMEMBERED_KEYS = 32 };
@@ -13,7 +13,12 @@ typedef struct {
     size_t key_count;
 } pair_reader;
 
-static bool take_key(const pair_reader *pairs, dn_text_span *key)
+typedef struct {
+    dn_text_span name;
+    enum { UNTOLD, TEXT, JSON } kind; /* of its value */
+} pair_key;
+
+static bool take_key(const pair_reader *pairs, pair_key *key)
 {
     const dn_pair_tags *tags = &pairs->format->pair;
     dn_reply_cursor *in = pairs->in;
@@ -22,15 +27,20 @@ static bool take_key(const pair_reader *pairs, dn_text_span *key)
         dn_skip_space(in);
         size_t first = in->at;
         while (in->at - first < LONGEST_KEY && dn_peek(in) >= 0 &&
-               !dn_is_one_of(dn_peek(in), "<>\n"))
+               !dn_is_one_of(dn_peek(in), "<>\n") && dn_peek(in) != tags->after_key[0])
             in->at++;
-        for (*key = dn_taken_since(in, first); key->length && key->data[key->length - 1] == ' ';)
-            key->length--;
+        *key = (pair_key){dn_taken_since(in, first)};
+        while (key->name.length && key->name.data[key->name.length - 1] == ' ')
+            key->name.length--;
         bool is_closed = dn_take(in, tags->after_key);
+        if (tags->after_json_key) {
+            key->kind = is_closed ? TEXT : dn_take(in, tags->after_json_key) ? JSON : UNTOLD;
+            is_closed = key->kind != UNTOLD || dn_take(in, pairs->format->after_name);
+        }
         if (dn_take(in, tags->before_value))
             return true;
         if (is_closed) {
-            in->at += dn_peek(in) == '\n';
+            in->at += (tags->padding || tags->before_value) && dn_peek(in) == '\n';
             return true;
         }
     }
@@ -75,15 +85,16 @@ static bool is_next_key(const pair_reader *pairs, const tag *found, dn_text_span
 static verdict judge_tag(const pair_reader *pairs, tag *found)
 {
     dn_reply_cursor *in = pairs->in;
-    dn_text_span key;
+    pair_key key;
     found->ends_value = dn_take(in, pairs->format->pair.after_value);
     /* A grammar lets no value hold its closing tag. */
     if (pairs->reader->rules->must_call || dn_tool_is_strict(pairs->tool))
         return found->ends_value ? ENDS : GOES_ON;
     if (take_key(pairs, &key))
-        return is_next_key(pairs, found, key) ? ENDS : GOES_ON;
+        return is_next_key(pairs, found, key.name) ? ENDS : GOES_ON;
     found->ends_function = take_function_end(pairs);
     found->ends_call = dn_take(in, pairs->format->end);
+    found->ends_call |= dn_take(in, pairs->format->end_all);
     if (!found->ends_value && !found->ends_function && !found->ends_call)
         return GOES_ON;
     found->is_in_place =
@@ -127,7 +138,15 @@ static size_t find_value_end(const pair_reader *pairs)
                                                                                         : 0;
 }
 
-static bool read_value(const pair_reader *pairs, dn_text_span key, dn_buffer *out)
+static void append_value(const pair_reader *pairs, pair_key key, dn_text_span value, dn_buffer *out)
+{
+    if (key.kind == TEXT)
+        dn_append_quoted(out, value);
+    else
+        dn_append_unquoted(out, key.kind == JSON ? NULL : pairs->tool, key.name, value);
+}
+
+static bool read_value(const pair_reader *pairs, pair_key key, dn_buffer *out)
 {
     dn_reply_cursor *in = pairs->in;
     bool is_padded = pairs->format->pair.padding != NULL;
@@ -137,18 +156,18 @@ static bool read_value(const pair_reader *pairs, dn_text_span key, dn_buffer *ou
     in->at = end;
     bool is_closed = dn_take(in, pairs->format->pair.after_value);
     end -= (is_padded || !is_closed) && end > start && in->text[end - 1] == '\n';
-    dn_append_unquoted(out, pairs->tool, key, (dn_text_span){in->text + start, end - start});
+    append_value(pairs, key, (dn_text_span){in->text + start, end - start}, out);
     return true;
 }
 
 static bool read_pairs(pair_reader *pairs, dn_buffer *out)
 {
     dn_buffer_append_text(out, "{");
-    for (dn_text_span key; take_key(pairs, &key);) {
-        pairs->keys[pairs->key_count++ % REMEMBERED_KEYS] = key;
+    for (pair_key key; take_key(pairs, &key);) {
+        pairs->keys[pairs->key_count++ % REMEMBERED_KEYS] = key.name;
         pairs->reader->has_markers = true;
         dn_buffer_append_text(out, out->length > 1 ? ", " : "");
-        dn_append_quoted(out, key);
+        dn_append_quoted(out, key.name);
         dn_buffer_append_text(out, ": ");
         if (!read_value(pairs, key, out))
             return false;
