@@ -39,7 +39,7 @@ void bench_float_rows(bench *self)
         {"f16", make_floats, &(floats){DN_F16}, BENCH_F32, exact},
         {"bf16", make_floats, &(floats){DN_BF16}, BENCH_BF16, exact},
         {"compact", make_floats, &(floats){DN_BF16, true}, BENCH_BF16, exact},
-        {"fp8", bench_make_converted, &(dn_conversion){DN_TO_FP8}, BENCH_F32, exact},
+        {"fp8", bench_make_converted, &(dn_conversion){DN_TO_FP8}, BENCH_BF16, exact},
     };
     for (size_t i = 0; i < DN_COUNT(formats); i++)
         bench_products(self, &formats[i]);

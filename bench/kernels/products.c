@@ -1,5 +1,6 @@
 #include "products.h"
 
+#include "executor/cpu/products/float_slabs.h"
 #include "executor/cpu/products/product.h"
 #include "quant/source.h"
 
@@ -74,9 +75,9 @@ static void feed(trial *work, size_t first, size_t tokens)
 {
     const dn_kernels *kernels = &work->self->compute.kernels;
     size_t C = work->matrix.columns;
-    bool pairs = work->format->arithmetic == BENCH_BF16 && kernels->multiply_bf16;
-    work->input =
-        dn_operand_make(kernels, work->fed, tokens, C, pairs ? DN_FEED_BF16 : DN_FEED_F32);
+    bool as_it_is = !dn_input_is_derived(&work->matrix, DN_FEED_BF16);
+    work->input = dn_operand_make(kernels, work->fed, tokens, C,
+                                  work->matrix.takes_bf16 && as_it_is ? DN_FEED_BF16 : DN_FEED_F32);
     for (size_t t = 0; t < tokens; t++) {
         for (size_t k = 0; k < C; k++)
             work->row_C[k] = input_at(first + t, k);
@@ -130,6 +131,7 @@ static void prepare(trial *work, bool from_memory)
     size_t rows = from_memory ? self->rows : CACHED_ROWS * self->compute.threads;
     size_t columns = from_memory ? self->columns : self->compute.l2_bytes / 8 / CACHED_ROWS;
     work->matrix = format->make(self, format->recipe, rows, columns);
+    work->matrix.takes_bf16 = dn_can_take_bf16(&self->compute.kernels, &work->matrix);
     size_t bytes = dn_matrix_bytes(&work->matrix);
     work->copy_bytes = dn_round_up(bytes, 64);
     work->copies = from_memory ? self->region_bytes / work->copy_bytes : 1;

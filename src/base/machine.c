@@ -173,7 +173,8 @@ static dn_cpu_features read_features(void)
                  __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                  __builtin_cpu_supports("avx512vl");
     cpu.avx512_vnni = cpu.avx512 && __builtin_cpu_supports("avx512vnni");
-    cpu.avx512_bf16 = cpu.avx512_vnni && __builtin_cpu_supports("avx512bf16");
+    cpu.avx512_bf16 = cpu.avx512_vnni && __builtin_cpu_supports("avx512bf16") &&
+                      __builtin_cpu_supports("avx512vbmi");
 #elif defined(__aarch64__)
     cpu.neon_dot = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
     cpu.neon_i8mm = getauxval(AT_HWCAP2) & HWCAP2_I8MM;

@@ -7,7 +7,8 @@
 
 typedef struct {
     bool avx2; /* with FMA and F16C */
-    bool avx512, avx512_vnni, avx512_bf16;
+    bool avx512, avx512_vnni;
+    bool avx512_bf16; /* with VBMI */
     bool neon_dot, neon_i8mm, neon_bf16;
 } dn_cpu_features;
 

@@ -126,6 +126,17 @@ static inline __m512 plain_mm512_dpbf16_ps(__m512 sum, __m512 a, __m512 b)
                                            without_denormal(sum[i / 2])));
     return sum;
 }
+
+static inline __m512i plain_mm512_cvtne2ps_pbh(__m512 high, __m512 low)
+{
+    uint16_t rounded[32];
+    for (int i = 0; i < 32; i++)
+        rounded[i] = dn_to_bf16(without_denormal(i < 16 ? low[i] : high[i - 16]));
+    return _mm512_loadu_si512(rounded);
+}
+#undef _mm512_cvtne2ps_pbh
+#define _mm512_cvtne2ps_pbh plain_mm512_cvtne2ps_pbh
+
 #define __m512bh __m512
 #undef _mm512_dpbf16_ps
 #define _mm512_dpbf16_ps plain_mm512_dpbf16_ps

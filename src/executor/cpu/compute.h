@@ -15,7 +15,6 @@ typedef struct {
     dn_feed feed; /* of the operands that blocks make */
     bool mostly_integers;
     dn_codes codes;        /* of those weights, if so */
-    bool unpacks;          /* most weights are compact, and become floats */
     dn_float_type kv_type; /* any but F16 */
 } dn_compute;
 

@@ -86,10 +86,6 @@ static inline dn_product dn_linear_to_rows(const dn_workspace *work, dn_linear l
 static inline dn_operand dn_workspace_operand(const dn_workspace *work, void *data, size_t tokens,
                                               size_t columns)
 {
-    /* Unpacking again for each short tile is cheaper than a slab of floats, up to this many. */
-    enum { UNPACKING_TOKENS = 24 };
-    if (work->compute->unpacks && tokens <= UNPACKING_TOKENS)
-        return dn_operand_tiled(data, tokens, columns, work->compute->feed, DN_FUSED_TOKENS);
     return dn_operand_make(&work->compute->kernels, data, tokens, columns, work->compute->feed);
 }
 

@@ -29,11 +29,13 @@ static inline dn_panel_map dn_panel_map_for(const dn_coding *coding, size_t pane
 }
 
 /* Which byte of a unit has column k, below DN_GROUP_UNIT, of a row. Integers lie four to a 32-bit
- * lane, as dot-product instructions take them; columns 4 to 7 are the high nibbles. */
+ * lane, as dot-product instructions take them; columns 4 to 7 are the high nibbles. An FP8 lane
+ * has a pair of columns, each for a row of both halves of the panel. */
 static inline size_t dn_code_index(dn_codes codes, size_t panel_rows, size_t row, size_t k)
 {
     if (codes == DN_CODES_FP8)
-        return k * panel_rows + row;
+        return k / 2 * 2 * panel_rows + row % (panel_rows / 2) * 4 + k % 2 * 2 +
+               row / (panel_rows / 2);
     return (codes == DN_CODES_BYTE ? k / 4 * 4 * panel_rows : 0) + row * 4 + k % 4;
 }
 

@@ -70,6 +70,9 @@ typedef struct {
     size_t sums_stride;
     bool resume;               /* go on from `sums`, with the bits of one longer call */
     const uint8_t *high_bytes; /* the table of compact panels */
+    /* If not NULL, a factor for each row. The call's own sums then start from 0, and join `sums` by
+     * one multiply-add. */
+    const float *scales;
 } dn_tile;
 
 typedef void dn_multiply(const dn_tile *tile);
@@ -128,16 +131,28 @@ typedef struct {
 
     dn_multiply *multiply[DN_VALUE_TYPES]; /* float activations, by the panels' type */
     dn_multiply *multiply_bf16;            /* both sides BF16; NULL without such an instruction */
+    size_t bf16_tile_tokens;               /* the tile of all products with BF16 activations */
 
     /* For compact panels; NULL in tiers that keep BF16 as it is. `compact` rewrites a block,
      * perhaps in place, for a table of the eight high bytes from `least_high` on and then their
      * negatives. Other values become the table's first, and it returns their pairs of k, as bits.
      */
-    dn_multiply *multiply_compact, *multiply_compact_bf16; /* the first to DN_FUSED_TOKENS */
+    dn_multiply *multiply_compact, *multiply_compact_bf16;
     /* Writes a plain panel of F32 or BF16. */
     void (*unpack_compact)(void *out, dn_float_type type, const char *panel,
                            const uint8_t *high_bytes, size_t blocks);
     uint32_t (*compact)(char *out, const char *block, uint8_t least_high);
+
+    /* Codes can be multiplied by their exact values, and a group's sum then by its scale. These
+     * take the codes of one group of FP8 panels, the first for up to DN_FUSED_TOKENS. NULL: there
+     * is no such product. */
+    dn_multiply *multiply_fp8, *multiply_fp8_bf16;
+    /* Write those values as a plain panel: FP8 as F32, and any codes as BF16. */
+    void (*unpack_fp8)(void *out, const dn_coded_tile *tile);
+    void (*unpack_codes_bf16)(void *out, const dn_coded_tile *tile);
+    /* The scales that go with them, at the tile's first block, for panels `panel_bytes` apart. */
+    void (*read_scales)(float *out, const dn_coded_tile *tile, dn_feed feed, size_t panels,
+                        size_t panel_bytes);
 
     /* Both write F32 panels, whose products have the bits of those that convert as they go. */
     void (*widen)(float *out, const char *panel, dn_float_type type, size_t blocks);
@@ -164,6 +179,8 @@ typedef struct {
 
     /* Converts whole blocks, placing them `stride` bytes apart. */
     void (*feed)(void *out, size_t stride, dn_feed feed, const float *x, size_t blocks);
+    /* The same sooner for DN_FEED_BF16, or NULL. It may give 0 for a denormal. */
+    void (*feed_bf16)(void *out, size_t stride, const float *x, size_t blocks);
     /* Feeds exp((score - peak) * scale) in the same way. Scores of -infinity give exact zeros, and
      * whole blocks of them change no bit of the total. A NaN reaches the sum. */
     dn_softmax_total (*exponentiate)(void *out, size_t stride, dn_feed feed, const float *scores,

@@ -113,9 +113,11 @@ static inline void pack_unit(dn_codes kind, size_t panel_rows, char *unit, size_
 {
     uint32_t low = (uint32_t)codes, high = (uint32_t)(codes >> 32);
     if (kind == DN_CODES_FP8) {
+        size_t half = row >= panel_rows / 2;
+        char *lane = unit + (row - half * panel_rows / 2) * 4 + half;
 #pragma GCC unroll 8
         for (size_t k = 0; k < DN_GROUP_UNIT; k++)
-            unit[dn_code_index(kind, panel_rows, row, k)] = (char)(codes >> 8 * k);
+            lane[dn_code_index(kind, panel_rows, 0, k)] = (char)(codes >> 8 * k);
         return;
     }
     if (kind == DN_CODES_NIBBLE)

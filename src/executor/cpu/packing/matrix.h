@@ -32,6 +32,7 @@ typedef struct {
     uint32_t *order;       /* packed column k takes input order[k], or 0 past the last; NULL: k */
     bool rotated;          /* as quant/rotation.h describes */
     size_t integer_chunk;  /* inputs go in as int8, this many to a scale; 0: as floats */
+    bool takes_bf16;       /* or as BF16, for the instructions that multiply those */
     bool has_small_levels; /* and all else that multiply_small_levels needs */
 } dn_matrix;
 

@@ -4,6 +4,7 @@
 #include "executor/common/census.h"
 #include "executor/common/sharding.h"
 #include "executor/cpu/packing/compact.h"
+#include "executor/cpu/products/float_slabs.h"
 
 #include <stdlib.h>
 
@@ -29,6 +30,8 @@ static dn_matrix choose_matrix(const dn_packed_model *packed, dn_weight_role rol
     bool tolerant = setup->conversion.quantize != DN_AS_STORED || role == DN_WEIGHT_OUTPUT ||
                     role == DN_WEIGHT_GATE_UP || role == DN_WEIGHT_JOIN;
     dn_matrix_choose_input(&matrix, prefers_integers && tolerant);
+    matrix.takes_bf16 = setup->dtype != DN_DTYPE_FLOAT32 && role != DN_WEIGHT_ROUTER &&
+                        dn_can_take_bf16(&packed->compute.kernels, &matrix);
     return matrix;
 }
 
@@ -57,7 +60,7 @@ typedef struct {
     size_t part_bytes[DN_PARTS], most_columns;
     dn_format_tally formats;
     /* These leave out routers, which are always fed floats. */
-    bool all_plain_bf16, uses_integers;
+    bool all_take_bf16, uses_integers;
 } survey;
 
 static void add_to_survey(survey *found, const dn_packed_model *packed, const dn_weight *weight,
@@ -70,15 +73,15 @@ static void add_to_survey(survey *found, const dn_packed_model *packed, const dn
     dn_tally_format(&found->formats, weight, form);
     if (dn_is_vector(weight) || weight->role == DN_WEIGHT_ROUTER)
         return;
-    found->all_plain_bf16 &= !laid.matrix.is_coded && laid.matrix.type == DN_BF16 &&
-                             laid.matrix.rounding.type == DN_ROUND_NONE;
+    found->all_take_bf16 &=
+        laid.matrix.takes_bf16 && !dn_input_is_derived(&laid.matrix, DN_FEED_BF16);
     found->uses_integers |= laid.matrix.integer_chunk != 0;
 }
 
 static dunlin_status take_survey(const dn_packed_model *packed, const dn_model *model,
                                  survey *found, dunlin_error *error)
 {
-    *found = (survey){.all_plain_bf16 = true};
+    *found = (survey){.all_take_bf16 = true};
     for (size_t id = 0; id < model->weight_count; id++) {
         const dn_weight *weight = &model->weights[id];
         if (!weight->rows.count)
@@ -99,19 +102,17 @@ static void choose_arithmetic(dn_packed_model *packed, const survey *whole)
     const dn_model_setup *setup = &packed->setup;
     dn_compute *compute = &packed->compute;
     const char *format = dn_commonest_format(&whole->formats);
-    packed->all_plain_bf16 =
-        whole->all_plain_bf16 && (!setup->model->borrows_head || packed->target->all_plain_bf16);
-    bool all_bf16 = packed->all_plain_bf16 && compute->kv_type == DN_BF16;
+    packed->all_take_bf16 =
+        whole->all_take_bf16 && (!setup->model->borrows_head || packed->target->all_take_bf16);
+    bool all_bf16 = packed->all_take_bf16 && compute->kv_type == DN_BF16;
     /* Without a BF16 instruction, rounding activations would gain nothing. */
-    compute->feed = setup->dtype == DN_DTYPE_FLOAT32             ? DN_FEED_F32
-                    : compute->kernels.multiply_bf16 && all_bf16 ? DN_FEED_BF16
-                    : setup->dtype == DN_DTYPE_BFLOAT16          ? DN_FEED_ROUNDED
-                                                                 : DN_FEED_F32;
+    compute->feed = setup->dtype == DN_DTYPE_FLOAT32    ? DN_FEED_F32
+                    : all_bf16                          ? DN_FEED_BF16
+                    : setup->dtype == DN_DTYPE_BFLOAT16 ? DN_FEED_ROUNDED
+                                                        : DN_FEED_F32;
     compute->rounds = setup->dtype != DN_DTYPE_FLOAT32;
     compute->mostly_integers = whole->uses_integers;
     compute->codes = dn_is_listed("int4, fp4", format) ? DN_CODES_NIBBLE : DN_CODES_BYTE;
-    compute->unpacks = packed->compact && compute->kernels.compact &&
-                       compute->feed != DN_FEED_BF16 && strcmp(format, dn_float_name(DN_BF16)) == 0;
 }
 
 dunlin_status dn_packed_model_plan(dn_packed_model *packed, const dn_executor_setup *setup,

@@ -18,7 +18,7 @@ typedef struct dn_packed_model {
     dn_compute compute; /* the same on all ranks, but for its pool and profile */
     dn_model_setup setup;
     bool compact;
-    bool all_plain_bf16;                  /* of the matrices that it multiplies by, but routers */
+    bool all_take_bf16;                   /* of the matrices that it multiplies by, but routers */
     const struct dn_packed_model *target; /* of a draft */
 
     size_t bytes;        /* of the shard */

@@ -4,96 +4,195 @@
 
 enum {
     STRIP_PANELS = DN_STRIP_ROWS / DN_MIN_PANEL_ROWS,
-    /* With few tokens, converted weights are read back from the first-level cache. */
+    /* With few tokens, unpacked weights are read back from the first-level cache (fp8/l2/16). */
     FEW_TOKENS = 24,
     FEW_TOKEN_BLOCKS = 2,
-    /* With BF16 instructions, fewer tiles than this unpack compact weights sooner in registers. */
-    UNPACK_ONCE_TILES = 4
+    LONGEST_RUN_BLOCKS = 8
 };
+
+bool dn_can_take_bf16(const dn_kernels *kernels, const dn_matrix *matrix)
+{
+    /* What a checkpoint's rounding leaves has more bits than BF16. */
+    if (matrix->integer_chunk || matrix->rounding.type != DN_ROUND_NONE)
+        return false;
+    return matrix->is_coded ? kernels->unpack_codes_bf16 && matrix->coding.group % DN_BLOCK == 0
+                            : kernels->multiply_bf16 && matrix->type == DN_BF16;
+}
 
 static size_t tile_tokens(const dn_kernels *kernels, const dn_matrix *matrix, size_t tokens)
 {
-    (void)matrix;
-    return tokens < DN_MANY_TOKENS ? kernels->tile_tokens : kernels->wide_tile_tokens;
+    return dn_float_tile_tokens(kernels, dn_input_feed(matrix), tokens);
+}
+
+static bool is_fed_bf16(const dn_slab *slab)
+{
+    return slab->input->operand.feed == DN_FEED_BF16;
+}
+
+static bool is_fp8(const dn_matrix *matrix)
+{
+    return matrix->is_coded && matrix->coding.codes == DN_CODES_FP8;
+}
+
+/* The blocks whose sum is scaled at once, or 0 if any scales go into the weights. Runs lie within
+ * groups, and at the same places for every count of tokens. */
+static size_t run_blocks(const dn_slab *slab)
+{
+    const dn_matrix *matrix = slab->matrix;
+    bool takes_values = is_fed_bf16(slab) || (is_fp8(matrix) && slab->kernels->unpack_fp8);
+    if (!matrix->is_coded || !takes_values || matrix->coding.group % DN_BLOCK)
+        return 0;
+    size_t blocks = LONGEST_RUN_BLOCKS;
+    while (matrix->coding.group / DN_BLOCK % blocks)
+        blocks /= 2;
+    return blocks;
 }
 
 static dn_float_type unpacked_type(const dn_slab *slab)
 {
-    return slab->input->operand.feed == DN_FEED_BF16 ? DN_BF16 : DN_F32;
+    return is_fed_bf16(slab) ? DN_BF16 : DN_F32;
 }
 
+/* The tile product that reads the matrix as it is stored, or NULL. */
+static dn_multiply *direct_product(const dn_slab *slab)
+{
+    const dn_kernels *kernels = slab->kernels;
+    const dn_matrix *matrix = slab->matrix;
+    if (matrix->compact.escapes)
+        return is_fed_bf16(slab) ? kernels->multiply_compact_bf16 : kernels->multiply_compact;
+    if (!matrix->is_coded)
+        return dn_multiply_for(kernels, matrix->type, slab->input->operand.feed);
+    if (!is_fp8(matrix) || !run_blocks(slab))
+        return NULL;
+    return is_fed_bf16(slab) ? kernels->multiply_fp8_bf16 : kernels->multiply_fp8;
+}
+
+/* Compact weights unpack on ports that BF16 products leave free, so no count of tokens gains from a
+ * slab (compact/memory/512). */
 static bool should_unpack(const dn_slab *slab, size_t tokens)
 {
     const dn_matrix *matrix = slab->matrix;
-    const dn_operand *operand = &slab->input->operand;
+    bool many = slab->input->operand.tokens >= DN_MANY_TOKENS && tokens >= DN_MANY_TOKENS / 2;
+    if (is_fed_bf16(slab))
+        return !direct_product(slab) || (matrix->is_coded && many);
     if (matrix->is_coded)
         return tokens > DN_FUSED_TOKENS || !slab->kernels->multiply_codes;
-    if (matrix->compact.escapes)
-        return operand->feed == DN_FEED_BF16 ? slab->tiles >= UNPACK_ONCE_TILES
-                                             : operand->tile_tokens > DN_FUSED_TOKENS;
-    return tokens >= DN_MANY_TOKENS / 2 && operand->tokens >= DN_MANY_TOKENS &&
-           matrix->type != DN_F32 && operand->feed != DN_FEED_BF16;
+    return many && matrix->type != DN_F32;
 }
 
 static size_t plan(dn_slab *slab)
 {
     size_t tokens = slab->strip->end_token - slab->strip->first_token;
+    size_t unit = dn_max(run_blocks(slab), 1);
     if (!should_unpack(slab, tokens))
-        return dn_slab_depth(slab, 1);
+        return dn_slab_depth(slab, unit);
     slab->unpacked_block_bytes =
         slab->matrix->panel_rows * DN_BLOCK * dn_float_bytes(unpacked_type(slab));
-    return slab->matrix->is_coded && tokens <= FEW_TOKENS ? FEW_TOKEN_BLOCKS
-                                                          : dn_slab_depth(slab, 1);
+    return tokens <= FEW_TOKENS ? dn_max(FEW_TOKEN_BLOCKS, unit) : dn_slab_depth(slab, unit);
+}
+
+/* Of the strip's rows, for a run of the slab. */
+static float *scales_of(const dn_slab *slab, size_t run_index)
+{
+    return slab->strip->floats + DN_SLAB_FLOATS + run_index * DN_STRIP_ROWS;
+}
+
+static void read_scales(const dn_slab *slab, size_t block, float *scales)
+{
+    dn_coded_tile group = dn_slab_coded_tile(slab);
+    group.panel = dn_slab_panel(slab, 0);
+    group.first_block = block;
+    slab->kernels->read_scales(scales, &group, slab->input->operand.feed, slab->strip->panels,
+                               slab->matrix->panel_bytes);
+}
+
+static void unpack_codes(const dn_slab *slab, size_t panel, void *out)
+{
+    const dn_kernels *kernels = slab->kernels;
+    dn_coded_tile tile = dn_slab_coded_tile(slab);
+    tile.panel = tile.ahead = dn_slab_panel(slab, panel);
+    /* A lone tile is too brief to fetch the next slab by itself. */
+    if (slab->tiles == 1) {
+        tile.ahead += dn_slab_ahead(slab, 0);
+        tile.ahead_step = 64;
+    }
+    size_t run = run_blocks(slab);
+    if (!run) {
+        kernels->decode(out, &tile);
+        return;
+    }
+    (is_fed_bf16(slab) ? kernels->unpack_codes_bf16 : kernels->unpack_fp8)(out, &tile);
+    for (size_t i = 0; panel + 1 == slab->strip->panels && i * run < slab->blocks; i++)
+        read_scales(slab, slab->first_block + i * run, scales_of(slab, i));
 }
 
 static void unpack(const dn_slab *slab, size_t panel)
 {
+    const dn_kernels *kernels = slab->kernels;
     const dn_matrix *matrix = slab->matrix;
     void *out = dn_slab_unpacked(slab, panel);
     const char *from = dn_slab_panel(slab, panel) + slab->first_block * slab->block_bytes;
-    if (matrix->is_coded) {
-        dn_coded_tile tile = dn_slab_coded_tile(slab);
-        tile.panel = dn_slab_panel(slab, panel);
-        slab->kernels->decode(out, &tile);
-    } else if (matrix->compact.escapes) {
-        slab->kernels->unpack_compact(out, unpacked_type(slab), from, matrix->compact.high_bytes,
-                                      slab->blocks);
-    } else {
-        slab->kernels->widen(out, from, matrix->type, slab->blocks);
-    }
+    if (matrix->is_coded)
+        unpack_codes(slab, panel, out);
+    else if (matrix->compact.escapes)
+        kernels->unpack_compact(out, unpacked_type(slab), from, matrix->compact.high_bytes,
+                                slab->blocks);
+    else
+        kernels->widen(out, from, matrix->type, slab->blocks);
 }
 
-static void multiply_floats(const dn_slab *slab, size_t tile, size_t token, float *sums)
+/* Where a block of the slab's first panel is, for a tile product. */
+static const char *weights_at(const dn_slab *slab, size_t block)
+{
+    if (slab->unpacked_block_bytes)
+        return (const char *)dn_slab_unpacked(slab, 0) +
+               (block - slab->first_block) * slab->unpacked_block_bytes;
+    return dn_slab_panel(slab, 0) + (slab->matrix->is_coded
+                                         ? dn_unit_offset(&slab->map, block * DN_BLOCK)
+                                         : block * slab->block_bytes);
+}
+
+static void multiply_floats(const dn_slab *slab, size_t tile_index, size_t token, float *sums)
 {
     const dn_operand *operand = &slab->input->operand;
-    bool unpacked = slab->unpacked_block_bytes != 0;
-    size_t read_per_block = unpacked ? slab->unpacked_block_bytes : slab->block_bytes;
-    size_t offset = dn_slab_ahead(slab, tile);
+    const dn_matrix *matrix = slab->matrix;
+    size_t unpacked = slab->unpacked_block_bytes, run = run_blocks(slab);
+    size_t panel_bytes = unpacked ? slab->blocks * unpacked : matrix->panel_bytes;
+    size_t block_bytes = unpacked           ? unpacked
+                         : matrix->is_coded ? matrix->panel_rows * DN_BLOCK
+                                            : slab->block_bytes;
+    dn_multiply *multiply = unpacked
+                                ? dn_multiply_for(slab->kernels, unpacked_type(slab), operand->feed)
+                                : direct_product(slab);
     const char *panels[STRIP_PANELS], *ahead[STRIP_PANELS];
-    for (size_t p = 0; p < slab->strip->panels; p++) {
-        panels[p] = unpacked ? dn_slab_unpacked(slab, p)
-                             : dn_slab_panel(slab, p) + slab->first_block * slab->block_bytes;
-        ahead[p] = dn_slab_panel(slab, p) + offset;
+    dn_tile tile = {.panels = panels,
+                    .ahead = ahead,
+                    .ahead_step = dn_divide_up(64 * slab->block_bytes, block_bytes * slab->tiles),
+                    .panel_count = slab->strip->panels,
+                    .runs = 1,
+                    .tokens = dn_operand_tile_tokens(operand, token),
+                    .sums = sums,
+                    .sums_stride = DN_SUMS_STRIDE,
+                    .high_bytes = matrix->compact.high_bytes,
+                    .x = dn_operand_tile(operand, token, slab->first_block)};
+    const char *next = dn_slab_panel(slab, 0) + dn_slab_ahead(slab, tile_index);
+    size_t next_step = run * slab->block_bytes / slab->tiles;
+    size_t x_step = run * tile.tokens * dn_operand_block_bytes(operand);
+    for (size_t i = 0, done = 0; done < slab->blocks; i++, done += tile.blocks_per_run) {
+        size_t block = slab->first_block + done;
+        const char *first = weights_at(slab, block);
+        for (size_t p = 0; p < tile.panel_count; p++) {
+            panels[p] = first + p * panel_bytes;
+            ahead[p] = next + i * next_step + p * matrix->panel_bytes;
+        }
+        if (run && !unpacked)
+            read_scales(slab, block, scales_of(slab, 0));
+        tile.scales = run ? scales_of(slab, unpacked ? i : 0) : NULL;
+        tile.blocks_per_run = run ? dn_min(run, slab->blocks - done) : slab->blocks;
+        tile.resume = block > 0;
+        multiply(&tile);
+        tile.x = (const char *)tile.x + x_step;
     }
-    dn_multiply *multiply = dn_multiply_for(
-        slab->kernels, unpacked ? unpacked_type(slab) : slab->matrix->type, operand->feed);
-    if (slab->matrix->compact.escapes && !unpacked)
-        multiply = operand->feed == DN_FEED_BF16 ? slab->kernels->multiply_compact_bf16
-                                                 : slab->kernels->multiply_compact;
-    multiply(&(dn_tile){
-        .panels = panels,
-        .ahead = ahead,
-        .ahead_step = dn_divide_up(64 * slab->block_bytes, read_per_block * slab->tiles),
-        .panel_count = slab->strip->panels,
-        .runs = 1,
-        .blocks_per_run = slab->blocks,
-        .x = dn_operand_tile(operand, token, slab->first_block),
-        .tokens = dn_operand_tile_tokens(operand, token),
-        .sums = sums,
-        .sums_stride = DN_SUMS_STRIDE,
-        .resume = slab->first_block > 0,
-        .high_bytes = slab->matrix->compact.high_bytes,
-    });
 }
 
 static void multiply_codes(const dn_slab *slab, size_t tile_index, size_t token, float *sums)
@@ -117,7 +216,7 @@ static void multiply_codes(const dn_slab *slab, size_t tile_index, size_t token,
 
 static void multiply(const dn_slab *slab, size_t tile, size_t token, float *sums)
 {
-    if (slab->matrix->is_coded && !slab->unpacked_block_bytes)
+    if (!slab->unpacked_block_bytes && !direct_product(slab))
         multiply_codes(slab, tile, token, sums);
     else
         multiply_floats(slab, tile, token, sums);

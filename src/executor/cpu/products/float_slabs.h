@@ -6,4 +6,7 @@
 
 extern const dn_slab_method dn_float_slabs;
 
+/* Whether the tier has a product of the matrix with BF16 activations. */
+bool dn_can_take_bf16(const dn_kernels *kernels, const dn_matrix *matrix);
+
 #endif

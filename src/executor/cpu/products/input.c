@@ -5,7 +5,8 @@ bool dn_inputs_agree(const dn_matrix *a, const dn_matrix *b)
     bool same_order =
         a->order == b->order ||
         (a->order && b->order && memcmp(a->order, b->order, a->columns * sizeof *a->order) == 0);
-    return same_order && a->rotated == b->rotated && a->integer_chunk == b->integer_chunk &&
+    return same_order && a->rotated == b->rotated && a->takes_bf16 == b->takes_bf16 &&
+           a->integer_chunk == b->integer_chunk &&
            (!a->integer_chunk || a->coding.centre == b->coding.centre) &&
            dn_rounding_equal(&a->rounding, &b->rounding);
 }
@@ -26,7 +27,7 @@ dn_input dn_input_make(const dn_matrix *matrix, const dn_operand *source, size_t
     input.operand.columns = matrix->columns;
     input.operand.blocks = dn_divide_up(matrix->columns, DN_BLOCK);
     input.operand.tile_tokens = tile_tokens;
-    input.operand.feed = matrix->integer_chunk ? DN_FEED_INT8 : DN_FEED_F32;
+    input.operand.feed = dn_input_feed(matrix);
     if (matrix->integer_chunk) {
         size_t blocks = source->tokens * input.operand.blocks;
         input.chunks = (void *)(memory + blocks * DN_BLOCK);
@@ -61,7 +62,7 @@ void dn_input_derive(const dn_kernels *kernels, const dn_matrix *matrix, const d
     stride /= sizeof(float);
     bool rounds = matrix->rounding.type != DN_ROUND_NONE;
     dn_int8_grid grid = {0, 0};
-    if (!rounds && !matrix->order && !matrix->rotated) {
+    if (matrix->integer_chunk && !rounds && !matrix->order && !matrix->rotated) {
         feed_integers(kernels, matrix, blocks, stride, grid, input, token);
         return;
     }

@@ -12,10 +12,16 @@ typedef struct {
     float *shift_T;   /* with int8: how much of its row sums each output lacks */
 } dn_input;
 
-static inline bool dn_input_is_derived(const dn_matrix *matrix)
+static inline dn_feed dn_input_feed(const dn_matrix *matrix)
+{
+    return matrix->integer_chunk ? DN_FEED_INT8 : matrix->takes_bf16 ? DN_FEED_BF16 : DN_FEED_F32;
+}
+
+/* Deriving reads floats. An operand is BF16 only where all its matrices take it as it is. */
+static inline bool dn_input_is_derived(const dn_matrix *matrix, dn_feed source)
 {
     return matrix->integer_chunk || matrix->order || matrix->rotated ||
-           matrix->rounding.type != DN_ROUND_NONE;
+           matrix->rounding.type != DN_ROUND_NONE || (matrix->takes_bf16 && source != DN_FEED_BF16);
 }
 
 static inline dn_chunk *dn_input_chunks(const dn_input *input, size_t first, size_t block)

@@ -36,12 +36,15 @@ static inline char *dn_operand_tile(const dn_operand *operand, size_t first, siz
     return operand->data + blocks_before * dn_operand_block_bytes(operand);
 }
 
-/* From this many tokens on it pays to convert weights to floats once, for all of them. */
+/* From this many tokens on it pays to unpack weights once, for all of them (fp8/memory/64
+ * and /512). */
 enum { DN_MANY_TOKENS = 96 };
 
 /* Cuts the tokens into tiles of nearly equal size, since a small tile is a slow one. */
 dn_operand dn_operand_tiled(void *data, size_t tokens, size_t columns, dn_feed feed,
                             size_t most_tile_tokens);
+/* The most tokens in a tile of a product with float activations, for an operand of this many. */
+size_t dn_float_tile_tokens(const dn_kernels *kernels, dn_feed feed, size_t tokens);
 /* With the tiles that suit a product with weights. */
 dn_operand dn_operand_make(const dn_kernels *kernels, void *data, size_t tokens, size_t columns,
                            dn_feed feed);

@@ -19,8 +19,8 @@ void dn_multiplier_lay_out(dn_multiplier *multiplier, const dn_compute *compute,
 {
     *multiplier = (dn_multiplier){
         .compute = compute,
-        .scratch_floats =
-            dn_max(2 * SUMS_FLOATS + DN_SLAB_FLOATS, 2 * dn_round_up(most_columns, DN_BLOCK)),
+        .scratch_floats = dn_max(2 * SUMS_FLOATS + DN_SLAB_FLOATS + DN_SLAB_SCALES,
+                                 2 * dn_round_up(most_columns, DN_BLOCK)),
         .input_bytes = 2 * dn_input_bytes(most_tokens, most_columns, false),
     };
     multiplier->scratch =
@@ -67,7 +67,7 @@ static size_t tile_tokens_for(const dn_kernels *kernels, const dn_product *produ
     size_t tokens = product->input.tokens, most = SIZE_MAX;
     for (size_t which = 0; which < matrix_count(product); which++) {
         const dn_matrix *matrix = matrix_of(product, which);
-        if (!dn_input_is_derived(matrix))
+        if (!dn_input_is_derived(matrix, product->input.feed))
             return product->input.tile_tokens;
         most = dn_min(most, method_for(matrix)->tile_tokens(kernels, matrix, tokens));
     }
@@ -91,7 +91,7 @@ static size_t assign_inputs(const batch *work)
             const dn_matrix *matrix = matrix_of(product, which);
             dn_input *input = &product->inputs[which];
             product->derives[which] = false;
-            if (!dn_input_is_derived(matrix)) {
+            if (!dn_input_is_derived(matrix, product->input.feed)) {
                 *input = (dn_input){.operand = *source};
                 product->derives[which] =
                     product->common &&

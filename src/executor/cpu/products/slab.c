@@ -1,6 +1,8 @@
 #include "executor/cpu/products/slab.h"
 
-enum { STREAM_AHEAD_BYTES = 2048 };
+/* How far ahead a lone tile prefetches. A tall one reads one panel at a time, and needs all that
+ * distance in its one stream (compact/memory/1 and /8). */
+enum { STREAM_AHEAD_BYTES = 2048, TALL_STREAM_AHEAD_BYTES = 8192 };
 
 dn_coded_tile dn_slab_coded_tile(const dn_slab *slab)
 {
@@ -11,11 +13,24 @@ dn_coded_tile dn_slab_coded_tile(const dn_slab *slab)
                            .chunk_blocks = slab->matrix->integer_chunk / DN_BLOCK};
 }
 
+/* Whether one tile reads the matrix as it comes from memory. */
+static bool streams(const dn_slab *slab)
+{
+    return slab->tiles == 1 && !slab->unpacked_block_bytes;
+}
+
+static size_t stream_ahead_bytes(const dn_slab *slab)
+{
+    if (slab->input->operand.tile_tokens > DN_FUSED_TOKENS)
+        return TALL_STREAM_AHEAD_BYTES;
+    return (slab->matrix->is_coded ? 2 : 1) * (size_t)STREAM_AHEAD_BYTES;
+}
+
 size_t dn_slab_ahead(const dn_slab *slab, size_t tile)
 {
     size_t start = slab->first_block * slab->block_bytes, bytes = slab->blocks * slab->block_bytes;
-    if (slab->tiles == 1 && !slab->unpacked_block_bytes)
-        return start + (slab->matrix->is_coded ? 2 : 1) * STREAM_AHEAD_BYTES;
+    if (streams(slab) && start == 0)
+        return stream_ahead_bytes(slab);
     bool last = slab->first_block + slab->blocks == slab->input->operand.blocks;
     return (last ? slab->strip->panels * slab->matrix->panel_bytes : start + bytes) +
            tile * bytes / slab->tiles;
@@ -24,8 +39,11 @@ size_t dn_slab_ahead(const dn_slab *slab, size_t tile)
 size_t dn_slab_depth(const dn_slab *slab, size_t unit)
 {
     size_t blocks = slab->input->operand.blocks, unpacked = slab->unpacked_block_bytes;
-    if (!unpacked && slab->tiles == 1)
-        return blocks;
+    if (streams(slab)) {
+        /* The end of the panels is a slab of its own, which prefetches the next strip's start. */
+        size_t tail = dn_divide_up(stream_ahead_bytes(slab), slab->block_bytes);
+        return blocks >= 2 * (tail + unit) ? (blocks - tail) / unit * unit : blocks;
+    }
     size_t bytes = slab->compute->l2_bytes / 4;
     if (unpacked)
         bytes = dn_min(bytes, DN_SLAB_FLOATS * sizeof(float));

@@ -13,12 +13,13 @@
 enum {
     DN_STRIP_ROWS = 128,
     DN_SUMS_STRIDE = DN_STRIP_ROWS + 16, /* an odd number of cache lines */
-    DN_SLAB_FLOATS = DN_STRIP_ROWS * 1024
+    DN_SLAB_FLOATS = DN_STRIP_ROWS * 1024,
+    DN_SLAB_SCALES = DN_SLAB_FLOATS / (DN_BLOCK / 2) /* one for each block of BF16 */
 };
 
 typedef struct {
     size_t first_panel, panels, first_token, end_token;
-    float *floats; /* DN_SLAB_FLOATS of scratch */
+    float *floats; /* scratch: DN_SLAB_FLOATS, and then DN_SLAB_SCALES */
 } dn_strip;
 
 /* Where the loop is. */

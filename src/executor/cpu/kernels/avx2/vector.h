@@ -129,8 +129,17 @@ DN_INLINE ivec ivec_load_words(const void *bytes, size_t odd)
 /* Loads LANES * 2 bytes of nibbles as a byte each: all the low ones, then all the high ones. */
 DN_INLINE ivec ivec_load_nibbles(const void *bytes)
 {
-    ivec both = _mm256_srlv_epi32(ivec_load_table(bytes), _mm256_set_epi32(4, 4, 4, 4, 0, 0, 0, 0));
-    return ivec_and(both, ivec_all(0x0f0f0f0f));
+    static const __m256i shifts = {0, 0, 0x400000004, 0x400000004};
+    static const __m256i mask = {0x0f0f0f0f0f0f0f0f, 0x0f0f0f0f0f0f0f0f, 0x0f0f0f0f0f0f0f0f,
+                                 0x0f0f0f0f0f0f0f0f};
+    ivec both = ivec_load_table(bytes);
+#ifdef DN_UNTUNED_KERNELS
+    return ivec_and(_mm256_srlv_epi32(both, shifts), mask);
+#else
+    /* As in vec_load_bf16, the constants get no registers. */
+    __asm__("vpsrlvd %1, %0, %0\n\tvpand %2, %0, %0" : "+x"(both) : "m"(shifts), "m"(mask));
+    return both;
+#endif
 }
 
 /* Interleaves the first or the second eight bytes of each 16-byte lane. */

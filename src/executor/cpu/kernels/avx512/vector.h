@@ -106,17 +106,35 @@ DN_INLINE ivec ivec_load_words(const void *bytes, size_t odd)
     return _mm512_srli_epi16(odd ? pairs : _mm512_slli_epi16(pairs, 8), 8);
 }
 
-DN_INLINE ivec ivec_load_nibbles(const void *bytes)
+/* Leaves other bits above each nibble. */
+DN_INLINE ivec ivec_spread_nibbles(const void *bytes)
 {
-    __m256i both = _mm256_loadu_si256(bytes);
-    ivec apart = _mm512_inserti64x4(_mm512_castsi256_si512(both), _mm256_srli_epi32(both, 4), 1);
-    return ivec_and(apart, ivec_all(0x0f0f0f0f));
+    const ivec shifts = _mm512_set_epi32(4, 4, 4, 4, 4, 4, 4, 4, 0, 0, 0, 0, 0, 0, 0, 0);
+    return _mm512_srlv_epi32(_mm512_broadcast_i64x4(_mm256_loadu_si256(bytes)), shifts);
 }
+
+#define ivec_load_nibbles(bytes) ivec_and(ivec_spread_nibbles(bytes), ivec_all(0x0f0f0f0f))
 
 DN_INLINE ivec ivec_zip(ivec a, ivec b, size_t second)
 {
     return second ? _mm512_unpackhi_epi8(a, b) : _mm512_unpacklo_epi8(a, b);
 }
+
+/* The even or odd bytes, which are E4M3 values, as BF16s. A table has the subnormal ones, since
+ * Intel's cores take a hundred cycles to multiply by a denormal. */
+DN_INLINE ivec ivec_fp8_pairs(ivec codes, size_t odd)
+{
+    static const uint16_t subnormals[] = {0,      0x3b00, 0x3b80, 0x3bc0,
+                                          0x3c00, 0x3c20, 0x3c40, 0x3c60};
+    ivec low = odd ? _mm512_srli_epi16(codes, 8) : codes;
+    ivec size = _mm512_slli_epi16(ivec_and(low, _mm512_set1_epi16(0x7f)), 4);
+    size = _mm512_mask_blend_epi16(_mm512_test_epi16_mask(low, _mm512_set1_epi16(0x78)),
+                                   _mm512_permutexvar_epi16(low, ivec_load_table(subnormals)),
+                                   _mm512_add_epi16(size, _mm512_set1_epi16(120 << 7)));
+    ivec high = odd ? codes : _mm512_slli_epi16(codes, 8);
+    return ivec_or(size, ivec_and(high, _mm512_set1_epi16(INT16_MIN)));
+}
+#define DN_FP8_PAIRS ivec_fp8_pairs
 
 #define ivec_narrow _mm512_packus_epi16
 #define ivec_store(at, x) _mm512_storeu_si512((void *)(at), x)

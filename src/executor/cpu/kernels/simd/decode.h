@@ -3,20 +3,7 @@
 #ifndef DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_DECODE_H
 #define DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_DECODE_H
 
-#include "executor/cpu/kernels/simd/groups.h"
-
-/* A byte set into the mantissa of this is the float 2^23 + byte. */
-enum { BYTE_CARRIER = 0x4b000000 };
-
-DN_INLINE vec decode_column(const char *unit, dn_codes codes, ivec table, vec zero, vec scale,
-                            size_t k, size_t half)
-{
-    if (codes == DN_CODES_FP8)
-        return vec_mul(vec_load_fp8(unit + k * PANEL_ROWS, half), scale);
-    ivec four = load_four_columns(unit, codes, table, k / 4, half);
-    ivec byte = ivec_and(k % 4 ? ivec_shift_right(four, (int)(k % 4 * 8)) : four, ivec_all(0xff));
-    return vec_mul(vec_sub(ivec_as_floats(ivec_or(byte, ivec_all(BYTE_CARRIER))), zero), scale);
-}
+#include "executor/cpu/kernels/simd/values.h"
 
 /* Without tokens, it stores the weights in `out`. */
 DN_INLINE void decode_shape(const dn_coded_tile *tile, dn_codes codes, size_t tokens, float *out)
@@ -38,8 +25,8 @@ DN_INLINE void decode_shape(const dn_coded_tile *tile, dn_codes codes, size_t to
         DN_UNROLL
         for (size_t half = 0; half < 2; half++) {
             scale[half] = vec_mul(load_group_scales(tile, header, half),
-                                  vec_all(codes == DN_CODES_FP8 ? DN_FP8_SHRINK : 1));
-            zero[half] = vec_add(load_group_zeros(tile, header, half), vec_all(0x1p23F));
+                                  vec_all(codes == DN_CODES_FP8 ? FP8_REST : 1));
+            zero[half] = carried_zeros(tile, header, half);
         }
         for (; k < dn_min(group_end, end); k += DN_GROUP_UNIT, unit += unit_bytes(codes)) {
             size_t x_at = (k - first) / DN_BLOCK * tokens * DN_BLOCK + k % DN_BLOCK;
@@ -48,8 +35,8 @@ DN_INLINE void decode_shape(const dn_coded_tile *tile, dn_codes codes, size_t to
             DN_UNROLL
             for (size_t i = 0; i < 2 * (size_t)DN_GROUP_UNIT; i++) {
                 size_t half = i % 2;
-                vec weights =
-                    decode_column(unit, codes, table, zero[half], scale[half], i / 2, half);
+                vec weights = vec_mul(column_values(unit, codes, table, zero[half], i / 2, half),
+                                      scale[half]);
                 if (!tokens)
                     vec_store(out + (k - first) * PANEL_ROWS + i * LANES, weights);
                 DN_UNROLL
@@ -94,8 +81,29 @@ static void multiply_codes(const dn_coded_tile *tile)
         decode_tokens(tile, DN_FUSED_TOKENS, NULL);
 }
 
+static void unpack_fp8(void *out, const dn_coded_tile *tile)
+{
+    unpack_values(out, tile, DN_CODES_FP8, DN_F32);
+}
+
+static void read_scales(float *out, const dn_coded_tile *tile, dn_feed feed, size_t panels,
+                        size_t panel_bytes)
+{
+    dn_coded_tile each = *tile;
+    size_t header = tile->map.first_group +
+                    tile->first_block * DN_BLOCK / tile->map.group * tile->map.group_bytes;
+    const vec rest = vec_all(feed == DN_FEED_BF16 ? 1 : FP8_REST);
+    for (size_t p = 0; p < panels; p++, each.panel += panel_bytes) {
+        DN_UNROLL
+        for (size_t half = 0; half < 2; half++, out += LANES)
+            vec_store(out, vec_mul(load_group_scales(&each, each.panel + header, half), rest));
+    }
+}
+
 static void add_decoding(dn_kernels *kernels)
 {
+    kernels->unpack_fp8 = unpack_fp8;
+    kernels->read_scales = read_scales;
     kernels->decode = decode;
     kernels->multiply_codes = multiply_codes;
 }

@@ -15,21 +15,50 @@ DN_INLINE vec load_weights(const char *pair, dn_float_type type, size_t half, si
     return type == DN_I8 ? vec_load_i8(at) : type == DN_F16 ? vec_load_f16(at) : vec_load(at);
 }
 
-DN_INLINE vec widen_pairs(ivec pairs, size_t second)
-{
-    return ivec_as_floats(second ? ivec_and(pairs, ivec_all(-65536)) : ivec_shift_left(pairs, 16));
-}
-
 DN_INLINE void accumulate_compact(vec *sums, const char *pair, const float *x, const uint8_t *table,
                                   size_t stride, size_t tokens)
 {
     ivec pairs[2] = {load_compact(pair, table, 0), load_compact(pair, table, 1)};
+    /* Beside the tallest tile's sums there is no register to keep the second. */
+    const bool spills = ACCUMULATORS < 16 && 2 * tokens == ACCUMULATORS;
+    ivec kept[2];
+    if (spills) {
+        kept[0] = pairs[0];
+        kept[1] = pairs[1];
+        __asm__ volatile("" : "+m"(kept));
+    }
     DN_UNROLL
     for (size_t second = 0; second < 2; second++) {
-        vec low = widen_pairs(pairs[0], second), high = widen_pairs(pairs[1], second);
+        vec low = spills && second ? vec_load_bf16(&kept[0], 1) : widen_pairs(pairs[0], second);
+        vec high = spills && second ? vec_load_bf16(&kept[1], 1) : widen_pairs(pairs[1], second);
         DN_UNROLL
         for (size_t t = 0; t < tokens; t++) {
             vec value = vec_all(x[t * DN_BLOCK + second]);
+            sums[t * stride] = vec_accumulate(sums[t * stride], low, value);
+            sums[t * stride + 1] = vec_accumulate(sums[t * stride + 1], high, value);
+        }
+    }
+    /* Nor is there one for the table. */
+    if (ACCUMULATORS < 16 && tokens > DN_FUSED_TOKENS)
+        __asm__ volatile("" ::: "memory");
+}
+
+DN_INLINE void accumulate_fp8(vec *sums, const char *pair, const float *x, size_t stride,
+                              size_t tokens)
+{
+    const ivec codes = ivec_load(pair);
+    DN_UNROLL
+    for (size_t second = 0; second < 2; second++) {
+        /* A lone token's boost serves all panels. */
+        vec low = fp8_column(codes, 0, second), high = fp8_column(codes, 1, second);
+        if (tokens > 1) {
+            low = fp8_boosted(low);
+            high = fp8_boosted(high);
+        }
+        DN_UNROLL
+        for (size_t t = 0; t < tokens; t++) {
+            vec value = vec_all(x[t * DN_BLOCK + second]);
+            value = tokens > 1 ? value : fp8_boosted(value);
             sums[t * stride] = vec_accumulate(sums[t * stride], low, value);
             sums[t * stride + 1] = vec_accumulate(sums[t * stride + 1], high, value);
         }
@@ -41,10 +70,14 @@ DN_INLINE void accumulate_pair(vec *sums, const char *const *panel, size_t offse
 {
     const float *values = (const void *)x;
     const dn_float_type type = form.type;
-    if (form.compact) {
+    if (form.compact || form.coded) {
         DN_UNROLL
         for (size_t p = 0; p < panels; p++)
-            accumulate_compact(sums + 2 * p, panel[p] + offset, values, table, 2 * panels, tokens);
+            if (form.coded)
+                accumulate_fp8(sums + 2 * p, panel[p] + offset, values, 2 * panels, tokens);
+            else
+                accumulate_compact(sums + 2 * p, panel[p] + offset, values, table, 2 * panels,
+                                   tokens);
         return;
     }
     const size_t vectors = 2 * panels;
@@ -93,6 +126,11 @@ static void multiply_fp8(const dn_tile *tile)
     multiply_tile(tile, (tile_form){DN_FP8, .x_bytes = sizeof(float)});
 }
 
+static void multiply_fp8_weights(const dn_tile *tile)
+{
+    multiply_tile(tile, (tile_form){DN_FP8, .x_bytes = sizeof(float), .coded = true});
+}
+
 static void multiply_i8(const dn_tile *tile)
 {
     multiply_tile(tile, (tile_form){DN_I8, .x_bytes = sizeof(float)});
@@ -138,6 +176,7 @@ static void add_products(dn_kernels *kernels)
     kernels->multiply[DN_F16] = multiply_f16;
     kernels->multiply[DN_FP8] = multiply_fp8;
     kernels->multiply[DN_I8] = multiply_i8;
+    kernels->multiply_fp8 = multiply_fp8_weights;
     kernels->wide_tile_tokens = 6;
     kernels->widen = widen;
     kernels->transpose_bf16 = transpose_bf16;

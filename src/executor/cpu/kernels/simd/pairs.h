@@ -5,15 +5,24 @@
 #include "executor/cpu/kernels/simd/probe.h"
 #include "executor/cpu/kernels/simd/tile.h"
 
+/* One half of a panel's rows at a pair of k. */
+DN_INLINE vec load_pairs(const char *pair, tile_form form, const uint8_t *table, size_t half)
+{
+#ifdef DN_FP8_PAIRS
+    if (form.coded)
+        return ivec_as_floats(DN_FP8_PAIRS(load_once(pair), half));
+#endif
+    return ivec_as_floats(form.compact ? load_compact(pair, table, half)
+                                       : ivec_load(pair + half * sizeof(vec)));
+}
+
 DN_INLINE void accumulate_pair(vec *sums, const char *const *panel, size_t offset, const char *x,
                                tile_form form, const uint8_t *table, size_t panels, size_t tokens)
 {
     DN_UNROLL
     for (size_t p = 0; p < panels; p++) {
-        const char *at = panel[p] + offset;
-        vec low = ivec_as_floats(form.compact ? load_compact(at, table, 0) : ivec_load(at));
-        vec high =
-            ivec_as_floats(form.compact ? load_compact(at, table, 1) : ivec_load(at + sizeof(vec)));
+        vec low = load_pairs(panel[p] + offset, form, table, 0);
+        vec high = load_pairs(panel[p] + offset, form, table, 1);
         DN_UNROLL
         for (size_t t = 0; t < tokens; t++) {
             int32_t bits;
@@ -31,11 +40,6 @@ static void multiply_bf16(const dn_tile *tile)
     multiply_tile(tile, (tile_form){DN_BF16, false, sizeof(uint16_t)});
 }
 
-static void multiply_compact_bf16(const dn_tile *tile)
-{
-    multiply_tile(tile, (tile_form){DN_BF16, true, sizeof(uint16_t)});
-}
-
 static double probe_arithmetic(size_t rounds, dn_feed feed)
 {
     return feed == DN_FEED_BF16 ? 4 * repeat_in_registers(rounds, dot_pairs)
@@ -45,7 +49,7 @@ static double probe_arithmetic(size_t rounds, dn_feed feed)
 static void add_pairs(dn_kernels *kernels)
 {
     kernels->multiply_bf16 = multiply_bf16;
-    kernels->multiply_compact_bf16 = multiply_compact_bf16;
+    kernels->bf16_tile_tokens = TILE_TOKENS;
     kernels->probe_arithmetic = probe_arithmetic;
 }
 

@@ -3,7 +3,7 @@
 #ifndef DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_TILE_H
 #define DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_TILE_H
 
-#include "executor/cpu/kernels/simd/shape.h"
+#include "executor/cpu/kernels/simd/fp8.h"
 
 enum { MOST_PANELS = 4 };
 
@@ -12,18 +12,58 @@ typedef struct {
     dn_float_type type;
     bool compact;
     size_t x_bytes;
+    bool coded; /* FP8 weights */
 } tile_form;
 
 /* Adds one pair of k to sums[token][2 * panels]. The includer defines it. */
 DN_INLINE void accumulate_pair(vec *sums, const char *const *panel, size_t offset, const char *x,
                                tile_form form, const uint8_t *table, size_t panels, size_t tokens);
 
+/* GCC would load it again for each use, and loads are what these loops have least of. */
+DN_INLINE ivec load_once(const char *at)
+{
+    ivec x = ivec_load(at);
+#if defined(__x86_64__) && !defined(DN_UNTUNED_KERNELS)
+    __asm__("" : "+v"(x));
+#endif
+    return x;
+}
+
+#ifndef DN_LOOK_UP_NIBBLES
+#define DN_LOOK_UP_NIBBLES(table, at) ivec_look_up(table, ivec_load_nibbles(at))
+#endif
+
 /* One half of a compact panel's rows at a pair of k, as pairs of BF16s. */
 DN_INLINE ivec load_compact(const char *pair, const uint8_t *table, size_t half)
 {
-    return ivec_zip(ivec_load(pair),
-                    ivec_look_up(ivec_load_table(table), ivec_load_nibbles(pair + sizeof(ivec))),
-                    half);
+    return ivec_zip(load_once(pair),
+                    DN_LOOK_UP_NIBBLES(ivec_load_table(table), pair + sizeof(ivec)), half);
+}
+
+/* Puts sums[token][vectors] where the tile wants them, from its row `first` on. */
+DN_INLINE void store_sums(const dn_tile *tile, size_t first, const vec *sums, size_t vectors,
+                          size_t tokens)
+{
+    float *out = tile->sums + first;
+    const size_t stride = tile->sums_stride;
+    if (!tile->scales) {
+        DN_UNROLL
+        for (size_t i = 0; i < vectors * tokens; i++)
+            vec_store(out + i / vectors * stride + i % vectors * LANES, sums[i]);
+        return;
+    }
+    for (size_t t = 0; !tile->resume && t < tokens; t++) {
+        DN_UNROLL
+        for (size_t i = 0; i < vectors; i++)
+            vec_store(out + t * stride + i * LANES, vec_all(0));
+    }
+    const float *scales = tile->scales + first;
+    DN_UNROLL
+    for (size_t i = 0; i < vectors * tokens; i++) {
+        float *total = out + i / vectors * stride + i % vectors * LANES;
+        vec_store(total,
+                  vec_accumulate(vec_load(total), sums[i], vec_load(scales + i % vectors * LANES)));
+    }
 }
 
 DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, tile_form form, size_t panels,
@@ -38,9 +78,9 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, tile_form form,
     /* Two prefetches a pair are enough: hardware fetches each line's neighbour. */
     const size_t lines = pair_bytes > 64 ? 2 : 1, step = tile->ahead_step * pair_bytes / 64 / lines;
     const size_t x_lines = tokens > 4 ? (2 * tokens * x_bytes + 63) / 64 : 0;
-    float *out = tile->sums + first * PANEL_ROWS;
+    const float *out = tile->sums + first * PANEL_ROWS;
     const size_t out_stride = tile->sums_stride;
-    const bool resume = tile->resume;
+    const bool resume = tile->resume && !tile->scales;
     vec sums[ACCUMULATORS];
     DN_UNROLL
     for (size_t i = 0; i < 2 * panels * tokens; i++)
@@ -76,19 +116,16 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, tile_form form,
             x += (tokens - 1) * DN_BLOCK * x_bytes;
         }
     }
-    DN_UNROLL
-    for (size_t i = 0; i < 2 * panels * tokens; i++)
-        vec_store(out + i / (2 * panels) * out_stride + i % (2 * panels) * LANES, sums[i]);
+    store_sums(tile, first * PANEL_ROWS, sums, 2 * panels, tokens);
 }
 
 DN_INLINE void multiply_tokens(const dn_tile *tile, tile_form form, size_t tokens)
 {
-    /* Unpacking takes the registers and ports that more tokens would need. */
-    if (tokens > (form.compact && form.x_bytes == sizeof(float) ? DN_FUSED_TOKENS : TILE_TOKENS))
+    /* Unpacking takes the registers that more sums would need. */
+    const size_t most_sums = form.compact || form.coded ? 2 * ACCUMULATORS / 3 : ACCUMULATORS;
+    if (tokens > (form.coded && form.x_bytes == sizeof(float) ? DN_FUSED_TOKENS : TILE_TOKENS))
         return;
-    const size_t most = dn_min(
-        MOST_PANELS,
-        dn_max((form.compact && ACCUMULATORS < 16 ? DN_FUSED_TOKENS : TILE_TOKENS) / tokens, 1));
+    const size_t most = dn_min(MOST_PANELS, dn_max(most_sums / 2 / tokens, 1));
     for (size_t first = 0; first < tile->panel_count; first += most) {
         size_t panels = dn_min(most, tile->panel_count - first);
         if (panels == 1)
