@@ -324,7 +324,7 @@ static void embeddings(const named_form *form)
         open_model(WIDTH, 8);
         dn_cuda_rows stream = rows_on_card(NULL, 0, 8, 0, WIDTH + 1, DN_F32);
         dn_cuda_embed(products, tokens_on_card(DN_COUNT(ids), 8), model.embedding,
-                      upload(ids, sizeof ids), FIRST_ID, stream);
+                      upload(ids, sizeof ids), FIRST_ID, 1, stream);
         const float *found = rows_from_card(stream, DN_COUNT(ids), 8, WIDTH);
         expected wanted[WIDTH] = {0};
         for (size_t t = 0; t < DN_COUNT(ids); t++) {

@@ -39,7 +39,7 @@ static void begin(const dn_cuda_decoder *decoder, const dn_cuda_step *step)
                          sizeof beginning);
     if (decoder->mesh.stage > 0)
         return;
-    dn_cuda_embed(owner->products, step->tokens, embedding, decoder->id_T, rows.first,
+    dn_cuda_embed(owner->products, step->tokens, embedding, decoder->id_T, rows.first, 1,
                   dn_cuda_floats(dn_cuda_embedding_rows(decoder), model->width));
     if (decoder->mesh.slices > 1)
         dn_cuda_sum_slices(decoder->crossing, step->tokens.most, decoder->stream_TD, false);

@@ -1,23 +1,19 @@
-/* What the host gives the kernels of products and experts, and the shared memory that they need. */
+/* What the host gives the kernels of products, and the shared memory that they need. */
 #ifndef DUNLIN_EXECUTOR_CUDA_PRODUCTS_ARGUMENTS_H
 #define DUNLIN_EXECUTOR_CUDA_PRODUCTS_ARGUMENTS_H
 
 #include "executor/cuda/products/matrix.h"
 #include "executor/cuda/products/rows.h"
-#include "model/model.h"
+#include "model/pieces.h"
 
 enum {
-    DN_MOST_PARTS = 3,
+    DN_MOST_PARTS = 6,
     DN_MOST_SEGMENTS = 8,
     DN_MOST_STAGES = 12,
     DN_PLAIN_ROWS = 64,
     DN_PLAIN_TOKENS = 8,
     DN_PLAIN_THREADS = 128,
     DN_ROW_THREADS = 512, /* at most, of the kernels that give each token a block */
-    DN_ROUTER_THREADS = 128,
-    DN_ROUTER_EXPERTS = 8, /* of a block */
-    DN_ROUTER_TOKENS = 4,
-    DN_SORT_WARPS = 8,
     DN_PROBE_THREADS = 256,
     DN_PROBE_MMAS = 8 /* by a warp in a round */
 };
@@ -55,8 +51,9 @@ DN_PORTABLE uint32_t dn_square_sums(uint32_t columns)
 typedef enum {
     DN_END_STORE,
     DN_END_ADD,
-    DN_END_GATE,       /* the two parts are gate and up */
-    DN_END_STORED_GATE /* the part is up, and the gate is in `gates` */
+    DN_END_GATE,        /* the two parts are gate and up */
+    DN_END_STORED_GATE, /* the part is up, and the gate is in `stored` */
+    DN_END_STORED_UP    /* the reverse */
 } dn_product_end;
 
 /* The grid is (tile of tokens, tile of rows, segment or head), or for experts (tile of rows,
@@ -77,6 +74,9 @@ typedef struct {
     const float *squares; /* of a deferred norm, or NULL */
     uint32_t square_sums; /* for each token */
     float norm_columns, epsilon;
+    /* If not NULL, sorted token t's input counts `shares[share_pick[t]]` times. */
+    const float *shares;
+    const uint32_t *share_pick;
 
     /* Depth is summed in `segments`, which are then added in order. With `splits` each has its own
      * block, and otherwise a block takes them in turn. */
@@ -87,9 +87,10 @@ typedef struct {
     float *partials;
     uint32_t *counters;
 
+    float scale; /* of the results, with their biases; 0: 1 */
     dn_product_end end;
     dn_activation activation;
-    dn_cuda_rows output, gates;
+    dn_cuda_rows output, stored;
     uint32_t output_step;
     dn_deferred_norm next;
 } dn_product_arguments;
@@ -102,91 +103,6 @@ DN_PORTABLE uint32_t dn_tile_header_bytes(uint32_t rows, uint32_t tokens)
 }
 
 enum { DN_SUM_PADDING = 4 }; /* floats after each token's sums, against bank conflicts */
-
-/* Makes a product's input from any rows, with a block for each (token, head), or for experts (tile,
- * token in it). Shared memory holds a word for each of the most warps, and two for each group. */
-typedef struct {
-    dn_cuda_tokens tokens;
-    dn_cuda_rows input, output;
-    uint32_t columns, input_step, output_step;
-    const uint32_t *pick;
-    const float *norm_weight;
-    float epsilon;
-    /* With a table, the first part's recipe is followed, and rows are padded to 8 columns. */
-    dn_matrix_set matrices;
-} dn_feed_arguments;
-
-/* Of a block for each token. Shared memory holds dn_square_sums floats. */
-typedef struct {
-    dn_cuda_tokens tokens;
-    dn_cuda_rows input;
-    uint32_t columns;
-    const uint32_t *pick;
-    dn_deferred_norm norm;
-} dn_defer_arguments;
-
-/* Of a block for each token. Shared memory holds a float for each column. */
-typedef struct {
-    dn_cuda_tokens tokens;
-    dn_cuda_matrix matrix;
-    const int32_t *id_T;
-    uint32_t first_id, width;
-    dn_cuda_rows output;
-} dn_embed_arguments;
-
-typedef struct {
-    dn_cuda_tokens tokens;
-    dn_cuda_rows input;
-    uint32_t columns, experts;
-    const float *norm_weight, *router_ED, *bias_E;
-    float epsilon;
-    float *logit_TE;
-} dn_router_arguments;
-
-/* A *pair* is a token and one of its choices. */
-typedef struct {
-    dn_cuda_tokens tokens;
-    dn_routing routing;
-    const float *logit_TE, *correction_E;
-    uint32_t *expert_TX;
-    float *weight_TX;
-
-    /* Of the sort. */
-    bool routes; /* each of its blocks first routes all tokens, which are at most DN_SORT_WARPS */
-    uint32_t first_held, held;
-    uint32_t tile_tokens, tile_count;
-    dn_token_tile *tiles;
-    uint32_t *token_of_place;
-    uint32_t *place_TX; /* among the sorted pairs; UINT32_MAX if the expert is not held */
-} dn_route_arguments;
-
-DN_PORTABLE size_t dn_route_words(const dn_routing *routing)
-{
-    return 2 * routing->experts + routing->clusters;
-}
-
-/* Those words for each warp, then a count for each held expert, and then each warp's choices. */
-DN_PORTABLE size_t dn_sort_shared_bytes(const dn_routing *routing)
-{
-    return (DN_SORT_WARPS * (dn_route_words(routing) + routing->chosen) + routing->experts) * 4;
-}
-
-DN_PORTABLE size_t dn_most_token_tiles(size_t pairs, size_t experts, size_t tile_tokens)
-{
-    return dn_min(pairs, pairs / tile_tokens + experts);
-}
-
-/* Of a block for each token, with shared memory as for dn_defer_arguments. */
-typedef struct {
-    dn_cuda_tokens tokens;
-    dn_cuda_rows output;
-    bool adds;
-    uint32_t columns, chosen;
-    dn_cuda_rows sorted, shared; /* the experts' outputs; `shared` may be NULL */
-    const uint32_t *place_TX;
-    const float *weight_TX;
-    dn_deferred_norm next;
-} dn_combine_arguments;
 
 typedef struct {
     const void *memory;

@@ -4,23 +4,33 @@
 
 #include <assert.h>
 
-static void score(dn_cuda_products *products, dn_cuda_tokens tokens, const dn_cuda_input *input,
-                  const dn_experts_block *block)
+static dn_router router_for(const dn_cuda_products *products, dn_linear linear, dn_norm norm,
+                            dn_cuda_scratch logits)
 {
-    dn_router_arguments router = {.tokens = tokens,
-                                  .input = input->rows,
-                                  .columns = (uint32_t)input->columns,
-                                  .experts = (uint32_t)block->routing.experts,
-                                  .norm_weight = dn_cuda_vector(products, input->norm.weight),
-                                  .router_ED = dn_cuda_vector(products, block->router.matrix),
-                                  .bias_E = dn_cuda_vector(products, block->router.bias),
-                                  .epsilon = input->norm.epsilon,
-                                  .logit_TE = products->scratch[DN_SCRATCH_LOGITS]};
-    dn_cuda_grid grid = {{dn_divide_up(tokens.most, DN_ROUTER_TOKENS),
-                          dn_divide_up(router.experts, DN_ROUTER_EXPERTS)},
-                         DN_ROUTER_THREADS,
-                         .overlaps = true};
-    DN_CUDA_RUN(products, "dn_router_logits", grid, router);
+    return (dn_router){products->weights.table[linear.matrix].rows,
+                       dn_cuda_norm_arguments(products, norm),
+                       dn_cuda_vector(products, linear.matrix),
+                       dn_cuda_vector(products, linear.bias), products->scratch[logits]};
+}
+
+/* Either linear may be none. */
+static void score(dn_cuda_products *products, dn_cuda_tokens tokens, const dn_cuda_input *input,
+                  dn_linear router, dn_norm router_norm, dn_linear shared_gate)
+{
+    dn_router_arguments scoring = {
+        tokens,
+        input->rows,
+        (uint32_t)input->columns,
+        {router_for(products, router, router_norm.weight ? router_norm : input->norm,
+                    DN_SCRATCH_LOGITS),
+         router_for(products, shared_gate, input->norm, DN_SCRATCH_SHARED_LOGITS)}};
+    dn_cuda_grid grid = {
+        {dn_divide_up(tokens.most, DN_ROUTER_TOKENS),
+         dn_divide_up(scoring.routers[0].experts, DN_ROUTER_EXPERTS) + scoring.routers[1].experts},
+        DN_ROUTER_THREADS,
+        .overlaps = true};
+    if (grid.blocks[1])
+        DN_CUDA_RUN(products, "dn_router_logits", grid, scoring);
 }
 
 static void route_and_sort(dn_cuda_products *products, dn_cuda_tokens tokens,
@@ -30,6 +40,7 @@ static void route_and_sort(dn_cuda_products *products, dn_cuda_tokens tokens,
                                 .routing = block->routing,
                                 .logit_TE = products->scratch[DN_SCRATCH_LOGITS],
                                 .correction_E = dn_cuda_vector(products, block->correction_E),
+                                .scale_E = dn_cuda_vector(products, block->scale_E),
                                 .expert_TX = products->scratch[DN_SCRATCH_CHOICES],
                                 .weight_TX = products->scratch[DN_SCRATCH_CHOICE_WEIGHTS],
                                 .routes = tokens.most <= DN_SORT_WARPS,
@@ -39,6 +50,7 @@ static void route_and_sort(dn_cuda_products *products, dn_cuda_tokens tokens,
                                 .tile_count = (uint32_t)set->tile_count,
                                 .tiles = products->scratch[DN_SCRATCH_TILES],
                                 .token_of_place = products->scratch[DN_SCRATCH_SORTED_TOKENS],
+                                .pair_of_place = products->scratch[DN_SCRATCH_SORTED_PAIRS],
                                 .place_TX = products->scratch[DN_SCRATCH_PLACES]};
     dn_cuda_grid grid = {{dn_divide_up(tokens.most, DN_SORT_WARPS)},
                          (size_t)DN_SORT_WARPS * 32,
@@ -66,11 +78,11 @@ static dn_linear_set held_experts(const dn_cuda_products *products, size_t token
     return set;
 }
 
-void dn_cuda_run_experts(dn_cuda_products *products, dn_cuda_tokens tokens,
-                         const dn_cuda_input *input, const dn_experts_block *block, bool shared,
-                         dn_cuda_output output)
+static void run(dn_cuda_products *products, dn_cuda_tokens tokens, const dn_cuda_input *input,
+                const dn_experts_block *block, bool routed, bool shared, dn_cuda_output output)
 {
-    assert(!input->pick && input->rows.type == DN_F32 && output.rows.type == DN_F32);
+    assert(!input->pick && input->rows.type == DN_F32 && output.rows.type == DN_F32 &&
+           output.scale == 0);
     if (!tokens.most)
         return;
     size_t D = input->columns, stride = dn_round_up(D, 4);
@@ -82,8 +94,12 @@ void dn_cuda_run_experts(dn_cuda_products *products, dn_cuda_tokens tokens,
         .columns = (uint32_t)D,
         .sorted = {products->scratch[DN_SCRATCH_SORTED_OUTPUTS], stride, DN_F32},
         .place_TX = products->scratch[DN_SCRATCH_PLACES],
-        .weight_TX = products->scratch[DN_SCRATCH_CHOICE_WEIGHTS]};
-    if (shared && products->weights.table[block->shared.down.matrix].rows) {
+        .weight_TX = block->scales_input ? NULL : products->scratch[DN_SCRATCH_CHOICE_WEIGHTS]};
+    routed = routed && block->held.count;
+    shared = shared && products->weights.table[block->shared.down.matrix].rows;
+    if (shared) {
+        if (block->shared_gate.matrix)
+            combine.shared_logit_T = products->scratch[DN_SCRATCH_SHARED_LOGITS];
         const dn_linear linears[] = {block->shared.gate, block->shared.up, block->shared.down};
         combine.shared =
             (dn_cuda_rows){products->scratch[DN_SCRATCH_SHARED_OUTPUTS], stride, DN_F32};
@@ -91,9 +107,12 @@ void dn_cuda_run_experts(dn_cuda_products *products, dn_cuda_tokens tokens,
                          (dn_linear_set){linears, DN_MLP_LINEARS, .members = 1}, block->activation,
                          (dn_cuda_output){combine.shared});
     }
-    if (block->held.count) {
+    dn_linear none = {0};
+    score(products, tokens, input, routed ? block->router : none, block->router_norm,
+          shared ? block->shared_gate : none);
+    if (routed) {
         dn_linear_set set = held_experts(products, tokens.most, block);
-        score(products, tokens, input, block);
+        source.is_shared_out = block->scales_input;
         route_and_sort(products, tokens, block, &set);
         dn_cuda_run_mlps(products, tokens, &source, set, block->activation,
                          (dn_cuda_output){combine.sorted});
@@ -103,4 +122,18 @@ void dn_cuda_run_experts(dn_cuda_products *products, dn_cuda_tokens tokens,
     size_t shared_bytes = dn_square_sums(combine.columns) * sizeof(float);
     DN_CUDA_RUN(products, "dn_combine_experts", dn_cuda_row_grid(tokens.most, D, 4, shared_bytes),
                 combine);
+}
+
+void dn_cuda_run_experts(dn_cuda_products *products, dn_cuda_tokens tokens,
+                         const dn_cuda_input *input, const dn_experts_block *block, bool shared,
+                         dn_cuda_output output)
+{
+    run(products, tokens, input, block, true, shared, output);
+}
+
+void dn_cuda_run_shared_experts(dn_cuda_products *products, dn_cuda_tokens tokens,
+                                const dn_cuda_input *input, const dn_experts_block *block,
+                                dn_cuda_output output)
+{
+    run(products, tokens, input, block, false, true, output);
 }

@@ -267,6 +267,10 @@ static void launch(dn_cuda_products *products, dn_product_source *source, dn_lin
     end.matrices = matrices_of(products, &set);
     end.tiles_are_ready = set.tiles_are_ready;
     end.output_step = (uint32_t)set.output_step;
+    if (source->is_shared_out) {
+        end.shares = products->scratch[DN_SCRATCH_CHOICE_WEIGHTS];
+        end.share_pick = products->scratch[DN_SCRATCH_SORTED_PAIRS];
+    }
     end.partials = products->scratch[DN_SCRATCH_PARTIALS];
     end.counters = products->scratch[DN_SCRATCH_COUNTERS];
     unsigned packings = dn_cuda_packings(products, &set);
@@ -281,8 +285,10 @@ static void launch(dn_cuda_products *products, dn_product_source *source, dn_lin
 
 static dn_product_arguments end_in(dn_cuda_tokens tokens, dn_cuda_output output)
 {
-    return (dn_product_arguments){
-        .tokens = tokens, .end = output.add ? DN_END_ADD : DN_END_STORE, .output = output.rows};
+    return (dn_product_arguments){.tokens = tokens,
+                                  .scale = output.scale,
+                                  .end = output.add ? DN_END_ADD : DN_END_STORE,
+                                  .output = output.rows};
 }
 
 /* A wide tile would add up too many sums of squares, so many tokens get a launch for their norm. */
@@ -318,13 +324,18 @@ void dn_cuda_multiply(dn_cuda_products *products, dn_cuda_tokens tokens, const d
     }
 }
 
+static dn_cuda_input hidden_rows(const dn_cuda_products *products, size_t columns)
+{
+    return (dn_cuda_input){
+        {products->scratch[DN_SCRATCH_HIDDEN], dn_round_up(columns, 8), products->operand_type},
+        columns};
+}
+
 void dn_cuda_run_mlps(dn_cuda_products *products, dn_cuda_tokens tokens, dn_product_source *source,
                       dn_linear_set set, dn_activation activation, dn_cuda_output output)
 {
-    size_t F = matrix_at(products, &set, 0, 1)->rows, stride = dn_round_up(F, 8);
-    dn_product_source hidden = {
-        {{products->scratch[DN_SCRATCH_HIDDEN], stride, products->operand_type}, F},
-        .is_sorted = set.tiles != NULL};
+    dn_product_source hidden = {hidden_rows(products, matrix_at(products, &set, 0, 1)->rows),
+                                .is_sorted = set.tiles != NULL};
     dn_product_arguments end = {.tokens = tokens,
                                 .end = DN_END_GATE,
                                 .activation = activation,
@@ -333,8 +344,8 @@ void dn_cuda_run_mlps(dn_cuda_products *products, dn_cuda_tokens tokens, dn_prod
         launch(products, source, parts_of(set, 0, 2), end);
     } else {
         end.end = DN_END_STORED_GATE;
-        end.gates = (dn_cuda_rows){products->scratch[DN_SCRATCH_GATES], stride, DN_F32};
-        launch(products, source, parts_of(set, 0, 1), end_in(tokens, (dn_cuda_output){end.gates}));
+        end.stored = (dn_cuda_rows){products->scratch[DN_SCRATCH_GATES], end.output.stride, DN_F32};
+        launch(products, source, parts_of(set, 0, 1), end_in(tokens, (dn_cuda_output){end.stored}));
         launch(products, source, parts_of(set, 1, 1), end);
     }
     set.tiles_are_ready = true;
@@ -348,6 +359,21 @@ void dn_cuda_run_mlp(dn_cuda_products *products, dn_cuda_tokens tokens, const dn
     const dn_linear linears[] = {mlp->gate, mlp->up, mlp->down};
     dn_cuda_run_mlps(products, tokens, &source,
                      (dn_linear_set){linears, DN_MLP_LINEARS, .members = 1}, activation, output);
+}
+
+void dn_cuda_run_gated(dn_cuda_products *products, dn_cuda_tokens tokens,
+                       const dn_cuda_input *input, dn_linear gate, dn_activation activation,
+                       dn_cuda_rows up, dn_linear down, dn_cuda_output output)
+{
+    dn_product_source source = {*input};
+    dn_cuda_input hidden = hidden_rows(products, products->weights.table[gate.matrix].rows);
+    launch(products, &source, (dn_linear_set){&gate, 1, .members = 1},
+           (dn_product_arguments){.tokens = tokens,
+                                  .end = DN_END_STORED_UP,
+                                  .activation = activation,
+                                  .output = hidden.rows,
+                                  .stored = up});
+    dn_cuda_multiply(products, tokens, &hidden, &down, 1, output);
 }
 
 void dn_cuda_multiply_heads(dn_cuda_products *products, dn_cuda_tokens tokens, dn_cuda_rows input,
@@ -369,20 +395,4 @@ void dn_cuda_normalize(dn_cuda_products *products, dn_cuda_tokens tokens,
     dn_feed_arguments feed = feed_of(products, tokens, input);
     feed.output = output;
     DN_CUDA_RUN(products, "dn_feed", feed_grid(tokens.most, input->columns, 0), feed);
-}
-
-void dn_cuda_embed(dn_cuda_products *products, dn_cuda_tokens tokens, dn_weight_id matrix,
-                   const int32_t *id_T, size_t first_id, dn_cuda_rows output)
-{
-    dn_embed_arguments embed = {tokens,
-                                products->weights.table[matrix],
-                                id_T,
-                                (uint32_t)first_id,
-                                (uint32_t)products->width,
-                                output};
-    size_t shared_bytes =
-        dn_round_up(embed.matrix.columns, (size_t)DN_PACKINGS[DN_PACKED_FP8].slab_columns) *
-        sizeof(float);
-    DN_CUDA_RUN(products, "dn_embed",
-                dn_cuda_row_grid(tokens.most, products->width, 8, shared_bytes), embed);
 }

@@ -101,6 +101,7 @@ static dunlin_status plan_experts(dn_cuda_products *products, const dn_experts_b
                        block->routing.experts);
     plan_mlp(products, &block->shared, tokens);
     need(products, DN_SCRATCH_SHARED_OUTPUTS, block->shared.down.matrix ? tokens : 0, output_bytes);
+    need(products, DN_SCRATCH_SHARED_LOGITS, block->shared_gate.matrix ? tokens : 0, sizeof(float));
     if (!held)
         return DUNLIN_OK;
 
@@ -128,9 +129,46 @@ static dunlin_status plan_experts(dn_cuda_products *products, const dn_experts_b
     need(products, DN_SCRATCH_CHOICE_WEIGHTS, pairs, sizeof(float));
     need(products, DN_SCRATCH_PLACES, pairs, sizeof(uint32_t));
     need(products, DN_SCRATCH_SORTED_TOKENS, pairs, sizeof(uint32_t));
+    need(products, DN_SCRATCH_SORTED_PAIRS, pairs, sizeof(uint32_t));
     need(products, DN_SCRATCH_TILES, dn_most_token_tiles(pairs, held, DN_PLAIN_TOKENS),
          sizeof(dn_token_tile));
     need(products, DN_SCRATCH_SORTED_OUTPUTS, pairs, output_bytes);
+    return DUNLIN_OK;
+}
+
+static void plan_token_input(dn_cuda_products *products, const dn_token_input_block *block,
+                             size_t tokens)
+{
+    dn_table_use use = {block->table,
+                        block->norm.weight,
+                        block->table_scale,
+                        block->norm.epsilon,
+                        (uint32_t)products->table_columns,
+                        products->weights.table[block->projection.matrix].rows};
+    dn_buffer_append(&products->table_uses, &use, sizeof use);
+    dn_buffer_append(&products->table_projections, &block->projection, sizeof block->projection);
+    products->table_columns += use.width;
+    need(products, DN_SCRATCH_TOKEN_INPUTS, tokens, products->table_columns * sizeof(float));
+    need(products, DN_SCRATCH_HIDDEN, tokens, row_bytes(use.width, products->operand_type));
+}
+
+static dunlin_status plan_block(dn_cuda_products *products, const dn_model_block *block,
+                                size_t tokens, dunlin_error *error)
+{
+    size_t stream_bytes = products->width * sizeof(float);
+    need(products, DN_SCRATCH_BRANCH, dn_is_plain_branch(&block->branch) ? 0 : tokens,
+         stream_bytes);
+    need(products, DN_SCRATCH_HELD, block->branch.is_held ? tokens : 0, stream_bytes);
+    if (block->kind == DN_EXPERTS_BLOCK)
+        return plan_experts(products, &block->experts, tokens, error);
+    if (block->kind == DN_MLP_BLOCK) {
+        plan_mlp(products, &block->mlp.weights, tokens);
+    } else if (block->kind == DN_TOKEN_INPUT_BLOCK) {
+        plan_token_input(products, &block->token_input, tokens);
+    } else if (block->kind == DN_LATENT_BLOCK) {
+        plan_heads(products, block->latent.key_up_N, block->latent.heads, tokens);
+        plan_heads(products, block->latent.value_up_N, block->latent.heads, tokens);
+    }
     return DUNLIN_OK;
 }
 
@@ -149,19 +187,15 @@ static dunlin_status plan_scratch(dn_cuda_products *products, const dn_model *sh
     }
     for (size_t i = 0; i < shard->own_layers.count; i++) {
         const dn_layer *layer = &shard->layers[shard->own_layers.first + i];
-        for (const dn_model_block *block = layer->blocks;
-             block < layer->blocks + layer->block_count; block++)
-            if (block->kind == DN_MLP_BLOCK) {
-                plan_mlp(products, &block->mlp.weights, tokens);
-            } else if (block->kind == DN_EXPERTS_BLOCK) {
-                DN_TRY(plan_experts(products, &block->experts, tokens, error));
-            } else if (block->kind == DN_LATENT_BLOCK) {
-                plan_heads(products, block->latent.key_up_N, block->latent.heads, tokens);
-                plan_heads(products, block->latent.value_up_N, block->latent.heads, tokens);
-            }
+        for (size_t j = 0; j < layer->block_count; j++)
+            DN_TRY(plan_block(products, &layer->blocks[j], tokens, error));
     }
     need(products, DN_SCRATCH_LINEARS, products->linears.length, 1);
-    return products->lists.failed || products->linears.failed ? dn_fail_memory(error) : DUNLIN_OK;
+    need(products, DN_SCRATCH_TABLE_USES, products->table_uses.length, 1);
+    return products->lists.failed || products->linears.failed || products->table_uses.failed ||
+                   products->table_projections.failed
+               ? dn_fail_memory(error)
+               : DUNLIN_OK;
 }
 
 dunlin_status dn_cuda_products_plan(const dn_model *shard, const dn_model_setup *setup,
@@ -204,6 +238,12 @@ size_t dn_cuda_scratch_bytes(const dn_cuda_products *products)
     return bytes;
 }
 
+static void upload_list(dn_cuda_products *products, dn_cuda_scratch scratch, const dn_buffer *list)
+{
+    if (products->scratch[scratch])
+        dn_cuda_upload(products->cuda, products->scratch[scratch], list->data, list->length);
+}
+
 dunlin_status dn_cuda_products_load(dn_cuda_products *products, dn_cuda_context *cuda,
                                     dn_pool *pool, dunlin_error *error)
 {
@@ -215,9 +255,8 @@ dunlin_status dn_cuda_products_load(dn_cuda_products *products, dn_cuda_context 
     if (products->scratch[DN_SCRATCH_COUNTERS])
         dn_cuda_fill(cuda, products->scratch[DN_SCRATCH_COUNTERS], 0,
                      products->scratch_bytes[DN_SCRATCH_COUNTERS]);
-    if (products->scratch[DN_SCRATCH_LINEARS])
-        dn_cuda_upload(cuda, products->scratch[DN_SCRATCH_LINEARS], products->linears.data,
-                       products->linears.length);
+    upload_list(products, DN_SCRATCH_LINEARS, &products->linears);
+    upload_list(products, DN_SCRATCH_TABLE_USES, &products->table_uses);
     DN_TRY(dn_cuda_weights_load(&products->weights, cuda, pool, error));
     return products->checks_tiles ? dn_cuda_check_tiles(products, error) : DUNLIN_OK;
 }
@@ -230,6 +269,8 @@ void dn_cuda_products_free(dn_cuda_products *products)
     dn_cuda_tuning_free(&products->tuning);
     dn_buffer_free(&products->linears);
     dn_buffer_free(&products->lists);
+    dn_buffer_free(&products->table_uses);
+    dn_buffer_free(&products->table_projections);
     free(products);
 }
 

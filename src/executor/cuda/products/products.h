@@ -44,9 +44,10 @@ typedef struct {
      * then does the norm's work where that pays, and sets `prepared`. Nothing may change the
      * rows in between, and no other call with a norm may come between. */
     dn_cuda_input *next;
+    float scale; /* of what is stored or added; 0: 1. Not for experts */
 } dn_cuda_output;
 
-/* Applies up to three linears to one input, in one launch if their forms agree. Their outputs lie
+/* Applies up to six linears to one input, in one launch if their forms agree. Their outputs lie
  * side by side in a row. */
 void dn_cuda_multiply(dn_cuda_products *products, dn_cuda_tokens tokens, const dn_cuda_input *input,
                       const dn_linear *linears, size_t count, dn_cuda_output output);
@@ -67,10 +68,30 @@ void dn_cuda_run_experts(dn_cuda_products *products, dn_cuda_tokens tokens,
                          const dn_cuda_input *input, const dn_experts_block *block, bool shared,
                          dn_cuda_output output);
 
-/* Row t becomes row `id_T[t] - first_id` of the matrix, as F32. If it has none such, the row
- * becomes zeros, but for a negative id, which leaves it alone. */
+/* Only the shared experts. */
+void dn_cuda_run_shared_experts(dn_cuda_products *products, dn_cuda_tokens tokens,
+                                const dn_cuda_input *input, const dn_experts_block *block,
+                                dn_cuda_output output);
+
+/* Row t becomes `scale` times row `id_T[t] - first_id` of the matrix, as F32. If it has none such,
+ * the row becomes zeros, but for a negative id, which leaves it alone. */
 void dn_cuda_embed(dn_cuda_products *products, dn_cuda_tokens tokens, dn_weight_id matrix,
-                   const int32_t *id_T, size_t first_id, dn_cuda_rows output);
+                   const int32_t *id_T, size_t first_id, float scale, dn_cuda_rows output);
+
+/* Makes the z of all token inputs, from the rows that enter the first layer. A negative id has
+ * nothing in the tables. Does nothing for a model without such blocks. */
+void dn_cuda_prepare_token_inputs(dn_cuda_products *products, dn_cuda_tokens tokens,
+                                  const dn_cuda_input *entering, const int32_t *id_T);
+void dn_cuda_run_token_input(dn_cuda_products *products, dn_cuda_tokens tokens,
+                             const dn_cuda_input *input, const dn_token_input_block *block,
+                             dn_cuda_output output);
+
+/* Where a block whose branch is not plain leaves its output, as F32 without gaps. */
+dn_cuda_rows dn_cuda_branch_rows(const dn_cuda_products *products);
+/* Takes those rows along the branch to `stream`, and then multiplies that by the weight
+ * `stream_scale`. The branch may be NULL, and the weight 0. */
+void dn_cuda_end_branch(dn_cuda_products *products, dn_cuda_tokens tokens, const dn_branch *branch,
+                        dn_weight_id stream_scale, dn_cuda_output stream);
 
 /* Only the picking and the norm. `output` may be `input`'s rows if nothing is picked. */
 void dn_cuda_normalize(dn_cuda_products *products, dn_cuda_tokens tokens,

@@ -4,6 +4,7 @@
 
 #include "base/buffer.h"
 #include "executor/cuda/products/products.h"
+#include "executor/cuda/products/routing_arguments.h"
 #include "executor/cuda/products/tiles.h"
 #include "executor/cuda/products/weights.h"
 
@@ -21,9 +22,15 @@ typedef enum {
     DN_SCRATCH_CHOICE_WEIGHTS,
     DN_SCRATCH_PLACES,
     DN_SCRATCH_SORTED_TOKENS,
+    DN_SCRATCH_SORTED_PAIRS,
     DN_SCRATCH_TILES,
     DN_SCRATCH_SORTED_OUTPUTS,
     DN_SCRATCH_SHARED_OUTPUTS,
+    DN_SCRATCH_SHARED_LOGITS,
+    DN_SCRATCH_BRANCH,
+    DN_SCRATCH_HELD,
+    DN_SCRATCH_TOKEN_INPUTS,
+    DN_SCRATCH_TABLE_USES,
     DN_SCRATCHES
 } dn_cuda_scratch;
 
@@ -45,6 +52,10 @@ struct dn_cuda_products {
 
     dn_buffer linears; /* of dn_linear, which DN_SCRATCH_LINEARS holds too */
     dn_buffer lists;   /* of dn_member_list */
+    /* Of each token input: a dn_table_use, which DN_SCRATCH_TABLE_USES holds too, and a dn_linear.
+     */
+    dn_buffer table_uses, table_projections;
+    size_t table_columns; /* of all together */
     size_t scratch_bytes[DN_SCRATCHES];
     void *scratch[DN_SCRATCHES];
 };
@@ -65,8 +76,9 @@ typedef struct {
 
 typedef struct {
     dn_cuda_input
-        given;      /* once its norm is deferred, `prepared` counts a token's sums of squares */
-    bool is_sorted; /* its rows are the experts' pairs, and not tokens */
+        given;          /* once its norm is deferred, `prepared` counts a token's sums of squares */
+    bool is_sorted;     /* its rows are the experts' pairs, and not tokens */
+    bool is_shared_out; /* each pair's input counts as much as its weight */
 } dn_product_source;
 
 /* The members that the model's array `key` holds. */
@@ -80,6 +92,13 @@ bool dn_cuda_gate_fuses(const dn_cuda_products *products, const dn_linear_set *s
 /* `set` has the three linears of an MLP. */
 void dn_cuda_run_mlps(dn_cuda_products *products, dn_cuda_tokens tokens, dn_product_source *source,
                       dn_linear_set set, dn_activation activation, dn_cuda_output output);
+
+/* down(activation(gate x) * up), where `up` is given in F32. */
+void dn_cuda_run_gated(dn_cuda_products *products, dn_cuda_tokens tokens,
+                       const dn_cuda_input *input, dn_linear gate, dn_activation activation,
+                       dn_cuda_rows up, dn_linear down, dn_cuda_output output);
+
+dn_norm_arguments dn_cuda_norm_arguments(const dn_cuda_products *products, dn_norm norm);
 
 /* The deferred norm for `output`'s next reader, if it has one; that is then marked as prepared. */
 dn_deferred_norm dn_cuda_next_norm(const dn_cuda_products *products, dn_cuda_output output,

@@ -37,7 +37,8 @@ static dn_cuda_matrix choose_layout(const dn_model *shard, dn_weight_id id,
     dn_weight_role role = shard->weights[id].role;
     if (role == DN_WEIGHT_NORM || role == DN_WEIGHT_BIAS || role == DN_WEIGHT_ROUTER)
         return dn_cuda_flat_matrix(form);
-    bool is_only_read = id == shard->embedding && id != shard->head;
+    bool is_only_read =
+        (id == shard->embedding || role == DN_WEIGHT_EMBEDDING) && id != shard->head;
     dn_cuda_matrix matrix = setup->dtype == DN_DTYPE_FLOAT32 || is_only_read
                                 ? dn_cuda_plain_matrix(form)
                                 : dn_cuda_tensor_matrix(form);

@@ -1,31 +1,35 @@
 /* Chooses each token's experts, sorts the choices by expert, and sums the experts' outputs. */
 #include "executor/cuda/products/kernels/quads.cuh"
 
+#include "executor/cuda/products/routing_arguments.h"
+
 #include <float.h>
 
 /* The router's logits, in FP32 from the stream itself. A warp has two experts and four tokens. */
 DN_KERNEL(dn_router_logits, dn_router_arguments, DN_ROUTER_THREADS, 4)
 {
     constexpr int EXPERTS = DN_ROUTER_EXPERTS / (DN_ROUTER_THREADS / DN_WARP), LOADS = 4;
-    uint32_t first_expert = blockIdx.y * DN_ROUTER_EXPERTS + dn_warp() * EXPERTS;
+    bool is_second = blockIdx.y * DN_ROUTER_EXPERTS >= a.routers[0].experts;
+    const dn_router &router = a.routers[is_second];
+    uint32_t first_expert = (is_second ? 0 : blockIdx.y * DN_ROUTER_EXPERTS) + dn_warp() * EXPERTS;
     uint32_t first_token = blockIdx.x * DN_ROUTER_TOKENS;
     const float *rows[EXPERTS];
     DN_UNROLL
     for (int e = 0; e < EXPERTS; e++) {
-        rows[e] =
-            a.router_ED + static_cast<size_t>(min(first_expert + e, a.experts - 1)) * a.columns;
+        rows[e] = router.router_ED +
+                  static_cast<size_t>(min(first_expert + e, router.experts - 1)) * a.columns;
         for (uint32_t k = dn_lane() * 32; first_token == 0 && k < a.columns; k += DN_WARP * 32)
             dn_prefetch_l2(rows[e] + k);
     }
     dn_take_turn();
     uint32_t count = dn_token_count(a.tokens);
-    if (first_token >= count || first_expert >= a.experts)
+    if (first_token >= count || first_expert >= router.experts)
         return;
 
     float sums[DN_ROUTER_TOKENS][EXPERTS] = {}, squares[DN_ROUTER_TOKENS] = {};
     auto add = [&](uint32_t k, auto load) {
         float4 weights[EXPERTS],
-            norm = a.norm_weight ? load(a.norm_weight + k) : float4{1, 1, 1, 1};
+            norm = router.norm.weight ? load(router.norm.weight + k) : float4{1, 1, 1, 1};
         DN_UNROLL
         for (int e = 0; e < EXPERTS; e++)
             weights[e] = dn_quad_product(load(rows[e] + k), norm);
@@ -55,15 +59,16 @@ DN_KERNEL(dn_router_logits, dn_router_arguments, DN_ROUTER_THREADS, 4)
         if (first_token + t >= count)
             break;
         float total = dn_warp_sum(squares[t]);
-        float scale =
-            a.norm_weight ? dn_norm_scale(total, static_cast<float>(a.columns), a.epsilon) : 1;
+        float scale = router.norm.weight
+                          ? dn_norm_scale(total, static_cast<float>(a.columns), router.norm.epsilon)
+                          : 1;
         DN_UNROLL
         for (int e = 0; e < EXPERTS; e++) {
             float logit = dn_warp_sum(sums[t][e]) * scale;
             uint32_t expert = first_expert + e;
-            if (dn_lane() == 0 && expert < a.experts)
-                a.logit_TE[(first_token + t) * a.experts + expert] =
-                    logit + (a.bias_E ? a.bias_E[expert] : 0);
+            if (dn_lane() == 0 && expert < router.experts)
+                router.logit_TE[(first_token + t) * router.experts + expert] =
+                    logit + (router.bias_E ? router.bias_E[expert] : 0);
         }
     }
 }
@@ -151,8 +156,8 @@ DN_DEVICE void route(const dn_route_arguments &a, uint32_t token, uint32_t *expe
     }
     for (uint32_t x = dn_lane(); weighs && x < X; x += DN_WARP) {
         float weight = probability_E[expert_X[x]];
-        a.weight_TX[token * X + x] =
-            (routing.normalize ? weight / (sum + 1e-20F) : weight) * routing.scale;
+        weight = (routing.normalize ? weight / (sum + 1e-20F) : weight) * routing.scale;
+        a.weight_TX[token * X + x] = a.scale_E ? weight * a.scale_E[expert_X[x]] : weight;
     }
 }
 
@@ -186,6 +191,7 @@ DN_DEVICE void place_pairs(const dn_route_arguments &a, uint32_t member, const u
         if (is_own) {
             uint32_t own = place + __popc(owners & ((1U << dn_lane()) - 1));
             a.place_TX[pair] = own;
+            a.pair_of_place[own] = pair;
             a.token_of_place[own] = pair / static_cast<uint32_t>(a.routing.chosen);
         }
         place += __popc(owners);
@@ -224,6 +230,7 @@ DN_KERNEL(dn_combine_experts, dn_combine_arguments, DN_ROW_THREADS, 1)
     uint32_t token = blockIdx.x;
     if (token >= dn_token_count(a.tokens))
         return;
+    float share = a.shared_logit_T ? 1 / (1 + expf(-a.shared_logit_T[token])) : 1;
     dn_walk_row(token, a.columns, a.next, [&](uint32_t column, int valid) {
         float4 old = dn_load_quad(dn_value_at(a.output, token, column), a.adds ? valid : 0);
         float4 sum = {0, 0, 0, 0}, shared = sum;
@@ -238,7 +245,7 @@ DN_KERNEL(dn_combine_experts, dn_combine_arguments, DN_ROW_THREADS, 1)
                 uint32_t pair = token * a.chosen + min(first + i, a.chosen - 1),
                          place = a.place_TX[pair];
                 bool is_held = first + i < a.chosen && place != UINT32_MAX;
-                weights[i] = is_held ? a.weight_TX[pair] : 0;
+                weights[i] = is_held && a.weight_TX ? a.weight_TX[pair] : 1;
                 rows[i] = is_held ? dn_load<float4>(dn_value_at(a.sorted, place, column))
                                   : float4{0, 0, 0, 0};
             }
@@ -246,7 +253,7 @@ DN_KERNEL(dn_combine_experts, dn_combine_arguments, DN_ROW_THREADS, 1)
             for (uint32_t i = 0; i < LOADS; i++)
                 sum = dn_quad_fma(rows[i], weights[i], sum);
         }
-        sum = dn_trim_quad(dn_quad_sum(old, dn_quad_sum(shared, sum)), valid);
+        sum = dn_trim_quad(dn_quad_sum(old, dn_quad_fma(shared, share, sum)), valid);
         dn_store_quad(a.output, token, column, sum, valid);
         return sum;
     });

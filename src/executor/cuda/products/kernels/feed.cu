@@ -1,6 +1,8 @@
 /* Kernels that make rows for products to read: norms, a matrix's recipe, and embeddings. */
 #include "executor/cuda/products/kernels/tile.cuh"
 
+#include "executor/cuda/products/kernels/block_sum.cuh"
+#include "executor/cuda/products/row_arguments.h"
 #include "quant/rounding_steps.h"
 
 enum { ROTATED = 64 }; /* values, as in quant/rotation.h */
@@ -37,19 +39,12 @@ DN_DEVICE void walk_pairs(uint32_t columns, uint32_t end, bool rotated, Source v
 
 template <typename Source> DN_DEVICE float sum_of_squares(uint32_t columns, Source value_at)
 {
-    float *sums = dn_shared<float>(), sum = 0;
+    float sum = 0;
     for (uint32_t k = threadIdx.x; k < columns; k += blockDim.x) {
         float x = value_at(k);
         sum = fmaf(x, x, sum);
     }
-    sum = dn_warp_sum(sum);
-    if (dn_lane() == 0)
-        sums[dn_warp()] = sum;
-    __syncthreads();
-    sum = 0;
-    for (uint32_t warp = 0; warp < blockDim.x / DN_WARP; warp++)
-        sum += sums[warp];
-    return sum;
+    return dn_block_sum(sum, dn_shared<float>());
 }
 
 /* Each group's largest magnitudes below and above zero, as bits, which order as they do. */
@@ -183,28 +178,55 @@ DN_DEVICE void read_row(const dn_cuda_matrix &matrix, uint32_t row, float *out)
     }
 }
 
+/* Gives take(column, value) the first `width` values of a row, or zeros if there is no such row.
+ * `weights` is shared memory. */
+template <typename Sink>
+DN_DEVICE void look_up(const dn_cuda_matrix &matrix, uint32_t row, uint32_t width, float *weights,
+                       Sink take)
+{
+    if (row >= matrix.rows) {
+        for (uint32_t k = threadIdx.x; k < width; k += blockDim.x)
+            take(k, 0);
+        return;
+    }
+    float factor = dn_row_factor(matrix, row);
+    read_row<0>(matrix, row, weights);
+    __syncthreads();
+    const dn_input_recipe &recipe = matrix.recipe;
+    walk_pairs(
+        matrix.columns, matrix.columns, recipe.rotated,
+        [&](uint32_t k) { return weights[k] * factor; },
+        [&](uint32_t k, float x) {
+            uint32_t column = recipe.order ? recipe.order[k] : k;
+            if (column < width)
+                take(column, x);
+        });
+}
+
 DN_KERNEL(dn_embed, dn_embed_arguments, DN_ROW_THREADS, 1)
 {
     dn_take_turn();
     uint32_t token = blockIdx.x;
     if (token >= dn_token_count(a.tokens) || a.id_T[token] < 0)
         return;
-    uint32_t row = static_cast<uint32_t>(a.id_T[token]) - a.first_id;
-    if (row >= a.matrix.rows) {
-        for (uint32_t k = threadIdx.x; k < a.width; k += blockDim.x)
-            dn_store_value(a.output, token, k, 0);
+    look_up(a.matrix, static_cast<uint32_t>(a.id_T[token]) - a.first_id, a.width,
+            dn_shared<float>(),
+            [&](uint32_t k, float x) { dn_store_value(a.output, token, k, x * a.scale); });
+}
+
+DN_KERNEL(dn_add_table_rows, dn_table_arguments, DN_ROW_THREADS, 1)
+{
+    dn_take_turn();
+    uint32_t token = blockIdx.x;
+    if (token >= dn_token_count(a.tokens))
         return;
-    }
-    float *weights = dn_shared<float>(), factor = dn_row_factor(a.matrix, row);
-    read_row<0>(a.matrix, row, weights);
-    __syncthreads();
-    const dn_input_recipe &recipe = a.matrix.recipe;
-    walk_pairs(
-        a.matrix.columns, a.matrix.columns, recipe.rotated,
-        [&](uint32_t k) { return weights[k] * factor; },
-        [&](uint32_t k, float x) {
-            uint32_t column = recipe.order ? recipe.order[k] : k;
-            if (column < a.width)
-                dn_store_value(a.output, token, column, x);
-        });
+    const dn_table_use use = a.uses[blockIdx.y];
+    float *z = reinterpret_cast<float *>(dn_value_at(a.rows, token, use.first));
+    const float *norm = reinterpret_cast<const float *>(a.table[use.norm].data);
+    float scale = dn_norm_scale(sum_of_squares(use.width, [&](uint32_t k) { return z[k]; }),
+                                static_cast<float>(use.width), use.epsilon);
+    look_up(a.table[use.table], static_cast<uint32_t>(a.id_T[token]), use.width,
+            dn_shared<float>() + DN_ROW_THREADS / DN_WARP, [&](uint32_t k, float x) {
+                z[k] = fmaf(x, use.table_scale, norm ? z[k] * scale * norm[k] : z[k]) * 0.70710678F;
+            });
 }

@@ -59,7 +59,10 @@ template <int ROWS, int TOKENS, int THREADS> struct dn_tile : dn_tile_place {
         uint32_t row_tile = sorted ? blockIdx.x : blockIdx.y;
         index = token_tile * (sorted ? gridDim.x : gridDim.y) + row_tile;
         segment = sorted ? blockIdx.y : a.splits ? blockIdx.z : 0;
-        part = (row_tile >= a.part_tile[1]) + (row_tile >= a.part_tile[2]);
+        part = 0;
+        DN_UNROLL
+        for (int i = 1; i < DN_MOST_PARTS; i++)
+            part += row_tile >= a.part_tile[i];
         first_row = (row_tile - a.part_tile[part]) * (is_gated() ? ROWS / 2 : ROWS);
         token_tile += a.first_tile;
         if (sorted) {
@@ -139,8 +142,10 @@ template <int ROWS, int TOKENS, int THREADS> struct dn_tile : dn_tile_place {
         const uint8_t *bias = a.matrices.table[linear_of(tile_row).bias].data;
         float factor = dn_row_factor(matrix_of(tile_row), row);
         float next_weight = a.next.weight ? a.next.weight[row] : 0;
-        shared_header().biases[tile_row] = bias ? dn_load<float>(bias + row * sizeof(float)) : 0;
-        shared_header().factors[tile_row] = factor;
+        float scale = a.scale != 0 ? a.scale : 1;
+        shared_header().biases[tile_row] =
+            bias ? dn_load<float>(bias + row * sizeof(float)) * scale : 0;
+        shared_header().factors[tile_row] = factor * scale;
         shared_header().next_weights[tile_row] = next_weight;
     }
 
@@ -150,14 +155,20 @@ template <int ROWS, int TOKENS, int THREADS> struct dn_tile : dn_tile_place {
             tokens = min(tokens, max(dn_token_count(a.tokens), first_token) - first_token);
     }
 
+    DN_METHOD void set_token_scale(uint32_t token, float scale) const
+    {
+        shared_header().token_scales[token] =
+            a.shares ? scale * a.shares[a.share_pick[first_token + token]] : scale;
+    }
+
     DN_METHOD void load_token_scales() const
     {
-        float *scales = shared_header().token_scales;
         if (a.square_sums <= 1) {
             if (threadIdx.x < tokens)
-                scales[threadIdx.x] = a.squares ? dn_norm_scale(a.squares[input_row(threadIdx.x)],
-                                                                a.norm_columns, a.epsilon)
-                                                : 1;
+                set_token_scale(threadIdx.x, a.squares
+                                                 ? dn_norm_scale(a.squares[input_row(threadIdx.x)],
+                                                                 a.norm_columns, a.epsilon)
+                                                 : 1);
             return;
         }
         for (uint32_t first = dn_warp() * (DN_WARP / DN_TOTAL_LANES); first < tokens;
@@ -167,7 +178,7 @@ template <int ROWS, int TOKENS, int THREADS> struct dn_tile : dn_tile_place {
             float total = dn_total_squares(a.squares + row * a.square_sums,
                                            token < tokens ? a.square_sums : 0);
             if (token < tokens && dn_lane() % DN_TOTAL_LANES == 0)
-                scales[token] = dn_norm_scale(total, a.norm_columns, a.epsilon);
+                set_token_scale(token, dn_norm_scale(total, a.norm_columns, a.epsilon));
         }
     }
 
@@ -214,8 +225,12 @@ template <int ROWS, int TOKENS, int THREADS> struct dn_tile : dn_tile_place {
         for (uint32_t token = threadIdx.x / quads; token < tokens; token += THREADS / quads) {
             uint32_t row = first_token + token;
             float4 gate = is_gated() ? result_at(token, tile_row, gate_terms)
-                                     : dn_load_quad(dn_value_at(a.gates, row, column), valid);
+                                     : dn_load_quad(dn_value_at(a.stored, row, column), valid);
             float4 up = result_at(token, up_row, up_terms);
+            if (a.end == DN_END_STORED_UP) {
+                float4 stored = gate;
+                gate = up, up = stored;
+            }
             float4 x = {
                 dn_activate(a.activation, gate.x, up.x), dn_activate(a.activation, gate.y, up.y),
                 dn_activate(a.activation, gate.z, up.z), dn_activate(a.activation, gate.w, up.w)};
@@ -268,10 +283,10 @@ template <int ROWS, int TOKENS, int THREADS> struct dn_tile : dn_tile_place {
     /* After a barrier behind the writing of the sums. */
     DN_METHOD void finish() const
     {
-        if (a.end == DN_END_GATE || a.end == DN_END_STORED_GATE)
-            store_gated();
-        else
+        if (a.end == DN_END_STORE || a.end == DN_END_ADD)
             store_or_add();
+        else
+            store_gated();
     }
 };
 
