@@ -26,7 +26,7 @@ static void copy_chunks(const dn_input *to, size_t to_token, const dn_input *fro
 void dn_pick_token(const dn_kernels *kernels, const dn_common_input *common, size_t from,
                    const dn_matrix *matrix, const dn_input *input, size_t to, float *scratch)
 {
-    if (!dn_input_is_derived(matrix)) {
+    if (!dn_input_is_derived(matrix, common->operand.feed)) {
         copy_token(&input->operand, to, &common->operand, from);
     } else if (common->matrix && dn_inputs_agree(common->matrix, matrix)) {
         copy_token(&input->operand, to, &common->derived.operand, from);

@@ -168,7 +168,8 @@ void dn_derive_common_input(const dn_multiplier *multiplier, dn_common_input *co
                             const dn_matrix *matrix, char *memory)
 {
     /* Each matrix has an order of its own. */
-    common->matrix = dn_input_is_derived(matrix) && !matrix->order ? matrix : NULL;
+    common->matrix =
+        dn_input_is_derived(matrix, common->operand.feed) && !matrix->order ? matrix : NULL;
     if (!common->matrix)
         return;
     /* In tiles of one, a token's values lie together. */
