@@ -1,9 +1,10 @@
 # Only a tier's own source gets its instruction set, so that one binary runs on any CPU.
-set(x86_tiers avx2 avx512 avx512vnni avx512bf16)
+set(x86_tiers avx2 avx512 avx512vnni avx512bf16 amx)
 set(avx2_flags -mavx2 -mfma -mf16c)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 set(avx512vnni_flags ${avx512_flags} -mavx512vnni)
 set(avx512bf16_flags ${avx512_flags} -mavx512bf16 -mavx512vbmi)
+set(amx_flags ${avx512_flags} -mamx-tile -mamx-bf16 -mamx-int8)
 set(arm_tiers neon neondot neoni8mm neonbf16)
 set(neondot_flags -march=armv8.2-a+dotprod)
 set(neoni8mm_flags -march=armv8.2-a+i8mm)

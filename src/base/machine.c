@@ -12,6 +12,11 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
+#if defined(__x86_64__)
+#include <cpuid.h>
+#include <sys/syscall.h>
+#endif
+
 enum { SYSTEM_FILE_LIMIT = 1 << 20 };
 
 /* The `index`th number after `label` in a system file, or SIZE_MAX where there is none, as with
@@ -163,6 +168,23 @@ static void read_topology(dn_machine *machine)
     hwloc_topology_destroy(topology);
 }
 
+#if defined(__x86_64__)
+/* Linux saves the tiles only for a process that has asked. It refuses before 5.16, and where a
+ * thread's signal stack has no room for them. */
+static bool obtain_amx(void)
+{
+    enum {
+        BF16_TILE_AND_INT8 = 1 << 22 | 1 << 24 | 1 << 25,
+        REQUEST_PERMISSION = 0x1023,
+        TILE_DATA = 18
+    };
+    unsigned a, b, c, d;
+    return __get_cpuid_count(7, 0, &a, &b, &c, &d) &&
+           (d & BF16_TILE_AND_INT8) == BF16_TILE_AND_INT8 &&
+           syscall(SYS_arch_prctl, (long)REQUEST_PERMISSION, (long)TILE_DATA) == 0;
+}
+#endif
+
 static dn_cpu_features read_features(void)
 {
     dn_cpu_features cpu = {0};
@@ -175,6 +197,7 @@ static dn_cpu_features read_features(void)
     cpu.avx512_vnni = cpu.avx512 && __builtin_cpu_supports("avx512vnni");
     cpu.avx512_bf16 = cpu.avx512_vnni && __builtin_cpu_supports("avx512bf16") &&
                       __builtin_cpu_supports("avx512vbmi");
+    cpu.amx = cpu.avx512_bf16 && obtain_amx();
 #elif defined(__aarch64__)
     cpu.neon_dot = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
     cpu.neon_i8mm = getauxval(AT_HWCAP2) & HWCAP2_I8MM;

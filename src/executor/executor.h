@@ -72,6 +72,7 @@ typedef struct {
     size_t weight_bytes[DN_MODELS], work_bytes;
     size_t page_bytes; /* with the draft's part */
     size_t slot_bytes; /* of a recurrent state with its tail */
+    bool needs_check;  /* a CPU's kernels want the opening check that accelerators get */
 
     /* For reports. */
     size_t part_bytes[DN_PARTS];   /* of the target's weights; only for DN_ONE_RANK */

@@ -18,7 +18,8 @@ X86_TIERS = {
     "avx2": ["avx2", "fma"],
     "avx512": ["avx512f", "avx512bw", "avx512dq", "avx512vl"],
     "avx512vnni": ["avx512_vnni"],
-    "avx512bf16": ["avx512_bf16"],
+    "avx512bf16": ["avx512_bf16", "avx512vbmi"],
+    "amx": ["amx_bf16", "amx_int8"],
 }
 ARM_TIERS = {"neon": ["asimd"], "neondot": ["asimddp"], "neoni8mm": ["i8mm"], "neonbf16": ["bf16"]}
 TIER_FLAGS = {"portable": []} | (ARM_TIERS if platform.machine() == "aarch64" else X86_TIERS)

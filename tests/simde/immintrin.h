@@ -9,6 +9,7 @@
 #include <simde/x86/f16c.h>
 #include <simde/x86/fma.h>
 
+#include "amx.h"
 #include "base/numbers.h"
 
 #include <float.h>

@@ -13,7 +13,7 @@ static const char *const TIERS[] = {
 #if defined(__SANITIZE_ADDRESS__)
     "",
 #elif defined(__x86_64__)
-    "portable", "avx2", "avx512", "avx512vnni", "avx512bf16",
+    "portable", "avx2", "avx512", "avx512vnni", "avx512bf16", "amx",
 #else
     "portable", "neon", "neondot", "neoni8mm", "neonbf16",
 #endif

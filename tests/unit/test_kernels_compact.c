@@ -73,7 +73,7 @@ static void test_bf16_products_have_the_bits_of_unpacked_panels(void **state)
 {
     const dn_kernels *kernels = *state;
     static uint16_t unpacked[DEPTH * MOST_PANEL_ROWS], x[DN_MAX_TILE_TOKENS * DEPTH];
-    if (!kernels->compact || !kernels->multiply_bf16)
+    if (!kernels->compact || !kernels->multiply_compact_bf16)
         return;
     dn_matrix matrix = compacted(kernels, 701);
     const uint8_t *high_bytes = matrix.compact.high_bytes;

@@ -129,7 +129,7 @@ static void pose_inputs(void)
 /* A matrix that takes BF16 gets it from the operand, or derives it from floats, in turns. */
 static void check_matrix(const dn_kernels *kernels, dn_matrix matrix)
 {
-    static const size_t counts[] = {1, 2, 3, 4, 5, 6, 9, 16, 17, 33};
+    static const size_t counts[] = {1, 2, 3, 4, 5, 6, 9, 16, 17, 32, 33};
     dn_compute compute = {*kernels, .threads = 1, .l2_bytes = SMALL_CACHE};
     dn_pool *pools[2];
     assert_int_equal(dn_pool_create(1, &pools[0], NULL), DUNLIN_OK);

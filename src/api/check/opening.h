@@ -1,4 +1,4 @@
-/* What an accelerator must pass before it serves a model. */
+/* What an accelerator, or a CPU with AMX, must pass before it serves a model. */
 #ifndef DUNLIN_API_CHECK_OPENING_H
 #define DUNLIN_API_CHECK_OPENING_H
 

@@ -150,6 +150,7 @@ static dn_footprint footprint_of(cpu_executor *self)
         .work_bytes = self->arena.used,
         .slot_bytes = self->slot_bytes,
         .token_bytes[DN_DRAFT] = dn_state_bytes(&self->states),
+        .needs_check = target->compute.kernels.needs_check,
         .kernels = target->compute.kernels.name,
         .feed = target->compute.mostly_integers       ? "int8"
                 : target->compute.feed == DN_FEED_F32 ? "f32"

@@ -1,7 +1,8 @@
 #include "executor/cpu/kernels/kernels.h"
 
-const char *const dn_tier_names[] = {"portable", "avx2",    "avx512",   "avx512vnni", "avx512bf16",
-                                     "neon",     "neondot", "neoni8mm", "neonbf16",   NULL};
+const char *const dn_tier_names[] = {"portable",   "avx2",     "avx512", "avx512vnni",
+                                     "avx512bf16", "amx",      "neon",   "neondot",
+                                     "neoni8mm",   "neonbf16", NULL};
 
 dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *kernels,
                              dunlin_error *error)
@@ -18,6 +19,7 @@ dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *k
         {"avx512", cpu.avx512, dn_kernels_add_avx512},
         {"avx512vnni", cpu.avx512_vnni, dn_kernels_add_avx512vnni},
         {"avx512bf16", cpu.avx512_bf16, dn_kernels_add_avx512bf16},
+        {"amx", cpu.amx, dn_kernels_add_amx},
 #elif defined(__aarch64__)
         {"neon", true, dn_kernels_add_neon},
         {"neondot", cpu.neon_dot, dn_kernels_add_neondot},
@@ -30,10 +32,11 @@ dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *k
     for (size_t i = 0; capped && dn_tier_names[i]; i++)
         known |= strcmp(cap, dn_tier_names[i]) == 0;
     if (!known)
-        return dn_fail_field(error, "DUNLIN_ISA",
-                             "DUNLIN_ISA must be portable, avx2, avx512, avx512vnni, avx512bf16, "
-                             "neon, neondot, neoni8mm or neonbf16, not \"%.40s\"",
-                             cap);
+        return dn_fail_field(
+            error, "DUNLIN_ISA",
+            "DUNLIN_ISA must be portable, avx2, avx512, avx512vnni, avx512bf16, amx, "
+            "neon, neondot, neoni8mm or neonbf16, not \"%.40s\"",
+            cap);
 
     /* Another architecture's tier leaves the portable one. */
     size_t highest = DN_COUNT(tiers) - 1;

@@ -126,6 +126,7 @@ typedef struct {
 
 typedef struct {
     const char *name;
+    bool needs_check; /* tests have no such hardware, so a model is checked when it opens */
     size_t panel_rows, tile_tokens;
     size_t wide_tile_tokens; /* the fastest tile when weights need no conversion */
 
@@ -231,6 +232,7 @@ void dn_kernels_add_avx2(dn_kernels *kernels);
 void dn_kernels_add_avx512(dn_kernels *kernels);
 void dn_kernels_add_avx512vnni(dn_kernels *kernels);
 void dn_kernels_add_avx512bf16(dn_kernels *kernels);
+void dn_kernels_add_amx(dn_kernels *kernels);
 void dn_kernels_add_neon(dn_kernels *kernels);
 void dn_kernels_add_neondot(dn_kernels *kernels);
 void dn_kernels_add_neoni8mm(dn_kernels *kernels);

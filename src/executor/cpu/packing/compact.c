@@ -113,3 +113,20 @@ void dn_matrix_compact(dn_matrix *matrix, const dn_kernels *kernels)
     free(list.escapes);
     free(list.first);
 }
+
+void dn_restore_escapes(const dn_matrix *matrix, size_t panel, dn_range columns, uint16_t *plain)
+{
+    const dn_escape *escapes = matrix->compact.escapes;
+    size_t low = matrix->compact.first_escape[panel], end = matrix->compact.first_escape[panel + 1];
+    for (size_t high = end; low < high;) {
+        size_t middle = (low + high) / 2;
+        if (escapes[middle].column < columns.first)
+            low = middle + 1;
+        else
+            high = middle;
+    }
+    for (const dn_escape *at = escapes + low;
+         at < escapes + end && dn_range_has(columns, at->column); at++)
+        plain[dn_panel_index(DN_BF16, matrix->panel_rows, at->lane, at->column - columns.first)] =
+            at->bits;
+}

@@ -12,6 +12,9 @@
  * BF16, is too small to gain, or has too many escapes. */
 void dn_matrix_compact(dn_matrix *matrix, const dn_kernels *kernels);
 
+/* Puts a panel's escapes into a plain BF16 copy of some of its columns. */
+void dn_restore_escapes(const dn_matrix *matrix, size_t panel, dn_range columns, uint16_t *plain);
+
 static inline float dn_escape_excess(const dn_compaction *compact, dn_escape escape)
 {
     return dn_from_bf16(escape.bits) - dn_from_bf16((uint16_t)(compact->high_bytes[0] << 8));

@@ -6,7 +6,7 @@ enum {
     STRIP_PANELS = DN_STRIP_ROWS / DN_MIN_PANEL_ROWS,
     /* With few tokens, unpacked weights are read back from the first-level cache (fp8/l2/16). */
     FEW_TOKENS = 24,
-    FEW_TOKEN_BLOCKS = 2,
+    FEW_TOKEN_SLAB_BYTES = 256, /* of a row */
     LONGEST_RUN_BLOCKS = 8
 };
 
@@ -88,7 +88,8 @@ static size_t plan(dn_slab *slab)
         return dn_slab_depth(slab, unit);
     slab->unpacked_block_bytes =
         slab->matrix->panel_rows * DN_BLOCK * dn_float_bytes(unpacked_type(slab));
-    return tokens <= FEW_TOKENS ? dn_max(FEW_TOKEN_BLOCKS, unit) : dn_slab_depth(slab, unit);
+    size_t few_blocks = FEW_TOKEN_SLAB_BYTES / DN_BLOCK / dn_float_bytes(unpacked_type(slab));
+    return tokens <= FEW_TOKENS ? dn_max(few_blocks, unit) : dn_slab_depth(slab, unit);
 }
 
 /* Of the strip's rows, for a run of the slab. */
@@ -126,6 +127,22 @@ static void unpack_codes(const dn_slab *slab, size_t panel, void *out)
         read_scales(slab, slab->first_block + i * run, scales_of(slab, i));
 }
 
+/* Where every count of tokens takes a slab, escapes go into that, which costs tokens nothing. */
+static bool restores_escapes(const dn_slab *slab)
+{
+    return !direct_product(slab);
+}
+
+static void unpack_compact(const dn_slab *slab, size_t panel, const char *from, void *out)
+{
+    const dn_compaction *compact = &slab->matrix->compact;
+    slab->kernels->unpack_compact(out, unpacked_type(slab), from, compact->high_bytes,
+                                  slab->blocks);
+    if (restores_escapes(slab))
+        dn_restore_escapes(slab->matrix, slab->strip->first_panel + panel,
+                           (dn_range){slab->first_block * DN_BLOCK, slab->blocks * DN_BLOCK}, out);
+}
+
 static void unpack(const dn_slab *slab, size_t panel)
 {
     const dn_kernels *kernels = slab->kernels;
@@ -135,8 +152,7 @@ static void unpack(const dn_slab *slab, size_t panel)
     if (matrix->is_coded)
         unpack_codes(slab, panel, out);
     else if (matrix->compact.escapes)
-        kernels->unpack_compact(out, unpacked_type(slab), from, matrix->compact.high_bytes,
-                                slab->blocks);
+        unpack_compact(slab, panel, from, out);
     else
         kernels->widen(out, from, matrix->type, slab->blocks);
 }
@@ -241,7 +257,7 @@ static inline void add_escapes_as(const dn_slab *slab, dn_float_type type, size_
 
 static void add_escapes(const dn_slab *slab, size_t token, float *sums)
 {
-    if (!slab->matrix->compact.escapes)
+    if (!slab->matrix->compact.escapes || restores_escapes(slab))
         return;
     if (slab->input->operand.feed == DN_FEED_BF16)
         add_escapes_as(slab, DN_BF16, token, sums);
