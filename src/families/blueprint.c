@@ -28,6 +28,7 @@ void dn_blueprint_free(dn_blueprint *blueprint)
     free(model->layers);
     free(model->token_V);
     free(blueprint->sources);
+    free(blueprint->idle);
     free(blueprint->windowed);
     free(blueprint->kv_scales);
     *blueprint = (dn_blueprint){0};

@@ -13,23 +13,23 @@ static const char *const SPELLINGS[][2] = {
     {"kv_scale", "kv_scale"},
 };
 
-static const dn_tensor *find_scale(const dn_tensors *tensors, size_t layer, bool of_values)
+/* Beside the attention's `output` module. */
+static const dn_tensor *find_scale(const dn_tensors *tensors, const char *output, bool of_values)
 {
     const dn_tensor *tensor = NULL;
+    int length = (int)(strlen(output) - strlen("o_proj.weight"));
     for (size_t i = 0; !tensor && i < DN_COUNT(SPELLINGS); i++) {
-        char name[96];
-        snprintf(name, sizeof name, "model.layers.%zu.self_attn.%s", layer,
-                 SPELLINGS[i][of_values]);
-        tensor = dn_tensors_find(tensors, name);
+        dn_tensor_name name;
+        snprintf(name.text, sizeof name.text, "%.*s%s", length, output, SPELLINGS[i][of_values]);
+        tensor = dn_tensors_find(tensors, name.text);
     }
     return tensor;
 }
 
 static dunlin_status read_scale(const dn_blueprint *blueprint, const dn_tensor *tensor,
-                                float *scale_K, dunlin_error *error)
+                                size_t heads, float *scale_K, dunlin_error *error)
 {
     size_t count = dn_shape_elements(&tensor->shape);
-    size_t heads = blueprint->sizes.kv_heads;
     if (count != 1 && count != heads)
         return dn_fail_tensor(blueprint->tensors, tensor, error,
                               "has shape %s, but must hold one scale, or one for each of the "
@@ -44,31 +44,52 @@ static dunlin_status read_scale(const dn_blueprint *blueprint, const dn_tensor *
     return DUNLIN_OK;
 }
 
-static void give_scale(dn_layer *layer, bool of_values, const float *scale_K)
+/* Leaves *scales alone if the checkpoint has none, and else takes them from *room. */
+static dunlin_status read_scales(const dn_blueprint *blueprint, dn_linear output, size_t heads,
+                                 bool of_values, float **room, const float **scales,
+                                 dunlin_error *error)
 {
-    for (dn_model_block *block = layer->blocks; block < layer->blocks + layer->block_count; block++)
-        if (block->kind == DN_ATTENTION_BLOCK)
-            *(of_values ? &block->attention.value_scale_K : &block->attention.key_scale_K) =
-                scale_K;
-        else if (block->kind == DN_LATENT_BLOCK && !of_values)
-            block->latent.key_scale = scale_K;
+    const char *name = blueprint->model.weights[output.matrix].name;
+    const dn_tensor *tensor = find_scale(blueprint->tensors, name, of_values);
+    if (!tensor)
+        return DUNLIN_OK;
+    DN_TRY(read_scale(blueprint, tensor, heads, *room, error));
+    *scales = *room;
+    *room += heads;
+    return DUNLIN_OK;
+}
+
+static dunlin_status give_scales(const dn_blueprint *blueprint, dn_model_block *block, float **room,
+                                 dunlin_error *error)
+{
+    if (block->kind == DN_LATENT_BLOCK)
+        return read_scales(blueprint, block->latent.output, 1, false, room,
+                           &block->latent.key_scale, error);
+    if (block->kind != DN_ATTENTION_BLOCK)
+        return DUNLIN_OK;
+    dn_attention_block *own = &block->attention;
+    if (own->borrows_cache) {
+        const dn_model_block *lender = dn_cached_block(&blueprint->model.layers[own->cache_layer]);
+        own->key_scale_K = lender->attention.key_scale_K;
+        own->value_scale_K = lender->attention.value_scale_K;
+        return DUNLIN_OK;
+    }
+    DN_TRY(
+        read_scales(blueprint, own->output, own->kv_heads, false, room, &own->key_scale_K, error));
+    return read_scales(blueprint, own->output, own->kv_heads, true, room, &own->value_scale_K,
+                       error);
 }
 
 dunlin_status dn_read_kv_scales(dn_blueprint *blueprint, dunlin_error *error)
 {
     dn_model *model = &blueprint->model;
-    blueprint->kv_scales =
-        calloc(2 * model->layer_count, blueprint->sizes.kv_heads * sizeof(float));
-    if (!blueprint->kv_scales)
+    /* No layer has more KV heads than query heads. */
+    float *room = blueprint->kv_scales =
+        calloc(2 * model->layer_count, blueprint->sizes.heads * sizeof(float));
+    if (!room)
         return dn_fail_memory(error);
-    for (size_t i = 0; i < 2 * model->layer_count; i++) {
-        bool of_values = i % 2;
-        const dn_tensor *tensor = find_scale(blueprint->tensors, i / 2, of_values);
-        if (!tensor)
-            continue;
-        float *scale_K = blueprint->kv_scales + i * blueprint->sizes.kv_heads;
-        DN_TRY(read_scale(blueprint, tensor, scale_K, error));
-        give_scale(&model->layers[i / 2], of_values, scale_K);
-    }
+    for (dn_layer *layer = model->layers; layer < model->layers + model->layer_count; layer++)
+        for (size_t i = 0; i < layer->block_count; i++)
+            DN_TRY(give_scales(blueprint, &layer->blocks[i], &room, error));
     return DUNLIN_OK;
 }

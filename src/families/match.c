@@ -2,11 +2,13 @@
 #include "families/weights.h"
 
 #include "base/log.h"
+#include "families/wrappers.h"
 
 #include <stdio.h>
 #include <stdlib.h>
 
-static const char ONLY_FLOATS_OR_MXFP4[] = "these experts are supported only as floats or mxfp4";
+static const char FORMATS_OF_STACKS[] =
+    "these experts are supported only as floats, fp8, modelopt or mxfp4";
 
 static bool starts_with(const char *text, const char *start)
 {
@@ -43,21 +45,30 @@ static dunlin_status match_floats(const dn_tensors *tensors, dn_weight_source *s
                    path, name, tensor->dtype);
 }
 
-static dunlin_status find_scheme(const dn_quantization *quantization, const dn_weight *weight,
-                                 bool known_quantised, const dn_scheme **scheme,
-                                 dunlin_error *error)
+static dunlin_status find_scheme(const dn_blueprint *blueprint, const dn_quantization *quantization,
+                                 const dn_weight *weight, bool known_quantised,
+                                 const dn_scheme **scheme, dunlin_error *error)
 {
-    bool is_embedding =
-        weight->role == DN_WEIGHT_EMBEDDING && strcmp(weight->name, "lm_head.weight") != 0;
-    DN_TRY(dn_scheme_for(quantization, dn_module_path(weight->name).text,
-                         is_embedding ? "Embedding" : "Linear", known_quantised, scheme, error));
-    /* ModelOpt lists every module that it leaves alone, so its config is enough to go by. */
-    if (weight->source->input_major && *scheme && dn_quantization_is(quantization, "modelopt"))
-        return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, "%s is quantised by modelopt, but %s",
-                       weight->name, ONLY_FLOATS_OR_MXFP4);
-    /* Which way round other formats would store input-major experts is not published. */
-    if (weight->source->input_major && !dn_quantization_is(quantization, "mxfp4"))
-        *scheme = NULL;
+    dn_tensor_name path = dn_module_path(weight->name), alone, loaded;
+    const char *decoder = dn_decoder_prefix(blueprint);
+    bool is_head = strcmp(path.text, blueprint->head) == 0;
+    dn_module_names names = {
+        weight->role == DN_WEIGHT_EMBEDDING && !is_head ? "Embedding" : "Linear", {path.text}, 1};
+    /* Its names in the text model alone, and in the wrapper once transformers has loaded that. */
+    if (is_head) {
+        names.paths[names.count++] = "lm_head";
+    } else if (blueprint->is_wrapped && starts_with(path.text, decoder)) {
+        const char *rest = path.text + strlen(decoder);
+        snprintf(alone.text, sizeof alone.text, "model.%.400s", rest);
+        snprintf(loaded.text, sizeof loaded.text, "model.language_model.%.400s", rest);
+        if (strcmp(alone.text, path.text) != 0)
+            names.paths[names.count++] = alone.text;
+        if (strcmp(loaded.text, path.text) != 0)
+            names.paths[names.count++] = loaded.text;
+    }
+    DN_TRY(dn_scheme_for(quantization, &names, known_quantised, scheme, error));
+    if (*scheme && weight->source->input_major)
+        *scheme = (*scheme)->for_input_major;
     return DUNLIN_OK;
 }
 
@@ -69,7 +80,7 @@ dunlin_status dn_weights_assume(dn_blueprint *blueprint, const dn_quantization *
         dn_weight_source *source = &blueprint->sources[id];
         const dn_scheme *scheme = NULL;
         if (!dn_is_vector(weight) && weight->role != DN_WEIGHT_ROUTER)
-            DN_TRY(find_scheme(quantization, weight, false, &scheme, error));
+            DN_TRY(find_scheme(blueprint, quantization, weight, false, &scheme, error));
         if (scheme)
             DN_TRY(dn_stored_open(NULL, scheme, source->site, &source->stored, error));
     }
@@ -87,6 +98,8 @@ void dn_weights_randomize(dn_blueprint *blueprint, uint64_t seed)
     for (size_t id = 1; id < blueprint->model.weight_count; id++) {
         const dn_weight *weight = &blueprint->model.weights[id];
         dn_weight_source *source = &blueprint->sources[id];
+        if (source->adjustment.is_constant)
+            continue;
         source->seed = seed;
         for (const char *c = weight->name; *c; c++)
             source->seed = dn_mix(source->seed ^ (uint64_t)*c);
@@ -99,24 +112,27 @@ void dn_weights_randomize(dn_blueprint *blueprint, uint64_t seed)
 }
 
 /* The tensors decide whether a module is quantised, and the config must then say how. */
-static dunlin_status match_weight(const dn_tensors *tensors, const dn_quantization *quantization,
-                                  const dn_weight *weight, dn_weight_source *source,
-                                  dunlin_error *error)
+static dunlin_status match_weight(const dn_blueprint *blueprint,
+                                  const dn_quantization *quantization, const dn_weight *weight,
+                                  dn_weight_source *source, dunlin_error *error)
 {
+    const dn_tensors *tensors = blueprint->tensors;
+    if (source->adjustment.is_constant)
+        return DUNLIN_OK;
     if (dn_is_vector(weight) || !quantization->method)
         return match_floats(tensors, source, error);
     const dn_tensor *found = dn_find_weight(tensors, weight->name);
     if (found && strcmp(found->name, weight->name) == 0 && holds_floats(found))
         return match_floats(tensors, source, error);
     const dn_scheme *scheme;
-    DN_TRY(find_scheme(quantization, weight, found != NULL, &scheme, error));
+    DN_TRY(find_scheme(blueprint, quantization, weight, found != NULL, &scheme, error));
     if (scheme)
         return dn_stored_open(tensors, scheme, source->site, &source->stored, error);
     if (!found)
         return match_floats(tensors, source, error);
     return dn_fail_tensor(tensors, found, error, "is quantised (%s), but %s", found->dtype,
                           source->input_major
-                              ? ONLY_FLOATS_OR_MXFP4
+                              ? FORMATS_OF_STACKS
                               : "quantization_config ignores its module or does not target it");
 }
 
@@ -156,24 +172,19 @@ static const char *reason_to_skip_scale(const dn_quantization *quantization, con
     return NULL;
 }
 
-static const char *reason_for_a_draft_to_skip(const dn_blueprint *blueprint, const char *name)
+static bool is_cut_off(const dn_blueprint *blueprint, const char *name)
 {
-    name += strlen(blueprint->own_tensors);
-    if (blueprint->model.borrows_head &&
-        (starts_with(name, "embed_tokens.") || starts_with(name, "shared_head.head.")))
-        return "a copy of the target's";
-    return dn_is_listed("d2t, t2d", name) ? "no weight; d2t maps the draft's vocabulary" : NULL;
-}
-
-static bool is_tied(const dn_model *model)
-{
-    return model->head && model->head == model->embedding;
+    static const char layers[] = "layers.";
+    const char *decoder = dn_decoder_prefix(blueprint);
+    if (!starts_with(name, decoder) || !starts_with(name + strlen(decoder), layers))
+        return false;
+    size_t layer = strtoull(name + strlen(decoder) + strlen(layers), NULL, 10);
+    return layer >= blueprint->drawn_layers && layer < blueprint->stored_layers;
 }
 
 static const char *reason_to_skip(const dn_blueprint *blueprint,
                                   const dn_quantization *quantization, const dn_tensor *tensor)
 {
-    static const char layers[] = "model.layers.";
     const char *name = tensor->name, *reason = reason_to_skip_scale(quantization, name);
     if (reason)
         return reason;
@@ -181,20 +192,14 @@ static const char *reason_to_skip(const dn_blueprint *blueprint,
         return "a bias of zeros";
     if (strstr(name, "rotary_emb.inv_freq"))
         return "RoPE's frequencies come from the config";
-    if (is_tied(&blueprint->model) && strcmp(name, "lm_head.weight") == 0)
-        return "the same as the embedding";
+    for (size_t i = 0; i < blueprint->idle_count; i++)
+        if (starts_with(name, blueprint->idle[i].start))
+            return blueprint->idle[i].reason;
     if (blueprint->target)
-        return reason_for_a_draft_to_skip(blueprint, name);
-    if (!starts_with(name, layers))
-        return NULL;
-    size_t layer = strtoull(name + sizeof layers - 1, NULL, 10);
-    if (layer < blueprint->model.layer_count)
-        return NULL;
-    if (layer < blueprint->stored_layers)
-        return "its layer is cut off by hf_overrides";
-    if (layer - blueprint->stored_layers < blueprint->prediction_layers)
-        return "the multi-token-prediction layer, which only a drafter runs";
-    return NULL;
+        return dn_is_listed("d2t, t2d", name) ? "no weight; d2t maps the draft's vocabulary" : NULL;
+    if (blueprint->is_wrapped && dn_is_of_a_tower(name))
+        return "it is for images or sound, and only the text model runs";
+    return is_cut_off(blueprint, name) ? "its layer is cut off by hf_overrides" : NULL;
 }
 
 /* `users` has, for each tensor, the first weight that takes from it. */
@@ -231,7 +236,7 @@ dunlin_status dn_weights_match(dn_blueprint *blueprint, const dn_quantization *q
     const dn_tensors *tensors = blueprint->tensors;
     const dn_model *model = &blueprint->model;
     for (size_t id = 1; id < model->weight_count; id++)
-        DN_TRY(match_weight(tensors, quantization, &model->weights[id], &blueprint->sources[id],
+        DN_TRY(match_weight(blueprint, quantization, &model->weights[id], &blueprint->sources[id],
                             error));
     const dn_weight **users = calloc(tensors->count, sizeof *users);
     if (!users)

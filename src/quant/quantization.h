@@ -17,10 +17,16 @@ typedef struct {
     dn_fields fields; /* while it is being read; keeps the first failure */
 } dn_quantization;
 
-/* The scheme of the module at `path`, or NULL if the config leaves it in floats. Skip lists are
+/* A wrapped model's module has several paths, and a config may use any. */
+typedef struct {
+    const char *class_name;
+    const char *paths[3]; /* the stored one first */
+    size_t count;
+} dn_module_names;
+
+/* The module's scheme, or NULL if the config leaves it in floats. Skip lists are
  * loose, so a module that is `known_quantised` gets past all entries but its exact name. */
-dunlin_status dn_scheme_for(const dn_quantization *quantization, const char *path,
-                            const char *class_name, bool known_quantised, const dn_scheme **scheme,
-                            dunlin_error *error);
+dunlin_status dn_scheme_for(const dn_quantization *quantization, const dn_module_names *names,
+                            bool known_quantised, const dn_scheme **scheme, dunlin_error *error);
 
 #endif

@@ -59,6 +59,8 @@ typedef struct dn_scheme {
     /* Several for one role are alternatives; dummy weights follow the first. */
     dn_layout layouts[DN_MAX_LAYOUTS];
     size_t layout_count;
+    /* For experts whose floats are stacked as [columns, rows]; NULL: it cannot hold them. */
+    const struct dn_scheme *for_input_major;
     struct dn_scheme *older; /* chains a config's schemes, for freeing */
 } dn_scheme;
 

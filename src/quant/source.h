@@ -5,11 +5,26 @@
 #include "quant/stored.h"
 #include "quant/weight.h"
 
-/* Some rows of a module: every `row_step`th, and if `transposed`, as columns. */
+/* Some rows of a module: every `row_step`th, in runs of `run` that start `run_stride` apart, and
+ * if `transposed`, as columns. */
 typedef struct {
     size_t expert, first_row, rows, row_step;
     bool transposed;
+    size_t run, run_stride;
+    dn_range columns;
 } dn_cut;
+
+/* The module's row for one of the cut's. */
+static inline size_t dn_cut_row(const dn_cut *cut, size_t row)
+{
+    return cut->first_row + row / cut->run * cut->run_stride + row % cut->run * cut->row_step;
+}
+
+/* What is done to a vector's values as they are read: (value + offset) * factor, in F32. */
+typedef struct {
+    float offset, factor; /* a factor of 0 is 1 */
+    bool is_constant;     /* it has no tensor, and its values start as zeros */
+} dn_adjustment;
 
 /* What converting a weight needs to know of its role. */
 typedef enum {
@@ -28,7 +43,9 @@ struct dn_weight_source {
     dn_site site;
     dn_cut cut;
     bool input_major; /* its floats are stored as [columns, rows] */
+    size_t taps;      /* not 0: a vector that is stored as [rows / taps, 1, taps] */
     dn_weight_use use;
+    dn_adjustment adjustment;
 
     dn_stored *stored; /* NULL: floats, as below */
     dn_float_type type;
@@ -55,6 +72,8 @@ static inline bool dn_source_is_vector(const dn_weight_source *source)
 static inline dn_shape dn_float_shape(const dn_weight_source *source)
 {
     const dn_site *site = &source->site;
+    if (source->taps)
+        return (dn_shape){3, {site->rows / source->taps, 1, source->taps}};
     dn_shape shape = {0};
     if (site->experts)
         shape.sizes[shape.axes++] = site->experts;

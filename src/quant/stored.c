@@ -115,6 +115,7 @@ static dn_grid make_grid(const dn_layout *layout, const dn_site *site, const cha
         .per_element = layout->field_bits ? bytes * 8 / layout->field_bits : 1,
         .element_rows = dn_divide_up(site->rows, layout->block.rows),
         .element_columns = dn_divide_up(site->columns, layout->block.columns),
+        .expert = site->expert,
         .is_signed = starts_with_type(dtypes, "I8"),
     };
     size_t *packed = layout->packs_rows ? &grid.element_rows : &grid.element_columns;
@@ -164,7 +165,12 @@ static dunlin_status check_tensor(const dn_stored *stored, const dn_layout *layo
                               strchr(layout->dtypes, ',') ? "one of " : "", layout->dtypes);
     dn_grid found = make_grid(layout, &stored->site, tensor->dtype);
     dn_shape shape = shape_of(&found, &stored->site);
-    if (!same_but_for_final_ones(tensor->shape, shape))
+    /* A stack of experts may have one scale for all. */
+    bool shared = layout->block.rows == DN_WHOLE && layout->block.columns == DN_WHOLE &&
+                  layout->role != DN_ROLE_SHAPE && dn_shape_elements(&tensor->shape) == 1;
+    if (shared)
+        found.expert = 0;
+    else if (!same_but_for_final_ones(tensor->shape, shape))
         return dn_fail_tensor(
             stored->tensors, tensor, error, "has shape %s, but config.json calls for %s",
             dn_shape_describe(&tensor->shape).text, dn_shape_describe(&shape).text);
@@ -223,7 +229,7 @@ static dunlin_status read_scale(const dn_stored *stored, const dn_grid *grid, fl
                                 float *value, dunlin_error *error)
 {
     if (grid->tensor)
-        return dn_tensor_scale(stored->tensors, grid->tensor, stored->site.expert, value, error);
+        return dn_tensor_scale(stored->tensors, grid->tensor, grid->expert, value, error);
     *value = grid->layout ? dummy : *value;
     return DUNLIN_OK;
 }
@@ -244,7 +250,8 @@ static dunlin_status read_scalars(dn_stored *stored, const dn_grid *grids, dunli
     const dn_tensor *zero = grids[DN_ROLE_INPUT_ZERO].tensor;
     if (!zero)
         return DUNLIN_OK;
-    DN_TRY(read_number(stored->tensors, zero, stored->site.expert, &rounding->zero, error));
+    DN_TRY(read_number(stored->tensors, zero, grids[DN_ROLE_INPUT_ZERO].expert, &rounding->zero,
+                       error));
     if (rounding->asymmetric ? rounding->zero >= -128 && rounding->zero <= 127
                              : rounding->zero == 0)
         return DUNLIN_OK;

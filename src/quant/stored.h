@@ -19,6 +19,7 @@ typedef struct {
     const dn_tensor *tensor; /* NULL also for dummy weights */
     size_t element_bytes, per_element;
     size_t element_rows, element_columns; /* of one expert, whichever way they are stored */
+    size_t expert;                        /* the site's, or 0 if all experts share the tensor */
     bool is_signed;
 } dn_grid;
 

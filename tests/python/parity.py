@@ -2,7 +2,7 @@
 
 import numpy as np
 from library import request, run
-from tiny import VOCAB, build_model, cached, tiny_model
+from tiny import VOCAB, build_model, cached_for, tiny_model
 
 # Past every window and original context, and past the first segment of attention's keys.
 LONG = np.random.default_rng(0).integers(3, VOCAB, 300).tolist()
@@ -35,7 +35,8 @@ def write_reference(variant, folder):
 
 
 def reference(variant):
-    folder = cached(f"{variant}-reference", lambda to: write_reference(variant, to), __file__)
+    name = f"{variant}-reference"
+    folder = cached_for(variant, name, lambda to: write_reference(variant, to), __file__)
     return np.load(folder / "reference.npz")
 
 

@@ -19,10 +19,12 @@ from paths import driver
 from quantized import PROMPT, checkpoint, mean_kl, median_kl, prose, scores
 from quantized_cases import CASES, CLASSES, DEEPSEEK, MODELS, SMOL, TINY
 from tiny import BASE, FAMILIES, VARIANTS, VOCAB, tiny_model
+from tiny_newer import NEWER, NEWER_FAMILIES
 
 ALL = [*VARIANTS, *TINY]
 LATENT = [name for name, settings in VARIANTS.items() if "kv_lora_rank" in settings]
-ON_EVERY_TIER = [*VARIANTS, *CLASSES, "awq-group-40", "w4a16-channel-ragged"]
+DISTINCT = [name for name in VARIANTS if name not in NEWER or name in NEWER_FAMILIES]
+ON_EVERY_TIER = [*DISTINCT, *CLASSES, "awq-group-40", "w4a16-channel-ragged"]
 # The formats that the CPU also runs on a sanitized build.
 LIGHT = [*CLASSES, "awq-deepseek", "fp8-deepseek-ragged", "ct-mixed", "w4a16-channel-ragged"]
 LAYOUTS = ["t4", "t4+e", "t2+d2+s", "d4+e", "t2+p2"]
@@ -33,6 +35,7 @@ QUICK = {
         *["ct-mixed", "gptq-moe", "mxfp4", "fp8-deepseek-ragged"],
         *["llama-linear-biased-f16 t4", "gpt_oss t2+d2+s", "awq-deepseek d4+e", "qwen2 t2+p2"],
     ],
+    "cpu": ["qwen3_next t4+e", "gemma4 t4", "glm_moe_dsa t2+p2", "minimax_m2 t2+d2+s"],
     "rounded": ["gpt_oss", "deepseek_v3", "awq"],
 }
 # Fewer programs to compile, and prompts in several chunks.
@@ -46,14 +49,19 @@ def settings_of(name):
     return BASE | (VARIANTS | MODELS)[source]
 
 
+def has_experts(name):
+    return any(settings_of(name).get(key) for key in ("num_experts_per_tok", "top_k_experts"))
+
+
 def layouts_of(name):
     settings = settings_of(name)
     fitting = [each for each in LAYOUTS if settings["num_attention_heads"] >= 4 or "t4" not in each]
-    if "num_experts_per_tok" not in settings:
+    if not has_experts(name):
         fitting = list(dict.fromkeys(each.removesuffix("+e") for each in fitting))
-    if settings["num_hidden_layers"] == 1:
+    # Layers that read an earlier one's cache stay in its stage, and here that leaves one stage.
+    if settings["num_hidden_layers"] == 1 or settings.get("num_kv_shared_layers"):
         fitting.remove("t2+p2")
-    if name in FAMILIES or os.environ.get("DUNLIN_TEST_EVERY_LAYOUT"):
+    if name in (*FAMILIES, *NEWER_FAMILIES) or os.environ.get("DUNLIN_TEST_EVERY_LAYOUT"):
         return fitting
     return [fitting[ALL.index(name) % len(fitting)]]
 
@@ -108,7 +116,12 @@ def float32_answers(name, **options):
     ("name", "options"),
     [
         *on_every_tier(ON_EVERY_TIER),
-        *on_the_cpu(others(TINY, ON_EVERY_TIER)),
+        *on_the_cpu(others(ALL, ON_EVERY_TIER)),
+        *on_accelerators(
+            [f"{name} {each}" for name in NEWER_FAMILIES for each in layouts_of(name)],
+            QUICK["cpu"],
+            devices=["cpu"],
+        ),
         *on_the_cpu(TINY, dequantize=True),
         *on_the_cpu(DEEPSEEK, mla="expanded"),
         *on_accelerators(
@@ -149,7 +162,8 @@ def test_expanded_latents_equal_transformers_and_absorbed(name, options):
 @pytest.mark.parametrize(
     ("name", "options"),
     [
-        *on_every_tier(VARIANTS),
+        *on_every_tier(DISTINCT),
+        *on_the_cpu(others(VARIANTS, DISTINCT)),
         *on_every_tier(["deepseek_v3"], mla="expanded"),
         *on_every_tier(["qwen3"], dtype="bfloat16"),
         *on_accelerators(VARIANTS, [name for name in QUICK["rounded"] if name in VARIANTS]),
@@ -163,7 +177,7 @@ def test_a_family_is_as_close_as_transformers_in_bfloat16(name, options):
         parity.divergences(expected["long"], x) for x in (prefill, expected["bfloat16"])
     )
     # Any rounding sends a few tokens to other experts, and those few then decide the mean.
-    typical = np.median if "num_experts_per_tok" in VARIANTS[name] else np.mean
+    typical = np.median if has_experts(name) else np.mean
     assert typical(ours) <= typical(theirs)
 
 

@@ -11,6 +11,7 @@ from importlib.metadata import version
 from pathlib import Path
 
 from paths import ROOT
+from tiny_newer import NEWER
 
 VOCAB = 301
 CHAT_TEMPLATE = (
@@ -58,7 +59,7 @@ LATENT = {
 }
 V3 = {**LATENT, "model_type": "deepseek_v3", "routed_scaling_factor": 2.5}
 
-# Keys that start with an underscore say how the checkpoint is saved.
+# Keys that start with an underscore say how the checkpoint is filled and saved.
 VARIANTS = {
     "llama": {"model_type": "llama"},
     "llama-linear-biased-f16": {
@@ -161,6 +162,7 @@ VARIANTS = {
         "sliding_window": 40,
         **rope("yarn", **YARN, beta_fast=32.0, beta_slow=1.0, truncate=False),
     },
+    **NEWER,
 }
 FAMILIES = [
     "llama",
@@ -179,23 +181,30 @@ FAMILIES = [
 def build_model(variant):
     """The variant as a float32 model, with weights that its stored type holds exactly."""
     import torch
-    from transformers import AutoConfig, AutoModelForCausalLM
+    from transformers import AutoConfig, AutoModelForCausalLM, AutoModelForImageTextToText
 
     settings = {**BASE, **VARIANTS[variant]}
     if settings["head_dim"] is None:
         del settings["head_dim"]
     stored = getattr(torch, settings.get("_dtype", "bfloat16"))
     public = json.loads(json.dumps({k: v for k, v in settings.items() if not k.startswith("_")}))
+    if "_wrapper" in settings:
+        public = {**json.loads(json.dumps(settings["_wrapper"])), "text_config": public}
     config = AutoConfig.for_model(public.pop("model_type"), **public)
-    model = AutoModelForCausalLM.from_config(
+    maker = AutoModelForImageTextToText if "_wrapper" in settings else AutoModelForCausalLM
+    model = maker.from_config(
         config, attn_implementation="eager", experts_implementation="eager", dtype=torch.float32
     )
     random = torch.Generator().manual_seed(len(variant))
     with torch.no_grad():
         for name, tensor in model.state_dict().items():
             noise = torch.randn(tensor.shape, generator=random)
-            if "norm" in name:
-                values = 1 + 0.3 * noise
+            if "norm" in name or name.endswith(("scale", "scalar")):
+                values = tensor + 0.3 * noise  # which starts as whatever changes nothing
+            elif name.endswith("A_log"):
+                values = noise - 2
+            elif "conv1d" in name:
+                values = 0.5 * noise
             elif name.endswith("sinks"):
                 values = 2 + noise
             elif name.endswith("bias"):
@@ -203,9 +212,11 @@ def build_model(variant):
             else:
                 # gpt-oss clamps at 7, which only large values reach.
                 clamped = variant == "gpt_oss" and name.endswith("gate_up_proj")
-                values = noise * (4 if clamped else 1) / config.hidden_size**0.5
+                values = noise * (4 if clamped else 1) / settings["hidden_size"] ** 0.5
                 values *= 0.1 if variant == "gpt_oss" and name.endswith("down_proj") else 1
                 values *= 5 if "embed_tokens" in name and not config.tie_word_embeddings else 1
+            for ending, gain in settings.get("_gains", {}).items():
+                values *= gain if name.endswith(ending) else 1
             tensor.copy_(values.to(stored))
     return model.eval()
 
@@ -277,5 +288,11 @@ def cached(name, write, *sources):
     return folder
 
 
+def cached_for(variant, name, write, *sources):
+    """The same for something that is made of a variant."""
+    digest = hashlib.sha256(json.dumps(VARIANTS[variant]).encode()).hexdigest()[:6]
+    return cached(f"{name}-{digest}", write, *sources)
+
+
 def tiny_model(variant="llama"):
-    return cached(variant, lambda folder: write_checkpoint(variant, folder))
+    return cached_for(variant, variant, lambda folder: write_checkpoint(variant, folder))

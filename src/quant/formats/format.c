@@ -82,7 +82,7 @@ void dn_add_scalar(dn_scheme *scheme, dn_tensor_role role, const char *suffix, b
     dn_add_layout(scheme, (dn_layout){role, suffix, DN_FLOAT_DTYPES, DN_ONE_FOR_ALL, optional});
 }
 
-const dn_scheme *dn_keep_scheme(dn_quantization *quantization, const dn_scheme *scheme)
+dn_scheme *dn_keep_scheme(dn_quantization *quantization, const dn_scheme *scheme)
 {
     if (quantization->fields.status != DUNLIN_OK)
         return NULL;
@@ -94,4 +94,13 @@ const dn_scheme *dn_keep_scheme(dn_quantization *quantization, const dn_scheme *
     *copy = *scheme;
     copy->older = quantization->newest;
     return quantization->newest = copy;
+}
+
+const dn_scheme *dn_keep_both_ways(dn_quantization *quantization, const dn_scheme *scheme)
+{
+    dn_scheme turned = *scheme, plain = *scheme;
+    for (size_t i = 0; i < turned.layout_count; i++)
+        turned.layouts[i].input_major = true;
+    plain.for_input_major = dn_keep_scheme(quantization, &turned);
+    return dn_keep_scheme(quantization, &plain);
 }

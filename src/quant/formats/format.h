@@ -38,13 +38,16 @@ void dn_add_layout(dn_scheme *scheme, dn_layout layout);
 /* A single float for the whole module. */
 void dn_add_scalar(dn_scheme *scheme, dn_tensor_role role, const char *suffix, bool optional);
 /* A copy that lives as long as `quantization`. */
-const dn_scheme *dn_keep_scheme(dn_quantization *quantization, const dn_scheme *scheme);
+dn_scheme *dn_keep_scheme(dn_quantization *quantization, const dn_scheme *scheme);
+/* The same for a format whose tensors lie whichever way round the floats did. */
+const dn_scheme *dn_keep_both_ways(dn_quantization *quantization, const dn_scheme *scheme);
 
 /* Choosing modules (rules.c). */
 
 typedef enum {
     DN_MATCH_ALL,
     DN_MATCH_PATH,
+    DN_MATCH_START,     /* the module itself, or one inside it */
     DN_MATCH_PARTS,     /* whole parts of the path, anywhere in it */
     DN_MATCH_REGEX,     /* anchored at the start */
     DN_MATCH_WILDCARDS, /* as the shell's, but a star also takes dots */

@@ -27,13 +27,13 @@ static void add_rules(dn_quantization *quantization, const dn_scheme *scheme)
 {
     dn_add_skip_list(quantization, "ignored_layers");
     dn_add_skip_list(quantization, "modules_to_not_convert");
-    dn_add_default(quantization, dn_keep_scheme(quantization, scheme), false);
+    dn_add_default(quantization, dn_keep_both_ways(quantization, scheme), false);
 }
 
 void dn_read_fp8(dn_quantization *quantization)
 {
     dn_fields *fields = &quantization->fields;
-    dn_require_one_of(fields, "fmt", "e4m3");
+    dn_require_one_of(fields, "fmt", "e4m3, float8_e4m3fn");
     dn_require_one_of(fields, "scale_fmt", "float, ue8m0");
     dn_require_one_of(fields, "activation_scheme", "dynamic, static");
     bool ue8m0 = dn_is_listed("ue8m0", dn_field_string(fields, "scale_fmt", ""));

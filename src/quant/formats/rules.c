@@ -46,7 +46,7 @@ static void add(dn_quantization *quantization, dn_rule rule)
     }
     if (rule.match == DN_MATCH_REGEX)
         rule.regex = compile(fields, rule.text);
-    if (rule.match == DN_MATCH_WILDCARDS)
+    if (rule.match == DN_MATCH_WILDCARDS || rule.match == DN_MATCH_START)
         rule.plain_length = strcspn(rule.text, "*?[");
     quantization->rules[quantization->rule_count++] = rule;
 }
@@ -120,6 +120,9 @@ static int matches(const dn_rule *rule, const char *path, const char *class_name
     switch (rule->match) {
     case DN_MATCH_PATH:
         return strcmp(path, rule->text) == 0;
+    case DN_MATCH_START:
+        return strncmp(path, rule->text, rule->plain_length) == 0 &&
+               (!path[rule->plain_length] || path[rule->plain_length] == '.');
     case DN_MATCH_PARTS:
         return has_parts(path, rule->text);
     case DN_MATCH_REGEX:
@@ -136,21 +139,24 @@ static int matches(const dn_rule *rule, const char *path, const char *class_name
     return 1;
 }
 
-dunlin_status dn_scheme_for(const dn_quantization *quantization, const char *path,
-                            const char *class_name, bool known_quantised, const dn_scheme **scheme,
-                            dunlin_error *error)
+dunlin_status dn_scheme_for(const dn_quantization *quantization, const dn_module_names *names,
+                            bool known_quantised, const dn_scheme **scheme, dunlin_error *error)
 {
     *scheme = NULL;
     for (size_t i = 0; i < quantization->rule_count; i++) {
         const dn_rule *rule = &quantization->rules[i];
-        int result = rule->is_hint && known_quantised ? 0 : matches(rule, path, class_name);
+        if (rule->is_hint && known_quantised)
+            continue;
+        int result = 0;
+        for (size_t n = 0; !result && n < names->count; n++)
+            result = matches(rule, names->paths[n], names->class_name);
         if (result == PCRE2_ERROR_NOMEMORY)
             return dn_fail_memory(error);
         if (result < 0)
             return dn_fail(error, DUNLIN_ERROR_INVALID,
                            "config.json: a pattern in quantization_config takes more than the "
                            "limit of %d steps to match with %s",
-                           MAX_MATCH_STEPS, path);
+                           MAX_MATCH_STEPS, names->paths[0]);
         if (result) {
             *scheme = rule->scheme;
             break;

@@ -74,7 +74,8 @@ static dunlin_status load_window(dn_code_reader *reader, dn_tensor_role role, si
     const dn_stored *stored = reader->stored;
     const dn_grid *grid = &stored->grids[role];
     dn_window *window = &reader->windows[role];
-    size_t first = window->first_row = element_row(grid, reader->first_row);
+    size_t first = window->first_row =
+        element_row(grid, dn_cut_row(reader->cut, reader->first_row));
     size_t rows = element_row(grid, last_row) + 1 - first, per_element = entries_per_element(grid);
     size_t first_column = first_entry(stored, role) / per_element;
     size_t end =
@@ -93,7 +94,7 @@ static dunlin_status load_window(dn_code_reader *reader, dn_tensor_role role, si
     size_t lines = input_major ? columns : rows;
     size_t inner = input_major ? rows : columns, runs = inner < line ? lines : 1;
     size_t run_bytes = (inner < line ? inner : inner * lines) * size;
-    size_t start = stored->site.expert * grid->element_rows * grid->element_columns +
+    size_t start = grid->expert * grid->element_rows * grid->element_columns +
                    (input_major ? first_column * line + first : first * line + first_column);
     for (size_t run = 0; run < runs; run++, data += run_bytes) {
         size_t offset = (start + run * line) * size;
@@ -105,13 +106,13 @@ static dunlin_status load_window(dn_code_reader *reader, dn_tensor_role role, si
     return DUNLIN_OK;
 }
 
-dunlin_status dn_code_reader_load(dn_code_reader *reader, const dn_stored *stored, size_t first_row,
-                                  size_t rows, size_t step, bool sorted, uint64_t seed,
+dunlin_status dn_code_reader_load(dn_code_reader *reader, const dn_stored *stored,
+                                  const dn_cut *cut, dn_range rows, bool sorted, uint64_t seed,
                                   dunlin_error *error)
 {
     reader->stored = stored;
-    reader->first_row = first_row;
-    reader->step = step;
+    reader->cut = cut;
+    reader->first_row = rows.first;
     reader->sorted = sorted && stored->order;
     if (!dn_scratch_reserve(&reader->codes, stored->packed_columns, DN_PIECE_ROWS) ||
         !dn_scratch_reserve(&reader->scales, stored->groups, DN_PIECE_ROWS * sizeof(float)) ||
@@ -119,7 +120,8 @@ dunlin_status dn_code_reader_load(dn_code_reader *reader, const dn_stored *store
         return dn_fail_memory(error);
     for (dn_tensor_role role = 0; role <= DN_ROLE_ZEROS; role++)
         if (stored->grids[role].layout)
-            DN_TRY(load_window(reader, role, first_row + (rows - 1) * step, seed, error));
+            DN_TRY(load_window(reader, role, dn_cut_row(cut, rows.first + rows.count - 1), seed,
+                               error));
     return DUNLIN_OK;
 }
 
@@ -129,7 +131,7 @@ static size_t row_bit(const dn_code_reader *reader, dn_tensor_role role, size_t 
     const dn_grid *grid = &reader->stored->grids[role];
     const dn_layout *layout = grid->layout;
     const dn_window *window = &reader->windows[role];
-    size_t row = reader->first_row + index * reader->step;
+    size_t row = dn_cut_row(reader->cut, reader->first_row + index);
     size_t field = layout->packs_rows ? row / layout->block.rows % grid->per_element : 0;
     if (layout->even_ones_first)
         field = field / 2 + field % 2 * 4;

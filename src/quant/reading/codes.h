@@ -3,8 +3,7 @@
 #define DUNLIN_QUANT_READING_CODES_H
 
 #include "quant/reading/scratch.h"
-#include "quant/stored.h"
-#include "quant/weight.h"
+#include "quant/source.h"
 
 /* The part of a grid that has been read. */
 typedef struct {
@@ -16,7 +15,8 @@ typedef struct {
 /* One for each thread. Start from {0}. */
 typedef struct {
     const dn_stored *stored;
-    size_t first_row, step;
+    const dn_cut *cut;
+    size_t first_row; /* of the cut */
     bool sorted;
     dn_window windows[DN_ROLE_ZEROS + 1];
     dn_scratch codes, scales, zeros;
@@ -25,10 +25,10 @@ typedef struct {
 
 void dn_code_reader_free(dn_code_reader *reader);
 
-/* Reads `rows` rows, `step` apart. With `sorted`, columns will come in the module's `order`. Dummy
+/* Reads rows of the cut. With `sorted`, columns will come in the module's `order`. Dummy
  * weights follow from `seed`. */
-dunlin_status dn_code_reader_load(dn_code_reader *reader, const dn_stored *stored, size_t first_row,
-                                  size_t rows, size_t step, bool sorted, uint64_t seed,
+dunlin_status dn_code_reader_load(dn_code_reader *reader, const dn_stored *stored,
+                                  const dn_cut *cut, dn_range rows, bool sorted, uint64_t seed,
                                   dunlin_error *error);
 
 /* Unpacks and checks at most DN_PIECE_ROWS of those rows, from their `first` on. */

@@ -45,19 +45,12 @@ static inline void spread(char *restrict out, size_t line_stride, size_t value_s
                    values + (i * from.stride + k * from.step) * bytes, bytes);
 }
 
-static lines lines_of(const dn_weight_part *part, dn_range rows)
+/* The rows lie in one run of the cut. */
+static lines lines_of(const dn_weight_source *source, dn_range rows, dn_range columns)
 {
-    const dn_weight_source *source = part->source;
     const dn_site *site = &source->site;
-    size_t first_row = part->reading->first_row, row_count = part->reading->rows;
+    size_t first_row = dn_cut_row(&source->cut, rows.first), row_count = rows.count;
     size_t step = source->cut.row_step, first = site->expert * site->rows * site->columns;
-    dn_range columns = part->reading->columns;
-    if (source->cut.transposed) {
-        columns = (dn_range){columns.first + rows.first, rows.count};
-    } else {
-        first_row += rows.first * step;
-        row_count = rows.count;
-    }
     if (source->input_major || dn_source_is_vector(source))
         return (lines){first + columns.first * site->rows + first_row, columns.count, site->rows,
                        row_count, step};
@@ -65,11 +58,9 @@ static lines lines_of(const dn_weight_part *part, dn_range rows)
                    step * site->columns, columns.count, 1};
 }
 
-dunlin_status dn_read_floats(const dn_weight_part *part, dn_range rows, dn_scratch *scratch,
-                             void *out_RC, dunlin_error *error)
+static dunlin_status read_rectangle(const dn_weight_source *source, lines all, dn_scratch *scratch,
+                                    void *out_RC, dunlin_error *error)
 {
-    const dn_weight_source *source = part->source;
-    lines all = lines_of(part, rows);
     bool scattered = dn_floats_are_scattered(source);
     if (!scattered && all.step == 1)
         return read_lines(source, &all, out_RC, error);
@@ -88,6 +79,31 @@ dunlin_status dn_read_floats(const dn_weight_part *part, dn_range rows, dn_scrat
             spread(out, line_stride, value_stride, values, some, sizeof(float));
         else
             spread(out, line_stride, value_stride, values, some, sizeof(uint16_t));
+    }
+    return DUNLIN_OK;
+}
+
+dunlin_status dn_read_floats(const dn_weight_part *part, dn_range rows, dn_scratch *scratch,
+                             void *out_RC, dunlin_error *error)
+{
+    const dn_weight_source *source = part->source;
+    const dn_weight_reading *reading = part->reading;
+    size_t row_bytes = part->form.columns * dn_float_bytes(source->type), run = source->cut.run;
+    if (source->adjustment.is_constant) {
+        memset(out_RC, 0, rows.count * row_bytes);
+        return DUNLIN_OK;
+    }
+    if (source->cut.transposed) {
+        dn_range columns = {reading->columns.first + rows.first, rows.count};
+        return read_rectangle(source, lines_of(source, reading->rows, columns), scratch, out_RC,
+                              error);
+    }
+    for (size_t done = 0; done < rows.count;) {
+        size_t first = reading->rows.first + rows.first + done;
+        dn_range some = {first, dn_min(run - first % run, rows.count - done)};
+        DN_TRY(read_rectangle(source, lines_of(source, some, reading->columns), scratch,
+                              (char *)out_RC + done * row_bytes, error));
+        done += some.count;
     }
     return DUNLIN_OK;
 }

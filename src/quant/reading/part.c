@@ -67,9 +67,9 @@ dunlin_status dn_weight_open(const dn_weight_source *source, dn_range rows, dn_r
     if (!part->reading)
         return dn_fail_memory(error);
     const dn_cut *cut = &source->cut;
-    dn_range cut_rows = cut->transposed ? columns : rows;
-    *part->reading = (dn_weight_reading){cut->first_row + cut_rows.first * cut->row_step,
-                                         cut_rows.count, cut->transposed ? rows : columns};
+    *part->reading =
+        cut->transposed ? (dn_weight_reading){columns, rows} : (dn_weight_reading){rows, columns};
+    part->reading->columns.first += cut->columns.first;
     if (source->form) {
         part->form = *source->form;
         return DUNLIN_OK;

@@ -6,9 +6,8 @@
 #include "quant/weight.h"
 
 typedef struct dn_weight_reading {
-    /* The rectangle as the module has it, so before any transposing. */
-    size_t first_row, rows;
-    dn_range columns;
+    /* The rectangle before any transposing: rows of the cut, and columns of the module. */
+    dn_range rows, columns;
     const dn_stored *stored; /* with only those columns; NULL: floats */
     dn_stored *narrowed;     /* that, if it is not the source's own */
     dn_quantize_to quantize;

@@ -62,8 +62,10 @@ static size_t rows_in_a_piece(const dn_weight_part *part, size_t threads)
         const dn_grid *codes = &reading->stored->grids[DN_ROLE_CODES];
         if (source->cut.transposed)
             return part->form.rows;
-        row_bytes = dn_divide_up(source->site.columns * source->cut.row_step * codes->element_bytes,
-                                 codes->per_element);
+        /* The rows between those of the cut are loaded with them. */
+        size_t spacing = dn_max(source->cut.row_step, source->cut.run_stride / source->cut.run);
+        row_bytes =
+            dn_divide_up(source->site.columns * spacing * codes->element_bytes, codes->per_element);
     }
     size_t bytes = is_scattered(part) ? dn_min(SCATTERED_PIECE_BYTES, ALL_PIECES_BYTES / threads)
                                       : PIECE_BYTES;
@@ -120,6 +122,14 @@ static void widen(float *restrict out, const void *restrict values, size_t count
             out[i] = dn_load_float(values, i, type);
 }
 
+static void adjust(float *values, size_t count, dn_adjustment by)
+{
+    for (size_t i = 0; by.offset != 0 && i < count; i++)
+        values[i] += by.offset;
+    for (size_t i = 0; by.factor != 0 && i < count; i++)
+        values[i] *= by.factor;
+}
+
 /* Weights that are also to be dequantised go through their codes and back. */
 static dunlin_status quantize_rows(const task *at, size_t first, size_t count, float *values_RC)
 {
@@ -157,7 +167,7 @@ static dunlin_status read_floats(const task *at)
         return dn_fail_memory(at->error);
     DN_TRY(dn_read_floats(part, at->piece.rows, &at->work->lines, raw, at->error));
     bool quantizes = part->reading->quantize != DN_AS_STORED;
-    if (!quantizes && part->form.type == type) {
+    if (!quantizes && part->form.type == type && !dn_source_is_vector(part->source)) {
         hand_over(at, (dn_weight_rows){0, R, raw});
         return DUNLIN_OK;
     }
@@ -168,6 +178,7 @@ static dunlin_status read_floats(const task *at)
     for (size_t done = 0; done < R; done += step) {
         size_t rows = dn_min(step, R - done);
         widen(values_RC, raw + done * row_bytes, rows * C, type);
+        adjust(values_RC, rows * C, part->source->adjustment);
         DN_TRY(quantizes ? quantize_rows(at, done, rows, values_RC)
                          : hand_over_expanded(at, done, rows, values_RC));
     }
@@ -177,9 +188,8 @@ static dunlin_status read_floats(const task *at)
 static dunlin_status load_codes(const task *at, dn_range rows)
 {
     const dn_weight_part *part = at->part;
-    size_t step = part->source->cut.row_step;
-    return dn_code_reader_load(&at->work->reader, part->reading->stored,
-                               part->reading->first_row + rows.first * step, rows.count, step,
+    rows.first += part->reading->rows.first;
+    return dn_code_reader_load(&at->work->reader, part->reading->stored, &part->source->cut, rows,
                                part->form.is_coded, part->source->seed, at->error);
 }
 

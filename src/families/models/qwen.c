@@ -1,5 +1,5 @@
-/* Qwen2 and 2.5, Qwen3 and Qwen3-MoE. */
-#include "families/family.h"
+/* Qwen2 and 2.5, Qwen3 and Qwen3-MoE, and the text of their VL models. */
+#include "families/models/models.h"
 
 static void read_qwen(dn_blueprint *blueprint, size_t head_dim, size_t first_windowed_layer)
 {
@@ -28,6 +28,14 @@ void dn_describe_qwen2(dn_blueprint *blueprint)
     }
 }
 
+/* Qwen2, with a prediction layer of its own design. */
+void dn_describe_mimo(dn_blueprint *blueprint)
+{
+    dn_describe_qwen2(blueprint);
+    dn_set_prefix(blueprint, "");
+    dn_skip_tensors(blueprint, "mtp_layers.", "a multi-token-prediction layer, which is not run");
+}
+
 void dn_describe_qwen3(dn_blueprint *blueprint)
 {
     read_qwen(blueprint, 128, dn_read_count(blueprint, "max_window_layers", 28));
@@ -37,30 +45,29 @@ void dn_describe_qwen3(dn_blueprint *blueprint)
     }
 }
 
-static bool lists(json_object *list, size_t index)
-{
-    for (size_t i = 0; i < dn_json_length(list); i++)
-        if (json_object_get_int64(json_object_array_get_idx(list, i)) == (int64_t)index)
-            return true;
-    return false;
-}
-
 void dn_describe_qwen3_moe(dn_blueprint *blueprint)
 {
-    dn_fields *config = &blueprint->config;
     read_qwen(blueprint, 0, 0);
-    bool renamed = !dn_json_get(config->object, "num_experts") &&
-                   dn_json_get(config->object, "num_local_experts");
-    dn_read_routing(blueprint, renamed ? "num_local_experts" : "num_experts");
-    blueprint->sizes.routing.normalize = dn_field_bool(config, "norm_topk_prob", false);
-    size_t F = dn_read_size(blueprint, "moe_intermediate_size", 0);
-    size_t period = dn_read_size(blueprint, "decoder_sparse_step", 1);
-    json_object *dense_layers = dn_field_array(config, "mlp_only_layers");
+    dn_read_qwen_routing(blueprint);
+    blueprint->sizes.routing.normalize = dn_read_flag(blueprint, "norm_topk_prob", false);
     for (size_t i = 0; dn_begin_layer(blueprint, i); i++) {
         add_qwen3_attention(blueprint);
-        if ((i + 1) % period == 0 && !lists(dense_layers, i))
-            dn_add_experts(blueprint, "mlp", NULL, F);
-        else
-            dn_add_mlp(blueprint, false);
+        dn_add_qwen_feed_forward(blueprint);
     }
+}
+
+static const dn_default QWEN3_VL[] = {
+    {"max_position_embeddings", 128000}, {"rope_theta", 5e5}, {"norm_topk_prob", 1}, {NULL}};
+
+void dn_describe_qwen3_vl(dn_blueprint *blueprint)
+{
+    blueprint->defaults = QWEN3_VL;
+    dn_describe_qwen3(blueprint);
+}
+
+void dn_describe_qwen3_vl_moe(dn_blueprint *blueprint)
+{
+    blueprint->defaults = QWEN3_VL;
+    dn_require_value(blueprint, "norm_topk_prob", "true");
+    dn_describe_qwen3_moe(blueprint);
 }

@@ -1,5 +1,5 @@
 /* Phi-3, 3.5 and 4-mini: Llama with fused projections, partial rotation and LongRoPE. */
-#include "families/family.h"
+#include "families/models/models.h"
 
 void dn_describe_phi3(dn_blueprint *blueprint)
 {
@@ -11,7 +11,6 @@ void dn_describe_phi3(dn_blueprint *blueprint)
     size_t D = blueprint->model.width, F = dn_read_size(blueprint, "intermediate_size", 0);
     size_t NH = sizes->heads * sizes->head_dim, KH = sizes->kv_heads * sizes->head_dim;
     dn_module qkv = {"self_attn.qkv_proj.weight", NULL, DN_TO_HEADS, 0, NH + 2 * KH, D};
-    dn_module gate_up = {"mlp.gate_up_proj.weight", NULL, DN_TO_HIDDEN, 0, 2 * F, D};
     for (size_t i = 0; dn_begin_layer(blueprint, i); i++) {
         dn_add_attention_norm(blueprint);
         dn_attention_block *block = dn_add_bare_attention(blueprint);
@@ -20,8 +19,6 @@ void dn_describe_phi3(dn_blueprint *blueprint)
         block->value = dn_bind_cut(blueprint, qkv, (dn_cut){.first_row = NH + KH, .rows = KH});
         block->output = dn_bind_linear(blueprint, "self_attn.o_proj", DN_FROM_HEADS, D, NH, false);
         dn_mlp *mlp = dn_add_bare_mlp(blueprint);
-        mlp->gate = dn_bind_cut(blueprint, gate_up, (dn_cut){.rows = F});
-        mlp->up = dn_bind_cut(blueprint, gate_up, (dn_cut){.first_row = F, .rows = F});
-        mlp->down = dn_bind_linear(blueprint, "mlp.down_proj", DN_FROM_HIDDEN, D, F, false);
+        *mlp = dn_bind_fused_mlp(blueprint, "mlp.gate_up_proj.weight", "mlp.down_proj.weight", F);
     }
 }

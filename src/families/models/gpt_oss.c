@@ -1,6 +1,6 @@
 /* gpt-oss: attention sinks, alternating windows, and biased experts whose gate and up rows
  * alternate. */
-#include "families/family.h"
+#include "families/models/models.h"
 
 static void add_experts(dn_blueprint *blueprint, size_t F)
 {

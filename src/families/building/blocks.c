@@ -21,31 +21,57 @@ void dn_bind_final_norm(dn_blueprint *blueprint, const char *name)
     blueprint->model.final_norm = dn_bind_norm(blueprint, name, blueprint->model.width);
 }
 
+static bool is_tied(dn_blueprint *blueprint, const dn_tensor *embedding, const dn_tensor *head)
+{
+    const dn_tensors *tensors = blueprint->tensors;
+    /* A wrapper's default is not always its text model's. */
+    bool headless = blueprint->is_wrapped && tensors && !head;
+    if (!dn_field_bool(&blueprint->config, "tie_word_embeddings",
+                       headless || dn_default_for(blueprint, "tie_word_embeddings", 0) != 0))
+        return false;
+    if (!embedding || !head)
+        return true;
+    /* As in transformers, a stored head that differs wins over the config. Equal codes may
+     * still have different scales. */
+    char scale[NAME_BYTES];
+    snprintf(scale, sizeof scale, "%s.weight_scale", blueprint->head);
+    return !dn_tensors_find(tensors, scale) && dn_tensors_equal(tensors, embedding, head);
+}
+
+static const dn_tensor *find_module(const dn_blueprint *blueprint, const char *module)
+{
+    char name[2 * NAME_BYTES];
+    snprintf(name, sizeof name, "%s.weight", module);
+    return dn_find_weight(blueprint->tensors, name);
+}
+
 void dn_bind_ends(dn_blueprint *blueprint)
 {
     dn_model *model = &blueprint->model;
-    const dn_tensors *tensors = blueprint->tensors;
-    const dn_tensor *embedding = dn_find_weight(tensors, "model.embed_tokens.weight");
-    const dn_tensor *head = dn_find_weight(tensors, "lm_head.weight");
-    bool tied = dn_field_bool(&blueprint->config, "tie_word_embeddings", false);
-    /* As in transformers, a stored head that differs wins over the config. Equal codes may
-     * still have different scales. */
-    if (tied && embedding && head)
-        tied = !dn_tensors_find(tensors, "lm_head.weight_scale") &&
-               dn_tensors_equal(tensors, embedding, head);
+    char module[NAME_BYTES];
+    snprintf(module, sizeof module, "%sembed_tokens", dn_decoder_prefix(blueprint));
+    const dn_tensor *embedding = find_module(blueprint, module);
+    const dn_tensor *head = find_module(blueprint, blueprint->head);
+    bool tied = is_tied(blueprint, embedding, head);
 
-    model->embedding =
-        dn_bind_end(blueprint, tied && head && !embedding ? "lm_head" : "model.embed_tokens",
-                    DN_WEIGHT_EMBEDDING, model->vocab);
-    dn_bind_final_norm(blueprint, "model.norm.weight");
-    model->head =
-        tied ? model->embedding : dn_bind_end(blueprint, "lm_head", DN_WEIGHT_HEAD, model->vocab);
+    model->embedding = dn_bind_end(blueprint, tied && head && !embedding ? blueprint->head : module,
+                                   DN_WEIGHT_EMBEDDING, model->vocab);
+    dn_set_prefix(blueprint, "");
+    dn_bind_final_norm(blueprint, "norm.weight");
+    blueprint->prefix[0] = '\0';
+    model->head = tied ? model->embedding
+                       : dn_bind_end(blueprint, blueprint->head, DN_WEIGHT_HEAD, model->vocab);
+    if (tied && head && embedding)
+        dn_skip_tensors(blueprint, head->name, "the same as the embedding");
+    dn_set_prefix(blueprint, "");
 }
 
 bool dn_begin_layer(dn_blueprint *blueprint, size_t index)
 {
+    char layer[32];
+    snprintf(layer, sizeof layer, "layers.%zu.", index);
+    dn_set_prefix(blueprint, layer);
     blueprint->layer = index;
-    snprintf(blueprint->prefix, sizeof blueprint->prefix, "model.layers.%zu.", index);
     return dn_drawing(blueprint) && index < blueprint->model.layer_count;
 }
 
@@ -55,10 +81,18 @@ dn_model_block *dn_add_block(dn_blueprint *blueprint, dn_block_kind kind)
     assert(layer->block_count < DN_MAX_BLOCKS);
     dn_model_block *block = &layer->blocks[layer->block_count++];
     block->kind = kind;
+    if (kind != DN_NORM_BLOCK)
+        block->branch.scale = blueprint->sizes.branch_scale;
     return block;
 }
 
-static void add_norm(dn_blueprint *blueprint, const char *name, dn_part part)
+dn_branch *dn_last_branch(dn_blueprint *blueprint)
+{
+    dn_layer *layer = &blueprint->model.layers[blueprint->layer];
+    return &layer->blocks[layer->block_count - 1].branch;
+}
+
+void dn_add_norm(dn_blueprint *blueprint, const char *name, dn_part part)
 {
     blueprint->part = part;
     dn_add_block(blueprint, DN_NORM_BLOCK)->norm =
@@ -67,7 +101,7 @@ static void add_norm(dn_blueprint *blueprint, const char *name, dn_part part)
 
 void dn_add_attention_norm(dn_blueprint *blueprint)
 {
-    add_norm(blueprint, "input_layernorm.weight", DN_PART_ATTENTION);
+    dn_add_norm(blueprint, "input_layernorm.weight", DN_PART_ATTENTION);
 }
 
 dn_attention_block *dn_add_bare_attention(dn_blueprint *blueprint)
@@ -108,13 +142,13 @@ void dn_bind_head_norms(dn_blueprint *blueprint, dn_attention_block *block)
     block->key_norm = dn_bind_norm(blueprint, "self_attn.k_norm.weight", block->head_dim);
 }
 
-static dn_mlp bind_projections(dn_blueprint *blueprint, const char *name, const char *const *names,
-                               size_t F, bool bias)
+dn_mlp dn_bind_projections(dn_blueprint *blueprint, const char *name, const char *const *names,
+                           size_t width, bool bias)
 {
-    size_t D = blueprint->model.width;
+    size_t D = blueprint->model.width, F = width;
     char modules[DN_COUNT(MLP_NAMES)][2 * NAME_BYTES];
     for (size_t i = 0; i < DN_COUNT(modules); i++)
-        snprintf(modules[i], sizeof modules[i], "%s.%s", name, names[i]);
+        snprintf(modules[i], sizeof modules[i], "%s.%s", name, (names ? names : MLP_NAMES)[i]);
     dn_mlp mlp;
     mlp.gate = dn_bind_linear(blueprint, modules[0], DN_TO_HIDDEN, F, D, bias);
     mlp.up = dn_bind_linear(blueprint, modules[1], DN_TO_HIDDEN, F, D, bias);
@@ -125,18 +159,33 @@ static dn_mlp bind_projections(dn_blueprint *blueprint, const char *name, const 
 dn_mlp dn_bind_mlp(dn_blueprint *blueprint, const char *name, size_t width, bool bias)
 {
     blueprint->part = DN_PART_MLP;
-    return bind_projections(blueprint, name, MLP_NAMES, width, bias);
+    return dn_bind_projections(blueprint, name, NULL, width, bias);
 }
 
-static dn_model_block *add_feed_forward(dn_blueprint *blueprint, dn_block_kind kind)
+dn_mlp dn_bind_fused_mlp(dn_blueprint *blueprint, const char *gate_up, const char *down,
+                         size_t width)
 {
-    add_norm(blueprint, "post_attention_layernorm.weight", DN_PART_MLP);
+    size_t D = blueprint->model.width, F = width;
+    dn_module both = {gate_up, NULL, DN_TO_HIDDEN, 0, 2 * F, D};
+    blueprint->part = DN_PART_MLP;
+    dn_mlp mlp;
+    mlp.gate = dn_bind_cut(blueprint, both, (dn_cut){.rows = F});
+    mlp.up = dn_bind_cut(blueprint, both, (dn_cut){.first_row = F, .rows = F});
+    mlp.down = dn_bind_cut(blueprint, (dn_module){down, NULL, DN_FROM_HIDDEN, 0, D, F},
+                           (dn_cut){.rows = D});
+    return mlp;
+}
+
+dn_model_block *dn_add_feed_forward(dn_blueprint *blueprint, dn_block_kind kind)
+{
+    const char *norm = blueprint->mlp_norm;
+    dn_add_norm(blueprint, norm ? norm : "post_attention_layernorm.weight", DN_PART_MLP);
     return dn_add_block(blueprint, kind);
 }
 
 dn_mlp *dn_add_bare_mlp(dn_blueprint *blueprint)
 {
-    dn_mlp_block *block = &add_feed_forward(blueprint, DN_MLP_BLOCK)->mlp;
+    dn_mlp_block *block = &dn_add_feed_forward(blueprint, DN_MLP_BLOCK)->mlp;
     block->activation = blueprint->sizes.activation;
     return &block->weights;
 }
@@ -145,44 +194,4 @@ void dn_add_mlp(dn_blueprint *blueprint, bool bias)
 {
     dn_mlp *mlp = dn_add_bare_mlp(blueprint);
     *mlp = dn_bind_mlp(blueprint, "mlp", dn_read_size(blueprint, "intermediate_size", 0), bias);
-}
-
-dn_experts_block *dn_add_bare_experts(dn_blueprint *blueprint, const char *router, bool bias)
-{
-    size_t E = blueprint->sizes.routing.experts;
-    dn_experts_block *block = &add_feed_forward(blueprint, DN_EXPERTS_BLOCK)->experts;
-    *block = (dn_experts_block){.activation = blueprint->sizes.activation,
-                                .routing = blueprint->sizes.routing,
-                                .held = {0, E}};
-    block->router = dn_bind_linear(blueprint, router, DN_UNCUT(DN_WEIGHT_ROUTER), E,
-                                   blueprint->model.width, bias);
-    block->experts_E = dn_blueprint_array(blueprint, E, sizeof(dn_mlp));
-    blueprint->part = DN_PART_EXPERTS;
-    return block;
-}
-
-dn_experts_block *dn_add_experts(dn_blueprint *blueprint, const char *module,
-                                 const char *const *names, size_t width)
-{
-    size_t E = blueprint->sizes.routing.experts, D = blueprint->model.width, F = width;
-    char name[NAME_BYTES], gate_up_name[NAME_BYTES], down_name[NAME_BYTES];
-    snprintf(name, sizeof name, "%s.gate", module);
-    dn_experts_block *block = dn_add_bare_experts(blueprint, name, false);
-    snprintf(gate_up_name, sizeof gate_up_name, "%s.experts.gate_up_proj", module);
-    snprintf(down_name, sizeof down_name, "%s.experts.down_proj", module);
-    bool fused = dn_is_stored(blueprint, gate_up_name);
-    dn_module gate_up = {gate_up_name, NULL, DN_TO_HIDDEN, E, 2 * F, D};
-    dn_module down = {down_name, NULL, DN_FROM_HIDDEN, E, D, F};
-    for (size_t e = 0; e < E && dn_drawing(blueprint); e++) {
-        dn_mlp *expert = &block->experts_E[e];
-        if (fused) {
-            expert->gate = dn_bind_cut(blueprint, gate_up, (dn_cut){e, .rows = F});
-            expert->up = dn_bind_cut(blueprint, gate_up, (dn_cut){e, .first_row = F, .rows = F});
-            expert->down = dn_bind_cut(blueprint, down, (dn_cut){e, .rows = D});
-        } else {
-            snprintf(name, sizeof name, "%s.experts.%zu", module, e);
-            *expert = bind_projections(blueprint, name, names ? names : MLP_NAMES, F, false);
-        }
-    }
-    return block;
 }

@@ -66,9 +66,13 @@ static dn_weight_id add_weight(dn_blueprint *blueprint, dn_module module, dn_cut
         return 0;
     }
     cut.row_step = dn_max(cut.row_step, 1);
+    cut.run = cut.run ? cut.run : dn_max(cut.rows, 1);
+    size_t columns = cut.columns.count ? cut.columns.count : module.columns;
+    if (module.is_repeat || module.adjustment.is_constant)
+        blueprint->unstored_parameters += cut.rows * columns;
     model->weights[0] = (dn_weight){0};
-    model->weights[id] = (dn_weight){.rows = {0, cut.transposed ? module.columns : cut.rows},
-                                     .columns = {0, cut.transposed ? cut.rows : module.columns},
+    model->weights[id] = (dn_weight){.rows = {0, cut.transposed ? columns : cut.rows},
+                                     .columns = {0, cut.transposed ? cut.rows : columns},
                                      .role = module.purpose.role,
                                      .axis = module.purpose.axis,
                                      .name = name,
@@ -77,7 +81,9 @@ static dn_weight_id add_weight(dn_blueprint *blueprint, dn_module module, dn_cut
         (dn_weight_source){.site = {name, module.experts, cut.expert, module.rows, module.columns},
                            .cut = cut,
                            .input_major = module.input_major,
-                           .use = use_of(module.purpose.role),
+                           .taps = module.taps,
+                           .use = module.stays_float ? DN_USE_FLOATS : use_of(module.purpose.role),
+                           .adjustment = module.adjustment,
                            .type = blueprint->config_type};
     model->weight_count = id + 1;
     return (dn_weight_id)id;
@@ -86,8 +92,13 @@ static dn_weight_id add_weight(dn_blueprint *blueprint, dn_module module, dn_cut
 dn_linear dn_bind_cut(dn_blueprint *blueprint, dn_module module, dn_cut cut)
 {
     dn_linear linear = {add_weight(blueprint, module, cut)};
-    dn_module bias = {module.bias, .purpose = {DN_WEIGHT_BIAS, module.purpose.axis},
-                      .experts = module.experts, .rows = module.rows, .columns = 1};
+    dn_module bias = {module.bias,
+                      .purpose = {DN_WEIGHT_BIAS, module.purpose.axis},
+                      .experts = module.experts,
+                      .rows = module.rows,
+                      .columns = 1,
+                      .is_repeat = module.is_repeat};
+    cut.columns = (dn_range){0};
     if (module.bias)
         linear.bias = add_weight(blueprint, bias, cut);
     return linear;
@@ -111,10 +122,49 @@ dn_weight_id dn_bind_vector(dn_blueprint *blueprint, const char *name, dn_purpos
     return add_weight(blueprint, module, (dn_cut){.rows = length});
 }
 
+static dn_norm bind_adjusted_norm(dn_blueprint *blueprint, const char *name, size_t length,
+                                  dn_adjustment adjustment)
+{
+    dn_module module = {name, .purpose = DN_UNCUT(DN_WEIGHT_NORM), .rows = length, .columns = 1,
+                        .adjustment = adjustment};
+    return (dn_norm){add_weight(blueprint, module, (dn_cut){.rows = length}),
+                     blueprint->sizes.norm_epsilon};
+}
+
+dn_norm dn_bind_scaled_norm(dn_blueprint *blueprint, const char *name, size_t length, float factor)
+{
+    return bind_adjusted_norm(blueprint, name, length,
+                              (dn_adjustment){blueprint->sizes.norm_offset, factor});
+}
+
 dn_norm dn_bind_norm(dn_blueprint *blueprint, const char *name, size_t length)
 {
-    return (dn_norm){dn_bind_vector(blueprint, name, DN_UNCUT(DN_WEIGHT_NORM), length),
-                     blueprint->sizes.norm_epsilon};
+    return dn_bind_scaled_norm(blueprint, name, length, 1);
+}
+
+dn_norm dn_weightless_norm(dn_blueprint *blueprint, const char *name, size_t length)
+{
+    return bind_adjusted_norm(blueprint, name, length, (dn_adjustment){1, .is_constant = true});
+}
+
+void dn_set_prefix(dn_blueprint *blueprint, const char *rest)
+{
+    snprintf(blueprint->prefix, sizeof blueprint->prefix, "%s%.31s", dn_decoder_prefix(blueprint),
+             rest);
+}
+
+void dn_skip_tensors(dn_blueprint *blueprint, const char *start, const char *reason)
+{
+    if (!dn_drawing(blueprint) || !blueprint->tensors)
+        return;
+    if (!dn_reserve(&blueprint->idle, &blueprint->idle_capacity, blueprint->idle_count + 1,
+                    sizeof *blueprint->idle)) {
+        run_out_of_memory(blueprint);
+        return;
+    }
+    dn_idle_tensors *idle = &blueprint->idle[blueprint->idle_count++];
+    snprintf(idle->start, sizeof idle->start, "%s%.47s", blueprint->prefix, start);
+    idle->reason = reason;
 }
 
 bool dn_is_stored(const dn_blueprint *blueprint, const char *name)
