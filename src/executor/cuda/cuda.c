@@ -97,6 +97,7 @@ static dn_footprint footprint_of(const cuda_executor *self)
         footprint.weight_bytes[i] = dn_cuda_weight_bytes(decoder->products);
         footprint.work_bytes = dn_size_sum(footprint.work_bytes, decoder->work_bytes);
         footprint.page_bytes = dn_size_sum(footprint.page_bytes, decoder->page_bytes);
+        footprint.slot_bytes += decoder->slot_floats * sizeof(float);
         footprint.token_bytes[i] = decoder->token_bytes;
     }
     return footprint;

@@ -93,7 +93,8 @@ static void run(const dn_cuda_steps *steps)
 static void replay(dn_cuda_steps *steps, bucket size)
 {
     dn_cuda_context *cuda = steps->decoder.cuda;
-    dn_cuda_graph **graph = &steps->graphs[size.index][steps->on_card.forms];
+    dn_cuda_graph **graph =
+        &steps->graphs[size.index][steps->on_card.context_only][steps->on_card.forms];
     if (!*graph) {
         dn_cuda_begin_capture(cuda);
         run(steps);

@@ -50,6 +50,11 @@ typedef struct {
     dn_cuda_heads front, back;
     const float *norm;
     float epsilon;
+    bool is_centred;   /* the mean is taken off first, as in a LayerNorm */
+    const float *bias; /* may be NULL */
+    /* If not NULL, the norm is over so many numbers of all heads, and has a weight for each. */
+    const float *squares_T;
+    uint32_t spanned;
 } dn_cuda_head_parts;
 
 enum { DN_CUDA_HEAD_WARPS = 4 }; /* in a block of the kernels that have a warp for each head */
@@ -57,15 +62,30 @@ enum { DN_CUDA_HEAD_WARPS = 4 }; /* in a block of the kernels that have a warp f
 typedef struct {
     dn_cuda_batch batch;
     dn_cuda_cache cache;
-    dn_cuda_head_parts query, key;
-    dn_cuda_heads value;
-    uint32_t heads, front_dims, key_dims;
+    dn_cuda_head_parts query, key, value;
+    uint32_t heads, kv_heads; /* that are placed; either may be 0 */
+    uint32_t front_dims, key_dims;
+    float growth_rate; /* as in dn_query_growth */
+    uint32_t growth_lead, growth_period;
     const float *turns; /* for each token: cosines, then sines */
     uint32_t first_turned, turned_dims;
     bool interleaved;
     void *queries; /* [token][head][cache.dims] */
     dn_float_type query_type;
 } dn_cuda_placing;
+
+/* Of a block for each token's queries, and one for its keys. Shared memory holds a word a warp. */
+typedef struct {
+    const uint32_t *count;
+    uint32_t stride;
+    struct {
+        const float *at;
+        uint32_t columns;
+        float *squares_T;
+    } parts[2];
+} dn_cuda_squaring;
+
+enum { DN_CUDA_SQUARING_THREADS = 256 };
 
 /* Each segment of a sequence has its own softmax, and segments are merged in order. Later ones are
  * longer, which keeps the merge of a long context short. These count pages. */
@@ -78,11 +98,32 @@ DN_PORTABLE uint32_t dn_cuda_segment_end(uint32_t page)
     return (page | (pages - 1)) + 1;
 }
 
-DN_PORTABLE uint32_t dn_cuda_first_seen(uint32_t position, uint32_t window, uint32_t first_key)
+typedef struct {
+    uint32_t keys; /* 0: there is none */
+    bool chunked;
+} dn_cuda_window;
+
+DN_PORTABLE uint32_t dn_cuda_first_seen(uint32_t position, dn_cuda_window window,
+                                        uint32_t first_key)
 {
-    uint32_t in_window = window && position >= window ? position + 1 - window : 0;
+    uint32_t in_window = !window.keys || position < window.keys ? 0
+                         : window.chunked                       ? position - position % window.keys
+                                                                : position + 1 - window.keys;
     uint32_t allowed = position < first_key ? position : first_key;
     return in_window > allowed ? in_window : allowed;
+}
+
+/* Windowed layers stay causal. */
+DN_PORTABLE uint32_t dn_cuda_last_ahead(const dn_cuda_row *row, dn_cuda_window window)
+{
+    return window.keys ? 0 : row->last_ahead;
+}
+
+/* Under an indexer, a row that has more than `chosen` keys *gathers* those that were chosen. They
+ * then count as the pages of a sequence of their own. */
+DN_PORTABLE bool dn_cuda_gathers(const dn_cuda_row *row, uint32_t chosen)
+{
+    return chosen && row->position >= row->first_key + chosen;
 }
 
 /* A tile of rows against a run of pages, once for each KV head. A span's rows are its tokens, each
@@ -107,9 +148,14 @@ typedef struct {
     dn_cuda_batch batch;
     dn_cuda_cache cache;
     const void *queries;
-    uint32_t heads, window;
+    uint32_t heads;
+    dn_cuda_window window;
     float scale;
     const float *sinks_N;
+    uint32_t chosen;
+    const uint32_t *chosen_TS; /* each is a page times DN_CUDA_PAGE_KEYS, plus a slot */
+    const float *gates;        /* may be NULL. Its heads are `out_step` apart too */
+    uint32_t gate_stride;
     void *out; /* number d of a head goes to [token * out_stride + head * out_step + d] */
     uint32_t out_stride, out_step, value_dims;
     dn_float_type out_type;
@@ -123,7 +169,8 @@ typedef struct {
 
 /* The kernels on tensor cores: a name, the sizes of a key and a value, tiles of 16 rows in a block,
  * warps that share a tile, pages in flight, and blocks on a multiprocessor. Each size has a narrow
- * form for decoding, which fits the 99 KB of the smallest cards, and then a wide one. */
+ * form for decoding, which but for heads of 512 fits the 99 KB of the smallest cards, and then a
+ * wide one. */
 #define DN_CUDA_ATTENTION_FORMS(FORM)                                                              \
     FORM(dn_attend_32_narrow, 32, 32, 1, 4, 4, 4)                                                  \
     FORM(dn_attend_32_wide, 32, 32, 8, 1, 3, 2)                                                    \
@@ -135,8 +182,17 @@ typedef struct {
     FORM(dn_attend_128_wide, 128, 128, 8, 1, 3, 1)                                                 \
     FORM(dn_attend_256_narrow, 256, 256, 1, 4, 2, 2)                                               \
     FORM(dn_attend_256_wide, 256, 256, 4, 2, 2, 1)                                                 \
+    FORM(dn_attend_512_narrow, 512, 512, 1, 4, 2, 1)                                               \
+    FORM(dn_attend_512_wide, 512, 512, 2, 4, 2, 1)                                                 \
     FORM(dn_attend_576_narrow, 576, 512, 1, 4, 2, 2)                                               \
     FORM(dn_attend_576_wide, 576, 512, 2, 4, 3, 1)
+
+/* The same, for latents that are gathered. */
+#define DN_CUDA_GATHERING_FORMS(FORM)                                                              \
+    FORM(dn_attend_gathered_64_narrow, 64, 64, 1, 4, 4, 4)                                         \
+    FORM(dn_attend_gathered_64_wide, 64, 64, 4, 1, 3, 2)                                           \
+    FORM(dn_attend_gathered_576_narrow, 576, 512, 1, 4, 2, 2)                                      \
+    FORM(dn_attend_gathered_576_wide, 576, 512, 2, 4, 3, 1)
 
 /* In shared memory, rows are BF16 and padded, so that eight of them fall into different banks. */
 enum {

@@ -42,6 +42,17 @@ DN_DEVICE blend merge(softmax &total, softmax part)
     return by;
 }
 
+DN_DEVICE const float *gates_of(const dn_cuda_attending &a, const tile &t, uint32_t row)
+{
+    return a.gates + (size_t)token_of(t, row) * a.gate_stride + head_of(t, row) * a.out_step;
+}
+
+/* The sigmoid of a gate. */
+DN_DEVICE float opening(const dn_cuda_attending &a, const float *gate_H, uint32_t d)
+{
+    return dn_fast_reciprocal(1 + dn_fast_exp2(gate_H[min(d, a.value_dims - 1)] * -LOG2_E));
+}
+
 struct result {
     uint16_t *out;
     float factor;
@@ -101,6 +112,11 @@ template <typename F> DN_DEVICE void merge_parts(const dn_cuda_attending &a, con
                     sums = {mix(by, sums.x, values[j].x), mix(by, sums.y, values[j].y),
                             mix(by, sums.z, values[j].z), mix(by, sums.w, values[j].w)};
                 }
+        }
+        if (a.gates) {
+            const float *gate_H = gates_of(a, t, row);
+            sums = {sums.x * opening(a, gate_H, d), sums.y * opening(a, gate_H, d + 1),
+                    sums.z * opening(a, gate_H, d + 2), sums.w * opening(a, gate_H, d + 3)};
         }
         result to = result_of(a, t, row, total);
         write_pair(a, to, d, sums.x, sums.y);

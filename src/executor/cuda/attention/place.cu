@@ -2,6 +2,7 @@
 #include "executor/cuda/device/device.cuh"
 
 #include "executor/cuda/attention/arguments.h"
+#include "executor/cuda/device/block_sum.cuh"
 
 namespace
 {
@@ -10,8 +11,8 @@ namespace
 constexpr uint32_t UNSOUND = 0x7f7f8000;
 
 struct head {
-    const float *front, *back, *norm;
-    float factor;
+    const float *front, *back, *norm, *bias;
+    float mean, factor;
     const float *turn; /* NULL: no RoPE */
 };
 
@@ -23,21 +24,37 @@ DN_DEVICE const float *locate(const dn_cuda_heads &heads, uint32_t token, uint32
 DN_DEVICE head open_head(const dn_cuda_placing &a, const dn_cuda_head_parts &parts, uint32_t token,
                          uint32_t index)
 {
-    head x = {locate(parts.front, token, index), locate(parts.back, token, index), parts.norm, 1,
+    head x = {locate(parts.front, token, index),
+              locate(parts.back, token, index),
+              parts.norm,
+              parts.bias,
+              0,
+              1,
               a.turns + (size_t)token * a.turned_dims};
-    if (x.norm) {
-        float squares = 0;
-        for (uint32_t d = dn_lane(); d < a.front_dims; d += DN_WARP)
-            squares = fmaf(x.front[d], x.front[d], squares);
-        x.factor = 1 / sqrtf(dn_warp_sum(squares) / (float)a.front_dims + parts.epsilon);
+    if (!x.norm)
+        return x;
+    if (parts.squares_T) {
+        x.norm += index * a.front_dims;
+        x.factor = 1 / sqrtf(parts.squares_T[token] / (float)parts.spanned + parts.epsilon);
+        return x;
     }
+    if (parts.is_centred) {
+        for (uint32_t d = dn_lane(); d < a.front_dims; d += DN_WARP)
+            x.mean += x.front[d];
+        x.mean = dn_warp_sum(x.mean) / (float)a.front_dims;
+    }
+    float squares = 0;
+    for (uint32_t d = dn_lane(); d < a.front_dims; d += DN_WARP)
+        squares = fmaf(x.front[d] - x.mean, x.front[d] - x.mean, squares);
+    x.factor = 1 / sqrtf(dn_warp_sum(squares) / (float)a.front_dims + parts.epsilon);
     return x;
 }
 
 DN_DEVICE float normalized(const dn_cuda_placing &a, const head &x, uint32_t d)
 {
     if (d < a.front_dims)
-        return x.norm ? x.front[d] * x.factor * x.norm[d] : x.front[d];
+        return x.norm ? (x.front[d] - x.mean) * x.factor * x.norm[d] + (x.bias ? x.bias[d] : -0.0F)
+                      : x.front[d];
     return d < a.key_dims ? x.back[d - a.front_dims] : 0;
 }
 
@@ -87,7 +104,8 @@ DN_DEVICE void store_key_and_value(const dn_cuda_placing &a, uint32_t token, uin
 {
     const dn_cuda_cache &cache = a.cache;
     head key = open_head(a, a.key, token, kv_head);
-    head value = {locate(a.value, token, kv_head), nullptr, nullptr, 1, nullptr};
+    head value = open_head(a, a.value, token, kv_head);
+    value.turn = nullptr;
     uint32_t largest_key = largest_magnitude(a, key);
     uint32_t largest_value = cache.is_latent ? largest_key : largest_magnitude(a, value);
     bool is_sound = max(largest_key, largest_value) < UNSOUND;
@@ -110,11 +128,19 @@ DN_DEVICE void store_key_and_value(const dn_cuda_placing &a, uint32_t token, uin
     }
 }
 
+DN_DEVICE float growth_of(const dn_cuda_placing &a, uint32_t token)
+{
+    if (a.growth_rate == 0)
+        return 1;
+    uint32_t periods = (a.batch.row_T[token].position + a.growth_lead) / a.growth_period;
+    return 1 + a.growth_rate * log1pf((float)periods);
+}
+
 } // namespace
 
 DN_KERNEL(dn_place_heads, dn_cuda_placing, DN_CUDA_HEAD_WARPS *DN_WARP, 8)
 {
-    uint32_t warp = blockIdx.x * DN_CUDA_HEAD_WARPS + dn_warp(), all = a.heads + a.cache.heads;
+    uint32_t warp = blockIdx.x * DN_CUDA_HEAD_WARPS + dn_warp(), all = a.heads + a.kv_heads;
     uint32_t token = warp / all, index = warp % all, count = *a.batch.count;
     char *cached = nullptr;
     uint32_t slot = 0;
@@ -134,6 +160,23 @@ DN_KERNEL(dn_place_heads, dn_cuda_placing, DN_CUDA_HEAD_WARPS *DN_WARP, 8)
     }
     head query = open_head(a, a.query, token, index);
     size_t first = ((size_t)token * a.heads + index) * a.cache.dims;
+    float growth = growth_of(a, token);
     for (uint32_t d = dn_lane(); d < a.cache.dims; d += DN_WARP)
-        store_number(a.queries, first + d, a.query_type, number(a, query, d), 1);
+        store_number(a.queries, first + d, a.query_type, number(a, query, d) * growth, 1);
+}
+
+DN_KERNEL(dn_square_heads, dn_cuda_squaring, DN_CUDA_SQUARING_THREADS, 4)
+{
+    dn_wait_for_earlier_kernels();
+    dn_let_next_kernel_start();
+    if (blockIdx.x >= *a.count)
+        return;
+    const auto &part = a.parts[blockIdx.y];
+    const float *x = part.at + (size_t)blockIdx.x * a.stride;
+    float squares = 0;
+    for (uint32_t d = threadIdx.x; d < part.columns; d += DN_CUDA_SQUARING_THREADS)
+        squares = fmaf(x[d], x[d], squares);
+    squares = dn_block_sum(squares, dn_shared<float>());
+    if (threadIdx.x == 0)
+        part.squares_T[blockIdx.x] = squares;
 }

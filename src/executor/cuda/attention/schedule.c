@@ -23,38 +23,69 @@ size_t dn_cuda_most_states(const dn_cuda_attention_shape *shape, dn_step_limits 
                   dn_size_product(limits.tokens * heads_per_kv(shape), most_parts(limits)));
 }
 
-size_t dn_cuda_most_items(const dn_cuda_attention_shape *shape, dn_step_limits limits)
+static bool is_gathered(dn_cuda_which_form form)
 {
-    if (dn_cuda_attends_plainly(shape))
+    return form >= DN_CUDA_GATHERED_NARROW;
+}
+
+size_t dn_cuda_most_items(const dn_cuda_attention_shape *shape, dn_cuda_which_form form,
+                          dn_step_limits limits)
+{
+    size_t rows = shape->forms[form].rows;
+    if (!shape->forms[form].kernel)
         return 0;
-    return limits.tokens * heads_per_kv(shape) / DN_CUDA_TILE_ROWS + limits.spans + MOST_PARTS;
+    return limits.tokens * heads_per_kv(shape) / rows +
+           (is_gathered(form) ? limits.tokens : limits.spans) + MOST_PARTS;
 }
 
-static dn_cuda_which_form form_for(const dn_cuda_attention_shape *shape, size_t rows)
+/* Whether `form` is the one for so many rows that see the same sequence. */
+static bool suits(const dn_cuda_attention_shape *shape, dn_cuda_which_form form, size_t rows)
 {
-    const dn_cuda_attention_form *wide = &shape->forms[DN_CUDA_WIDE];
-    return wide->kernel && rows > dn_max(DN_CUDA_TILE_ROWS, wide->rows / 4) ? DN_CUDA_WIDE
-                                                                            : DN_CUDA_NARROW;
+    dn_cuda_which_form wide = is_gathered(form) ? DN_CUDA_GATHERED_WIDE : DN_CUDA_WIDE;
+    return (form == wide) == (shape->forms[wide].kernel &&
+                              rows > dn_max(DN_CUDA_TILE_ROWS, shape->forms[wide].rows / 4));
 }
 
-static size_t cut_into_tiles(const dn_cuda_attention_shape *shape, dn_cuda_which_form form,
-                             const dn_step *step, dn_cuda_item *items)
+uint32_t dn_cuda_dense_tokens(const dn_cuda_attention_shape *shape, const dn_span *span)
+{
+    size_t end = dn_span_end(span);
+    if (shape->chosen)
+        end = dn_min(end, dn_max(span->first_key + shape->chosen, span->first_position));
+    return (uint32_t)(end - span->first_position);
+}
+
+static size_t cut_span(const dn_cuda_attention_shape *shape, dn_cuda_which_form form,
+                       const dn_span *span, dn_cuda_item *items)
 {
     uint32_t per_token = (uint32_t)heads_per_kv(shape), height = (uint32_t)shape->forms[form].rows;
+    uint32_t span_rows = dn_cuda_dense_tokens(shape, span) * per_token;
+    bool sees_ahead = span->sees_ahead && !shape->window.keys;
     size_t count = 0;
-    for (const dn_span *span = step->spans; span < step->spans + step->span_count; span++) {
-        uint32_t span_rows = span->tokens * per_token;
-        for (uint32_t row = 0; form_for(shape, span_rows) == form && row < span_rows;
-             row += height) {
-            uint32_t rows = (uint32_t)dn_min(height, span_rows - row);
-            uint32_t first = dn_cuda_first_seen(span->first_position + row / per_token,
-                                                (uint32_t)shape->window, span->first_key);
-            uint32_t last = span->first_position + (row + rows - 1) / per_token;
-            items[count++] =
-                (dn_cuda_item){span->first_token,         row,       rows, first / DN_PAGE_TOKENS,
-                               last / DN_PAGE_TOKENS + 1, .parts = 1};
-        }
+    for (uint32_t row = 0; suits(shape, form, span_rows) && row < span_rows; row += height) {
+        uint32_t rows = (uint32_t)dn_min(height, span_rows - row);
+        uint32_t first = dn_cuda_first_seen(span->first_position + row / per_token, shape->window,
+                                            span->first_key);
+        uint32_t last =
+            span->first_position + (sees_ahead ? span_rows - 1 : row + rows - 1) / per_token;
+        items[count++] =
+            (dn_cuda_item){span->first_token,         row,       rows, first / DN_PAGE_TOKENS,
+                           last / DN_PAGE_TOKENS + 1, .parts = 1};
     }
+    return count;
+}
+
+/* Each token has keys of its own, and so tiles of its own. */
+static size_t cut_gathering_tokens(const dn_cuda_attention_shape *shape, dn_cuda_which_form form,
+                                   const dn_span *span, dn_cuda_item *items)
+{
+    uint32_t heads = (uint32_t)shape->heads, height = (uint32_t)shape->forms[form].rows;
+    size_t count = 0;
+    for (uint32_t i = dn_cuda_dense_tokens(shape, span);
+         suits(shape, form, heads) && i < span->tokens; i++)
+        for (uint32_t row = 0; row < heads; row += height)
+            items[count++] =
+                (dn_cuda_item){span->first_token + i, row, (uint32_t)dn_min(height, heads - row),
+                               .end = (uint32_t)dn_pages_for(shape->chosen), .parts = 1};
     return count;
 }
 
@@ -100,14 +131,19 @@ size_t dn_cuda_schedule(const dn_cuda_attention_shape *shape, dn_cuda_which_form
 {
     if (!shape->forms[form].kernel)
         return 0;
-    size_t tiles = cut_into_tiles(shape, form, step, items), count = tiles, pages = 0;
-    qsort(items, tiles, sizeof *items, longer_first);
+    size_t tiles = 0, pages = 0;
+    for (const dn_span *span = step->spans; span < step->spans + step->span_count; span++)
+        tiles +=
+            (is_gathered(form) ? cut_gathering_tokens : cut_span)(shape, form, span, items + tiles);
+    size_t count = tiles;
+    if (!is_gathered(form))
+        qsort(items, tiles, sizeof *items, longer_first);
     for (size_t i = 0; i < tiles; i++)
         pages += length_of(&items[i]) * shape->kv_heads;
 
     /* A narrow tile's states are small, so it is worth splitting sooner. */
     size_t share = pages / shape->forms[form].grid.blocks[0];
-    size_t longest = form == DN_CUDA_NARROW ? share / 3 : share;
+    size_t longest = form == DN_CUDA_NARROW || form == DN_CUDA_GATHERED_NARROW ? share / 3 : share;
     size_t states = 0, most_states = dn_cuda_most_states(shape, limits);
     for (size_t i = 0; i < tiles && length_of(&items[i]) > longest; i++) {
         uint32_t parts = count_segments(&items[i]);

@@ -15,6 +15,7 @@ typedef struct {
 
 #define DESCRIBE(name, ...) {#name, __VA_ARGS__},
 static const compiled_form COMPILED[] = {DN_CUDA_ATTENTION_FORMS(DESCRIBE)};
+static const compiled_form GATHERING[] = {DN_CUDA_GATHERING_FORMS(DESCRIBE)};
 
 static size_t head_rows(const dn_cuda_attention_shape *shape)
 {
@@ -39,31 +40,56 @@ static dn_cuda_attention_form fit(const compiled_form *form, const dn_cuda_atten
         form->kernel, {{blocks}, threads, shared, .overlaps = true}, rows, blocks * totals};
 }
 
+/* The narrow form of the smallest size that will do, which the wide one follows, or NULL. */
+static const compiled_form *find_size(const compiled_form *forms, size_t count, size_t key_dims,
+                                      size_t value_dims, bool is_latent)
+{
+    for (const compiled_form *form = forms; form < forms + count; form += 2)
+        if (key_dims <= form->key_dims && value_dims <= form->value_dims &&
+            (form->key_dims == form->value_dims || is_latent))
+            return form;
+    return NULL;
+}
+
 static void choose_forms(dn_cuda_attention_shape *shape, const dn_cuda_device *device)
 {
-    for (const compiled_form *form = COMPILED; form < COMPILED + DN_COUNT(COMPILED);
-         form += DN_CUDA_FORMS) {
-        if (shape->key_dims > form->key_dims || shape->value_dims > form->value_dims ||
-            (form->key_dims != form->value_dims && !shape->is_latent))
-            continue;
-        for (size_t i = 0; i < DN_CUDA_FORMS; i++)
-            shape->forms[i] = fit(&form[i], shape, device);
-        shape->row_dims = form->key_dims;
-        shape->state_bytes = (form->value_dims + DN_CUDA_STATE_TAIL) * sizeof(float);
-        return;
+    size_t key_dims = shape->key_dims, value_dims = shape->value_dims;
+    if (shape->chosen) {
+        const compiled_form *gathering =
+            find_size(GATHERING, DN_COUNT(GATHERING), key_dims, value_dims, true);
+        if (!gathering)
+            return;
+        shape->forms[DN_CUDA_GATHERED_NARROW] = fit(&gathering[0], shape, device);
+        shape->forms[DN_CUDA_GATHERED_WIDE] = fit(&gathering[1], shape, device);
+        key_dims = gathering->key_dims;
+        value_dims = gathering->value_dims;
     }
+    const compiled_form *form =
+        find_size(COMPILED, DN_COUNT(COMPILED), key_dims, value_dims, shape->is_latent);
+    if (!form)
+        return;
+    shape->forms[DN_CUDA_NARROW] = fit(&form[0], shape, device);
+    shape->forms[DN_CUDA_WIDE] = fit(&form[1], shape, device);
+    shape->row_dims = form->key_dims;
+    shape->state_bytes = (form->value_dims + DN_CUDA_STATE_TAIL) * sizeof(float);
 }
 
 static dn_cuda_attention_shape sizes_of(const dn_model *model, const dn_model_block *block)
 {
     if (block->kind == DN_ATTENTION_BLOCK) {
         const dn_attention_block *heads = &block->attention;
-        return (dn_cuda_attention_shape){heads->heads, heads->kv_heads, heads->head_dim,
-                                         heads->head_dim, heads->window};
+        return (dn_cuda_attention_shape){heads->heads,
+                                         heads->kv_heads,
+                                         heads->head_dim,
+                                         heads->head_dim,
+                                         {(uint32_t)heads->window, heads->chunked}};
     }
     const dn_latent_block *latent = &block->latent;
-    return (dn_cuda_attention_shape){latent->heads, 1,
-                                     latent->rank + model->ropes[latent->rope].dims, latent->rank,
+    return (dn_cuda_attention_shape){latent->heads,
+                                     1,
+                                     latent->rank + model->ropes[latent->rope].dims,
+                                     latent->rank,
+                                     .chosen = latent->indexer.chosen,
                                      .is_latent = true};
 }
 
@@ -95,7 +121,9 @@ dunlin_status dn_cuda_attention_shape_of(const dn_model *model, const dn_model_b
 bool dn_cuda_same_shape(const dn_cuda_attention_shape *a, const dn_cuda_attention_shape *b)
 {
     return a->heads == b->heads && a->kv_heads == b->kv_heads && a->key_dims == b->key_dims &&
-           a->value_dims == b->value_dims && a->window == b->window && a->is_latent == b->is_latent;
+           a->value_dims == b->value_dims && a->window.keys == b->window.keys &&
+           a->window.chunked == b->window.chunked && a->chosen == b->chosen &&
+           a->is_latent == b->is_latent;
 }
 
 size_t dn_cuda_token_bytes(const dn_cuda_attention_shape *shape)

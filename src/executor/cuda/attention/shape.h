@@ -5,7 +5,13 @@
 #include "executor/cuda/attention/arguments.h"
 #include "executor/cuda/driver/context.h"
 
-typedef enum { DN_CUDA_NARROW, DN_CUDA_WIDE, DN_CUDA_FORMS } dn_cuda_which_form;
+typedef enum {
+    DN_CUDA_NARROW,
+    DN_CUDA_WIDE,
+    DN_CUDA_GATHERED_NARROW,
+    DN_CUDA_GATHERED_WIDE,
+    DN_CUDA_FORMS
+} dn_cuda_which_form;
 
 typedef struct {
     const char *kernel; /* NULL: there is no such form */
@@ -14,7 +20,9 @@ typedef struct {
 } dn_cuda_attention_form;
 
 typedef struct {
-    size_t heads, kv_heads, key_dims, value_dims, window;
+    size_t heads, kv_heads, key_dims, value_dims;
+    dn_cuda_window window;
+    size_t chosen; /* by an indexer; 0: all keys */
     bool is_latent;
     dn_float_type cache_type;
     size_t row_dims;   /* of a query, and of a key or value in the cache */

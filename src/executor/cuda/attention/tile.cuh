@@ -10,7 +10,9 @@ namespace
 {
 
 /* Warps that share a tile each score some of a page's keys, and sum some of the values' numbers. */
-template <int key_dims_, int value_dims_, int tiles_, int sharers_, int stages_> struct form {
+template <int key_dims_, int value_dims_, int tiles_, int sharers_, int stages_, bool gathers_>
+struct form {
+    static constexpr bool gathers = gathers_;
     static constexpr int key_dims = key_dims_, value_dims = value_dims_, tiles = tiles_,
                          sharers = sharers_, stages = stages_;
     static constexpr int threads = tiles * sharers * DN_WARP, rows = tiles * DN_CUDA_TILE_ROWS;
@@ -24,8 +26,8 @@ template <int key_dims_, int value_dims_, int tiles_, int sharers_, int stages_>
 struct tile {
     dn_cuda_item item;
     uint32_t kv_head, heads_per_kv;
-    uint32_t first_position, first_key; /* of the span */
-    const uint32_t *pages;
+    uint32_t first_position, first_key, last_ahead; /* of the span */
+    const uint32_t *pages;                          /* or the token's chosen keys */
 };
 
 /* The first and the last key that some rows see. */
@@ -33,11 +35,14 @@ struct sight {
     uint32_t first, last;
 };
 
+template <typename F>
 DN_DEVICE sight sight_of(const dn_cuda_attending &a, const tile &t, uint32_t row)
 {
+    if (F::gathers)
+        return {0, a.chosen - 1};
     uint32_t position =
         t.first_position + (t.item.first_row + min(row, t.item.rows - 1)) / t.heads_per_kv;
-    return {dn_cuda_first_seen(position, a.window, t.first_key), position};
+    return {dn_cuda_first_seen(position, a.window, t.first_key), max(position, t.last_ahead)};
 }
 
 DN_DEVICE bool sees(sight seen, uint32_t key)
@@ -95,8 +100,10 @@ DN_DEVICE void for_own_chunks(const dn_cuda_cache &cache, Visit visit)
         if (!cache.is_latent)
             visit(slot, cached + chunks * 16, shared + DN_CUDA_PAGE_KEYS * F::row_bytes);
     };
-    /* Where a thread keeps its column, all offsets are one register and a constant. */
-    if constexpr (numbers == 8 && F::threads % per_row == 0 && chunks % F::threads == 0) {
+    /* Where a thread keeps its column, all offsets are one register and a constant. More than eight
+     * such copies would spill. */
+    if constexpr (numbers == 8 && F::threads % per_row == 0 && chunks % F::threads == 0 &&
+                  chunks / F::threads <= 8) {
         DN_UNROLL
         for (uint32_t slot = 0; slot < DN_CUDA_PAGE_KEYS; slot += F::threads / per_row)
             visit_slot(slot + threadIdx.x / per_row, threadIdx.x % per_row);
@@ -107,13 +114,27 @@ DN_DEVICE void for_own_chunks(const dn_cuda_cache &cache, Visit visit)
     }
 }
 
+/* The page's number. Of gathered keys, each lane gets where one of them lies. */
+template <typename F>
+DN_DEVICE uint32_t locate_page(const dn_cuda_attending &a, const tile &t, uint32_t page)
+{
+    return t.pages[F::gathers ? min(page * DN_CUDA_PAGE_KEYS + dn_lane(), a.chosen - 1) : page];
+}
+
 /* Slots that no row sees may be stale, so they become zeros. */
 template <typename F>
-DN_DEVICE void fetch_page(const dn_cuda_attending &a, char *cached, sight seen, uint32_t first_key,
-                          char *stage)
+DN_DEVICE void fetch_page(const dn_cuda_attending &a, const tile &t, uint32_t located, sight seen,
+                          uint32_t first_key, char *stage)
 {
+    char *cached = dn_cuda_cached_head(&a.cache, F::gathers ? located / DN_CUDA_PAGE_KEYS : located,
+                                       t.kv_head);
+    /* A gathered key is read as if its page began so many slots later. */
+    int shift = F::gathers ? (int)(located % DN_CUDA_PAGE_KEYS) - (int)dn_lane() : 0;
+    long long own_offset =
+        cached - a.cache.base + shift * F::key_dims * (a.cache.type == DN_BF16 ? 2 : 1);
     auto fetch = [&](uint32_t slot, uint32_t from, uint32_t to) {
-        dn_copy_async<16>(stage + to, cached + from, sees(seen, first_key + slot));
+        const char *page = F::gathers ? a.cache.base + dn_shuffle(own_offset, slot) : cached;
+        dn_copy_async<16>(stage + to, page + from, sees(seen, first_key + slot));
     };
     if (a.cache.type == DN_BF16) {
         for_own_chunks<F, 8>(a.cache, fetch);
@@ -122,7 +143,7 @@ DN_DEVICE void fetch_page(const dn_cuda_attending &a, char *cached, sight seen, 
     for_own_chunks<F, 16>(a.cache, fetch);
     if (a.cache.type == DN_I8 && threadIdx.x < 2 * DN_CUDA_PAGE_KEYS)
         dn_copy_async<4>(stage + threadIdx.x * sizeof(float),
-                         dn_cuda_int8_scales(&a.cache, cached) + threadIdx.x,
+                         dn_cuda_int8_scales(&a.cache, cached) + threadIdx.x + shift,
                          sees(seen, first_key + threadIdx.x % DN_CUDA_PAGE_KEYS));
 }
 

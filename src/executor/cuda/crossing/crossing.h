@@ -27,11 +27,11 @@ dunlin_status dn_cuda_crossing_status(const dn_cuda_crossing *crossing, dunlin_e
 
 /* The rows on the card that are the rank's part of the next sum. */
 float *dn_cuda_own_part(const dn_cuda_crossing *crossing);
-/* Stores or adds the sum of all slices' parts. */
-void dn_cuda_sum_slices(dn_cuda_crossing *crossing, size_t tokens, float *to_TD, bool add);
+/* Stores or adds the sum of the first `floats` of all slices' parts. */
+void dn_cuda_sum_slices(dn_cuda_crossing *crossing, size_t floats, float *to, bool add);
 
 /* Runs the rank's routed experts on the tokens of every replica. The sum of all replicas' results
- * for its own tokens, which may be none, becomes its part. */
+ * for its own tokens, which may be none, becomes its part. `input` is the stream under a norm. */
 void dn_cuda_share_experts(dn_cuda_crossing *crossing, dn_cuda_products *products,
                            const dn_experts_block *block, const dn_cuda_input *input,
                            size_t tokens);

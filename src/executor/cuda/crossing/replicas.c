@@ -52,10 +52,8 @@ void dn_cuda_share_experts(dn_cuda_crossing *crossing, dn_cuda_products *product
 {
     size_t D = crossing->width, own = crossing->mesh.replica * crossing->room;
     size_t bytes = bytes_of(crossing, tokens);
-    dn_cuda_input gathered = {{crossing->gathered_TD, D, DN_F32}, D};
-    if (tokens)
-        dn_cuda_normalize(products, (dn_cuda_tokens){tokens}, input, gathered.rows);
-    dn_cuda_download(crossing->cuda, crossing->rows + own, crossing->gathered_TD, bytes);
+    dn_cuda_input gathered = {{crossing->gathered_TD, D, DN_F32}, D, input->norm};
+    dn_cuda_download(crossing->cuda, crossing->rows + own, input->rows.at, bytes);
     dn_cuda_crossing_wait(crossing);
     crossing->tokens[crossing->mesh.replica] = tokens;
     exchange_rooms(crossing, false);

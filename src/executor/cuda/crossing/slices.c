@@ -148,9 +148,8 @@ static void sum_through_host(const dn_cuda_crossing *self, size_t floats)
     dn_cuda_upload(self->cuda, dn_cuda_own_part(self), self->rows, floats * sizeof(float));
 }
 
-void dn_cuda_sum_slices(dn_cuda_crossing *crossing, size_t tokens, float *to_TD, bool add)
+void dn_cuda_sum_slices(dn_cuda_crossing *crossing, size_t floats, float *to, bool add)
 {
-    size_t floats = tokens * crossing->width;
     if (crossing->mesh.slices > 1 && crossing->path == DN_CUDA_PATH_UNTRIED)
         crossing->path =
             are_neighbours(crossing) && map_peers(crossing) && read_peers_rightly(crossing)
@@ -159,9 +158,9 @@ void dn_cuda_sum_slices(dn_cuda_crossing *crossing, size_t tokens, float *to_TD,
     if (crossing->path == DN_CUDA_THROUGH_HOST)
         sum_through_host(crossing, floats);
     if (crossing->path == DN_CUDA_THROUGH_PEERS)
-        sum_through_peers(crossing, floats, to_TD, add);
+        sum_through_peers(crossing, floats, to, add);
     else
-        launch_sum(crossing, (dn_cuda_summing){{dn_cuda_own_part(crossing)}, 1, add, to_TD},
+        launch_sum(crossing, (dn_cuda_summing){{dn_cuda_own_part(crossing)}, 1, add, to},
                    (dn_range){0, floats});
     crossing->turn = !crossing->turn;
 }

@@ -28,7 +28,7 @@ typedef struct {
     dn_cuda_batch batch;
     dn_cuda_rope ropes[DN_CUDA_ROPES];
     const int32_t *drawn;
-    int32_t *id_T;
+    int32_t *id_T, *whole_id_T; /* the second is the same on every slice */
     uint32_t first_id, ids;
     bool takes_embedded;
 } dn_cuda_beginning;
@@ -40,6 +40,15 @@ typedef struct {
     float *to;
     uint32_t from_stride, to_stride, columns;
 } dn_cuda_moving;
+
+/* Of a block for each (DN_CUDA_CAPPED_LOGITS, row). Rows are whole quads. */
+typedef struct {
+    float *logits;
+    uint32_t stride;
+    float cap;
+} dn_cuda_capping;
+
+enum { DN_CUDA_CAPPED_LOGITS = 4 * DN_CUDA_ROW_THREADS };
 
 /* Between rows and the target's states, which lie in the draft's pages. */
 typedef struct {

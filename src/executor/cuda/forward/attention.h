@@ -15,4 +15,9 @@ dn_cuda_input dn_cuda_attend_latents(const dn_cuda_decoder *decoder, const dn_cu
                                      const dn_cuda_layer *layer, const dn_latent_block *block,
                                      const dn_cuda_input *input);
 
+/* Only caches keys and values. */
+void dn_cuda_cache_heads(const dn_cuda_decoder *decoder, const dn_cuda_step *step,
+                         const dn_cuda_layer *layer, dn_attention_block block,
+                         const dn_cuda_input *input);
+
 #endif

@@ -4,7 +4,9 @@
 
 #include "executor/cuda/attention/shape.h"
 #include "executor/cuda/crossing/crossing.h"
+#include "executor/cuda/delta/arguments.h"
 #include "executor/cuda/forward/arguments.h"
+#include "executor/cuda/indexer/indexer.h"
 #include "executor/cuda/products/products.h"
 
 /* Rows are padded to this many values, so that each starts at a multiple of 16 bytes. */
@@ -12,7 +14,11 @@ enum { DN_CUDA_ROW_UNIT = 8 };
 
 typedef struct {
     size_t shape; /* among the decoder's */
+    dn_page_place place;
     dn_cuda_cache cache;
+    dn_cuda_index_shape index; /* if it chooses keys. Its own lie behind the latents */
+    dn_cuda_delta_shape delta;
+    size_t in_slot; /* its first float */
 } dn_cuda_layer;
 
 typedef struct dn_cuda_decoder dn_cuda_decoder;
@@ -32,13 +38,15 @@ struct dn_cuda_decoder {
     dn_cuda_layer *layers; /* by their numbers in the whole model */
     dn_cuda_attention_shape *shapes;
     size_t shape_count;
-    size_t place_bytes, page_bytes, token_bytes, work_bytes;
+    size_t place_count, place_bytes, page_bytes, token_bytes, work_bytes;
+    size_t slot_floats;  /* 0: none of its layers is recurrent */
     size_t upload_bytes; /* the most of a step */
 
     /* The rest points to the device. */
     char *pages, *upload;
+    float *slots;
     dn_cuda_rope ropes[DN_CUDA_ROPES];
-    int32_t *id_T, *drawn, *token_V;
+    int32_t *id_T, *whole_id_T, *drawn, *token_V;
     float *stream_TD;
     float *taps;   /* [token][tap][width] */
     float *joined; /* of a draft that reads states: [token][2][width] */
@@ -49,6 +57,9 @@ struct dn_cuda_decoder {
     dn_cuda_rows attended;
     float *attention_states, *attention_totals;
     uint32_t *arrivals;
+    float *query_squares_T, *key_squares_T; /* of norms that span heads */
+    float *index_score_TS;
+    uint32_t *chosen_TS;
 
     dn_cuda_crossing *crossing; /* if ranks meet in its layers */
 };
@@ -57,6 +68,12 @@ struct dn_cuda_decoder {
 static inline const dn_cuda_decoder *dn_cuda_head_owner(const dn_cuda_decoder *decoder)
 {
     return decoder->model.borrows_head ? decoder->target : decoder;
+}
+
+/* Whether it is a draft whose rows read states, and leave their own. */
+static inline bool dn_cuda_feeds_back(const dn_cuda_decoder *decoder)
+{
+    return decoder->model.features.tap_count && !decoder->model.features.block_size;
 }
 
 /* If so, the host takes part in its layers, so a step cannot be a graph. */

@@ -69,6 +69,15 @@ dn_cuda_input dn_cuda_join(const dn_cuda_decoder *draft, const dn_cuda_step *ste
     return pair;
 }
 
+dn_cuda_input dn_cuda_context_rows(const dn_cuda_decoder *draft, const dn_cuda_step *step)
+{
+    dn_cuda_input state = dn_cuda_stream_under(draft, draft->model.features.context_norm);
+    dn_cuda_input normed = {{draft->joined, state.columns, draft->attended.type}, state.columns};
+    move_states(draft, step, "dn_gather_states", draft->stream_TD);
+    dn_cuda_normalize(draft->products, step->tokens, &state, normed.rows);
+    return normed;
+}
+
 void dn_cuda_feed_back(const dn_cuda_decoder *draft, const dn_cuda_step *step)
 {
     const dn_model *model = &draft->model;

@@ -11,6 +11,8 @@ void dn_cuda_keep_states(const dn_cuda_decoder *draft, const dn_cuda_step *step)
 /* Returns the pair of embedding and state. */
 dn_cuda_input dn_cuda_join(const dn_cuda_decoder *draft, const dn_cuda_step *step,
                            const dn_join_block *join);
+/* Returns what a block draft makes its keys and values from, in a step that is `context_only`. */
+dn_cuda_input dn_cuda_context_rows(const dn_cuda_decoder *draft, const dn_cuda_step *step);
 /* Leaves the state of each wanted row in its slot. */
 void dn_cuda_feed_back(const dn_cuda_decoder *draft, const dn_cuda_step *step);
 

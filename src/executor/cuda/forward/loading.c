@@ -2,6 +2,7 @@
 
 #include "executor/common/sharding.h"
 #include "executor/cuda/attention/schedule.h"
+#include "executor/cuda/delta/delta.h"
 #include "executor/cuda/forward/attention.h"
 
 #include <stdlib.h>
@@ -28,34 +29,89 @@ static size_t intern_shape(dn_cuda_decoder *decoder, const dn_cuda_attention_sha
     return decoder->shape_count++;
 }
 
-static dunlin_status plan_attention(dn_cuda_decoder *decoder, dn_float_type cache_type,
-                                    const dn_cuda_device *device, dunlin_error *error)
+static bool borrows_cache(const dn_model_block *block)
+{
+    return block->kind == DN_ATTENTION_BLOCK && block->attention.borrows_cache;
+}
+
+static void widen_rows(dn_cuda_decoder *decoder, size_t projected, size_t attended)
+{
+    decoder->projected_stride = dn_max(decoder->projected_stride, projected);
+    decoder->attended.stride =
+        dn_max(decoder->attended.stride, dn_round_up(attended, DN_CUDA_ROW_UNIT));
+}
+
+static dunlin_status plan_attention(dn_cuda_decoder *decoder, const dn_model_block *block,
+                                    dn_float_type cache_type, const dn_cuda_device *device,
+                                    dn_cuda_layer *layer, dunlin_error *error)
+{
+    const dn_model *model = &decoder->model;
+    dn_cuda_attention_shape shape;
+    DN_TRY(dn_cuda_attention_shape_of(model, block, cache_type, decoder->attended.type, device,
+                                      &shape, error));
+    /* A choice of keys names their pages. */
+    if (shape.chosen && block->latent.indexer.reuses && decoder->tables.full > 1)
+        return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
+                       "indexer_types shares keys between layers, which the device cuda cannot "
+                       "beside sliding windows; choose the device cpu");
+    layer->shape = intern_shape(decoder, &shape);
+    widen_rows(decoder, dn_cuda_projected_columns(model, block),
+               shape.heads * dn_round_up(shape.value_dims, DN_CUDA_ROW_UNIT));
+    if (borrows_cache(block))
+        return DUNLIN_OK;
+    if (dn_cuda_makes_choice(block)) {
+        const dn_indexer *indexer = &block->latent.indexer;
+        layer->index = dn_cuda_index_shape_of(indexer, cache_type, decoder->attended.type);
+        decoder->token_bytes += indexer->head_dim * dn_float_bytes(layer->index.key_type);
+    }
+    size_t bytes = shape.kv_heads * shape.head_bytes + layer->index.page_bytes;
+    decoder->place_bytes = dn_max(decoder->place_bytes,
+                                  dn_round_up(dn_divide_up(bytes, layer->place.count), PAGE_UNIT));
+    decoder->token_bytes += dn_cuda_token_bytes(&shape);
+    return DUNLIN_OK;
+}
+
+static dunlin_status plan_delta(dn_cuda_decoder *decoder, const dn_delta_block *block,
+                                dn_cuda_layer *layer, dunlin_error *error)
+{
+    DN_TRY(dn_cuda_delta_shape_of(block, decoder->limits.tail, &layer->delta, error));
+    widen_rows(decoder, layer->delta.row_floats, block->value_heads * block->value_dim);
+    layer->in_slot = decoder->slot_floats;
+    decoder->slot_floats += layer->delta.slot_floats;
+    return DUNLIN_OK;
+}
+
+static dunlin_status find_places(dn_cuda_decoder *decoder, dunlin_error *error)
+{
+    const dn_model *model = &decoder->model;
+    dn_page_place *places = calloc(model->layer_count + 1, sizeof *places);
+    if (!places)
+        return dn_fail_memory(error);
+    decoder->place_count = dn_place_layers(model, decoder->tables, places);
+    for (size_t i = 0; i < model->layer_count; i++)
+        decoder->layers[i].place = places[i];
+    free(places);
+    return DUNLIN_OK;
+}
+
+static dunlin_status plan_layers(dn_cuda_decoder *decoder, dn_float_type cache_type,
+                                 const dn_cuda_device *device, dunlin_error *error)
 {
     const dn_model *model = &decoder->model;
     decoder->layers = calloc(model->layer_count + 1, sizeof *decoder->layers);
     decoder->shapes = calloc(model->layer_count + 1, sizeof *decoder->shapes);
     if (!decoder->layers || !decoder->shapes)
         return dn_fail_memory(error);
-    size_t place_bytes = 0;
+    DN_TRY(find_places(decoder, error));
     for (size_t i = model->own_layers.first; dn_range_has(model->own_layers, i); i++) {
-        const dn_model_block *block = dn_cached_block(&model->layers[i]);
-        dn_cuda_attention_shape shape;
-        if (!block)
-            continue;
-        DN_TRY(dn_cuda_attention_shape_of(model, block, cache_type, decoder->attended.type, device,
-                                          &shape, error));
-        decoder->layers[i].shape = intern_shape(decoder, &shape);
-        place_bytes = dn_max(place_bytes, shape.kv_heads * shape.head_bytes);
-        decoder->token_bytes += dn_cuda_token_bytes(&shape);
-        decoder->projected_stride =
-            dn_max(decoder->projected_stride, dn_cuda_projected_columns(model, block));
-        decoder->attended.stride =
-            dn_max(decoder->attended.stride,
-                   shape.heads * dn_round_up(shape.value_dims, DN_CUDA_ROW_UNIT));
+        const dn_model_block *cached = dn_cached_block(&model->layers[i]);
+        const dn_delta_block *delta = dn_recurrent_block(&model->layers[i]);
+        if (cached)
+            DN_TRY(plan_attention(decoder, cached, cache_type, device, &decoder->layers[i], error));
+        if (delta)
+            DN_TRY(plan_delta(decoder, delta, &decoder->layers[i], error));
     }
-    decoder->place_bytes = dn_round_up(place_bytes, PAGE_UNIT);
-    decoder->page_bytes =
-        dn_size_product(dn_place_layers(model, decoder->tables, NULL), decoder->place_bytes);
+    decoder->page_bytes = dn_size_product(decoder->place_count, decoder->place_bytes);
     return DUNLIN_OK;
 }
 
@@ -98,9 +154,33 @@ static void *take_copy(dn_cuda_decoder *decoder, const void *items, size_t count
     return copy;
 }
 
+/* Returns the bytes of a token's index queries. */
+static size_t lay_out_indexers(dn_cuda_decoder *decoder)
+{
+    const dn_model *model = &decoder->model;
+    size_t query_bytes = 0, chosen = 0;
+    for (size_t i = model->own_layers.first; dn_range_has(model->own_layers, i); i++) {
+        const dn_cuda_index_shape *index = &decoder->layers[i].index;
+        if (!index->scorer)
+            continue;
+        const dn_indexer *indexer = &dn_cached_block(&model->layers[i])->latent.indexer;
+        if (indexer->chosen >= decoder->limits.length)
+            continue;
+        chosen = dn_max(chosen, indexer->chosen);
+        query_bytes =
+            dn_max(query_bytes, indexer->heads * index->dims * dn_float_bytes(index->query_type));
+    }
+    decoder->chosen_TS = take(decoder, decoder->limits.tokens, chosen * sizeof(uint32_t));
+    if (chosen)
+        decoder->index_score_TS =
+            take(decoder, dn_cuda_score_floats(decoder->limits), sizeof(float));
+    return query_bytes;
+}
+
 static void lay_out_attention(dn_cuda_decoder *decoder)
 {
-    size_t query_bytes = 0, state_bytes = 0, arrivals = 0, totals_bytes = 0;
+    size_t query_bytes = lay_out_indexers(decoder);
+    size_t state_bytes = 0, arrivals = 0, totals_bytes = 0;
     for (size_t i = 0; i < decoder->shape_count; i++) {
         const dn_cuda_attention_shape *shape = &decoder->shapes[i];
         size_t states = dn_cuda_most_states(shape, decoder->limits) * shape->kv_heads;
@@ -116,6 +196,8 @@ static void lay_out_attention(dn_cuda_decoder *decoder)
     decoder->queries = take(decoder, T, query_bytes);
     decoder->attended.at =
         take(decoder, T, decoder->attended.stride * dn_float_bytes(decoder->attended.type));
+    decoder->query_squares_T = take(decoder, T, sizeof(float));
+    decoder->key_squares_T = take(decoder, T, sizeof(float));
     decoder->attention_states = take(decoder, state_bytes, 1);
     decoder->attention_totals = take(decoder, totals_bytes, 1);
     decoder->arrivals = take_zeros(decoder, arrivals, sizeof(uint32_t));
@@ -128,7 +210,7 @@ static void lay_out_fp8_scales(dn_cuda_decoder *decoder)
         const dn_model_block *block = dn_cached_block(&model->layers[i]);
         dn_cuda_cache *cache = &decoder->layers[i].cache;
         const dn_cuda_attention_shape *shape = &decoder->shapes[decoder->layers[i].shape];
-        if (!block || shape->cache_type != DN_FP8)
+        if (!block || borrows_cache(block) || shape->cache_type != DN_FP8)
             continue;
         if (shape->is_latent) {
             cache->key_scale_K = cache->value_scale_K =
@@ -158,6 +240,7 @@ static void lay_out(dn_cuda_decoder *decoder)
         decoder->ropes[i].turns = take(decoder, T, rope->dims * sizeof(float));
     }
     decoder->id_T = take(decoder, T, sizeof(int32_t));
+    decoder->whole_id_T = take(decoder, T, sizeof(int32_t));
     decoder->drawn = take_zeros(decoder, T, sizeof(int32_t));
     decoder->token_V = take_copy(decoder, model->token_V, model->vocab, sizeof(int32_t));
     decoder->stream_TD = take(decoder, T, row_bytes);
@@ -198,7 +281,7 @@ dunlin_status dn_cuda_decoder_plan(dn_cuda_decoder *decoder, const dn_executor_s
     DN_TRY(dn_cuda_products_plan(model, own, tokens, &decoder->products, error));
 
     decoder->attended.type = dn_cuda_operand_type(decoder->products);
-    DN_TRY(plan_attention(decoder, own->kv_type, (const dn_cuda_device *)setup->device, error));
+    DN_TRY(plan_layers(decoder, own->kv_type, (const dn_cuda_device *)setup->device, error));
     if (model->features.tap_count)
         plan_states(decoder, own->kv_type);
     const dn_model *head_owner = &dn_cuda_head_owner(decoder)->model;
@@ -215,28 +298,28 @@ dunlin_status dn_cuda_decoder_plan(dn_cuda_decoder *decoder, const dn_executor_s
     return DUNLIN_OK;
 }
 
-static dunlin_status place_layers(dn_cuda_decoder *decoder, dunlin_error *error)
+static void place_layers(dn_cuda_decoder *decoder)
 {
     const dn_model *model = &decoder->model;
-    dn_page_place *places = calloc(model->layer_count + 1, sizeof *places);
-    if (!places)
-        return dn_fail_memory(error);
-    size_t place_count = dn_place_layers(model, decoder->tables, places);
     for (size_t i = model->own_layers.first; dn_range_has(model->own_layers, i); i++) {
+        const dn_model_block *block = dn_cached_block(&model->layers[i]);
         const dn_cuda_attention_shape *shape = &decoder->shapes[decoder->layers[i].shape];
+        dn_page_place place = decoder->layers[i].place;
         dn_cuda_cache *cache = &decoder->layers[i].cache;
-        cache->base = decoder->pages + places[i].place * decoder->place_bytes;
+        if (block && borrows_cache(block)) {
+            *cache = decoder->layers[block->attention.cache_layer].cache;
+            continue;
+        }
+        cache->base = decoder->pages + place.place * decoder->place_bytes;
         cache->page_bytes = decoder->page_bytes;
         cache->head_bytes = (uint32_t)shape->head_bytes;
         cache->heads = (uint32_t)shape->kv_heads;
-        cache->table = (uint32_t)places[i].table;
+        cache->table = (uint32_t)place.table;
         cache->dims = (uint32_t)shape->row_dims;
         cache->type = shape->cache_type;
         cache->is_latent = shape->is_latent;
     }
-    decoder->states.in_first_page = decoder->pages + place_count * decoder->place_bytes;
-    free(places);
-    return DUNLIN_OK;
+    decoder->states.in_first_page = decoder->pages + decoder->place_count * decoder->place_bytes;
 }
 
 dunlin_status dn_cuda_decoder_load(dn_cuda_decoder *decoder, const dn_executor_setup *setup,
@@ -247,10 +330,14 @@ dunlin_status dn_cuda_decoder_load(dn_cuda_decoder *decoder, const dn_executor_s
     lay_out(decoder);
     decoder->pages =
         dn_cuda_allocate(cuda, dn_size_product(setup->pages, decoder->page_bytes), "the KV cache");
+    if (decoder->slot_floats)
+        decoder->slots = dn_cuda_allocate(
+            cuda, dn_size_product(setup->slots, decoder->slot_floats * sizeof(float)),
+            "recurrent states");
     if (dn_cuda_meets_ranks(decoder))
         DN_TRY(dn_cuda_crossing_open(cuda, crossing_sizes(decoder), &decoder->crossing, error));
     DN_TRY(dn_cuda_status(cuda, error));
-    DN_TRY(place_layers(decoder, error));
+    place_layers(decoder);
     return dn_cuda_products_load(decoder->products, cuda, setup->pool, error);
 }
 

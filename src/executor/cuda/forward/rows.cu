@@ -17,8 +17,6 @@ DN_DEVICE int32_t id_of(const dn_cuda_beginning &a, int32_t token)
 {
     if (token == DN_CUDA_EMBEDDED_TOKEN)
         return a.takes_embedded ? token : INT32_MAX;
-    if (token <= DN_CUDA_DRAWN_TOKEN)
-        token = a.drawn[DN_CUDA_DRAWN_TOKEN - token];
     return (uint32_t)token - a.first_id < a.ids ? token : INT32_MAX;
 }
 
@@ -47,8 +45,12 @@ DN_KERNEL(dn_begin_step, dn_cuda_beginning, DN_WARP, 1)
     if (!has_row(a.batch.count))
         return;
     const dn_cuda_row &row = a.batch.row_T[blockIdx.x];
-    if (threadIdx.x == 0)
-        a.id_T[blockIdx.x] = id_of(a, row.token);
+    if (threadIdx.x == 0) {
+        int32_t token =
+            row.token <= DN_CUDA_DRAWN_TOKEN ? a.drawn[DN_CUDA_DRAWN_TOKEN - row.token] : row.token;
+        a.whole_id_T[blockIdx.x] = token;
+        a.id_T[blockIdx.x] = id_of(a, token);
+    }
     DN_NO_UNROLL
     for (int i = 0; i < DN_CUDA_ROPES; i++)
         find_turn(a.ropes[i], row);
@@ -62,6 +64,19 @@ DN_KERNEL(dn_move_rows, dn_cuda_moving, DN_CUDA_ROW_THREADS, 1)
     float *to = a.to + (size_t)(a.put ? a.put[blockIdx.x] : blockIdx.x) * a.to_stride;
     for (uint32_t d = threadIdx.x; d < a.columns; d += blockDim.x)
         to[d] = from[d];
+}
+
+DN_KERNEL(dn_cap_logits, dn_cuda_capping, DN_CUDA_ROW_THREADS, 1)
+{
+    dn_wait_for_earlier_kernels();
+    dn_let_next_kernel_start();
+    uint32_t first = blockIdx.x * DN_CUDA_CAPPED_LOGITS + threadIdx.x * 4;
+    if (first >= a.stride)
+        return;
+    float *own = a.logits + (size_t)blockIdx.y * a.stride + first;
+    auto capped = [&](float logit) { return a.cap * tanhf(logit / a.cap); };
+    float4 x = dn_load<float4>(own);
+    dn_store(own, float4{capped(x.x), capped(x.y), capped(x.z), capped(x.w)});
 }
 
 DN_KERNEL(dn_keep_states, dn_cuda_states, DN_CUDA_ROW_THREADS, 1)

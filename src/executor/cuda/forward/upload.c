@@ -1,6 +1,7 @@
 #include "executor/cuda/forward/upload.h"
 
 #include "executor/cuda/attention/schedule.h"
+#include "executor/cuda/delta/delta.h"
 
 _Static_assert((int)DN_CUDA_EMBEDDED_TOKEN == (int)DN_EMBEDDED_TOKEN &&
                    (int)DN_CUDA_DRAWN_TOKEN == (int)DN_DRAWN_TOKEN &&
@@ -9,12 +10,17 @@ _Static_assert((int)DN_CUDA_EMBEDDED_TOKEN == (int)DN_EMBEDDED_TOKEN &&
                    (int)DN_CUDA_ROPES == (int)DN_MAX_ROPES,
                "kernels read a step as the engine writes it");
 
-enum { TOKEN_COUNT, WANTED_COUNT, COUNTS };
+enum { TOKEN_COUNT, WANTED_COUNT, SPAN_COUNT, COUNTS };
 
 /* Offsets in the block, which starts with the counts. Attention's items follow the pages. */
 typedef struct {
-    size_t lists, rows, wanted, feedback, pages;
+    size_t lists, rows, wanted, feedback, recurrences, pages;
 } layout;
+
+static size_t most_spans(const dn_cuda_decoder *decoder, size_t most_tokens)
+{
+    return dn_min(most_tokens, decoder->limits.spans);
+}
 
 static layout layout_for(const dn_cuda_decoder *decoder, size_t most)
 {
@@ -22,7 +28,9 @@ static layout layout_for(const dn_cuda_decoder *decoder, size_t most)
     at.rows = at.lists + decoder->shape_count * DN_CUDA_FORMS * sizeof(dn_cuda_item_list);
     at.wanted = at.rows + most * sizeof(dn_cuda_row);
     at.feedback = at.wanted + most * sizeof(uint32_t);
-    at.pages = at.feedback + most * sizeof(uint32_t);
+    at.pages = at.recurrences = at.feedback + most * sizeof(uint32_t);
+    if (decoder->slot_floats)
+        at.pages += most_spans(decoder, most) * sizeof(dn_cuda_recurrence);
     return at;
 }
 
@@ -31,8 +39,8 @@ size_t dn_cuda_most_upload_bytes(const dn_cuda_decoder *decoder)
     dn_step_limits limits = decoder->limits;
     size_t bytes = layout_for(decoder, limits.tokens).pages;
     for (size_t i = 0; i < decoder->shape_count; i++)
-        bytes +=
-            DN_CUDA_FORMS * dn_cuda_most_items(&decoder->shapes[i], limits) * sizeof(dn_cuda_item);
+        for (dn_cuda_which_form form = 0; form < DN_CUDA_FORMS; form++)
+            bytes += dn_cuda_most_items(&decoder->shapes[i], form, limits) * sizeof(dn_cuda_item);
     size_t table_bytes = dn_pages_for(limits.length) * sizeof(uint32_t);
     return dn_size_sum(bytes, dn_size_product(limits.spans * decoder->tables.count, table_bytes));
 }
@@ -52,48 +60,76 @@ static void write_rows(const dn_step *step, bool reads_states, dn_cuda_row *row_
                 .position = span->first_position + i,
                 .first_key = span->first_key,
                 .rope_table = span->rope_table,
+                .span_end = (uint32_t)dn_span_end(span),
+                .last_ahead = span->sees_ahead ? (uint32_t)dn_span_end(span) - 1 : 0,
                 .first_page = span->first_page,
                 .table_pages = (uint32_t)dn_pages_for(dn_span_end(span)),
             };
+}
+
+static bool has_gathering_tokens(const dn_cuda_attention_shape *shape, const dn_step *step)
+{
+    for (const dn_span *span = step->spans; span < step->spans + step->span_count; span++)
+        if (dn_cuda_dense_tokens(shape, span) < span->tokens)
+            return true;
+    return false;
+}
+
+/* Puts the items from `*end` on, and returns the forms that have work. */
+static unsigned write_items(const dn_cuda_decoder *decoder, const dn_step *step,
+                            dn_cuda_item_list *list, char **end)
+{
+    unsigned forms = 0;
+    for (const dn_cuda_attention_shape *shape = decoder->shapes;
+         shape < decoder->shapes + decoder->shape_count; shape++) {
+        for (dn_cuda_which_form form = 0; form < DN_CUDA_FORMS; form++, list++) {
+            list->offset = (uint32_t)(*end - (char *)list);
+            list->count =
+                (uint32_t)dn_cuda_schedule(shape, form, decoder->limits, step, place(*end, 0));
+            *end += list->count * sizeof(dn_cuda_item);
+            forms |= (unsigned)(list->count > 0) << form;
+        }
+        if (dn_cuda_attends_plainly(shape) && has_gathering_tokens(shape, step))
+            forms |= 1U << DN_CUDA_GATHERED_NARROW;
+    }
+    return forms;
 }
 
 dn_cuda_step dn_cuda_upload_step(const dn_cuda_decoder *decoder, const dn_step *step, size_t most,
                                  char *staging)
 {
     layout at = layout_for(decoder, most);
-    bool reads_states = decoder->model.features.tap_count > 0;
+    bool feeds_back = dn_cuda_feeds_back(decoder);
+    bool context_only = decoder->model.features.block_size && step->context_only;
     uint32_t *counts = place(staging, 0);
     counts[TOKEN_COUNT] = (uint32_t)step->token_count;
     counts[WANTED_COUNT] = (uint32_t)step->wanted_count;
-    write_rows(step, reads_states, place(staging, at.rows));
+    counts[SPAN_COUNT] = (uint32_t)step->span_count;
+    write_rows(step, feeds_back || context_only, place(staging, at.rows));
+    if (decoder->slot_floats)
+        dn_cuda_list_recurrences(step, place(staging, at.recurrences), place(staging, at.rows));
     if (step->wanted_count)
         memcpy(staging + at.wanted, step->wanted, step->wanted_count * sizeof(uint32_t));
-    if (step->wanted_count && reads_states)
+    if (step->wanted_count && feeds_back)
         memcpy(staging + at.feedback, step->feedback_slots, step->wanted_count * sizeof(uint32_t));
     memcpy(staging + at.pages, step->pages, step->page_count * sizeof(uint32_t));
 
-    size_t end = at.pages + step->page_count * sizeof(uint32_t);
-    unsigned forms = 0;
-    dn_cuda_item_list *list = place(staging, at.lists);
-    for (size_t i = 0; i < decoder->shape_count; i++)
-        for (dn_cuda_which_form form = 0; form < DN_CUDA_FORMS; form++, list++) {
-            list->offset = (uint32_t)(staging + end - (char *)list);
-            list->count = (uint32_t)dn_cuda_schedule(&decoder->shapes[i], form, decoder->limits,
-                                                     step, place(staging, end));
-            end += list->count * sizeof(dn_cuda_item);
-            forms |= (unsigned)(list->count > 0) << form;
-        }
+    char *end = staging + at.pages + step->page_count * sizeof(uint32_t);
+    unsigned forms = context_only ? 0 : write_items(decoder, step, place(staging, at.lists), &end);
     char *block = decoder->upload;
-    dn_cuda_upload(decoder->cuda, block, staging, end);
+    dn_cuda_upload(decoder->cuda, block, staging, (size_t)(end - staging));
 
     counts = place(block, 0);
     return (dn_cuda_step){
         .tokens = {most, counts + TOKEN_COUNT},
         .wanted = {most, counts + WANTED_COUNT},
+        .spans = {most_spans(decoder, most), counts + SPAN_COUNT},
         .batch = {counts + TOKEN_COUNT, place(block, at.rows), place(block, at.pages)},
         .wanted_rows = place(block, at.wanted),
         .feedback_slots = place(block, at.feedback),
+        .recurrences = place(block, at.recurrences),
         .lists = place(block, at.lists),
         .forms = forms,
+        .context_only = context_only,
     };
 }

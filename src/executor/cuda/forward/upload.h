@@ -4,15 +4,22 @@
 
 #include "executor/cuda/forward/decoder.h"
 
-/* A step on the card. Its addresses depend only on `tokens.most`, so with `forms` that is all that
- * a graph depends on. */
+/* A step on the card. Its addresses depend only on `tokens.most`, so with `forms` and
+ * `context_only` that is all that a graph depends on. */
 typedef struct {
-    dn_cuda_tokens tokens, wanted;
+    dn_cuda_tokens tokens, wanted, spans;
     dn_cuda_batch batch;
     const uint32_t *wanted_rows, *feedback_slots;
+    const dn_cuda_recurrence *recurrences;
     const dn_cuda_item_list *lists; /* [shape][form] */
-    unsigned forms;                 /* a bit for each form of attention that has items */
+    unsigned forms;                 /* a bit for each form of attention that has work */
+    bool context_only;
 } dn_cuda_step;
+
+static inline bool dn_cuda_step_gathers(const dn_cuda_step *step)
+{
+    return step->forms >> DN_CUDA_GATHERED_NARROW;
+}
 
 size_t dn_cuda_most_upload_bytes(const dn_cuda_decoder *decoder);
 

@@ -2,7 +2,7 @@
  * columns in every pass, so it reads back only what it wrote itself. */
 #include "executor/cuda/products/kernels/quads.cuh"
 
-#include "executor/cuda/products/kernels/block_sum.cuh"
+#include "executor/cuda/device/block_sum.cuh"
 #include "executor/cuda/products/row_arguments.h"
 
 namespace

@@ -1,7 +1,7 @@
 /* Kernels that make rows for products to read: norms, a matrix's recipe, and embeddings. */
 #include "executor/cuda/products/kernels/tile.cuh"
 
-#include "executor/cuda/products/kernels/block_sum.cuh"
+#include "executor/cuda/device/block_sum.cuh"
 #include "executor/cuda/products/row_arguments.h"
 #include "quant/rounding_steps.h"
 

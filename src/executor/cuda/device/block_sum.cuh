@@ -1,6 +1,6 @@
 /* A sum over the threads of a block, in a fixed order. */
-#ifndef DUNLIN_EXECUTOR_CUDA_PRODUCTS_KERNELS_BLOCK_SUM_CUH
-#define DUNLIN_EXECUTOR_CUDA_PRODUCTS_KERNELS_BLOCK_SUM_CUH
+#ifndef DUNLIN_EXECUTOR_CUDA_DEVICE_BLOCK_SUM_CUH
+#define DUNLIN_EXECUTOR_CUDA_DEVICE_BLOCK_SUM_CUH
 
 #include "executor/cuda/device/device.cuh"
 
