@@ -16,20 +16,65 @@ static void add_text(dn_buffer *out, const char *key, const char *text)
     dn_buffer_append_byte(out, ',');
 }
 
-/* What one token uses of something that is counted by part. A lookup in an untied embedding is as
- * good as nothing. */
-static size_t per_token(const dn_blueprint *blueprint, const size_t *by_part)
+/* What one token uses of something that is counted by part. A lookup in an embedding is as good as
+ * nothing, but a head that is tied to it is read whole. */
+static size_t per_token(const dn_blueprint *blueprint, const dn_census *census,
+                        const size_t *by_part)
 {
+    const dn_model *model = &blueprint->model;
     const dn_routing *routing = &blueprint->sizes.routing;
-    bool tied = blueprint->model.embedding == blueprint->model.head;
-    return (tied ? by_part[DN_PART_EMBEDDING] : 0) + by_part[DN_PART_ATTENTION] +
-           by_part[DN_PART_MLP] + by_part[DN_PART_HEAD] +
+    double tied = model->embedding == model->head ? (double)(model->vocab * model->width) : 0;
+    double head_share = tied / (double)census->parameters[DN_PART_EMBEDDING];
+    return (size_t)llround((double)by_part[DN_PART_EMBEDDING] * head_share) +
+           by_part[DN_PART_ATTENTION] + by_part[DN_PART_MLP] + by_part[DN_PART_HEAD] +
            by_part[DN_PART_EXPERTS] / dn_max(routing->experts, 1) * routing->chosen;
+}
+
+/* How the layers keep what they have seen. */
+typedef struct {
+    size_t cached, windowed, recurrent;
+    size_t window, chunk, chosen_keys, state_values;
+    size_t full_kv_heads, full_head_dim;
+} memory_of_layers;
+
+static void count_attention(memory_of_layers *found, const dn_attention_block *block)
+{
+    found->cached += !block->borrows_cache;
+    found->windowed += block->window > 0;
+    if (block->window) {
+        *(block->chunked ? &found->chunk : &found->window) = block->window;
+    } else {
+        found->full_kv_heads = block->kv_heads;
+        found->full_head_dim = block->head_dim;
+    }
+}
+
+static memory_of_layers survey_layers(const dn_blueprint *blueprint)
+{
+    const dn_model *model = &blueprint->model;
+    memory_of_layers found = {.full_kv_heads = blueprint->sizes.kv_heads,
+                              .full_head_dim = blueprint->sizes.head_dim};
+    for (size_t i = 0; i < model->layer_count; i++) {
+        const dn_model_block *block = dn_cached_block(&model->layers[i]);
+        const dn_delta_block *delta = dn_recurrent_block(&model->layers[i]);
+        if (delta) {
+            found.recurrent++;
+            found.state_values += delta->value_heads * delta->key_dim * delta->value_dim +
+                                  dn_delta_channels(delta) * (delta->taps - 1);
+        } else if (block->kind == DN_ATTENTION_BLOCK) {
+            count_attention(&found, &block->attention);
+        } else {
+            found.cached++;
+            found.chosen_keys = block->latent.indexer.chosen;
+        }
+    }
+    return found;
 }
 
 static void add_architecture(dn_buffer *out, const dn_blueprint *blueprint)
 {
     const dn_model *model = &blueprint->model;
+    memory_of_layers layers = survey_layers(blueprint);
     add_text(out, "model_type", blueprint->model_type);
     add_size(out, "layers", model->layer_count);
     add_size(out, "hidden_size", model->width);
@@ -37,10 +82,18 @@ static void add_architecture(dn_buffer *out, const dn_blueprint *blueprint)
     add_size(out, "attention_heads", blueprint->sizes.heads);
     add_size(out, "kv_heads", blueprint->sizes.kv_heads);
     add_size(out, "head_dim", blueprint->sizes.head_dim);
+    add_size(out, "full_kv_heads", layers.full_kv_heads);
+    add_size(out, "full_head_dim", layers.full_head_dim);
     add_size(out, "latent_rank", blueprint->sizes.latent_rank);
+    add_size(out, "index_topk", layers.chosen_keys);
     add_size(out, "experts", blueprint->sizes.routing.experts);
     add_size(out, "experts_per_token", blueprint->sizes.routing.chosen);
-    add_size(out, "sliding_window", blueprint->sizes.window);
+    add_size(out, "sliding_window", layers.window);
+    add_size(out, "attention_chunk_size", layers.chunk);
+    add_size(out, "windowed_layers", layers.windowed);
+    add_size(out, "kv_layers", layers.cached);
+    add_size(out, "recurrent_layers", layers.recurrent);
+    add_size(out, "state_bytes_per_sequence", layers.state_values * sizeof(float));
     add_text(out, "rope", model->ropes[0].kind);
     add_size(out, "max_position_embeddings", model->max_positions);
 }
@@ -56,11 +109,11 @@ static void add_weights(dn_buffer *out, const dunlin_model *model, const dn_foot
         dn_buffer_printf(out, "\"%s\":%zu%s", dn_part_names[part], whole->part_bytes[part],
                          part + 1 < DN_PARTS ? "," : "},");
     }
-    size_t active = per_token(blueprint, census->parameters);
+    size_t active = per_token(blueprint, census, census->parameters);
     add_size(out, "weight_bytes", whole->weight_bytes[DN_TARGET]);
-    add_size(out, "parameters", parameters);
-    add_size(out, "active_parameters", active);
-    size_t read = per_token(blueprint, whole->part_bytes);
+    add_size(out, "parameters", parameters - blueprint->unstored_parameters);
+    add_size(out, "active_parameters", active - blueprint->unstored_parameters);
+    size_t read = per_token(blueprint, census, whole->part_bytes);
     double compacted = model->executor ? model->executor->compacted : 0;
     add_size(out, "bytes_read_per_token", read - (size_t)((double)read * compacted));
     add_size(out, "flops_per_prompt_token", 2 * (active - census->skipped_in_prompts));
@@ -77,12 +130,12 @@ static double chance_to_need_a_rank(const dn_routing *routing, const dn_mesh *me
     return mesh->whole_experts ? 1 - none : 1;
 }
 
-static size_t sparse_layers(const dn_model *model)
+static size_t count_blocks(const dn_model *model, dn_block_kind kind)
 {
     size_t count = 0;
     for (const dn_layer *layer = model->layers; layer < model->layers + model->layer_count; layer++)
         for (size_t i = 0; i < layer->block_count; i++)
-            count += layer->blocks[i].kind == DN_EXPERTS_BLOCK;
+            count += layer->blocks[i].kind == kind;
     return count;
 }
 
@@ -92,10 +145,12 @@ static size_t bytes_exchanged_per_token(const dn_executor_setup *setup, const dn
     const dn_model *model = setup->models[DN_TARGET].model, *draft = setup->models[DN_DRAFT].model;
     const dn_mesh *mesh = &setup->mesh;
     size_t D = model->width, taps = draft ? draft->features.tap_count * D : 0;
-    size_t sums = (2 * model->layer_count + 1) * 2 * (mesh->slices - 1) * D;
+    size_t sparse = count_blocks(model, DN_EXPERTS_BLOCK);
+    size_t summed = model->layer_count + count_blocks(model, DN_MLP_BLOCK) + sparse;
+    size_t sums = (summed + 1) * 2 * (mesh->slices - 1) * D;
     size_t stream =
         mesh->slices * ((mesh->stages - 1) * (D + taps) + (mesh->stages > 1 ? taps : 0));
-    double visits = (double)(sparse_layers(model) * mesh->slices * (mesh->replicas - 1)) *
+    double visits = (double)(sparse * mesh->slices * (mesh->replicas - 1)) *
                     chance_to_need_a_rank(routing, mesh);
     size_t dispatch = (size_t)(visits * 2 * (double)(D + routing->chosen));
     return (sums + stream + dispatch) * sizeof(float);

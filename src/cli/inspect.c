@@ -17,17 +17,48 @@ static dn_quantity count_of(const json_object *report, const char *key)
     return dn_format_count(dn_object_number(report, key));
 }
 
+static bool has(const json_object *report, const char *key)
+{
+    return dn_object_number(report, key) > 0;
+}
+
+static bool differ(const json_object *report, const char *key, const char *other)
+{
+    return dn_object_number(report, key) != dn_object_number(report, other);
+}
+
+static void print_attention(const json_object *report)
+{
+    printf(LABEL "%s query and %s KV heads of width %s", "Attention",
+           dn_object_shown(report, "attention_heads"), dn_object_shown(report, "kv_heads"),
+           dn_object_shown(report, "head_dim"));
+    if (differ(report, "kv_heads", "full_kv_heads") || differ(report, "head_dim", "full_head_dim"))
+        printf(" (in full layers %s of width %s)", dn_object_shown(report, "full_kv_heads"),
+               dn_object_shown(report, "full_head_dim"));
+    printf(", RoPE %s", dn_object_shown(report, "rope"));
+    if (has(report, "sliding_window"))
+        printf(", sliding window %s", dn_object_shown(report, "sliding_window"));
+    if (has(report, "attention_chunk_size"))
+        printf(", chunks of %s", dn_object_shown(report, "attention_chunk_size"));
+    if (has(report, "windowed_layers") && differ(report, "windowed_layers", "layers"))
+        printf(" in %s layers", dn_object_shown(report, "windowed_layers"));
+    if (has(report, "index_topk"))
+        printf(", sparse over %s keys", dn_object_shown(report, "index_topk"));
+    if (differ(report, "kv_layers", "layers"))
+        printf("; %s layers have a cache", dn_object_shown(report, "kv_layers"));
+    putchar('\n');
+    if (has(report, "recurrent_layers"))
+        printf(LABEL "%s layers, with %s of state per sequence\n", "Delta nets",
+               dn_object_shown(report, "recurrent_layers"),
+               bytes_of(report, "state_bytes_per_sequence").text);
+}
+
 static void print_architecture(const json_object *report)
 {
     printf(LABEL "%s: %s layers, width %s, vocabulary %s\n", "Architecture",
            dn_object_shown(report, "model_type"), dn_object_shown(report, "layers"),
            dn_object_shown(report, "hidden_size"), dn_object_shown(report, "vocab_size"));
-    printf(LABEL "%s query and %s KV heads of width %s, RoPE %s", "Attention",
-           dn_object_shown(report, "attention_heads"), dn_object_shown(report, "kv_heads"),
-           dn_object_shown(report, "head_dim"), dn_object_shown(report, "rope"));
-    if (dn_object_number(report, "sliding_window") > 0)
-        printf(", sliding window %s", dn_object_shown(report, "sliding_window"));
-    putchar('\n');
+    print_attention(report);
     if (dn_object_number(report, "experts") > 0)
         printf(LABEL "%s, of which a token uses %s\n", "Experts",
                dn_object_shown(report, "experts"), dn_object_shown(report, "experts_per_token"));
