@@ -26,7 +26,7 @@ foreach(tier ${x86_tiers} ${arm_tiers})
 endforeach()
 
 # Plain loops that are hot enough to want the compiler's vectoriser.
-set_source_files_properties(src/executor/cpu/rope.c src/quant/reading/codes.c
+set_source_files_properties(src/quant/reading/codes.c
                             src/quant/reading/floats.c src/quant/reading/pieces.c
                             src/quant/reading/quantize.c src/quant/rounding.c
                             PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")

@@ -44,6 +44,7 @@ void *bench_allocate(size_t bytes);
 float bench_random(uint64_t index);
 
 void bench_float_rows(bench *self);
+void bench_attention_rows(bench *self);
 void bench_delta_rule_rows(bench *self);
 
 #endif

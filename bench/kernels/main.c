@@ -7,6 +7,7 @@
 
 static void (*const AREAS[])(bench *self) = {
     bench_float_rows,
+    bench_attention_rows,
     bench_delta_rule_rows,
 };
 

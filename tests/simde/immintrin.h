@@ -110,6 +110,25 @@ static inline __m512i plain_mm512_cvtps_epi32(__m512 x)
 #undef _mm512_cvtps_epi32
 #define _mm512_cvtps_epi32 plain_mm512_cvtps_epi32
 
+/* Only rounding down, to whole numbers. */
+static inline __m512 plain_mm512_reduce_ps(__m512 x)
+{
+    for (int i = 0; i < 16; i++)
+        x[i] = isinf(x[i]) ? 0 : x[i] - floorf(x[i]);
+    return x;
+}
+#undef _mm512_reduce_ps
+#define _mm512_reduce_ps(x, mode) plain_mm512_reduce_ps(x)
+
+static inline __m512 plain_mm512_scalef_ps(__m512 x, __m512 power)
+{
+    for (int i = 0; i < 16; i++)
+        x[i] *= exp2f(floorf(power[i]));
+    return x;
+}
+#undef _mm512_scalef_ps
+#define _mm512_scalef_ps plain_mm512_scalef_ps
+
 static inline float without_denormal(float x)
 {
     return fabsf(x) < FLT_MIN ? copysignf(0, x) : x;

@@ -179,6 +179,28 @@ static void test_masked_blocks_change_no_bit_of_a_softmax(void **state)
         }
 }
 
+static void test_the_first_largest_value_and_any_nan_are_found(void **state)
+{
+    enum { LONG_BLOCKS = 37, COUNT = LONG_BLOCKS * DN_BLOCK };
+    const dn_kernels *kernels = *state;
+    static float x[COUNT];
+    uint64_t random = 8;
+    for (size_t first = 0; first < COUNT; first += random_size(&random, 1, 9)) {
+        for (size_t i = 0; i < COUNT; i++)
+            x[i] = one_in(&random, 8) ? -INFINITY : random_float(&random, 1e38F) - 2e38F;
+        float largest = first % 3 ? -5 : INFINITY;
+        x[first] = x[random_size(&random, first, COUNT - 1)] = largest;
+        size_t other = random_size(&random, 0, COUNT - 1);
+        bool has_nan = other != first && first % 2;
+        x[other] = has_nan ? NAN : x[other];
+        dn_largest found = kernels->find_largest(x, LONG_BLOCKS);
+        assert_true(found.value == largest && found.index == first && found.saw_nan == has_nan);
+    }
+    for (size_t i = 0; i < COUNT; i++)
+        x[i] = -INFINITY;
+    assert_true(kernels->find_largest(x, LONG_BLOCKS).value == -INFINITY);
+}
+
 /* Runs an operation that changes `count` values in place, given as many others. */
 typedef void pairwise(const dn_kernels *kernels, float *x, const float *y, size_t count,
                       dn_activation activation);
@@ -263,6 +285,21 @@ static void test_activations_hide_no_infinity(void **state)
     }
 }
 
+static void test_sigmoids_are_exact_to_rounding(void **state)
+{
+    const dn_kernels *kernels = *state;
+    const float gate[] = {-INFINITY, -100, -9, -0.3F, 0, 2, 17, 100, INFINITY, NAN, 1};
+    float x[DN_COUNT(gate)];
+    for (size_t i = 0; i < DN_COUNT(x); i++)
+        x[i] = -3;
+    kernels->scale_by_sigmoid(x, gate, DN_COUNT(x) - 1);
+    for (size_t i = 0; i + 1 < DN_COUNT(x); i++) {
+        double expected = -3 / (1 + exp(-(double)gate[i]));
+        assert_true(is_close(x[i], expected, -4 * FLT_EPSILON * expected + 1e-25));
+    }
+    assert_true(x[DN_COUNT(x) - 1] == -3);
+}
+
 static void test_blending_agrees_with_portable(void **state)
 {
     const dn_kernels *kernels = *state;
@@ -331,6 +368,8 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_softmax_agrees_with_portable),
         cmocka_unit_test(test_softmax_finds_a_lone_score_or_nan_anywhere),
         cmocka_unit_test(test_masked_blocks_change_no_bit_of_a_softmax),
+        cmocka_unit_test(test_the_first_largest_value_and_any_nan_are_found),
+        cmocka_unit_test(test_sigmoids_are_exact_to_rounding),
         cmocka_unit_test(test_a_value_has_the_same_bits_in_body_and_tail),
         cmocka_unit_test(test_activations_agree_with_portable),
         cmocka_unit_test(test_activations_hide_no_infinity),

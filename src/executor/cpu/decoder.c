@@ -48,14 +48,6 @@ static dn_needs find_needs(const dn_workspace *work)
     return needs;
 }
 
-/* A layout that bounds all that is attended to. Expanded latents are never of one byte. */
-static dn_kv largest_layout(const dn_workspace *work, const dn_needs *needs)
-{
-    bool latent = needs->latent.heads || needs->latent.expanded_rank;
-    return dn_kv_layout(latent ? dn_expanded_type(work->compute) : work->compute->kv_type,
-                        work->compute->kernels.panel_rows, needs->key_dim, needs->value_dim, false);
-}
-
 static void lay_out_features(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *arena)
 {
     const dn_model *model = decoder->work.model;
@@ -103,11 +95,11 @@ void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *a
         .packed = setup.model, .model = model, .compute = compute, .limits = setup.limits};
     size_t T = setup.limits.tokens;
     dn_needs needs = find_needs(work);
-    dn_kv attended = largest_layout(work, &needs);
 
     dn_multiplier_lay_out(&work->multiplier, compute, needs.product_tokens,
                           setup.model->most_columns, arena);
-    dn_attender_lay_out(&work->attender, compute, &attended, setup.limits.spans, arena);
+    dn_attender_lay_out(&work->attender, compute, needs.key_dim, needs.value_dim,
+                        setup.limits.spans, arena);
     work->products = dn_arena_take(arena, needs.products, sizeof(dn_product));
     dn_step_rows_lay_out(work, &decoder->shortened, arena);
     work->thread_row_floats = dn_round_up(needs.thread_row, DN_BLOCK);

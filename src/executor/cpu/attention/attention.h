@@ -39,14 +39,20 @@ typedef struct dn_attention_plan dn_attention_plan;
 
 typedef struct {
     const dn_compute *compute;
-    struct dn_attention_scratch *threads;
+    struct dn_row_scratch *threads;
     dn_attention_plan *plans; /* one for each span, and one past them */
     float *partials;
 } dn_attender;
 
-/* `kv` is the largest layout that will be attended to. */
-void dn_attender_lay_out(dn_attender *attender, const dn_compute *compute, const dn_kv *kv,
-                         size_t max_spans, dn_arena *arena);
+static inline void dn_prefetch_floats(const float *x, size_t count)
+{
+    for (size_t i = 0; i < count; i += 64 / sizeof *x)
+        __builtin_prefetch(x + i);
+}
+
+/* For heads up to these widths. */
+void dn_attender_lay_out(dn_attender *attender, const dn_compute *compute, size_t key_dim,
+                         size_t value_dim, size_t max_spans, dn_arena *arena);
 void dn_attend(const dn_attender *attender, const dn_attention *attention);
 
 #endif

@@ -7,16 +7,15 @@ enum { CACHE_LINE = 64 };
 dn_kv dn_cached_layout(const dn_model *model, const dn_model_block *block,
                        const dn_compute *compute)
 {
-    size_t panel_rows = compute->kernels.panel_rows;
     if (block->kind == DN_LATENT_BLOCK) {
         size_t R = block->latent.rank;
-        dn_kv kv = dn_kv_layout(compute->kv_type, panel_rows,
+        dn_kv kv = dn_kv_layout(compute, compute->kv_type,
                                 R + model->ropes[block->latent.rope].dims, R, true);
         kv.key_scale_K = block->latent.key_scale;
         return kv;
     }
     size_t H = block->attention.head_dim;
-    dn_kv kv = dn_kv_layout(compute->kv_type, panel_rows, H, H, false);
+    dn_kv kv = dn_kv_layout(compute, compute->kv_type, H, H, false);
     if (block->attention.borrows_cache)
         block = dn_cached_block(&model->layers[block->attention.cache_layer]);
     kv.key_scale_K = block->attention.key_scale_K;

@@ -4,6 +4,11 @@
 
 #include <math.h>
 
+enum {
+    PART_BYTES = 32 << 10, /* of a page, which stay in the first-level cache while it is filled */
+    TOKENS_AHEAD = 2       /* a head's tokens lie too far apart for the hardware to foresee */
+};
+
 typedef struct {
     const dn_workspace *work;
     const dn_attention_block *block;
@@ -12,6 +17,7 @@ typedef struct {
     /* A token's row of `projected` is its queries, and then these. */
     size_t gates, values, keys, stride;
     size_t own_keys; /* among the keys, which are those of all slices if their norm spans heads */
+    size_t parts;    /* of the KV heads */
 } job;
 
 void dn_heads_need(dn_needs *needs, const dn_attention_block *block)
@@ -157,56 +163,76 @@ static void normalize_across_heads(job *layer)
     dn_pool_for(work->compute->pool, work->tokens, TOKENS_PER_TASK, normalize_whole_rows, layer);
 }
 
-static void place_head(const job *layer, size_t token, dn_norm norm, float *x_H)
+static void normalize_heads(const job *layer, dn_norm norm, float *x_NH, size_t count)
+{
+    size_t H = layer->block->head_dim;
+    for (size_t n = 0; norm.weight && n < count; n++)
+        dn_normalize(layer->work, norm, x_NH + n * H, x_NH + n * H, H);
+}
+
+static void place_heads(const job *layer, size_t token, dn_norm norm, float *x_NH, size_t count)
 {
     const dn_workspace *work = layer->work;
-    size_t rope = layer->block->rope;
-    if (norm.weight && !layer->block->norms_span_heads)
-        dn_normalize(work, norm, x_H, x_H, layer->block->head_dim);
-    if (work->model->ropes[rope].dims)
-        dn_rope_rotate(&work->model->ropes[rope], dn_turn(work, rope, token), x_H);
+    const dn_attention_block *block = layer->block;
+    const dn_rope *rope = &work->model->ropes[block->rope];
+    if (!block->norms_span_heads)
+        normalize_heads(layer, norm, x_NH, count);
+    if (rope->dims)
+        dn_rope_rotate(&work->compute->kernels, rope, dn_turn(work, block->rope, token), x_NH,
+                       count, block->head_dim);
 }
 
-static void place_queries(const job *layer, size_t token, size_t position, size_t kv_head)
+static void place_queries(const job *layer, const dn_page_run *run, dn_range kv_heads)
 {
     const dn_attention_block *block = layer->block;
-    size_t count = block->heads / block->kv_heads, H = block->head_dim;
-    float *q_NH = row_of(layer, token) + kv_head * count * H;
-    for (size_t n = 0; n < count; n++)
-        place_head(layer, token, block->query_norm, q_NH + n * H);
+    size_t shared = block->heads / block->kv_heads, H = block->head_dim;
+    size_t count = kv_heads.count * shared;
     dn_query_growth growth = block->growth;
-    if (growth.rate == 0)
-        return;
-    size_t periods = (position + growth.lead) / growth.period;
-    layer->work->compute->kernels.blend(q_NH, 1 + growth.rate * log1pf((float)periods), q_NH, 0,
-                                        count * H);
+    for (size_t i = 0; i < run->tokens; i++) {
+        float *q_NH = row_of(layer, run->first_token + i) + kv_heads.first * shared * H;
+        if (i + TOKENS_AHEAD < run->tokens)
+            dn_prefetch_floats(q_NH + TOKENS_AHEAD * layer->stride, count * H);
+        place_heads(layer, run->first_token + i, block->query_norm, q_NH, count);
+        if (growth.rate == 0)
+            continue;
+        size_t periods = (run->first_position + i + growth.lead) / growth.period;
+        layer->work->compute->kernels.blend(q_NH, 1 + growth.rate * log1pf((float)periods), q_NH, 0,
+                                            count * H);
+    }
 }
 
-/* An item is one KV head, with its query heads, for the tokens of one page. */
+static void store_run(const job *layer, const dn_page_run *run, dn_range kv_heads)
+{
+    const dn_attention_block *block = layer->block;
+    size_t H = block->head_dim;
+    dn_page page = dn_run_page(layer->work, layer->cache, run);
+    for (size_t i = 0; i < run->tokens; i++) {
+        float *first = row_of(layer, run->first_token + i) + kv_heads.first * H;
+        float *k_KH = first + layer->own_keys, *v_KH = first + layer->values;
+        if (i + TOKENS_AHEAD < run->tokens) {
+            dn_prefetch_floats(k_KH + TOKENS_AHEAD * layer->stride, kv_heads.count * H);
+            dn_prefetch_floats(v_KH + TOKENS_AHEAD * layer->stride, kv_heads.count * H);
+        }
+        place_heads(layer, run->first_token + i, block->key_norm, k_KH, kv_heads.count);
+        normalize_heads(layer, block->value_norm, v_KH, kv_heads.count);
+        for (size_t k = 0; k < kv_heads.count; k++)
+            dn_kv_store(&layer->work->compute->kernels, &layer->cache->kv, page, kv_heads.first + k,
+                        (run->first_position + i) % DN_PAGE_TOKENS, k_KH + k * H, v_KH + k * H);
+    }
+}
+
+/* An item is some KV heads, with their query heads, for the tokens of one page. */
 static void rotate_and_store(void *context, size_t thread, size_t begin, size_t end)
 {
     (void)thread;
     const job *layer = context;
-    const dn_workspace *work = layer->work;
-    const dn_attention_block *block = layer->block;
-    size_t K = block->kv_heads, H = block->head_dim;
     for (size_t item = begin; item < end; item++) {
-        const dn_page_run *run = &work->runs[item / K];
-        size_t kv_head = item % K;
-        for (size_t i = 0; i < run->tokens; i++) {
-            size_t token = run->first_token + i, position = run->first_position + i;
-            if (layer->has_queries)
-                place_queries(layer, token, position, kv_head);
-            if (block->borrows_cache)
-                continue;
-            float *k_H = row_of(layer, token) + layer->own_keys + kv_head * H;
-            float *v_H = row_of(layer, token) + layer->values + kv_head * H;
-            place_head(layer, token, block->key_norm, k_H);
-            if (block->value_norm.weight)
-                dn_normalize(work, block->value_norm, v_H, v_H, H);
-            dn_kv_store(&layer->cache->kv, dn_run_page(work, layer->cache, run), kv_head,
-                        position % DN_PAGE_TOKENS, k_H, v_H);
-        }
+        const dn_page_run *run = &layer->work->runs[item / layer->parts];
+        dn_range kv_heads = dn_share(layer->block->kv_heads, layer->parts, item % layer->parts);
+        if (layer->has_queries)
+            place_queries(layer, run, kv_heads);
+        if (!layer->block->borrows_cache)
+            store_run(layer, run, kv_heads);
     }
 }
 
@@ -216,8 +242,9 @@ static void prepare(job *layer, dn_operand input)
     project(layer, input);
     if (layer->block->norms_span_heads)
         normalize_across_heads(layer);
-    dn_pool_for(work->compute->pool, work->run_count * layer->block->kv_heads, 4, rotate_and_store,
-                layer);
+    size_t K = layer->block->kv_heads;
+    layer->parts = dn_min(K, dn_divide_up(K * layer->cache->kv.panel_bytes, PART_BYTES));
+    dn_pool_for(work->compute->pool, work->run_count * layer->parts, 1, rotate_and_store, layer);
     dn_lap(work->compute->profile, DN_OP_ROPE);
 }
 

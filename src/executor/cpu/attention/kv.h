@@ -1,10 +1,9 @@
-/* Keys and values in a page, stored as panels so that attention is two tile products: keys with
- * tokens in the lanes, values with dimensions in the lanes. */
+/* Keys and values in a page, as the panels that kernels/attention_kernels.h describes. */
 #ifndef DUNLIN_EXECUTOR_CPU_ATTENTION_KV_H
 #define DUNLIN_EXECUTOR_CPU_ATTENTION_KV_H
 
 #include "cache/pages.h"
-#include "executor/cpu/kernels/kernels.h"
+#include "executor/cpu/compute.h"
 #include "model/paging.h"
 
 /* One layer's place in every page. */
@@ -12,19 +11,25 @@ typedef struct {
     char *base; /* in page 0 */
     size_t page_bytes;
     dn_float_type type;
-    size_t panel_rows, key_dim, value_dim;
+    dn_page_form keys, values;
+    size_t key_dim, value_dim;
     bool values_in_keys; /* a latent: the values are the first `value_dim` of the key */
-    size_t key_bytes, head_bytes;
-    const float *key_scale_K, *value_scale_K; /* of FP8; NULL: 1 */
+    size_t key_bytes, panel_bytes, head_bytes; /* the second is of keys and values */
+    const float *key_scale_K, *value_scale_K;  /* of FP8; NULL: 1 */
 } dn_kv;
 
 /* The layout of one head; `base` and `page_bytes` are left to the caller. */
-dn_kv dn_kv_layout(dn_float_type type, size_t panel_rows, size_t key_dim, size_t value_dim,
+dn_kv dn_kv_layout(const dn_compute *compute, dn_float_type type, size_t key_dim, size_t value_dim,
                    bool values_in_keys);
 
 /* The distance between pages that hold `bytes`. It is kept off multiples of a large power of two,
  * at which the same head of every page would fall into the same cache sets. */
 size_t dn_kv_page_stride(const dn_kv *kv, size_t bytes);
+
+static inline size_t dn_kv_blocks(size_t dims)
+{
+    return dn_divide_up(dims, DN_PAGE_LANES);
+}
 
 static inline char *dn_kv_head(const dn_kv *kv, dn_page page, size_t head)
 {
@@ -39,7 +44,7 @@ static inline size_t dn_kv_scale_bytes(const dn_kv *kv)
 
 static inline float *dn_kv_token_scales(const dn_kv *kv, const char *head, bool of_values)
 {
-    float *scales = (void *)(head + kv->head_bytes - DN_PAGE_TOKENS * dn_kv_scale_bytes(kv));
+    float *scales = (void *)(head + kv->panel_bytes);
     return scales + (of_values && !kv->values_in_keys ? DN_PAGE_TOKENS : 0);
 }
 
@@ -47,20 +52,22 @@ static inline float *dn_kv_token_scales(const dn_kv *kv, const char *head, bool 
 static inline float dn_kv_fp8_scale(const dn_kv *kv, size_t kv_head, bool of_values)
 {
     const float *scale_K = of_values && !kv->values_in_keys ? kv->value_scale_K : kv->key_scale_K;
-    return scale_K ? scale_K[kv_head] : 1;
+    return scale_K && kv->type == DN_FP8 ? scale_K[kv_head] : 1;
 }
 
 /* Masked tokens weigh 0, and 0 times NaN is NaN, so a page's values are always finite: its first
  * token clears the rest, and a value that is not gives a NaN key instead, or in int8 a NaN scale.
  */
-void dn_kv_store(const dn_kv *kv, dn_page page, size_t kv_head, size_t slot, const float *key,
-                 const float *value);
+void dn_kv_store(const dn_kernels *kernels, const dn_kv *kv, dn_page page, size_t kv_head,
+                 size_t slot, const float *key, const float *value);
 /* A bit for each slot whose key is NaN, which the kernels do not notice in FP8. */
 uint32_t dn_kv_spoilt_fp8_keys(const dn_kv *kv, const char *head);
+
+/* These three are for latents. */
 void dn_kv_read_key(const dn_kv *kv, const char *head, size_t slot, float *key);
-/* Writes the values of a latent page in the layout of values. */
-void dn_kv_values_from_keys(const dn_kv *kv, const dn_kernels *kernels, const char *head,
+void dn_kv_copy_key(const dn_kv *kv, char *to_head, size_t to_slot, const char *head, size_t slot);
+/* Writes a page's values as such, from keys that are F32 in a cache of F32, and else BF16. */
+void dn_kv_values_from_keys(const dn_kernels *kernels, const dn_kv *kv, const char *keys,
                             char *values);
-size_t dn_kv_value_bytes(const dn_kv *kv);
 
 #endif

@@ -40,7 +40,7 @@ static job job_for(const dn_workspace *work, const dn_latent_block *block)
 static dn_kv expanded_layout(const job *layer)
 {
     const dn_compute *compute = layer->work->compute;
-    return dn_kv_layout(dn_expanded_type(compute), compute->kernels.panel_rows, layer->head_dim,
+    return dn_kv_layout(compute, dn_expanded_type(compute), layer->head_dim,
                         layer->block->value_dim, false);
 }
 
@@ -120,17 +120,18 @@ static void rotate_and_store(void *context, size_t thread, size_t begin, size_t 
     const job *layer = context;
     const dn_workspace *work = layer->work;
     const dn_latent_block *block = layer->block;
+    const dn_kernels *kernels = &work->compute->kernels;
     for (const dn_page_run *run = work->runs + begin; run < work->runs + end; run++)
         for (size_t i = 0; i < run->tokens; i++) {
             size_t token = run->first_token + i;
             const float *turn = dn_turn(work, block->rope, token);
             float *q_NH = work->projected + token * layer->projected_floats;
             float *latent_R = q_NH + layer->latent_offset;
-            for (size_t n = 0; n < block->heads; n++)
-                dn_rope_rotate(layer->rope, turn, q_NH + n * layer->head_dim + block->plain_dim);
+            dn_rope_rotate(kernels, layer->rope, turn, q_NH + block->plain_dim, block->heads,
+                           layer->head_dim);
             dn_normalize(work, block->latent_norm, latent_R, latent_R, block->rank);
-            dn_rope_rotate(layer->rope, turn, latent_R + block->rank);
-            dn_kv_store(&layer->cache->kv, dn_run_page(work, layer->cache, run), 0,
+            dn_rope_rotate(kernels, layer->rope, turn, latent_R + block->rank, 1, 0);
+            dn_kv_store(kernels, &layer->cache->kv, dn_run_page(work, layer->cache, run), 0,
                         (run->first_position + i) % DN_PAGE_TOKENS, latent_R, NULL);
         }
 }
@@ -251,7 +252,8 @@ static void store_expanded(void *context, size_t thread, size_t begin, size_t en
         for (size_t key = first; key < dn_min(first + DN_PAGE_TOKENS, expand->latents.tokens);
              key++) {
             const float *row = expanded_row(expand, key, head);
-            dn_kv_store(&expand->kv, page, head, key - first, row, row + expand->kv.key_dim);
+            dn_kv_store(&expand->layer->work->compute->kernels, &expand->kv, page, head,
+                        key - first, row, row + expand->kv.key_dim);
         }
     }
 }

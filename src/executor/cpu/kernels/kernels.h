@@ -8,6 +8,7 @@
 
 #include "base/error.h"
 #include "base/machine.h"
+#include "executor/cpu/kernels/attention_kernels.h"
 #include "executor/cpu/kernels/coded_panel.h"
 #include "executor/cpu/kernels/delta_rule.h"
 #include "model/model.h"
@@ -124,6 +125,13 @@ typedef struct {
     float peak, sum;
 } dn_softmax_total;
 
+/* The first of the largest values, among those that are not NaN. */
+typedef struct {
+    float value;
+    size_t index; /* means nothing if the value is -infinity */
+    bool saw_nan;
+} dn_largest;
+
 typedef struct {
     const char *name;
     bool needs_check; /* tests have no such hardware, so a model is checked when it opens */
@@ -186,6 +194,7 @@ typedef struct {
      * whole blocks of them change no bit of the total. A NaN reaches the sum. */
     dn_softmax_total (*exponentiate)(void *out, size_t stride, dn_feed feed, const float *scores,
                                      size_t blocks, float scale);
+    dn_largest (*find_largest)(const float *x, size_t blocks);
     /* gate = activation(gate) * up */
     void (*activate)(float *gate, const float *up, size_t count, dn_activation activation);
     void (*scale_by_sigmoid)(float *x, const float *gate, size_t count);
@@ -200,6 +209,7 @@ typedef struct {
      * dimensions. `dims` is a multiple of panel_rows; key panels are `key_depth` deep. */
     void (*transpose_bf16)(void *values, const void *keys, size_t key_depth, size_t dims);
 
+    dn_attention_kernels attention;
     void (*delta_rule)(const dn_delta_run *run);
     /* Writes the SiLU of each channel's sum, and returns the sum of their squares. */
     float (*convolve)(float *out, const dn_convolution *window);

@@ -36,6 +36,11 @@ static dn_softmax_total weigh(const row_sampler *sampler, const float *logit_V, 
                                           logit_V, dn_divide_up(sampler->vocab, DN_BLOCK), scale);
 }
 
+static dn_largest find_largest(const row_sampler *sampler, const float *logit_V)
+{
+    return sampler->kernels->find_largest(logit_V, dn_divide_up(sampler->vocab, DN_BLOCK));
+}
+
 static size_t bucket_of(float below_peak)
 {
     float bucket = below_peak * BUCKETS_PER_NAT;
@@ -49,6 +54,7 @@ static float nucleus_floor(const row_sampler *sampler, float peak, float scale, 
 {
     const float *logit_V = sampler->adjusted_V;
     double mass[BUCKETS] = {0}, total = 0;
+    weigh(sampler, logit_V, scale);
     for (size_t token = 0; token < sampler->vocab; token++)
         if (logit_V[token] >= least)
             mass[bucket_of((peak - logit_V[token]) * scale)] += sampler->weight_V[token];
@@ -130,8 +136,12 @@ static void apply_mask(const row_sampler *sampler, const uint64_t *mask)
 }
 
 /* The index of the logit that wins, or -1. */
-static int32_t pick(const row_sampler *sampler, const float *logit_V, const dn_draw *asked)
+static int32_t pick(const row_sampler *sampler, const float *logit_V, dn_largest likeliest,
+                    const dn_draw *asked)
 {
+    bool is_edited = asked->edit_count || asked->mask;
+    if (!is_edited && asked->temperature == 0)
+        return (int32_t)likeliest.index;
     float *adjusted_V = sampler->adjusted_V;
     memcpy(adjusted_V, logit_V, dn_round_up(sampler->vocab, DN_BLOCK) * sizeof *logit_V);
     for (size_t i = 0; i < asked->edit_count; i++) {
@@ -141,30 +151,29 @@ static int32_t pick(const row_sampler *sampler, const float *logit_V, const dn_d
     if (asked->mask)
         apply_mask(sampler, asked->mask);
 
-    float scale = asked->temperature > 0 ? 1 / asked->temperature : 1;
-    float peak = weigh(sampler, adjusted_V, scale).peak;
-    if (!isfinite(peak))
+    if (is_edited)
+        likeliest = find_largest(sampler, adjusted_V);
+    if (!isfinite(likeliest.value))
         return -1;
-    size_t likeliest = 0;
-    while (adjusted_V[likeliest] != peak)
-        likeliest++;
     if (asked->temperature == 0)
-        return (int32_t)likeliest;
-    return draw(sampler, asked->noise, likeliest, scale, lowest_kept(sampler, asked, peak));
+        return (int32_t)likeliest.index;
+    return draw(sampler, asked->noise, likeliest.index, 1 / asked->temperature,
+                lowest_kept(sampler, asked, likeliest.value));
 }
 
 static dn_drawn draw_from_row(const row_sampler *sampler, float *logit_V, const dn_draw *asked)
 {
     for (size_t i = sampler->vocab; i % DN_BLOCK; i++)
         logit_V[i] = -INFINITY;
-    dn_softmax_total total = weigh(sampler, logit_V, 1);
-    double normalizer = total.peak + log((double)total.sum);
-    if (!isfinite(normalizer))
+    dn_largest likeliest = find_largest(sampler, logit_V);
+    if (likeliest.saw_nan || !isfinite(likeliest.value))
         return (dn_drawn){.token = -1};
-    int32_t index = asked->given == DN_DRAW_TOKEN ? pick(sampler, logit_V, asked) : asked->given;
+    int32_t index =
+        asked->given == DN_DRAW_TOKEN ? pick(sampler, logit_V, likeliest, asked) : asked->given;
     dn_drawn result = {true, index >= 0 && sampler->token_V ? sampler->token_V[index] : index};
     if (index < 0 || !asked->wants_logprobs)
         return result;
+    double normalizer = likeliest.value + log((double)weigh(sampler, logit_V, 1).sum);
     result.logprob = (float)(logit_V[index] - normalizer);
     result.rank = dn_rank_of(logit_V, sampler->vocab, (size_t)index);
     dn_list_likeliest(asked->top, asked->top_count, logit_V, sampler->vocab, normalizer,

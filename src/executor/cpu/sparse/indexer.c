@@ -101,7 +101,8 @@ static void *panel_of(const job *layer, dn_page page, size_t slot)
 static void rotate(const job *layer, size_t token, float *x_H)
 {
     size_t rope = layer->indexer->rope;
-    dn_rope_rotate(&layer->work->model->ropes[rope], dn_turn(layer->work, rope, token), x_H);
+    dn_rope_rotate(&layer->work->compute->kernels, &layer->work->model->ropes[rope],
+                   dn_turn(layer->work, rope, token), x_H, 1, 0);
 }
 
 static void normalize_key(const job *layer, float *k_H)

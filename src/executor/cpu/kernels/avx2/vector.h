@@ -27,6 +27,13 @@ DN_INLINE vec vec_if_less(vec a, vec b, vec less, vec otherwise)
     return _mm256_blendv_ps(otherwise, less, _mm256_cmp_ps(a, b, _CMP_LT_OQ));
 }
 
+/* Lane i gets lane i ^ `distance`. */
+DN_INLINE vec vec_swap_lanes(vec x, int distance)
+{
+    __m256i lanes = _mm256_set_epi32(7, 6, 5, 4, 3, 2, 1, 0);
+    return _mm256_permutevar8x32_ps(x, _mm256_xor_si256(lanes, _mm256_set1_epi32(distance)));
+}
+
 /* The float whose exponent field is the low bits of `x`. */
 DN_INLINE vec vec_bits_to_exponent(vec x)
 {

@@ -1,5 +1,6 @@
 #include "executor/cpu/kernels/avx512/vector.h"
 
+#include "executor/cpu/kernels/simd/attention/floats.h"
 #include "executor/cpu/kernels/simd/compact.h"
 #include "executor/cpu/kernels/simd/decode.h"
 #include "executor/cpu/kernels/simd/delta_rule.h"
@@ -15,6 +16,7 @@ void dn_kernels_add_avx512(dn_kernels *kernels)
     add_products(kernels);
     add_compact(kernels);
     add_elementwise(kernels);
+    add_attention(kernels);
     add_delta_rule(kernels);
     add_decoding(kernels);
     add_integers(kernels);

@@ -25,6 +25,12 @@ DN_INLINE vec vec_if_less(vec a, vec b, vec less, vec otherwise)
     return _mm512_mask_blend_ps(_mm512_cmp_ps_mask(a, b, _CMP_LT_OQ), otherwise, less);
 }
 
+DN_INLINE vec vec_swap_lanes(vec x, int distance)
+{
+    __m512i lanes = _mm512_set_epi32(15, 14, 13, 12, 11, 10, 9, 8, 7, 6, 5, 4, 3, 2, 1, 0);
+    return _mm512_permutexvar_ps(_mm512_xor_si512(lanes, _mm512_set1_epi32(distance)), x);
+}
+
 DN_INLINE vec vec_bits_to_exponent(vec x)
 {
     return _mm512_castsi512_ps(_mm512_slli_epi32(_mm512_castps_si512(x), 23));

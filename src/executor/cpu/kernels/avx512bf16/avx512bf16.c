@@ -28,19 +28,26 @@ static const _Alignas(64) uint8_t FP8_HIGH[] = {
     0x3c,           0x3c,           EIGHT(0x3c),    HIGH_TWO(0x3d), HIGH_TWO(0x3e), HIGH_TWO(0x3f),
     HIGH_TWO(0x40), HIGH_TWO(0x41), HIGH_TWO(0x42), HIGH_TWO(0x43)};
 
-DN_INLINE ivec look_up_fp8(ivec codes, const uint8_t *table)
+DN_INLINE ivec look_up_bytes(ivec codes, const uint8_t *table)
 {
     return _mm512_permutex2var_epi8(ivec_load(table), codes, ivec_load(table + sizeof(ivec)));
 }
 
-DN_INLINE ivec fp8_pairs_by_table(ivec codes, size_t odd)
+/* The even or odd bytes as BF16s, from tables of their magnitudes. */
+DN_INLINE ivec byte_pairs(ivec codes, ivec sizes, const uint8_t *lows, const uint8_t *highs,
+                          size_t odd)
 {
     const ivec swap = _mm512_set4_epi32(0x0e0f0c0d, 0x0a0b0809, 0x06070405, 0x02030001);
     const uint64_t even_bytes = 0x5555555555555555;
-    ivec low = look_up_fp8(codes, FP8_LOW);
-    ivec high = ivec_or(look_up_fp8(codes, FP8_HIGH), ivec_and(codes, _mm512_set1_epi8(INT8_MIN)));
+    ivec low = look_up_bytes(sizes, lows);
+    ivec high = ivec_or(look_up_bytes(sizes, highs), ivec_and(codes, _mm512_set1_epi8(INT8_MIN)));
     return odd ? _mm512_mask_shuffle_epi8(high, even_bytes, low, swap)
                : _mm512_mask_shuffle_epi8(low, ~even_bytes, high, swap);
+}
+
+DN_INLINE ivec fp8_pairs_by_table(ivec codes, size_t odd)
+{
+    return byte_pairs(codes, codes, FP8_LOW, FP8_HIGH, odd);
 }
 
 #undef DN_FP8_PAIRS
@@ -48,6 +55,7 @@ DN_INLINE ivec fp8_pairs_by_table(ivec codes, size_t odd)
 /* The table repeats, so the bits above a nibble do not matter. */
 #define DN_LOOK_UP_NIBBLES(table, at) _mm512_permutexvar_epi8(ivec_spread_nibbles(at), table)
 
+#include "executor/cpu/kernels/avx512bf16/attention.h"
 #include "executor/cpu/kernels/simd/pairs.h"
 #include "executor/cpu/kernels/simd/values.h"
 
@@ -83,6 +91,7 @@ void dn_kernels_add_avx512bf16(dn_kernels *kernels)
 {
     kernels->name = "avx512bf16";
     add_pairs(kernels);
+    add_attention_in_pairs(kernels);
     kernels->multiply_compact_bf16 = multiply_compact_bf16;
     kernels->multiply_fp8_bf16 = multiply_fp8_bf16;
     kernels->unpack_codes_bf16 = unpack_codes_bf16;

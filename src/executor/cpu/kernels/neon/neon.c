@@ -1,5 +1,6 @@
 #include "executor/cpu/kernels/neon/vector.h"
 
+#include "executor/cpu/kernels/simd/attention/floats.h"
 #include "executor/cpu/kernels/simd/decode.h"
 #include "executor/cpu/kernels/simd/delta_rule.h"
 #include "executor/cpu/kernels/simd/elementwise.h"
@@ -13,6 +14,7 @@ void dn_kernels_add_neon(dn_kernels *kernels)
     kernels->name = "neon";
     add_products(kernels);
     add_elementwise(kernels);
+    add_attention(kernels);
     add_delta_rule(kernels);
     add_decoding(kernels);
     add_integers(kernels);

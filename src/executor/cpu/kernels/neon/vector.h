@@ -48,6 +48,11 @@ DN_INLINE vec vec_max(vec a, vec b)
     return vec_if_less(b, a, a, b);
 }
 
+DN_INLINE vec vec_swap_lanes(vec x, int distance)
+{
+    return distance == 1 ? vrev64q_f32(x) : vextq_f32(x, x, 2);
+}
+
 DN_INLINE vec vec_bits_to_exponent(vec x)
 {
     return ivec_as_floats(ivec_shift_left(x, 23));

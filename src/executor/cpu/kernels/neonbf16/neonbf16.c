@@ -8,10 +8,23 @@ DN_INLINE vec dot_pairs(vec a, vec b, vec sum)
     return vbfmlaltq_f32(vbfmlalbq_f32(sum, left, right), left, right);
 }
 
+#include "executor/cpu/kernels/simd/attention/pairs.h"
 #include "executor/cpu/kernels/simd/pairs.h"
+
+DN_INLINE vec weight_of(vec x)
+{
+    return vec_exp2(x);
+}
+
+DN_INLINE void store_weights(char *out, vec first, vec second)
+{
+    vst1q_u8((uint8_t *)out,
+             vreinterpretq_u8_bf16(vcvtq_high_bf16_f32(vcvtq_low_bf16_f32(first), second)));
+}
 
 void dn_kernels_add_neonbf16(dn_kernels *kernels)
 {
     kernels->name = "neonbf16";
     add_pairs(kernels);
+    add_attention_in_pairs(kernels);
 }

@@ -116,6 +116,17 @@ static dn_softmax_total exponentiate(void *out, size_t stride, dn_feed feed, con
     return (dn_softmax_total){peak, (float)sum};
 }
 
+static dn_largest find_largest(const float *x, size_t blocks)
+{
+    dn_largest found = {-INFINITY};
+    for (size_t i = 0; i < blocks * DN_BLOCK; i++) {
+        found.saw_nan |= isnan(x[i]);
+        if (x[i] > found.value)
+            found = (dn_largest){x[i], i, found.saw_nan};
+    }
+    return found;
+}
+
 static float activate_one(float gate, float up, dn_activation activation)
 {
     switch (activation.kind) {
@@ -233,6 +244,8 @@ dn_kernels dn_kernels_portable(void)
                      [DN_I8] = multiply_i8},
         .widen = widen,
         .feed = feed_blocks,
+        .attention = dn_portable_attention_kernels(),
+        .find_largest = find_largest,
         .exponentiate = exponentiate,
         .activate = activate,
         .scale_by_sigmoid = scale_by_sigmoid,

@@ -3,44 +3,9 @@
 #ifndef DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_ELEMENTWISE_H
 #define DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_ELEMENTWISE_H
 
+#include "executor/cpu/kernels/simd/lanes.h"
+
 #include <float.h>
-#include <math.h>
-
-/* Up to LANES values, then zeros. */
-DN_INLINE vec load_some(const float *x, size_t count)
-{
-    if (count >= LANES)
-        return vec_load(x);
-    float lanes[LANES] = {0};
-    memcpy(lanes, x, count * sizeof *x);
-    return vec_load(lanes);
-}
-
-DN_INLINE void store_some(float *out, vec x, size_t count)
-{
-    if (count >= LANES) {
-        vec_store(out, x);
-        return;
-    }
-    float lanes[LANES];
-    vec_store(lanes, x);
-    memcpy(out, lanes, count * sizeof *out);
-}
-
-DN_INLINE float fold_lanes(vec x, bool largest)
-{
-    float lanes[LANES];
-    vec_store(lanes, x);
-    DN_UNROLL
-    for (size_t half = LANES / 2; half > 0; half /= 2) {
-        DN_UNROLL
-        for (size_t i = 0; i < half; i++) {
-            float a = lanes[i], b = lanes[i + half];
-            lanes[i] = !largest ? a + b : a > b ? a : b;
-        }
-    }
-    return lanes[0];
-}
 
 /* exp(x) for x up to 80. It is exactly 0 below -60, which keeps denormals, slow on many CPUs, out
  * of later products. */
@@ -97,6 +62,41 @@ static dn_softmax_total exponentiate(void *out, size_t stride, dn_feed feed, con
         }
     }
     return (dn_softmax_total){peak, fold_lanes(sums, false)};
+}
+
+/* One pass finds the piece, and only that is read again. */
+static dn_largest find_largest(const float *x, size_t blocks)
+{
+    enum { PIECE = 16 * DN_BLOCK, VECTORS = DN_BLOCK / LANES };
+    dn_largest found = {-INFINITY};
+    vec unless_nan = vec_all(0);
+    for (size_t first = 0; first < blocks * DN_BLOCK; first += PIECE) {
+        vec peaks[VECTORS], floors[VECTORS];
+        DN_UNROLL
+        for (size_t v = 0; v < VECTORS; v++)
+            peaks[v] = vec_all(-INFINITY), floors[v] = vec_all(0);
+        for (size_t i = first; i < dn_min(first + PIECE, blocks * DN_BLOCK); i += DN_BLOCK) {
+            DN_UNROLL
+            for (size_t v = 0; v < VECTORS; v++) {
+                vec value = vec_load(x + i + v * LANES);
+                peaks[v] = vec_max(value, peaks[v]);
+                /* Terms of one sign make no NaN of their own. */
+                floors[v] = vec_add(floors[v], vec_min(vec_all(0), value));
+            }
+        }
+        DN_UNROLL
+        for (size_t v = 0; v < VECTORS; v++) {
+            peaks[0] = vec_max(peaks[v], peaks[0]);
+            unless_nan = vec_add(unless_nan, floors[v]);
+        }
+        float peak = fold_lanes(peaks[0], true);
+        if (peak > found.value)
+            found = (dn_largest){peak, first};
+    }
+    while (found.value > -INFINITY && x[found.index] != found.value)
+        found.index++;
+    found.saw_nan = isnan(fold_lanes(unless_nan, false));
+    return found;
 }
 
 DN_INLINE vec times_sigmoid(vec x, vec gate)
@@ -243,6 +243,7 @@ static void add_elementwise(dn_kernels *kernels)
 {
     kernels->feed = feed_blocks;
     kernels->exponentiate = exponentiate;
+    kernels->find_largest = find_largest;
     kernels->activate = activate;
     kernels->scale_by_sigmoid = scale_by_sigmoid;
     kernels->rms_norm = rms_norm;
