@@ -5,6 +5,18 @@
 #include "checkpoint/safetensors.h"
 #include "families/catalog.h"
 
+dn_speculation_method dn_draft_method(const json_object *config)
+{
+    return dn_is_dflash_config(config)  ? DN_SPECULATE_DFLASH
+           : dn_is_eagle_config(config) ? DN_SPECULATE_EAGLE3
+                                        : DN_SPECULATE_DRAFT_MODEL;
+}
+
+static bool is_trained_for_its_target(dn_speculation_method method)
+{
+    return method == DN_SPECULATE_EAGLE3 || method == DN_SPECULATE_DFLASH;
+}
+
 static dunlin_status as_the_drafts(dunlin_status status, const dn_options *options,
                                    dunlin_error *error)
 {
@@ -47,7 +59,8 @@ static dunlin_status follow_verifier(dn_checkpoint *draft, dn_checkpoint *target
         return dn_fail_field(error, "model",
                              "the model is itself a draft, so speculative_config takes no model");
     if (!speculation->given || speculation->method == DN_SPECULATE_BY_MODEL)
-        speculation->method = DN_SPECULATE_EAGLE3;
+        speculation->method =
+            dn_is_dflash_config(draft->config.json) ? DN_SPECULATE_DFLASH : DN_SPECULATE_EAGLE3;
     dn_log(DUNLIN_LOG_INFO, "this is a draft for %s, which will run", name);
     draft->source = target->source;
     target->source = NULL;
@@ -68,8 +81,7 @@ static dunlin_status open_named(dn_checkpoint *draft, dn_options *options, dunli
     DN_TRY(open_source(draft, speculation->model, speculation->revision, options, error));
     DN_TRY(dn_config_load(dn_source_folder(draft->source), NULL, &draft->config, error));
     if (speculation->method == DN_SPECULATE_BY_MODEL)
-        speculation->method =
-            dn_is_eagle_config(draft->config.json) ? DN_SPECULATE_EAGLE3 : DN_SPECULATE_DRAFT_MODEL;
+        speculation->method = dn_draft_method(draft->config.json);
     return DUNLIN_OK;
 }
 
@@ -81,8 +93,12 @@ dunlin_status dn_draft_find(dn_checkpoint *draft, dn_checkpoint *target, dn_opti
                           NULL);
     if (dn_json_get(draft->config.json, "speculators_config"))
         DN_TRY(follow_verifier(draft, target, options, error));
-    if (draft->source && options->speculation.method == DN_SPECULATE_EAGLE3)
+    if (draft->source && is_trained_for_its_target(options->speculation.method))
         return DUNLIN_OK;
+    if (!draft->source && dn_is_dflash_config(draft->config.json))
+        return dn_fail_field(error, "model",
+                             "config.json: this is a DFlash draft; run its target, with the draft "
+                             "as speculative_config's model");
     dn_checkpoint_free(draft);
     *draft = (dn_checkpoint){0};
     if (!dn_has_draft(options) || options->speculation.method == DN_SPECULATE_MTP)
@@ -112,12 +128,18 @@ static dunlin_status draw(dn_checkpoint *draft, const dn_checkpoint *target,
     if (method == DN_SPECULATE_MTP)
         DN_TRY(dn_blueprint_draw_prediction(blueprint, &files->config, tensors, &target->blueprint,
                                             error));
+    else if (method != DN_SPECULATE_DFLASH && dn_is_dflash_config(files->config.json))
+        return dn_fail_field(error, "method",
+                             "this is a DFlash draft, so the method must be dflash");
     else if (method == DN_SPECULATE_EAGLE3)
         DN_TRY(dn_blueprint_draw_eagle3(blueprint, &files->config, tensors,
                                         &target->blueprint.model, error));
-    else if (dn_is_eagle_config(files->config.json))
+    else if (dn_draft_method(files->config.json) == DN_SPECULATE_EAGLE3)
         return dn_fail_field(error, "method",
                              "this is an EAGLE draft, so the method must be eagle3");
+    else if (method == DN_SPECULATE_DFLASH)
+        DN_TRY(dn_blueprint_draw_dflash(blueprint, &files->config, tensors,
+                                        &target->blueprint.model, error));
     else
         DN_TRY(dn_blueprint_draw(blueprint, &files->config, tensors, false, error));
     if (dn_is_recurrent(&blueprint->model))

@@ -11,6 +11,8 @@ static inline bool dn_has_draft(const dn_options *options)
     return options->speculation.method > DN_SPECULATE_NGRAM;
 }
 
+/* The method that a draft's config.json calls for. */
+dn_speculation_method dn_draft_method(const json_object *config);
 /* Opens the draft's source and settles the method. If the target turns out to be a speculators
  * draft, it becomes the draft, and the model that it names the target. */
 dunlin_status dn_draft_find(dn_checkpoint *draft, dn_checkpoint *target, dn_options *options,

@@ -3,7 +3,6 @@
 #include "api/preparation.h"
 #include "base/floats.h"
 #include "executor/ranks/processes.h"
-#include "families/catalog.h"
 
 /* The model need not fit, since another machine may run it. */
 static dunlin_status pull_small_files(dunlin_model *model, dunlin_error *error)
@@ -11,8 +10,8 @@ static dunlin_status pull_small_files(dunlin_model *model, dunlin_error *error)
     if (!dn_model_will_download_weights(model))
         return dn_model_fetch_text(model, error);
     dunlin_status status = dn_model_draw(model, NULL, error);
-    /* An EAGLE draft can be judged only beside its target. */
-    if (dn_is_eagle_config(model->target.config.json))
+    /* Such a draft can be judged only beside its target. */
+    if (dn_draft_method(model->target.config.json) != DN_SPECULATE_DRAFT_MODEL)
         return dn_model_fetch_text(model, error);
     DN_TRY(status);
     DN_TRY(dn_model_assume_format(model, error));

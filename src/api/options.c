@@ -153,17 +153,28 @@ static void read_lookup(reader *in, dn_speculation_options *options)
 
 static void read_method(reader *in, dn_speculation_options *options)
 {
-    static const char *const names[] = {"ngram", "eagle3", "mtp", "deepseek_mtp", "draft_model"};
-    static const dn_speculation_method methods[] = {
-        DN_SPECULATE_NGRAM, DN_SPECULATE_EAGLE3,      DN_SPECULATE_MTP,
-        DN_SPECULATE_MTP,   DN_SPECULATE_DRAFT_MODEL, DN_SPECULATE_BY_MODEL};
+    /* vLLM also names mtp after each family. */
+    static const char *const names[] = {"ngram",
+                                        "eagle3",
+                                        "dflash",
+                                        "draft_model",
+                                        "mtp",
+                                        "deepseek_mtp",
+                                        "glm4_moe_mtp",
+                                        "glm4_moe_lite_mtp",
+                                        "qwen3_next_mtp",
+                                        "qwen3_5_mtp"};
+    static const dn_speculation_method methods[] = {DN_SPECULATE_NGRAM, DN_SPECULATE_EAGLE3,
+                                                    DN_SPECULATE_DFLASH, DN_SPECULATE_DRAFT_MODEL,
+                                                    DN_SPECULATE_MTP};
     dn_fields *fields = &in->fields;
     const char *model = dn_field_string(fields, key(in, "model"), NULL);
     /* vLLM's older way to name this method. */
     options->model = model && !dn_is_listed("ngram, [ngram]", model) ? model : NULL;
     size_t unnamed = model && !options->model ? 0 : DN_COUNT(names);
     size_t index = dn_field_choice(fields, key(in, "method"), unnamed, names, DN_COUNT(names));
-    options->method = methods[index];
+    options->method = index == DN_COUNT(names) ? DN_SPECULATE_BY_MODEL
+                                               : methods[dn_min(index, DN_COUNT(methods) - 1)];
     if (options->model &&
         (options->method == DN_SPECULATE_NGRAM || options->method == DN_SPECULATE_MTP))
         dn_fields_fail(fields, "model", "%s takes no model", names[index]);

@@ -13,11 +13,15 @@ dunlin_status dn_blueprint_draw(dn_blueprint *blueprint, const dn_config *config
 dunlin_status dn_blueprint_draw_eagle3(dn_blueprint *blueprint, const dn_config *config,
                                        const dn_tensors *tensors, const dn_model *target,
                                        dunlin_error *error);
+dunlin_status dn_blueprint_draw_dflash(dn_blueprint *blueprint, const dn_config *config,
+                                       const dn_tensors *tensors, const dn_model *target,
+                                       dunlin_error *error);
 /* From the target's own config and tensors. */
 dunlin_status dn_blueprint_draw_prediction(dn_blueprint *blueprint, const dn_config *config,
                                            const dn_tensors *tensors, const dn_blueprint *target,
                                            dunlin_error *error);
-/* Whether a config is plainly that of an EAGLE draft. */
+/* Whether a config is plainly that of such a draft. One of both is a DFlash draft. */
+bool dn_is_dflash_config(const json_object *config);
 bool dn_is_eagle_config(const json_object *config);
 
 #endif

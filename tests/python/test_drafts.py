@@ -5,6 +5,7 @@ from functools import cache
 
 import numpy as np
 import pytest
+from block_drafts import DFLASHES, DFlash, dflash_folder
 from checkpoint_files import ABSENT, edit_json, read_json, read_tensors, write_tensors
 from cli_helpers import dunlin
 from drafts import EAGLES, TAPS, Eagle, PlainDraft, Predictor, eagle_folder, predicting_model
@@ -15,13 +16,15 @@ from tiny import VOCAB, tiny_model
 
 TOKENS = np.random.default_rng(4).integers(3, VOCAB, 100).tolist()
 DEPTH, SEED, TEMPERATURE = 3, 11, 2
-CASES = [*EAGLES, "mtp", "plain"]
+CASES = [*EAGLES, *DFLASHES, "mtp", "plain"]
 
 
 def setup_of(case):
     """The target's folder, and the speculative_config."""
     if case == "mtp":
         return predicting_model(), {"method": "deepseek_mtp"}
+    if case in DFLASHES:
+        return tiny_model(DFLASHES[case][0]), {"model": str(dflash_folder(case))}
     if case == "plain":
         return tiny_model("llama"), {"model": str(tiny_model("gpt_oss"))}
     return tiny_model(EAGLES[case][0]), {"method": "eagle3", "model": str(eagle_folder(case))}
@@ -29,6 +32,8 @@ def setup_of(case):
 
 @cache
 def oracle_of(case):
+    if case in DFLASHES:
+        return DFlash(case)
     return (
         Predictor() if case == "mtp" else PlainDraft("gpt_oss") if case == "plain" else Eagle(case)
     )
@@ -64,7 +69,7 @@ def check_guesses(case, prompt, result, sampled, choice=0):
             assert chosen > scores.max() - 1e-4, (position, depth)
 
 
-@pytest.mark.parametrize("case", heavy_but(CASES, "archive", "normed", "mtp"))
+@pytest.mark.parametrize("case", heavy_but(CASES, "archive", "normed", "mtp", "dflash_sliding"))
 def test_guesses_equal_pytorchs(case):
     """At a high temperature the shared noise gets many guesses accepted, even of a random draft."""
     target, config = setup_of(case)
@@ -89,6 +94,20 @@ def test_guesses_equal_pytorchs(case):
         check_guesses(case, prompts[1], hit, sampled=True, choice=choice)
     check_guesses(case, prompts[2], idle, sampled=False)
     check_guesses(case, prompts[3], short, sampled=False)
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    "device", [pytest.param(each, marks=pytest.mark.device(each)) for each in ("pjrt", "cuda")]
+)
+def test_blocks_equal_pytorchs_on_accelerators(device):
+    target, config = setup_of("dflash_sliding")
+    sampled = {"temperature": TEMPERATURE, "seed": SEED, "max_tokens": 20, "ignore_eos": True}
+    options = {"dtype": "float32", "max_num_batched_tokens": 16, "max_num_seqs": 2}
+    config |= {"method": "dflash", "num_speculative_tokens": DEPTH}
+    wanted = request(TOKENS[:25], **sampled)
+    [result] = run(target, [wanted], device=device, speculative_config=config, **options)
+    check_guesses("dflash_sliding", TOKENS[:25], result, sampled=True)
 
 
 @pytest.mark.parametrize(("least", "most"), [(1, 1), (2, 5), (4, 4)])
@@ -195,6 +214,17 @@ def test_mtp_goes_by_the_tensors(tmp_path):
         ("speculators", {"mask_token_id": 7}, "the draft feature mask_token_id"),
         ("speculators", {"speculators_model_type": "medusa"}, "only eagle3"),
         ("speculators", {"transformer_layer_config": ABSENT}, "transformer_layer_config"),
+        ("dflash", {"hidden_size": 96}, "hidden_size is 96, but the target's is 90"),
+        ("dflash", {"num_target_layers": 6}, "num_target_layers is 6, but the target's is 5"),
+        ("dflash", {"target_layer_ids": [0, 5]}, "target_layer_ids must list"),
+        ("dflash", {"num_hidden_layers": 9}, "needs target_layer_ids"),
+        ("dflash", {"block_size": ABSENT}, "block_size"),
+        ("dflash", {"dflash_config": {"mask_token_id": VOCAB}}, "mask_token_id"),
+        ("dflash", {"dflash_config": {"use_swa": True}}, "the draft feature use_swa"),
+        ("dflash", {"architectures": ["DFlash2DraftModel"]}, "only DFlashDraftModel"),
+        ("dflash", {"is_causal": True}, "is_causal must not be true"),
+        ("dflash_sliding", {"is_causal": False}, "in a draft with sliding layers"),
+        ("dflash_speculators", {"sample_from_anchor": True}, "feature sample_from_anchor"),
         ("original", {"eagle_config": {"use_mtp_layernorm": True}}, "use_mtp_layernorm"),
         ("original", {"eagle_config": {"use_aux_hidden_state": False}}, "use_aux_hidden_state"),
     ],
@@ -231,3 +261,21 @@ def test_an_eagle_draft_is_no_draft_model():
     target, config = setup_of("original")
     found = refusal(target, speculative_config=config | {"method": "draft_model"})
     assert "the method must be eagle3" in found
+
+
+@pytest.mark.parametrize(
+    ("case", "changes", "message"),
+    [
+        ("dflash", {"method": "eagle3"}, "the method must be dflash"),
+        ("dflash", {"method": "draft_model"}, "the method must be dflash"),
+        ("original", {"method": "dflash"}, "the method must be eagle3"),
+        ("dflash", {"num_speculative_tokens": 8}, "block_size of 8 allows at most 7"),
+    ],
+)
+def test_a_block_draft_with_the_wrong_options(case, changes, message):
+    target, config = setup_of(case)
+    assert message in refusal(target, speculative_config=config | changes)
+
+
+def test_a_block_draft_is_no_model():
+    assert "run its target" in refusal(dflash_folder("dflash"))

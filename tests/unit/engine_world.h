@@ -32,7 +32,7 @@ static dn_tokenizer *tokenizer;
 static dn_lazy_tries tries = {PTHREAD_MUTEX_INITIALIZER};
 static dn_sampling_rules rules;
 
-typedef enum { NO_DRAFTS, NGRAMS, ADAPTIVE_NGRAMS, DRAFT_MODEL } drafting;
+typedef enum { NO_DRAFTS, NGRAMS, ADAPTIVE_NGRAMS, DRAFT_MODEL, BLOCK_DRAFT } drafting;
 
 typedef struct {
     bool runs_ahead, draws_on_host;
@@ -52,7 +52,7 @@ typedef struct {
     layout asked;
     dn_layer layers[2];
     dn_weight weights[2];
-    dn_model model;
+    dn_model model, block_draft;
     fake_executor executor;
     dn_runner_setup setup;
     dn_runner runner;
@@ -80,6 +80,8 @@ static world *prepare(layout asked)
                              .layers = self->layers,
                              .layer_count = DN_COUNT(self->layers),
                              .ropes = {{.short_length = asked.short_length}}};
+    self->block_draft = self->model;
+    self->block_draft.features = (dn_features){.tap_count = 1, .block_size = 20};
     fake_executor *executor = &self->executor;
     executor->base = (dn_executor){NULL, asked.window_rows, asked.runs_ahead, asked.draws_on_host};
     executor->tables = dn_page_tables_for(&self->model, false);
@@ -91,6 +93,7 @@ static world *prepare(layout asked)
         [NGRAMS] = {&dn_ngram_drafter, 4, 2, 4},
         [ADAPTIVE_NGRAMS] = {&dn_ngram_drafter, 0, 2, 4},
         [DRAFT_MODEL] = {&dn_model_drafter, 3, .model = &self->model},
+        [BLOCK_DRAFT] = {&dn_block_drafter, 5, .model = &self->block_draft},
     };
     size_t pages = asked.scarce_pages
                        ? dn_pages_needed(executor->tables, MAX_LENGTH, asked.step_tokens)

@@ -65,7 +65,7 @@ static void test_stages_and_replicas_change_no_output(void **state)
 static void test_guesses_change_no_output(void **state)
 {
     (void)state;
-    static const drafting kinds[] = {NGRAMS, DRAFT_MODEL};
+    static const drafting kinds[] = {NGRAMS, DRAFT_MODEL, BLOCK_DRAFT};
     for (size_t i = 0; i < 2 * DN_COUNT(kinds); i++) {
         dunlin_stats stats = run_crowds(i % 2, kinds[i / 2], 8).stats;
         assert_in_range(stats.accepted_tokens, 1, stats.draft_tokens - 1);

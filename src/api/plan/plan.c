@@ -40,6 +40,7 @@ static dunlin_status plan_speculation(dn_plan *plan, const dn_checkpoint *draft,
         [DN_SPECULATE_OFF] = {"off", NULL},
         [DN_SPECULATE_NGRAM] = {"ngram", &dn_ngram_drafter},
         [DN_SPECULATE_EAGLE3] = {"eagle3", &dn_model_drafter},
+        [DN_SPECULATE_DFLASH] = {"dflash", &dn_block_drafter},
         [DN_SPECULATE_MTP] = {"mtp", &dn_model_drafter},
         [DN_SPECULATE_DRAFT_MODEL] = {"draft_model", &dn_model_drafter},
     };
@@ -50,6 +51,12 @@ static dunlin_status plan_speculation(dn_plan *plan, const dn_checkpoint *draft,
     if (!dn_has_draft(options))
         return DUNLIN_OK;
     plan->speculation.model = &draft->blueprint.model;
+    size_t block_size = dn_block_size(&plan->speculation);
+    if (block_size && asked->depth >= block_size)
+        return dn_fail_field(error, "num_speculative_tokens",
+                             "speculative_config: num_speculative_tokens is %zu, but the draft's "
+                             "block_size of %zu allows at most %zu",
+                             asked->depth, block_size, block_size - 1);
     return dn_draft_setup(draft, options, &plan->executor.models[DN_DRAFT], error);
 }
 

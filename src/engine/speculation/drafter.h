@@ -11,6 +11,7 @@
 typedef struct {
     dn_choice *choice;
     size_t position; /* of the first guess */
+    size_t reach;    /* positions from there on that have pages */
     size_t room, count;
     size_t checked; /* the guesses that the target runs */
     int32_t tokens[DUNLIN_MAX_DRAFT];
@@ -30,8 +31,9 @@ typedef struct {
 } dn_round;
 
 void dn_draft_add(const dn_round *round, dn_draft *draft, int32_t token, size_t grade);
-/* Whether one more guess in each draft that has room is likely to save more than `cost_s`. */
-bool dn_round_should_deepen(const dn_round *round, double cost_s);
+/* Whether up to `more` guesses in each draft that has room are likely to save more than `cost_s`.
+ */
+bool dn_round_should_deepen(const dn_round *round, size_t more, double cost_s);
 /* Sets how many guesses of each draft are checked. */
 void dn_round_choose(dn_round *round);
 
@@ -67,9 +69,16 @@ struct dn_drafter {
     void (*settle)(const dn_drafting *drafting, const dn_draft *draft, size_t accepted);
 };
 
+/* 0 unless the drafter guesses whole blocks. A block's first row is that of a known token. */
+static inline size_t dn_block_size(const dn_speculation_setup *setup)
+{
+    return setup->model ? setup->model->features.block_size : 0;
+}
+
 static inline size_t dn_most_guesses(const dn_speculation_setup *setup)
 {
-    return setup->depth || !setup->drafter ? setup->depth : setup->drafter->deepest;
+    size_t most = setup->depth || !setup->drafter ? setup->depth : setup->drafter->deepest;
+    return dn_block_size(setup) ? dn_min(most, dn_block_size(setup) - 1) : most;
 }
 
 /* A recurrent state's tail holds guesses, or one stand-in. */
@@ -81,5 +90,6 @@ static inline size_t dn_longest_tail(const dn_speculation_setup *setup)
 extern const dn_drafter dn_ngram_drafter;
 /* EAGLE-3, multi-token prediction and plain draft models: the dn_model says which. */
 extern const dn_drafter dn_model_drafter;
+extern const dn_drafter dn_block_drafter; /* DFlash */
 
 #endif

@@ -24,29 +24,30 @@ static int likeliest_first(const void *left, const void *right)
     return (a < b) - (a > b);
 }
 
-/* With `next_chance`, as if each draft that has room had one more guess. Leaves the chances sorted.
- */
-static size_t best_count(const dn_round *round, float next_chance, double *saved_s)
+/* As if each draft had `more` guesses, within its room. Leaves the chances sorted. */
+static size_t best_count(const dn_round *round, size_t more, double *saved_s)
 {
+    float usual = (float)dn_pace_usual_chance(round->pace);
     size_t count = 0;
     for (const dn_draft *draft = round->drafts; draft < round->drafts + round->count; draft++) {
         for (size_t i = 0; i < draft->count && draft->chances[i] >= LEAST_CHANCE; i++)
             round->chances[count++] = draft->chances[i];
-        if (next_chance > 0 && draft->count < draft->room)
-            round->chances[count++] = last_chance(draft) * next_chance;
+        float chance = last_chance(draft);
+        for (size_t i = draft->count; i < dn_min(draft->count + more, draft->room); i++)
+            round->chances[count++] = chance *= usual;
     }
     qsort(round->chances, count, sizeof *round->chances, likeliest_first);
     return dn_pace_choose(round->pace, round->streams, round->chances, dn_min(count, round->budget),
                           saved_s);
 }
 
-bool dn_round_should_deepen(const dn_round *round, double cost_s)
+bool dn_round_should_deepen(const dn_round *round, size_t more, double cost_s)
 {
     if (!round->adaptive)
         return true;
     double now_s, deeper_s;
     best_count(round, 0, &now_s);
-    best_count(round, (float)dn_pace_usual_chance(round->pace), &deeper_s);
+    best_count(round, more, &deeper_s);
     return deeper_s - now_s > cost_s;
 }
 

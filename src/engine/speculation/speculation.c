@@ -43,6 +43,7 @@ static void make_room(const dn_drafting *drafting, dn_round *round, size_t *spar
 {
     dn_scheduler *scheduler = drafting->scheduler;
     size_t depth = dn_most_guesses(&drafting->setup);
+    size_t block_size = dn_min(dn_block_size(&drafting->setup), drafting->limits.tokens);
     for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
         dn_choice *choice = (dn_choice *)sequence;
         if (!dn_is_decoding(sequence) || sequence->held ||
@@ -50,9 +51,15 @@ static void make_room(const dn_drafting *drafting, dn_round *round, size_t *spar
             continue;
         size_t left = sequence->prompt->length + choice->request->max_tokens - sequence->length;
         size_t most = dn_min(dn_min(depth, left - 1), round->budget);
-        size_t room = spare ? dn_scheduler_draft_room(scheduler, sequence, most, spare) : most;
+        /* A block's guesses see each other, so all of it runs however few are wanted. */
+        size_t reach = most && block_size
+                           ? dn_min(block_size, drafting->limits.length - sequence->length)
+                           : most;
+        if (spare)
+            reach = dn_scheduler_draft_room(scheduler, sequence, reach, spare);
+        size_t room = dn_min(most, reach - (block_size && reach));
         if (room)
-            round->drafts[round->count++] = (dn_draft){choice, sequence->length, room};
+            round->drafts[round->count++] = (dn_draft){choice, sequence->length, reach, room};
     }
 }
 
