@@ -116,12 +116,14 @@ void dn_microbatch_fill(dn_microbatch *batch, dn_replica *replica, size_t mixed_
     dn_step *step = batch->step;
     batch->started_at = dn_now();
     batch->has_guesses = false;
+    batch->stream_rows = 0;
     dn_planner_fill(&replica->scheduler, mixed_tokens, step);
     for (size_t i = 0; i < step->span_count; i++) {
         dn_choice *choice = (dn_choice *)replica->scheduler.planned[i];
         dunlin_request *request = choice->request;
         if (request->queued_s < 0)
             request->queued_s = batch->started_at - request->submitted;
+        batch->stream_rows += dn_is_decoding(&choice->sequence) ? step->spans[i].tokens : 0;
         size_t wanted_before = step->wanted_count;
         choose_wanted_rows(batch, choice, &step->spans[i]);
         /* Otherwise a prompt's next chunk may follow this one at once. */

@@ -24,6 +24,7 @@ typedef struct {
     dn_round round;
     dn_choice **awaited; /* beside the spans; NULL where nothing waits for the result */
     dn_wanted_row *rows; /* beside the wanted rows */
+    size_t stream_rows;  /* of decoding sequences */
     bool has_guesses;
     double drafting_s, started_at;
 } dn_microbatch;

@@ -5,11 +5,6 @@
 
 #include <math.h>
 
-/* Beside decoding streams, a prompt gets as many tokens as take about this long, but enough to keep
- * the products efficient. Timing may decide this because chunking never changes a result. */
-static const double MIXED_STEP_SECONDS = 0.2;
-enum { LEAST_MIXED_TOKENS = 32 };
-
 static void lay_out_replica(dn_runner *runner, size_t index, dn_step *draft_steps, dn_arena *arena)
 {
     const dn_runner_setup *setup = &runner->setup;
@@ -60,7 +55,7 @@ size_t dn_runner_bytes(dn_runner_setup setup)
 
 dunlin_status dn_runner_init(dn_runner *runner, dn_runner_setup setup, dunlin_error *error)
 {
-    *runner = (dn_runner){setup};
+    *runner = (dn_runner){setup, .mixing = {setup.is_host}};
     lay_out(runner, &runner->arena);
     DN_TRY(dn_arena_commit(&runner->arena, "work space", error));
     lay_out(runner, &runner->arena);
@@ -99,13 +94,6 @@ void dn_runner_add(dn_runner *runner, dunlin_request *request)
     dn_replica_add(&runner->replicas[request->replica], request);
 }
 
-static size_t mixed_tokens(const dn_runner *runner)
-{
-    double fitting =
-        runner->seconds_per_token > 0 ? MIXED_STEP_SECONDS / runner->seconds_per_token : 0;
-    return dn_max(LEAST_MIXED_TOKENS, (size_t)fmin(fitting, 1e9));
-}
-
 static dn_microbatch *batches_of(const dn_runner *runner, size_t launch)
 {
     return runner->batches + launch % runner->depth * runner->setup.replicas;
@@ -121,9 +109,9 @@ static dunlin_status fill_and_launch(dn_runner *runner)
 {
     dn_executor *executor = runner->setup.executor;
     dn_microbatch *batches = batches_of(runner, runner->launched);
-    size_t tokens = 0;
+    size_t tokens = 0, mixed_tokens = dn_mixing_take_tokens(&runner->mixing);
     for (size_t i = 0; i < runner->setup.replicas; i++) {
-        dn_microbatch_fill(&batches[i], &runner->replicas[i], mixed_tokens(runner));
+        dn_microbatch_fill(&batches[i], &runner->replicas[i], mixed_tokens);
         tokens += batches[i].step->token_count;
     }
     if (tokens == 0)
@@ -218,14 +206,14 @@ static dunlin_status complete(dn_runner *runner, bool may_run_ahead)
     DN_TRY(draw(runner, ticket, may_run_ahead));
     DN_TRY(executor->kind->retire(executor, ticket, &runner->failure));
     runner->retired++;
-    size_t most_tokens = 0;
+    dn_step_rows most = {0};
     for (size_t i = 0; i < runner->setup.replicas; i++) {
         dn_microbatch_settle(&batches[i], &runner->replicas[i]);
-        most_tokens = dn_max(most_tokens, batches[i].step->token_count);
+        most.streams = dn_max(most.streams, batches[i].stream_rows);
+        most.prompts = dn_max(most.prompts, batches[i].step->token_count - batches[i].stream_rows);
     }
     double now = dn_now();
-    if (most_tokens >= LEAST_MIXED_TOKENS)
-        runner->seconds_per_token = (now - batches[0].started_at) / (double)most_tokens;
+    dn_mixing_record(&runner->mixing, most, now - batches[0].started_at);
     /* A step that was launched ahead had to wait for this one. */
     for (size_t i = 0; may_run_ahead && i < runner->setup.replicas; i++)
         batches_of(runner, runner->retired)[i].started_at = now;

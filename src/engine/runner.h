@@ -4,12 +4,14 @@
 #define DUNLIN_ENGINE_RUNNER_H
 
 #include "engine/draws.h"
+#include "engine/scheduling/mixing.h"
 
 typedef struct {
     const dn_model *model; /* whole */
     dn_step_limits limits;
     size_t replicas, stages;
     size_t pages, idle_pages, slots, snapshots; /* of each replica */
+    bool is_host;
     size_t spare_cores;
     dn_speculation_setup speculation;
     dn_executor *executor; /* these two may be NULL for sizing */
@@ -28,8 +30,8 @@ typedef struct {
     dn_step *steps;         /* [launch][replica] */
     dn_microbatch *batches; /* beside those */
 
-    double seconds_per_token; /* of the last large step; 0 before the first */
-    dunlin_error failure;     /* of the executor. Then no request is in flight, and nothing runs */
+    dn_mixing mixing;
+    dunlin_error failure; /* of the executor. Then no request is in flight, and nothing runs */
 } dn_runner;
 
 size_t dn_runner_bytes(dn_runner_setup setup);

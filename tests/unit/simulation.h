@@ -1,7 +1,8 @@
 /* Drives the scheduler without a model, and checks its rules at every step.
  *
  * In place of keys and values, a page's slot holds a stamp: a hash of everything that would have
- * shaped them. Each span writes its stamps and must find its own in all that it attends to. */
+ * shaped them. Each span writes its stamps and must find its own in all that it attends to.
+ * A recurrent state is the stamp of its last token. */
 #ifndef DUNLIN_TESTS_SIMULATION_H
 #define DUNLIN_TESTS_SIMULATION_H
 
@@ -16,6 +17,7 @@ enum {
     MAX_JOBS = 48,
     MAX_STEP_TOKENS = 512,
     ROOMY_POOL = 2 * MAX_JOBS * MAX_TABLES * MAX_PAGES, /* never has to evict */
+    MAX_SLOTS = 24,
     WIDTH = 2
 };
 
@@ -45,6 +47,7 @@ static struct {
     uint64_t memory[ROOMY_POOL][PAGE];
     uint64_t filled[ROOMY_POOL]; /* the last stamp of every page that was ever filled */
     size_t filled_count;
+    uint64_t states[MAX_SLOTS];
 
     dn_step step;
     int32_t step_tokens[MAX_STEP_TOKENS];
@@ -173,7 +176,8 @@ static void check_start(job *self, size_t hit, bool first_time)
            was_filled(stamps[known + PAGE - 1]))
         known += PAGE;
     assert_int_equal(hit % PAGE, 0);
-    assert_in_range(hit, world.scheduler.limits.idle_pages == ROOMY_POOL ? known : 0, known);
+    bool keeps_all = world.scheduler.limits.idle_pages == ROOMY_POOL && !world.scheduler.slots;
+    assert_in_range(hit, keeps_all ? known : 0, known);
     if (first_time) {
         assert_int_equal(self->sequence.cached, hit);
         world.queried_tokens += self->sequence.length;
@@ -282,7 +286,8 @@ static void check_budgets(size_t decoding, size_t mixed_tokens, bool gave_way)
             turn -= dn_min(due, turn);
             left -= self->tokens_in_step;
             any_short |= self->tokens_in_step < due;
-        } else if (waits(self) && limits.pages == ROOMY_POOL) {
+        } else if (waits(self) && limits.pages == ROOMY_POOL &&
+                   (!limits.slots || limits.slots >= 2 * limits.max_sequences)) {
             any_short |= world.scheduler.running < limits.max_sequences;
         }
     }
@@ -308,6 +313,26 @@ static void write_span(job *self, const dn_span *span)
     for (size_t i = span->first_position; i < self->computed; i++)
         if (i % PAGE == PAGE - 1 && !was_filled(stamps[i]))
             world.filled[world.filled_count++] = stamps[i];
+}
+
+static void check_source(job *self, const dn_span *span)
+{
+    const dn_recurrence *asked = &span->recurrence;
+    assert_int_equal(asked->replayed, 0);
+    assert_int_equal(asked->source == DN_ZERO_SLOT, span->first_position == 0);
+    assert_true(asked->source == DN_ZERO_SLOT ||
+                world.states[asked->source] == stamps_of(self)[span->first_position - 1]);
+}
+
+static void save_states(job *self, const dn_span *span)
+{
+    const dn_recurrence *asked = &span->recurrence;
+    for (size_t i = 0; i < asked->save_count; i++) {
+        assert_in_range(asked->saves[i].after, i ? asked->saves[i - 1].after : 1, span->tokens);
+        assert_in_range(asked->saves[i].slot, 0, world.scheduler.limits.slots - 1);
+        world.states[asked->saves[i].slot] =
+            stamps_of(self)[span->first_position + asked->saves[i].after - 1];
+    }
 }
 
 static void read_span(job *self, const dn_span *span)
@@ -345,6 +370,11 @@ static void check_holdings(void)
     assert_in_range(dn_pages_idle(world.scheduler.pages), 0, world.scheduler.limits.idle_pages);
     assert_in_range(running, 0, world.scheduler.limits.max_sequences);
     assert_int_equal(world.scheduler.running, running);
+    if (world.scheduler.slots) {
+        assert_int_equal(dn_slots_owned(world.scheduler.slots), running);
+        assert_in_range(dn_slots_snapshots(world.scheduler.slots), 0,
+                        world.scheduler.limits.snapshots);
+    }
     assert_int_equal(world.scheduler.sequences, present);
     assert_int_equal(world.scheduler.queried_tokens, world.queried_tokens);
     assert_int_equal(world.scheduler.hit_tokens, world.hit_tokens);
@@ -384,6 +414,10 @@ static bool run_step(size_t mixed_tokens)
         write_span(job_of_span(i), &world.spans[i]);
     for (size_t i = 0; i < world.step.span_count; i++)
         read_span(job_of_span(i), &world.spans[i]);
+    for (size_t i = 0; world.scheduler.slots && i < world.step.span_count; i++) {
+        check_source(job_of_span(i), &world.spans[i]);
+        save_states(job_of_span(i), &world.spans[i]);
+    }
     dn_scheduler_commit(&world.scheduler, &world.step);
     for (size_t i = 0; i < world.step.span_count; i++) {
         job *self = job_of_span(i);

@@ -347,6 +347,11 @@ static dn_scheduler_limits random_limits(uint64_t *random)
     if (limits.pages == least && one_in(random, 2))
         limits.pages += random_size(random, 1, 2 * least);
     limits.idle_pages = one_in(random, 3) ? random_size(random, 0, least) : limits.pages;
+    if (one_in(random, 3)) {
+        limits.slots =
+            random_size(random, limits.max_sequences, one_in(random, 2) ? 10 : MAX_SLOTS);
+        limits.snapshots = random_size(random, 1, limits.slots);
+    }
     return limits;
 }
 
@@ -399,7 +404,7 @@ static void meddle(uint64_t *random)
 static void test_random_workloads_keep_every_rule(void **state)
 {
     (void)state;
-    size_t with_preemptions = 0, with_hits = 0, workloads = 120;
+    size_t with_preemptions = 0, with_hits = 0, workloads = 160;
     for (uint64_t seed = 0; seed < workloads; seed++) {
         uint64_t random = seed;
         dn_scheduler_limits limits = random_limits(&random);

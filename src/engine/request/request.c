@@ -98,7 +98,10 @@ static dunlin_status make_choices(const dn_sampling_rules *rules, dunlin_request
                                            prompt->tokens, prompt->embeddings ? 0 : prompt->length);
     for (size_t i = 0; i < sampling->choices; i++) {
         request->choices[i] = (dn_choice){
-            .sequence = {.prompt = prompt, .length = prompt->length, .reusable = SIZE_MAX},
+            .sequence = {.prompt = prompt,
+                         .length = prompt->length,
+                         .reusable = SIZE_MAX,
+                         .most_output = request->max_tokens},
             .request = request,
             .detokenizer = detokenizer,
             .matched = calloc(sampling->stop_strings.count + 1, sizeof(uint16_t)),

@@ -6,6 +6,11 @@ enum { KEPT_SEATS = 8 };
 /* Seats are freed for this many newcomers at a time, since not all may find tokens at once. */
 enum { MOST_FREED_SEATS = 8 };
 
+/* A prompt waits for a backlog of up to so many times its own work, and so many tokens for each
+ * that it may generate, of which few answers fall short of USUAL_OUTPUT. It keeps two tokens
+ * meanwhile, since with one it would count as decoding. */
+enum { BACKLOG_PER_PROMPT = 16, BACKLOG_PER_OUTPUT = 32, USUAL_OUTPUT = 128, KEPT_TOKENS = 2 };
+
 void dn_planner_ration(dn_scheduler *scheduler, size_t steps_in_flight)
 {
     size_t places = dn_divide_up(scheduler->running, steps_in_flight);
@@ -154,8 +159,9 @@ static void share_seats(dn_scheduler *scheduler)
 /* The prompts' part of a step, while it is dealt out. */
 typedef struct {
     dn_scheduler *scheduler;
-    size_t tokens; /* that are left */
-    size_t owed;   /* pages, to the running sequences */
+    size_t tokens;  /* that are left */
+    size_t owed;    /* pages, to the running sequences */
+    bool is_ending; /* all have had their turn, so none waits for its backlog */
 } deal;
 
 static bool takes_part(const dn_sequence *sequence)
@@ -163,12 +169,36 @@ static bool takes_part(const dn_sequence *sequence)
     return sequence->running ? !sequence->resting && !sequence->held : is_waiting(sequence);
 }
 
+static void count_backlogs(const dn_scheduler *scheduler)
+{
+    size_t backlog = 0;
+    for (dn_sequence *sequence = scheduler->youngest; sequence; sequence = sequence->older) {
+        if (sequence->younger && sequence->younger->arrival != sequence->arrival)
+            backlog = 0;
+        sequence->backlog = backlog;
+        if (takes_part(sequence) && sequence->length == sequence->prompt->length)
+            backlog += sequence->length - sequence->computed;
+    }
+}
+
+/* Like prompts that come together start their answers together. The first ones' streams would keep
+ * the others' steps short, and the last ones would then decode in a half-empty batch. */
+static bool waits_for_backlog(const deal *open, const dn_sequence *sequence)
+{
+    size_t own = sequence->length - sequence->cached;
+    return !open->is_ending && sequence->backlog && sequence->length == sequence->prompt->length &&
+           own > DN_PAGE_TOKENS && sequence->backlog <= BACKLOG_PER_PROMPT * own &&
+           sequence->backlog <= BACKLOG_PER_OUTPUT * dn_min(sequence->most_output, USUAL_OUTPUT) &&
+           sequence->most_output > 1;
+}
+
 static size_t tokens_due(const deal *open, dn_sequence *sequence)
 {
     if (!sequence->running)
         return sequence->length -
                dn_scheduler_cached_tokens(open->scheduler, sequence, &sequence->probe);
-    return sequence->length - dn_min(sequence->computed + sequence->allotted, sequence->length);
+    size_t end = sequence->length - (waits_for_backlog(open, sequence) ? KEPT_TOKENS : 0);
+    return end - dn_min(sequence->computed + sequence->allotted, end);
 }
 
 static size_t most_pages_of(const deal *open, const dn_sequence *sequence)
@@ -180,12 +210,14 @@ static size_t most_pages_of(const deal *open, const dn_sequence *sequence)
 /* Starts the sequence if need be, and gives it up to `most` tokens. False if it cannot start. */
 static bool allot(deal *open, dn_sequence *sequence, size_t most)
 {
-    if (!sequence->running) {
+    bool starts = !sequence->running;
+    if (starts) {
         if (sequence->resting || !dn_scheduler_start(open->scheduler, sequence, open->owed))
             return false;
         open->owed += dn_scheduler_pages_owed(open->scheduler, sequence);
     }
-    size_t tokens = dn_min(tokens_due(open, sequence), most);
+    /* A snapshot that a sequence starts from is kept only for this step. */
+    size_t tokens = dn_min(dn_max(tokens_due(open, sequence), starts), most);
     sequence->allotted += tokens;
     open->tokens -= tokens;
     return true;
@@ -278,11 +310,14 @@ void dn_planner_fill(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *step
     }
     share_seats(scheduler);
 
+    count_backlogs(scheduler);
     deal open = open_deal(scheduler, mixed_tokens);
     deal_in_order(&open, open.tokens / 2);
     deal_to_ending(&open, true);
     deal_to_ending(&open, false);
     deal_to_shortest(&open);
+    deal_in_order(&open, 0);
+    open.is_ending = true;
     deal_in_order(&open, 0);
 
     step->token_count = step->span_count = step->page_count = step->wanted_count = 0;

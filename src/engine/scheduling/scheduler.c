@@ -228,6 +228,7 @@ void dn_scheduler_add(dn_scheduler *scheduler, dn_sequence *sequence)
     sequence->younger = sequence->older ? sequence->older->younger : NULL;
     *(sequence->older ? &sequence->older->younger : &scheduler->oldest) = sequence;
     *(sequence->younger ? &sequence->younger->older : &scheduler->youngest) = sequence;
+    sequence->arrival = scheduler->steps;
     scheduler->sequences++;
 }
 
@@ -461,6 +462,7 @@ void dn_scheduler_commit(dn_scheduler *scheduler, const dn_step *step)
                              dn_min(dn_span_end(&step->spans[i]), sequence->length));
         sequence->drafted = 0;
     }
+    scheduler->steps++;
     if (scheduler->slots)
         dn_slots_end_step(scheduler->slots);
 }

@@ -21,7 +21,7 @@ typedef struct {
     dn_sequence *oldest, *youngest;
     dn_sequence **planned; /* beside the step's spans */
     size_t sequences, running;
-    uint64_t preemptions, queried_tokens, hit_tokens;
+    uint64_t steps, preemptions, queried_tokens, hit_tokens;
 
     struct dn_seat *seats, *free_seats;
     dn_sequence *next_in; /* waits with a seat, so that its keys are not hashed at every step */

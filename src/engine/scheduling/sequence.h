@@ -36,9 +36,10 @@ typedef struct dn_sequence {
     const int32_t *output;
     size_t length;   /* of prompt and output */
     size_t reusable; /* the most tokens that may come from the prefix cache */
-    bool held;       /* passed over, without blocking those behind */
-    size_t awaited;  /* steps in flight that have rows of it to sample */
-    bool stalled;    /* passed over, but keeps any seat and pages */
+    size_t most_output;
+    bool held;      /* passed over, without blocking those behind */
+    size_t awaited; /* steps in flight that have rows of it to sample */
+    bool stalled;   /* passed over, but keeps any seat and pages */
     /* Guesses that the next step runs behind a decoding sequence's token, within its room. */
     const int32_t *draft;
     size_t drafted;
@@ -46,8 +47,9 @@ typedef struct dn_sequence {
     int32_t stand_in;
 
     /* Set by the scheduler. */
-    size_t computed; /* tokens whose keys and values are in pages */
-    size_t cached;   /* tokens that its first start took from the prefix cache */
+    size_t computed;  /* tokens whose keys and values are in pages */
+    size_t cached;    /* tokens that its first start took from the prefix cache */
+    uint64_t arrival; /* the steps before it came */
     bool running, started;
     dn_probe probe;
     struct dn_seat *seat;
@@ -56,6 +58,7 @@ typedef struct dn_sequence {
     /* Set by the planner. */
     bool resting;    /* sits out the next step */
     bool crowded;    /* its request has its share of the seats */
+    size_t backlog;  /* tokens of the younger prompts that came with it */
     size_t allotted; /* tokens in the next step */
 } dn_sequence;
 
