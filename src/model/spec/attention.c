@@ -43,6 +43,7 @@ typedef struct {
     float scale;
     size_t first_visible;
     const bool *is_chosen_S; /* NULL: all are */
+    size_t block_end;        /* of the later keys that it sees too, or 0 */
 } head_view;
 
 static size_t first_key(const dn_spec_sequence *sequence)
@@ -55,7 +56,7 @@ static void attend(const dn_spec_sequence *sequence, head_view head, const float
                    float *out_H, dn_spec_scratch scratch)
 {
     size_t first = dn_max(head.first_visible, first_key(sequence));
-    size_t end = dn_max(sequence->position + 1, sequence->block_end);
+    size_t end = dn_max(sequence->position + 1, head.block_end);
     float *score_S = dn_spec_row(&scratch), peak = sink;
     for (size_t s = first; s < end; s++) {
         const float *k_H = head.keys + s * head.heads * head.key_dim;
@@ -122,6 +123,7 @@ void dn_spec_attention(const dn_spec_sequence *sequence, const dn_attention_bloc
     const float *sink_N = dn_spec_values(spec, block->sinks_N);
     head_view head = {.heads = K, .key_dim = H, .value_dim = H};
     head.scale = block->scale * growth_at(block->growth, position);
+    head.block_end = block->window ? 0 : sequence->block_end;
     head.first_visible = block->chunked ? dn_first_in_chunk(position, block->window)
                                         : dn_first_visible(position, block->window);
     for (size_t n = 0; n < N; n++) {
