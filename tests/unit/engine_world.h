@@ -109,7 +109,8 @@ static world *prepare(layout asked)
                                     .speculation = speculation[asked.drafts],
                                     .executor = &executor->base};
     executor->slot_count = asked.slots;
-    executor->tail = dn_longest_tail(&self->setup.speculation);
+    if (asked.slots)
+        executor->tail = self->setup.limits.tail = dn_longest_tail(&self->setup.speculation);
     return self;
 }
 

@@ -81,10 +81,13 @@ static inline size_t dn_most_guesses(const dn_speculation_setup *setup)
     return dn_block_size(setup) ? dn_min(most, dn_block_size(setup) - 1) : most;
 }
 
-/* A recurrent state's tail holds guesses, or one stand-in. */
+/* A recurrent state's tail holds guesses, or one stand-in. Every slot pays for its length, and long
+ * chains of guesses are rare. */
 static inline size_t dn_longest_tail(const dn_speculation_setup *setup)
 {
-    return dn_max(dn_most_guesses(setup), 1);
+    enum { ADAPTIVE_TAIL = 8 };
+    size_t most = dn_max(dn_most_guesses(setup), 1);
+    return setup->depth || dn_block_size(setup) ? most : dn_min(most, ADAPTIVE_TAIL);
 }
 
 extern const dn_drafter dn_ngram_drafter;

@@ -43,6 +43,8 @@ static void make_room(const dn_drafting *drafting, dn_round *round, size_t *spar
 {
     dn_scheduler *scheduler = drafting->scheduler;
     size_t depth = dn_most_guesses(&drafting->setup);
+    if (drafting->limits.tail)
+        depth = dn_min(depth, drafting->limits.tail);
     size_t block_size = dn_min(dn_block_size(&drafting->setup), drafting->limits.tokens);
     for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
         dn_choice *choice = (dn_choice *)sequence;

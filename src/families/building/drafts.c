@@ -1,4 +1,4 @@
-#include "families/drafts.h"
+#include "families/building/drafts.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -1,7 +1,7 @@
 /* DFlash drafts: Qwen3 layers that guess a whole block in one pass. In the original layout and in
  * that of the speculators library. */
+#include "families/building/drafts.h"
 #include "families/catalog.h"
-#include "families/drafts.h"
 
 #include <math.h>
 #include <stdio.h>

@@ -1,6 +1,6 @@
 /* EAGLE-3 drafts, in the original layout and in that of the speculators library. */
+#include "families/building/drafts.h"
 #include "families/catalog.h"
-#include "families/drafts.h"
 
 #include <stdio.h>
 
