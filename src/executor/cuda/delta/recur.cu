@@ -194,6 +194,7 @@ template <int KEY_STEP> DN_DEVICE void recur(const dn_cuda_delta &a)
     /* Only earlier steps wrote the state, so it can come while the tokens are being prepared. */
     if (exists)
         own.load(a.spans[span].source);
+    __syncwarp(); /* lanes share sectors of a slot, which is how the emulator tracks writes */
     dn_wait_for_earlier_kernels();
     dn_let_next_kernel_start();
     if (exists)
