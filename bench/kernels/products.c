@@ -25,9 +25,10 @@ static void pack_rows(void *context, size_t thread, size_t part, const dn_weight
 
 dn_matrix bench_make_converted(const bench *self, const void *recipe, size_t rows, size_t columns)
 {
-    dn_weight_source source = {.site = {"weight", .rows = rows, .columns = columns},
-                               .cut = {.rows = rows, .row_step = 1},
-                               .type = DN_BF16};
+    dn_weight_source source = {
+        .site = {"weight", .rows = rows, .columns = columns},
+        .cut = {.rows = rows, .row_step = 1, .run = rows, .columns = {0, columns}},
+        .type = DN_BF16};
     dn_weight_part part;
     dunlin_error error;
     require(

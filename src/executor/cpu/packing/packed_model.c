@@ -104,10 +104,9 @@ static void choose_arithmetic(dn_packed_model *packed, const survey *whole)
     const char *format = dn_commonest_format(&whole->formats);
     packed->all_take_bf16 =
         whole->all_take_bf16 && (!setup->model->borrows_head || packed->target->all_take_bf16);
-    bool all_bf16 = packed->all_take_bf16 && compute->kv_type == DN_BF16;
-    /* Without a BF16 instruction, rounding activations would gain nothing. */
+    /* Otherwise matrices that take BF16 derive it, and the others would gain nothing from it. */
     compute->feed = setup->dtype == DN_DTYPE_FLOAT32    ? DN_FEED_F32
-                    : all_bf16                          ? DN_FEED_BF16
+                    : packed->all_take_bf16             ? DN_FEED_BF16
                     : setup->dtype == DN_DTYPE_BFLOAT16 ? DN_FEED_ROUNDED
                                                         : DN_FEED_F32;
     compute->rounds = setup->dtype != DN_DTYPE_FLOAT32;

@@ -265,4 +265,20 @@ static void add_escapes(const dn_slab *slab, size_t token, float *sums)
         add_escapes_as(slab, DN_F32, token, sums);
 }
 
-const dn_slab_method dn_float_slabs = {tile_tokens, plan, unpack, multiply, add_escapes};
+/* Each strip reads all the tokens again, so those must stay in cache (compact/memory/64). One or
+ * two tokens of floats need several panels for enough independent sums (compact/memory/1 on avx2).
+ */
+static bool wants_narrow_strips(const dn_compute *compute, const dn_matrix *matrix,
+                                const dn_input *input)
+{
+    const dn_operand *operand = &input->operand;
+    if (operand->feed != DN_FEED_BF16 &&
+        (operand->tokens <= 2 || (matrix->is_coded && operand->tokens > DN_FUSED_TOKENS)))
+        return false;
+    return operand->tokens < DN_MANY_TOKENS &&
+           operand->tokens * operand->blocks * dn_operand_block_bytes(operand) <=
+               compute->l2_bytes / 2;
+}
+
+const dn_slab_method dn_float_slabs = {tile_tokens, plan,        unpack,
+                                       multiply,    add_escapes, wants_narrow_strips};

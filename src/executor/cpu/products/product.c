@@ -221,6 +221,15 @@ static void finish_tile(void *context, size_t first_token, size_t tokens, float 
         finish_token(context, first_token + t, sums + t * DN_SUMS_STRIDE);
 }
 
+static size_t strip_panels(const dn_compute *compute, const dn_product *product)
+{
+    const dn_matrix *matrix = product->linear.matrix;
+    const dn_slab_method *method = method_for(matrix);
+    bool narrow = method->wants_narrow_strips &&
+                  method->wants_narrow_strips(compute, matrix, &product->inputs[0]);
+    return (narrow ? DN_NARROW_STRIP_ROWS : DN_STRIP_ROWS) / matrix->panel_rows;
+}
+
 /* An item is one panel of one product for one block of tokens. */
 static void multiply_items(void *context, size_t thread, size_t begin, size_t end)
 {
@@ -234,7 +243,8 @@ static void multiply_items(void *context, size_t thread, size_t begin, size_t en
         dn_strip strip = {.first_panel = item % panels,
                           .first_token = item / panels * product->block_tokens,
                           .floats = sums + 2 * (size_t)SUMS_FLOATS};
-        strip.panels = dn_min(end - begin, panels - strip.first_panel);
+        strip.panels = dn_min(dn_min(end - begin, panels - strip.first_panel),
+                              strip_panels(multiplier->compute, product));
         strip.end_token = dn_min(strip.first_token + product->block_tokens, product->input.tokens);
         finishing finish = {multiplier, product, strip.first_panel * matrix->panel_rows,
                             .first_token = strip.first_token, .gate_sums = sums + SUMS_FLOATS};

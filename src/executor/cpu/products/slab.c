@@ -1,8 +1,8 @@
 #include "executor/cpu/products/slab.h"
 
-/* How far ahead a lone tile prefetches. A tall one reads one panel at a time, and needs all that
- * distance in its one stream (compact/memory/1 and /8). */
-enum { STREAM_AHEAD_BYTES = 2048, TALL_STREAM_AHEAD_BYTES = 8192 };
+/* How far ahead a lone tile prefetches, in each of several streams or in its only one
+ * (compact/memory/1 and /8). */
+enum { STREAM_AHEAD_BYTES = 2048, LONE_STREAM_AHEAD_BYTES = 8192 };
 
 dn_coded_tile dn_slab_coded_tile(const dn_slab *slab)
 {
@@ -19,10 +19,17 @@ static bool streams(const dn_slab *slab)
     return slab->tiles == 1 && !slab->unpacked_block_bytes;
 }
 
+/* Tall tiles take their panels one after another. */
+static bool has_one_stream(const dn_slab *slab)
+{
+    return slab->strip->panels * slab->matrix->panel_rows <= DN_NARROW_STRIP_ROWS ||
+           slab->input->operand.tile_tokens > DN_FUSED_TOKENS;
+}
+
 static size_t stream_ahead_bytes(const dn_slab *slab)
 {
-    if (slab->input->operand.tile_tokens > DN_FUSED_TOKENS)
-        return TALL_STREAM_AHEAD_BYTES;
+    if (has_one_stream(slab))
+        return LONE_STREAM_AHEAD_BYTES;
     return (slab->matrix->is_coded ? 2 : 1) * (size_t)STREAM_AHEAD_BYTES;
 }
 
@@ -39,6 +46,8 @@ size_t dn_slab_ahead(const dn_slab *slab, size_t tile)
 size_t dn_slab_depth(const dn_slab *slab, size_t unit)
 {
     size_t blocks = slab->input->operand.blocks, unpacked = slab->unpacked_block_bytes;
+    if (streams(slab) && has_one_stream(slab))
+        return blocks;
     if (streams(slab)) {
         /* The end of the panels is a slab of its own, which prefetches the next strip's start. */
         size_t tail = dn_divide_up(stream_ahead_bytes(slab), slab->block_bytes);

@@ -12,6 +12,9 @@
 
 enum {
     DN_STRIP_ROWS = 128,
+    /* Such strips make a thread's share one stream from memory, which is read 5 to 20% faster than
+     * four neighbouring ones (compact/memory/1 and /16). */
+    DN_NARROW_STRIP_ROWS = DN_BLOCK,
     DN_SUMS_STRIDE = DN_STRIP_ROWS + 16, /* an odd number of cache lines */
     DN_SLAB_FLOATS = DN_STRIP_ROWS * 1024,
     DN_SLAB_SCALES = DN_SLAB_FLOATS / (DN_BLOCK / 2) /* one for each block of BF16 */
@@ -48,6 +51,9 @@ typedef struct {
     void (*multiply)(const dn_slab *slab, size_t tile, size_t token, float *sums);
     /* Adds what the tile's sums lack after the last slab. */
     void (*complete)(const dn_slab *slab, size_t token, float *sums);
+    /* Whether this input is multiplied sooner by narrow strips. NULL: never. */
+    bool (*wants_narrow_strips)(const dn_compute *compute, const dn_matrix *matrix,
+                                const dn_input *input);
 } dn_slab_method;
 
 static inline const char *dn_slab_panel(const dn_slab *slab, size_t panel)
