@@ -92,10 +92,11 @@ static void time_row(bench *self, const char *name, size_t tokens, bool from_mem
     for (size_t i = 0; i < floats; i++)
         set.rows[i] = bench_random(i);
     for (size_t t = 0; t < CHUNK; t++)
-        set.factors_T[t] = (dn_delta_factors){0.9F, 0.5F, 1 / sqrtf(DIM), 1.0F / DIM};
-    /* A value of the state meets a multiply and three multiply-adds. Only its read counts. */
+        set.factors_T[t] =
+            (dn_delta_factors){t % 16 ? 1 : 0.5F, 1 / sqrtf(DIM), 0.5F / sqrtf(DIM), 1.0F / DIM};
+    /* A value of the state meets three multiply-adds. Only its read counts. */
     bench_time(self, &(bench_row){name, run, &set, (double)HEADS * STATE * sizeof(float),
-                                  7.0 * HEADS * STATE * (double)tokens, BENCH_F32, from_memory,
+                                  6.0 * HEADS * STATE * (double)tokens, BENCH_F32, from_memory,
                                   check(&set)});
     free(set.rows);
 }

@@ -2,7 +2,7 @@
 #include "random.h"
 #include "tiers.h"
 
-enum { COLUMNS = DN_DELTA_COLUMNS, MOST_KEYS = 37, TOKENS = 9, TAPS = 4, MOST_CHANNELS = 49 };
+enum { COLUMNS = DN_DELTA_COLUMNS, MOST_KEYS = 38, TOKENS = 9, TAPS = 4, MOST_CHANNELS = 49 };
 
 typedef struct {
     float query[MOST_KEYS], key[MOST_KEYS], value[COLUMNS];
@@ -34,9 +34,10 @@ static sequence random_sequence(size_t key_dim, uint64_t *random)
         fill(made.tokens[t].query, key_dim, random);
         fill(made.tokens[t].key, key_dim, random);
         fill(made.tokens[t].value, COLUMNS, random);
+        float decay = t % 3 ? 1 : t == 6 ? 0 : 0.75F + random_unit(random) / 4;
+        float key_scale = 1 / sqrtf((float)key_dim), strength = 0.5F + random_unit(random) / 2;
         made.factors_T[t] =
-            (dn_delta_factors){t == 5 ? 0 : 0.75F + random_unit(random) / 4,
-                               0.5F + random_unit(random) / 2, 1 / sqrtf((float)key_dim), 0.3F};
+            (dn_delta_factors){decay, decay * key_scale, strength * key_scale, 0.3F};
     }
     return made;
 }
@@ -77,7 +78,7 @@ static void test_the_rule_agrees_with_portable_and_ignores_cuts(void **state)
 {
     dn_kernels portable = dn_kernels_portable();
     uint64_t random = 1;
-    for (size_t key_dim = 1; key_dim <= MOST_KEYS; key_dim += 6) {
+    for (size_t key_dim = 2; key_dim <= MOST_KEYS; key_dim += 6) {
         sequence start = random_sequence(key_dim, &random);
         sequence whole = advanced(*state, start, TOKENS);
         sequence expected = advanced(&portable, start, TOKENS);

@@ -8,17 +8,17 @@
  * which fit the first-level cache. */
 enum { DN_DELTA_COLUMNS = 32, DN_DELTA_STREAMS = 4 };
 
-/* One token's numbers for one head. The scales stand in for normalising its key and query. */
+/* One token's numbers for one head. A decay of exactly 1 saves a quarter of the work. */
 typedef struct {
-    float decay, strength, key_scale, query_scale;
+    float decay, recall, change, answer;
 } dn_delta_factors;
 
 /* Takes one strip S through some tokens, with the same bits however they are cut into runs:
- *     S *= decay;  S += k (strength * (v - S^T k))^T;  out = S^T q */
+ *     S = decay * S + k (change * (v - recall * S^T k))^T;  out = answer * S^T q */
 typedef struct {
     const float *from;
     float *to;              /* may be the same */
-    size_t key_dim, tokens; /* at least 1 */
+    size_t key_dim, tokens; /* even; at least 1 */
     const dn_delta_factors *factors_T;
     const float *query, *key;
     float *value;  /* the strip's columns, which the output replaces */

@@ -6,6 +6,7 @@
 #include <math.h>
 
 enum { CHUNK_TOKENS = 32 };
+static const float LEAST_FACTOR = 0x1p-40F;
 
 /* A token's row of `projected`, in floats. The queries come first. */
 typedef struct {
@@ -120,7 +121,9 @@ static float decay_of(float rate, float input)
     return exponent < -30 ? 0 : expf(exponent);
 }
 
-static dn_delta_factors prepare_token(const head_run *run, size_t token)
+/* Decays gather in `factor`, and reach the strips only when it gets small. Keys and queries are
+ * not normalised either, but for the numbers that go with them. */
+static dn_delta_factors prepare_token(const head_run *run, size_t token, float *factor)
 {
     const dn_delta_block *block = run->net->block;
     const dn_head_record *record = &run->net->record;
@@ -130,11 +133,18 @@ static dn_delta_factors prepare_token(const head_run *run, size_t token)
     convolve(run, token, record->value, block->value_taps, run->head, block->value_heads,
              block->value_dim);
     const float *input = run->inputs + record->history + token * record->row;
+    if (H < record->key_rows)
+        run->convolved[token * record->row + H] =
+            run->convolved[token * record->row + record->key + H] = 0;
+    float owed = *factor * decay_of(run->rate, input[record->decay]);
+    float key_scale = 1 / sqrtf(key_squares + 1e-6F);
+    bool waits = owed >= LEAST_FACTOR;
+    *factor = waits ? owed : 1;
     return (dn_delta_factors){
-        .decay = decay_of(run->rate, input[record->decay]),
-        .strength = 1 / (1 + expf(-input[record->strength])),
-        .key_scale = 1 / sqrtf(key_squares + 1e-6F),
-        .query_scale = 1 / sqrtf((query_squares + 1e-6F) * (float)H),
+        .decay = waits ? 1 : owed,
+        .recall = owed * key_scale,
+        .change = key_scale / ((1 + expf(-input[record->strength])) * *factor),
+        .answer = *factor / sqrtf((query_squares + 1e-6F) * (float)H),
     };
 }
 
@@ -146,8 +156,9 @@ static void run_chunk(head_run *run, float *to, size_t tokens, size_t first_toke
     const dn_head_record *record = &net->record;
     size_t key_dim = net->block->key_dim, value_dim = net->block->value_dim;
     dn_delta_factors factors_T[CHUNK_TOKENS];
+    float factor = run->state[record->factor];
     for (size_t t = 0; t < tokens; t++)
-        factors_T[t] = prepare_token(run, t);
+        factors_T[t] = prepare_token(run, t, &factor);
     const float *now = projected_at(net, first_token);
     const float *next = projected_at(net, dn_min(first_token + tokens, net->work->tokens - 1));
     for (size_t strip = 0; strip < record->strips; strip++) {
@@ -157,7 +168,7 @@ static void run_chunk(head_run *run, float *to, size_t tokens, size_t first_toke
         net->work->compute->kernels.delta_rule(&(dn_delta_run){
             .from = run->state + at,
             .to = to + at,
-            .key_dim = key_dim,
+            .key_dim = record->key_rows,
             .tokens = tokens,
             .factors_T = factors_T,
             .query = run->convolved,
@@ -171,6 +182,7 @@ static void run_chunk(head_run *run, float *to, size_t tokens, size_t first_toke
             .ahead_stride = net->row.size,
         });
     }
+    to[record->factor] = factor;
     run->state = to;
     memmove(run->inputs, run->inputs + tokens * record->row, record->history * sizeof(float));
 }

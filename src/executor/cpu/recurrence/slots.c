@@ -4,10 +4,13 @@ enum { LINE_FLOATS = 16 };
 
 dn_head_record dn_head_record_for(const dn_delta_block *block, size_t tail)
 {
-    dn_head_record record = {.strips = dn_divide_up(block->value_dim, DN_DELTA_COLUMNS),
-                             .strip = block->key_dim * DN_DELTA_COLUMNS,
+    dn_head_record record = {.key_rows = dn_round_up(block->key_dim, 2),
+                             .strips = dn_divide_up(block->value_dim, DN_DELTA_COLUMNS),
+
                              .key = dn_round_up(block->key_dim, LINE_FLOATS)};
-    record.state = dn_size_product(record.strips, record.strip);
+    record.strip = record.key_rows * DN_DELTA_COLUMNS;
+    record.factor = dn_size_product(record.strips, record.strip);
+    record.state = dn_size_sum(record.factor, LINE_FLOATS);
     record.value = 2 * record.key;
     record.decay = record.value + record.strips * DN_DELTA_COLUMNS;
     record.strength = record.decay + 1;

@@ -1,8 +1,9 @@
 /* What a slot holds: a record for each value head of each of the rank's delta nets.
  *
- * A record is the head's state, in strips, and then rows of its inputs: those that the convolution
- * still sees, and the tail. Heads that share a key head each keep its inputs, so that a head can
- * run, and save into its own source, without regard to any other. */
+ * A record is the head's state, in strips, a factor that it has yet to be multiplied by, and then
+ * rows of its inputs: those that the convolution still sees, and the tail. Heads that share a key
+ * head each keep its inputs, so that a head can run, and save into its own source, without regard
+ * to any other. */
 #ifndef DUNLIN_EXECUTOR_CPU_RECURRENCE_SLOTS_H
 #define DUNLIN_EXECUTOR_CPU_RECURRENCE_SLOTS_H
 
@@ -10,7 +11,8 @@
 
 /* In floats. */
 typedef struct {
-    size_t strips, strip, state;
+    size_t key_rows, strips, strip;
+    size_t factor, state;                    /* where that lies, and the size with it */
     size_t key, value, decay, strength, row; /* places in a row, which starts with the query */
     size_t history;                          /* the rows before the tail */
     size_t size;

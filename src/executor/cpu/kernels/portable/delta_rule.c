@@ -10,18 +10,17 @@ static void advance(float *restrict state, size_t key_dim, dn_delta_factors fact
 {
     float change[COLUMNS] = {0}, out[COLUMNS] = {0};
     for (size_t i = 0; i < key_dim; i++)
-        for (size_t c = 0; c < COLUMNS; c++) {
-            state[i * COLUMNS + c] *= factors.decay;
-            change[c] += state[i * COLUMNS + c] * (key[i] * factors.key_scale);
-        }
+        for (size_t c = 0; c < COLUMNS; c++)
+            change[c] += state[i * COLUMNS + c] * key[i];
     for (size_t c = 0; c < COLUMNS; c++)
-        change[c] = factors.strength * (value[c] - change[c]);
+        change[c] = factors.change * (value[c] - factors.recall * change[c]);
     for (size_t i = 0; i < key_dim; i++)
         for (size_t c = 0; c < COLUMNS; c++) {
-            state[i * COLUMNS + c] += key[i] * factors.key_scale * change[c];
-            out[c] += state[i * COLUMNS + c] * (query[i] * factors.query_scale);
+            state[i * COLUMNS + c] = factors.decay * state[i * COLUMNS + c] + key[i] * change[c];
+            out[c] += state[i * COLUMNS + c] * query[i];
         }
-    memcpy(value, out, sizeof out);
+    for (size_t c = 0; c < COLUMNS; c++)
+        value[c] = factors.answer * out[c];
 }
 
 static void delta_rule(const dn_delta_run *run)
