@@ -186,6 +186,8 @@ static void add_plan(dn_buffer *out, const dunlin_model *model, const dn_footpri
     add_size(out, "kv_cache_bytes", setup->pages * plan->footprint.page_bytes);
     add_size(out, "kv_cache_tokens",
              setup->mesh.replicas * (setup->pages / plan->tables.count) * DN_PAGE_TOKENS);
+    add_size(out, "state_cache_slots", setup->slots);
+    add_size(out, "state_cache_bytes", setup->slots * plan->footprint.slot_bytes);
     add_size(out, "ranks", dn_process_count(setup->device->kind, setup->mesh));
     add_size(out, "bytes_exchanged_per_token",
              bytes_exchanged_per_token(setup, &model->target.blueprint.sizes.routing));

@@ -113,6 +113,10 @@ static void print_memory(const json_object *report)
            bytes_of(report, "bytes_read_per_token").text);
     printf(LABEL "%s bytes per token, in a pool of %s\n", "KV cache",
            dn_object_shown(report, "kv_bytes_per_token"), bytes_of(report, "kv_cache_bytes").text);
+    if (dn_object_number(report, "state_cache_slots") > 0)
+        printf(LABEL "%s in a pool of %s, for up to %s sequences at once\n", "States",
+               dn_object_shown(report, "state_cache_slots"),
+               bytes_of(report, "state_cache_bytes").text, dn_object_shown(report, "max_num_seqs"));
     bool spread = dn_object_number(report, "ranks") > 1;
     if (spread)
         print_ranks(report);

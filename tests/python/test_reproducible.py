@@ -9,6 +9,8 @@ from tiny import FAMILIES, VOCAB, tiny_model
 
 TOKENS = np.random.default_rng(1).integers(3, VOCAB, 560).tolist()
 CASES = {name: (name, {}) for name in FAMILIES} | {"expanded": ("deepseek_v3", {"mla": "expanded"})}
+# With shared caches, chunks and sparse attention. test_recurrent.py has the delta nets.
+CASES |= {name: (name, {}) for name in ("gemma4", "llama4", "deepseek_v32")}
 # These have windows, LongRoPE, latents and experts; the others skip the sanitizers.
 SANITIZED = ["phi3", "deepseek_v3", "gpt_oss"]
 every_case = pytest.mark.parametrize(

@@ -81,8 +81,10 @@ static mark_list choose_marks(const dn_state_cache *cache, size_t first, size_t 
 {
     if (first > last)
         return (mark_list){0};
-    mark_list list = {dn_slots_reach(cache->slots, (dn_prefix){cache->keys, last})};
-    for (size_t pages = dn_max(first, list.reach + 1); pages <= last; pages++) {
+    mark_list list = {dn_slots_reach(cache->slots, (dn_prefix){cache->keys, first - 1})};
+    for (size_t pages = first; pages <= last; pages++) {
+        if (dn_slots_has(cache->slots, &cache->keys[pages - 1]))
+            continue;
         if (pages * DN_PAGE_TOKENS < cache->sequence->prompt->length)
             mark_prompt(cache, &list, pages);
         else if (pages == last && cache->pages) /* for the next turn, and after preemption */
