@@ -16,7 +16,7 @@ from pathlib import Path
 
 from card import checks, speed
 from card.session import Session, Unavailable
-from card.shapes import GPT_OSS_20B, QWEN3_30B_A3B, TOY, Sizes
+from card.shapes import GEMMA4_26B_A4B, GPT_OSS_20B, QWEN3_5_35B_A3B, QWEN3_30B_A3B, TOY, Sizes
 from suite import Table
 from workspace import BenchError, note
 
@@ -33,6 +33,8 @@ SIDE_BY_SIDE: dict[str, Step] = {
 # The most telling come first, in case time runs out, and those that compile come last.
 IN_TURN: dict[str, Step] = {
     "bits": checks.check_bits,
+    "bits-qwen3.5": partial(checks.check_bits_of, "Qwen3.5-35B-A3B", QWEN3_5_35B_A3B),
+    "bits-gemma4": partial(checks.check_bits_of, "Gemma 4 26B", GEMMA4_26B_A4B),
     "bf16": speed.time_bf16,
     "streams": speed.time_streams,
     "sweep": speed.sweep_tiles,
@@ -41,6 +43,10 @@ IN_TURN: dict[str, Step] = {
     "http": speed.time_http,
     "gpt-oss": partial(speed.time_experts, "gpt-oss-20b", GPT_OSS_20B),
     "qwen3": partial(speed.time_experts, "Qwen3-30B-A3B in FP8", QWEN3_30B_A3B),
+    "qwen3.5": partial(
+        speed.time_experts, "Qwen3.5-35B-A3B in FP8", QWEN3_5_35B_A3B, prefills=True
+    ),
+    "gemma4": partial(speed.time_experts, "Gemma 4 26B in FP8", GEMMA4_26B_A4B, prefills=True),
     "pytorch": speed.time_pytorch,
     "check-pjrt": partial(checks.check_device, "pjrt"),
     "pjrt": speed.time_pjrt,

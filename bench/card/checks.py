@@ -9,6 +9,8 @@ from json import loads
 from typing import Any
 
 from card.session import Session, Unavailable
+from card.shapes import last_layers
+from model_shapes import Config
 from servers import Server, serving
 from workspace import BenchError, Command
 
@@ -56,8 +58,9 @@ def prompt(seed: int, length: int) -> list[int]:
 
 
 @contextmanager
-def llama_server(session: Session, *flags: str | int) -> Iterator[Server]:
-    command: Command = [session.dunlin, "serve", session.llama, "--device", "cuda", *flags]
+def card_server(session: Session, model: Command, *flags: str | int) -> Iterator[Server]:
+    """`model` is a folder, and perhaps flags for loading it."""
+    command: Command = [session.dunlin, "serve", *model, "--device", "cuda", *flags]
     # Answers from random weights repeat themselves, which would flatter speculation.
     command = [*command, "--speculative-config", "off", "--max-model-len", 4096]
     with serving(command, {}) as server, server.awake():
@@ -71,11 +74,11 @@ def _answer(server: Server, session: Session, seed: int) -> Any:
     return choice["token_ids"], choice["logprobs"]["token_logprobs"]
 
 
-def check_bits(session: Session) -> None:
+def _compare_bits(session: Session, name: str, model: Command) -> float:
+    """Gives the seconds that the server took to start."""
     sizes = session.sizes
-    with llama_server(session) as server:
-        ready = f"{server.ready_s:.1f} s"
-        session.add("From start to ready", ready, "under 10 s", server.ready_s < 10)
+    with card_server(session, model) as server:
+        ready_s = server.ready_s
         alone, warm = (_answer(server, session, 0) for _ in range(2))
     chunked = [
         "--max-num-batched-tokens",
@@ -83,11 +86,26 @@ def check_bits(session: Session) -> None:
         "--max-num-seqs",
         str(sizes.neighbours),
     ]
-    with ThreadPoolExecutor(sizes.neighbours) as pool, llama_server(session, *chunked) as server:
+    with (
+        ThreadPoolExecutor(sizes.neighbours) as pool,
+        card_server(session, model, *chunked) as server,
+    ):
         seeds = range(-sizes.neighbours // 2 + 1, sizes.neighbours // 2 + 1)
         answers = list(pool.map(lambda seed: _answer(server, session, seed), seeds))
     among = answers[seeds.index(0)]
     if not alone == warm == among:
         raise BenchError(f"the bits differ:\nalone {alone}\nwarm  {warm}\namong {among}")
-    work = f"`serve`: alone, with a warm cache, chunked among {sizes.neighbours} streams"
+    work = f"`serve`{name}: alone, with a warm cache, chunked among {sizes.neighbours} streams"
     session.add(work, "the same bits", "the same bits", True)
+    return ready_s
+
+
+def check_bits(session: Session) -> None:
+    ready_s = _compare_bits(session, "", [session.llama])
+    session.add("From start to ready", f"{ready_s:.1f} s", "under 10 s", ready_s < 10)
+
+
+def check_bits_of(name: str, config: Config, session: Session) -> None:
+    """Six layers have every kind, and load in a moment."""
+    folder = session.config_only(last_layers(config, 6))
+    _compare_bits(session, f", {name}", [folder, "--load-format", "dummy"])

@@ -47,7 +47,7 @@ class Session:
         def write(folder: Path) -> None:
             (folder / "config.json").write_text(json.dumps(self.sizes.shape(config)))
 
-        return cached(f"{config['model_type']}-config", write)
+        return cached(f"{config['model_type']}-{config['num_hidden_layers']}-config", write)
 
     def seconds_left(self) -> float:
         return self.end_s - time.monotonic()

@@ -54,6 +54,13 @@ GPT_OSS_20B: Config = {
     },
 }
 
+_FP8: Config = {
+    "quant_method": "fp8",
+    "fmt": "e4m3",
+    "activation_scheme": "dynamic",
+    "weight_block_size": [128, 128],
+}
+
 # In FP8, as it is published: BF16 would take a quarter of the time allowed just to load.
 QWEN3_30B_A3B: Config = {
     **_COMMON,
@@ -71,16 +78,71 @@ QWEN3_30B_A3B: Config = {
     "num_experts_per_tok": 8,
     "norm_topk_prob": True,
     "quantization_config": {
-        "quant_method": "fp8",
-        "fmt": "e4m3",
-        "activation_scheme": "dynamic",
-        "weight_block_size": [128, 128],
+        **_FP8,
         "modules_to_not_convert": ["lm_head", *(f"model.layers.{n}.mlp.gate" for n in range(48))],
     },
 }
 
+QWEN3_5_35B_A3B: Config = {
+    **_COMMON,
+    "architectures": ["Qwen3_5MoeForCausalLM"],
+    "model_type": "qwen3_5_moe_text",
+    "num_hidden_layers": 40,
+    "layer_types": (["linear_attention"] * 3 + ["full_attention"]) * 10,
+    "vocab_size": 248320,
+    "hidden_size": 2048,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 2,
+    "head_dim": 256,
+    "partial_rotary_factor": 0.25,
+    "linear_num_key_heads": 16,
+    "linear_num_value_heads": 32,
+    "linear_key_head_dim": 128,
+    "linear_value_head_dim": 128,
+    "linear_conv_kernel_dim": 4,
+    "moe_intermediate_size": 512,
+    "shared_expert_intermediate_size": 512,
+    "num_experts": 256,
+    "num_experts_per_tok": 8,
+    "quantization_config": {
+        **_FP8,
+        "modules_to_not_convert": ["lm_head", "in_proj_a", "in_proj_b", "shared_expert_gate"],
+    },
+}
+
+GEMMA4_26B_A4B: Config = {
+    "architectures": ["Gemma4ForCausalLM"],
+    "model_type": "gemma4_text",
+    "torch_dtype": "bfloat16",
+    "max_position_embeddings": 8192,
+    "num_hidden_layers": 30,
+    "layer_types": (["sliding_attention"] * 5 + ["full_attention"]) * 5,
+    "vocab_size": 262144,
+    "hidden_size": 2816,
+    "num_attention_heads": 16,
+    "num_key_value_heads": 8,
+    "head_dim": 256,
+    "num_global_key_value_heads": 2,
+    "global_head_dim": 512,
+    "attention_k_eq_v": True,
+    "sliding_window": 1024,
+    "intermediate_size": 2112,
+    "hidden_size_per_layer_input": 0,
+    "enable_moe_block": True,
+    "moe_intermediate_size": 704,
+    "num_experts": 128,
+    "top_k_experts": 8,
+    "final_logit_softcapping": 30.0,
+    "quantization_config": {**_FP8, "modules_to_not_convert": ["lm_head"]},
+}
+
+
+def last_layers(config: Config, count: int) -> Config:
+    kinds = {"layer_types": config["layer_types"][-count:]} if "layer_types" in config else {}
+    return {**config, **kinds, "num_hidden_layers": count}
+
+
 _TOY: Config = {
-    "num_hidden_layers": 2,
     "vocab_size": 256,
     "hidden_size": 128,
     "num_attention_heads": 4,
@@ -91,6 +153,13 @@ _TOY: Config = {
     "num_experts": 4,
     "num_local_experts": 4,
     "num_experts_per_tok": 2,
+    "top_k_experts": 2,
+    "shared_expert_intermediate_size": 128,
+    "global_head_dim": 64,
+    "linear_num_key_heads": 1,
+    "linear_num_value_heads": 2,
+    "linear_key_head_dim": 32,
+    "linear_value_head_dim": 64,
 }
 
 
@@ -105,7 +174,9 @@ class Sizes:
     is_toy: bool = False
 
     def shape(self, config: Config) -> Config:
-        return {key: _TOY.get(key, old) if self.is_toy else old for key, old in config.items()}
+        if not self.is_toy:
+            return config
+        return {key: _TOY.get(key, old) for key, old in last_layers(config, 2).items()}
 
 
 TOY = replace(

@@ -8,7 +8,7 @@ from concurrent.futures import ThreadPoolExecutor
 from pathlib import Path
 from typing import Any
 
-from card.checks import llama_server, needing_plugin, prompt
+from card.checks import card_server, needing_plugin, prompt
 from card.session import Session, Unavailable
 from card.shapes import LLAMA_8B
 from model_shapes import Config
@@ -52,9 +52,14 @@ def time_quantized(method: str, target: float, session: Session) -> None:
     _add_decode(session, method, report, target)
 
 
-def time_experts(name: str, config: Config, session: Session) -> None:
-    flags = ["--input-len", "0", "--load-format", "dummy"]
-    _add_decode(session, name, _bench(session, session.config_only(config), flags), 0.6)
+def time_experts(name: str, config: Config, session: Session, *, prefills: bool = False) -> None:
+    tokens = session.sizes.prefill if prefills else 0
+    flags: list[str | int] = ["--input-len", tokens, "--load-format", "dummy"]
+    report = _bench(session, session.config_only(config), flags)
+    _add_decode(session, name, report, 0.6)
+    if prefills:
+        rate = figure(report["prefill_tokens_per_s"])
+        session.add(f"Prefill of {tokens:,} tokens: {name}", f"{rate} tokens/s")
 
 
 def time_pjrt(session: Session) -> None:
@@ -77,7 +82,10 @@ def time_http(session: Session) -> None:
     prompts = [prompt(seed, sizes.context) for seed in range(sizes.streams)]
     flags: list[str | int] = ["--max-num-seqs", sizes.streams]
     flags += ["--max-num-batched-tokens", sizes.prefill]
-    with ThreadPoolExecutor(sizes.streams) as pool, llama_server(session, *flags) as server:
+    with (
+        ThreadPoolExecutor(sizes.streams) as pool,
+        card_server(session, [session.llama], *flags) as server,
+    ):
         replies = list(pool.map(lambda ids: server.complete(ids, 2 * sizes.decode), prompts))
     work = f"BF16, {sizes.streams} streams through HTTP"
     # Only while all of them decode, as `dunlin bench` counts.

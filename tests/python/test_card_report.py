@@ -1,7 +1,9 @@
 """The bundle for a machine with a card, on the emulator at toy sizes."""
 
+import json
 import re
 import subprocess
+import sys
 import tarfile
 
 import devices
@@ -51,13 +53,23 @@ def test_some_steps(bundle, tmp_path):
     assert sum("tokens/s" in row for row in rows) == 4
 
 
+@pytest.mark.parametrize("name", ["QWEN3_5_35B_A3B", "GEMMA4_26B_A4B"])
+def test_a_shape_has_the_size_that_its_name_says(name, bundle, tmp_path):
+    printing = f"import json; from card import shapes; print(json.dumps(shapes.{name}))"
+    config = subprocess.check_output([sys.executable, "-B", "-c", printing], cwd=ROOT / "bench")
+    (tmp_path / "config.json").write_bytes(config)
+    words = ["inspect", tmp_path, "--load-format", "dummy", "--json"]
+    found = json.loads(subprocess.check_output([bundle / "bin/dunlin", *words]))
+    assert found["parameters"] / 1e9 == pytest.approx(int(re.search(r"(\d+)B", name)[1]), abs=1)
+
+
 @pytest.mark.full
 def test_all_steps(bundle, tmp_path):
     environment = emulated() | devices.variables("pjrt")
     status, text, rows = report(bundle, tmp_path, environment=environment)
     assert status == 0, text
     assert all("compute-sanitizer" in row for row in rows if "not run" in row)
-    assert sum("tokens/s" in row for row in rows) == 11 and "## Kernels" in text
+    assert sum("tokens/s" in row for row in rows) == 15 and "## Kernels" in text
 
 
 def test_a_failure_is_reported_and_the_rest_goes_on(bundle, tmp_path):

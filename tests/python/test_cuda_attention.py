@@ -29,18 +29,29 @@ def latents(count, rank, turned):
     }
 
 
+def sparse(shape, count, size, chosen=262):
+    indexer = {"index_n_heads": count, "index_head_dim": size, "index_topk": chosen}
+    return {**shape, **indexer, "model_type": "deepseek_v32", "q_lora_rank": 8}
+
+
 SHAPES = {
     "32": heads(6, 2, 22),
     "64": heads(4, 1, 64, sliding_window=270),
     "96": heads(3, 1, 80),
     "128": heads(2, 2, 128),
     "256": heads(2, 1, 256, sliding_window=45),
-    "plain": heads(1, 1, 320),
+    "512": heads(10, 1, 320, sliding_window=70),
+    "plain": heads(1, 1, 520),
     "many heads": heads(20, 1, 32, sliding_window=33),
     "latent 64": latents(3, 45, 6),
     "latent 576": latents(2, 512, 64),
+    "gathered 64": sparse(latents(3, 45, 6), 18, 20),
+    "gathered 64 wide": sparse(latents(18, 32, 4), 3, 100, 250),
+    "gathered 576": sparse(latents(2, 100, 8), 2, 136),
+    "gathered 576 wide": sparse(latents(17, 512, 64), 2, 128),
+    "gathered plain": sparse(latents(2, 520, 8), 2, 24, 70),
 }
-QUICK = ["32 int8", "64 fp8", "128 auto", "latent 64 fp8", "latent 576 auto"]
+QUICK = ["32 int8", "64 fp8", "128 auto", "latent 64 fp8", "latent 576 auto", "gathered 64 int8"]
 
 
 def bf16(values):
@@ -57,11 +68,37 @@ def projections(config):
         queries = (count * size, WIDTH)
         return {"q_proj": queries, "k_proj": keys, "v_proj": keys, "o_proj": queries[::-1]}
     rank, turned = config["kv_lora_rank"], config["qk_rope_head_dim"]
+    low, queries = config["q_lora_rank"], count * (16 + turned)
+    factors = {"q_a_proj": (low, WIDTH), "q_b_proj": (queries, low)}
     return {
-        "q_proj": (count * (16 + turned), WIDTH),
+        **(factors if low else {"q_proj": (queries, WIDTH)}),
         "kv_a_proj_with_mqa": (rank + turned, WIDTH),
         "kv_b_proj": (count * 32, rank),
         "o_proj": (WIDTH, count * 16),
+    }
+
+
+def indexer_weights(config, random):
+    """Every query ranks the keys alike, by two signs of their tokens' embeddings. So rounding tips
+    no choice, and most keys tie with others. An embedding's first number is constant."""
+    count, size, low = (config[key] for key in ("index_n_heads", "index_head_dim", "q_lora_rank"))
+
+    def from_columns(rows, columns, used):
+        matrix = np.zeros((rows, columns))
+        matrix[:, used] = random.standard_normal((rows, len(used)))
+        return matrix
+
+    unturned = np.arange(size) >= config["qk_rope_head_dim"]
+    query_down = random.standard_normal((low, WIDTH)) / WIDTH**0.5
+    query_down[0] = np.eye(WIDTH)[0]
+    return {
+        "q_a_proj.weight": query_down,
+        "q_a_layernorm.weight": np.ones(low),
+        "indexer.wq_b.weight": from_columns(count * size, low, [0]),
+        "indexer.wk.weight": from_columns(size, WIDTH, [0, 1, 2]),
+        "indexer.weights_proj.weight": from_columns(count, WIDTH, [0]),
+        "indexer.k_norm.weight": unturned,
+        "indexer.k_norm.bias": unturned * random.standard_normal(size),
     }
 
 
@@ -87,7 +124,12 @@ def write_attention(folder, shape):
     weights = {f"model.layers.0.{name}": values for name, values in layer.items()}
     weights["model.embed_tokens"] = random.choice([-1 / 64, 1 / 64], (VOCAB, WIDTH))
     weights |= {"model.norm": np.ones(WIDTH), "lm_head": matrix(VOCAB, WIDTH)}
-    write_tensors(folder, {f"{name}.weight": bf16(values) for name, values in weights.items()})
+    weights = {f"{name}.weight": values for name, values in weights.items()}
+    if "index_topk" in config:
+        weights["model.embed_tokens.weight"][:, 0] = 1 / 64
+        for name, values in indexer_weights(config, random).items():
+            weights[f"model.layers.0.self_attn.{name}"] = values
+    write_tensors(folder, {name: bf16(values) for name, values in weights.items()})
     (folder / "config.json").write_text(json.dumps(config))
     shutil.copy(tiny_model() / "tokenizer.json", folder)
 
@@ -96,7 +138,7 @@ def scored(model, length, **options):
     prompt = np.random.default_rng(1).integers(3, VOCAB, length)
     scoring = request(prompt, prompt_logprobs=-1, logprobs=-1, max_tokens=1, temperature=0)
     sizes = {"max_model_len": length + 1, "max_num_seqs": 1, "speculative_config": "off"}
-    [[result]] = run_batches(model, [[scoring]], **sizes, **options)
+    [[result]] = run_batches(model, [[scoring]], **sizes | options)
     return result.distributions()
 
 
@@ -127,6 +169,16 @@ def test_every_form_is_right_and_gives_the_same_bits(shape, cache, tmp_path, mon
     assert_close(whole, scored(tmp_path, 290, device="cpu", dtype="float32", kv_cache_dtype=cache))
     assert np.array_equal(on_cuda(7, "seed=2,multiprocessors=3"), whole)
     assert np.array_equal(on_cuda(100, "seed=3,multiprocessors=30,architecture=86"), whole)
+
+
+def test_keys_are_chosen_alike_by_few_warps_and_by_many_in_waves(tmp_path):
+    """Room for a million keys gives a token 32 warps, and leaves scratch for 32 tokens' scores."""
+    shape = sparse(latents(1, 8, 2), 4, 16, 33) | {"max_position_embeddings": 1 << 21}
+    write_attention(tmp_path, shape)
+    few = scored(tmp_path, 90, device="cuda")
+    assert_close(few, scored(tmp_path, 90, device="cpu", dtype="float32"))
+    sizes = {"max_model_len": 1_100_000, "max_num_batched_tokens": 80}
+    assert np.array_equal(scored(tmp_path, 90, device="cuda", **sizes), few)
 
 
 @pytest.mark.full

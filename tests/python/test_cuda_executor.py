@@ -40,12 +40,15 @@ def launches(events, prefix=""):
     return [line for line in events if line.startswith(f"launch {prefix}")]
 
 
-def decode_steps(trace, emulate, layers, streams, **options):
+def decode_steps(trace, emulate, layers, streams, variant="llama", more=None, **options):
     """What the driver was asked from each graph's replay to the next, once all streams decode."""
     emulate(f"trace={trace}")
     sizes = {"hidden_size": 128, "intermediate_size": 256, "head_dim": 32}
-    options |= {"load_format": "dummy", "hf_overrides": sizes | {"num_hidden_layers": layers}}
-    run(tiny_model("llama"), [seeded(TOKENS[:5], 9, n=streams, top_p=0.9)], **PLAIN, **options)
+    options |= {
+        "load_format": "dummy",
+        "hf_overrides": sizes | {"num_hidden_layers": layers} | (more or {}),
+    }
+    run(tiny_model(variant), [seeded(TOKENS[:5], 9, n=streams, top_p=0.9)], **PLAIN, **options)
     return [step.splitlines() for step in trace.read_text().split("replay\n")[-5:-2]]
 
 
@@ -65,6 +68,22 @@ def test_a_step_waits_once_and_a_layer_has_few_launches(streams, options, tmp_pa
         assert "capture" not in more
 
 
+@pytest.mark.parametrize(
+    ("variant", "kind", "most"),
+    [("qwen3_next", "linear_attention", 7), ("gemma4_unified", "full_attention", 8)],
+)
+def test_a_newer_layer_has_few_launches_in_one_graph(variant, kind, most, tmp_path, emulate):
+    def steps(layers):
+        more = {"layer_types": [kind] * (layers - 1) + ["full_attention"], "per_layer_config": {}}
+        more |= {"num_kv_shared_layers": 0, "mlp_only_layers": list(range(layers))}
+        more |= {"linear_value_head_dim": 16}
+        return decode_steps(tmp_path / str(layers), emulate, layers, 2, variant, more)
+
+    for few, many in zip(steps(2), steps(3), strict=True):
+        assert 0 < len(launches(many)) - len(launches(few)) <= most
+        assert sum(line.startswith(("copy", "wait", "capture")) for line in many) == 3
+
+
 def alone(model, requests, **options):
     batches = run_batches(model, [[r] for r in requests], enable_prefix_caching=False, **options)
     return bits(result for [result] in batches)
@@ -77,6 +96,7 @@ def alone(model, requests, **options):
         *(
             pytest.param(*case, marks=pytest.mark.full)
             for case in [("deepseek_v3", "int8"), ("phi3", "fp8"), ("qwen3", "auto")]
+            + [("gemma4", "fp8"), ("llama4", "int8"), ("glm_moe_dsa", "auto")]
         ),
     ],
 )
@@ -100,6 +120,35 @@ def test_preemption_changes_no_bit(emulate):
     [tight] = run(model, requests, **small)
     assert tight.stats["preemptions"] > 0 == roomy.stats["preemptions"]
     assert tight.bits() == roomy.bits()
+
+
+def test_recurrent_states_keep_their_bits_in_chunks_forks_snapshots_and_replays(emulate):
+    model = tiny_model("qwen3_next")
+    requests = [seeded(TOKENS[:70], 6), seeded(TOKENS[70:76] * 3, 12, n=2, temperature=0.1)]
+    expected = alone(model, requests, **PLAIN)
+    emulate("seed=8,multiprocessors=2")
+    guessing = {"method": "ngram", "num_speculative_tokens": 3, "prompt_lookup_min": 1}
+    options = {**PLAIN, "speculative_config": guessing, "max_num_batched_tokens": 21}
+    cold, warm = run_batches(model, [requests] * 2, **options)
+    assert warm[0].outputs[0]["cached"] > 0
+    assert warm[0].stats["guesses"] > warm[0].stats["accepted"]
+    assert bits(cold) == bits(warm) == expected
+
+
+@pytest.mark.parametrize(
+    "variant", ["qwen3_next", pytest.param("glm_moe_dsa", marks=pytest.mark.full)]
+)
+def test_what_is_not_finite_stays_out_of_its_batch_and_of_reused_slots(variant):
+    rows = np.full((45, 90), 3e38).tolist()
+    good = seeded(TOKENS[:45], 3)
+    bad = {"embeddings": rows, "sampling": good["sampling"]}
+    [clean], [failed, beside], _, [after] = run_batches(
+        tiny_model(variant),
+        [[good], [bad, good], [bad], [good]],
+        **{"enable_prefix_caching": False, "max_num_seqs": 2, **PLAIN},
+    )
+    assert "NaN" in failed.error
+    assert beside.bits() == after.bits() == clean.bits()
 
 
 @pytest.mark.parametrize(
@@ -193,6 +242,9 @@ def test_too_little_memory_names_the_sizes_and_a_remedy():
 
 def test_what_it_cannot_run_is_refused_by_name():
     assert "head_dim" in refused("--load-format", "dummy", "--hf-overrides.head_dim", "4100")
+    words = ["run", tiny_model("qwen3_next"), "hello", "--load-format", "dummy", *ON_CUDA]
+    words += ["--hf-overrides.linear_key_head_dim", "260"]
+    assert "linear_key_head_dim is 260" in refusal(*words, status=1, LD_LIBRARY_PATH=EMULATOR)
     words = ["run", tiny_model("deepseek_v3"), "hello", "--mla", "expanded", *ON_CUDA]
     assert "mla is expanded" in refusal(*words, status=1, LD_LIBRARY_PATH=EMULATOR)
 
