@@ -19,6 +19,7 @@ typedef struct {
     dn_miniature *out;
     size_t length;
     bool may_choose;
+    size_t first_sparse_layer;
     /* Makes no weights, and only sums up what they would be. */
     bool is_rehearsal;
     uint64_t digest;
@@ -237,6 +238,8 @@ static void shrink_latent(builder *b, dn_latent_block *block, size_t inputs, siz
                   by_rows(N * (plain + turned), query_rank ? query_rank : inputs));
     shrink_linear(b, &block->latent, uncut(R + turned, inputs));
     shrink_norm(b, &block->latent_norm, R);
+    if (layer < b->first_sparse_layer)
+        block->indexer = (dn_indexer){0};
     shrink_indexer(b, &block->indexer, inputs, query_rank);
     shrink_linear(b, &block->output, by_columns(b->out->model.width, N * block->value_dim));
     dn_weight_id *key_up_N = b->out->latent_ups[layer][0],
@@ -455,6 +458,19 @@ static void copy_ropes(builder *b)
     }
 }
 
+/* Only the last indexer stays. A choice that rounding tips in an earlier one would change that
+ * token's index key in the next, and so tip choices that are far from a tie. */
+static size_t find_last_indexer(const builder *b, const size_t *picked, size_t count)
+{
+    for (size_t i = count; b->may_choose && i-- > 0;) {
+        const dn_model_block *block = dn_cached_block(&b->pattern->model->layers[picked[i]]);
+        if (block && block->kind == DN_LATENT_BLOCK && block->latent.indexer.chosen &&
+            !block->latent.indexer.reuses)
+            return i;
+    }
+    return count;
+}
+
 static void shrink_model(builder *b)
 {
     dn_miniature *out = b->out;
@@ -472,6 +488,7 @@ static void shrink_model(builder *b)
     size_t picked[DN_MINIATURE_LAYERS];
     model->layer_count = pick_layers(b, picked);
     model->own_layers = (dn_range){0, model->layer_count};
+    b->first_sparse_layer = find_last_indexer(b, picked, model->layer_count);
     for (size_t i = 0; i < model->layer_count; i++)
         shrink_layer(b, picked[i], i, b->may_choose && i + 1 == model->layer_count);
 }

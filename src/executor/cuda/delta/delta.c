@@ -2,9 +2,6 @@
 
 #include "executor/cuda/forward/rows.h"
 
-_Static_assert((int)DN_CUDA_SAVES == (int)DN_MAX_SAVES && DN_CUDA_ZERO_SLOT == DN_ZERO_SLOT,
-               "kernels read a recurrence as the engine writes it");
-
 enum { MOST_TAPS = 64, LINE_FLOATS = 32 };
 
 typedef struct {
@@ -56,32 +53,6 @@ dunlin_status dn_cuda_delta_shape_of(const dn_delta_block *block, size_t tail,
     shape->tail_at = dn_round_up(shape->inputs_at + (block->taps - 1 + tail) * C, LINE_FLOATS);
     shape->slot_floats = dn_round_up(shape->tail_at + tail * shape->queries_at, LINE_FLOATS);
     return DUNLIN_OK;
-}
-
-static dn_cuda_recurrence recurrence_of(const dn_span *span)
-{
-    const dn_recurrence *given = &span->recurrence;
-    dn_cuda_recurrence made = {span->first_token, span->tokens, given->source, given->replayed,
-                               given->save_count};
-    for (uint32_t i = 0; i < given->save_count; i++) {
-        made.saves[i].after = given->saves[i].after;
-        made.saves[i].slot = given->saves[i].slot;
-        made.tail = given->keeps_tail ? span->tokens - given->saves[i].after : 0;
-    }
-    return made;
-}
-
-/* Prompts come first, since their blocks take longest. */
-void dn_cuda_list_recurrences(const dn_step *step, dn_cuda_recurrence *recurrences,
-                              dn_cuda_row *row_T)
-{
-    uint32_t front = 0, back = (uint32_t)step->span_count;
-    for (const dn_span *span = step->spans; span < step->spans + step->span_count; span++) {
-        uint32_t index = span->tokens > DN_PAGE_TOKENS ? front++ : --back;
-        recurrences[index] = recurrence_of(span);
-        for (uint32_t i = 0; i < span->tokens; i++)
-            row_T[span->first_token + i].recurrence = index;
-    }
 }
 
 static void launch(const dn_cuda_decoder *decoder, const dn_cuda_delta *delta, const char *kernel,

@@ -1,4 +1,4 @@
-/* The gated delta net: its sizes, a step's spans, and its launches. */
+/* The gated delta net: its sizes and its launches. */
 #ifndef DUNLIN_EXECUTOR_CUDA_DELTA_DELTA_H
 #define DUNLIN_EXECUTOR_CUDA_DELTA_DELTA_H
 
@@ -6,10 +6,6 @@
 
 dunlin_status dn_cuda_delta_shape_of(const dn_delta_block *block, size_t tail,
                                      dn_cuda_delta_shape *shape, dunlin_error *error);
-
-/* Writes one for each span, and tells each of `row_T` its own. */
-void dn_cuda_list_recurrences(const dn_step *step, dn_cuda_recurrence *recurrences,
-                              dn_cuda_row *row_T);
 
 /* Returns the input of its output's product. */
 dn_cuda_input dn_cuda_run_delta(const dn_cuda_decoder *decoder, const dn_cuda_step *step,

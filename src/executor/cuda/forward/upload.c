@@ -1,13 +1,13 @@
 #include "executor/cuda/forward/upload.h"
 
 #include "executor/cuda/attention/schedule.h"
-#include "executor/cuda/delta/delta.h"
 
 _Static_assert((int)DN_CUDA_EMBEDDED_TOKEN == (int)DN_EMBEDDED_TOKEN &&
                    (int)DN_CUDA_DRAWN_TOKEN == (int)DN_DRAWN_TOKEN &&
                    (int)DN_CUDA_NO_STATE == (int)DN_NO_STATE &&
                    (int)DN_CUDA_TARGET_STATE == (int)DN_TARGET_STATE &&
-                   (int)DN_CUDA_ROPES == (int)DN_MAX_ROPES,
+                   (int)DN_CUDA_ROPES == (int)DN_MAX_ROPES &&
+                   (int)DN_CUDA_SAVES == (int)DN_MAX_SAVES && DN_CUDA_ZERO_SLOT == DN_ZERO_SLOT,
                "kernels read a step as the engine writes it");
 
 enum { TOKEN_COUNT, WANTED_COUNT, SPAN_COUNT, COUNTS };
@@ -67,6 +67,32 @@ static void write_rows(const dn_step *step, bool reads_states, dn_cuda_row *row_
             };
 }
 
+static dn_cuda_recurrence recurrence_of(const dn_span *span)
+{
+    const dn_recurrence *given = &span->recurrence;
+    dn_cuda_recurrence made = {span->first_token, span->tokens, given->source, given->replayed,
+                               given->save_count};
+    for (uint32_t i = 0; i < given->save_count; i++) {
+        made.saves[i].after = given->saves[i].after;
+        made.saves[i].slot = given->saves[i].slot;
+        made.tail = given->keeps_tail ? span->tokens - given->saves[i].after : 0;
+    }
+    return made;
+}
+
+/* Prompts come first, since their blocks take longest. */
+static void write_recurrences(const dn_step *step, dn_cuda_recurrence *recurrences,
+                              dn_cuda_row *row_T)
+{
+    uint32_t front = 0, back = (uint32_t)step->span_count;
+    for (const dn_span *span = step->spans; span < step->spans + step->span_count; span++) {
+        uint32_t index = span->tokens > DN_PAGE_TOKENS ? front++ : --back;
+        recurrences[index] = recurrence_of(span);
+        for (uint32_t i = 0; i < span->tokens; i++)
+            row_T[span->first_token + i].recurrence = index;
+    }
+}
+
 static bool has_gathering_tokens(const dn_cuda_attention_shape *shape, const dn_step *step)
 {
     for (const dn_span *span = step->spans; span < step->spans + step->span_count; span++)
@@ -107,7 +133,7 @@ dn_cuda_step dn_cuda_upload_step(const dn_cuda_decoder *decoder, const dn_step *
     counts[SPAN_COUNT] = (uint32_t)step->span_count;
     write_rows(step, feeds_back || context_only, place(staging, at.rows));
     if (decoder->slot_floats)
-        dn_cuda_list_recurrences(step, place(staging, at.recurrences), place(staging, at.rows));
+        write_recurrences(step, place(staging, at.recurrences), place(staging, at.rows));
     if (step->wanted_count)
         memcpy(staging + at.wanted, step->wanted, step->wanted_count * sizeof(uint32_t));
     if (step->wanted_count && feeds_back)
