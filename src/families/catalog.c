@@ -47,6 +47,7 @@ static const struct dn_family {
     {"granite", "GraniteForCausalLM", dn_describe_granite},
     {"granitemoe", "GraniteMoeForCausalLM", dn_describe_granitemoe},
     {"granitemoehybrid", "GraniteMoeHybridForCausalLM", dn_describe_granitemoehybrid},
+    {"minicpm3", "MiniCPM3ForCausalLM", dn_describe_minicpm3},
     {"minimax_m2", "MiniMaxM2ForCausalLM", dn_describe_minimax_m2},
 };
 
@@ -82,7 +83,8 @@ static void refuse_type(dn_blueprint *blueprint, const char *key, const char *fo
     for (size_t i = 0; i < DN_COUNT(FAMILIES) + dn_wrapper_count; i++) {
         const char *name = i < DN_COUNT(FAMILIES) ? FAMILIES[i].model_type
                                                   : dn_wrappers[i - DN_COUNT(FAMILIES)].model_type;
-        double score = likeness(found, name);
+        /* A wrapper stands for its text model. */
+        double score = strstr(name, "_text") ? -1 : likeness(found, name);
         size_t place = NEAREST;
         for (; place > 0 && (!nearest[place - 1] || scores[place - 1] < score); place--)
             if (place < NEAREST) {

@@ -140,6 +140,8 @@ void dn_bind_ends(dn_blueprint *blueprint);
 dn_weight_id dn_bind_end(dn_blueprint *blueprint, const char *name, dn_weight_role role,
                          size_t rows);
 void dn_bind_final_norm(dn_blueprint *blueprint, const char *name);
+/* Through the final norm's weights. */
+void dn_scale_logits(dn_blueprint *blueprint, double factor);
 
 /* Makes it the current one, and sets the prefix. False past the last, or after a failure. */
 bool dn_begin_layer(dn_blueprint *blueprint, size_t index);

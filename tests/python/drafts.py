@@ -4,11 +4,12 @@ The oracles keep no cache, and use the published numbering: slot i pairs the tar
 position i with token i + 1.
 """
 
+import copy
 import json
 import shutil
 
 import tiny
-from checkpoint_files import edit_json, read_json
+from checkpoint_files import edit_json
 
 TAPS = "eagle_aux_hidden_state_layer_ids"
 LAYER = {
@@ -173,44 +174,70 @@ class Eagle(Oracle):
             save_file(tensors, folder / "model.safetensors")
 
 
+# The names of the embedding's norm, the state's, their projection and the final norm.
+AFTER_THE_LAYERS = ["enorm", "hnorm", "eh_proj", "shared_head.norm"]
+BESIDE_THE_MODEL = ["pre_fc_norm_embedding", "pre_fc_norm_hidden", "fc", "norm"]
+# What makes a model's only layer like its prediction layer.
+ONE_LAYER = {
+    "num_hidden_layers": 1,
+    "first_k_dense_replace": 0,
+    "mlp_layer_types": ["sparse"],
+    "indexer_types": ["full"],
+    "mlp_only_layers": [],
+}
+
+
 class Predictor(Oracle):
-    """DeepSeek-V3's multi-token-prediction layer."""
+    """A multi-token-prediction layer, as a decoder of one layer behind two norms and a matrix."""
 
     tokens = range(tiny.VOCAB)
 
-    def __init__(self):
+    def __init__(self, variant="deepseek_v3"):
         from torch import nn
 
-        self.target = tiny.build_model("deepseek_v3")
-        config, model = self.target.config, self.target.model
-        D, norm = config.hidden_size, type(model.norm)
-        self.net = net = type(model.layers[0])(config, config.num_hidden_layers)
-        net.enorm, net.hnorm = (norm(D, config.rms_norm_eps) for _ in range(2))
-        net.eh_proj = nn.Linear(2 * D, D, bias=False)
-        net.shared_head = nn.ModuleDict({"norm": norm(D, config.rms_norm_eps)})
-        randomize(net, 1)
+        self.variant, self.target = variant, tiny.build_model(variant)
+        self.decoder = self.target.get_decoder()
+        config = copy.deepcopy(self.decoder.config)
+        for key in ONE_LAYER.keys() & vars(config).keys():
+            setattr(config, key, ONE_LAYER[key])
+        if getattr(config, "layer_types", None):
+            config.layer_types = [max(config.layer_types, key=lambda kind: "linear" not in kind)]
+        D, norm = config.hidden_size, type(self.decoder.norm)
+        self.join = nn.ModuleList(
+            [*(norm(D, config.rms_norm_eps) for _ in range(2)), nn.Linear(2 * D, D, bias=False)]
+        )
+        self.net = type(self.decoder)(config)
+        randomize(nn.ModuleDict({"norms": self.join[:2], "mix": self.join[2], "net": self.net}), 1)
 
     def states(self, tokens):
-        return self.target.model.norm(streams(self.target, tokens)[-1])
+        import torch
+
+        return self.decoder(torch.tensor([tokens]), use_cache=False).last_hidden_state
 
     def run(self, states, tokens):
         import torch
 
-        net, model = self.net, self.target.model
-        x = net.eh_proj(torch.cat([net.enorm(model.embed_tokens(tokens)), net.hnorm(states)], -1))
-        x = net.shared_head.norm(net(x, **attention_arguments(model.rotary_emb, x)))
+        embedding_norm, state_norm, projection = self.join
+        pairs = [embedding_norm(self.decoder.embed_tokens(tokens)), state_norm(states)]
+        x = projection(torch.cat(pairs, -1))
+        x = self.net(inputs_embeds=x, use_cache=False).last_hidden_state
         return self.target.lm_head(x), x
 
     def save(self, folder):
         from safetensors.torch import load_file, save_file
 
-        shutil.copytree(tiny.tiny_model("deepseek_v3"), folder, dirs_exist_ok=True)
-        own = self.net.state_dict()
-        own["embed_tokens.weight"] = self.target.model.embed_tokens.weight.detach()
-        own["shared_head.head.weight"] = self.target.lm_head.weight.detach()
-        prefix = f"model.layers.{read_json(folder)['num_hidden_layers']}."
+        shutil.copytree(tiny.tiny_model(self.variant), folder, dirs_exist_ok=True)
+        beside = self.variant.startswith("qwen")
+        start = "mtp." if beside else f"model.layers.{len(self.decoder.layers)}."
+        names = BESIDE_THE_MODEL if beside else AFTER_THE_LAYERS
+        modules = dict(zip(names, [*self.join, self.net.norm], strict=True))
+        if not beside:
+            modules["embed_tokens"] = self.decoder.embed_tokens
+            modules["shared_head.head"] = self.target.lm_head
+        own = {f"{name}.weight": module.weight.detach() for name, module in modules.items()}
+        own |= self.net.layers[0].state_dict(prefix="layers.0." if beside else "")
         tensors = {k: v.clone() for k, v in load_file(folder / "model.safetensors").items()}
-        tensors |= {prefix + name: tensor.bfloat16() for name, tensor in own.items()}
+        tensors |= {start + name: tensor.bfloat16() for name, tensor in own.items()}
         save_file(tensors, folder / "model.safetensors")
         edit_json(folder, num_nextn_predict_layers=1)
 
@@ -235,5 +262,6 @@ def eagle_folder(name):
     )
 
 
-def predicting_model():
-    return tiny.cached("mtp", lambda to: Predictor().save(to), __file__)
+def predicting_model(variant="deepseek_v3"):
+    name = f"mtp-{variant}"
+    return tiny.cached_for(variant, name, lambda to: Predictor(variant).save(to), __file__)

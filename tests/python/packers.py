@@ -15,7 +15,9 @@ import numpy as np
 import torch
 
 AWQ_ORDER = [0, 2, 4, 6, 1, 3, 5, 7]
-PROJECTION = re.compile(r"(.*(?:_proj|_proj_with_mqa|\.w[123]))\.weight")
+PROJECTION = re.compile(
+    r"(?!.*(?:visual|vision))(.*(?:_proj|_proj_with_mqa|_proj_qkvz?|_proj_z|\.w[123k]|\.wq_b))\.weight"
+)
 
 
 @dataclass

@@ -32,9 +32,9 @@ def skeleton(tensors):
     """A module for each matrix of the file: experts lie one by one, as llmcompressor has them."""
     root = torch.nn.Module()
     for name, weight in tensors.items():
-        if PROJECTION.fullmatch(name) or name == "lm_head.weight":
+        if PROJECTION.fullmatch(name) or name.endswith("lm_head.weight"):
             leaf = torch.nn.Linear(*weight.shape[::-1], bias=False, device="meta")
-        elif name.endswith("embed_tokens.weight"):
+        elif "embed_tokens" in name:
             leaf = torch.nn.Embedding(*weight.shape, device="meta")
         else:
             continue

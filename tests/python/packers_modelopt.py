@@ -27,7 +27,7 @@ def nvfp4(weight, peak):
     overall, input_scale = weight.abs().max() / (6 * 448), peak / (6 * 448)
     codes, scales, exact = fp4_blocks(weight, overall)
     parts = {
-        "weight": (codes[:, 0::2] | codes[:, 1::2] << 4).to(torch.uint8),
+        "weight": (codes[..., 0::2] | codes[..., 1::2] << 4).to(torch.uint8),
         "weight_scale": scales.to(torch.float8_e4m3fn),
         "weight_scale_2": overall,
         "input_scale": input_scale,
@@ -67,16 +67,35 @@ ALGORITHMS = {
 }
 
 
+def algorithm_for(module, settings):
+    """None for a module that stays floats."""
+    excluded = settings.get("exclude_modules", settings.get("ignore", []))
+    if any(fnmatchcase(module, pattern) for pattern in excluded):
+        return None
+    listed = settings.get("quantized_layers", {"": settings})
+    found = (own["quant_algo"] for name, own in listed.items() if module.startswith(name))
+    return next(found, None)
+
+
+def pack_stack(packed, name, algorithm):
+    """Llama 4's experts keep their [in, out], and have one overall scale for all."""
+    exact, parts, _ = ALGORITHMS[algorithm](packed.exact[name].float().mT, torch.tensor(4.0))
+    parts = {key: part.mT.contiguous() if part.dim() else part for key, part in parts.items()}
+    packed.exact[name], packed.stored[name] = exact.mT.contiguous(), parts.pop("weight")
+    packed.stored |= {f"{name}_{key}": part for key, part in parts.items()}
+
+
 def modelopt(tensors, config):
     packed = Packed.starting_from(tensors, config)
     settings = config.get("quantization", config)
-    excluded = settings.get("exclude_modules", settings.get("ignore", []))
+    for name in (name for name in tensors if name.endswith("_proj")):
+        pack_stack(packed, name, settings["quant_algo"])
     for module, weight in projections(tensors, config):
-        if any(fnmatchcase(module, pattern) for pattern in excluded):
+        if not (algorithm := algorithm_for(module, settings)):
             continue
         peak = torch.tensor(random_for(module).uniform(2, 5), dtype=torch.float32)
-        exact, parts, rounding = ALGORITHMS[settings["quant_algo"]](weight, peak)
-        if settings["quant_algo"] == "W4A16_NVFP4":
+        exact, parts, rounding = ALGORITHMS[algorithm](weight, peak)
+        if algorithm == "W4A16_NVFP4":
             del parts["input_scale"]
         elif rounding:
             packed.roundings[f"{module}.weight"] = rounding

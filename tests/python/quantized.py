@@ -22,6 +22,7 @@ SOURCES = [
         "packers",
         "packers_compressed",
         "packers_modelopt",
+        "tiny_newer",
     )
 ]
 # Long enough for the kernels of many tokens. Its starts serve for a few tokens and for one.
@@ -77,6 +78,8 @@ def write_float_model(name, folder):
         tiny.write_checkpoint(name, folder)
     tensors, random = read_tensors(folder), torch.Generator().manual_seed(0)
     for key in sorted(key for key in tensors if key.endswith(("proj", "proj.weight"))):
+        if "visual" in key or "vision" in key or tensors[key].shape[-2] < 6:
+            continue
         weight = tensors[key].clone()
         row_gain, column_gain = (
             (torch.rand(size, generator=random) * 2 - 1.5).exp2().repeat_interleave(24)[:size]
@@ -104,8 +107,28 @@ def prose():
     return tokenizer.encode(PROSE).ids
 
 
+def unstacked(tensors, input_major):
+    """Experts as modules of their own, which most quantisers make of them, and each stack's."""
+    modules, members = {}, {}
+    for name, tensor in tensors.items():
+        if not name.endswith("_proj"):
+            modules[name] = tensor
+            continue
+        start, last = name.rsplit(".", 1)
+        parts = ["gate_proj", "up_proj"] if last == "gate_up_proj" else [last]
+        members[name] = [
+            [f"{start}.{e}.{part}.weight" for part in parts] for e in range(len(tensor))
+        ]
+        for names, expert in zip(members[name], tensor.mT if input_major else tensor, strict=True):
+            modules |= zip(
+                names, (x.contiguous().clone() for x in expert.chunk(len(parts))), strict=True
+            )
+    return modules, members
+
+
 def pack(case):
     import packers
+    import torch
     from packers_compressed import compressed_tensors
     from packers_modelopt import modelopt
 
@@ -113,15 +136,30 @@ def pack(case):
     method = config["quant_method"]
     others = {"compressed-tensors": compressed_tensors, "modelopt": modelopt}
     packer = others.get(method) or getattr(packers, method)
-    return packer(read_tensors(float_model(model)), config)
+    tensors = read_tensors(float_model(model))
+    if "_unstacked" not in config:
+        return packer(tensors, config)
+    input_major = config["_unstacked"] == "in, out"
+    modules, members = unstacked(tensors, input_major)
+    packed = packer(modules, config)
+    for name, experts in members.items():
+        stack = torch.stack([torch.cat([packed.exact.pop(n).float() for n in e]) for e in experts])
+        packed.exact[name] = stack.mT.contiguous() if input_major else stack
+    return packed
 
 
 def transformers_model(source, tensors):
     import torch
-    from transformers import MODEL_FOR_CAUSAL_LM_MAPPING, AutoConfig
+    from transformers import (
+        MODEL_FOR_CAUSAL_LM_MAPPING,
+        MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING,
+        AutoConfig,
+    )
 
     config = AutoConfig.from_pretrained(source)
-    model, loading = MODEL_FOR_CAUSAL_LM_MAPPING[type(config)].from_pretrained(
+    wrapped = "text_config" in read_config(source)
+    classes = MODEL_FOR_IMAGE_TEXT_TO_TEXT_MAPPING if wrapped else MODEL_FOR_CAUSAL_LM_MAPPING
+    model, loading = classes[type(config)].from_pretrained(
         None,
         config=config,
         state_dict={name: tensor.float().clone() for name, tensor in tensors.items()},

@@ -1,6 +1,7 @@
 """The quantised test checkpoints: a float model and a `quantization_config` for each."""
 
 from tiny import MIXTRAL, PHI3, QWEN3_MOE, V3
+from tiny_newer import NEWER
 
 # Widths that groups divide. Other names are those of tiny.VARIANTS, whose widths nothing divides.
 NARROW = {"hidden_size": 96, "intermediate_size": 160, "head_dim": 16}
@@ -23,6 +24,15 @@ LATENT = {
     "moe_intermediate_size": 64,
     "n_routed_experts": 8,
 }
+DELTA = {
+    **NARROW,
+    "num_hidden_layers": 2,
+    "layer_types": ["linear_attention", "full_attention"],
+    "linear_value_head_dim": 16,
+    "moe_intermediate_size": 32,
+    "shared_expert_intermediate_size": 64,
+}
+GEMMA4 = {**NARROW, "global_head_dim": 32}
 MODELS = {
     "dense": DENSE,
     "biased": {**NARROW, "model_type": "llama", "attention_bias": True, "mlp_bias": True},
@@ -48,6 +58,18 @@ MODELS = {
         "num_experts_per_tok": 2,
         "sliding_window": 40,
     },
+    "qwen3_5_moe": {**NEWER["qwen3_5_moe"], **DELTA},
+    # A key head's run of rows is no multiple of the eight that share a word.
+    "qwen3_next": {
+        **NEWER["qwen3_next"],
+        **DELTA,
+        "linear_key_head_dim": 12,
+        "mlp_only_layers": [],
+    },
+    "gemma4": {**NEWER["gemma4"], **GEMMA4, "hidden_size_per_layer_input": 48},
+    "gemma4-moe": {**NEWER["gemma4-moe"], **GEMMA4, "moe_intermediate_size": 32},
+    "llama4": {**NEWER["llama4"], **NARROW, "intermediate_size": 32, "intermediate_size_mlp": 64},
+    "glm4_moe": {**NEWER["glm4_moe"], **NARROW, "moe_intermediate_size": 32},
 }
 
 
@@ -93,6 +115,13 @@ BY_32 = {"group_size": 32}
 STATIC = {"strategy": "tensor", "dynamic": False}
 ASYMMETRIC = {"symmetric": False}
 OLD_AWQ = {"quant_method": "awq", "w_bit": 4, "q_group_size": 64, "zero_point": True}
+QWEN_LAYER = "model.language_model.layers.0."
+MIXTURE = {
+    f"{QWEN_LAYER}linear_attn.in_proj_qkv": {"quant_algo": "FP8"},
+    f"{QWEN_LAYER}linear_attn.out_proj": {"quant_algo": "FP8"},
+    f"{QWEN_LAYER}mlp.experts": {"quant_algo": "W4A16_NVFP4", "group_size": 16},
+    f"{QWEN_LAYER}mlp.shared_expert.up_proj": {"quant_algo": "W4A16_NVFP4", "group_size": 16},
+}
 GPT_OSS_FLOATS = ["model.layers.*.self_attn", "model.layers.*.mlp.router", "model.embed_tokens"]
 
 CASES = {
@@ -212,6 +241,37 @@ CASES = {
     "fp8-gpt_oss": ("gpt_oss", fp8([32, 32], modules_to_not_convert=["experts"])),
     "awq-gpt_oss": ("gpt_oss", awq()),
     "w8a8-gpt_oss": ("gpt_oss", preset("W8A8")),
+    # The newer families, in the forms that they are published in.
+    "fp8-qwen3_5": ("qwen3_5", fp8([32, 32])),
+    "awq-qwen3_5": ("qwen3_5_moe", awq(modules_to_not_convert=["visual", "shared_expert"])),
+    "modelopt-mixed-qwen3_5": (
+        "qwen3_5_moe",
+        modelopt_file("MIXED_PRECISION", "mtp*", quantized_layers=MIXTURE),
+    ),
+    "gptq-qwen3_next": ("qwen3_next", gptq(desc_act=True)),
+    "w4a16-gemma4": (
+        "gemma4",
+        mixed(
+            {"preset": "W4A16", "weights": BY_32, "targets": ["Linear", "re:.*embed_tokens_per"]}
+        ),
+    ),
+    "modelopt-nvfp4-gemma4": (
+        "gemma4-moe",
+        modelopt("W4A16_NVFP4", "*.0.mlp*") | {"_unstacked": "out, in"},
+    ),
+    "fp8-llama4": ("llama4", fp8([32, 32])),
+    "ct-fp8-llama4": (
+        "llama4",
+        preset("FP8_DYNAMIC", ignore=["language_model.lm_head"], _unstacked="in, out"),
+    ),
+    "modelopt-fp8-llama4": ("llama4", modelopt("FP8")),
+    "modelopt-nvfp4-llama4": (
+        "llama4",
+        modelopt("NVFP4", "language_model.model.layers.0.self_attn*"),
+    ),
+    "awq-glm4_moe": ("glm4_moe", awq()),
+    "fp8-deepseek_v32": ("deepseek_v32", fp8([32, 32], modules_to_not_convert=["weights_proj"])),
+    "fp8-minimax_m2": ("minimax_m2", fp8([32, 32], fmt="float8_e4m3fn")),
     "smol-fp8": ("smol", fp8([128, 128])),
     "smol-w4a16": ("smol", preset("W4A16_ASYM", {"group_size": 64})),
 }

@@ -380,8 +380,8 @@ BAD_CONFIGS = [
     ("deepseek_v3", {"topk_group": 1, "num_experts_per_tok": 4}, ["topk_group (1)"]),
     ("deepseek_v3", {"scoring_func": "tanh"}, ["scoring_func", "tanh"]),
     ("deepseek_v3", {"topk_method": "lottery"}, ["topk_method", "lottery"]),
-    ("deepseek_v3", {"model_type": "deepseek_v32"}, ["deepseek_v32"]),
-    ("deepseek_v3", {"architectures": ["DeepseekV32ForCausalLM"]}, ["DeepseekV32ForCausalLM"]),
+    ("deepseek_v3", {"model_type": "deepseek_v4"}, ["deepseek_v4", "nearest", "deepseek_v32"]),
+    ("deepseek_v3", {"architectures": ["DeepseekV4ForCausalLM"]}, ["DeepseekV4ForCausalLM"]),
     ("deepseek_v3", {"index_topk": 2048}, ["index_topk", "sparse attention"]),
 ]
 

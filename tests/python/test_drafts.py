@@ -18,6 +18,8 @@ TOKENS = np.random.default_rng(4).integers(3, VOCAB, 100).tolist()
 DEPTH, SEED, TEMPERATURE = 3, 11, 2
 CASES = [*EAGLES, *DFLASHES, "mtp", "plain"]
 
+PREDICTING = ["qwen3_5", "qwen3_next", "glm4_moe", "glm4_moe_lite", "glm_moe_dsa"]
+
 
 def setup_of(case):
     """The target's folder, and the speculative_config."""
@@ -34,6 +36,9 @@ def setup_of(case):
 def oracle_of(case):
     if case in DFLASHES:
         return DFlash(case)
+
+    if case in PREDICTING:
+        return Predictor(case)
     return (
         Predictor() if case == "mtp" else PlainDraft("gpt_oss") if case == "plain" else Eagle(case)
     )
@@ -108,6 +113,17 @@ def test_blocks_equal_pytorchs_on_accelerators(device):
     wanted = request(TOKENS[:25], **sampled)
     [result] = run(target, [wanted], device=device, speculative_config=config, **options)
     check_guesses("dflash_sliding", TOKENS[:25], result, sampled=True)
+
+
+@pytest.mark.parametrize("family", heavy_but(PREDICTING, "qwen3_5"))
+def test_each_familys_prediction_layer_equals_pytorchs(family):
+    folder, prompt = predicting_model(family), TOKENS[:60]
+    wanted = request(prompt, temperature=TEMPERATURE, seed=SEED, max_tokens=26, ignore_eos=True)
+    config = {"method": "mtp", "num_speculative_tokens": DEPTH}
+    [result] = run(folder, [wanted], dtype="float32", speculative_config=config)
+    check_guesses(family, prompt, result, sampled=True)
+    assert result.tokens == run(folder, [wanted], dtype="float32")[0].tokens
+    assert "lacks" in refusal(tiny_model(family), speculative_config=config)
 
 
 @pytest.mark.parametrize(("least", "most"), [(1, 1), (2, 5), (4, 4)])

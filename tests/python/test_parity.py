@@ -46,7 +46,7 @@ INTEGER_ALLOWANCE = 0.002
 
 def settings_of(name):
     source = CASES[name][0] if name in CASES else name
-    return BASE | (VARIANTS | MODELS)[source]
+    return BASE | (VARIANTS | (MODELS if name in CASES else {}))[source]
 
 
 def has_experts(name):

@@ -125,8 +125,9 @@ def test_another_tokenizer_or_dummy_weights_make_a_model_runnable(other, tmp_pat
 
 def test_gpt_osss_experts_in_a_format_of_modelopt(tmp_path):
     folder = shutil.copytree(tiny_model("gpt_oss"), tmp_path / "model")
+    sizes = []
     for excluded in ([], ["*.experts*"]):
         settings = {"quantization": {"quant_algo": "FP8", "exclude_modules": excluded}}
         (folder / "hf_quant_config.json").write_text(json.dumps(settings))
-        found = inspect(folder)["refusal"]
-        assert found is None if excluded else "only as floats or mxfp4" in found
+        sizes.append(inspect(folder)["weight_bytes_by_part"]["experts"])
+    assert sizes[0] < sizes[1] == inspect(tiny_model("gpt_oss"))["weight_bytes_by_part"]["experts"]

@@ -53,8 +53,7 @@ GEMMA4 = {
 }
 ONE_FOR_BOTH = {"attention_k_eq_v": True, "num_global_key_value_heads": 1}
 GLM = {**EXPERTS, "num_hidden_layers": 3, "n_routed_experts": 12, "routed_scaling_factor": 1.8}
-LATENT = {
-    **GLM,
+HEADS = {
     "num_key_value_heads": 6,
     "head_dim": None,
     "kv_lora_rank": 52,
@@ -62,8 +61,8 @@ LATENT = {
     "qk_nope_head_dim": 18,
     "qk_rope_head_dim": 14,
     "v_head_dim": 27,
-    "first_k_dense_replace": 1,
 }
+LATENT = {**GLM, **HEADS, "first_k_dense_replace": 1}
 # With fewer heads some keys score exactly 0, and transformers has no rule for ties.
 SPARSE = {**LATENT, "index_topk": 41, "index_n_heads": 18, "index_head_dim": 20}
 LLAMA4 = {
@@ -191,6 +190,19 @@ NEWER = {
         "num_experts_per_tok": 2,
         "intermediate_size": 43,
         "rope_parameters": {**ROPE, "partial_rotary_factor": 0.5},
+    },
+    "minicpm3": {
+        **HEADS,
+        "model_type": "minicpm3",
+        "scale_emb": 3,
+        "dim_model_base": 60,
+        "rope_parameters": {
+            **ROPE,
+            "rope_type": "longrope",
+            "original_max_position_embeddings": 100,
+            "short_factor": [1 + i / 10 for i in range(7)],
+            "long_factor": [1.5 + i for i in range(7)],
+        },
     },
     "granite": {**GRANITE, "model_type": "granite", "attention_bias": True, "mlp_bias": True},
     "granitemoe": {**GRANITE, **GRANITE_EXPERTS, "model_type": "granitemoe"},

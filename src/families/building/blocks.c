@@ -21,6 +21,12 @@ void dn_bind_final_norm(dn_blueprint *blueprint, const char *name)
     blueprint->model.final_norm = dn_bind_norm(blueprint, name, blueprint->model.width);
 }
 
+void dn_scale_logits(dn_blueprint *blueprint, double factor)
+{
+    if (dn_drawing(blueprint))
+        blueprint->sources[blueprint->model.final_norm.weight].adjustment.factor = (float)factor;
+}
+
 static bool is_tied(dn_blueprint *blueprint, const dn_tensor *embedding, const dn_tensor *head)
 {
     const dn_tensors *tensors = blueprint->tensors;

@@ -8,8 +8,8 @@ void dn_require_value(dn_blueprint *blueprint, const char *key, const char *valu
     json_object *value = dn_json_get(blueprint->config.object, key);
     const char *text = value ? json_object_get_string(value) : NULL;
     if (value && !(text && dn_is_listed(values, text)))
-        dn_refuse(blueprint, key, "%s is %.60s, which is not supported; Dunlin runs it %s%s", key,
-                  dn_json_shown(value), *values ? "as " : "only as null", values);
+        dn_refuse(blueprint, key, "%s is %.60s, which is not supported; it must be %s", key,
+                  dn_json_shown(value), *values ? values : "null");
 }
 
 double dn_default_for(const dn_blueprint *blueprint, const char *key, double fallback)

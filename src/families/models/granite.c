@@ -8,9 +8,7 @@ static void read_granite(dn_blueprint *blueprint)
     model->embedding_scale = (float)dn_read_factor(blueprint, "embedding_multiplier", 1);
     blueprint->sizes.attention_scale = (float)dn_read_factor(blueprint, "attention_multiplier", 1);
     blueprint->sizes.branch_scale = (float)dn_read_factor(blueprint, "residual_multiplier", 1);
-    double divisor = dn_read_factor(blueprint, "logits_scaling", 1);
-    if (dn_drawing(blueprint))
-        blueprint->sources[model->final_norm.weight].adjustment.factor = (float)(1 / divisor);
+    dn_scale_logits(blueprint, 1 / dn_read_factor(blueprint, "logits_scaling", 1));
 }
 
 static dn_attention_block *add_attention(dn_blueprint *blueprint)

@@ -36,6 +36,7 @@ void dn_describe_granite(dn_blueprint *blueprint);
 void dn_describe_granitemoe(dn_blueprint *blueprint);
 void dn_describe_granitemoehybrid(dn_blueprint *blueprint);
 void dn_describe_llama4(dn_blueprint *blueprint);
+void dn_describe_minicpm3(dn_blueprint *blueprint);
 void dn_describe_minimax_m2(dn_blueprint *blueprint);
 
 #endif

@@ -32,7 +32,9 @@ static dunlin_status open_stored(dn_weight_part *part, const dn_conversion *conv
     reading->stored = stored;
     if (!dn_stays_float(source))
         form->rounding = stored->rounding;
-    if (conversion->dequantize || dn_stays_float(source) || !stored->fits_coding) {
+    /* A table's rows are looked up and not multiplied, so no input of 0 meets their padding. */
+    bool padded_table = source->use == DN_USE_END && stored->packed_columns != stored->columns;
+    if (conversion->dequantize || dn_stays_float(source) || !stored->fits_coding || padded_table) {
         come_as_floats(form, source->use == DN_USE_ROUTER ? DN_F32 : conversion->expanded_type);
         return DUNLIN_OK;
     }
