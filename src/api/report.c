@@ -35,10 +35,12 @@ typedef struct {
     size_t cached, windowed, recurrent;
     size_t window, chunk, chosen_keys, state_values;
     size_t full_kv_heads, full_head_dim;
+    size_t rope; /* the first that a layer uses */
 } memory_of_layers;
 
 static void count_attention(memory_of_layers *found, const dn_attention_block *block)
 {
+    found->rope = dn_min(found->rope, block->rope);
     found->cached += !block->borrows_cache;
     found->windowed += block->window > 0;
     if (block->window) {
@@ -53,7 +55,8 @@ static memory_of_layers survey_layers(const dn_blueprint *blueprint)
 {
     const dn_model *model = &blueprint->model;
     memory_of_layers found = {.full_kv_heads = blueprint->sizes.kv_heads,
-                              .full_head_dim = blueprint->sizes.head_dim};
+                              .full_head_dim = blueprint->sizes.head_dim,
+                              .rope = model->rope_count - 1};
     for (size_t i = 0; i < model->layer_count; i++) {
         const dn_model_block *block = dn_cached_block(&model->layers[i]);
         const dn_delta_block *delta = dn_recurrent_block(&model->layers[i]);
@@ -65,6 +68,7 @@ static memory_of_layers survey_layers(const dn_blueprint *blueprint)
             count_attention(&found, &block->attention);
         } else {
             found.cached++;
+            found.rope = block->latent.rope;
             found.chosen_keys = block->latent.indexer.chosen;
         }
     }
@@ -94,7 +98,7 @@ static void add_architecture(dn_buffer *out, const dn_blueprint *blueprint)
     add_size(out, "kv_layers", layers.cached);
     add_size(out, "recurrent_layers", layers.recurrent);
     add_size(out, "state_bytes_per_sequence", layers.state_values * sizeof(float));
-    add_text(out, "rope", model->ropes[0].kind);
+    add_text(out, "rope", model->ropes[layers.rope].kind);
     add_size(out, "max_position_embeddings", model->max_positions);
 }
 

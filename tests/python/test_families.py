@@ -295,6 +295,7 @@ SIZES = {
     "gemma4": {"kv_layers": 4, "sliding_window": 45, "windowed_layers": 3, "full_head_dim": 40},
     "gemma4-moe": {"kv_heads": 2, "full_kv_heads": 1, "experts": 7, "experts_per_token": 3},
     "gemma3": {"max_position_embeddings": 2048, "rope": "linear", "windowed_layers": 2},
+    "granitemoehybrid-fused": {"rope": "none", "experts": 5},
     "llama4": {"sliding_window": 0, "attention_chunk_size": 45, "windowed_layers": 2},
     "glm_moe_dsa": {"index_topk": 41, "latent_rank": 52, "recurrent_layers": 0},
 }

@@ -27,6 +27,8 @@ static void go_to(dn_blueprint *blueprint, const dn_prediction_names *names, siz
  * an ordinary layer past the config's last is then refused, not skipped. */
 void dn_skip_prediction(dn_blueprint *blueprint, const dn_prediction_names *names)
 {
+    if (!names->start && blueprint->drawn_layers > blueprint->stored_layers)
+        return;
     for (size_t i = 0; i == 0 || !names->start; i++) {
         go_to(blueprint, names, i);
         if (!dn_is_stored(blueprint, names->projection))
