@@ -184,19 +184,20 @@ def _write_values(file: BinaryIO, config: Config) -> None:
             file.write(pool[place : place + min(_CHUNK_VALUES, count - start)])
 
 
-def _write_byte_tokenizer(path: Path) -> None:
+def _write_byte_tokenizer(path: Path, size: int) -> None:
     alphabet = [*range(33, 127), *range(161, 173), *range(174, 324)]
     vocab = {chr(letter): rank for rank, letter in enumerate(alphabet)}
+    # llama.cpp's converter cuts some embeddings down to the tokenizer's size.
+    vocab |= {f"<{rank}>": rank for rank in range(len(vocab), size)}
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
     model = {"type": "BPE", "vocab": vocab, "merges": []}
-    path.write_text(
-        json.dumps({"pre_tokenizer": byte_level, "decoder": byte_level, "model": model})
-    )
+    parts = {"added_tokens": [], "pre_tokenizer": byte_level, "decoder": byte_level, "model": model}
+    path.write_text(json.dumps(parts))
 
 
 def write(config: Config, folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(config, indent=2))
-    _write_byte_tokenizer(folder / "tokenizer.json")
+    _write_byte_tokenizer(folder / "tokenizer.json", config["vocab_size"])
     with open(folder / "model.safetensors", "wb") as file:
         _write_header(file, config)
         _write_values(file, config)
