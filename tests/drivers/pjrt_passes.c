@@ -62,8 +62,9 @@ int main(int count, char **words)
         }},
         .mesh = {setting("slices", 1), setting("replicas", 1), 1, setting("whole_experts", 0),
                  setting("splits_tokens", 0)},
-        .limits = {tokens, setting("spans", 256), setting("length", 32768)},
+        .limits = {tokens, setting("spans", 256), setting("length", 32768), setting("tail", 17)},
         .pages = setting("pages", 16384),
+        .slots = setting("slots", 512),
     };
     dn_pjrt_graph *graph;
     check(dn_graph_create(&setup, setting("cpu", 0), &graph, &error));
