@@ -1,11 +1,12 @@
 """What XLA makes of real models' programs. NVIDIA's plug-in compiles them for an H100 without one.
 
 A program's scratch holds all that it copies, so a limit on it shows that a decode step copies no
-matrix and no cache.
+matrix, no cache and no pool of states.
 """
 
 import json
 import os
+import runpy
 import shutil
 import subprocess
 from functools import cache
@@ -89,6 +90,15 @@ DEEPSEEK = LLAMA | {
     "vocab_size": 129280,
     "quantization_config": FP8 | {"weight_block_size": [128, 128]},
 }
+SPARSE = DEEPSEEK | {
+    "architectures": ["DeepseekV32ForCausalLM"],
+    "model_type": "deepseek_v32",
+    "first_k_dense_replace": 0,
+    "index_topk": 2048,
+    "index_n_heads": 64,
+    "index_head_dim": 128,
+}
+SHAPES = runpy.run_path(ROOT / "bench/model_shapes.py")
 MODELS = {
     "llama": (LLAMA, {}),
     "llama-fp8": (LLAMA | {"quantization_config": FP8}, {}),
@@ -96,12 +106,15 @@ MODELS = {
     "qwen3-moe": (QWEN, {}),
     "gpt-oss": (GPT_OSS, {}),
     "deepseek": (DEEPSEEK, {"slices": 8, "replicas": 2, "whole_experts": 1}),
+    "deepseek-v3.2": (SPARSE, {"slices": 8, "whole_experts": 1}),
+    "qwen3.5": (SHAPES["QWEN3_5_35B_A3B"] | {"vocab_size": 248320}, {}),
+    "gemma4": (SHAPES["GEMMA_4_26B_A4B"] | {"vocab_size": 262144}, {}),
 }
 KV_TYPES = {"bf16": 1, "fp8": 3, "int8": 4}
 
 
 def write_programs(config, folder, **settings):
-    """Gives the bytes of work space that are planned for. Each layer's cache has 0.5 GB or more."""
+    """Gives the work space that is planned for. A layer's cache or states have 0.5 GB or more."""
     words = [f"{name}={value}" for name, value in settings.items()]
     sizes = subprocess.check_output([driver("pjrt_passes"), json.dumps(config), folder, *words])
     return int(sizes.split()[-1])
@@ -205,9 +218,10 @@ def test_the_cpu_plugin_widens_no_stack_of_experts_and_no_cache(name, cache_type
 @pytest.mark.parametrize("name", MODELS)
 def test_layers_of_one_kind_share_a_program(name, tmp_path):
     config, mesh = MODELS[name]
-    more = {"num_hidden_layers": 6, "layer_types": config.get("layer_types", [])[:2] * 3 or None}
+    types = 5 * config.get("layer_types", [])
+    more = {"num_hidden_layers": len(types) or 6, "layer_types": types or None}
     write_programs(config | more, tmp_path, **mesh)
-    kinds = 2 if name in ("gpt-oss", "deepseek") else 1
+    kinds = 2 if types or name == "deepseek" else 1
     assert len(list(tmp_path.glob("forward-*"))) == kinds + 2
 
 

@@ -30,6 +30,7 @@ typedef struct {
 /* What the recurrence takes of U tokens. */
 typedef struct {
     dn_hlo_value query_BUK1H, key_BUK1H, value_BUKGV, decay_BUKG1, strength_BUKG1;
+    dn_hlo_value overlap_BUK11; /* of its key and its query */
     dn_hlo_value updates_BU111; /* whether it changes the state */
 } tokens;
 
@@ -93,12 +94,15 @@ static tokens prepare(const delta_net *net, const run_turn *turn, dn_hlo_value f
     dn_hlo_value mixed_BUC = convolve(net, input_BIW, U);
     dn_hlo_value units = unit_length(
         dn_hlo_reshape(dn_hlo_slice(mixed_BUC, 2, 0, 2 * K * H), DN_SIZES(B, U, 2 * K, 1, H)));
+    /* Or a GPU would make them again for each token. */
+    units = dn_hlo_unary("optimization_barrier", units);
     dn_hlo_value own_BUW = dn_hlo_slice(input_BIW, 1, before, U);
     dn_hlo_value decay = dn_hlo_multiply(softplus(dn_hlo_slice(own_BUW, 2, C, N)), net->rate_N);
 
     tokens ready = {.updates_BU111 = dn_hlo_reshape(updates_BU, DN_SIZES(B, U, 1, 1, 1))};
     ready.query_BUK1H = dn_hlo_with("multiply", dn_hlo_slice(units, 2, 0, K), 1 / sqrt((double)H));
     ready.key_BUK1H = dn_hlo_slice(units, 2, K, K);
+    ready.overlap_BUK11 = dn_hlo_fold("add", dn_hlo_multiply(ready.key_BUK1H, ready.query_BUK1H));
     ready.value_BUKGV =
         dn_hlo_reshape(dn_hlo_slice(mixed_BUC, 2, 2 * K * H, N * V), DN_SIZES(B, U, K, G, V));
     ready.decay_BUKG1 = dn_hlo_reshape(dn_hlo_unary("exponential", decay), DN_SIZES(B, U, K, G, 1));
@@ -107,15 +111,34 @@ static tokens prepare(const delta_net *net, const run_turn *turn, dn_hlo_value f
     return ready;
 }
 
+/* What the state holds for the key and for the query, each [B][K][G][V]. XLA's CPU would write out
+ * all terms of a sum that is not a product, but matrix units are wasted on two rows. */
+static void recall(const delta_net *net, dn_hlo_value state_BKGHV, dn_hlo_value both[2])
+{
+    if (!net->trace->graph->is_cpu) {
+        for (size_t i = 0; i < 2; i++)
+            both[i] = dn_hlo_reduce("add", dn_hlo_scale_by(state_BKGHV, both[i]), 3);
+        return;
+    }
+    const uint32_t *sizes = state_BKGHV.shape.sizes;
+    dn_hlo_value x = dn_hlo_expand(dn_hlo_join(both[0], both[1], 2), 2);
+    x = dn_hlo_broadcast(x, DN_SIZES(sizes[0], sizes[1], sizes[2], 2, sizes[3]));
+    x = dn_hlo_einsum("bkgih,bkghv->bkgiv", x, state_BKGHV);
+    for (size_t i = 0; i < 2; i++)
+        both[i] = dn_hlo_at(x, 3, i);
+}
+
 /* Gives [B][K][G][V]. The query meets the old state and the change apart, so that one pass over the
  * state serves both it and the key. */
-static dn_hlo_value take_token(const tokens *ready, size_t u, dn_hlo_value *state_BKGHV)
+static dn_hlo_value take_token(const delta_net *net, const tokens *ready, size_t u,
+                               dn_hlo_value *state_BKGHV)
 {
     dn_hlo_value query = dn_hlo_at(ready->query_BUK1H, 1, u);
     dn_hlo_value key = dn_hlo_at(ready->key_BUK1H, 1, u);
     dn_hlo_value decay = dn_hlo_at(ready->decay_BUKG1, 1, u);
-    dn_hlo_value recalled = dn_hlo_reduce("add", dn_hlo_scale_by(*state_BKGHV, key), 3);
-    dn_hlo_value answer = dn_hlo_reduce("add", dn_hlo_scale_by(*state_BKGHV, query), 3);
+    dn_hlo_value both[] = {key, query};
+    recall(net, *state_BKGHV, both);
+    dn_hlo_value recalled = both[0], answer = both[1];
 
     dn_hlo_value change = dn_hlo_at(ready->value_BUKGV, 1, u);
     change = dn_hlo_subtract(change, dn_hlo_multiply(decay, recalled));
@@ -127,7 +150,7 @@ static dn_hlo_value take_token(const tokens *ready, size_t u, dn_hlo_value *stat
     *state_BKGHV =
         dn_hlo_add(dn_hlo_scale_by(*state_BKGHV, dn_hlo_where(updates, decay, 1)), added);
 
-    dn_hlo_value overlap = dn_hlo_fold("add", dn_hlo_multiply(key, query));
+    dn_hlo_value overlap = dn_hlo_at(ready->overlap_BUK11, 1, u);
     answer = dn_hlo_multiply(decay, answer);
     return dn_hlo_add(answer, dn_hlo_multiply(overlap, change));
 }
@@ -146,7 +169,10 @@ static void advance(const delta_net *net, const run_turn *turn, size_t U, dn_hlo
                            dn_hlo_compare(token_U, "LT", turn->fields[DN_RUN_UPDATES]));
     dn_hlo_value out_BUKGV = {0};
     for (size_t u = 0; u < U; u++) {
-        dn_hlo_value out = dn_hlo_expand(take_token(&ready, u, &state[STATES]), 1);
+        /* A GPU's compiler would take minutes to weigh all ways of fusing several tokens. */
+        if (u)
+            state[STATES] = dn_hlo_unary("optimization_barrier", state[STATES]);
+        dn_hlo_value out = dn_hlo_expand(take_token(net, &ready, u, &state[STATES]), 1);
         out_BUKGV = u ? dn_hlo_join(out_BUKGV, out, 1) : out;
     }
     dn_hlo_value new_BU = dn_hlo_subtract(token_U, turn->fields[DN_RUN_REPLAYED]);
@@ -179,9 +205,11 @@ static void run_tiling(const delta_net *net, const dn_tiling *tiling, dn_hlo_val
         [OUT] = state[OUT], [STATES] = load(state[STATES], source_B)};
     advance(net, &turn, tiling->tokens, inner);
 
+    /* The counter has passed all updates. But without it the write below need not wait for the
+     * loop's reads, and XLA's CPU would copy the pool. */
+    dn_hlo_value updates_B = dn_hlo_minimum(turn.fields[DN_RUN_UPDATES], inner[COUNTER]);
     /* The tail is simply what follows. What is not the span's is never replayed. */
-    dn_hlo_value first_kept_B =
-        dn_hlo_with("subtract", turn.fields[DN_RUN_UPDATES], (double)net->block->taps - 1);
+    dn_hlo_value first_kept_B = dn_hlo_with("subtract", updates_B, (double)net->block->taps - 1);
     dn_hlo_value kept_BLW = inputs_from(net, &turn, first_kept_B, turn.kept_BLW.shape.sizes[1]);
     dn_hlo_value slot_B = dn_hlo_at(listed, 1, DN_RUN_SLOT);
     state[KEPT] = dn_hlo_scatter(state[KEPT], slot_B, kept_BLW, NULL);
