@@ -46,6 +46,7 @@ def accelerator():
         [
             *["awq", "mxfp4", "gptq-moe", "gpt_oss", "deepseek_v3", "fp8-block", "ct-mixed"],
             *["w8a16-asymmetric", "nvfp4-deepseek", "gptq-deepseek t2+d2+s", "mixtral d4+e"],
+            *["qwen3_next t2+d2+s", "gemma4", "glm_moe_dsa", "llama4"],
         ],
         *["awq", "mxfp4"],
     ),
@@ -58,12 +59,24 @@ def test_an_accelerators_programs_equal_transformers(case):
 
 
 @pytest.mark.usefixtures("accelerator")
-@pytest.mark.parametrize("variant", full_but(["gpt_oss", "deepseek_v3"], "gpt_oss"))
-def test_an_accelerator_attends_to_sequences_of_many_lengths_at_once(variant):
+@pytest.mark.parametrize(
+    "case",
+    full_but(
+        # A number is of the keys that sparse attention chooses: within one segment, or in two.
+        ["gpt_oss", "deepseek_v3", "qwen3_5", "deepseek_v32 41", "deepseek_v32 600"],
+        *["gpt_oss", "deepseek_v32 600"],
+    ),
+)
+def test_an_accelerator_attends_to_sequences_of_many_lengths_at_once(case):
+    variant, *chosen = case.split()
     tokens = np.random.default_rng(4).integers(3, VOCAB, 1100).tolist()
     everything = {"temperature": 0, "logprobs": -1, "max_tokens": 6, "ignore_eos": True}
     requests = [request(tokens[-length:], **everything) for length in (1100, 3, 510, 40, 11, 700)]
     options = {"dtype": "float32", "max_num_batched_tokens": 256, "max_num_seqs": 8}
+    if chosen:
+        # With two heads a quarter of the keys score 0, so the rule for ties matters.
+        overrides = {"index_topk": int(*chosen), "index_n_heads": 2, "num_hidden_layers": 1}
+        options |= {"hf_overrides": overrides, "load_format": "dummy"}
     found = run(tiny_model(variant), requests, device="pjrt", **options)
     with patch.object(devices, "variables", return_value={"DUNLIN_DEVICE": "cpu"}):
         expected = run(tiny_model(variant), requests, device="cpu", **options)
@@ -154,6 +167,23 @@ def test_what_is_not_finite_reaches_no_other_token(case, tmp_path):
     for result in (cached, reusing):
         assert result.tokens == alone.tokens
         assert all(np.isfinite(output["logprob"]) for output in result.outputs)
+
+
+@pytest.mark.usefixtures("accelerator")
+@pytest.mark.parametrize("variant", full_but(["qwen3_next", "glm_moe_dsa"], "qwen3_next"))
+def test_what_is_not_finite_reaches_no_other_lane_or_later_holder_of_a_slot(variant, tmp_path):
+    clean, bad = request(CLEAN_PROMPT, **SCORED), request([7, 3, *CLEAN_PROMPT], **SCORED)
+    options = ONE_BUCKET | {"dtype": "float32", "enable_prefix_caching": False}
+    [alone], [before, failed, beside], _, later = run_batches(
+        poisoned(variant, tmp_path),
+        [[clean], [clean, bad, clean], [bad] * 4, [clean] * 4],
+        **options,
+    )
+    assert "NaN" in failed.error
+    for result in (before, beside, *later):
+        for ours, theirs in zip(result.outputs, alone.outputs, strict=True):
+            assert ours["token"] == theirs["token"]
+            assert ours["logprob"] == pytest.approx(theirs["logprob"], abs=1e-4)
 
 
 @pytest.mark.full
