@@ -1,6 +1,7 @@
 # Only a tier's own source gets its instruction set, so that one binary runs on any CPU.
-set(x86_tiers avx2 avx512 avx512vnni avx512bf16 amx)
+set(x86_tiers avx2 avxvnni avx512 avx512vnni avx512bf16 amx)
 set(avx2_flags -mavx2 -mfma -mf16c)
+set(avxvnni_flags ${avx2_flags} -mavxvnni)
 set(avx512_flags ${avx2_flags} -mavx512f -mavx512bw -mavx512dq -mavx512vl)
 set(avx512vnni_flags ${avx512_flags} -mavx512vnni)
 set(avx512bf16_flags ${avx512_flags} -mavx512bf16 -mavx512vbmi)
@@ -28,7 +29,8 @@ endforeach()
 # Plain loops that are hot enough to want the compiler's vectoriser.
 set_source_files_properties(src/quant/reading/codes.c
                             src/quant/reading/floats.c src/quant/reading/pieces.c
-                            src/quant/reading/quantize.c src/quant/rounding.c
+                            src/quant/reading/nibbles.c src/quant/reading/quantize.c
+                            src/quant/rounding.c
                             PROPERTIES COMPILE_OPTIONS "-O3;-fno-trapping-math")
 
 # What runs once for a model or a request, and not for each step, is compiled for size.

@@ -45,6 +45,7 @@ float bench_random(uint64_t index);
 
 void bench_float_rows(bench *self);
 void bench_attention_rows(bench *self);
+void bench_integer_rows(bench *self);
 void bench_delta_rule_rows(bench *self);
 
 #endif

@@ -8,6 +8,7 @@
 static void (*const AREAS[])(bench *self) = {
     bench_float_rows,
     bench_attention_rows,
+    bench_integer_rows,
     bench_delta_rule_rows,
 };
 

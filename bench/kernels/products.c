@@ -37,7 +37,7 @@ dn_matrix bench_make_converted(const bench *self, const void *recipe, size_t row
     dn_matrix matrix =
         dn_matrix_coded(part.form.coding, rows, columns, self->compute.kernels.panel_rows);
     matrix.rotated = part.form.rotated;
-    dn_matrix_choose_input(&matrix, true);
+    dn_matrix_choose_input(&matrix, &self->compute.kernels, DN_INPUT_BYTES);
     matrix.panels = bench_allocate(dn_matrix_bytes(&matrix));
     require(dn_weights_read(&part, 1, self->compute.pool, pack_rows, &matrix, &error), &error);
     dn_weight_close(&part);

@@ -11,6 +11,9 @@
 #include <sys/auxv.h>
 #include <sys/resource.h>
 #include <unistd.h>
+#if defined(__x86_64__)
+#include <cpuid.h>
+#endif
 
 #if defined(__x86_64__)
 #include <cpuid.h>
@@ -191,6 +194,10 @@ static dn_cpu_features read_features(void)
 #if defined(__x86_64__)
     /* Every CPU with AVX2 and FMA has F16C. */
     cpu.avx2 = __builtin_cpu_supports("avx2") && __builtin_cpu_supports("fma");
+    /* Clang's builtin does not know this one. */
+    unsigned more, unused;
+    cpu.avx_vnni =
+        cpu.avx2 && __get_cpuid_count(7, 1, &more, &unused, &unused, &unused) && more & 1 << 4;
     cpu.avx512 = cpu.avx2 && __builtin_cpu_supports("avx512f") &&
                  __builtin_cpu_supports("avx512bw") && __builtin_cpu_supports("avx512dq") &&
                  __builtin_cpu_supports("avx512vl");

@@ -7,6 +7,7 @@
 
 typedef struct {
     bool avx2; /* with FMA and F16C */
+    bool avx_vnni;
     bool avx512, avx512_vnni;
     bool avx512_bf16; /* with VBMI */
     bool amx;         /* BF16 and int8, which the system lets this process use */

@@ -27,7 +27,8 @@ typedef enum {
 
 enum {
     DN_GROUP_UNIT = 8,
-    DN_SMALL_LEVEL = 32 /* how far from their centre the levels of int4 at load reach */
+    DN_SPAN = 256, /* columns whose scales are multiples of one */
+    DN_SPAN_GROUP = 32
 };
 
 typedef struct {
@@ -37,7 +38,21 @@ typedef struct {
     bool has_zeros;    /* a byte for each row and group; without them every zero is `centre` */
     uint8_t centre;    /* not 0 for bytes and nibbles, also with zeros */
     uint8_t table[16]; /* each at most 127 */
+    /* A promise that an executor may use or ignore: each scale is a whole multiple of a BF16 number
+     * that its span shares, and the multiple times any weight's (value - zero) is within 127. Only
+     * for nibbles without zeros, with BF16 scales for groups of DN_SPAN_GROUP. */
+    bool has_multiples;
 } dn_coding;
+
+// clang-format off
+#define DN_INT4_TABLE {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}
+/* Twice the values of E2M1, around 12. */
+#define DN_FP4_TABLE {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0}
+/* `--quantization int4`. Its levels are closer together near 0, and include it: the columns that
+ * meet outliers have small weights, and even steps from a minimum cost a fifth more there. */
+#define DN_INT4_AT_LOAD {DN_CODES_NIBBLE, DN_SCALES_BF16, DN_SPAN_GROUP, .centre = 16, \
+    .table = {5, 7, 9, 11, 12, 13, 14, 15, 16, 17, 18, 19, 20, 21, 23, 25}, .has_multiples = true}
+// clang-format on
 
 static inline size_t dn_scale_bytes(dn_scales scales)
 {

@@ -262,14 +262,11 @@ static dunlin_status read_scalars(dn_stored *stored, const dn_grid *grids, dunli
 
 static void choose_coding(dn_stored *stored)
 {
-    /* Twice an E2M1 number is an integer from -12 to 12. */
     static const dn_coding codings[DN_CLASSES] = {
         [DN_CLASS_FP8] = {DN_CODES_FP8},
         [DN_CLASS_INT8] = {DN_CODES_BYTE, .centre = 128},
-        [DN_CLASS_INT4] = {DN_CODES_NIBBLE, .centre = 8,
-                           .table = {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}},
-        [DN_CLASS_FP4] = {DN_CODES_NIBBLE, .centre = 12,
-                          .table = {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0}},
+        [DN_CLASS_INT4] = {DN_CODES_NIBBLE, .centre = 8, .table = DN_INT4_TABLE},
+        [DN_CLASS_FP4] = {DN_CODES_NIBBLE, .centre = 12, .table = DN_FP4_TABLE},
     };
     const dn_grid *scales = &stored->grids[DN_ROLE_SCALES];
     dn_coding *coding = &stored->coding;

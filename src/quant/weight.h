@@ -55,11 +55,12 @@ enum { DN_PIECE_ROWS = 32 };
  * A coded weight is (value of the code - zero) * (its group's scale * its row's factor). */
 typedef struct {
     size_t first_row, rows;
-    const void *floats;   /* [rows][columns], in the form's type */
-    const uint8_t *codes; /* [rows][columns], a byte each, also for nibbles */
-    const void *scales;   /* [rows][groups], in the coding's type */
-    const uint8_t *zeros; /* [rows][groups], if the coding has them */
-    const float *factors; /* [rows] */
+    const void *floats;      /* [rows][columns], in the form's type */
+    const uint8_t *codes;    /* [rows][columns], a byte each, also for nibbles */
+    const void *scales;      /* [rows][groups], in the coding's type */
+    const uint8_t *zeros;    /* [rows][groups], if the coding has them */
+    const float *factors;    /* [rows] */
+    const int8_t *multiples; /* [rows][groups], if the coding has them; none is 0 */
 } dn_weight_rows;
 
 /* `part` is an index into those that are being read. The rows last only for the call. */

@@ -16,6 +16,7 @@ from paths import EMULATOR, driver
 
 X86_TIERS = {
     "avx2": ["avx2", "fma"],
+    "avxvnni": ["avx_vnni"],
     "avx512": ["avx512f", "avx512bw", "avx512dq", "avx512vl"],
     "avx512vnni": ["avx512_vnni"],
     "avx512bf16": ["avx512_bf16", "avx512vbmi"],

@@ -129,6 +129,21 @@ static inline __m512 plain_mm512_scalef_ps(__m512 x, __m512 power)
 #undef _mm512_scalef_ps
 #define _mm512_scalef_ps plain_mm512_scalef_ps
 
+static inline __m256i plain_mm256_dpbusd_avx_epi32(__m256i sums, __m256i a, __m256i b)
+{
+    int32_t wide[8];
+    uint8_t left[32];
+    int8_t right[32];
+    memcpy(wide, &sums, sizeof wide);
+    memcpy(left, &a, sizeof left);
+    memcpy(right, &b, sizeof right);
+    for (int i = 0; i < 32; i++)
+        wide[i / 4] += left[i] * right[i];
+    return _mm256_loadu_si256(wide);
+}
+#undef _mm256_dpbusd_avx_epi32
+#define _mm256_dpbusd_avx_epi32 plain_mm256_dpbusd_avx_epi32
+
 static inline float without_denormal(float x)
 {
     return fabsf(x) < FLT_MIN ? copysignf(0, x) : x;

@@ -13,7 +13,7 @@ static const char *const TIERS[] = {
 #if defined(__SANITIZE_ADDRESS__)
     "",
 #elif defined(__x86_64__)
-    "portable", "avx2", "avx512", "avx512vnni", "avx512bf16", "amx",
+    "portable", "avx2", "avxvnni", "avx512", "avx512vnni", "avx512bf16", "amx",
 #else
     "portable", "neon", "neondot", "neoni8mm", "neonbf16",
 #endif
@@ -116,6 +116,16 @@ static void test_products_of_codes(void **state)
     }
 }
 
+static void test_products_of_int4(void **state)
+{
+    (void)state;
+    dn_weight_form form = {.is_coded = true, .format = "int4", .coding = DN_INT4_AT_LOAD};
+    assert_specified((dn_model_pattern){DN_LIKE_QWEN, &form, DN_DTYPE_FLOAT32, DN_F32, 20}, 3,
+                     1e-4);
+    assert_specified((dn_model_pattern){DN_LIKE_QWEN, &form, DN_DTYPE_BFLOAT16, DN_BF16, 20}, 7, 0);
+    assert_specified((dn_model_pattern){DN_LIKE_GPT_OSS, &form, DN_DTYPE_AUTO, DN_BF16, 97}, 50, 0);
+}
+
 /* The last token, which is decoded, lies before, at and after the edges of a page and a segment. */
 static void test_attention_at_edges(void **state)
 {
@@ -188,6 +198,7 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_products_of_floats),
         cmocka_unit_test(test_products_of_codes),
+        cmocka_unit_test(test_products_of_int4),
         cmocka_unit_test(test_attention_at_edges),
         cmocka_unit_test(test_attention_over_each_cache),
         cmocka_unit_test(test_sparse_attention),

@@ -11,15 +11,6 @@ enum {
     TOKENS = DN_MAX_TILE_TOKENS
 };
 
-#define IDENTITY                                                                                   \
-    {                                                                                              \
-        0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15                                       \
-    }
-#define DOUBLED_E2M1                                                                               \
-    {                                                                                              \
-        12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0                                  \
-    }
-
 static const dn_coding CODINGS[] = {
     {DN_CODES_FP8, DN_SCALES_NONE, 0},
     {DN_CODES_FP8, DN_SCALES_F32, 128},
@@ -27,20 +18,17 @@ static const dn_coding CODINGS[] = {
     {DN_CODES_BYTE, DN_SCALES_NONE, 0, false, 128},
     {DN_CODES_BYTE, DN_SCALES_F32, 0, true, 128},
     {DN_CODES_BYTE, DN_SCALES_BF16, 64, true, 128},
-    {DN_CODES_NIBBLE, DN_SCALES_F16, 96, true, 8, IDENTITY},
-    {DN_CODES_NIBBLE, DN_SCALES_F16, 40, false, 8, IDENTITY},
-    {DN_CODES_NIBBLE, DN_SCALES_E8M0, 32, false, 12, DOUBLED_E2M1},
-    {DN_CODES_NIBBLE, DN_SCALES_E4M3, 16, false, 12, DOUBLED_E2M1},
+    {DN_CODES_NIBBLE, DN_SCALES_F16, 96, true, 8, DN_INT4_TABLE},
+    {DN_CODES_NIBBLE, DN_SCALES_F16, 40, false, 8, DN_INT4_TABLE},
+    {DN_CODES_NIBBLE, DN_SCALES_E8M0, 32, false, 12, DN_FP4_TABLE},
+    {DN_CODES_NIBBLE, DN_SCALES_E4M3, 16, false, 12, DN_FP4_TABLE},
     {DN_CODES_NIBBLE, DN_SCALES_E4M3, 32, false, 64, {127, 0, 126, 1, 64, 100}},
-    {DN_CODES_NIBBLE, DN_SCALES_E4M3, 32, false, 32, {64, 0, 63, 1, 32, 50, 64, 64}},
 };
 
 static struct {
     dn_matrix matrix;
     double weights[ROWS][DEPTH];
     float x[TOKENS][DEPTH];
-    size_t pair_offset;
-    dn_multiply_coded *multiply; /* in place of the general integer product */
 } problem;
 
 static double e4m3(unsigned code)
@@ -112,8 +100,7 @@ static dn_coded_tile tile_of(size_t first_block, size_t end_block, size_t tokens
                            .tokens = tokens,
                            .sums = sums,
                            .sums_stride = ROWS,
-                           .resume = first_block > 0,
-                           .pair_offset = problem.pair_offset};
+                           .resume = first_block > 0};
 }
 
 static void test_every_code_decodes_exactly_from_any_block(void **state)
@@ -196,136 +183,6 @@ static void test_fused_products_have_the_bits_of_decoded_ones(void **state)
     }
 }
 
-/* Also replaces the problem's activations by their rounded values. */
-static void multiply_in_integers(const dn_kernels *kernels, size_t tokens, size_t chunk_blocks,
-                                 size_t slab_blocks, float *sums)
-{
-    static int8_t fed[TOKENS * DEPTH];
-    static dn_chunk chunks[BLOCKS * TOKENS];
-    for (size_t t = 0; t < tokens; t++)
-        for (size_t block = 0; block < BLOCKS; block += chunk_blocks) {
-            dn_chunk *chunk = &chunks[block * tokens + t];
-            size_t blocks = dn_min(chunk_blocks, BLOCKS - block);
-            float *x = problem.x[t] + block * DN_BLOCK;
-            int8_t *codes = fed + (block * tokens + t) * DN_BLOCK;
-            *chunk = kernels->feed_int8(codes, tokens * DN_BLOCK, x, DN_BLOCK, blocks, 0x1p-7F, 0);
-            dn_chunk_set_starts(chunk, codes, problem.matrix.coding.centre, true);
-            for (size_t k = 0; k < blocks * DN_BLOCK; k++) {
-                size_t at = k / DN_BLOCK * tokens * DN_BLOCK + k % DN_BLOCK;
-                x[k] = (float)codes[at] * chunk->scale;
-            }
-        }
-    for (size_t first = 0; first < BLOCKS; first += slab_blocks) {
-        dn_coded_tile tile = tile_of(first, dn_min(first + slab_blocks, BLOCKS), tokens, sums);
-        tile.x = fed + first * tokens * DN_BLOCK;
-        tile.chunks = chunks + first * tokens;
-        tile.chunk_blocks = chunk_blocks;
-        if (problem.multiply && problem.multiply == kernels->multiply_unpacked) {
-            static float unpacked[BLOCKS * ROWS * DN_UNPACKED_BLOCK_BYTES / sizeof(float)];
-            kernels->unpack_integers(unpacked, &tile);
-            tile.panel = (const char *)unpacked;
-        }
-        (problem.multiply ? problem.multiply
-                          : kernels->multiply_integers[tile.coding->codes])(&tile);
-    }
-}
-
-static void test_integer_products_are_right_and_alike_in_every_tile(void **state)
-{
-    const dn_kernels *kernels = *state;
-    static float tallest[TOKENS * ROWS], found[TOKENS * ROWS];
-    size_t checked = 0;
-    for (size_t i = 0; i < DN_COUNT(CODINGS); i++) {
-        if (!kernels->multiply_integers[CODINGS[i].codes] || CODINGS[i].group % DN_BLOCK)
-            continue;
-        pose_problem(kernels, CODINGS[i]);
-        size_t longest = CODINGS[i].group ? CODINGS[i].group / DN_BLOCK : 8;
-        for (size_t chunk = 1; chunk <= longest; chunk += dn_max(longest - 1, 1)) {
-            multiply_in_integers(kernels, kernels->tile_tokens, chunk, BLOCKS, tallest);
-            check_sums(kernels, tallest, kernels->tile_tokens);
-            for (size_t tokens = 1; tokens < kernels->tile_tokens; tokens++, checked++) {
-                multiply_in_integers(kernels, tokens, chunk, chunk * (tokens % 2 + 1), found);
-                check_same_bits(kernels, found, tallest, tokens);
-            }
-            problem.multiply = kernels->multiply_unpacked;
-            for (size_t tokens = 1; tokens <= kernels->unpacked_tile_tokens; tokens++) {
-                multiply_in_integers(kernels, tokens, chunk, chunk * (tokens % 3 + 1), found);
-                check_same_bits(kernels, found, tallest, tokens);
-            }
-            problem.multiply = NULL;
-        }
-    }
-    assert_true(checked > 0);
-}
-
-static void test_small_levels_have_the_bits_of_the_general_product(void **state)
-{
-    const dn_kernels *kernels = *state;
-    static float general[TOKENS * ROWS], found[TOKENS * ROWS];
-    /* The second coding has the largest sums that 16 bits must hold. */
-    dn_coding codings[] = {CODINGS[DN_COUNT(CODINGS) - 1], CODINGS[DN_COUNT(CODINGS) - 1]};
-    memset(codings[1].table, 2 * DN_SMALL_LEVEL, sizeof codings[1].table);
-    for (size_t i = 0; i < DN_COUNT(codings) && kernels->multiply_small_levels; i++)
-        for (size_t tokens = 1; tokens <= kernels->tile_tokens; tokens++) {
-            pose_problem(kernels, codings[i]);
-            for (size_t k = 0; k < COLUMNS; k++)
-                problem.x[0][k] = k / DN_BLOCK % 2 ? 127.0F / 128 : -127.0F / 128;
-            for (size_t at = 0; at < tokens * DEPTH; at++) {
-                float *x = &problem.x[at / DEPTH][at % DEPTH];
-                *x = fmaxf(*x, -127.0F / 128);
-            }
-            multiply_in_integers(kernels, tokens, 1, BLOCKS, general);
-            problem.multiply = kernels->multiply_small_levels;
-            multiply_in_integers(kernels, tokens, 1, 5, found);
-            check_sums(kernels, found, tokens);
-            check_same_bits(kernels, found, general, tokens);
-        }
-}
-
-static void test_a_pair_of_byte_panels_has_the_bits_of_single_ones(void **state)
-{
-    const dn_kernels *kernels = *state;
-    static float alone[TOKENS * ROWS], paired[TOKENS * ROWS];
-    for (size_t i = 0; i < DN_COUNT(CODINGS) && kernels->pairs_panels; i++) {
-        if (CODINGS[i].codes != DN_CODES_BYTE)
-            continue;
-        pose_problem(kernels, CODINGS[i]);
-        size_t bytes = problem.matrix.panel_bytes, rows = kernels->panel_rows;
-        char *panels = realloc(problem.matrix.panels, 2 * bytes);
-        assert_non_null(panels);
-        problem.matrix.panels = panels;
-        float *second_factors = memcpy(panels + bytes, panels, bytes);
-        for (size_t row = 0; row < rows; row++)
-            second_factors[row] *= 2;
-        multiply_in_integers(kernels, 1, 2, BLOCKS, alone);
-        problem.pair_offset = bytes;
-        multiply_in_integers(kernels, 1, 2, 4, paired);
-        for (size_t row = 0; row < rows; row++)
-            assert_true(paired[row] == alone[row] && paired[rows + row] == 2 * alone[row]);
-    }
-}
-
-static void test_int8_feeding_agrees_with_portable(void **state)
-{
-    const dn_kernels *kernels = *state, portable = dn_kernels_portable();
-    static const float grids[][2] = {{0, 0}, {0.5F, 0}, {0.25F, -27}, {0.01F, 100}};
-    enum { COUNT = 3 * DN_BLOCK };
-    float x[COUNT];
-    for (size_t i = 0; i < DN_COUNT(grids); i++) {
-        for (size_t k = 0; k < COUNT; k++)
-            x[k] = (float)(dn_mix(k) % 401) / 8 - 25;
-        int8_t found[COUNT], expected[COUNT];
-        dn_chunk a = kernels->feed_int8(found, DN_BLOCK, x, DN_BLOCK, 3, grids[i][0], grids[i][1]);
-        dn_chunk b =
-            portable.feed_int8(expected, DN_BLOCK, x, DN_BLOCK, 3, grids[i][0], grids[i][1]);
-        assert_memory_equal(found, expected, sizeof found);
-        assert_true(a.scale == b.scale && a.sum == b.sum && a.scale > 0);
-        x[i * 23] = NAN;
-        a = kernels->feed_int8(found, DN_BLOCK, x, DN_BLOCK, 3, grids[i][0], grids[i][1]);
-        assert_true(isnan(a.scale));
-    }
-}
-
 static void test_one_byte_caches_are_read_exactly(void **state)
 {
     const dn_kernels *kernels = *state;
@@ -376,10 +233,6 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_code_decodes_exactly_from_any_block),
         cmocka_unit_test(test_fused_products_have_the_bits_of_decoded_ones),
-        cmocka_unit_test(test_integer_products_are_right_and_alike_in_every_tile),
-        cmocka_unit_test(test_small_levels_have_the_bits_of_the_general_product),
-        cmocka_unit_test(test_a_pair_of_byte_panels_has_the_bits_of_single_ones),
-        cmocka_unit_test(test_int8_feeding_agrees_with_portable),
         cmocka_unit_test(test_one_byte_caches_are_read_exactly),
         cmocka_unit_test(test_widening_keeps_every_16_bit_value),
     };

@@ -11,8 +11,6 @@ enum { SHORT = DN_PAGE_TOKENS + 6, LONG = 270, LONGEST = 560, ODD_CHUNK = 13 };
 static const uint32_t SOME_ORDER[1];
 
 // clang-format off
-#define INT4_TABLE {0, 1, 2, 3, 4, 5, 6, 7, 8, 9, 10, 11, 12, 13, 14, 15}
-#define FP4_TABLE {12, 13, 14, 15, 16, 18, 20, 24, 12, 11, 10, 9, 8, 6, 4, 0}
 #define CODED(format_, ...) .format = (format_), .is_coded = true, .coding = {__VA_ARGS__}
 
 static const dn_weight_form
@@ -21,9 +19,10 @@ static const dn_weight_form
     F32 = {.format = "f32", .type = DN_F32},
     FP8 = {CODED("fp8", DN_CODES_FP8, DN_SCALES_F32, 128), .rounding = {DN_ROUND_FP8, .group = 128}},
     INT8 = {CODED("int8", DN_CODES_BYTE, .centre = 128)},
-    INT4 = {CODED("int4", DN_CODES_NIBBLE, DN_SCALES_F16, 64, true, 8, INT4_TABLE), .order = SOME_ORDER},
-    MXFP4 = {CODED("fp4", DN_CODES_NIBBLE, DN_SCALES_E8M0, 32, false, 12, FP4_TABLE)},
-    NVFP4 = {CODED("fp4", DN_CODES_NIBBLE, DN_SCALES_E4M3, 16, false, 12, FP4_TABLE)};
+    INT4 = {CODED("int4", DN_CODES_NIBBLE, DN_SCALES_F16, 64, true, 8, DN_INT4_TABLE), .order = SOME_ORDER},
+    AT_LOAD = {.format = "int4", .is_coded = true, .coding = DN_INT4_AT_LOAD},
+    MXFP4 = {CODED("fp4", DN_CODES_NIBBLE, DN_SCALES_E8M0, 32, false, 12, DN_FP4_TABLE)},
+    NVFP4 = {CODED("fp4", DN_CODES_NIBBLE, DN_SCALES_E4M3, 16, false, 12, DN_FP4_TABLE)};
 
 const dn_check_case dn_check_cases[] = {
     {"attention, MLP and experts",     {DN_LIKE_QWEN, &BF16, DN_DTYPE_AUTO, DN_BF16, LONG}},
@@ -42,6 +41,7 @@ const dn_check_case dn_check_cases[] = {
     {"fp8 weights",                    {DN_LIKE_QWEN, &FP8, DN_DTYPE_AUTO, DN_BF16, SHORT}},
     {"int8 weights",                   {DN_LIKE_QWEN, &INT8, DN_DTYPE_AUTO, DN_BF16, SHORT}},
     {"int4 weights, zeros and order",  {DN_LIKE_QWEN, &INT4, DN_DTYPE_AUTO, DN_BF16, SHORT}},
+    {"int4 weights, made at load",     {DN_LIKE_QWEN, &AT_LOAD, DN_DTYPE_AUTO, DN_BF16, SHORT}},
     {"mxfp4 weights",                  {DN_LIKE_GPT_OSS, &MXFP4, DN_DTYPE_AUTO, DN_BF16, SHORT}},
     {"nvfp4 weights",                  {DN_LIKE_QWEN, &NVFP4, DN_DTYPE_AUTO, DN_BF16, SHORT}},
     {"fp8 cache",                      {DN_LIKE_QWEN, &BF16, DN_DTYPE_AUTO, DN_FP8, SHORT}},

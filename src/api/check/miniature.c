@@ -60,7 +60,7 @@ static void note_form(builder *b, const dn_weight_form *form)
     const size_t traits[] = {form->is_coded,      form->type,          coding->codes,
                              coding->scales,      coding->group,       coding->has_zeros,
                              coding->centre,      form->rounding.type, form->rounding.group,
-                             form->order != NULL, form->rotated};
+                             form->order != NULL, form->rotated,       coding->has_multiples};
     for (size_t i = 0; i < DN_COUNT(traits); i++)
         note(b, traits[i]);
 }

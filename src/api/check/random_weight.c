@@ -13,6 +13,7 @@ typedef struct {
     uint32_t *order;
     void *scales;
     uint8_t *stored, *zeros;
+    int8_t *multiples;
 } arrays;
 
 static uint64_t next(uint64_t *seed)
@@ -72,6 +73,24 @@ static void make_scales(dn_scales type, size_t count, uint64_t seed, void *out)
     }
 }
 
+/* Keeps four bits of each span's first scale. */
+static void make_multiples(const dn_weight_form *form, uint64_t seed, arrays to)
+{
+    int reach = 1;
+    for (size_t code = 0; code < DN_COUNT(form->coding.table); code++)
+        reach =
+            (int)dn_max((size_t)reach, (size_t)abs(form->coding.table[code] - form->coding.centre));
+    uint16_t *scales = to.scales;
+    float shared = 1;
+    for (size_t i = 0; i < form->rows * form->groups; i++) {
+        if (i % form->groups % (DN_SPAN / DN_SPAN_GROUP) == 0)
+            shared = dn_from_bf16(scales[i] & 0xfff0);
+        int size = 1 + (int)(next(&seed) % dn_min(INT8_MAX / (size_t)reach, 16));
+        to.multiples[i] = (int8_t)(next(&seed) & 1 ? size : -size);
+        scales[i] = dn_to_bf16(shared * (float)to.multiples[i]);
+    }
+}
+
 /* The factors are 1 for now. */
 static void make_codes(const dn_weight_form *form, uint64_t seed, arrays to)
 {
@@ -80,6 +99,8 @@ static void make_codes(const dn_weight_form *form, uint64_t seed, arrays to)
     for (size_t i = 0; i < form->rows * form->groups; i++)
         to.zeros[i] = (uint8_t)(form->coding.centre - 2 + next(&seed) % 5);
     make_scales(form->coding.scales, form->rows * form->groups, seed, to.scales);
+    if (form->coding.has_multiples)
+        make_multiples(form, ~seed, to);
     for (size_t row = 0; row < form->rows; row++)
         to.factors[row] = 1;
 }
@@ -149,6 +170,7 @@ static bool allocate(dn_random_weight *weight, arrays *to)
     to->order = (void *)(to->row_C + C);
     to->scales = to->order + C;
     to->zeros = (void *)(to->order + C + R * G);
+    to->multiples = (int8_t *)to->zeros + R * G;
     to->stored = (void *)(to->order + C + 2 * R * G);
     return true;
 }
@@ -170,6 +192,7 @@ dunlin_status dn_random_weight_make(dn_random_weight *weight, dn_weight_recipe r
         weight->rows.scales = to.scales;
         weight->rows.zeros = form->coding.has_zeros ? to.zeros : NULL;
         weight->rows.factors = to.factors;
+        weight->rows.multiples = to.multiples;
         make_codes(form, recipe.seed, to);
         dn_weight_rows_expand(form, &weight->rows, weight->values_RC);
         set_factors(&recipe, weight->values_RC, to.factors);

@@ -174,9 +174,20 @@ bool dn_is_stored(const dn_blueprint *blueprint, const char *name)
     return dn_find_weight(blueprint->tensors, full) != NULL;
 }
 
+static void mark_values(dn_blueprint *blueprint)
+{
+    const dn_model *model = &blueprint->model;
+    for (size_t i = 0; dn_drawing(blueprint) && i < model->layer_count; i++) {
+        const dn_model_block *block = dn_cached_block(&model->layers[i]);
+        if (block && block->kind == DN_ATTENTION_BLOCK && block->attention.value.matrix)
+            blueprint->sources[block->attention.value.matrix].use = DN_USE_VALUES;
+    }
+}
+
 dunlin_status dn_end_drawing(dn_blueprint *blueprint)
 {
     dn_model *model = &blueprint->model;
+    mark_values(blueprint);
     for (size_t id = 1; id < model->weight_count; id++)
         model->weights[id].source = &blueprint->sources[id];
     model->own_layers = (dn_range){0, model->layer_count};

@@ -5,14 +5,14 @@
 #include "quant/source.h"
 #include "quant/weight.h"
 
-/* An end gets eight bits whatever the target. */
+/* An end gets eight bits whatever the target, and so do attention's values under int4. */
 dn_coding dn_quantize_coding(dn_quantize_to target, dn_weight_use use);
 bool dn_gains_by_rotation(const dn_coding *coding, dn_weight_use use);
 
 size_t dn_quantize_scratch_bytes(const dn_weight_form *form);
 /* Searches scales for `rows->rows` rows, at most DN_PIECE_ROWS, and points `rows` at their codes in
- * the scratch. False if a value is not finite. */
-bool dn_quantize_rows(const dn_weight_form *form, const float *values_RC, void *scratch,
+ * the scratch. It may overwrite the values. False if one is not finite. */
+bool dn_quantize_rows(const dn_weight_form *form, float *values_RC, void *scratch,
                       dn_weight_rows *rows);
 
 #endif

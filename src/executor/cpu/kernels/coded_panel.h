@@ -1,5 +1,6 @@
 /* A panel of a quantised matrix is its rows' factors, then for each group its scales, zeros and
- * codes, so that a kernel reads one stream. */
+ * codes, so that a kernel reads one stream. With multiples, the spans' scales follow the factors,
+ * and a group has its multiples in place of scales. */
 #ifndef DUNLIN_EXECUTOR_CPU_KERNELS_CODED_PANEL_H
 #define DUNLIN_EXECUTOR_CPU_KERNELS_CODED_PANEL_H
 
@@ -13,14 +14,20 @@ typedef struct {
     size_t unit_bytes;   /* of DN_GROUP_UNIT columns */
 } dn_panel_map;
 
+/* Where the scales of the span with column k lie. */
+static inline size_t dn_span_offset(size_t panel_rows, size_t k)
+{
+    return panel_rows * (sizeof(float) + k / DN_SPAN * sizeof(uint16_t));
+}
+
 /* `depth` is the padded number of columns. */
 static inline dn_panel_map dn_panel_map_for(const dn_coding *coding, size_t panel_rows,
                                             size_t depth)
 {
     dn_panel_map map = {
         .group = coding->group ? coding->group : depth,
-        .first_group = panel_rows * sizeof(float),
-        .zeros = panel_rows * dn_scale_bytes(coding->scales),
+        .first_group = dn_span_offset(panel_rows, coding->has_multiples ? depth + DN_SPAN - 1 : 0),
+        .zeros = panel_rows * (coding->has_multiples ? 1 : dn_scale_bytes(coding->scales)),
         .unit_bytes = panel_rows * DN_GROUP_UNIT / (coding->codes == DN_CODES_NIBBLE ? 2 : 1),
     };
     map.codes = map.zeros + (coding->has_zeros ? panel_rows : 0);
@@ -37,6 +44,14 @@ static inline size_t dn_code_index(dn_codes codes, size_t panel_rows, size_t row
         return k / 2 * 2 * panel_rows + row % (panel_rows / 2) * 4 + k % 2 * 2 +
                row / (panel_rows / 2);
     return (codes == DN_CODES_BYTE ? k / 4 * 4 * panel_rows : 0) + row * 4 + k % 4;
+}
+
+/* A byte as it is, or a nibble's level. */
+static inline uint8_t dn_code_at(const dn_coding *coding, const char *unit, size_t panel_rows,
+                                 size_t row, size_t k)
+{
+    uint8_t code = (uint8_t)unit[dn_code_index(coding->codes, panel_rows, row, k)];
+    return coding->codes == DN_CODES_NIBBLE ? coding->table[k < 4 ? code & 15 : code >> 4] : code;
 }
 
 /* Where the unit with column k starts. */
@@ -56,18 +71,19 @@ static inline dn_coded_terms dn_coded_terms_at(const dn_coding *coding, const dn
                                                size_t k)
 {
     const char *header = panel + map->first_group + k / map->group * map->group_bytes;
-    size_t inside = k % DN_GROUP_UNIT;
-    uint8_t code = (uint8_t)
-        panel[dn_unit_offset(map, k) + dn_code_index(coding->codes, panel_rows, row, inside)];
-    if (coding->codes == DN_CODES_NIBBLE)
-        code = coding->table[inside < 4 ? code & 15 : code >> 4];
+    uint8_t code =
+        dn_code_at(coding, panel + dn_unit_offset(map, k), panel_rows, row, k % DN_GROUP_UNIT);
     bool fp8 = coding->codes == DN_CODES_FP8;
+    float scale = coding->has_multiples
+                      ? dn_load_scale(panel + dn_span_offset(panel_rows, k), row, DN_SCALES_BF16) *
+                            (float)(int8_t)header[row]
+                      : dn_load_scale(header, row, coding->scales);
     return (dn_coded_terms){
         fp8 ? dn_from_fp8(code) : (float)code,
         fp8                 ? 0
         : coding->has_zeros ? (uint8_t)header[map->zeros + row]
                             : coding->centre,
-        dn_load_scale(header, row, coding->scales) * dn_load_scale(panel, row, DN_SCALES_F32),
+        scale * dn_load_scale(panel, row, DN_SCALES_F32),
     };
 }
 

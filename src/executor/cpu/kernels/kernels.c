@@ -1,8 +1,8 @@
 #include "executor/cpu/kernels/kernels.h"
 
-const char *const dn_tier_names[] = {"portable",   "avx2",     "avx512", "avx512vnni",
-                                     "avx512bf16", "amx",      "neon",   "neondot",
-                                     "neoni8mm",   "neonbf16", NULL};
+const char *const dn_tier_names[] = {"portable",   "avx2",       "avxvnni",  "avx512",
+                                     "avx512vnni", "avx512bf16", "amx",      "neon",
+                                     "neondot",    "neoni8mm",   "neonbf16", NULL};
 
 dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *kernels,
                              dunlin_error *error)
@@ -16,6 +16,7 @@ dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *k
         {"portable", false, NULL},
 #if defined(__x86_64__)
         {"avx2", cpu.avx2, dn_kernels_add_avx2},
+        {"avxvnni", cpu.avx_vnni, dn_kernels_add_avxvnni},
         {"avx512", cpu.avx512, dn_kernels_add_avx512},
         {"avx512vnni", cpu.avx512_vnni, dn_kernels_add_avx512vnni},
         {"avx512bf16", cpu.avx512_bf16, dn_kernels_add_avx512bf16},
@@ -34,7 +35,7 @@ dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *k
     if (!known)
         return dn_fail_field(
             error, "DUNLIN_ISA",
-            "DUNLIN_ISA must be portable, avx2, avx512, avx512vnni, avx512bf16, amx, "
+            "DUNLIN_ISA must be portable, avx2, avxvnni, avx512, avx512vnni, avx512bf16, amx, "
             "neon, neondot, neoni8mm or neonbf16, not \"%.40s\"",
             cap);
 

@@ -11,6 +11,7 @@
 #include "executor/cpu/kernels/attention_kernels.h"
 #include "executor/cpu/kernels/coded_panel.h"
 #include "executor/cpu/kernels/delta_rule.h"
+#include "executor/cpu/kernels/integer_kernels.h"
 #include "model/model.h"
 #include "quant/rotation.h"
 
@@ -18,7 +19,6 @@ enum {
     DN_BLOCK = 32, /* depths are padded with zeros to whole blocks of this many values */
     DN_MAX_TILE_TOKENS = 12,
     DN_FUSED_TOKENS = 4,
-    DN_UNPACKED_BLOCK_BYTES = DN_BLOCK + 2 * sizeof(float),
     DN_FP8_SHRINK = 256, /* tile products read FP8 values this many times too small */
     DN_MIN_PANEL_ROWS = 8,
     DN_PORTABLE_PANEL_ROWS = 16
@@ -49,7 +49,7 @@ typedef enum {
     DN_FEED_F32,
     DN_FEED_ROUNDED, /* BF16 values, held as floats */
     DN_FEED_BF16,    /* for multiply_bf16 */
-    DN_FEED_INT8     /* for multiply_integers; only feed_int8 writes it */
+    DN_FEED_INT8     /* in the layout of integer_kernels.h, whose feed alone writes it */
 } dn_feed;
 
 static inline size_t dn_feed_bytes(dn_feed feed)
@@ -78,26 +78,6 @@ typedef struct {
 
 typedef void dn_multiply(const dn_tile *tile);
 
-/* What goes with a chunk of one token's int8 activations. */
-typedef struct {
-    float scale, sum; /* the second is of the codes */
-    int32_t start;    /* -sum times the weights' centre */
-    /* The same for multiply_small_levels: by half of the block, and by first or second pair of each
-     * four columns. */
-    int16_t word_starts[2][2];
-} dn_chunk;
-
-static inline void dn_chunk_set_starts(dn_chunk *chunk, const int8_t *first_block, int centre,
-                                       bool for_small_levels)
-{
-    chunk->start = -(int32_t)chunk->sum * centre;
-    for (size_t i = 0; for_small_levels && i < 4; i++) {
-        const int8_t *x = first_block + i / 2 * DN_BLOCK / 2 + i % 2 * 2;
-        int sum = x[0] + x[1] + x[4] + x[5] + x[8] + x[9] + x[12] + x[13];
-        chunk->word_starts[i / 2][i % 2] = (int16_t)(-sum * centre);
-    }
-}
-
 /* As dn_tile, for some blocks of one quantised panel. */
 typedef struct {
     const dn_coding *coding;
@@ -107,15 +87,9 @@ typedef struct {
     size_t first_block, blocks;
     const void *x;
     size_t tokens;
-    /* With int8 activations: [block][tokens], set at the first block of each chunk. A chunk lies
-     * within one group, and starts at a multiple of its size. */
-    const dn_chunk *chunks;
-    size_t chunk_blocks;
     float *sums;
     size_t sums_stride;
     bool resume;
-    /* If not 0, the panel this many bytes on is multiplied too, and its sums follow the first's. */
-    size_t pair_offset;
 } dn_coded_tile;
 
 typedef void dn_multiply_coded(const dn_coded_tile *tile);
@@ -168,23 +142,7 @@ typedef struct {
     void (*decode)(float *out, const dn_coded_tile *tile);
     /* Float activations, up to DN_FUSED_TOKENS. NULL: decode first. */
     dn_multiply_coded *multiply_codes;
-    /* By the kind of codes; NULL for FP8. */
-    dn_multiply_coded *multiply_integers[DN_CODE_KINDS];
-    /* The same bits sooner for many tokens, or NULL. The first writes a tile's blocks in at most
-     * DN_UNPACKED_BLOCK_BYTES for each row and block, and the second takes that as its panel. */
-    void (*unpack_integers)(float *out, const dn_coded_tile *tile);
-    dn_multiply_coded *multiply_unpacked;
-    size_t unpacked_tile_tokens;
-    /* The same bits sooner, for nibbles whose levels lie within DN_SMALL_LEVEL of the centre, and
-     * chunks of one block without a code of -128. NULL where the general product is as fast. */
-    dn_multiply_coded *multiply_small_levels;
-    /* Whether one token should take those panels, and byte panels, in pairs, for two streams. */
-    bool pairs_panels;
-    /* Rounds a chunk of blocks, `x_stride` floats apart, to round(x / scale + zero), clamped. A
-     * scale of 0 asks for the largest magnitude over 127. A NaN reaches the scale. Leaves the
-     * starts unset. */
-    dn_chunk (*feed_int8)(int8_t *out, size_t stride, const float *x, size_t x_stride,
-                          size_t blocks, float scale, float zero);
+    dn_integer_kernels integers;
 
     /* Converts whole blocks, placing them `stride` bytes apart. */
     void (*feed)(void *out, size_t stride, dn_feed feed, const float *x, size_t blocks);
@@ -238,7 +196,9 @@ dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *k
 dn_kernels dn_kernels_portable(void);
 void dn_kernels_add_portable_codes(dn_kernels *kernels);
 void dn_kernels_add_portable_delta_rule(dn_kernels *kernels);
+void dn_kernels_add_portable_integers(dn_kernels *kernels);
 void dn_kernels_add_avx2(dn_kernels *kernels);
+void dn_kernels_add_avxvnni(dn_kernels *kernels);
 void dn_kernels_add_avx512(dn_kernels *kernels);
 void dn_kernels_add_avx512vnni(dn_kernels *kernels);
 void dn_kernels_add_avx512bf16(dn_kernels *kernels);

@@ -36,24 +36,51 @@ dn_matrix dn_matrix_coded(dn_coding coding, size_t rows, size_t columns, size_t 
     return matrix;
 }
 
-void dn_matrix_choose_input(dn_matrix *matrix, bool may_approximate)
+static bool suits_integers(const dn_coding *coding)
+{
+    bool suits = coding->codes != DN_CODES_FP8 && coding->group % DN_BLOCK == 0;
+    for (size_t i = 0; coding->codes == DN_CODES_NIBBLE && i < DN_COUNT(coding->table); i++)
+        suits &= abs(coding->table[i] - coding->centre) <= DN_MAX_LEVEL;
+    return suits;
+}
+
+/* The longest that lies within a group, or that a kernel can take across groups. */
+static size_t longest_chunk(const dn_coding *coding)
+{
+    bool spans =
+        coding->codes == DN_CODES_NIBBLE && coding->group == DN_BLOCK && !coding->has_zeros;
+    return (size_t)1 << __builtin_ctzll((spans ? 0 : coding->group) | DN_MAX_INTEGER_CHUNK);
+}
+
+void dn_matrix_choose_input(dn_matrix *matrix, const dn_kernels *kernels,
+                            dn_input_precision precision)
 {
     const dn_coding *coding = &matrix->coding;
     const dn_rounding *rounding = &matrix->rounding;
+    bool bytes = coding->codes == DN_CODES_BYTE, widens = bytes && !kernels->integers.dots_bytes;
+    if (rounding->type != DN_ROUND_NONE) {
+        bool shifted = rounding->asymmetric || rounding->zero != 0;
+        bool by_token = rounding->type == DN_ROUND_INT8 && !rounding->group;
+        precision =
+            by_token && (!shifted || keeps_row_sums(coding)) ? DN_INPUT_BYTES : DN_INPUT_EXACT;
+    }
+    /* Widened twice over, bytes would be slower than floats. */
+    bool has_planes = precision == DN_INPUT_TWO_BYTES;
     matrix->integer_chunk = 0;
-    if (!matrix->is_coded || coding->codes == DN_CODES_FP8 || coding->group % DN_BLOCK)
+    if (!matrix->is_coded || !suits_integers(coding) || precision == DN_INPUT_EXACT ||
+        (has_planes && widens))
         return;
-    if (rounding->type == DN_ROUND_NONE && may_approximate)
-        matrix->integer_chunk = matrix->rotated && coding->group % DN_ROTATED_VALUES == 0
-                                    ? DN_ROTATED_VALUES
-                                    : DN_BLOCK;
-    matrix->has_small_levels =
-        coding->codes == DN_CODES_NIBBLE && matrix->integer_chunk == DN_BLOCK;
-    for (size_t i = 0; i < DN_COUNT(coding->table); i++)
-        matrix->has_small_levels &= abs(coding->table[i] - coding->centre) <= DN_SMALL_LEVEL;
-    bool shifted = rounding->asymmetric || rounding->zero != 0;
-    if (rounding->type == DN_ROUND_INT8 && !rounding->group && (!shifted || keeps_row_sums(coding)))
-        matrix->integer_chunk = coding->group ? DN_BLOCK : DN_MAX_INTEGER_CHUNK;
+    bool by_block = precision == DN_INPUT_BYTES_BY_BLOCK;
+    size_t chunk = by_block && (bytes || coding->has_multiples) ? DN_BLOCK : longest_chunk(coding);
+    bool scales_blocks = chunk > DN_BLOCK && !coding->has_multiples &&
+                         (by_block || dn_chunks_span_groups(coding, chunk));
+    matrix->integer_chunk = chunk;
+    matrix->integers = (dn_integer_recipe){
+        .planes = has_planes ? 2 : 1,
+        .scales_blocks = scales_blocks,
+        .widens = widens,
+        .level_centre = coding->centre,
+        .byte_centre = dn_unpacked_coding(*coding, chunk, kernels->integers.dots_bytes).centre};
 }
 
 size_t dn_matrix_bytes(const dn_matrix *matrix)
@@ -90,13 +117,30 @@ static void pack_floats(const dn_matrix *matrix, char *panel, const char *values
                values + (row + 1) * row_bytes - bytes, bytes);
 }
 
+static void pack_multiples(const dn_matrix *matrix, char *panel, const dn_weight_rows *from,
+                           size_t row)
+{
+    dn_panel_map map = dn_matrix_map(matrix);
+    size_t lane = row % matrix->panel_rows, groups = dn_groups_in(&matrix->coding, matrix->columns);
+    const int8_t *multiples = from->multiples + row * groups;
+    for (size_t group = 0; group < groups; group++)
+        panel[map.first_group + group * map.group_bytes + lane] = (char)multiples[group];
+    for (size_t k = 0; k < matrix->columns; k += DN_SPAN) {
+        size_t group = k / DN_SPAN_GROUP;
+        uint16_t scale =
+            dn_to_bf16(dn_load_scale(from->scales, row * groups + group, DN_SCALES_BF16) /
+                       (float)multiples[group]);
+        memcpy(panel + dn_span_offset(matrix->panel_rows, k) + lane * sizeof scale, &scale,
+               sizeof scale);
+    }
+}
+
 static void pack_headers(const dn_matrix *matrix, char *panel, const dn_weight_rows *from,
                          size_t row)
 {
     dn_panel_map map = dn_matrix_map(matrix);
     size_t lane = row % matrix->panel_rows, groups = dn_groups_in(&matrix->coding, matrix->columns);
     size_t scale_bytes = dn_scale_bytes(matrix->coding.scales);
-    memcpy(panel + lane * sizeof(float), from->factors + row, sizeof(float));
     for (size_t group = 0; group < groups; group++) {
         char *header = panel + map.first_group + group * map.group_bytes;
         const char *scale = (const char *)from->scales;
@@ -173,7 +217,9 @@ void dn_matrix_pack(dn_matrix *matrix, const dn_weight_rows *rows)
         }
         pack_code_lines(matrix, panel, rows->codes + first * matrix->columns, count);
         for (size_t row = first; row < first + count; row++) {
-            pack_headers(matrix, panel, rows, row);
+            memcpy(panel + (row - first) * sizeof(float), rows->factors + row, sizeof(float));
+            (matrix->coding.has_multiples ? pack_multiples : pack_headers)(matrix, panel, rows,
+                                                                           row);
             if (keeps_row_sums(&matrix->coding))
                 dn_matrix_row_sums(matrix, index)[row - first] = row_sum(matrix, rows, row);
         }

@@ -29,11 +29,11 @@ typedef struct {
 
     /* What happens to its input first. */
     dn_rounding rounding;
-    uint32_t *order;       /* packed column k takes input order[k], or 0 past the last; NULL: k */
-    bool rotated;          /* as quant/rotation.h describes */
-    size_t integer_chunk;  /* inputs go in as int8, this many to a scale; 0: as floats */
-    bool takes_bf16;       /* or as BF16, for the instructions that multiply those */
-    bool has_small_levels; /* and all else that multiply_small_levels needs */
+    uint32_t *order;      /* packed column k takes input order[k], or 0 past the last; NULL: k */
+    bool rotated;         /* as quant/rotation.h describes */
+    size_t integer_chunk; /* inputs go in as int8, in chunks of this many; 0: as floats */
+    bool takes_bf16;      /* or as BF16, for the instructions that multiply those */
+    dn_integer_recipe integers; /* with a chunk */
 } dn_matrix;
 
 typedef struct {
@@ -60,11 +60,18 @@ static inline float *dn_matrix_row_sums(const dn_matrix *matrix, size_t panel)
            matrix->panel_rows;
 }
 
-enum { DN_MAX_INTEGER_CHUNK = 8 * DN_BLOCK };
+/* The least that a matrix's inputs must keep. */
+typedef enum {
+    DN_INPUT_EXACT,
+    DN_INPUT_TWO_BYTES,
+    DN_INPUT_BYTES_BY_BLOCK, /* with a scale for each block */
+    DN_INPUT_BYTES           /* for each chunk */
+} dn_input_precision;
 
-/* Sets `integer_chunk` where the weights can be multiplied as integers: always if `rounding` is to
- * int8 by token, and if there is no rounding only when `may_approximate`. */
-void dn_matrix_choose_input(dn_matrix *matrix, bool may_approximate);
+/* Sets `integer_chunk` and the recipe where the weights can be multiplied as integers: always if
+ * `rounding` is to int8 by token, and without rounding as `precision` allows. */
+void dn_matrix_choose_input(dn_matrix *matrix, const dn_kernels *kernels,
+                            dn_input_precision precision);
 
 /* Copies floats of the matrix's own type, or its codes, into its zeroed panels. The first row is a
  * panel's first. */

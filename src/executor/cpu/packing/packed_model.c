@@ -11,6 +11,16 @@
 /* So that a model of very many experts needs little memory beside its weights. */
 enum { WEIGHTS_AT_ONCE = 1024 };
 
+/* Weights that are quantised at load are rotated where bytes alone would not do. A checkpoint's are
+ * not, and bytes in every role would add over 0.002 of KL divergence to them. */
+static dn_input_precision precision_for(const dn_model_setup *setup, dn_weight_role role)
+{
+    if (setup->conversion.quantize != DN_AS_STORED)
+        return DN_INPUT_BYTES;
+    bool tolerant = role == DN_WEIGHT_OUTPUT || role == DN_WEIGHT_GATE_UP || role == DN_WEIGHT_JOIN;
+    return tolerant ? DN_INPUT_BYTES_BY_BLOCK : DN_INPUT_TWO_BYTES;
+}
+
 static dn_matrix choose_matrix(const dn_packed_model *packed, dn_weight_role role,
                                const dn_weight_form *form)
 {
@@ -26,10 +36,8 @@ static dn_matrix choose_matrix(const dn_packed_model *packed, dn_weight_role rol
                 form->rounding.type == DN_ROUND_INT8;
     if (setup->activation_quant == DN_ACTIVATIONS_CHECKPOINT || (prefers_integers && w8a8))
         matrix.rounding = form->rounding;
-    /* Unrotated, int8 in every role would add over 0.002 of KL divergence to a checkpoint's. */
-    bool tolerant = setup->conversion.quantize != DN_AS_STORED || role == DN_WEIGHT_OUTPUT ||
-                    role == DN_WEIGHT_GATE_UP || role == DN_WEIGHT_JOIN;
-    dn_matrix_choose_input(&matrix, prefers_integers && tolerant);
+    dn_matrix_choose_input(&matrix, &packed->compute.kernels,
+                           prefers_integers ? precision_for(setup, role) : DN_INPUT_EXACT);
     matrix.takes_bf16 = setup->dtype != DN_DTYPE_FLOAT32 && role != DN_WEIGHT_ROUTER &&
                         dn_can_take_bf16(&packed->compute.kernels, &matrix);
     return matrix;

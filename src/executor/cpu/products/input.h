@@ -8,8 +8,6 @@
 
 typedef struct {
     dn_operand operand;
-    dn_chunk *chunks; /* with int8: [tile][block][token of the tile] */
-    float *shift_T;   /* with int8: how much of its row sums each output lacks */
 } dn_input;
 
 static inline dn_feed dn_input_feed(const dn_matrix *matrix)
@@ -24,15 +22,10 @@ static inline bool dn_input_is_derived(const dn_matrix *matrix, dn_feed source)
            matrix->rounding.type != DN_ROUND_NONE || (matrix->takes_bf16 && source != DN_FEED_BF16);
 }
 
-static inline dn_chunk *dn_input_chunks(const dn_input *input, size_t first, size_t block)
-{
-    const dn_operand *operand = &input->operand;
-    return input->chunks + first * operand->blocks + block * dn_operand_tile_tokens(operand, first);
-}
-
 /* Whether the two derive the same from one operand. */
 bool dn_inputs_agree(const dn_matrix *a, const dn_matrix *b);
 
+/* Without `integers`, enough for any matrix. */
 size_t dn_input_bytes(size_t tokens, size_t columns, bool integers);
 dn_input dn_input_make(const dn_matrix *matrix, const dn_operand *source, size_t tile_tokens,
                        char *memory);

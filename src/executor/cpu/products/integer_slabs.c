@@ -1,34 +1,88 @@
 #include "executor/cpu/products/integer_slabs.h"
 
-enum { SHORT_PANEL_BYTES = 40 << 10 };
+#include "executor/cpu/products/integer_input.h"
 
-/* Whether this many tokens repay unpacking the weights once for all of them. */
-static bool unpacks(const dn_kernels *kernels, size_t tokens)
+enum {
+    SHORT_PANEL_BYTES = 40 << 10,
+    /* For each row of an unpacked panel, at most: its factor and a short span's scale, and for each
+     * block its codes, scale and zero. */
+    UNPACKED_START_BYTES = 8,
+    UNPACKED_BLOCK_BYTES = DN_BLOCK + 8
+};
+
+static bool unpacks(const dn_kernels *kernels, const dn_matrix *matrix, size_t tokens)
 {
-    return kernels->unpack_integers && tokens >= DN_MANY_TOKENS;
+    return matrix->coding.codes == DN_CODES_NIBBLE &&
+           tokens * matrix->integers.planes >= kernels->integers.many_lanes;
+}
+
+static bool multiplies_bytes(const dn_kernels *kernels, const dn_matrix *matrix, size_t tokens)
+{
+    return matrix->coding.codes == DN_CODES_BYTE ||
+           (unpacks(kernels, matrix, tokens) && kernels->integers.dots_bytes &&
+            !matrix->integers.scales_blocks);
 }
 
 static size_t tile_tokens(const dn_kernels *kernels, const dn_matrix *matrix, size_t tokens)
 {
-    (void)matrix;
-    return unpacks(kernels, tokens) ? kernels->unpacked_tile_tokens : kernels->tile_tokens;
+    const dn_integer_kernels *own = &kernels->integers;
+    size_t lanes = multiplies_bytes(kernels, matrix, tokens) ? own->byte_lanes
+                   : matrix->integers.scales_blocks          ? own->scaled_block_lanes
+                                                             : own->level_lanes;
+    return lanes >> (matrix->integers.planes - 1);
 }
 
+/* Slabs are whole spans. Their codes take a quarter of the cache, so that with their scales a depth
+ * of a power of two is not cut in two. */
 static size_t plan(dn_slab *slab)
 {
-    const dn_operand *operand = &slab->input->operand;
-    /* Beside a gate of floats, integer weights have its tile, which may be too tall. */
-    if (unpacks(slab->kernels, operand->tokens) &&
-        operand->tile_tokens <= slab->kernels->unpacked_tile_tokens)
-        slab->unpacked_block_bytes = slab->matrix->panel_rows * DN_UNPACKED_BLOCK_BYTES;
-    return dn_slab_depth(slab, slab->matrix->integer_chunk / DN_BLOCK);
+    size_t blocks = slab->input->operand.blocks,
+           rows = slab->strip->panels * slab->matrix->panel_rows;
+    size_t span = DN_SPAN / DN_BLOCK, most = slab->compute->l2_bytes / 4 / DN_BLOCK / rows;
+    if (unpacks(slab->kernels, slab->matrix, slab->input->operand.tokens)) {
+        slab->unpacked_block_bytes = slab->matrix->panel_rows * UNPACKED_BLOCK_BYTES;
+        size_t row_bytes = DN_SLAB_FLOATS * sizeof(float) / rows - UNPACKED_START_BYTES;
+        most = dn_min(most, row_bytes / UNPACKED_BLOCK_BYTES);
+    } else if (slab->tiles == 1) {
+        return blocks;
+    }
+    most = dn_max(most - most % span, span);
+    return dn_round_up(dn_divide_up(blocks, dn_divide_up(blocks, most)), span);
+}
+
+static dn_coded_panels packed_panels(const dn_slab *slab, size_t first)
+{
+    return (dn_coded_panels){&slab->matrix->coding,
+                             slab->map,
+                             dn_slab_panel(slab, first),
+                             slab->strip->panels - first,
+                             slab->matrix->panel_bytes,
+                             slab->first_block,
+                             slab->blocks};
+}
+
+/* They point at `coding`. */
+static dn_coded_panels unpacked_panels(const dn_slab *slab, dn_coding *coding)
+{
+    const dn_matrix *matrix = slab->matrix;
+    *coding = dn_unpacked_coding(matrix->coding, matrix->integer_chunk,
+                                 slab->kernels->integers.dots_bytes);
+    return (dn_coded_panels){
+        .coding = coding,
+        .map = dn_panel_map_for(coding, matrix->panel_rows, slab->blocks * DN_BLOCK),
+        .first = (const char *)slab->strip->floats,
+        .count = slab->strip->panels,
+        .panel_bytes =
+            matrix->panel_rows * UNPACKED_START_BYTES + slab->blocks * slab->unpacked_block_bytes,
+        .blocks = slab->blocks};
 }
 
 static void unpack(const dn_slab *slab, size_t panel)
 {
-    dn_coded_tile tile = dn_slab_coded_tile(slab);
-    tile.panel = dn_slab_panel(slab, panel);
-    slab->kernels->unpack_integers(dn_slab_unpacked(slab, panel), &tile);
+    dn_coding coding;
+    dn_coded_panels from = packed_panels(slab, panel), to = unpacked_panels(slab, &coding);
+    slab->kernels->integers.unpack((char *)slab->strip->floats + panel * to.panel_bytes, &to.map,
+                                   &from);
 }
 
 static void multiply(const dn_slab *slab, size_t tile_index, size_t token, float *sums)
@@ -36,31 +90,28 @@ static void multiply(const dn_slab *slab, size_t tile_index, size_t token, float
     const dn_matrix *matrix = slab->matrix;
     const dn_operand *operand = &slab->input->operand;
     const dn_kernels *kernels = slab->kernels;
-    bool unpacked = slab->unpacked_block_bytes != 0;
-    dn_coded_tile tile = dn_slab_coded_tile(slab);
-    size_t code_bytes =
-        unpacked ? matrix->panel_rows * DN_BLOCK : tile.map.unit_bytes * DN_BLOCK / DN_GROUP_UNIT;
-    size_t offset = dn_slab_ahead(slab, tile_index);
-    tile.ahead_step = dn_divide_up(64 * slab->block_bytes, code_bytes * slab->tiles);
-    tile.x = dn_operand_tile(operand, token, slab->first_block);
-    tile.tokens = dn_operand_tile_tokens(operand, token);
-    tile.chunks = dn_input_chunks(slab->input, token, slab->first_block);
-    tile.sums_stride = DN_SUMS_STRIDE;
-    tile.resume = slab->first_block > 0;
-    bool small = matrix->has_small_levels && kernels->multiply_small_levels;
-    dn_multiply_coded *kernel = unpacked ? kernels->multiply_unpacked
-                                : small  ? kernels->multiply_small_levels
-                                         : kernels->multiply_integers[matrix->coding.codes];
-    bool pairs = tile.tokens == 1 && !unpacked && kernels->pairs_panels &&
-                 (small || matrix->coding.codes == DN_CODES_BYTE);
+    size_t tokens = dn_operand_tile_tokens(operand, token), ahead = dn_slab_ahead(slab, tile_index);
     /* A little further on would lie the pair's own second panel, and never the next one's. */
-    if (pairs && small && matrix->panel_bytes <= SHORT_PANEL_BYTES)
-        offset = 2 * matrix->panel_bytes;
-    for (size_t p = 0; p < slab->strip->panels; p += pairs ? 2 : 1) {
-        tile.pair_offset = pairs && p + 1 < slab->strip->panels ? matrix->panel_bytes : 0;
-        tile.panel = unpacked ? dn_slab_unpacked(slab, p) : dn_slab_panel(slab, p);
-        tile.ahead = dn_slab_panel(slab, p) + offset;
-        tile.sums = sums + p * matrix->panel_rows;
+    if (kernels->integers.pairs_panels && operand->tokens * matrix->integers.planes == 1 &&
+        matrix->coding.codes == DN_CODES_NIBBLE && matrix->panel_bytes <= SHORT_PANEL_BYTES)
+        ahead = 2 * matrix->panel_bytes;
+    dn_coding coding;
+    dn_integer_tile tile = {.weights = slab->unpacked_block_bytes ? unpacked_panels(slab, &coding)
+                                                                  : packed_panels(slab, 0),
+                            .ahead = dn_slab_panel(slab, 0) + ahead,
+                            .ahead_apart = matrix->panel_bytes,
+                            .ahead_step = dn_divide_up(slab->block_bytes, slab->tiles),
+                            .sums_stride = DN_SUMS_STRIDE,
+                            .resume = slab->first_block > 0};
+    dn_multiply_integers *kernel = multiplies_bytes(kernels, matrix, operand->tokens)
+                                       ? kernels->integers.multiply_bytes
+                                       : kernels->integers.multiply_levels;
+    /* Beside a gate of floats, integer weights have its tile, which may be too tall. */
+    size_t most = tile_tokens(kernels, matrix, operand->tokens);
+    for (size_t done = 0; done < tokens; done += most) {
+        tile.x = dn_integer_lanes(matrix, operand, token + done, slab->first_block);
+        tile.lanes = dn_min(most, tokens - done) * matrix->integers.planes;
+        tile.sums = sums + done * DN_SUMS_STRIDE;
         kernel(&tile);
     }
 }
@@ -70,11 +121,12 @@ static void add_zero_points(const dn_slab *slab, size_t token, float *sums)
     const dn_matrix *matrix = slab->matrix;
     if (!matrix->rounding.asymmetric && matrix->rounding.zero == 0)
         return;
+    const float *shifts = dn_integer_shifts(matrix, &slab->input->operand);
     for (size_t t = 0; t < dn_operand_tile_tokens(&slab->input->operand, token); t++)
         for (size_t p = 0; p < slab->strip->panels; p++)
             slab->kernels->blend(sums + t * DN_SUMS_STRIDE + p * matrix->panel_rows, 1,
                                  dn_matrix_row_sums(matrix, slab->strip->first_panel + p),
-                                 slab->input->shift_T[token + t], matrix->panel_rows);
+                                 shifts[token + t], matrix->panel_rows);
 }
 
 const dn_slab_method dn_integer_slabs = {tile_tokens, plan, unpack, multiply, add_zero_points};

@@ -9,8 +9,7 @@ dn_coded_tile dn_slab_coded_tile(const dn_slab *slab)
     return (dn_coded_tile){.coding = &slab->matrix->coding,
                            .map = slab->map,
                            .first_block = slab->first_block,
-                           .blocks = slab->blocks,
-                           .chunk_blocks = slab->matrix->integer_chunk / DN_BLOCK};
+                           .blocks = slab->blocks};
 }
 
 /* Whether one tile reads the matrix as it comes from memory. */

@@ -91,10 +91,11 @@ static dn_packing packing_for(const dn_coding *coding, size_t span)
         return DN_PACKED_PLAIN;
     if (memcmp(coding->table, EVEN_LEVELS, sizeof EVEN_LEVELS) == 0)
         return is_fine ? DN_PACKED_FINE_NIBBLES : DN_PACKED_NIBBLES;
-    if (coding->has_zeros || dn_scale_bytes(coding->scales) > 1)
+    bool narrow_scales = dn_scale_bytes(coding->scales) <= 1;
+    if (coding->has_zeros || !(narrow_scales || coding->scales == DN_SCALES_BF16))
         return DN_PACKED_PLAIN;
     if (is_fp4(coding))
-        return DN_PACKED_FP4;
+        return narrow_scales ? DN_PACKED_FP4 : DN_PACKED_PLAIN;
     /* The centre times a scale must be exact in BF16. */
     return coding->centre & (coding->centre - 1) ? DN_PACKED_PLAIN : DN_PACKED_LEVELS;
 }

@@ -1,5 +1,6 @@
 #include "executor/cpu/kernels/avx2/vector.h"
 
+#define DN_PAIRS_PANELS
 #include "executor/cpu/kernels/simd/attention/floats.h"
 #include "executor/cpu/kernels/simd/compact.h"
 #include "executor/cpu/kernels/simd/decode.h"
@@ -8,7 +9,6 @@
 #include "executor/cpu/kernels/simd/integers.h"
 #include "executor/cpu/kernels/simd/multiply.h"
 #include "executor/cpu/kernels/simd/probe.h"
-#include "executor/cpu/kernels/simd/small_levels.h"
 
 void dn_kernels_add_avx2(dn_kernels *kernels)
 {
@@ -20,8 +20,6 @@ void dn_kernels_add_avx2(dn_kernels *kernels)
     add_delta_rule(kernels);
     add_decoding(kernels);
     add_integers(kernels);
-    kernels->multiply_small_levels = multiply_small_levels;
-    kernels->pairs_panels = true;
     kernels->probe_read = probe_read;
     kernels->probe_arithmetic = probe_multiply_add;
 }

@@ -8,7 +8,6 @@
 #include "executor/cpu/kernels/simd/integers.h"
 #include "executor/cpu/kernels/simd/multiply.h"
 #include "executor/cpu/kernels/simd/probe.h"
-#include "executor/cpu/kernels/simd/small_levels.h"
 
 void dn_kernels_add_avx512(dn_kernels *kernels)
 {
@@ -20,7 +19,6 @@ void dn_kernels_add_avx512(dn_kernels *kernels)
     add_delta_rule(kernels);
     add_decoding(kernels);
     add_integers(kernels);
-    kernels->multiply_small_levels = multiply_small_levels;
     kernels->probe_read = probe_read;
     kernels->probe_arithmetic = probe_multiply_add;
 }

@@ -16,12 +16,11 @@ DN_INLINE dn_dots dot_bytes(dn_dots sum, ivec unsigned_bytes, ivec signed_bytes)
 
 #define DN_DOT_BYTES dot_bytes
 #include "executor/cpu/kernels/simd/attention/bytes.h"
-#include "executor/cpu/kernels/simd/integer_slab.h"
+#include "executor/cpu/kernels/simd/integers.h"
 
 void dn_kernels_add_avx512vnni(dn_kernels *kernels)
 {
     kernels->name = "avx512vnni";
     add_integers(kernels);
     add_integer_keys(kernels);
-    add_integer_slab(kernels);
 }

@@ -7,7 +7,6 @@
 #include "executor/cpu/kernels/simd/integers.h"
 #include "executor/cpu/kernels/simd/multiply.h"
 #include "executor/cpu/kernels/simd/probe.h"
-#include "executor/cpu/kernels/simd/small_levels.h"
 
 void dn_kernels_add_neon(dn_kernels *kernels)
 {
@@ -18,7 +17,6 @@ void dn_kernels_add_neon(dn_kernels *kernels)
     add_delta_rule(kernels);
     add_decoding(kernels);
     add_integers(kernels);
-    kernels->multiply_small_levels = multiply_small_levels;
     kernels->probe_read = probe_read;
     kernels->probe_arithmetic = probe_multiply_add;
 }

@@ -31,7 +31,7 @@ DN_INLINE void decode_shape(const dn_coded_tile *tile, dn_codes codes, size_t to
         for (; k < dn_min(group_end, end); k += DN_GROUP_UNIT, unit += unit_bytes(codes)) {
             size_t x_at = (k - first) / DN_BLOCK * tokens * DN_BLOCK + k % DN_BLOCK;
             if (tokens)
-                ahead = prefetch_for_unit(ahead, step, codes, 0);
+                ahead = prefetch_for_unit(ahead, step, codes);
             DN_UNROLL
             for (size_t i = 0; i < 2 * (size_t)DN_GROUP_UNIT; i++) {
                 size_t half = i % 2;

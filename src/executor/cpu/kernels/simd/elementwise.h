@@ -204,41 +204,6 @@ static void scale_block(float *x, const float *factors)
         vec_store(x + i, vec_mul(vec_load(x + i), vec_load(factors + i)));
 }
 
-static float largest_magnitude(const float *x, size_t x_stride, size_t blocks)
-{
-    vec peaks = vec_all(0);
-    for (size_t block = 0; block < blocks; block++) {
-        DN_UNROLL
-        for (size_t i = 0; i < DN_BLOCK; i += LANES) {
-            vec value = vec_load(x + block * x_stride + i);
-            peaks = vec_max(vec_max(value, vec_sub(vec_all(0), value)), peaks);
-        }
-    }
-    return fold_lanes(peaks, true);
-}
-
-static dn_chunk feed_int8(int8_t *out, size_t stride, const float *x, size_t x_stride,
-                          size_t blocks, float scale, float zero)
-{
-    if (scale == 0) {
-        scale = largest_magnitude(x, x_stride, blocks) / 127;
-        scale = scale < FLT_MIN ? FLT_MIN : scale;
-    }
-    vec sums = vec_all(0);
-    for (size_t block = 0; block < blocks; block++) {
-        DN_UNROLL
-        for (size_t i = 0; i < DN_BLOCK; i += LANES) {
-            vec code = vec_div(vec_load(x + block * x_stride + i), vec_all(scale));
-            code = vec_round(
-                vec_min(vec_all(127), vec_max(vec_all(-128), vec_add(code, vec_all(zero)))));
-            vec_store_i8(out + block * stride + i, code);
-            sums = vec_add(sums, code);
-        }
-    }
-    float sum = fold_lanes(sums, false);
-    return isnan(sum) ? (dn_chunk){.scale = sum} : (dn_chunk){.scale = scale, .sum = sum};
-}
-
 static void add_elementwise(dn_kernels *kernels)
 {
     kernels->feed = feed_blocks;
@@ -251,7 +216,6 @@ static void add_elementwise(dn_kernels *kernels)
     kernels->cap = cap_values;
     kernels->rotate = dn_rotate;
     kernels->scale_block = scale_block;
-    kernels->feed_int8 = feed_int8;
 }
 
 #endif

@@ -4,49 +4,45 @@
 
 #include "executor/cpu/kernels/simd/shape.h"
 
-/* A tile's vectors are the halves of its panel, and then those of its pair. */
-DN_INLINE size_t panel_offset(const dn_coded_tile *tile, size_t vector)
+DN_INLINE vec load_factors(const char *panel, size_t half)
 {
-    return vector / 2 * tile->pair_offset;
+    return vec_load((const void *)(panel + half * sizeof(vec)));
 }
 
-DN_INLINE float *coded_sums(const dn_coded_tile *tile, size_t token, size_t vector)
+DN_INLINE vec load_scales(dn_scales type, const char *header, size_t half)
 {
-    return tile->sums + token * tile->sums_stride + vector * LANES;
-}
-
-DN_INLINE vec load_group_scales(const dn_coded_tile *tile, const char *header, size_t vector)
-{
-    size_t half = vector % 2, row = half * LANES;
-    const char *panel = tile->panel + panel_offset(tile, vector);
-    vec factors = vec_load((const void *)(panel + half * sizeof(vec))), scales;
-    header += panel_offset(tile, vector);
-    switch (tile->coding->scales) {
+    size_t row = half * LANES;
+    switch (type) {
     case DN_SCALES_NONE:
-        return factors;
+        return vec_all(1);
     case DN_SCALES_F32:
-        scales = ivec_as_floats(ivec_load(header + 4 * row));
-        break;
+        return ivec_as_floats(ivec_load(header + 4 * row));
     case DN_SCALES_BF16:
-        scales = ivec_as_floats(ivec_shift_left(ivec_load_u16(header + 2 * row), 16));
-        break;
+        return ivec_as_floats(ivec_shift_left(ivec_load_u16(header + 2 * row), 16));
     case DN_SCALES_F16:
-        scales = vec_load_f16(header + 2 * row);
-        break;
+        return vec_load_f16(header + 2 * row);
     case DN_SCALES_E4M3:
-        scales = vec_mul(vec_load_fp8(header, half), vec_all(DN_FP8_SHRINK));
-        break;
+        return vec_mul(vec_load_fp8(header, half), vec_all(DN_FP8_SHRINK));
     default:
-        scales = ivec_as_floats(ivec_shift_left(ivec_load_u8(header + row), 23));
+        return ivec_as_floats(ivec_shift_left(ivec_load_u8(header + row), 23));
     }
-    return vec_mul(scales, factors);
 }
 
-DN_INLINE vec load_group_zeros(const dn_coded_tile *tile, const char *header, size_t vector)
+DN_INLINE vec load_group_scales(const dn_coded_tile *tile, const char *header, size_t half)
 {
-    header += panel_offset(tile, vector);
+    vec factors = load_factors(tile->panel, half);
+    if (!tile->coding->has_multiples)
+        return vec_mul(load_scales(tile->coding->scales, header, half), factors);
+    size_t group = ((size_t)(header - tile->panel) - tile->map.first_group) / tile->map.group_bytes;
+    const char *span = tile->panel + dn_span_offset(PANEL_ROWS, group * tile->map.group);
+    vec multiples = vec_load_i8(header + half * LANES);
+    return vec_mul(vec_mul(load_scales(DN_SCALES_BF16, span, half), multiples), factors);
+}
+
+DN_INLINE vec load_group_zeros(const dn_coded_tile *tile, const char *header, size_t half)
+{
     return tile->coding->has_zeros
-               ? ivec_to_floats(ivec_load_u8(header + tile->map.zeros + vector % 2 * LANES))
+               ? ivec_to_floats(ivec_load_u8(header + tile->map.zeros + half * LANES))
                : vec_all(tile->coding->centre);
 }
 
@@ -74,16 +70,12 @@ DN_INLINE const char *opaque(const char *pointer)
 }
 
 /* Returns where the next unit's prefetching starts. */
-DN_INLINE const char *prefetch_for_unit(const char *ahead, size_t step, dn_codes codes,
-                                        size_t pair_offset)
+DN_INLINE const char *prefetch_for_unit(const char *ahead, size_t step, dn_codes codes)
 {
     const size_t lines = unit_bytes(codes) / 64;
     DN_UNROLL
-    for (size_t line = 0; line < lines; line++, ahead = opaque(ahead + step)) {
+    for (size_t line = 0; line < lines; line++, ahead = opaque(ahead + step))
         __builtin_prefetch(ahead, 0, 2);
-        if (pair_offset)
-            __builtin_prefetch(ahead + pair_offset, 0, 2);
-    }
     return ahead;
 }
 

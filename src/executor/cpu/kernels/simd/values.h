@@ -51,7 +51,7 @@ DN_INLINE void unpack_values(char *out, const dn_coded_tile *tile, dn_codes code
     for (size_t k = first, group_end = first - first % group + group; k < end; group_end += group) {
         const vec zero[2] = {carried_zeros(tile, header, 0), carried_zeros(tile, header, 1)};
         for (; k < dn_min(group_end, end); k += DN_GROUP_UNIT, unit += unit_bytes(codes)) {
-            ahead = prefetch_for_unit(ahead, step, codes, 0);
+            ahead = prefetch_for_unit(ahead, step, codes);
             DN_UNROLL
             for (size_t column = 0; column < DN_GROUP_UNIT; column += columns_in_lane) {
                 vec values[2];
