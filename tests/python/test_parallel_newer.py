@@ -1,9 +1,10 @@
-"""The layouts of test_parallel.py over delta nets, branches, borrowed caches and indexers."""
+"""The layouts of test_parallel.py over delta nets, branches, indexers and block drafts."""
 
 import numpy as np
 import pytest
 from devices import layout
-from library import run, run_batches
+from library import request, run, run_batches
+from test_drafts import DEPTH, SEED, TEMPERATURE, TOKENS, check_guesses, setup_of
 from test_parallel import EXACT, alone, distributions, parameters
 from test_speculation import WORKLOAD, bits
 from tiny import tiny_model
@@ -71,3 +72,16 @@ def test_batching_chunks_cache_and_guesses_change_no_bit(case):
     guessed = run(model, WORKLOAD, **options)
     assert bits(guessed) == bits(together)
     assert 0 < guessed[0].stats["accepted"] < guessed[0].stats["guesses"]
+
+
+@pytest.mark.heavy
+@pytest.mark.parametrize("each", ["d2+p2", "t2+s"])
+def test_a_block_draft_guesses_as_pytorch_does(each):
+    target, config = setup_of("dflash")
+    config |= {"method": "dflash", "num_speculative_tokens": DEPTH}
+    sampled = {"temperature": TEMPERATURE, "seed": SEED, "max_tokens": 20, "ignore_eos": True}
+    prompts = [TOKENS[:25], TOKENS[30:70]]
+    requests = [request(prompt, **sampled) for prompt in prompts]
+    results = run(target, requests, speculative_config=config, **EXACT, **layout(each))
+    for prompt, result in zip(prompts, results, strict=True):
+        check_guesses("dflash", prompt, result, sampled=True)

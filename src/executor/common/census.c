@@ -24,18 +24,41 @@ const char *dn_commonest_format(const dn_format_tally *formats)
     return formats->names[formats->commonest];
 }
 
-/* The head and the last feed-forward block run only for rows whose logits are wanted. */
+static size_t matrix_parameters(const dn_model *model, dn_linear linear)
+{
+    return parameters_of(&model->weights[linear.matrix]);
+}
+
+/* What a token meets in a block that neither writes a cache nor keeps a state. */
+static size_t skippable_parameters(const dn_model *model, const dn_model_block *block)
+{
+    size_t per_width = 3 * model->width;
+    if (block->kind == DN_MLP_BLOCK)
+        return per_width * dn_mlp_width(model, &block->mlp.weights);
+    if (block->kind == DN_EXPERTS_BLOCK)
+        return per_width *
+               (dn_mlp_width(model, &block->experts.shared) +
+                dn_mlp_width(model, block->experts.experts_E) * block->experts.routing.chosen);
+    if (block->kind == DN_TOKEN_INPUT_BLOCK)
+        return 3 * matrix_parameters(model, block->token_input.gate);
+    if (block->kind == DN_ATTENTION_BLOCK && block->attention.borrows_cache)
+        return 2 * matrix_parameters(model, block->attention.query);
+    return 0;
+}
+
+/* The head, and all after the last block that writes a cache, run only for wanted rows. */
 static size_t skipped_in_prompts(const dn_model *model)
 {
-    const dn_layer *layer = &model->layers[model->layer_count - 1];
-    const dn_model_block *last = &layer->blocks[layer->block_count - 1];
-    size_t F = 0;
-    if (last->kind == DN_MLP_BLOCK)
-        F = dn_mlp_width(model, &last->mlp.weights);
-    if (last->kind == DN_EXPERTS_BLOCK)
-        F = dn_mlp_width(model, &last->experts.shared) +
-            dn_mlp_width(model, last->experts.experts_E) * last->experts.routing.chosen;
-    return (model->vocab + 3 * F) * model->width;
+    size_t skipped = model->vocab * model->width;
+    for (size_t i = model->layer_count; i-- > 0;) {
+        const dn_layer *layer = &model->layers[i];
+        for (size_t b = 0; b < layer->block_count; b++)
+            skipped += skippable_parameters(model, &layer->blocks[b]);
+        const dn_model_block *cached = dn_cached_block(layer);
+        if (!cached || !skippable_parameters(model, cached))
+            break;
+    }
+    return skipped;
 }
 
 dunlin_status dn_take_census(const dn_model *model, const dn_conversion *conversion,
