@@ -169,8 +169,7 @@ typedef struct {
 
 /* The kernels on tensor cores: a name, the sizes of a key and a value, tiles of 16 rows in a block,
  * warps that share a tile, pages in flight, and blocks on a multiprocessor. Each size has a narrow
- * form for decoding, which but for heads of 512 fits the 99 KB of the smallest cards, and then a
- * wide one. */
+ * form for decoding, and then a wide one. */
 #define DN_CUDA_ATTENTION_FORMS(FORM)                                                              \
     FORM(dn_attend_32_narrow, 32, 32, 1, 4, 4, 4)                                                  \
     FORM(dn_attend_32_wide, 32, 32, 8, 1, 3, 2)                                                    \
@@ -186,6 +185,10 @@ typedef struct {
     FORM(dn_attend_512_wide, 512, 512, 2, 4, 2, 1)                                                 \
     FORM(dn_attend_576_narrow, 576, 512, 1, 4, 2, 2)                                               \
     FORM(dn_attend_576_wide, 576, 512, 2, 4, 3, 1)
+
+/* The other narrow forms fit the 99 KB of the smallest cards. Of these heads, those hold one page.
+ */
+#define DN_CUDA_CRAMPED_FORM(FORM) FORM(dn_attend_512_cramped_narrow, 512, 512, 1, 4, 1, 1)
 
 /* The same, for latents that are gathered. */
 #define DN_CUDA_GATHERING_FORMS(FORM)                                                              \

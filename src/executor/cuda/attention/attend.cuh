@@ -288,11 +288,16 @@ template <typename F> DN_DEVICE void attend_tile(const dn_cuda_attending &a, con
         clear(s);
         for (uint32_t stop = min(dn_cuda_segment_end(page), end); page < stop; page++) {
             char *stage = shared_stage<F>(a, page % F::stages);
-            dn_wait_for_copies<F::stages - 2>();
+            if constexpr (F::stages == 1) {
+                __syncthreads();
+                fetch(page);
+            }
+            dn_wait_for_copies<(F::stages > 1 ? F::stages - 2 : 0)>();
             if (a.cache.type != DN_BF16)
                 widen_page<F>(a.cache, stage);
             __syncthreads();
-            fetch(page + F::stages - 1);
+            if constexpr (F::stages > 1)
+                fetch(page + F::stages - 1);
             attend_page(a, t, s, scale, top, bottom, page, stage);
         }
         if (first_warp_row<F>() >= t.item.rows)

@@ -15,6 +15,7 @@ typedef struct {
 
 #define DESCRIBE(name, ...) {#name, __VA_ARGS__},
 static const compiled_form COMPILED[] = {DN_CUDA_ATTENTION_FORMS(DESCRIBE)};
+static const compiled_form CRAMPED[] = {DN_CUDA_CRAMPED_FORM(DESCRIBE)};
 static const compiled_form GATHERING[] = {DN_CUDA_GATHERING_FORMS(DESCRIBE)};
 
 static size_t head_rows(const dn_cuda_attention_shape *shape)
@@ -70,6 +71,8 @@ static void choose_forms(dn_cuda_attention_shape *shape, const dn_cuda_device *d
         return;
     shape->forms[DN_CUDA_NARROW] = fit(&form[0], shape, device);
     shape->forms[DN_CUDA_WIDE] = fit(&form[1], shape, device);
+    if (dn_cuda_attends_plainly(shape) && form->key_dims == CRAMPED->key_dims)
+        shape->forms[DN_CUDA_NARROW] = fit(CRAMPED, shape, device);
     shape->row_dims = form->key_dims;
     shape->state_bytes = (form->value_dims + DN_CUDA_STATE_TAIL) * sizeof(float);
 }
