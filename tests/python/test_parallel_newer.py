@@ -4,7 +4,7 @@ import numpy as np
 import pytest
 from devices import layout
 from library import request, run, run_batches
-from test_drafts import DEPTH, SEED, TEMPERATURE, TOKENS, check_guesses, setup_of
+from test_drafts import DEPTH, SEED, TEMPERATURE, TOKENS, setup_of
 from test_parallel import EXACT, alone, distributions, parameters
 from test_speculation import WORKLOAD, bits
 from tiny import tiny_model
@@ -76,12 +76,12 @@ def test_batching_chunks_cache_and_guesses_change_no_bit(case):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize("each", ["d2+p2", "t2+s"])
-def test_a_block_draft_guesses_as_pytorch_does(each):
+def test_a_block_draft_guesses_as_in_one_process(each):
     target, config = setup_of("dflash")
     config |= {"method": "dflash", "num_speculative_tokens": DEPTH}
     sampled = {"temperature": TEMPERATURE, "seed": SEED, "max_tokens": 20, "ignore_eos": True}
-    prompts = [TOKENS[:25], TOKENS[30:70]]
-    requests = [request(prompt, **sampled) for prompt in prompts]
-    results = run(target, requests, speculative_config=config, **EXACT, **layout(each))
-    for prompt, result in zip(prompts, results, strict=True):
-        check_guesses("dflash", prompt, result, sampled=True)
+    # One for each replica, at positions that tell their guesses apart.
+    requests = [request(prompt, **sampled) for prompt in (TOKENS[:25], TOKENS[30:90])]
+    expected, _ = run(target, requests, speculative_config=config, **EXACT)
+    found, _ = run(target, requests, speculative_config=config, **EXACT, **layout(each))
+    assert found.drafts() == expected.drafts() and min(found.drafts()) < 60 < max(found.drafts())
