@@ -7,6 +7,7 @@ import numpy as np
 import pytest
 from block_drafts import dflash_folder
 from devices import layout
+from drafts import predicting_model
 from library import refusal, request, run, run_batches
 from paths import ROOT
 from serving import CHAT, COMPLETIONS, Server, long_context
@@ -100,31 +101,29 @@ def test_cancelled_requests_leave_sound_snapshots():
 
 
 def speculating(method, tmp_path):
-    """The target, and options with a speculative_config."""
-    target, config, options = tiny_model("qwen3_next"), {"method": method}, {}
+    """The target, and the speculative_config."""
+    if method == "qwen3_5_mtp":
+        return predicting_model("qwen3_5"), {"method": method}
+    target = tiny_model("qwen3_next")
     if method == "eagle3":
-        config = eagle_for(target, tmp_path / "draft")
-    elif method == "dflash":
-        config["model"] = str(dflash_folder("dflash_sliding"))
-    elif method == "draft_model":
-        config["model"] = str(tiny_model("llama"))
-    elif method.endswith("mtp"):
-        target, options = tiny_model("qwen3_5"), {"load_format": "dummy"}
-        options["hf_overrides"] = {"mtp_num_hidden_layers": 1}
-    return target, config, options
+        return target, eagle_for(target, tmp_path / "draft")
+    if method == "ngram":
+        return target, {"method": method}
+    draft = dflash_folder("dflash_sliding") if method == "dflash" else tiny_model("llama")
+    return target, {"method": method, "model": str(draft)}
 
 
 @pytest.mark.parametrize("method", ["ngram", "qwen3_5_mtp", "eagle3", "dflash", "draft_model"])
 def test_speculation(method, tmp_path):
-    target, config, options = speculating(method, tmp_path)
-    plain = bits(alone(target, WORKLOAD, **options))
+    target, config = speculating(method, tmp_path)
+    plain = bits(alone(target, WORKLOAD))
     fixed = {"speculative_config": config | {"num_speculative_tokens": 3}}
-    cold, warm = run_batches(target, [WORKLOAD, WORKLOAD], threads=1, **options, **fixed)
+    cold, warm = run_batches(target, [WORKLOAD, WORKLOAD], threads=1, **fixed)
     assert bits(cold) == bits(warm) == plain
     assert 10 < cold[0].stats["accepted"] < cold[0].stats["guesses"]
     narrow = {"max_num_batched_tokens": 11, "max_num_seqs": 3}
     for more in [{"speculative_config": config}, fixed | narrow]:
-        assert bits(run(target, WORKLOAD, threads=1, **options, **more)) == plain, more
+        assert bits(run(target, WORKLOAD, threads=1, **more)) == plain, more
 
 
 def test_a_recurrent_model_is_no_draft():
@@ -135,7 +134,7 @@ def test_a_recurrent_model_is_no_draft():
 @pytest.mark.heavy
 @pytest.mark.parametrize(("method", "name"), [("dflash", "p2+d2"), ("ngram", "t2+p2")])
 def test_stages_and_replicas(method, name, tmp_path):
-    target, config, _ = speculating(method, tmp_path)
+    target, config = speculating(method, tmp_path)
     plain = run(target, WORKLOAD, **ALONE, **layout(name))
     options = {"threads": 1, "speculative_config": config | {"num_speculative_tokens": 3}}
     cold, warm = run_batches(target, [WORKLOAD, WORKLOAD], **options, **layout(name))

@@ -1,5 +1,6 @@
 /* Gaps between tokens under load, with the planner on a model of a CPU's time: a 1.7B model's
- * weights take 50 ms to read, a row 3 ms of arithmetic, and a stream's attention 1.25 ms. */
+ * weights take 50 ms to read, a row 3 ms of arithmetic, and a stream's attention 1.25 ms and a
+ * new page 3 ms. */
 #include "unit.h"
 
 #include "engine/scheduling/mixing.h"
@@ -8,7 +9,7 @@
 #include <math.h>
 
 enum { CLIENTS = 64, LENGTH = 8192, STEP_TOKENS = 512 };
-static const double READ_S = 0.05, ROW_S = 0.003, ATTENTION_S = 0.00125;
+static const double READ_S = 0.05, ROW_S = 0.003, ATTENTION_S = 0.00125, PAGE_S = 0.003;
 
 typedef struct {
     dn_sequence sequence;
@@ -82,12 +83,18 @@ static void run_step(void)
     dn_planner_fill(scheduler, dn_mixing_take_tokens(&load.mixing), &load.step);
     assert_true(load.step.token_count > 0);
     dn_step_rows rows = {0};
-    for (size_t i = 0; i < load.step.span_count; i++)
+    double seconds = 0;
+    for (size_t i = 0; i < load.step.span_count; i++) {
+        const dn_span *span = &load.step.spans[i];
         rows.streams += dn_is_decoding(scheduler->planned[i]);
+        seconds +=
+            PAGE_S * (double)(dn_pages_for(dn_span_end(span)) - dn_pages_for(span->first_position));
+    }
     rows.prompts = load.step.token_count - rows.streams;
+    seconds += step_s(rows);
     dn_scheduler_commit(scheduler, &load.step);
-    dn_mixing_record(&load.mixing, rows, step_s(rows));
-    load.now += step_s(rows);
+    dn_mixing_record(&load.mixing, rows, seconds);
+    load.now += seconds;
     for (size_t i = 0; i < load.step.span_count; i++)
         if (scheduler->planned[i]->computed == scheduler->planned[i]->length)
             give_token((client *)scheduler->planned[i]);
@@ -111,7 +118,8 @@ static void test_a_burst_has_short_gaps_and_takes_hardly_longer_than_prompts_fir
         }
         run_all();
         assert_true(load.longest_gap < 1.5 * step_s((dn_step_rows){16}));
-        assert_true(load.now < 1.1 * (16 * 256 * ROW_S + 127 * step_s((dn_step_rows){16})));
+        assert_true(load.now <
+                    1.1 * (16 * (256 * ROW_S + 12 * PAGE_S) + 127 * step_s((dn_step_rows){16})));
         end(state);
     }
 }
@@ -149,6 +157,20 @@ static void test_prompts_get_more_beside_more_streams_though_they_never_cease(vo
     end(state);
 }
 
+static void test_a_large_batch_that_is_over_does_not_lengthen_steps(void **state)
+{
+    begin(CLIENTS);
+    while (load.count < 60)
+        come(1, 5);
+    run_all();
+    load.longest_gap = 0;
+    come(20, 100);
+    come(2000, 1);
+    run_all();
+    assert_true(load.longest_gap < 2 * step_s((dn_step_rows){1}));
+    end(state);
+}
+
 static void test_only_like_prompts_with_long_answers_wait_for_each_other(void **state)
 {
     static const struct {
@@ -175,6 +197,7 @@ int main(void)
         cmocka_unit_test(test_a_burst_has_short_gaps_and_takes_hardly_longer_than_prompts_first),
         cmocka_unit_test(test_steady_arrivals_at_most_double_a_gap_and_wait_little),
         cmocka_unit_test(test_prompts_get_more_beside_more_streams_though_they_never_cease),
+        cmocka_unit_test(test_a_large_batch_that_is_over_does_not_lengthen_steps),
         cmocka_unit_test(test_only_like_prompts_with_long_answers_wait_for_each_other),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

@@ -9,8 +9,9 @@ static const double UNNOTICED_HOST_S = 0.03, UNNOTICED_ACCELERATOR_S = 0.1;
 /* A step that the system interrupted must not set the yardstick. */
 static const double MOST_PLAIN_RISE = 1.2;
 enum {
-    LEAST_TOKENS = 24, /* that keep the products efficient */
-    PROBE_TOKENS = 1,  /* in a step that counts as plain. With none, it might be empty */
+    LEAST_ROWS = 24, /* of a step, that keep the products efficient */
+    LEAST_TOKENS = 16,
+    PROBE_TOKENS = 1, /* in a step that counts as plain. With none, it might be empty */
     LEAST_PROBE_PERIOD = 8,
     MOST_PROBE_PERIOD = 128
 };
@@ -46,8 +47,13 @@ size_t dn_mixing_take_tokens(dn_mixing *mixing)
         mixing->wants_plain = false;
         return PROBE_TOKENS;
     }
-    double step_s = fmax(mixing->plain_s + fmin(ADDED_SHARE * mixing->plain_s, MOST_ADDED_S),
+    /* Far more streams than now would make the steps too long, while fewer only keep them short. */
+    size_t streams = mixing->stream_rows;
+    double plain_s = streams > mixing->plain_rows || are_alike(streams, mixing->plain_rows)
+                         ? mixing->plain_s
+                         : 0;
+    double step_s = fmax(plain_s + fmin(ADDED_SHARE * plain_s, MOST_ADDED_S),
                          mixing->is_host ? UNNOTICED_HOST_S : UNNOTICED_ACCELERATOR_S);
-    double rows = mixing->row_s > 0 ? step_s / mixing->row_s : 0;
-    return (size_t)fmin(fmax(rows - (double)mixing->stream_rows, LEAST_TOKENS), 1e9);
+    double rows = fmax(mixing->row_s > 0 ? step_s / mixing->row_s : 0, LEAST_ROWS);
+    return (size_t)fmin(fmax(rows - (double)streams, LEAST_TOKENS), 1e9);
 }

@@ -10,6 +10,7 @@ enum { MOST_FREED_SEATS = 8 };
  * that it may generate, of which few answers fall short of USUAL_OUTPUT. It keeps two tokens
  * meanwhile, since with one it would count as decoding. */
 enum { BACKLOG_PER_PROMPT = 16, BACKLOG_PER_OUTPUT = 32, USUAL_OUTPUT = 128, KEPT_TOKENS = 2 };
+enum { MOST_ENDED_WAITS = 2 }; /* in one step */
 
 void dn_planner_ration(dn_scheduler *scheduler, size_t steps_in_flight)
 {
@@ -285,6 +286,23 @@ static void deal_to_shortest(deal *open)
         allot(open, shortest, open->tokens);
 }
 
+/* With tokens left, there is nothing more to wait for. Prompts of one length must not all end in
+ * one step, or their streams would also all take new pages in one, which can make it half as long
+ * again. */
+static void end_waiting(deal *open)
+{
+    size_t places = MOST_ENDED_WAITS;
+    open->is_ending = true;
+    for (dn_sequence *sequence = open->scheduler->oldest; sequence && open->tokens;
+         sequence = sequence->younger) {
+        if (!sequence->running || !takes_part(sequence) || !tokens_due(open, sequence) ||
+            (!sequence->allotted && !places))
+            continue;
+        places -= !sequence->allotted;
+        allot(open, sequence, open->tokens);
+    }
+}
+
 /* Gives the decoding sequences their tokens. */
 static deal open_deal(dn_scheduler *scheduler, size_t mixed_tokens)
 {
@@ -317,8 +335,7 @@ void dn_planner_fill(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *step
     deal_to_ending(&open, false);
     deal_to_shortest(&open);
     deal_in_order(&open, 0);
-    open.is_ending = true;
-    deal_in_order(&open, 0);
+    end_waiting(&open);
 
     step->token_count = step->span_count = step->page_count = step->wanted_count = 0;
     for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger)
