@@ -80,7 +80,7 @@ static dunlin_status run(bench *self, const char *tier, dunlin_error *error)
 {
     dn_machine machine = dn_machine_probe();
     self->compute.l2_bytes = machine.l2_bytes;
-    self->region_bytes = dn_max(dn_min(3 * machine.last_cache_bytes, 1 << 30), 96 << 20);
+    self->region_bytes = dn_max(dn_min(6 * machine.last_cache_bytes, 1 << 30), 128 << 20);
     self->region_bytes = dn_max(self->region_bytes, 8 * self->rows * self->columns);
     self->region = dn_map(2 * self->region_bytes);
     if (!self->region)

@@ -24,7 +24,7 @@ def reciter(tmp_path_factory):
     return folder
 
 
-@pytest.mark.parametrize("method", ["fp8"])
+@pytest.mark.parametrize("method", ["fp8", "int8", "int4"])
 def test_a_model_is_checked_when_it_opens(reciter, method):
     asked = ("run", reciter, "u", "--temperature=0", "--threads=2", f"--quantization={method}")
     assert on_amx(*asked).stdout == "vwxyz\n"

@@ -1,4 +1,4 @@
-/* The kernels for quantised weights and one-byte caches, against sums in double precision over
+/* The kernels for quantised weights, against sums in double precision over
  * values that the formats' definitions give. */
 #include "executor/cpu/packing/matrix.h"
 #include "tiers.h"
@@ -134,12 +134,11 @@ static const float *feed_floats(const dn_kernels *kernels, size_t tokens)
     return fed;
 }
 
-static void multiply_panel(const dn_kernels *kernels, dn_float_type type, const void *panel,
-                           size_t tokens, float *sums)
+static void multiply_panel(const dn_kernels *kernels, const void *panel, size_t tokens, float *sums)
 {
     const char *panels[] = {panel};
-    kernels->multiply[type](&(dn_tile){panels, panels, 0, 1, 1, BLOCKS,
-                                       feed_floats(kernels, tokens), tokens, sums, ROWS});
+    kernels->multiply[DN_F32](
+        &(dn_tile){panels, panels, 0, 1, BLOCKS, feed_floats(kernels, tokens), tokens, sums, ROWS});
 }
 
 static void check_same_bits(const dn_kernels *kernels, const float *a, const float *b,
@@ -170,7 +169,7 @@ static void test_fused_products_have_the_bits_of_decoded_ones(void **state)
         pose_problem(kernels, CODINGS[i]);
         dn_coded_tile whole = tile_of(0, BLOCKS, 0, NULL);
         kernels->decode(panel, &whole);
-        multiply_panel(kernels, DN_F32, panel, DN_FUSED_TOKENS, decoded);
+        multiply_panel(kernels, panel, DN_FUSED_TOKENS, decoded);
         check_sums(kernels, decoded, DN_FUSED_TOKENS);
         for (size_t tokens = 1; kernels->multiply_codes && tokens <= DN_FUSED_TOKENS; tokens++) {
             for (size_t first = 0; first < BLOCKS; first += 7) {
@@ -181,33 +180,6 @@ static void test_fused_products_have_the_bits_of_decoded_ones(void **state)
             check_same_bits(kernels, fused, decoded, tokens);
         }
     }
-}
-
-static void test_one_byte_caches_are_read_exactly(void **state)
-{
-    const dn_kernels *kernels = *state;
-    static uint8_t panel[DEPTH * ROWS];
-    static float sums[TOKENS * ROWS];
-    for (dn_float_type type = DN_FP8; type <= DN_I8; type++) {
-        pose_problem(kernels, CODINGS[0]);
-        for (size_t row = 0; row < kernels->panel_rows; row++)
-            for (size_t k = 0; k < COLUMNS; k++) {
-                uint8_t code = (uint8_t)(k * 37 + row);
-                code = type == DN_FP8 && (code & 127) == 127 ? 0 : code;
-                panel[dn_panel_index(type, kernels->panel_rows, row, k)] = code;
-                problem.weights[row][k] =
-                    type == DN_FP8 ? e4m3(code) / DN_FP8_SHRINK : (int8_t)code;
-            }
-        for (size_t tokens = 1; tokens <= kernels->tile_tokens; tokens++) {
-            multiply_panel(kernels, type, panel, tokens, sums);
-            check_sums(kernels, sums, tokens);
-        }
-    }
-    float x[DN_BLOCK];
-    memcpy(x, problem.x[0], sizeof x);
-    kernels->scale_block(x, problem.x[1]);
-    for (size_t k = 0; k < DN_BLOCK; k++)
-        assert_true(x[k] == problem.x[0][k] * problem.x[1][k]);
 }
 
 static void test_widening_keeps_every_16_bit_value(void **state)
@@ -233,7 +205,6 @@ int main(int argc, char **argv)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_every_code_decodes_exactly_from_any_block),
         cmocka_unit_test(test_fused_products_have_the_bits_of_decoded_ones),
-        cmocka_unit_test(test_one_byte_caches_are_read_exactly),
         cmocka_unit_test(test_widening_keeps_every_16_bit_value),
     };
     return run_on_tiers(argc > 1 ? argv[1] : NULL, tests, DN_COUNT(tests));

@@ -61,9 +61,9 @@ static void test_products_have_the_bits_of_widened_panels(void **state)
         float expected[DN_FUSED_TOKENS * MOST_PANEL_ROWS], found[DN_COUNT(expected)];
         const char *plain[] = {(const char *)widened}, *packed[] = {matrix.panels};
         kernels->multiply[DN_F32](
-            &(dn_tile){plain, plain, 0, 1, 1, BLOCKS, x, tokens, expected, rows});
-        kernels->multiply_compact(&(dn_tile){packed, packed, 0, 1, 1, BLOCKS, x, tokens, found,
-                                             rows, false, compact->high_bytes});
+            &(dn_tile){plain, plain, 0, 1, BLOCKS, x, tokens, expected, rows});
+        kernels->multiply_compact(&(dn_tile){packed, packed, 0, 1, BLOCKS, x, tokens, found, rows,
+                                             false, compact->high_bytes});
         assert_memory_equal(found, expected, tokens * rows * sizeof *found);
     }
     free(matrix.panels);
@@ -87,10 +87,9 @@ static void test_bf16_products_have_the_bits_of_unpacked_panels(void **state)
     for (size_t tokens = 1; tokens <= kernels->tile_tokens; tokens++) {
         float expected[DN_MAX_TILE_TOKENS * MOST_PANEL_ROWS], found[DN_COUNT(expected)];
         const char *plain[] = {(const char *)unpacked}, *packed[] = {matrix.panels};
-        kernels->multiply_bf16(
-            &(dn_tile){plain, plain, 0, 1, 1, BLOCKS, x, tokens, expected, rows});
+        kernels->multiply_bf16(&(dn_tile){plain, plain, 0, 1, BLOCKS, x, tokens, expected, rows});
         kernels->multiply_compact_bf16(
-            &(dn_tile){packed, packed, 0, 1, 1, BLOCKS, x, tokens, found, rows, false, high_bytes});
+            &(dn_tile){packed, packed, 0, 1, BLOCKS, x, tokens, found, rows, false, high_bytes});
         assert_memory_equal(found, expected, tokens * rows * sizeof *found);
     }
     free(matrix.panels);

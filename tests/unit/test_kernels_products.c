@@ -1,4 +1,4 @@
-/* Tile products, the transposition of keys and the probes, on every tier. */
+/* Tile products and the probes, on every tier. */
 #include "random.h"
 #include "tiers.h"
 
@@ -31,7 +31,7 @@ static struct {
 
 /* The part of the problem that one call computes. */
 typedef struct {
-    size_t first_token, tokens, first_panel, panels, first_block, runs, blocks_per_run;
+    size_t first_token, tokens, first_panel, panels, first_block, blocks;
 } part;
 
 typedef struct {
@@ -94,7 +94,7 @@ static char *pack_piece(size_t panel_rows, size_t panel, size_t first_block, siz
 static void *pack_tokens(part shape, dn_feed feed)
 {
     static float fed[TOKENS * DEPTH];
-    size_t block_bytes = DN_BLOCK * dn_feed_bytes(feed), blocks = shape.runs * shape.blocks_per_run;
+    size_t block_bytes = DN_BLOCK * dn_feed_bytes(feed), blocks = shape.blocks;
     for (size_t t = 0; t < shape.tokens; t++)
         dn_kernels_portable().feed((char *)fed + t * block_bytes, shape.tokens * block_bytes, feed,
                                    &problem.x[shape.first_token + t][shape.first_block * DN_BLOCK],
@@ -102,24 +102,22 @@ static void *pack_tokens(part shape, dn_feed feed)
     return exact_copy(fed, blocks * shape.tokens * block_bytes);
 }
 
-/* Every run of every panel lies apart, like the pages of a cache. */
+/* Every panel lies apart, like the pages of a cache. */
 static void multiply(const dn_kernels *kernels, part shape, sums *out)
 {
     dn_feed feed = kernels->multiply_bf16 ? problem.format.feed : DN_FEED_F32;
-    char *pieces[BLOCKS * PANELS];
-    size_t count = shape.runs * shape.panels;
+    char *pieces[PANELS];
+    size_t count = shape.panels;
     for (size_t i = 0; i < count; i++)
-        pieces[i] = pack_piece(kernels->panel_rows, shape.first_panel + i % shape.panels,
-                               shape.first_block + i / shape.panels * shape.blocks_per_run,
-                               shape.blocks_per_run);
+        pieces[i] =
+            pack_piece(kernels->panel_rows, shape.first_panel + i, shape.first_block, shape.blocks);
     const char **panels = exact_copy(pieces, count * sizeof *pieces);
     void *x = pack_tokens(shape, feed);
     dn_tile tile = {.panels = panels,
                     .ahead = panels,
                     .ahead_step = shape.tokens % 2 * 64,
                     .panel_count = shape.panels,
-                    .runs = shape.runs,
-                    .blocks_per_run = shape.blocks_per_run,
+                    .blocks = shape.blocks,
                     .x = x,
                     .tokens = shape.tokens,
                     .sums = &out->of[shape.first_token][shape.first_panel * kernels->panel_rows],
@@ -137,7 +135,7 @@ static void multiply_in_smallest_tiles(const dn_kernels *kernels, size_t tokens,
 {
     for (size_t t = 0; t < tokens; t++)
         for (size_t panel = 0; panel < rows / kernels->panel_rows; panel++)
-            multiply(kernels, (part){t, 1, panel, 1, 0, 1, blocks}, out);
+            multiply(kernels, (part){t, 1, panel, 1, 0, blocks}, out);
 }
 
 /* Each of the `depth` additions of a float sum rounds once. */
@@ -160,7 +158,7 @@ static void check_against_portable(const dn_kernels *kernels, size_t blocks)
     static sums found, expected;
     dn_kernels portable = dn_kernels_portable();
     size_t tokens = kernels->tile_tokens, rows = 2 * kernels->panel_rows;
-    multiply(kernels, (part){0, tokens, 0, 2, 0, 1, blocks}, &found);
+    multiply(kernels, (part){0, tokens, 0, 2, 0, blocks}, &found);
     multiply_in_smallest_tiles(&portable, tokens, rows, blocks, &expected);
     for (size_t t = 0; t < tokens; t++)
         for (size_t row = 0; row < rows; row++)
@@ -203,17 +201,16 @@ static void check_bits(const dn_kernels *kernels, const part *calls, size_t coun
         for (size_t row = 0; row < SUMS_STRIDE; row++) {
             float wanted = t < tokens && row < rows ? expected->of[t][row] : UNTOUCHED;
             if (!same_bits(found.of[t][row], wanted))
-                fail_msg("%s weights, %zu tokens x %zu panels, %zu runs, %zu calls: token %zu, row "
+                fail_msg("%s weights, %zu tokens x %zu panels, %zu calls: token %zu, row "
                          "%zu is %a, not %a",
-                         dn_float_name(problem.format.type), tokens, calls->panels, calls->runs,
-                         count, t, row, found.of[t][row], wanted);
+                         dn_float_name(problem.format.type), tokens, calls->panels, count, t, row,
+                         found.of[t][row], wanted);
         }
 }
 
 static void test_a_sum_has_the_same_bits_in_every_tile_shape(void **state)
 {
     const dn_kernels *kernels = *state;
-    static const size_t run_counts[] = {1, 2, 3, BLOCKS};
     static sums expected;
     for (size_t i = 0; i < DN_COUNT(FORMATS); i++) {
         if (!pose_problem(kernels, FORMATS[i]))
@@ -222,12 +219,11 @@ static void test_a_sum_has_the_same_bits_in_every_tile_shape(void **state)
                                    BLOCKS, &expected);
         for (size_t tokens = 1; tokens <= kernels->tile_tokens; tokens++)
             for (size_t panels = 1; panels <= PANELS; panels++) {
-                size_t runs = run_counts[(tokens + panels) % DN_COUNT(run_counts)];
-                part whole = {0, tokens, 0, panels, 0, runs, BLOCKS / runs};
+                part whole = {0, tokens, 0, panels, 0, BLOCKS};
                 check_bits(kernels, &whole, 1, &expected);
-                part resumed[] = {{0, tokens, 0, panels, 0, 1, 1},
-                                  {0, tokens, 0, panels, 1, 2, 2},
-                                  {0, tokens, 0, panels, 5, 1, 1}};
+                part resumed[] = {{0, tokens, 0, panels, 0, 1},
+                                  {0, tokens, 0, panels, 1, 4},
+                                  {0, tokens, 0, panels, 5, 1}};
                 check_bits(kernels, resumed, DN_COUNT(resumed), &expected);
             }
     }
@@ -257,44 +253,13 @@ static void test_every_16_bit_weight_is_widened_exactly(void **state)
         for (uint32_t first = 0; first <= UINT16_MAX; first += rows) {
             for (uint32_t row = 0; row < rows; row++)
                 problem.weights[row][row % DN_BLOCK] = first + row;
-            multiply(kernels, (part){0, 1, 0, 1, 0, 1, 1}, &found);
+            multiply(kernels, (part){0, 1, 0, 1, 0, 1}, &found);
             for (uint32_t row = 0; row < rows; row++)
                 if (!is_close(found.of[0][row], value_of_16_bits(first + row, type), 0))
                     fail_msg("%s %04x became %a", dn_float_name(type), first + row,
                              found.of[0][row]);
         }
     }
-}
-
-/* Panels differ in width between tiers, so the expected places come from the layout's rule. */
-static void check_transposition(const dn_kernels *kernels, size_t key_depth, size_t dims)
-{
-    enum { UNSET = 0xffff };
-    static uint16_t stored[DN_BLOCK * DEPTH], values[DN_BLOCK * DEPTH + 1];
-    size_t rows = kernels->panel_rows;
-    for (size_t key = 0; key < DN_BLOCK; key++)
-        for (size_t dim = 0; dim < key_depth; dim++)
-            stored[key / rows * rows * key_depth + dn_panel_index(DN_BF16, rows, key % rows, dim)] =
-                (uint16_t)(key << 8 | dim);
-    memset(values, 0xff, sizeof values);
-    void *keys = exact_copy(stored, DN_BLOCK * key_depth * sizeof *stored);
-    kernels->transpose_bf16(values, keys, key_depth, dims);
-    free(keys);
-    for (size_t key = 0; key < DN_BLOCK; key++)
-        for (size_t dim = 0; dim < dims; dim++)
-            assert_int_equal(values[dim / rows * rows * DN_BLOCK +
-                                    dn_panel_index(DN_BF16, rows, dim % rows, key)],
-                             key << 8 | dim);
-    for (size_t i = dims * DN_BLOCK; i < DN_COUNT(values); i++)
-        assert_int_equal(values[i], UNSET);
-}
-
-static void test_keys_are_transposed_into_values(void **state)
-{
-    const dn_kernels *kernels = *state;
-    for (size_t key_depth = DN_BLOCK; key_depth <= DEPTH; key_depth += DN_BLOCK)
-        for (size_t dims = kernels->panel_rows; dims <= key_depth; dims += kernels->panel_rows)
-            check_transposition(kernels, key_depth, dims);
 }
 
 static void test_probes_read_every_line_and_count_every_round(void **state)
@@ -320,7 +285,6 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_nan_and_infinity_reach_their_own_sums_only),
         cmocka_unit_test(test_a_sum_has_the_same_bits_in_every_tile_shape),
         cmocka_unit_test(test_every_16_bit_weight_is_widened_exactly),
-        cmocka_unit_test(test_keys_are_transposed_into_values),
         cmocka_unit_test(test_probes_read_every_line_and_count_every_round),
     };
     return run_on_tiers(argc > 1 ? argv[1] : NULL, tests, DN_COUNT(tests));

@@ -109,6 +109,9 @@ typedef struct {
     void (*feed)(const dn_lanes *to, const dn_float_row *from);
     /* Bytes whose groups hold whole chunks. */
     dn_multiply_integers *multiply_bytes;
+    /* The same bits on a matrix unit, for up to `tall_lanes` and chunks of whole lines; or NULL. */
+    dn_multiply_integers *multiply_tall_bytes;
+    size_t tall_lanes;
     /* Nibbles, or their levels as bytes. */
     dn_multiply_integers *multiply_levels;
     /* Writes one panel of nibbles as a panel of bytes, in the coding that dn_unpacked_coding gives.

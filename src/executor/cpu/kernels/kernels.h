@@ -19,7 +19,7 @@ enum {
     DN_BLOCK = 32, /* depths are padded with zeros to whole blocks of this many values */
     DN_MAX_TILE_TOKENS = 12,
     DN_FUSED_TOKENS = 4,
-    DN_FP8_SHRINK = 256, /* tile products read FP8 values this many times too small */
+    DN_FP8_SHRINK = 256, /* vec_load_fp8 reads values this many times too small */
     DN_MIN_PANEL_ROWS = 8,
     DN_PORTABLE_PANEL_ROWS = 16
 };
@@ -57,14 +57,13 @@ static inline size_t dn_feed_bytes(dn_feed feed)
     return feed == DN_FEED_INT8 ? 1 : feed == DN_FEED_BF16 ? 2 : 4;
 }
 
-/* sums[token][panel * panel_rows + row] = the sum over k of x[token][k] * panel[row][k].
- * The depth comes in `runs` pieces, so that it can span the pages of a cache. */
+/* sums[token][panel * panel_rows + row] = the sum over k of x[token][k] * panel[row][k]. */
 typedef struct {
-    const char *const *panels; /* [runs][panel_count] */
+    const char *const *panels;
     /* Beside each panel, memory to prefetch: `ahead_step` bytes for every 64 that are read. */
     const char *const *ahead;
     size_t ahead_step;
-    size_t panel_count, runs, blocks_per_run;
+    size_t panel_count, blocks;
     const void *x; /* [block][tokens][DN_BLOCK] */
     size_t tokens; /* 1 to tile_tokens */
     float *sums;
@@ -112,7 +111,7 @@ typedef struct {
     size_t panel_rows, tile_tokens;
     size_t wide_tile_tokens; /* the fastest tile when weights need no conversion */
 
-    dn_multiply *multiply[DN_VALUE_TYPES]; /* float activations, by the panels' type */
+    dn_multiply *multiply[DN_FLOAT_TYPES]; /* float activations, by the panels' type */
     dn_multiply *multiply_bf16;            /* both sides BF16; NULL without such an instruction */
     size_t bf16_tile_tokens;               /* the tile of all products with BF16 activations */
 
@@ -161,11 +160,6 @@ typedef struct {
     void (*blend)(float *total, float keep, const float *part, float add, size_t count);
     void (*cap)(float *x, size_t count, float cap); /* x = cap * tanh(x / cap) */
     void (*rotate)(float *x, size_t count);         /* dn_rotate */
-    /* x *= factors, over one block */
-    void (*scale_block)(float *x, const float *factors);
-    /* Rewrites the first `dims` values of DN_BLOCK BF16 keys, held as panels of keys, as panels of
-     * dimensions. `dims` is a multiple of panel_rows; key panels are `key_depth` deep. */
-    void (*transpose_bf16)(void *values, const void *keys, size_t key_depth, size_t dims);
 
     dn_attention_kernels attention;
     void (*delta_rule)(const dn_delta_run *run);

@@ -185,7 +185,6 @@ static void multiply_floats(const dn_slab *slab, size_t tile_index, size_t token
                     .ahead = ahead,
                     .ahead_step = dn_divide_up(64 * slab->block_bytes, block_bytes * slab->tiles),
                     .panel_count = slab->strip->panels,
-                    .runs = 1,
                     .tokens = dn_operand_tile_tokens(operand, token),
                     .sums = sums,
                     .sums_stride = DN_SUMS_STRIDE,
@@ -194,7 +193,7 @@ static void multiply_floats(const dn_slab *slab, size_t tile_index, size_t token
     const char *next = dn_slab_panel(slab, 0) + dn_slab_ahead(slab, tile_index);
     size_t next_step = run * slab->block_bytes / slab->tiles;
     size_t x_step = run * tile.tokens * dn_operand_block_bytes(operand);
-    for (size_t i = 0, done = 0; done < slab->blocks; i++, done += tile.blocks_per_run) {
+    for (size_t i = 0, done = 0; done < slab->blocks; i++, done += tile.blocks) {
         size_t block = slab->first_block + done;
         const char *first = weights_at(slab, block);
         for (size_t p = 0; p < tile.panel_count; p++) {
@@ -204,7 +203,7 @@ static void multiply_floats(const dn_slab *slab, size_t tile_index, size_t token
         if (run && !unpacked)
             read_scales(slab, block, scales_of(slab, 0));
         tile.scales = run ? scales_of(slab, unpacked ? i : 0) : NULL;
-        tile.blocks_per_run = run ? dn_min(run, slab->blocks - done) : slab->blocks;
+        tile.blocks = run ? dn_min(run, slab->blocks - done) : slab->blocks;
         tile.resume = block > 0;
         multiply(&tile);
         tile.x = (const char *)tile.x + x_step;

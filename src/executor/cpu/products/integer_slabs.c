@@ -10,10 +10,21 @@ enum {
     UNPACKED_BLOCK_BYTES = DN_BLOCK + 8
 };
 
+/* Bytes go to a matrix unit from more lanes than memory makes free, and nibbles from more than one
+ * tile's. No benchmark has confirmed either. */
+static bool is_tall(const dn_kernels *kernels, const dn_matrix *matrix, size_t tokens)
+{
+    size_t few =
+        matrix->coding.codes == DN_CODES_BYTE ? DN_FUSED_TOKENS : kernels->integers.level_lanes;
+    return kernels->integers.multiply_tall_bytes && !matrix->integers.scales_blocks &&
+           matrix->integer_chunk % DN_LINE_COLUMNS == 0 && tokens * matrix->integers.planes > few;
+}
+
 static bool unpacks(const dn_kernels *kernels, const dn_matrix *matrix, size_t tokens)
 {
     return matrix->coding.codes == DN_CODES_NIBBLE &&
-           tokens * matrix->integers.planes >= kernels->integers.many_lanes;
+           (tokens * matrix->integers.planes >= kernels->integers.many_lanes ||
+            is_tall(kernels, matrix, tokens));
 }
 
 static bool multiplies_bytes(const dn_kernels *kernels, const dn_matrix *matrix, size_t tokens)
@@ -26,9 +37,10 @@ static bool multiplies_bytes(const dn_kernels *kernels, const dn_matrix *matrix,
 static size_t tile_tokens(const dn_kernels *kernels, const dn_matrix *matrix, size_t tokens)
 {
     const dn_integer_kernels *own = &kernels->integers;
-    size_t lanes = multiplies_bytes(kernels, matrix, tokens) ? own->byte_lanes
-                   : matrix->integers.scales_blocks          ? own->scaled_block_lanes
-                                                             : own->level_lanes;
+    size_t lanes = is_tall(kernels, matrix, tokens)            ? own->tall_lanes
+                   : multiplies_bytes(kernels, matrix, tokens) ? own->byte_lanes
+                   : matrix->integers.scales_blocks            ? own->scaled_block_lanes
+                                                               : own->level_lanes;
     return lanes >> (matrix->integers.planes - 1);
 }
 
@@ -103,9 +115,10 @@ static void multiply(const dn_slab *slab, size_t tile_index, size_t token, float
                             .ahead_step = dn_divide_up(slab->block_bytes, slab->tiles),
                             .sums_stride = DN_SUMS_STRIDE,
                             .resume = slab->first_block > 0};
-    dn_multiply_integers *kernel = multiplies_bytes(kernels, matrix, operand->tokens)
-                                       ? kernels->integers.multiply_bytes
-                                       : kernels->integers.multiply_levels;
+    dn_multiply_integers *kernel =
+        is_tall(kernels, matrix, operand->tokens)            ? kernels->integers.multiply_tall_bytes
+        : multiplies_bytes(kernels, matrix, operand->tokens) ? kernels->integers.multiply_bytes
+                                                             : kernels->integers.multiply_levels;
     /* Beside a gate of floats, integer weights have its tile, which may be too tall. */
     size_t most = tile_tokens(kernels, matrix, operand->tokens);
     for (size_t done = 0; done < tokens; done += most) {

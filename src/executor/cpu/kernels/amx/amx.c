@@ -3,14 +3,14 @@
  * slab.
  *
  * It has run only against the model of the instructions in tests/simde/amx.h. */
-#include "executor/cpu/kernels/amx/tiles.h"
+#include "executor/cpu/kernels/amx/bytes.h"
 
 #include "executor/cpu/kernels/simd/probe.h"
 
 static void add_scaled(const dn_tile *tile, size_t panel)
 {
     _Alignas(64) float run_sums[AMX_TOKENS][PANEL_ROWS];
-    store_sums(run_sums, sizeof run_sums[0], tile->tokens);
+    store_tiles(run_sums, sizeof run_sums[0], tile->tokens);
     for (size_t half = 0; half < 2; half++) {
         size_t row = panel * PANEL_ROWS + half * LANES;
         vec scale = vec_load(tile->scales + row);
@@ -28,24 +28,20 @@ static void multiply_bf16(const dn_tile *tile)
     configure_tiles(tokens);
     for (size_t p = 0; p < tile->panel_count; p++) {
         if (tile->resume && !tile->scales)
-            load_sums(tile->sums + p * PANEL_ROWS, stride, tokens);
+            load_tiles(tile->sums + p * PANEL_ROWS, stride, tokens);
         else
-            clear_sums(tokens);
-        const char *x = tile->x;
-        for (size_t run = 0; run < tile->runs; run++) {
-            const char *weights = tile->panels[run * tile->panel_count + p];
-            const char *ahead = tile->ahead[run * tile->panel_count + p];
-            for (size_t block = 0; block < tile->blocks_per_run; block++) {
-                ahead = prefetch_bytes(ahead, tile->ahead_step * STEP_BYTES / 64);
-                MULTIPLY_STEP(_tile_dpbf16ps, weights, x, tokens);
-                weights += STEP_BYTES;
-                x += tokens * TILE_ROW_BYTES;
-            }
+            clear_tiles(tokens);
+        const char *x = tile->x, *weights = tile->panels[p], *ahead = tile->ahead[p];
+        for (size_t block = 0; block < tile->blocks; block++) {
+            ahead = prefetch_span(ahead, tile->ahead_step * STEP_BYTES / 64);
+            MULTIPLY_STEP(_tile_dpbf16ps, weights, x, tokens);
+            weights += STEP_BYTES;
+            x += tokens * TILE_ROW_BYTES;
         }
         if (tile->scales)
             add_scaled(tile, p);
         else
-            store_sums(tile->sums + p * PANEL_ROWS, stride, tokens);
+            store_tiles(tile->sums + p * PANEL_ROWS, stride, tokens);
     }
 }
 
@@ -58,6 +54,14 @@ static double probe_arithmetic(size_t rounds, dn_feed feed)
     return 4 * lanes;
 }
 
+static double probe_integers(size_t rounds, dn_codes codes)
+{
+    (void)codes;
+    double lanes;
+    REPEAT_IN_TILES(_tile_dpbsud, rounds, lanes);
+    return 8 * lanes;
+}
+
 void dn_kernels_add_amx(dn_kernels *kernels)
 {
     kernels->name = "amx";
@@ -65,5 +69,8 @@ void dn_kernels_add_amx(dn_kernels *kernels)
     kernels->multiply_bf16 = multiply_bf16;
     kernels->bf16_tile_tokens = AMX_TOKENS;
     kernels->multiply_compact_bf16 = kernels->multiply_fp8_bf16 = NULL;
+    kernels->integers.multiply_tall_bytes = multiply_tall_bytes;
+    kernels->integers.tall_lanes = AMX_TOKENS;
+    kernels->probe_integers = probe_integers;
     kernels->probe_arithmetic = probe_arithmetic;
 }

@@ -57,7 +57,7 @@ static inline void configure_tiles(size_t tokens)
     publish(&wanted);
 }
 
-DN_INLINE void clear_sums(size_t tokens)
+DN_INLINE void clear_tiles(size_t tokens)
 {
     _tile_zero(FIRST_LOW_SUMS);
     _tile_zero(FIRST_HIGH_SUMS);
@@ -68,7 +68,7 @@ DN_INLINE void clear_sums(size_t tokens)
 }
 
 /* Both take [token][PANEL_ROWS] numbers of four bytes, with tokens `stride` bytes apart. */
-DN_INLINE void load_sums(const void *from, size_t stride, size_t tokens)
+DN_INLINE void load_tiles(const void *from, size_t stride, size_t tokens)
 {
     const char *first = from;
     _tile_loadd(FIRST_LOW_SUMS, first, stride);
@@ -79,7 +79,7 @@ DN_INLINE void load_sums(const void *from, size_t stride, size_t tokens)
     }
 }
 
-DN_INLINE void store_sums(void *to, size_t stride, size_t tokens)
+DN_INLINE void store_tiles(void *to, size_t stride, size_t tokens)
 {
     char *first = to;
     _tile_stored(FIRST_LOW_SUMS, first, stride);
@@ -120,7 +120,7 @@ DN_INLINE void store_sums(void *to, size_t stride, size_t tokens)
     } while (0)
 
 /* Returns where the next call goes on. */
-DN_INLINE const char *prefetch_bytes(const char *ahead, size_t bytes)
+DN_INLINE const char *prefetch_span(const char *ahead, size_t bytes)
 {
     for (size_t done = 0; done < bytes; done += 64)
         __builtin_prefetch(ahead + done, 0, 2);

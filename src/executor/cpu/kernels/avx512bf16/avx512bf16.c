@@ -66,7 +66,7 @@ static void multiply_compact_bf16(const dn_tile *tile)
 
 static void multiply_fp8_bf16(const dn_tile *tile)
 {
-    multiply_tile(tile, (tile_form){DN_FP8, .x_bytes = sizeof(uint16_t), .coded = true});
+    multiply_tile(tile, (tile_form){DN_FP8, .x_bytes = sizeof(uint16_t)});
 }
 
 static void unpack_codes_bf16(void *out, const dn_coded_tile *tile)

@@ -12,8 +12,7 @@ static inline void widen_block(float *restrict weights, const char *restrict blo
     for (size_t k = 0; k < DN_BLOCK; k++)
         for (size_t row = 0; row < PANEL_ROWS; row++)
             weights[k * PANEL_ROWS + row] =
-                dn_load_float(block, dn_panel_index(type, PANEL_ROWS, row, k), type) /
-                (type == DN_FP8 ? DN_FP8_SHRINK : 1);
+                dn_load_float(block, dn_panel_index(type, PANEL_ROWS, row, k), type);
 }
 
 static void accumulate_block(float *sums, const float *weights, const float *x)
@@ -36,15 +35,12 @@ static inline void multiply(const dn_tile *tile, dn_float_type type)
         for (size_t t = 0; t < tile->tokens && !tile->resume; t++)
             memset(sums + t * tile->sums_stride, 0, PANEL_ROWS * sizeof *sums);
         const float *x = tile->x;
-        for (size_t run = 0; run < tile->runs; run++)
-            for (size_t block = 0; block < tile->blocks_per_run; block++) {
-                float weights[DN_BLOCK * PANEL_ROWS];
-                widen_block(weights,
-                            tile->panels[run * tile->panel_count + panel] + block * block_bytes,
-                            type);
-                for (size_t t = 0; t < tile->tokens; t++, x += DN_BLOCK)
-                    accumulate_block(sums + t * tile->sums_stride, weights, x);
-            }
+        for (size_t block = 0; block < tile->blocks; block++) {
+            float weights[DN_BLOCK * PANEL_ROWS];
+            widen_block(weights, tile->panels[panel] + block * block_bytes, type);
+            for (size_t t = 0; t < tile->tokens; t++, x += DN_BLOCK)
+                accumulate_block(sums + t * tile->sums_stride, weights, x);
+        }
     }
 }
 
@@ -61,16 +57,6 @@ static void multiply_widened_bf16(const dn_tile *tile)
 static void multiply_f16(const dn_tile *tile)
 {
     multiply(tile, DN_F16);
-}
-
-static void multiply_fp8(const dn_tile *tile)
-{
-    multiply(tile, DN_FP8);
-}
-
-static void multiply_i8(const dn_tile *tile)
-{
-    multiply(tile, DN_I8);
 }
 
 static void widen(float *out, const char *panel, dn_float_type type, size_t blocks)
@@ -183,25 +169,6 @@ static void blend(float *total, float keep, const float *part, float add, size_t
         total[i] = total[i] * keep + part[i] * add;
 }
 
-static void scale_block(float *x, const float *factors)
-{
-    for (size_t i = 0; i < DN_BLOCK; i++)
-        x[i] *= factors[i];
-}
-
-static void transpose_bf16(void *values, const void *keys, size_t key_depth, size_t dims)
-{
-    for (size_t dim = 0; dim < dims; dim++) {
-        uint16_t *to = (uint16_t *)values + dim / PANEL_ROWS * PANEL_ROWS * DN_BLOCK;
-        for (size_t key = 0; key < DN_BLOCK; key++) {
-            const uint16_t *from =
-                (const uint16_t *)keys + key / PANEL_ROWS * PANEL_ROWS * key_depth;
-            to[dn_panel_index(DN_BF16, PANEL_ROWS, dim % PANEL_ROWS, key)] =
-                from[dn_panel_index(DN_BF16, PANEL_ROWS, key % PANEL_ROWS, dim)];
-        }
-    }
-}
-
 static float probe_read(const void *memory, size_t bytes, bool prefetch)
 {
     (void)prefetch;
@@ -237,11 +204,8 @@ dn_kernels dn_kernels_portable(void)
         .panel_rows = PANEL_ROWS,
         .tile_tokens = TILE_TOKENS,
         .wide_tile_tokens = TILE_TOKENS,
-        .multiply = {[DN_F32] = multiply_f32,
-                     [DN_BF16] = multiply_widened_bf16,
-                     [DN_F16] = multiply_f16,
-                     [DN_FP8] = multiply_fp8,
-                     [DN_I8] = multiply_i8},
+        .multiply =
+            {[DN_F32] = multiply_f32, [DN_BF16] = multiply_widened_bf16, [DN_F16] = multiply_f16},
         .widen = widen,
         .feed = feed_blocks,
         .attention = dn_portable_attention_kernels(),
@@ -253,8 +217,6 @@ dn_kernels dn_kernels_portable(void)
         .blend = blend,
         .cap = cap_values,
         .rotate = dn_rotate,
-        .scale_block = scale_block,
-        .transpose_bf16 = transpose_bf16,
         .probe_read = probe_read,
         .probe_arithmetic = probe_arithmetic,
     };

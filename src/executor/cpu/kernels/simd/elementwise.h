@@ -197,13 +197,6 @@ static void blend(float *total, float keep, const float *part, float add, size_t
     }
 }
 
-static void scale_block(float *x, const float *factors)
-{
-    DN_UNROLL
-    for (size_t i = 0; i < DN_BLOCK; i += LANES)
-        vec_store(x + i, vec_mul(vec_load(x + i), vec_load(factors + i)));
-}
-
 static void add_elementwise(dn_kernels *kernels)
 {
     kernels->feed = feed_blocks;
@@ -215,7 +208,6 @@ static void add_elementwise(dn_kernels *kernels)
     kernels->blend = blend;
     kernels->cap = cap_values;
     kernels->rotate = dn_rotate;
-    kernels->scale_block = scale_block;
 }
 
 #endif

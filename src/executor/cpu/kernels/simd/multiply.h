@@ -9,10 +9,8 @@ DN_INLINE vec load_weights(const char *pair, dn_float_type type, size_t half, si
 {
     if (type == DN_BF16)
         return vec_load_bf16(pair + half * sizeof(vec), (int)second);
-    if (type == DN_FP8)
-        return vec_load_fp8(pair + second * PANEL_ROWS, half);
     const void *at = pair + (2 * second + half) * LANES * dn_float_bytes(type);
-    return type == DN_I8 ? vec_load_i8(at) : type == DN_F16 ? vec_load_f16(at) : vec_load(at);
+    return type == DN_F16 ? vec_load_f16(at) : vec_load(at);
 }
 
 DN_INLINE void accumulate_compact(vec *sums, const char *pair, const float *x, const uint8_t *table,
@@ -38,9 +36,6 @@ DN_INLINE void accumulate_compact(vec *sums, const char *pair, const float *x, c
             sums[t * stride + 1] = vec_accumulate(sums[t * stride + 1], high, value);
         }
     }
-    /* Nor is there one for the table. */
-    if (ACCUMULATORS < 16 && tokens > DN_FUSED_TOKENS)
-        __asm__ volatile("" ::: "memory");
 }
 
 DN_INLINE void accumulate_fp8(vec *sums, const char *pair, const float *x, size_t stride,
@@ -70,14 +65,18 @@ DN_INLINE void accumulate_pair(vec *sums, const char *const *panel, size_t offse
 {
     const float *values = (const void *)x;
     const dn_float_type type = form.type;
-    if (form.compact || form.coded) {
+    if (form.compact || form.type == DN_FP8) {
         DN_UNROLL
-        for (size_t p = 0; p < panels; p++)
-            if (form.coded)
+        for (size_t p = 0; p < panels; p++) {
+            if (form.type == DN_FP8)
                 accumulate_fp8(sums + 2 * p, panel[p] + offset, values, 2 * panels, tokens);
             else
                 accumulate_compact(sums + 2 * p, panel[p] + offset, values, table, 2 * panels,
                                    tokens);
+            /* Makes the compiler load the table and the tokens again, rather than spill sums. */
+            if (ACCUMULATORS < 16 && tokens > 1)
+                __asm__ volatile("" ::: "memory");
+        }
         return;
     }
     const size_t vectors = 2 * panels;
@@ -126,16 +125,6 @@ static void multiply_fp8(const dn_tile *tile)
     multiply_tile(tile, (tile_form){DN_FP8, .x_bytes = sizeof(float)});
 }
 
-static void multiply_fp8_weights(const dn_tile *tile)
-{
-    multiply_tile(tile, (tile_form){DN_FP8, .x_bytes = sizeof(float), .coded = true});
-}
-
-static void multiply_i8(const dn_tile *tile)
-{
-    multiply_tile(tile, (tile_form){DN_I8, .x_bytes = sizeof(float)});
-}
-
 DN_INLINE void widen_as(float *out, const char *panel, dn_float_type type, size_t blocks)
 {
     for (size_t pair = 0; pair < blocks * DN_BLOCK / 2; pair++) {
@@ -154,19 +143,6 @@ static void widen(float *out, const char *panel, dn_float_type type, size_t bloc
         widen_as(out, panel, DN_F16, blocks);
 }
 
-static void transpose_bf16(void *values, const void *keys, size_t key_depth, size_t dims)
-{
-    const size_t line_bytes = 2 * sizeof(vec);
-    for (size_t dim = 0; dim < dims; dim += LANES)
-        for (size_t key = 0; key < DN_BLOCK; key += LANES) {
-            size_t to = dim / PANEL_ROWS * PANEL_ROWS * DN_BLOCK +
-                        dn_panel_index(DN_BF16, PANEL_ROWS, dim % PANEL_ROWS, key);
-            size_t from = key / PANEL_ROWS * PANEL_ROWS * key_depth +
-                          dn_panel_index(DN_BF16, PANEL_ROWS, key % PANEL_ROWS, dim);
-            vec_transpose_bf16((char *)values + 2 * to, (const char *)keys + 2 * from, line_bytes);
-        }
-}
-
 static void add_products(dn_kernels *kernels)
 {
     kernels->panel_rows = PANEL_ROWS;
@@ -174,12 +150,9 @@ static void add_products(dn_kernels *kernels)
     kernels->multiply[DN_F32] = multiply_f32;
     kernels->multiply[DN_BF16] = multiply_widened_bf16;
     kernels->multiply[DN_F16] = multiply_f16;
-    kernels->multiply[DN_FP8] = multiply_fp8;
-    kernels->multiply[DN_I8] = multiply_i8;
-    kernels->multiply_fp8 = multiply_fp8_weights;
+    kernels->multiply_fp8 = multiply_fp8;
     kernels->wide_tile_tokens = 6;
     kernels->widen = widen;
-    kernels->transpose_bf16 = transpose_bf16;
 }
 
 #endif

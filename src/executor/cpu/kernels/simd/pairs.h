@@ -9,7 +9,7 @@
 DN_INLINE vec load_pairs(const char *pair, tile_form form, const uint8_t *table, size_t half)
 {
 #ifdef DN_FP8_PAIRS
-    if (form.coded)
+    if (form.type == DN_FP8)
         return ivec_as_floats(DN_FP8_PAIRS(load_once(pair), half));
 #endif
     return ivec_as_floats(form.compact ? load_compact(pair, table, half)

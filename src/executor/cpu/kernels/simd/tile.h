@@ -12,7 +12,6 @@ typedef struct {
     dn_float_type type;
     bool compact;
     size_t x_bytes;
-    bool coded; /* FP8 weights */
 } tile_form;
 
 /* Adds one pair of k to sums[token][2 * panels]. The includer defines it. */
@@ -88,33 +87,31 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, tile_form form,
                          : vec_all(0);
 
     const char *x = tile->x, *x_ahead = x + 2 * tokens * DN_BLOCK * x_bytes;
-    for (size_t run = 0; run < tile->runs; run++) {
-        const char *panel[MOST_PANELS], *ahead[MOST_PANELS];
-        DN_UNROLL
-        for (size_t p = 0; p < panels; p++) {
-            panel[p] = tile->panels[run * tile->panel_count + first + p];
-            ahead[p] = tile->ahead[run * tile->panel_count + first + p];
-        }
-        size_t offset = 0, ahead_offset = 0;
-        for (size_t block = tile->blocks_per_run; block > 0; block--) {
-            const char *end = x + DN_BLOCK * x_bytes;
+    const char *panel[MOST_PANELS], *ahead[MOST_PANELS];
+    DN_UNROLL
+    for (size_t p = 0; p < panels; p++) {
+        panel[p] = tile->panels[first + p];
+        ahead[p] = tile->ahead[first + p];
+    }
+    size_t offset = 0, ahead_offset = 0;
+    for (size_t block = tile->blocks; block > 0; block--) {
+        const char *end = x + DN_BLOCK * x_bytes;
 #pragma GCC unroll 1
-            for (; x < end; x += 2 * x_bytes, offset += pair_bytes) {
+        for (; x < end; x += 2 * x_bytes, offset += pair_bytes) {
+            DN_UNROLL
+            for (size_t line = 0; line < lines; line++, ahead_offset += step) {
                 DN_UNROLL
-                for (size_t line = 0; line < lines; line++, ahead_offset += step) {
-                    DN_UNROLL
-                    for (size_t p = 0; p < panels; p++)
-                        __builtin_prefetch(ahead[p] + ahead_offset, 0, 2);
-                }
-                /* A block's lines are all first read at once, which no hardware foresees. */
-                DN_UNROLL
-                for (size_t line = 0; line < x_lines; line++)
-                    __builtin_prefetch(x_ahead + line * 64, 0, 3);
-                x_ahead += 2 * tokens * x_bytes;
-                accumulate_pair(sums, panel, offset, x, form, high_bytes, panels, tokens);
+                for (size_t p = 0; p < panels; p++)
+                    __builtin_prefetch(ahead[p] + ahead_offset, 0, 2);
             }
-            x += (tokens - 1) * DN_BLOCK * x_bytes;
+            /* A block's lines are all first read at once, which no hardware foresees. */
+            DN_UNROLL
+            for (size_t line = 0; line < x_lines; line++)
+                __builtin_prefetch(x_ahead + line * 64, 0, 3);
+            x_ahead += 2 * tokens * x_bytes;
+            accumulate_pair(sums, panel, offset, x, form, high_bytes, panels, tokens);
         }
+        x += (tokens - 1) * DN_BLOCK * x_bytes;
     }
     store_sums(tile, first * PANEL_ROWS, sums, 2 * panels, tokens);
 }
@@ -122,8 +119,10 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, tile_form form,
 DN_INLINE void multiply_tokens(const dn_tile *tile, tile_form form, size_t tokens)
 {
     /* Unpacking takes the registers that more sums would need. */
-    const size_t most_sums = form.compact || form.coded ? 2 * ACCUMULATORS / 3 : ACCUMULATORS;
-    if (tokens > (form.coded && form.x_bytes == sizeof(float) ? DN_FUSED_TOKENS : TILE_TOKENS))
+    const size_t most_sums =
+        form.compact || form.type == DN_FP8 ? 2 * ACCUMULATORS / 3 : ACCUMULATORS;
+    if (tokens >
+        (form.type == DN_FP8 && form.x_bytes == sizeof(float) ? DN_FUSED_TOKENS : TILE_TOKENS))
         return;
     const size_t most = dn_min(MOST_PANELS, dn_max(most_sums / 2 / tokens, 1));
     for (size_t first = 0; first < tile->panel_count; first += most) {
