@@ -76,11 +76,8 @@ static void attend_block(const dn_row_block *block)
 {
     const dn_query_row *rows = block->scratch->rows;
     dn_range segments = segments_between(rows[0].reach, rows[block->rows - 1].reach);
-    dn_rows_feed_queries(block);
-    dn_rows_start_totals(block);
     for (size_t i = 0; i < segments.count; i++)
         dn_attend_segment(block, segments.first + i, NULL);
-    dn_rows_write_outputs(block);
 }
 
 static void attend_items(void *context, size_t thread, size_t begin, size_t end)
@@ -98,7 +95,8 @@ static void attend_items(void *context, size_t thread, size_t begin, size_t end)
             item++;
             continue;
         }
-        dn_rows_feed_queries(&block);
+        for (size_t tile = 0; tile < block.tiles; tile++)
+            dn_rows_feed_queries(&block, dn_rows_of_tile(&block, tile));
         for (size_t part = index % parts; part < parts && item < end; part++, item++)
             dn_attend_segment(&block, plan->segments.first + part, partials_of(plan, &block, part));
     }
@@ -114,12 +112,12 @@ static void merge_items(void *context, size_t thread, size_t begin, size_t end)
             span++;
         const dn_attention_plan *plan = &plans[span];
         dn_row_block block = make_block(work, thread, span, item - plan->first_merge);
-        dn_rows_start_totals(&block);
+        dn_rows_start_totals(&block, (dn_range){0, block.rows});
         for (size_t part = 0; part < plan->segments.count; part++)
             block.kernels->attention.merge(block.scratch->totals, partials_of(plan, &block, part),
                                            block.rows,
                                            dn_state_floats(work->attention->kv.value_dim));
-        dn_rows_write_outputs(&block);
+        dn_rows_write_outputs(&block, (dn_range){0, block.rows});
     }
 }
 

@@ -7,33 +7,7 @@
 #define DUNLIN_EXECUTOR_CPU_ATTENTION_ATTENTION_H
 
 #include "base/memory.h"
-#include "executor/cpu/attention/kv.h"
-#include "executor/cpu/compute.h"
-#include "executor/cpu/products/operand.h"
-#include "model/step.h"
-
-typedef struct {
-    const dn_step *step;
-    size_t table; /* which of each span's page tables */
-    dn_kv kv;
-    size_t kv_heads, heads_per_kv;
-    const float *query; /* [token][head][key_dim], tokens `query_stride` apart */
-    const float *gate;  /* laid out like the queries; its sigmoid scales the outputs. NULL: none */
-    size_t query_stride;
-    float scale;
-    size_t window; /* 0: none */
-    bool chunked;  /* as in dn_attention_block */
-    /* For each token of the step, a word for each page of its sequence, with a bit for each key
-     * that it may see. NULL: all. */
-    const uint32_t *chosen;
-    size_t chosen_stride;
-    const float *sinks_N; /* NULL: none */
-    /* Head h goes to outputs[h] if `output_per_head`, or else to the columns of outputs[0] from
-     * (first_head + h) * value_dim on. */
-    const dn_operand *outputs;
-    bool output_per_head;
-    size_t first_head;
-} dn_attention;
+#include "executor/cpu/attention/task.h"
 
 typedef struct dn_attention_plan dn_attention_plan;
 
@@ -43,12 +17,6 @@ typedef struct {
     dn_attention_plan *plans; /* one for each span, and one past them */
     float *partials;
 } dn_attender;
-
-static inline void dn_prefetch_floats(const float *x, size_t count)
-{
-    for (size_t i = 0; i < count; i += 64 / sizeof *x)
-        __builtin_prefetch(x + i);
-}
 
 /* For heads up to these widths. */
 void dn_attender_lay_out(dn_attender *attender, const dn_compute *compute, size_t key_dim,

@@ -206,6 +206,9 @@ static void store_run(const job *layer, const dn_page_run *run, dn_range kv_head
     const dn_attention_block *block = layer->block;
     size_t H = block->head_dim;
     dn_page page = dn_run_page(layer->work, layer->cache, run);
+    size_t first_slot = run->first_position % DN_PAGE_TOKENS;
+    for (size_t k = 0; first_slot && k < kv_heads.count; k++)
+        dn_kv_prefetch_slot(&layer->cache->kv, page, kv_heads.first + k, first_slot);
     for (size_t i = 0; i < run->tokens; i++) {
         float *first = row_of(layer, run->first_token + i) + kv_heads.first * H;
         float *k_KH = first + layer->own_keys, *v_KH = first + layer->values;
@@ -217,7 +220,7 @@ static void store_run(const job *layer, const dn_page_run *run, dn_range kv_head
         normalize_heads(layer, block->value_norm, v_KH, kv_heads.count);
         for (size_t k = 0; k < kv_heads.count; k++)
             dn_kv_store(&layer->work->compute->kernels, &layer->cache->kv, page, kv_heads.first + k,
-                        (run->first_position + i) % DN_PAGE_TOKENS, k_KH + k * H, v_KH + k * H);
+                        first_slot + i, k_KH + k * H, v_KH + k * H);
     }
 }
 

@@ -87,6 +87,20 @@ void dn_kv_store(const dn_kernels *kernels, const dn_kv *kv, dn_page page, size_
                        choose_scale(kv, head, kv_head, slot, value_peak, true));
 }
 
+void dn_kv_prefetch_slot(const dn_kv *kv, dn_page page, size_t kv_head, size_t slot)
+{
+    const char *head = dn_kv_head(kv, page, kv_head);
+    size_t bytes = dn_float_bytes(kv->type);
+    size_t step = dn_max(dn_page_depths(kv->type, kv->keys.operand) * bytes, 2) * DN_PAGE_LANES;
+    for (size_t at = key_index(kv, slot, 0) * bytes; at < kv->key_bytes; at += step)
+        __builtin_prefetch(head + at, 1);
+    size_t first = kv->key_bytes + dn_page_index(kv->type, kv->values.operand, 0, slot) * bytes;
+    for (size_t at = first; at < kv->panel_bytes; at += DN_PAGE_BLOCK * bytes) {
+        __builtin_prefetch(head + at, 1);
+        __builtin_prefetch(head + at + DN_PAGE_LANES * bytes, 1);
+    }
+}
+
 uint32_t dn_kv_spoilt_fp8_keys(const dn_kv *kv, const char *head)
 {
     size_t last = kv->key_dim - 1;

@@ -60,6 +60,8 @@ static inline float dn_kv_fp8_scale(const dn_kv *kv, size_t kv_head, bool of_val
  */
 void dn_kv_store(const dn_kernels *kernels, const dn_kv *kv, dn_page page, size_t kv_head,
                  size_t slot, const float *key, const float *value);
+/* Fetches the lines that storing a token will change. */
+void dn_kv_prefetch_slot(const dn_kv *kv, dn_page page, size_t kv_head, size_t slot);
 /* A bit for each slot whose key is NaN, which the kernels do not notice in FP8. */
 uint32_t dn_kv_spoilt_fp8_keys(const dn_kv *kv, const char *head);
 

@@ -50,8 +50,8 @@ void dn_rows_list(dn_row_block *block)
                 (dn_query_row){(uint32_t)(block->span->first_token + index),
                                (uint32_t)(block->kv_head * heads + head), reach};
     }
-    block->tile_rows =
-        dn_divide_up(block->rows, dn_divide_up(block->rows, block->kernels->attention.tile_rows));
+    block->tiles = dn_divide_up(block->rows, block->kernels->attention.tile_rows);
+    block->tile_rows = dn_divide_up(block->rows, block->tiles);
 }
 
 /* What the products leave out of a head's scores or weighted values. */
@@ -67,34 +67,31 @@ static size_t query_offset(const dn_row_block *block, size_t row)
     return own->token * block->attention->query_stride + own->head * block->attention->kv.key_dim;
 }
 
-void dn_rows_feed_queries(const dn_row_block *block)
+void dn_rows_feed_queries(const dn_row_block *block, dn_range tile)
 {
-    enum { ROWS_AHEAD = 8 }; /* a head's tokens lie too far apart for the hardware to foresee */
     const dn_attention *attention = block->attention;
     const dn_kv *kv = &attention->kv;
     size_t block_bytes = DN_PAGE_LANES * dn_float_bytes(kv->keys.operand);
     float factor = attention->scale * LOG2_E * missing_factor(block, false);
-    for (size_t first = 0; first < block->rows; first += block->tile_rows) {
-        size_t rows = dn_min(block->tile_rows, block->rows - first);
-        char *tile = block->scratch->queries + first * dn_kv_blocks(kv->key_dim) * block_bytes;
-        for (size_t row = first; row < first + rows; row++, tile += block_bytes) {
-            if (row + ROWS_AHEAD < block->rows)
-                dn_prefetch_floats(attention->query + query_offset(block, row + ROWS_AHEAD),
-                                   kv->key_dim);
-            block->scratch->grids[row] = block->kernels->attention.feed_query(
-                tile, rows * block_bytes, kv->keys.operand,
-                attention->query + query_offset(block, row), kv->key_dim, factor);
-        }
+    char *out = block->scratch->queries + tile.first * dn_kv_blocks(kv->key_dim) * block_bytes;
+    for (size_t row = tile.first; row < tile.first + tile.count; row++, out += block_bytes) {
+        block->scratch->grids[row] = block->kernels->attention.feed_query(
+            out, tile.count * block_bytes, kv->keys.operand,
+            attention->query + query_offset(block, row), kv->key_dim, factor);
+        /* A head's tokens lie too far apart for the hardware to foresee the next tile's. */
+        if (row + tile.count < block->rows)
+            dn_prefetch_floats(attention->query + query_offset(block, row + tile.count),
+                               kv->key_dim);
     }
 }
 
 /* A sink is a key without a value, merged before all others. */
-void dn_rows_start_totals(const dn_row_block *block)
+void dn_rows_start_totals(const dn_row_block *block, dn_range rows)
 {
     const float *sinks_N = block->attention->sinks_N;
     size_t floats = dn_state_floats(block->attention->kv.value_dim);
-    memset(block->scratch->totals, 0, block->rows * floats * sizeof(float));
-    for (size_t row = 0; row < block->rows; row++) {
+    memset(block->scratch->totals + rows.first * floats, 0, rows.count * floats * sizeof(float));
+    for (size_t row = rows.first; row < rows.first + rows.count; row++) {
         float *total = block->scratch->totals + row * floats;
         total[DN_STATE_SHIFT] = DN_NO_SHIFT;
         if (!sinks_N)
@@ -105,20 +102,20 @@ void dn_rows_start_totals(const dn_row_block *block)
     }
 }
 
-void dn_rows_write_outputs(const dn_row_block *block)
+void dn_rows_write_outputs(const dn_row_block *block, dn_range rows)
 {
     const dn_attention *attention = block->attention;
     const dn_kernels *kernels = block->kernels;
     size_t value_dim = attention->kv.value_dim;
     float factor = missing_factor(block, true);
-    for (size_t row = 0; row < block->rows; row++) {
+    for (size_t row = rows.first; row < rows.first + rows.count; row++) {
         float *total = block->scratch->totals + row * dn_state_floats(value_dim);
         float *out_H = total + DN_STATE_VALUES;
         kernels->blend(out_H, factor / total[DN_STATE_SUM], out_H, 0, value_dim);
         if (attention->gate)
             kernels->scale_by_sigmoid(out_H, attention->gate + query_offset(block, row), value_dim);
     }
-    for (size_t row = 0; row < block->rows; row++) {
+    for (size_t row = rows.first; row < rows.first + rows.count; row++) {
         const dn_query_row *own = &block->scratch->rows[row];
         size_t head = attention->first_head + own->head;
         dn_operand_write(

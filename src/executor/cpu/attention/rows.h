@@ -3,7 +3,8 @@
 #ifndef DUNLIN_EXECUTOR_CPU_ATTENTION_ROWS_H
 #define DUNLIN_EXECUTOR_CPU_ATTENTION_ROWS_H
 
-#include "executor/cpu/attention/attention.h"
+#include "base/memory.h"
+#include "executor/cpu/attention/task.h"
 
 enum { DN_BLOCK_ROWS = 144 };
 
@@ -32,12 +33,18 @@ typedef struct {
     const dn_row_scratch *scratch;
     const dn_span *span;
     size_t kv_head, first_row, rows;
-    size_t tile_rows; /* the last tile may have fewer */
+    size_t tiles, tile_rows; /* the last tile may have fewer */
 } dn_row_block;
 
 static inline size_t dn_state_floats(size_t value_dim)
 {
     return DN_STATE_VALUES + dn_round_up(value_dim, DN_PAGE_LANES);
+}
+
+static inline dn_range dn_rows_of_tile(const dn_row_block *block, size_t tile)
+{
+    size_t first = tile * block->tile_rows;
+    return (dn_range){first, dn_min(block->tile_rows, block->rows - first)};
 }
 
 /* Whether a token's chosen keys are copied together, rather than the others masked. That pays when
@@ -69,8 +76,8 @@ void dn_row_scratch_lay_out(dn_row_scratch *scratch, size_t key_dim, size_t valu
                             dn_arena *arena);
 /* The rest need this first. */
 void dn_rows_list(dn_row_block *block);
-void dn_rows_feed_queries(const dn_row_block *block);
-void dn_rows_start_totals(const dn_row_block *block);
-void dn_rows_write_outputs(const dn_row_block *block);
+void dn_rows_feed_queries(const dn_row_block *block, dn_range tile);
+void dn_rows_start_totals(const dn_row_block *block, dn_range rows);
+void dn_rows_write_outputs(const dn_row_block *block, dn_range rows);
 
 #endif

@@ -3,7 +3,7 @@
 #include <math.h>
 
 enum {
-    /* With more tiles than this, one-byte pages are widened once: see the rows attention/fp8. */
+    /* With more tiles, one-byte pages are widened once: row attention/fp8/32x1x64/late. */
     MOST_CONVERTING_TILES = 2,
     MOST_SLOWNESS = 4
 };
@@ -17,8 +17,8 @@ typedef struct {
     dn_multiply_pages *score, *weigh;
     const float *key_scales[DN_SEGMENT_PAGES], *value_scales[DN_SEGMENT_PAGES];
     uint32_t spoilt[DN_SEGMENT_PAGES];
-    const char *ahead[DN_SEGMENT_PAGES];
-    dn_fetcher fetcher;
+    const char *keys_ahead[DN_SEGMENT_PAGES], *values_ahead[DN_SEGMENT_PAGES];
+    dn_pages_ahead ahead; /* of the tile in turn */
 } segment;
 
 static dn_range pages_between(dn_reach earliest, dn_reach latest)
@@ -93,7 +93,7 @@ static size_t list_ahead(segment *keys, dn_range reached)
             reached = pages_between(dn_reach_of(attention, span, 0),
                                     dn_reach_of(attention, span, span->tokens - 1));
         }
-        keys->ahead[i] = cached_head(attention, span, reached.first + later, kv_head);
+        keys->keys_ahead[i] = cached_head(attention, span, reached.first + later, kv_head);
     }
     return keys->page_count;
 }
@@ -103,17 +103,16 @@ static void plan_fetching(segment *keys, dn_range reached, size_t tiles)
     const dn_attention *attention = keys->block->attention;
     const dn_kv *kv = &attention->kv;
     size_t count = dn_gathers_keys(attention) ? 0 : list_ahead(keys, reached);
-    for (size_t i = 0; kv->type == DN_I8 && i < count; i++)
-        dn_prefetch_floats(dn_kv_token_scales(kv, keys->ahead[i], false),
-                           (kv->head_bytes - kv->panel_bytes) / sizeof(float));
-    if (!count)
-        keys->ahead[count++] = keys->heads[0];
-    /* The tiles share the fetching. */
-    unsigned slowness = 0;
-    while (slowness < MOST_SLOWNESS && tiles >> slowness > 1)
-        slowness++;
-    keys->fetcher =
-        (dn_fetcher){keys->ahead, keys->ahead + count - 1, 0, kv->panel_bytes, slowness};
+    for (size_t i = 0; i < keys->page_count; i++) {
+        const char *head = keys->keys_ahead[i] = i < count ? keys->keys_ahead[i] : keys->heads[i];
+        keys->values_ahead[i] = kv->values_in_keys ? head : head + kv->key_bytes;
+        if (kv->type == DN_I8)
+            dn_prefetch_floats(dn_kv_token_scales(kv, head, false),
+                               (kv->head_bytes - kv->panel_bytes) / sizeof(float));
+    }
+    keys->ahead.block_bytes = DN_PAGE_BLOCK * dn_float_bytes(kv->type);
+    while (keys->ahead.slowness < MOST_SLOWNESS && tiles >> keys->ahead.slowness > 1)
+        keys->ahead.slowness++;
 }
 
 static void prepare_pages(segment *keys, size_t tiles)
@@ -178,6 +177,7 @@ static void attend_tile(segment *keys, dn_range rows, dn_range pages, float *sta
     const dn_kv *kv = &block->attention->kv;
     size_t skipped = pages.first - keys->first_page, key_blocks = dn_kv_blocks(kv->key_dim);
     size_t query_bytes = key_blocks * DN_PAGE_LANES * dn_float_bytes(kv->keys.operand);
+    keys->ahead.pages = keys->keys_ahead + skipped;
     keys->score(&(dn_page_tile){
         .pages = keys->keys + skipped,
         .page_count = pages.count,
@@ -187,7 +187,7 @@ static void attend_tile(segment *keys, dn_range rows, dn_range pages, float *sta
         .grids = scratch->grids + rows.first,
         .sums = scratch->scores,
         .sums_stride = DN_SEGMENT_KEYS,
-        .ahead = &keys->fetcher,
+        .ahead = keys->ahead,
     });
     uint32_t words[DN_SEGMENT_PAGES][DN_MAX_TILE_ROWS];
     const uint32_t *seen[DN_SEGMENT_PAGES];
@@ -206,6 +206,7 @@ static void attend_tile(segment *keys, dn_range rows, dn_range pages, float *sta
         .states = states,
         .state_stride = dn_state_floats(kv->value_dim),
     });
+    keys->ahead.pages = keys->values_ahead + skipped;
     keys->weigh(&(dn_page_tile){
         .pages = keys->values + skipped,
         .page_count = pages.count,
@@ -215,8 +216,30 @@ static void attend_tile(segment *keys, dn_range rows, dn_range pages, float *sta
         .x = scratch->weights,
         .sums = states + DN_STATE_VALUES,
         .sums_stride = dn_state_floats(kv->value_dim),
-        .ahead = &keys->fetcher,
+        .ahead = keys->ahead,
     });
+}
+
+/* A tile is begun and ended beside its products, which hide the wait for its queries and outputs.
+ * `all` is its pages in all segments. */
+static void add_tile(segment *keys, dn_range rows, dn_range pages, dn_range all)
+{
+    const dn_row_block *block = keys->block;
+    size_t floats = dn_state_floats(block->attention->kv.value_dim);
+    float *totals = block->scratch->totals + rows.first * floats;
+    bool begins = pages.first == all.first;
+    if (begins)
+        dn_rows_feed_queries(block, rows);
+    if (begins && block->attention->sinks_N)
+        dn_rows_start_totals(block, rows);
+    if (begins && !block->attention->sinks_N) {
+        attend_tile(keys, rows, pages, totals);
+    } else {
+        attend_tile(keys, rows, pages, block->scratch->parts);
+        block->kernels->attention.merge(totals, block->scratch->parts, rows.count, floats);
+    }
+    if (pages.first + pages.count == all.first + all.count)
+        dn_rows_write_outputs(block, rows);
 }
 
 static void empty_states(float *states, size_t rows, size_t floats)
@@ -230,7 +253,7 @@ void dn_attend_segment(const dn_row_block *block, size_t index, float *states)
 {
     const dn_attention *attention = block->attention;
     size_t floats = dn_state_floats(attention->kv.value_dim);
-    size_t tiles = dn_divide_up(block->rows, block->tile_rows);
+    size_t tiles = block->tiles;
     dn_range reached = pages_of(block, 0, block->rows);
     dn_range own = overlap(reached, (dn_range){index * DN_SEGMENT_PAGES, DN_SEGMENT_PAGES});
     segment keys = {block, own.first, own.count};
@@ -242,17 +265,15 @@ void dn_attend_segment(const dn_row_block *block, size_t index, float *states)
     plan_fetching(&keys, reached, tiles);
     prepare_pages(&keys, tiles);
 
-    for (size_t first = 0; first < block->rows; first += block->tile_rows) {
-        dn_range rows = {first, dn_min(block->tile_rows, block->rows - first)};
-        dn_range pages = overlap(own, pages_of(block, rows.first, rows.count));
-        if (states && !pages.count) {
-            empty_states(states + first * floats, rows.count, floats);
-        } else if (states) {
-            attend_tile(&keys, rows, pages, states + first * floats);
-        } else if (pages.count) {
-            attend_tile(&keys, rows, pages, block->scratch->parts);
-            block->kernels->attention.merge(block->scratch->totals + first * floats,
-                                            block->scratch->parts, rows.count, floats);
-        }
+    for (size_t tile = 0; tile < tiles; tile++) {
+        dn_range rows = dn_rows_of_tile(block, tile);
+        dn_range all = pages_of(block, rows.first, rows.count), pages = overlap(own, all);
+        keys.ahead.share = (unsigned)tile & ((1U << keys.ahead.slowness) - 1);
+        if (states && pages.count)
+            attend_tile(&keys, rows, pages, states + rows.first * floats);
+        else if (states)
+            empty_states(states + rows.first * floats, rows.count, floats);
+        else if (pages.count)
+            add_tile(&keys, rows, pages, all);
     }
 }

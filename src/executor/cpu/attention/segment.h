@@ -4,7 +4,8 @@
 
 #include "executor/cpu/attention/rows.h"
 
-/* Leaves each row's state in `states`, or without those merges it into the block's totals. */
+/* With `states`, leaves each row's there, and needs the queries fed. Without, it takes the block's
+ * segments in order, and does all from queries to outputs. */
 void dn_attend_segment(const dn_row_block *block, size_t index, float *states);
 
 #endif

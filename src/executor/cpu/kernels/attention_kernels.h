@@ -21,24 +21,13 @@ enum {
 enum { DN_STATE_SHIFT, DN_STATE_SUM, DN_STATE_VALUES = 16 };
 #define DN_NO_SHIFT (-0x1p127F) /* before any key */
 
-/* Walks through pages that will soon be read, front to back, while others are multiplied. */
+/* Pages that will soon be read, to fetch while others are multiplied. 2^slowness tiles take a share
+ * of each block. */
 typedef struct {
-    const char *const *head, *const *last;
-    size_t offset, head_bytes;
-    unsigned slowness; /* it fetches a byte for every 2^slowness that are read */
-} dn_fetcher;
-
-/* Where to fetch `bytes` next. After the last page it goes over that one again. */
-static inline const char *dn_fetch_next(dn_fetcher *fetcher, size_t bytes)
-{
-    const char *next = *fetcher->head + fetcher->offset;
-    fetcher->offset += bytes;
-    if (fetcher->offset >= fetcher->head_bytes) {
-        fetcher->offset = 0;
-        fetcher->head += fetcher->head < fetcher->last;
-    }
-    return next;
-}
+    const char *const *pages; /* one beside each of the tile's */
+    size_t block_bytes;
+    unsigned slowness, share;
+} dn_pages_ahead;
 
 /* Of a query in int8: what a code is worth, and the sum of its codes. */
 typedef struct {
@@ -56,7 +45,7 @@ typedef struct {
     const dn_query_grid *grids;
     float *sums; /* for each row: [page, or block of dimensions][DN_PAGE_LANES] */
     size_t sums_stride;
-    dn_fetcher *ahead;
+    dn_pages_ahead ahead;
 } dn_page_tile;
 
 typedef void dn_multiply_pages(const dn_page_tile *tile);

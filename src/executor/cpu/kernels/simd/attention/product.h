@@ -76,7 +76,7 @@ DN_INLINE void multiply_strips(const dn_page_tile *tile, size_t first, dn_float_
                  step_bytes = block_bytes / steps;
     const size_t x_step = step_depths(operand) * dn_float_bytes(operand);
     const size_t lines = dn_divide_up(step_bytes / PANEL_STRIPS, 64);
-    const size_t fetched = block_bytes / PANEL_STRIPS >> tile->ahead->slowness;
+    const size_t fetched = tile->ahead.block_bytes / PANEL_STRIPS >> tile->ahead.slowness;
     const size_t fetch_step = fetched / steps / lines;
     vec sums[ACCUMULATORS];
     DN_UNROLL
@@ -88,11 +88,11 @@ DN_INLINE void multiply_strips(const dn_page_tile *tile, size_t first, dn_float_
         const char *strip[MOST_STRIPS], *ahead[MOST_STRIPS];
         DN_UNROLL
         for (size_t s = 0; s < strips; s++) {
-            size_t panel = (first + s) / PANEL_STRIPS;
-            strip[s] = (tile->of_values ? tile->pages[depth] + panel * block_bytes
-                                        : tile->pages[panel] + depth * block_bytes) +
-                       strip_offset(type, operand, (first + s) % PANEL_STRIPS);
-            ahead[s] = dn_fetch_next(tile->ahead, fetched);
+            size_t panel = (first + s) / PANEL_STRIPS, inner = (first + s) % PANEL_STRIPS;
+            size_t page = tile->of_values ? depth : panel, block = tile->of_values ? panel : depth;
+            strip[s] = tile->pages[page] + block * block_bytes + strip_offset(type, operand, inner);
+            ahead[s] = tile->ahead.pages[page] + block * tile->ahead.block_bytes +
+                       ((size_t)tile->ahead.share * PANEL_STRIPS + inner) * fetched;
         }
 #pragma GCC unroll 1
         for (size_t offset = 0, fetch = 0; offset < block_bytes;
@@ -101,7 +101,7 @@ DN_INLINE void multiply_strips(const dn_page_tile *tile, size_t first, dn_float_
             for (size_t line = 0; line < lines; line++, fetch += fetch_step) {
                 DN_UNROLL
                 for (size_t s = 0; s < strips; s++)
-                    __builtin_prefetch(ahead[s] + fetch, 0, 2);
+                    __builtin_prefetch(ahead[s] + fetch);
             }
             take_step(sums, strip, offset, x, type, operand, vectors, rows);
         }
