@@ -1,8 +1,8 @@
 #include "executor/cpu/cpu.h"
 
+#include "executor/cpu/drafts/states.h"
 #include "executor/cpu/recurrence/slots.h"
 #include "executor/cpu/sampling/sampler.h"
-#include "executor/cpu/states.h"
 #include "parallel/ranks.h"
 
 #include <stdio.h>

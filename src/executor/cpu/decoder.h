@@ -4,8 +4,8 @@
 
 #include "executor/cpu/attention/cache_plan.h"
 #include "executor/cpu/attention/latent.h"
+#include "executor/cpu/drafts/features.h"
 #include "executor/cpu/experts/experts.h"
-#include "executor/cpu/features.h"
 #include "executor/cpu/recurrence/delta_net.h"
 #include "executor/cpu/token_inputs.h"
 

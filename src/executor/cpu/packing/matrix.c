@@ -243,6 +243,29 @@ static void read_compact_row(const dn_matrix *matrix, size_t row, float *out)
             out[compact->escapes[i].column] = dn_from_bf16(compact->escapes[i].bits);
 }
 
+/* A group's zero and scale are looked up once. */
+static void read_coded_row(const dn_matrix *matrix, const char *panel, size_t lane, float *out)
+{
+    const dn_coding *coding = &matrix->coding;
+    dn_panel_map map = dn_matrix_map(matrix);
+    size_t rows = matrix->panel_rows, C = matrix->columns;
+    for (size_t group = 0; group < C; group += map.group) {
+        dn_coded_terms terms = dn_coded_terms_at(coding, &map, panel, rows, lane, group);
+        const char *unit = panel + dn_unit_offset(&map, group);
+        for (size_t first = group; first < dn_min(group + map.group, C);
+             first += DN_GROUP_UNIT, unit += map.unit_bytes) {
+#pragma GCC unroll 8
+            for (size_t i = 0; i < DN_GROUP_UNIT; i++) {
+                uint8_t code = dn_code_at(coding, unit, rows, lane, i);
+                float value = coding->codes == DN_CODES_FP8 ? dn_from_fp8(code) : (float)code;
+                size_t k = first + i;
+                if (k < C)
+                    out[matrix->order ? matrix->order[k] : k] = (value - terms.zero) * terms.scale;
+            }
+        }
+    }
+}
+
 void dn_matrix_read_row(const dn_matrix *matrix, size_t row, float *out)
 {
     if (matrix->compact.escapes) {
@@ -251,13 +274,11 @@ void dn_matrix_read_row(const dn_matrix *matrix, size_t row, float *out)
     }
     const char *panel = matrix->panels + row / matrix->panel_rows * matrix->panel_bytes;
     size_t lane = row % matrix->panel_rows;
-    dn_panel_map map = dn_matrix_map(matrix);
-    for (size_t k = 0; k < matrix->columns; k++)
-        out[matrix->order ? matrix->order[k] : k] =
-            matrix->is_coded
-                ? dn_coded_weight(&matrix->coding, &map, panel, matrix->panel_rows, lane, k)
-                : dn_load_float(panel, dn_panel_index(matrix->type, matrix->panel_rows, lane, k),
-                                matrix->type);
+    if (matrix->is_coded)
+        read_coded_row(matrix, panel, lane, out);
+    for (size_t k = 0; !matrix->is_coded && k < matrix->columns; k++)
+        out[matrix->order ? matrix->order[k] : k] = dn_load_float(
+            panel, dn_panel_index(matrix->type, matrix->panel_rows, lane, k), matrix->type);
     if (matrix->rotated)
         dn_rotate(out, matrix->columns);
 }

@@ -20,15 +20,15 @@ typedef struct {
     /* The result goes to rows of floats, or else to `output` from `column` on. */
     float *out;
     size_t out_stride;
-    bool add;             /* to what `out` holds */
-    float scale;          /* of what is added; 0: 1 */
-    const float *scale_T; /* a further one for each token, or NULL */
     dn_operand output;
     size_t column;
+    const float *scale_T; /* of what is added, for each token; NULL: 1 */
+    float scale;          /* a further one; 0: 1 */
+    bool add;             /* to what `out` holds */
 
     /* Set by dn_multiply_all. */
-    dn_input inputs[2]; /* of the linear and of the gate */
     bool derives[2];    /* rather than taking `input`, or what an earlier product derived */
+    dn_input inputs[2]; /* of the linear and of the gate */
     size_t first_item, block_tokens;
 } dn_product;
 

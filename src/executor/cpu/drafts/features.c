@@ -1,4 +1,4 @@
-#include "executor/cpu/features.h"
+#include "executor/cpu/drafts/features.h"
 
 #include "executor/cpu/residual.h"
 

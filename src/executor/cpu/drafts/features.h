@@ -1,6 +1,6 @@
 /* The parts of a draft that read its target's residual stream. */
-#ifndef DUNLIN_EXECUTOR_CPU_FEATURES_H
-#define DUNLIN_EXECUTOR_CPU_FEATURES_H
+#ifndef DUNLIN_EXECUTOR_CPU_DRAFTS_FEATURES_H
+#define DUNLIN_EXECUTOR_CPU_DRAFTS_FEATURES_H
 
 #include "executor/cpu/workspace.h"
 

@@ -1,7 +1,7 @@
 /* The states that a draft's rows read: the target's, which lie in the draft's pages, and those that
  * the draft fed back to itself. */
-#ifndef DUNLIN_EXECUTOR_CPU_STATES_H
-#define DUNLIN_EXECUTOR_CPU_STATES_H
+#ifndef DUNLIN_EXECUTOR_CPU_DRAFTS_STATES_H
+#define DUNLIN_EXECUTOR_CPU_DRAFTS_STATES_H
 
 #include "executor/cpu/decoder.h"
 

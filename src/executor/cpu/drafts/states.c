@@ -1,4 +1,4 @@
-#include "executor/cpu/states.h"
+#include "executor/cpu/drafts/states.h"
 
 static void *state_at(const dn_draft_states *states, const dn_step *step, const dn_span *span,
                       size_t position)
