@@ -9,7 +9,7 @@ import tarfile
 import devices
 import pytest
 from cuda_tools import emulated, needs_kernels
-from paths import BUILD, ROOT
+from paths import BUILD, DUNLIN, ROOT
 
 pytestmark = [needs_kernels, pytest.mark.heavy]
 
@@ -54,12 +54,12 @@ def test_some_steps(bundle, tmp_path):
 
 
 @pytest.mark.parametrize("name", ["QWEN3_5_35B_A3B", "GEMMA4_26B_A4B"])
-def test_a_shape_has_the_size_that_its_name_says(name, bundle, tmp_path):
+def test_a_shape_has_the_size_that_its_name_says(name, tmp_path):
     printing = f"import json; from card import shapes; print(json.dumps(shapes.{name}))"
     config = subprocess.check_output([sys.executable, "-B", "-c", printing], cwd=ROOT / "bench")
     (tmp_path / "config.json").write_bytes(config)
     words = ["inspect", tmp_path, "--load-format", "dummy", "--json"]
-    found = json.loads(subprocess.check_output([bundle / "bin/dunlin", *words]))
+    found = json.loads(subprocess.check_output([DUNLIN, *words]))
     assert found["parameters"] / 1e9 == pytest.approx(int(re.search(r"(\d+)B", name)[1]), abs=1)
 
 

@@ -187,8 +187,10 @@ static const float *make_heads(const dn_cuda_decoder *decoder, const dn_cuda_ste
 {
     const dn_model *model = &decoder->model;
     size_t H = block->head_dim, key_at = rows_of(model, block->query);
-    size_t value_at = key_at + rows_of(model, block->key);
-    dn_linear projections[] = {block->query, block->key, block->value, block->gate};
+    size_t gate_at = key_at + rows_of(model, block->key);
+    size_t value_at = gate_at + rows_of(model, block->gate);
+    /* Values are last, since they may have a finer format, and so a launch of their own. */
+    dn_linear projections[] = {block->query, block->key, block->gate, block->value};
     project(decoder, step->tokens, input, projections, DN_COUNT(projections), 0);
     dn_cuda_heads none = {0};
     dn_cuda_placing placing = {
@@ -204,7 +206,7 @@ static const float *make_heads(const dn_cuda_decoder *decoder, const dn_cuda_ste
     if (block->norms_span_heads)
         span_heads(decoder, step, block, &placing);
     place(decoder, step, layer, block->rope, placing);
-    return block->gate.matrix ? decoder->projected + value_at + rows_of(model, block->value) : NULL;
+    return block->gate.matrix ? decoder->projected + gate_at : NULL;
 }
 
 dn_cuda_input dn_cuda_attend_heads(const dn_cuda_decoder *decoder, const dn_cuda_step *step,
