@@ -21,7 +21,7 @@ USUAL = {
     "qwen3_5": "p4",
     "qwen3_next": "t2+d2+e",
     "gemma4": "t2+s",
-    "gemma4-moe": "t3+s d2+p2+e",
+    "gemma4-moe": "t4+s d2+p2+e",
     "llama4": "d2+e",
     "minimax_m2": "t3",
     "glm_moe_dsa": "t2+p2",
@@ -33,7 +33,7 @@ OTHERS = {
     "qwen3_5_moe": "t2+p2 d3",
     "gemma3": "t2+p3",
     "gemma4": "t3 d2",
-    "gemma4-moe": "t2 t2+d2+s",
+    "gemma4-moe": "t2 t3 t2+d2+s",
     "gemma4_unified": "t3+s",
     "glm4_moe": "t2+e",
     "deepseek_v32": "t3+s d2+e p3",
@@ -45,10 +45,11 @@ OTHERS = {
 }
 
 
-@pytest.mark.parametrize("case", cases(USUAL, OTHERS, "gemma4-moe t3+s"))
+@pytest.mark.parametrize("case", cases(USUAL, OTHERS, "gemma4-moe t4+s"))
 def test_log_probabilities_equal_one_process(case):
     name, each = case.split()
-    found = distributions(tiny_model(name), **EXACT, **layout(each))
+    # Full steps, which fill every buffer.
+    found = distributions(tiny_model(name), **EXACT, **layout(each), max_num_batched_tokens=64)
     assert np.abs(found - alone(name)).max() < 1e-4
 
 

@@ -35,7 +35,9 @@ void dn_residual_lay_out(dn_workspace *work, const dn_needs *needs, dn_arena *ar
     work->held_TD = dn_arena_take(arena, needs->branches ? T : 0, row_bytes(work));
     dn_slicing slicing = {0};
     if (slices > 1) {
-        slicing.received = dn_arena_take(arena, T + slices * slices, row_bytes(work));
+        /* A held output is never split, so it brings every other slice's rows. */
+        size_t rows = needs->branches ? (slices - 1) * T : T;
+        slicing.received = dn_arena_take(arena, rows + slices * slices, row_bytes(work));
         slicing.transfers = dn_arena_take(arena, 2 * slices, sizeof(dn_transfer));
     }
     work->slicing = dn_arena_take(arena, 1, sizeof slicing);
