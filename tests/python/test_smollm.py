@@ -86,6 +86,15 @@ def test_default_dtype_is_as_close_as_transformers_bfloat16(reference):
     assert found <= reference["bfloat16_kl"]
 
 
+def test_rounded_queries_lose_less_than_the_int8_cache_itself(reference):
+    cache_alone, found = (
+        mean_kl(reference["exact"], distributions(kv_cache_dtype="int8", dtype=dtype))
+        for dtype in ("float32", "auto")
+    )
+    print(f"mean KL with an int8 cache: {found:.2e}; under float32: {cache_alone:.2e}")
+    assert found < 2 * cache_alone
+
+
 def write_as_phi3(source, folder):
     for path in source.glob("*.json"):
         shutil.copyfile(path, folder / path.name)

@@ -30,9 +30,9 @@ DN_INLINE vec weight_of(vec x)
     return _mm512_scalef_ps(vec_fma(series, fraction, vec_all(1)), x);
 }
 
-DN_INLINE void store_weights(char *out, vec first, vec second)
+DN_INLINE vec round_to_pairs(vec first, vec second)
 {
-    ivec_store(out, (ivec)_mm512_cvtne2ps_pbh(second, first));
+    return ivec_as_floats((ivec)_mm512_cvtne2ps_pbh(second, first));
 }
 
 #endif

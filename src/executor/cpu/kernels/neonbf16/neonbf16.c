@@ -16,10 +16,9 @@ DN_INLINE vec weight_of(vec x)
     return vec_exp2(x);
 }
 
-DN_INLINE void store_weights(char *out, vec first, vec second)
+DN_INLINE vec round_to_pairs(vec first, vec second)
 {
-    vst1q_u8((uint8_t *)out,
-             vreinterpretq_u8_bf16(vcvtq_high_bf16_f32(vcvtq_low_bf16_f32(first), second)));
+    return vreinterpretq_f32_bf16(vcvtq_high_bf16_f32(vcvtq_low_bf16_f32(first), second));
 }
 
 void dn_kernels_add_neonbf16(dn_kernels *kernels)

@@ -32,10 +32,11 @@ DN_INLINE vec weight_of(vec x)
     return vec_exp2(x);
 }
 
-DN_INLINE void store_weights(char *out, vec first, vec second)
+DN_INLINE vec store_weights(char *out, vec first, vec second, vec sums)
 {
     vec_store((void *)out, first);
     vec_store((void *)(out + sizeof(vec)), second);
+    return vec_add(sums, vec_add(first, second));
 }
 
 static void multiply_f32_pages(const dn_page_tile *tile)

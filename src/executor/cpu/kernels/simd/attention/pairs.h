@@ -1,11 +1,14 @@
 /* Attention with queries and weights in BF16, for a tier that has defined dot_pairs. It also
- * defines softmax.h's two operations, and may define DN_BYTE_PAIRS(codes, type, odd), which makes
+ * defines weight_of and round_to_pairs, and may define DN_BYTE_PAIRS(codes, type, odd), which makes
  * BF16s of the even or odd bytes. */
 #ifndef DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_ATTENTION_PAIRS_H
 #define DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_ATTENTION_PAIRS_H
 
 #include "executor/cpu/kernels/simd/attention/product.h"
 #include "executor/cpu/kernels/simd/attention/softmax.h"
+
+/* Two vectors as BF16s, in order. */
+DN_INLINE vec round_to_pairs(vec first, vec second);
 
 DN_INLINE vec load_lanes(const char *strip, dn_float_type type, size_t vector, size_t turn)
 {
@@ -26,6 +29,14 @@ DN_INLINE vec finish_sum(vec sum, const dn_query_grid *grids, size_t row)
 {
     (void)grids, (void)row;
     return sum;
+}
+
+DN_INLINE vec store_weights(char *out, vec first, vec second, vec sums)
+{
+    const int32_t two_ones = 0x3f803f80;
+    vec weights = round_to_pairs(first, second);
+    vec_store((void *)out, weights);
+    return dot_pairs(weights, ivec_as_floats(ivec_all(two_ones)), sums);
 }
 
 static void multiply_bf16_pages(const dn_page_tile *tile)

@@ -4,9 +4,10 @@
 
 #include "executor/cpu/kernels/simd/lanes.h"
 
-/* The includer defines these. The first is 2^x for x up to 1, and exactly 0 for -infinity. */
+/* The includer defines these. The first is 2^x for x up to 1, and exactly 0 for -infinity. The
+ * second adds what it stores to the sums, so that the rounding of a dominant weight cancels. */
 DN_INLINE vec weight_of(vec x);
-DN_INLINE void store_weights(char *out, vec first, vec second);
+DN_INLINE vec store_weights(char *out, vec first, vec second, vec sums);
 
 /* To F32's precision. It is 0 below -87, for vec_exp's reason. */
 DN_INLINE vec vec_exp2(vec x)
@@ -75,14 +76,15 @@ DN_INLINE void weigh_rows(const dn_softmax_tile *tile, size_t weight_bytes, bool
                  i += 2 * (size_t)LANES, scores += 2 * (size_t)LANES) {
                 vec first = weight_of(vec_sub(vec_load(scores), shift));
                 vec second = weight_of(vec_sub(vec_load(scores + LANES), shift));
-                sums = vec_add(sums, vec_add(first, second));
                 if (scaled) {
+                    sums = vec_add(sums, vec_add(first, second));
                     /* The maximum makes 0 of a NaN. */
                     const float *scales = own.value_scales[page] + i;
                     first = vec_mul(first, vec_max(vec_load(scales), vec_all(0)));
                     second = vec_mul(second, vec_max(vec_load(scales + LANES), vec_all(0)));
                 }
-                store_weights(out + i * weight_bytes, first, second);
+                vec with_stored = store_weights(out + i * weight_bytes, first, second, sums);
+                sums = scaled ? sums : with_stored;
             }
         }
         state[DN_STATE_SUM] = fold_lanes(sums, false);
