@@ -29,7 +29,6 @@ typedef struct {
 /* What converting a weight needs to know of its role. */
 typedef enum {
     DN_USE_PLAIN,
-    DN_USE_DOWN,   /* its inputs have large outliers */
     DN_USE_VALUES, /* of attention, whose errors cost a model the most */
     DN_USE_END,    /* the embedding or the head */
     /* These are never kept quantised. */

@@ -36,7 +36,6 @@ static dn_weight_use use_of(dn_weight_role role)
     case DN_WEIGHT_ROUTER:
         return DN_USE_ROUTER;
     case DN_WEIGHT_DOWN:
-        return DN_USE_DOWN;
     case DN_WEIGHT_INTO_ATTENTION:
     case DN_WEIGHT_OUTPUT:
     case DN_WEIGHT_GATE_UP:

@@ -51,8 +51,7 @@ static void open_to_quantize(dn_weight_part *part, const dn_conversion *conversi
                                                     [DN_CODES_NIBBLE] = DN_CLASS_INT4};
     dn_coding coding = dn_quantize_coding(conversion->quantize, part->source->use);
     part->reading->quantize = conversion->quantize;
-    part->reading->rotates =
-        conversion->may_rotate && dn_gains_by_rotation(&coding, part->source->use);
+    part->reading->rotates = conversion->may_rotate && dn_gains_by_rotation(&coding);
     if (conversion->dequantize) {
         come_as_floats(&part->form, conversion->expanded_type);
         return;

@@ -14,12 +14,11 @@ dn_coding dn_quantize_coding(dn_quantize_to target, dn_weight_use use)
     return (dn_coding)DN_INT4_AT_LOAD;
 }
 
-/* Rotation also spreads the weights' errors onto the outliers' columns. After a norm, where the
- * same columns always have them, that nearly doubles what four bits cost. */
-bool dn_gains_by_rotation(const dn_coding *coding, dn_weight_use use)
+/* Rotation also spreads the weights' errors onto the outliers' columns, whose small weights the
+ * nibbles' levels would have kept well. That costs four bits more than it gains. */
+bool dn_gains_by_rotation(const dn_coding *coding)
 {
-    return coding->codes == DN_CODES_BYTE ||
-           (coding->codes == DN_CODES_NIBBLE && use == DN_USE_DOWN);
+    return coding->codes == DN_CODES_BYTE;
 }
 
 size_t dn_quantize_scratch_bytes(const dn_weight_form *form)

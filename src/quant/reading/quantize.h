@@ -7,7 +7,7 @@
 
 /* An end gets eight bits whatever the target, and so do attention's values under int4. */
 dn_coding dn_quantize_coding(dn_quantize_to target, dn_weight_use use);
-bool dn_gains_by_rotation(const dn_coding *coding, dn_weight_use use);
+bool dn_gains_by_rotation(const dn_coding *coding);
 
 size_t dn_quantize_scratch_bytes(const dn_weight_form *form);
 /* Searches scales for `rows->rows` rows, at most DN_PIECE_ROWS, and points `rows` at their codes in

@@ -112,7 +112,7 @@ typedef struct {
     /* The same bits on a matrix unit, for up to `tall_lanes` and chunks of whole lines; or NULL. */
     dn_multiply_integers *multiply_tall_bytes;
     size_t tall_lanes;
-    /* Nibbles, or their levels as bytes. */
+    /* Nibbles, or without `dots_bytes` their levels as bytes. */
     dn_multiply_integers *multiply_levels;
     /* Writes one panel of nibbles as a panel of bytes, in the coding that dn_unpacked_coding gives.
      */

@@ -11,8 +11,8 @@
 /* So that a model of very many experts needs little memory beside its weights. */
 enum { WEIGHTS_AT_ONCE = 1024 };
 
-/* Weights that are quantised at load are rotated where bytes alone would not do. A checkpoint's are
- * not, and bytes in every role would add over 0.002 of KL divergence to them. */
+/* Of the weights that are quantised at load, bytes are rotated and nibbles lose far more
+ * themselves. To a checkpoint's, one byte in every role would add over 0.002 of KL divergence. */
 static dn_input_precision precision_for(const dn_model_setup *setup, dn_weight_role role)
 {
     if (setup->conversion.quantize != DN_AS_STORED)

@@ -4,6 +4,8 @@
 
 enum {
     SHORT_PANEL_BYTES = 40 << 10,
+    /* Half as far costs int4/memory/4 a sixteenth, and a quarter a fifth. */
+    STREAM_AHEAD_BYTES = 12 << 10,
     /* For each row of an unpacked panel, at most: its factor and a short span's scale, and for each
      * block its codes, scale and zero. */
     UNPACKED_START_BYTES = 8,
@@ -20,9 +22,12 @@ static bool is_tall(const dn_kernels *kernels, const dn_matrix *matrix, size_t t
            matrix->integer_chunk % DN_LINE_COLUMNS == 0 && tokens * matrix->integers.planes > few;
 }
 
+/* Beside a dot-product instruction that waits for its blocks' scales, unpacking in registers is
+ * free: see awq/memory/512. */
 static bool unpacks(const dn_kernels *kernels, const dn_matrix *matrix, size_t tokens)
 {
     return matrix->coding.codes == DN_CODES_NIBBLE &&
+           !(kernels->integers.dots_bytes && matrix->integers.scales_blocks) &&
            (tokens * matrix->integers.planes >= kernels->integers.many_lanes ||
             is_tall(kernels, matrix, tokens));
 }
@@ -30,8 +35,7 @@ static bool unpacks(const dn_kernels *kernels, const dn_matrix *matrix, size_t t
 static bool multiplies_bytes(const dn_kernels *kernels, const dn_matrix *matrix, size_t tokens)
 {
     return matrix->coding.codes == DN_CODES_BYTE ||
-           (unpacks(kernels, matrix, tokens) && kernels->integers.dots_bytes &&
-            !matrix->integers.scales_blocks);
+           (unpacks(kernels, matrix, tokens) && kernels->integers.dots_bytes);
 }
 
 static size_t tile_tokens(const dn_kernels *kernels, const dn_matrix *matrix, size_t tokens)
@@ -97,20 +101,31 @@ static void unpack(const dn_slab *slab, size_t panel)
                                    &from);
 }
 
+/* From a panel's start to what a tile should prefetch beside it. */
+static size_t ahead_of(const dn_slab *slab, size_t tile)
+{
+    const dn_matrix *matrix = slab->matrix;
+    if (slab->tiles > 1 || slab->unpacked_block_bytes)
+        return dn_slab_ahead(slab, tile);
+    if (!slab->kernels->integers.pairs_panels ||
+        slab->input->operand.tokens * matrix->integers.planes > 1)
+        return STREAM_AHEAD_BYTES;
+    /* A little further on would lie the pair's own second panel, and never the next one's. */
+    bool is_short =
+        matrix->coding.codes == DN_CODES_NIBBLE && matrix->panel_bytes <= SHORT_PANEL_BYTES;
+    return is_short ? 2 * matrix->panel_bytes : dn_slab_ahead(slab, tile);
+}
+
 static void multiply(const dn_slab *slab, size_t tile_index, size_t token, float *sums)
 {
     const dn_matrix *matrix = slab->matrix;
     const dn_operand *operand = &slab->input->operand;
     const dn_kernels *kernels = slab->kernels;
-    size_t tokens = dn_operand_tile_tokens(operand, token), ahead = dn_slab_ahead(slab, tile_index);
-    /* A little further on would lie the pair's own second panel, and never the next one's. */
-    if (kernels->integers.pairs_panels && operand->tokens * matrix->integers.planes == 1 &&
-        matrix->coding.codes == DN_CODES_NIBBLE && matrix->panel_bytes <= SHORT_PANEL_BYTES)
-        ahead = 2 * matrix->panel_bytes;
+    size_t tokens = dn_operand_tile_tokens(operand, token);
     dn_coding coding;
     dn_integer_tile tile = {.weights = slab->unpacked_block_bytes ? unpacked_panels(slab, &coding)
                                                                   : packed_panels(slab, 0),
-                            .ahead = dn_slab_panel(slab, 0) + ahead,
+                            .ahead = dn_slab_panel(slab, 0) + ahead_of(slab, tile_index),
                             .ahead_apart = matrix->panel_bytes,
                             .ahead_step = dn_divide_up(slab->block_bytes, slab->tiles),
                             .sums_stride = DN_SUMS_STRIDE,

@@ -34,7 +34,7 @@ static void add_integers(dn_kernels *kernels)
                                              .byte_lanes = TILE_TOKENS,
                                              .level_lanes = DOTS_BYTES ? TILE_TOKENS : LEVEL_LANES,
                                              .scaled_block_lanes = LEVEL_LANES,
-                                             .many_lanes = 8 * (size_t)TILE_TOKENS,
+                                             .many_lanes = DOTS_BYTES ? 17 : 48,
                                              .pairs_panels = LONE_TOKEN_PANELS > 1,
                                              .feed = feed_integers,
                                              .multiply_bytes = multiply_bytes,

@@ -136,7 +136,7 @@ DN_INLINE void multiply_level_lanes(const dn_integer_tile *tile, block_weighing 
     }
     if (tile->weights.coding->codes == DN_CODES_NIBBLE)
         multiply_level_shape(tile, DN_CODES_NIBBLE, weighing, lanes);
-    else if (weighing != BY_MULTIPLE || !DOTS_BYTES) /* or they are for multiply_bytes */
+    else if (!DOTS_BYTES)
         multiply_level_shape(tile, DN_CODES_BYTE, weighing, lanes);
 }
 
