@@ -18,7 +18,7 @@ static dn_matrix make_floats(const bench *self, const void *recipe, size_t rows,
     matrix.panels = bench_allocate(dn_matrix_bytes(&matrix));
     void *values = bench_allocate(rows * columns * sizeof(float));
     for (size_t i = 0; i < rows * columns; i++) {
-        float weight = bench_random(i) / 3;
+        float weight = bench_random(i) / 4;
         if (wanted->type == DN_F32)
             ((float *)values)[i] = weight;
         else /* These bits are a finite F16 too. */

@@ -8,7 +8,7 @@
 
 #include <float.h>
 
-enum { ROWS = 37, COLUMNS = 531, TOKENS = DN_MANY_TOKENS + 3, SMALL_CACHE = 96 << 10 };
+enum { ROWS = 37, COLUMNS = 1107, TOKENS = DN_MANY_TOKENS + 3, SMALL_CACHE = 96 << 10 };
 
 static const dn_coding CODINGS[] = {
     {DN_CODES_FP8, DN_SCALES_NONE, 0},

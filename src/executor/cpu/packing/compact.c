@@ -114,19 +114,15 @@ void dn_matrix_compact(dn_matrix *matrix, const dn_kernels *kernels)
     free(list.first);
 }
 
-void dn_restore_escapes(const dn_matrix *matrix, size_t panel, dn_range columns, uint16_t *plain)
+const dn_escape *dn_first_escape(const dn_compaction *compact, size_t panel, size_t column)
 {
-    const dn_escape *escapes = matrix->compact.escapes;
-    size_t low = matrix->compact.first_escape[panel], end = matrix->compact.first_escape[panel + 1];
-    for (size_t high = end; low < high;) {
+    size_t low = compact->first_escape[panel], high = compact->first_escape[panel + 1];
+    while (low < high) {
         size_t middle = (low + high) / 2;
-        if (escapes[middle].column < columns.first)
+        if (compact->escapes[middle].column < column)
             low = middle + 1;
         else
             high = middle;
     }
-    for (const dn_escape *at = escapes + low;
-         at < escapes + end && dn_range_has(columns, at->column); at++)
-        plain[dn_panel_index(DN_BF16, matrix->panel_rows, at->lane, at->column - columns.first)] =
-            at->bits;
+    return compact->escapes + low;
 }

@@ -1,8 +1,8 @@
 /* BF16 weights in 12 bits, without loss, since decoding is as fast as the bytes are few.
  *
  * A trained matrix's exponents nearly all lie within 16 of each other, so a weight's high byte is
- * one of 16. About one weight in 6,000 is an *escape*: the panel has the table's least value in
- * its place, and a list has the weight. Products add the difference when a sum is complete. */
+ * one of 16. About one weight in 4,000 is an *escape*: the panel has the table's least value in
+ * its place, and a list has the weight. products/escapes.h makes up for them. */
 #ifndef DUNLIN_EXECUTOR_CPU_PACKING_COMPACT_H
 #define DUNLIN_EXECUTOR_CPU_PACKING_COMPACT_H
 
@@ -12,8 +12,8 @@
  * BF16, is too small to gain, or has too many escapes. */
 void dn_matrix_compact(dn_matrix *matrix, const dn_kernels *kernels);
 
-/* Puts a panel's escapes into a plain BF16 copy of some of its columns. */
-void dn_restore_escapes(const dn_matrix *matrix, size_t panel, dn_range columns, uint16_t *plain);
+/* Of a panel's, from this column on; or else just past them. */
+const dn_escape *dn_first_escape(const dn_compaction *compact, size_t panel, size_t column);
 
 static inline float dn_escape_excess(const dn_compaction *compact, dn_escape escape)
 {

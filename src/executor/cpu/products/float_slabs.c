@@ -1,13 +1,14 @@
 #include "executor/cpu/products/float_slabs.h"
 
-#include "executor/cpu/packing/compact.h"
+#include "executor/cpu/products/escapes.h"
 
 enum {
     STRIP_PANELS = DN_STRIP_ROWS / DN_MIN_PANEL_ROWS,
     /* With few tokens, unpacked weights are read back from the first-level cache (fp8/l2/16). */
     FEW_TOKENS = 24,
     FEW_TOKEN_SLAB_BYTES = 256, /* of a row */
-    LONGEST_RUN_BLOCKS = 8
+    LONGEST_RUN_BLOCKS = 8,
+    ESCAPE_BLOCKS = 32 /* of a tile's activations stay in the first-level cache */
 };
 
 bool dn_can_take_bf16(const dn_kernels *kernels, const dn_matrix *matrix)
@@ -67,6 +68,19 @@ static dn_multiply *direct_product(const dn_slab *slab)
     return is_fed_bf16(slab) ? kernels->multiply_fp8_bf16 : kernels->multiply_fp8;
 }
 
+/* BF16 products are so quick that fetching the activations again for the escapes would show
+ * (compact/memory/512). So they add those at fixed places on their way, and F32 ones at the end. */
+static bool adds_escapes_early(const dn_slab *slab)
+{
+    return slab->matrix->compact.escapes && is_fed_bf16(slab) && direct_product(slab);
+}
+
+/* The blocks of one call of the tile product; 0: any. */
+static size_t call_blocks(const dn_slab *slab)
+{
+    return adds_escapes_early(slab) ? ESCAPE_BLOCKS : run_blocks(slab);
+}
+
 /* Compact weights unpack on ports that BF16 products leave free, so no count of tokens gains from a
  * slab (compact/memory/512). */
 static bool should_unpack(const dn_slab *slab, size_t tokens)
@@ -83,7 +97,7 @@ static bool should_unpack(const dn_slab *slab, size_t tokens)
 static size_t plan(dn_slab *slab)
 {
     size_t tokens = slab->strip->end_token - slab->strip->first_token;
-    size_t unit = dn_max(run_blocks(slab), 1);
+    size_t unit = dn_max(call_blocks(slab), 1);
     if (!should_unpack(slab, tokens))
         return dn_slab_depth(slab, unit);
     slab->unpacked_block_bytes =
@@ -127,20 +141,14 @@ static void unpack_codes(const dn_slab *slab, size_t panel, void *out)
         read_scales(slab, slab->first_block + i * run, scales_of(slab, i));
 }
 
-/* Where every count of tokens takes a slab, escapes go into that, which costs tokens nothing. */
-static bool restores_escapes(const dn_slab *slab)
-{
-    return !direct_product(slab);
-}
-
 static void unpack_compact(const dn_slab *slab, size_t panel, const char *from, void *out)
 {
     const dn_compaction *compact = &slab->matrix->compact;
     slab->kernels->unpack_compact(out, unpacked_type(slab), from, compact->high_bytes,
                                   slab->blocks);
-    if (restores_escapes(slab))
-        dn_restore_escapes(slab->matrix, slab->strip->first_panel + panel,
-                           (dn_range){slab->first_block * DN_BLOCK, slab->blocks * DN_BLOCK}, out);
+    /* Where every count of tokens takes a slab, escapes cost them nothing. */
+    if (!direct_product(slab))
+        dn_restore_escapes(slab, panel);
 }
 
 static void unpack(const dn_slab *slab, size_t panel)
@@ -191,8 +199,9 @@ static void multiply_floats(const dn_slab *slab, size_t tile_index, size_t token
                     .high_bytes = matrix->compact.high_bytes,
                     .x = dn_operand_tile(operand, token, slab->first_block)};
     const char *next = dn_slab_panel(slab, 0) + dn_slab_ahead(slab, tile_index);
-    size_t next_step = run * slab->block_bytes / slab->tiles;
-    size_t x_step = run * tile.tokens * dn_operand_block_bytes(operand);
+    size_t most = call_blocks(slab) ? call_blocks(slab) : slab->blocks;
+    size_t next_step = most * slab->block_bytes / slab->tiles;
+    size_t x_step = most * tile.tokens * dn_operand_block_bytes(operand);
     for (size_t i = 0, done = 0; done < slab->blocks; i++, done += tile.blocks) {
         size_t block = slab->first_block + done;
         const char *first = weights_at(slab, block);
@@ -203,9 +212,11 @@ static void multiply_floats(const dn_slab *slab, size_t tile_index, size_t token
         if (run && !unpacked)
             read_scales(slab, block, scales_of(slab, 0));
         tile.scales = run ? scales_of(slab, unpacked ? i : 0) : NULL;
-        tile.blocks = run ? dn_min(run, slab->blocks - done) : slab->blocks;
+        tile.blocks = dn_min(most, slab->blocks - done);
         tile.resume = block > 0;
         multiply(&tile);
+        if (adds_escapes_early(slab))
+            dn_add_escapes(slab, (dn_range){block, tile.blocks}, token, sums);
         tile.x = (const char *)tile.x + x_step;
     }
 }
@@ -237,31 +248,10 @@ static void multiply(const dn_slab *slab, size_t tile, size_t token, float *sums
         multiply_floats(slab, tile, token, sums);
 }
 
-static inline void add_escapes_as(const dn_slab *slab, dn_float_type type, size_t token,
-                                  float *restrict sums)
+static void complete(const dn_slab *slab, size_t token, float *sums)
 {
-    const dn_compaction *compact = &slab->matrix->compact;
-    size_t tokens = dn_operand_tile_tokens(&slab->input->operand, token);
-    const char *tile = dn_operand_tile(&slab->input->operand, token, 0);
-    const uint32_t *first = compact->first_escape + slab->strip->first_panel;
-    for (size_t p = 0; p < slab->strip->panels; p++, sums += slab->matrix->panel_rows)
-        for (size_t i = first[p]; i < first[p + 1]; i++) {
-            dn_escape escape = compact->escapes[i];
-            float excess = dn_escape_excess(compact, escape);
-            size_t at = escape.column / DN_BLOCK * tokens * DN_BLOCK + escape.column % DN_BLOCK;
-            for (size_t t = 0; t < tokens; t++, at += DN_BLOCK)
-                sums[t * DN_SUMS_STRIDE + escape.lane] += excess * dn_load_float(tile, at, type);
-        }
-}
-
-static void add_escapes(const dn_slab *slab, size_t token, float *sums)
-{
-    if (!slab->matrix->compact.escapes || restores_escapes(slab))
-        return;
-    if (slab->input->operand.feed == DN_FEED_BF16)
-        add_escapes_as(slab, DN_BF16, token, sums);
-    else
-        add_escapes_as(slab, DN_F32, token, sums);
+    if (slab->matrix->compact.escapes && !is_fed_bf16(slab))
+        dn_add_escapes(slab, (dn_range){0, slab->input->operand.blocks}, token, sums);
 }
 
 /* Each strip reads all the tokens again, so those must stay in cache (compact/memory/64). One or
@@ -279,5 +269,5 @@ static bool wants_narrow_strips(const dn_compute *compute, const dn_matrix *matr
                compute->l2_bytes / 2;
 }
 
-const dn_slab_method dn_float_slabs = {tile_tokens, plan,        unpack,
-                                       multiply,    add_escapes, wants_narrow_strips};
+const dn_slab_method dn_float_slabs = {tile_tokens, plan,     unpack,
+                                       multiply,    complete, wants_narrow_strips};
