@@ -186,6 +186,15 @@ def test_what_is_not_finite_reaches_no_other_lane_or_later_holder_of_a_slot(vari
             assert ours["logprob"] == pytest.approx(theirs["logprob"], abs=1e-4)
 
 
+@pytest.mark.parametrize("variant", full_but(["qwen3_next", "gemma4-moe", "granite"]))
+def test_the_bits_do_not_depend_on_the_bucket(variant):
+    """Rounding to BF16 hides most changes of a last bit, so it takes many tokens to show one."""
+    prompts = np.random.default_rng(1).integers(3, VOCAB, (20, 70))
+    requests = [request(each, max_tokens=1, seed=7, prompt_logprobs=4) for each in prompts]
+    small, large = (run(tiny_model(variant), requests, **each) for each in (ONE_BUCKET, ON_PJRT))
+    assert [each.bits() for each in small] == [each.bits() for each in large]
+
+
 @pytest.mark.full
 def test_page_tables_that_outgrow_the_steps_array():
     prompt = np.random.default_rng(6).integers(3, VOCAB, 4300).tolist()

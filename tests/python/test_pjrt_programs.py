@@ -173,6 +173,12 @@ def cases(*rows):
         ("gpt-oss", 16, "bf16", 24, "quick"),
         ("deepseek", 16, "bf16", 24),
         ("llama-awq", 64, "bf16", 75),
+        # The states of 16 sequences take 34 MB, and each layer's pools 1,074 and 338.
+        ("qwen3.5", 16, "bf16", 100),
+        # 16 segments of a windowed layer take 67 MB.
+        ("gemma4", 16, "bf16", 80),
+        # 16 sequences match 64 index heads with 8,192 keys at a time, which takes 34 MB.
+        ("deepseek-v3.2", 16, "bf16", 100),
     ),
 )
 def test_a_decode_step_on_an_h100_copies_no_matrix_or_cache(
@@ -208,7 +214,8 @@ def test_nvidias_plugin_runs_no_tool_from_the_working_directory(tmp_path):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize(
-    ("name", "cache_type"), cases(("gpt-oss", "fp8", "quick"), ("qwen3-moe", "bf16"))
+    ("name", "cache_type"),
+    cases(("gpt-oss", "fp8", "quick"), ("qwen3-moe", "bf16"), ("qwen3.5", "bf16", "quick")),
 )
 def test_the_cpu_plugin_widens_no_stack_of_experts_and_no_cache(name, cache_type, tmp_path):
     scratch, _ = most_scratch(name, tmp_path, "run", tokens=2, kv=KV_TYPES[cache_type])

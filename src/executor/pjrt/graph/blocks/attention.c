@@ -142,7 +142,7 @@ dn_hlo_value dn_emit_attention(dn_trace *trace, const dn_attention_block *block,
         attention.sinks_N = dn_emit_vector(trace, block->sinks_N);
     dn_hlo_value out = dn_flatten_heads(dn_emit_paged_attention(trace, &attention));
     if (block->gate.matrix)
-        out = dn_hlo_multiply(out, dn_hlo_unary("logistic", projected[GATE]));
+        out = dn_emit_gated(out, projected[GATE]);
     return dn_emit_linear(trace, block->output, DN_NO_MEMBER, out);
 }
 

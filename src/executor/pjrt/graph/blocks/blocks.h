@@ -44,6 +44,8 @@ dn_hlo_value dn_emit_matrix_rows(dn_trace *trace, dn_weight_id id, dn_hlo_value 
 dn_hlo_value dn_emit_norm_factor(dn_norm norm, dn_hlo_value squares, size_t count);
 /* Over the last axis. */
 dn_hlo_value dn_emit_norm(dn_trace *trace, dn_norm norm, dn_hlo_value x);
+/* x * sigmoid(y), as a quotient, which no compiler contracts with a sum that follows. */
+dn_hlo_value dn_emit_gated(dn_hlo_value x, dn_hlo_value y);
 dn_hlo_value dn_emit_silu(dn_hlo_value x);
 /* activation(gate) * up */
 dn_hlo_value dn_emit_activation(dn_activation activation, dn_hlo_value gate, dn_hlo_value up);

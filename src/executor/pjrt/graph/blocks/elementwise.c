@@ -20,8 +20,7 @@ dn_hlo_value dn_emit_norm(dn_trace *trace, dn_norm norm, dn_hlo_value x)
     return dn_hlo_multiply(dn_hlo_multiply(x, factor), weight);
 }
 
-/* x * sigmoid(y) */
-static dn_hlo_value gated(dn_hlo_value x, dn_hlo_value y)
+dn_hlo_value dn_emit_gated(dn_hlo_value x, dn_hlo_value y)
 {
     dn_hlo_value decay = dn_hlo_unary("exponential", dn_hlo_unary("negate", y));
     return dn_hlo_divide(x, dn_hlo_with("add", decay, 1));
@@ -29,7 +28,7 @@ static dn_hlo_value gated(dn_hlo_value x, dn_hlo_value y)
 
 dn_hlo_value dn_emit_silu(dn_hlo_value x)
 {
-    return gated(x, x);
+    return dn_emit_gated(x, x);
 }
 
 dn_hlo_value dn_emit_activation(dn_activation activation, dn_hlo_value gate, dn_hlo_value up)
@@ -47,7 +46,7 @@ dn_hlo_value dn_emit_activation(dn_activation activation, dn_hlo_value gate, dn_
     case DN_GELU_TANH: {
         dn_hlo_value square = dn_hlo_with("multiply", dn_hlo_multiply(gate, gate), 0.044715);
         dn_hlo_value inner = dn_hlo_multiply(gate, dn_hlo_with("add", square, 1));
-        gate = gated(gate, dn_hlo_with("multiply", inner, 2 * sqrt(2 / M_PI)));
+        gate = dn_emit_gated(gate, dn_hlo_with("multiply", inner, 2 * sqrt(2 / M_PI)));
         break;
     }
     case DN_RELU:
@@ -58,7 +57,7 @@ dn_hlo_value dn_emit_activation(dn_activation activation, dn_hlo_value gate, dn_
         up = dn_hlo_with("add", dn_hlo_clamp(up, -activation.limit, activation.limit), 1);
         /* fall through */
     case DN_GELU_QUICK:
-        gate = gated(gate, dn_hlo_with("multiply", gate, 1.702));
+        gate = dn_emit_gated(gate, dn_hlo_with("multiply", gate, 1.702));
         break;
     }
     return dn_hlo_multiply(gate, up);

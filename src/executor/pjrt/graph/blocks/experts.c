@@ -138,8 +138,7 @@ static dn_hlo_value run_shared(dn_trace *trace, const dn_experts_block *block, d
     dn_hlo_value y_TD = dn_emit_mlp(trace, &block->shared, block->activation, DN_NO_MEMBER, x_TD);
     if (!block->shared_gate.matrix)
         return y_TD;
-    dn_hlo_value logit_T1 = dn_emit_linear(trace, block->shared_gate, DN_NO_MEMBER, x_TD);
-    return dn_hlo_multiply(y_TD, dn_hlo_unary("logistic", logit_T1));
+    return dn_emit_gated(y_TD, dn_emit_linear(trace, block->shared_gate, DN_NO_MEMBER, x_TD));
 }
 
 /* The replicas share out the experts, so each takes the tokens of all. */
