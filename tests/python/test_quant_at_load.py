@@ -15,6 +15,7 @@ from quantized import (
     mean_kl,
     median_kl,
     prose,
+    read_config,
     read_tensors,
     scores,
     scoring,
@@ -95,6 +96,30 @@ def test_weights_take_no_more_bits_than_the_plain_recipes(target, bits):
     assert (
         loaded["weight_bytes_by_part"]["mlp"] <= floats["weight_bytes_by_part"]["mlp"] * bits / 16
     )
+
+
+@pytest.mark.parametrize("name", ["llama", "phi3"])
+def test_int4_keeps_eight_bits_of_attentions_values(name, tmp_path):
+    """With only the values left to lose anything, four bits would lose 200 times as much."""
+    source = float_model(name)
+    config = read_config(source)
+    head_dim = config.get("head_dim") or config["hidden_size"] // config["num_attention_heads"]
+
+    def keep_only_values(tensors, _):
+        for key, weight in tensors.items():
+            if key.endswith("qkv_proj.weight"):
+                weight[: -config["num_key_value_heads"] * head_dim] = 0
+            elif key.endswith("o_proj.weight"):
+                weight.zero_().fill_diagonal_(1)
+            elif key.endswith(("q_proj.weight", "down_proj.weight")):
+                weight.zero_()
+
+    model = edited(source, tmp_path, keep_only_values)
+    exact, int8, int4 = (
+        scores(model, [PROMPT], dtype="float32", **options)
+        for options in ({}, {"quantization": "int8"}, {"quantization": "int4"})
+    )
+    assert median_kl(exact, int4) < 10 * median_kl(exact, int8)
 
 
 @pytest.mark.parametrize(
