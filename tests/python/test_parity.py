@@ -31,7 +31,7 @@ LAYOUTS = ["t4", "t4+e", "t2+d2+s", "d4+e", "t2+p2"]
 # Between them, every kind of block, RoPE and code, and every layout.
 QUICK = {
     "float32": [
-        *["gpt_oss", "deepseek_v3-fused-biased", "phi3", "qwen3_moe"],
+        *["gpt_oss", "deepseek_v3-fused-biased", "phi3", "qwen3_moe", "qwen3_next", "gemma4-moe"],
         *["ct-mixed", "gptq-moe", "mxfp4", "fp8-deepseek-ragged"],
         *["llama-linear-biased-f16 t4", "gpt_oss t2+d2+s", "awq-deepseek d4+e", "qwen2 t2+p2"],
     ],
