@@ -35,7 +35,7 @@ QUICK = {
         *["ct-mixed", "gptq-moe", "mxfp4", "fp8-deepseek-ragged"],
         *["llama-linear-biased-f16 t4", "gpt_oss t2+d2+s", "awq-deepseek d4+e", "qwen2 t2+p2"],
     ],
-    "cpu": ["qwen3_next t4+e", "gemma4 t4", "glm_moe_dsa t2+p2", "minimax_m2 t2+d2+s"],
+    "cpu": ["qwen3_next t4+e", "gemma4-moe t4", "glm_moe_dsa t2+p2", "minimax_m2 t2+d2+s"],
     "rounded": ["gpt_oss", "deepseek_v3", "awq"],
 }
 # Fewer programs to compile, and prompts in several chunks.

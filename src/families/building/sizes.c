@@ -7,7 +7,9 @@ void dn_require_value(dn_blueprint *blueprint, const char *key, const char *valu
 {
     json_object *value = dn_json_get(blueprint->config.object, key);
     const char *text = value ? json_object_get_string(value) : NULL;
-    if (value && !(text && dn_is_listed(values, text)))
+    if (value && !text)
+        dn_fields_fail_memory(&blueprint->config);
+    if (text && !dn_is_listed(values, text))
         dn_refuse(blueprint, key, "%s is %.60s, which is not supported; it must be %s", key,
                   dn_json_shown(value), *values ? values : "null");
 }
@@ -149,6 +151,8 @@ bool dn_layer_is(dn_blueprint *blueprint, const char *key, const char *yes, cons
 {
     json_object *entry = dn_layer_entry(blueprint, key);
     const char *text = entry ? json_object_get_string(entry) : NULL;
+    if (entry && !text)
+        dn_fields_fail_memory(&blueprint->config);
     if (!text)
         return fallback;
     if (!dn_is_listed(yes, text) && !dn_is_listed(no, text))
