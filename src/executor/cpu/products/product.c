@@ -230,6 +230,33 @@ static size_t strip_panels(const dn_compute *compute, const dn_product *product)
     return (narrow ? DN_NARROW_STRIP_ROWS : DN_STRIP_ROWS) / matrix->panel_rows;
 }
 
+static void claim_line(const void *line)
+{
+#if defined(__x86_64__)
+    __asm__("prefetchw %0" : : "m"(*(const char *)line));
+#else
+    __builtin_prefetch(line, 1);
+#endif
+}
+
+/* Other cores have read the lines that a strip will write, and give them up slowly. Asking
+ * early gains 16 streams about 4%, which only whole steps show. */
+static void claim_outputs(const finishing *finish, size_t end_token)
+{
+    const dn_product *product = finish->product;
+    for (size_t token = finish->first_token; token < end_token; token++) {
+        if (product->out) {
+            for (size_t row = 0; row < finish->rows; row += 64 / sizeof(float))
+                claim_line(product->out + token * product->out_stride + finish->first_row + row);
+            continue;
+        }
+        size_t stride;
+        const char *blocks = dn_operand_row(&product->output, token, &stride);
+        for (size_t row = 0; row < finish->rows; row += DN_BLOCK)
+            claim_line(blocks + (product->column + finish->first_row + row) / DN_BLOCK * stride);
+    }
+}
+
 /* An item is one panel of one product for one block of tokens. */
 static void multiply_items(void *context, size_t thread, size_t begin, size_t end)
 {
@@ -249,6 +276,8 @@ static void multiply_items(void *context, size_t thread, size_t begin, size_t en
         finishing finish = {multiplier, product, strip.first_panel * matrix->panel_rows,
                             .first_token = strip.first_token, .gate_sums = sums + SUMS_FLOATS};
         finish.rows = dn_min(strip.panels * matrix->panel_rows, matrix->rows - finish.first_row);
+        if (product->input.tokens < DN_MANY_TOKENS)
+            claim_outputs(&finish, strip.end_token);
         if (product->gate.matrix)
             dn_multiply_strip(multiplier->compute, method_for(product->gate.matrix), &strip,
                               product->gate.matrix, &product->inputs[1], finish.gate_sums, NULL,
