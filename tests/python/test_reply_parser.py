@@ -497,6 +497,12 @@ def test_tags_that_tell_strings_decide_the_type():
     ]
 
 
+def test_gemmas_bare_keys_may_hold_colons():
+    more = {"http://x": 1, "09:30": "a:b", "og:title": {"a:b": [True]}, "ids[]": [], "n:t": None}
+    call = ["tide", {"more": more}]
+    assert parse(template_of("gemma4"), [OWN_FORMATS["gemma4"]([call])]) == [parts("", [call])]
+
+
 def test_gemmas_thoughts_and_slips():
     call = OWN_FORMATS["gemma4"]([TIDE])
     slips = [

@@ -161,11 +161,14 @@ static bool read_marked_string(dn_reply_cursor *in, const char *quote, dn_buffer
     return dn_take(in, quote);
 }
 
+/* A key may hold colons, as a URL or a time does, so it ends at the last one before its value. */
 static bool read_bare_key(dn_reply_cursor *in, dn_buffer *out)
 {
-    size_t start = in->at;
-    while (dn_peek(in) >= ' ' && !dn_is_one_of(dn_peek(in), ":,{}<"))
-        in->at++;
+    size_t start = in->at, colon = start;
+    for (; dn_peek(in) >= ' ' && !dn_is_one_of(dn_peek(in), colon > start ? ",{}<[(\"'" : ",{}<");
+         in->at++)
+        colon = dn_peek(in) == ':' ? in->at : colon;
+    in->at = colon > start ? colon : in->at;
     dn_text_span key = dn_taken_since(in, start);
     while (key.length && key.data[key.length - 1] == ' ')
         key.length--;
