@@ -178,7 +178,7 @@ static void test_only_like_prompts_with_long_answers_wait_for_each_other(void **
         bool waits;
     } cases[] = {
         {256, 128, 4, 256, 8, true},  {256, 128, 4, 256, 2, false},   {256, 16, 4, 256, 8, false},
-        {60, 128, 1, 2000, 8, false}, {500, 4000, 4, 1500, 8, false},
+        {60, 128, 1, 2000, 8, false}, {500, 4000, 4, 1500, 8, false}, {200, 128, 1, 3000, 8, false},
     };
     for (size_t i = 0; i < DN_COUNT(cases); i++) {
         begin(cases[i].seats);
@@ -191,6 +191,29 @@ static void test_only_like_prompts_with_long_answers_wait_for_each_other(void **
     }
 }
 
+static void test_waiting_for_a_like_prompt_is_never_waiting_for_an_older_long_one(void **state)
+{
+    begin(2);
+    come(8000, 128);
+    run_step();
+    const client *first = come(256, 128);
+    come(256, 128); /* finds no seat */
+    run_all();
+    assert_true(first->first_at - first->came_at < 3 * STEP_TOKENS * ROW_S);
+    end(state);
+}
+
+/* Touching a page for the first time takes a virtual machine up to 2.4 ms a megabyte. */
+static void test_a_bursts_streams_take_new_pages_in_different_steps(void **state)
+{
+    begin(CLIENTS);
+    while (load.count < 16)
+        come(256, 128);
+    run_all();
+    assert_true(load.longest_gap < step_s((dn_step_rows){16, 2}) + 1.5 * PAGE_S);
+    end(state);
+}
+
 int main(void)
 {
     const struct CMUnitTest tests[] = {
@@ -199,6 +222,8 @@ int main(void)
         cmocka_unit_test(test_prompts_get_more_beside_more_streams_though_they_never_cease),
         cmocka_unit_test(test_a_large_batch_that_is_over_does_not_lengthen_steps),
         cmocka_unit_test(test_only_like_prompts_with_long_answers_wait_for_each_other),
+        cmocka_unit_test(test_waiting_for_a_like_prompt_is_never_waiting_for_an_older_long_one),
+        cmocka_unit_test(test_a_bursts_streams_take_new_pages_in_different_steps),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

@@ -10,7 +10,8 @@ enum { MOST_FREED_SEATS = 8 };
  * that it may generate, of which few answers fall short of USUAL_OUTPUT. It keeps two tokens
  * meanwhile, since with one it would count as decoding. */
 enum { BACKLOG_PER_PROMPT = 16, BACKLOG_PER_OUTPUT = 32, USUAL_OUTPUT = 128, KEPT_TOKENS = 2 };
-enum { MOST_ENDED_WAITS = 2 }; /* in one step */
+enum { LIKE_RATIO = 2 };    /* it waits for no prompt of more than so many times its work */
+enum { ENDING_STEPS = 16 }; /* over which waits end */
 
 void dn_planner_ration(dn_scheduler *scheduler, size_t steps_in_flight)
 {
@@ -170,15 +171,29 @@ static bool takes_part(const dn_sequence *sequence)
     return sequence->running ? !sequence->resting && !sequence->held : is_waiting(sequence);
 }
 
+static size_t tokens_to_prefill(const dn_sequence *sequence)
+{
+    return takes_part(sequence) && !dn_is_decoding(sequence) ? sequence->length - sequence->computed
+                                                             : 0;
+}
+
+/* A backlog is of the younger prompts that came with one, and of all older ones, which go first. */
 static void count_backlogs(const dn_scheduler *scheduler)
 {
-    size_t backlog = 0;
+    size_t older = 0, younger = 0, longest = 0;
+    for (const dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger)
+        older += tokens_to_prefill(sequence);
     for (dn_sequence *sequence = scheduler->youngest; sequence; sequence = sequence->older) {
         if (sequence->younger && sequence->younger->arrival != sequence->arrival)
-            backlog = 0;
-        sequence->backlog = backlog;
-        if (takes_part(sequence) && sequence->length == sequence->prompt->length)
-            backlog += sequence->length - sequence->computed;
+            younger = longest = 0;
+        size_t tokens = tokens_to_prefill(sequence), own = sequence->length - sequence->cached;
+        older -= tokens;
+        sequence->backlog = younger ? older + younger : 0;
+        sequence->longest_behind = longest;
+        if (tokens && sequence->length == sequence->prompt->length) {
+            younger += tokens;
+            longest = dn_max(longest, own);
+        }
     }
 }
 
@@ -188,7 +203,8 @@ static bool waits_for_backlog(const deal *open, const dn_sequence *sequence)
 {
     size_t own = sequence->length - sequence->cached;
     return !open->is_ending && sequence->backlog && sequence->length == sequence->prompt->length &&
-           own > DN_PAGE_TOKENS && sequence->backlog <= BACKLOG_PER_PROMPT * own &&
+           own > DN_PAGE_TOKENS && sequence->longest_behind <= LIKE_RATIO * own &&
+           sequence->backlog <= BACKLOG_PER_PROMPT * own &&
            sequence->backlog <= BACKLOG_PER_OUTPUT * dn_min(sequence->most_output, USUAL_OUTPUT) &&
            sequence->most_output > 1;
 }
@@ -287,12 +303,15 @@ static void deal_to_shortest(deal *open)
 }
 
 /* With tokens left, there is nothing more to wait for. Prompts of one length must not all end in
- * one step, or their streams would also all take new pages in one, which can make it half as long
- * again. */
+ * one step, or their streams would also all take new pages in one, and touching new memory is slow
+ * in a virtual machine. */
 static void end_waiting(deal *open)
 {
-    size_t places = MOST_ENDED_WAITS;
+    size_t places = dn_divide_up(open->scheduler->running, ENDING_STEPS);
     open->is_ending = true;
+    for (dn_sequence *sequence = open->scheduler->oldest; sequence && places;
+         sequence = sequence->younger)
+        places -= sequence->allotted && sequence->allotted == tokens_to_prefill(sequence);
     for (dn_sequence *sequence = open->scheduler->oldest; sequence && open->tokens;
          sequence = sequence->younger) {
         if (!sequence->running || !takes_part(sequence) || !tokens_due(open, sequence) ||

@@ -56,10 +56,11 @@ typedef struct dn_sequence {
     struct dn_sequence *older, *younger;
 
     /* Set by the planner. */
-    bool resting;    /* sits out the next step */
-    bool crowded;    /* its request has its share of the seats */
-    size_t backlog;  /* tokens of the younger prompts that came with it */
-    size_t allotted; /* tokens in the next step */
+    bool resting;   /* sits out the next step */
+    bool crowded;   /* its request has its share of the seats */
+    size_t backlog; /* tokens to run until the prompts that came with it end; 0: none is younger */
+    size_t longest_behind; /* of those prompts, in uncached tokens */
+    size_t allotted;       /* tokens in the next step */
 } dn_sequence;
 
 static inline int32_t dn_sequence_token(const dn_sequence *sequence, size_t position)
