@@ -211,7 +211,7 @@ static bool read_container(dn_reply_cursor *in, const char *quote, dn_buffer *ou
 static bool read_value(dn_reply_cursor *in, const char *quote, dn_buffer *out, size_t depth)
 {
     copy_space(in, out);
-    if (dn_sees(in, quote))
+    if (quote && dn_sees(in, quote))
         return read_marked_string(in, quote, out);
     int byte = dn_peek(in);
     return dn_is_one_of(byte, "{[(")
