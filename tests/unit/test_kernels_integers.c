@@ -13,7 +13,7 @@ enum { ROWS = 37, MOST_COLUMNS = 595, MOST_TOKENS = 27 };
 typedef struct {
     dn_coding coding;
     dn_input_precision precision;
-    size_t columns;
+    uint16_t columns;
     bool rotated;
 } integer_case;
 

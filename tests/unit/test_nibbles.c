@@ -38,13 +38,14 @@ static double quantize_and_check(const float *x, size_t count)
     double shared = (double)dn_from_bf16(scales[0]) / multiples[0], squares = 0;
     assert_true(shared == dn_from_bf16(dn_to_bf16((float)shared)));
     for (size_t k = 0; k < count; k++) {
+        int multiple = (int)multiples[k / DN_SPAN_GROUP];
         double scale = dn_from_bf16(scales[k / DN_SPAN_GROUP]);
-        assert_true(scale == shared * multiples[k / DN_SPAN_GROUP]);
+        assert_true(scale == shared * multiple);
         assert_in_range(codes[k], 0, 15);
         double error = fabs((CODING.table[codes[k]] - CODING.centre) * scale - x[k]);
         for (size_t code = 0; code < DN_COUNT(CODING.table); code++) {
             int level = CODING.table[code] - CODING.centre;
-            assert_true(abs(level * multiples[k / DN_SPAN_GROUP]) <= INT8_MAX);
+            assert_true(abs(level * multiple) <= INT8_MAX);
             assert_true(error <= fabs(level * scale - x[k]) + fabs(scale) / 64);
         }
         squares += error * error;

@@ -40,9 +40,9 @@ static inline dn_panel_map dn_panel_map_for(const dn_coding *coding, size_t pane
  * has a pair of columns, each for a row of both halves of the panel. */
 static inline size_t dn_code_index(dn_codes codes, size_t panel_rows, size_t row, size_t k)
 {
+    size_t half = row >= panel_rows / 2;
     if (codes == DN_CODES_FP8)
-        return k / 2 * 2 * panel_rows + row % (panel_rows / 2) * 4 + k % 2 * 2 +
-               row / (panel_rows / 2);
+        return k / 2 * 2 * panel_rows + (row - half * panel_rows / 2) * 4 + k % 2 * 2 + half;
     return (codes == DN_CODES_BYTE ? k / 4 * 4 * panel_rows : 0) + row * 4 + k % 4;
 }
 

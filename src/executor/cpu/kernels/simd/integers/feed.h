@@ -131,9 +131,10 @@ DN_INLINE void place_span(const dn_lanes *to, size_t lane, size_t first, size_t 
                                         codes + block * DN_BLOCK, !DOTS_BYTES && recipe.widens);
             int32_t low = (int32_t)(both & 0xffff) - 64 * DN_BLOCK;
             int32_t high = (int32_t)(both >> 16) - 64 * DN_BLOCK, minus = -recipe.level_centre;
-            uint32_t apart = (uint16_t)(low * minus) | (uint32_t)(high * minus) << 16;
+            uint32_t start = DOTS_BYTES ? (uint32_t)((low + high) * minus)
+                                        : (uint16_t)(low * minus) | (uint32_t)(high * minus) << 16;
             to->blocks[(first + block) * to->tile_lanes + lane] =
-                (dn_block_terms){scales[block], DOTS_BYTES ? (low + high) * minus : (int32_t)apart};
+                (dn_block_terms){scales[block], (int32_t)start};
             sum += low + high;
             scaled_sum += (float)(low + high) * scales[block];
         }
