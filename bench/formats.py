@@ -1,4 +1,4 @@
-"""The weight formats that the quantized and fidelity suites compare."""
+"""The weight formats that the fidelity suite compares."""
 
 from dataclasses import dataclass
 

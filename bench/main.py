@@ -49,7 +49,7 @@ SUITES: dict[str, Suite[Any]] = {
     "dense": Suite(offline.DENSE, offline.prepare, offline.run),
     "serve": Suite(online.SERVE, online.prepare, online.run),
     "shapes": Suite(offline.SHAPES, offline.prepare, offline.run),
-    "quantized": Suite(FORMATS, quantized.prepare, quantized.run),
+    "quantized": Suite(quantized.CASES, quantized.prepare, quantized.run),
     "fidelity": Suite(FORMATS, fidelity.prepare, fidelity.run),
     "scaling": Suite(scaling.CASES, scaling.prepare, scaling.run),
     "neighbours": Suite(neighbours.CASES, neighbours.prepare, neighbours.run),

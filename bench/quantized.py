@@ -1,107 +1,104 @@
-"""The quantized suite: the speed of weights quantised at load, beside llama.cpp's types."""
+"""The quantized suite: one way to hold weights or the cache beside another, both Dunlin's."""
 
-from collections.abc import Sequence
-from dataclasses import dataclass, field
+import json
+from collections.abc import Iterator, Sequence
+from dataclasses import dataclass
 from statistics import median
+from typing import Any
 
-import llama_peer
-from formats import BF16, MODEL, Format
-from llama_peer import Test
+from formats import MODEL
 from machine import read_into_page_cache
-from suite import Settings, Table, figure, in_turn, median_ratio, megabytes
+from suite import Settings, Table, in_turn, median_ratio
 from workspace import Command, call_for_json, note
 
-ROUNDS = 3
-PREFILL, DECODE = TESTS = Test("prefill", 512), Test("decode", 32)
+AWQ = {"quant_method": "awq", "bits": 4, "group_size": 128, "zero_point": True, "version": "gemm"}
+FP4 = {"type": "float", "num_bits": 4, "strategy": "group", "group_size": 32, "symmetric": True}
+MXFP4 = {
+    "quant_method": "compressed-tensors",
+    "format": "mxfp4-pack-quantized",
+    "ignore": ["lm_head"],
+    "config_groups": {"all": {"targets": ["Linear"], "weights": FP4}},
+}
+FEW_LAYERS = f"--hf-overrides={json.dumps({'num_hidden_layers': 4})}"
 
 
-@dataclass
-class Entry:
-    """One engine with one format."""
-
-    name: str
-    ours: Format | None  # None for one of llama.cpp's types
-    weight_bytes: int = 0
-    rates: dict[Test, list[float]] = field(default_factory=lambda: {test: [] for test in TESTS})
-    load_s: list[float] = field(default_factory=list)
+def _published_as(config: dict[str, Any]) -> list[str]:
+    return ["--load-format=dummy", f"--hf-overrides={json.dumps({'quantization_config': config})}"]
 
 
-def _run_dunlin(entry: Entry, case: Format, settings: Settings) -> None:
+FLAGS = {
+    "BF16": [],
+    "16-bit BF16": ["--no-compact-bf16"],
+    "`fp8`": ["--quantization=fp8"],
+    "`int4`": ["--quantization=int4"],
+    "AWQ": _published_as(AWQ),
+    "MXFP4": _published_as(MXFP4),
+    "FP8 cache": ["--kv-cache-dtype=fp8"],
+    "Int8 cache": ["--kv-cache-dtype=int8"],
+}
+
+
+@dataclass(frozen=True)
+class Case:
+    subjects: tuple[str, ...]
+    baseline: str
+    depth: int = 0
+    streams: tuple[int, ...] = (1,)
+    has_few_layers: bool = False  # where many runs or a long context would take too long
+    rounds: int = 3
+
+
+CASES = {
+    "fp8": Case(("`fp8`",), "16-bit BF16"),
+    "four-bits": Case(("AWQ", "MXFP4", "BF16"), "`int4`"),
+    "cache": Case(("FP8 cache", "Int8 cache"), "BF16", depth=4096, has_few_layers=True),
+    "compact": Case(("BF16",), "16-bit BF16", streams=(1, 4, 16), has_few_layers=True, rounds=10),
+}
+
+
+def _bench(case: Case, name: str, streams: int, settings: Settings) -> dict[str, float]:
     read_into_page_cache(MODEL.folder())
     command: Command = [
         *(settings.dunlin, "bench", MODEL.folder(), "--json", f"--threads={settings.threads}"),
-        *(f"--input-len={PREFILL.tokens}", f"--output-len={DECODE.tokens}", "--repetitions=1"),
+        *(f"--input-len={512 if streams == 1 else 0}", "--output-len=32", "--repetitions=1"),
+        *(f"--depth={case.depth}", f"--batch-size={streams}", *FLAGS[name]),
+        *([FEW_LAYERS] if case.has_few_layers else []),
     ]
-    report = call_for_json([*command, *case.flags()])[0]
-    entry.weight_bytes = report["weight_bytes"]
-    entry.load_s.append(report["load_s"])
-    for test in TESTS:
-        entry.rates[test].append(report[f"{test.phase}_tokens_per_s"])
+    report: dict[str, float] = call_for_json(command)[0]
+    return report
 
 
-def _run_peer(entry: Entry, chosen: dict[Test, str], settings: Settings) -> None:
-    """The peer's settings concern attention, not weights, so its first turn picks them for all."""
-    entry.weight_bytes = llama_peer.size(MODEL, entry.name).weight_bytes
-    file = llama_peer.gguf(MODEL, entry.name)
-    for test in TESTS:
-        rates = {
-            flags: llama_peer.time_test(file, test, flags, settings.threads, 1)[0]
-            for flags in ([chosen[test]] if test in chosen else llama_peer.SETTINGS)
+def _rows(case: Case, streams: int, settings: Settings) -> Iterator[dict[str, str]]:
+    # The baseline lies between the others, to be close in time to them.
+    names = [case.subjects[0], case.baseline, *case.subjects[1:]]
+    reports: dict[str, list[dict[str, float]]] = {name: [] for name in names}
+    for number in range(settings.rounds or case.rounds):
+        note(f"{', '.join(names)}: round {number + 1}")
+        for name in in_turn(names, number):
+            reports[name].append(_bench(case, name, streams, settings))
+
+    def ratio(name: str, key: str) -> str:
+        ours, theirs = ([each[key] for each in reports[of]] for of in (name, case.baseline))
+        return median_ratio(ours, theirs) if all(ours) else ""
+
+    setting = ["4 layers"] * case.has_few_layers + [f"after {case.depth:,}"] * (case.depth > 0)
+    for name in case.subjects:
+        loads = (median(each["load_s"] for each in reports[of]) for of in (name, case.baseline))
+        yield {
+            "Format": name,
+            "Over": case.baseline,
+            "Setting": ", ".join(setting + [f"{streams} streams"] * (streams > 1)),
+            "Prefill": ratio(name, "prefill_tokens_per_s"),
+            "Decode": ratio(name, "decode_tokens_per_s"),
+            "Loads, s": " and ".join(f"{each:.1f}" for each in loads),
         }
-        chosen[test], rate = max(rates.items(), key=lambda item: item[1])
-        entry.rates[test].append(rate)
 
 
-def _speed_row(entry: Entry, parameters: int) -> dict[str, str]:
-    return {
-        "Engine": "Dunlin" if entry.ours else "llama.cpp",
-        "Format": entry.name,
-        "Bits per weight": f"{8 * entry.weight_bytes / parameters:.2f}",
-        "Weights, MB": megabytes(entry.weight_bytes),
-        **{f"{test.phase} {test.tokens}": figure(median(entry.rates[test])) for test in TESTS},
-        "Load, s": figure(median(entry.load_s)) if entry.load_s else "",
-    }
+def prepare(_cases: Sequence[Case], _settings: Settings) -> None:
+    MODEL.folder()
 
 
-def _ratio_row(entry: Entry, other: Entry) -> dict[str, str]:
-    return {
-        "Dunlin's": entry.name,
-        "Over": f"its own {other.name}" if other.ours else f"llama.cpp's {other.name}",
-        **{test.phase: median_ratio(entry.rates[test], other.rates[test]) for test in TESTS},
-        "bytes": f"{entry.weight_bytes / other.weight_bytes:.3f}x",
-    }
-
-
-def prepare(cases: Sequence[Format], _settings: Settings) -> None:
-    llama_peer.tool("bench")
-    for kind in ["BF16", *(kind for case in cases for kind in case.peers)]:
-        llama_peer.size(MODEL, kind)
-
-
-def run(cases: Sequence[Format], settings: Settings) -> list[Table]:
-    entries: dict[str, Entry] = {}
-    for case in cases:
-        entries[case.name] = Entry(case.name, case)
-        entries |= {kind: Entry(kind, None) for kind in case.peers}
-    chosen: dict[Test, str] = {}
-    rounds = settings.rounds or ROUNDS
-    for number in range(rounds):
-        for entry in in_turn(list(entries.values()), number):
-            note(f"{MODEL.name} in {entry.name}: round {number + 1} of {rounds}")
-            if entry.ours:
-                _run_dunlin(entry, entry.ours, settings)
-            else:
-                _run_peer(entry, chosen, settings)
-
-    caption = f"{MODEL.name}: median tokens per second, of {rounds} rounds." + "".join(
-        f" llama.cpp's {test.phase} is with `{flags}`." for test, flags in chosen.items()
-    )
-    parameters = llama_peer.size(MODEL, "BF16").parameters
-    speeds = Table(caption, [_speed_row(entry, parameters) for entry in entries.values()])
-    ratios = [
-        _ratio_row(entries[case.name], entries[other])
-        for case in cases
-        for other in (BF16.name, *case.peers)
-        if other in entries and other != case.name
-    ]
-    return [speeds, Table("Ratios of speed and of size.", ratios)] if ratios else [speeds]
+def run(cases: Sequence[Case], settings: Settings) -> list[Table]:
+    rows = (row for case in cases for each in case.streams for row in _rows(case, each, settings))
+    caption = f"Ratios of speed on {MODEL.name}. AWQ and MXFP4 have random codes, and a BF16 head."
+    return [Table(caption, rows)]
