@@ -70,17 +70,21 @@ static size_t count_places(const layer_kind kinds[KINDS], bool windowed)
     return other_width ? dn_divide_up(kinds[windowed].width, other_width) : 1;
 }
 
-size_t dn_count_places(const dn_model *model, dn_page_tables tables, const dn_model_block *block)
+dn_place_counts dn_count_places(const dn_model *model, dn_page_tables tables)
 {
     layer_kind kinds[KINDS];
     find_kinds(model, !tables.window, kinds);
-    return count_places(kinds, window_of(block) && tables.window);
+    return (dn_place_counts){count_places(kinds, false), count_places(kinds, tables.window > 0)};
+}
+
+size_t dn_places_of(dn_place_counts counts, const dn_model_block *block)
+{
+    return window_of(block) ? counts.windowed : counts.full;
 }
 
 size_t dn_place_layers(const dn_model *model, dn_page_tables tables, dn_page_place *places)
 {
-    layer_kind kinds[KINDS];
-    find_kinds(model, !tables.window, kinds);
+    dn_place_counts counts = dn_count_places(model, tables);
     size_t seen[KINDS] = {0, 0}, place_count = 0;
     dn_range own = model->own_layers;
     for (size_t i = own.first; i < own.first + own.count; i++) {
@@ -90,7 +94,7 @@ size_t dn_place_layers(const dn_model *model, dn_page_tables tables, dn_page_pla
         if (!block || borrows(block))
             continue;
         bool windowed = window_of(block) && tables.window;
-        size_t index = seen[windowed]++, count = count_places(kinds, windowed);
+        size_t index = seen[windowed]++, count = dn_places_of(counts, block);
         size_t dealt = windowed ? tables.count - tables.full : tables.full;
         dn_page_place place = {(windowed ? tables.full : 0) + index % dealt, index / dealt * count,
                                count};

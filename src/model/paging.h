@@ -27,8 +27,13 @@ typedef struct {
  * Returns the places in a page. */
 size_t dn_place_layers(const dn_model *model, dn_page_tables tables, dn_page_place *places);
 
-/* The `count` of a block that has a cache of its own. */
-size_t dn_count_places(const dn_model *model, dn_page_tables tables, const dn_model_block *block);
+/* The `count` of layers without a window, and with one. */
+typedef struct {
+    size_t full, windowed;
+} dn_place_counts;
+
+dn_place_counts dn_count_places(const dn_model *model, dn_page_tables tables);
+size_t dn_places_of(dn_place_counts counts, const dn_model_block *block);
 
 static inline size_t dn_pages_for(size_t tokens)
 {

@@ -88,7 +88,8 @@ static dunlin_status create(const dn_executor_setup *setup, cpu_executor **creat
         model->cache =
             dn_cache_plan_for(&model->packed.shard, &model->packed.compute, i == DN_DRAFT);
     }
-    self->slot_bytes = dn_slot_bytes(&self->models[DN_TARGET].packed.shard, setup->limits.tail);
+    self->slot_bytes =
+        dn_lay_out_slot(&self->models[DN_TARGET].packed.shard, setup->limits.tail, NULL);
     if (self->model_count > DN_DRAFT && draft->features.tap_count) {
         self->states = (dn_draft_states){
             draft->width, setup->models[DN_DRAFT].kv_type == DN_F32 ? DN_F32 : DN_BF16};

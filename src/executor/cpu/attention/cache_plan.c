@@ -26,6 +26,7 @@ dn_kv dn_cached_layout(const dn_model *model, const dn_model_block *block,
 dn_cache_plan dn_cache_plan_for(const dn_model *model, const dn_compute *compute, bool one_table)
 {
     dn_cache_plan plan = {dn_page_tables_for(model, one_table)};
+    dn_place_counts counts = dn_count_places(model, plan.tables);
     dn_kv largest = {0};
     for (size_t i = 0; i < model->own_layers.count; i++) {
         const dn_model_block *block = dn_cached_block(&model->layers[model->own_layers.first + i]);
@@ -40,7 +41,7 @@ dn_cache_plan dn_cache_plan_for(const dn_model *model, const dn_compute *compute
             plan.bytes_per_token += dn_index_token_bytes(&block->latent.indexer, compute);
             layer_bytes += dn_index_page_bytes(&block->latent.indexer, compute);
         }
-        size_t line_bytes = CACHE_LINE * dn_count_places(model, plan.tables, block);
+        size_t line_bytes = CACHE_LINE * dn_places_of(counts, block);
         size_t bytes = dn_size_sum(layer_bytes, line_bytes - 1) / line_bytes * CACHE_LINE;
         largest = bytes > plan.place_bytes ? kv : largest;
         plan.place_bytes = dn_max(plan.place_bytes, bytes);

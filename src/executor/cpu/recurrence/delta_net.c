@@ -59,10 +59,8 @@ void dn_delta_net_lay_out(dn_delta_scratch *scratch, const dn_workspace *work,
 {
     const dn_model *model = work->model;
     scratch->slots = slots;
-    scratch->slot_bytes = dn_slot_bytes(model, work->limits.tail);
     scratch->layer_offsets = dn_arena_take(arena, model->layer_count, sizeof(size_t));
-    for (size_t i = 0; scratch->layer_offsets && i < model->layer_count; i++)
-        scratch->layer_offsets[i] = dn_slot_bytes_before(model, i, work->limits.tail);
+    scratch->slot_bytes = dn_lay_out_slot(model, work->limits.tail, scratch->layer_offsets);
     scratch->thread_floats = needs->delta_floats;
     scratch->threads =
         dn_arena_take(arena, needs->delta_floats, work->compute->threads * sizeof(float));

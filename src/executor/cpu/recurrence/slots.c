@@ -20,10 +20,12 @@ dn_head_record dn_head_record_for(const dn_delta_block *block, size_t tail)
     return record;
 }
 
-size_t dn_slot_bytes_before(const dn_model *model, size_t layer, size_t tail)
+size_t dn_lay_out_slot(const dn_model *model, size_t tail, size_t *offsets)
 {
     size_t bytes = 0;
-    for (size_t i = model->own_layers.first; i < layer && dn_range_has(model->own_layers, i); i++) {
+    for (size_t i = model->own_layers.first; dn_range_has(model->own_layers, i); i++) {
+        if (offsets)
+            offsets[i] = bytes;
         const dn_delta_block *block = dn_recurrent_block(&model->layers[i]);
         if (block)
             bytes = dn_size_sum(bytes, dn_size_product(block->value_heads * sizeof(float),

@@ -19,12 +19,7 @@ typedef struct {
 } dn_head_record;
 
 dn_head_record dn_head_record_for(const dn_delta_block *block, size_t tail);
-/* Of the rank's own layers before `layer`, which may be the model's count. */
-size_t dn_slot_bytes_before(const dn_model *model, size_t layer, size_t tail);
-
-static inline size_t dn_slot_bytes(const dn_model *model, size_t tail)
-{
-    return dn_slot_bytes_before(model, model->layer_count, tail);
-}
+/* Returns a slot's bytes. `offsets` is NULL, or gets where each of the rank's own layers starts. */
+size_t dn_lay_out_slot(const dn_model *model, size_t tail, size_t *offsets);
 
 #endif
