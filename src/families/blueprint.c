@@ -30,6 +30,7 @@ void dn_blueprint_free(dn_blueprint *blueprint)
     free(blueprint->sources);
     free(blueprint->idle);
     free(blueprint->windowed);
+    free(blueprint->listed);
     free(blueprint->kv_scales);
     *blueprint = (dn_blueprint){0};
 }

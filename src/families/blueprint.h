@@ -58,6 +58,7 @@ typedef struct {
     const char *mlp_norm;       /* before the next feed-forward block; NULL: Llama's */
     bool expands_latents;
     bool *windowed;  /* for each layer; NULL: none is */
+    bool *listed;    /* for each layer, after dn_read_listed_layers */
     char prefix[80]; /* of tensor names */
     dn_part part;
     size_t layer;

@@ -10,6 +10,7 @@ static const struct dn_family {
     const char *model_type, *architecture;
     void (*describe)(dn_blueprint *blueprint);
     bool predicts; /* its checkpoints may have a multi-token-prediction layer */
+    bool reads_per_layer_config;
 } FAMILIES[] = {
     {"llama", "LlamaForCausalLM", dn_describe_llama},
     {"xverse", "XverseForCausalLM", dn_describe_llama},
@@ -21,8 +22,8 @@ static const struct dn_family {
     {"ministral3", "Ministral3ForCausalLM", dn_describe_ministral3},
     {"mixtral", "MixtralForCausalLM", dn_describe_mixtral},
     {"qwen2", "Qwen2ForCausalLM", dn_describe_qwen2},
-    {"qwen2_vl_text", "Qwen2ForCausalLM", dn_describe_qwen2},
-    {"qwen2_5_vl_text", "Qwen2ForCausalLM", dn_describe_qwen2},
+    {"qwen2_vl_text", "Qwen2ForCausalLM", dn_describe_qwen2_vl},
+    {"qwen2_5_vl_text", "Qwen2ForCausalLM", dn_describe_qwen2_vl},
     {"mimo", "MiMoForCausalLM", dn_describe_mimo},
     {"qwen3", "Qwen3ForCausalLM", dn_describe_qwen3},
     {"qwen3_moe", "Qwen3MoeForCausalLM", dn_describe_qwen3_moe},
@@ -42,8 +43,9 @@ static const struct dn_family {
     {"gpt_oss", "GptOssForCausalLM", dn_describe_gpt_oss},
     {"gemma", "GemmaForCausalLM", dn_describe_gemma},
     {"gemma3_text", "Gemma3ForCausalLM", dn_describe_gemma3},
-    {"gemma4_text", "Gemma4ForCausalLM", dn_describe_gemma4},
-    {"gemma4_unified_text", "Gemma4UnifiedForCausalLM", dn_describe_gemma4_unified},
+    {"gemma4_text", "Gemma4ForCausalLM", dn_describe_gemma4, .reads_per_layer_config = true},
+    {"gemma4_unified_text", "Gemma4UnifiedForCausalLM", dn_describe_gemma4_unified,
+     .reads_per_layer_config = true},
     {"granite", "GraniteForCausalLM", dn_describe_granite},
     {"granitemoe", "GraniteMoeForCausalLM", dn_describe_granitemoe},
     {"granitemoehybrid", "GraniteMoeHybridForCausalLM", dn_describe_granitemoehybrid},
@@ -143,6 +145,16 @@ static void find_family(dn_blueprint *blueprint)
     dn_find_decoder(blueprint, wrapper);
 }
 
+static void refuse_unbuilt_keys(dn_blueprint *blueprint)
+{
+    static const char key[] = "per_layer_config";
+    for (size_t i = 0; i < DN_COUNT(UNBUILT_KEYS); i++)
+        dn_require_value(blueprint, UNBUILT_KEYS[i][0], UNBUILT_KEYS[i][1]);
+    json_object *layers = dn_field_object(&blueprint->config, key);
+    if (layers && json_object_object_length(layers) && !blueprint->family->reads_per_layer_config)
+        dn_refuse(blueprint, key, "%s is not supported for %s", key, blueprint->model_type);
+}
+
 dunlin_status dn_blueprint_draw(dn_blueprint *blueprint, const dn_config *config,
                                 const dn_tensors *tensors, bool expand_latents, dunlin_error *error)
 {
@@ -154,8 +166,7 @@ dunlin_status dn_blueprint_draw(dn_blueprint *blueprint, const dn_config *config
     };
     find_family(blueprint);
     if (blueprint->family) {
-        for (size_t i = 0; i < DN_COUNT(UNBUILT_KEYS); i++)
-            dn_require_value(blueprint, UNBUILT_KEYS[i][0], UNBUILT_KEYS[i][1]);
+        refuse_unbuilt_keys(blueprint);
         dn_read_float_type(blueprint);
         blueprint->family->describe(blueprint);
     }

@@ -26,6 +26,9 @@ static inline bool dn_drawing(const dn_blueprint *blueprint)
 /* Refuses the key unless it is absent, null or one of `values`, which is "a, b". */
 void dn_require_value(dn_blueprint *blueprint, const char *key, const char *values);
 
+/* Rather than absent, for the keys where that differs. */
+bool dn_is_null(const dn_blueprint *blueprint, const char *key);
+
 /* For all of these the blueprint's defaults come before the fallback. */
 double dn_default_for(const dn_blueprint *blueprint, const char *key, double fallback);
 bool dn_read_flag(dn_blueprint *blueprint, const char *key, bool fallback);
@@ -45,8 +48,11 @@ json_object *dn_layer_entry(dn_blueprint *blueprint, const char *key);
 /* Whether that entry is among `yes` rather than `no`, both "a, b". */
 bool dn_layer_is(dn_blueprint *blueprint, const char *key, const char *yes, const char *no,
                  bool fallback);
-/* Whether a list of layers' numbers has this one. */
-bool dn_lists_layer(dn_blueprint *blueprint, const char *key, size_t layer);
+/* Fills the blueprint's `listed` from a list of layers' numbers. */
+void dn_read_listed_layers(dn_blueprint *blueprint, const char *key);
+/* For a family whose layers all attend alike: refuses `layer_types` other than these. */
+void dn_require_layer_types(dn_blueprint *blueprint, const char *types);
+#define DN_FULL_LAYERS "full_attention, attention"
 
 /* What a family assumes where the config is silent. Zeros mean Llama's. */
 typedef struct {
@@ -75,6 +81,8 @@ size_t dn_rope_paired(dn_blueprint *blueprint, bool interleaved);
 /* By no_rope_layers or its interval, for the current layer. */
 bool dn_layer_has_rope(dn_blueprint *blueprint);
 dn_query_growth dn_read_query_growth(dn_blueprint *blueprint);
+/* The current layer's: `window` if `layer_types` says so, or without that list `usually`. */
+size_t dn_layer_window(dn_blueprint *blueprint, size_t window, bool usually);
 /* Makes layers windowed as `layer_types` says, or without it from `first_layer` on, every
  * `period`. A window of 0 is none. */
 void dn_read_windows(dn_blueprint *blueprint, size_t window, size_t first_layer, size_t period);

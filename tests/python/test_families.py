@@ -196,6 +196,47 @@ def test_published_spellings(copy, variant):
     assert bits(folder) == bits(tiny_model(variant))
 
 
+@pytest.mark.parametrize(
+    ("variant", "short", "spelt_out"),
+    [
+        (
+            "qwen2_5_vl",
+            {"rope_parameters": ABSENT, "rms_norm_eps": ABSENT},
+            {"rope_theta": 1e6, "rms_norm_eps": 1e-5},
+        ),
+        (
+            "llama4",
+            {"attention_chunk_size": None, "layer_types": ABSENT},
+            {"attention_chunk_size": 45, "layer_types": ["full_attention"] * 4},
+        ),
+        (
+            "minicpm3",
+            {"num_hidden_layers": 1, "scale_depth": None, "dim_model_base": None},
+            {"scale_depth": 1, "dim_model_base": 64},
+        ),
+    ],
+)
+def test_absent_and_null_keys_mean_what_they_do_to_transformers(
+    tmp_path, variant, short, spelt_out
+):
+    folder = config_only(tmp_path, tiny_model(variant) / "config.json")
+    edit_text(folder, hidden_size=64, num_attention_heads=4, num_key_value_heads=2, **short)
+    implied = bits(folder, load_format="dummy")
+    edit_text(folder, **spelt_out)
+    assert bits(folder, load_format="dummy") == implied
+
+
+@pytest.mark.parametrize(
+    ("model_type", "parameters", "length"),
+    [("mistral", 7_241_732_096, 131072), ("qwen2", 12_049_846_272, 32768)],
+)
+def test_a_text_config_may_leave_out_every_size(tmp_path, model_type, parameters, length):
+    (tmp_path / "config.json").write_text("{}")
+    edit_json(tmp_path, model_type="llava", text_config={"model_type": model_type})
+    report = inspect(tmp_path)
+    assert (report["parameters"], report["max_position_embeddings"]) == (parameters, length)
+
+
 def test_stacked_experts_may_lie_either_way_round(copy):
     folder = copy("qwen3_vl_moe")
     tensors = read_tensors(folder)
@@ -258,6 +299,18 @@ BAD_CONFIGS = [
     ("glm_moe_dsa", {"indexer_types": ["shared"] * 4}, ["indexer_types", "first layer"]),
     ("glm_moe_dsa", {"index_head_dim": 8}, ["index_head_dim (8)"]),
     ("deepseek_v32", {"q_lora_rank": None}, ["q_lora_rank"]),
+    ("llama4", {"attention_chunk_size": 0}, ["attention_chunk_size"]),
+    ("llama4", {"attention_chunk_size": None}, ["chunked_attention", "attention_chunk_size"]),
+    ("llama4", {"moe_layers": [1, None]}, ["moe_layers"]),
+    ("smollm3", {"sliding_window": None}, ["sliding_window"]),
+    ("gemma3", {"sliding_window": None, "layer_types": ABSENT}, ["sliding_window"]),
+    ("gemma3", {"rope_scaling": {"full_attention": {"factor": 8}}}, ["rope_scaling"]),
+    ("gemma3", {"per_layer_config": {"0": {"sliding_window": 9}}}, ["per_layer_config"]),
+    ("llama", {"per_layer_config": {"0": {"rms_norm_eps": 0.1}}}, ["per_layer_config"]),
+    *(
+        (variant, {"layer_types": ["full_attention", "sliding_attention"]}, ["layer_types"])
+        for variant in ("llama", "granite", "glm4_moe", "minimax_m2", "deepseek_v32")
+    ),
 ]
 
 
@@ -304,6 +357,14 @@ SIZES = {
 @pytest.mark.parametrize("variant", SIZES)
 def test_inspect_says_how_the_layers_remember(variant):
     assert inspect(tiny_model(variant)).items() >= SIZES[variant].items()
+
+
+def test_the_most_layers_are_planned(tmp_path):
+    """Work that grows with the square of the layers would take minutes."""
+    folder, layers = config_only(tmp_path, tiny_model("llama4") / "config.json"), 2**16
+    lists = {"layer_types": ABSENT, "no_rope_layers": [], "moe_layers": [0] * layers}
+    edit_text(folder, num_hidden_layers=layers, no_rope_layer_interval=4, **lists)
+    assert inspect(folder)["windowed_layers"] == layers * 3 // 4
 
 
 def test_a_table_of_per_layer_inputs_is_not_active():

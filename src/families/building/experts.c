@@ -92,6 +92,7 @@ void dn_read_qwen_routing(dn_blueprint *blueprint)
     const json_object *config = blueprint->config.object;
     bool renamed = !dn_json_get(config, "num_experts") && dn_json_get(config, "num_local_experts");
     dn_read_routing(blueprint, renamed ? "num_local_experts" : "num_experts");
+    dn_read_listed_layers(blueprint, "mlp_only_layers");
 }
 
 dn_experts_block *dn_add_qwen_feed_forward(dn_blueprint *blueprint)
@@ -101,7 +102,7 @@ dn_experts_block *dn_add_qwen_feed_forward(dn_blueprint *blueprint)
     /* The keys say nothing of a prediction layer. */
     if (sparse && !blueprint->target)
         sparse = (layer + 1) % dn_read_size(blueprint, "decoder_sparse_step", 1) == 0 &&
-                 !dn_lists_layer(blueprint, "mlp_only_layers", layer);
+                 !blueprint->listed[layer];
     if (sparse)
         return dn_add_experts(blueprint, "mlp", NULL,
                               dn_read_size(blueprint, "moe_intermediate_size", 0));

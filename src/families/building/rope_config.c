@@ -190,9 +190,18 @@ static void read_share(reader *in, dn_family_defaults defaults, size_t kind)
     in->rope->dims = dims;
 }
 
+static bool is_by_layer_type(const json_object *parameters)
+{
+    return dn_json_get(parameters, "full_attention") ||
+           dn_json_get(parameters, "sliding_attention");
+}
+
 static json_object *read_scaling(dn_blueprint *blueprint)
 {
     json_object *scaling = dn_field_object(&blueprint->config, "rope_scaling");
+    if (is_by_layer_type(scaling))
+        dn_refuse(blueprint, "rope_scaling",
+                  "rope_scaling by layer type is not supported; Gemma has that in rope_parameters");
     return scaling && json_object_object_length(scaling) ? scaling : NULL;
 }
 
@@ -245,12 +254,6 @@ static size_t add_rope(dn_blueprint *blueprint, dn_family_defaults defaults, set
         dn_fields_fail(config, nested_error.field, "%s: %s",
                        from.scaling ? "rope_scaling" : "rope_parameters", nested_error.message);
     return index;
-}
-
-static bool is_by_layer_type(const json_object *parameters)
-{
-    return dn_json_get(parameters, "full_attention") ||
-           dn_json_get(parameters, "sliding_attention");
 }
 
 void dn_read_rope(dn_blueprint *blueprint, dn_family_defaults defaults)

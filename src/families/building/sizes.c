@@ -14,6 +14,12 @@ void dn_require_value(dn_blueprint *blueprint, const char *key, const char *valu
                   dn_json_shown(value), *values ? values : "null");
 }
 
+bool dn_is_null(const dn_blueprint *blueprint, const char *key)
+{
+    json_object *value;
+    return json_object_object_get_ex(blueprint->config.object, key, &value) && !value;
+}
+
 double dn_default_for(const dn_blueprint *blueprint, const char *key, double fallback)
 {
     for (const dn_default *entry = blueprint->defaults; entry && entry->key; entry++)
@@ -160,16 +166,41 @@ bool dn_layer_is(dn_blueprint *blueprint, const char *key, const char *yes, cons
     return dn_is_listed(yes, text);
 }
 
-bool dn_lists_layer(dn_blueprint *blueprint, const char *key, size_t layer)
+void dn_read_listed_layers(dn_blueprint *blueprint, const char *key)
 {
     json_object *list = dn_field_array(&blueprint->config, key);
-    if (dn_json_length(list) > DN_MAX_LAYERS)
-        dn_fields_fail(&blueprint->config, key, "%s lists more than the limit of %d layers", key,
-                       DN_MAX_LAYERS);
-    for (size_t i = 0; i < dn_json_length(list); i++)
-        if (json_object_get_int64(json_object_array_get_idx(list, i)) == (int64_t)layer)
-            return true;
-    return false;
+    blueprint->listed = dn_blueprint_array(blueprint, blueprint->model.layer_count, sizeof(bool));
+    for (size_t i = 0; i < dn_json_length(list) && dn_drawing(blueprint); i++) {
+        json_object *entry = json_object_array_get_idx(list, i);
+        if (!json_object_is_type(entry, json_type_int))
+            dn_fields_reject(&blueprint->config, key, "a list of layers' numbers", list);
+        size_t layer = (size_t)json_object_get_int64(entry);
+        if (layer < blueprint->model.layer_count)
+            blueprint->listed[layer] = true;
+    }
+}
+
+void dn_require_layer_types(dn_blueprint *blueprint, const char *types)
+{
+    static const char key[] = "layer_types";
+    json_object *list = dn_field_array(&blueprint->config, key);
+    for (size_t i = 0; i < dn_min(dn_json_length(list), blueprint->model.layer_count); i++) {
+        json_object *entry = json_object_array_get_idx(list, i);
+        if (!json_object_is_type(entry, json_type_string) ||
+            !dn_is_listed(types, json_object_get_string(entry)))
+            dn_refuse(blueprint, key, "%s has %.40s, which is not supported for %s", key,
+                      dn_json_shown(entry), blueprint->model_type);
+    }
+}
+
+size_t dn_layer_window(dn_blueprint *blueprint, size_t window, bool usually)
+{
+    if (!dn_layer_is(blueprint, "layer_types", "sliding_attention", "full_attention", usually))
+        return 0;
+    if (!window)
+        dn_fields_fail(&blueprint->config, "sliding_window",
+                       "layer_types has sliding_attention, but no sliding_window is in use");
+    return window;
 }
 
 void dn_read_windows(dn_blueprint *blueprint, size_t window, size_t first_layer, size_t period)
@@ -182,12 +213,8 @@ void dn_read_windows(dn_blueprint *blueprint, size_t window, size_t first_layer,
     blueprint->windowed = dn_blueprint_array(blueprint, model->layer_count, sizeof(bool));
     for (size_t i = 0; i < model->layer_count && dn_drawing(blueprint); i++) {
         blueprint->layer = i;
-        blueprint->windowed[i] =
-            dn_layer_is(blueprint, "layer_types", "sliding_attention", "full_attention",
-                        window && i >= first_layer && (i - first_layer) % period == 0);
-        if (blueprint->windowed[i] && !window)
-            dn_fields_fail(&blueprint->config, "sliding_window",
-                           "layer_types has sliding_attention, but no sliding_window is in use");
+        bool usually = window && i >= first_layer && (i - first_layer) % period == 0;
+        blueprint->windowed[i] = dn_layer_window(blueprint, window, usually) > 0;
         if (blueprint->windowed[i])
             blueprint->sizes.window = window;
     }

@@ -4,6 +4,8 @@
 
 typedef enum { V2, V3, SPARSE } generation;
 
+static const char SPARSE_LAYERS[] = "indexed_attention, deepseek_sparse_attention, " DN_FULL_LAYERS;
+
 static bool reuses_choice(dn_blueprint *blueprint)
 {
     static const char pattern_key[] = "index_topk_pattern";
@@ -50,6 +52,7 @@ static void describe(dn_blueprint *blueprint, generation kind)
         }
         return;
     }
+    dn_require_layer_types(blueprint, kind == SPARSE ? SPARSE_LAYERS : DN_FULL_LAYERS);
     dn_skip_prediction(blueprint, &dn_deepseek_prediction);
     for (size_t i = 0; dn_begin_layer(blueprint, i); i++) {
         shape.indexer.reuses = kind == SPARSE && reuses_choice(blueprint);

@@ -14,6 +14,7 @@ void dn_describe_gemma(dn_blueprint *blueprint)
     blueprint->defaults = defaults;
     blueprint->sizes.norm_offset = 1;
     dn_read_decoder(blueprint, (dn_family_defaults){0});
+    dn_require_layer_types(blueprint, DN_FULL_LAYERS);
     blueprint->model.embedding_scale = sqrtf((float)blueprint->model.width);
     /* The published configs say gelu, but the models were trained with its approximation. */
     dn_activation_kind kind = dn_read_activation(blueprint, "hidden_act", "gelu");
@@ -35,11 +36,18 @@ void dn_read_gemma(dn_blueprint *blueprint)
     blueprint->sizes.activation.kind =
         dn_read_activation(blueprint, "hidden_activation", "gelu_pytorch_tanh");
     blueprint->mlp_norm = "pre_feedforward_layernorm.weight";
-    dn_read_windows(blueprint, dn_read_count(blueprint, "sliding_window", 0), 0, 1);
+    size_t window = dn_read_count(blueprint, "sliding_window", 0);
+    dn_read_windows(blueprint, window, 0, 1);
     size_t period = dn_read_size(blueprint, "sliding_window_pattern", 6);
-    if (dn_drawing(blueprint) && !dn_json_get(config->object, "layer_types"))
-        for (size_t i = period - 1; i < model->layer_count; i += period)
-            blueprint->windowed[i] = false;
+    if (dn_json_get(config->object, "layer_types"))
+        return;
+    /* Taking the sliding layers for full ones would also give them the wrong RoPE. */
+    if (!window && period > 1)
+        dn_fields_fail(config, "sliding_window",
+                       "sliding_window must be at least 1, since %s has sliding layers",
+                       blueprint->model_type);
+    for (size_t i = period - 1; i < model->layer_count && dn_drawing(blueprint); i += period)
+        blueprint->windowed[i] = false;
 }
 
 void dn_describe_gemma3(dn_blueprint *blueprint)

@@ -34,6 +34,7 @@ void dn_describe_glm4_moe(dn_blueprint *blueprint)
             add_layer(blueprint, experts);
         return;
     }
+    dn_require_layer_types(blueprint, DN_FULL_LAYERS);
     dn_skip_prediction(blueprint, &dn_deepseek_prediction);
     for (size_t i = 0; dn_begin_layer(blueprint, i); i++)
         add_layer(blueprint, experts);

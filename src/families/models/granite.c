@@ -5,6 +5,7 @@ static void read_granite(dn_blueprint *blueprint)
 {
     dn_model *model = &blueprint->model;
     dn_read_decoder(blueprint, (dn_family_defaults){0});
+    dn_require_layer_types(blueprint, DN_FULL_LAYERS);
     model->embedding_scale = (float)dn_read_factor(blueprint, "embedding_multiplier", 1);
     blueprint->sizes.attention_scale = (float)dn_read_factor(blueprint, "attention_multiplier", 1);
     blueprint->sizes.branch_scale = (float)dn_read_factor(blueprint, "residual_multiplier", 1);
@@ -65,7 +66,7 @@ void dn_describe_granitemoehybrid(dn_blueprint *blueprint)
         dn_read_routing(blueprint, "num_local_experts");
     size_t F = dn_read_size(blueprint, "shared_intermediate_size", 1024);
     for (size_t i = 0; dn_begin_layer(blueprint, i); i++) {
-        dn_layer_is(blueprint, "layer_types", "attention, full_attention", "", true);
+        dn_layer_is(blueprint, "layer_types", DN_FULL_LAYERS, "", true);
         dn_attention_block *block = add_attention(blueprint);
         if (!has_rope)
             block->rope = dn_no_rope(blueprint);

@@ -18,6 +18,7 @@ void dn_describe_llama(dn_blueprint *blueprint)
                                           {"num_attention_heads", 32},  {NULL}};
     blueprint->defaults = blueprint->is_wrapped ? defaults : NULL;
     dn_read_decoder(blueprint, (dn_family_defaults){0});
+    dn_require_layer_types(blueprint, DN_FULL_LAYERS);
     add_dense_layers(blueprint, dn_read_flag(blueprint, "attention_bias", false),
                      dn_read_flag(blueprint, "mlp_bias", false));
 }
@@ -40,8 +41,7 @@ void dn_describe_smollm3(dn_blueprint *blueprint)
         bool has_rope = dn_layer_has_rope(blueprint);
         if (!has_rope)
             block->rope = dn_no_rope(blueprint);
-        if (dn_layer_is(blueprint, "layer_types", "sliding_attention", "full_attention", !has_rope))
-            block->window = window;
+        block->window = dn_layer_window(blueprint, window, window && !has_rope);
         dn_add_mlp(blueprint, dn_read_flag(blueprint, "mlp_bias", false));
     }
 }
@@ -56,9 +56,11 @@ void dn_describe_mllama(dn_blueprint *blueprint)
     dn_read_decoder(blueprint, (dn_family_defaults){.norm_epsilon = 1e-5, .rope_base = 5e5});
     if (dn_drawing(blueprint))
         blueprint->sources[model->embedding].site.rows += IMAGE_TOKENS;
+    dn_read_listed_layers(blueprint, key);
+    dn_require_layer_types(blueprint, DN_FULL_LAYERS);
     size_t kept = 0;
     for (size_t i = 0; dn_begin_layer(blueprint, i); i++) {
-        if (dn_lists_layer(blueprint, key, i)) {
+        if (blueprint->listed[i]) {
             dn_skip_tensors(blueprint, "", "it attends to images");
             continue;
         }
@@ -74,6 +76,15 @@ void dn_describe_mllama(dn_blueprint *blueprint)
 
 void dn_describe_mistral(dn_blueprint *blueprint)
 {
+    static const dn_default defaults[] = {{"vocab_size", 32000},
+                                          {"hidden_size", 4096},
+                                          {"intermediate_size", 14336},
+                                          {"num_hidden_layers", 32},
+                                          {"num_attention_heads", 32},
+                                          {"num_key_value_heads", 8},
+                                          {"max_position_embeddings", 131072},
+                                          {NULL}};
+    blueprint->defaults = blueprint->is_wrapped ? defaults : NULL;
     dn_read_decoder(blueprint, (dn_family_defaults){0});
     dn_read_windows(blueprint, dn_read_count(blueprint, "sliding_window", 4096), 0, 1);
     add_dense_layers(blueprint, false, false);

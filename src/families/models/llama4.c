@@ -2,6 +2,7 @@
  * whose share scales their input. */
 #include "families/models/models.h"
 
+static const char CHUNK_KEY[] = "attention_chunk_size";
 static const dn_default DEFAULTS[] = {{"vocab_size", 202048},
                                       {"hidden_size", 5120},
                                       {"intermediate_size", 8192},
@@ -27,14 +28,24 @@ static dn_query_growth read_growth(dn_blueprint *blueprint)
     return (dn_query_growth){rate, 1, (uint32_t)dn_read_size(blueprint, "floor_scale", 8192)};
 }
 
+/* Only a null means that there are no chunks. */
+static size_t read_chunk(dn_blueprint *blueprint)
+{
+    return dn_is_null(blueprint, CHUNK_KEY) ? 0 : dn_read_size(blueprint, CHUNK_KEY, 8192);
+}
+
 static void add_attention(dn_blueprint *blueprint)
 {
     bool bias = dn_read_flag(blueprint, "attention_bias", false);
     bool has_rope = dn_layer_has_rope(blueprint);
     dn_attention_block *block = dn_add_attention(blueprint, bias, bias);
-    if (dn_layer_is(blueprint, "layer_types", "chunked_attention", "full_attention", has_rope))
-        block->window = dn_read_count(blueprint, "attention_chunk_size", 8192);
-    block->chunked = block->window > 0;
+    size_t chunk = read_chunk(blueprint);
+    block->chunked = dn_layer_is(blueprint, "layer_types", "chunked_attention", "full_attention",
+                                 has_rope && chunk);
+    block->window = block->chunked ? chunk : 0;
+    if (block->chunked && !chunk)
+        dn_fields_fail(&blueprint->config, CHUNK_KEY,
+                       "layer_types has chunked_attention, but %s is null", CHUNK_KEY);
     if (!has_rope) {
         block->rope = dn_no_rope(blueprint);
         block->growth = read_growth(blueprint);
@@ -48,7 +59,7 @@ static void add_attention(dn_blueprint *blueprint)
 static bool is_sparse(dn_blueprint *blueprint, size_t layer)
 {
     if (dn_field_array(&blueprint->config, "moe_layers"))
-        return dn_lists_layer(blueprint, "moe_layers", layer);
+        return blueprint->listed[layer];
     return (layer + 1) % dn_read_size(blueprint, "interleave_moe_layer_step", 1) == 0;
 }
 
@@ -67,6 +78,7 @@ void dn_describe_llama4(dn_blueprint *blueprint)
     dn_read_decoder(blueprint, (dn_family_defaults){0});
     blueprint->model.ropes[0].interleaved = true;
     dn_read_routing(blueprint, "num_local_experts");
+    dn_read_listed_layers(blueprint, "moe_layers");
     blueprint->sizes.routing.sigmoid = true;
     blueprint->sizes.routing.normalize = false;
     for (size_t i = 0; dn_begin_layer(blueprint, i); i++) {

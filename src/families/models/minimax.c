@@ -19,6 +19,7 @@ void dn_describe_minimax_m2(dn_blueprint *blueprint)
     dn_require_value(blueprint, "shared_intermediate_size", "0");
     dn_require_value(blueprint, "sliding_window", "");
     dn_read_decoder(blueprint, (dn_family_defaults){.partial_rotary = true});
+    dn_require_layer_types(blueprint, DN_FULL_LAYERS);
     dn_read_routing(blueprint, "num_local_experts");
     blueprint->sizes.routing.sigmoid = true;
     for (size_t i = 0; dn_begin_layer(blueprint, i); i++) {

@@ -12,6 +12,7 @@ void dn_describe_mistral(dn_blueprint *blueprint);
 void dn_describe_ministral3(dn_blueprint *blueprint);
 void dn_describe_mixtral(dn_blueprint *blueprint);
 void dn_describe_qwen2(dn_blueprint *blueprint);
+void dn_describe_qwen2_vl(dn_blueprint *blueprint);
 void dn_describe_mimo(dn_blueprint *blueprint);
 void dn_describe_qwen3(dn_blueprint *blueprint);
 void dn_describe_qwen3_moe(dn_blueprint *blueprint);

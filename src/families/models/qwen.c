@@ -19,13 +19,35 @@ static void add_qwen3_attention(dn_blueprint *blueprint)
     dn_bind_head_norms(blueprint, dn_add_attention(blueprint, bias, bias));
 }
 
-void dn_describe_qwen2(dn_blueprint *blueprint)
+static void describe_qwen2(dn_blueprint *blueprint, const dn_default *defaults)
 {
+    blueprint->defaults = defaults;
     read_qwen(blueprint, 0, dn_read_count(blueprint, "max_window_layers", 28));
     for (size_t i = 0; dn_begin_layer(blueprint, i); i++) {
         dn_add_attention(blueprint, true, false);
         dn_add_mlp(blueprint, false);
     }
+}
+
+void dn_describe_qwen2(dn_blueprint *blueprint)
+{
+    /* A wrapper's text_config leaves out what equals these. */
+    static const dn_default defaults[] = {{"vocab_size", 151936},
+                                          {"hidden_size", 4096},
+                                          {"intermediate_size", 22016},
+                                          {"num_hidden_layers", 32},
+                                          {"num_attention_heads", 32},
+                                          {"max_position_embeddings", 32768},
+                                          {NULL}};
+    describe_qwen2(blueprint, blueprint->is_wrapped ? defaults : NULL);
+}
+
+void dn_describe_qwen2_vl(dn_blueprint *blueprint)
+{
+    static const dn_default defaults[] = {
+        {"num_key_value_heads", 8}, {"max_position_embeddings", 32768}, {"rms_norm_eps", 1e-5},
+        {"rope_theta", 1e6},        {"max_window_layers", 80},          {NULL}};
+    describe_qwen2(blueprint, defaults);
 }
 
 /* Qwen2, with a prediction layer of its own design. */
