@@ -78,21 +78,23 @@ static dn_matrix make_codes(const dn_kernels *kernels, const dn_coding *coding)
                        &(dn_weight_rows){0, ROWS, NULL, codes, scales, zeros, factors});
 }
 
-/* Of the last `tokens` tokens. The caller frees the sums. */
-static float *multiply(const dn_compute *compute, const dn_matrix *matrix, size_t tokens)
+/* The caller frees the sums. */
+static float *multiply(const dn_compute *compute, const dn_matrix *matrix, const void *x_TC,
+                       size_t tokens)
 {
+    size_t R = matrix->rows, C = matrix->columns;
     dn_arena arena = {0};
     dn_multiplier multiplier;
-    dn_multiplier_lay_out(&multiplier, compute, tokens, COLUMNS, &arena);
+    dn_multiplier_lay_out(&multiplier, compute, tokens, C, &arena);
     assert_int_equal(dn_arena_commit(&arena, "a test", NULL), DUNLIN_OK);
-    dn_multiplier_lay_out(&multiplier, compute, tokens, COLUMNS, &arena);
-    void *fed = malloc(tokens * dn_operand_row_bytes(COLUMNS) /
-                       (sizeof(float) / dn_feed_bytes(compute->feed)));
-    float *out = malloc(tokens * ROWS * sizeof *out);
-    dn_operand input = dn_operand_make(&compute->kernels, fed, tokens, COLUMNS, compute->feed);
+    dn_multiplier_lay_out(&multiplier, compute, tokens, C, &arena);
+    void *fed =
+        malloc(tokens * dn_operand_row_bytes(C) / (sizeof(float) / dn_feed_bytes(compute->feed)));
+    float *out = malloc(tokens * R * sizeof *out);
+    dn_operand input = dn_operand_make(&compute->kernels, fed, tokens, C, compute->feed);
     for (size_t t = 0; t < tokens; t++)
-        dn_operand_write(&compute->kernels, &input, t, 0, x[TOKENS - tokens + t], COLUMNS);
-    dn_product product = dn_product_to_rows((dn_packed_linear){matrix}, input, out, ROWS);
+        dn_operand_write(&compute->kernels, &input, t, 0, (const float *)x_TC + t * C, C);
+    dn_product product = dn_product_to_rows((dn_packed_linear){matrix}, input, out, R);
     dn_multiply_all(&multiplier, &product, 1);
     free(fed);
     dn_arena_free(&arena);
@@ -137,14 +139,14 @@ static void check_matrix(const dn_kernels *kernels, dn_matrix matrix)
     pose_inputs();
     matrix.takes_bf16 = dn_can_take_bf16(kernels, &matrix);
     compute.pool = pools[0];
-    float *all = multiply(&compute, &matrix, TOKENS);
+    float *all = multiply(&compute, &matrix, x, TOKENS);
     check_sums(all, matrix.takes_bf16);
     for (size_t i = 0; i < DN_COUNT(counts); i++) {
         compute.threads = 1 + i % 2;
         compute.pool = pools[i % 2];
         compute.l2_bytes = i % 3 ? SMALL_CACHE : 1 << 20;
         compute.feed = matrix.takes_bf16 && i % 4 < 2 ? DN_FEED_BF16 : DN_FEED_F32;
-        float *some = multiply(&compute, &matrix, counts[i]);
+        float *some = multiply(&compute, &matrix, x + TOKENS - counts[i], counts[i]);
         if (memcmp((char *)some, all + (TOKENS - counts[i]) * ROWS,
                    counts[i] * ROWS * sizeof *all) != 0)
             fail_msg("%zu tokens have other bits than %d", counts[i], TOKENS);
@@ -177,12 +179,38 @@ static void test_coded_weights(void **state)
         check_matrix(*state, make_codes(*state, &CODINGS[i]));
 }
 
+/* A slab of one panel is the deepest, and short groups give it the most scales. */
+static void test_a_deep_slab_has_room_for_its_scales(void **state)
+{
+    enum { DEPTH = 4096, SOME_TOKENS = DN_MANY_TOKENS, FP8_ONE = 0x38 };
+    static uint8_t codes[2 * DEPTH];
+    static float scales[2 * DEPTH / DN_BLOCK], ones[SOME_TOKENS * DEPTH];
+    memset(codes, FP8_ONE, sizeof codes);
+    for (size_t i = 0; i < DN_COUNT(scales); i++)
+        scales[i] = 3;
+    for (size_t i = 0; i < DN_COUNT(ones); i++)
+        ones[i] = 1;
+    dn_compute compute = {*(const dn_kernels *)*state, .threads = 1, .l2_bytes = 2 << 20};
+    assert_int_equal(dn_pool_create(1, &compute.pool, NULL), DUNLIN_OK);
+    dn_coding coding = {DN_CODES_FP8, DN_SCALES_F32, DN_BLOCK};
+    dn_matrix matrix = with_panels(dn_matrix_coded(coding, 2, DEPTH, compute.kernels.panel_rows),
+                                   &(dn_weight_rows){0, 2, NULL, codes, scales, NULL, ones});
+    matrix.takes_bf16 = dn_can_take_bf16(&compute.kernels, &matrix);
+    float *sums = multiply(&compute, &matrix, ones, SOME_TOKENS);
+    for (size_t i = 0; i < SOME_TOKENS * matrix.rows; i++)
+        assert_true(sums[i] == 3 * DEPTH);
+    free(sums);
+    free(matrix.panels);
+    dn_pool_free(compute.pool);
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_plain_weights),
         cmocka_unit_test(test_compact_weights),
         cmocka_unit_test(test_coded_weights),
+        cmocka_unit_test(test_a_deep_slab_has_room_for_its_scales),
     };
     return run_on_tiers(argc > 1 ? argv[1] : NULL, tests, DN_COUNT(tests));
 }

@@ -109,7 +109,8 @@ static size_t plan(dn_slab *slab)
 /* Of the strip's rows, for a run of the slab. */
 static float *scales_of(const dn_slab *slab, size_t run_index)
 {
-    return slab->strip->floats + DN_SLAB_FLOATS + run_index * DN_STRIP_ROWS;
+    size_t rows = slab->strip->panels * slab->matrix->panel_rows;
+    return slab->strip->floats + DN_SLAB_FLOATS + run_index * rows;
 }
 
 static void read_scales(const dn_slab *slab, size_t block, float *scales)
