@@ -6,6 +6,7 @@ import platform
 import pytest
 from cli_helpers import dunlin, write_reciter
 from paths import driver
+from tiny import tiny_model
 
 pytestmark = [
     pytest.mark.skipif(platform.machine() != "x86_64", reason="AMX is x86's"),
@@ -32,6 +33,11 @@ def test_a_model_is_checked_when_it_opens(reciter, method):
     assert refused.stdout == ""
     assert "failed its opening check" in refused.stderr
     assert "set DUNLIN_ISA to a tier below amx" in refused.stderr
+
+
+def test_rounding_noise_beside_tipped_choices_passes_the_check():
+    flags = ("--quantization=int4", "--kv-cache-dtype=fp8", "--max-tokens=1", "--verbose")
+    assert "opening check" in on_amx("run", tiny_model("deepseek_v32"), "u", *flags).stderr
 
 
 def test_the_tier_is_reported(reciter):

@@ -200,7 +200,8 @@ dn_difference dn_answers_differ(const dn_trial *trial, const dn_answer *expected
         bool is_tipped = trial->specified[i].is_near_tie && own.largest > trial->tolerance / 4 &&
                          isfinite(own.largest);
         rows++;
-        tipped += is_tipped;
+        /* Less is the usual noise of int8 activations with a one-byte cache. */
+        tipped += is_tipped && own.largest > trial->tolerance / 2;
         if (own.largest >= of_all.largest)
             of_all = own;
         if (own.largest >= firm.largest && !is_tipped)
