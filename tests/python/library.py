@@ -1,5 +1,6 @@
 """Runs requests through dunlin.h, by way of the `generate` driver."""
 
+import ctypes
 import json
 import os
 import platform
@@ -20,11 +21,14 @@ X86_TIERS = {
     "avx512": ["avx512f", "avx512bw", "avx512dq", "avx512vl"],
     "avx512vnni": ["avx512_vnni"],
     "avx512bf16": ["avx512_bf16", "avx512vbmi"],
-    "amx": ["amx_bf16", "amx_int8"],
+    "amx": ["avx512_bf16", "avx512vbmi", "amx_bf16", "amx_int8"],
 }
 ARM_TIERS = {"neon": ["asimd"], "neondot": ["asimddp"], "neoni8mm": ["i8mm"], "neonbf16": ["bf16"]}
 TIER_FLAGS = {"portable": []} | (ARM_TIERS if platform.machine() == "aarch64" else X86_TIERS)
 CPU_FLAGS = set(Path("/proc/cpuinfo").read_text().split())
+# Tiles need the kernel's leave, which sandboxes refuse: arch_prctl(ARCH_REQ_XCOMP_PERM, tile data).
+if "amx_int8" in CPU_FLAGS and ctypes.CDLL(None).syscall(*map(ctypes.c_long, (158, 0x1023, 18))):
+    CPU_FLAGS.remove("amx_int8")
 NATIVE_TIERS = [tier for tier, flags in TIER_FLAGS.items() if CPU_FLAGS.issuperset(flags)]
 
 
