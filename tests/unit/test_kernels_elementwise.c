@@ -86,12 +86,11 @@ static void test_feeding_rounds_to_nearest_even(void **state)
     }
 }
 
-static dn_softmax_total exponentiate(const dn_kernels *kernels, fed_blocks *fed, dn_feed feed,
-                                     const float *scores, size_t blocks, float scale)
+static dn_softmax_total exponentiate(const dn_kernels *kernels, float *weights, const float *scores,
+                                     size_t blocks, float scale)
 {
     float *input = exact_copy(scores, blocks * DN_BLOCK * sizeof *scores);
-    dn_softmax_total total =
-        kernels->exponentiate(cleared(fed), BLOCK_STRIDE, feed, input, blocks, scale);
+    dn_softmax_total total = kernels->exponentiate(weights, input, blocks, scale);
     free(input);
     return total;
 }
@@ -102,27 +101,19 @@ static void check_softmax(const dn_kernels *kernels, const float *scores, size_t
     const double flushed = exp(-60); /* vector tiers give 0 for less */
     dn_kernels portable = dn_kernels_portable();
     size_t count = blocks * DN_BLOCK;
-    fed_blocks fed, expected;
-    dn_softmax_total total = exponentiate(kernels, &fed, DN_FEED_F32, scores, blocks, scale);
-    dn_softmax_total wanted =
-        exponentiate(&portable, &expected, DN_FEED_F32, scores, blocks, scale);
+    float weights[VALUES], expected[VALUES];
+    dn_softmax_total total = exponentiate(kernels, weights, scores, blocks, scale);
+    dn_softmax_total wanted = exponentiate(&portable, expected, scores, blocks, scale);
     assert_true(same_bits(total.peak, wanted.peak));
     assert_true(is_close(total.sum, wanted.sum, (double)count * FLT_EPSILON / 2 * wanted.sum));
 
-    float weights[VALUES];
     for (size_t i = 0; i < count; i++) {
-        weights[i] = fed_value(&fed, DN_FEED_F32, i);
         assert_true(scores[i] <= total.peak);
-        float weight = fed_value(&expected, DN_FEED_F32, i);
+        float weight = expected[i];
         double tolerance = scores[i] == -INFINITY ? 0 : 4 * FLT_EPSILON * weight + flushed;
         if (!is_close(weights[i], weight, tolerance))
             fail_msg("exp((%a - %a) * %a) is %a, not %a", scores[i], total.peak, scale, weights[i],
                      weight);
-    }
-    for (dn_feed feed = DN_FEED_F32; feed <= DN_FEED_BF16; feed++) {
-        dn_softmax_total again = exponentiate(kernels, &fed, feed, scores, blocks, scale);
-        assert_true(same_bits(again.peak, total.peak) && same_bits(again.sum, total.sum));
-        check_fed(&fed, feed, weights, blocks);
     }
 }
 
@@ -143,20 +134,20 @@ static void test_softmax_agrees_with_portable(void **state)
 static void test_softmax_finds_a_lone_score_or_nan_anywhere(void **state)
 {
     float scores[VALUES];
-    fed_blocks fed;
+    float weights[VALUES];
     for (size_t i = 0; i < VALUES; i++)
         scores[i] = -INFINITY;
-    dn_softmax_total total = exponentiate(*state, &fed, DN_FEED_F32, scores, BLOCKS, 1);
+    dn_softmax_total total = exponentiate(*state, weights, scores, BLOCKS, 1);
     assert_true(total.peak == -INFINITY && total.sum == 0);
     check_softmax(*state, scores, BLOCKS, 1);
     for (size_t i = 0; i < VALUES; i++) {
         scores[i] = -1000;
-        total = exponentiate(*state, &fed, DN_FEED_F32, scores, BLOCKS, 1);
-        assert_true(total.peak == -1000 && total.sum == 1 && fed_value(&fed, DN_FEED_F32, i) == 1);
+        total = exponentiate(*state, weights, scores, BLOCKS, 1);
+        assert_true(total.peak == -1000 && total.sum == 1 && weights[i] == 1);
         scores[i] = NAN;
-        assert_true(isnan(exponentiate(*state, &fed, DN_FEED_F32, scores, BLOCKS, 1).sum));
+        assert_true(isnan(exponentiate(*state, weights, scores, BLOCKS, 1).sum));
         scores[(i + 1) % VALUES] = 3;
-        assert_true(isnan(exponentiate(*state, &fed, DN_FEED_BF16, scores, BLOCKS, 1).sum));
+        assert_true(isnan(exponentiate(*state, weights, scores, BLOCKS, 1).sum));
         scores[i] = scores[(i + 1) % VALUES] = -INFINITY;
     }
 }
@@ -170,12 +161,11 @@ static void test_masked_blocks_change_no_bit_of_a_softmax(void **state)
             for (size_t i = 0; i < VALUES; i++)
                 scores[i] = -INFINITY;
             random_floats(&random, seen, blocks * DN_BLOCK, 9);
-            fed_blocks bare, padded;
-            dn_softmax_total a = exponentiate(*state, &bare, DN_FEED_F32, seen, blocks, 0.3F);
-            dn_softmax_total b = exponentiate(*state, &padded, DN_FEED_F32, scores, BLOCKS, 0.3F);
+            float bare[VALUES], padded[VALUES];
+            dn_softmax_total a = exponentiate(*state, bare, seen, blocks, 0.3F);
+            dn_softmax_total b = exponentiate(*state, padded, scores, BLOCKS, 0.3F);
             assert_true(same_bits(a.peak, b.peak) && same_bits(a.sum, b.sum));
-            assert_memory_equal(bare.bytes, padded.bytes + first * BLOCK_STRIDE,
-                                blocks * BLOCK_STRIDE);
+            assert_memory_equal(bare, padded + first * DN_BLOCK, blocks * DN_BLOCK * sizeof *bare);
         }
 }
 

@@ -147,10 +147,9 @@ typedef struct {
     void (*feed)(void *out, size_t stride, dn_feed feed, const float *x, size_t blocks);
     /* The same sooner for DN_FEED_BF16, or NULL. It may give 0 for a denormal. */
     void (*feed_bf16)(void *out, size_t stride, const float *x, size_t blocks);
-    /* Feeds exp((score - peak) * scale) in the same way. Scores of -infinity give exact zeros, and
-     * whole blocks of them change no bit of the total. A NaN reaches the sum. */
-    dn_softmax_total (*exponentiate)(void *out, size_t stride, dn_feed feed, const float *scores,
-                                     size_t blocks, float scale);
+    /* Writes exp((score - peak) * scale). Scores of -infinity give exact zeros, and whole blocks of
+     * them change no bit of the total. A NaN reaches the sum. */
+    dn_softmax_total (*exponentiate)(float *out, const float *scores, size_t blocks, float scale);
     dn_largest (*find_largest)(const float *x, size_t blocks);
     /* gate = activation(gate) * up */
     void (*activate)(float *gate, const float *up, size_t count, dn_activation activation);

@@ -32,8 +32,8 @@ void dn_sampler_lay_out(dn_sampler *sampler, const dn_kernels *kernels, size_t t
 /* Leaves exp((logit - peak) * scale) in weight_V. */
 static dn_softmax_total weigh(const row_sampler *sampler, const float *logit_V, float scale)
 {
-    return sampler->kernels->exponentiate(sampler->weight_V, DN_BLOCK * sizeof(float), DN_FEED_F32,
-                                          logit_V, dn_divide_up(sampler->vocab, DN_BLOCK), scale);
+    return sampler->kernels->exponentiate(sampler->weight_V, logit_V,
+                                          dn_divide_up(sampler->vocab, DN_BLOCK), scale);
 }
 
 static dn_largest find_largest(const row_sampler *sampler, const float *logit_V)

@@ -86,8 +86,7 @@ static void feed_blocks(void *out, size_t stride, dn_feed feed, const float *x, 
         feed_value(out, stride, feed, i, x[i]);
 }
 
-static dn_softmax_total exponentiate(void *out, size_t stride, dn_feed feed, const float *scores,
-                                     size_t blocks, float scale)
+static dn_softmax_total exponentiate(float *out, const float *scores, size_t blocks, float scale)
 {
     float peak = -INFINITY;
     for (size_t i = 0; i < blocks * DN_BLOCK; i++)
@@ -95,9 +94,8 @@ static dn_softmax_total exponentiate(void *out, size_t stride, dn_feed feed, con
     float shift = peak == -INFINITY ? 0 : peak;
     double sum = 0;
     for (size_t i = 0; i < blocks * DN_BLOCK; i++) {
-        float weight = expf((scores[i] - shift) * scale);
-        feed_value(out, stride, feed, i, weight);
-        sum += weight;
+        out[i] = expf((scores[i] - shift) * scale);
+        sum += out[i];
     }
     return (dn_softmax_total){peak, (float)sum};
 }

@@ -44,22 +44,17 @@ static void feed_blocks(void *out, size_t stride, dn_feed feed, const float *x, 
     }
 }
 
-static dn_softmax_total exponentiate(void *out, size_t stride, dn_feed feed, const float *scores,
-                                     size_t blocks, float scale)
+static dn_softmax_total exponentiate(float *out, const float *scores, size_t blocks, float scale)
 {
     vec peaks = vec_all(-INFINITY);
     for (size_t i = 0; i < blocks * DN_BLOCK; i += 2 * (size_t)LANES)
         peaks = vec_max(vec_max(vec_load(scores + i), vec_load(scores + i + LANES)), peaks);
     float peak = fold_lanes(peaks, true);
     vec shift = vec_all(peak == -INFINITY ? 0 : peak), sums = vec_all(0);
-    for (size_t block = 0; block < blocks; block++) {
-        DN_UNROLL
-        for (size_t i = 0; i < DN_BLOCK; i += LANES) {
-            vec score = vec_load(scores + block * DN_BLOCK + i);
-            vec weight = vec_exp(vec_mul(vec_sub(score, shift), vec_all(scale)));
-            feed_vector((char *)out + block * stride, i, feed, weight);
-            sums = vec_add(sums, weight);
-        }
+    for (size_t i = 0; i < blocks * DN_BLOCK; i += LANES) {
+        vec weight = vec_exp(vec_mul(vec_sub(vec_load(scores + i), shift), vec_all(scale)));
+        vec_store(out + i, weight);
+        sums = vec_add(sums, weight);
     }
     return (dn_softmax_total){peak, fold_lanes(sums, false)};
 }
