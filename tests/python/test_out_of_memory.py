@@ -15,6 +15,7 @@ from cli_helpers import SHOW_ALL, environment, write_scripted
 from drafts import eagle_folder
 from hub_client import REPO, contents
 from kimi_tokenizer import CONFIG, RANKS, write_kimi_tokenizer
+from library import NATIVE_TIERS
 from mock_hub import MockHub
 from paths import DUNLIN, driver
 from quantized import checkpoint
@@ -24,6 +25,8 @@ from tiny import tiny_model
 
 COMMAND = driver("dunlin_short_of_memory")
 SMALL = ["--threads", "1", "--max-model-len", "256", "--max-num-seqs", "2"]
+# That tier's opening check would run again for each allocation, and take minutes.
+BELOW_AMX = {"DUNLIN_ISA": "avx512bf16"} if "amx" in NATIVE_TIERS else {}
 
 
 def run(*words, **variables):
@@ -31,7 +34,7 @@ def run(*words, **variables):
         [COMMAND, *words],
         stdin=subprocess.DEVNULL,
         capture_output=True,
-        env=environment(variables),
+        env=environment(BELOW_AMX | variables),
         timeout=5 * PATIENCE_S,
     )
 
