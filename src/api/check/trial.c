@@ -1,5 +1,6 @@
 #include "api/check/trial.h"
 
+#include <assert.h>
 #include <math.h>
 #include <stdlib.h>
 
@@ -101,6 +102,7 @@ static void answer_sequence(dn_trial *trial, size_t s, dn_spec_sequence *sequenc
 
 static void answer_block(dn_trial *trial, size_t s, dn_spec_sequence *draft)
 {
+    assert(draft->spec);
     dn_range block = dn_trial_block(trial, s);
     size_t row = trial->first_rows[s] + block.first, V = draft->spec->model->vocab;
     float logit_TV[DN_TRIAL_BLOCK * DN_MINIATURE_VOCAB];
@@ -114,6 +116,7 @@ static void answer_block(dn_trial *trial, size_t s, dn_spec_sequence *draft)
 
 static dunlin_status answer_by_specification(dn_trial *trial, dunlin_error *error)
 {
+    assert(trial->models[DN_TARGET]);
     dunlin_status status = DUNLIN_OK;
     for (size_t s = 0; s < DN_TRIAL_SEQUENCES && status == DUNLIN_OK; s++) {
         dn_spec_sequence sequences[DN_MODELS] = {0};
