@@ -205,6 +205,7 @@ static dn_cpu_features read_features(void)
     cpu.avx512_bf16 = cpu.avx512_vnni && __builtin_cpu_supports("avx512bf16") &&
                       __builtin_cpu_supports("avx512vbmi");
     cpu.amx = cpu.avx512_bf16 && obtain_amx();
+    cpu.zen4 = cpu.avx512 && __builtin_cpu_is("amd");
 #elif defined(__aarch64__)
     cpu.neon_dot = getauxval(AT_HWCAP) & HWCAP_ASIMDDP;
     cpu.neon_i8mm = getauxval(AT_HWCAP2) & HWCAP2_I8MM;

@@ -11,6 +11,7 @@ typedef struct {
     bool avx512, avx512_vnni;
     bool avx512_bf16; /* with VBMI */
     bool amx;         /* BF16 and int8, which the system lets this process use */
+    bool zen4;        /* or a later core of AMD's */
     bool neon_dot, neon_i8mm, neon_bf16;
 } dn_cpu_features;
 

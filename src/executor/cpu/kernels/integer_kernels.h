@@ -86,6 +86,7 @@ typedef struct {
      * bytes of it go with a block. */
     const char *ahead;
     size_t ahead_apart, ahead_step;
+    bool prefetches_near;
     dn_lanes x;
     size_t lanes;
     float *sums;
@@ -102,8 +103,13 @@ typedef struct {
     /* The most in a tile: of multiply_bytes, and of multiply_levels without and with
      * `scales_blocks`. */
     size_t byte_lanes, level_lanes, scaled_block_lanes;
+    /* Of multiply_bytes, where one tile cannot hold them all: see int8/memory/24. */
+    size_t split_byte_lanes;
     size_t many_lanes; /* from which on unpacking pays: see int4/memory */
     bool pairs_panels; /* a lone token reads two at once, for two streams */
+    /* Weights are prefetched into the first-level cache, not the second. On Zen 5 that gains
+     * int4/memory/1 and int8/memory/8 a seventh. Other cores have not been measured. */
+    bool prefetches_near;
 
     /* Fills the first `planes` lanes of `to`. */
     void (*feed)(const dn_lanes *to, const dn_float_row *from);

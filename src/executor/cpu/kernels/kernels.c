@@ -28,7 +28,6 @@ dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *k
         {"neonbf16", cpu.neon_bf16, dn_kernels_add_neonbf16},
 #endif
     };
-    (void)cpu;
     bool capped = cap && *cap, known = !capped;
     for (size_t i = 0; capped && dn_tier_names[i]; i++)
         known |= strcmp(cap, dn_tier_names[i]) == 0;
@@ -47,5 +46,6 @@ dunlin_status dn_kernels_for(dn_cpu_features cpu, const char *cap, dn_kernels *k
     for (size_t i = 0; i <= highest; i++)
         if (tiers[i].runs)
             tiers[i].add(kernels);
+    kernels->integers.prefetches_near = cpu.zen4;
     return DUNLIN_OK;
 }

@@ -6,6 +6,12 @@ enum {
     SHORT_PANEL_BYTES = 40 << 10,
     /* Half as far costs int4/memory/4 a sixteenth, and a quarter a fifth. */
     STREAM_AHEAD_BYTES = 12 << 10,
+    /* For one lane that prefetches into the first-level cache (int8/memory/1). */
+    NEAR_AHEAD_BYTES = 6 << 10,
+    /* Few lanes soon finish a slab of bytes, and a product's first is never prefetched. Short
+     * slabs gain int8/memory/16 a twelfth, and nothing from /32 on. */
+    SHORT_SLAB_BYTES = 64 << 10,
+    SHORT_SLAB_LANES = 24,
     /* For each row of an unpacked panel, at most: its factor and a short span's scale, and for each
      * block its codes, scale and zero. */
     UNPACKED_START_BYTES = 8,
@@ -41,11 +47,18 @@ static bool multiplies_bytes(const dn_kernels *kernels, const dn_matrix *matrix,
 static size_t tile_tokens(const dn_kernels *kernels, const dn_matrix *matrix, size_t tokens)
 {
     const dn_integer_kernels *own = &kernels->integers;
+    bool splits = tokens * matrix->integers.planes > own->byte_lanes;
+    size_t byte_lanes = splits ? own->split_byte_lanes : own->byte_lanes;
     size_t lanes = is_tall(kernels, matrix, tokens)            ? own->tall_lanes
-                   : multiplies_bytes(kernels, matrix, tokens) ? own->byte_lanes
+                   : multiplies_bytes(kernels, matrix, tokens) ? byte_lanes
                    : matrix->integers.scales_blocks            ? own->scaled_block_lanes
                                                                : own->level_lanes;
     return lanes >> (matrix->integers.planes - 1);
+}
+
+static size_t lanes_of(const dn_slab *slab)
+{
+    return slab->input->operand.tokens * slab->matrix->integers.planes;
 }
 
 /* Slabs are whole spans. Their codes take a quarter of the cache, so that with their scales a depth
@@ -61,6 +74,9 @@ static size_t plan(dn_slab *slab)
         most = dn_min(most, row_bytes / UNPACKED_BLOCK_BYTES);
     } else if (slab->tiles == 1) {
         return blocks;
+    } else if (slab->matrix->coding.codes == DN_CODES_BYTE && slab->kernels->integers.dots_bytes &&
+               lanes_of(slab) <= SHORT_SLAB_LANES) {
+        most = dn_min(most, SHORT_SLAB_BYTES / DN_BLOCK / rows);
     }
     most = dn_max(most - most % span, span);
     return dn_round_up(dn_divide_up(blocks, dn_divide_up(blocks, most)), span);
@@ -107,9 +123,10 @@ static size_t ahead_of(const dn_slab *slab, size_t tile)
     const dn_matrix *matrix = slab->matrix;
     if (slab->tiles > 1 || slab->unpacked_block_bytes)
         return dn_slab_ahead(slab, tile);
-    if (!slab->kernels->integers.pairs_panels ||
-        slab->input->operand.tokens * matrix->integers.planes > 1)
+    if (lanes_of(slab) > 1)
         return STREAM_AHEAD_BYTES;
+    if (!slab->kernels->integers.pairs_panels)
+        return slab->kernels->integers.prefetches_near ? NEAR_AHEAD_BYTES : STREAM_AHEAD_BYTES;
     /* A little further on would lie the pair's own second panel, and never the next one's. */
     bool is_short =
         matrix->coding.codes == DN_CODES_NIBBLE && matrix->panel_bytes <= SHORT_PANEL_BYTES;
@@ -123,13 +140,6 @@ static void multiply(const dn_slab *slab, size_t tile_index, size_t token, float
     const dn_kernels *kernels = slab->kernels;
     size_t tokens = dn_operand_tile_tokens(operand, token);
     dn_coding coding;
-    dn_integer_tile tile = {.weights = slab->unpacked_block_bytes ? unpacked_panels(slab, &coding)
-                                                                  : packed_panels(slab, 0),
-                            .ahead = dn_slab_panel(slab, 0) + ahead_of(slab, tile_index),
-                            .ahead_apart = matrix->panel_bytes,
-                            .ahead_step = dn_divide_up(slab->block_bytes, slab->tiles),
-                            .sums_stride = DN_SUMS_STRIDE,
-                            .resume = slab->first_block > 0};
     dn_multiply_integers *kernel =
         is_tall(kernels, matrix, operand->tokens)            ? kernels->integers.multiply_tall_bytes
         : multiplies_bytes(kernels, matrix, operand->tokens) ? kernels->integers.multiply_bytes
@@ -137,9 +147,19 @@ static void multiply(const dn_slab *slab, size_t tile_index, size_t token, float
     /* Beside a gate of floats, integer weights have its tile, which may be too tall. */
     size_t most = tile_tokens(kernels, matrix, operand->tokens);
     for (size_t done = 0; done < tokens; done += most) {
-        tile.x = dn_integer_lanes(matrix, operand, token + done, slab->first_block);
-        tile.lanes = dn_min(most, tokens - done) * matrix->integers.planes;
-        tile.sums = sums + done * DN_SUMS_STRIDE;
+        /* Made whole and in place, since clearing it and copying its parts is slow. */
+        dn_integer_tile tile = {
+            .weights = slab->unpacked_block_bytes ? unpacked_panels(slab, &coding)
+                                                  : packed_panels(slab, 0),
+            .ahead = dn_slab_panel(slab, 0) + ahead_of(slab, tile_index),
+            .ahead_apart = matrix->panel_bytes,
+            .ahead_step = dn_divide_up(slab->block_bytes, slab->tiles),
+            .prefetches_near = kernels->integers.prefetches_near,
+            .x = dn_integer_lanes(matrix, operand, token + done, slab->first_block),
+            .lanes = dn_min(most, tokens - done) * matrix->integers.planes,
+            .sums = sums + done * DN_SUMS_STRIDE,
+            .sums_stride = DN_SUMS_STRIDE,
+            .resume = slab->first_block > 0};
         kernel(&tile);
     }
 }

@@ -22,5 +22,6 @@ void dn_kernels_add_avx512vnni(dn_kernels *kernels)
 {
     kernels->name = "avx512vnni";
     add_integers(kernels);
+    kernels->integers.split_byte_lanes = 8;
     add_integer_keys(kernels);
 }

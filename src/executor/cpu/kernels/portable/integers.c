@@ -93,6 +93,7 @@ void dn_kernels_add_portable_integers(dn_kernels *kernels)
 {
     kernels->integers = (dn_integer_kernels){.dots_bytes = true,
                                              .byte_lanes = DN_MAX_TILE_TOKENS,
+                                             .split_byte_lanes = DN_MAX_TILE_TOKENS,
                                              .level_lanes = DN_MAX_TILE_TOKENS,
                                              .scaled_block_lanes = DN_MAX_TILE_TOKENS,
                                              .many_lanes = SIZE_MAX,

@@ -32,6 +32,7 @@ static void add_integers(dn_kernels *kernels)
     kernels->probe_integers = probe_integers;
     kernels->integers = (dn_integer_kernels){.dots_bytes = DOTS_BYTES,
                                              .byte_lanes = TILE_TOKENS,
+                                             .split_byte_lanes = TILE_TOKENS,
                                              .level_lanes = DOTS_BYTES ? TILE_TOKENS : LEVEL_LANES,
                                              .scaled_block_lanes = LEVEL_LANES,
                                              .many_lanes = DOTS_BYTES ? 17 : 48,

@@ -67,17 +67,29 @@ DN_INLINE size_t chunk_end(const dn_integer_tile *tile, const integer_walk *walk
     return dn_min(walk->block + tile->x.chunk_blocks, walk->end);
 }
 
-/* Of the weights to come, and of the activations two lines on, which a line's lanes would
- * otherwise all miss at once. */
-DN_INLINE void prefetch_for_block(const dn_integer_tile *tile, integer_walk *walk,
-                                  size_t line_bytes, size_t panels, size_t lanes)
+DN_INLINE void prefetch_weights(const dn_integer_tile *tile, const char *ahead, size_t panels,
+                                bool near)
 {
     /* A line that was left out would cost its whole latency. */
     for (size_t at = 0; at < tile->ahead_step; at += 64) {
         DN_UNROLL
         for (size_t p = 0; p < panels; p++)
-            __builtin_prefetch(walk->ahead + at + p * tile->ahead_apart, 0, 2);
+            if (near)
+                __builtin_prefetch(ahead + at + p * tile->ahead_apart, 0, 3);
+            else
+                __builtin_prefetch(ahead + at + p * tile->ahead_apart, 0, 2);
     }
+}
+
+/* Of the weights to come, and of the activations two lines on, which a line's lanes would
+ * otherwise all miss at once. */
+DN_INLINE void prefetch_for_block(const dn_integer_tile *tile, integer_walk *walk,
+                                  size_t line_bytes, size_t panels, size_t lanes)
+{
+    if (tile->prefetches_near)
+        prefetch_weights(tile, walk->ahead, panels, true);
+    else
+        prefetch_weights(tile, walk->ahead, panels, false);
     walk->ahead += tile->ahead_step;
     const char *x =
         walk->x + 2 * tile->x.tile_lanes * line_bytes + walk->block % 2 * (lanes / 2 * line_bytes);
