@@ -82,19 +82,19 @@ def mutated_emulator(folder, unit, file, old, new):
 
 
 PRODUCTS = "products/kernels/floats.cu", "products/kernels/tensor.cuh"
-ATTENTION = "attention/attend.cu", "attention/attend.cu"
+ATTENTION = "attention/attend.cu", "attention/attend.cuh"
 PAGES = "attention/attend.cu", "attention/tile.cuh"
 SELECTION = "sampling/select.cu", "sampling/select.cu"
 RACE, WRONG = "a race: it ", "FAILED"
 MISTAKES = {
     "barrier in attention": (
         *ATTENTION,
-        "__syncthreads();\n            fetch(page",
-        "fetch(page",
+        "__syncthreads();\n            if constexpr (F::stages > 1)",
+        "if constexpr (F::stages > 1)",
         RACE,
     ),
     "fragment in attention": (*ATTENTION, "near, key[0], key[1]", "near, key[1], key[0]", WRONG),
-    "read past a page": (*PAGES, "cached + from", "cached + from + 16", WRONG),
+    "read past a page": (*PAGES, "page + from", "page + from + 16", WRONG),
     "barrier in products": (
         *PRODUCTS,
         "__syncthreads();\n        tile.restore",

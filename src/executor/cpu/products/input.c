@@ -32,22 +32,34 @@ dn_input dn_input_make(const dn_matrix *matrix, const dn_operand *source, size_t
     return input;
 }
 
+static void gather_floats(const dn_operand *source, size_t token, float *x)
+{
+    size_t stride;
+    const char *row = dn_operand_row(source, token, &stride);
+    for (size_t block = 0; block < source->blocks; block++, row += stride, x += DN_BLOCK) {
+        if (source->feed != DN_FEED_BF16)
+            memcpy(x, row, DN_BLOCK * sizeof *x);
+        for (size_t k = 0; source->feed == DN_FEED_BF16 && k < DN_BLOCK; k++)
+            x[k] = dn_from_bf16(((const uint16_t *)(const void *)row)[k]);
+    }
+}
+
 void dn_input_derive(const dn_kernels *kernels, const dn_matrix *matrix, const dn_operand *source,
                      size_t source_token, const dn_input *input, size_t token, float *scratch)
 {
-    size_t stride, C = source->columns, padded = input->operand.blocks * DN_BLOCK;
-    const float *blocks = (const void *)dn_operand_row(source, source_token, &stride);
-    stride /= sizeof(float);
+    size_t C = source->columns, padded = input->operand.blocks * DN_BLOCK;
     bool rounds = matrix->rounding.type != DN_ROUND_NONE;
     dn_int8_grid grid = {0, 0};
     if (matrix->integer_chunk && !rounds && !matrix->order) {
-        dn_integer_input_feed(kernels, matrix, blocks, stride, grid, &input->operand, token);
+        size_t stride;
+        const float *blocks = (const void *)dn_operand_row(source, source_token, &stride);
+        dn_integer_input_feed(kernels, matrix, blocks, stride / sizeof(float), grid,
+                              &input->operand, token);
         return;
     }
 
     float *x = scratch;
-    for (size_t block = 0; block < source->blocks; block++)
-        memcpy(x + block * DN_BLOCK, blocks + block * stride, DN_BLOCK * sizeof *x);
+    gather_floats(source, source_token, x);
     if (rounds && matrix->integer_chunk)
         grid = dn_int8_grid_for(&matrix->rounding, x, C);
     else if (rounds)

@@ -15,7 +15,7 @@ static inline dn_feed dn_input_feed(const dn_matrix *matrix)
     return matrix->integer_chunk ? DN_FEED_INT8 : matrix->takes_bf16 ? DN_FEED_BF16 : DN_FEED_F32;
 }
 
-/* Deriving reads floats. An operand is BF16 only where all its matrices take it as it is. */
+/* An operand is BF16 only where all its matrices take that, as it is or in another order. */
 static inline bool dn_input_is_derived(const dn_matrix *matrix, dn_feed source)
 {
     return matrix->integer_chunk || matrix->order || matrix->rotated ||
