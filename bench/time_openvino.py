@@ -33,6 +33,7 @@ def main(folder: str, threads: int, depth: int, works: list[tuple[str, int, int]
     rates = []
     for phase, tokens, streams in works:
         if phase == "prefill":
+            seconds(1, tokens, 1)  # the first prompt of a length also makes its kernels
             rates.append(tokens / seconds(1, tokens, 1))
         else:
             seconds(streams, 1, 2)

@@ -76,8 +76,12 @@ static dunlin_status launch(dn_executor *executor, dn_which_model model, const d
                             const dn_stream *entering, dn_ticket *ticket, dunlin_error *error)
 {
     step_tokens = steps->token_count;
+    /* EAGLE's token reaches its logits only through attention, which a long context dilutes. So a
+     * draft's short sequences get wrong tokens too. */
+    size_t wrong = model == DN_DRAFT ? steps->token_count : 1;
     if (has(model == DN_DRAFT ? "draft" : "decode") && steps->token_count == steps->span_count)
-        steps->token_T[0] ^= 1;
+        for (size_t row = 0; row < wrong; row++)
+            steps->token_T[row] ^= 1;
     return dn_cpu_executor.launch(executor, model, steps, entering, ticket, error);
 }
 
