@@ -2,6 +2,7 @@
 
 from dataclasses import dataclass, replace
 
+import model_shapes
 from model_shapes import Config
 
 _COMMON: Config = {
@@ -63,20 +64,10 @@ _FP8: Config = {
 
 # In FP8, as it is published: BF16 would take a quarter of the time allowed just to load.
 QWEN3_30B_A3B: Config = {
+    **model_shapes.QWEN3_30B_A3B,
     **_COMMON,
-    "architectures": ["Qwen3MoeForCausalLM"],
-    "model_type": "qwen3_moe",
     "num_hidden_layers": 48,
     "vocab_size": 151936,
-    "hidden_size": 2048,
-    "num_attention_heads": 32,
-    "num_key_value_heads": 4,
-    "head_dim": 128,
-    "intermediate_size": 6144,
-    "moe_intermediate_size": 768,
-    "num_experts": 128,
-    "num_experts_per_tok": 8,
-    "norm_topk_prob": True,
     "quantization_config": {
         **_FP8,
         "modules_to_not_convert": ["lm_head", *(f"model.layers.{n}.mlp.gate" for n in range(48))],
@@ -84,26 +75,11 @@ QWEN3_30B_A3B: Config = {
 }
 
 QWEN3_5_35B_A3B: Config = {
+    **model_shapes.QWEN3_5_35B_A3B,
     **_COMMON,
-    "architectures": ["Qwen3_5MoeForCausalLM"],
-    "model_type": "qwen3_5_moe_text",
     "num_hidden_layers": 40,
-    "layer_types": (["linear_attention"] * 3 + ["full_attention"]) * 10,
+    "layer_types": model_shapes.QWEN3_5_35B_A3B["layer_types"] * 10,
     "vocab_size": 248320,
-    "hidden_size": 2048,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 2,
-    "head_dim": 256,
-    "partial_rotary_factor": 0.25,
-    "linear_num_key_heads": 16,
-    "linear_num_value_heads": 32,
-    "linear_key_head_dim": 128,
-    "linear_value_head_dim": 128,
-    "linear_conv_kernel_dim": 4,
-    "moe_intermediate_size": 512,
-    "shared_expert_intermediate_size": 512,
-    "num_experts": 256,
-    "num_experts_per_tok": 8,
     "quantization_config": {
         **_FP8,
         "modules_to_not_convert": ["lm_head", "in_proj_a", "in_proj_b", "shared_expert_gate"],
@@ -111,28 +87,11 @@ QWEN3_5_35B_A3B: Config = {
 }
 
 GEMMA4_26B_A4B: Config = {
-    "architectures": ["Gemma4ForCausalLM"],
-    "model_type": "gemma4_text",
-    "torch_dtype": "bfloat16",
+    **model_shapes.GEMMA_4_26B_A4B,
     "max_position_embeddings": 8192,
     "num_hidden_layers": 30,
-    "layer_types": (["sliding_attention"] * 5 + ["full_attention"]) * 5,
+    "layer_types": model_shapes.GEMMA_4_26B_A4B["layer_types"] * 5,
     "vocab_size": 262144,
-    "hidden_size": 2816,
-    "num_attention_heads": 16,
-    "num_key_value_heads": 8,
-    "head_dim": 256,
-    "num_global_key_value_heads": 2,
-    "global_head_dim": 512,
-    "attention_k_eq_v": True,
-    "sliding_window": 1024,
-    "intermediate_size": 2112,
-    "hidden_size_per_layer_input": 0,
-    "enable_moe_block": True,
-    "moe_intermediate_size": 704,
-    "num_experts": 128,
-    "top_k_experts": 8,
-    "final_logit_softcapping": 30.0,
     "quantization_config": {**_FP8, "modules_to_not_convert": ["lm_head"]},
 }
 
