@@ -19,6 +19,7 @@ def pytest_configure(config):
     # Never `auto`, so that no test meets an accelerator of the machine's.
     os.environ.update(devices.variables(config.getoption("--device") or "cpu"))
     os.environ.setdefault("DUNLIN_CACHE", str(ROOT / "build/test-files/cache"))
+    os.environ["LSAN_OPTIONS"] = f"suppressions={ROOT}/tests/leaks.supp:print_suppressions=0"
 
 
 def is_wanted(item, config):
