@@ -89,7 +89,7 @@ def _decode(settings: Settings) -> Table:
     never_ends = {"json": {"type": "array", "items": record, "minItems": DECODED}}
     ways: dict[str, dict[str, Any]] = {
         "Free": {},
-        "Constrained": {"structured_outputs": never_ends},
+        "Constrained": {"structured_outputs": never_ends, "ignore_eos": False},
     }
     rates: dict[str, list[float]] = {way: [] for way in ways}
     flags = [f"--threads={settings.threads}", "--speculative-config=off"]

@@ -54,7 +54,7 @@ class Server:
     def lines(self, prompt: list[int], max_tokens: int, **fields: object) -> Iterator[bytes]:
         """The answer to a request for one greedy completion of exactly `max_tokens`."""
         fields |= {"prompt": prompt, "max_tokens": max_tokens, "temperature": 0}
-        fields |= {"ignore_eos": True, "return_token_ids": True}
+        fields = {"ignore_eos": True, "return_token_ids": True} | fields
         headers = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}"}
         with closing(HTTPConnection(HOST, self.port, timeout=SILENCE_LIMIT_S)) as connection:
             connection.request("POST", "/v1/completions", json.dumps(fields), headers)

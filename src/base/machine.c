@@ -11,9 +11,6 @@
 #include <sys/auxv.h>
 #include <sys/resource.h>
 #include <unistd.h>
-#if defined(__x86_64__)
-#include <cpuid.h>
-#endif
 
 #if defined(__x86_64__)
 #include <cpuid.h>

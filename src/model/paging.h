@@ -48,7 +48,7 @@ static inline size_t dn_first_visible(size_t position, size_t window)
 
 static inline size_t dn_first_in_chunk(size_t position, size_t chunk)
 {
-    return position - position % chunk;
+    return chunk ? position - position % chunk : 0;
 }
 
 /* The most pages that a sequence of `length` holds while it advances `chunk` tokens a step. */

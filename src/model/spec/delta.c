@@ -76,7 +76,7 @@ void dn_spec_delta(const dn_spec_sequence *sequence, const dn_delta_block *block
     const float *before = cache.states[sequence->position % 2];
     float *after = cache.states[(sequence->position + 1) % 2], *outputs = dn_spec_row(&scratch);
     for (size_t n = 0; n < N; n++) {
-        size_t k = n / (N / K);
+        size_t k = n * K / N;
         head_input in = {q_KH + k * H, k_KH + k * H, values + n * W,
                          exp(-exp((double)log_rate_N[n]) * softplus(decay_N[n])),
                          dn_spec_sigmoid(strength_N[n])};

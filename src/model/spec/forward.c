@@ -1,5 +1,6 @@
 #include "model/spec/operations.h"
 
+#include <assert.h>
 #include <math.h>
 
 static dn_spec_cache lay_out_cache(const dn_model *model, const dn_layer *layer, size_t length,
@@ -70,6 +71,7 @@ void dn_spec_free(dn_spec_sequence *sequence)
 static void join(const dn_spec_model *spec, const dn_join_block *block, const float *state_D,
                  float *stream_D, float *pair)
 {
+    assert(state_D);
     size_t D = spec->model->width;
     dn_spec_norm(spec, block->embedding_norm, stream_D, pair, D);
     dn_spec_norm(spec, block->state_norm, state_D, pair + D, D);

@@ -78,7 +78,7 @@ static void run_layer(dn_trace *trace, size_t layer)
     dn_hlo_value stream = read_stream(trace, layer), input = stream, held = {0};
     for (size_t index = 0; index < blocks->block_count; index++) {
         const dn_model_block *block = &blocks->blocks[index];
-        dn_hlo_value output = {0};
+        dn_hlo_value output;
         switch (block->kind) {
         case DN_NORM_BLOCK:
             input = dn_emit_whole(trace, dn_emit_norm(trace, block->norm, stream));
