@@ -38,12 +38,11 @@ typedef struct {
     bool runs_ahead, draws_on_host;
     size_t window_rows, step_tokens, sequences;
     size_t replicas, stages;
-    bool scarce_pages;
+    bool scarce_pages, is_uncached;
     drafting drafts;
     size_t window, short_length; /* of the model */
     size_t failing_call;
     size_t slots, snapshots; /* 0: the model is not recurrent */
-    bool is_uncached;
 } layout;
 
 static const layout PLAIN = {false, true, MOST_ROWS, MOST_ROWS, 16, 1, 1};

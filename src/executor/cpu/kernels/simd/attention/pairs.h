@@ -33,7 +33,9 @@ DN_INLINE vec finish_sum(vec sum, const dn_query_grid *grids, size_t row)
 
 DN_INLINE vec store_weights(char *out, vec first, vec second, vec sums)
 {
-    const int32_t two_ones = 0x3f803f80;
+    int32_t two_ones = 0x3f803f80;
+    /* GCC 12 for Arm would load this constant as F16. */
+    __asm__("" : "+r"(two_ones));
     vec weights = round_to_pairs(first, second);
     vec_store((void *)out, weights);
     return dot_pairs(weights, ivec_as_floats(ivec_all(two_ones)), sums);
