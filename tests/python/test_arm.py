@@ -31,5 +31,9 @@ def test_bfloat16_instructions_are_as_close_as_transformers_in_bfloat16():
 
 @pytest.mark.parametrize("quantization", ["int8", "int4"])
 def test_the_integer_instructions_agree(quantization):
-    plain, *others = (score("qwen3", isa, quantization=quantization) for isa in ARM_TIERS)
-    assert all(np.array_equal(plain, other) for other in others)
+    found = {isa: score("qwen3", isa, quantization=quantization) for isa in ARM_TIERS}
+    plain, in_bf16 = found.pop("neon"), found.pop("neonbf16")
+    assert found and all(np.array_equal(plain, other) for other in found.values())
+    # That tier adds no integer instruction, but its attention rounds queries to BF16.
+    exact = reference("qwen3")["long"][: len(PROMPT)]
+    assert divergences(exact, in_bf16).mean() < 1.25 * divergences(exact, plain).mean()
