@@ -123,6 +123,7 @@ static void test_a_slow_mask_only_delays_a_token_that_was_drawn_in_an_early_wind
     job jobs[] = {make_job(1, 5, 20, "\"structured_outputs\":{\"regex\":\"[0-7]{99}\"}"),
                   make_job(2, 5, 20, OPTIONS[1])};
     dunlin_request *requests[] = {create(&jobs[0]), create(&jobs[1])};
+    assert(requests[0]);
     for (size_t i = 0; i < DN_COUNT(jobs); i++)
         dn_runner_add(&self->runner, requests[i]);
     for (size_t step = 0; step < 40; step++) {
