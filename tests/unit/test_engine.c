@@ -2,6 +2,8 @@
 #include "engine/engine.h"
 #include "engine_world.h"
 
+#include <assert.h>
+
 static layout random_layout(uint64_t *random, bool runs_ahead, drafting drafts)
 {
     layout made = {runs_ahead, .drafts = drafts};
