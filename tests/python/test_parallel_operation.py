@@ -213,7 +213,7 @@ def test_a_build_without_mpi_lacks_only_launchers(tmp_path):
         and any((root / str(path).split(".dir/")[1][:-2]).exists() for root in (ROOT, BUILD))
     ]
     names = "json-c libpcre2-8 libutf8proc libcurl libcrypto hwloc libedit libevent libmicrohttpd"
-    names += " libzip"
+    names += " libzip yaml-0.1 libpng libjpeg libwebp libexif"
     libraries = finish("pkg-config", "--libs", *names.split()).stdout.split()
     source = ROOT / "src/parallel/mpi.c"
     built = finish("cc", *flags, source, *objects, *libraries, "-lm", "-o", tmp_path / "dunlin")
