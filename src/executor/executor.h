@@ -3,6 +3,7 @@
 #define DUNLIN_EXECUTOR_EXECUTOR_H
 
 #include "executor/profile.h"
+#include "model/adapter.h"
 #include "model/draw.h"
 #include "model/step.h"
 #include "parallel/mesh.h"
@@ -60,7 +61,8 @@ typedef struct {
     dn_model_setup models[DN_MODELS];
     dn_mesh mesh; /* at this process */
     dn_step_limits limits;
-    size_t pages, slots; /* of each replica; `plan` does not read them */
+    size_t pages, slots;        /* of each replica; `plan` does not read them */
+    dn_adapter_limits adapters; /* of the target; their memory counts as work space */
     size_t threads;
     bool compact;        /* the CPU may hold BF16 in 12 bits */
     dn_pool *pool;       /* of `threads`; NULL for `plan` */
@@ -109,7 +111,9 @@ typedef struct {
     double bytes_per_s, flops_per_s;
 } dn_device_limits;
 
-/* Arrays of steps and streams have one for each replica that the executor holds, and some steps may
+/* A tower is the target of an executor of its own, on the same device as its decoder's.
+ *
+ * Arrays of steps and streams have one for each replica that the executor holds, and some steps may
  * be empty, without arrays. After a call on a step fails, the executor touches no step or draw of
  * the caller's again, and only `keep_alive` and `close` may follow. */
 struct dn_executor_kind {
@@ -145,6 +149,17 @@ struct dn_executor_kind {
      * one window. Rows lie `stride` floats apart. */
     dunlin_status (*read_logits)(dn_executor *executor, dn_ticket ticket, size_t replica,
                                  dn_range rows, float *logits, size_t stride, dunlin_error *error);
+    /* For a model without a head, which is not drawn from: waits, and gives the states of all
+     * wanted rows, each of dn_state_width. A tower's steps want all rows, and give one for each
+     * `merged`. */
+    dunlin_status (*read_states)(dn_executor *executor, dn_ticket ticket, size_t replica,
+                                 float *states, dunlin_error *error);
+    /* NULL unless steps run on the caller's thread. There a tower's launch only begins its step.
+     * This goes on with it for about `seconds`, and says whether it is done, so that another
+     * executor's steps can run in between. The result does not depend on the pauses. Reading runs
+     * the rest, and retiring drops it. */
+    dunlin_status (*advance)(dn_executor *executor, dn_ticket ticket, double seconds, bool *done,
+                             dunlin_error *error);
     /* With several stages: waits, and gives what leaves this one. */
     dunlin_status (*read_stream)(dn_executor *executor, dn_ticket ticket, const dn_stream *leaving,
                                  dunlin_error *error);
@@ -163,6 +178,10 @@ struct dn_executor_kind {
     void (*discard_slots)(dn_executor *executor, size_t replica, dn_range slots); /* likewise */
     /* For an executor that must be called while idle. Returns when that is next due. */
     double (*keep_alive)(dn_executor *executor);
+    /* Copies an adapter within the limits into a slot, from 1, of every replica. It may hold it in
+     * BF16 unless the dtype is float32. */
+    dunlin_status (*set_adapter)(dn_executor *executor, size_t slot, const dn_adapter *adapter,
+                                 dunlin_error *error);
     /* Times a plain read and the best multiply-add, summed over devices. */
     dunlin_status (*measure)(dn_executor *executor, dn_device_limits *limits, dunlin_error *error);
 };

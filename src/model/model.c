@@ -25,3 +25,18 @@ bool dn_is_recurrent(const dn_model *model)
             return true;
     return false;
 }
+
+size_t dn_embedding_width(const dn_model *model)
+{
+    dn_weight_id patches = model->encoding.patches.matrix;
+    return patches ? model->weights[patches].columns.count
+                   : (1 + model->addend_count) * model->width;
+}
+
+size_t dn_state_width(const dn_model *model)
+{
+    const dn_encoding *encoding = &model->encoding;
+    if (encoding->merger_count == 0)
+        return model->width;
+    return encoding->merger_count * model->weights[encoding->mergers[0].down.matrix].rows.count;
+}

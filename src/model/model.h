@@ -39,6 +39,11 @@ extern const char *const dn_part_names[DN_PARTS];
  * axis of its matrix. */
 typedef enum { DN_SHARD_NOTHING, DN_SHARD_ROWS, DN_SHARD_COLUMNS } dn_shard_axis;
 
+/* Each input of a product is clamped to the first two, and each output to the others. */
+typedef struct {
+    float least_input, most_input, least_output, most_output;
+} dn_bounds;
+
 typedef struct {
     /* Of the source: all of it, or in a shard the rank's part, which may be no rows. A matrix has a
      * row for each output, and a vector is one column. */
@@ -48,12 +53,15 @@ typedef struct {
     const struct dn_weight_source *source; /* for quant/weight.h */
     const char *name;                      /* of its tensor, for messages */
     dn_part part;
+    const dn_bounds *bounds; /* only in an encoder's layers, or NULL. `plan` may not read them */
 } dn_weight;
 
 static inline bool dn_is_vector(const dn_weight *weight)
 {
     return weight->role == DN_WEIGHT_NORM || weight->role == DN_WEIGHT_BIAS;
 }
+
+enum { DN_ROPE_AXES = 3 };
 
 typedef struct {
     const char *kind;
@@ -63,6 +71,9 @@ typedef struct {
     /* [table][dims / 2]. LongRoPE has a second table for sequences longer than `short_length`. */
     float *frequencies;
     size_t short_length; /* 0: one table */
+    /* [dims / 2]: which of a token's coordinates each frequency multiplies. NULL: its position. All
+     * of a model's RoPEs have these, or none. */
+    uint8_t *axes;
 } dn_rope;
 
 static inline size_t dn_rope_table(const dn_rope *rope, size_t sequence_length)
@@ -70,10 +81,12 @@ static inline size_t dn_rope_table(const dn_rope *rope, size_t sequence_length)
     return rope->short_length && sequence_length > rope->short_length;
 }
 
-/* RMS normalisation. */
+/* RMS normalisation, or with a bias a LayerNorm, which takes the mean off first. Only an indexer,
+ * and an encoder's norm blocks, final norm and mergers, have those. */
 typedef struct {
     dn_weight_id weight; /* 0: none */
     float epsilon;
+    dn_weight_id bias;
 } dn_norm;
 
 /* After its norm and RoPE, the query at position p is multiplied by
@@ -83,12 +96,20 @@ typedef struct {
     uint32_t lead, period;
 } dn_query_growth;
 
+/* Which keys a query sees besides the earlier ones. model/step.h has the exact rule. */
+typedef enum {
+    DN_SEES_EARLIER,
+    DN_SEES_AHEAD,   /* as far as its span says */
+    DN_SEES_OWN_SPAN /* all of that, and nothing else. Only in an encoder */
+} dn_sight;
+
 /* Multi-head and grouped-query attention. RoPE turns a head's first values. */
 typedef struct {
     size_t heads, kv_heads, head_dim;
     size_t window; /* 0: none */
     bool
         chunked; /* a query's keys start at the last multiple of the window, which does not slide */
+    dn_sight sight;
     size_t rope; /* among the model's */
     float scale;
     dn_query_growth growth;
@@ -117,11 +138,10 @@ typedef struct {
     size_t chosen; /* 0: attention is dense */
     bool reuses;   /* the choice of the nearest earlier layer, in its stage, that makes one */
     size_t heads, head_dim;
-    size_t rope;             /* turns a head's first values */
-    dn_linear query;         /* of the normalised low-rank query */
-    dn_linear key, weights;  /* of the block's input */
-    dn_norm key_norm;        /* a LayerNorm: the mean is taken off first */
-    dn_weight_id key_bias_H; /* of that norm */
+    size_t rope;            /* turns a head's first values */
+    dn_linear query;        /* of the normalised low-rank query */
+    dn_linear key, weights; /* of the block's input */
+    dn_norm key_norm;       /* a LayerNorm */
 } dn_indexer;
 
 /* Multi-head latent attention. The cache holds a normalised latent and then one RoPE key for each
@@ -164,7 +184,7 @@ static inline size_t dn_delta_channels(const dn_delta_block *block)
     return 2 * block->key_heads * block->key_dim + block->value_heads * block->value_dim;
 }
 
-/* down(activation(gate x) * up x) */
+/* down(activation(gate x) * up x), or without a gate down(activation(up x)). Experts have one. */
 typedef struct {
     dn_linear gate, up, down;
 } dn_mlp;
@@ -225,7 +245,8 @@ static inline bool dn_is_plain_branch(const dn_branch *branch)
 }
 
 /* A norm reads the residual stream and makes the next block's input. A scale multiplies the stream
- * by a weight of one value. The others, but for a join, add their output to the stream. */
+ * by a weight of one value. An addend adds the next part of an embedded token's row (see
+ * dn_embedding_width). The others, but for a join, add their output to the stream. */
 typedef enum {
     DN_NORM_BLOCK,
     DN_JOIN_BLOCK,
@@ -235,7 +256,8 @@ typedef enum {
     DN_EXPERTS_BLOCK,
     DN_DELTA_BLOCK,
     DN_TOKEN_INPUT_BLOCK,
-    DN_SCALE_BLOCK
+    DN_SCALE_BLOCK,
+    DN_ADDEND_BLOCK
 } dn_block_kind;
 
 typedef struct {
@@ -250,6 +272,7 @@ typedef struct {
         dn_delta_block delta;
         dn_token_input_block token_input;
         dn_weight_id scale;
+        size_t addend; /* from 1 */
     };
     dn_branch branch;
 } dn_model_block;
@@ -267,6 +290,11 @@ const dn_model_block *dn_cached_block(const dn_layer *layer);
 /* The layer's delta net, or NULL. */
 const dn_delta_block *dn_recurrent_block(const dn_layer *layer);
 
+static inline bool dn_borrows_cache(const dn_model_block *block)
+{
+    return block->kind == DN_ATTENTION_BLOCK && block->attention.borrows_cache;
+}
+
 /* How a draft reads its target's residual stream. A position's taps lie side by side, are
  * normalised together and then each alone, and are mixed into one *state*. */
 typedef struct {
@@ -283,6 +311,37 @@ typedef struct {
     dn_norm context_norm;
 } dn_features;
 
+/* Makes a part of an image token's row from `merged` consecutive rows of a tower's stream. In this
+ * order, and what is 0 is left out. */
+typedef struct {
+    size_t layer;            /* that the stream is entering; the count is after the last */
+    dn_norm row_norm;        /* of each row */
+    bool averages;           /* the rows, which otherwise lie side by side */
+    dn_weight_id gain, lift; /* vectors, both or neither: x * gain + lift */
+    dn_norm norm;
+    dn_linear up;
+    dn_activation activation; /* after `up` */
+    dn_linear down;
+} dn_merger;
+
+enum { DN_MAX_LOOKUPS = 4, DN_MAX_MERGERS = 4 };
+
+/* An encoder runs all of a text or an image in one step. So a layer's keys and values are dead
+ * after it, and all layers have the same place in a page. It has only norms, attention and MLPs, no
+ * head and no draft, and runs on one rank. A *tower* is an encoder of images. */
+typedef struct {
+    bool is_encoder;
+    dn_linear patches; /* a tower's, for an embedding: takes a step's embedded row to the stream */
+    /* Embeddings, of which each token names a row and a factor. Those are added to the stream in
+     * order. One may stand here several times. */
+    dn_weight_id lookups[DN_MAX_LOOKUPS];
+    size_t lookup_count;
+    bool norms_replace_stream; /* a norm block's output also becomes the stream, as in BERT */
+    /* A tower's, for a final norm. Their outputs lie side by side, and are of one width. */
+    dn_merger mergers[DN_MAX_MERGERS];
+    size_t merger_count, merged;
+} dn_encoding;
+
 typedef struct {
     size_t vocab, width, max_positions;
     dn_weight *weights;
@@ -292,10 +351,13 @@ typedef struct {
     dn_rope ropes[DN_MAX_ROPES]; /* all change their table at the first one's length */
     size_t rope_count;
 
-    dn_weight_id embedding, head; /* the same if they are tied */
+    dn_weight_id embedding, head; /* the same if they are tied. Without a head it gives states */
     dn_norm final_norm;
     float embedding_scale; /* of a token's row, but not of a caller's embedding; 0: 1 */
     float logit_cap;       /* c: a logit becomes c tanh(logit / c); 0: none */
+    size_t addend_count;
+    int32_t embedded_token; /* what token inputs look up for an embedded row */
+    dn_encoding encoding;
 
     /* Of a draft. What it borrows is its target's, and is 0 above. */
     bool borrows_embedding, borrows_head;
@@ -307,6 +369,16 @@ typedef struct {
 } dn_model;
 
 bool dn_is_recurrent(const dn_model *model);
+
+static inline bool dn_has_rope_axes(const dn_model *model)
+{
+    return model->ropes[0].axes != NULL;
+}
+
+/* Of an embedded token's row: a patch, or what enters the first layer and then each addend. */
+size_t dn_embedding_width(const dn_model *model);
+/* Of a row that a model without a head gives: the stream after the final norm, or the mergers'. */
+size_t dn_state_width(const dn_model *model);
 
 /* In a shard, the rank's slice of it. 0 for none. */
 static inline size_t dn_mlp_width(const dn_model *model, const dn_mlp *mlp)

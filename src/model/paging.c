@@ -13,11 +13,6 @@ static size_t window_of(const dn_model_block *block)
     return block->kind == DN_ATTENTION_BLOCK ? block->attention.window : 0;
 }
 
-static bool borrows(const dn_model_block *block)
-{
-    return block->kind == DN_ATTENTION_BLOCK && block->attention.borrows_cache;
-}
-
 static void count_layer(layer_kind *kind, const dn_model_block *block)
 {
     size_t width = 0, whole_width = 0;
@@ -39,7 +34,7 @@ static void find_kinds(const dn_model *model, bool all_full, layer_kind kinds[KI
     kinds[FULL] = kinds[WINDOWED] = (layer_kind){0};
     for (size_t i = 0; i < model->layer_count; i++) {
         const dn_model_block *block = dn_cached_block(&model->layers[i]);
-        if (block && !borrows(block))
+        if (block && !dn_borrows_cache(block))
             count_layer(&kinds[window_of(block) && !all_full], block);
     }
 }
@@ -86,15 +81,16 @@ size_t dn_place_layers(const dn_model *model, dn_page_tables tables, dn_page_pla
 {
     dn_place_counts counts = dn_count_places(model, tables);
     size_t seen[KINDS] = {0, 0}, place_count = 0;
+    bool share_one = model->encoding.is_encoder;
     dn_range own = model->own_layers;
     for (size_t i = own.first; i < own.first + own.count; i++) {
         const dn_model_block *block = dn_cached_block(&model->layers[i]);
-        if (block && borrows(block) && places)
+        if (block && dn_borrows_cache(block) && places)
             places[i] = places[block->attention.cache_layer];
-        if (!block || borrows(block))
+        if (!block || dn_borrows_cache(block))
             continue;
         bool windowed = window_of(block) && tables.window;
-        size_t index = seen[windowed]++, count = dn_places_of(counts, block);
+        size_t index = share_one ? 0 : seen[windowed]++, count = dn_places_of(counts, block);
         size_t dealt = windowed ? tables.count - tables.full : tables.full;
         dn_page_place place = {(windowed ? tables.full : 0) + index % dealt, index / dealt * count,
                                count};

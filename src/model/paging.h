@@ -18,7 +18,8 @@ dn_page_tables dn_page_tables_for(const dn_model *model, bool one_table);
 
 /* A page is a row of equal places, and each of the rank's layers in its table has `count` of them
  * from `place` on. That is 1 unless layers differ in width, so a place must hold the largest of a
- * layer's bytes over its count. A layer that borrows a cache has its lender's entry. */
+ * layer's bytes over its count. A layer that borrows a cache has its lender's entry, and all of
+ * an encoder's have the same. */
 typedef struct {
     size_t table, place, count;
 } dn_page_place;

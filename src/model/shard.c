@@ -106,7 +106,7 @@ static void take_indexer(const cutting *cut, const dn_indexer *indexer)
     take_linear(cut, indexer->key);
     take_linear(cut, indexer->weights);
     take_all(cut, indexer->key_norm.weight);
-    take_all(cut, indexer->key_bias_H);
+    take_all(cut, indexer->key_norm.bias);
 }
 
 static dunlin_status cut_latent(const cutting *cut, dn_latent_block *block, bool is_own)
@@ -239,6 +239,8 @@ static dunlin_status cut_block(const cutting *cut, dn_model_block *block, bool i
         return cut_delta(cut, &block->delta, is_own);
     case DN_TOKEN_INPUT_BLOCK:
         return take_token_input(cut, &block->token_input);
+    case DN_ADDEND_BLOCK:
+        break;
     case DN_SCALE_BLOCK:
         if (is_own)
             take_all(cut, block->scale);

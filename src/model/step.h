@@ -40,17 +40,27 @@ typedef struct {
     uint32_t first_position;
     uint32_t first_page; /* where `pages` has its tables */
     uint32_t rope_table;
-    uint32_t first_key;  /* earlier positions see only themselves, and no other sees them */
-    uint32_t sees_ahead; /* a block draft's: layers without a window also see its later tokens */
+    uint32_t first_key; /* earlier positions see only themselves, and no other sees them */
+    /* The end of the keys that its tokens see in layers that look ahead, or 0. In a decoder it is
+     * the span's own end. In an encoder, later spans of the step may write those keys. */
+    uint32_t sees_until;
+    uint32_t adapter; /* a slot of the target's, from 1; 0: none */
     dn_recurrence recurrence;
 } dn_span;
+
+typedef struct {
+    uint32_t row;
+    float factor;
+} dn_lookup;
 
 /* A span may read a page that an earlier span of the step writes. A page's slots past a sequence's
  * end may hold anything, and pages that no query can reach are UINT32_MAX. */
 typedef struct {
     size_t token_count, span_count, page_count, wanted_count;
     int32_t *token_T;
-    float *embeddings;
+    float *embeddings;        /* rows of dn_embedding_width */
+    uint32_t *coordinates_T3; /* if the model's RoPEs have axes */
+    dn_lookup *lookups_TL;    /* one for each of an encoder's */
     dn_span *spans;
     uint32_t *pages;
     uint32_t *wanted; /* ascending rows that may be drawn from */
@@ -71,6 +81,9 @@ typedef struct {
 
 void dn_step_lay_out(dn_step *step, dn_step_limits limits, size_t tables, size_t embedding_bytes,
                      dn_arena *arena);
+/* After that: the coordinates and lookups that the model needs. */
+void dn_step_lay_out_inputs(dn_step *step, dn_step_limits limits, const dn_model *model,
+                            dn_arena *arena);
 void dn_draft_step_lay_out(dn_step *step, dn_step_limits limits, const dn_model *draft,
                            dn_arena *arena);
 
@@ -79,9 +92,18 @@ static inline size_t dn_span_end(const dn_span *span)
     return (size_t)span->first_position + span->tokens;
 }
 
+/* The length of each of its tables. */
+static inline size_t dn_span_page_count(const dn_span *span)
+{
+    return dn_pages_for(dn_max(dn_span_end(span), span->sees_until));
+}
+
 static inline const uint32_t *dn_span_pages(const dn_step *step, const dn_span *span, size_t table)
 {
-    return step->pages + span->first_page + table * dn_pages_for(dn_span_end(span));
+    return step->pages + span->first_page + table * dn_span_page_count(span);
 }
+
+/* The keys that the span's query at `position` sees. */
+dn_range dn_visible_keys(const dn_attention_block *block, const dn_span *span, size_t position);
 
 #endif

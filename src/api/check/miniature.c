@@ -221,7 +221,7 @@ static void shrink_indexer(builder *b, dn_indexer *indexer, size_t inputs, size_
     shrink_linear(b, &indexer->key, uncut(H, inputs));
     shrink_linear(b, &indexer->weights, uncut(N, inputs));
     shrink_norm(b, &indexer->key_norm, H);
-    shrink(b, &indexer->key_bias_H, uncut(H, 1));
+    shrink(b, &indexer->key_norm.bias, uncut(H, 1));
 }
 
 static void shrink_latent(builder *b, dn_latent_block *block, size_t inputs, size_t layer)
@@ -351,6 +351,7 @@ static void shrink_layer(builder *b, size_t from, size_t index, bool chooses)
         case DN_TOKEN_INPUT_BLOCK:
             shrink_token_input(b, &block->token_input);
             break;
+        case DN_ADDEND_BLOCK: /* UNBUILT */
         case DN_SCALE_BLOCK:
             shrink_about(b, &block->scale, uncut(1, 1), 0.7F, 0.1F);
             break;

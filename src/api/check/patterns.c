@@ -36,7 +36,7 @@ static const dn_weight ROLES[WEIGHTS] = {
     [DOWN] = {.role = DN_WEIGHT_DOWN, .name = "down_proj", .part = DN_PART_MLP},
 };
 
-static const dn_norm RMS = {NORM, 1e-5F};
+static const dn_norm RMS = {NORM, 1e-5F}, LAYER_NORM = {NORM, 1e-5F, BIAS};
 static const dn_mlp MLP = {{UP}, {UP}, {DOWN}}, BIASED_MLP = {{UP, BIAS}, {UP, BIAS}, {DOWN, BIAS}};
 static const float SOME_SCALE = 1;
 
@@ -68,7 +68,8 @@ static dn_model_block latent_attention_of(dn_pattern_family family, size_t layer
     latent.key_up_N = latent.value_up_N = own->latent_up_N;
     latent.key_scale = &SOME_SCALE;
     if (family == DN_LIKE_GLM5 && layer == 0)
-        latent.indexer = (dn_indexer){2048, false, 32, 128, HALVES, {QKV}, {QKV}, {QKV}, RMS, BIAS};
+        latent.indexer =
+            (dn_indexer){2048, false, 32, 128, HALVES, {QKV}, {QKV}, {QKV}, LAYER_NORM};
     else if (family == DN_LIKE_GLM5)
         latent.indexer = (dn_indexer){2048, true, 32, 128};
     return (dn_model_block){DN_LATENT_BLOCK, .latent = latent};
@@ -252,7 +253,9 @@ static void draw_draft(dn_pattern_draft kind, parts *own)
     draft->borrows_head = true;
     draft->head = 0;
     if (kind == DN_LIKE_DFLASH) {
-        own->draft_layers[0] = own->draft_layers[1] = own->layers[0];
+        own->draft_layers[0] = own->layers[0];
+        own->draft_layers[0].blocks[1].attention.sight = DN_SEES_AHEAD;
+        own->draft_layers[1] = own->draft_layers[0];
         own->draft_layers[1].blocks[3].mlp.weights = BIASED_MLP; /* or it would count as the same */
         draft->layer_count = 2;
         draft->features = (dn_features){2, .mix = {JOIN}, .block_size = 16, .context_norm = RMS};

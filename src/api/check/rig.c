@@ -121,7 +121,7 @@ static void add_span(dn_rig *rig, dn_which_model which, size_t s, dn_range span,
         .first_page = (uint32_t)step->page_count,
         .rope_table = (uint32_t)dn_trial_rope_table(model, s),
         .first_key = reads_states,
-        .sees_ahead = is_block,
+        .sees_until = is_block ? (uint32_t)(span.first + span.count) : 0,
         .recurrence = dn_is_recurrent(model) ? recur(rig, s, span) : (dn_recurrence){0},
     };
     for (size_t table = 0; table < table_count(rig->trial, which); table++)

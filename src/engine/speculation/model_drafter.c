@@ -143,7 +143,6 @@ static void begin_span(pass *job, const dn_draft *draft, size_t position)
         .first_page = (uint32_t)step->page_count,
         .rope_table = (uint32_t)dn_rope_table(&setup->model->ropes[0], draft->position),
         .first_key = (uint32_t)(first_held(draft) + reads_states(setup)),
-        .sees_ahead = dn_block_size(setup) && !step->context_only,
     };
     job->extending = draft;
 }
@@ -185,6 +184,8 @@ static void add_row(pass *job, const dn_draft *draft, size_t position, int32_t t
         begin_span(job, draft, position);
     dn_span *span = &step->spans[step->span_count - 1];
     span->tokens++;
+    if (dn_block_size(&job->drafting->setup) && !step->context_only)
+        span->sees_until = (uint32_t)position + 1;
     for (size_t page = step->page_count - span->first_page; page <= position / DN_PAGE_TOKENS;
          page++)
         step->pages[step->page_count++] = table_of(draft)[page];

@@ -41,7 +41,7 @@ static size_t skippable_parameters(const dn_model *model, const dn_model_block *
                 dn_mlp_width(model, block->experts.experts_E) * block->experts.routing.chosen);
     if (block->kind == DN_TOKEN_INPUT_BLOCK)
         return 3 * matrix_parameters(model, block->token_input.gate);
-    if (block->kind == DN_ATTENTION_BLOCK && block->attention.borrows_cache)
+    if (dn_borrows_cache(block))
         return 2 * matrix_parameters(model, block->attention.query);
     return 0;
 }

@@ -9,6 +9,7 @@ static void add_block_needs(dn_needs *needs, const dn_workspace *work, const dn_
     dn_residual_need(needs, &block->branch);
     switch (block->kind) {
     case DN_NORM_BLOCK:
+    case DN_ADDEND_BLOCK: /* UNBUILT */
     case DN_SCALE_BLOCK:
         break;
     case DN_JOIN_BLOCK:
@@ -70,7 +71,7 @@ static bool is_tapped_after(const dn_decoder *decoder, size_t layer)
 static bool only_borrows(const dn_layer *layer)
 {
     const dn_model_block *block = dn_cached_block(layer);
-    return block && block->kind == DN_ATTENTION_BLOCK && block->attention.borrows_cache;
+    return block && dn_borrows_cache(block);
 }
 
 static void plan_dropping(dn_decoder *decoder)
@@ -230,6 +231,7 @@ static void run_block(dn_decoder *decoder, size_t layer, const dn_model_block *b
     case DN_TOKEN_INPUT_BLOCK:
         dn_token_input_run(work, &decoder->token_inputs, &block->token_input, branch);
         break;
+    case DN_ADDEND_BLOCK: /* UNBUILT */
     case DN_SCALE_BLOCK:
         dn_scale_residual(work, *dn_packed_vector(work->packed, block->scale));
         break;

@@ -69,7 +69,7 @@ static void bind_indexer(dn_blueprint *blueprint, dn_indexer *indexer, size_t qu
     indexer->key = dn_bind_linear(blueprint, "self_attn.indexer.wk", whole, H, D, false);
     indexer->weights = dn_bind_cut(blueprint, weights, (dn_cut){.rows = N});
     indexer->key_norm = bind_inner_norm(blueprint, "self_attn.indexer.k_norm.weight", H);
-    indexer->key_bias_H =
+    indexer->key_norm.bias =
         dn_bind_vector(blueprint, "self_attn.indexer.k_norm.bias", DN_UNCUT(DN_WEIGHT_BIAS), H);
 }
 

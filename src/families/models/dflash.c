@@ -116,7 +116,9 @@ static void add_layers(dn_blueprint *blueprint)
     bool bias = dn_field_bool(config, "attention_bias", false);
     for (size_t i = 0; dn_begin_layer(blueprint, i); i++) {
         snprintf(blueprint->prefix, sizeof blueprint->prefix, "layers.%zu.", i);
-        dn_bind_head_norms(blueprint, dn_add_attention(blueprint, bias, bias));
+        dn_attention_block *attention = dn_add_attention(blueprint, bias, bias);
+        dn_bind_head_norms(blueprint, attention);
+        attention->sight = attention->window ? DN_SEES_EARLIER : DN_SEES_AHEAD;
         dn_add_mlp(blueprint, false);
     }
     blueprint->prefix[0] = '\0';

@@ -153,7 +153,7 @@ static void cache_index_key(const dn_spec_sequence *sequence, const dn_indexer *
     for (size_t h = 0; h < H; h++)
         k_H[h] -= (float)(sum / (double)H);
     dn_spec_norm(spec, indexer->key_norm, k_H, k_H, H);
-    dn_spec_add(k_H, 1, dn_spec_values(spec, indexer->key_bias_H), H);
+    dn_spec_add(k_H, 1, dn_spec_values(spec, indexer->key_norm.bias), H);
     rotate(sequence, indexer->rope, k_H);
     round_for_cache(spec->kv_type == DN_F32 ? DN_F32 : DN_BF16, 1, k_H, H);
 }

@@ -139,6 +139,7 @@ static void run_layer(dn_spec_sequence *sequence, size_t index, const float *sta
         case DN_TOKEN_INPUT_BLOCK:
             dn_spec_token_input(sequence, &b->token_input, stream_D, y_D, scratch);
             break;
+        case DN_ADDEND_BLOCK: /* UNBUILT */
         case DN_SCALE_BLOCK:
             multiply(stream_D, *spec->values[b->scale], D);
             continue;

@@ -30,7 +30,7 @@ dn_cache_plan dn_cache_plan_for(const dn_model *model, const dn_compute *compute
     dn_kv largest = {0};
     for (size_t i = 0; i < model->own_layers.count; i++) {
         const dn_model_block *block = dn_cached_block(&model->layers[model->own_layers.first + i]);
-        if (!block || (block->kind == DN_ATTENTION_BLOCK && block->attention.borrows_cache))
+        if (!block || dn_borrows_cache(block))
             continue;
         dn_kv kv = dn_cached_layout(model, block, compute);
         size_t heads = kv.values_in_keys ? 1 : block->attention.kv_heads;

@@ -26,7 +26,7 @@ dn_reach dn_reach_of(const dn_attention *attention, const dn_span *span, size_t 
     size_t position = span->first_position + index;
     size_t first = attention->chunked ? dn_first_in_chunk(position, attention->window)
                                       : dn_first_visible(position, attention->window);
-    bool sees_ahead = span->sees_ahead && !attention->window;
+    bool sees_ahead = span->sees_until && !attention->window;
     dn_reach reach = {(uint32_t)dn_max(first, dn_min(position, span->first_key)),
                       (uint32_t)(sees_ahead ? dn_span_end(span) : position + 1)};
     if (!dn_gathers_keys(attention))

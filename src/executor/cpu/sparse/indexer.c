@@ -108,7 +108,7 @@ static void rotate(const job *layer, size_t token, float *x_H)
 static void normalize_key(const job *layer, float *k_H)
 {
     const dn_workspace *work = layer->work;
-    const float *bias_H = dn_packed_vector(work->packed, layer->indexer->key_bias_H);
+    const float *bias_H = dn_packed_vector(work->packed, layer->indexer->key_norm.bias);
     size_t H = layer->indexer->head_dim;
     float sum = 0;
     for (size_t h = 0; h < H; h++)
@@ -266,7 +266,7 @@ static size_t list_tokens(const job *layer, dn_indexer_scratch *scratch)
     const dn_step *step = layer->work->step;
     size_t count = 0, stride = 0;
     for (const dn_span *span = step->spans; span < step->spans + step->span_count; span++) {
-        stride = dn_max(stride, dn_pages_for(dn_span_end(span)));
+        stride = dn_max(stride, dn_span_page_count(span));
         for (size_t i = 0; i < span->tokens; i++) {
             size_t position = span->first_position + i, first = dn_min(position, span->first_key);
             if (position + 1 - first > layer->indexer->chosen)

@@ -59,7 +59,7 @@ static size_t cut_span(const dn_cuda_attention_shape *shape, dn_cuda_which_form 
 {
     uint32_t per_token = (uint32_t)heads_per_kv(shape), height = (uint32_t)shape->forms[form].rows;
     uint32_t span_rows = dn_cuda_dense_tokens(shape, span) * per_token;
-    bool sees_ahead = span->sees_ahead && !shape->window.keys;
+    bool sees_ahead = span->sees_until && !shape->window.keys;
     size_t count = 0;
     for (uint32_t row = 0; suits(shape, form, span_rows) && row < span_rows; row += height) {
         uint32_t rows = (uint32_t)dn_min(height, span_rows - row);

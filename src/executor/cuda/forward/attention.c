@@ -264,7 +264,7 @@ static void run_indexer(const dn_cuda_decoder *decoder, const dn_cuda_step *step
         .query_type = layer->index.query_type,
     };
     placing.key.is_centred = true;
-    placing.key.bias = dn_cuda_vector(decoder->products, indexer->key_bias_H);
+    placing.key.bias = dn_cuda_vector(decoder->products, indexer->key_norm.bias);
     launch_placing(decoder, step, indexer->rope, placing);
     if (chooses)
         dn_cuda_choose_keys(decoder->cuda, &layer->index, decoder->limits, step->tokens.most,

@@ -146,6 +146,7 @@ static void run_block(pass *job, const dn_cuda_layer *layer, const dn_model_bloc
     case DN_JOIN_BLOCK:
         job->input = dn_cuda_join(decoder, step, &block->join);
         return;
+    case DN_ADDEND_BLOCK: /* UNBUILT */
     case DN_SCALE_BLOCK:
         dn_cuda_end_branch(decoder->products, step->tokens, NULL, block->scale, into_stream(job));
         return;

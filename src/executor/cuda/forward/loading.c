@@ -29,11 +29,6 @@ static size_t intern_shape(dn_cuda_decoder *decoder, const dn_cuda_attention_sha
     return decoder->shape_count++;
 }
 
-static bool borrows_cache(const dn_model_block *block)
-{
-    return block->kind == DN_ATTENTION_BLOCK && block->attention.borrows_cache;
-}
-
 static void widen_rows(dn_cuda_decoder *decoder, size_t projected, size_t attended)
 {
     decoder->projected_stride = dn_max(decoder->projected_stride, projected);
@@ -57,7 +52,7 @@ static dunlin_status plan_attention(dn_cuda_decoder *decoder, const dn_model_blo
     layer->shape = intern_shape(decoder, &shape);
     widen_rows(decoder, dn_cuda_projected_columns(model, block),
                shape.heads * dn_round_up(shape.value_dims, DN_CUDA_ROW_UNIT));
-    if (borrows_cache(block))
+    if (dn_borrows_cache(block))
         return DUNLIN_OK;
     if (dn_cuda_makes_choice(block)) {
         const dn_indexer *indexer = &block->latent.indexer;
@@ -210,7 +205,7 @@ static void lay_out_fp8_scales(dn_cuda_decoder *decoder)
         const dn_model_block *block = dn_cached_block(&model->layers[i]);
         dn_cuda_cache *cache = &decoder->layers[i].cache;
         const dn_cuda_attention_shape *shape = &decoder->shapes[decoder->layers[i].shape];
-        if (!block || borrows_cache(block) || shape->cache_type != DN_FP8)
+        if (!block || dn_borrows_cache(block) || shape->cache_type != DN_FP8)
             continue;
         if (shape->is_latent) {
             cache->key_scale_K = cache->value_scale_K =
@@ -306,7 +301,7 @@ static void place_layers(dn_cuda_decoder *decoder)
         const dn_cuda_attention_shape *shape = &decoder->shapes[decoder->layers[i].shape];
         dn_page_place place = decoder->layers[i].place;
         dn_cuda_cache *cache = &decoder->layers[i].cache;
-        if (block && borrows_cache(block)) {
+        if (block && dn_borrows_cache(block)) {
             *cache = decoder->layers[block->attention.cache_layer].cache;
             continue;
         }

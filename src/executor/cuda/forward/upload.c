@@ -61,9 +61,9 @@ static void write_rows(const dn_step *step, bool reads_states, dn_cuda_row *row_
                 .first_key = span->first_key,
                 .rope_table = span->rope_table,
                 .span_end = (uint32_t)dn_span_end(span),
-                .last_ahead = span->sees_ahead ? (uint32_t)dn_span_end(span) - 1 : 0,
+                .last_ahead = span->sees_until ? (uint32_t)dn_span_end(span) - 1 : 0,
                 .first_page = span->first_page,
-                .table_pages = (uint32_t)dn_pages_for(dn_span_end(span)),
+                .table_pages = (uint32_t)dn_span_page_count(span),
             };
 }
 

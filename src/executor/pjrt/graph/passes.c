@@ -86,6 +86,7 @@ static void run_layer(dn_trace *trace, size_t layer)
         case DN_JOIN_BLOCK:
             input = join(trace, &block->join, &stream);
             continue;
+        case DN_ADDEND_BLOCK: /* UNBUILT */
         case DN_SCALE_BLOCK:
             stream = dn_hlo_multiply(stream, dn_emit_vector(trace, block->scale));
             continue;

@@ -61,7 +61,7 @@ static void place_layers(dn_pjrt_graph *graph, dn_graph_model *own, const dn_pag
         dn_layer_pages *pages = &own->pages[i];
         if (!block)
             continue;
-        if (block->kind == DN_ATTENTION_BLOCK && block->attention.borrows_cache) {
+        if (dn_borrows_cache(block)) {
             *pages = own->pages[block->attention.cache_layer];
             pages->is_borrowed = true;
             continue;

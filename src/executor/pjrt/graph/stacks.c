@@ -84,7 +84,7 @@ static void plan_latent(planner *plan, const dn_latent_block *block)
     plan_linear(plan, &block->indexer.key);
     plan_linear(plan, &block->indexer.weights);
     plan_weight(plan, &block->indexer.key_norm.weight);
-    plan_weight(plan, &block->indexer.key_bias_H);
+    plan_weight(plan, &block->indexer.key_norm.bias);
 }
 
 static void plan_experts(planner *plan, const dn_experts_block *block)
@@ -151,6 +151,7 @@ static void plan_block(planner *plan, const dn_model_block *block)
     case DN_TOKEN_INPUT_BLOCK:
         plan_token_input(plan, &block->token_input);
         break;
+    case DN_ADDEND_BLOCK: /* UNBUILT */
     case DN_SCALE_BLOCK:
         plan_weight(plan, &block->scale);
         break;

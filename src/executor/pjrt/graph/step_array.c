@@ -78,11 +78,11 @@ static size_t fill_rows(dn_pjrt_graph *graph, dn_which_model model, const dn_ste
     memset(out, 0xff, DN_ROW_FIELDS * rows * sizeof *out);
     for (size_t s = 0; s < step->span_count; s++) {
         const dn_span *span = &step->spans[s];
-        size_t table_pages = dn_pages_for(dn_span_end(span));
+        size_t table_pages = dn_span_page_count(span);
         for (size_t i = 0, row = span->first_token; i < span->tokens; i++, row++) {
             out[DN_ROW_TOKEN * rows + row] = step->token_T[row];
             size_t position = span->first_position + i;
-            bool sees_ahead = span->sees_ahead && position >= span->first_key;
+            bool sees_ahead = span->sees_until && position >= span->first_key;
             out[DN_ROW_POSITION * rows + row] = (int32_t)position;
             out[DN_ROW_LAST_KEY * rows + row] =
                 (int32_t)(sees_ahead ? dn_span_end(span) - 1 : position);
