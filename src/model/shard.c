@@ -21,6 +21,12 @@ static void take_linear(const cutting *cut, dn_linear linear)
     take_all(cut, linear.bias);
 }
 
+static void take_norm(const cutting *cut, dn_norm norm)
+{
+    take_all(cut, norm.weight);
+    take_all(cut, norm.bias);
+}
+
 /* `range` is along the weight's shard axis. */
 static void take_range(const cutting *cut, dn_weight_id id, dn_range range)
 {
@@ -94,9 +100,9 @@ static dunlin_status cut_attention(const cutting *cut, dn_attention_block *block
     slice_linear(cut, block->value, values_of(kv_heads, block->head_dim));
     slice_linear(cut, block->output, values_of(heads, block->head_dim));
     take_range(cut, block->sinks_N, heads);
-    take_all(cut, block->query_norm.weight);
-    take_all(cut, block->key_norm.weight);
-    take_all(cut, block->value_norm.weight);
+    take_norm(cut, block->query_norm);
+    take_norm(cut, block->key_norm);
+    take_norm(cut, block->value_norm);
     return DUNLIN_OK;
 }
 
@@ -105,8 +111,7 @@ static void take_indexer(const cutting *cut, const dn_indexer *indexer)
     take_linear(cut, indexer->query);
     take_linear(cut, indexer->key);
     take_linear(cut, indexer->weights);
-    take_all(cut, indexer->key_norm.weight);
-    take_all(cut, indexer->key_norm.bias);
+    take_norm(cut, indexer->key_norm);
 }
 
 static dunlin_status cut_latent(const cutting *cut, dn_latent_block *block, bool is_own)
@@ -120,8 +125,8 @@ static dunlin_status cut_latent(const cutting *cut, dn_latent_block *block, bool
         return DUNLIN_OK;
     take_linear(cut, block->query_down);
     take_linear(cut, block->latent);
-    take_all(cut, block->query_norm.weight);
-    take_all(cut, block->latent_norm.weight);
+    take_norm(cut, block->query_norm);
+    take_norm(cut, block->latent_norm);
     take_indexer(cut, &block->indexer);
     size_t head_dim = block->plain_dim + cut->whole->ropes[block->rope].dims;
     slice_linear(cut, block->query, values_of(heads, head_dim));
@@ -160,7 +165,7 @@ static dunlin_status cut_delta(const cutting *cut, dn_delta_block *block, bool i
     take_range(cut, block->key_taps, values_of(keys, block->taps));
     take_range(cut, block->value_taps, values_of(values, block->taps));
     take_range(cut, block->log_rate_N, value_heads);
-    take_all(cut, block->norm.weight);
+    take_norm(cut, block->norm);
     return DUNLIN_OK;
 }
 
@@ -174,20 +179,20 @@ static dunlin_status take_token_input(const cutting *cut, const dn_token_input_b
     take_linear(cut, block->projection);
     take_linear(cut, block->gate);
     take_linear(cut, block->down);
-    take_all(cut, block->norm.weight);
+    take_norm(cut, block->norm);
     return DUNLIN_OK;
 }
 
 static dunlin_status slice_mlp(const cutting *cut, const dn_mlp *mlp, dn_portion portion)
 {
-    if (!mlp->gate.matrix)
+    if (!mlp->up.matrix)
         return DUNLIN_OK;
-    const dn_weight *gate = &cut->whole->weights[mlp->gate.matrix];
-    if (portion.count > gate->rows.count)
+    const dn_weight *up = &cut->whole->weights[mlp->up.matrix];
+    if (portion.count > up->rows.count)
         return dn_fail_field(cut->error, "tensor_parallel_size",
                              "%s is %zu wide, which is too narrow to slice over %zu ranks",
-                             gate->name, gate->rows.count, portion.count);
-    dn_range range = dn_share_of_width(gate->rows.count, portion.count, portion.index);
+                             up->name, up->rows.count, portion.count);
+    dn_range range = dn_share_of_width(up->rows.count, portion.count, portion.index);
     slice_linear(cut, mlp->gate, range);
     slice_linear(cut, mlp->up, range);
     slice_linear(cut, mlp->down, range);
@@ -202,7 +207,7 @@ static dunlin_status cut_experts(const cutting *cut, dn_experts_block *block, bo
         return DUNLIN_OK;
     take_linear(cut, block->router);
     take_all(cut, block->correction_E);
-    take_all(cut, block->router_norm.weight);
+    take_norm(cut, block->router_norm);
     take_all(cut, block->scale_E);
     take_linear(cut, block->shared_gate);
     for (size_t e = block->held.first; e < block->held.first + block->held.count; e++)
@@ -214,18 +219,18 @@ static dunlin_status cut_experts(const cutting *cut, dn_experts_block *block, bo
 static dunlin_status cut_block(const cutting *cut, dn_model_block *block, bool is_own)
 {
     if (is_own) {
-        take_all(cut, block->branch.norm.weight);
-        take_all(cut, block->branch.sum_norm.weight);
+        take_norm(cut, block->branch.norm);
+        take_norm(cut, block->branch.sum_norm);
     }
     switch (block->kind) {
     case DN_NORM_BLOCK:
         if (is_own)
-            take_all(cut, block->norm.weight);
+            take_norm(cut, block->norm);
         break;
     case DN_JOIN_BLOCK:
         if (is_own) {
-            take_all(cut, block->join.embedding_norm.weight);
-            take_all(cut, block->join.state_norm.weight);
+            take_norm(cut, block->join.embedding_norm);
+            take_norm(cut, block->join.state_norm);
             take_linear(cut, block->join.projection);
         }
         break;
@@ -251,6 +256,22 @@ static dunlin_status cut_block(const cutting *cut, dn_model_block *block, bool i
     return DUNLIN_OK;
 }
 
+static void take_encoding(const cutting *cut, const dn_encoding *encoding)
+{
+    take_linear(cut, encoding->patches);
+    for (size_t i = 0; i < encoding->lookup_count; i++)
+        take_all(cut, encoding->lookups[i]);
+    for (size_t i = 0; i < encoding->merger_count; i++) {
+        const dn_merger *merger = &encoding->mergers[i];
+        take_norm(cut, merger->row_norm);
+        take_all(cut, merger->gain);
+        take_all(cut, merger->lift);
+        take_norm(cut, merger->norm);
+        take_linear(cut, merger->up);
+        take_linear(cut, merger->down);
+    }
+}
+
 /* Both are on the first stage, so that a tied head is held once and logits start near rank 0. */
 static void take_ends(const cutting *cut, dn_range vocab)
 {
@@ -263,17 +284,18 @@ static void take_ends(const cutting *cut, dn_range vocab)
         else
             take_range(cut, ends[i], vocab);
     }
-    take_all(cut, whole->final_norm.weight);
-    take_all(cut, whole->features.all_taps_norm.weight);
+    take_norm(cut, whole->final_norm);
+    take_norm(cut, whole->features.all_taps_norm);
     for (size_t tap = 0; tap < whole->features.tap_count; tap++)
-        take_all(cut, whole->features.tap_norms[tap].weight);
+        take_norm(cut, whole->features.tap_norms[tap]);
     take_linear(cut, whole->features.mix);
-    take_all(cut, whole->features.context_norm.weight);
+    take_norm(cut, whole->features.context_norm);
+    take_encoding(cut, &whole->encoding);
 }
 
-/* The earliest layer that this one needs in its stage. One that reuses a choice of keys needs the
- * one before it, which in turn makes the choice or reuses it. */
-static size_t first_needed(const dn_model *model, size_t layer)
+/* One that reuses a choice of keys needs the one before it, which in turn makes the choice or
+ * reuses it. */
+size_t dn_first_needed(const dn_model *model, size_t layer)
 {
     const dn_model_block *block = dn_cached_block(&model->layers[layer]);
     if (!block)
@@ -288,7 +310,7 @@ static size_t run_start(const dn_model *model, size_t end)
 {
     size_t start = end - 1;
     for (size_t layer = end; layer-- > start;)
-        start = dn_min(start, first_needed(model, layer));
+        start = dn_min(start, dn_first_needed(model, layer));
     return start;
 }
 
@@ -329,7 +351,11 @@ static size_t fewest_experts(const dn_model *model)
 static dunlin_status check_sharding(const dn_model *model, dn_sharding sharding,
                                     dunlin_error *error)
 {
-    if (sharding.slice.count > model->vocab)
+    if (model->encoding.is_encoder && sharding.slice.count * sharding.stage.count > 1)
+        return dn_fail_field(
+            error, sharding.slice.count > 1 ? "tensor_parallel_size" : "pipeline_parallel_size",
+            "an encoder is not cut into slices or stages; use data_parallel_size");
+    if (sharding.slice.count > dn_max(model->vocab, 1))
         return dn_fail_field(error, "tensor_parallel_size",
                              "tensor_parallel_size is %zu, but the model has only %zu tokens",
                              sharding.slice.count, model->vocab);

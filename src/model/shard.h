@@ -25,6 +25,9 @@ static inline dn_range dn_experts_held(dn_sharding sharding, size_t experts)
                : (dn_range){0, experts};
 }
 
+/* The earliest layer that this one needs in its stage. */
+size_t dn_first_needed(const dn_model *model, size_t layer);
+
 /* Weights keep their ids, and those that the shard lacks have no rows. With fewer KV heads than
  * slices, several slices hold one. Shares may be uneven. A bias of a sum over slices goes to the
  * first. `whole` must outlive the shard, which is to be freed also after a failure. */

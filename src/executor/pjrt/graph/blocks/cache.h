@@ -54,6 +54,6 @@ dn_hlo_value dn_end_tile_turns(dn_tile_turn *turn, dn_hlo_value rows);
 /* The number of the last segment that any tile of the turn needs. */
 dn_hlo_value dn_last_segment(const dn_tile_turn *turn, size_t size);
 /* [B][Q][S] */
-dn_hlo_value dn_visible_keys(const dn_tile_turn *turn, dn_hlo_value key_BS);
+dn_hlo_value dn_emit_visibility(const dn_tile_turn *turn, dn_hlo_value key_BS);
 
 #endif

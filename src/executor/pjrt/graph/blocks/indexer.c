@@ -45,7 +45,7 @@ static void merge_segment(const indexing *job, const dn_tile_turn *turn, size_t 
     match_BQNS = dn_hlo_with("maximum", match_BQNS, 0);
     dn_hlo_value score_BQS =
         dn_emit_choosable(dn_hlo_reduce("add", dn_hlo_scale_by(match_BQNS, weight_BQN), 2));
-    score_BQS = dn_hlo_where(dn_visible_keys(turn, segment.key_BS), score_BQS, -INFINITY);
+    score_BQS = dn_hlo_where(dn_emit_visibility(turn, segment.key_BS), score_BQS, -INFINITY);
 
     dn_hlo_value key_BQS = dn_hlo_broadcast(dn_hlo_expand(segment.key_BS, 1), DN_SIZES(B, Q, S));
     dn_hlo_value both[2];

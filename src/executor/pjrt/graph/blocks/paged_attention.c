@@ -126,7 +126,7 @@ static dn_hlo_value chosen_keys(dn_hlo_value choice_BQC, dn_hlo_value key_BS)
 /* [B][1][M][S] */
 static dn_hlo_value visible_keys(const paged *job, const tiles *set, dn_hlo_value key_BS)
 {
-    dn_hlo_value visible_BQS = dn_visible_keys(&set->turn, key_BS);
+    dn_hlo_value visible_BQS = dn_emit_visibility(&set->turn, key_BS);
     if (set->choice_BQC.hlo && !set->gathers)
         visible_BQS = dn_hlo_and(visible_BQS, chosen_keys(set->choice_BQC, key_BS));
     const uint32_t *sizes = visible_BQS.shape.sizes;

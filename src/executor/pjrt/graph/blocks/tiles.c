@@ -36,7 +36,7 @@ dn_hlo_value dn_last_segment(const dn_tile_turn *turn, size_t size)
     return dn_hlo_reduce("maximum", dn_hlo_at(later, 1, 0), 0);
 }
 
-dn_hlo_value dn_visible_keys(const dn_tile_turn *turn, dn_hlo_value key_BS)
+dn_hlo_value dn_emit_visibility(const dn_tile_turn *turn, dn_hlo_value key_BS)
 {
     dn_hlo_value first = dn_hlo_expand(turn->first_key_BQ, 2);
     dn_hlo_value last = dn_hlo_expand(turn->last_key_BQ, 2);
