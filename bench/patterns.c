@@ -3,7 +3,7 @@
 #include "base/clock.h"
 #include "base/file.h"
 #include "text/tokenizer.h"
-#include "text/tokenizer/pattern.h"
+#include "text/tokenizer/characters/pattern.h"
 
 #include <oniguruma.h>
 #include <stdio.h>

@@ -3,7 +3,7 @@
 #ifndef DUNLIN_TEXT_TOKENIZER_H
 #define DUNLIN_TEXT_TOKENIZER_H
 
-#include "base/buffer.h"
+#include "base/span.h"
 
 typedef struct dn_tokenizer dn_tokenizer;
 
@@ -30,6 +30,28 @@ bool dn_token_is_special(const dn_tokenizer *tokenizer, int32_t token);
 dunlin_status dn_tokenize(const dn_tokenizer *tokenizer, const char *text, size_t length,
                           bool add_special_tokens, int32_t **tokens, size_t *count,
                           dunlin_error *error);
+
+/* What an encoder reads: one text, or two under the tokenizer's template for pairs. */
+typedef struct {
+    dn_text_span texts[2];
+    bool is_pair;
+    bool add_special_tokens;
+    /* Unless 0, tokens are taken from the longer text until this many are left, as by the library's
+     * longest_first. The template's own tokens stay, and a limit below their number is an error. */
+    size_t max_tokens;
+    bool cut_left; /* the texts lose their starts, not their ends */
+} dn_text_input;
+
+typedef struct {
+    int32_t *tokens; /* release with free() */
+    size_t count;
+    size_t type_1_start; /* the tokens from here on have type 1; `count` if none has */
+    size_t uncut_count;  /* what `count` would be without max_tokens */
+} dn_tokenized;
+
+/* On failure `result` is {0}. */
+dunlin_status dn_tokenize_input(const dn_tokenizer *tokenizer, const dn_text_input *input,
+                                dn_tokenized *result, dunlin_error *error);
 
 /* Turns tokens into text one at a time, emitting whole characters only. It owns no memory. */
 typedef struct {

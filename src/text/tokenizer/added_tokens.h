@@ -2,8 +2,8 @@
 #ifndef DUNLIN_TEXT_TOKENIZER_ADDED_TOKENS_H
 #define DUNLIN_TEXT_TOKENIZER_ADDED_TOKENS_H
 
-#include "text/tokenizer/bpe.h"
-#include "text/tokenizer/normalizer.h"
+#include "text/tokenizer/models/bpe.h"
+#include "text/tokenizer/steps/normalizer.h"
 
 enum { DN_MAX_ADDED_TOKEN_BYTES = 1024 };
 

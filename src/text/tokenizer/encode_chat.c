@@ -4,8 +4,8 @@
 
 #include "base/numbers.h"
 #include "base/words.h"
+#include "text/tokenizer/characters/unicode.h"
 #include "text/tokenizer/encode.h"
-#include "text/tokenizer/unicode.h"
 
 #include <stdlib.h>
 

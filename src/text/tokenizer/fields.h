@@ -3,7 +3,7 @@
 #define DUNLIN_TEXT_TOKENIZER_FIELDS_H
 
 #include "base/json.h"
-#include "text/tokenizer/unicode.h"
+#include "text/tokenizer/characters/unicode.h"
 
 enum { DN_MAX_TOKEN_ID = (1 << 22) - 1, DN_MAX_SECTION_STEPS = 32, DN_MAX_STEP_TEXT_BYTES = 256 };
 

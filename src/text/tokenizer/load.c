@@ -4,8 +4,8 @@
 #include "base/file.h"
 #include "text/tokenizer/added_config.h"
 #include "text/tokenizer/encode_chat.h"
-#include "text/tokenizer/scanner.h"
-#include "text/tokenizer/tiktoken.h"
+#include "text/tokenizer/models/scanner.h"
+#include "text/tokenizer/models/tiktoken.h"
 
 #include <stdlib.h>
 

@@ -3,9 +3,9 @@
 #define DUNLIN_TEXT_TOKENIZER_PARTS_H
 
 #include "text/tokenizer.h"
-#include "text/tokenizer/decoder.h"
-#include "text/tokenizer/post_processor.h"
-#include "text/tokenizer/pre_tokenizer.h"
+#include "text/tokenizer/steps/decoder.h"
+#include "text/tokenizer/steps/post_processor.h"
+#include "text/tokenizer/steps/pre_tokenizer.h"
 
 struct dn_tokenizer {
     json_object *root; /* tokenizer.json without vocab and merges; the steps borrow its strings */

@@ -2,7 +2,7 @@
 #ifndef DUNLIN_TEXT_TOKENIZER_NORMALIZER_H
 #define DUNLIN_TEXT_TOKENIZER_NORMALIZER_H
 
-#include "text/tokenizer/pattern.h"
+#include "text/tokenizer/characters/pattern.h"
 
 typedef struct {
     enum { DN_NORMAL_FORM, DN_LOWERCASE, DN_PREPEND, DN_REPLACE, DN_STRIP } kind;

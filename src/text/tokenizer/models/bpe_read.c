@@ -1,8 +1,8 @@
 /* Builds the BPE model's tables from tokenizer.json. */
-#include "text/tokenizer/bpe.h"
+#include "text/tokenizer/models/bpe.h"
 
 #include "base/utf8.h"
-#include "text/tokenizer/scanner.h"
+#include "text/tokenizer/models/scanner.h"
 
 #include <stdio.h>
 #include <stdlib.h>

@@ -2,7 +2,7 @@
 #ifndef DUNLIN_TEXT_TOKENIZER_PRE_TOKENIZER_H
 #define DUNLIN_TEXT_TOKENIZER_PRE_TOKENIZER_H
 
-#include "text/tokenizer/normalizer.h"
+#include "text/tokenizer/steps/normalizer.h"
 
 /* What becomes of the matches of a split. */
 typedef enum {

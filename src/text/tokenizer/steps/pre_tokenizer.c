@@ -1,4 +1,4 @@
-#include "text/tokenizer/pre_tokenizer.h"
+#include "text/tokenizer/steps/pre_tokenizer.h"
 
 static const dn_text_span space = {" ", 1};
 

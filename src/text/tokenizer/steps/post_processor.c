@@ -1,4 +1,4 @@
-#include "text/tokenizer/post_processor.h"
+#include "text/tokenizer/steps/post_processor.h"
 
 #include <stdlib.h>
 

@@ -1,4 +1,4 @@
-#include "text/tokenizer/normalizer.h"
+#include "text/tokenizer/steps/normalizer.h"
 
 /* NFKC can grow a text elevenfold. A chain of replacements could grow it without end. */
 enum { MAX_GROWTH = 32, GROWTH_ALLOWANCE_BYTES = 1024 };

@@ -1,6 +1,6 @@
-#include "text/tokenizer/oniguruma.h"
+#include "text/tokenizer/characters/oniguruma.h"
 
-#include "text/tokenizer/unicode_tables.h"
+#include "text/tokenizer/characters/unicode_tables.h"
 
 #include <stdlib.h>
 

@@ -1,5 +1,5 @@
 /* Written by make_unicode_tables.py. */
-#include "text/tokenizer/unicode_tables.h"
+#include "text/tokenizer/characters/unicode_tables.h"
 
 const dn_recent_range dn_recent_characters[] = {
     {{0x897, 0x897}, "Mn", "Arabic"},

@@ -1,8 +1,8 @@
-#include "text/tokenizer/pattern.h"
+#include "text/tokenizer/characters/pattern.h"
 
 #include "base/spare_time.h"
 
-#include "text/tokenizer/oniguruma.h"
+#include "text/tokenizer/characters/oniguruma.h"
 
 /* Only the pages that a match touches are ever committed. */
 enum { SMALL_STACK_BYTES = 1 << 15, LARGE_STACK_BYTES = 1 << 29 };

@@ -1,4 +1,4 @@
-#include "text/tokenizer/tiktoken.h"
+#include "text/tokenizer/models/tiktoken.h"
 
 #include "base/words.h"
 

@@ -1,4 +1,4 @@
-#include "text/tokenizer/scanner.h"
+#include "text/tokenizer/models/scanner.h"
 
 #include <ctype.h>
 

@@ -1,8 +1,8 @@
-#include "text/tokenizer/unicode.h"
+#include "text/tokenizer/characters/unicode.h"
 
 #include "base/spare_time.h"
 
-#include "text/tokenizer/unicode_tables.h"
+#include "text/tokenizer/characters/unicode_tables.h"
 
 #include <stdlib.h>
 #include <utf8proc.h>

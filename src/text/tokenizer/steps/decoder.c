@@ -1,6 +1,6 @@
-#include "text/tokenizer/decoder.h"
+#include "text/tokenizer/steps/decoder.h"
 
-#include "text/tokenizer/pre_tokenizer.h"
+#include "text/tokenizer/steps/pre_tokenizer.h"
 
 #include <ctype.h>
 #include <stdlib.h>

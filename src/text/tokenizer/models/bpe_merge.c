@@ -1,6 +1,6 @@
 /* Turns a word into tokens: start from characters, then apply the merge of lowest rank, leftmost
  * first, until none is left. */
-#include "text/tokenizer/bpe.h"
+#include "text/tokenizer/models/bpe.h"
 
 #include "base/interrupt.h"
 #include "base/spare_time.h"

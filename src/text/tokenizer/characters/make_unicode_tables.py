@@ -71,7 +71,7 @@ def main() -> None:
     if unicodedata.unidata_version != "14.0.0":
         sys.exit("this needs Python 3.11, for its Unicode 14")
     print("/* Written by make_unicode_tables.py. */")
-    print('#include "text/tokenizer/unicode_tables.h"')
+    print('#include "text/tokenizer/characters/unicode_tables.h"')
     scripts = classify_unassigned(SCRIPTS)
     recent = {
         character: f'"{category}", "{scripts.get(character, "")}"'
