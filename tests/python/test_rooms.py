@@ -13,14 +13,14 @@ FLOORS = [
     ["api"],
     ["engine"],
     ["executor"],
-    ["families", "text", "grammar"],
+    ["families", "text", "grammar", "image"],
     ["model", "quant", "cache", "parallel"],
     ["checkpoint"],
     ["base"],
 ]
 FLOOR_OF = {room: floor for floor, rooms in enumerate(FLOORS) for room in rooms}
 # Rooms below that a room must still know nothing of.
-STRANGERS = {"executor": {"families", "checkpoint", "text", "grammar"}}
+STRANGERS = {"executor": {"families", "checkpoint", "text", "grammar", "image"}}
 INCLUDE = re.compile(r'^\s*#\s*include\s*(["<])([^">]+)[">]', re.MULTILINE)
 
 
