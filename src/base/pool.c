@@ -118,9 +118,9 @@ static void wake_sleepers(dn_pool *pool)
 
 void dn_pool_for(dn_pool *pool, size_t count, size_t grain, dn_task *task, void *context)
 {
-    if (count <= 1) {
-        if (count)
-            task(context, 0, 0, 1);
+    if (count <= 1 || !pool) {
+        for (size_t begin = 0; begin < count; begin += grain)
+            task(context, 0, begin, dn_min(begin + grain, count));
         return;
     }
     pool->task = task;

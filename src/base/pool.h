@@ -19,7 +19,7 @@ size_t dn_pool_threads(const dn_pool *pool);
 
 /* Runs `task` over `count` items, at most `grain` at a time. Each thread walks its own contiguous
  * share and then helps with the others', so a thread that the system delays holds up only the
- * items it has begun. One caller at a time. */
+ * items it has begun. One caller at a time. Without a pool, the caller does all. */
 void dn_pool_for(dn_pool *pool, size_t count, size_t grain, dn_task *task, void *context);
 
 /* Starts a thread that receives no signals: those belong to the program's own threads. */

@@ -151,10 +151,13 @@ typedef struct {
      * them change no bit of the total. A NaN reaches the sum. */
     dn_softmax_total (*exponentiate)(float *out, const float *scores, size_t blocks, float scale);
     dn_largest (*find_largest)(const float *x, size_t blocks);
-    /* gate = activation(gate) * up */
+    /* gate = activation(gate) * up. NULL stands for ones. */
     void (*activate)(float *gate, const float *up, size_t count, dn_activation activation);
     void (*scale_by_sigmoid)(float *x, const float *gate, size_t count);
     void (*rms_norm)(float *out, const float *x, const float *weight, size_t count, float epsilon);
+    void (*layer_norm)(float *out, const float *x, const float *weight, const float *bias,
+                       size_t count, float epsilon);
+    void (*clamp)(float *x, size_t count, float least, float most); /* which keeps a NaN */
     /* total = total * keep + part * add */
     void (*blend)(float *total, float keep, const float *part, float add, size_t count);
     void (*cap)(float *x, size_t count, float cap); /* x = cap * tanh(x / cap) */

@@ -8,6 +8,7 @@ dn_matrix dn_matrix_shape(dn_float_type type, size_t rows, size_t columns, size_
 {
     return (dn_matrix){
         .type = type,
+        .given_type = type,
         .rows = rows,
         .columns = columns,
         .panel_rows = panel_rows,
@@ -102,10 +103,25 @@ static inline void pack_units(char *panel, size_t panel_rows, const char *values
     }
 }
 
+static void pack_narrowed(const dn_matrix *matrix, uint16_t *panel, const char *values, size_t rows)
+{
+    size_t C = matrix->columns, panel_rows = matrix->panel_rows;
+    dn_float_type given = matrix->given_type;
+    for (size_t first = 0; first < C; first += DN_BLOCK)
+        for (size_t row = 0; row < rows; row++)
+            for (size_t k = first; k < dn_min(first + DN_BLOCK, C); k++)
+                panel[dn_panel_index(DN_BF16, panel_rows, row, k)] =
+                    dn_to_bf16(dn_load_float(values, row * C + k, given));
+}
+
 static void pack_floats(const dn_matrix *matrix, char *panel, const char *values, size_t rows)
 {
     size_t bytes = dn_float_bytes(matrix->type), panel_rows = matrix->panel_rows;
     size_t C = matrix->columns, row_bytes = C * bytes;
+    if (matrix->given_type != matrix->type) {
+        pack_narrowed(matrix, (uint16_t *)(void *)panel, values, rows);
+        return;
+    }
     if (matrix->type == DN_F16) {
         pack_units(panel, panel_rows, values, 2, rows, row_bytes, C);
         return;
@@ -211,7 +227,7 @@ void dn_matrix_pack(dn_matrix *matrix, const dn_weight_rows *rows)
         size_t count = dn_min(matrix->panel_rows, rows->rows - first);
         char *panel = matrix->panels + index * matrix->panel_bytes;
         if (!matrix->is_coded) {
-            size_t row_bytes = matrix->columns * dn_float_bytes(matrix->type);
+            size_t row_bytes = matrix->columns * dn_float_bytes(matrix->given_type);
             pack_floats(matrix, panel, (const char *)rows->floats + first * row_bytes, count);
             continue;
         }
@@ -274,6 +290,10 @@ void dn_matrix_read_row(const dn_matrix *matrix, size_t row, float *out)
     }
     const char *panel = matrix->panels + row / matrix->panel_rows * matrix->panel_bytes;
     size_t lane = row % matrix->panel_rows;
+    if (matrix->panel_rows == 1 && matrix->type == DN_F32) {
+        memcpy(out, panel, matrix->columns * sizeof *out);
+        return;
+    }
     if (matrix->is_coded)
         read_coded_row(matrix, panel, lane, out);
     for (size_t k = 0; !matrix->is_coded && k < matrix->columns; k++)

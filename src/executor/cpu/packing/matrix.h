@@ -23,11 +23,13 @@ typedef struct {
     size_t rows, columns; /* outputs and inputs, without padding */
     size_t panel_rows, panel_bytes;
     bool is_coded;
-    dn_float_type type; /* unless it is coded */
+    dn_float_type type;       /* unless it is coded */
+    dn_float_type given_type; /* to dn_matrix_pack: that, or any if that is BF16 */
     dn_coding coding;
     dn_compaction compact;
 
     /* What happens to its input first. */
+    const dn_bounds *bounds; /* NULL: none */
     dn_rounding rounding;
     uint32_t *order;      /* packed column k takes input order[k], or 0 past the last; NULL: k */
     bool rotated;         /* as quant/rotation.h describes */
@@ -73,8 +75,7 @@ typedef enum {
 void dn_matrix_choose_input(dn_matrix *matrix, const dn_kernels *kernels,
                             dn_input_precision precision);
 
-/* Copies floats of the matrix's own type, or its codes, into its zeroed panels. The first row is a
- * panel's first. */
+/* Copies floats or codes into its zeroed panels. The first row is a panel's first. */
 void dn_matrix_pack(dn_matrix *matrix, const dn_weight_rows *rows);
 
 /* One row's weights, with the columns in their original order. */

@@ -21,14 +21,37 @@ static dn_input_precision precision_for(const dn_model_setup *setup, dn_weight_r
     return tolerant ? DN_INPUT_BYTES_BY_BLOCK : DN_INPUT_TWO_BYTES;
 }
 
-static dn_matrix choose_matrix(const dn_packed_model *packed, dn_weight_role role,
+/* Nothing is multiplied by an encoder's embeddings. */
+static bool is_only_looked_up(const dn_packed_model *packed, dn_weight_role role)
+{
+    return packed->setup.model->encoding.is_encoder && role == DN_WEIGHT_EMBEDDING;
+}
+
+/* Most encoders are published in F32, and BF16 instructions are twice as fast. */
+static dn_matrix shape_floats(const dn_packed_model *packed, dn_weight_role role,
+                              const dn_weight_form *form)
+{
+    const dn_kernels *kernels = &packed->compute.kernels;
+    if (is_only_looked_up(packed, role))
+        return dn_matrix_shape(form->type, form->rows, form->columns, 1);
+    bool narrows = packed->setup.model->encoding.is_encoder && kernels->multiply_bf16 &&
+                   packed->setup.dtype != DN_DTYPE_FLOAT32;
+    dn_matrix matrix = dn_matrix_shape(narrows ? DN_BF16 : form->type, form->rows, form->columns,
+                                       kernels->panel_rows);
+    matrix.given_type = form->type;
+    return matrix;
+}
+
+static dn_matrix choose_matrix(const dn_packed_model *packed, const dn_weight *weight,
                                const dn_weight_form *form)
 {
     const dn_model_setup *setup = &packed->setup;
+    dn_weight_role role = weight->role;
     size_t panel_rows = packed->compute.kernels.panel_rows;
     dn_matrix matrix = form->is_coded
                            ? dn_matrix_coded(form->coding, form->rows, form->columns, panel_rows)
-                           : dn_matrix_shape(form->type, form->rows, form->columns, panel_rows);
+                           : shape_floats(packed, role, form);
+    matrix.bounds = weight->bounds;
     matrix.rotated = form->rotated;
     bool prefers_integers =
         setup->activation_quant == DN_ACTIVATIONS_AUTO && setup->dtype == DN_DTYPE_AUTO;
@@ -58,7 +81,7 @@ static size_t lay_out_weight(const dn_packed_model *packed, const dn_weight *wei
         out->vector = dn_arena_take(arena, form->rows, sizeof(float));
         return form->rows * sizeof(float);
     }
-    out->matrix = choose_matrix(packed, weight->role, form);
+    out->matrix = choose_matrix(packed, weight, form);
     out->matrix.panels = dn_arena_take(arena, dn_matrix_bytes(&out->matrix), 1);
     return dn_matrix_bytes(&out->matrix);
 }
@@ -79,7 +102,8 @@ static void add_to_survey(survey *found, const dn_packed_model *packed, const dn
     found->part_bytes[weight->part] = dn_size_sum(found->part_bytes[weight->part], bytes);
     found->most_columns = dn_max(found->most_columns, laid.matrix.columns);
     dn_tally_format(&found->formats, weight, form);
-    if (dn_is_vector(weight) || weight->role == DN_WEIGHT_ROUTER)
+    if (dn_is_vector(weight) || weight->role == DN_WEIGHT_ROUTER ||
+        is_only_looked_up(packed, weight->role))
         return;
     found->all_take_bf16 &=
         laid.matrix.takes_bf16 && !dn_input_is_derived(&laid.matrix, DN_FEED_BF16);
@@ -215,9 +239,11 @@ static void compact_weights(void *context, size_t thread, size_t begin, size_t e
 {
     (void)thread;
     dn_packed_model *packed = context;
-    for (size_t id = begin; id < end; id++)
-        if (packed->shard.weights[id].role != DN_WEIGHT_ROUTER)
+    for (size_t id = begin; id < end; id++) {
+        dn_weight_role role = packed->shard.weights[id].role;
+        if (role != DN_WEIGHT_ROUTER && !is_only_looked_up(packed, role))
             dn_matrix_compact(&packed->weights[id].matrix, &packed->compute.kernels);
+    }
 }
 
 static double matrix_bytes(const dn_packed_model *packed)

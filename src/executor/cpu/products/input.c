@@ -7,8 +7,11 @@ bool dn_inputs_agree(const dn_matrix *a, const dn_matrix *b)
     bool same_order =
         a->order == b->order ||
         (a->order && b->order && memcmp(a->order, b->order, a->columns * sizeof *a->order) == 0);
-    return same_order && a->rotated == b->rotated && a->takes_bf16 == b->takes_bf16 &&
-           a->integer_chunk == b->integer_chunk &&
+    bool same_bounds = a->bounds && b->bounds ? a->bounds->least_input == b->bounds->least_input &&
+                                                    a->bounds->most_input == b->bounds->most_input
+                                              : a->bounds == b->bounds;
+    return same_order && same_bounds && a->rotated == b->rotated &&
+           a->takes_bf16 == b->takes_bf16 && a->integer_chunk == b->integer_chunk &&
            (!a->integer_chunk || memcmp(&a->integers, &b->integers, sizeof a->integers) == 0) &&
            dn_rounding_equal(&a->rounding, &b->rounding);
 }
@@ -50,7 +53,7 @@ void dn_input_derive(const dn_kernels *kernels, const dn_matrix *matrix, const d
     size_t C = source->columns, padded = input->operand.blocks * DN_BLOCK;
     bool rounds = matrix->rounding.type != DN_ROUND_NONE;
     dn_int8_grid grid = {0, 0};
-    if (matrix->integer_chunk && !rounds && !matrix->order) {
+    if (matrix->integer_chunk && !rounds && !matrix->order && !matrix->bounds) {
         size_t stride;
         const float *blocks = (const void *)dn_operand_row(source, source_token, &stride);
         dn_integer_input_feed(kernels, matrix, blocks, stride / sizeof(float), grid,
@@ -60,6 +63,8 @@ void dn_input_derive(const dn_kernels *kernels, const dn_matrix *matrix, const d
 
     float *x = scratch;
     gather_floats(source, source_token, x);
+    if (matrix->bounds)
+        kernels->clamp(x, C, matrix->bounds->least_input, matrix->bounds->most_input);
     if (rounds && matrix->integer_chunk)
         grid = dn_int8_grid_for(&matrix->rounding, x, C);
     else if (rounds)

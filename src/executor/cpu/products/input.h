@@ -1,5 +1,5 @@
-/* Activations as one matrix wants them: reordered, rotated, rounded as its checkpoint says, or in
- * int8. Layers make one float operand, and a product derives these from it. */
+/* Activations as one matrix wants them: clamped, reordered, rotated, rounded as its checkpoint
+ * says, or in int8. Layers make one float operand, and a product derives these from it. */
 #ifndef DUNLIN_EXECUTOR_CPU_PRODUCTS_INPUT_H
 #define DUNLIN_EXECUTOR_CPU_PRODUCTS_INPUT_H
 
@@ -18,7 +18,7 @@ static inline dn_feed dn_input_feed(const dn_matrix *matrix)
 /* An operand is BF16 only where all its matrices take that, as it is or in another order. */
 static inline bool dn_input_is_derived(const dn_matrix *matrix, dn_feed source)
 {
-    return matrix->integer_chunk || matrix->order || matrix->rotated ||
+    return matrix->integer_chunk || matrix->order || matrix->rotated || matrix->bounds ||
            matrix->rounding.type != DN_ROUND_NONE || (matrix->takes_bf16 && source != DN_FEED_BF16);
 }
 

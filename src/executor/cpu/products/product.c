@@ -192,19 +192,29 @@ static float scale_of(const dn_product *product, size_t token)
            (product->scale_T ? product->scale_T[token] : 1);
 }
 
+static void complete_sums(const finishing *finish, dn_packed_linear linear, float *sums)
+{
+    const dn_kernels *kernels = &finish->multiplier->compute->kernels;
+    const dn_bounds *bounds = linear.matrix->bounds;
+    if (linear.bias)
+        kernels->blend(sums, 1, linear.bias + finish->first_row, 1, finish->rows);
+    if (bounds)
+        kernels->clamp(sums, finish->rows, bounds->least_output, bounds->most_output);
+}
+
 static void finish_token(const finishing *finish, size_t token, float *sums)
 {
     const dn_kernels *kernels = &finish->multiplier->compute->kernels;
     const dn_product *product = finish->product;
     size_t first_row = finish->first_row, rows = finish->rows;
-    if (product->linear.bias)
-        kernels->blend(sums, 1, product->linear.bias + first_row, 1, rows);
+    complete_sums(finish, product->linear, sums);
     if (product->gate.matrix) {
         float *gate = finish->gate_sums + (token - finish->first_token) * DN_SUMS_STRIDE;
-        if (product->gate.bias)
-            kernels->blend(gate, 1, product->gate.bias + first_row, 1, rows);
+        complete_sums(finish, product->gate, gate);
         kernels->activate(gate, sums, rows, product->activation);
         sums = gate;
+    } else if (product->activates) {
+        kernels->activate(sums, NULL, rows, product->activation);
     }
     if (!product->out)
         dn_operand_write(kernels, &product->output, token, product->column + first_row, sums, rows);

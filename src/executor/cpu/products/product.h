@@ -12,6 +12,7 @@ typedef struct {
     dn_packed_linear linear;
     dn_packed_linear gate; /* with a matrix, the result is activation(gate x) * (linear x) */
     dn_activation activation;
+    bool activates; /* without a gate, the result is activation(linear x) */
     dn_operand input;
     /* If there is a common input, these of its tokens are taken, and `input` is only their room. */
     const dn_common_input *common;

@@ -136,7 +136,7 @@ static float activate_one(float gate, float up, dn_activation activation)
 static void activate(float *gate, const float *up, size_t count, dn_activation activation)
 {
     for (size_t i = 0; i < count; i++)
-        gate[i] = activate_one(gate[i], up[i], activation);
+        gate[i] = activate_one(gate[i], up ? up[i] : 1, activation);
 }
 
 static void scale_by_sigmoid(float *x, const float *gate, size_t count)
@@ -153,6 +153,25 @@ static void rms_norm(float *out, const float *x, const float *weight, size_t cou
     float scale = 1 / sqrtf((float)squares / (float)count + epsilon);
     for (size_t i = 0; i < count; i++)
         out[i] = x[i] * scale * weight[i];
+}
+
+static void layer_norm(float *out, const float *x, const float *weight, const float *bias,
+                       size_t count, float epsilon)
+{
+    double sum = 0;
+    for (size_t i = 0; i < count; i++)
+        sum += x[i];
+    for (size_t i = 0; i < count; i++)
+        out[i] = x[i] - (float)(sum / (double)count);
+    rms_norm(out, out, weight, count, epsilon);
+    for (size_t i = 0; i < count; i++)
+        out[i] += bias[i];
+}
+
+static void clamp(float *x, size_t count, float least, float most)
+{
+    for (size_t i = 0; i < count; i++)
+        x[i] = x[i] < least ? least : x[i] > most ? most : x[i];
 }
 
 static void cap_values(float *x, size_t count, float cap)
@@ -212,6 +231,8 @@ dn_kernels dn_kernels_portable(void)
         .activate = activate,
         .scale_by_sigmoid = scale_by_sigmoid,
         .rms_norm = rms_norm,
+        .layer_norm = layer_norm,
+        .clamp = clamp,
         .blend = blend,
         .cap = cap_values,
         .rotate = dn_rotate,

@@ -151,10 +151,24 @@ DN_INLINE vec activate_vector(vec gate, vec up, dn_activation activation)
     return vec_mul(swish(vec_min(limit, gate), vec_all(1.702F)), vec_add(up, vec_all(1)));
 }
 
+/* The constants of an activation that is known here stay in registers. */
+DN_INLINE size_t activate_alone(float *x, size_t count, dn_activation_kind kind)
+{
+    size_t i = 0;
+    for (; i + LANES <= count; i += LANES)
+        vec_store(x + i, activate_vector(vec_load(x + i), vec_all(1), (dn_activation){kind}));
+    return i;
+}
+
 static void activate(float *gate, const float *up, size_t count, dn_activation activation)
 {
-    for (size_t i = 0; i < count; i += LANES) {
-        vec x = load_some(gate + i, count - i), y = load_some(up + i, count - i);
+    size_t done = 0;
+    if (!up && activation.kind == DN_GELU)
+        done = activate_alone(gate, count, DN_GELU);
+    else if (!up && activation.kind == DN_GELU_TANH)
+        done = activate_alone(gate, count, DN_GELU_TANH);
+    for (size_t i = done; i < count; i += LANES) {
+        vec x = load_some(gate + i, count - i), y = up ? load_some(up + i, count - i) : vec_all(1);
         store_some(gate + i, activate_vector(x, y, activation), count - i);
     }
 }
@@ -171,6 +185,43 @@ static void rms_norm(float *out, const float *x, const float *weight, size_t cou
         vec scaled = vec_mul(load_some(x + i, count - i), scale);
         store_some(out + i, vec_mul(scaled, load_some(weight + i, count - i)), count - i);
     }
+}
+
+static void layer_norm(float *out, const float *x, const float *weight, const float *bias,
+                       size_t count, float epsilon)
+{
+    const size_t body = count - count % LANES, tail = count - body;
+    vec sums = tail ? load_some(x + body, tail) : vec_all(0);
+    for (size_t i = 0; i < body; i += LANES)
+        sums = vec_add(sums, vec_load(x + i));
+    const vec mean = vec_all(fold_lanes(sums, false) / (float)count);
+
+    /* Through memory, the lanes past the end become zeros again. */
+    float last[LANES] = {0};
+    if (tail)
+        store_some(last, vec_sub(load_some(x + body, tail), mean), tail);
+    vec squares = vec_mul(vec_load(last), vec_load(last));
+    for (size_t i = 0; i < body; i += LANES) {
+        vec centred = vec_sub(vec_load(x + i), mean);
+        squares = vec_add(squares, vec_mul(centred, centred));
+    }
+    const vec scale = vec_all(1 / sqrtf(fold_lanes(squares, false) / (float)count + epsilon));
+    for (size_t i = 0; i < body; i += LANES)
+        vec_store(out + i, vec_fma(vec_mul(vec_sub(vec_load(x + i), mean), scale),
+                                   vec_load(weight + i), vec_load(bias + i)));
+    if (tail)
+        store_some(out + body,
+                   vec_fma(vec_mul(vec_load(last), scale), load_some(weight + body, tail),
+                           load_some(bias + body, tail)),
+                   tail);
+}
+
+static void clamp(float *x, size_t count, float least, float most)
+{
+    for (size_t i = 0; i < count; i += LANES)
+        store_some(x + i,
+                   vec_min(vec_all(most), vec_max(vec_all(least), load_some(x + i, count - i))),
+                   count - i);
 }
 
 static void cap_values(float *x, size_t count, float cap)
@@ -200,6 +251,8 @@ static void add_elementwise(dn_kernels *kernels)
     kernels->activate = activate;
     kernels->scale_by_sigmoid = scale_by_sigmoid;
     kernels->rms_norm = rms_norm;
+    kernels->layer_norm = layer_norm;
+    kernels->clamp = clamp;
     kernels->blend = blend;
     kernels->cap = cap_values;
     kernels->rotate = dn_rotate;
