@@ -88,7 +88,7 @@ static dunlin_status plan_all_ranks(void *context, dn_device *device, dunlin_err
     const dn_options *options = &job->model->options;
     if (dn_device_is_guess(options) &&
         dn_process_count(device->kind, options->mesh) != dn_mesh_size(&options->mesh))
-        return dn_opening_check(device, plan->executor.models, error);
+        return dn_opening_check(device, &plan->executor, error);
     return DUNLIN_OK;
 }
 

@@ -27,7 +27,7 @@ static dunlin_status plan_and_check(void *context, dn_device *device, dunlin_err
     bool is_cpu = dn_device_is_cpu(device);
     if (is_cpu && !model->plan.footprint.needs_check)
         return DUNLIN_OK;
-    dunlin_status status = dn_opening_check(device, model->plan.executor.models, error);
+    dunlin_status status = dn_opening_check(device, &model->plan.executor, error);
     if (is_cpu && status == DUNLIN_ERROR_NUMERIC)
         dn_error_prefix(error, "set DUNLIN_ISA to a tier below %s", model->plan.footprint.kernels);
     return status;

@@ -56,7 +56,7 @@ static void assert_specified(dn_model_pattern pattern, size_t chunk, double tole
     dn_trial trial;
     pattern.width = WIDTH;
     succeed(dn_pattern_prepare(&pattern, &trial, &error), &error);
-    trial.step_tokens = STEP_TOKENS;
+    trial.step_tokens = dn_max(trial.step_tokens, STEP_TOKENS);
     trial.tolerance = tolerance > 0 ? tolerance : trial.tolerance;
     const dn_coding *coding = &pattern.form->coding;
     for (size_t i = 0; i < DN_COUNT(TIERS); i++) {
@@ -191,6 +191,36 @@ static void test_drafts(void **state)
             (dn_model_pattern){DN_LIKE_QWEN, &BF16, DN_DTYPE_FLOAT32, DN_F32, 40, draft}, 5, 1e-4);
 }
 
+static void test_rows_of_images(void **state)
+{
+    (void)state;
+    assert_family_specified(DN_LIKE_QWEN_VL);
+    assert_family_specified(DN_LIKE_GEMMA4_VL);
+}
+
+static void test_states_of_decoders_and_encoders(void **state)
+{
+    (void)state;
+    for (dn_pattern_family family = DN_LIKE_QWEN_EMBEDDING; family <= DN_LIKE_GEMMA4_TOWER;
+         family++)
+        assert_family_specified(family);
+}
+
+static void test_adapters(void **state)
+{
+    (void)state;
+    static const dn_pattern_family families[] = {DN_LIKE_GPT_OSS, DN_LIKE_GLM5, DN_LIKE_QWEN3_5,
+                                                 DN_LIKE_GEMMA4, DN_LIKE_LLAMA4};
+    for (size_t i = 0; i < DN_COUNT(families); i++) {
+        dn_weight_form codes = coded_form(DN_CODE_KINDS + i);
+        dn_model_pattern pattern = {families[i], i % 2 ? &BF16 : &codes,   DN_DTYPE_FLOAT32, DN_F32,
+                                    20,          .adapter_rank = 3 + 5 * i};
+        assert_specified(pattern, 1 + i, 1e-4);
+        pattern.dtype = DN_DTYPE_AUTO;
+        assert_specified(pattern, 1 + i, 0);
+    }
+}
+
 int main(int argc, char **argv)
 {
     if (argc > 1)
@@ -206,6 +236,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_branches_and_borrowed_caches),
         cmocka_unit_test(test_chunks_and_growing_queries),
         cmocka_unit_test(test_drafts),
+        cmocka_unit_test(test_rows_of_images),
+        cmocka_unit_test(test_states_of_decoders_and_encoders),
+        cmocka_unit_test(test_adapters),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);
 }

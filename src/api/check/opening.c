@@ -27,6 +27,7 @@ static const char *block_name(const dn_model_block *block)
         [DN_DELTA_BLOCK] = "linear_attention",
         [DN_TOKEN_INPUT_BLOCK] = "per_layer_input",
         [DN_SCALE_BLOCK] = "scale",
+        [DN_ADDEND_BLOCK] = "addend",
     };
     bool has_window = block->kind == DN_ATTENTION_BLOCK && block->attention.window;
     return has_window ? "sliding_attention" : names[block->kind];
@@ -85,11 +86,11 @@ static dunlin_status run(const dn_trial *trial, dn_device *device, dunlin_error 
     return status;
 }
 
-dunlin_status dn_opening_check(dn_device *device, const dn_model_setup models[DN_MODELS],
+dunlin_status dn_opening_check(dn_device *device, const dn_executor_setup *setup,
                                dunlin_error *error)
 {
     dn_trial trial;
-    dunlin_status status = dn_trial_prepare(&trial, models, LENGTH, error);
+    dunlin_status status = dn_trial_prepare(&trial, setup, LENGTH, error);
     if (status == DUNLIN_OK)
         status = run(&trial, device, error);
     dn_trial_free(&trial);

@@ -4,9 +4,9 @@
 
 #include "executor/executor.h"
 
-/* Runs a prompt and a decode step of the models' miniatures. Fails, saying what was wrong, unless
- * logits and draws are the specification's. */
-dunlin_status dn_opening_check(dn_device *device, const dn_model_setup models[DN_MODELS],
+/* Runs a prompt and a decode step of miniatures of the setup's models, with adapters if it has
+ * them. Fails, saying what was wrong, unless logits and draws are the specification's. */
+dunlin_status dn_opening_check(dn_device *device, const dn_executor_setup *setup,
                                dunlin_error *error);
 
 #endif

@@ -16,11 +16,13 @@ enum {
     OUTPUT,
     UP,
     DOWN,
+    BOUNDED,
     WEIGHTS
 };
 enum { EXPERTS = DN_MINIATURE_EXPERTS, HEADS = DN_MINIATURE_LATENT_HEADS, ROTATED = 64 };
 enum { HALVES, PAIRS, NO_ROPE };
 
+static const dn_bounds SOME_BOUNDS;
 static const dn_weight ROLES[WEIGHTS] = {
     [NORM] = {.role = DN_WEIGHT_NORM, .name = "a norm", .part = DN_PART_ATTENTION},
     [BIAS] = {.role = DN_WEIGHT_BIAS, .name = "a bias", .part = DN_PART_ATTENTION},
@@ -34,6 +36,10 @@ static const dn_weight ROLES[WEIGHTS] = {
     [OUTPUT] = {.role = DN_WEIGHT_OUTPUT, .name = "o_proj", .part = DN_PART_ATTENTION},
     [UP] = {.role = DN_WEIGHT_GATE_UP, .name = "gate_up_proj", .part = DN_PART_MLP},
     [DOWN] = {.role = DN_WEIGHT_DOWN, .name = "down_proj", .part = DN_PART_MLP},
+    [BOUNDED] = {.role = DN_WEIGHT_GATE_UP,
+                 .name = "a clamped matrix",
+                 .part = DN_PART_MLP,
+                 .bounds = &SOME_BOUNDS},
 };
 
 static const dn_norm RMS = {NORM, 1e-5F}, LAYER_NORM = {NORM, 1e-5F, BIAS};
@@ -50,6 +56,7 @@ typedef struct {
     dn_layer layers[3], draft_layers[2];
     dn_model models[DN_MODELS];
     float frequencies[ROTATED / 2];
+    uint8_t axes[ROTATED / 2];
     int32_t token_V[1];
 } parts;
 
@@ -234,6 +241,94 @@ static void draw_target(dn_pattern_family family, parts *own)
     };
 }
 
+static void give_axes(parts *own)
+{
+    for (size_t i = 0; i < ROTATED / 2; i++)
+        own->axes[i] = (uint8_t)(i % DN_ROPE_AXES);
+    for (size_t i = 0; i < DN_MAX_ROPES; i++)
+        own->models[DN_TARGET].ropes[i].axes = own->axes;
+}
+
+static void draw_encoder_layer(dn_pattern_family family, size_t index, dn_layer *layer)
+{
+    bool is_gemma = family == DN_LIKE_GEMMA4_TOWER, is_qwen = family == DN_LIKE_QWEN_TOWER;
+    dn_linear bounded = {BOUNDED};
+    dn_attention_block heads = {4, 4, 32, .sight = DN_SEES_AHEAD, .rope = NO_ROPE};
+    dn_mlp_block mlp = {{DN_GELU}, {.up = BIASED_MLP.up, .down = BIASED_MLP.down}};
+    heads.query = heads.key = heads.value = is_gemma ? bounded : (dn_linear){QKV, BIAS};
+    heads.output = is_gemma ? bounded : (dn_linear){OUTPUT, BIAS};
+    if (is_gemma || is_qwen) {
+        heads.head_dim = is_gemma ? 64 : 72;
+        heads.rope = HALVES;
+        mlp.activation.kind = DN_GELU_TANH;
+    }
+    if (is_qwen && index == 0)
+        heads.sight = DN_SEES_OWN_SPAN;
+    if (is_gemma) {
+        heads.query_norm = heads.key_norm = heads.value_norm = RMS;
+        mlp.weights = (dn_mlp){bounded, bounded, bounded};
+    }
+    dn_model_block norm = {DN_NORM_BLOCK, .norm = is_gemma ? RMS : LAYER_NORM};
+    dn_branch branch = {is_gemma ? RMS : (dn_norm){0}};
+    *layer = (dn_layer){{norm,
+                         {DN_ATTENTION_BLOCK, .attention = heads, .branch = branch},
+                         norm,
+                         {DN_MLP_BLOCK, .mlp = mlp, .branch = branch}},
+                        4};
+}
+
+static dn_encoding encoding_of(dn_pattern_family family)
+{
+    if (family == DN_LIKE_BERT)
+        return (dn_encoding){true, .lookups = {TABLE, EMBEDDING}, 2, .norms_replace_stream = true};
+    if (family == DN_LIKE_GEMMA4_TOWER) {
+        dn_merger average = {2, .averages = true, BIAS, BIAS, RMS, .down = {JOIN}};
+        return (dn_encoding){true, {JOIN}, {TABLE, EMBEDDING}, 2, .mergers = {average}, 1, 9};
+    }
+    dn_merger last = {2, LAYER_NORM, .up = {UP, BIAS}, {DN_GELU}, {DOWN, BIAS}}, early = last;
+    early.layer = 1;
+    early.norm = early.row_norm;
+    early.row_norm = (dn_norm){0};
+    return (dn_encoding){
+        true, {JOIN, BIAS}, {TABLE, TABLE, TABLE, TABLE}, 4, .mergers = {last, early}, 2, 4};
+}
+
+static void make_encoder(dn_pattern_family family, parts *own)
+{
+    dn_model *model = &own->models[DN_TARGET];
+    for (size_t i = 0; i < model->layer_count; i++)
+        draw_encoder_layer(family, i, &own->layers[i]);
+    model->encoding = encoding_of(family);
+    model->head = 0;
+    model->final_norm = LAYER_NORM;
+    if (family == DN_LIKE_BERT)
+        return;
+    model->embedding = 0;
+    model->final_norm = (dn_norm){0};
+    give_axes(own);
+}
+
+/* The later families are changes to an earlier one. */
+static void draw_family(dn_pattern_family family, parts *own)
+{
+    dn_model *model = &own->models[DN_TARGET];
+    dn_pattern_family base = family == DN_LIKE_GEMMA4_VL ? DN_LIKE_GEMMA4 : DN_LIKE_QWEN;
+    draw_target(family <= DN_LIKE_LLAMA4 ? family : base, own);
+    if (family >= DN_LIKE_BERT) {
+        make_encoder(family, own);
+    } else if (family == DN_LIKE_QWEN_EMBEDDING) {
+        model->head = 0;
+    } else if (family == DN_LIKE_GEMMA4_VL) {
+        model->embedded_token = 7;
+        own->layers[0].blocks[1].attention.sight = DN_SEES_AHEAD;
+        own->layers[2].blocks[1].attention.sight = DN_SEES_AHEAD;
+    } else if (family == DN_LIKE_QWEN_VL) {
+        model->addend_count = 3;
+        add_block(&own->layers[0], (dn_model_block){DN_ADDEND_BLOCK, .addend = 1}, (dn_branch){0});
+        give_axes(own);
+    }
+}
+
 static void draw_draft(dn_pattern_draft kind, parts *own)
 {
     dn_model *draft = &own->models[DN_DRAFT];
@@ -243,6 +338,7 @@ static void draw_draft(dn_pattern_draft kind, parts *own)
     draft->layers = own->draft_layers;
     draft->layer_count = 1;
     draft->borrows_embedding = true;
+    draft->addend_count = 0;
     draft->embedding = 0;
     if (kind == DN_LIKE_EAGLE3) {
         own->draft_layers[0] = (dn_layer){{join, blocks[1], blocks[2], blocks[3]}, 4};
@@ -288,13 +384,13 @@ dunlin_status dn_pattern_prepare(const dn_model_pattern *pattern, dn_trial *tria
                                  dunlin_error *error)
 {
     parts own = {.width = pattern->width ? pattern->width : DN_MINIATURE_WIDTH};
-    draw_target(pattern->family, &own);
+    draw_family(pattern->family, &own);
     if (pattern->draft)
         draw_draft(pattern->draft, &own);
-    dn_model_setup setups[DN_MODELS] = {0};
+    dn_executor_setup setup = {.adapters = {pattern->adapter_rank > 0, pattern->adapter_rank}};
     for (size_t which = 0; which < DN_MODELS && own.models[which].layers; which++)
-        setups[which] = (dn_model_setup){&own.models[which], .dtype = pattern->dtype,
-                                         .kv_type = pattern->kv_type};
+        setup.models[which] = (dn_model_setup){&own.models[which], .dtype = pattern->dtype,
+                                               .kv_type = pattern->kv_type};
     describe_weights(pattern->form, &own);
-    return dn_trial_prepare(trial, setups, pattern->length, error);
+    return dn_trial_prepare(trial, &setup, pattern->length, error);
 }

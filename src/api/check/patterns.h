@@ -12,7 +12,14 @@ typedef enum {
     DN_LIKE_GLM5,    /* sparse latent attention, whose choice a layer reuses */
     DN_LIKE_QWEN3_5, /* a delta net, gated attention, and a gated shared expert */
     DN_LIKE_GEMMA4,  /* two shapes of head, a borrowed cache, norms of outputs, and token inputs */
-    DN_LIKE_LLAMA4   /* chunks, no RoPE, and scaled inputs; and MiniMax's norms, Granite's scales */
+    DN_LIKE_LLAMA4,  /* chunks, no RoPE, and scaled inputs; and MiniMax's norms, Granite's scales */
+    DN_LIKE_QWEN_VL, /* images' rows with addends, and RoPE's axes */
+    DN_LIKE_GEMMA4_VL,      /* images' rows that see each other in windows, and token inputs */
+    DN_LIKE_QWEN_EMBEDDING, /* a decoder without a head */
+    /* Encoders from here on. */
+    DN_LIKE_BERT,
+    DN_LIKE_QWEN_TOWER,  /* windows, RoPE's axes, weighted lookups, and mergers of two layers */
+    DN_LIKE_GEMMA4_TOWER /* bounds, norms of outputs, and an average */
 } dn_pattern_family;
 
 typedef enum { DN_NO_DRAFT, DN_LIKE_EAGLE3, DN_LIKE_MTP, DN_LIKE_DFLASH } dn_pattern_draft;
@@ -24,7 +31,8 @@ typedef struct {
     dn_float_type kv_type;
     size_t length;
     dn_pattern_draft draft;
-    size_t width; /* of the stream and the MLPs; 0: a miniature's greatest */
+    size_t width;        /* of the stream and the MLPs; 0: a miniature's greatest */
+    size_t adapter_rank; /* 0: no adapters */
 } dn_model_pattern;
 
 /* Free the trial also after a failure. */

@@ -10,6 +10,7 @@ typedef struct {
     dn_executor_setup setup;
     dn_profile profile;
     dn_step steps[DN_MODELS];
+    float *states;
     dn_arena arena;
     size_t runs;
     dn_recurrence recurrences[DN_TRIAL_SEQUENCES]; /* where each one's next span starts */
@@ -27,7 +28,9 @@ typedef struct {
     size_t chunk;  /* most tokens in a step */
 } dn_batching;
 
-/* Runs the prompts and then decodes. Some rows of each step are also drawn from. */
+/* Runs the prompts and then decodes. Some rows of each step are also drawn from. An encoder takes
+ * whole sequences whatever the chunk. A tower pauses as often as it can unless they are together.
+ */
 dunlin_status dn_rig_answer(dn_rig *rig, dn_batching batching, dn_answer *answers,
                             dunlin_error *error);
 

@@ -4,7 +4,7 @@
 #include <math.h>
 #include <stdlib.h>
 
-enum { STEP_TOKENS = 64, MOST_TRIES = 16 };
+enum { STEP_TOKENS = 64, MOST_TRIES = 16, MOST_MERGED = 4, IMAGE_TOKENS = 18 };
 
 /* A few times the largest differences that right code gives. Wrong code gives 2 and more. */
 static double tolerance_for(const dn_miniature *miniature)
@@ -63,13 +63,21 @@ static bool answer_row(dn_trial *trial, size_t row, size_t position, const float
     for (size_t which = 0; which < models; which++) {
         dn_answer *answer = &trial->specified[which * trial->rows + row];
         sequences[which].position = position;
-        dn_spec_forward(&sequences[which], trial->tokens[row], state_D, answer->logit_V);
+        dn_spec_forward(&sequences[which], dn_trial_token(trial, which, row), state_D,
+                        answer->logit_V);
         answer->is_answered = true;
         answer->is_near_tie =
             is_near_tie(trial->models[which], &sequences[which], (float)trial->tolerance);
         any_tie |= answer->is_near_tie;
     }
     return any_tie;
+}
+
+static int32_t token_at(const dn_trial *trial, size_t row, size_t tries)
+{
+    bool is_embedded = dn_range_has(trial->image, row) || !trial->models[DN_TARGET]->model.vocab;
+    return is_embedded ? DN_EMBEDDED_TOKEN
+                       : (int32_t)(dn_mix(row * MOST_TRIES + tries) % DN_MINIATURE_VOCAB);
 }
 
 /* Decoded rows and a draft's are so few that each should count, so they try tokens until one has no
@@ -88,8 +96,11 @@ static void answer_sequence(dn_trial *trial, size_t s, dn_spec_sequence *sequenc
             dn_spec_target_state(draft, target, state_D);
         if (dn_trial_has_blocks(trial) && position < dn_trial_block(trial, s).first)
             dn_spec_context(draft, state_D);
+        if (trial->image.count && row == trial->image.first &&
+            dn_has_sight(target->spec->model, DN_SEES_AHEAD))
+            dn_spec_look_ahead(target, trial->tokens + row, trial->image.count);
         do
-            trial->tokens[row] = (int32_t)(dn_mix(row * MOST_TRIES + tries) % DN_MINIATURE_VOCAB);
+            trial->tokens[row] = token_at(trial, row, tries);
         while (answer_row(trial, row, position, state_D, sequences) && must_count &&
                ++tries < MOST_TRIES);
 
@@ -104,13 +115,35 @@ static void answer_block(dn_trial *trial, size_t s, dn_spec_sequence *draft)
 {
     assert(draft->spec);
     dn_range block = dn_trial_block(trial, s);
-    size_t row = trial->first_rows[s] + block.first, V = draft->spec->model->vocab;
-    float logit_TV[DN_TRIAL_BLOCK * DN_MINIATURE_VOCAB];
-    dn_spec_block(draft, trial->tokens + row, block.count, logit_TV);
+    size_t row = trial->first_rows[s] + block.first;
+    int32_t tokens[DN_TRIAL_BLOCK];
+    for (size_t t = 0; t < block.count; t++)
+        tokens[t] = dn_trial_token(trial, DN_DRAFT, row + t);
+    dn_spec_look_ahead(draft, tokens, block.count);
     for (size_t t = 0; t < block.count; t++) {
         dn_answer *answer = &trial->specified[DN_DRAFT * trial->rows + row + t];
         *answer = (dn_answer){.is_answered = true};
-        memcpy(answer->logit_V, logit_TV + t * V, V * sizeof *logit_TV);
+        dn_spec_forward(draft, tokens[t], NULL, answer->logit_V);
+    }
+}
+
+static void encode_sequence(dn_trial *trial, size_t s, dn_spec_sequence *encoder)
+{
+    const dn_model *model = encoder->spec->model;
+    size_t first = trial->first_rows[s], merged = model->encoding.merged;
+    size_t streams = (model->layer_count + 1) * model->width;
+    float stream_TLD[MOST_MERGED * (DN_MINIATURE_LAYERS + 1) * DN_MINIATURE_WIDTH];
+    dn_spec_look_ahead(encoder, trial->tokens + first, trial->lengths[s]);
+    for (size_t position = 0; position < trial->lengths[s]; position++) {
+        dn_answer *answer = &trial->specified[first + position];
+        dn_spec_forward(encoder, trial->tokens[first + position], NULL, answer->logit_V);
+        answer->is_answered = !merged || (position + 1) % merged == 0;
+        if (!merged)
+            continue;
+        memcpy(stream_TLD + position % merged * streams, encoder->stream_LD,
+               streams * sizeof(float));
+        if (answer->is_answered)
+            dn_spec_merge(encoder->spec, stream_TLD, answer->logit_V, encoder->scratch);
     }
 }
 
@@ -120,15 +153,22 @@ static dunlin_status answer_by_specification(dn_trial *trial, dunlin_error *erro
     dunlin_status status = DUNLIN_OK;
     for (size_t s = 0; s < DN_TRIAL_SEQUENCES && status == DUNLIN_OK; s++) {
         dn_spec_sequence sequences[DN_MODELS] = {0};
+        dn_spec_model target = trial->models[DN_TARGET]->spec;
+        if (dn_trial_adapter(trial, s))
+            target.adapter = &trial->inputs.adapters[dn_trial_adapter(trial, s) - 1];
         for (size_t which = 0; which < DN_MODELS && trial->models[which]; which++) {
             const dn_miniature *miniature = trial->models[which];
             if (status == DUNLIN_OK)
-                status =
-                    dn_spec_start(&sequences[which], &miniature->spec, trial->lengths[s], error);
+                status = dn_spec_start(&sequences[which], which ? &miniature->spec : &target,
+                                       trial->lengths[s], error);
+            sequences[which].inputs =
+                dn_inputs_from(&trial->inputs, target.model, trial->first_rows[s]);
             sequences[which].rope_table = dn_trial_rope_table(&miniature->model, s);
             sequences[which].first_key = miniature->model.features.tap_count > 0;
         }
-        if (status == DUNLIN_OK)
+        if (status == DUNLIN_OK && target.model->encoding.is_encoder)
+            encode_sequence(trial, s, &sequences[DN_TARGET]);
+        else if (status == DUNLIN_OK)
             answer_sequence(trial, s, sequences);
         if (status == DUNLIN_OK && dn_trial_has_blocks(trial))
             answer_block(trial, s, &sequences[DN_DRAFT]);
@@ -138,21 +178,49 @@ static dunlin_status answer_by_specification(dn_trial *trial, dunlin_error *erro
     return status;
 }
 
-dunlin_status dn_trial_prepare(dn_trial *trial, const dn_model_setup patterns[DN_MODELS],
-                               size_t length, dunlin_error *error)
+static bool sees_images(const dn_model *model)
 {
-    *trial = (dn_trial){.lengths = {length, 5, 2, 3}, .step_tokens = STEP_TOKENS};
+    return !model->encoding.is_encoder &&
+           (model->addend_count || dn_has_rope_axes(model) || dn_has_sight(model, DN_SEES_AHEAD));
+}
+
+static void place_rows(dn_trial *trial, size_t length)
+{
+    const dn_model *model = &trial->models[DN_TARGET]->model;
+    const size_t lengths[DN_TRIAL_SEQUENCES] = {length, 5, 2, 3};
     for (size_t s = 0; s < DN_TRIAL_SEQUENCES; s++) {
+        trial->lengths[s] = dn_round_up(lengths[s], dn_max(model->encoding.merged, 1));
         trial->first_rows[s] = trial->rows;
         trial->rows += trial->lengths[s];
     }
-    DN_TRY(dn_miniatures_make(patterns, length, trial->models, error));
+    trial->step_tokens = dn_max(STEP_TOKENS, model->encoding.is_encoder ? trial->rows : 0);
+    /* At the usual length it crosses a page's edge, and a little text follows. */
+    size_t image_tokens = dn_min(IMAGE_TOKENS, length / 2);
+    if (sees_images(model))
+        trial->image = (dn_range){length - image_tokens - 3, image_tokens};
+}
+
+dunlin_status dn_trial_prepare(dn_trial *trial, const dn_executor_setup *pattern, size_t length,
+                               dunlin_error *error)
+{
+    *trial = (dn_trial){0};
+    DN_TRY(dn_miniatures_make(pattern->models, length, trial->models, error));
     for (size_t which = 0; which < DN_MODELS && trial->models[which]; which++)
         trial->tolerance = fmax(trial->tolerance, tolerance_for(trial->models[which]));
+    place_rows(trial, length);
+    const dn_model *model = &trial->models[DN_TARGET]->model;
+    DN_TRY(dn_trial_inputs_make(&trial->inputs, model, trial->rows,
+                                pattern->adapters.slots ? pattern->adapters.rank : 0, error));
+    if (dn_has_sight(model, DN_SEES_OWN_SPAN))
+        trial->inputs.rows.span_tokens = dn_round_up(trial->lengths[0] / DN_TRIAL_WINDOWS + 1,
+                                                     dn_max(model->encoding.merged, 1));
     trial->tokens = calloc(trial->rows, sizeof *trial->tokens);
     trial->specified = dn_answers_create(trial);
-    return trial->tokens && trial->specified ? answer_by_specification(trial, error)
-                                             : dn_fail_memory(error);
+    if (!trial->tokens || !trial->specified)
+        return dn_fail_memory(error);
+    for (size_t row = 0; row < trial->rows; row++)
+        trial->tokens[row] = token_at(trial, row, 0);
+    return answer_by_specification(trial, error);
 }
 
 void dn_trial_free(dn_trial *trial)
@@ -160,6 +228,7 @@ void dn_trial_free(dn_trial *trial)
     for (size_t which = 0; which < DN_MODELS; which++)
         dn_miniature_free(trial->models[which]);
     free(trial->tokens);
+    dn_arena_free(&trial->inputs.arena);
     free(trial->specified);
 }
 
@@ -183,6 +252,8 @@ static const char *place_of(const dn_trial *trial, size_t which, size_t row)
 {
     if (which == DN_DRAFT)
         return "a draft's step";
+    if (trial->models[which]->model.encoding.is_encoder)
+        return "an encoder";
     for (size_t s = 0; s < DN_TRIAL_SEQUENCES; s++)
         if (row + 1 == trial->first_rows[s] + trial->lengths[s])
             return "a decode step";
@@ -197,7 +268,9 @@ dn_difference dn_answers_differ(const dn_trial *trial, const dn_answer *expected
     for (size_t i = 0; i < DN_MODELS * trial->rows; i++) {
         if (!expected[i].is_answered || !found[i].is_answered)
             continue;
-        size_t which = i / trial->rows, V = trial->models[which]->model.vocab;
+        size_t which = i / trial->rows;
+        const dn_model *model = &trial->models[which]->model;
+        size_t V = model->head || model->borrows_head ? model->vocab : dn_state_width(model);
         dn_difference own = {row_difference(expected[i].logit_V, found[i].logit_V, V), which,
                              place_of(trial, which, i % trial->rows)};
         bool is_tipped = trial->specified[i].is_near_tie && own.largest > trial->tolerance / 4 &&

@@ -3,37 +3,62 @@
 #ifndef DUNLIN_API_CHECK_TRIAL_H
 #define DUNLIN_API_CHECK_TRIAL_H
 
+#include "api/check/inputs.h"
 #include "api/check/miniature.h"
 
-enum { DN_TRIAL_SEQUENCES = 4, DN_TRIAL_BLOCK = 8 };
+enum { DN_TRIAL_SEQUENCES = 4, DN_TRIAL_BLOCK = 8, DN_TRIAL_WINDOWS = 6 };
 
 typedef struct {
     bool is_answered;
     bool is_near_tie; /* between experts or keys, so that rounding may rightly choose others */
-    float logit_V[DN_MINIATURE_VOCAB];
+    float logit_V[DN_MINIATURE_VOCAB]; /* or a state. A tower's is that of the last row merged */
 } dn_answer;
 
 typedef struct {
     dn_miniature *models[DN_MODELS];
-    size_t lengths[DN_TRIAL_SEQUENCES]; /* each sequence's last token is decoded */
+    size_t lengths[DN_TRIAL_SEQUENCES]; /* a decoder decodes each one's last token */
     size_t first_rows[DN_TRIAL_SEQUENCES], rows;
     size_t step_tokens;
     /* Of a logit's difference, where a row's root mean square is 1. */
     double tolerance;
-    int32_t *tokens;      /* of each row */
+    int32_t *tokens; /* of each row */
+    dn_trial_inputs inputs;
+    dn_range image;       /* embedded rows of the first sequence, for a decoder that sees */
     dn_answer *specified; /* as from dn_answers_create */
 } dn_trial;
 
-/* Also answers by the specification. `length` is that of the longest sequence. Free it also after a
- * failure. */
-dunlin_status dn_trial_prepare(dn_trial *trial, const dn_model_setup patterns[DN_MODELS],
-                               size_t length, dunlin_error *error);
+/* Also answers by the specification. `length` is that of the longest sequence. Of the
+ * pattern only the models and the adapters' limits count. Free it also after a failure. */
+dunlin_status dn_trial_prepare(dn_trial *trial, const dn_executor_setup *pattern, size_t length,
+                               dunlin_error *error);
 void dn_trial_free(dn_trial *trial);
 
 /* The longest sequence has LongRoPE's second table. */
 static inline size_t dn_trial_rope_table(const dn_model *model, size_t sequence)
 {
     return dn_rope_table(&model->ropes[0], sequence == 0 ? SIZE_MAX : 0);
+}
+
+/* A draft has no embedded rows. */
+static inline int32_t dn_trial_token(const dn_trial *trial, dn_which_model which, size_t row)
+{
+    return which == DN_DRAFT && trial->tokens[row] == DN_EMBEDDED_TOKEN ? 0 : trial->tokens[row];
+}
+
+static inline bool dn_has_sight(const dn_model *model, dn_sight sight)
+{
+    for (size_t i = 0; i < model->layer_count; i++) {
+        const dn_model_block *block = dn_cached_block(&model->layers[i]);
+        if (block && block->kind == DN_ATTENTION_BLOCK && block->attention.sight == sight)
+            return true;
+    }
+    return false;
+}
+
+/* A slot, or 0. */
+static inline uint32_t dn_trial_adapter(const dn_trial *trial, size_t sequence)
+{
+    return (uint32_t)((sequence + 1) % (trial->inputs.adapter_limits.slots + 1));
 }
 
 /* A block draft guesses a sequence's last positions, and takes the others as context. */

@@ -9,9 +9,11 @@ static void rotate(const dn_spec_sequence *sequence, size_t which, float *x)
     const dn_rope *rope = &sequence->spec->model->ropes[which];
     size_t pairs = rope->dims / 2;
     for (size_t i = 0; i < pairs; i++) {
+        size_t place = sequence->position;
+        if (rope->axes)
+            place = sequence->inputs.coordinates_S3[place * DN_ROPE_AXES + rope->axes[i]];
         /* A float product, as in the code that the models were trained with. */
-        double angle =
-            (float)sequence->position * rope->frequencies[sequence->rope_table * pairs + i];
+        double angle = (float)place * rope->frequencies[sequence->rope_table * pairs + i];
         float *real = rope->interleaved ? x + 2 * i : x + i;
         float *imaginary = rope->interleaved ? real + 1 : real + pairs;
         double a = *real, b = *imaginary;
@@ -41,9 +43,8 @@ typedef struct {
     const float *keys, *values;
     size_t heads, key_dim, value_dim;
     float scale;
-    size_t first_visible;
+    dn_range visible;
     const bool *is_chosen_S; /* NULL: all are */
-    size_t block_end;        /* of the later keys that it sees too, or 0 */
 } head_view;
 
 static size_t first_key(const dn_spec_sequence *sequence)
@@ -52,11 +53,10 @@ static size_t first_key(const dn_spec_sequence *sequence)
 }
 
 /* softmax(scale q K) V. A sink is one more score, whose value is zero. */
-static void attend(const dn_spec_sequence *sequence, head_view head, const float *q_H, float sink,
-                   float *out_H, dn_spec_scratch scratch)
+static void attend(head_view head, const float *q_H, float sink, float *out_H,
+                   dn_spec_scratch scratch)
 {
-    size_t first = dn_max(head.first_visible, first_key(sequence));
-    size_t end = dn_max(sequence->position + 1, head.block_end);
+    size_t first = head.visible.first, end = first + head.visible.count;
     float *score_S = dn_spec_row(&scratch), peak = sink;
     for (size_t s = first; s < end; s++) {
         const float *k_H = head.keys + s * head.heads * head.key_dim;
@@ -111,6 +111,16 @@ static float growth_at(dn_query_growth growth, size_t position)
     return 1 + growth.rate * log1pf((float)periods);
 }
 
+static dn_span own_span(const dn_spec_sequence *sequence)
+{
+    size_t most = sequence->inputs.span_tokens;
+    size_t first = dn_first_in_chunk(sequence->position, most);
+    return (dn_span){.first_position = (uint32_t)first,
+                     .tokens = (uint32_t)dn_min(most, sequence->sees_until - first),
+                     .first_key = (uint32_t)sequence->first_key,
+                     .sees_until = (uint32_t)sequence->sees_until};
+}
+
 void dn_spec_attention(const dn_spec_sequence *sequence, const dn_attention_block *block,
                        dn_spec_cache cache, const float *x, float *y_D, dn_spec_scratch scratch)
 {
@@ -123,14 +133,12 @@ void dn_spec_attention(const dn_spec_sequence *sequence, const dn_attention_bloc
     const float *sink_N = dn_spec_values(spec, block->sinks_N);
     head_view head = {.heads = K, .key_dim = H, .value_dim = H};
     head.scale = block->scale * growth_at(block->growth, position);
-    head.block_end = block->window ? 0 : sequence->block_end;
-    head.first_visible = block->chunked ? dn_first_in_chunk(position, block->window)
-                                        : dn_first_visible(position, block->window);
+    dn_span span = own_span(sequence);
+    head.visible = dn_visible_keys(block, &span, position);
     for (size_t n = 0; n < N; n++) {
         head.keys = cache.key_SKH + n * K / N * H;
         head.values = cache.value_SKH + n * K / N * H;
-        attend(sequence, head, q_NH + n * H, sink_N ? sink_N[n] : -INFINITY, attended_NH + n * H,
-               scratch);
+        attend(head, q_NH + n * H, sink_N ? sink_N[n] : -INFINITY, attended_NH + n * H, scratch);
     }
     if (block->gate.matrix) {
         float *gate_NH = dn_spec_row(&scratch);
@@ -147,13 +155,7 @@ static void cache_index_key(const dn_spec_sequence *sequence, const dn_indexer *
     const dn_spec_model *spec = sequence->spec;
     size_t H = indexer->head_dim;
     dn_spec_linear(spec, indexer->key, x, k_H);
-    double sum = 0;
-    for (size_t h = 0; h < H; h++)
-        sum += k_H[h];
-    for (size_t h = 0; h < H; h++)
-        k_H[h] -= (float)(sum / (double)H);
     dn_spec_norm(spec, indexer->key_norm, k_H, k_H, H);
-    dn_spec_add(k_H, 1, dn_spec_values(spec, indexer->key_norm.bias), H);
     rotate(sequence, indexer->rope, k_H);
     round_for_cache(spec->kv_type == DN_F32 ? DN_F32 : DN_BF16, 1, k_H, H);
 }
@@ -232,6 +234,7 @@ void dn_spec_latent_attention(dn_spec_sequence *sequence, const dn_latent_block 
     if (block->indexer.chosen && !block->indexer.reuses)
         choose_keys(sequence, &block->indexer, cache, x, low_query, scratch);
     const bool *is_chosen_S = block->indexer.chosen ? sequence->is_chosen_S : NULL;
+    dn_range visible = {first_key(sequence), sequence->position + 1 - first_key(sequence)};
 
     float *attended = dn_spec_row(&scratch);
     for (size_t n = 0; n < N; n++) {
@@ -242,8 +245,8 @@ void dn_spec_latent_attention(dn_spec_sequence *sequence, const dn_latent_block 
         dn_spec_linear(spec, (dn_linear){block->value_up_N[n], 0}, latent_R,
                        values + sequence->position * N * value_dim);
         rotate(sequence, block->rope, q_H + block->plain_dim);
-        head_view head = {keys, values, N, H, value_dim, block->scale, 0, is_chosen_S};
-        attend(sequence, head, q_H, -INFINITY, attended + n * value_dim, scratch);
+        head_view head = {keys, values, N, H, value_dim, block->scale, visible, is_chosen_S};
+        attend(head, q_H, -INFINITY, attended + n * value_dim, scratch);
     }
     dn_spec_linear(spec, block->output, attended, y_D);
 }

@@ -2,7 +2,7 @@
 
 #include <math.h>
 
-static double activate(dn_activation activation, double gate, double up)
+double dn_spec_activate(dn_activation activation, double gate, double up)
 {
     switch (activation.kind) {
     case DN_SILU:
@@ -30,7 +30,8 @@ void dn_spec_mlp(const dn_spec_model *spec, dn_activation activation, const dn_m
     dn_spec_linear(spec, mlp->gate, x_D, gate_F);
     dn_spec_linear(spec, mlp->up, x_D, up_F);
     for (size_t f = 0; f < spec->model->weights[mlp->up.matrix].rows.count; f++)
-        up_F[f] = (float)activate(activation, gate_F[f], up_F[f]);
+        up_F[f] = (float)(mlp->gate.matrix ? dn_spec_activate(activation, gate_F[f], up_F[f])
+                                           : dn_spec_activate(activation, up_F[f], 1));
     dn_spec_linear(spec, mlp->down, up_F, y_D);
 }
 
@@ -42,11 +43,12 @@ void dn_spec_token_input(const dn_spec_sequence *sequence, const dn_token_input_
     float *z_F = dn_spec_row(&scratch), *gate_F = dn_spec_row(&scratch);
     dn_spec_linear(spec, block->projection, sequence->stream_LD, z_F);
     dn_spec_norm(spec, block->norm, z_F, z_F, F);
-    dn_spec_add(z_F, block->table_scale, spec->values[block->table] + (size_t)sequence->token * F,
-                F);
+    int32_t token =
+        sequence->token == DN_EMBEDDED_TOKEN ? spec->model->embedded_token : sequence->token;
+    dn_spec_add(z_F, block->table_scale, spec->values[block->table] + (size_t)token * F, F);
     dn_spec_linear(spec, block->gate, stream_D, gate_F);
     for (size_t f = 0; f < F; f++)
-        z_F[f] = (float)activate(block->activation, gate_F[f], z_F[f] * sqrt(0.5));
+        z_F[f] = (float)dn_spec_activate(block->activation, gate_F[f], z_F[f] * sqrt(0.5));
     dn_spec_linear(spec, block->down, z_F, y_D);
 }
 

@@ -103,6 +103,12 @@ static void add_output(const dn_spec_model *spec, const dn_branch *branch, float
     dn_spec_add(stream_D, branch->scale != 0 ? branch->scale : 1, y_D, D);
 }
 
+static const float *embedded_row(const dn_spec_sequence *sequence)
+{
+    return sequence->inputs.embedded_SD +
+           sequence->position * dn_embedding_width(sequence->spec->model);
+}
+
 static void run_layer(dn_spec_sequence *sequence, size_t index, const float *state_D,
                       float *stream_D)
 {
@@ -116,6 +122,8 @@ static void run_layer(dn_spec_sequence *sequence, size_t index, const float *sta
         switch (b->kind) {
         case DN_NORM_BLOCK:
             dn_spec_norm(spec, b->norm, stream_D, x, D);
+            if (spec->model->encoding.norms_replace_stream)
+                memcpy(stream_D, x, D * sizeof *x);
             continue;
         case DN_JOIN_BLOCK:
             join(spec, &b->join, state_D, stream_D, x);
@@ -139,7 +147,10 @@ static void run_layer(dn_spec_sequence *sequence, size_t index, const float *sta
         case DN_TOKEN_INPUT_BLOCK:
             dn_spec_token_input(sequence, &b->token_input, stream_D, y_D, scratch);
             break;
-        case DN_ADDEND_BLOCK: /* UNBUILT */
+        case DN_ADDEND_BLOCK:
+            if (sequence->token == DN_EMBEDDED_TOKEN)
+                dn_spec_add(stream_D, 1, embedded_row(sequence) + b->addend * D, D);
+            continue;
         case DN_SCALE_BLOCK:
             multiply(stream_D, *spec->values[b->scale], D);
             continue;
@@ -151,32 +162,62 @@ static void run_layer(dn_spec_sequence *sequence, size_t index, const float *sta
     }
 }
 
-void dn_spec_forward(dn_spec_sequence *sequence, int32_t token, const float *state_D,
-                     float *logit_V)
+static void embed(const dn_spec_sequence *sequence, int32_t token, float *stream_D)
 {
     const dn_spec_model *spec = sequence->spec;
     const dn_model *model = spec->model;
-    const dn_spec_model *embedder = model->borrows_embedding ? spec->target : spec;
-    const dn_spec_model *scorer = model->borrows_head ? spec->target : spec;
+    const dn_encoding *encoding = &model->encoding;
     size_t D = model->width;
+    if (encoding->patches.matrix) {
+        dn_spec_linear(spec, encoding->patches, embedded_row(sequence), stream_D);
+    } else if (token == DN_EMBEDDED_TOKEN) {
+        memcpy(stream_D, embedded_row(sequence), D * sizeof *stream_D);
+    } else {
+        const dn_spec_model *owner = model->borrows_embedding ? spec->target : spec;
+        memcpy(stream_D, owner->values[owner->model->embedding] + (size_t)token * D,
+               D * sizeof *stream_D);
+        multiply(stream_D, model->embedding_scale != 0 ? model->embedding_scale : 1, D);
+    }
+    for (size_t i = 0; i < encoding->lookup_count; i++) {
+        dn_lookup lookup =
+            sequence->inputs.lookups_SL[sequence->position * encoding->lookup_count + i];
+        dn_spec_add(stream_D, lookup.factor, spec->values[encoding->lookups[i]] + lookup.row * D,
+                    D);
+    }
+}
 
+/* Returns the stream after the last. */
+static const float *run_layers(dn_spec_sequence *sequence, int32_t token, const float *state_D)
+{
+    const dn_model *model = sequence->spec->model;
+    size_t D = model->width;
     float *stream_D = sequence->stream_LD;
-    memcpy(stream_D, embedder->values[embedder->model->embedding] + (size_t)token * D,
-           D * sizeof *stream_D);
-    if (model->embedding_scale != 0)
-        multiply(stream_D, model->embedding_scale, D);
+    embed(sequence, token, stream_D);
     sequence->token = token;
     sequence->index_margin = INFINITY;
     for (size_t layer = 0; layer < model->layer_count; layer++) {
         stream_D = memcpy(stream_D + D, stream_D, D * sizeof *stream_D);
         run_layer(sequence, layer, state_D, stream_D);
     }
-    float *x_D = sequence->scratch.next;
-    dn_spec_norm(spec, model->final_norm, stream_D, x_D, D);
+    return stream_D;
+}
+
+void dn_spec_forward(dn_spec_sequence *sequence, int32_t token, const float *state_D,
+                     float *logit_V)
+{
+    const dn_spec_model *spec = sequence->spec;
+    const dn_model *model = spec->model;
+    const dn_spec_model *scorer = model->borrows_head ? spec->target : spec;
+    const float *stream_D = run_layers(sequence, token, state_D);
+    sequence->position++;
+
+    float *x_D = scorer->model->head ? sequence->scratch.next : logit_V;
+    dn_spec_norm(spec, model->final_norm, stream_D, x_D, model->width);
+    if (!scorer->model->head)
+        return;
     dn_spec_linear(scorer, (dn_linear){scorer->model->head, 0}, x_D, logit_V);
     for (size_t v = 0; model->logit_cap != 0 && v < model->vocab; v++)
         logit_V[v] = model->logit_cap * tanhf(logit_V[v] / model->logit_cap);
-    sequence->position++;
 }
 
 void dn_spec_context(dn_spec_sequence *draft, const float *state_D)
@@ -190,18 +231,16 @@ void dn_spec_context(dn_spec_sequence *draft, const float *state_D)
     draft->position++;
 }
 
-/* A token needs the keys of later ones. Each pass over the block gets those of one more layer
- * right, so the last finds them all. */
-void dn_spec_block(dn_spec_sequence *draft, const int32_t *tokens, size_t count, float *logit_TV)
+/* A token needs the keys of later ones. Each pass over them gets those of one more layer right. */
+void dn_spec_look_ahead(dn_spec_sequence *sequence, const int32_t *tokens, size_t count)
 {
-    const dn_model *model = draft->spec->model;
-    draft->block_end = draft->position + count;
-    for (size_t pass = 0; pass <= model->layer_count; pass++) {
-        for (size_t t = 0; t < count; t++)
-            dn_spec_forward(draft, tokens[t], NULL, logit_TV + t * model->vocab);
-        draft->position -= count;
+    size_t first = sequence->position;
+    sequence->sees_until = first + count;
+    for (size_t pass = 0; pass < sequence->spec->model->layer_count; pass++) {
+        for (; sequence->position < first + count; sequence->position++)
+            run_layers(sequence, tokens[sequence->position - first], NULL);
+        sequence->position = first;
     }
-    draft->block_end = 0;
 }
 
 void dn_spec_target_state(const dn_spec_sequence *draft, const dn_spec_sequence *target,

@@ -19,6 +19,7 @@ static inline const float *dn_spec_values(const dn_spec_model *spec, dn_weight_i
 }
 
 double dn_spec_sigmoid(double x);
+double dn_spec_activate(dn_activation activation, double gate, double up);
 double dn_spec_dot(const float *a, const float *b, size_t count);
 void dn_spec_add(float *sum, float factor, const float *x, size_t count);
 void dn_spec_linear(const dn_spec_model *spec, dn_linear linear, const float *x, float *y);

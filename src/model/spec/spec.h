@@ -4,14 +4,16 @@
 #define DUNLIN_MODEL_SPEC_SPEC_H
 
 #include "base/memory.h"
+#include "model/adapter.h"
 #include "model/draw.h"
-#include "model/model.h"
+#include "model/step.h"
 
 typedef struct dn_spec_model {
     const dn_model *model;              /* whole */
     float *const *values;               /* by weight id: [rows][columns] */
     dn_float_type kv_type;              /* to which keys and values are rounded */
     const struct dn_spec_model *target; /* of a draft */
+    const dn_adapter *adapter;          /* or NULL */
 } dn_spec_model;
 
 /* Rows for intermediate results. Passed by value, so that a function's rows are free again when it
@@ -28,12 +30,21 @@ typedef struct {
     float *input_SC, *states[2];
 } dn_spec_cache;
 
+/* What a step has for each token beside its id, by position. */
+typedef struct {
+    const float *embedded_SD;
+    const uint32_t *coordinates_S3;
+    const dn_lookup *lookups_SL;
+    size_t span_tokens; /* for layers that see only their span. The last is shorter */
+} dn_spec_inputs;
+
 typedef struct {
     const dn_spec_model *spec;
+    dn_spec_inputs inputs;        /* those that the model needs, which the caller sets */
     size_t position;              /* of the next token */
     size_t rope_table, first_key; /* as in a dn_span; 0 unless the caller sets them */
-    size_t block_end;             /* while a block runs, all its tokens see up to here */
-    dn_spec_cache *caches;        /* for each layer */
+    size_t sees_until;
+    dn_spec_cache *caches; /* for each layer */
 
     /* What the last token left behind. */
     int32_t token;
@@ -51,13 +62,17 @@ dunlin_status dn_spec_start(dn_spec_sequence *sequence, const dn_spec_model *spe
                             dunlin_error *error);
 void dn_spec_free(dn_spec_sequence *sequence);
 
-/* Runs the next token. Only a draft that reads states takes `state_D`. */
+/* Runs the next token. Only a draft that reads states takes `state_D`. A model without a head gives
+ * its stream after the final norm. */
 void dn_spec_forward(dn_spec_sequence *sequence, int32_t token, const float *state_D,
                      float *logit_V);
 /* For a block draft: caches the next position, which is made from a target's state. */
 void dn_spec_context(dn_spec_sequence *draft, const float *state_D);
-/* For a block draft: gives a row of logits for each token, and stays at its position. */
-void dn_spec_block(dn_spec_sequence *draft, const int32_t *tokens, size_t count, float *logit_TV);
+/* Before running these tokens, which are to see each other in layers that look ahead. */
+void dn_spec_look_ahead(dn_spec_sequence *sequence, const int32_t *tokens, size_t count);
+/* A tower's row, from the `stream_LD` of each token that it merges. */
+void dn_spec_merge(const dn_spec_model *spec, const float *stream_TLD, float *state,
+                   dn_spec_scratch scratch);
 /* The state that a draft reads of its target's last token. */
 void dn_spec_target_state(const dn_spec_sequence *draft, const dn_spec_sequence *target,
                           float *state_D);
