@@ -5,7 +5,7 @@ find_package(PkgConfig)
 if(PKG_CONFIG_FOUND)
   pkg_check_modules(ENGINE_LIBS IMPORTED_TARGET
                     json-c libpcre2-8 libutf8proc libcurl libcrypto hwloc libzip
-                    libpng libjpeg libwebp libexif)
+                    libpng libjpeg libwebp libwebpdemux libexif)
   if(DUNLIN_COMMAND)
     pkg_check_modules(COMMAND_LIBS IMPORTED_TARGET libedit libevent libmicrohttpd yaml-0.1)
   endif()

@@ -62,7 +62,7 @@ dunlin_status dn_model_encode_chat(const dunlin_model *model, json_object *chat,
                                    dunlin_prompt **prompt, dunlin_error *error)
 {
     DN_TRY(need_tokenizer(model, error));
-    return dn_chat_to_tokens(model->chat_template, model->tokenizer, chat, prompt, error);
+    return dn_chat_to_tokens(model->chat_template, model->tokenizer, NULL, chat, prompt, error);
 }
 
 dunlin_status dunlin_encode_chat(const dunlin_model *model, const char *chat_json,
@@ -88,7 +88,7 @@ dunlin_status dunlin_render_chat(const dunlin_model *model, const char *chat_jso
     dn_buffer prompt = {0};
     dunlin_status status = dn_parse_request_options(chat_json, DN_OF_CHAT, &chat, error);
     if (status == DUNLIN_OK)
-        status = dn_chat_to_text(model->chat_template, chat, &prompt, error);
+        status = dn_chat_to_text(model->chat_template, NULL, chat, &prompt, error);
     json_object_put(chat);
     if (status == DUNLIN_OK)
         return hand_over(&prompt, text, length, error);

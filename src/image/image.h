@@ -27,7 +27,14 @@ typedef struct {
 dunlin_status dn_image_open(uint8_t *bytes, size_t size, dn_image *image, dunlin_error *error);
 /* The same from a data: URL. Any other URL is refused. */
 dunlin_status dn_image_open_url(dn_text_span url, dn_image *image, dunlin_error *error);
+/* The same from the rest of a file. A failure to read it is DUNLIN_ERROR_IO. */
+dunlin_status dn_image_open_file(int fd, dn_image *image, dunlin_error *error);
 void dn_image_close(dn_image *image);
+
+static inline dn_text_span dn_image_bytes(const dn_image *image)
+{
+    return (dn_text_span){(const char *)image->bytes, image->size};
+}
 
 /* Gives the first frame. After a failure there is nothing to free. */
 dunlin_status dn_image_decode(const dn_image *image, dn_pixels *pixels, dunlin_error *error);

@@ -3,6 +3,7 @@
 #ifndef DUNLIN_TEXT_CHAT_IMAGES_H
 #define DUNLIN_TEXT_CHAT_IMAGES_H
 
+#include "base/json.h"
 #include "base/span.h"
 
 typedef struct {
@@ -20,6 +21,11 @@ typedef struct {
                             dunlin_error *error);
     void *context;
 } dn_chat_sight;
+
+/* Whether a part of a message's content is an image, in OpenAI's or transformers' form. */
+bool dn_is_image_part(const json_object *part);
+/* What such a part gives as its URL, or NULL. */
+json_object *dn_image_part_url(const json_object *part);
 
 /* Puts the image's place before the error's message, and sets its field. */
 void dn_chat_image_blame(const dn_chat_image *image, dunlin_error *error);

@@ -327,10 +327,11 @@ static void free_rendering(rendering *job)
     dn_buffer_free(&job->own_source);
 }
 
-static dunlin_status append_text(const dn_chat_template *set, json_object *chat, bool is_literal,
-                                 dn_buffer *prompt, dunlin_error *error)
+static dunlin_status append_text(const dn_chat_template *set, const dn_chat_sight *sight,
+                                 json_object *chat, bool is_literal, dn_buffer *prompt,
+                                 dunlin_error *error)
 {
-    rendering job = {.chat.is_literal = is_literal};
+    rendering job = {.chat = {.sight = sight, .is_literal = is_literal}};
     dunlin_status status = render(set, chat, &job, error);
     if (status == DUNLIN_OK) {
         dn_buffer_append(prompt, job.prompt.text.data, job.prompt.text.length);
@@ -343,26 +344,28 @@ static dunlin_status append_text(const dn_chat_template *set, json_object *chat,
 dunlin_status dn_chat_template_render(const dn_chat_template *chat_template, json_object *chat,
                                       dn_buffer *prompt, dunlin_error *error)
 {
-    return append_text(chat_template, chat, true, prompt, error);
+    return append_text(chat_template, NULL, chat, true, prompt, error);
 }
 
-dunlin_status dn_chat_to_text(const dn_chat_template *chat_template, json_object *chat,
-                              dn_buffer *prompt, dunlin_error *error)
+dunlin_status dn_chat_to_text(const dn_chat_template *chat_template, const dn_chat_sight *sight,
+                              json_object *chat, dn_buffer *prompt, dunlin_error *error)
 {
-    return append_text(chat_template, chat, false, prompt, error);
+    return append_text(chat_template, sight, chat, false, prompt, error);
 }
 
 dunlin_status dn_chat_to_tokens(const dn_chat_template *chat_template,
-                                const dn_tokenizer *tokenizer, json_object *chat,
-                                dunlin_prompt **prompt, dunlin_error *error)
+                                const dn_tokenizer *tokenizer, const dn_chat_sight *sight,
+                                json_object *chat, dunlin_prompt **prompt, dunlin_error *error)
 {
     *prompt = NULL;
     dn_fields fields = {.object = chat, .error = error};
     bool add_special_tokens = dn_field_bool(&fields, "add_special_tokens", false);
     size_t most = (size_t)dn_field_integer(&fields, "max_text_bytes", INT64_MAX, 0, INT64_MAX);
     DN_TRY(fields.status);
-    rendering job = {0};
+    rendering job = {.chat.sight = sight};
     dunlin_status status = render(chat_template, chat, &job, error);
+    if (status == DUNLIN_OK && job.chat.image_count)
+        status = dn_chat_expand_images(&job.chat, &job.prompt, most, error);
     if (status == DUNLIN_OK && job.prompt.text.length > most)
         status = dn_fail_field(error, "max_text_bytes",
                                "the prompt has %zu bytes, more than the %zu that can fit",

@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/json.h"
+#include "text/chat_images.h"
 #include "text/tokenizer.h"
 
 typedef struct dn_chat_template dn_chat_template;
@@ -23,12 +24,13 @@ void dn_chat_template_free(dn_chat_template *chat_template);
 /* The texts of all its templates, end to end. */
 const char *dn_chat_template_sources(const dn_chat_template *chat_template);
 
-/* What dunlin_encode_chat and dunlin_render_chat give. docs/library.md has the keys of `chat`. */
+/* What dunlin_encode_chat and dunlin_render_chat give. docs/library.md has the keys of `chat`.
+ * Without `sight`, images are refused. The text alone keeps their placeholders. */
 dunlin_status dn_chat_to_tokens(const dn_chat_template *chat_template,
-                                const dn_tokenizer *tokenizer, json_object *chat,
-                                dunlin_prompt **prompt, dunlin_error *error);
-dunlin_status dn_chat_to_text(const dn_chat_template *chat_template, json_object *chat,
-                              dn_buffer *prompt, dunlin_error *error);
+                                const dn_tokenizer *tokenizer, const dn_chat_sight *sight,
+                                json_object *chat, dunlin_prompt **prompt, dunlin_error *error);
+dunlin_status dn_chat_to_text(const dn_chat_template *chat_template, const dn_chat_sight *sight,
+                              json_object *chat, dn_buffer *prompt, dunlin_error *error);
 /* As dn_chat_to_text under "literal": appends what the template makes of the chat as it is. */
 dunlin_status dn_chat_template_render(const dn_chat_template *chat_template, json_object *chat,
                                       dn_buffer *prompt, dunlin_error *error);

@@ -2,11 +2,24 @@
  *
  * Reads a chat on each line, and answers each with a line of JSON: the "text" of its literal
  * rendering, or the "status", "field" and "message" of the error. A chat with "encode" gets all of
- * its prompt: "text", "tokens" and "messages". A failure to load is the only answer. */
+ * its prompt: "text", "tokens" and "messages". A failure to load is the only answer. With a
+ * "placeholder" it takes images, each of which stands for the text of its URL. */
 #include "text/chat_template.h"
 
 #include <stdio.h>
 #include <stdlib.h>
+
+enum { MOST_IMAGES = 4 };
+
+static dunlin_status write_url(void *context, const dn_chat_image *image, dn_buffer *text,
+                               dunlin_error *error)
+{
+    (void)context;
+    if (image->url.data[0] == '!')
+        return dn_fail(error, DUNLIN_ERROR_INVALID, "a bad image");
+    dn_buffer_append(text, image->url.data, image->url.length);
+    return DUNLIN_OK;
+}
 
 static void add_tokens(json_object *reply, const dunlin_prompt *prompt)
 {
@@ -53,10 +66,13 @@ static void render_lines(const dn_chat_template *chat_template, const char *fold
         dunlin_error error;
         dunlin_status status = dn_json_parse(line, (size_t)length, "the chat", &chat, &error);
         bool encodes = dn_json_get(chat, "encode");
+        dn_chat_sight sight = {dn_json_text(chat, "placeholder"), MOST_IMAGES, write_url};
         if (encodes && !tokenizer)
             status = dn_tokenizer_load(folder, &tokenizer, &error);
         if (status == DUNLIN_OK)
-            status = encodes ? dn_chat_to_tokens(chat_template, tokenizer, chat, &encoded, &error)
+            status = encodes ? dn_chat_to_tokens(chat_template, tokenizer,
+                                                 sight.placeholder ? &sight : NULL, chat, &encoded,
+                                                 &error)
                              : dn_chat_template_render(chat_template, chat, &text, &error);
         dunlin_prompt rendered = {.text = text.data, .text_length = text.length};
         answer(status, encoded ? encoded : &rendered, &error);

@@ -13,6 +13,8 @@ typedef struct {
     json_object *values;
     dn_map labels; /* a value's address to its origin and 0, or to its first run and their count */
     dn_origin_list runs;
+    size_t *images; /* their pieces, in the order of the messages */
+    size_t image_count, image_capacity;
 } dn_chat_variables;
 
 /* The caller's chat is never changed: what differs is a shallow copy. After a failure, building
@@ -22,8 +24,10 @@ typedef struct {
     dn_chat_variables *variables;
     const dn_chat_piece *marked; /* the one that the end mark follows, or NULL */
     json_object *messages;
-    dn_buffer text;   /* the string being joined */
-    size_t first_run; /* of that string */
+    dn_buffer text;     /* the string being joined */
+    size_t first_run;   /* of that string */
+    json_object *parts; /* of the same content, up to its latest image; or NULL */
+    json_object *moved; /* images that wait for a user message, or NULL */
     bool failed;
 } dn_chat_builder;
 
@@ -77,6 +81,13 @@ static inline json_object *dn_build_label(dn_chat_builder *build, json_object *v
         build->failed |= !dn_map_put(&build->variables->labels, (uintptr_t)value, (int32_t)first,
                                      (int32_t)run_count);
     return value;
+}
+
+/* A string that counts as the template's own. */
+static inline json_object *dn_build_word(dn_chat_builder *build, const char *word)
+{
+    return dn_build_label(build, dn_build_check(build, json_object_new_string(word)),
+                          DN_FROM_TEMPLATE, 0);
 }
 
 /* Fills `messages`, in the chat's present shape. */

@@ -16,7 +16,7 @@ const dn_chat_piece *dn_chat_final_text(const dn_chat *chat)
 {
     const dn_chat_message *last = &chat->messages[chat->message_count - 1];
     for (size_t i = last->first_piece + last->piece_count; i-- > last->first_piece;)
-        if (!chat->pieces[i].is_thought)
+        if (!chat->pieces[i].is_thought && !chat->pieces[i].is_image)
             return &chat->pieces[i];
     return NULL;
 }

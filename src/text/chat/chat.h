@@ -4,6 +4,7 @@
 #define DUNLIN_TEXT_CHAT_CHAT_H
 
 #include "base/span.h"
+#include "text/chat_images.h"
 #include "text/jinja/jinja.h"
 #include "text/tokenizer/encode_chat.h"
 
@@ -14,6 +15,7 @@ typedef enum {
     /* The rest are what a message says. */
     DN_FROM_TEXT,
     DN_FROM_THOUGHT,
+    DN_FROM_IMAGE,
     DN_FROM_CALL, /* its name or its id */
     DN_FROM_ARGUMENTS,
     DN_FROM_MEMBER /* one that is not in the API, yet seems to be meant for the model */
@@ -51,14 +53,16 @@ enum {
     DN_SPLIT_TEXT = 1 << 12,    /* text beside calls is a message before them */
     DN_FOLD_SYSTEM = 1 << 13,   /* system text opens the first user message */
     DN_CALLS_AS_TEXT = 1 << 14, /* they end the content */
-    DN_NULL_CONTENT = 1 << 15   /* beside calls */
+    DN_NULL_CONTENT = 1 << 15,  /* beside calls */
+    DN_MOVE_IMAGES = 1 << 16    /* those of results open a user message after them */
 };
 
 typedef struct {
     json_object *text, *part; /* `part` is the object that holds the text, or NULL */
     uint32_t origin;
-    bool is_thought;
+    bool is_thought, is_image; /* an image has no text */
     const char *quote; /* the first DN_THOUGHT_END in the text that ends no thought, or NULL */
+    dn_chat_image image;
 } dn_chat_piece;
 
 typedef struct {
@@ -73,7 +77,8 @@ typedef struct {
     json_object *source;
     dn_chat_role role; /* a developer's is DN_SYSTEM */
     size_t first_piece, piece_count, first_call, call_count;
-    bool has_content, has_parts, has_text, has_thought;
+    bool has_content, has_parts, has_thought, has_images;
+    bool has_text;        /* or images */
     size_t caller;        /* one more than the message with several calls that it answers, or 0 */
     uint32_t keys_origin; /* of its parts */
     unsigned reshapes;    /* beside those of the whole chat */
@@ -87,6 +92,7 @@ typedef struct {
 
 typedef struct {
     dn_chosen_template template;
+    const dn_chat_sight *sight; /* NULL if the model takes only text */
     bool loops_over_parts, takes_thought_parts, reads_reasoning, names_developer;
     bool reads_calls, tests_for_null;
     bool is_literal; /* given to the template as transformers would, and not checked */
@@ -99,7 +105,7 @@ typedef struct {
     dn_chat_piece *pieces;
     dn_chat_call *calls;
     dn_chat_origin *origins; /* indexed by Jinja's origins */
-    size_t message_count, piece_count, call_count, origin_count;
+    size_t message_count, piece_count, call_count, origin_count, image_count;
     size_t piece_capacity, call_capacity, origin_capacity;
     unsigned reshapes, useful_reshapes;
 } dn_chat;
@@ -111,6 +117,8 @@ const dn_chat_piece *dn_chat_final_text(const dn_chat *chat);
 
 static inline dn_text_span dn_piece_text(const dn_chat_piece *piece)
 {
+    if (piece->is_image)
+        return (dn_text_span){"", 0};
     return (dn_text_span){json_object_get_string(piece->text),
                           (size_t)json_object_get_string_len(piece->text)};
 }

@@ -33,6 +33,37 @@ void dn_join_piece(dn_chat_builder *build, const dn_chat_piece *piece)
         dn_buffer_append_text(&build->text, DN_CHAT_END_MARK);
 }
 
+json_object *dn_image_part(dn_chat_builder *build, const dn_chat_piece *piece)
+{
+    dn_chat_variables *all = build->variables;
+    if (dn_reserve(&all->images, &all->image_capacity, all->image_count + 1, sizeof *all->images))
+        all->images[all->image_count++] = (size_t)(piece - build->chat->pieces);
+    else
+        build->failed = true;
+    json_object *part = dn_build_check(build, json_object_new_object());
+    dn_build_put(build, part, "type", dn_build_word(build, "image"));
+    return part;
+}
+
+static void end_text_part(dn_chat_builder *build)
+{
+    if (build->text.length)
+        dn_build_append(build, build->parts, dn_take_part(build, NULL, "text"));
+}
+
+static void join_image(dn_chat_builder *build, const dn_chat_message *message,
+                       const dn_chat_piece *piece)
+{
+    unsigned reshapes = build->chat->reshapes & (DN_MOVE_IMAGES | DN_RESULTS_AS_USER);
+    bool moves = message->role == DN_TOOL && reshapes == DN_MOVE_IMAGES;
+    json_object **list = moves ? &build->moved : &build->parts;
+    if (!*list)
+        *list = dn_build_check(build, json_object_new_array());
+    if (!moves)
+        end_text_part(build);
+    dn_build_append(build, *list, dn_image_part(build, piece));
+}
+
 static void join_after(dn_chat_builder *build, const char *separator,
                        const dn_chat_message *message, bool thoughts)
 {
@@ -40,6 +71,11 @@ static void join_after(dn_chat_builder *build, const char *separator,
         const dn_chat_piece *piece = &build->chat->pieces[message->first_piece + i];
         if (piece->is_thought != thoughts)
             continue;
+        if (piece->is_image) {
+            join_image(build, message, piece);
+            separator = build->text.length ? separator : "";
+            continue;
+        }
         if (thoughts || message->has_text || i > 0)
             dn_buffer_append_text(&build->text, separator);
         dn_join_piece(build, piece);
@@ -94,4 +130,22 @@ json_object *dn_take_joined(dn_chat_builder *build)
     build->first_run += count;
     return dn_build_label(build, dn_build_check(build, string), count ? first : DN_FROM_TEMPLATE,
                           count);
+}
+
+json_object *dn_take_part(dn_chat_builder *build, json_object *source, const char *type)
+{
+    json_object *part = dn_build_check(build, json_object_new_object());
+    if (source)
+        dn_build_put_members(build, part, source);
+    dn_build_put(build, part, "type", dn_build_word(build, type));
+    dn_build_put(build, part, type, dn_take_joined(build));
+    return part;
+}
+
+json_object *dn_take_parts(dn_chat_builder *build)
+{
+    end_text_part(build);
+    json_object *parts = build->parts;
+    build->parts = NULL;
+    return parts;
 }

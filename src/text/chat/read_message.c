@@ -59,9 +59,18 @@ static dn_marker_trust trust_in_text(const dn_chat_reader *in)
     return is_continued ? DN_ALL_MARKERS : DN_TAGS_ONLY;
 }
 
-static void add_piece(dn_chat_reader *in, dn_chat_piece piece, size_t part)
+static void keep_piece(dn_chat_reader *in, dn_chat_piece piece, dn_chat_origin origin)
 {
     dn_chat *chat = in->chat;
+    piece.origin = dn_reader_add_origin(in, origin);
+    if (!make_room(in, &chat->pieces, &chat->piece_capacity, chat->piece_count, sizeof piece))
+        return;
+    chat->pieces[chat->piece_count++] = piece;
+    in->message->piece_count++;
+}
+
+static void add_piece(dn_chat_reader *in, dn_chat_piece piece, size_t part)
+{
     dn_text_span given = dn_piece_text(&piece);
     if (dn_utf8_valid_length(given.data, given.length) != given.length) {
         dn_fields_fail(&in->fields, "messages", "messages[%zu] holds text that is not valid UTF-8",
@@ -71,13 +80,10 @@ static void add_piece(dn_chat_reader *in, dn_chat_piece piece, size_t part)
     dn_value text = trimmed(given);
     /* Templates leave out the model's earlier reasoning on purpose. */
     bool is_optional = piece.is_thought && in->message->role == DN_ASSISTANT;
-    piece.origin = dn_reader_add_origin(
-        in, (dn_chat_origin){piece.is_thought ? DN_FROM_THOUGHT : DN_FROM_TEXT, .index = part,
-                             .trust = trust_in_text(in), .must_show = text.length && !is_optional});
-    if (!make_room(in, &chat->pieces, &chat->piece_capacity, chat->piece_count, sizeof piece))
-        return;
-    chat->pieces[chat->piece_count++] = piece;
-    in->message->piece_count++;
+    keep_piece(in, piece,
+               (dn_chat_origin){piece.is_thought ? DN_FROM_THOUGHT : DN_FROM_TEXT, .index = part,
+                                .trust = trust_in_text(in),
+                                .must_show = text.length && !is_optional});
     in->message->has_thought |= piece.is_thought;
     in->message->has_text |= !piece.is_thought && text.length;
 }
@@ -135,11 +141,42 @@ static void excuse_switch(dn_chat_reader *in)
         in->chat->origins[piece->origin].must_show = false;
 }
 
+static void read_image(dn_chat_reader *in, json_object *part, size_t index)
+{
+    dn_chat *chat = in->chat;
+    size_t most = chat->sight ? chat->sight->most_images : 0;
+    json_object *url = dn_image_part_url(part);
+    if (most == 0)
+        dn_fields_fail(
+            &in->fields, "messages",
+            "messages[%zu].content[%zu] is an image, but the model is loaded for text only",
+            in->index, index);
+    else if (chat->image_count == most)
+        dn_fields_fail(&in->fields, "messages",
+                       "messages[%zu].content[%zu] is image %zu, but a prompt may have at most %zu "
+                       "(--limit-mm-per-prompt)",
+                       in->index, index, most + 1, most);
+    else if (url)
+        expect(in, url, json_type_string, ".content[%zu]'s URL", index);
+    if (!dn_reader_is_sound(in))
+        return;
+    dn_text_span text = {json_object_get_string(url), (size_t)json_object_get_string_len(url)};
+    keep_piece(in, (dn_chat_piece){.is_image = true, .image = {text, in->index, index}},
+               (dn_chat_origin){DN_FROM_IMAGE, .index = index, .trust = DN_ALL_MARKERS});
+    chat->image_count++;
+    chat->useful_reshapes |= in->message->role == DN_TOOL && chat->reads_calls ? DN_MOVE_IMAGES : 0;
+    in->message->has_images = in->message->has_text = true;
+}
+
 /* A part may also be a bare string. */
 static void read_part(dn_chat_reader *in, json_object *part, size_t index)
 {
     if (json_object_is_type(part, json_type_string)) {
         add_piece(in, (dn_chat_piece){.text = part}, index);
+        return;
+    }
+    if (dn_is_image_part(part)) {
+        read_image(in, part, index);
         return;
     }
     if (!expect(in, part, json_type_object, ".content[%zu]", index) ||
@@ -149,8 +186,8 @@ static void read_part(dn_chat_reader *in, json_object *part, size_t index)
     if (!dn_among("text|input_text|output_text|refusal|thinking|reasoning_text", type)) {
         dn_fields_fail(&in->fields, "messages",
                        "messages[%zu].content[%zu] has the type \"%.40s\", but the model is "
-                       "loaded for text only",
-                       in->index, index, type);
+                       "loaded for text %sonly",
+                       in->index, index, type, in->chat->sight ? "and images " : "");
         return;
     }
     const char *key = dn_among("refusal|thinking", type) ? type : "text";
@@ -180,7 +217,7 @@ static void read_content(dn_chat_reader *in)
         add_piece(in, (dn_chat_piece){.text = content}, 0);
     else if (content && !message->has_parts)
         dn_fields_fail(&in->fields, "messages",
-                       "messages[%zu].content must be a string or a list of text parts, not %s",
+                       "messages[%zu].content must be a string or a list of parts, not %s",
                        in->index, json_type_to_name(json_object_get_type(content)));
     if (json_object_get_string_len(refusal))
         add_piece(in, (dn_chat_piece){.text = refusal}, dn_json_length(content));

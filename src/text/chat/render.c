@@ -4,6 +4,7 @@
 
 #include "base/interrupt.h"
 #include "base/numbers.h"
+#include "text/chat/images.h"
 #include "text/chat/variables.h"
 #include "text/jinja/text.h"
 
@@ -138,6 +139,34 @@ static bool is_moved(const dn_chat *chat, const dn_chat_message *message)
     return message->role == DN_SYSTEM && (chat->reshapes & (DN_MERGE_SYSTEM | DN_FOLD_SYSTEM));
 }
 
+/* How likely a template is to leave out the message's images. */
+static int image_risk(const dn_chat *chat, const dn_chat_message *message)
+{
+    if (message->role == DN_TOOL)
+        return chat->reshapes & (DN_MOVE_IMAGES | DN_RESULTS_AS_USER) ? 0 : 3;
+    if (message->role == DN_SYSTEM)
+        return chat->reshapes & DN_FOLD_SYSTEM ? 0 : 2;
+    return message->role != DN_USER;
+}
+
+/* A placeholder does not tell whose it is. So if there are too few, the likeliest image is taken
+ * to be the missing one. */
+static void note_missing_image(dn_chat *chat, const dn_jinja_output *prompt)
+{
+    dn_chat_origin *likeliest = NULL;
+    for (dn_chat_origin *origin = chat->origins; origin < chat->origins + chat->origin_count;
+         origin++) {
+        if (origin->kind != DN_FROM_IMAGE)
+            continue;
+        origin->must_show = false;
+        if (!likeliest || image_risk(chat, &chat->messages[origin->message]) >
+                              image_risk(chat, &chat->messages[likeliest->message]))
+            likeliest = origin;
+    }
+    if (likeliest)
+        likeliest->must_show = dn_count_placeholders(chat, prompt) < chat->image_count;
+}
+
 static unsigned choose_call_repair(const dn_chat *chat, const dn_chat_message *message,
                                    unsigned untried)
 {
@@ -157,6 +186,11 @@ static unsigned choose_repair(const dn_chat *chat, const dn_chat_origin *origin)
     unsigned untried = ~(chat->reshapes | message->reshapes);
     if (origin->kind == DN_FROM_CALL || origin->kind == DN_FROM_ARGUMENTS)
         return choose_call_repair(chat, message, untried);
+    if (message->role == DN_TOOL && message->has_images &&
+        (untried & (DN_MOVE_IMAGES | DN_RESULTS_AS_USER)) == (DN_MOVE_IMAGES | DN_RESULTS_AS_USER))
+        return chat->reads_calls ? DN_MOVE_IMAGES : DN_RESULTS_AS_USER;
+    if (origin->kind == DN_FROM_IMAGE)
+        return message->role == DN_SYSTEM ? untried & DN_FOLD_SYSTEM : 0;
     if (origin->kind == DN_FROM_PART_KEYS)
         return ~message->reshapes & DN_JOIN_PARTS;
     bool is_system = message->role == DN_SYSTEM;
@@ -188,7 +222,7 @@ static const dn_chat_origin *repair_faults(dn_chat *chat, bool *has_repaired)
             return origin;
         first = first ? first : origin;
         repaired = origin->message;
-        if ((repair & (DN_MERGE_SYSTEM | DN_FOLD_SYSTEM | DN_RESULTS_AS_USER)) ||
+        if ((repair & (DN_MERGE_SYSTEM | DN_FOLD_SYSTEM | DN_RESULTS_AS_USER | DN_MOVE_IMAGES)) ||
             is_moved(chat, &chat->messages[repaired]))
             of_chat |= repair;
         else
@@ -217,7 +251,7 @@ static dunlin_status refuse(const dn_chat *chat, const dn_chat_origin *fault, du
     if (fault->kind == DN_FROM_CALL || fault->kind == DN_FROM_ARGUMENTS)
         snprintf(place, sizeof place, ".tool_calls[%zu]%s", fault->index,
                  fault->kind == DN_FROM_CALL ? "" : "'s arguments");
-    else if (fault->kind == DN_FROM_TEXT && message->has_parts)
+    else if ((fault->kind == DN_FROM_TEXT || fault->kind == DN_FROM_IMAGE) && message->has_parts)
         snprintf(place, sizeof place, ".content[%zu]", fault->index);
     return dn_fail_field(error, "messages",
                          "the chat template leaves messages[%zu]%s out of the prompt (the role is "
@@ -234,6 +268,7 @@ dunlin_status dn_chat_render(dn_chat *chat, dn_jinja_output *prompt, dunlin_erro
         if (chat->is_literal)
             return DUNLIN_OK;
         note_what_shows(chat, prompt);
+        note_missing_image(chat, prompt);
         bool has_repaired = false;
         const dn_chat_origin *fault = repair_faults(chat, &has_repaired);
         if (!fault)
@@ -244,4 +279,13 @@ dunlin_status dn_chat_render(dn_chat *chat, dn_jinja_output *prompt, dunlin_erro
         if (status != DUNLIN_OK)
             return is_worth_retrying(status, prompt) ? refuse(chat, fault, error) : status;
     }
+}
+
+dunlin_status dn_chat_expand_images(dn_chat *chat, dn_jinja_output *prompt, size_t most_bytes,
+                                    dunlin_error *error)
+{
+    DN_TRY(dn_expand_placeholders(chat, prompt, most_bytes, error));
+    if (!chat->is_literal)
+        note_what_shows(chat, prompt);
+    return DUNLIN_OK;
 }

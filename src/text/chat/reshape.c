@@ -4,24 +4,6 @@
 
 #include <ctype.h>
 
-/* A string that counts as the template's own. */
-static json_object *new_word(dn_chat_builder *build, const char *word)
-{
-    return dn_build_label(build, dn_build_check(build, json_object_new_string(word)),
-                          DN_FROM_TEMPLATE, 0);
-}
-
-/* The part's text is the string being joined. */
-static json_object *take_part(dn_chat_builder *build, json_object *source, const char *type)
-{
-    json_object *part = dn_build_check(build, json_object_new_object());
-    if (source)
-        dn_build_put_members(build, part, source);
-    dn_build_put(build, part, "type", new_word(build, type));
-    dn_build_put(build, part, type, dn_take_joined(build));
-    return part;
-}
-
 static json_object *list_parts(dn_chat_builder *build, const dn_chat_message *message,
                                bool with_thoughts)
 {
@@ -30,9 +12,13 @@ static json_object *list_parts(dn_chat_builder *build, const dn_chat_message *me
         const dn_chat_piece *piece = &build->chat->pieces[message->first_piece + i];
         if (piece->is_thought && !with_thoughts)
             continue;
+        if (piece->is_image) {
+            dn_build_append(build, parts, dn_image_part(build, piece));
+            continue;
+        }
         dn_join_piece(build, piece);
         dn_build_append(build, parts,
-                        take_part(build, piece->part, piece->is_thought ? "thinking" : "text"));
+                        dn_take_part(build, piece->part, piece->is_thought ? "thinking" : "text"));
     }
     return dn_build_label(build, parts, message->keys_origin, 0);
 }
@@ -45,22 +31,24 @@ static bool is_reshaped(const dn_chat_builder *build, const dn_chat_message *mes
 
 static json_object *take_content(dn_chat_builder *build, const dn_chat_message *message)
 {
+    if (build->parts)
+        return dn_build_label(build, dn_take_parts(build), message->keys_origin, 0);
     if (!is_reshaped(build, message, DN_MAKE_PARTS) || (message->reshapes & DN_JOIN_PARTS))
         return dn_take_joined(build);
     json_object *parts = dn_build_check(build, json_object_new_array());
-    dn_build_append(build, parts, take_part(build, NULL, "text"));
+    dn_build_append(build, parts, dn_take_part(build, NULL, "text"));
     return dn_build_label(build, parts, message->keys_origin, 0);
 }
 
 /* The message's own text, after whatever has been joined so far. As in vLLM, a tool's result is
- * one string even for a template that loops over parts. */
+ * one string even for a template that loops over parts, unless it has images. */
 static json_object *own_content(dn_chat_builder *build, const dn_chat_message *message)
 {
     const dn_chat *chat = build->chat;
     bool with_thoughts = chat->takes_thought_parts && message->has_thought &&
                          (message->has_parts || !chat->is_literal);
     bool keeps_parts = chat->loops_over_parts && message->has_parts && message->role != DN_TOOL;
-    if ((with_thoughts || keeps_parts) && build->text.length == 0 &&
+    if ((with_thoughts || keeps_parts) && !dn_has_joined(build) &&
         build->first_run == build->variables->runs.count &&
         !is_reshaped(build, message, DN_JOIN_PARTS))
         return list_parts(build, message, with_thoughts);
@@ -81,7 +69,7 @@ static void put_role(dn_chat_builder *build, json_object *copy, const dn_chat_me
     else if (strspn(name, "abcdefghijklmnopqrstuvwxyz_") !=
              (size_t)json_object_get_string_len(role))
         return;
-    dn_build_put(build, copy, "role", new_word(build, name));
+    dn_build_put(build, copy, "role", dn_build_word(build, name));
 }
 
 /* Its last nine letters and digits, as in vLLM, after as many zeros as it takes. */
@@ -135,7 +123,7 @@ static void put_calls(dn_chat_builder *build, json_object *copy, const dn_chat_c
         call = nested ? dn_build_copy_with(build, call, "function", function) : function;
         if (build->chat->reshapes & DN_MEND_CALLS) {
             shorten_id(build, call, "id");
-            dn_build_put(build, call, "type", new_word(build, "function"));
+            dn_build_put(build, call, "type", dn_build_word(build, "function"));
         }
         dn_build_append(build, list, call);
     }
@@ -154,7 +142,7 @@ static void add_whole(dn_chat_builder *build, const dn_chat_message *message, si
     bool joins_thought = takes_one && !is_empty;
     if (joins_thought)
         dn_join(build, message, true);
-    bool has_content = message->has_content || fills || build->text.length ||
+    bool has_content = message->has_content || fills || dn_has_joined(build) ||
                        (message->has_thought && chat->takes_thought_parts && !chat->is_literal);
     bool is_null = !joins_thought && is_reshaped(build, message, DN_NULL_CONTENT);
     json_object *copy = add_message(build, message,
@@ -269,6 +257,16 @@ static bool is_users(const dn_chat *chat, const dn_chat_message *message)
             (message->role == DN_TOOL && (chat->reshapes & DN_RESULTS_AS_USER)));
 }
 
+/* Adds a message that the chat does not have, with what has been joined. */
+static void add_own_message(dn_chat_builder *build, const char *role)
+{
+    json_object *message = dn_build_check(build, json_object_new_object());
+    dn_build_put(build, message, "role", dn_build_word(build, role));
+    dn_build_put(build, message, "content",
+                 take_content(build, &(dn_chat_message){.keys_origin = DN_DATA_ORIGIN}));
+    dn_build_append(build, build->messages, message);
+}
+
 /* Adds an empty answer if the latest user message is followed by calls and results alone. */
 static void close_turn(dn_chat_builder *build)
 {
@@ -282,11 +280,7 @@ static void close_turn(dn_chat_builder *build)
     }
     if (kept == count || strcmp(role, "user") != 0)
         return;
-    json_object *answer = dn_build_check(build, json_object_new_object());
-    dn_build_put(build, answer, "role", new_word(build, "assistant"));
-    dn_build_put(build, answer, "content",
-                 take_content(build, &(dn_chat_message){.keys_origin = DN_DATA_ORIGIN}));
-    dn_build_append(build, build->messages, answer);
+    add_own_message(build, "assistant");
 }
 
 /* Leaves its text being joined if it is to open the next message. */
@@ -308,6 +302,17 @@ static void add_users(dn_chat_builder *build, const dn_chat_message *message)
     }
 }
 
+/* The images that were taken from results open the user message `next`, or else are one. */
+static void place_moved_images(dn_chat_builder *build, const dn_chat_message *next)
+{
+    if (!build->moved || build->failed || (next && next->role == DN_TOOL))
+        return;
+    build->parts = build->moved;
+    build->moved = NULL;
+    if (!next || !is_users(build->chat, next))
+        add_own_message(build, "user");
+}
+
 void dn_build_messages(dn_chat_builder *build)
 {
     const dn_chat *chat = build->chat;
@@ -323,8 +328,9 @@ void dn_build_messages(dn_chat_builder *build)
             (message->caller &&
              is_reshaped(build, &chat->messages[message->caller - 1], DN_SPLIT_CALLS)))
             continue;
-        if (message->role == DN_USER && (chat->reshapes & DN_CLOSE_TURNS) && !build->text.length)
+        if (message->role == DN_USER && (chat->reshapes & DN_CLOSE_TURNS) && !dn_has_joined(build))
             close_turn(build);
+        place_moved_images(build, message);
         if (folds && message->role == DN_USER) {
             join_system_messages(build);
             folds = false;
@@ -338,4 +344,5 @@ void dn_build_messages(dn_chat_builder *build)
         else
             add_with_calls(build, message);
     }
+    place_moved_images(build, NULL);
 }

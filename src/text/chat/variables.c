@@ -85,6 +85,8 @@ dunlin_status dn_chat_variables_build(const dn_chat *chat, dn_chat_variables *va
     dn_build_put(&build, values, "documents",
                  dn_build_label(&build, json_object_get(chat->documents), DN_DATA_ORIGIN, 0));
     dn_buffer_free(&build.text);
+    json_object_put(build.parts);
+    json_object_put(build.moved);
     return build.failed ? dn_fail_memory(error) : DUNLIN_OK;
 }
 
@@ -93,6 +95,7 @@ void dn_chat_variables_free(dn_chat_variables *variables)
     json_object_put(variables->values);
     free(variables->labels.slots);
     free(variables->runs.runs);
+    free(variables->images);
 }
 
 void dn_chat_find_label(const void *variables, const json_object *value, dn_jinja_label *label)
