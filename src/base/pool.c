@@ -40,7 +40,7 @@ struct dn_pool {
 };
 
 /* Yielding keeps a waiting thread from starving the one it waits for when cores are shared. */
-static void relax(size_t spins)
+void dn_relax(size_t spins)
 {
     if (spins >= SPINS_BEFORE_YIELD) {
         sched_yield();
@@ -81,7 +81,7 @@ static void await_news(dn_pool *pool, uint64_t last_loop)
 {
     double deadline = 0;
     for (size_t spins = 0; !has_news(pool, last_loop); spins++) {
-        relax(spins);
+        dn_relax(spins);
         if (spins == SPINS_BEFORE_YIELD)
             deadline = dn_now() + SPIN_SECONDS;
         if (spins > SPINS_BEFORE_YIELD && dn_now() > deadline) {
@@ -137,7 +137,7 @@ void dn_pool_for(dn_pool *pool, size_t count, size_t grain, dn_task *task, void 
     work(pool, 0);
     atomic_fetch_sub(&pool->state, OPEN);
     for (size_t spins = 0; atomic_load(&pool->state) & INSIDE_MASK; spins++)
-        relax(spins);
+        dn_relax(spins);
 }
 
 dunlin_status dn_thread_start(pthread_t *thread, void *(*run)(void *), void *argument,

@@ -22,6 +22,9 @@ size_t dn_pool_threads(const dn_pool *pool);
  * items it has begun. One caller at a time. Without a pool, the caller does all. */
 void dn_pool_for(dn_pool *pool, size_t count, size_t grain, dn_task *task, void *context);
 
+/* For each turn of a loop that waits for another thread, counted from 0. */
+void dn_relax(size_t spins);
+
 /* Starts a thread that receives no signals: those belong to the program's own threads. */
 dunlin_status dn_thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
                               dunlin_error *error);

@@ -18,6 +18,11 @@ typedef struct {
     dn_float_type kv_type; /* any but F16 */
 } dn_compute;
 
+static inline dn_float_type dn_adapter_type(const dn_compute *compute)
+{
+    return compute->rounds ? DN_BF16 : DN_F32;
+}
+
 /* Measures the machine: streaming reads of a region well beyond the caches, and multiply-adds. */
 dunlin_status dn_compute_limits(const dn_compute *compute, size_t cache_bytes, double *bytes_per_s,
                                 double *flops_per_s, dunlin_error *error);

@@ -1,6 +1,7 @@
 #include "executor/cpu/cpu.h"
 
 #include "executor/cpu/drafts/states.h"
+#include "executor/cpu/packing/adapters.h"
 #include "executor/cpu/recurrence/slots.h"
 #include "executor/cpu/sampling/sampler.h"
 #include "parallel/ranks.h"
@@ -135,6 +136,7 @@ static void lay_out(cpu_executor *self)
                                               i == DN_TARGET ? reader : NULL},
                            &self->arena);
     }
+    dn_packed_adapters_lay_out(&self->models[DN_TARGET].packed, &self->arena);
     size_t state_bytes = self->states.width * sizeof(float);
     self->states.fed_back = dn_arena_take(&self->arena, setup->limits.spans, state_bytes);
     self->states.states_TD = dn_arena_take(&self->arena, setup->limits.tokens, state_bytes);
@@ -358,6 +360,14 @@ static void discard_slots(dn_executor *executor, size_t replica, dn_range slots)
         dn_discard(self->slots + slots.first * self->slot_bytes, slots.count * self->slot_bytes);
 }
 
+static dunlin_status set_adapter(dn_executor *executor, size_t slot, const dn_adapter *adapter,
+                                 dunlin_error *error)
+{
+    (void)error;
+    dn_packed_adapters_set(&((cpu_executor *)executor)->models[DN_TARGET].packed, slot, adapter);
+    return DUNLIN_OK;
+}
+
 static dunlin_status measure(dn_executor *executor, dn_device_limits *limits, dunlin_error *error)
 {
     const cpu_executor *self = (cpu_executor *)executor;
@@ -381,5 +391,6 @@ const dn_executor_kind dn_cpu_executor = {
     .retire = retire,
     .discard_pages = discard_pages,
     .discard_slots = discard_slots,
+    .set_adapter = set_adapter,
     .measure = measure,
 };

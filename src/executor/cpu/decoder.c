@@ -99,6 +99,8 @@ void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *a
 
     dn_multiplier_lay_out(&work->multiplier, compute, needs.product_tokens,
                           setup.model->most_columns, arena);
+    work->multiplier.low_ranks =
+        dn_low_ranks_lay_out(compute, setup.model->adapter_limits, T, arena);
     dn_attender_lay_out(&work->attender, compute, needs.key_dim, needs.value_dim,
                         setup.limits.spans, arena);
     work->products = dn_arena_take(arena, needs.products, sizeof(dn_product));

@@ -48,6 +48,7 @@ void dn_step_rows_begin(dn_workspace *work, const dn_step *step)
 {
     work->step = step;
     work->tokens = step->token_count;
+    dn_low_ranks_take_rows(work->multiplier.low_ranks, step);
     cut_into_page_runs(work);
     dn_pool_for(work->compute->pool, work->run_count, 1, turn_runs, work);
 }
@@ -97,6 +98,7 @@ void dn_step_rows_keep_wanted(dn_workspace *work, const dn_token_inputs *inputs)
 {
     dn_gather_residual(work);
     work->tokens = work->step->wanted_count;
+    dn_low_ranks_keep_wanted(work->multiplier.low_ranks, work->step);
     for (size_t i = 0; i < work->tokens; i++)
         move_rows(work, inputs, i, (dn_range){work->step->wanted[i], 1});
 }

@@ -30,6 +30,7 @@ void dn_follower_lay_out(dn_follower *follower, const dn_rank_worker *worker, si
     if (setup->models[DN_DRAFT].model && dn_holds_draft(&setup->mesh))
         dn_draft_step_lay_out(&follower->draft_step, setup->limits, setup->models[DN_DRAFT].model,
                               arena);
+    dn_adapter_inbox_lay_out(&follower->inbox, setup, arena);
     follower->logits =
         dn_arena_take(arena, is_first ? window_rows : 0, dn_widest_logits(setup) * sizeof(float));
 }
@@ -54,10 +55,15 @@ static void send_logits(dn_follower *follower, dn_rank_worker *worker, dn_range 
     dn_exchange(reply, DN_COUNT(reply));
 }
 
-static void maintain(dn_rank_worker *worker, const dn_rank_command *command)
+static void maintain(dn_follower *follower, dn_rank_worker *worker, const dn_rank_command *command)
 {
     dunlin_error outcome;
     dn_device_limits limits = dn_rank_worker_maintain(worker, command, &outcome);
+    if (command->verb == DN_SET_ADAPTER) {
+        dn_receive_adapter(&follower->inbox, worker->setup.models[DN_TARGET].model);
+        dn_rank_worker_set_adapter(worker, command->range.first, &follower->inbox.adapter);
+        outcome = worker->failure;
+    }
     dn_transfer reply[] = {dn_to_rank(0, &limits, sizeof limits), dn_outcome_to(0, &outcome)};
     if (command->verb != DN_DISCARD_PAGES && command->verb != DN_DISCARD_SLOTS)
         dn_exchange(reply, DN_COUNT(reply));
@@ -79,6 +85,6 @@ void dn_follower_run(dn_follower *follower, dn_rank_worker *worker)
         else if (next.verb == DN_SEND_LOGITS)
             send_logits(follower, worker, next.range);
         else
-            maintain(worker, &next);
+            maintain(follower, worker, &next);
     }
 }

@@ -2,12 +2,14 @@
 #ifndef DUNLIN_EXECUTOR_RANKS_FOLLOWER_H
 #define DUNLIN_EXECUTOR_RANKS_FOLLOWER_H
 
+#include "executor/ranks/adapters.h"
 #include "executor/ranks/worker.h"
 
 typedef struct {
     dn_step *steps; /* [launch][replica]: a ring with a launch for each stage */
     dn_step draft_step;
     float *logits;
+    dn_adapter_inbox inbox;
 } dn_follower;
 
 void dn_follower_lay_out(dn_follower *follower, const dn_rank_worker *worker, size_t window_rows,

@@ -12,6 +12,7 @@ typedef enum {
     DN_SEND_LOGITS,
     DN_DISCARD_PAGES,
     DN_DISCARD_SLOTS,
+    DN_SET_ADAPTER, /* which then comes straight from rank 0 */
     DN_MEASURE_DEVICE,
     DN_ROLL_CALL,
     DN_DISMISS

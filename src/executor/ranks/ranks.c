@@ -249,13 +249,18 @@ static void discard_slots(dn_executor *executor, size_t replica, dn_range slots)
         discard(self, DN_DISCARD_SLOTS, replica, slots);
 }
 
-/* Sums the replies, and gives the first failure among them. */
-static dn_device_limits call_all(ranks_executor *self, dn_rank_verb verb, dunlin_error *first)
+static dn_device_limits begin_call(ranks_executor *self, dn_rank_command command,
+                                   dunlin_error *outcome)
 {
-    dn_rank_command command = {verb};
     self->last_call = dn_now();
     command_all(self, command);
-    dn_device_limits sum = dn_rank_worker_maintain(&self->worker, &command, first);
+    return dn_rank_worker_maintain(&self->worker, &command, outcome);
+}
+
+/* Adds the replies to `sum`, and keeps the first failure among them. */
+static dn_device_limits end_call(const ranks_executor *self, dn_device_limits sum,
+                                 dunlin_error *first)
+{
     for (size_t rank = 1; rank < dn_mesh_size(&self->worker.grid); rank++) {
         dn_device_limits limits;
         dunlin_error outcome;
@@ -267,6 +272,26 @@ static dn_device_limits call_all(ranks_executor *self, dn_rank_verb verb, dunlin
         sum.flops_per_s += limits.flops_per_s;
     }
     return sum;
+}
+
+static dn_device_limits call_all(ranks_executor *self, dn_rank_verb verb, dunlin_error *first)
+{
+    return end_call(self, begin_call(self, (dn_rank_command){verb}, first), first);
+}
+
+static dunlin_status set_adapter(dn_executor *executor, size_t slot, const dn_adapter *adapter,
+                                 dunlin_error *error)
+{
+    ranks_executor *self = (ranks_executor *)executor;
+    dn_rank_worker *worker = &self->worker;
+    dunlin_error outcome;
+    dn_device_limits none =
+        begin_call(self, (dn_rank_command){DN_SET_ADAPTER, .range = {slot, 1}}, &outcome);
+    for (size_t rank = 1; rank < dn_mesh_size(&worker->grid); rank++)
+        dn_send_adapter(rank, worker->setup.models[DN_TARGET].model, adapter);
+    dn_rank_worker_set_adapter(worker, slot, adapter);
+    end_call(self, none, &worker->failure);
+    return outcome_of(self, error);
 }
 
 static dunlin_status measure(dn_executor *executor, dn_device_limits *limits, dunlin_error *error)
@@ -311,5 +336,6 @@ const dn_executor_kind dn_ranks_executor = {
     .discard_pages = discard_pages,
     .discard_slots = discard_slots,
     .keep_alive = keep_alive,
+    .set_adapter = set_adapter,
     .measure = measure,
 };

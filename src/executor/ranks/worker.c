@@ -171,6 +171,13 @@ void dn_rank_worker_retire(dn_rank_worker *worker)
     worker->has_ticket = false;
 }
 
+void dn_rank_worker_set_adapter(dn_rank_worker *worker, size_t slot, const dn_adapter *adapter)
+{
+    if (is_sound(worker))
+        dn_rank_worker_note(worker, worker->inner->kind->set_adapter(worker->inner, slot, adapter,
+                                                                     &worker->failure));
+}
+
 dn_device_limits dn_rank_worker_maintain(dn_rank_worker *worker, const dn_rank_command *command,
                                          dunlin_error *outcome)
 {

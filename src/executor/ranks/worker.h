@@ -49,6 +49,8 @@ void dn_rank_worker_read(dn_rank_worker *worker, size_t replica, dn_range rows, 
 /* If it has a ticket. */
 void dn_rank_worker_retire(dn_rank_worker *worker);
 
+void dn_rank_worker_set_adapter(dn_rank_worker *worker, size_t slot, const dn_adapter *adapter);
+
 /* A command that is not about a step, which goes on to the next stage first. Fills `outcome` if
  * measuring fails. */
 dn_device_limits dn_rank_worker_maintain(dn_rank_worker *worker, const dn_rank_command *command,

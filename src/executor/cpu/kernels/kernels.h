@@ -12,6 +12,7 @@
 #include "executor/cpu/kernels/coded_panel.h"
 #include "executor/cpu/kernels/delta_rule.h"
 #include "executor/cpu/kernels/integer_kernels.h"
+#include "executor/cpu/kernels/low_rank_kernels.h"
 #include "model/model.h"
 #include "quant/rotation.h"
 
@@ -142,6 +143,7 @@ typedef struct {
     /* Float activations, up to DN_FUSED_TOKENS. NULL: decode first. */
     dn_multiply_coded *multiply_codes;
     dn_integer_kernels integers;
+    dn_low_rank_kernels low_rank;
 
     /* Converts whole blocks, placing them `stride` bytes apart. */
     void (*feed)(void *out, size_t stride, dn_feed feed, const float *x, size_t blocks);

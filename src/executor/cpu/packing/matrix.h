@@ -38,9 +38,16 @@ typedef struct {
     dn_integer_recipe integers; /* with a chunk */
 } dn_matrix;
 
+/* What one adapter adds to a matrix, as kernels/low_rank_kernels.h reads it. */
+typedef struct {
+    size_t rank; /* padded; 0: nothing */
+    char *down, *up;
+} dn_packed_change;
+
 typedef struct {
     const dn_matrix *matrix;
-    const float *bias; /* NULL: none */
+    const float *bias;               /* NULL: none */
+    const dn_packed_change *changes; /* by slot, from an empty 0; NULL: none */
 } dn_packed_linear;
 
 /* The layout, without memory yet. */

@@ -159,6 +159,7 @@ dunlin_status dn_packed_model_plan(dn_packed_model *packed, const dn_executor_se
                     .l2_bytes = machine->l2_bytes,
                     .kv_type = own->kv_type},
         .setup = *own,
+        .adapter_limits = target ? (dn_adapter_limits){0} : setup->adapters,
         .compact = setup->compact,
         .target = target,
     };

@@ -10,6 +10,7 @@
 typedef struct {
     dn_matrix matrix;
     float *vector;
+    dn_packed_change *changes; /* as in dn_packed_linear */
 } dn_packed_weight;
 
 typedef struct dn_packed_model {
@@ -17,6 +18,7 @@ typedef struct dn_packed_model {
     dn_mesh mesh;
     dn_compute compute; /* the same on all ranks, but for its pool and profile */
     dn_model_setup setup;
+    dn_adapter_limits adapter_limits;
     bool compact;
     bool all_take_bf16;                   /* of the matrices that it multiplies by, but routers */
     const struct dn_packed_model *target; /* of a draft */
@@ -30,6 +32,8 @@ typedef struct dn_packed_model {
     const dn_matrix *embedding, *head; /* its own, or those that it borrows */
     double compacted;                  /* the share of the matrices' bytes that was saved */
     dn_arena memory;
+    char *adapters;
+    size_t adapter_bytes; /* of each slot */
 } dn_packed_model;
 
 /* Cuts the rank's shard, chooses kernels and number formats, and sizes the weights without reading
@@ -51,7 +55,8 @@ static inline const float *dn_packed_vector(const dn_packed_model *packed, dn_we
 static inline dn_packed_linear dn_packed_linear_of(const dn_packed_model *packed, dn_linear linear)
 {
     return (dn_packed_linear){&packed->weights[linear.matrix].matrix,
-                              dn_packed_vector(packed, linear.bias)};
+                              dn_packed_vector(packed, linear.bias),
+                              packed->weights[linear.matrix].changes};
 }
 
 #endif

@@ -184,6 +184,7 @@ typedef struct {
     const dn_product *product;
     size_t first_row, rows, first_token;
     float *gate_sums;
+    dn_range panels;
 } finishing;
 
 static float scale_of(const dn_product *product, size_t token)
@@ -227,8 +228,17 @@ static void finish_token(const finishing *finish, size_t token, float *sums)
 
 static void finish_tile(void *context, size_t first_token, size_t tokens, float *sums)
 {
+    const finishing *finish = context;
+    const dn_adapted *const *adapted = finish->product->adapted;
+    dn_range tile = {first_token, tokens};
+    if (adapted[0])
+        dn_adapted_widen(adapted[0], finish->panels, tile, sums, DN_SUMS_STRIDE);
+    if (adapted[1])
+        dn_adapted_widen(adapted[1], finish->panels, tile,
+                         finish->gate_sums + (first_token - finish->first_token) * DN_SUMS_STRIDE,
+                         DN_SUMS_STRIDE);
     for (size_t t = 0; t < tokens; t++)
-        finish_token(context, first_token + t, sums + t * DN_SUMS_STRIDE);
+        finish_token(finish, first_token + t, sums + t * DN_SUMS_STRIDE);
 }
 
 static size_t strip_panels(const dn_compute *compute, const dn_product *product)
@@ -273,6 +283,8 @@ static void multiply_items(void *context, size_t thread, size_t begin, size_t en
     const batch *work = context;
     const dn_multiplier *multiplier = work->multiplier;
     float *sums = multiplier->scratch + thread * multiplier->scratch_floats;
+    if (multiplier->low_ranks)
+        dn_low_ranks_narrow(multiplier->low_ranks);
     while (begin < end) {
         const dn_product *product = product_of_item(work, begin);
         const dn_matrix *matrix = product->linear.matrix;
@@ -283,11 +295,18 @@ static void multiply_items(void *context, size_t thread, size_t begin, size_t en
         strip.panels = dn_min(dn_min(end - begin, panels - strip.first_panel),
                               strip_panels(multiplier->compute, product));
         strip.end_token = dn_min(strip.first_token + product->block_tokens, product->input.tokens);
-        finishing finish = {multiplier, product, strip.first_panel * matrix->panel_rows,
-                            .first_token = strip.first_token, .gate_sums = sums + SUMS_FLOATS};
+        finishing finish = {multiplier,
+                            product,
+                            strip.first_panel * matrix->panel_rows,
+                            .first_token = strip.first_token,
+                            .gate_sums = sums + SUMS_FLOATS,
+                            .panels = {strip.first_panel, strip.panels}};
         finish.rows = dn_min(strip.panels * matrix->panel_rows, matrix->rows - finish.first_row);
         if (product->input.tokens < DN_MANY_TOKENS)
             claim_outputs(&finish, strip.end_token);
+        for (size_t which = 0; which < DN_COUNT(product->adapted); which++)
+            if (product->adapted[which])
+                dn_adapted_prefetch(product->adapted[which], finish.panels);
         if (product->gate.matrix)
             dn_multiply_strip(multiplier->compute, method_for(product->gate.matrix), &strip,
                               product->gate.matrix, &product->inputs[1], finish.gate_sums, NULL,
@@ -319,6 +338,16 @@ static void multiply_batch(batch *work)
     dn_pool_for(compute->pool, items, grain, multiply_items, work);
 }
 
+static void find_adapted(const batch *work)
+{
+    dn_low_ranks *low_ranks = work->multiplier->low_ranks;
+    dn_low_ranks_begin(low_ranks);
+    for (dn_product *product = work->products; product < work->products + work->count; product++) {
+        product->adapted[0] = dn_low_ranks_add(low_ranks, &product->linear, &product->input);
+        product->adapted[1] = dn_low_ranks_add(low_ranks, &product->gate, &product->input);
+    }
+}
+
 void dn_multiply_all(const dn_multiplier *multiplier, dn_product *products, size_t count)
 {
     for (const dn_product *product = products; product < products + count; product++)
@@ -332,6 +361,7 @@ void dn_multiply_all(const dn_multiplier *multiplier, dn_product *products, size
         work.count = assign_inputs(&work);
         assert(work.count > 0); /* or the multiplier was laid out for less than one product */
         derive_inputs(&work);
+        find_adapted(&work);
         multiply_batch(&work);
         done += work.count;
     }

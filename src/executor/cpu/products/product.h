@@ -5,6 +5,7 @@
 
 #include "base/memory.h"
 #include "executor/cpu/compute.h"
+#include "executor/cpu/products/low_rank.h"
 #include "executor/cpu/products/picks.h"
 #include "executor/cpu/products/slab.h"
 
@@ -30,6 +31,7 @@ typedef struct {
     /* Set by dn_multiply_all. */
     bool derives[2];    /* rather than taking `input`, or what an earlier product derived */
     dn_input inputs[2]; /* of the linear and of the gate */
+    const dn_adapted *adapted[2]; /* beside those */
     size_t first_item, block_tokens;
 } dn_product;
 
@@ -39,6 +41,7 @@ typedef struct {
     size_t scratch_floats;
     char *inputs;
     size_t input_bytes;
+    dn_low_ranks *low_ranks; /* NULL unless its owner lays them out */
 } dn_multiplier;
 
 void dn_multiplier_lay_out(dn_multiplier *multiplier, const dn_compute *compute, size_t most_tokens,

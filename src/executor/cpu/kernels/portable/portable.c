@@ -226,6 +226,7 @@ dn_kernels dn_kernels_portable(void)
         .widen = widen,
         .feed = feed_blocks,
         .attention = dn_portable_attention_kernels(),
+        .low_rank = dn_portable_low_rank_kernels(),
         .find_largest = find_largest,
         .exponentiate = exponentiate,
         .activate = activate,
