@@ -120,22 +120,22 @@ static void attend(size_t chunk)
                         .first_key = (uint32_t)form->first_key};
         dn_operand out =
             dn_operand_tiled(world.operand, span.tokens, output_floats(), DN_FEED_F32, 1);
-        dn_attend(&world.attender,
-                  &(dn_attention){
-                      .step = &(dn_step){.span_count = 1, .spans = &span, .pages = world.pages},
-                      .kv = world.kv,
-                      .kv_heads = form->kv_heads,
-                      .heads_per_kv = form->heads_per_kv,
-                      .query = world.queries + done * heads() * form->key_dim,
-                      .query_stride = heads() * form->key_dim,
-                      .scale = 1 / sqrtf((float)form->key_dim),
-                      .window = form->window,
-                      .chunked = form->chunked,
-                      .chosen = form->sparse ? world.chosen[span.first_position] : NULL,
-                      .chosen_stride = PAGES,
-                      .sinks_N = form->sinks ? world.sinks_N : NULL,
-                      .outputs = &out,
-                  });
+        dn_attend(
+            &world.attender,
+            &(dn_attention){
+                .step = &(dn_step){.span_count = 1, .spans = &span, .pages = world.pages},
+                .kv = world.kv,
+                .kv_heads = form->kv_heads,
+                .heads_per_kv = form->heads_per_kv,
+                .query = world.queries + done * heads() * form->key_dim,
+                .query_stride = heads() * form->key_dim,
+                .scale = 1 / sqrtf((float)form->key_dim),
+                .block = &(dn_attention_block){.window = form->window, .chunked = form->chunked},
+                .chosen = form->sparse ? world.chosen[span.first_position] : NULL,
+                .chosen_stride = PAGES,
+                .sinks_N = form->sinks ? world.sinks_N : NULL,
+                .outputs = &out,
+            });
         for (size_t t = 0, stride; t < span.tokens; t++)
             memcpy(world.outputs + (done + t) * output_floats(), dn_operand_row(&out, t, &stride),
                    output_floats() * sizeof(float));

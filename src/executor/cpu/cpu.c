@@ -1,11 +1,14 @@
 #include "executor/cpu/cpu.h"
 
 #include "executor/cpu/drafts/states.h"
+#include "executor/cpu/encoder/encoder.h"
 #include "executor/cpu/packing/adapters.h"
 #include "executor/cpu/recurrence/slots.h"
+#include "executor/cpu/residual.h"
 #include "executor/cpu/sampling/sampler.h"
 #include "parallel/ranks.h"
 
+#include <math.h>
 #include <stdio.h>
 #include <stdlib.h>
 
@@ -29,7 +32,8 @@ typedef struct {
     dn_executor_setup setup;
     cpu_model models[DN_MODELS];
     size_t model_count;
-    char *slots; /* the target's */
+    dn_encoder encoder; /* in place of the decoder of such a target */
+    char *slots;        /* the target's */
     size_t slot_bytes;
     dn_draft_states states;
     dn_sampler sampler;
@@ -60,6 +64,11 @@ static void detach(dn_device *device)
 static const dn_machine *machine_of(const cpu_executor *self)
 {
     return &((const cpu_device *)self->setup.device)->machine;
+}
+
+static bool encodes(const cpu_executor *self)
+{
+    return self->setup.models[DN_TARGET].model->encoding.is_encoder;
 }
 
 static dunlin_status as_the_models(dunlin_status status, size_t which, dunlin_error *error)
@@ -128,6 +137,12 @@ static void lay_out(cpu_executor *self)
     const dn_executor_setup *setup = &self->setup;
     const dn_model *draft = setup->models[DN_DRAFT].model;
     const dn_features *reader = draft && draft->features.tap_count ? &draft->features : NULL;
+    if (encodes(self)) {
+        const cpu_model *model = &self->models[DN_TARGET];
+        dn_encoder_lay_out(&self->encoder, &model->packed, setup->limits, &model->cache,
+                           model->pages, &self->arena);
+        return;
+    }
     for (size_t i = 0; i < self->model_count; i++) {
         cpu_model *model = &self->models[i];
         dn_decoder_lay_out(&model->decoder,
@@ -258,6 +273,12 @@ static dunlin_status launch(dn_executor *executor, dn_which_model which, const d
     bool feeds_back = features->tap_count && !features->block_size;
     *ticket = which;
     begin(model, step, entering, step->token_count);
+    if (encodes(self)) {
+        dn_encoder_begin(&self->encoder, &model->step);
+        if (!model->packed.shard.encoding.patches.matrix)
+            dn_encoder_advance(&self->encoder, INFINITY);
+        return DUNLIN_OK;
+    }
     if (feeds_back || step->context_only) {
         dn_draft_states_gather(&self->states, step);
         model->step.embeddings = self->states.states_TD;
@@ -309,6 +330,30 @@ static dunlin_status read_logits(dn_executor *executor, dn_ticket ticket, size_t
     (void)error;
     cpu_model *model = &((cpu_executor *)executor)->models[ticket];
     dn_decoder_own_logits(&model->decoder, rows.first, rows.count, logits, stride);
+    return DUNLIN_OK;
+}
+
+static dunlin_status read_states(dn_executor *executor, dn_ticket ticket, size_t replica,
+                                 float *states, dunlin_error *error)
+{
+    (void)replica;
+    (void)error;
+    cpu_executor *self = (cpu_executor *)executor;
+    const cpu_model *model = &self->models[ticket];
+    if (encodes(self))
+        dn_encoder_read_states(&self->encoder, states);
+    else
+        dn_read_final_rows(&model->decoder.work, model->step.wanted_count, states);
+    return DUNLIN_OK;
+}
+
+static dunlin_status advance(dn_executor *executor, dn_ticket ticket, double seconds, bool *done,
+                             dunlin_error *error)
+{
+    (void)ticket;
+    (void)error;
+    cpu_executor *self = (cpu_executor *)executor;
+    *done = !encodes(self) || dn_encoder_advance(&self->encoder, seconds);
     return DUNLIN_OK;
 }
 
@@ -386,6 +431,8 @@ const dn_executor_kind dn_cpu_executor = {
     .start_draws = start_draws,
     .finish_draws = finish_draws,
     .read_logits = read_logits,
+    .read_states = read_states,
+    .advance = advance,
     .read_stream = read_stream,
     .resume = resume,
     .retire = retire,

@@ -1,6 +1,7 @@
 #include "executor/cpu/decoder.h"
 
 #include "executor/cpu/attention/heads.h"
+#include "executor/cpu/embedding.h"
 #include "executor/cpu/residual.h"
 #include "executor/cpu/step_rows.h"
 
@@ -9,7 +10,7 @@ static void add_block_needs(dn_needs *needs, const dn_workspace *work, const dn_
     dn_residual_need(needs, &block->branch);
     switch (block->kind) {
     case DN_NORM_BLOCK:
-    case DN_ADDEND_BLOCK: /* UNBUILT */
+    case DN_ADDEND_BLOCK:
     case DN_SCALE_BLOCK:
         break;
     case DN_JOIN_BLOCK:
@@ -60,8 +61,19 @@ static void lay_out_features(dn_decoder *decoder, dn_decoder_setup setup, dn_are
         decoder->joined = dn_arena_take(arena, 2 * T, row_bytes);
 }
 
-static bool is_tapped_after(const dn_decoder *decoder, size_t layer)
+static bool has_addend(const dn_layer *layer)
 {
+    for (size_t i = 0; i < layer->block_count; i++)
+        if (layer->blocks[i].kind == DN_ADDEND_BLOCK)
+            return true;
+    return false;
+}
+
+/* Whether taps or addends need the stream's rows in their places once the layer has attended. */
+static bool needs_all_rows(const dn_decoder *decoder, size_t layer)
+{
+    if (has_addend(&decoder->work.model->layers[layer]))
+        return true;
     for (size_t i = 0; decoder->reader && i < decoder->reader->tap_count; i++)
         if (decoder->reader->tap_layers[i] > layer)
             return true;
@@ -79,11 +91,11 @@ static void plan_dropping(dn_decoder *decoder)
     const dn_model *model = decoder->work.model;
     size_t layer = model->layer_count - 1;
     decoder->last_writer = decoder->last_reader = SIZE_MAX;
-    if (!dn_range_has(model->own_layers, layer) || is_tapped_after(decoder, layer))
+    if (!dn_range_has(model->own_layers, layer) || needs_all_rows(decoder, layer))
         return;
     decoder->last_reader = layer;
     while (layer > model->own_layers.first && only_borrows(&model->layers[layer]) &&
-           !is_tapped_after(decoder, layer - 1))
+           !needs_all_rows(decoder, layer - 1))
         decoder->last_writer = --layer;
 }
 
@@ -94,25 +106,16 @@ void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *a
     dn_workspace *work = &decoder->work;
     *work = (dn_workspace){
         .packed = setup.model, .model = model, .compute = compute, .limits = setup.limits};
-    size_t T = setup.limits.tokens;
     dn_needs needs = find_needs(work);
 
-    dn_multiplier_lay_out(&work->multiplier, compute, needs.product_tokens,
-                          setup.model->most_columns, arena);
+    dn_workspace_lay_out(work, &needs, setup.model->most_columns, arena);
     work->multiplier.low_ranks =
-        dn_low_ranks_lay_out(compute, setup.model->adapter_limits, T, arena);
+        dn_low_ranks_lay_out(compute, setup.model->adapter_limits, setup.limits.tokens, arena);
     dn_attender_lay_out(&work->attender, compute, needs.key_dim, needs.value_dim,
                         setup.limits.spans, arena);
-    work->products = dn_arena_take(arena, needs.products, sizeof(dn_product));
     dn_step_rows_lay_out(work, &decoder->shortened, arena);
-    work->thread_row_floats = dn_round_up(needs.thread_row, DN_BLOCK);
-    work->thread_rows =
-        dn_arena_take(arena, compute->threads * work->thread_row_floats, sizeof(float));
     decoder->caches = dn_cache_lay_out(model, compute, &setup.cache, setup.pages, arena);
     dn_residual_lay_out(work, &needs, arena);
-    work->input = dn_arena_take(arena, T, dn_operand_row_bytes(needs.input));
-    work->hidden = dn_arena_take(arena, T, dn_operand_row_bytes(needs.hidden));
-    work->projected = dn_arena_take(arena, T, needs.projected * sizeof(float));
     decoder->logits = dn_arena_take(arena, DN_LOGIT_ROWS * dn_logit_stride(model), sizeof(float));
     dn_latent_lay_out(&decoder->latent, work, &needs, arena);
     if (needs.experts.count)
@@ -121,54 +124,6 @@ void dn_decoder_lay_out(dn_decoder *decoder, dn_decoder_setup setup, dn_arena *a
     dn_token_inputs_lay_out(&decoder->token_inputs, work, &needs, arena);
     lay_out_features(decoder, setup, arena);
     plan_dropping(decoder);
-}
-
-typedef struct {
-    const dn_workspace *work;
-    float *x_TD;
-} embedding;
-
-/* A token's embedding is on one slice, and the others add zeros. */
-static void embed_tokens(void *context, size_t thread, size_t begin, size_t end)
-{
-    (void)thread;
-    const embedding *job = context;
-    const dn_model *model = job->work->model;
-    const dn_step *step = job->work->step;
-    const dn_packed_model *packed = job->work->packed;
-    bool whole = packed->mesh.slices == 1;
-    for (size_t t = begin; t < end; t++) {
-        float *x_D = job->x_TD + t * model->width;
-        size_t token = (size_t)step->token_T[t];
-        if (step->token_T[t] != DN_EMBEDDED_TOKEN) {
-            if (whole || dn_range_has(model->own_vocab, token))
-                dn_matrix_read_row(packed->embedding, token - model->own_vocab.first, x_D);
-            if (model->embedding_scale != 0)
-                dn_scale_floats(job->work, x_D, model->embedding_scale, model->width);
-        } else if (packed->mesh.slice == 0) {
-            memcpy(x_D, step->embeddings + t * model->width, model->width * sizeof *x_D);
-        }
-    }
-}
-
-static void embed(const dn_workspace *work)
-{
-    static const dn_branch plain;
-    memset(work->residual_TD, 0, work->tokens * work->model->width * sizeof(float));
-    dn_output_sum sum = dn_begin_sum(work, &plain);
-    dn_pool_for(work->compute->pool, work->tokens, DN_PAGE_TOKENS, embed_tokens,
-                &(embedding){work, sum.rows_TD});
-    dn_lap(work->compute->profile, DN_OP_EMBEDDING);
-    dn_end_sum(work, sum);
-}
-
-static void run_mlp(const dn_workspace *work, const dn_model_block *block, dn_operand input)
-{
-    const dn_mlp *weights = &block->mlp.weights;
-    dn_product gated = dn_gated_product(work, weights, block->mlp.activation, input, work->hidden);
-    dn_multiply_all(&work->multiplier, &gated, 1);
-    dn_lap(work->compute->profile, DN_OP_GATE_UP);
-    dn_add_to_residual(work, &block->branch, weights->down, gated.output, DN_OP_DOWN);
 }
 
 static void add_attended(const dn_workspace *work, const dn_branch *branch, dn_linear output,
@@ -225,7 +180,7 @@ static void run_block(dn_decoder *decoder, size_t layer, const dn_model_block *b
                                       take_input(work, pending)));
         break;
     case DN_MLP_BLOCK:
-        run_mlp(work, block, take_input(work, pending));
+        dn_add_mlp_to_residual(work, block, take_input(work, pending));
         break;
     case DN_EXPERTS_BLOCK:
         dn_experts_run(work, &decoder->experts, &block->experts, branch, pending->norm);
@@ -233,7 +188,9 @@ static void run_block(dn_decoder *decoder, size_t layer, const dn_model_block *b
     case DN_TOKEN_INPUT_BLOCK:
         dn_token_input_run(work, &decoder->token_inputs, &block->token_input, branch);
         break;
-    case DN_ADDEND_BLOCK: /* UNBUILT */
+    case DN_ADDEND_BLOCK:
+        dn_add_addend(work, block->addend);
+        break;
     case DN_SCALE_BLOCK:
         dn_scale_residual(work, *dn_packed_vector(work->packed, block->scale));
         break;
@@ -285,12 +242,13 @@ void dn_decoder_forward(dn_decoder *decoder, const dn_step *step)
     dn_range layers = work->model->own_layers;
     size_t end = layers.first + layers.count;
     dn_step_rows_begin(work, step);
+    dn_step_rows_turn(work);
     if (step->context_only) {
         cache_context(decoder);
         return;
     }
     if (layers.first == 0) {
-        embed(work);
+        dn_embed(work);
         dn_token_inputs_keep(work, &decoder->token_inputs);
     }
     bool has_dropped = false;

@@ -106,6 +106,16 @@ void dn_normalize_residual(const dn_workspace *work, dn_norm norm, float *out_TD
         all_gather(work, out_TD);
 }
 
+void dn_read_final_rows(const dn_workspace *work, size_t count, float *out_TD)
+{
+    job part = {work, {0, count}, work->model->final_norm, out_TD};
+    if (part.norm.weight)
+        dn_pool_for(work->compute->pool, count, ROWS_PER_TASK, normalize_rows, &part);
+    else if (count)
+        memcpy(out_TD, work->residual_TD, count * row_bytes(work));
+    dn_lap(work->compute->profile, DN_OP_HEAD);
+}
+
 void dn_feed_residual_to(const dn_workspace *work, const dn_operand *out, dn_norm norm)
 {
     if (!norm.weight)
@@ -261,6 +271,15 @@ void dn_add_whole_to_residual(const dn_workspace *work, const dn_branch *branch,
 {
     dn_gather_residual(work);
     add_product(work, sum_for(work, branch, true), linear, input, operation);
+}
+
+void dn_add_mlp_to_residual(const dn_workspace *work, const dn_model_block *block, dn_operand input)
+{
+    const dn_mlp *weights = &block->mlp.weights;
+    dn_product gated = dn_gated_product(work, weights, block->mlp.activation, input, work->hidden);
+    dn_multiply_all(&work->multiplier, &gated, 1);
+    dn_lap(work->compute->profile, DN_OP_GATE_UP);
+    dn_add_to_residual(work, &block->branch, weights->down, gated.output, DN_OP_DOWN);
 }
 
 typedef struct {

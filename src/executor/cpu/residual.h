@@ -11,6 +11,8 @@ void dn_residual_need(dn_needs *needs, const dn_branch *branch);
 void dn_residual_lay_out(dn_workspace *work, const dn_needs *needs, dn_arena *arena);
 
 void dn_normalize_residual(const dn_workspace *work, dn_norm norm, float *out_TD);
+/* The stream's first rows, after the final norm if there is one. */
+void dn_read_final_rows(const dn_workspace *work, size_t count, float *out_TD);
 /* Feeds the stream to `out`, after the norm, if there is one. */
 void dn_feed_residual_to(const dn_workspace *work, const dn_operand *out, dn_norm norm);
 /* The same, as the operand in `input`. */
@@ -33,6 +35,8 @@ void dn_add_to_residual(const dn_workspace *work, const dn_branch *branch, dn_li
 /* The same where every slice has all of it. */
 void dn_add_whole_to_residual(const dn_workspace *work, const dn_branch *branch, dn_linear linear,
                               dn_operand input, dn_operation operation);
+void dn_add_mlp_to_residual(const dn_workspace *work, const dn_model_block *block,
+                            dn_operand input);
 
 void dn_scale_residual(const dn_workspace *work, float scale);
 

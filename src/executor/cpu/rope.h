@@ -4,8 +4,10 @@
 
 #include "executor/cpu/kernels/kernels.h"
 
-/* Writes a cosine and a sine for each pair of values, where a head has that pair. */
-void dn_rope_angles(const dn_rope *rope, size_t table, size_t position, float *turn);
+/* Writes a cosine and a sine for each pair of values, where a head has that pair. Without
+ * coordinates, which only a RoPE with axes has, each is the position. */
+void dn_rope_angles(const dn_rope *rope, size_t table, size_t position, const uint32_t *coordinates,
+                    float *turn);
 
 /* Rotates the first values of `count` heads that lie `stride` apart. */
 static inline void dn_rope_rotate(const dn_kernels *kernels, const dn_rope *rope, const float *turn,

@@ -10,38 +10,10 @@ void dn_step_rows_lay_out(dn_workspace *work, dn_step *shortened, dn_arena *aren
     for (size_t i = 0; i < model->rope_count; i++)
         work->turns[i] = dn_arena_take(arena, T * model->ropes[i].dims, sizeof(float));
     work->runs = dn_arena_take(arena, T, sizeof(dn_page_run));
+    if (!shortened)
+        return;
     shortened->spans = dn_arena_take(arena, work->limits.spans, sizeof(dn_span));
     shortened->wanted = dn_arena_take(arena, T, sizeof(uint32_t));
-}
-
-static void cut_into_page_runs(dn_workspace *work)
-{
-    work->run_count = 0;
-    for (uint32_t index = 0; index < work->step->span_count; index++) {
-        const dn_span *span = &work->step->spans[index];
-        for (uint32_t done = 0, tokens; done < span->tokens; done += tokens) {
-            uint32_t position = span->first_position + done;
-            tokens =
-                (uint32_t)dn_min(span->tokens - done, DN_PAGE_TOKENS - position % DN_PAGE_TOKENS);
-            work->runs[work->run_count++] =
-                (dn_page_run){index, span->first_token + done, tokens, position};
-        }
-    }
-}
-
-/* An item is a page run, whose tokens get their RoPE angles for all layers. */
-static void turn_runs(void *context, size_t thread, size_t begin, size_t end)
-{
-    (void)thread;
-    const dn_workspace *work = context;
-    for (const dn_page_run *run = work->runs + begin; run < work->runs + end; run++)
-        for (size_t rope = 0; rope < work->model->rope_count; rope++) {
-            const dn_rope *angles = &work->model->ropes[rope];
-            size_t table = angles->short_length ? work->step->spans[run->span].rope_table : 0;
-            for (size_t i = 0; i < run->tokens; i++)
-                dn_rope_angles(angles, table, run->first_position + i,
-                               dn_turn(work, rope, run->first_token + i));
-        }
 }
 
 void dn_step_rows_begin(dn_workspace *work, const dn_step *step)
@@ -49,8 +21,43 @@ void dn_step_rows_begin(dn_workspace *work, const dn_step *step)
     work->step = step;
     work->tokens = step->token_count;
     dn_low_ranks_take_rows(work->multiplier.low_ranks, step);
-    cut_into_page_runs(work);
-    dn_pool_for(work->compute->pool, work->run_count, 1, turn_runs, work);
+    work->run_count = 0;
+    for (uint32_t index = 0; index < work->step->span_count; index++) {
+        const dn_span *span = &work->step->spans[index];
+        for (uint32_t done = 0, tokens; done < span->tokens; done += tokens) {
+            uint32_t position = span->first_position + done;
+            tokens =
+                (uint32_t)dn_min(span->tokens - done, DN_PAGE_TOKENS - position % DN_PAGE_TOKENS);
+            /* An encoder's span may go on in the page of the one before. */
+            if (work->model->encoding.is_encoder && position % DN_PAGE_TOKENS && work->run_count)
+                work->runs[work->run_count - 1].tokens += tokens;
+            else
+                work->runs[work->run_count++] =
+                    (dn_page_run){index, span->first_token + done, tokens, position};
+        }
+    }
+}
+
+static void turn_runs(void *context, size_t thread, size_t begin, size_t end)
+{
+    (void)thread;
+    const dn_workspace *work = context;
+    const uint32_t *coordinates_T3 =
+        dn_has_rope_axes(work->model) ? work->step->coordinates_T3 : NULL;
+    for (const dn_page_run *run = work->runs + begin; run < work->runs + end; run++)
+        for (size_t rope = 0; rope < work->model->rope_count; rope++) {
+            const dn_rope *angles = &work->model->ropes[rope];
+            size_t table = angles->short_length ? work->step->spans[run->span].rope_table : 0;
+            for (size_t i = 0, t = run->first_token; i < run->tokens; i++, t++)
+                dn_rope_angles(angles, table, run->first_position + i,
+                               coordinates_T3 ? coordinates_T3 + t * DN_ROPE_AXES : NULL,
+                               dn_turn(work, rope, t));
+        }
+}
+
+void dn_step_rows_turn(const dn_workspace *work)
+{
+    dn_pool_for(work->compute->pool, work->run_count, 1, turn_runs, (void *)work);
 }
 
 static void move_rows(const dn_workspace *work, const dn_token_inputs *inputs, size_t to,
@@ -85,6 +92,9 @@ void dn_step_rows_shorten(dn_workspace *work, const dn_token_inputs *inputs, dn_
         rest->tokens -= first - span->first_token;
         rest->first_position += first - span->first_token;
         move_rows(work, inputs, rest->first_token, (dn_range){first, rest->tokens});
+        for (size_t rope = 0; rope < work->model->rope_count; rope++)
+            memmove(dn_turn(work, rope, rest->first_token), dn_turn(work, rope, first),
+                    rest->tokens * work->model->ropes[rope].dims * sizeof(float));
         shortened->token_count += rest->tokens;
         for (size_t i = shortened->wanted_count;
              i < step->wanted_count && step->wanted[i] < first + rest->tokens; i++)

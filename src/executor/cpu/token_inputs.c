@@ -39,7 +39,10 @@ void dn_token_inputs_keep(const dn_workspace *work, const dn_token_inputs *input
     if (!inputs->token_T || !work->tokens)
         return;
     dn_gather_residual(work);
-    memcpy(inputs->token_T, work->step->token_T, work->tokens * sizeof(int32_t));
+    for (size_t t = 0; t < work->tokens; t++) {
+        int32_t token = work->step->token_T[t];
+        inputs->token_T[t] = token == DN_EMBEDDED_TOKEN ? work->model->embedded_token : token;
+    }
     memcpy(inputs->entered_TD, work->residual_TD,
            work->tokens * work->model->width * sizeof(float));
 }
@@ -68,7 +71,7 @@ static void gate_tiles(void *context, size_t thread, size_t begin, size_t end)
     for (size_t t = begin * tile; t < dn_min(end * tile, work->tokens); t++) {
         float *z = work->projected + t * 2 * P, *gate = z + P;
         size_t token = (size_t)mix->inputs->token_T[t];
-        /* A caller's embedding has no row, nor has a token beyond the table. */
+        /* A token outside the table has no row. */
         if (token < table->rows)
             dn_matrix_read_row(table, token, row);
         else

@@ -1,5 +1,20 @@
 #include "executor/cpu/workspace.h"
 
+void dn_workspace_lay_out(dn_workspace *work, const dn_needs *needs, size_t most_columns,
+                          dn_arena *arena)
+{
+    size_t T = work->limits.tokens;
+    dn_multiplier_lay_out(&work->multiplier, work->compute, needs->product_tokens, most_columns,
+                          arena);
+    work->products = dn_arena_take(arena, needs->products, sizeof(dn_product));
+    work->thread_row_floats = dn_round_up(needs->thread_row, DN_BLOCK);
+    work->thread_rows =
+        dn_arena_take(arena, work->compute->threads * work->thread_row_floats, sizeof(float));
+    work->input = dn_arena_take(arena, T, dn_operand_row_bytes(needs->input));
+    work->hidden = dn_arena_take(arena, T, dn_operand_row_bytes(needs->hidden));
+    work->projected = dn_arena_take(arena, T, needs->projected * sizeof(float));
+}
+
 typedef struct {
     const dn_workspace *work;
     const dn_operand *out;
@@ -38,8 +53,10 @@ dn_product dn_gated_product(const dn_workspace *work, const dn_mlp *mlp, dn_acti
 {
     return (dn_product){
         .linear = dn_packed_linear_of(work->packed, mlp->up),
-        .gate = dn_packed_linear_of(work->packed, mlp->gate),
+        .gate =
+            mlp->gate.matrix ? dn_packed_linear_of(work->packed, mlp->gate) : (dn_packed_linear){0},
         .activation = activation,
+        .activates = true,
         .input = input,
         .output = dn_workspace_operand(work, hidden, input.tokens, dn_mlp_width(work->model, mlp)),
     };

@@ -53,6 +53,10 @@ typedef struct {
     char *index_keys; /* of sparse attention, in page 0 */
 } dn_layer_cache;
 
+/* Lays out the multiplier and the scratch arrays, for matrices up to `most_columns` wide. */
+void dn_workspace_lay_out(dn_workspace *work, const dn_needs *needs, size_t most_columns,
+                          dn_arena *arena);
+
 static inline float *dn_thread_row(const dn_workspace *work, size_t thread)
 {
     return work->thread_rows + thread * work->thread_row_floats;
@@ -67,8 +71,13 @@ static inline float *dn_turn(const dn_workspace *work, size_t rope, size_t token
 static inline void dn_normalize(const dn_workspace *work, dn_norm norm, float *out, const float *x,
                                 size_t count)
 {
-    work->compute->kernels.rms_norm(out, x, dn_packed_vector(work->packed, norm.weight), count,
-                                    norm.epsilon);
+    const dn_kernels *kernels = &work->compute->kernels;
+    const float *weight = dn_packed_vector(work->packed, norm.weight);
+    if (norm.bias)
+        kernels->layer_norm(out, x, weight, dn_packed_vector(work->packed, norm.bias), count,
+                            norm.epsilon);
+    else
+        kernels->rms_norm(out, x, weight, count, norm.epsilon);
 }
 
 static inline void dn_scale_floats(const dn_workspace *work, float *x, float scale, size_t count)

@@ -8,7 +8,7 @@
 typedef struct {
     dn_step *steps; /* [launch][replica]: a ring with a launch for each stage */
     dn_step draft_step;
-    float *logits;
+    float *logits, *states;
     dn_adapter_inbox inbox;
 } dn_follower;
 

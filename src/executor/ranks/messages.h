@@ -10,6 +10,7 @@ typedef enum {
     DN_LAUNCH_STEP,
     DN_RESUME_STEP, /* the oldest, when it has come round the stages */
     DN_SEND_LOGITS,
+    DN_SEND_STATES,
     DN_DISCARD_PAGES,
     DN_DISCARD_SLOTS,
     DN_SET_ADAPTER, /* which then comes straight from rank 0 */
@@ -19,7 +20,7 @@ typedef enum {
 } dn_rank_verb;
 
 typedef struct {
-    uint64_t tokens, spans, pages, wanted, embedded_tokens;
+    uint64_t tokens, spans, pages, wanted, embedded_floats, coordinates, lookups;
     uint64_t states, feedback_slots, context_only; /* of a draft */
 } dn_step_sizes;
 
@@ -30,12 +31,13 @@ typedef struct {
     dn_step_sizes step; /* the first of a launch */
 } dn_rank_command;
 
-/* Sends a command to launch `count` steps, with embeddings of `width`, which may be 0 for none. */
+/* Sends a command to launch `count` steps, to a rank of `stage`. */
 void dn_send_steps(size_t peer, const dn_executor_setup *setup, dn_which_model model,
-                   const dn_step *steps, size_t count, size_t width);
+                   const dn_step *steps, size_t count, size_t stage);
 /* After that command. */
-void dn_receive_steps(size_t peer, const dn_rank_command *launch, dn_step *steps, size_t count,
-                      size_t width);
+void dn_receive_steps(size_t peer, const dn_rank_command *launch, dn_step *steps, size_t count);
+/* Of the embedded rows that a stage gets. Later ones need them only for addends. */
+size_t dn_sent_embedding_width(const dn_model *model, size_t stage);
 
 /* Success is an empty message. */
 static inline dn_transfer dn_outcome_to(size_t peer, const dunlin_error *outcome)

@@ -41,7 +41,8 @@ static dunlin_status check_messages(const dn_rank_worker *worker, dunlin_error *
 {
     const dn_executor_setup *setup = &worker->setup;
     const dn_model *model = setup->models[DN_TARGET].model;
-    size_t rows = dn_size_product(setup->limits.tokens, dn_max(dn_tap_floats(setup), model->width));
+    size_t rows = dn_size_product(setup->limits.tokens,
+                                  dn_max(dn_tap_floats(setup), dn_embedding_width(model)));
     size_t pages = dn_size_product(setup->limits.spans * dn_pages_for(setup->limits.length),
                                    dn_page_tables_for(model, false).count);
     size_t logits = MOST_GATHERED_ROWS * dn_widest_logits(setup);
@@ -161,7 +162,7 @@ static dunlin_status launch(dn_executor *executor, dn_which_model model, const d
         size_t slices = model == DN_TARGET ? grid->slices : steps[replica].token_count > 0;
         for (size_t slice = replica == 0; slice < slices; slice++)
             dn_send_steps(dn_mesh_rank(grid, 0, replica, slice), &worker->setup, model,
-                          &steps[replica], 1, worker->setup.models[DN_TARGET].model->width);
+                          &steps[replica], 1, 0);
     }
     if (model == DN_TARGET)
         dn_lap(worker->setup.profile, DN_OP_EXCHANGE);
@@ -213,6 +214,32 @@ static dunlin_status finish_draws(dn_executor *executor, dn_ticket ticket, size_
                                                               replica, results, &worker->failure));
     else
         dn_gatherer_finish(&self->gatherer, worker, replica, results);
+    return outcome_of(self, error);
+}
+
+/* Each slice of the first stage has all of its replica's wanted rows. */
+static dunlin_status read_states(dn_executor *executor, dn_ticket ticket, size_t replica,
+                                 float *states, dunlin_error *error)
+{
+    ranks_executor *self = (ranks_executor *)executor;
+    dn_rank_worker *worker = &self->worker;
+    await_return(self, ticket);
+    DN_TRY(outcome_of(self, error));
+    if (replica < worker->held) {
+        dn_rank_worker_read_states(worker, replica, states);
+        return outcome_of(self, error);
+    }
+    size_t rows = self->steps[ticket % worker->grid.stages][replica].wanted_count;
+    size_t row_bytes = worker->setup.models[DN_TARGET].model->width * sizeof *states;
+    size_t peer = dn_mesh_rank(&worker->grid, 0, replica, 0);
+    dn_rank_command command = {DN_SEND_STATES, .range = {0, rows}};
+    dunlin_error outcome;
+    dn_send(peer, &command, sizeof command);
+    dn_transfer reply[] = {dn_from_rank(peer, states, rows * row_bytes),
+                           dn_outcome_from(peer, &outcome)};
+    dn_exchange(reply, DN_COUNT(reply));
+    dn_keep_first_failure(&worker->failure, &outcome);
+    dn_lap(worker->setup.profile, DN_OP_EXCHANGE);
     return outcome_of(self, error);
 }
 
@@ -332,6 +359,7 @@ const dn_executor_kind dn_ranks_executor = {
     .launch = launch,
     .start_draws = start_draws,
     .finish_draws = finish_draws,
+    .read_states = read_states,
     .retire = retire,
     .discard_pages = discard_pages,
     .discard_slots = discard_slots,

@@ -114,7 +114,7 @@ static void hand_on(dn_rank_worker *worker, const dn_step *steps)
     dn_rank_worker_retire(worker);
     if (!is_last_stage(worker))
         dn_send_steps(dn_rank_worker_counterpart(worker, 1), &worker->setup, DN_TARGET, steps,
-                      worker->held, 0);
+                      worker->held, worker->grid.stage + 1);
     post_streams(worker, &worker->passing, steps, true);
     await_streams(worker, &worker->passing);
 }
@@ -161,6 +161,14 @@ void dn_rank_worker_read(dn_rank_worker *worker, size_t replica, dn_range rows, 
         dn_rank_worker_note(worker, worker->inner->kind->read_logits(worker->inner, worker->ticket,
                                                                      replica, rows, logits, stride,
                                                                      &worker->failure));
+}
+
+void dn_rank_worker_read_states(dn_rank_worker *worker, size_t replica, float *states)
+{
+    if (is_sound(worker))
+        dn_rank_worker_note(worker,
+                            worker->inner->kind->read_states(worker->inner, worker->ticket, replica,
+                                                             states, &worker->failure));
 }
 
 void dn_rank_worker_retire(dn_rank_worker *worker)

@@ -46,6 +46,7 @@ void dn_rank_worker_resume(dn_rank_worker *worker);
 /* Of the step that was last launched or resumed. */
 void dn_rank_worker_read(dn_rank_worker *worker, size_t replica, dn_range rows, float *logits,
                          size_t stride);
+void dn_rank_worker_read_states(dn_rank_worker *worker, size_t replica, float *states);
 /* If it has a ticket. */
 void dn_rank_worker_retire(dn_rank_worker *worker);
 

@@ -12,13 +12,14 @@ enum {
 struct dn_attention_plan {
     size_t first_item, first_merge;
     size_t block_rows, blocks;
-    dn_range segments; /* of a split span */
+    dn_range segments; /* that it reaches */
     float *partials;   /* [kv head][segment][row]; NULL unless split */
 };
 
 typedef struct {
     const dn_attender *attender;
     const dn_attention *attention;
+    size_t first_item;
 } job;
 
 void dn_attender_lay_out(dn_attender *attender, const dn_compute *compute, size_t key_dim,
@@ -80,13 +81,26 @@ static void attend_block(const dn_row_block *block)
         dn_attend_segment(block, segments.first + i, NULL);
 }
 
+static size_t span_of_item(const job *work, size_t item)
+{
+    size_t low = 0, high = work->attention->step->span_count;
+    while (high - low > 1) {
+        size_t middle = (low + high) / 2;
+        if (work->attender->plans[middle].first_item <= item)
+            low = middle;
+        else
+            high = middle;
+    }
+    return low;
+}
+
 static void attend_items(void *context, size_t thread, size_t begin, size_t end)
 {
     const job *work = context;
     const dn_attention_plan *plans = work->attender->plans;
-    for (size_t item = begin, span = 0; item < end;) {
-        while (plans[span + 1].first_item <= item)
-            span++;
+    end += work->first_item;
+    for (size_t item = work->first_item + begin; item < end;) {
+        size_t span = span_of_item(work, item);
         const dn_attention_plan *plan = &plans[span];
         size_t parts = plan->partials ? plan->segments.count : 1, index = item - plan->first_item;
         dn_row_block block = make_block(work, thread, span, index / parts);
@@ -163,10 +177,11 @@ static dn_attention_plan plan_span(const job *work, const dn_span *span, size_t 
     return plan;
 }
 
-void dn_attend(const dn_attender *attender, const dn_attention *attention)
+dn_attention_items dn_attention_cut(const dn_attender *attender, const dn_attention *attention)
 {
     job work = {attender, attention};
     size_t spans = attention->step->span_count, spare = PARTIAL_FLOATS, items = 0, merges = 0;
+    size_t most_pairs = 0;
     for (size_t span = 0; span < spans; span++) {
         dn_attention_plan *plan = &attender->plans[span];
         *plan = plan_span(&work, &attention->step->spans[span], &spare);
@@ -175,8 +190,24 @@ void dn_attend(const dn_attender *attender, const dn_attention *attention)
         size_t blocks = attention->kv_heads * plan->blocks;
         items += blocks * (plan->partials ? plan->segments.count : 1);
         merges += plan->partials ? blocks : 0;
+        most_pairs = dn_max(most_pairs, plan->block_rows * plan->segments.count * DN_SEGMENT_KEYS);
     }
     attender->plans[spans] = (dn_attention_plan){items, merges};
-    dn_pool_for(attender->compute->pool, items, 1, attend_items, &work);
-    dn_pool_for(attender->compute->pool, merges, 1, merge_items, &work);
+    return (dn_attention_items){items,
+                                most_pairs * (attention->kv.key_dim + attention->kv.value_dim)};
+}
+
+void dn_attend_items(const dn_attender *attender, const dn_attention *attention, dn_range items)
+{
+    job work = {attender, attention, items.first};
+    const dn_attention_plan *totals = &attender->plans[attention->step->span_count];
+    dn_pool_for(attender->compute->pool, items.count, 1, attend_items, &work);
+    if (items.first + items.count == totals->first_item)
+        dn_pool_for(attender->compute->pool, totals->first_merge, 1, merge_items, &work);
+}
+
+void dn_attend(const dn_attender *attender, const dn_attention *attention)
+{
+    dn_attend_items(attender, attention,
+                    (dn_range){0, dn_attention_cut(attender, attention).count});
 }

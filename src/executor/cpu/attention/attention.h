@@ -1,4 +1,4 @@
-/* Causal attention over paged keys and values.
+/* Attention over paged keys and values.
  *
  * Keys are taken in segments fixed at absolute positions. Each segment gives a softmax of its own,
  * and segments are merged in order, so the result does not depend on how a prompt was chunked or on
@@ -22,5 +22,13 @@ typedef struct {
 void dn_attender_lay_out(dn_attender *attender, const dn_compute *compute, size_t key_dim,
                          size_t value_dim, size_t max_spans, dn_arena *arena);
 void dn_attend(const dn_attender *attender, const dn_attention *attention);
+
+/* The same in pieces: cut it into items, and run those in order, any number at a time. */
+typedef struct {
+    size_t count, most_multiply_adds; /* the second is of one */
+} dn_attention_items;
+
+dn_attention_items dn_attention_cut(const dn_attender *attender, const dn_attention *attention);
+void dn_attend_items(const dn_attender *attender, const dn_attention *attention, dn_range items);
 
 #endif

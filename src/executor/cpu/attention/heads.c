@@ -13,9 +13,9 @@ typedef struct {
     const dn_workspace *work;
     const dn_attention_block *block;
     const dn_layer_cache *cache;
-    bool has_queries;
-    /* A token's row of `projected` is its queries, and then these. */
-    size_t gates, values, keys, stride;
+    float *queries;             /* NULL: none are made */
+    size_t query_stride, gates; /* which follow a token's queries */
+    size_t keys, stride;        /* a token's row of `projected` has its values and then its keys */
     size_t own_keys; /* among the keys, which are those of all slices if their norm spans heads */
     size_t parts;    /* of the KV heads */
 } job;
@@ -24,8 +24,7 @@ void dn_heads_need(dn_needs *needs, const dn_attention_block *block)
 {
     size_t N = block->heads, K = block->kv_heads;
     size_t key_heads = block->norms_span_heads ? block->whole_kv_heads : K;
-    dn_need(&needs->projected,
-            ((block->gate.matrix ? 2 * N : N) + K + key_heads) * block->head_dim);
+    dn_need(&needs->projected, dn_query_floats(block) + (K + key_heads) * block->head_dim);
     dn_need(&needs->hidden, dn_max(N * block->head_dim, block->whole_heads));
     dn_need(&needs->key_dim, block->head_dim);
     dn_need(&needs->value_dim, block->head_dim);
@@ -37,11 +36,10 @@ static size_t rows_of(const dn_workspace *work, dn_linear linear)
 }
 
 static job job_for(const dn_workspace *work, const dn_attention_block *block,
-                   const dn_layer_cache *cache, bool has_queries)
+                   const dn_layer_cache *cache)
 {
-    job layer = {work, block, cache, has_queries, .gates = rows_of(work, block->query)};
-    layer.values = layer.gates + rows_of(work, block->gate);
-    layer.keys = layer.values + rows_of(work, block->value);
+    job layer = {work, block, cache, .gates = rows_of(work, block->query)};
+    layer.keys = rows_of(work, block->value);
     layer.stride = layer.keys + rows_of(work, block->key);
     layer.own_keys =
         layer.keys + (block->norms_span_heads ? block->first_kv_head * block->head_dim : 0);
@@ -53,26 +51,32 @@ static float *row_of(const job *layer, size_t token)
     return layer->work->projected + token * layer->stride;
 }
 
+static float *queries_of(const job *layer, size_t token)
+{
+    return layer->queries + token * layer->query_stride;
+}
+
 static void project(const job *layer, dn_operand input)
 {
     const dn_attention_block *block = layer->block;
     const struct {
         dn_linear linear;
-        size_t offset;
+        float *rows;
+        size_t offset, stride;
         bool is_needed;
     } parts[] = {
-        {block->query, 0, layer->has_queries},
-        {block->gate, layer->gates, layer->has_queries && block->gate.matrix},
-        {block->key, layer->keys, !block->borrows_cache},
-        {block->value, layer->values, !block->borrows_cache},
+        {block->query, layer->queries, 0, layer->query_stride, layer->queries},
+        {block->gate, layer->queries, layer->gates, layer->query_stride,
+         layer->queries && block->gate.matrix},
+        {block->key, row_of(layer, 0), layer->keys, layer->stride, !block->borrows_cache},
+        {block->value, row_of(layer, 0), 0, layer->stride, !block->borrows_cache},
     };
     dn_product products[DN_COUNT(parts)];
     size_t count = 0;
     for (size_t i = 0; i < DN_COUNT(parts); i++)
         if (parts[i].is_needed)
-            products[count++] =
-                dn_linear_to_rows(layer->work, parts[i].linear, input,
-                                  row_of(layer, 0) + parts[i].offset, layer->stride);
+            products[count++] = dn_linear_to_rows(layer->work, parts[i].linear, input,
+                                                  parts[i].rows + parts[i].offset, parts[i].stride);
     dn_multiply_all(&layer->work->multiplier, products, count);
     dn_lap(layer->work->compute->profile, DN_OP_QKV);
 }
@@ -90,7 +94,7 @@ static void square_queries(void *context, size_t thread, size_t begin, size_t en
     const job *layer = context;
     float *squares_T = squares_of(layer->work, layer->work->packed->mesh.slice);
     for (size_t token = begin; token < end; token++) {
-        const float *q_NH = row_of(layer, token);
+        const float *q_NH = queries_of(layer, token);
         float sums[SUMS] = {0};
         for (size_t i = 0; i < layer->gates; i++)
             sums[i % SUMS] += q_NH[i] * q_NH[i];
@@ -121,7 +125,7 @@ static void normalize_sliced_queries(const job *layer, size_t token)
     const dn_attention_block *block = layer->block;
     const float *weight = dn_packed_vector(work->packed, block->query_norm.weight) +
                           block->first_head * block->head_dim;
-    float squares = 0, *q_NH = row_of(layer, token);
+    float squares = 0, *q_NH = queries_of(layer, token);
     for (size_t slice = 0; slice < work->packed->mesh.slices; slice++)
         squares += squares_of(work, slice)[token];
     float scale = 1 / sqrtf(squares / (float)(block->whole_heads * block->head_dim) +
@@ -132,7 +136,7 @@ static void normalize_sliced_queries(const job *layer, size_t token)
 
 static bool normalizes_queries(const job *layer)
 {
-    return layer->has_queries && layer->block->query_norm.weight;
+    return layer->queries && layer->block->query_norm.weight;
 }
 
 static void normalize_whole_rows(void *context, size_t thread, size_t begin, size_t end)
@@ -142,11 +146,12 @@ static void normalize_whole_rows(void *context, size_t thread, size_t begin, siz
     const dn_workspace *work = layer->work;
     const dn_attention_block *block = layer->block;
     for (size_t token = begin; token < end; token++) {
-        float *q_NH = row_of(layer, token), *k_KH = q_NH + layer->keys;
+        float *k_KH = row_of(layer, token) + layer->keys;
         if (normalizes_queries(layer) && work->packed->mesh.slices > 1)
             normalize_sliced_queries(layer, token);
         else if (normalizes_queries(layer))
-            dn_normalize(work, block->query_norm, q_NH, q_NH, layer->gates);
+            dn_normalize(work, block->query_norm, queries_of(layer, token),
+                         queries_of(layer, token), layer->gates);
         if (block->key_norm.weight && !block->borrows_cache)
             dn_normalize(work, block->key_norm, k_KH, k_KH, layer->stride - layer->keys);
     }
@@ -188,10 +193,13 @@ static void place_queries(const job *layer, const dn_page_run *run, dn_range kv_
     size_t shared = block->heads / block->kv_heads, H = block->head_dim;
     size_t count = kv_heads.count * shared;
     dn_query_growth growth = block->growth;
+    if (!block->query_norm.weight && !layer->work->model->ropes[block->rope].dims &&
+        growth.rate == 0)
+        return;
     for (size_t i = 0; i < run->tokens; i++) {
-        float *q_NH = row_of(layer, run->first_token + i) + kv_heads.first * shared * H;
+        float *q_NH = queries_of(layer, run->first_token + i) + kv_heads.first * shared * H;
         if (i + TOKENS_AHEAD < run->tokens)
-            dn_prefetch_floats(q_NH + TOKENS_AHEAD * layer->stride, count * H);
+            dn_prefetch_floats(q_NH + TOKENS_AHEAD * layer->query_stride, count * H);
         place_heads(layer, run->first_token + i, block->query_norm, q_NH, count);
         if (growth.rate == 0)
             continue;
@@ -210,8 +218,8 @@ static void store_run(const job *layer, const dn_page_run *run, dn_range kv_head
     for (size_t k = 0; first_slot && k < kv_heads.count; k++)
         dn_kv_prefetch_slot(&layer->cache->kv, page, kv_heads.first + k, first_slot);
     for (size_t i = 0; i < run->tokens; i++) {
-        float *first = row_of(layer, run->first_token + i) + kv_heads.first * H;
-        float *k_KH = first + layer->own_keys, *v_KH = first + layer->values;
+        float *v_KH = row_of(layer, run->first_token + i) + kv_heads.first * H;
+        float *k_KH = v_KH + layer->own_keys;
         if (i + TOKENS_AHEAD < run->tokens) {
             dn_prefetch_floats(k_KH + TOKENS_AHEAD * layer->stride, kv_heads.count * H);
             dn_prefetch_floats(v_KH + TOKENS_AHEAD * layer->stride, kv_heads.count * H);
@@ -232,7 +240,7 @@ static void rotate_and_store(void *context, size_t thread, size_t begin, size_t 
     for (size_t item = begin; item < end; item++) {
         const dn_page_run *run = &layer->work->runs[item / layer->parts];
         dn_range kv_heads = dn_share(layer->block->kv_heads, layer->parts, item % layer->parts);
-        if (layer->has_queries)
+        if (layer->queries)
             place_queries(layer, run, kv_heads);
         if (!layer->block->borrows_cache)
             store_run(layer, run, kv_heads);
@@ -254,31 +262,49 @@ static void prepare(job *layer, dn_operand input)
 void dn_heads_cache(const dn_workspace *work, const dn_attention_block *block,
                     const dn_layer_cache *cache, dn_operand input)
 {
-    job layer = job_for(work, block, cache, false);
+    job layer = job_for(work, block, cache);
     prepare(&layer, input);
+}
+
+void dn_heads_prepare(const dn_workspace *work, const dn_attention_block *block,
+                      const dn_layer_cache *cache, dn_operand input, float *queries, size_t stride)
+{
+    job layer = job_for(work, block, cache);
+    layer.queries = queries;
+    layer.query_stride = stride;
+    prepare(&layer, input);
+}
+
+dn_attention dn_heads_attention(const dn_workspace *work, const dn_attention_block *block,
+                                const dn_layer_cache *cache, const float *queries, size_t stride,
+                                const dn_operand *output)
+{
+    return (dn_attention){
+        .step = work->step,
+        .table = cache->table,
+        .kv = cache->kv,
+        .kv_heads = block->kv_heads,
+        .heads_per_kv = block->heads / block->kv_heads,
+        .query = queries,
+        .gate = block->gate.matrix ? queries + rows_of(work, block->query) : NULL,
+        .query_stride = stride,
+        .scale = block->scale,
+        .block = block,
+        .sinks_N = dn_packed_vector(work->packed, block->sinks_N),
+        .outputs = output,
+    };
 }
 
 dn_operand dn_heads_attend(const dn_workspace *work, const dn_attention_block *block,
                            const dn_layer_cache *cache, dn_operand input)
 {
-    job layer = job_for(work, block, cache, true);
-    prepare(&layer, input);
-    dn_operand attended = dn_workspace_operand(work, work->hidden, work->tokens, layer.gates);
-    dn_attend(&work->attender,
-              &(dn_attention){
-                  .step = work->step,
-                  .table = cache->table,
-                  .kv = cache->kv,
-                  .kv_heads = block->kv_heads,
-                  .heads_per_kv = block->heads / block->kv_heads,
-                  .query = work->projected,
-                  .gate = block->gate.matrix ? work->projected + layer.gates : NULL,
-                  .query_stride = layer.stride,
-                  .scale = block->scale,
-                  .window = block->window,
-                  .chunked = block->chunked,
-                  .sinks_N = dn_packed_vector(work->packed, block->sinks_N),
-                  .outputs = &attended,
-              });
+    /* The queries lie behind all keys and values. */
+    float *queries = work->projected + work->tokens * job_for(work, block, cache).stride;
+    size_t stride = dn_query_floats(block);
+    dn_heads_prepare(work, block, cache, input, queries, stride);
+    dn_operand attended =
+        dn_workspace_operand(work, work->hidden, work->tokens, rows_of(work, block->query));
+    dn_attention attention = dn_heads_attention(work, block, cache, queries, stride, &attended);
+    dn_attend(&work->attender, &attention);
     return attended;
 }

@@ -23,12 +23,10 @@ void dn_row_scratch_lay_out(dn_row_scratch *scratch, size_t key_dim, size_t valu
 
 dn_reach dn_reach_of(const dn_attention *attention, const dn_span *span, size_t index)
 {
-    size_t position = span->first_position + index;
-    size_t first = attention->chunked ? dn_first_in_chunk(position, attention->window)
-                                      : dn_first_visible(position, attention->window);
-    bool sees_ahead = span->sees_until && !attention->window;
-    dn_reach reach = {(uint32_t)dn_max(first, dn_min(position, span->first_key)),
-                      (uint32_t)(sees_ahead ? dn_span_end(span) : position + 1)};
+    static const dn_attention_block causal;
+    dn_range keys = dn_visible_keys(attention->block ? attention->block : &causal, span,
+                                    span->first_position + index);
+    dn_reach reach = {(uint32_t)keys.first, (uint32_t)(keys.first + keys.count)};
     if (!dn_gathers_keys(attention))
         return reach;
     const uint32_t *chosen = dn_chosen_by(attention, span->first_token + index);

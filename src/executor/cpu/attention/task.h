@@ -15,8 +15,7 @@ typedef struct {
     const float *gate;  /* laid out like the queries; its sigmoid scales the outputs. NULL: none */
     size_t query_stride;
     float scale;
-    size_t window; /* 0: none */
-    bool chunked;  /* as in dn_attention_block */
+    const dn_attention_block *block; /* for its window and sight; NULL: all earlier keys */
     /* For each token of the step, a word for each page of its sequence, with a bit for each key
      * that it may see. NULL: all. */
     const uint32_t *chosen;

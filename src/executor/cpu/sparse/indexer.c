@@ -105,21 +105,6 @@ static void rotate(const job *layer, size_t token, float *x_H)
                    dn_turn(layer->work, rope, token), x_H, 1, 0);
 }
 
-static void normalize_key(const job *layer, float *k_H)
-{
-    const dn_workspace *work = layer->work;
-    const float *bias_H = dn_packed_vector(work->packed, layer->indexer->key_norm.bias);
-    size_t H = layer->indexer->head_dim;
-    float sum = 0;
-    for (size_t h = 0; h < H; h++)
-        sum += k_H[h];
-    for (size_t h = 0; h < H; h++)
-        k_H[h] -= sum / (float)H;
-    dn_normalize(work, layer->indexer->key_norm, k_H, k_H, H);
-    if (bias_H)
-        work->compute->kernels.blend(k_H, 1, bias_H, 1, H);
-}
-
 static void store_key(const job *layer, dn_page page, size_t slot, const float *k_H)
 {
     dn_float_type type = key_type(layer->work->compute);
