@@ -206,6 +206,15 @@ static void test_states_of_decoders_and_encoders(void **state)
         assert_family_specified(family);
 }
 
+/* Each thread then takes chunks of rows of its own. */
+static void test_long_steps_of_encoders(void **state)
+{
+    (void)state;
+    for (dn_pattern_family family = DN_LIKE_QWEN_EMBEDDING + 1; family <= DN_LIKE_GEMMA4_TOWER;
+         family++)
+        assert_specified((dn_model_pattern){family, &BF16, DN_DTYPE_FLOAT32, DN_F32, 612}, 1, 1e-4);
+}
+
 static void test_adapters(void **state)
 {
     (void)state;
@@ -238,6 +247,7 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_drafts),
         cmocka_unit_test(test_rows_of_images),
         cmocka_unit_test(test_states_of_decoders_and_encoders),
+        cmocka_unit_test(test_long_steps_of_encoders),
         cmocka_unit_test(test_adapters),
     };
     return cmocka_run_group_tests(tests, NULL, NULL);

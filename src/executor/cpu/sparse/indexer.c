@@ -129,7 +129,8 @@ static void rotate_and_store(void *context, size_t thread, size_t begin, size_t 
     for (const dn_page_run *run = work->runs + begin; run < work->runs + end; run++)
         for (size_t i = 0; i < run->tokens; i++) {
             size_t token = run->first_token + i;
-            normalize_key(layer, key_of(layer, token));
+            dn_normalize(work, layer->indexer->key_norm, key_of(layer, token), key_of(layer, token),
+                         layer->indexer->head_dim);
             rotate(layer, token, key_of(layer, token));
             store_key(layer, dn_run_page(work, layer->cache, run),
                       (run->first_position + i) % DN_PAGE_TOKENS, key_of(layer, token));
