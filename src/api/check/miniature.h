@@ -28,7 +28,7 @@ typedef struct {
     dn_layer layers[DN_MINIATURE_LAYERS];
     dn_mlp experts[DN_MINIATURE_LAYERS][DN_MINIATURE_EXPERTS];
     dn_weight_id latent_ups[DN_MINIATURE_LAYERS][2][DN_MINIATURE_LATENT_HEADS];
-    float *frequencies[DN_MAX_ROPES];
+    float *frequencies[DN_MAX_ROPES]; /* each with its axes behind it */
     int32_t token_V[DN_MINIATURE_VOCAB];
     dn_weight weights[DN_MINIATURE_WEIGHTS];
     dn_random_weight made[DN_MINIATURE_WEIGHTS];

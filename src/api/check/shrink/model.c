@@ -90,11 +90,13 @@ static void copy_ropes(dn_shrinking *b)
     for (size_t i = 0; i < b->out->model.rope_count && b->status == DUNLIN_OK; i++) {
         dn_rope *rope = &b->out->model.ropes[i];
         size_t count = (dn_rope_table(rope, SIZE_MAX) + 1) * (rope->dims / 2);
-        float *copy = b->out->frequencies[i] = calloc(count + 1, sizeof *copy);
+        float *copy = b->out->frequencies[i] = calloc(2 * count + 1, sizeof *copy);
         if (!copy)
             b->status = dn_fail_memory(b->error);
-        else if (count)
+        if (copy && count)
             rope->frequencies = memcpy(copy, rope->frequencies, count * sizeof *copy);
+        if (copy && rope->axes)
+            rope->axes = memcpy(copy + count, rope->axes, rope->dims / 2);
     }
 }
 
