@@ -229,6 +229,36 @@ void dunlin_cancel(dunlin_request *request);
 /* Cancels the request if need be, and frees it. */
 void dunlin_release(dunlin_request *request);
 
+/* Replies. A parser splits one choice's text into reasoning, content and tool calls as it arrives.
+ * The result does not depend on how the text is cut. One thread at a time may use a parser. */
+
+typedef struct dunlin_parser dunlin_parser;
+
+typedef struct {
+    const char *name;
+    const char *arguments; /* a JSON object */
+    const char *id;        /* the model's own, or NULL */
+} dunlin_tool_call;
+
+/* What some more text adds to a reply, in this order. A call comes only once it is whole. */
+typedef struct {
+    const char *reasoning, *content;
+    size_t reasoning_length, content_length;
+    const dunlin_tool_call *calls;
+    size_t call_count;
+    bool is_reasoning; /* the text lay in a thought, so its token counts as reasoning */
+} dunlin_piece;
+
+/* The parser looks for what the request's chat and template call for; without a chat, all is
+ * content. Once the request is released, the parser may only be freed. */
+dunlin_status dunlin_parser_new(const dunlin_request *request, dunlin_parser **parser,
+                                dunlin_error *error);
+/* Takes an output's `text` and `finish`. What may yet become a marker or a call is held back until
+ * more text, or the finish, decides it. *piece is valid until the next call. */
+dunlin_status dunlin_parse(dunlin_parser *parser, const char *text, size_t length,
+                           dunlin_finish finish, const dunlin_piece **piece, dunlin_error *error);
+void dunlin_parser_free(dunlin_parser *parser);
+
 #ifdef __cplusplus
 }
 #endif

@@ -141,11 +141,6 @@ const int32_t *dunlin_request_prompt(const dunlin_request *request, size_t *coun
     return request->prompt.embeddings ? NULL : request->prompt.tokens;
 }
 
-const dn_reply_rules *dn_request_reply_rules(const dunlin_request *request)
-{
-    return &request->reply;
-}
-
 void dunlin_get_stats(dunlin_model *model, dunlin_stats *stats, size_t size)
 {
     dunlin_stats all = dn_engine_stats(model->engine);

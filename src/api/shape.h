@@ -33,7 +33,4 @@ dunlin_status dn_shape_chat(const dn_reply_formats *formats, const json_object *
 /* Gives the refusal of a constraint the name that the request used, or the tool's. */
 void dn_shape_rename_error(const dn_reply_shape *shape, dunlin_error *error);
 
-/* For a parser of the request's text. Valid until the request is released. */
-const dn_reply_rules *dn_request_reply_rules(const dunlin_request *request);
-
 #endif

@@ -35,7 +35,9 @@ void dn_call_fail(dn_call *call)
         call->refusal.status = is_clients ? 400 : cause == DUNLIN_ERROR_DEVICE ? 503 : 500;
     if (!call->streaming || call->reply.failed)
         dn_buffer_free(&call->reply);
-    dn_write_refusal(&call->reply, &call->refusal, call->streaming);
+    dn_refusal_writer *write =
+        call->route->write_refusal ? call->route->write_refusal : dn_write_refusal;
+    write(&call->reply, &call->refusal, call->streaming ? call->generation : NULL);
     call->done = true;
 }
 
@@ -45,9 +47,9 @@ static const char *usual_type(int status)
         int status;
         const char *type;
     } types[] = {
-        {403, "PermissionDeniedError"},    {404, "NotFoundError"},  {405, "Method Not Allowed"},
-        {413, "Request Entity Too Large"}, {429, "RateLimitError"}, {500, "InternalServerError"},
-        {503, "ServiceUnavailableError"},
+        {401, "AuthenticationError"}, {403, "PermissionDeniedError"},    {404, "NotFoundError"},
+        {405, "Method Not Allowed"},  {413, "Request Entity Too Large"}, {429, "RateLimitError"},
+        {500, "InternalServerError"}, {503, "ServiceUnavailableError"},
     };
     for (size_t i = 0; i < DN_COUNT(types); i++)
         if (types[i].status == status)
@@ -65,9 +67,9 @@ void dn_write_error(dn_buffer *out, const dn_refusal *refusal)
     dn_buffer_printf(out, ",\"code\":%d}", refusal->status);
 }
 
-void dn_write_refusal(dn_buffer *out, const dn_refusal *refusal, bool as_events)
+void dn_write_refusal(dn_buffer *out, const dn_refusal *refusal, dn_generation *stream)
 {
-    dn_buffer_append_text(out, as_events ? "data: {\"error\":" : "{\"error\":");
+    dn_buffer_append_text(out, stream ? "data: {\"error\":" : "{\"error\":");
     dn_write_error(out, refusal);
-    dn_buffer_append_text(out, as_events ? "}\n\n" DN_LAST_EVENT : "}");
+    dn_buffer_append_text(out, stream ? "}\n\n" DN_LAST_EVENT : "}");
 }

@@ -13,7 +13,19 @@ typedef struct dn_call dn_call;
 typedef struct dn_generation dn_generation;
 
 typedef struct {
-    const char *path;
+    int status;       /* HTTP's */
+    const char *type; /* NULL is the usual one for the status */
+    dunlin_error error;
+} dn_refusal;
+
+/* Writes the body of a refused request or, with `stream`, the events that end that failed one. */
+typedef void dn_refusal_writer(dn_buffer *out, const dn_refusal *refusal, dn_generation *stream);
+
+typedef struct {
+    const char *path; /* one `*` stands for any text */
+    /* Of another API's route: rewrites call->body to have `fields`, before they are checked. */
+    dunlin_status (*translate)(dn_call *call, dunlin_error *error);
+    dn_refusal_writer *write_refusal; /* NULL is dn_write_refusal */
     /* Writes call->reply, or leaves call->generation to write it. */
     dunlin_status (*handle)(dn_call *call, dunlin_error *error);
     unsigned fields;            /* the DN_OF_ bit of a POST route's body; 0 for GET */
@@ -22,23 +34,28 @@ typedef struct {
     const unsigned char *file;  /* the reply of a route that has only one */
     size_t file_bytes;
     bool needs_no_key;
+    bool takes_delete; /* beside GET */
 } dn_route;
 
+/* What HTTP says of a request beside its body. It lasts only while a GET route handles it. */
 typedef struct {
-    int status;       /* HTTP's */
-    const char *type; /* NULL is the usual one for the status */
-    dunlin_error error;
-} dn_refusal;
+    const char *path;
+    bool deletes;
+    const char *(*query)(void *request, const char *key); /* NULL if it is absent */
+    void *request;
+} dn_target;
 
 struct dn_call {
     dn_service *service;
     const dn_route *route;
     bool can_stream;
     size_t key; /* which of the server's API keys it came with, from 1; or 0 */
+    dn_target target;
     double arrived_s;
     size_t queued; /* this call's part of service->queued */
 
     json_object *body;         /* until the route has read it */
+    json_object *given;        /* as long: the members that `translate` took from it */
     dn_generation *generation; /* if the route gave the model work */
     dn_buffer reply;           /* all of it when done; of a stream, the events not yet taken */
     bool streaming, done;
@@ -54,7 +71,7 @@ void dn_call_fail(dn_call *call);
 
 /* OpenAI's error object. */
 void dn_write_error(dn_buffer *out, const dn_refusal *refusal);
-/* The body of a refused request, or the events that end a failed stream. */
-void dn_write_refusal(dn_buffer *out, const dn_refusal *refusal, bool as_events);
+/* In the form of the completion routes. */
+dn_refusal_writer dn_write_refusal;
 
 #endif

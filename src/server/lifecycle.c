@@ -7,6 +7,8 @@ static dunlin_status read_body(dn_call *call, const char *text, size_t length, d
 {
     if (!call->body)
         DN_TRY(dn_body_parse(text, length, "the request", &call->body, error));
+    if (call->route->translate)
+        DN_TRY(call->route->translate(call, error));
     return dn_check_option_types(call->body, call->route->fields, error);
 }
 
@@ -40,7 +42,7 @@ static dunlin_status check_model(dn_call *call, dunlin_error *error)
 static dunlin_status run_route(dn_call *call, const char *text, size_t length, dunlin_error *error)
 {
     dunlin_status status = call->route->fields ? read_body(call, text, length, error) : DUNLIN_OK;
-    if (status == DUNLIN_ERROR_INVALID)
+    if (status == DUNLIN_ERROR_INVALID && !call->refusal.status)
         call->refusal.type = "Bad Request"; /* vLLM's type for a body of the wrong shape */
     DN_TRY(status);
     DN_TRY(check_model(call, error));
@@ -58,7 +60,8 @@ void dn_call_start(dn_call *call, const char *text, size_t length)
         call->done = !call->generation;
     }
     json_object_put(call->body);
-    call->body = NULL;
+    json_object_put(call->given);
+    call->body = call->given = NULL;
 }
 
 void dn_call_rewind(dn_call *call)

@@ -189,8 +189,9 @@ dn_task *dn_task_new(dn_task_runner *runner, const dn_route *route,
     return task;
 }
 
-void dn_task_set_key(dn_task *task, size_t key)
+void dn_task_set_origin(dn_task *task, size_t key, dn_target target)
 {
+    task->call.target = target;
     task->call.key = key;
 }
 
@@ -219,6 +220,13 @@ void dn_task_start(dn_task *task, dn_buffer *text, json_object *parsed)
 void dn_task_resume(dn_task *task)
 {
     set_watching(task, true);
+}
+
+void dn_task_fail(dn_task *task, const dn_refusal *refusal)
+{
+    task->call.refusal = *refusal;
+    dn_call_fail(&task->call);
+    finish(task);
 }
 
 void dn_task_abandon(dn_task *task)

@@ -30,11 +30,13 @@ void dn_task_runner_close(dn_task_runner *runner);
 /* NULL when out of memory. The route may stream if `send_events` is set. */
 dn_task *dn_task_new(dn_task_runner *runner, const dn_route *route,
                      const dn_task_callbacks *callbacks, void *owner);
-/* As dn_call's `key`. */
-void dn_task_set_key(dn_task *task, size_t key);
+/* As dn_call's members. */
+void dn_task_set_origin(dn_task *task, size_t key, dn_target target);
 /* Takes over the body: `text`, or else `parsed`. May finish before it returns. */
 void dn_task_start(dn_task *task, dn_buffer *text, json_object *parsed);
 void dn_task_resume(dn_task *task);
+/* Finishes a task that has begun to stream, with a failure. */
+void dn_task_fail(dn_task *task, const dn_refusal *refusal);
 /* Stops the work and frees the task, with no more callbacks. Not for use inside them. */
 void dn_task_abandon(dn_task *task);
 

@@ -181,11 +181,6 @@ const int32_t *dunlin_request_prompt(const dunlin_request *request, size_t *coun
     return tokens;
 }
 
-const dn_reply_rules *dn_request_reply_rules(const dunlin_request *request)
-{
-    return &request->reply;
-}
-
 dunlin_status dunlin_next(dunlin_request *request, int timeout_ms, const dunlin_output **output,
                           dunlin_error *error)
 {

@@ -1,11 +1,9 @@
 #include "cli/run/answer.h"
 
-#include "api/shape.h"
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/objects.h"
 #include "cli/run/terminal.h"
-#include "text/reply/parser.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -14,7 +12,7 @@
 enum { STOP_CHECK_MS = 50 };
 
 typedef struct {
-    dn_reply_parser parser;
+    dunlin_parser *parser;
     bool is_reasoning; /* its last text went to stderr */
     dn_buffer text;    /* without that */
     size_t prompt_tokens, cached_tokens, tokens;
@@ -23,18 +21,16 @@ typedef struct {
     dunlin_finish finish;
 } answer;
 
-static void show_reasoning(answer *reply)
+static void show_reasoning(answer *reply, const dunlin_piece *piece)
 {
-    dn_buffer *reasoning = &reply->parser.reasoning;
     bool dims = isatty(STDERR_FILENO);
-    if (reasoning->length) {
+    if (piece->reasoning_length) {
         fputs(dims ? "\033[2m" : "", stderr);
-        dn_show_text(stderr, reasoning->data, reasoning->length);
+        dn_show_text(stderr, piece->reasoning, piece->reasoning_length);
         fputs(dims ? "\033[0m" : "", stderr);
     }
-    reply->is_reasoning |= reasoning->length > 0;
-    dn_buffer_free(reasoning);
-    if (reply->is_reasoning && (reply->parser.content.length || reply->finish)) {
+    reply->is_reasoning |= piece->reasoning_length > 0;
+    if (reply->is_reasoning && (piece->content_length || reply->finish)) {
         fputs("\n\n", stderr);
         reply->is_reasoning = false;
     }
@@ -49,18 +45,14 @@ static dunlin_status show_output(const dunlin_output *output, answer *reply, dun
     }
     reply->cached_tokens = output->cached_tokens;
     reply->finish = output->finish;
-    dn_reply_parser_push(&reply->parser, output->text, output->text_length);
-    if (output->finish != DUNLIN_UNFINISHED)
-        dn_reply_parser_finish(&reply->parser, output->finish != DUNLIN_FINISH_STOP);
-    if (dn_reply_parser_failed(&reply->parser))
-        return dn_fail_memory(error);
-    show_reasoning(reply);
-    dn_buffer *content = &reply->parser.content;
-    if (content->length == 0)
+    const dunlin_piece *piece;
+    DN_TRY(dunlin_parse(reply->parser, output->text, output->text_length, output->finish, &piece,
+                        error));
+    show_reasoning(reply, piece);
+    if (piece->content_length == 0)
         return DUNLIN_OK;
-    dn_buffer_append(&reply->text, content->data, content->length);
-    dn_show_text(stdout, content->data, content->length);
-    dn_buffer_truncate(content, 0);
+    dn_buffer_append(&reply->text, piece->content, piece->content_length);
+    dn_show_text(stdout, piece->content, piece->content_length);
     return reply->text.failed ? dn_fail_memory(error) : dn_flush_output(error);
 }
 
@@ -139,9 +131,10 @@ static dunlin_status generate(const dn_conversation *conversation, const dn_buff
         dn_error_prefix(error, "%s", schema_file);
     DN_TRY(status);
     dunlin_request_prompt(request, &reply->prompt_tokens);
-    reply->parser = dn_reply_parser_start(dn_request_reply_rules(request));
-    status = stream(request, conversation->stop, reply, error);
-    dn_reply_parser_free(&reply->parser);
+    status = dunlin_parser_new(request, &reply->parser, error);
+    if (status == DUNLIN_OK)
+        status = stream(request, conversation->stop, reply, error);
+    dunlin_parser_free(reply->parser);
     dunlin_release(request);
     reply->accepted = dn_model_stats(conversation->model).accepted_tokens - accepted_before;
     if (status == DUNLIN_OK || reply->text.length > 0)

@@ -80,7 +80,7 @@ dunlin_status dn_batch_write_result(dn_batch_output *output, const dn_batch_line
     dn_buffer_printf(&out, ",\"response\":{\"status_code\":%d,\"request_id\":\"req_%s\",\"body\":",
                      refusal->status ? refusal->status : 200, line->digest.hex);
     if (refusal->status) {
-        dn_write_refusal(&out, refusal, false);
+        dn_write_refusal(&out, refusal, NULL);
         dn_buffer_append_text(&out, "},\"error\":");
         dn_write_error(&out, refusal);
         dn_buffer_append_text(&out, "}\n");

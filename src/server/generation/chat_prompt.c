@@ -56,3 +56,13 @@ dunlin_status dn_write_chat(const dn_call *call, bool must_fit, dn_buffer *out, 
     DN_TRY(status);
     return out->failed ? dn_fail_memory(error) : DUNLIN_OK;
 }
+
+dunlin_status dn_encode_chat(const dn_call *call, dunlin_prompt **prompt, dunlin_error *error)
+{
+    dn_buffer chat = {0};
+    dunlin_status status = dn_write_chat(call, false, &chat, error);
+    if (status == DUNLIN_OK)
+        status = dunlin_encode_chat(call->service->model, chat.data, prompt, error);
+    dn_buffer_free(&chat);
+    return status;
+}

@@ -1,15 +1,16 @@
 #include "server/generation/generation.h"
 
 #include "api/requests.h"
-#include "api/shape.h"
 #include "base/clock.h"
+#include "base/file.h"
 #include "server/bounds.h"
-#include "server/generation/reply.h"
 #include "server/json_out.h"
 
 #include <inttypes.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
+#include <sys/random.h>
 
 /* One prompt's turn on the event loop ends after this much, so that others get theirs. */
 enum { OUTPUTS_PER_TURN = 256, BYTES_PER_TURN = 64 << 10 };
@@ -40,6 +41,11 @@ dunlin_status dn_generation_new(dn_call *call, const dn_reply_format *format,
     if (!generation->prompts || !generation->choices)
         return dn_fail_memory(error);
     generation->prompt_count = prompt_count;
+    uint64_t id[2];
+    if (getrandom(id, sizeof id, 0) != (ssize_t)sizeof id)
+        return dn_fail_errno(error, "draw", "a request id");
+    generation->random = id[0];
+    snprintf(generation->id, sizeof generation->id, "%016" PRIx64 "%016" PRIx64, id[0], id[1]);
     return DUNLIN_OK;
 }
 
@@ -51,7 +57,10 @@ void dn_generation_free(dn_generation *generation, dn_ending ending)
         dn_reply_choice *choice = &generation->choices[i];
         if (generation->unfinished && !choice->finished)
             generation->service->metrics.endings[ending]++;
-        dn_reply_parser_free(&choice->text);
+        dunlin_parser_free(choice->parser);
+        dn_buffer_free(&choice->reasoning);
+        dn_buffer_free(&choice->content);
+        dn_buffer_free(&choice->calls);
         dn_buffer_free(&choice->token_ids);
         dn_buffer_free(&choice->stop_reason);
         dn_scores_clear(&choice->scores);
@@ -69,6 +78,11 @@ void dn_generation_free(dn_generation *generation, dn_ending ending)
     }
     dn_buffer_free(&generation->role);
     dn_buffer_free(&generation->head);
+    dn_buffer_free(&generation->item.text);
+    dn_buffer_free(&generation->item.scores);
+    dn_buffer_free(&generation->items);
+    if (generation->own)
+        generation->format->release(generation->own);
     free(generation->prompts);
     free(generation->choices);
     free(generation);
@@ -222,8 +236,8 @@ dunlin_status dn_generation_submit(dn_call *call, dunlin_error *error)
     dn_buffer_free(&sampling);
     DN_TRY(status);
     for (size_t i = 0, n = generation->options.n; i < generation->prompt_count * n; i++)
-        generation->choices[i].text =
-            dn_reply_parser_start(dn_request_reply_rules(generation->prompts[i / n].request));
+        DN_TRY(dunlin_parser_new(generation->prompts[i / n].request, &generation->choices[i].parser,
+                                 error));
 
     for (size_t i = 0; i < generation->prompt_count; i++) {
         if (dunlin_request_fd(generation->prompts[i].request) < 0) {
@@ -233,7 +247,9 @@ dunlin_status dn_generation_submit(dn_call *call, dunlin_error *error)
         }
     }
     generation->unfinished = generation->prompt_count;
-    return dn_reply_begin(generation, &call->reply, error);
+    if (generation->format->begin)
+        generation->format->begin(generation, &call->reply);
+    return DUNLIN_OK;
 }
 
 static void count_finished(const dn_generation *generation, const dn_reply_prompt *prompt,
@@ -297,27 +313,28 @@ static void finish_choice(dn_reply_choice *choice, const dunlin_output *output)
 
 static size_t collected_bytes(const dn_reply_choice *choice)
 {
-    return choice->text.content.length + choice->text.reasoning.length + choice->text.held.length +
-           choice->token_ids.length + dn_scores_bytes(&choice->scores);
+    return choice->token_ids.length + dn_scores_bytes(&choice->scores);
 }
 
-static void take_text(dn_generation *generation, dn_reply_choice *choice,
-                      const dunlin_output *output)
+static dunlin_status parse_text(dn_generation *generation, dn_reply_choice *choice,
+                                const dunlin_output *output, dunlin_piece *shown,
+                                dunlin_error *error)
 {
-    dn_reply_parser *parser = &choice->text;
-    bool reasoned = parser->part == DN_IN_REASONING;
-    dn_reply_parser_push(parser, output->text, output->text_length);
-    reasoned = (reasoned || parser->part == DN_IN_REASONING) && output->token >= 0;
+    const dunlin_piece *piece;
+    DN_TRY(dunlin_parse(choice->parser, output->text, output->text_length, output->finish, &piece,
+                        error));
+    bool reasoned = piece->is_reasoning && output->token >= 0;
     choice->reasoning_tokens += reasoned;
     generation->reasoning_tokens += reasoned;
-    if (output->finish != DUNLIN_UNFINISHED)
-        dn_reply_parser_finish(parser, output->finish != DUNLIN_FINISH_STOP);
+    *shown = *piece;
     if (generation->options.hides_reasoning)
-        dn_buffer_free(&parser->reasoning);
+        shown->reasoning_length = 0;
+    return DUNLIN_OK;
 }
 
-static void take_choice_output(dn_generation *generation, size_t prompt_index,
-                               const dunlin_output *output, dn_buffer *out)
+static dunlin_status take_choice_output(dn_generation *generation, size_t prompt_index,
+                                        const dunlin_output *output, dn_buffer *out,
+                                        dunlin_error *error)
 {
     const dn_reply_options *options = &generation->options;
     size_t index = prompt_index * options->n + output->choice;
@@ -327,7 +344,8 @@ static void take_choice_output(dn_generation *generation, size_t prompt_index,
 
     if (!choice->started)
         choice->scores.cursor.characters = prompt->echo_scores.cursor.characters;
-    take_text(generation, choice, output);
+    dunlin_piece piece;
+    DN_TRY(parse_text(generation, choice, output, &piece, error));
     if (output->token >= 0 && options->return_token_ids)
         dn_buffer_printf(&choice->token_ids, ",%" PRId32, output->token);
     if (output->token >= 0 && options->logprobs != DN_UNSET) {
@@ -338,10 +356,11 @@ static void take_choice_output(dn_generation *generation, size_t prompt_index,
         finish_choice(choice, output);
     count_output(generation, prompt, choice, output);
 
-    if (options->stream)
-        dn_reply_write_event(generation, index, out);
-    else if (collected_bytes(choice) > before)
-        generation->held_bytes += collected_bytes(choice) - before;
+    /* A stream of items repeats them at its end. */
+    if (!options->stream || generation->format->items)
+        generation->held_bytes += output->text_length + collected_bytes(choice) - before;
+    generation->format->take(generation, index, &piece, out);
+    return DUNLIN_OK;
 }
 
 dunlin_status dn_generation_advance(dn_generation *generation, size_t prompt_index, dn_buffer *out,
@@ -357,7 +376,7 @@ dunlin_status dn_generation_advance(dn_generation *generation, size_t prompt_ind
         if (output->is_prompt)
             take_prompt_output(generation, prompt, output);
         else
-            take_choice_output(generation, prompt_index, output, out);
+            DN_TRY(take_choice_output(generation, prompt_index, output, out, error));
         if (generation->held_bytes + out->length > byte_limit)
             break;
     }
@@ -370,6 +389,6 @@ dunlin_status dn_generation_advance(dn_generation *generation, size_t prompt_ind
         finished++;
     prompt->done = finished == generation->options.n;
     if (prompt->done && --generation->unfinished == 0)
-        dn_reply_end(generation, out);
+        generation->format->end(generation, out);
     return out->failed ? dn_fail_memory(error) : DUNLIN_OK;
 }

@@ -1,10 +1,7 @@
 #include "server/generation/reply.h"
 
-#include "base/file.h"
 #include "server/json_out.h"
 
-#include <inttypes.h>
-#include <sys/random.h>
 #include <time.h>
 
 static void write_usage(dn_buffer *out, size_t prompt, size_t cached, size_t output,
@@ -38,44 +35,38 @@ static void write_opening(const dn_generation *generation, size_t choice_index, 
 {
     open_event(generation, out);
     dn_buffer_printf(out, "{\"index\":%zu", choice_index);
-    generation->format->write_opening(generation, out);
+    generation->format->choices->write_opening(generation, out);
     dn_buffer_append_text(out, ",\"logprobs\":null,\"finish_reason\":null}]");
-    if (choice_index == 0 && generation->format->write_extras)
-        generation->format->write_extras(generation, out);
+    if (choice_index == 0 && generation->format->choices->write_extras)
+        generation->format->choices->write_extras(generation, out);
     close_event(generation, choice_index, out);
 }
 
-dunlin_status dn_reply_begin(dn_generation *generation, dn_buffer *out, dunlin_error *error)
+void dn_reply_begin(dn_generation *generation, dn_buffer *out)
 {
-    const dn_reply_format *format = generation->format;
+    const dn_choice_style *style = generation->format->choices;
     bool stream = generation->options.stream;
-    uint64_t id[2];
-    if (getrandom(id, sizeof id, 0) != (ssize_t)sizeof id)
-        return dn_fail_errno(error, "draw", "a request id");
-    generation->random = id[0];
-    dn_buffer_printf(&generation->head,
-                     "{\"id\":\"%s-%016" PRIx64 "%016" PRIx64 "\",\"object\":\"%s\","
-                     "\"created\":%lld,\"model\":",
-                     format->id_prefix, id[0], id[1],
-                     stream ? format->chunk_object : format->object, (long long)time(NULL));
+    dn_buffer_printf(
+        &generation->head,
+        "{\"id\":\"%s-%s\",\"object\":\"%s\",\"created\":%lld,\"model\":", style->id_prefix,
+        generation->id, stream ? style->chunk_object : style->object, (long long)time(NULL));
     dn_write_text(&generation->head, generation->service->name);
     dn_buffer_append_text(&generation->head, ",\"choices\":[");
 
     size_t choices = generation->prompt_count * generation->options.n;
-    for (size_t i = 0; stream && format->write_opening && i < choices; i++)
+    for (size_t i = 0; stream && style->write_opening && i < choices; i++)
         write_opening(generation, i, out);
-    return DUNLIN_OK;
 }
 
 static void write_choice(dn_generation *generation, size_t index, dn_buffer *out)
 {
     dn_reply_choice *choice = &generation->choices[index];
     dn_buffer_printf(out, "{\"index\":%zu", index);
-    generation->format->write_choice(
+    generation->format->choices->write_choice(
         generation, &generation->prompts[index / generation->options.n], choice, out);
     dn_buffer_append_text(out, ",\"finish_reason\":");
-    bool calls = choice->ending == DN_END_STOP && choice->text.calls.count &&
-                 !generation->options.names_a_tool;
+    bool calls =
+        choice->ending == DN_END_STOP && choice->call_count && !generation->options.names_a_tool;
     dn_write_text(out, !choice->finished ? NULL
                        : calls           ? "tool_calls"
                                          : dn_ending_name(choice->ending));
@@ -90,15 +81,27 @@ static void write_choice(dn_generation *generation, size_t index, dn_buffer *out
     dn_buffer_append_byte(out, '}');
 
     choice->written = true;
-    choice->calls_written = choice->text.calls.count;
-    dn_buffer_free(&choice->text.content);
-    dn_buffer_free(&choice->text.reasoning);
+    dn_buffer_free(&choice->reasoning);
+    dn_buffer_free(&choice->content);
+    dn_buffer_free(&choice->calls);
     dn_buffer_free(&choice->token_ids);
     dn_scores_clear(&choice->scores);
 }
 
-void dn_reply_write_event(dn_generation *generation, size_t choice_index, dn_buffer *out)
+void dn_reply_take(dn_generation *generation, size_t choice_index, const dunlin_piece *piece,
+                   dn_buffer *out)
 {
+    dn_reply_choice *choice = &generation->choices[choice_index];
+    dn_buffer_append(&choice->reasoning, piece->reasoning, piece->reasoning_length);
+    dn_buffer_append(&choice->content, piece->content, piece->content_length);
+    for (size_t i = 0; i < piece->call_count; i++) {
+        dn_buffer_append_byte(&choice->calls, ',');
+        generation->format->choices->write_call(generation, choice_index, choice->call_count++,
+                                                &piece->calls[i], &choice->calls);
+    }
+    out->failed |= choice->reasoning.failed || choice->content.failed || choice->calls.failed;
+    if (!generation->options.stream)
+        return;
     open_event(generation, out);
     write_choice(generation, choice_index, out);
     dn_buffer_append_byte(out, ']');
@@ -120,8 +123,8 @@ static void write_whole(dn_generation *generation, dn_buffer *out)
         write_choice(generation, i, out);
     }
     dn_buffer_append_byte(out, ']');
-    if (generation->format->write_extras)
-        generation->format->write_extras(generation, out);
+    if (generation->format->choices->write_extras)
+        generation->format->choices->write_extras(generation, out);
     write_totals(generation, out);
 }
 
@@ -163,7 +166,7 @@ void dn_reply_write_text(const dn_reply_prompt *prompt, const dn_reply_choice *c
     dn_buffer_append_byte(out, '"');
     if (!choice->written)
         dn_write_escaped(out, prompt->echo.data, prompt->echo.length);
-    dn_write_escaped(out, choice->text.content.data, choice->text.content.length);
+    dn_write_escaped(out, choice->content.data, choice->content.length);
     dn_buffer_append_byte(out, '"');
-    out->failed |= prompt->echo.failed || dn_reply_parser_failed(&choice->text);
+    out->failed |= prompt->echo.failed;
 }

@@ -6,7 +6,6 @@
 
 #include "server/generation/logprobs.h"
 #include "server/generation/options.h"
-#include "text/reply/parser.h"
 
 typedef struct {
     /* The route sets the chat, the tokens or the embeddings, to free(), and what `echo` repeats.
@@ -25,11 +24,13 @@ typedef struct {
 } dn_reply_prompt;
 
 typedef struct {
-    dn_reply_parser text;
-    size_t calls_written;
+    dunlin_parser *parser;
+    dn_buffer reasoning, content;
+    dn_buffer calls;   /* for dn_write_list */
+    size_t call_count; /* also of those that were written */
     dn_buffer token_ids;
     dn_scores scores;
-    dn_buffer stop_reason; /* JSON */
+    dn_buffer stop_reason; /* JSON: a string or an id */
 
     bool started, written, finished;
     dn_ending ending;
@@ -37,23 +38,38 @@ typedef struct {
     double first_s, last_s; /* of its outputs, from submission */
 } dn_reply_choice;
 
-/* What differs between the routes' replies. Members are written with a comma before each. */
+typedef enum { DN_NO_ITEM, DN_THOUGHT_ITEM, DN_TEXT_ITEM, DN_CALL_ITEM } dn_item_kind;
+
 typedef struct {
-    const char *id_prefix, *object, *chunk_object;
+    dn_item_kind kind;
+    size_t index;
+    dn_buffer text;   /* of a call, its arguments */
+    dn_buffer scores; /* for dn_write_list */
+    dunlin_tool_call call;
+    bool is_cut;
+} dn_reply_item;
+
+typedef struct dn_choice_style dn_choice_style; /* reply.h */
+typedef struct dn_item_style dn_item_style;     /* items.h */
+
+/* How a route's reply is written: as a list of choices, or as the items of its one choice. */
+typedef struct {
+    void (*begin)(dn_generation *, dn_buffer *out); /* may be NULL */
+    /* For each output, which is already counted. It counts the piece's calls. */
+    void (*take)(dn_generation *, size_t choice_index, const dunlin_piece *, dn_buffer *out);
+    void (*end)(dn_generation *, dn_buffer *out);
     dn_scorer *score;
-    /* The members that are particular to the route: of a choice, and optionally of a choice's first
-     * event, and of the reply or that first event. */
-    void (*write_choice)(const dn_generation *, const dn_reply_prompt *, const dn_reply_choice *,
-                         dn_buffer *);
-    void (*write_opening)(const dn_generation *, dn_buffer *);
-    void (*write_extras)(const dn_generation *, dn_buffer *);
+    const dn_choice_style *choices;
+    const dn_item_style *items;
+    void (*release)(void *own);
 } dn_reply_format;
 
 struct dn_generation {
     dn_service *service;
     const dn_reply_format *format;
     dn_reply_options options;
-    uint64_t random; /* behind its ids */
+    char id[33];     /* in hexadecimal */
+    uint64_t random; /* behind its calls' ids */
     dn_buffer role;  /* of a chat's reply; JSON */
 
     dn_reply_prompt *prompts;
@@ -61,7 +77,10 @@ struct dn_generation {
     size_t prompt_count, unfinished; /* prompts */
     size_t prompt_tokens, cached_tokens, output_tokens, reasoning_tokens;
 
-    dn_buffer head; /* the reply and each event start with this */
+    dn_buffer head;     /* the reply and each event start with this */
+    dn_reply_item item; /* the open one */
+    dn_buffer items;    /* those before it, for dn_write_list; each ends a line */
+    void *own;          /* the format's, to `release` */
     size_t held_bytes;
     double setup_s; /* from arrival to submission */
 };

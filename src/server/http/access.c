@@ -45,6 +45,19 @@ static bool digest_key(const char *key, unsigned char digest[SHA256_DIGEST_LENGT
 }
 
 /* Comparing digests hides a key's length as well as its bytes. */
+static size_t find_key(const dn_access *access, const char *text)
+{
+    unsigned char given[SHA256_DIGEST_LENGTH], known[SHA256_DIGEST_LENGTH];
+    size_t key = 0;
+    if (!text || !digest_key(text, given))
+        return 0;
+    for (size_t i = 0; i < access->keys.count; i++)
+        if (digest_key(access->keys.items[i], known) &&
+            CRYPTO_memcmp(given, known, sizeof known) == 0)
+            key = i + 1;
+    return key;
+}
+
 bool dn_access_has_key(const dn_access *access, struct MHD_Connection *request, size_t *key)
 {
     static const char scheme[] = "Bearer ";
@@ -52,14 +65,10 @@ bool dn_access_has_key(const dn_access *access, struct MHD_Connection *request, 
     if (access->keys.count == 0)
         return true;
     const char *header = dn_request_header(request, "Authorization");
-    unsigned char given[SHA256_DIGEST_LENGTH], known[SHA256_DIGEST_LENGTH];
-    if (!header || strncasecmp(header, scheme, strlen(scheme)) != 0 ||
-        !digest_key(header + strlen(scheme), given))
-        return false;
-    for (size_t i = 0; i < access->keys.count; i++)
-        if (digest_key(access->keys.items[i], known) &&
-            CRYPTO_memcmp(given, known, sizeof known) == 0)
-            *key = i + 1;
+    if (header && strncasecmp(header, scheme, strlen(scheme)) == 0)
+        *key = find_key(access, header + strlen(scheme));
+    if (*key == 0) /* Anthropic's clients */
+        *key = find_key(access, dn_request_header(request, "x-api-key"));
     return *key > 0;
 }
 
@@ -111,7 +120,7 @@ void dn_access_add_headers(const dn_access *access, struct MHD_Connection *reque
         return;
     MHD_add_response_header(response, "Access-Control-Allow-Origin", origin);
     MHD_add_response_header(response, "Access-Control-Expose-Headers", "Retry-After");
-    MHD_add_response_header(response, "Access-Control-Allow-Methods", "GET, POST");
+    MHD_add_response_header(response, "Access-Control-Allow-Methods", "GET, POST, DELETE");
     MHD_add_response_header(response, "Access-Control-Max-Age", "600");
     MHD_add_response_header(response, "Vary", "Origin");
     const char *wanted = dn_request_header(request, "Access-Control-Request-Headers");

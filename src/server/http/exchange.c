@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "base/words.h"
 #include "server/generation/generation.h"
 #include "server/http/stream.h"
 #include "server/routes/routes.h"
@@ -20,6 +21,8 @@ typedef struct dn_exchange {
     struct MHD_Connection *http;
     dn_connection *connection;
     const dn_route *route;
+    dn_refusal_writer *write_refusal; /* NULL is the usual one */
+    dn_target target;
     size_t key;
     dn_upload upload;
     size_t received;
@@ -99,17 +102,24 @@ static bool write_events(exchange *x, dn_buffer *events, bool are_last)
     return x->streaming && dn_stream_write(&x->stream, events, are_last);
 }
 
-static void refuse(exchange *x, int status, const char *message)
+static dn_refusal refusal_of(int status, const char *message)
 {
     dn_refusal refusal = {.status = status};
     dn_error_set(&refusal.error, DUNLIN_ERROR_INVALID, NULL, "%s", message);
+    return refusal;
+}
+
+static void refuse(exchange *x, int status, const char *message)
+{
+    dn_refusal refusal = refusal_of(status, message);
     dn_buffer body = {0};
-    dn_write_refusal(&body, &refusal, x->status != 0);
-    if (x->status)
-        write_events(x, &body, true);
+    if (x->write_refusal)
+        x->write_refusal(&body, &refusal, NULL);
+    else if (status == 401) /* as vLLM has it */
+        dn_buffer_append_text(&body, "{\"error\":\"Unauthorized\"}");
     else
-        send_whole(x, status, NULL, &body);
-    dn_buffer_free(&body);
+        dn_write_refusal(&body, &refusal, NULL);
+    send_whole(x, status, NULL, &body);
 }
 
 static void note_usage(exchange *x, const dn_generation *generation)
@@ -166,10 +176,15 @@ static uint64_t declared_length(const exchange *x)
     return length ? strtoull(length, NULL, 10) : 0;
 }
 
+static const char *methods_of(const dn_route *route)
+{
+    return route->fields ? "POST" : route->takes_delete ? "GET, HEAD, DELETE" : "GET, HEAD";
+}
+
 static bool takes_method(const dn_route *route, const char *method)
 {
-    return route->fields ? strcmp(method, "POST") == 0
-                         : strcmp(method, "GET") == 0 || strcmp(method, "HEAD") == 0;
+    return dn_among(route->fields ? "POST" : "GET|HEAD", method) ||
+           (route->takes_delete && strcmp(method, "DELETE") == 0);
 }
 
 /* Responds to a request that needs no more than its headers to be turned away. */
@@ -184,14 +199,13 @@ static void screen(exchange *x, const char *method)
         send_whole(x, 200, "text/plain", &body);
     } else if (!(x->route && x->route->needs_no_key) &&
                !dn_access_has_key(access, x->http, &x->key)) {
-        dn_buffer_append_text(&body, "{\"error\":\"Unauthorized\"}");
-        send_whole(x, 401, NULL, &body);
+        refuse(x, 401, "the request has no valid API key");
         add_header(x, "WWW-Authenticate", "Bearer");
     } else if (!x->route) {
         refuse(x, 404, "there is no such route; OpenAI's clients need a base URL that ends in /v1");
     } else if (!takes_method(x->route, method)) {
         refuse(x, 405, x->route->fields ? "this route takes POST" : "this route takes GET");
-        add_header(x, "Allow", x->route->fields ? "POST" : "GET, HEAD");
+        add_header(x, "Allow", methods_of(x->route));
     } else if (coding && strcasecmp(coding, "chunked") != 0) {
         refuse(x, 400, "Transfer-Encoding must be chunked");
     } else if (declared_length(x) > x->all->uploads.body_limit) {
@@ -209,7 +223,7 @@ static void run_route(exchange *x)
         return;
     }
     dn_buffer text = dn_upload_take(&x->all->uploads, &x->upload);
-    dn_task_set_key(x->task, x->key);
+    dn_task_set_origin(x->task, x->key, x->target);
     dn_task_start(x->task, &text, NULL);
 }
 
@@ -243,6 +257,11 @@ static void write_label(exchange *x, const char *method, const char *path)
             *c = '?';
 }
 
+static const char *read_query(void *http, const char *key)
+{
+    return MHD_lookup_connection_value(http, MHD_GET_ARGUMENT_KIND, key);
+}
+
 static exchange *new_exchange(dn_exchanges *all, struct MHD_Connection *http, const char *method,
                               const char *path)
 {
@@ -255,6 +274,8 @@ static exchange *new_exchange(dn_exchanges *all, struct MHD_Connection *http, co
         .http = http,
         .connection = connection,
         .route = dn_find_route(path),
+        .write_refusal = dn_find_refusal_writer(path),
+        .target = {path, strcmp(method, "DELETE") == 0, read_query, http},
         .arrived_s = dn_now(),
     };
     write_label(x, method, path);
@@ -339,12 +360,14 @@ dn_request_handlers dn_exchanges_handlers(dn_exchanges *exchanges)
 
 void dn_exchanges_cut_short(dn_exchanges *exchanges)
 {
+    dn_refusal refusal = refusal_of(503, "the server shut down before this request finished");
     for (exchange *x = LIST_FIRST(&exchanges->answering); x; x = LIST_NEXT(x, link)) {
-        if (x->task) {
+        if (x->task && x->status) {
+            dn_task_fail(x->task, &refusal);
+        } else if (x->task) {
             dn_task_abandon(x->task);
             x->task = NULL;
-            x->stream_failure = 503;
-            refuse(x, 503, "the server shut down before this request finished");
+            refuse(x, refusal.status, refusal.error.message);
         }
     }
 }

@@ -1,12 +1,10 @@
 /* POST /v1/chat/completions. */
-#include "base/numbers.h"
+#include "server/generation/chat.h"
 #include "server/generation/chat_prompt.h"
-#include "server/generation/generation.h"
 #include "server/generation/reply.h"
 #include "server/json_out.h"
 #include "server/routes/routes.h"
 
-#include <stdio.h>
 #include <string.h>
 
 static void write_opening(const dn_generation *generation, dn_buffer *out)
@@ -16,55 +14,41 @@ static void write_opening(const dn_generation *generation, dn_buffer *out)
     dn_buffer_append_text(out, ",\"content\":\"\"}");
 }
 
-/* Nine letters and digits, which is all that Mistral's template takes. */
-static void write_call_id(dn_buffer *out, uint64_t random)
+static void write_call(const dn_generation *generation, size_t choice_index, size_t call_index,
+                       const dunlin_tool_call *call, dn_buffer *out)
 {
-    static const char letters[] = "0123456789ABCDEFGHIJKLMNOPQRSTUVWXYZabcdefghijklmnopqrstuvwxyz";
-    char id[10] = "";
-    for (size_t i = 0; i + 1 < sizeof id; i++, random /= strlen(letters))
-        id[i] = letters[random % strlen(letters)];
-    dn_write_text(out, id);
-}
-
-static void write_calls(const dn_generation *generation, const dn_reply_choice *choice,
-                        dn_buffer *out)
-{
-    const dn_tool_calls *calls = &choice->text.calls;
-    uint64_t random = dn_mix(generation->random + (uint64_t)(choice - generation->choices));
-    for (size_t i = choice->calls_written; i < calls->count; i++) {
-        dn_buffer_append_text(out, i > choice->calls_written ? ",{" : ",\"tool_calls\":[{");
-        if (generation->options.stream)
-            dn_buffer_printf(out, "\"index\":%zu,", i);
-        dn_buffer_append_text(out, "\"type\":\"function\",\"id\":");
-        if (calls->items[i].id)
-            dn_write_text(out, calls->items[i].id);
-        else
-            write_call_id(out, dn_mix(random + i));
-        dn_buffer_append_text(out, ",\"function\":{\"name\":");
-        dn_write_text(out, calls->items[i].name);
-        dn_buffer_append_text(out, ",\"arguments\":");
-        dn_write_text(out, calls->items[i].arguments);
-        dn_buffer_append_text(out, i + 1 < calls->count ? "}}" : "}}]");
-    }
+    dn_call_id made = dn_make_call_id(generation, choice_index, call_index);
+    dn_buffer_append_byte(out, '{');
+    if (generation->options.stream)
+        dn_buffer_printf(out, "\"index\":%zu,", call_index);
+    dn_buffer_append_text(out, "\"type\":\"function\",\"id\":");
+    dn_write_text(out, call->id ? call->id : made.text);
+    dn_buffer_append_text(out, ",\"function\":{\"name\":");
+    dn_write_text(out, call->name);
+    dn_buffer_append_text(out, ",\"arguments\":");
+    dn_write_text(out, call->arguments);
+    dn_buffer_append_text(out, "}}");
 }
 
 /* The members of a message or of a delta, but for the role. */
-static void write_message(const dn_generation *generation, const dn_reply_prompt *prompt,
-                          const dn_reply_choice *choice, dn_buffer *out)
+static void write_message(const dn_reply_prompt *prompt, const dn_reply_choice *choice,
+                          dn_buffer *out)
 {
     static const char *const keys[] = {"reasoning", "reasoning_content"};
-    const dn_reply_parser *text = &choice->text;
-    bool has_other = text->reasoning.length || text->calls.count > choice->calls_written;
+    bool has_other = choice->reasoning.length || choice->calls.length;
     dn_buffer_append_text(out, "\"content\":");
-    if (has_other && !text->content.length && !prompt->echo.length && !dn_reply_parser_failed(text))
+    if (has_other && !choice->content.length && !prompt->echo.length)
         dn_buffer_append_text(out, "null");
     else
         dn_reply_write_text(prompt, choice, out);
-    for (size_t i = 0; text->reasoning.length && i < DN_COUNT(keys); i++) {
+    for (size_t i = 0; choice->reasoning.length && i < DN_COUNT(keys); i++) {
         dn_buffer_printf(out, ",\"%s\":", keys[i]);
-        dn_write_string(out, text->reasoning.data, text->reasoning.length);
+        dn_write_string(out, choice->reasoning.data, choice->reasoning.length);
     }
-    write_calls(generation, choice, out);
+    if (choice->calls.length) {
+        dn_buffer_append_text(out, ",\"tool_calls\":");
+        dn_write_list(out, NULL, &choice->calls);
+    }
 }
 
 static void write_choice(const dn_generation *generation, const dn_reply_prompt *prompt,
@@ -77,7 +61,7 @@ static void write_choice(const dn_generation *generation, const dn_reply_prompt 
         dn_write_piece(out, &generation->role);
         dn_buffer_append_text(out, ",\"refusal\":null,");
     }
-    write_message(generation, prompt, choice, out);
+    write_message(prompt, choice, out);
     if (generation->options.logprobs == DN_UNSET) {
         dn_buffer_append_text(out, "},\"logprobs\":null");
         return;
@@ -92,38 +76,18 @@ static void write_extras(const dn_generation *generation, dn_buffer *out)
     dn_reply_write_prompt_details(generation, &generation->prompts[0], out);
 }
 
-static const dn_reply_format chat_format = {
+static const dn_choice_style chat_style = {
     .id_prefix = "chatcmpl",
     .object = "chat.completion",
     .chunk_object = "chat.completion.chunk",
-    .score = dn_score_for_chat,
     .write_choice = write_choice,
+    .write_call = write_call,
     .write_opening = write_opening,
     .write_extras = write_extras,
 };
 
-static const char *max_tokens_key(const json_object *body)
-{
-    return dn_json_get(body, "max_completion_tokens") ? "max_completion_tokens" : "max_tokens";
-}
-
-static dunlin_status read_options(const dn_call *call, dn_reply_options *options,
-                                  dunlin_error *error)
-{
-    DN_TRY(dn_reply_options_read(call, options, error));
-    dn_fields fields = {call->body, error, DUNLIN_OK};
-    options->max_tokens =
-        dn_field_integer(&fields, max_tokens_key(call->body), DN_UNSET, 1, INT64_MAX);
-    int64_t alternatives = dn_field_integer(&fields, "top_logprobs", 0, -1, INT32_MAX);
-    if (dn_body_flag(call->body, "logprobs", false))
-        options->logprobs = alternatives;
-    else if (alternatives != 0)
-        dn_fields_fail(&fields, "top_logprobs", "top_logprobs needs logprobs to be true");
-    options->names_a_tool =
-        json_object_is_type(dn_json_get(call->body, "tool_choice"), json_type_object);
-    options->hides_reasoning = !dn_body_flag(call->body, "include_reasoning", true);
-    return fields.status;
-}
+static const dn_reply_format chat_format = {dn_reply_begin, dn_reply_take, dn_reply_end,
+                                            dn_score_for_chat, .choices = &chat_style};
 
 static void append_content(dn_buffer *out, json_object *content)
 {
@@ -159,36 +123,11 @@ static void set_speaker(dn_generation *generation, const json_object *body)
         append_content(&generation->prompts[0].echo, dn_json_get(last, "content"));
 }
 
-/* The library names its own options, for which a chat has other names. */
-static void rename_field(const dn_call *call, dunlin_error *error)
-{
-    const json_object *body = call->body;
-    dunlin_error cause = *error;
-    if (strcmp(error->field, "max_text_bytes") == 0)
-        dn_error_set(error, cause.status, "messages",
-                     "This model's maximum context length is %zu tokens, but %.200s.",
-                     call->service->max_model_len, cause.message);
-    const char *name = strcmp(error->field, "logprobs") == 0     ? "top_logprobs"
-                       : strcmp(error->field, "prompt") == 0     ? "messages"
-                       : strcmp(error->field, "max_tokens") == 0 ? max_tokens_key(body)
-                                                                 : NULL;
-    if (name)
-        snprintf(error->field, sizeof error->field, "%s", name);
-}
-
 static dunlin_status complete_chat(dn_call *call, dunlin_error *error)
 {
-    dn_reply_options options;
-    DN_TRY(read_options(call, &options, error));
-    DN_TRY(dn_generation_new(call, &chat_format, &options, 1, error));
-    dn_generation *generation = call->generation;
-
-    DN_TRY(dn_write_chat(call, !options.truncates, &generation->prompts[0].chat, error));
-    set_speaker(generation, call->body);
-    dunlin_status status = dn_generation_submit(call, error);
-    if (status != DUNLIN_OK)
-        rename_field(call, error);
-    return status;
+    DN_TRY(dn_chat_prepare(call, &chat_format, error));
+    set_speaker(call->generation, call->body);
+    return dn_chat_submit(call, error);
 }
 
 const dn_route dn_route_chat = {

@@ -36,13 +36,16 @@ static void write_choice(const dn_generation *generation, const dn_reply_prompt 
         dn_reply_write_prompt_details(generation, prompt, out);
 }
 
-static const dn_reply_format completion_format = {
+static const dn_choice_style completion_style = {
     .id_prefix = "cmpl",
     .object = "text_completion",
     .chunk_object = "text_completion",
-    .score = dn_score_for_completion,
     .write_choice = write_choice,
 };
+
+static const dn_reply_format completion_format = {dn_reply_begin, dn_reply_take, dn_reply_end,
+                                                  dn_score_for_completion,
+                                                  .choices = &completion_style};
 
 /* Whether a field holds several prompts. A list of ids is one. */
 static bool is_batch(const json_object *field)

@@ -8,13 +8,40 @@ static const dn_route *const routes[] = {
     &dn_route_page,   &dn_route_page_style,  &dn_route_page_script,
 };
 
+static bool matches(const char *pattern, const char *path, dn_text_span *argument)
+{
+    size_t length = strlen(path), before = strcspn(pattern, "*");
+    const char *ending = pattern[before] ? pattern + before + 1 : "";
+    size_t fixed = before + strlen(ending);
+    length -= length > fixed && path[length - 1] == '/';
+    if (pattern[before] ? length <= fixed : length != fixed)
+        return false;
+    *argument = (dn_text_span){path + before, length - fixed};
+    return memcmp(path, pattern, before) == 0 &&
+           memcmp(argument->data + argument->length, ending, strlen(ending)) == 0;
+}
+
 const dn_route *dn_find_route(const char *path)
 {
-    for (size_t i = 0; i < DN_COUNT(routes); i++) {
-        size_t length = strlen(routes[i]->path);
-        if (strncmp(path, routes[i]->path, length) == 0 &&
-            (path[length] == '\0' || strcmp(path + length, "/") == 0))
+    dn_text_span argument;
+    for (size_t i = 0; i < DN_COUNT(routes); i++)
+        if (matches(routes[i]->path, path, &argument))
             return routes[i];
-    }
+    return NULL;
+}
+
+dn_text_span dn_route_argument(const dn_call *call)
+{
+    dn_text_span argument = {""};
+    matches(call->route->path, call->target.path, &argument);
+    return argument;
+}
+
+dn_refusal_writer *dn_find_refusal_writer(const char *path)
+{
+    for (size_t i = 0; i < DN_COUNT(routes); i++)
+        if (routes[i]->write_refusal &&
+            strncmp(path, routes[i]->path, strlen(routes[i]->path)) == 0)
+            return routes[i]->write_refusal;
     return NULL;
 }

@@ -2,6 +2,7 @@
 #ifndef DUNLIN_SERVER_ROUTES_ROUTES_H
 #define DUNLIN_SERVER_ROUTES_ROUTES_H
 
+#include "base/span.h"
 #include "server/call.h"
 
 extern const dn_route dn_route_chat, dn_route_completions;
@@ -11,5 +12,9 @@ extern const dn_route dn_route_page, dn_route_page_style, dn_route_page_script;
 
 /* The route of that path, or NULL. */
 const dn_route *dn_find_route(const char *path);
+/* What the `*` of a GET route's path stands for. */
+dn_text_span dn_route_argument(const dn_call *call);
+/* That of the API which the path lies in, even if it has no route. NULL is the usual one. */
+dn_refusal_writer *dn_find_refusal_writer(const char *path);
 
 #endif

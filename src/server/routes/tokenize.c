@@ -50,12 +50,7 @@ static dunlin_status tokenize(dn_call *call, dunlin_error *error)
     if (!dn_json_get(call->body, "messages"))
         return dn_fail_field(error, "prompt", "the request must have prompt or messages");
     dunlin_prompt *prompt;
-    dn_buffer chat = {0};
-    dunlin_status status = dn_write_chat(call, false, &chat, error);
-    if (status == DUNLIN_OK)
-        status = dunlin_encode_chat(call->service->model, chat.data, &prompt, error);
-    dn_buffer_free(&chat);
-    DN_TRY(status);
+    DN_TRY(dn_encode_chat(call, &prompt, error));
     reply_with_tokens(call, prompt->tokens, prompt->token_count);
     dunlin_free(prompt);
     return DUNLIN_OK;
