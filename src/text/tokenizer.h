@@ -1,5 +1,5 @@
-/* BPE tokenizers from tokenizer.json, with the ids of the `tokenizers` library. A loaded tokenizer
- * is immutable, so any number of threads may use it at once. */
+/* BPE, WordPiece and Unigram tokenizers, with the ids of the `tokenizers` library. A loaded
+ * tokenizer is immutable, so any number of threads may use it at once. */
 #ifndef DUNLIN_TEXT_TOKENIZER_H
 #define DUNLIN_TEXT_TOKENIZER_H
 
@@ -8,8 +8,8 @@
 typedef struct dn_tokenizer dn_tokenizer;
 
 bool dn_has_tokenizer(const char *folder);
-/* Reads tokenizer.json, or else tiktoken.model, and where present tokenizer_config.json and
- * special_tokens_map.json. */
+/* Reads tokenizer.json, or else tiktoken.model or vocab.txt, and where present
+ * tokenizer_config.json and special_tokens_map.json. */
 dunlin_status dn_tokenizer_load(const char *folder, dn_tokenizer **tokenizer, dunlin_error *error);
 void dn_tokenizer_free(dn_tokenizer *tokenizer);
 
@@ -36,6 +36,7 @@ typedef struct {
     dn_text_span texts[2];
     bool is_pair;
     bool add_special_tokens;
+    bool lowercase; /* before the normalizer, as sentence-transformers' do_lower_case does */
     /* Unless 0, tokens are taken from the longer text until this many are left, as by the library's
      * longest_first. The template's own tokens stay, and a limit below their number is an error. */
     size_t max_tokens;

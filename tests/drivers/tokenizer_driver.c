@@ -1,5 +1,8 @@
 /* Loads the tokenizer in a folder, then answers each JSON line of its input with one of output:
  *   {"text_hex": "6869", "special": true}             -> {"ids": [...]} or {"error": "..."}
+ *   {"texts": ["a", "b"], "special": true, "max_tokens": 8, "cut_left": false, "lowercase": false}
+ *                                                     -> {"ids": [...], "type_1_start": n,
+ *                                                         "uncut_count": n}
  *   {"ids": [...], "prompt": [...], "skip": true}     -> {"pieces_hex": [one for each id, the
  * flush]}
  *   {"bytes_of": [...]}                               -> {"pieces_hex": [...]}
@@ -37,6 +40,41 @@ static int32_t *read_ids(const json_object *list, size_t *count)
     return ids;
 }
 
+static void print_ids(const int32_t *ids, size_t count)
+{
+    printf("{\"ids\": [");
+    for (size_t i = 0; i < count; i++)
+        printf(i ? ",%d" : "%d", ids[i]);
+    putchar(']');
+}
+
+static void encode_input(const dn_tokenizer *tokenizer, const json_object *request)
+{
+    dn_fields fields = {.object = request};
+    json_object *texts = dn_json_get(request, "texts");
+    dn_text_input input = {.is_pair = dn_json_length(texts) == 2,
+                           .add_special_tokens = dn_field_bool(&fields, "special", true),
+                           .lowercase = dn_field_bool(&fields, "lowercase", false),
+                           .max_tokens =
+                               (size_t)dn_field_integer(&fields, "max_tokens", 0, 0, INT32_MAX),
+                           .cut_left = dn_field_bool(&fields, "cut_left", false)};
+    for (size_t i = 0; i < 1u + input.is_pair; i++) {
+        json_object *text = json_object_array_get_idx(texts, i);
+        input.texts[i] =
+            (dn_text_span){json_object_get_string(text), (size_t)json_object_get_string_len(text)};
+    }
+    dn_tokenized result;
+    dunlin_error error;
+    if (dn_tokenize_input(tokenizer, &input, &result, &error) == DUNLIN_OK) {
+        print_ids(result.tokens, result.count);
+        printf(", \"type_1_start\": %zu, \"uncut_count\": %zu}\n", result.type_1_start,
+               result.uncut_count);
+    } else {
+        print_error(&error);
+    }
+    free(result.tokens);
+}
+
 static void encode(const dn_tokenizer *tokenizer, const char *hex, bool special)
 {
     /* An exact allocation, so that the sanitizer sees a read past the end. */
@@ -49,10 +87,8 @@ static void encode(const dn_tokenizer *tokenizer, const char *hex, bool special)
     int32_t *ids;
     dunlin_error error;
     if (dn_tokenize(tokenizer, text, length, special, &ids, &count, &error) == DUNLIN_OK) {
-        printf("{\"ids\": [");
-        for (size_t i = 0; i < count; i++)
-            printf(i ? ",%d" : "%d", ids[i]);
-        puts("]}");
+        print_ids(ids, count);
+        puts("}");
     } else {
         print_error(&error);
     }
@@ -115,6 +151,8 @@ int main(int argc, char **argv)
         const char *hex = dn_json_text(request, "text_hex");
         if (hex)
             encode(tokenizer, hex, json_object_get_boolean(dn_json_get(request, "special")));
+        else if (dn_json_get(request, "texts"))
+            encode_input(tokenizer, request);
         else if (dn_json_get(request, "bytes_of"))
             spell(tokenizer, dn_json_get(request, "bytes_of"));
         else

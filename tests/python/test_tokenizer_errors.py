@@ -46,13 +46,12 @@ def template(*items):
 @pytest.mark.parametrize(
     ("sections", "words"),
     [
-        (model(type="Unigram", vocab=[["a", 0.0]]), "Unigram"),
-        (model(type="WordPiece"), "WordPiece"),
-        ({"model": {"vocab": {"a": 0}}}, "without merges"),
+        (model(type="Novel"), "model: type Novel"),
+        ({"model": {"vocab": {"a": 0}}}, "WordLevel"),
         (model(dropout=0.1), "dropout"),
         (model(end_of_word_suffix="</w>"), "end_of_word_suffix"),
         (model(continuing_subword_prefix="##"), "continuing_subword_prefix"),
-        ({"normalizer": step("Precompiled")}, "normalizer: type Precompiled"),
+        ({"normalizer": step("Novel")}, "normalizer: type Novel"),
         ({"pre_tokenizer": in_order(step("UnicodeScripts"))}, "UnicodeScripts"),
         ({"pre_tokenizer": in_order(spell_bytes(), spell_bytes())}, "ByteLevel: a second"),
         ({"post_processor": step("Novel")}, "post_processor: type Novel"),

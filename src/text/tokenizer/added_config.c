@@ -1,13 +1,15 @@
 #include "text/tokenizer/added_config.h"
 
+#include "base/utf8.h"
+
 #include <stdlib.h>
 
-static const char *const standard_roles[] = {"bos_token", "eos_token", "unk_token", "sep_token",
-                                             "pad_token", "cls_token", "mask_token"};
+const char *const dn_token_role_names[DN_TOKEN_ROLES] = {
+    "bos_token", "eos_token", "unk_token", "sep_token", "pad_token", "cls_token", "mask_token"};
 
 typedef struct {
     dn_fields fields;
-    const dn_bpe *bpe;
+    const dn_vocabulary *vocabulary;
     dn_added_tokens *added;
     json_object *roles; /* names such as "eos_token" to tokens, in the order of adding */
 } gatherer;
@@ -37,7 +39,7 @@ static described_token read_token(gatherer *g, const char *key, json_object *val
 
 static void put(gatherer *g, described_token token)
 {
-    dn_added_tokens_put(&g->fields, g->added, g->bpe, token.content, token.flags);
+    dn_added_tokens_put(&g->fields, g->added, g->vocabulary, token.content, token.flags);
 }
 
 static const dn_added_token *find(const gatherer *g, dn_text_span content)
@@ -46,10 +48,11 @@ static const dn_added_token *find(const gatherer *g, dn_text_span content)
     return index >= 0 ? &g->added->tokens[index] : NULL;
 }
 
-dunlin_status dn_read_added_tokens(const json_object *root, const dn_bpe *bpe,
+dunlin_status dn_read_added_tokens(const json_object *root, const dn_vocabulary *vocabulary,
                                    dn_added_tokens *added, dunlin_error *error)
 {
-    gatherer g = {.fields = {.object = root, .error = error}, .bpe = bpe, .added = added};
+    gatherer g = {
+        .fields = {.object = root, .error = error}, .vocabulary = vocabulary, .added = added};
     json_object *list = dn_field_array(&g.fields, "added_tokens");
     for (size_t i = 0; i < dn_json_length(list); i++)
         put(&g, read_token(&g, "added_tokens", json_object_array_get_idx(list, i), false));
@@ -74,10 +77,10 @@ static bool is_custom_role(const char *key, const json_object *value)
 static void gather_roles(gatherer *g, const json_object *config)
 {
     json_object_iter member;
-    for (size_t i = 0; i < DN_COUNT(standard_roles); i++) {
-        json_object *value = dn_json_get(config, standard_roles[i]);
+    for (size_t i = 0; i < DN_TOKEN_ROLES; i++) {
+        json_object *value = dn_json_get(config, dn_token_role_names[i]);
         if (value)
-            set_member(g, g->roles, standard_roles[i], value);
+            set_member(g, g->roles, dn_token_role_names[i], value);
     }
     json_object_object_foreachC(config, member)
     {
@@ -96,12 +99,28 @@ static void gather_roles(gatherer *g, const json_object *config)
 typedef struct {
     long id;
     json_object *token;
+    const char *content; /* in place of `token`, from added_tokens.json */
 } numbered_token;
 
 static int compare_ids(const void *a, const void *b)
 {
     long left = ((const numbered_token *)a)->id, right = ((const numbered_token *)b)->id;
     return (left > right) - (left < right);
+}
+
+static void note_token(gatherer *g, const char *key, json_object *value, dn_string_set *contents)
+{
+    if (value && dn_string_set_add(contents, read_token(g, key, value, false).content) < 0)
+        dn_fields_fail_memory(&g->fields);
+}
+
+static void note_roles(gatherer *g, dn_string_set *contents)
+{
+    json_object_iter member;
+    json_object_object_foreachC(g->roles, member)
+    {
+        note_token(g, member.key, member.val, contents);
+    }
 }
 
 static void put_numbered(gatherer *g, json_object *value, const dn_string_set *with_role)
@@ -130,12 +149,7 @@ static void put_decoder_table(gatherer *g, json_object *table)
     }
     qsort(sorted, count, sizeof *sorted, compare_ids);
     dn_string_set with_role = {0};
-    json_object_object_foreachC(g->roles, member)
-    {
-        if (member.val &&
-            dn_string_set_add(&with_role, read_token(g, member.key, member.val, false).content) < 0)
-            dn_fields_fail_memory(&g->fields);
-    }
+    note_roles(g, &with_role);
     for (size_t i = 0; i < count; i++)
         put_numbered(g, sorted[i].token, &with_role);
     dn_string_set_free(&with_role);
@@ -154,28 +168,75 @@ static void put_special(gatherer *g, const char *key, json_object *value, bool i
     put(g, token);
 }
 
+static const char *extra_tokens_key(const json_object *config)
+{
+    return dn_json_length(dn_json_get(config, "extra_special_tokens")) > 0
+               ? "extra_special_tokens"
+               : "additional_special_tokens";
+}
+
 static void put_extra_tokens(gatherer *g, const json_object *config)
 {
-    const char *key = dn_json_length(dn_json_get(config, "extra_special_tokens")) > 0
-                          ? "extra_special_tokens"
-                          : "additional_special_tokens";
+    const char *key = extra_tokens_key(config);
     json_object *list = dn_json_get(config, key);
     for (size_t i = 0; i < dn_json_length(list); i++)
         put_special(g, key, json_object_array_get_idx(list, i), false);
 }
 
-/* `old_map` and `table` are never both there. */
-static void apply(gatherer *g, json_object *config, json_object *table, json_object *old_map)
+static void note_extra_tokens(gatherer *g, const json_object *config, dn_string_set *contents)
 {
+    const char *key = extra_tokens_key(config);
+    json_object *list = dn_json_get(config, key);
+    for (size_t i = 0; i < dn_json_length(list); i++)
+        note_token(g, key, json_object_array_get_idx(list, i), contents);
+}
+
+static void put_old_table(gatherer *g, const dn_tokenizer_config *files)
+{
+    json_object *table = files->old_added;
+    size_t count = 0;
+    numbered_token *sorted = calloc((size_t)json_object_object_length(table) + 1, sizeof *sorted);
+    if (!sorted) {
+        dn_fields_fail_memory(&g->fields);
+        return;
+    }
+    json_object_iter member;
+    json_object_object_foreachC(table, member)
+    {
+        size_t length = strlen(member.key);
+        if (!json_object_is_type(member.val, json_type_int) ||
+            dn_utf8_valid_length(member.key, length) < length)
+            dn_fields_fail(&g->fields, "added_tokens", "each token must be UTF-8 and have an id");
+        sorted[count++] = (numbered_token){json_object_get_int(member.val), .content = member.key};
+    }
+    qsort(sorted, count, sizeof *sorted, compare_ids);
+    dn_string_set specials = {0};
+    note_roles(g, &specials);
+    note_extra_tokens(g, files->settings, &specials);
+    note_extra_tokens(g, files->old_map, &specials);
+    for (size_t i = 0; i < count; i++) {
+        dn_text_span content = {sorted[i].content, strlen(sorted[i].content)};
+        bool special = dn_string_set_find(&specials, content) >= 0;
+        put(g, (described_token){content, {.special = special, .normalized = !special}});
+    }
+    dn_string_set_free(&specials);
+    free(sorted);
+}
+
+static void apply(gatherer *g, const dn_tokenizer_config *files)
+{
+    json_object *config = files->settings, *old_map = files->old_map;
+    json_object *table = dn_field_object(&g->fields, "added_tokens_decoder");
     /* The standard roles come first, whichever file fills them. */
-    for (size_t i = 0; i < DN_COUNT(standard_roles); i++)
-        set_member(g, g->roles, standard_roles[i], NULL);
-    if (config)
-        gather_roles(g, config);
+    for (size_t i = 0; i < DN_TOKEN_ROLES; i++)
+        set_member(g, g->roles, dn_token_role_names[i], NULL);
+    gather_roles(g, config);
     if (old_map)
         gather_roles(g, old_map);
     if (table)
         put_decoder_table(g, table);
+    if (files->old_added)
+        put_old_table(g, files);
     json_object_iter member;
     json_object_object_foreachC(g->roles, member)
     {
@@ -193,28 +254,38 @@ static int32_t id_of_role(gatherer *g, const char *role)
     return token ? token->id : -1;
 }
 
-dunlin_status dn_read_added_config(const char *folder, const dn_bpe *bpe, dn_added_tokens *added,
-                                   int32_t *bos, int32_t *eos, dunlin_error *error)
+dunlin_status dn_read_added_config(const dn_tokenizer_config *config,
+                                   const dn_vocabulary *vocabulary, dn_added_tokens *added,
+                                   int32_t roles[DN_TOKEN_ROLES], dunlin_error *error)
 {
-    json_object *config, *old_map = NULL;
-    DN_TRY(dn_json_load_optional(folder, "tokenizer_config.json", &config, error));
-    dunlin_status status = DUNLIN_OK;
-    if (!dn_json_get(config, "added_tokens_decoder"))
-        status = dn_json_load_optional(folder, "special_tokens_map.json", &old_map, error);
-    gatherer g = {{.object = config, .error = error}, bpe, added, json_object_new_object()};
-    if (status == DUNLIN_OK && !g.roles)
-        status = dn_fail_memory(error);
-    if (status == DUNLIN_OK) {
-        apply(&g, config, dn_field_object(&g.fields, "added_tokens_decoder"), old_map);
-        *bos = id_of_role(&g, "bos_token");
-        *eos = id_of_role(&g, "eos_token");
-        status = g.fields.status;
-        if (status != DUNLIN_OK)
-            dn_error_prefix(error, "%s/tokenizer_config.json%s", folder,
-                            old_map ? " or special_tokens_map.json" : "");
-    }
+    gatherer g = {
+        {.object = config->settings, .error = error}, vocabulary, added, json_object_new_object()};
+    if (!g.roles)
+        return dn_fail_memory(error);
+    apply(&g, config);
+    for (size_t i = 0; i < DN_TOKEN_ROLES; i++)
+        roles[i] = id_of_role(&g, dn_token_role_names[i]);
     json_object_put(g.roles);
-    json_object_put(old_map);
-    json_object_put(config);
-    return status;
+    return g.fields.status;
+}
+
+dunlin_status dn_tokenizer_config_load(const char *folder, bool only_vocabulary,
+                                       dn_tokenizer_config *config, dunlin_error *error)
+{
+    *config = (dn_tokenizer_config){0};
+    DN_TRY(dn_json_load_optional(folder, "tokenizer_config.json", &config->settings, error));
+    if (!config->settings && !(config->settings = json_object_new_object()))
+        return dn_fail_memory(error);
+    if (dn_json_get(config->settings, "added_tokens_decoder"))
+        return DUNLIN_OK;
+    if (only_vocabulary)
+        DN_TRY(dn_json_load_optional(folder, "added_tokens.json", &config->old_added, error));
+    return dn_json_load_optional(folder, "special_tokens_map.json", &config->old_map, error);
+}
+
+void dn_tokenizer_config_free(dn_tokenizer_config *config)
+{
+    json_object_put(config->settings);
+    json_object_put(config->old_map);
+    json_object_put(config->old_added);
 }

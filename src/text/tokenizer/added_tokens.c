@@ -4,13 +4,13 @@
 
 #include <stdlib.h>
 
-void dn_added_tokens_put(dn_fields *fields, dn_added_tokens *added, const dn_bpe *bpe,
+void dn_added_tokens_put(dn_fields *fields, dn_added_tokens *added, const dn_vocabulary *vocabulary,
                          dn_text_span content, dn_added_token flags)
 {
     if (content.length > DN_MAX_ADDED_TOKEN_BYTES)
         dn_fields_fail(fields, "content", "an added token is longer than the limit of %d bytes",
                        DN_MAX_ADDED_TOKEN_BYTES);
-    if (bpe->ids.count + added->new_count > DN_MAX_TOKEN_ID)
+    if (dn_vocabulary_size(vocabulary) + added->new_count > DN_MAX_TOKEN_ID)
         dn_fields_fail(fields, "id", "token ids pass the limit of %d", DN_MAX_TOKEN_ID);
     if (fields->status != DUNLIN_OK || content.length == 0)
         return;
@@ -26,27 +26,18 @@ void dn_added_tokens_put(dn_fields *fields, dn_added_tokens *added, const dn_bpe
         flags.id = added->tokens[index].id;
         flags.special = flags.special || added->tokens[index].special;
     } else {
-        int32_t entry = dn_string_set_find(&bpe->names, content);
-        flags.id =
-            entry >= 0 ? bpe->ids.ids[entry] : (int32_t)(bpe->ids.count + added->new_count++);
+        int32_t entry = dn_string_set_find(&vocabulary->names, content);
+        flags.id = entry >= 0 ? vocabulary->ids.ids[entry]
+                              : (int32_t)(dn_vocabulary_size(vocabulary) + added->new_count++);
     }
     added->tokens[index] = flags;
 }
 
 static bool trie_add(dn_added_trie *trie, dn_text_span text, int32_t index)
 {
-    int32_t node = 0;
-    for (size_t i = 0; i < text.length; i++) {
-        uint64_t key = dn_pair_key(node, (unsigned char)text.data[i]);
-        const dn_map_entry *edge = dn_map_find(&trie->edges, key);
-        int32_t ends = edge ? edge->second : -1;
-        node = edge ? edge->first : (int32_t)trie->edges.count + 1;
-        if (!dn_map_put(&trie->edges, key, node, ends < 0 && i + 1 == text.length ? index : ends))
-            return false;
-    }
     if (text.length > 0)
         trie->starts_token[(unsigned char)text.data[0]] = true;
-    return true;
+    return dn_trie_add(&trie->indices, text, index);
 }
 
 dunlin_status dn_added_tokens_finish(dn_added_tokens *added, const dn_normalizer *normalizer,
@@ -81,9 +72,9 @@ void dn_added_tokens_free(dn_added_tokens *added)
     dn_string_set_free(&added->contents);
     free(added->tokens);
     dn_string_list_free(&added->forms);
-    free(added->raw.edges.slots);
-    free(added->spelled.edges.slots);
-    free(added->normalized.edges.slots);
+    free(added->raw.indices.edges.slots);
+    free(added->spelled.indices.edges.slots);
+    free(added->normalized.indices.edges.slots);
 }
 
 /* The longest token at `start`, or NULL. Matching goes on after it, or one byte further. */
@@ -93,18 +84,14 @@ static const dn_added_token *match_at(dn_added_search *search, size_t start)
     search->at = start + 1;
     if (!search->trie->starts_token[(unsigned char)search->text.data[start]])
         return NULL;
-    int32_t node = 0;
-    for (size_t at = start; at < search->text.length; at++) {
-        uint64_t key = dn_pair_key(node, (unsigned char)search->text.data[at]);
-        const dn_map_entry *edge = dn_map_find(&search->trie->edges, key);
-        if (!edge)
-            break;
-        node = edge->first;
-        dn_added_filter filter = search->filter;
-        if (edge->second >= 0 &&
-            (!filter.accepts || filter.accepts(filter.user, edge->second, start, at + 1))) {
-            token = &search->added->tokens[edge->second];
-            search->at = at + 1;
+    dn_trie_place place = {0};
+    dn_added_filter filter = search->filter;
+    for (size_t at = start; at < search->text.length && place.node >= 0;) {
+        place = dn_trie_step(&search->trie->indices, place.node, search->text, &at);
+        if (place.value >= 0 &&
+            (!filter.accepts || filter.accepts(filter.user, place.value, start, at))) {
+            token = &search->added->tokens[place.value];
+            search->at = at;
         }
     }
     return token;

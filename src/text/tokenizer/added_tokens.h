@@ -1,8 +1,8 @@
-/* Added tokens: strings that become one token wherever they occur, before BPE sees the text. */
+/* Added tokens: strings that become one token wherever they occur, before the model sees it. */
 #ifndef DUNLIN_TEXT_TOKENIZER_ADDED_TOKENS_H
 #define DUNLIN_TEXT_TOKENIZER_ADDED_TOKENS_H
 
-#include "text/tokenizer/models/bpe.h"
+#include "text/tokenizer/models/vocabulary.h"
 #include "text/tokenizer/steps/normalizer.h"
 
 enum { DN_MAX_ADDED_TOKEN_BYTES = 1024 };
@@ -12,10 +12,19 @@ typedef struct {
     bool single_word, lstrip, rstrip, normalized, special;
 } dn_added_token;
 
-/* Node 0 is the root. An edge leads from a node and a byte to a node and its token's index or -1.
- */
+typedef enum {
+    DN_BOS_TOKEN,
+    DN_EOS_TOKEN,
+    DN_UNK_TOKEN,
+    DN_SEP_TOKEN,
+    DN_PAD_TOKEN,
+    DN_CLS_TOKEN,
+    DN_MASK_TOKEN,
+    DN_TOKEN_ROLES
+} dn_token_role;
+
 typedef struct {
-    dn_map edges;
+    dn_trie indices;
     bool starts_token[256];
 } dn_added_trie;
 
@@ -31,7 +40,7 @@ typedef struct {
 
 /* Adds a token or changes its flags, though a special token stays special. As in the library, its
  * id is the model's or else the next free one, whatever the file says. */
-void dn_added_tokens_put(dn_fields *fields, dn_added_tokens *added, const dn_bpe *bpe,
+void dn_added_tokens_put(dn_fields *fields, dn_added_tokens *added, const dn_vocabulary *vocabulary,
                          dn_text_span content, dn_added_token flags);
 /* Builds the forms and the tries, after the last put. */
 dunlin_status dn_added_tokens_finish(dn_added_tokens *added, const dn_normalizer *normalizer,

@@ -1,5 +1,5 @@
 /* Text to tokens: raw added tokens, the normalizer, normalized added tokens, the pre-tokenizer,
- * BPE, and the post-processor around it all. */
+ * the model, and the post-processor around it all. */
 #include "text/tokenizer/encode.h"
 
 #include "base/interrupt.h"
@@ -16,7 +16,7 @@ static dunlin_status encode_word(void *user, dn_text_span word)
 {
     dn_encoder *e = user;
     DN_TRY(dn_interrupt_check(e->error));
-    return dn_merge_word(&e->merger, word, &e->tokens, e->error);
+    return dn_encode_word(&e->words, word, &e->tokens, e->error);
 }
 
 /* Appends the added tokens of `trie` and hands the text between them to `encode_between`. */
@@ -41,6 +41,13 @@ static dunlin_status encode_normalized(dn_encoder *e, dn_piece piece)
 
 static dunlin_status encode_raw(dn_encoder *e, dn_piece piece)
 {
+    if (e->lowercase) {
+        dn_buffer_truncate(&e->lowered, 0);
+        dn_append_lowercase(&e->lowered, piece.text);
+        if (e->lowered.failed)
+            return dn_fail_memory(e->error);
+        piece.text = dn_text_span_of(&e->lowered);
+    }
     DN_TRY(dn_normalize(e->normalizer, &e->matcher, e->normalized, &piece, e->error));
     return encode_around(e, e->normalized_tokens, piece, encode_normalized);
 }
@@ -61,7 +68,7 @@ dunlin_status dn_encoder_start(dn_encoder *e, const dn_tokenizer *tokenizer, dn_
                                  .user = e,
                                  .matcher = &e->matcher,
                                  .error = error},
-                      .merger.bpe = &tokenizer->bpe,
+                      .words.model = &tokenizer->model,
                       .add_special_tokens = add_special_tokens,
                       .error = error};
     size_t valid = dn_utf8_valid_length(text.data, text.length);
@@ -71,21 +78,22 @@ dunlin_status dn_encoder_start(dn_encoder *e, const dn_tokenizer *tokenizer, dn_
     /* Even no tokens come as an allocation, so that callers need no special case. */
     if (!dn_reserve(&e->tokens.ids, &e->tokens.capacity, text.length / 4 + 1, sizeof(int32_t)))
         return dn_fail_memory(error);
-    const dn_id_list *before = &tokenizer->post_processor.before;
+    const dn_id_list *before = &tokenizer->post_processor.single.added[0];
     return dn_encoder_append_ids(e, before->ids, add_special_tokens ? before->count : 0);
 }
 
 dunlin_status dn_encoder_finish(dn_encoder *e, dunlin_status status, int32_t **tokens,
                                 size_t *count)
 {
-    const dn_id_list *after = &e->tokenizer->post_processor.after;
+    const dn_id_list *after = &e->tokenizer->post_processor.single.added[1];
     if (status == DUNLIN_OK && e->add_special_tokens)
         status = dn_encoder_append_ids(e, after->ids, after->count);
     dn_matcher_free(&e->matcher);
+    dn_buffer_free(&e->lowered);
     dn_buffer_free(&e->normalized[0]);
     dn_buffer_free(&e->normalized[1]);
     dn_word_cutter_free(&e->cutter);
-    dn_merger_free(&e->merger);
+    dn_word_encoder_free(&e->words);
     if (status != DUNLIN_OK) {
         free(e->tokens.ids);
         e->tokens = (dn_id_list){0};

@@ -10,9 +10,10 @@ typedef struct {
     const dn_added_trie *normalized_tokens;
     dn_added_filter filter;
     dn_matcher matcher;
-    dn_buffer normalized[2];
+    bool lowercase; /* before the normalizer */
+    dn_buffer lowered, normalized[2];
     dn_word_cutter cutter;
-    dn_merger merger;
+    dn_word_encoder words;
     dn_id_list tokens;
     bool add_special_tokens;
     dunlin_error *error;

@@ -97,7 +97,7 @@ static dunlin_status append_characters(dn_encoder *e, dn_text_span text)
     for (size_t at = 0; at < text.length;) {
         size_t start = at;
         dn_next_character(text, &at);
-        DN_TRY(dn_merge_word(&e->merger, dn_subspan(text, start, at), &e->tokens, e->error));
+        DN_TRY(dn_encode_word(&e->words, dn_subspan(text, start, at), &e->tokens, e->error));
     }
     return DUNLIN_OK;
 }
@@ -106,8 +106,7 @@ static dunlin_status append_characters(dn_encoder *e, dn_text_span text)
 static dunlin_status break_up_markers(chat_encoder *c, size_t first)
 {
     dn_encoder *e = &c->encoder;
-    const dn_bpe *bpe = &e->tokenizer->bpe;
-    int32_t unknown = bpe->has_unknown && bpe->unknown >= 0 ? bpe->ids.ids[bpe->unknown] : -1;
+    int32_t unknown = e->tokenizer->model.vocabulary.unknown_id;
     dn_id_list merged = {0};
     if (!dn_id_list_append(&merged, e->tokens.ids + first, e->tokens.count - first))
         return dn_fail_memory(e->error);
@@ -264,12 +263,12 @@ dunlin_status dn_tokenize_chat(const dn_tokenizer *tokenizer, const dn_chat_text
 
 /* For Llama models, transformers' LlamaTokenizer sets aside the normalizer and pre-tokenizer of
  * tokenizer.json. Mostly it then puts no space after a marker. */
-dunlin_status dn_read_chat_spacing(dn_tokenizer *tokenizer, const char *folder, dunlin_error *error)
+dunlin_status dn_read_chat_spacing(dn_tokenizer *tokenizer, const char *folder,
+                                   const json_object *config, dunlin_error *error)
 {
     if (tokenizer->pre_tokenizer.has_byte_level)
         return DUNLIN_OK;
-    json_object *config, *model = NULL;
-    DN_TRY(dn_json_load_optional(folder, "tokenizer_config.json", &config, error));
+    json_object *model = NULL;
     const char *class = dn_json_text(config, "tokenizer_class");
     dunlin_status status = DUNLIN_OK;
     if (class && dn_among("LlamaTokenizer|LlamaTokenizerFast", class)) {
@@ -283,6 +282,5 @@ dunlin_status dn_read_chat_spacing(dn_tokenizer *tokenizer, const char *folder, 
                                                                      : DN_PREFIX_FIRST;
     }
     json_object_put(model);
-    json_object_put(config);
     return status;
 }

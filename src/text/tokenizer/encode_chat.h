@@ -4,7 +4,7 @@
 #ifndef DUNLIN_TEXT_TOKENIZER_ENCODE_CHAT_H
 #define DUNLIN_TEXT_TOKENIZER_ENCODE_CHAT_H
 
-#include "base/span.h"
+#include "base/json.h"
 #include "text/tokenizer.h"
 
 /* The markers that some bytes may be part of. */
@@ -31,6 +31,6 @@ dunlin_status dn_tokenize_chat(const dn_tokenizer *tokenizer, const dn_chat_text
 
 /* Sets `spaces_chats` and `chat_spacing`, from the configs in `folder`. */
 dunlin_status dn_read_chat_spacing(dn_tokenizer *tokenizer, const char *folder,
-                                   dunlin_error *error);
+                                   const json_object *config, dunlin_error *error);
 
 #endif

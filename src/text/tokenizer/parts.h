@@ -3,6 +3,7 @@
 #define DUNLIN_TEXT_TOKENIZER_PARTS_H
 
 #include "text/tokenizer.h"
+#include "text/tokenizer/models/token_model.h"
 #include "text/tokenizer/steps/decoder.h"
 #include "text/tokenizer/steps/post_processor.h"
 #include "text/tokenizer/steps/pre_tokenizer.h"
@@ -12,10 +13,10 @@ struct dn_tokenizer {
     dn_added_tokens added;
     dn_normalizer normalizer;
     dn_pre_tokenizer pre_tokenizer;
-    dn_bpe bpe;
+    dn_token_model model;
     dn_post_processor post_processor;
     dn_token_decoder decoder;
-    int32_t bos, eos;
+    int32_t roles[DN_TOKEN_ROLES]; /* ids, or -1 */
     bool spaces_chats; /* by `chat_spacing` alone, without the normalizer and pre-tokenizer */
     dn_prefix_scheme chat_spacing;
 };

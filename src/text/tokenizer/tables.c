@@ -107,3 +107,21 @@ void dn_string_set_free(dn_string_set *set)
     dn_string_list_free(&set->list);
     free(set->by_hash.slots);
 }
+
+bool dn_trie_add(dn_trie *trie, dn_text_span text, int32_t value)
+{
+    dn_map *edges = &trie->edges;
+    if (!dn_map_reserve(edges, edges->count + text.length))
+        return false;
+    int32_t node = 0;
+    for (size_t at = 0; at < text.length;) {
+        uint64_t key = dn_pair_key(node, dn_next_character(text, &at));
+        dn_map_entry *edge = slot_for(edges, key);
+        if (!edge->inverted_key)
+            *edge = (dn_map_entry){~key, (int32_t)++edges->count, -1};
+        if (at == text.length && edge->second < 0)
+            edge->second = value;
+        node = edge->first;
+    }
+    return true;
+}

@@ -54,6 +54,16 @@ def isolated_by(splitter: Any) -> list[str]:
     return [c for c in EVERY if len(splitter.pre_tokenize_str(f"a{c}")) == 2]
 
 
+def changed_by(normalizer: Any, form: str) -> list[str]:
+    """The characters that become `form`, in which {} stands for the character."""
+    return [c for c in EVERY if normalizer.normalize_str(c) == form.format(c)]
+
+
+def bert(part: str) -> Any:
+    parts = ["clean_text", "handle_chinese_chars", "strip_accents", "lowercase"]
+    return normalizers.BertNormalizer(**{name: name == part for name in parts})
+
+
 def unknown_to_normal_forms() -> set[str]:
     """Characters that Unicode 14 decomposes, reorders or composes, and the library does not."""
     normalize = normalizers.NFKD().normalize_str
@@ -81,6 +91,10 @@ def main() -> None:
     print_set("unnormalized", unknown_to_normal_forms())
     print_set("numerals", isolated_by(pre_tokenizers.Digits()))
     print_set("punctuation", isolated_by(pre_tokenizers.Punctuation()))
+    print_set("controls", changed_by(bert("clean_text"), ""))
+    print_set("ideographs", changed_by(bert("handle_chinese_chars"), " {} "))
+    print_set("nonspacing_marks", changed_by(bert("strip_accents"), ""))
+    print_set("marks", changed_by(normalizers.StripAccents(), ""))
     lower = normalizers.Lowercase().normalize_str
     shifts = {c: str(ord(lower(c)) - ord(c)) for c in UNASSIGNED if lower(c) != c}
     print_table("dn_case_range", "recent_capitals", runs(shifts))

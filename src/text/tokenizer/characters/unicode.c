@@ -56,9 +56,38 @@ bool dn_is_numeral(int32_t code)
     return find_row(code, dn_numerals, dn_numerals_count, sizeof(dn_code_range));
 }
 
+static bool is_ascii_capital(int32_t code)
+{
+    return code >= 'A' && code <= 'Z';
+}
+
 bool dn_is_punctuation(int32_t code)
 {
+    if (code < 0x80)
+        return code > ' ' && code < 0x7f && !dn_is_numeral(code) && !is_ascii_capital(code & ~0x20);
     return find_row(code, dn_punctuation, dn_punctuation_count, sizeof(dn_code_range));
+}
+
+bool dn_is_control(int32_t code)
+{
+    if (code >= ' ' && code < 0x7f)
+        return false;
+    return find_row(code, dn_controls, dn_controls_count, sizeof(dn_code_range));
+}
+
+bool dn_is_ideograph(int32_t code)
+{
+    return find_row(code, dn_ideographs, dn_ideographs_count, sizeof(dn_code_range));
+}
+
+bool dn_is_nonspacing_mark(int32_t code)
+{
+    return find_row(code, dn_nonspacing_marks, dn_nonspacing_marks_count, sizeof(dn_code_range));
+}
+
+bool dn_is_mark(int32_t code)
+{
+    return find_row(code, dn_marks, dn_marks_count, sizeof(dn_code_range));
 }
 
 bool dn_has_recent_character(dn_text_span text)
@@ -83,16 +112,46 @@ size_t dn_skip_whitespace_back(dn_text_span text, size_t at)
     return at;
 }
 
+/* utf8proc may not know a recent mark, so an old one stands in. */
+static int32_t next_for_graphemes(dn_text_span text, size_t *at)
+{
+    enum { GRAVE_ACCENT = 0x300 };
+    int32_t code = dn_next_character(text, at);
+    const dn_recent_range *recent = find_recent(code);
+    return recent && recent->category[0] == 'M' ? GRAVE_ACCENT : code;
+}
+
+size_t dn_end_of_grapheme(dn_text_span text, size_t at)
+{
+    int32_t last = next_for_graphemes(text, &at), state = 0;
+    for (size_t next = at; at < text.length; at = next) {
+        int32_t code = next_for_graphemes(text, &next);
+        if ((last < 0x80 && code < 0x80 && last != '\r') ||
+            utf8proc_grapheme_break_stateful(last, code, &state))
+            break;
+        last = code;
+    }
+    return at;
+}
+
 void dn_append_lowercase(dn_buffer *out, dn_text_span text)
 {
-    for (size_t at = 0; at < text.length;) {
+    size_t copied = 0;
+    for (size_t at = 0, round = 0; at < text.length; round++) {
+        dn_give_way_at(round);
+        size_t start = at;
         int32_t code = dn_next_character(text, &at);
+        if (code < 0x80 && !is_ascii_capital(code))
+            continue;
+        dn_buffer_append(out, text.data + copied, start - copied);
+        copied = at;
         const dn_case_range *recent =
             find_row(code, dn_recent_capitals, dn_recent_capitals_count, sizeof *recent);
         dn_append_character(out, recent ? code + recent->to_lower : utf8proc_tolower(code));
         if (code == 0x130) /* the dotted I keeps its dot */
             dn_append_character(out, 0x307);
     }
+    dn_buffer_append(out, text.data + copied, text.length - copied);
 }
 
 static int combining_class(int32_t code)

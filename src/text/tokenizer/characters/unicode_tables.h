@@ -28,6 +28,10 @@ extern const size_t dn_unnormalized_count;
 /* What its Digits and Punctuation pre-tokenizers split off. */
 extern const dn_code_range dn_numerals[], dn_punctuation[];
 extern const size_t dn_numerals_count, dn_punctuation_count;
+/* What BertNormalizer removes in cleaning, sets apart and strips, and what StripAccents strips. */
+extern const dn_code_range dn_controls[], dn_ideographs[], dn_nonspacing_marks[], dn_marks[];
+extern const size_t dn_controls_count, dn_ideographs_count, dn_nonspacing_marks_count,
+    dn_marks_count;
 /* What it lowercases and Unicode 14 lacks. */
 extern const dn_case_range dn_recent_capitals[];
 extern const size_t dn_recent_capitals_count;

@@ -1,31 +1,26 @@
-/* The "model" section: a vocabulary, and the merges that turn a word into its tokens. */
+/* BPE: a word starts as its characters, and pairs are merged in the order of their ranks. */
 #ifndef DUNLIN_TEXT_TOKENIZER_BPE_H
 #define DUNLIN_TEXT_TOKENIZER_BPE_H
 
-#include "text/tokenizer/fields.h"
-#include "text/tokenizer/tables.h"
+#include "text/tokenizer/models/vocabulary.h"
 
 enum { DN_SMALL_CHARACTERS = 0x180, DN_SEAM_BITS = 19 };
 
-/* Tokens are numbered twice: by id, and as entries, in the order of the file. Merging works on
- * entries, so it does not mind gaps in the ids. */
 typedef struct {
-    dn_string_set names;
-    dn_id_list ids; /* of each entry */
-    dn_map merges;  /* two entries to their rank and the merged entry */
+    const dn_vocabulary *vocabulary;
+    dn_map merges; /* two entries to their rank and the merged entry */
     /* A filter of the pairs of characters that some merge joins. A word falls apart elsewhere. */
     uint8_t seams[1 << (DN_SEAM_BITS - 3)];
-    /* Entries, or -1. Those of bytes are all -1 without byte_fallback. */
-    int32_t of_character[DN_SMALL_CHARACTERS], of_byte[256], unknown;
+    int32_t of_character[DN_SMALL_CHARACTERS], unknown; /* entries, or -1 */
     bool has_unknown, fuse_unknown, ignore_merges;
 } dn_bpe;
 
-/* `vocab` and `merges` are the JSON texts of those members of `model`. */
-dunlin_status dn_bpe_read(const json_object *model, dn_text_span vocab, dn_text_span merges,
-                          dn_bpe *bpe, dunlin_error *error);
-/* For other readers: adds a merge, and after the last entry reads the options in `fields`. */
+/* `fields` is the "model" section, and `vocab` and `merges` the JSON texts of those members. */
+dunlin_status dn_bpe_read(dn_fields *fields, dn_text_span vocab, dn_text_span merges,
+                          dn_vocabulary *vocabulary, dn_bpe *bpe);
+/* For other readers: after the last entry, reads the options in `fields`, and then adds merges. */
+void dn_bpe_read_options(dn_fields *fields, dn_vocabulary *vocabulary, dn_bpe *bpe);
 bool dn_bpe_add_merge(dn_bpe *bpe, int32_t left, int32_t right, int32_t rank, int32_t merged);
-void dn_bpe_read_options(dn_fields *fields, dn_bpe *bpe);
 void dn_bpe_free(dn_bpe *bpe);
 
 /* The bit of `seams` that stands between two entries. */
@@ -41,6 +36,7 @@ typedef struct {
     uint8_t *merges_to_itself; /* a bit for each entry that was seen to */
 } dn_merger;
 
+/* `word` is shorter than 2 GB. */
 dunlin_status dn_merge_word(dn_merger *merger, dn_text_span word, dn_id_list *tokens,
                             dunlin_error *error);
 void dn_merger_free(dn_merger *merger);

@@ -2,12 +2,11 @@
  * first, until none is left. */
 #include "text/tokenizer/models/bpe.h"
 
-#include "base/interrupt.h"
 #include "base/spare_time.h"
 
 #include <stdlib.h>
 
-enum { NONE = -1, QUEUE_FANOUT = 4, POLL_PERIOD = 64 };
+enum { NONE = -1, QUEUE_FANOUT = 4 };
 
 /* An item of a linked list, and the merge that would join it to the next. */
 typedef struct dn_symbol {
@@ -17,8 +16,8 @@ typedef struct dn_symbol {
 
 size_t dn_bpe_seam(const dn_bpe *bpe, int32_t left, int32_t right)
 {
-    dn_text_span before = dn_string_at(&bpe->names.list, (size_t)left);
-    dn_text_span after = dn_string_at(&bpe->names.list, (size_t)right);
+    dn_text_span before = dn_string_at(&bpe->vocabulary->names.list, (size_t)left);
+    dn_text_span after = dn_string_at(&bpe->vocabulary->names.list, (size_t)right);
     size_t end = before.length, start = 0;
     int32_t last = before.length ? dn_previous_character(before, &end) : 0;
     int32_t first = after.length ? dn_next_character(after, &start) : 0;
@@ -85,16 +84,10 @@ static void apply_merge(dn_merger *merger, int32_t at)
     propose_merge(merger, at);
 }
 
-/* A word of megabytes takes seconds. */
-static dunlin_status poll_interrupt(size_t round, dunlin_error *error)
-{
-    return round % POLL_PERIOD == POLL_PERIOD - 1 ? dn_interrupt_check(error) : DUNLIN_OK;
-}
-
 static dunlin_status merge_entries(dn_merger *merger, const int32_t *entries, size_t count,
                                    dn_id_list *tokens, dunlin_error *error)
 {
-    const int32_t *ids = merger->bpe->ids.ids;
+    const int32_t *ids = merger->bpe->vocabulary->ids.ids;
     if (count == 1)
         return dn_id_list_append(tokens, &ids[entries[0]], 1) ? DUNLIN_OK : dn_fail_memory(error);
     /* Each merge takes one item from the queue and adds at most two. */
@@ -108,11 +101,11 @@ static dunlin_status merge_entries(dn_merger *merger, const int32_t *entries, si
         symbols[at] = (symbol){entries[at], at - 1, at < last ? at + 1 : NONE, NONE, NONE};
     }
     for (int32_t at = 0; at < last; at++) {
-        DN_TRY(poll_interrupt((size_t)at, error));
+        DN_TRY(dn_poll_interrupt((size_t)at, error));
         propose_merge(merger, at);
     }
     for (size_t round = 0; merger->queue_count > 0; round++) {
-        DN_TRY(poll_interrupt(round, error));
+        DN_TRY(dn_poll_interrupt(round, error));
         uint64_t item = dequeue(merger);
         int32_t rank = (int32_t)(item >> 32), at = (int32_t)(item & UINT32_MAX);
         if (symbols[at].rank == rank) /* otherwise one of the pair has been merged since */
@@ -128,7 +121,7 @@ static dunlin_status merge_entries(dn_merger *merger, const int32_t *entries, si
 static bool spell_in_bytes(const dn_bpe *bpe, dn_text_span character, int32_t entries[4])
 {
     for (size_t i = 0; i < character.length; i++) {
-        entries[i] = bpe->of_byte[(unsigned char)character.data[i]];
+        entries[i] = bpe->vocabulary->of_byte[(unsigned char)character.data[i]];
         if (entries[i] == NONE)
             return false;
     }
@@ -150,8 +143,9 @@ static dunlin_status look_up_characters(dn_merger *merger, dn_text_span word, du
         dn_give_way_at(list->count);
         int32_t code = dn_next_character(word, &at);
         dn_text_span character = dn_subspan(word, start, at);
-        int32_t entry = code < DN_SMALL_CHARACTERS ? bpe->of_character[code]
-                                                   : dn_string_set_find(&bpe->names, character);
+        int32_t entry = code < DN_SMALL_CHARACTERS
+                            ? bpe->of_character[code]
+                            : dn_string_set_find(&bpe->vocabulary->names, character);
         if (entry == NONE && spell_in_bytes(bpe, character, list->ids + list->count)) {
             list->count += character.length;
             continue;
@@ -179,7 +173,7 @@ static dunlin_status merge_stretches(dn_merger *merger, dn_id_list *tokens, dunl
     const int32_t *entries = merger->entries.ids;
     size_t count = merger->entries.count;
     for (size_t start = 0, end = 1; end <= count; end++) {
-        DN_TRY(poll_interrupt(end, error));
+        DN_TRY(dn_poll_interrupt(end, error));
         if (end < count && has_bit(bpe->seams, dn_bpe_seam(bpe, entries[end - 1], entries[end])))
             continue;
         DN_TRY(merge_entries(merger, entries + start, end - start, tokens, error));
@@ -192,19 +186,19 @@ dunlin_status dn_merge_word(dn_merger *merger, dn_text_span word, dn_id_list *to
                             dunlin_error *error)
 {
     const dn_bpe *bpe = merger->bpe;
-    if (word.length > INT32_MAX)
-        return dn_fail(error, DUNLIN_ERROR_INVALID, "a word is longer than the limit of 2 GB");
     if (!merger->merges_to_itself &&
-        !(merger->merges_to_itself = calloc(bpe->ids.count / 8 + 1, 1)))
+        !(merger->merges_to_itself = calloc(bpe->vocabulary->ids.count / 8 + 1, 1)))
         return dn_fail_memory(error);
-    int32_t whole = dn_string_set_find(&bpe->names, word);
+    int32_t whole = dn_string_set_find(&bpe->vocabulary->names, word);
     if (whole != NONE && (bpe->ignore_merges || has_bit(merger->merges_to_itself, (size_t)whole)))
-        return dn_id_list_append(tokens, &bpe->ids.ids[whole], 1) ? DUNLIN_OK
-                                                                  : dn_fail_memory(error);
+        return dn_id_list_append(tokens, &bpe->vocabulary->ids.ids[whole], 1)
+                   ? DUNLIN_OK
+                   : dn_fail_memory(error);
     size_t before = tokens->count;
     DN_TRY(look_up_characters(merger, word, error));
     DN_TRY(merge_stretches(merger, tokens, error));
-    if (whole != NONE && tokens->count == before + 1 && tokens->ids[before] == bpe->ids.ids[whole])
+    if (whole != NONE && tokens->count == before + 1 &&
+        tokens->ids[before] == bpe->vocabulary->ids.ids[whole])
         merger->merges_to_itself[whole / 8] |= 1 << whole % 8;
     return DUNLIN_OK;
 }

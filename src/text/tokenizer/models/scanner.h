@@ -8,6 +8,9 @@
 
 /* A whole number from 0 to `most`. */
 bool dn_scan_number(dn_scanner *scanner, int32_t most, int32_t *value);
+/* A finite number. Unless `exact`, it is rounded as by the library's JSON reader, which divides
+ * the digits by a power of ten and so may miss the last bit. */
+bool dn_scan_real(dn_scanner *scanner, bool exact, double *value);
 
 /* The texts of model.vocab and model.merges, found by counting brackets and not checked further.
  * Each is empty unless it is an object or a list. */

@@ -70,7 +70,8 @@ static bool spell_token(dn_text_span encoded, dn_buffer *name)
 }
 
 /* Reads "base64 rank", or a blank line. A NUL follows the text that `line` lies in. */
-static dunlin_status read_line(dn_bpe *bpe, dn_text_span line, dn_buffer *name, dunlin_error *error)
+static dunlin_status read_line(dn_vocabulary *vocabulary, dn_text_span line, dn_buffer *name,
+                               dunlin_error *error)
 {
     while (line.length && strchr("\r \t", line.data[line.length - 1]))
         line.length--;
@@ -85,14 +86,15 @@ static dunlin_status read_line(dn_bpe *bpe, dn_text_span line, dn_buffer *name, 
         return dn_fail(error, DUNLIN_ERROR_INVALID,
                        "expected a token of up to %d bytes in base64, a space, and a rank up to %d",
                        MAX_TOKEN_BYTES, DN_MAX_TOKEN_ID);
-    int32_t id = (int32_t)rank;
-    int32_t entry = name->failed ? -1 : dn_string_set_add(&bpe->names, dn_text_span_of(name));
-    if (entry >= 0 && (size_t)entry < bpe->ids.count)
+    size_t count = vocabulary->ids.count;
+    if (name->failed || dn_vocabulary_put(vocabulary, dn_text_span_of(name), (int32_t)rank) < 0)
+        return dn_fail_memory(error);
+    if (vocabulary->ids.count == count)
         return dn_fail(error, DUNLIN_ERROR_INVALID, "this token has a rank already");
-    return entry >= 0 && dn_id_list_append(&bpe->ids, &id, 1) ? DUNLIN_OK : dn_fail_memory(error);
+    return DUNLIN_OK;
 }
 
-static dunlin_status read_lines(dn_bpe *bpe, dn_text_span text, dunlin_error *error)
+static dunlin_status read_lines(dn_vocabulary *vocabulary, dn_text_span text, dunlin_error *error)
 {
     static const char pointer[] = "version https://git-lfs";
     if (dn_text_span_starts_with(text, (dn_text_span){pointer, sizeof pointer - 1}))
@@ -102,7 +104,7 @@ static dunlin_status read_lines(dn_bpe *bpe, dn_text_span text, dunlin_error *er
     for (size_t at = 0, number = 1; at < text.length && status == DUNLIN_OK; number++) {
         const char *newline = memchr(text.data + at, '\n', text.length - at);
         size_t end = newline ? (size_t)(newline - text.data) : text.length;
-        status = read_line(bpe, dn_subspan(text, at, end), &name, error);
+        status = read_line(vocabulary, dn_subspan(text, at, end), &name, error);
         if (status != DUNLIN_OK)
             dn_error_prefix(error, "line %zu", number);
         at = end + 1;
@@ -117,24 +119,26 @@ static dunlin_status check_vocabulary(const dn_bpe *bpe, dunlin_error *error)
         if (dn_spelled_byte(code) >= 0 && bpe->of_character[code] < 0)
             return dn_fail(error, DUNLIN_ERROR_INVALID, "the byte 0x%02X has no token",
                            (unsigned)dn_spelled_byte(code));
-    for (size_t i = 0; i < bpe->ids.count; i++)
-        if ((size_t)bpe->ids.ids[i] >= bpe->ids.count)
+    for (size_t i = 0; i < bpe->vocabulary->ids.count; i++)
+        if ((size_t)bpe->vocabulary->ids.ids[i] >= bpe->vocabulary->ids.count)
             return dn_fail(error, DUNLIN_ERROR_INVALID, "there are %zu tokens, but one has rank %d",
-                           bpe->ids.count, bpe->ids.ids[i]);
+                           bpe->vocabulary->ids.count, bpe->vocabulary->ids.ids[i]);
     return DUNLIN_OK;
 }
 
 /* tiktoken joins any two neighbours that spell a token, the lowest rank first. */
 static bool derive_merges(dn_bpe *bpe)
 {
-    for (int32_t entry = 0; (size_t)entry < bpe->ids.count; entry++) {
-        dn_text_span name = dn_string_at(&bpe->names.list, (size_t)entry);
+    for (int32_t entry = 0; (size_t)entry < bpe->vocabulary->ids.count; entry++) {
+        dn_text_span name = dn_string_at(&bpe->vocabulary->names.list, (size_t)entry);
         size_t at = 0;
         for (dn_next_character(name, &at); at < name.length; dn_next_character(name, &at)) {
-            int32_t left = dn_string_set_find(&bpe->names, dn_subspan(name, 0, at));
-            int32_t right =
-                left < 0 ? -1 : dn_string_set_find(&bpe->names, dn_subspan(name, at, name.length));
-            if (right >= 0 && !dn_bpe_add_merge(bpe, left, right, bpe->ids.ids[entry], entry))
+            int32_t left = dn_string_set_find(&bpe->vocabulary->names, dn_subspan(name, 0, at));
+            int32_t right = left < 0 ? -1
+                                     : dn_string_set_find(&bpe->vocabulary->names,
+                                                          dn_subspan(name, at, name.length));
+            if (right >= 0 &&
+                !dn_bpe_add_merge(bpe, left, right, bpe->vocabulary->ids.ids[entry], entry))
                 return false;
         }
     }
@@ -143,17 +147,18 @@ static bool derive_merges(dn_bpe *bpe)
 
 static dunlin_status read_model(dn_tokenizer *tokenizer, dn_text_span text, dunlin_error *error)
 {
-    DN_TRY(read_lines(&tokenizer->bpe, text, error));
+    DN_TRY(read_lines(&tokenizer->model.vocabulary, text, error));
     DN_TRY(dn_json_parse(sections, sizeof sections - 1, "its sections", &tokenizer->root, error));
     dn_fields fields = {.object = dn_json_get(tokenizer->root, "model"), .error = error};
-    dn_bpe_read_options(&fields, &tokenizer->bpe);
+    dn_bpe_read_options(&fields, &tokenizer->model.vocabulary, &tokenizer->model.bpe);
     DN_TRY(fields.status);
-    DN_TRY(check_vocabulary(&tokenizer->bpe, error));
-    if (!derive_merges(&tokenizer->bpe))
+    DN_TRY(check_vocabulary(&tokenizer->model.bpe, error));
+    if (!derive_merges(&tokenizer->model.bpe))
         return dn_fail_memory(error);
     dn_pre_tokenizer *steps = &tokenizer->pre_tokenizer;
     steps->steps[steps->count++] = (dn_pre_tokenizer_step){
         .kind = DN_CUT_LONG, .longest_piece = LONGEST_PIECE, .longest_run = LONGEST_RUN};
+    DN_TRY(dn_post_processor_read(tokenizer->root, &tokenizer->post_processor, error));
     return dn_pre_tokenizer_read(tokenizer->root, steps, error);
 }
 
@@ -167,7 +172,7 @@ static dunlin_status reserve_tokens(dn_tokenizer *tokenizer, const json_object *
     dn_fields fields = {.object = config, .error = error};
     dn_field_require(&fields, key);
     json_object *table = dn_field_object(&fields, key);
-    size_t first = tokenizer->bpe.ids.count, named = 0;
+    size_t first = tokenizer->model.vocabulary.ids.count, named = 0;
     for (size_t i = 0; i < RESERVED_TOKENS && fields.status == DUNLIN_OK; i++) {
         char id[24], stand_in[48];
         snprintf(id, sizeof id, "%zu", first + i);
@@ -177,7 +182,7 @@ static dunlin_status reserve_tokens(dn_tokenizer *tokenizer, const json_object *
         dn_text_span content =
             token ? dn_value_span(&fields, "content", dn_json_get(token, "content"))
                   : (dn_text_span){stand_in, (size_t)length};
-        dn_added_tokens_put(&fields, added, &tokenizer->bpe, content,
+        dn_added_tokens_put(&fields, added, &tokenizer->model.vocabulary, content,
                             (dn_added_token){.special = !token});
         if (added->contents.list.count != i + 1)
             dn_fields_fail(&fields, key, "%s: the token %s is empty, or repeats another", key, id);
@@ -192,7 +197,7 @@ static dunlin_status reserve_tokens(dn_tokenizer *tokenizer, const json_object *
     return fields.status;
 }
 
-static dunlin_status read_with(dn_tokenizer *tokenizer, const char *folder, dn_text_span text,
+dunlin_status dn_tiktoken_read(dn_tokenizer *tokenizer, const char *folder, dn_text_span text,
                                const json_object *config, dunlin_error *error)
 {
     DN_TRY(check_class(folder, config, error));
@@ -204,15 +209,5 @@ static dunlin_status read_with(dn_tokenizer *tokenizer, const char *folder, dn_t
     }
     if (status != DUNLIN_OK)
         dn_error_prefix(error, "%s/%s", folder, file);
-    return status;
-}
-
-dunlin_status dn_tiktoken_read(dn_tokenizer *tokenizer, const char *folder, dn_text_span text,
-                               dunlin_error *error)
-{
-    json_object *config;
-    DN_TRY(dn_json_load_optional(folder, "tokenizer_config.json", &config, error));
-    dunlin_status status = read_with(tokenizer, folder, text, config, error);
-    json_object_put(config);
     return status;
 }

@@ -11,6 +11,6 @@ enum { DN_TIKTOKEN_MAX_FILE_BYTES = 32 << 20 };
 
 /* Fills the parts that a tokenizer.json would. `text` is the file's. */
 dunlin_status dn_tiktoken_read(dn_tokenizer *tokenizer, const char *folder, dn_text_span text,
-                               dunlin_error *error);
+                               const json_object *config, dunlin_error *error);
 
 #endif

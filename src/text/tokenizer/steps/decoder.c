@@ -16,6 +16,8 @@ typedef struct {
     bool byte_level, byte_fallback, fused;
     dn_text_span stripped; /* dropped once from the start of the text */
     bool joins_with_spaces;
+    bool is_wordpiece, cleans_up;
+    dn_text_span continuing; /* WordPiece's prefix of the tokens that get no space */
 } recipe;
 
 static recipe *enter(dn_fields *fields, void *built, stage next)
@@ -47,6 +49,16 @@ static void read_metaspace(dn_fields *fields, void *built)
     steps->old = dn_field_character(fields, "replacement");
     steps->replacement = (dn_text_span){" ", 1};
     steps->first_drops_old = dn_read_prefix_scheme(fields) != DN_PREFIX_NEVER;
+}
+
+/* Nothing can follow it. */
+static void read_wordpiece(dn_fields *fields, void *built)
+{
+    recipe *steps = enter(fields, built, REPLACING);
+    steps->reached = STRIPPING;
+    steps->is_wordpiece = steps->joins_with_spaces = true;
+    steps->continuing = dn_field_step_text(fields, "prefix");
+    steps->cleans_up = dn_field_bool(fields, "cleanup", true);
 }
 
 static void read_byte_level(dn_fields *fields, void *built)
@@ -100,11 +112,31 @@ static void unspell_byte_token(dn_buffer *name)
     dn_buffer_truncate(name, 1);
 }
 
+/* WordPiece's mending of English, within one token and its space. None makes the text longer. */
+static void clean_up(dn_buffer *name)
+{
+    static const char *const rules[][2] = {{" .", "."},     {" ?", "?"},           {" !", "!"},
+                                           {" ,", ","},     {" ' ", "'"},          {" n't", "n't"},
+                                           {" 'm", "'m"},   {" do not", " don't"}, {" 's", "'s"},
+                                           {" 've", "'ve"}, {" 're", "'re"}};
+    for (size_t i = 0; i < DN_COUNT(rules) && name->length > 0; i++) {
+        size_t old = strlen(rules[i][0]), new = strlen(rules[i][1]), at = 0;
+        for (char *found; (found = memmem(name->data + at, name->length - at, rules[i][0], old));) {
+            at = (size_t)(found - name->data) + new;
+            memcpy(found, rules[i][1], new);
+            memmove(found + new, found + old, name->length - (at - new + old));
+            dn_buffer_truncate(name, name->length - (old - new));
+        }
+    }
+}
+
 static bool append_decoded(const recipe *steps, dn_text_span name, bool opening, dn_buffer *scratch,
                            dn_string_list *list)
 {
     dn_buffer_truncate(scratch, 0);
-    if (steps->joins_with_spaces && !opening)
+    if (steps->is_wordpiece && !opening && dn_text_span_starts_with(name, steps->continuing))
+        name = dn_subspan(name, steps->continuing.length, name.length);
+    else if (steps->joins_with_spaces && !opening)
         dn_buffer_append_byte(scratch, ' ');
     if (steps->old.length > 0)
         dn_append_replacing(scratch, name, steps->old,
@@ -114,6 +146,8 @@ static bool append_decoded(const recipe *steps, dn_text_span name, bool opening,
         dn_buffer_append(scratch, name.data, name.length);
     if (scratch->failed)
         return false;
+    if (steps->cleans_up)
+        clean_up(scratch);
     if (steps->byte_level)
         unspell_bytes(scratch);
     if (steps->byte_fallback)
@@ -124,26 +158,32 @@ static bool append_decoded(const recipe *steps, dn_text_span name, bool opening,
     return dn_string_list_append(list, bytes);
 }
 
-static size_t count_ids(const dn_bpe *bpe, const dn_added_tokens *added)
+static size_t count_ids(const dn_vocabulary *vocabulary, const dn_added_tokens *added)
 {
     int32_t largest = -1;
-    for (size_t i = 0; i < bpe->ids.count; i++)
-        largest = bpe->ids.ids[i] > largest ? bpe->ids.ids[i] : largest;
+    for (size_t i = 0; i < vocabulary->ids.count; i++)
+        largest = vocabulary->ids.ids[i] > largest ? vocabulary->ids.ids[i] : largest;
     for (size_t i = 0; i < added->forms.count; i++)
         largest = added->tokens[i].id > largest ? added->tokens[i].id : largest;
     return (size_t)largest + 1;
 }
 
 /* Fills `names` and the kinds. An added token overrides the model's token of the same id. */
-static dunlin_status name_ids(const dn_bpe *bpe, const dn_added_tokens *added,
+static dunlin_status name_ids(const dn_vocabulary *vocabulary, const dn_added_tokens *added,
                               dn_token_decoder *decoder, dn_text_span *names, dunlin_error *error)
 {
-    for (size_t i = 0; i < bpe->ids.count; i++) {
-        int32_t id = bpe->ids.ids[i];
+    for (size_t i = 0; i < vocabulary->ids.count; i++) {
+        int32_t id = vocabulary->ids.ids[i];
         if (decoder->kinds[id] != DN_TOKEN_UNUSED)
             return dn_fail_field(error, "vocab", "model: vocab gives the id %d to two tokens", id);
         decoder->kinds[id] = DN_TOKEN_PLAIN;
-        names[id] = dn_string_at(&bpe->names.list, i);
+        names[id] = dn_string_at(&vocabulary->names.list, i);
+    }
+    for (size_t i = 0; i < vocabulary->shadowed_ids.count; i++) {
+        int32_t id = vocabulary->shadowed_ids.ids[i];
+        decoder->kinds[id] = DN_TOKEN_PLAIN;
+        names[id] =
+            dn_string_at(&vocabulary->names.list, (size_t)vocabulary->shadowed_entries.ids[i]);
     }
     for (size_t i = 0; i < added->forms.count; i++) {
         const dn_added_token *token = &added->tokens[i];
@@ -171,7 +211,7 @@ static bool decode_names(const recipe *steps, const dn_text_span *names, dn_toke
     return done;
 }
 
-dunlin_status dn_token_decoder_read(const json_object *root, const dn_bpe *bpe,
+dunlin_status dn_token_decoder_read(const json_object *root, const dn_vocabulary *vocabulary,
                                     const dn_added_tokens *added, dn_token_decoder *decoder,
                                     dunlin_error *error)
 {
@@ -182,19 +222,21 @@ dunlin_status dn_token_decoder_read(const json_object *root, const dn_bpe *bpe,
         {"ByteFallback", read_byte_fallback},
         {"Fuse", read_fuse},
         {"Strip", read_strip},
+        {"WordPiece", read_wordpiece},
     };
     static const dn_section section = {"decoder", "decoders", readers, DN_COUNT(readers)};
     recipe steps = {.joins_with_spaces = !dn_json_get(root, section.key)};
     DN_TRY(dn_read_section(root, &section, &steps, error));
     decoder->opens_at_first_byte = steps.stripped.length > 0;
     decoder->replaces_each_byte = steps.byte_fallback;
-    decoder->size = count_ids(bpe, added);
+    decoder->size = count_ids(vocabulary, added);
     if (decoder->size == 0)
         return dn_fail_field(error, "vocab", "model: vocab is empty");
     decoder->kinds = calloc(decoder->size, sizeof *decoder->kinds);
     dn_text_span *names = calloc(decoder->size, sizeof *names);
-    dunlin_status status = decoder->kinds && names ? name_ids(bpe, added, decoder, names, error)
-                                                   : dn_fail_memory(error);
+    dunlin_status status = decoder->kinds && names
+                               ? name_ids(vocabulary, added, decoder, names, error)
+                               : dn_fail_memory(error);
     if (status == DUNLIN_OK && !decode_names(&steps, names, decoder))
         status = dn_fail_memory(error);
     free(names);

@@ -1,5 +1,9 @@
 #include "text/tokenizer/steps/normalizer.h"
 
+#include "base/spare_time.h"
+
+#include <stdlib.h>
+
 /* NFKC can grow a text elevenfold. A chain of replacements could grow it without end. */
 enum { MAX_GROWTH = 32, GROWTH_ALLOWANCE_BYTES = 1024 };
 
@@ -44,13 +48,91 @@ static void read_strip(dn_fields *fields, void *built)
     step->strip_right = dn_field_bool(fields, "strip_right", true);
 }
 
+static void add_edit(void *built, dn_character_fate (*fate)(int32_t))
+{
+    add_step(built, (dn_normalizer_step){.kind = DN_EDIT, .fate = fate});
+}
+
+static dn_character_fate clean(int32_t code)
+{
+    return dn_is_control(code)                     ? DN_DROPPED
+           : code != ' ' && dn_is_whitespace(code) ? DN_MADE_SPACE
+                                                   : DN_KEPT;
+}
+
+static dn_character_fate set_ideographs_apart(int32_t code)
+{
+    return dn_is_ideograph(code) ? DN_SET_APART : DN_KEPT;
+}
+
+static dn_character_fate drop_nonspacing_marks(int32_t code)
+{
+    return dn_is_nonspacing_mark(code) ? DN_DROPPED : DN_KEPT;
+}
+
+static void read_bert(dn_fields *fields, void *built)
+{
+    bool lowercase = dn_field_bool(fields, "lowercase", true);
+    if (dn_field_bool(fields, "clean_text", true))
+        add_edit(built, clean);
+    if (dn_field_bool(fields, "handle_chinese_chars", true))
+        add_edit(built, set_ideographs_apart);
+    if (dn_field_bool(fields, "strip_accents", lowercase)) {
+        add_step(built, (dn_normalizer_step){.kind = DN_NORMAL_FORM});
+        add_edit(built, drop_nonspacing_marks);
+    }
+    if (lowercase)
+        read_lowercase(fields, built);
+}
+
+static dn_character_fate drop_marks(int32_t code)
+{
+    return dn_is_mark(code) ? DN_DROPPED : DN_KEPT;
+}
+
+static void read_strip_accents(dn_fields *fields, void *built)
+{
+    (void)fields;
+    add_edit(built, drop_marks);
+}
+
+static dn_character_fate clean_for_translation(int32_t code)
+{
+    if (code == '\t' || code == '\n' || code == '\f' || code == '\r' || code == 0x1680 ||
+        (code >= 0x200b && code <= 0x200f) || code == 0x2028 || code == 0x2029 || code == 0x2581 ||
+        code == 0xfeff || code == 0xfffd)
+        return DN_MADE_SPACE;
+    return (code > 0 && code < ' ') || code == 0x7f || code == 0x8f || code == 0x9f ? DN_DROPPED
+                                                                                    : DN_KEPT;
+}
+
+static void read_nmt(dn_fields *fields, void *built)
+{
+    (void)fields;
+    add_edit(built, clean_for_translation);
+}
+
+static void read_precompiled(dn_fields *fields, void *built)
+{
+    dn_charsmap_read(fields, &add_step(built, (dn_normalizer_step){.kind = DN_CHARSMAP})->charsmap);
+}
+
 dunlin_status dn_normalizer_read(const json_object *root, dn_normalizer *normalizer,
                                  dunlin_error *error)
 {
     static const dn_step_reader readers[] = {
-        {"NFC", read_normal_form},  {"NFD", read_normal_form},     {"NFKC", read_normal_form},
-        {"NFKD", read_normal_form}, {"Lowercase", read_lowercase}, {"Prepend", read_prepend},
-        {"Replace", read_replace},  {"Strip", read_strip},
+        {"NFC", read_normal_form},
+        {"NFD", read_normal_form},
+        {"NFKC", read_normal_form},
+        {"NFKD", read_normal_form},
+        {"Lowercase", read_lowercase},
+        {"Prepend", read_prepend},
+        {"Replace", read_replace},
+        {"Strip", read_strip},
+        {"BertNormalizer", read_bert},
+        {"StripAccents", read_strip_accents},
+        {"Nmt", read_nmt},
+        {"Precompiled", read_precompiled},
     };
     static const dn_section section = {"normalizer", "normalizers", readers, DN_COUNT(readers)};
     return dn_read_section(root, &section, normalizer, error);
@@ -58,8 +140,10 @@ dunlin_status dn_normalizer_read(const json_object *root, dn_normalizer *normali
 
 void dn_normalizer_free(dn_normalizer *normalizer)
 {
-    for (size_t i = 0; i < normalizer->count; i++)
+    for (size_t i = 0; i < normalizer->count; i++) {
         dn_pattern_free(&normalizer->steps[i].pattern);
+        free(normalizer->steps[i].charsmap.memory);
+    }
 }
 
 static dunlin_status replace(const dn_normalizer_step *step, dn_matcher *matcher, dn_piece *piece,
@@ -93,6 +177,30 @@ static void strip(const dn_normalizer_step *step, dn_piece *piece, dn_buffer *ou
     dn_buffer_append(out, text.data + start, end - start);
 }
 
+static void edit(const dn_normalizer_step *step, dn_piece *piece, dn_buffer *out)
+{
+    dn_text_span text = piece->text;
+    size_t copied = 0;
+    for (size_t at = 0, round = 0; at < text.length; round++) {
+        dn_give_way_at(round);
+        size_t start = at;
+        dn_character_fate fate = step->fate(dn_next_character(text, &at));
+        if (fate == DN_KEPT)
+            continue;
+        dn_buffer_append(out, text.data + copied, start - copied);
+        copied = at;
+        if (fate == DN_DROPPED)
+            piece->is_first = piece->is_first && start > 0;
+        else
+            dn_buffer_append_byte(out, ' ');
+        if (fate == DN_SET_APART) {
+            dn_buffer_append(out, text.data + start, at - start);
+            dn_buffer_append_byte(out, ' ');
+        }
+    }
+    dn_buffer_append(out, text.data + copied, text.length - copied);
+}
+
 dunlin_status dn_normalize(const dn_normalizer *normalizer, dn_matcher *matcher,
                            dn_buffer scratch[2], dn_piece *piece, dunlin_error *error)
 {
@@ -117,6 +225,12 @@ dunlin_status dn_normalize(const dn_normalizer *normalizer, dn_matcher *matcher,
             break;
         case DN_STRIP:
             strip(step, piece, out);
+            break;
+        case DN_EDIT:
+            edit(step, piece, out);
+            break;
+        case DN_CHARSMAP:
+            dn_charsmap_apply(&step->charsmap, piece->text, limit, out);
             break;
         }
         if (out->failed)

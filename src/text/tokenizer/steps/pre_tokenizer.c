@@ -104,6 +104,12 @@ static void read_whitespace_split(dn_fields *fields, void *built)
     add_split(built, DN_REMOVED)->pattern.character_test = dn_is_whitespace;
 }
 
+static void read_bert(dn_fields *fields, void *built)
+{
+    read_whitespace_split(fields, built);
+    add_split(built, DN_ISOLATED)->pattern.character_test = dn_is_punctuation;
+}
+
 static void read_delimiter_split(dn_fields *fields, void *built)
 {
     add_split(built, DN_REMOVED)->pattern.literal = dn_field_character(fields, "delimiter");
@@ -120,6 +126,7 @@ dunlin_status dn_pre_tokenizer_read(const json_object *root, dn_pre_tokenizer *p
         {"Punctuation", read_punctuation},
         {"Whitespace", read_whitespace},
         {"WhitespaceSplit", read_whitespace_split},
+        {"BertPreTokenizer", read_bert},
         {"CharDelimiterSplit", read_delimiter_split},
     };
     static const dn_section section = {"pre_tokenizer", "pretokenizers", readers,

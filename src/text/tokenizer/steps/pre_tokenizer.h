@@ -1,4 +1,4 @@
-/* The "pre_tokenizer" section: cuts normalized text into the words that BPE sees. */
+/* The "pre_tokenizer" section: cuts normalized text into the words that the model sees. */
 #ifndef DUNLIN_TEXT_TOKENIZER_PRE_TOKENIZER_H
 #define DUNLIN_TEXT_TOKENIZER_PRE_TOKENIZER_H
 
@@ -26,8 +26,8 @@ typedef struct {
     size_t longest_piece, longest_run;
 } dn_pre_tokenizer_step;
 
-/* ByteLevel and Metaspace, which may each occur once, take up to three steps and two. */
-enum { DN_MAX_PRE_TOKENIZER_STEPS = DN_MAX_SECTION_STEPS + 3 };
+/* ByteLevel, which may occur once, takes up to three steps, and the others up to two. */
+enum { DN_MAX_PRE_TOKENIZER_STEPS = 2 * DN_MAX_SECTION_STEPS + 1 };
 
 typedef struct {
     dn_pre_tokenizer_step steps[DN_MAX_PRE_TOKENIZER_STEPS];
