@@ -113,6 +113,17 @@ dunlin_status dunlin_measure_machine(dunlin_model *model, double *bytes_per_s, d
  * "nanoseconds", the "bytes" that it read and its "flops". With several ranks, rank 0's. */
 dunlin_status dunlin_take_profile(dunlin_model *model, char **profile_json, dunlin_error *error);
 
+/* LoRA adapters, for a model opened with "enable_lora". A request chooses one by the sampling
+ * option "lora_name", and keeps the weights that it began with. */
+
+/* `path` is a PEFT folder or a hub id. With the option "load_inplace" it may replace an adapter of
+ * that name. After a failure the model is as it was. */
+dunlin_status dunlin_load_adapter(dunlin_model *model, const char *name, const char *path,
+                                  const char *options_json, dunlin_error *error);
+dunlin_status dunlin_unload_adapter(dunlin_model *model, const char *name, dunlin_error *error);
+/* A JSON list of objects with "name", "path" and "base_model_name", in order of loading. */
+dunlin_status dunlin_list_adapters(dunlin_model *model, char **list_json, dunlin_error *error);
+
 /* Text. Returned text is UTF-8 with a final NUL that `length` does not count. */
 
 dunlin_status dunlin_tokenize(const dunlin_model *model, const char *text, size_t length,

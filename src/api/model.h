@@ -2,6 +2,7 @@
 #ifndef DUNLIN_API_MODEL_H
 #define DUNLIN_API_MODEL_H
 
+#include "api/adapters/registry.h"
 #include "api/device.h"
 #include "api/plan/plan.h"
 #include "api/shape.h"
@@ -14,6 +15,7 @@ struct dunlin_model {
     dn_options options;
     dn_checkpoint target, draft; /* the second is empty without a draft model */
     dn_source *text_source;      /* only for a separate tokenizer */
+    dn_adapter_registry *adapters;
     dn_device_choice choice;
     dn_plan plan;
 

@@ -120,6 +120,7 @@ static dunlin_status load(dunlin_model *model, dunlin_error *error)
     if (model->plan.shares_heap)
         dn_share_one_heap();
     if (dn_own_rank() == 0) {
+        DN_TRY(dn_registry_load_modules(model->adapters, error));
         DN_TRY(load_side_by_side(model, error));
         DN_TRY(dn_draft_check_vocabulary(&model->draft, &model->target, model->tokenizer,
                                          &model->options, error));

@@ -28,7 +28,7 @@ dunlin_status dn_parse_request_options(const char *text, unsigned place, json_ob
 /* Remembers which keys were read, so that any other can be refused. */
 typedef struct {
     dn_fields fields;
-    const char *known[64];
+    const char *known[128];
     size_t count;
 } reader;
 
@@ -226,6 +226,14 @@ static void read_mesh(reader *in, dn_options *options)
                        dn_mesh_size(mesh), DN_MAX_RANKS);
 }
 
+static void read_adapters(reader *in, dn_options *options)
+{
+    static const char *const keys[] = {DN_ADAPTER_OPTION_KEYS};
+    for (size_t i = 0; i < DN_COUNT(keys); i++)
+        key(in, keys[i]);
+    dn_adapter_options_read(&in->fields, &options->adapters);
+}
+
 static const char *variable(const char *name)
 {
     const char *text = getenv(name);
@@ -288,6 +296,7 @@ dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_err
     read_speculation(&in, &options->speculation);
     read_mesh(&in, options);
     read_parsers(&in, options);
+    read_adapters(&in, options);
 
     options->threads = read_size(&in, "threads", 1024);
     options->max_model_len = read_limit(&in, "max_model_len", -1);

@@ -2,6 +2,7 @@
 #ifndef DUNLIN_API_OPTIONS_H
 #define DUNLIN_API_OPTIONS_H
 
+#include "api/adapters/options.h"
 #include "base/json.h"
 #include "checkpoint/hub.h"
 #include "engine/options/table.h"
@@ -48,6 +49,7 @@ typedef struct {
     size_t max_logprobs;
     uint64_t seed;
     dn_speculation_options speculation;
+    dn_adapter_options adapters;
     dn_mesh mesh; /* at rank 0 */
     double rank_timeout_s;
 } dn_options;

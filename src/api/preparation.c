@@ -46,6 +46,7 @@ void dunlin_close(dunlin_model *model)
         model->executor->kind->close(model->executor);
     dn_device_choice_free(&model->choice);
     dn_pool_free(model->pool);
+    dn_registry_free(model->adapters);
     dn_checkpoint_free(&model->draft);
     dn_checkpoint_free(&model->target);
     forget_text(model);
@@ -67,6 +68,8 @@ dunlin_status dn_model_begin(const char *name, const char *options_json, dunlin_
     if (!name || !*name)
         return dn_fail_field(error, "model", "the model's name is empty");
     DN_TRY(dn_options_parse(options_json, &model->options, error));
+    DN_TRY(dn_registry_create(&model->target.blueprint, &model->options.adapters,
+                              &model->options.hub, &model->adapters, error));
     if (model->options.asks_for_half)
         dn_log(DUNLIN_LOG_INFO, "dtype float16 runs as auto: Dunlin has no such activations");
     DN_TRY(dn_source_open(name, &model->options.hub, &model->target.source, error));
@@ -132,6 +135,7 @@ dunlin_status dn_model_check_small_files(dunlin_model *model, bool with_tokenize
 {
     if (!model->options.dummy)
         DN_TRY(dn_source_check_weights(model->target.source, error));
+    DN_TRY(dn_registry_check_modules(model->adapters, error));
     if (with_tokenizer) {
         DN_TRY(dn_model_fetch_text(model, error));
         DN_TRY(dn_model_read_text(model, error));

@@ -29,6 +29,15 @@ static uint64_t digest_constraint(json_object *sampling)
     return digest;
 }
 
+static dunlin_status take_adapter(intake *in, dunlin_error *error)
+{
+    json_object *name = dn_json_get(in->submission.options, "lora_name");
+    return name ? dn_registry_take(in->model->adapters, json_object_get_string(name),
+                                   (size_t)json_object_get_string_len(name),
+                                   in->only_checks ? NULL : &in->submission.adapter, error)
+                : DUNLIN_OK;
+}
+
 static dunlin_status create_request(intake *in, dunlin_error *error)
 {
     dunlin_model *model = in->model;
@@ -96,9 +105,12 @@ dunlin_status dn_submit(dunlin_model *model, dn_submission submission, const cha
     dunlin_status status =
         dn_parse_request_options(sampling_json, DN_OF_SAMPLING, &in.submission.options, error);
     if (status == DUNLIN_OK)
+        status = take_adapter(&in, error);
+    if (status == DUNLIN_OK)
         status =
             chat_json ? create_for_chat(&in, chat_json, error) : create_for_completion(&in, error);
     json_object_put(in.submission.options);
+    dn_lora_release(in.submission.adapter);
     DN_TRY(status);
     if (!request) {
         dn_request_free(in.request);

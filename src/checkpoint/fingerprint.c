@@ -155,5 +155,9 @@ dunlin_status dn_list_checksums(const char *folder, unsigned sets, dn_buffer *li
         DN_TRY(add_file(folder, name, list, error));
     if (sets & DN_FILES_TEXT)
         DN_TRY(add_templates(folder, list, error));
+    if (sets & DN_FILES_ADAPTER) {
+        DN_TRY(add_file(folder, DN_ADAPTER_WEIGHTS, list, error));
+        DN_TRY(add_file(folder, DN_ADAPTER_ARCHIVE, list, error));
+    }
     return sets & DN_FILES_WEIGHTS ? add_weights(folder, list, error) : DUNLIN_OK;
 }

@@ -4,10 +4,15 @@
 
 #include "base/error.h"
 
+#define DN_ADAPTER_CONFIG "adapter_config.json"
+#define DN_ADAPTER_WEIGHTS "adapter_model.safetensors"
+#define DN_ADAPTER_ARCHIVE "adapter_model.bin"
+
 typedef enum {
     DN_FILES_CONFIG = 1,       /* config.json, generation_config.json, a quantisation's config */
     DN_FILES_TEXT = 2,         /* the tokenizer and chat templates, where the repository has them */
     DN_FILES_WEIGHTS = 4,      /* model.safetensors, or the index and the shards that it names */
+    DN_FILES_ADAPTER = 128,    /* its config, and its safetensors or else its archive */
     DN_FILES_DRAFT_WEIGHTS = 8 /* those or, where the repository has neither, pytorch_model.bin */
 } dn_file_set;
 

@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/numbers.h"
+#include "checkpoint/hub.h"
 #include "checkpoint/hub/names.h"
 #include "checkpoint/torch/archive.h"
 
@@ -276,4 +277,16 @@ dunlin_status dn_tensors_open(const char *folder, dn_tensors *tensors, dunlin_er
 dunlin_status dn_tensors_open_draft(const char *folder, dn_tensors *tensors, dunlin_error *error)
 {
     return open_folder(folder, true, tensors, error);
+}
+
+dunlin_status dn_tensors_open_adapter(const char *folder, dn_tensors *tensors, dunlin_error *error)
+{
+    bool is_archive = !dn_file_exists(folder, DN_ADAPTER_WEIGHTS);
+    if (is_archive && !dn_file_exists(folder, DN_ADAPTER_ARCHIVE))
+        return dn_fail(error, DUNLIN_ERROR_NOT_FOUND,
+                       "%s has neither " DN_ADAPTER_WEIGHTS " nor " DN_ADAPTER_ARCHIVE, folder);
+    DN_TRY(add_file(tensors, folder, is_archive ? DN_ADAPTER_ARCHIVE : DN_ADAPTER_WEIGHTS,
+                    is_archive, error));
+    dn_tensors_sort(tensors);
+    return DUNLIN_OK;
 }

@@ -9,5 +9,7 @@ dunlin_status dn_tensors_open(const char *folder, dn_tensors *tensors, dunlin_er
 /* Likewise, but a folder without safetensors may have a pytorch_model.bin, which is read as data.
  */
 dunlin_status dn_tensors_open_draft(const char *folder, dn_tensors *tensors, dunlin_error *error);
+/* Likewise for an adapter's one file, of either kind. */
+dunlin_status dn_tensors_open_adapter(const char *folder, dn_tensors *tensors, dunlin_error *error);
 
 #endif

@@ -1,5 +1,6 @@
 #include "cli/batch_origin.h"
 
+#include "api/adapters/options.h"
 #include "checkpoint/fingerprint.h"
 #include "checkpoint/hub.h"
 #include "cli/objects.h"
@@ -12,7 +13,9 @@ static const char NEUTRAL_OPTIONS[] =
     "model|input_file|output_file|revision|download_dir|hf_token|tokenizer|"
     /* What is admitted: a line that was refused runs again. */
     "served_model_name|trust_request_chat_template|enable_prompt_embeds|max_logprobs|max_model_len|"
+    "enable_lora|max_lora_rank|lora_modules|"
     /* How the machine is used. */
+    "max_loras|max_cpu_loras|"
     "verbose|threads|compact_bf16|speculative_config|enable_prefix_caching|max_num_seqs|"
     "max_num_batched_tokens|kv_cache_memory_bytes|gpu_memory_utilization|rank_timeout|"
     "tensor_parallel_size|pipeline_parallel_size|data_parallel_size|enable_expert_parallel|"
@@ -102,19 +105,42 @@ static dunlin_status write_options(const dn_arguments *arguments, dn_buffer *out
     return write_sorted(out, arguments->command_options, write_option, error);
 }
 
-static dunlin_status write_tokenizer(const json_object *options, const char *name, dn_buffer *out,
-                                     dunlin_error *error)
+static dunlin_status write_files(const json_object *options, const char *name, dn_file_set set,
+                                 dn_buffer *out, dunlin_error *error)
 {
     dn_hub_options hub = {.download_dir = dn_json_text(options, "download_dir"),
                           .token = dn_json_text(options, "hf_token")};
     dn_source *source = NULL;
     dunlin_status status = dn_source_open(name, &hub, &source, error);
     if (status == DUNLIN_OK)
-        status = dn_source_fetch(source, DN_FILES_TEXT, error);
+        status = dn_source_fetch(source, set, error);
     if (status == DUNLIN_OK)
-        status = dn_list_checksums(dn_source_folder(source), DN_FILES_TEXT, out, error);
+        status = dn_list_checksums(dn_source_folder(source), set, out, error);
     dn_source_close(source);
     return status;
+}
+
+static int by_name(const void *left, const void *right)
+{
+    return strcmp(dn_json_text(*(json_object *const *)left, "name"),
+                  dn_json_text(*(json_object *const *)right, "name"));
+}
+
+/* Without adapters it writes nothing. */
+static dunlin_status write_adapters(const json_object *options, dn_buffer *out, dunlin_error *error)
+{
+    dn_fields fields = {options, error, DUNLIN_OK};
+    dn_adapter_options adapters;
+    dn_adapter_options_read(&fields, &adapters);
+    DN_TRY(fields.status);
+    if (adapters.modules)
+        json_object_array_sort(adapters.modules, by_name);
+    for (size_t i = 0; i < dn_json_length(adapters.modules); i++) {
+        json_object *module = json_object_array_get_idx(adapters.modules, i);
+        dn_json_append_string(out, dn_json_text(module, "name"));
+        DN_TRY(write_files(options, dn_json_text(module, "path"), DN_FILES_ADAPTER, out, error));
+    }
+    return DUNLIN_OK;
 }
 
 static dunlin_status write_checkpoint(const dn_arguments *arguments, dn_buffer *out,
@@ -129,9 +155,10 @@ static dunlin_status write_checkpoint(const dn_arguments *arguments, dn_buffer *
     DN_TRY(dunlin_pull(arguments->model, text, &folder, error));
     dunlin_status status = dn_list_checksums(folder, DN_FILES_CONFIG | weights, out, error);
     if (status == DUNLIN_OK)
-        status = write_tokenizer(options, tokenizer ? tokenizer : folder, out, error);
+        status = write_files(options, tokenizer ? tokenizer : folder, DN_FILES_TEXT, out, error);
     dunlin_free(folder);
-    return status;
+    DN_TRY(status);
+    return write_adapters(options, out, error);
 }
 
 static dunlin_status

@@ -41,6 +41,7 @@ static void lay_out(dn_runner *runner, dn_arena *arena)
     runner->tickets = dn_arena_take(arena, runner->depth, sizeof(dn_ticket));
     runner->steps = dn_arena_take(arena, runner->depth * replicas, sizeof(dn_step));
     runner->batches = dn_arena_take(arena, runner->depth * replicas, sizeof(dn_microbatch));
+    runner->adapters = dn_adapter_slots_lay_out(runner->setup.adapter_slots, arena);
     dn_step *draft_steps = dn_arena_take(arena, replicas, sizeof(dn_step));
     for (size_t i = 0; i < replicas; i++)
         lay_out_replica(runner, i, draft_steps, arena);
@@ -231,10 +232,29 @@ static void give_up(dn_runner *runner)
     runner->launched = runner->retired;
 }
 
+/* The executor must be idle, and completing its steps may change which slots are wanted. */
+static void move_adapter(dn_runner *runner, dn_adapter_move move)
+{
+    dn_executor *executor = runner->setup.executor;
+    if (in_flight(runner))
+        dn_runner_drain(runner);
+    else if (executor->kind->set_adapter(executor, move.slot, &move.lora->adapter,
+                                         &runner->failure) == DUNLIN_OK)
+        dn_adapter_slots_fill(&runner->adapters, move, runner->replicas->scheduler.steps);
+    else
+        give_up(runner);
+}
+
 bool dn_runner_step(dn_runner *runner)
 {
     if (runner->failure.status != DUNLIN_OK)
         return false;
+    dn_adapter_move move =
+        dn_adapter_slots_review(&runner->adapters, runner->replicas, runner->setup.replicas);
+    if (move.lora) {
+        move_adapter(runner, move);
+        return true;
+    }
     size_t before = runner->launched, stages = runner->setup.stages;
     dunlin_status status = in_flight(runner) < stages ? launch(runner) : DUNLIN_OK;
     bool is_busy = in_flight(runner) > 0;

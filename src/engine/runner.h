@@ -3,6 +3,7 @@
 #ifndef DUNLIN_ENGINE_RUNNER_H
 #define DUNLIN_ENGINE_RUNNER_H
 
+#include "engine/adapters/slots.h"
 #include "engine/draws.h"
 #include "engine/scheduling/mixing.h"
 
@@ -11,6 +12,7 @@ typedef struct {
     dn_step_limits limits;
     size_t replicas, stages;
     size_t pages, idle_pages, slots, snapshots; /* of each replica */
+    size_t adapter_slots;
     bool is_host;
     size_t spare_cores;
     dn_speculation_setup speculation;
@@ -30,6 +32,7 @@ typedef struct {
     dn_step *steps;         /* [launch][replica] */
     dn_microbatch *batches; /* beside those */
 
+    dn_adapter_slots adapters;
     dn_mixing mixing;
     dunlin_error failure; /* of the executor. Then no request is in flight, and nothing runs */
 } dn_runner;

@@ -42,6 +42,7 @@ dn_runner_setup dn_plan_runner(const dn_plan *plan, dn_executor *executor)
         .idle_pages = plan->idle_pages,
         .slots = setup->slots,
         .snapshots = plan->snapshots,
+        .adapter_slots = setup->adapters.slots,
         .is_host = setup->device->is_host,
         /* An accelerator's steps keep only the step thread busy. */
         .spare_cores = cores - dn_min(setup->device->is_host ? setup->threads : 1, cores),

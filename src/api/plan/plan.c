@@ -70,6 +70,8 @@ dunlin_status dn_plan_make(dn_plan *plan, dn_device *device, const dn_checkpoint
                              "max_model_len is %zu, but the model's context is %zu tokens; to go "
                              "beyond it, override max_position_embeddings or the RoPE scaling",
                              options->max_model_len, model->max_positions);
+    if (options->adapters.limits.slots && !model->head)
+        return dn_fail_field(error, "enable_lora", "adapters are only for models that generate");
     *plan = (dn_plan){
         .machine = plan->machine,
         .kind =
@@ -77,6 +79,7 @@ dunlin_status dn_plan_make(dn_plan *plan, dn_device *device, const dn_checkpoint
         .executor = {.device = device,
                      .mesh = dn_process_mesh(device->kind, options->mesh, rank),
                      .limits = limits_for(device, &target->blueprint, options),
+                     .adapters = options->adapters.limits,
                      .threads = options->threads ? options->threads : plan->machine.cores,
                      .compact = options->compact},
         .tables = dn_page_tables_for(model, false),

@@ -31,6 +31,7 @@ static const struct {
     {"hf_quant_config.json", DN_FILES_CONFIG, OPTIONAL},
     {"quantize_config.json", DN_FILES_CONFIG, OPTIONAL},
     {"quant_config.json", DN_FILES_CONFIG, OPTIONAL},
+    {DN_ADAPTER_CONFIG, DN_FILES_ADAPTER, REQUIRED},
     {"tokenizer.json", DN_FILES_TEXT, VITAL},
     {TIKTOKEN, DN_FILES_TEXT, SUBSTITUTE},
     {"tokenizer_config.json", DN_FILES_TEXT, USUAL},
@@ -135,6 +136,11 @@ dn_hub_holding dn_hub_files_held(const dn_hub_cache *cache, unsigned sets,
         }
         holding = DN_HUB_USABLE;
     }
+    if ((sets & DN_FILES_ADAPTER) && !dn_hub_cache_has(cache, DN_ADAPTER_WEIGHTS) &&
+        !dn_hub_cache_has(cache, DN_ADAPTER_ARCHIVE)) {
+        snprintf(missing, DN_HUB_MAX_PATH + 1, DN_ADAPTER_WEIGHTS);
+        return DN_HUB_LACKING;
+    }
     bool needs_safetensors =
         (sets & DN_FILES_WEIGHTS) || ((sets & DN_FILES_DRAFT_WEIGHTS) && !holds_archive(cache));
     return !needs_safetensors || holds_weights(cache, missing) ? holding : DN_HUB_LACKING;
@@ -162,6 +168,11 @@ static bool any_ends_with(json_object *names, const char *end)
 static dunlin_status fail_for_format(const char *id, json_object *listed, const char *wanted,
                                      dunlin_error *error)
 {
+    if (contains(listed, DN_ADAPTER_CONFIG))
+        return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
+                       "%s is an adapter, not a whole model; name its base model, and give this in "
+                       "lora_modules",
+                       id);
     if (!any_ends_with(listed, ".safetensors")) {
         if (any_ends_with(listed, ".gguf"))
             return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
@@ -175,9 +186,6 @@ static dunlin_status fail_for_format(const char *id, json_object *listed, const 
                            "revision that has them, or save the model again with transformers",
                            id);
     }
-    if (contains(listed, "adapter_config.json"))
-        return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
-                       "%s is an adapter, not a whole model; merge it into its base model", id);
     return dn_fail(error, DUNLIN_ERROR_NOT_FOUND,
                    "%s has no %s, so it is not a model as transformers saves one", id, wanted);
 }
@@ -189,11 +197,27 @@ dunlin_status dn_hub_files_check_weights(const char *id, json_object *listed, du
     return fail_for_format(id, listed, WEIGHTS " or " INDEX, error);
 }
 
+static dunlin_status choose_adapter(const char *id, json_object *listed, json_object *names,
+                                    dunlin_error *error)
+{
+    const char *weights =
+        contains(listed, DN_ADAPTER_ARCHIVE) && !contains(listed, DN_ADAPTER_WEIGHTS)
+            ? DN_ADAPTER_ARCHIVE
+            : DN_ADAPTER_WEIGHTS;
+    const char *needed = contains(listed, DN_ADAPTER_CONFIG) ? weights : DN_ADAPTER_CONFIG;
+    if (contains(listed, needed))
+        return add(names, weights, error);
+    return dn_fail(error, DUNLIN_ERROR_NOT_FOUND,
+                   "%s has no %s, so it is not an adapter as PEFT saves one", id, needed);
+}
+
 static dunlin_status choose_files(const char *id, json_object *listed, unsigned sets,
                                   json_object *names, dunlin_error *error)
 {
     if ((sets & DN_FILES_CONFIG) && !contains(listed, CONFIG))
         return fail_for_format(id, listed, CONFIG, error);
+    if (sets & DN_FILES_ADAPTER)
+        DN_TRY(choose_adapter(id, listed, names, error));
     /* Templates go first. No marker says that there are none, so they count as cached once the
      * files after them are. */
     json_object_iter entry;

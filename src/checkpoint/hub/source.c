@@ -35,6 +35,8 @@ static unsigned usable_sets(const dn_hub_cache *cache)
     /* The two kinds of weights are one need, which a fetch of either meets. */
     if (dn_hub_files_held(cache, DN_FILES_DRAFT_WEIGHTS, missing) != DN_HUB_LACKING)
         sets |= DN_FILES_WEIGHTS;
+    if (dn_hub_files_held(cache, DN_FILES_ADAPTER, missing) != DN_HUB_LACKING)
+        sets |= DN_FILES_ADAPTER;
     return sets;
 }
 
@@ -45,7 +47,9 @@ static dunlin_status list(dn_source *source, const char *revision, bool hurried,
     DN_TRY(dn_hub_list(&source->remote, revision, hurried, &listing, error));
     if (hurried && strcmp(listing.commit, source->cache.commit) != 0) {
         /* Anyone may list a gated model: leave the cached commit only for one that can be read. */
-        dn_hub_file probe = {.name = "config.json"};
+        bool is_model = json_object_object_get_ex(listing.files, "config.json", NULL) ||
+                        !json_object_object_get_ex(listing.files, DN_ADAPTER_CONFIG, NULL);
+        dn_hub_file probe = {.name = is_model ? "config.json" : DN_ADAPTER_CONFIG};
         dunlin_status status =
             dn_hub_describe(&source->remote, listing.commit, true, &probe, error);
         if (status != DUNLIN_OK) {
@@ -111,8 +115,8 @@ static dunlin_status open_name(dn_source *source, const dn_hub_options *options,
                        "was converted from",
                        name);
     if (exists)
-        return dn_fail(error, DUNLIN_ERROR_INVALID,
-                       "%s is a file; name the folder that holds config.json", name);
+        return dn_fail(error, DUNLIN_ERROR_INVALID, "%s is a file; name the folder that holds %s",
+                       name, strstr(name, "adapter_") ? DN_ADAPTER_CONFIG : "config.json");
     int cause = errno;
     if (dn_hub_is_id(name))
         return open_repository(source, options, error);

@@ -8,6 +8,7 @@ enum {
     SERVERS = DN_FOR_SERVE | DN_FOR_RUN_BATCH,
     WRITERS = SERVERS | DN_FOR_RUN,
     LOADERS = WRITERS | DN_FOR_BENCH | DN_FOR_EVAL | DN_FOR_INSPECT,
+    ADAPTERS = SERVERS | DN_FOR_BENCH | DN_FOR_INSPECT,
     SPREADERS = DN_FOR_RANKS | DN_FOR_INSPECT,
     ALL = LOADERS | DN_FOR_PULL
 };
@@ -33,6 +34,7 @@ static const char own_logs[] = "Dunlin logs one line per request, without its te
 static const dn_flag OWN_FLAGS[] = {
     {COMMAND("system", "TEXT", TEXT, DN_FOR_RUN, "System message")},
     {COMMAND("json-schema", "FILE", TEXT, DN_FOR_RUN, "Answer in JSON that is valid under this schema")},
+    {COMMAND("adapter", "PATH", TEXT, DN_FOR_RUN, "Answer with this LoRA adapter: a folder or a hub id")},
     {COMMAND("raw", NULL, BOOL, DN_FOR_RUN, "Continue the prompt as it is, without the chat template")},
 
     {COMMAND("input-len", "N", SIZE, DN_FOR_BENCH, "Tokens to prefill per sequence; 0 skips prefill (512)"), FROM(0)},
@@ -60,6 +62,7 @@ static const dn_flag OWN_FLAGS[] = {
     {COMMAND("idle-timeout", "SECONDS", INTEGER, DN_FOR_SERVE, "Drop a client that neither sends nor reads (300)"), FROM(1)},
     {COMMAND("shutdown-timeout", "SECONDS", INTEGER, DN_FOR_SERVE, "Time for running requests after SIGTERM (30)"), FROM(0)},
     {COMMAND("enable-force-include-usage", NULL, BOOL, DN_FOR_SERVE, "Put usage in every event of every stream")},
+    {COMMAND("allow-runtime-lora-updating", NULL, BOOL, DN_FOR_SERVE, "Let clients load adapters (VLLM_ALLOW_RUNTIME_LORA_UPDATING)")},
     {COMMAND("input-file", "FILE", TEXT, DN_FOR_RUN_BATCH, "Requests, in OpenAI's batch format"), .short_name = "i", .required = true},
     {COMMAND("output-file", "FILE", TEXT, DN_FOR_RUN_BATCH, "Results; a rerun continues this file"), .short_name = "o", .required = true},
     {COMMAND("served-model-name", "NAME", TEXT, SERVERS, "Names to answer to; the first is reported (MODEL)"), .arity = DN_LIST},
@@ -93,6 +96,11 @@ static const dn_flag OWN_FLAGS[] = {
     {MODEL("kv-cache-dtype", "TYPE", TEXT, LOADERS, "auto (as --dtype), fp8, fp8_e4m3 or int8"), .choices = "auto|fp8|fp8_e4m3|int8"},
     {MODEL("mla", "FORM", TEXT, LOADERS, "Latent attention: absorbed or expanded (absorbed)"), .choices = "absorbed|expanded"},
     {MODEL("speculative-config", "JSON", JSON, ALL & ~DN_FOR_EVAL, "How to guess tokens ahead, or off (ngram; off for bench)"), .short_name = "sc", .choices = "off"},
+    {MODEL("enable-lora", NULL, BOOL, ADAPTERS, "Make room for LoRA adapters (on with --lora-modules)")},
+    {MODEL("lora-modules", "NAME=PATH", TEXT, ADAPTERS, "Adapters to load: PEFT folders or hub ids"), .arity = DN_LIST},
+    {MODEL("max-loras", "N", INTEGER, ADAPTERS, "Adapters in one step; others wait their turn (8)"), RANGE(1, 256)},
+    {MODEL("max-lora-rank", "N", INTEGER, ADAPTERS | DN_FOR_RUN, "Greatest rank of an adapter (64; 512 for run)"), RANGE(1, 512)},
+    {MODEL("max-cpu-loras", "N", INTEGER, ADAPTERS, "Adapters kept in memory; others are read again (32)"), FROM(1)},
     {MODEL("threads", "N", INTEGER, LOADERS, "Threads of each rank (its share of the physical cores)"), RANGE(1, 1024)},
     {MODEL("tensor-parallel-size", "N", INTEGER, SPREADERS, "Ranks that each hold a slice of every matrix (1)"), .short_name = "tp", RANGE(1, 1024)},
     {MODEL("pipeline-parallel-size", "N", INTEGER, SPREADERS, "Stages that each hold a range of layers (1)"), .short_name = "pp", RANGE(1, 1024)},
@@ -139,8 +147,6 @@ static const dn_flag OWN_FLAGS[] = {
 
     {NOT_BUILT("logprobs-mode", TEXT, "that kind of log-probability"), .choices = "raw_logprobs"},
     {NOT_BUILT("scheduling-policy", TEXT, "scheduling by priority"), .choices = "fcfs"},
-    {NOT_BUILT("enable-lora", BOOL, "LoRA adapters")},
-    {NOT_BUILT("lora-modules", TEXT, "LoRA adapters")},
     {NOT_BUILT("ssl-keyfile", TEXT, "TLS")},
     {NOT_BUILT("ssl-certfile", TEXT, "TLS")},
     {NOT_BUILT("config", TEXT, "flags in a YAML file")},

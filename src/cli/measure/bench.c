@@ -1,4 +1,5 @@
 /* `dunlin bench`: repeats the timings, and reports their medians beside the machine's limits. */
+#include "api/adapters/calls.h"
 #include "base/clock.h"
 #include "base/file.h"
 #include "cli/commands.h"
@@ -38,6 +39,9 @@ static dunlin_status settle_speculation(const dn_arguments *arguments, dunlin_er
                  dn_option_integer(arguments, "output_len", 2) < 2))
         return dn_fail_usage(error, "--prompts goes with neither --input-len nor --depth, and "
                                     "needs an --output-len of 2 or more");
+    if (real && dn_json_get(options, "lora_modules"))
+        return dn_fail_usage(error,
+                             "--lora-modules is timed only on random prompts, without --prompts");
     if (!real && dn_json_get(own, "num_prompts"))
         return dn_fail_usage(error, "--num-prompts needs --prompts");
     if (!dn_json_get(options, "speculative_config"))
@@ -95,6 +99,7 @@ static dunlin_status plan(const dn_arguments *arguments, benchmark *bench, dunli
 {
     dn_workload *workload = &bench->workload;
     DN_TRY(dn_model_report(workload->model, &bench->report, error));
+    DN_TRY(dn_read_adapters(workload->model, &workload->adapters, error));
     workload->vocab_size = (size_t)dn_object_number(bench->report, "vocab_size");
     workload->max_model_len = (size_t)dn_object_number(bench->report, "max_model_len");
     workload->batch_size = (size_t)dn_option_integer(arguments, "batch_size", 1);
@@ -305,5 +310,6 @@ dunlin_status dn_bench_main(const dn_arguments *arguments, dunlin_error *error)
     json_object_put(bench.prefill_profile);
     json_object_put(bench.decode_profile);
     dunlin_close(bench.workload.model);
+    json_object_put(bench.workload.adapters);
     return status;
 }

@@ -4,7 +4,6 @@
 #include "base/clock.h"
 #include "base/log.h"
 
-#include <stdio.h>
 #include <stdlib.h>
 
 enum {
@@ -40,6 +39,21 @@ static void fill_random(int32_t *tokens, size_t count, uint64_t seed, size_t voc
     }
 }
 
+/* To free(), or NULL when out of memory. */
+static char *sampling_of(const dn_workload *workload, size_t index, size_t max_tokens)
+{
+    size_t count = dn_json_length(workload->adapters);
+    json_object *adapter =
+        count ? json_object_array_get_idx(workload->adapters, index % count) : NULL;
+    dn_buffer out = {0};
+    dn_buffer_printf(
+        &out,
+        "{\"max_tokens\":%zu,\"temperature\":0,\"ignore_eos\":true,\"lora_name\":", max_tokens);
+    dn_json_append_string(&out, dn_json_text(adapter, "name"));
+    dn_buffer_append_byte(&out, '}');
+    return dn_buffer_take(&out);
+}
+
 /* The earlier sequences get `spare_tokens` more, to keep running beside the last. */
 static dunlin_status submit_all(dn_workload *workload, size_t fresh_tokens, size_t max_tokens,
                                 size_t spare_tokens, batch_run *run, dunlin_error *error)
@@ -57,13 +71,12 @@ static dunlin_status submit_all(dn_workload *workload, size_t fresh_tokens, size
                     workload->runs * workload->batch_size + i, workload->vocab_size);
         size_t wanted = max_tokens + (i + 1 < workload->batch_size ? spare_tokens : 0);
         size_t room = workload->max_model_len - length;
-        char sampling[96];
-        snprintf(sampling, sizeof sampling,
-                 "{\"max_tokens\":%zu,\"temperature\":0,\"ignore_eos\":true}",
-                 wanted < room ? wanted : room);
+        char *sampling = sampling_of(workload, i, wanted < room ? wanted : room);
         run->sequences[i].submitted_s = dn_now();
-        status = dunlin_submit(workload->model, prompt, length, sampling,
-                               &run->sequences[i].request, error);
+        status = sampling ? dunlin_submit(workload->model, prompt, length, sampling,
+                                          &run->sequences[i].request, error)
+                          : dn_fail_memory(error);
+        free(sampling);
         run->count += status == DUNLIN_OK;
     }
     free(prompt);

@@ -2,14 +2,15 @@
 #ifndef DUNLIN_CLI_MEASURE_TIMING_H
 #define DUNLIN_CLI_MEASURE_TIMING_H
 
-#include "base/error.h"
+#include "base/json.h"
 
 typedef struct {
     dunlin_model *model;
     size_t vocab_size, max_model_len;
     size_t batch_size;
-    size_t depth;  /* tokens of context: each sequence has its own, the same in every run */
-    uint64_t runs; /* so far; seeds the tokens that follow the context */
+    json_object *adapters; /* the model's list; sequences take them in turn */
+    size_t depth;          /* tokens of context: each sequence has its own, the same in every run */
+    uint64_t runs;         /* so far; seeds the tokens that follow the context */
 } dn_workload;
 
 /* A decode run adds this many tokens to those it times: one of prompt, and the first answer. */

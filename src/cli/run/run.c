@@ -82,6 +82,24 @@ static dunlin_status read_schema(const dn_arguments *arguments, dunlin_error *er
     return dn_json_set(constraint, "json", schema, error);
 }
 
+static dunlin_status choose_adapter(const dn_arguments *arguments, dunlin_error *error)
+{
+    enum { GREATEST_RANK = 512 };
+    json_object *path = dn_json_get(arguments->command_options, "adapter");
+    json_object *options = arguments->model_options, *modules;
+    if (!path)
+        return DUNLIN_OK;
+    DN_TRY(dn_object_child(options, "lora_modules", json_type_array, &modules, error));
+    json_object *module = json_object_new_object();
+    DN_TRY(dn_array_push(modules, module, error));
+    DN_TRY(dn_json_set(module, "name", json_object_get(path), error));
+    DN_TRY(dn_json_set(module, "path", json_object_get(path), error));
+    DN_TRY(dn_json_set(options, "max_loras", json_object_new_int(1), error));
+    if (!dn_json_get(options, "max_lora_rank"))
+        DN_TRY(dn_json_set(options, "max_lora_rank", json_object_new_int(GREATEST_RANK), error));
+    return dn_json_set(arguments->sampling_options, "lora_name", json_object_get(path), error);
+}
+
 dunlin_status dn_run_main(const dn_arguments *arguments, dunlin_error *error)
 {
     bool raw = dn_option_on(arguments, "raw");
@@ -90,6 +108,7 @@ dunlin_status dn_run_main(const dn_arguments *arguments, dunlin_error *error)
         return dn_fail_usage(error, "--system needs the chat template, which --raw skips");
 
     DN_TRY(read_schema(arguments, error));
+    DN_TRY(choose_adapter(arguments, error));
     dn_buffer prompt = {0};
     dunlin_model *model = NULL;
     dunlin_status status = chats ? DUNLIN_OK : gather_prompt(arguments, raw, &prompt, error);

@@ -33,6 +33,7 @@ typedef struct {
     bool is_schema;      /* so that {} asks for any JSON */
 } foreign_option;
 
+static const char ADAPTERS[] = "a loaded adapter's name as model, or in the library as lora_name";
 static const char UNNEST[] = "its members as fields of the request";
 
 static const foreign_option FOREIGN[] = {
@@ -64,6 +65,7 @@ static const foreign_option FOREIGN[] = {
     {"reasoning|thinking|think|enable_thinking", NULL, "reasoning_effort"},
     {"system|system_prompt|instructions", NULL, "messages"},
     {"template", NULL, "chat_template"},
+    {"lora|lora_path|lora_request|adapter_id", NULL, ADAPTERS},
     {"extra_body|options|parameters|sampling_params|generation_config", NULL, UNNEST},
 
     {"typical_p|typical|tfs_z|tfs|length_penalty|guidance_scale|num_beams|beam_width|"
@@ -83,8 +85,8 @@ static const foreign_option FOREIGN[] = {
     {"verbosity", "medium"},
     {"logits_processors|custom_logit_processor|vllm_xargs|extra_args|logprob_token_ids|"
      "repetition_detection|stop_regex|structural_tag|whitespace_pattern|guided_whitespace_pattern|"
-     "samplers|suffix|input_prefix|input_suffix|audio|images|image_data|web_search_options|lora|"
-     "lora_path|lora_request|adapter_id|force_words_ids|negative_prompt"},
+     "samplers|suffix|input_prefix|input_suffix|audio|images|image_data|web_search_options|"
+     "force_words_ids|negative_prompt"},
 };
 
 static const foreign_option *find_foreign(const char *key)

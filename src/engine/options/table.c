@@ -43,6 +43,7 @@ const dn_option dn_request_options[DN_MAX_OPTIONS] = {
     {"prompt_logprobs", DN_AN_INTEGER, SAMPLING, FROM(-1)},
     {"cache_salt", DN_A_STRING, SAMPLING},
     {"logprobs", DN_AN_INTEGER, DN_OF_SAMPLING | COMPLETIONS, FROM(-1)},
+    {"lora_name", DN_A_STRING, DN_OF_SAMPLING},
     {"shown_special_tokens", DN_A_STRING, DN_OF_SAMPLING},
 
     {"messages", DN_A_LIST, TEMPLATE},

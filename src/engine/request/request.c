@@ -61,6 +61,10 @@ static dunlin_status copy_prompt(const dn_sampling_rules *rules, dunlin_request 
     request->prompt.salt =
         dn_page_key_extend(&request->prompt.salt, salt ? json_object_get_string(salt) : "",
                            (size_t)json_object_get_string_len(salt));
+    request->prompt.adapter = dn_lora_hold(from.adapter);
+    if (from.adapter)
+        request->prompt.salt =
+            dn_page_key_extend(&request->prompt.salt, &from.adapter->key, sizeof(dn_page_key));
     return DUNLIN_OK;
 }
 
@@ -175,6 +179,7 @@ void dn_request_free(dunlin_request *request)
     free((void *)request->prompt.tokens);
     free((void *)request->prompt.embeddings);
     free((void *)request->prompt.message_ends);
+    dn_lora_release(request->prompt.adapter);
     json_object_put(request->reply.tools);
     dn_sampling_free(&request->sampling);
     dn_output_list_free(&request->staged);

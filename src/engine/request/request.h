@@ -2,6 +2,7 @@
 #ifndef DUNLIN_ENGINE_REQUEST_REQUEST_H
 #define DUNLIN_ENGINE_REQUEST_REQUEST_H
 
+#include "engine/adapters/lora.h"
 #include "engine/request/masker.h"
 #include "engine/request/outputs.h"
 #include "engine/request/sampling.h"
@@ -63,6 +64,7 @@ typedef struct {
     json_object *options;
     uint64_t sharing;
     const void *parent; /* as in dn_prompt */
+    dn_lora *adapter;   /* NULL: none */
 } dn_submission;
 
 dunlin_status dn_request_create(const dn_sampling_rules *rules, dn_submission submission,

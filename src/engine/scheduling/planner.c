@@ -27,7 +27,9 @@ void dn_planner_ration(dn_scheduler *scheduler, size_t steps_in_flight)
 
 static bool is_waiting(const dn_sequence *sequence)
 {
-    return !sequence->running && !sequence->held && !sequence->stalled && !sequence->crowded;
+    bool lacks_adapter = sequence->prompt->adapter && !sequence->adapter_slot;
+    return !lacks_adapter && !sequence->running && !sequence->held && !sequence->stalled &&
+           !sequence->crowded;
 }
 
 /* The sequences of one request, which follow each other. */

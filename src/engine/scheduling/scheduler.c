@@ -369,6 +369,7 @@ void dn_scheduler_add_span(dn_scheduler *scheduler, dn_sequence *sequence, size_
     dn_span span = {(uint32_t)step->token_count,  (uint32_t)tokens,
                     (uint32_t)sequence->computed, (uint32_t)step->page_count,
                     (uint32_t)seat->rope_table,   0};
+    span.adapter = sequence->adapter_slot;
     if (scheduler->slots)
         span.recurrence = plan_recurrence(scheduler, sequence, &span);
     for (size_t position = sequence->computed; position < dn_span_end(&span); position++) {

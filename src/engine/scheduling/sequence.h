@@ -16,6 +16,7 @@ typedef struct {
     dn_page_key salt;
     const void *parent; /* the same for prompts that count as one request; NULL: it is alone */
     const dn_message_end *message_ends; /* by page, or NULL */
+    struct dn_lora *adapter;            /* NULL: none */
 } dn_prompt;
 
 static inline const void *dn_prompt_parent(const dn_prompt *prompt)
@@ -37,9 +38,10 @@ typedef struct dn_sequence {
     size_t length;   /* of prompt and output */
     size_t reusable; /* the most tokens that may come from the prefix cache */
     size_t most_output;
-    bool held;      /* passed over, without blocking those behind */
-    size_t awaited; /* steps in flight that have rows of it to sample */
-    bool stalled;   /* passed over, but keeps any seat and pages */
+    bool held;             /* passed over, without blocking those behind */
+    size_t awaited;        /* steps in flight that have rows of it to sample */
+    bool stalled;          /* passed over, but keeps any seat and pages */
+    uint32_t adapter_slot; /* with an adapter, it cannot start while this is 0 */
     /* Guesses that the next step runs behind a decoding sequence's token, within its room. */
     const int32_t *draft;
     size_t drafted;

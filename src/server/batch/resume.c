@@ -186,7 +186,8 @@ dunlin_status dn_check_earlier_results(const dn_earlier_results *earlier,
     bool is_known = theirs->checkpoint[0] != '\0';
     const char *difference = NULL;
     if (is_known && strcmp(theirs->checkpoint, ours->checkpoint) != 0)
-        difference = "another checkpoint: its weights, config, tokenizer or templates differ";
+        difference =
+            "another checkpoint: its weights, config, tokenizer, templates or adapters differ";
     else if (is_known && strcmp(theirs->options, ours->options) != 0)
         difference = "other options, such as --quantization, --dtype, --seed, a template or an "
                      "override";
