@@ -41,7 +41,7 @@ if(NOT DUNLIN_SANITIZE AND NOT CMAKE_BUILD_TYPE STREQUAL Debug)
                  text/chat quant/stored quant/method parallel/ranks
                  "base/(machine|json/reference|spelling)"
                  "engine/(constraint|sampling)"
-                 "text/tokenizer/(added_config|fields|load|characters/oniguruma|steps/post_processor)")
+                 "text/tokenizer/(added_config|classes|fields|load|characters/oniguruma|steps/post_processor)")
   list(JOIN cold_paths | cold_paths)
   list(FILTER cold_sources INCLUDE REGEX "/src/(${cold_paths})[^.]*.c$")
   list(FILTER cold_sources EXCLUDE REGEX "/scoring.c$")

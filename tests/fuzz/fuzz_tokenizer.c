@@ -1,5 +1,6 @@
 /* The input is tokenizer.json, tokenizer_config.json and a text, with a NUL after the first two.
- * A first part that does not start as JSON does is tiktoken.model, after a token for each byte. */
+ * A first part that starts with [ is vocab.txt. Any other that does not start as JSON does is
+ * tiktoken.model, after a token for each byte. */
 #include "base/utf8.h"
 #include "fuzz.h"
 #include "text/tokenizer.h"
@@ -12,7 +13,8 @@
 #include <string.h>
 #include <unistd.h>
 
-static const char *const names[] = {"tokenizer.json", "tokenizer_config.json", "tiktoken.model"};
+static const char *const names[] = {"tokenizer.json", "tokenizer_config.json", "tiktoken.model",
+                                    "vocab.txt"};
 static char folder[] = "/tmp/dunlin-fuzz-XXXXXX", paths[DN_COUNT(names)][PATH_MAX];
 
 static void remove_folder(void)
@@ -33,7 +35,6 @@ static void make_folder(void)
 /* An empty part stands for a missing file. */
 static void write_part(const char *path, const char *part, size_t length)
 {
-    unlink(path);
     if (length == 0)
         return;
     FILE *file = fopen(path, "wb");
@@ -80,6 +81,20 @@ static void exercise(const dn_tokenizer *tokenizer, const char *text, size_t len
         check_stream(tokenizer, tokens, count);
         free(tokens);
     }
+    size_t valid = dn_utf8_valid_length(text, length);
+    dn_text_input input = {.texts = {{text, valid}, {text, dn_utf8_valid_length(text, valid / 2)}},
+                           .is_pair = true,
+                           .add_special_tokens = true,
+                           .max_tokens = length % 16,
+                           .cut_left = length % 3};
+    dn_tokenized pair;
+    if (dn_tokenize_input(tokenizer, &input, &pair, NULL) == DUNLIN_OK) {
+        assert(pair.type_1_start <= pair.count && pair.count <= pair.uncut_count);
+        assert(input.max_tokens == 0 || pair.count <= input.max_tokens);
+        for (size_t i = 0; i < pair.count; i++)
+            assert((size_t)pair.tokens[i] < dn_tokenizer_size(tokenizer));
+        free(pair.tokens);
+    }
     /* Any ids at all, as a model may sample them. */
     int32_t arbitrary[64];
     count = length < DN_COUNT(arbitrary) ? length : DN_COUNT(arbitrary);
@@ -93,10 +108,12 @@ int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
     if (!paths[0][0])
         make_folder();
     const char *rest = (const char *)data;
-    bool is_tiktoken = size > 0 && *rest != '{';
+    bool is_lines = size > 0 && *rest == '[', is_tiktoken = size > 0 && *rest != '{' && !is_lines;
+    for (size_t i = 0; i < DN_COUNT(names); i++)
+        unlink(paths[i]);
     for (size_t i = 0; i < 2; i++) {
         size_t length = strnlen(rest, size), used = length < size ? length + 1 : size;
-        write_part(paths[i], rest, i == 0 && is_tiktoken ? 0 : length);
+        write_part(paths[i == 0 && is_lines ? 3 : i], rest, i == 0 && is_tiktoken ? 0 : length);
         if (i == 0 && is_tiktoken)
             write_tiktoken(paths[2], rest, length);
         rest += used;

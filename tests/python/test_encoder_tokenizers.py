@@ -98,7 +98,8 @@ def test_published_as_transformers(name):
 
 @pytest.mark.heavy
 @pytest.mark.parametrize(
-    "config", [{}, {"do_lower_case": False, "tokenize_chinese_chars": False}, {"strip_accents": False}]
+    "config",
+    [{}, {"do_lower_case": False, "tokenize_chinese_chars": False}, {"strip_accents": False}],
 )
 def test_only_vocab_txt(config, tmp_path):
     (tmp_path / "vocab.txt").write_bytes("\r\n".join(VOCAB).encode())

@@ -118,7 +118,9 @@ static int32_t next_for_graphemes(dn_text_span text, size_t *at)
     enum { GRAVE_ACCENT = 0x300 };
     int32_t code = dn_next_character(text, at);
     const dn_recent_range *recent = find_recent(code);
-    return recent && recent->category[0] == 'M' ? GRAVE_ACCENT : code;
+    /* The library's graphemes follow Unicode 17, which added these. */
+    bool is_newest = (code >= 0x1acf && code <= 0x1add) || (code >= 0x1ae0 && code <= 0x1aeb);
+    return is_newest || (recent && recent->category[0] == 'M') ? GRAVE_ACCENT : code;
 }
 
 size_t dn_end_of_grapheme(dn_text_span text, size_t at)
