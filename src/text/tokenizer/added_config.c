@@ -9,7 +9,7 @@ const char *const dn_token_role_names[DN_TOKEN_ROLES] = {
 
 typedef struct {
     dn_fields fields;
-    const dn_vocabulary *vocabulary;
+    const dn_token_table *vocabulary;
     dn_added_tokens *added;
     json_object *roles; /* names such as "eos_token" to tokens, in the order of adding */
 } gatherer;
@@ -48,7 +48,7 @@ static const dn_added_token *find(const gatherer *g, dn_text_span content)
     return index >= 0 ? &g->added->tokens[index] : NULL;
 }
 
-dunlin_status dn_read_added_tokens(const json_object *root, const dn_vocabulary *vocabulary,
+dunlin_status dn_read_added_tokens(const json_object *root, const dn_token_table *vocabulary,
                                    dn_added_tokens *added, dunlin_error *error)
 {
     gatherer g = {
@@ -255,7 +255,7 @@ static int32_t id_of_role(gatherer *g, const char *role)
 }
 
 dunlin_status dn_read_added_config(const dn_tokenizer_config *config,
-                                   const dn_vocabulary *vocabulary, dn_added_tokens *added,
+                                   const dn_token_table *vocabulary, dn_added_tokens *added,
                                    int32_t roles[DN_TOKEN_ROLES], dunlin_error *error)
 {
     gatherer g = {

@@ -20,11 +20,11 @@ void dn_tokenizer_config_free(dn_tokenizer_config *config);
 extern const char *const dn_token_role_names[DN_TOKEN_ROLES];
 
 /* Reads the "added_tokens" of tokenizer.json. */
-dunlin_status dn_read_added_tokens(const json_object *root, const dn_vocabulary *vocabulary,
+dunlin_status dn_read_added_tokens(const json_object *root, const dn_token_table *vocabulary,
                                    dn_added_tokens *added, dunlin_error *error);
 /* Then applies the files beside it. A role that they do not fill is -1. */
 dunlin_status dn_read_added_config(const dn_tokenizer_config *config,
-                                   const dn_vocabulary *vocabulary, dn_added_tokens *added,
+                                   const dn_token_table *vocabulary, dn_added_tokens *added,
                                    int32_t roles[DN_TOKEN_ROLES], dunlin_error *error);
 
 #endif

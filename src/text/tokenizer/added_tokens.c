@@ -4,13 +4,14 @@
 
 #include <stdlib.h>
 
-void dn_added_tokens_put(dn_fields *fields, dn_added_tokens *added, const dn_vocabulary *vocabulary,
-                         dn_text_span content, dn_added_token flags)
+void dn_added_tokens_put(dn_fields *fields, dn_added_tokens *added,
+                         const dn_token_table *vocabulary, dn_text_span content,
+                         dn_added_token flags)
 {
     if (content.length > DN_MAX_ADDED_TOKEN_BYTES)
         dn_fields_fail(fields, "content", "an added token is longer than the limit of %d bytes",
                        DN_MAX_ADDED_TOKEN_BYTES);
-    if (dn_vocabulary_size(vocabulary) + added->new_count > DN_MAX_TOKEN_ID)
+    if (dn_token_table_size(vocabulary) + added->new_count > DN_MAX_TOKEN_ID)
         dn_fields_fail(fields, "id", "token ids pass the limit of %d", DN_MAX_TOKEN_ID);
     if (fields->status != DUNLIN_OK || content.length == 0)
         return;
@@ -28,7 +29,7 @@ void dn_added_tokens_put(dn_fields *fields, dn_added_tokens *added, const dn_voc
     } else {
         int32_t entry = dn_string_set_find(&vocabulary->names, content);
         flags.id = entry >= 0 ? vocabulary->ids.ids[entry]
-                              : (int32_t)(dn_vocabulary_size(vocabulary) + added->new_count++);
+                              : (int32_t)(dn_token_table_size(vocabulary) + added->new_count++);
     }
     added->tokens[index] = flags;
 }
@@ -37,7 +38,7 @@ static bool trie_add(dn_added_trie *trie, dn_text_span text, int32_t index)
 {
     if (text.length > 0)
         trie->starts_token[(unsigned char)text.data[0]] = true;
-    return dn_trie_add(&trie->indices, text, index);
+    return dn_text_trie_add(&trie->indices, text, index);
 }
 
 dunlin_status dn_added_tokens_finish(dn_added_tokens *added, const dn_normalizer *normalizer,
@@ -84,10 +85,10 @@ static const dn_added_token *match_at(dn_added_search *search, size_t start)
     search->at = start + 1;
     if (!search->trie->starts_token[(unsigned char)search->text.data[start]])
         return NULL;
-    dn_trie_place place = {0};
+    dn_text_trie_place place = {0};
     dn_added_filter filter = search->filter;
     for (size_t at = start; at < search->text.length && place.node >= 0;) {
-        place = dn_trie_step(&search->trie->indices, place.node, search->text, &at);
+        place = dn_text_trie_step(&search->trie->indices, place.node, search->text, &at);
         if (place.value >= 0 &&
             (!filter.accepts || filter.accepts(filter.user, place.value, start, at))) {
             token = &search->added->tokens[place.value];

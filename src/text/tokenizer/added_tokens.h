@@ -24,7 +24,7 @@ typedef enum {
 } dn_token_role;
 
 typedef struct {
-    dn_trie indices;
+    dn_text_trie indices;
     bool starts_token[256];
 } dn_added_trie;
 
@@ -40,8 +40,9 @@ typedef struct {
 
 /* Adds a token or changes its flags, though a special token stays special. As in the library, its
  * id is the model's or else the next free one, whatever the file says. */
-void dn_added_tokens_put(dn_fields *fields, dn_added_tokens *added, const dn_vocabulary *vocabulary,
-                         dn_text_span content, dn_added_token flags);
+void dn_added_tokens_put(dn_fields *fields, dn_added_tokens *added,
+                         const dn_token_table *vocabulary, dn_text_span content,
+                         dn_added_token flags);
 /* Builds the forms and the tries, after the last put. */
 dunlin_status dn_added_tokens_finish(dn_added_tokens *added, const dn_normalizer *normalizer,
                                      dunlin_error *error);

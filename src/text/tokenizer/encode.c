@@ -7,21 +7,21 @@
 
 #include <stdlib.h>
 
-dunlin_status dn_encoder_append_ids(dn_encoder *e, const int32_t *ids, size_t count)
+dunlin_status dn_text_encoder_append_ids(dn_text_encoder *e, const int32_t *ids, size_t count)
 {
     return dn_id_list_append(&e->tokens, ids, count) ? DUNLIN_OK : dn_fail_memory(e->error);
 }
 
 static dunlin_status encode_word(void *user, dn_text_span word)
 {
-    dn_encoder *e = user;
+    dn_text_encoder *e = user;
     DN_TRY(dn_interrupt_check(e->error));
     return dn_encode_word(&e->words, word, &e->tokens, e->error);
 }
 
 /* Appends the added tokens of `trie` and hands the text between them to `encode_between`. */
-static dunlin_status encode_around(dn_encoder *e, const dn_added_trie *trie, dn_piece piece,
-                                   dunlin_status (*encode_between)(dn_encoder *, dn_piece))
+static dunlin_status encode_around(dn_text_encoder *e, const dn_added_trie *trie, dn_piece piece,
+                                   dunlin_status (*encode_between)(dn_text_encoder *, dn_piece))
 {
     dn_added_search search = {&e->tokenizer->added, trie, piece.text, .filter = e->filter};
     for (;;) {
@@ -29,17 +29,17 @@ static dunlin_status encode_around(dn_encoder *e, const dn_added_trie *trie, dn_
         DN_TRY(encode_between(e, piece));
         if (id < 0)
             return DUNLIN_OK;
-        DN_TRY(dn_encoder_append_ids(e, &id, 1));
+        DN_TRY(dn_text_encoder_append_ids(e, &id, 1));
         piece.is_first = false;
     }
 }
 
-static dunlin_status encode_normalized(dn_encoder *e, dn_piece piece)
+static dunlin_status encode_normalized(dn_text_encoder *e, dn_piece piece)
 {
     return dn_cut_words(&e->cutter, piece);
 }
 
-static dunlin_status encode_raw(dn_encoder *e, dn_piece piece)
+static dunlin_status encode_raw(dn_text_encoder *e, dn_piece piece)
 {
     if (e->lowercase) {
         dn_buffer_truncate(&e->lowered, 0);
@@ -52,25 +52,25 @@ static dunlin_status encode_raw(dn_encoder *e, dn_piece piece)
     return encode_around(e, e->normalized_tokens, piece, encode_normalized);
 }
 
-dunlin_status dn_encoder_append_text(dn_encoder *e, dn_piece piece)
+dunlin_status dn_text_encoder_append_text(dn_text_encoder *e, dn_piece piece)
 {
     return encode_around(e, &e->tokenizer->added.raw, piece, encode_raw);
 }
 
-dunlin_status dn_encoder_start(dn_encoder *e, const dn_tokenizer *tokenizer, dn_text_span text,
-                               bool add_special_tokens, dunlin_error *error)
+dunlin_status dn_text_encoder_start(dn_text_encoder *e, const dn_tokenizer *tokenizer,
+                                    dn_text_span text, bool add_special_tokens, dunlin_error *error)
 {
-    *e = (dn_encoder){.tokenizer = tokenizer,
-                      .normalizer = &tokenizer->normalizer,
-                      .normalized_tokens = &tokenizer->added.normalized,
-                      .cutter = {.pre_tokenizer = &tokenizer->pre_tokenizer,
-                                 .take_word = encode_word,
-                                 .user = e,
-                                 .matcher = &e->matcher,
-                                 .error = error},
-                      .words.model = &tokenizer->model,
-                      .add_special_tokens = add_special_tokens,
-                      .error = error};
+    *e = (dn_text_encoder){.tokenizer = tokenizer,
+                           .normalizer = &tokenizer->normalizer,
+                           .normalized_tokens = &tokenizer->added.normalized,
+                           .cutter = {.pre_tokenizer = &tokenizer->pre_tokenizer,
+                                      .take_word = encode_word,
+                                      .user = e,
+                                      .matcher = &e->matcher,
+                                      .error = error},
+                           .words.model = &tokenizer->model,
+                           .add_special_tokens = add_special_tokens,
+                           .error = error};
     size_t valid = dn_utf8_valid_length(text.data, text.length);
     if (valid < text.length)
         return dn_fail(error, DUNLIN_ERROR_INVALID, "the text is not valid UTF-8 at byte %zu",
@@ -79,15 +79,15 @@ dunlin_status dn_encoder_start(dn_encoder *e, const dn_tokenizer *tokenizer, dn_
     if (!dn_reserve(&e->tokens.ids, &e->tokens.capacity, text.length / 4 + 1, sizeof(int32_t)))
         return dn_fail_memory(error);
     const dn_id_list *before = &tokenizer->post_processor.single.added[0];
-    return dn_encoder_append_ids(e, before->ids, add_special_tokens ? before->count : 0);
+    return dn_text_encoder_append_ids(e, before->ids, add_special_tokens ? before->count : 0);
 }
 
-dunlin_status dn_encoder_finish(dn_encoder *e, dunlin_status status, int32_t **tokens,
-                                size_t *count)
+dunlin_status dn_text_encoder_finish(dn_text_encoder *e, dunlin_status status, int32_t **tokens,
+                                     size_t *count)
 {
     const dn_id_list *after = &e->tokenizer->post_processor.single.added[1];
     if (status == DUNLIN_OK && e->add_special_tokens)
-        status = dn_encoder_append_ids(e, after->ids, after->count);
+        status = dn_text_encoder_append_ids(e, after->ids, after->count);
     dn_matcher_free(&e->matcher);
     dn_buffer_free(&e->lowered);
     dn_buffer_free(&e->normalized[0]);
@@ -107,10 +107,11 @@ dunlin_status dn_tokenize(const dn_tokenizer *tokenizer, const char *text, size_
                           bool add_special_tokens, int32_t **tokens, size_t *count,
                           dunlin_error *error)
 {
-    dn_encoder e;
+    dn_text_encoder e;
     dn_piece whole = {{length ? text : "", length}, .is_first = true};
-    dunlin_status status = dn_encoder_start(&e, tokenizer, whole.text, add_special_tokens, error);
+    dunlin_status status =
+        dn_text_encoder_start(&e, tokenizer, whole.text, add_special_tokens, error);
     if (status == DUNLIN_OK)
-        status = dn_encoder_append_text(&e, whole);
-    return dn_encoder_finish(&e, status, tokens, count);
+        status = dn_text_encoder_append_text(&e, whole);
+    return dn_text_encoder_finish(&e, status, tokens, count);
 }

@@ -17,15 +17,17 @@ typedef struct {
     dn_id_list tokens;
     bool add_special_tokens;
     dunlin_error *error;
-} dn_encoder;
+} dn_text_encoder;
 
-/* Call dn_encoder_finish afterwards, also after a failure. */
-dunlin_status dn_encoder_start(dn_encoder *encoder, const dn_tokenizer *tokenizer,
-                               dn_text_span text, bool add_special_tokens, dunlin_error *error);
-dunlin_status dn_encoder_append_ids(dn_encoder *encoder, const int32_t *ids, size_t count);
-dunlin_status dn_encoder_append_text(dn_encoder *encoder, dn_piece piece);
+/* Call dn_text_encoder_finish afterwards, also after a failure. */
+dunlin_status dn_text_encoder_start(dn_text_encoder *encoder, const dn_tokenizer *tokenizer,
+                                    dn_text_span text, bool add_special_tokens,
+                                    dunlin_error *error);
+dunlin_status dn_text_encoder_append_ids(dn_text_encoder *encoder, const int32_t *ids,
+                                         size_t count);
+dunlin_status dn_text_encoder_append_text(dn_text_encoder *encoder, dn_piece piece);
 /* Hands over the tokens if `status` is DUNLIN_OK, and frees the rest. */
-dunlin_status dn_encoder_finish(dn_encoder *encoder, dunlin_status status, int32_t **tokens,
-                                size_t *count);
+dunlin_status dn_text_encoder_finish(dn_text_encoder *encoder, dunlin_status status,
+                                     int32_t **tokens, size_t *count);
 
 #endif

@@ -19,7 +19,7 @@ typedef struct {
 } boundary;
 
 typedef struct {
-    dn_encoder encoder;
+    dn_text_encoder encoder;
     const dn_chat_text *chat;
     uint8_t *kinds; /* of each added token */
     dn_map spelled; /* the ids of the markers that plain text spells, to their added tokens */
@@ -92,7 +92,7 @@ static bool accepts_ordinary(void *user, int32_t index, size_t start, size_t end
     return false;
 }
 
-static dunlin_status append_characters(dn_encoder *e, dn_text_span text)
+static dunlin_status append_characters(dn_text_encoder *e, dn_text_span text)
 {
     for (size_t at = 0; at < text.length;) {
         size_t start = at;
@@ -105,7 +105,7 @@ static dunlin_status append_characters(dn_encoder *e, dn_text_span text)
 /* Some vocabularies hold a marker as a word too, or have merges that lead to it. */
 static dunlin_status break_up_markers(chat_encoder *c, size_t first)
 {
-    dn_encoder *e = &c->encoder;
+    dn_text_encoder *e = &c->encoder;
     int32_t unknown = e->tokenizer->model.vocabulary.unknown_id;
     dn_id_list merged = {0};
     if (!dn_id_list_append(&merged, e->tokens.ids + first, e->tokens.count - first))
@@ -118,7 +118,7 @@ static dunlin_status break_up_markers(chat_encoder *c, size_t first)
             status = append_characters(
                 e, dn_string_at(&e->tokenizer->added.contents.list, (size_t)marker->first));
         else
-            status = dn_encoder_append_ids(e, &merged.ids[i], 1);
+            status = dn_text_encoder_append_ids(e, &merged.ids[i], 1);
     }
     free(merged.ids);
     return status;
@@ -126,7 +126,7 @@ static dunlin_status break_up_markers(chat_encoder *c, size_t first)
 
 /* The bytes that are not spacing, which tokenizers add, drop and respell. Counting these aligns
  * normalized text with its tokens. */
-static size_t count_solid_bytes(const dn_encoder *e, dn_text_span text)
+static size_t count_solid_bytes(const dn_text_encoder *e, dn_text_span text)
 {
     bool respells_spaces = !e->tokenizer->pre_tokenizer.has_byte_level;
     size_t count = 0;
@@ -150,7 +150,7 @@ static bool has_boundary_within(const chat_encoder *c, size_t end)
 /* Places the boundaries in the bytes `stretch`, whose tokens start at `token`. */
 static dunlin_status place_boundaries(chat_encoder *c, dunlin_span stretch, size_t token)
 {
-    dn_encoder *e = &c->encoder;
+    dn_text_encoder *e = &c->encoder;
     size_t solid_in_text = 0, solid_in_tokens = 0;
     for (; has_boundary_within(c, stretch.end); c->next_boundary++) {
         boundary next = *c->next_boundary;
@@ -178,7 +178,7 @@ static dunlin_status place_boundaries(chat_encoder *c, dunlin_span stretch, size
 static dunlin_status encode_stretch(chat_encoder *c, dn_piece piece)
 {
     size_t first = c->encoder.tokens.count, start = (size_t)(piece.text.data - c->chat->text.data);
-    DN_TRY(dn_encoder_append_text(&c->encoder, piece));
+    DN_TRY(dn_text_encoder_append_text(&c->encoder, piece));
     if (c->lacks_memory)
         return dn_fail_memory(c->encoder.error);
     if (c->spelled.count)
@@ -188,7 +188,7 @@ static dunlin_status encode_stretch(chat_encoder *c, dn_piece piece)
 
 static dunlin_status encode_around_markers(chat_encoder *c)
 {
-    dn_encoder *e = &c->encoder;
+    dn_text_encoder *e = &c->encoder;
     const dn_added_tokens *added = &e->tokenizer->added;
     dn_added_search search = {added, &added->spelled, c->chat->text,
                               .filter = {accepts_written_marker, c}};
@@ -199,7 +199,7 @@ static dunlin_status encode_around_markers(chat_encoder *c)
             return DUNLIN_OK;
         for (; has_boundary_within(c, search.consumed); c->next_boundary++)
             *c->next_boundary->place = e->tokens.count + c->next_boundary->is_end;
-        DN_TRY(dn_encoder_append_ids(e, &id, 1));
+        DN_TRY(dn_text_encoder_append_ids(e, &id, 1));
     }
 }
 
@@ -237,9 +237,9 @@ dunlin_status dn_tokenize_chat(const dn_tokenizer *tokenizer, const dn_chat_text
     chat_encoder c = {.chat = chat,
                       .kinds = calloc(tokenizer->added.contents.list.count + 1, 1),
                       .boundaries = calloc(2 * chat->span_count + 1, sizeof(boundary))};
-    dn_encoder *e = &c.encoder;
+    dn_text_encoder *e = &c.encoder;
     dunlin_status status =
-        dn_encoder_start(e, tokenizer, chat->text, chat->add_special_tokens, error);
+        dn_text_encoder_start(e, tokenizer, chat->text, chat->add_special_tokens, error);
     e->filter = (dn_added_filter){accepts_ordinary, &c};
     dn_pre_tokenizer spacing = {.count = 1};
     if (tokenizer->spaces_chats) {
@@ -258,7 +258,7 @@ dunlin_status dn_tokenize_chat(const dn_tokenizer *tokenizer, const dn_chat_text
     free(c.kinds);
     free(c.boundaries);
     free(c.spelled.slots);
-    return dn_encoder_finish(e, status, tokens, count);
+    return dn_text_encoder_finish(e, status, tokens, count);
 }
 
 /* For Llama models, transformers' LlamaTokenizer sets aside the normalizer and pre-tokenizer of

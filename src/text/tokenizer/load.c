@@ -122,7 +122,7 @@ static dunlin_status read_vocabulary(loader *l, dn_text_span text)
     model->kind = DN_WORDPIECE;
     DN_TRY(apply_class(l));
     dn_fields fields = model_fields(l);
-    dunlin_status status = dn_vocabulary_read_lines(text, &model->vocabulary, l->error);
+    dunlin_status status = dn_token_table_read_lines(text, &model->vocabulary, l->error);
     if (status == DUNLIN_OK)
         status = dn_wordpiece_read(&fields, &model->vocabulary, &model->wordpiece);
     if (status == DUNLIN_OK)

@@ -11,13 +11,13 @@ typedef struct {
 static dunlin_status encode_plain(const dn_tokenizer *tokenizer, dn_text_span text, bool lowercase,
                                   dn_id_list *tokens, dunlin_error *error)
 {
-    dn_encoder e;
+    dn_text_encoder e;
     dn_piece whole = {{text.length ? text.data : "", text.length}, .is_first = true};
-    dunlin_status status = dn_encoder_start(&e, tokenizer, whole.text, false, error);
+    dunlin_status status = dn_text_encoder_start(&e, tokenizer, whole.text, false, error);
     e.lowercase = lowercase;
     if (status == DUNLIN_OK)
-        status = dn_encoder_append_text(&e, whole);
-    return dn_encoder_finish(&e, status, &tokens->ids, &tokens->count);
+        status = dn_text_encoder_append_text(&e, whole);
+    return dn_text_encoder_finish(&e, status, &tokens->ids, &tokens->count);
 }
 
 static void keep(part *text, size_t count, bool cut_left)

@@ -108,7 +108,7 @@ void dn_string_set_free(dn_string_set *set)
     free(set->by_hash.slots);
 }
 
-bool dn_trie_add(dn_trie *trie, dn_text_span text, int32_t value)
+bool dn_text_trie_add(dn_text_trie *trie, dn_text_span text, int32_t value)
 {
     dn_map *edges = &trie->edges;
     if (!dn_map_reserve(edges, edges->count + text.length))

@@ -74,23 +74,23 @@ void dn_string_set_free(dn_string_set *set);
  * its value. Node 0 is the root. */
 typedef struct {
     dn_map edges;
-} dn_trie;
+} dn_text_trie;
 
 typedef struct {
     int32_t node;  /* or -1 if no text goes this way */
     int32_t value; /* or -1 if no text ends here */
-} dn_trie_place;
+} dn_text_trie_place;
 
 /* A text that is there already keeps its value, and an empty one is left out. */
-bool dn_trie_add(dn_trie *trie, dn_text_span text, int32_t value);
+bool dn_text_trie_add(dn_text_trie *trie, dn_text_span text, int32_t value);
 
 /* Follows the character at *at, and steps over it. */
-static inline dn_trie_place dn_trie_step(const dn_trie *trie, int32_t node, dn_text_span text,
-                                         size_t *at)
+static inline dn_text_trie_place dn_text_trie_step(const dn_text_trie *trie, int32_t node,
+                                                   dn_text_span text, size_t *at)
 {
     const dn_map_entry *edge =
         dn_map_find(&trie->edges, dn_pair_key(node, dn_next_character(text, at)));
-    return edge ? (dn_trie_place){edge->first, edge->second} : (dn_trie_place){-1, -1};
+    return edge ? (dn_text_trie_place){edge->first, edge->second} : (dn_text_trie_place){-1, -1};
 }
 
 #endif

@@ -30,7 +30,7 @@ static bool has_bit(const uint8_t *bits, size_t index)
 }
 
 /* The queue is a heap of ranks in the high half and positions in the low half. */
-static void enqueue(dn_merger *merger, uint64_t item)
+static void enqueue(dn_bpe_merger *merger, uint64_t item)
 {
     uint64_t *queue = merger->queue;
     size_t at = merger->queue_count++;
@@ -39,7 +39,7 @@ static void enqueue(dn_merger *merger, uint64_t item)
     queue[at] = item;
 }
 
-static uint64_t dequeue(dn_merger *merger)
+static uint64_t dequeue(dn_bpe_merger *merger)
 {
     uint64_t *queue = merger->queue;
     size_t count = --merger->queue_count, at = 0;
@@ -57,7 +57,7 @@ static uint64_t dequeue(dn_merger *merger)
     return least;
 }
 
-static void propose_merge(dn_merger *merger, int32_t at)
+static void propose_merge(dn_bpe_merger *merger, int32_t at)
 {
     symbol *left = &merger->symbols[at];
     const dn_map_entry *merge = NULL;
@@ -71,7 +71,7 @@ static void propose_merge(dn_merger *merger, int32_t at)
     }
 }
 
-static void apply_merge(dn_merger *merger, int32_t at)
+static void apply_merge(dn_bpe_merger *merger, int32_t at)
 {
     symbol *left = &merger->symbols[at], *right = &merger->symbols[left->next];
     left->entry = left->merged;
@@ -84,7 +84,7 @@ static void apply_merge(dn_merger *merger, int32_t at)
     propose_merge(merger, at);
 }
 
-static dunlin_status merge_entries(dn_merger *merger, const int32_t *entries, size_t count,
+static dunlin_status merge_entries(dn_bpe_merger *merger, const int32_t *entries, size_t count,
                                    dn_id_list *tokens, dunlin_error *error)
 {
     const int32_t *ids = merger->bpe->vocabulary->ids.ids;
@@ -130,7 +130,8 @@ static bool spell_in_bytes(const dn_bpe *bpe, dn_text_span character, int32_t en
 
 /* Fills merger->entries. As in the library, an unknown token waits for the next known character,
  * so byte tokens overtake it, and without an unk_token an unknown character is dropped. */
-static dunlin_status look_up_characters(dn_merger *merger, dn_text_span word, dunlin_error *error)
+static dunlin_status look_up_characters(dn_bpe_merger *merger, dn_text_span word,
+                                        dunlin_error *error)
 {
     const dn_bpe *bpe = merger->bpe;
     dn_id_list *list = &merger->entries;
@@ -167,7 +168,7 @@ static dunlin_status look_up_characters(dn_merger *merger, dn_text_span word, du
 
 /* Merges each stretch that no merge can leave, so the queue stays short even where the whole text
  * is one word. */
-static dunlin_status merge_stretches(dn_merger *merger, dn_id_list *tokens, dunlin_error *error)
+static dunlin_status merge_stretches(dn_bpe_merger *merger, dn_id_list *tokens, dunlin_error *error)
 {
     const dn_bpe *bpe = merger->bpe;
     const int32_t *entries = merger->entries.ids;
@@ -182,7 +183,7 @@ static dunlin_status merge_stretches(dn_merger *merger, dn_id_list *tokens, dunl
     return DUNLIN_OK;
 }
 
-dunlin_status dn_merge_word(dn_merger *merger, dn_text_span word, dn_id_list *tokens,
+dunlin_status dn_merge_word(dn_bpe_merger *merger, dn_text_span word, dn_id_list *tokens,
                             dunlin_error *error)
 {
     const dn_bpe *bpe = merger->bpe;
@@ -203,7 +204,7 @@ dunlin_status dn_merge_word(dn_merger *merger, dn_text_span word, dn_id_list *to
     return DUNLIN_OK;
 }
 
-void dn_merger_free(dn_merger *merger)
+void dn_bpe_merger_free(dn_bpe_merger *merger)
 {
     free(merger->entries.ids);
     free(merger->symbols);

@@ -65,10 +65,10 @@ static void refuse_variants(dn_fields *fields)
             dn_fields_refuse(fields, "%s", affixes[i]);
 }
 
-void dn_bpe_read_options(dn_fields *fields, dn_vocabulary *vocabulary, dn_bpe *bpe)
+void dn_bpe_read_options(dn_fields *fields, dn_token_table *vocabulary, dn_bpe *bpe)
 {
     bpe->vocabulary = vocabulary;
-    dn_vocabulary_read_options(fields, vocabulary);
+    dn_token_table_read_options(fields, vocabulary);
     bpe->fuse_unknown = dn_field_bool(fields, "fuse_unk", false);
     bpe->ignore_merges = dn_field_bool(fields, "ignore_merges", false);
     json_object *unknown = dn_json_get(fields->object, "unk_token");
@@ -89,11 +89,11 @@ void dn_bpe_read_options(dn_fields *fields, dn_vocabulary *vocabulary, dn_bpe *b
 }
 
 dunlin_status dn_bpe_read(dn_fields *fields, dn_text_span vocab, dn_text_span merges,
-                          dn_vocabulary *vocabulary, dn_bpe *bpe)
+                          dn_token_table *vocabulary, dn_bpe *bpe)
 {
     refuse_variants(fields);
     DN_TRY(fields->status);
-    DN_TRY(dn_vocabulary_read(vocab, vocabulary, fields->error));
+    DN_TRY(dn_token_table_read(vocab, vocabulary, fields->error));
     dn_bpe_read_options(fields, vocabulary, bpe);
     DN_TRY(fields->status);
     /* Only a guess, which saves rehashing: there are about as many merges as tokens. */

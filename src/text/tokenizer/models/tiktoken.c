@@ -70,7 +70,7 @@ static bool spell_token(dn_text_span encoded, dn_buffer *name)
 }
 
 /* Reads "base64 rank", or a blank line. A NUL follows the text that `line` lies in. */
-static dunlin_status read_line(dn_vocabulary *vocabulary, dn_text_span line, dn_buffer *name,
+static dunlin_status read_line(dn_token_table *vocabulary, dn_text_span line, dn_buffer *name,
                                dunlin_error *error)
 {
     while (line.length && strchr("\r \t", line.data[line.length - 1]))
@@ -87,14 +87,14 @@ static dunlin_status read_line(dn_vocabulary *vocabulary, dn_text_span line, dn_
                        "expected a token of up to %d bytes in base64, a space, and a rank up to %d",
                        MAX_TOKEN_BYTES, DN_MAX_TOKEN_ID);
     size_t count = vocabulary->ids.count;
-    if (name->failed || dn_vocabulary_put(vocabulary, dn_text_span_of(name), (int32_t)rank) < 0)
+    if (name->failed || dn_token_table_put(vocabulary, dn_text_span_of(name), (int32_t)rank) < 0)
         return dn_fail_memory(error);
     if (vocabulary->ids.count == count)
         return dn_fail(error, DUNLIN_ERROR_INVALID, "this token has a rank already");
     return DUNLIN_OK;
 }
 
-static dunlin_status read_lines(dn_vocabulary *vocabulary, dn_text_span text, dunlin_error *error)
+static dunlin_status read_lines(dn_token_table *vocabulary, dn_text_span text, dunlin_error *error)
 {
     static const char pointer[] = "version https://git-lfs";
     if (dn_text_span_starts_with(text, (dn_text_span){pointer, sizeof pointer - 1}))

@@ -31,13 +31,13 @@ dunlin_status dn_token_model_read(dn_fields *fields, dn_text_span vocab, dn_text
         return dn_bpe_read(fields, vocab, merges, &model->vocabulary, &model->bpe);
     if (model->kind == DN_UNIGRAM)
         return dn_unigram_read(fields, vocab, &model->vocabulary, &model->unigram);
-    DN_TRY(dn_vocabulary_read(vocab, &model->vocabulary, fields->error));
+    DN_TRY(dn_token_table_read(vocab, &model->vocabulary, fields->error));
     return dn_wordpiece_read(fields, &model->vocabulary, &model->wordpiece);
 }
 
 void dn_token_model_free(dn_token_model *model)
 {
-    dn_vocabulary_free(&model->vocabulary);
+    dn_token_table_free(&model->vocabulary);
     dn_bpe_free(&model->bpe);
     dn_wordpiece_free(&model->wordpiece);
     dn_unigram_free(&model->unigram);
@@ -59,6 +59,6 @@ dunlin_status dn_encode_word(dn_word_encoder *encoder, dn_text_span word, dn_id_
 
 void dn_word_encoder_free(dn_word_encoder *encoder)
 {
-    dn_merger_free(&encoder->merger);
+    dn_bpe_merger_free(&encoder->merger);
     free(encoder->lattice.nodes);
 }

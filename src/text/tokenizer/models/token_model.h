@@ -11,7 +11,7 @@ typedef enum { DN_BPE, DN_WORDPIECE, DN_UNIGRAM } dn_token_model_kind;
 /* It points into itself, so it cannot be moved. */
 typedef struct {
     dn_token_model_kind kind;
-    dn_vocabulary vocabulary;
+    dn_token_table vocabulary;
     dn_bpe bpe;
     dn_wordpiece wordpiece;
     dn_unigram unigram;
@@ -27,7 +27,7 @@ void dn_token_model_free(dn_token_model *model);
 /* One thread's use of a model. Start from {0} but for `model`. */
 typedef struct {
     const dn_token_model *model;
-    dn_merger merger;
+    dn_bpe_merger merger;
     dn_lattice lattice;
 } dn_word_encoder;
 

@@ -6,7 +6,7 @@
 /* An unknown character scores this much under the lowest token. */
 enum { UNKNOWN_PENALTY = 10 };
 
-static bool keep_shadowed(dn_vocabulary *vocabulary, dn_text_span name)
+static bool keep_shadowed(dn_token_table *vocabulary, dn_text_span name)
 {
     int32_t entry = dn_string_set_find(&vocabulary->names, name);
     return entry < 0 ||
@@ -28,7 +28,7 @@ static dunlin_status read_piece(dn_item_reader *reader)
     DN_TRY(dn_check_item_text(reader));
     dn_text_span name = dn_text_span_of(&reader->text);
     int32_t entry = keep_shadowed(unigram->vocabulary, name)
-                        ? dn_vocabulary_put(unigram->vocabulary, name, (int32_t)reader->index)
+                        ? dn_token_table_put(unigram->vocabulary, name, (int32_t)reader->index)
                         : -1;
     if (entry < 0 ||
         !dn_reserve(&unigram->scores, &unigram->capacity, (size_t)entry + 1, sizeof score))
@@ -38,7 +38,7 @@ static dunlin_status read_piece(dn_item_reader *reader)
     return DUNLIN_OK;
 }
 
-dunlin_status dn_unigram_read(dn_fields *fields, dn_text_span vocab, dn_vocabulary *vocabulary,
+dunlin_status dn_unigram_read(dn_fields *fields, dn_text_span vocab, dn_token_table *vocabulary,
                               dn_unigram *unigram)
 {
     unigram->vocabulary = vocabulary;
@@ -50,11 +50,11 @@ dunlin_status dn_unigram_read(dn_fields *fields, dn_text_span vocab, dn_vocabula
     DN_TRY(dn_read_items(vocab, "vocab", "[]", read_piece, unigram, fields->error));
     if (vocabulary->ids.count == 0)
         return dn_fail_field(fields->error, "vocab", "vocab is empty");
-    dn_vocabulary_read_options(fields, vocabulary);
-    int64_t last = (int64_t)dn_vocabulary_size(vocabulary) - 1;
+    dn_token_table_read_options(fields, vocabulary);
+    int64_t last = (int64_t)dn_token_table_size(vocabulary) - 1;
     vocabulary->unknown_id = (int32_t)dn_field_integer(fields, "unk_id", -1, 0, last);
     DN_TRY(fields->status);
-    return dn_vocabulary_index(vocabulary, &unigram->trie, fields->error);
+    return dn_token_table_index(vocabulary, &unigram->trie, fields->error);
 }
 
 void dn_unigram_free(dn_unigram *unigram)
@@ -83,16 +83,16 @@ static bool offer(node *nodes, size_t start, size_t end, int32_t id, double scor
 static dunlin_status find_best_paths(const dn_unigram *unigram, dn_text_span word, node *nodes,
                                      dunlin_error *error)
 {
-    const dn_vocabulary *vocabulary = unigram->vocabulary;
+    const dn_token_table *vocabulary = unigram->vocabulary;
     for (size_t at = 0; at <= word.length; at++)
         nodes[at] = (node){.link = -1};
     for (size_t start = 0, next = 0, round = 0; start < word.length; start = next, round++) {
         DN_TRY(dn_poll_interrupt(round, error));
         int32_t code = dn_next_character(word, &next);
         bool is_known = false;
-        dn_trie_place place = {0};
+        dn_text_trie_place place = {0};
         for (size_t end = start; end < word.length && place.node >= 0;) {
-            place = dn_trie_step(&unigram->trie, place.node, word, &end);
+            place = dn_text_trie_step(&unigram->trie, place.node, word, &end);
             if (place.value < 0)
                 continue;
             offer(nodes, start, end, vocabulary->ids.ids[place.value],
@@ -122,7 +122,7 @@ static void link_forwards(node *nodes, int32_t end)
 }
 
 /* A run of unknown characters is one token, unless each of its bytes has a token. */
-static bool append_unknown(const dn_vocabulary *vocabulary, dn_text_span run, dn_id_list *tokens)
+static bool append_unknown(const dn_token_table *vocabulary, dn_text_span run, dn_id_list *tokens)
 {
     const int32_t *ids = vocabulary->ids.ids;
     int32_t entry = dn_string_set_find(&vocabulary->names, run);

@@ -5,8 +5,8 @@
 #include "text/tokenizer/models/vocabulary.h"
 
 typedef struct {
-    dn_vocabulary *vocabulary;
-    dn_trie trie;
+    dn_token_table *vocabulary;
+    dn_text_trie trie;
     double *scores; /* of each entry */
     size_t capacity;
     double lowest_score;
@@ -16,7 +16,7 @@ typedef struct {
 } dn_unigram;
 
 /* `fields` is the "model" section, and `vocab` the JSON text of that member. */
-dunlin_status dn_unigram_read(dn_fields *fields, dn_text_span vocab, dn_vocabulary *vocabulary,
+dunlin_status dn_unigram_read(dn_fields *fields, dn_text_span vocab, dn_token_table *vocabulary,
                               dn_unigram *unigram);
 void dn_unigram_free(dn_unigram *unigram);
 

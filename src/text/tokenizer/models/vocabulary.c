@@ -8,7 +8,7 @@
 /* A search of the trie takes as many steps as the longest token, and its memory follows the sum. */
 enum { MAX_INDEXED_TOKEN_BYTES = 1024, MAX_INDEXED_BYTES = 32 << 20 };
 
-int32_t dn_vocabulary_put(dn_vocabulary *vocabulary, dn_text_span name, int32_t id)
+int32_t dn_token_table_put(dn_token_table *vocabulary, dn_text_span name, int32_t id)
 {
     int32_t entry = dn_string_set_add(&vocabulary->names, name);
     if (entry >= 0 && (size_t)entry < vocabulary->ids.count)
@@ -18,7 +18,7 @@ int32_t dn_vocabulary_put(dn_vocabulary *vocabulary, dn_text_span name, int32_t 
     return entry;
 }
 
-void dn_vocabulary_read_options(dn_fields *fields, dn_vocabulary *vocabulary)
+void dn_token_table_read_options(dn_fields *fields, dn_token_table *vocabulary)
 {
     const dn_string_set *names = &vocabulary->names;
     json_object *unknown = dn_json_get(fields->object, "unk_token");
@@ -36,8 +36,8 @@ void dn_vocabulary_read_options(dn_fields *fields, dn_vocabulary *vocabulary)
     }
 }
 
-dunlin_status dn_vocabulary_index(const dn_vocabulary *vocabulary, dn_trie *trie,
-                                  dunlin_error *error)
+dunlin_status dn_token_table_index(const dn_token_table *vocabulary, dn_text_trie *trie,
+                                   dunlin_error *error)
 {
     const dn_string_list *names = &vocabulary->names.list;
     if (vocabulary->names.longest > MAX_INDEXED_TOKEN_BYTES)
@@ -49,11 +49,11 @@ dunlin_status dn_vocabulary_index(const dn_vocabulary *vocabulary, dn_trie *trie
     /* Only a guess, which saves rehashing. */
     bool done = dn_map_reserve(&trie->edges, 2 * names->count);
     for (size_t i = 0; i < names->count && done; i++)
-        done = dn_trie_add(trie, dn_string_at(names, i), (int32_t)i);
+        done = dn_text_trie_add(trie, dn_string_at(names, i), (int32_t)i);
     return done ? DUNLIN_OK : dn_fail_memory(error);
 }
 
-void dn_vocabulary_free(dn_vocabulary *vocabulary)
+void dn_token_table_free(dn_token_table *vocabulary)
 {
     dn_string_set_free(&vocabulary->names);
     free(vocabulary->ids.ids);
@@ -108,12 +108,13 @@ static dunlin_status read_entry(dn_item_reader *reader)
     if (!dn_scan_number(&reader->scanner, DN_MAX_TOKEN_ID, &id))
         return dn_fail_item(reader, "must have an id from 0 to the limit of 4194303");
     DN_TRY(dn_check_item_text(reader));
-    return dn_vocabulary_put(reader->built, dn_text_span_of(&reader->text), id) < 0
+    return dn_token_table_put(reader->built, dn_text_span_of(&reader->text), id) < 0
                ? dn_fail_memory(reader->error)
                : DUNLIN_OK;
 }
 
-dunlin_status dn_vocabulary_read(dn_text_span json, dn_vocabulary *vocabulary, dunlin_error *error)
+dunlin_status dn_token_table_read(dn_text_span json, dn_token_table *vocabulary,
+                                  dunlin_error *error)
 {
     /* Only a guess, which saves rehashing. */
     size_t expected = dn_count_byte(json, ':');
@@ -122,8 +123,8 @@ dunlin_status dn_vocabulary_read(dn_text_span json, dn_vocabulary *vocabulary, d
     return dn_read_items(json, "vocab", "{}", read_entry, vocabulary, error);
 }
 
-dunlin_status dn_vocabulary_read_lines(dn_text_span text, dn_vocabulary *vocabulary,
-                                       dunlin_error *error)
+dunlin_status dn_token_table_read_lines(dn_text_span text, dn_token_table *vocabulary,
+                                        dunlin_error *error)
 {
     size_t start = 0;
     for (int32_t id = 0; start < text.length; id++) {
@@ -136,7 +137,7 @@ dunlin_status dn_vocabulary_read_lines(dn_text_span text, dn_vocabulary *vocabul
         if (dn_utf8_valid_length(line.data, line.length) < line.length)
             return dn_fail(error, DUNLIN_ERROR_INVALID, "line %d is not valid UTF-8", id + 1);
         line.length = dn_skip_whitespace_back(line, line.length);
-        if (dn_vocabulary_put(vocabulary, line, id) < 0)
+        if (dn_token_table_put(vocabulary, line, id) < 0)
             return dn_fail_memory(error);
         start = end + 1;
     }

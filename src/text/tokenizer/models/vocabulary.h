@@ -16,22 +16,22 @@ typedef struct {
     dn_id_list shadowed_ids, shadowed_entries;
     int32_t of_byte[256]; /* entries, or -1, as all are without byte_fallback */
     int32_t unknown_id;   /* or -1 */
-} dn_vocabulary;
+} dn_token_table;
 
 /* The id that the library gives to the first added token that is not in the vocabulary. */
-static inline size_t dn_vocabulary_size(const dn_vocabulary *vocabulary)
+static inline size_t dn_token_table_size(const dn_token_table *vocabulary)
 {
     return vocabulary->ids.count + vocabulary->shadowed_ids.count;
 }
 
 /* Adds a token or changes its id. Gives its entry, or -1 when out of memory. */
-int32_t dn_vocabulary_put(dn_vocabulary *vocabulary, dn_text_span name, int32_t id);
+int32_t dn_token_table_put(dn_token_table *vocabulary, dn_text_span name, int32_t id);
 /* After the last token: reads byte_fallback and unk_token. */
-void dn_vocabulary_read_options(dn_fields *fields, dn_vocabulary *vocabulary);
+void dn_token_table_read_options(dn_fields *fields, dn_token_table *vocabulary);
 /* Fills a trie with the entries. */
-dunlin_status dn_vocabulary_index(const dn_vocabulary *vocabulary, dn_trie *trie,
-                                  dunlin_error *error);
-void dn_vocabulary_free(dn_vocabulary *vocabulary);
+dunlin_status dn_token_table_index(const dn_token_table *vocabulary, dn_text_trie *trie,
+                                   dunlin_error *error);
+void dn_token_table_free(dn_token_table *vocabulary);
 
 /* For a model's loops: a word of megabytes takes seconds. */
 static inline dunlin_status dn_poll_interrupt(size_t round, dunlin_error *error)
@@ -59,9 +59,10 @@ dunlin_status dn_fail_item(const dn_item_reader *reader, const char *problem);
 dunlin_status dn_check_item_text(const dn_item_reader *reader);
 
 /* Reads an object from tokens to ids. */
-dunlin_status dn_vocabulary_read(dn_text_span json, dn_vocabulary *vocabulary, dunlin_error *error);
+dunlin_status dn_token_table_read(dn_text_span json, dn_token_table *vocabulary,
+                                  dunlin_error *error);
 /* Reads vocab.txt, where a token's id is the number of its line. */
-dunlin_status dn_vocabulary_read_lines(dn_text_span text, dn_vocabulary *vocabulary,
-                                       dunlin_error *error);
+dunlin_status dn_token_table_read_lines(dn_text_span text, dn_token_table *vocabulary,
+                                        dunlin_error *error);
 
 #endif

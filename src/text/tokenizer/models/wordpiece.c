@@ -4,27 +4,27 @@
 
 #include <stdlib.h>
 
-static int32_t node_of(const dn_trie *trie, dn_text_span text)
+static int32_t node_of(const dn_text_trie *trie, dn_text_span text)
 {
     int32_t node = 0;
     for (size_t at = 0; at < text.length && node >= 0;)
-        node = dn_trie_step(trie, node, text, &at).node;
+        node = dn_text_trie_step(trie, node, text, &at).node;
     return node;
 }
 
-dunlin_status dn_wordpiece_read(dn_fields *fields, dn_vocabulary *vocabulary,
+dunlin_status dn_wordpiece_read(dn_fields *fields, dn_token_table *vocabulary,
                                 dn_wordpiece *wordpiece)
 {
     wordpiece->vocabulary = vocabulary;
     wordpiece->longest_word =
         (size_t)dn_field_integer(fields, "max_input_chars_per_word", 100, 0, INT64_MAX);
     dn_text_span prefix = dn_field_step_text(fields, "continuing_subword_prefix");
-    dn_vocabulary_read_options(fields, vocabulary);
+    dn_token_table_read_options(fields, vocabulary);
     DN_TRY(fields->status);
     if (vocabulary->unknown_id < 0)
         return dn_fail_field(fields->error, "unk_token", "vocab lacks the unk_token, %.60s",
                              dn_json_shown(dn_json_get(fields->object, "unk_token")));
-    DN_TRY(dn_vocabulary_index(vocabulary, &wordpiece->trie, fields->error));
+    DN_TRY(dn_token_table_index(vocabulary, &wordpiece->trie, fields->error));
     wordpiece->continuing_node = node_of(&wordpiece->trie, prefix);
     return DUNLIN_OK;
 }
@@ -35,11 +35,12 @@ void dn_wordpiece_free(dn_wordpiece *wordpiece)
 }
 
 /* The entry of the longest token from `node` on, or -1. Steps over it. */
-static int32_t take_longest(const dn_trie *trie, int32_t node, dn_text_span word, size_t *start)
+static int32_t take_longest(const dn_text_trie *trie, int32_t node, dn_text_span word,
+                            size_t *start)
 {
     int32_t entry = -1;
     for (size_t at = *start; at < word.length && node >= 0;) {
-        dn_trie_place place = dn_trie_step(trie, node, word, &at);
+        dn_text_trie_place place = dn_text_trie_step(trie, node, word, &at);
         node = place.node;
         if (place.value >= 0) {
             entry = place.value;
@@ -52,7 +53,7 @@ static int32_t take_longest(const dn_trie *trie, int32_t node, dn_text_span word
 dunlin_status dn_wordpiece_encode(const dn_wordpiece *wordpiece, dn_text_span word,
                                   dn_id_list *tokens, dunlin_error *error)
 {
-    const dn_vocabulary *vocabulary = wordpiece->vocabulary;
+    const dn_token_table *vocabulary = wordpiece->vocabulary;
     size_t before = tokens->count;
     bool known = word.length <= wordpiece->longest_word ||
                  dn_utf8_count_characters(word.data, word.length) <= wordpiece->longest_word;

@@ -6,14 +6,14 @@
 #include "text/tokenizer/models/vocabulary.h"
 
 typedef struct {
-    const dn_vocabulary *vocabulary;
-    dn_trie trie;
+    const dn_token_table *vocabulary;
+    dn_text_trie trie;
     int32_t continuing_node; /* where the prefix of a word's later tokens leads, or -1 */
     size_t longest_word;     /* in characters; a longer one is unknown */
 } dn_wordpiece;
 
 /* For a vocabulary that has its tokens. `fields` is the "model" section. */
-dunlin_status dn_wordpiece_read(dn_fields *fields, dn_vocabulary *vocabulary,
+dunlin_status dn_wordpiece_read(dn_fields *fields, dn_token_table *vocabulary,
                                 dn_wordpiece *wordpiece);
 void dn_wordpiece_free(dn_wordpiece *wordpiece);
 

@@ -158,7 +158,7 @@ static bool append_decoded(const recipe *steps, dn_text_span name, bool opening,
     return dn_string_list_append(list, bytes);
 }
 
-static size_t count_ids(const dn_vocabulary *vocabulary, const dn_added_tokens *added)
+static size_t count_ids(const dn_token_table *vocabulary, const dn_added_tokens *added)
 {
     int32_t largest = -1;
     for (size_t i = 0; i < vocabulary->ids.count; i++)
@@ -169,7 +169,7 @@ static size_t count_ids(const dn_vocabulary *vocabulary, const dn_added_tokens *
 }
 
 /* Fills `names` and the kinds. An added token overrides the model's token of the same id. */
-static dunlin_status name_ids(const dn_vocabulary *vocabulary, const dn_added_tokens *added,
+static dunlin_status name_ids(const dn_token_table *vocabulary, const dn_added_tokens *added,
                               dn_token_decoder *decoder, dn_text_span *names, dunlin_error *error)
 {
     for (size_t i = 0; i < vocabulary->ids.count; i++) {
@@ -211,7 +211,7 @@ static bool decode_names(const recipe *steps, const dn_text_span *names, dn_toke
     return done;
 }
 
-dunlin_status dn_token_decoder_read(const json_object *root, const dn_vocabulary *vocabulary,
+dunlin_status dn_token_decoder_read(const json_object *root, const dn_token_table *vocabulary,
                                     const dn_added_tokens *added, dn_token_decoder *decoder,
                                     dunlin_error *error)
 {

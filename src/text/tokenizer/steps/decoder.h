@@ -15,7 +15,7 @@ typedef struct {
     bool replaces_each_byte;      /* of a broken character, and not the character as a whole */
 } dn_token_decoder;
 
-dunlin_status dn_token_decoder_read(const json_object *root, const dn_vocabulary *vocabulary,
+dunlin_status dn_token_decoder_read(const json_object *root, const dn_token_table *vocabulary,
                                     const dn_added_tokens *added, dn_token_decoder *decoder,
                                     dunlin_error *error);
 void dn_token_decoder_free(dn_token_decoder *decoder);
