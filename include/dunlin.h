@@ -204,6 +204,10 @@ typedef struct {
     size_t cached_tokens; /* prompt tokens that the request took from the prefix cache */
     double queued_s;      /* from submission until the request first ran */
     double elapsed_s;     /* from submission until this output */
+
+    /* Of dunlin_submit_pooling: one row of `value_width`, or one for each token. */
+    const float *values;
+    size_t value_count, value_width;
 } dunlin_output;
 
 /* With NULL for `request`, these three only check what they are given, and run nothing. */
@@ -223,6 +227,27 @@ dunlin_status dunlin_submit_chat(dunlin_model *model, const char *chat_json,
 /* The prompt as it runs, after any truncation; of embeddings only the count. The request owns it.
  */
 const int32_t *dunlin_request_prompt(const dunlin_request *request, size_t *count);
+
+/* For a model that embeds or classifies instead of generating (docs/embeddings.md). An input is a
+ * text, perhaps with the second of a pair, or token ids, or a chat. The others are NULL. */
+typedef struct {
+    const char *text;
+    size_t text_length;
+    const char *pair;
+    size_t pair_length;
+    const int32_t *tokens;
+    size_t token_count;
+    const char *chat_json;
+} dunlin_input;
+
+/* If any input is refused, none runs. Each has one output, in any order, with its index as
+ * `choice`, its length as `position`, and unless it was cancelled `values`. `request` may be NULL,
+ * to check. */
+dunlin_status dunlin_submit_pooling(dunlin_model *model, const dunlin_input *inputs, size_t count,
+                                    const char *options_json, dunlin_request **request,
+                                    dunlin_error *error);
+/* An input's tokens as they run. The request owns them. */
+const int32_t *dunlin_request_input(const dunlin_request *request, size_t index, size_t *count);
 
 /* Takes the next output, waiting up to `timeout_ms` (negative: without limit). *output is NULL
  * when the time ran out or the request is done; otherwise it is valid until the next call. A

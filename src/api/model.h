@@ -18,6 +18,7 @@ struct dunlin_model {
     dn_adapter_registry *adapters;
     dn_device_choice choice;
     dn_plan plan;
+    dn_recipe recipe;
 
     dn_tokenizer *tokenizer; /* NULL only with dummy weights */
     dn_chat_template *chat_template;

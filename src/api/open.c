@@ -124,6 +124,8 @@ static dunlin_status load(dunlin_model *model, dunlin_error *error)
         DN_TRY(load_side_by_side(model, error));
         DN_TRY(dn_draft_check_vocabulary(&model->draft, &model->target, model->tokenizer,
                                          &model->options, error));
+        DN_TRY(dn_recipe_load_weights(&model->recipe, dn_source_folder(model->target.source),
+                                      model->options.dummy ? NULL : &model->target.tensors, error));
         DN_TRY(dn_model_read_rules(model, error));
         DN_TRY(describe(model, error));
     } else {

@@ -208,6 +208,17 @@ static void read_speculation(reader *outer, dn_speculation_options *options)
     outer->fields.status = in.fields.status;
 }
 
+static void read_pooling(reader *in, dn_pooling_options *options)
+{
+    static const char *const runners[] = {"auto", "generate", "pooling"};
+    static const char *const conversions[] = {"auto", "none", "embed", "classify"};
+    dn_fields *fields = &in->fields;
+    options->runner = dn_field_choice(fields, key(in, "runner"), 0, runners, DN_COUNT(runners));
+    options->convert =
+        dn_field_choice(fields, key(in, "convert"), 0, conversions, DN_COUNT(conversions));
+    options->config = dn_field_object(fields, key(in, "pooler_config"));
+}
+
 static void read_mesh(reader *in, dn_options *options)
 {
     enum { USUAL_TIMEOUT_S = 300 };
@@ -295,6 +306,7 @@ dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_err
     read_quantization(&in, options);
     read_speculation(&in, &options->speculation);
     read_mesh(&in, options);
+    read_pooling(&in, &options->pooling);
     read_parsers(&in, options);
     read_adapters(&in, options);
 

@@ -7,6 +7,7 @@
 #include "checkpoint/hub.h"
 #include "engine/options/table.h"
 #include "executor/executor.h"
+#include "families/pooling/recipe.h"
 
 typedef enum { DN_KV_AUTO, DN_KV_FP8, DN_KV_FP8_E4M3, DN_KV_INT8 } dn_kv_cache_dtype;
 
@@ -50,6 +51,7 @@ typedef struct {
     uint64_t seed;
     dn_speculation_options speculation;
     dn_adapter_options adapters;
+    dn_pooling_options pooling;
     dn_mesh mesh; /* at rank 0 */
     double rank_timeout_s;
 } dn_options;

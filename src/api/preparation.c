@@ -1,6 +1,7 @@
 #include "api/preparation.h"
 
 #include "api/job.h"
+#include "api/pooling/pooling.h"
 #include "base/floats.h"
 #include "base/log.h"
 #include "executor/ranks/ranks.h"
@@ -47,6 +48,7 @@ void dunlin_close(dunlin_model *model)
     dn_device_choice_free(&model->choice);
     dn_pool_free(model->pool);
     dn_registry_free(model->adapters);
+    dn_recipe_free(&model->recipe);
     dn_checkpoint_free(&model->draft);
     dn_checkpoint_free(&model->target);
     forget_text(model);
@@ -83,10 +85,12 @@ dunlin_status dn_model_draw(dunlin_model *model, const dn_tensors *tensors, dunl
         DN_TRY(dn_config_load(dn_source_folder(model->target.source), model->options.hf_overrides,
                               &model->target.config, error));
         model->plan.machine = dn_rank_machine();
+        DN_TRY(dn_pooling_begin(model, error));
     }
     dn_blueprint_free(&model->target.blueprint);
-    return dn_blueprint_draw(&model->target.blueprint, &model->target.config, tensors,
-                             model->options.expand_latents, error);
+    DN_TRY(dn_blueprint_draw(&model->target.blueprint, &model->target.config, tensors,
+                             model->options.expand_latents, error));
+    return dn_pooling_read(model, error);
 }
 
 dunlin_status dn_model_assume_format(dunlin_model *model, dunlin_error *error)

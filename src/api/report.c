@@ -1,5 +1,6 @@
 /* The JSON report of dunlin_inspect and dunlin_describe. */
 #include "api/model.h"
+#include "api/pooling/pooling.h"
 #include "executor/common/census.h"
 
 #include <math.h>
@@ -264,6 +265,7 @@ dunlin_status dn_model_describe(const dunlin_model *model, const char *extra, ch
     dn_buffer out = {0};
     dn_buffer_append_byte(&out, '{');
     add_architecture(&out, &model->target.blueprint);
+    dn_pooling_describe(model, &out);
     add_weights(&out, model, &whole, &census);
     add_plan(&out, model, &whole);
     if (extra) {

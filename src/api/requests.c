@@ -2,6 +2,7 @@
 #include "api/requests.h"
 
 #include "api/model.h"
+#include "api/pooling/pooling.h"
 #include "base/floats.h"
 
 #include <stdlib.h>
@@ -95,6 +96,7 @@ dunlin_status dn_submit(dunlin_model *model, dn_submission submission, const cha
     if (request)
         *request = NULL;
     DN_TRY(dn_engine_health(model->engine, error));
+    DN_TRY(dn_require_generation(model, error));
     size_t width = model->target.blueprint.model.width;
     if ((submission.embeddings || submission.width) && submission.width != width)
         return dn_fail_field(error, "prompt_embeds",

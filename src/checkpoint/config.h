@@ -11,6 +11,7 @@
 typedef struct {
     json_object *json;    /* release it also after a failure */
     size_t stored_layers; /* num_hidden_layers before any override; 0: the config has none */
+    bool is_headless;     /* the model is to give states, not logits */
 } dn_config;
 
 /* Reads config.json and puts the members of `overrides`, which may be NULL, in place of its own.

@@ -6,6 +6,7 @@
 #include "base/log.h"
 #include "checkpoint/hub/files.h"
 #include "checkpoint/hub/names.h"
+#include "checkpoint/modules.h"
 #include "checkpoint/safetensors.h"
 
 #include <dirent.h>
@@ -153,6 +154,12 @@ dunlin_status dn_list_checksums(const char *folder, unsigned sets, dn_buffer *li
     const char *name;
     for (size_t row = 0; (name = dn_hub_next_small_file(sets, &row));)
         DN_TRY(add_file(folder, name, list, error));
+    dn_module_need needs[DN_MAX_MODULE_NEEDS];
+    size_t count = dn_module_needs(folder, sets & DN_FILES_CONFIG, sets & DN_FILES_WEIGHTS, needs);
+    for (const dn_module_need *need = needs; need < needs + count; need++) {
+        bool falls_back = *need->fallback.text && !dn_file_exists(folder, need->name.text);
+        DN_TRY(add_file(folder, falls_back ? need->fallback.text : need->name.text, list, error));
+    }
     if (sets & DN_FILES_TEXT)
         DN_TRY(add_templates(folder, list, error));
     if (sets & DN_FILES_ADAPTER) {

@@ -58,6 +58,10 @@ static void print_architecture(const json_object *report)
     printf(LABEL "%s: %s layers, width %s, vocabulary %s\n", "Architecture",
            dn_object_shown(report, "model_type"), dn_object_shown(report, "layers"),
            dn_object_shown(report, "hidden_size"), dn_object_shown(report, "vocab_size"));
+    if (dn_json_text(report, "pooling"))
+        printf(LABEL "%s, by %s pooling, to %s values%s\n", "Task", dn_object_shown(report, "task"),
+               dn_object_shown(report, "pooling"), dn_object_shown(report, "dimensions"),
+               json_object_get_boolean(dn_json_get(report, "normalized")) ? " of unit length" : "");
     print_attention(report);
     if (dn_object_number(report, "experts") > 0)
         printf(LABEL "%s, of which a token uses %s\n", "Experts",

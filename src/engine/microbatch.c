@@ -101,6 +101,21 @@ static void choose_wanted_rows(dn_microbatch *batch, dn_choice *choice, const dn
     }
 }
 
+static void want_states(dn_microbatch *batch, dn_choice *choice, const dn_span *span)
+{
+    dn_step *step = batch->step;
+    const dn_pooled_text *text = dn_choice_text(choice);
+    if (step->lookups_TL)
+        dn_text_write_lookups(choice->request->texts->pooler, text,
+                              step->lookups_TL + 2 * (size_t)span->first_token);
+    for (size_t row = 0; row < span->tokens; row++) {
+        if (!dn_range_has(text->needed, span->first_position + row))
+            continue;
+        batch->rows[step->wanted_count] = (dn_wanted_row){choice, span->first_position + row};
+        step->wanted[step->wanted_count++] = (uint32_t)(span->first_token + row);
+    }
+}
+
 /* Nothing keeps the request of a draft whose sequence had to give way. */
 static void forget_idle_drafts(dn_round *round)
 {
@@ -125,7 +140,10 @@ void dn_microbatch_fill(dn_microbatch *batch, dn_replica *replica, size_t mixed_
             request->queued_s = batch->started_at - request->submitted;
         batch->stream_rows += dn_is_decoding(&choice->sequence) ? step->spans[i].tokens : 0;
         size_t wanted_before = step->wanted_count;
-        choose_wanted_rows(batch, choice, &step->spans[i]);
+        if (request->texts)
+            want_states(batch, choice, &step->spans[i]);
+        else
+            choose_wanted_rows(batch, choice, &step->spans[i]);
         /* Otherwise a prompt's next chunk may follow this one at once. */
         bool awaited = step->wanted_count > wanted_before ||
                        dn_span_end(&step->spans[i]) >= choice->sequence.length;

@@ -9,11 +9,17 @@ static void update_holds(dunlin_request *request)
         request->choices[i].sequence.held = request->paused || (i > 0 && !request->prompt_ran);
 }
 
+void dn_replica_feed(dn_replica *replica, dunlin_request *request, size_t more)
+{
+    for (; more && request->fed < request->sampling.choices; more--)
+        dn_scheduler_add(&replica->scheduler, &request->choices[request->fed++].sequence);
+}
+
 void dn_replica_add(dn_replica *replica, dunlin_request *request)
 {
     update_holds(request);
-    for (size_t i = 0; i < request->sampling.choices; i++)
-        dn_scheduler_add(&replica->scheduler, &request->choices[i].sequence);
+    dn_replica_feed(replica, request,
+                    request->texts ? 2 * replica->scheduler.limits.max_sequences : SIZE_MAX);
 }
 
 void dn_replica_pause(dn_replica *replica, dunlin_request *request, bool paused)
@@ -31,7 +37,8 @@ void dn_replica_finish(dn_replica *replica, dn_choice *choice)
     choice->finished = true;
     if (--choice->request->unfinished == 0)
         choice->request->mask_job.abandoned = true;
-    dn_scheduler_remove(&replica->scheduler, &choice->sequence);
+    if (dn_choice_index(choice) < choice->request->fed)
+        dn_scheduler_remove(&replica->scheduler, &choice->sequence);
 }
 
 void dn_replica_fail(dn_replica *replica, dunlin_request *request)

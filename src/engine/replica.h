@@ -14,6 +14,8 @@ typedef struct {
 /* Roughly the tokens that the replica would run before it is done with the request's prompt. */
 size_t dn_replica_cost(const dn_replica *replica, const dunlin_request *request);
 void dn_replica_add(dn_replica *replica, dunlin_request *request);
+/* Planning looks at every sequence, so a long list of texts goes in as others end. */
+void dn_replica_feed(dn_replica *replica, dunlin_request *request, size_t more);
 /* A paused request gives up its pages, and is recomputed, mostly from the cache, when it goes on.
  */
 void dn_replica_pause(dn_replica *replica, dunlin_request *request, bool paused);

@@ -2,6 +2,7 @@
 
 #include "base/clock.h"
 #include "base/log.h"
+#include "engine/states.h"
 
 #include <math.h>
 
@@ -21,6 +22,7 @@ static void lay_out_replica(dn_runner *runner, size_t index, dn_step *draft_step
     for (size_t i = index; i < runner->depth * setup->replicas; i += setup->replicas) {
         dn_step unused, *step = runner->replicas ? &runner->steps[i] : &unused;
         dn_step_lay_out(step, setup->limits, tables, setup->model->width * sizeof(float), arena);
+        dn_step_lay_out_inputs(step, setup->limits, setup->model, arena);
         dn_microbatch batch = dn_microbatch_lay_out(replica, step, setup->limits, arena);
         if (runner->replicas)
             runner->batches[i] = batch;
@@ -30,6 +32,11 @@ static void lay_out_replica(dn_runner *runner, size_t index, dn_step *draft_step
 static bool runs_ahead(const dn_runner_setup *setup)
 {
     return setup->executor && setup->executor->runs_ahead && setup->stages == 1;
+}
+
+static size_t state_floats(const dn_runner *runner)
+{
+    return runner->setup.limits.tokens * runner->setup.model->width;
 }
 
 static void lay_out(dn_runner *runner, dn_arena *arena)
@@ -42,6 +49,8 @@ static void lay_out(dn_runner *runner, dn_arena *arena)
     runner->steps = dn_arena_take(arena, runner->depth * replicas, sizeof(dn_step));
     runner->batches = dn_arena_take(arena, runner->depth * replicas, sizeof(dn_microbatch));
     runner->adapters = dn_adapter_slots_lay_out(runner->setup.adapter_slots, arena);
+    if (runner->setup.pools)
+        runner->states = dn_arena_take(arena, replicas, state_floats(runner) * sizeof(float));
     dn_step *draft_steps = dn_arena_take(arena, replicas, sizeof(dn_step));
     for (size_t i = 0; i < replicas; i++)
         lay_out_replica(runner, i, draft_steps, arena);
@@ -68,6 +77,7 @@ dunlin_status dn_runner_init(dn_runner *runner, dn_runner_setup setup, dunlin_er
                                   .slots = setup.slots,
                                   .snapshots = setup.snapshots,
                                   .tables = dn_page_tables_for(setup.model, false),
+                                  .keeps_whole = setup.model->encoding.is_encoder,
                                   .rope = &setup.model->ropes[0]};
     for (size_t i = 0; i < setup.replicas; i++)
         DN_TRY(dn_scheduler_init(&runner->replicas[i].scheduler, limits, error));
@@ -198,13 +208,30 @@ static dunlin_status draw(dn_runner *runner, dn_ticket ticket, bool may_run_ahea
     return DUNLIN_OK;
 }
 
+/* The device has its next step while the host pools. */
+static dunlin_status pool(dn_runner *runner, dn_ticket ticket, bool may_run_ahead)
+{
+    dn_executor *executor = runner->setup.executor;
+    dn_microbatch *batches = batches_of(runner, runner->retired);
+    size_t floats = state_floats(runner);
+    for (size_t i = 0; i < runner->setup.replicas; i++)
+        if (batches[i].step->wanted_count)
+            DN_TRY(executor->kind->read_states(executor, ticket, i, runner->states + i * floats,
+                                               &runner->failure));
+    if (may_run_ahead)
+        DN_TRY(launch(runner));
+    for (size_t i = 0; i < runner->setup.replicas; i++)
+        dn_states_accept(&batches[i], &runner->replicas[i], runner->states + i * floats);
+    return DUNLIN_OK;
+}
+
 /* The oldest launch. */
 static dunlin_status complete(dn_runner *runner, bool may_run_ahead)
 {
     dn_executor *executor = runner->setup.executor;
     dn_ticket ticket = runner->tickets[runner->retired % runner->depth];
     dn_microbatch *batches = batches_of(runner, runner->retired);
-    DN_TRY(draw(runner, ticket, may_run_ahead));
+    DN_TRY((runner->setup.pools ? pool : draw)(runner, ticket, may_run_ahead));
     DN_TRY(executor->kind->retire(executor, ticket, &runner->failure));
     runner->retired++;
     dn_step_rows most = {0};

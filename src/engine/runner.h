@@ -13,7 +13,7 @@ typedef struct {
     size_t replicas, stages;
     size_t pages, idle_pages, slots, snapshots; /* of each replica */
     size_t adapter_slots;
-    bool is_host;
+    bool is_host, pools;
     size_t spare_cores;
     dn_speculation_setup speculation;
     dn_executor *executor; /* these two may be NULL for sizing */
@@ -25,6 +25,7 @@ typedef struct {
     dn_arena arena;
     dn_replica *replicas;
     dn_draw_set *draws; /* beside those */
+    float *states;      /* or, if the model pools, a step's for each */
 
     /* A ring of the launches that can be in flight. */
     size_t depth, launched, retired;

@@ -38,6 +38,9 @@ typedef struct {
     bool is_wrapped;  /* in a multimodal model, whose towers are left unread */
     char decoder[48]; /* what the names of the decoder's tensors start with; "": "model." */
     char head[48];    /* the head's module */
+    bool is_bare;     /* those names start with nothing */
+    bool is_headless;
+    size_t first_position; /* the row of an encoder's table for position 0 */
     dn_layer_sizes sizes;
     dn_weight_source *sources; /* beside the model's weights */
     size_t weight_capacity, source_capacity;
@@ -66,7 +69,7 @@ typedef struct {
 
 static inline const char *dn_decoder_prefix(const dn_blueprint *blueprint)
 {
-    return blueprint->decoder[0] ? blueprint->decoder : "model.";
+    return blueprint->is_bare ? "" : blueprint->decoder[0] ? blueprint->decoder : "model.";
 }
 
 void dn_blueprint_free(dn_blueprint *blueprint);

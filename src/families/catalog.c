@@ -11,6 +11,7 @@ static const struct dn_family {
     void (*describe)(dn_blueprint *blueprint);
     bool predicts; /* its checkpoints may have a multi-token-prediction layer */
     bool reads_per_layer_config;
+    bool is_encoder;
 } FAMILIES[] = {
     {"llama", "LlamaForCausalLM", dn_describe_llama},
     {"xverse", "XverseForCausalLM", dn_describe_llama},
@@ -51,6 +52,10 @@ static const struct dn_family {
     {"granitemoehybrid", "GraniteMoeHybridForCausalLM", dn_describe_granitemoehybrid},
     {"minicpm3", "MiniCPM3ForCausalLM", dn_describe_minicpm3},
     {"minimax_m2", "MiniMaxM2ForCausalLM", dn_describe_minimax_m2},
+    {"bert", "BertForMaskedLM", dn_describe_bert, .is_encoder = true},
+    {"roberta", "RobertaForMaskedLM", dn_describe_roberta, .is_encoder = true},
+    {"xlm-roberta", "XLMRobertaForMaskedLM", dn_describe_roberta, .is_encoder = true},
+    {"camembert", "CamembertForMaskedLM", dn_describe_roberta, .is_encoder = true},
 };
 
 /* Keys that change the arithmetic in ways that no family has, and the values that do not. */
@@ -103,19 +108,54 @@ static void refuse_type(dn_blueprint *blueprint, const char *key, const char *fo
               found, nearest[0], nearest[1], nearest[2], nearest[3]);
 }
 
+const char *dn_architecture_of(const json_object *config)
+{
+    json_object *list = dn_json_get(config, "architectures");
+    json_object *first = dn_json_length(list) ? json_object_array_get_idx(list, 0) : NULL;
+    return json_object_is_type(first, json_type_string) ? json_object_get_string(first) : "";
+}
+
+/* A family's class without a head, or with a classifier's. */
+static bool is_headless_class(const char *name)
+{
+    static const char endings[] = "Model, TextModel, ForSequenceClassification, "
+                                  "ForTokenClassification, ForPreTraining";
+    for (size_t i = 0; i < DN_COUNT(FAMILIES); i++) {
+        const char *own = FAMILIES[i].architecture;
+        size_t stem = (size_t)(strstr(own, "For") - own);
+        if (strncasecmp(name, own, stem) == 0 && dn_is_listed(endings, name + stem))
+            return true;
+    }
+    return false;
+}
+
+bool dn_config_cannot_generate(const json_object *config)
+{
+    const char *type = dn_json_text(config, "model_type");
+    for (size_t i = 0; type && i < DN_COUNT(FAMILIES); i++)
+        if (FAMILIES[i].is_encoder && strcmp(type, FAMILIES[i].model_type) == 0)
+            return true;
+    return is_headless_class(dn_architecture_of(config));
+}
+
 /* A relative of a family, such as a classifier or a draft, often keeps the family's model_type. */
 static void check_architecture(dn_blueprint *blueprint, const dn_wrapper *wrapper)
 {
     json_object *list = dn_field_array(&blueprint->config, "architectures");
     const char *name = list ? json_object_get_string(json_object_array_get_idx(list, 0)) : NULL;
-    if (!name || (wrapper && dn_is_listed(wrapper->architectures, name)))
+    if (!blueprint->is_headless && dn_config_cannot_generate(blueprint->config.object))
+        dn_refuse(blueprint, "architectures",
+                  "architectures \"%.80s\" has no head to generate with; it can embed or classify",
+                  name ? name : blueprint->model_type);
+    if (!name || is_headless_class(name) || (wrapper && dn_is_listed(wrapper->architectures, name)))
         return;
     for (size_t i = 0; i < DN_COUNT(FAMILIES); i++)
         if (strcasecmp(name, FAMILIES[i].architecture) == 0)
             return;
     dn_refuse(blueprint, "architectures",
-              "architectures \"%.80s\" is not supported; Dunlin runs the causal model of %s, %s",
-              name, blueprint->model_type,
+              "architectures \"%.80s\" is not supported; Dunlin runs the %s of %s, %s", name,
+              blueprint->family->is_encoder ? "encoder and the classifiers" : "causal model",
+              blueprint->model_type,
               wrapper ? wrapper->architectures : blueprint->family->architecture);
 }
 
@@ -160,6 +200,7 @@ dunlin_status dn_blueprint_draw(dn_blueprint *blueprint, const dn_config *config
 {
     *blueprint = (dn_blueprint){
         .expands_latents = expand_latents,
+        .is_headless = config->is_headless,
         .stored_layers = config->stored_layers,
         .config = {.object = config->json, .error = error},
         .tensors = tensors,

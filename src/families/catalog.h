@@ -20,6 +20,10 @@ dunlin_status dn_blueprint_draw_dflash(dn_blueprint *blueprint, const dn_config 
 dunlin_status dn_blueprint_draw_prediction(dn_blueprint *blueprint, const dn_config *config,
                                            const dn_tensors *tensors, const dn_blueprint *target,
                                            dunlin_error *error);
+/* Of an encoder, or of a decoder that was saved without its head. */
+bool dn_config_cannot_generate(const json_object *config);
+/* The first of its architectures, or "". */
+const char *dn_architecture_of(const json_object *config);
 /* Whether a config is plainly that of such a draft. One of both is a DFlash draft. */
 bool dn_is_dflash_config(const json_object *config);
 bool dn_is_eagle_config(const json_object *config);

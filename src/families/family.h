@@ -144,6 +144,8 @@ dunlin_status dn_end_drawing(dn_blueprint *blueprint);
 
 /* Binds the embedding, the final norm and the head, and leaves the decoder's prefix. */
 void dn_bind_ends(dn_blueprint *blueprint);
+/* For a model without a head, whose pooler reads what it needs of them. It clears the prefix. */
+void dn_skip_heads(dn_blueprint *blueprint);
 /* The embedding or the head. */
 dn_weight_id dn_bind_end(dn_blueprint *blueprint, const char *name, dn_weight_role role,
                          size_t rows);

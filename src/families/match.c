@@ -20,11 +20,9 @@ static bool holds_floats(const dn_tensor *tensor)
     return dn_is_listed("F32, BF16, F16", tensor->dtype);
 }
 
-static dunlin_status match_floats(const dn_tensors *tensors, dn_weight_source *source,
-                                  dunlin_error *error)
+dunlin_status dn_find_floats(const dn_tensors *tensors, const char *name, dn_shape shape,
+                             const dn_tensor **found, dn_float_type *type, dunlin_error *error)
 {
-    const char *name = source->site.weight;
-    dn_shape shape = dn_float_shape(source);
     const dn_tensor *tensor = dn_tensors_find(tensors, name);
     if (!tensor)
         return dn_fail(error, DUNLIN_ERROR_INVALID,
@@ -34,15 +32,22 @@ static dunlin_status match_floats(const dn_tensors *tensors, dn_weight_source *s
         return dn_fail(error, DUNLIN_ERROR_INVALID,
                        "%s: tensor %s has shape %s, but config.json calls for %s", path, name,
                        dn_shape_describe(&tensor->shape).text, dn_shape_describe(&shape).text);
-    source->tensors = tensors;
-    source->tensor = tensor;
-    source->type = strcmp(tensor->dtype, "F32") == 0   ? DN_F32
-                   : strcmp(tensor->dtype, "F16") == 0 ? DN_F16
-                                                       : DN_BF16;
+    *found = tensor;
+    *type = strcmp(tensor->dtype, "F32") == 0   ? DN_F32
+            : strcmp(tensor->dtype, "F16") == 0 ? DN_F16
+                                                : DN_BF16;
     if (holds_floats(tensor))
         return DUNLIN_OK;
     return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, "%s: tensor %s is %s, not BF16, F16 or F32",
                    path, name, tensor->dtype);
+}
+
+static dunlin_status match_floats(const dn_tensors *tensors, dn_weight_source *source,
+                                  dunlin_error *error)
+{
+    source->tensors = tensors;
+    return dn_find_floats(tensors, source->site.weight, dn_float_shape(source), &source->tensor,
+                          &source->type, error);
 }
 
 static dunlin_status find_scheme(const dn_blueprint *blueprint, const dn_quantization *quantization,
@@ -174,7 +179,7 @@ static const char *reason_to_skip_scale(const dn_quantization *quantization, con
 
 static bool is_cut_off(const dn_blueprint *blueprint, const char *name)
 {
-    static const char layers[] = "layers.";
+    const char *layers = blueprint->model.encoding.is_encoder ? "encoder.layer." : "layers.";
     const char *decoder = dn_decoder_prefix(blueprint);
     if (!starts_with(name, decoder) || !starts_with(name + strlen(decoder), layers))
         return false;

@@ -58,6 +58,7 @@ void dn_find_decoder(dn_blueprint *blueprint, const dn_wrapper *wrapper)
     bool beside = has_module(tensors, "language_model.", "lm_head") ||
                   (strcmp(decoder, BESIDE) == 0 && !has_module(tensors, "", "lm_head"));
     blueprint->is_wrapped = wrapper || strcmp(decoder, PLAIN) != 0;
+    blueprint->is_bare = blueprint->is_headless && has_module(tensors, "", "embed_tokens");
     snprintf(blueprint->decoder, sizeof blueprint->decoder, "%s", decoder);
     snprintf(blueprint->head, sizeof blueprint->head, "%slm_head", beside ? "language_model." : "");
 }

@@ -13,6 +13,8 @@ enum {
         256 << 20, /* of all bodies not yet prepared; at least two bodies' worth */
     DN_MAX_PROMPTS = 1024,
     DN_MAX_CHOICES = 4096,
+    DN_MAX_POOLED_INPUTS = 64 << 10,
+    DN_MAX_POOLED_VALUES = 16 << 20, /* which as text are about DN_MAX_REPLY_BYTES */
     DN_MAX_EMBEDDING_FLOATS = 256 << 20,
     DN_MAX_REPLY_BYTES = 256 << 20,
     DN_MAX_UNSENT_BYTES = 256 << 10, /* a stream pauses when its client is this far behind */

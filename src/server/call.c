@@ -26,6 +26,15 @@ dunlin_status dn_call_enqueue(dn_call *call, size_t choices, dunlin_error *error
                    service->settings.max_queued);
 }
 
+dunlin_status dn_call_take_descriptor(dn_call *call, dunlin_request *request, dunlin_error *error)
+{
+    if (dunlin_request_fd(request) >= 0)
+        return DUNLIN_OK;
+    call->refusal.status = 429;
+    return dn_fail(error, DUNLIN_ERROR_IO,
+                   "the server has no file descriptors left; try again shortly");
+}
+
 void dn_call_fail(dn_call *call)
 {
     dunlin_status cause = call->refusal.error.status;

@@ -11,6 +11,7 @@
 
 typedef struct dn_call dn_call;
 typedef struct dn_generation dn_generation;
+typedef struct dn_pooling_job dn_pooling_job;
 
 typedef struct {
     int status;       /* HTTP's */
@@ -57,6 +58,7 @@ struct dn_call {
     json_object *body;         /* until the route has read it */
     json_object *given;        /* as long: the members that `translate` took from it */
     dn_generation *generation; /* if the route gave the model work */
+    dn_pooling_job *pooling;   /* or this */
     dn_buffer reply;           /* all of it when done; of a stream, the events not yet taken */
     bool streaming, done;
     dn_refusal refusal; /* its status is 0 unless the call failed */
@@ -66,6 +68,8 @@ dn_call dn_call_new(dn_service *service, const dn_route *route, bool can_stream)
 
 /* Counts the call as `choices` in the queue, unless other calls have filled it. */
 dunlin_status dn_call_enqueue(dn_call *call, size_t choices, dunlin_error *error);
+/* Makes the descriptor that the event loop will wait on. */
+dunlin_status dn_call_take_descriptor(dn_call *call, dunlin_request *request, dunlin_error *error);
 /* Ends the call with call->refusal.error as its reply, or as the last event of its stream. */
 void dn_call_fail(dn_call *call);
 

@@ -2,6 +2,7 @@
 
 #include "engine/options/check.h"
 #include "server/generation/generation.h"
+#include "server/pooling/job.h"
 
 static dunlin_status read_body(dn_call *call, const char *text, size_t length, dunlin_error *error)
 {
@@ -46,6 +47,8 @@ static dunlin_status run_route(dn_call *call, const char *text, size_t length, d
         call->refusal.type = "Bad Request"; /* vLLM's type for a body of the wrong shape */
     DN_TRY(status);
     DN_TRY(check_model(call, error));
+    if (call->route->fields & (DN_OF_CHAT_ROUTE | DN_OF_COMPLETIONS_ROUTE))
+        DN_TRY(dn_require_generation(call->service->model, error));
     DN_TRY(salt_with_key(call, error));
     DN_TRY(call->route->handle(call, error));
     return call->reply.failed ? dn_fail_memory(error) : DUNLIN_OK;
@@ -57,7 +60,7 @@ void dn_call_start(dn_call *call, const char *text, size_t length)
         dn_call_fail(call);
     } else {
         call->streaming = call->generation && call->generation->options.stream;
-        call->done = !call->generation;
+        call->done = !call->generation && !call->pooling;
     }
     json_object_put(call->body);
     json_object_put(call->given);
@@ -70,6 +73,10 @@ void dn_call_rewind(dn_call *call)
         call->generation->unfinished = 0; /* so that no metric counts it */
     dn_generation_free(call->generation, DN_END_ABORT);
     call->generation = NULL;
+    if (call->pooling)
+        call->pooling->unfinished = 0;
+    dn_pooling_job_free(call->pooling, DN_END_ABORT);
+    call->pooling = NULL;
     atomic_fetch_sub(&call->service->queued, call->queued - 1);
     call->queued = 1;
     dn_buffer_free(&call->reply);
@@ -77,18 +84,36 @@ void dn_call_rewind(dn_call *call)
     call->streaming = call->done = false;
 }
 
+size_t dn_call_request_count(const dn_call *call)
+{
+    return call->pooling ? 1 : call->generation->prompt_count;
+}
+
+dunlin_request *dn_call_open_request(const dn_call *call, size_t index)
+{
+    if (call->pooling)
+        return call->pooling->unfinished ? call->pooling->request : NULL;
+    const dn_reply_prompt *prompt = &call->generation->prompts[index];
+    return prompt->done ? NULL : prompt->request;
+}
+
 void dn_call_advance(dn_call *call, size_t prompt)
 {
-    if (dn_generation_advance(call->generation, prompt, &call->reply, &call->refusal.error) !=
-        DUNLIN_OK)
+    dunlin_error *error = &call->refusal.error;
+    dunlin_status status =
+        call->pooling ? dn_pooling_job_advance(call->pooling, &call->reply, error)
+                      : dn_generation_advance(call->generation, prompt, &call->reply, error);
+    if (status != DUNLIN_OK)
         dn_call_fail(call);
     else
-        call->done = call->generation->unfinished == 0;
+        call->done = !(call->pooling ? call->pooling->unfinished : call->generation->unfinished);
 }
 
 void dn_call_free(dn_call *call)
 {
-    dn_generation_free(call->generation, call->refusal.status ? DN_END_ERROR : DN_END_ABORT);
+    dn_ending ending = call->refusal.status ? DN_END_ERROR : DN_END_ABORT;
+    dn_generation_free(call->generation, ending);
+    dn_pooling_job_free(call->pooling, ending);
     atomic_fetch_sub(&call->service->queued, call->queued);
     json_object_put(call->body);
     dn_buffer_free(&call->reply);

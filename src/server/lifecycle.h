@@ -9,6 +9,9 @@
 void dn_call_start(dn_call *call, const char *text, size_t length);
 /* Undoes a start from text. The call keeps its place in the queue. */
 void dn_call_rewind(dn_call *call);
+/* Of a call that has started and is not done: the model's requests, which are NULL once read. */
+size_t dn_call_request_count(const dn_call *call);
+dunlin_request *dn_call_open_request(const dn_call *call, size_t index);
 /* Takes some of the waiting outputs of one prompt into the reply. Never waits. */
 void dn_call_advance(dn_call *call, size_t prompt);
 void dn_call_free(dn_call *call);

@@ -2,7 +2,6 @@
 
 #include "base/log.h"
 #include "server/bounds.h"
-#include "server/generation/generation.h"
 #include "server/lifecycle.h"
 
 #include <stdlib.h>
@@ -97,7 +96,7 @@ static void set_watching(dn_task *task, bool watching)
         struct event *readable = task->watchers[i].readable;
         if (!watching) {
             event_del(readable);
-        } else if (!task->call.generation->prompts[i].done && event_add(readable, NULL) != 0) {
+        } else if (dn_call_open_request(&task->call, i) && event_add(readable, NULL) != 0) {
             finish_out_of_memory(task);
             return;
         }
@@ -121,20 +120,20 @@ static void take_outputs(evutil_socket_t fd, short what, void *argument)
     dn_task *task = woken->task;
     size_t prompt = (size_t)(woken - task->watchers);
     dn_call_advance(&task->call, prompt);
-    if (task->call.generation->prompts[prompt].done)
+    if (!dn_call_open_request(&task->call, prompt))
         event_del(woken->readable);
     deliver(task);
 }
 
 static bool make_watchers(dn_task *task)
 {
-    const dn_generation *generation = task->call.generation;
-    task->watchers = calloc(generation->prompt_count, sizeof *task->watchers);
-    for (size_t i = 0; task->watchers && i < generation->prompt_count; i++) {
+    size_t count = dn_call_request_count(&task->call);
+    task->watchers = calloc(count, sizeof *task->watchers);
+    for (size_t i = 0; task->watchers && i < count; i++) {
         watcher *made = &task->watchers[i];
         made->task = task;
         made->readable =
-            event_new(task->runner->loop, dunlin_request_fd(generation->prompts[i].request),
+            event_new(task->runner->loop, dunlin_request_fd(dn_call_open_request(&task->call, i)),
                       EV_READ | EV_PERSIST, take_outputs, made);
         if (!made->readable)
             return false;

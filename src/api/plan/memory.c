@@ -44,6 +44,7 @@ dn_runner_setup dn_plan_runner(const dn_plan *plan, dn_executor *executor)
         .snapshots = plan->snapshots,
         .adapter_slots = setup->adapters.slots,
         .is_host = setup->device->is_host,
+        .pools = !setup->models[DN_TARGET].model->head,
         /* An accelerator's steps keep only the step thread busy. */
         .spare_cores = cores - dn_min(setup->device->is_host ? setup->threads : 1, cores),
         .speculation = plan->speculation,
@@ -209,12 +210,14 @@ static size_t work_bytes(const dn_plan *plan)
 static dunlin_status fit_step(dn_plan *plan, const dn_options *options, size_t available,
                               dunlin_error *error)
 {
+    bool is_encoder = plan->executor.models[DN_TARGET].model->encoding.is_encoder;
     for (dn_step_limits *limits = &plan->executor.limits;; limits->tokens /= 2) {
         plan->footprint = (dn_footprint){0};
         DN_TRY(plan->kind->plan(&plan->executor, &plan->footprint, error));
         size_t weights = dn_plan_weight_bytes(plan);
         if (options->max_num_batched_tokens || weights >= available ||
-            limits->tokens / 2 < limits->spans || work_bytes(plan) <= (available - weights) / 2)
+            limits->tokens / 2 < dn_max(limits->spans, is_encoder ? limits->length : 0) ||
+            work_bytes(plan) <= (available - weights) / 2)
             return DUNLIN_OK;
     }
 }

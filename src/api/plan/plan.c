@@ -7,27 +7,27 @@ enum {
     HOST_SEQUENCES = 128,
     HOST_STEP_TOKENS = 512,
     ACCELERATOR_SEQUENCES = 256,
-    /* For an accelerator, and for experts, each of which sees only a share of them. */
+    /* For an accelerator, an encoder, and experts, each of which sees only a share of them. */
     LONG_STEP_TOKENS = 2048
 };
 
 static dn_step_limits limits_for(const dn_device *device, const dn_blueprint *target,
                                  const dn_options *options)
 {
-    size_t sequences = options->max_num_seqs ? options->max_num_seqs
-                       : device->is_host     ? HOST_SEQUENCES
-                                             : ACCELERATOR_SEQUENCES;
-    bool is_short = device->is_host && !target->sizes.routing.experts;
+    bool is_encoder = target->model.encoding.is_encoder;
+    size_t length = options->max_model_len ? options->max_model_len : target->model.max_positions;
+    size_t sequences = options->max_num_seqs            ? options->max_num_seqs
+                       : device->is_host && !is_encoder ? HOST_SEQUENCES
+                                                        : ACCELERATOR_SEQUENCES;
+    bool is_short = device->is_host && !target->sizes.routing.experts && !is_encoder;
     /* Shorter steps fill a pipeline sooner. */
     size_t usual =
         (is_short ? HOST_STEP_TOKENS : LONG_STEP_TOKENS) / dn_min(options->mesh.stages, 2);
     size_t tokens = options->max_num_batched_tokens ? options->max_num_batched_tokens
                                                     : dn_max(sequences, usual);
-    return (dn_step_limits){
-        .tokens = tokens,
-        .spans = dn_min(sequences, tokens),
-        .length = options->max_model_len ? options->max_model_len : target->model.max_positions,
-    };
+    if (is_encoder)
+        tokens = dn_max(tokens, length);
+    return (dn_step_limits){.tokens = tokens, .spans = dn_min(sequences, tokens), .length = length};
 }
 
 static dunlin_status plan_speculation(dn_plan *plan, const dn_checkpoint *draft,

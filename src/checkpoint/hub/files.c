@@ -2,6 +2,7 @@
 
 #include "base/log.h"
 #include "checkpoint/hub/download.h"
+#include "checkpoint/modules.h"
 
 #include <stdio.h>
 #include <string.h>
@@ -32,6 +33,7 @@ static const struct {
     {"quantize_config.json", DN_FILES_CONFIG, OPTIONAL},
     {"quant_config.json", DN_FILES_CONFIG, OPTIONAL},
     {DN_ADAPTER_CONFIG, DN_FILES_ADAPTER, REQUIRED},
+    {DN_MODULES_FILE, DN_FILES_CONFIG, OPTIONAL},
     {"tokenizer.json", DN_FILES_TEXT, VITAL},
     {TIKTOKEN, DN_FILES_TEXT, SUBSTITUTE},
     {"tokenizer_config.json", DN_FILES_TEXT, USUAL},
@@ -122,10 +124,36 @@ static bool is_unsettled(const dn_hub_cache *cache, unsigned sets, size_t row)
            (small_files[row].importance == REQUIRED || !dn_hub_cache_known_absent(cache, name));
 }
 
+static size_t list_stage_files(const dn_hub_cache *cache, unsigned sets, dn_module_need *needs)
+{
+    return dn_module_needs(cache->snapshot, sets & DN_FILES_CONFIG, sets & DN_FILES_WEIGHTS, needs);
+}
+
+static dn_hub_holding stage_files_held(const dn_hub_cache *cache, unsigned sets,
+                                       char missing[DN_HUB_MAX_PATH + 1])
+{
+    dn_module_need needs[DN_MAX_MODULE_NEEDS];
+    dn_hub_holding holding = DN_HUB_COMPLETE;
+    for (size_t i = 0, count = list_stage_files(cache, sets, needs); i < count; i++) {
+        const char *name = needs[i].name.text, *fallback = needs[i].fallback.text;
+        if (dn_hub_cache_has(cache, name) || (*fallback ? dn_hub_cache_has(cache, fallback)
+                                                        : dn_hub_cache_known_absent(cache, name)))
+            continue;
+        if (needs[i].is_needed) {
+            snprintf(missing, DN_HUB_MAX_PATH + 1, "%.*s", (int)DN_HUB_MAX_PATH, name);
+            return DN_HUB_LACKING;
+        }
+        holding = DN_HUB_USABLE;
+    }
+    return holding;
+}
+
 dn_hub_holding dn_hub_files_held(const dn_hub_cache *cache, unsigned sets,
                                  char missing[DN_HUB_MAX_PATH + 1])
 {
-    dn_hub_holding holding = DN_HUB_COMPLETE;
+    dn_hub_holding holding = stage_files_held(cache, sets, missing);
+    if (holding == DN_HUB_LACKING)
+        return holding;
     for (size_t i = 0; i < DN_COUNT(small_files); i++) {
         if (!is_unsettled(cache, sets, i))
             continue;
@@ -242,12 +270,32 @@ static dunlin_status choose_files(const char *id, json_object *listed, unsigned 
     return dn_hub_files_check_weights(id, listed, error);
 }
 
+/* Once modules.json is there. */
+static dunlin_status fetch_stage_files(json_object *names, dn_hub_remote *remote,
+                                       const dn_hub_cache *cache, json_object *listed,
+                                       unsigned sets, dunlin_error *error)
+{
+    dn_module_need needs[DN_MAX_MODULE_NEEDS];
+    size_t count = list_stage_files(cache, sets, needs);
+    for (size_t i = 0; i < count; i++) {
+        const char *name = needs[i].name.text;
+        if (!contains(listed, name)) {
+            dn_hub_cache_mark_absent(cache, name);
+            name = needs[i].fallback.text;
+        }
+        if (*name && contains(listed, name))
+            DN_TRY(add(names, name, error));
+    }
+    return count ? dn_hub_download(remote, cache, names, error) : DUNLIN_OK;
+}
+
 static dunlin_status fetch_into(json_object *names, dn_hub_remote *remote,
                                 const dn_hub_cache *cache, json_object *listed, unsigned sets,
                                 dunlin_error *error)
 {
     DN_TRY(choose_files(remote->id, listed, sets, names, error));
     DN_TRY(dn_hub_download(remote, cache, names, error));
+    DN_TRY(fetch_stage_files(names, remote, cache, listed, sets, error));
     for (size_t i = 0; i < DN_COUNT(small_files); i++)
         if (is_unsettled(cache, sets, i))
             dn_hub_cache_mark_absent(cache, small_files[i].name);

@@ -1,4 +1,5 @@
 /* `dunlin run`: gathers the prompt, then gives one answer or starts a chat. */
+#include "api/pooling/pooling.h"
 #include "base/file.h"
 #include "base/utf8.h"
 #include "cli/commands.h"
@@ -115,8 +116,10 @@ dunlin_status dn_run_main(const dn_arguments *arguments, dunlin_error *error)
     if (status == DUNLIN_OK)
         status = dn_open_model(arguments, &model, error);
     if (status == DUNLIN_OK) {
-        status = chats ? dn_chat(model, arguments, error)
-                       : answer_once(model, arguments, raw, &prompt, error);
+        status = dn_require_generation(model, error);
+        if (status == DUNLIN_OK)
+            status = chats ? dn_chat(model, arguments, error)
+                           : answer_once(model, arguments, raw, &prompt, error);
         dunlin_close(model);
     }
     dn_buffer_free(&prompt);

@@ -9,7 +9,7 @@ enum {
     ANSWERS = COMPLETIONS | CHATS,
     TOKENIZE = DN_OF_TOKENIZE_ROUTE,
     SAMPLING = DN_OF_SAMPLING | ANSWERS,
-    TEMPLATE = DN_OF_CHAT | CHATS | TOKENIZE
+    TEMPLATE = DN_OF_CHAT | CHATS | TOKENIZE | DN_OF_POOLING_ROUTE
 };
 
 #define RANGE(least_, most_) .least = (least_), .most = (most_)
@@ -61,7 +61,7 @@ const dn_option dn_request_options[DN_MAX_OPTIONS] = {
     {"literal", DN_A_BOOLEAN, DN_OF_CHAT, .idle = "false"},
     {"max_text_bytes", DN_AN_INTEGER, DN_OF_CHAT},
 
-    {"model", DN_A_STRING, ANSWERS | TOKENIZE | DN_OF_DETOKENIZE_ROUTE},
+    {"model", DN_A_STRING, ANSWERS | TOKENIZE | DN_OF_DETOKENIZE_ROUTE | DN_OF_POOLING_ROUTE | DN_OF_SCORE_ROUTE},
     {"stream", DN_A_BOOLEAN, ANSWERS},
     {"stream_options", DN_AN_OBJECT, ANSWERS},
     {"echo", DN_A_BOOLEAN, ANSWERS, .idle = "false"},

@@ -12,7 +12,9 @@ enum {
     DN_OF_COMPLETIONS_ROUTE = 4,
     DN_OF_CHAT_ROUTE = 8,
     DN_OF_TOKENIZE_ROUTE = 16,
-    DN_OF_DETOKENIZE_ROUTE = 32
+    DN_OF_DETOKENIZE_ROUTE = 32,
+    DN_OF_POOLING_ROUTE = 64, /* these two read their own fields */
+    DN_OF_SCORE_ROUTE = 128
 };
 
 typedef enum {

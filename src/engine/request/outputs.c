@@ -8,8 +8,10 @@
 
 void dn_output_free(dn_output *entry)
 {
-    if (entry)
-        free(entry->text);
+    if (!entry)
+        return;
+    free(entry->text);
+    free(entry->values);
     free(entry);
 }
 

@@ -11,6 +11,7 @@ typedef struct dn_output {
     struct dn_output *next;
     dunlin_output output;
     char *text; /* what output.text points to, unless that is empty */
+    float *values;
     dunlin_logprob top[];
 } dn_output;
 

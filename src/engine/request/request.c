@@ -166,6 +166,39 @@ dunlin_status dn_request_create(const dn_sampling_rules *rules, dn_submission su
     return status;
 }
 
+dunlin_status dn_request_create_for_texts(dn_texts *texts, dn_page_key salt, bool reuses_prefixes,
+                                          dunlin_request **request, dunlin_error *error)
+{
+    dunlin_request *created = malloc(sizeof *created);
+    dn_choice *choices = calloc(texts->count, sizeof *choices);
+    if (!created || !choices) {
+        free(created);
+        free(choices);
+        dn_texts_free(texts);
+        return dn_fail_memory(error);
+    }
+    *created = (dunlin_request){.sampling.choices = texts->count,
+                                .texts = texts,
+                                .choices = choices,
+                                .unfinished = texts->count,
+                                .prompt_ran = true,
+                                .queued_s = -1};
+    dn_output_queue_init(&created->outputs);
+    for (size_t i = 0; i < texts->count; i++) {
+        dn_pooled_text *text = &texts->items[i];
+        text->prompt.salt = salt;
+        text->prompt.parent = created;
+        text->needed =
+            texts->pooling.by_token ? text->counted : dn_pooler_needs(texts->pooler, text->counted);
+        choices[i] = (dn_choice){.sequence = {.prompt = &text->prompt,
+                                              .length = text->prompt.length,
+                                              .reusable = reuses_prefixes ? text->needed.first : 0},
+                                 .request = created};
+    }
+    *request = created;
+    return DUNLIN_OK;
+}
+
 void dn_request_free(dunlin_request *request)
 {
     for (size_t i = 0; request->choices && i < request->sampling.choices; i++) {
@@ -175,6 +208,7 @@ void dn_request_free(dunlin_request *request)
         dn_buffer_free(&request->choices[i].unsent);
     }
     free(request->choices);
+    dn_texts_free(request->texts);
     free(request->mask_job.cursors);
     free((void *)request->prompt.tokens);
     free((void *)request->prompt.embeddings);

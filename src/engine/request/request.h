@@ -6,6 +6,7 @@
 #include "engine/request/masker.h"
 #include "engine/request/outputs.h"
 #include "engine/request/sampling.h"
+#include "engine/request/texts.h"
 #include "engine/scheduling/scheduler.h"
 #include "text/reply/formats.h"
 
@@ -27,6 +28,7 @@ struct dunlin_request {
     struct dn_engine *engine;
     dn_sampling sampling;
     dn_prompt prompt;
+    dn_texts *texts; /* if it pools, in place of the prompt */
     size_t max_tokens;
     double submitted;
     dn_reply_rules reply; /* for whoever reads its text; holds a reference to the tools */
@@ -34,6 +36,7 @@ struct dunlin_request {
     /* The step thread's. */
     dn_choice *choices;
     size_t replica;
+    size_t fed;        /* the first choices, which the scheduler has been given */
     size_t unfinished; /* choices */
     size_t in_flight;  /* spans that refer to it, so that it must stay */
     size_t scored;     /* prompt rows whose logits have been reported */
@@ -55,6 +58,11 @@ static inline size_t dn_choice_index(const dn_choice *choice)
     return (size_t)(choice - choice->request->choices);
 }
 
+static inline dn_pooled_text *dn_choice_text(const dn_choice *choice)
+{
+    return &choice->request->texts->items[dn_choice_index(choice)];
+}
+
 /* The prompt is `tokens`, or if that is NULL `embeddings`; both are copied. Pages are shared only
  * between requests of the same `sharing` number. */
 typedef struct {
@@ -69,6 +77,9 @@ typedef struct {
 
 dunlin_status dn_request_create(const dn_sampling_rules *rules, dn_submission submission,
                                 dunlin_request **request, dunlin_error *error);
+/* Takes over `texts`, also on failure. */
+dunlin_status dn_request_create_for_texts(dn_texts *texts, dn_page_key salt, bool reuses_prefixes,
+                                          dunlin_request **request, dunlin_error *error);
 void dn_request_free(dunlin_request *request);
 
 /* An output without a token yet, or NULL when out of memory. */

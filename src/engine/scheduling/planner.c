@@ -341,12 +341,38 @@ static deal open_deal(dn_scheduler *scheduler, size_t mixed_tokens)
     return open;
 }
 
-void dn_planner_fill(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *step)
+/* Up to `most` of the request's sequences that fit whole. */
+static void deal_whole_to(deal *open, siblings request, size_t most)
 {
-    for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
-        sequence->crowded = false;
-        dn_scheduler_drop_stale_pages(scheduler, sequence);
+    for (dn_sequence *sequence = request.first; sequence != request.end && most && open->tokens;
+         sequence = sequence->younger)
+        if (is_waiting(sequence) && sequence->length <= open->tokens) {
+            if (!allot(open, sequence, open->tokens))
+                return;
+            most--;
+        }
+}
+
+/* Requests take turns to go first, so a long text finds room. Each gets one text before any gets
+ * more, so a query does not wait for a corpus. */
+static void deal_whole(deal *open)
+{
+    const dn_scheduler *scheduler = open->scheduler;
+    size_t requests = 0;
+    siblings each;
+    for (each = siblings_from(scheduler->oldest); each.first; each = siblings_from(each.end))
+        requests++;
+    each = siblings_from(scheduler->oldest);
+    for (size_t turn = scheduler->steps % dn_max(requests, 1); turn; turn--)
+        each = siblings_from(each.end);
+    for (size_t i = 0; i < 2 * requests; i++) {
+        deal_whole_to(open, each, i < requests ? 1 : SIZE_MAX);
+        each = siblings_from(each.end ? each.end : scheduler->oldest);
     }
+}
+
+static void deal_in_chunks(dn_scheduler *scheduler, size_t mixed_tokens)
+{
     share_seats(scheduler);
 
     count_backlogs(scheduler);
@@ -357,6 +383,20 @@ void dn_planner_fill(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *step
     deal_to_shortest(&open);
     deal_in_order(&open, 0);
     end_waiting(&open);
+}
+
+void dn_planner_fill(dn_scheduler *scheduler, size_t mixed_tokens, dn_step *step)
+{
+    for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
+        sequence->crowded = false;
+        dn_scheduler_drop_stale_pages(scheduler, sequence);
+    }
+    if (scheduler->limits.keeps_whole) {
+        deal open = open_deal(scheduler, mixed_tokens);
+        deal_whole(&open);
+    } else {
+        deal_in_chunks(scheduler, mixed_tokens);
+    }
 
     step->token_count = step->span_count = step->page_count = step->wanted_count = 0;
     for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger)

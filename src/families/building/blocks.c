@@ -51,6 +51,18 @@ static const dn_tensor *find_module(const dn_blueprint *blueprint, const char *m
     return dn_find_weight(blueprint->tensors, name);
 }
 
+void dn_skip_heads(dn_blueprint *blueprint)
+{
+    static const char reason[] = "a head, which only pooling may read";
+    static const char *const heads[] = {"classifier.", "score.", "cls.", "lm_head.",
+                                        "language_model.lm_head."};
+    dn_set_prefix(blueprint, "");
+    dn_skip_tensors(blueprint, "pooler.", reason);
+    blueprint->prefix[0] = '\0';
+    for (size_t i = 0; i < DN_COUNT(heads); i++)
+        dn_skip_tensors(blueprint, heads[i], reason);
+}
+
 void dn_bind_ends(dn_blueprint *blueprint)
 {
     dn_model *model = &blueprint->model;
@@ -58,15 +70,18 @@ void dn_bind_ends(dn_blueprint *blueprint)
     snprintf(module, sizeof module, "%sembed_tokens", dn_decoder_prefix(blueprint));
     const dn_tensor *embedding = find_module(blueprint, module);
     const dn_tensor *head = find_module(blueprint, blueprint->head);
-    bool tied = is_tied(blueprint, embedding, head);
+    bool tied = !blueprint->is_headless && is_tied(blueprint, embedding, head);
 
     model->embedding = dn_bind_end(blueprint, tied && head && !embedding ? blueprint->head : module,
                                    DN_WEIGHT_EMBEDDING, model->vocab);
     dn_set_prefix(blueprint, "");
     dn_bind_final_norm(blueprint, "norm.weight");
     blueprint->prefix[0] = '\0';
-    model->head = tied ? model->embedding
-                       : dn_bind_end(blueprint, blueprint->head, DN_WEIGHT_HEAD, model->vocab);
+    if (blueprint->is_headless)
+        dn_skip_heads(blueprint);
+    else
+        model->head = tied ? model->embedding
+                           : dn_bind_end(blueprint, blueprint->head, DN_WEIGHT_HEAD, model->vocab);
     if (tied && head && embedding)
         dn_skip_tensors(blueprint, head->name, "the same as the embedding");
     dn_set_prefix(blueprint, "");

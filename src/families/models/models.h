@@ -39,5 +39,7 @@ void dn_describe_granitemoehybrid(dn_blueprint *blueprint);
 void dn_describe_llama4(dn_blueprint *blueprint);
 void dn_describe_minicpm3(dn_blueprint *blueprint);
 void dn_describe_minimax_m2(dn_blueprint *blueprint);
+void dn_describe_bert(dn_blueprint *blueprint);
+void dn_describe_roberta(dn_blueprint *blueprint);
 
 #endif

@@ -239,13 +239,8 @@ dunlin_status dn_generation_submit(dn_call *call, dunlin_error *error)
         DN_TRY(dunlin_parser_new(generation->prompts[i / n].request, &generation->choices[i].parser,
                                  error));
 
-    for (size_t i = 0; i < generation->prompt_count; i++) {
-        if (dunlin_request_fd(generation->prompts[i].request) < 0) {
-            call->refusal.status = 429;
-            return dn_fail(error, DUNLIN_ERROR_IO,
-                           "the server has no file descriptors left; try again shortly");
-        }
-    }
+    for (size_t i = 0; i < generation->prompt_count; i++)
+        DN_TRY(dn_call_take_descriptor(call, generation->prompts[i].request, error));
     generation->unfinished = generation->prompt_count;
     if (generation->format->begin)
         generation->format->begin(generation, &call->reply);
