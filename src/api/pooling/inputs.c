@@ -5,12 +5,13 @@
 static dunlin_status tokenize(const dn_input_rules *rules, const dunlin_input *input,
                               dn_tokenized *result, dunlin_error *error)
 {
-    dn_text_input texts = {.texts = {{input->text, input->text_length}, {input->pair, input->pair_length}},
-                           .is_pair = input->pair != NULL,
-                           .add_special_tokens = rules->add_special_tokens,
-                           .lowercase = rules->model->recipe.lowers_case,
-                           .max_tokens = rules->most_tokens,
-                           .cut_left = rules->cuts_left};
+    dn_text_input texts = {
+        .texts = {{input->text, input->text_length}, {input->pair, input->pair_length}},
+        .is_pair = input->pair != NULL,
+        .add_special_tokens = rules->add_special_tokens,
+        .lowercase = rules->model->recipe.lowers_case,
+        .max_tokens = rules->most_tokens,
+        .cut_left = rules->cuts_left};
     dn_buffer prompted = {0};
     if (*rules->prompt) {
         dn_buffer_append_text(&prompted, rules->prompt);

@@ -11,7 +11,6 @@
 #define WEIGHTS "model.safetensors"
 #define INDEX "model.safetensors.index.json"
 #define ARCHIVE "pytorch_model.bin"
-#define TIKTOKEN "tiktoken.model"
 #define TEMPLATES DN_TEMPLATES_FOLDER "/"
 
 typedef enum {
@@ -35,7 +34,8 @@ static const struct {
     {DN_ADAPTER_CONFIG, DN_FILES_ADAPTER, REQUIRED},
     {DN_MODULES_FILE, DN_FILES_CONFIG, OPTIONAL},
     {"tokenizer.json", DN_FILES_TEXT, VITAL},
-    {TIKTOKEN, DN_FILES_TEXT, SUBSTITUTE},
+    {"tiktoken.model", DN_FILES_TEXT, SUBSTITUTE},
+    {"vocab.txt", DN_FILES_TEXT, SUBSTITUTE},
     {"tokenizer_config.json", DN_FILES_TEXT, USUAL},
     {"special_tokens_map.json", DN_FILES_TEXT, OPTIONAL},
     {"added_tokens.json", DN_FILES_TEXT, OPTIONAL},
@@ -148,6 +148,14 @@ static dn_hub_holding stage_files_held(const dn_hub_cache *cache, unsigned sets,
     return holding;
 }
 
+static bool holds_substitute(const dn_hub_cache *cache)
+{
+    for (size_t i = 0; i < DN_COUNT(small_files); i++)
+        if (small_files[i].importance == SUBSTITUTE && dn_hub_cache_has(cache, small_files[i].name))
+            return true;
+    return false;
+}
+
 dn_hub_holding dn_hub_files_held(const dn_hub_cache *cache, unsigned sets,
                                  char missing[DN_HUB_MAX_PATH + 1])
 {
@@ -158,7 +166,7 @@ dn_hub_holding dn_hub_files_held(const dn_hub_cache *cache, unsigned sets,
         if (!is_unsettled(cache, sets, i))
             continue;
         importance rank = small_files[i].importance;
-        if (rank == REQUIRED || (rank == VITAL && !dn_hub_cache_has(cache, TIKTOKEN))) {
+        if (rank == REQUIRED || (rank == VITAL && !holds_substitute(cache))) {
             snprintf(missing, DN_HUB_MAX_PATH + 1, "%s", small_files[i].name);
             return DN_HUB_LACKING;
         }
