@@ -10,6 +10,7 @@ from ctypes import (
     c_bool,
     c_char,
     c_char_p,
+    c_double,
     c_float,
     c_int,
     c_int32,
@@ -46,6 +47,23 @@ class Output(ctypes.Structure):
         ("stop_string_length", c_size_t),
         ("stop_token", c_int32),
         ("cached_tokens", c_size_t),
+        ("queued_s", c_double),
+        ("elapsed_s", c_double),
+        ("values", POINTER(c_float)),
+        ("value_count", c_size_t),
+        ("value_width", c_size_t),
+    ]
+
+
+class Input(ctypes.Structure):
+    _fields_ = [
+        ("text", c_char_p),
+        ("text_length", c_size_t),
+        ("pair", c_char_p),
+        ("pair_length", c_size_t),
+        ("tokens", c_char_p),
+        ("token_count", c_size_t),
+        ("chat_json", c_char_p),
     ]
 
 
@@ -90,6 +108,8 @@ SIGNATURES: dict[str, list[Any]] = {
     "submit": [c_int, c_void_p, c_void_p, c_size_t, c_char_p, c_void_p, c_void_p],
     "submit_chat": [c_int, c_void_p, c_char_p, c_char_p, c_void_p, c_void_p],
     "request_prompt": [POINTER(c_int32), c_void_p, c_void_p],
+    "submit_pooling": [c_int, c_void_p, c_void_p, c_size_t, c_char_p, c_void_p, c_void_p],
+    "request_input": [POINTER(c_int32), c_void_p, c_size_t, c_void_p],
     "next": [c_int, c_void_p, c_int, c_void_p, c_void_p],
     "cancel": [None, c_void_p],
     "release": [None, c_void_p],

@@ -4,13 +4,14 @@ import itertools
 import os
 import random
 from collections.abc import Callable, Mapping, Sequence
-from typing import Any, cast
+from typing import Any
 
 from dunlin._model import Model, logger, open_model
-from dunlin._native import to_json
+from dunlin._native import call, library, to_json
+from dunlin._pooling import PoolingMethods
 from dunlin._progress import Progress
 from dunlin._request import Request, blaming, run
-from dunlin.inputs import Conversation, Prompt, Prompts
+from dunlin.inputs import Conversation, Prompt, Prompts, as_list
 from dunlin.outputs import RequestOutput
 from dunlin.sampling_params import SamplingParams
 from dunlin.tokenizer import Tokenizer, describe_chat, render_chat
@@ -50,14 +51,7 @@ def _library_options(given: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
-def _as_list(prompts: Prompts) -> list[Prompt]:
-    if isinstance(prompts, str | Mapping):
-        return [cast(Prompt, prompts)]
-    items = list(prompts)
-    return cast(list[Prompt], [items] if items and isinstance(items[0], int) else items)
-
-
-class LLM:
+class LLM(PoolingMethods):
     """An open model. `model` is a folder or a hub id, and `options` are the library's.
 
     With a `seed`, requests that have none of their own draw the same in every run of the program.
@@ -105,7 +99,7 @@ class LLM:
     ) -> list[RequestOutput]:
         """Continues the prompts in one batch. The results are in the prompts' order."""
         return self._answer(
-            "prompts", _as_list(prompts), self._read_prompt, sampling_params, use_tqdm
+            "prompts", as_list(prompts), self._read_prompt, sampling_params, use_tqdm
         )
 
     def chat(
@@ -177,6 +171,8 @@ class LLM:
     ) -> list[RequestOutput]:
         """Checks every prompt before any runs, or a late one would cost the others' work. An
         exception's `results` has the finished answers, with None for the others."""
+        if self._model.report["task"] != "generate":  # the library says what it can do instead
+            call(library.dunlin_submit, self._model.handle, None, 0, None, None)
         at_once = self._model.report["max_num_seqs"]
         if sampling is None:
             sampling = self.get_default_sampling_params()

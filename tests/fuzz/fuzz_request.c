@@ -1,6 +1,7 @@
 /* Sends the input to every POST route, and checks that the reply, or each event of it, is JSON in
  * UTF-8. The library is replaced by a model of bytes, so that the time goes to the server's code.
  */
+#include "api/pooling/pooling.h"
 #include "api/requests.h"
 #include "api/shape.h"
 #include "base/utf8.h"
@@ -172,6 +173,48 @@ dunlin_status dn_submit(dunlin_model *model, dn_submission submission, const cha
 {
     return chat_json ? submit_chat(model, chat_json, sampling_json, request, error)
                      : submit_tokens(submission.length, sampling_json, request, error);
+}
+
+dunlin_status dn_require_generation(const dunlin_model *model, dunlin_error *error)
+{
+    (void)model;
+    (void)error;
+    return DUNLIN_OK;
+}
+
+/* fuzz_pooling.c has the routes that pool, with the real library. */
+dunlin_status dn_require_task(const dunlin_model *model, dn_pooling_task task, dunlin_error *error)
+{
+    (void)model;
+    (void)task;
+    return dn_fail_field(error, "model", "refused");
+}
+
+dunlin_status dn_find_scoring_task(const dunlin_model *model, dn_pooling_task *task,
+                                   dunlin_error *error)
+{
+    return dn_require_task(model, *task = DN_EMBED, error);
+}
+
+dunlin_status dn_read_task(const dunlin_model *model, const json_object *options,
+                           dn_pooling_task *task, dunlin_error *error)
+{
+    (void)options;
+    return dn_find_scoring_task(model, task, error);
+}
+
+const char *dn_label_name(const dunlin_model *model, size_t label)
+{
+    (void)model;
+    (void)label;
+    return NULL;
+}
+
+dunlin_status dn_submit_pooling(dunlin_model *model, const dn_pooling_submission *submission,
+                                dunlin_request **request, dunlin_error *error)
+{
+    (void)request;
+    return dn_require_task(model, submission->task, error);
 }
 
 const int32_t *dunlin_request_prompt(const dunlin_request *request, size_t *count)
