@@ -38,23 +38,23 @@ enum { DN_DATA_ORIGIN = DN_FROM_TEMPLATE + 1, DN_SLASH_ORIGIN };
 
 /* Changes that keep a chat's meaning, for a template that fails on it or leaves something out. */
 enum {
-    DN_FILL_CONTENT = 1 << 0, /* "" for missing content, and no empty list of calls */
-    DN_FILL_TOOLS = 1 << 1,   /* [] for no tools, and an empty description and parameters */
-    DN_MEND_CALLS = 1 << 2,   /* a type, and ids of nine letters and digits as Mistral's are */
-    DN_JOIN_PARTS = 1 << 3,
-    DN_MERGE_SYSTEM = 1 << 4, /* one system message, at the start */
-    DN_SPLIT_CALLS = 1 << 5,  /* a message for each call, followed by its result */
-    DN_JOIN_THOUGHT = 1 << 6, /* beside calls, the reasoning opens the content */
-    DN_CARRY_TEXT = 1 << 7,   /* what DN_SPLIT_TEXT takes from a turn is one message, its answer */
-    DN_RESULTS_AS_USER = 1 << 8,
-    DN_JOIN_USERS = 1 << 9,   /* user messages in a row are one */
-    DN_CLOSE_TURNS = 1 << 10, /* an empty answer where the user breaks in on calls */
-    DN_MAKE_PARTS = 1 << 11,
-    DN_SPLIT_TEXT = 1 << 12,    /* text beside calls is a message before them */
-    DN_FOLD_SYSTEM = 1 << 13,   /* system text opens the first user message */
-    DN_CALLS_AS_TEXT = 1 << 14, /* they end the content */
-    DN_NULL_CONTENT = 1 << 15,  /* beside calls */
-    DN_MOVE_IMAGES = 1 << 16    /* those of results open a user message after them */
+    DN_MOVE_IMAGES = 1 << 0,  /* those of results open a user message after them */
+    DN_FILL_CONTENT = 1 << 1, /* "" for missing content, and no empty list of calls */
+    DN_FILL_TOOLS = 1 << 2,   /* [] for no tools, and an empty description and parameters */
+    DN_MEND_CALLS = 1 << 3,   /* a type, and ids of nine letters and digits as Mistral's are */
+    DN_JOIN_PARTS = 1 << 4,
+    DN_MERGE_SYSTEM = 1 << 5, /* one system message, at the start */
+    DN_SPLIT_CALLS = 1 << 6,  /* a message for each call, followed by its result */
+    DN_JOIN_THOUGHT = 1 << 7, /* beside calls, the reasoning opens the content */
+    DN_CARRY_TEXT = 1 << 8,   /* what DN_SPLIT_TEXT takes from a turn is one message, its answer */
+    DN_RESULTS_AS_USER = 1 << 9,
+    DN_JOIN_USERS = 1 << 10,  /* user messages in a row are one */
+    DN_CLOSE_TURNS = 1 << 11, /* an empty answer where the user breaks in on calls */
+    DN_MAKE_PARTS = 1 << 12,
+    DN_SPLIT_TEXT = 1 << 13,    /* text beside calls is a message before them */
+    DN_FOLD_SYSTEM = 1 << 14,   /* system text opens the first user message */
+    DN_CALLS_AS_TEXT = 1 << 15, /* they end the content */
+    DN_NULL_CONTENT = 1 << 16   /* beside calls */
 };
 
 typedef struct {
