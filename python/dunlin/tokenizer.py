@@ -7,6 +7,7 @@ from collections.abc import Iterable
 from dataclasses import dataclass
 from typing import Any, Literal, overload
 
+from dunlin._images import with_data_urls
 from dunlin._model import Model
 from dunlin._native import ChatPrompt, call, library, text_at, to_json
 from dunlin.inputs import Conversation
@@ -34,7 +35,7 @@ def describe_chat(
 ) -> dict[str, Any]:
     """The library's chat, from the arguments of transformers' apply_chat_template."""
     return {
-        "messages": conversation,
+        "messages": with_data_urls(conversation),
         "tools": tools,
         "documents": documents,
         "chat_template": chat_template,

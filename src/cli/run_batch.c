@@ -43,8 +43,9 @@ static dunlin_status run_batch(const dn_arguments *arguments, session *run, dunl
     const char *output_path = dn_json_text(arguments->command_options, "output_file");
     dn_batch_input *input = &run->batch.input;
     dn_batch_output *output = &run->batch.output;
-    dn_service_settings limits = {.enable_prompt_embeds =
-                                      dn_option_on(arguments, "enable_prompt_embeds")};
+    /* The model is not open yet, so a line has the room of one that takes only text. */
+    dn_service limits = {.settings.enable_prompt_embeds =
+                             dn_option_on(arguments, "enable_prompt_embeds")};
     DN_TRY(dn_batch_input_read(input, input_path, dn_max_body_bytes(&limits), error));
     DN_TRY(dn_batch_output_open(output, output_path, input_path, error));
     DN_TRY(dn_read_earlier_results(&run->earlier, input, output, arguments->model, error));

@@ -68,8 +68,7 @@ dunlin_status dn_image_open(uint8_t *bytes, size_t size, dn_image *image, dunlin
     *image = (dn_image){.size = size};
     image->bytes = bytes;
     if (size > DN_MAX_IMAGE_BYTES)
-        return dn_fail(error, DUNLIN_ERROR_INVALID, "the image is larger than the limit of %d MiB",
-                       DN_MAX_IMAGE_BYTES >> 20);
+        return dn_fail_image_bytes(error);
     DN_TRY(find_format(image, error));
     dn_image_header header = {0};
     DN_TRY(image->format->read_header(dn_image_bytes(image), &header, error));

@@ -13,6 +13,10 @@ enum {
     DN_MAX_IMAGE_SIDE = 65535,
 };
 
+#define dn_fail_image_bytes(error)                                                                 \
+    dn_fail(error, DUNLIN_ERROR_INVALID, "the image is larger than the limit of %d MiB",           \
+            DN_MAX_IMAGE_BYTES >> 20)
+
 /* A file of which only the header has been read. */
 typedef struct {
     uint8_t *bytes; /* owned */

@@ -5,6 +5,7 @@
 enum {
     DN_MAX_HEADER_BYTES = 64 << 10,
     DN_MAX_BODY_BYTES = 64 << 20,
+    DN_MAX_IMAGES_BODY_BYTES = 256 << 20, /* when the model takes images */
     DN_MAX_EMBEDS_BODY_BYTES = 512 << 20, /* when prompt embeddings are enabled */
     /* json-c takes about 70 bytes for a value and 900 for an object, however short their text. */
     DN_MAX_JSON_VALUES = 4 << 20,
@@ -19,6 +20,13 @@ enum {
     DN_MAX_REPLY_BYTES = 256 << 20,
     DN_MAX_UNSENT_BYTES = 256 << 10, /* a stream pauses when its client is this far behind */
     DN_KEEP_ALIVE_S = 3,             /* a stream that is silent this long gets a comment */
+
+    /* Images that the server fetches or reads: for one request, and for all. */
+    DN_MAX_FETCHED_BYTES = 192 << 20,
+    DN_MAX_ALL_FETCHED_BYTES = 1 << 30,
+    DN_MAX_FETCH_REDIRECTS = 10,
+    DN_FETCH_SILENCE_S = 10,
+    DN_FETCH_TIMEOUT_S = 60, /* for all of a request's images */
 
     DN_DEFAULT_MAX_QUEUED = 4096,
     DN_DEFAULT_IDLE_TIMEOUT_S = 300,

@@ -60,6 +60,8 @@ struct dn_call {
     dn_generation *generation; /* if the route gave the model work */
     dn_pooling_job *pooling;   /* or this */
     dn_buffer reply;           /* all of it when done; of a stream, the events not yet taken */
+    bool lacks_media;          /* the route waits for images from elsewhere */
+    size_t fetched_bytes;      /* this call's part of service->fetched_bytes */
     bool streaming, done;
     dn_refusal refusal; /* its status is 0 unless the call failed */
 };

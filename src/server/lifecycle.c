@@ -2,6 +2,7 @@
 
 #include "engine/options/check.h"
 #include "server/generation/generation.h"
+#include "server/media/media.h"
 #include "server/pooling/job.h"
 
 static dunlin_status read_body(dn_call *call, const char *text, size_t length, dunlin_error *error)
@@ -40,7 +41,7 @@ static dunlin_status check_model(dn_call *call, dunlin_error *error)
                          json_object_get_string(model), call->service->name);
 }
 
-static dunlin_status run_route(dn_call *call, const char *text, size_t length, dunlin_error *error)
+static dunlin_status admit(dn_call *call, const char *text, size_t length, dunlin_error *error)
 {
     dunlin_status status = call->route->fields ? read_body(call, text, length, error) : DUNLIN_OK;
     if (status == DUNLIN_ERROR_INVALID && !call->refusal.status)
@@ -50,21 +51,52 @@ static dunlin_status run_route(dn_call *call, const char *text, size_t length, d
     if (call->route->fields & (DN_OF_CHAT_ROUTE | DN_OF_COMPLETIONS_ROUTE))
         DN_TRY(dn_require_generation(call->service->model, error));
     DN_TRY(salt_with_key(call, error));
+    return dn_find_media(call, error);
+}
+
+static void drop_body(dn_call *call)
+{
+    json_object_put(call->body);
+    json_object_put(call->given);
+    call->body = call->given = NULL;
+    dn_release_media(call);
+}
+
+static void refuse(dn_call *call)
+{
+    dn_call_fail(call);
+    drop_body(call);
+}
+
+static dunlin_status run_route(dn_call *call, dunlin_error *error)
+{
     DN_TRY(call->route->handle(call, error));
     return call->reply.failed ? dn_fail_memory(error) : DUNLIN_OK;
 }
 
 void dn_call_start(dn_call *call, const char *text, size_t length)
 {
-    if (run_route(call, text, length, &call->refusal.error) != DUNLIN_OK) {
-        dn_call_fail(call);
-    } else {
-        call->streaming = call->generation && call->generation->options.stream;
-        call->done = !call->generation && !call->pooling;
+    if (admit(call, text, length, &call->refusal.error) != DUNLIN_OK)
+        refuse(call);
+    else if (!call->lacks_media)
+        dn_call_continue(call);
+}
+
+void dn_call_fetch(dn_call *call)
+{
+    if (dn_fetch_media(call, &call->refusal.error) != DUNLIN_OK)
+        refuse(call);
+}
+
+void dn_call_continue(dn_call *call)
+{
+    if (run_route(call, &call->refusal.error) != DUNLIN_OK) {
+        refuse(call);
+        return;
     }
-    json_object_put(call->body);
-    json_object_put(call->given);
-    call->body = call->given = NULL;
+    call->streaming = call->generation && call->generation->options.stream;
+    call->done = !call->generation && !call->pooling;
+    drop_body(call);
 }
 
 void dn_call_rewind(dn_call *call)
@@ -79,6 +111,7 @@ void dn_call_rewind(dn_call *call)
     call->pooling = NULL;
     atomic_fetch_sub(&call->service->queued, call->queued - 1);
     call->queued = 1;
+    drop_body(call);
     dn_buffer_free(&call->reply);
     call->refusal = (dn_refusal){0};
     call->streaming = call->done = false;
@@ -115,6 +148,6 @@ void dn_call_free(dn_call *call)
     dn_generation_free(call->generation, ending);
     dn_pooling_job_free(call->pooling, ending);
     atomic_fetch_sub(&call->service->queued, call->queued);
-    json_object_put(call->body);
+    drop_body(call);
     dn_buffer_free(&call->reply);
 }

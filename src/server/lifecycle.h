@@ -5,8 +5,13 @@
 #include "server/call.h"
 
 /* Runs the route, on call->body if that is set and else on `text`. A POST route may take a while,
- * since it renders and tokenises. Afterwards the call is done, or has a generation to advance. */
+ * since it renders and tokenises. Afterwards the call is done, has a generation to advance, or
+ * lacks media. */
 void dn_call_start(dn_call *call, const char *text, size_t length);
+/* For a call that lacks media: waits for them, or fails the call. */
+void dn_call_fetch(dn_call *call);
+/* Runs the route of a call that now has its media. */
+void dn_call_continue(dn_call *call);
 /* Undoes a start from text. The call keeps its place in the queue. */
 void dn_call_rewind(dn_call *call);
 /* Of a call that has started and is not done: the model's requests, which are NULL once read. */

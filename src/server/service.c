@@ -23,6 +23,7 @@ dunlin_status dn_service_prepare(dn_service *service, dunlin_error *error)
     service->max_num_seqs = read_size(&fields, "max_num_seqs");
     service->vocab_size = read_size(&fields, "vocab_size");
     service->hidden_size = read_size(&fields, "hidden_size");
+    service->max_images = read_size(&fields, "max_images");
     service->has_default_max_tokens = dn_json_get(report, "default_max_tokens") != NULL;
     json_object_put(report);
 
@@ -50,7 +51,9 @@ bool dn_service_has_name(const dn_service *service, const char *name, size_t len
     return false;
 }
 
-size_t dn_max_body_bytes(const dn_service_settings *settings)
+size_t dn_max_body_bytes(const dn_service *service)
 {
-    return settings->enable_prompt_embeds ? DN_MAX_EMBEDS_BODY_BYTES : DN_MAX_BODY_BYTES;
+    if (service->settings.enable_prompt_embeds)
+        return DN_MAX_EMBEDS_BODY_BYTES;
+    return service->max_images ? DN_MAX_IMAGES_BODY_BYTES : DN_MAX_BODY_BYTES;
 }

@@ -16,6 +16,8 @@ typedef struct {
     const char *root;                    /* MODEL, as the operator gave it */
     dn_names served_names;               /* the first is reported; with none, `root` is */
     const char *default_template_kwargs; /* a JSON object, or NULL */
+    dn_names media_domains;              /* the hosts that images may be fetched from */
+    const char *media_folder;            /* which they may be read from, or NULL */
     bool trust_request_chat_template, enable_prompt_embeds;
     bool return_tokens_as_token_ids, force_include_usage;
     size_t max_queued; /* unfinished choices at which requests are turned away */
@@ -28,9 +30,11 @@ typedef struct {
     int64_t started; /* Unix time */
 
     size_t max_model_len, max_num_seqs, vocab_size, hidden_size, longest_token_bytes;
+    size_t max_images; /* in a prompt */
     bool has_default_max_tokens;
 
-    atomic_size_t queued; /* unfinished choices; a request not yet read counts as one */
+    atomic_size_t queued;        /* unfinished choices; a request not yet read counts as one */
+    atomic_size_t fetched_bytes; /* of the images that requests hold */
     dn_metrics metrics;
 } dn_service;
 
@@ -38,6 +42,6 @@ typedef struct {
 dunlin_status dn_service_prepare(dn_service *service, dunlin_error *error);
 dn_names dn_service_names(const dn_service *service);
 bool dn_service_has_name(const dn_service *service, const char *name, size_t length);
-size_t dn_max_body_bytes(const dn_service_settings *settings);
+size_t dn_max_body_bytes(const dn_service *service);
 
 #endif

@@ -155,9 +155,38 @@ static void rewind_call(void *argument)
     dn_call_rewind(&task->call);
 }
 
+static void fetch_on_worker(void *argument)
+{
+    dn_task *task = argument;
+    dn_call_fetch(&task->call);
+}
+
+static void continue_on_worker(void *argument)
+{
+    dn_task *task = argument;
+    dn_call_continue(&task->call);
+}
+
+/* Whether the call needs a worker again, for its media or after them. */
+static bool resubmit(dn_task *task)
+{
+    dn_worker_job *job = &task->job;
+    if (!task->call.body) /* the route has read it, or the call has failed */
+        return false;
+    job->rewind = NULL; /* which would lose the media */
+    job->work = task->call.lacks_media ? fetch_on_worker : continue_on_worker;
+    if (task->call.lacks_media)
+        dn_workers_submit_idle(task->runner->workers, job);
+    else
+        dn_workers_submit(task->runner->workers, job, true);
+    return true;
+}
+
 static void return_from_worker(void *argument, bool ran)
 {
     dn_task *task = argument;
+    if (ran && !task->job.cancelled && resubmit(task))
+        return;
     task->with_worker = false;
     free_text(task);
     if (task->job.cancelled) {

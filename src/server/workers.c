@@ -11,7 +11,8 @@
 #include <sys/resource.h>
 #include <unistd.h>
 
-enum { LANE_COUNT = 4, LARGE_LANE = 2, PLACES = 4, US_PER_S = 1000 * 1000, LEAST_WAIT_US = 1000 };
+enum { LANE_COUNT = 5, LARGE_LANE = 2, IDLE_LANE = 4, PLACES = 4, IDLE_PLACES = 256 };
+enum { US_PER_S = 1000 * 1000, LEAST_WAIT_US = 1000 };
 
 /* A job that is blocked, on a lock for instance, uses up its time too, but this much more slowly.
  */
@@ -20,7 +21,7 @@ enum { BLOCKED_DISCOUNT = 25 };
 static const struct {
     long allowance_us; /* of a thread's own time on a core; 0 is no limit */
     int niceness;      /* above the server's */
-} lanes[LANE_COUNT] = {{4 * 1000, 0}, {50 * 1000, 4}, {US_PER_S, 5}, {0, 6}};
+} lanes[LANE_COUNT] = {{4 * 1000, 0}, {50 * 1000, 4}, {US_PER_S, 5}, {0, 6}, {0, 5}};
 
 /* A thread cannot get its priority back, so each job has a new one. */
 typedef struct dn_worker {
@@ -119,7 +120,8 @@ static dn_worker_job *take_next(dn_workers *workers, size_t lane)
 static void fill_places(dn_workers *workers)
 {
     for (size_t lane = 0; lane < LANE_COUNT; lane++) {
-        while (workers->running[lane] < PLACES && !TAILQ_EMPTY(&workers->waiting[lane])) {
+        size_t places = lane == IDLE_LANE ? IDLE_PLACES : PLACES;
+        while (workers->running[lane] < places && !TAILQ_EMPTY(&workers->waiting[lane])) {
             dn_worker_job *job = take_next(workers, lane);
             if (!start_worker(workers, job))
                 job->then(job->argument, false);
@@ -223,11 +225,21 @@ dunlin_status dn_workers_start(struct event_base *loop, dn_workers **started, du
     return workers->done && event_add(workers->done, NULL) == 0 ? DUNLIN_OK : dn_fail_memory(error);
 }
 
+static void submit(dn_workers *workers, dn_worker_job *job, size_t lane)
+{
+    job->lane = lane;
+    TAILQ_INSERT_TAIL(&workers->waiting[lane], job, link);
+    fill_places(workers);
+}
+
 void dn_workers_submit(dn_workers *workers, dn_worker_job *job, bool is_large)
 {
-    job->lane = is_large ? LARGE_LANE : 0;
-    TAILQ_INSERT_TAIL(&workers->waiting[job->lane], job, link);
-    fill_places(workers);
+    submit(workers, job, is_large ? LARGE_LANE : 0);
+}
+
+void dn_workers_submit_idle(dn_workers *workers, dn_worker_job *job)
+{
+    submit(workers, job, IDLE_LANE);
 }
 
 bool dn_workers_cancel(dn_workers *workers, dn_worker_job *job)

@@ -34,6 +34,8 @@ typedef struct dn_workers dn_workers;
 dunlin_status dn_workers_start(struct event_base *loop, dn_workers **started, dunlin_error *error);
 /* A job that `is_large` skips the quick lanes. */
 void dn_workers_submit(dn_workers *workers, dn_worker_job *job, bool is_large);
+/* For a job that mostly waits, as for another host. Such jobs have a wide lane of their own. */
+void dn_workers_submit_idle(dn_workers *workers, dn_worker_job *job);
 /* True if the job was waiting, and is now forgotten. Otherwise it is interrupted, and `then`
  * follows. */
 bool dn_workers_cancel(dn_workers *workers, dn_worker_job *job);

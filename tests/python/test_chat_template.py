@@ -277,8 +277,8 @@ def calling(*calls):
         ("messages", [say("user", [{"type": "text"}])], "content[0].text must be a string"),
         (
             "messages",
-            [say("user", [*PARTS, {"type": "image_url"}])],
-            '[2] has the type "image_url"',
+            [say("user", [*PARTS, {"type": "video_url"}])],
+            '[2] has the type "video_url"',
         ),
         ("messages", [say("assistant", "", tool_calls={})], "tool_calls must be a list"),
         ("messages", calling(None), "tool_calls[0] must be an object"),

@@ -4,11 +4,11 @@
 #include "base/clock.h"
 #include "base/interrupt.h"
 #include "base/log.h"
+#include "checkpoint/hub/client.h"
 
 #include <curl/curl.h>
 #include <inttypes.h>
 #include <math.h>
-#include <pthread.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
@@ -174,40 +174,20 @@ static size_t on_body(char *bytes, size_t one, size_t length, void *user)
     return turn->sink_status == DUNLIN_OK ? length : 0;
 }
 
-static void start_libcurl(void)
-{
-    curl_global_init(CURL_GLOBAL_DEFAULT);
-}
-
 static void set_lasting_options(CURL *curl)
 {
-    curl_easy_setopt(curl, CURLOPT_USERAGENT, "dunlin/" DUNLIN_VERSION);
-    curl_easy_setopt(curl, CURLOPT_ACCEPT_ENCODING, "identity");
-    curl_easy_setopt(curl, CURLOPT_NOSIGNAL, 1L);
     curl_easy_setopt(curl, CURLOPT_CONNECTTIMEOUT, (long)CONNECT_SECONDS);
     curl_easy_setopt(curl, CURLOPT_BUFFERSIZE, (long)RECEIVE_BUFFER_BYTES);
     curl_easy_setopt(curl, CURLOPT_HEADERFUNCTION, on_header);
     curl_easy_setopt(curl, CURLOPT_WRITEFUNCTION, on_body);
-#if CURL_AT_LEAST_VERSION(7, 87, 0)
-    /* Otherwise a request that timed out still waits for a name server that hangs. */
-    curl_easy_setopt(curl, CURLOPT_QUICK_EXIT, 1L);
-#endif
-    const char *file = dn_hub_variable("SSL_CERT_FILE", "CURL_CA_BUNDLE");
-    if (file)
-        curl_easy_setopt(curl, CURLOPT_CAINFO, file);
-    const char *folder = getenv("SSL_CERT_DIR");
-    if (folder && *folder)
-        curl_easy_setopt(curl, CURLOPT_CAPATH, folder);
 }
 
 static dunlin_status start(dn_http *http, dunlin_error *error)
 {
-    static pthread_once_t once = PTHREAD_ONCE_INIT;
-    pthread_once(&once, start_libcurl);
     if (!get_origin(http->settings->endpoint, http->origin))
         return dn_fail(error, DUNLIN_ERROR_INVALID,
                        "HF_ENDPOINT must be a URL that starts with https:// or http://");
-    http->curl = curl_easy_init();
+    http->curl = dn_curl_new();
     if (!http->curl)
         return dn_fail(error, DUNLIN_ERROR_NETWORK, "cannot start libcurl");
     set_lasting_options(http->curl);

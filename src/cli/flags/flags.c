@@ -33,6 +33,7 @@ static const char own_logs[] = "Dunlin logs one line per request, without its te
 // clang-format off
 static const dn_flag OWN_FLAGS[] = {
     {COMMAND("system", "TEXT", TEXT, DN_FOR_RUN, "System message")},
+    {COMMAND("image", "FILE", TEXT, DN_FOR_RUN, "A PNG, JPEG or WebP image for the first message"), .arity = DN_REPEATED},
     {COMMAND("json-schema", "FILE", TEXT, DN_FOR_RUN, "Answer in JSON that is valid under this schema")},
     {COMMAND("adapter", "PATH", TEXT, DN_FOR_RUN, "Answer with this LoRA adapter: a folder or a hub id")},
     {COMMAND("raw", NULL, BOOL, DN_FOR_RUN, "Continue the prompt as it is, without the chat template")},
@@ -66,6 +67,8 @@ static const dn_flag OWN_FLAGS[] = {
     {COMMAND("input-file", "FILE", TEXT, DN_FOR_RUN_BATCH, "Requests, in OpenAI's batch format"), .short_name = "i", .required = true},
     {COMMAND("output-file", "FILE", TEXT, DN_FOR_RUN_BATCH, "Results; a rerun continues this file"), .short_name = "o", .required = true},
     {COMMAND("served-model-name", "NAME", TEXT, SERVERS, "Names to answer to; the first is reported (MODEL)"), .arity = DN_LIST},
+    {COMMAND("allowed-media-domains", "HOST", TEXT, SERVERS, "Hosts that images may be fetched from (none)"), .arity = DN_LIST},
+    {COMMAND("allowed-local-media-path", "FOLDER", TEXT, SERVERS, "Folder that file: URLs may read images from (none)")},
     {COMMAND("trust-request-chat-template", NULL, BOOL, SERVERS, "Let a request bring its own chat template")},
     {COMMAND("enable-prompt-embeds", NULL, BOOL, SERVERS, "Accept prompt_embeds in completion requests")},
     {COMMAND("return-tokens-as-token-ids", NULL, BOOL, SERVERS, "Name tokens in logprobs as token_id:N")},
@@ -111,6 +114,7 @@ static const dn_flag OWN_FLAGS[] = {
     {MODEL("enable-expert-parallel", NULL, BOOL, SPREADERS, "Give ranks whole experts, not slices"), .short_name = "ep"},
     {MODEL("enable-sequence-parallel", NULL, BOOL, SPREADERS, "Share out the tokens between the products")},
     {MODEL("rank-timeout", "SECONDS", INTEGER, SPREADERS, "End the job when a rank is silent this long (300)"), FROM(1)},
+    {MODEL("limit-mm-per-prompt", "JSON", JSON, LOADERS, "Images in a prompt, as {\"image\": 4}; 0 loads only text (999)")},
     {MODEL("max-model-len", "N", SIZE, LOADERS, "Context in tokens; 1k is 1000, 1K is 1024 (what fits)"), FROM(-1), .nonzero = true},
     {MODEL("max-num-seqs", "N", INTEGER, LOADERS, "Sequences running at once (128; 256 on an accelerator)"), FROM(1)},
     {MODEL("max-num-batched-tokens", "N", SIZE, LOADERS, "Tokens in one step (512; 2048 with experts or on an accelerator)"), FROM(1)},

@@ -2,6 +2,7 @@
 
 #include "cli/commands.h"
 #include "cli/objects.h"
+#include "server/media/sources.h"
 
 #include <stdlib.h>
 
@@ -25,6 +26,15 @@ void dn_names_free(dn_names *names)
     *names = (dn_names){0};
 }
 
+static dunlin_status read_media_settings(const dn_arguments *arguments,
+                                         dn_service_settings *settings, dunlin_error *error)
+{
+    const char *folder = dn_json_text(arguments->command_options, "allowed_local_media_path");
+    settings->media_folder = folder && *folder ? folder : NULL;
+    DN_TRY(dn_option_names(arguments, "allowed_media_domains", &settings->media_domains, error));
+    return dn_check_media_settings(settings, error);
+}
+
 dunlin_status dn_open_service(const dn_arguments *arguments, size_t max_queued, dn_service *service,
                               dunlin_error *error)
 {
@@ -42,6 +52,7 @@ dunlin_status dn_open_service(const dn_arguments *arguments, size_t max_queued, 
     if (variables)
         DN_TRY(dn_object_text(variables, &service->settings.default_template_kwargs, error));
     DN_TRY(dn_option_names(arguments, "served_model_name", &service->settings.served_names, error));
+    DN_TRY(read_media_settings(arguments, &service->settings, error));
     DN_TRY(dn_open_model(arguments, &service->model, error));
     return dn_service_prepare(service, error);
 }
@@ -51,4 +62,5 @@ void dn_close_service(dn_service *service)
     if (service->model)
         dunlin_close(service->model);
     dn_names_free(&service->settings.served_names);
+    dn_names_free(&service->settings.media_domains);
 }

@@ -3,6 +3,7 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/objects.h"
+#include "cli/run/images.h"
 #include "cli/run/terminal.h"
 
 #include <stdio.h>
@@ -185,6 +186,10 @@ dunlin_status dn_take_turn(dn_conversation *conversation, const dn_buffer *messa
 
     answer reply = {0};
     dunlin_status status = add_message(messages, "user", message->data, message->length, error);
+    if (status == DUNLIN_OK)
+        status = dn_put_images_in(json_object_array_get_idx(messages, earlier),
+                                  conversation->images, error);
+    dn_drop_images(conversation->images);
     if (status == DUNLIN_OK)
         status = generate(conversation, message, &reply, error);
     if (status == DUNLIN_OK && reply.text.length > 0)

@@ -12,6 +12,7 @@ typedef struct {
     const dn_arguments *arguments;
     const atomic_bool *stop; /* ends the answer when it turns true; may be NULL */
     json_object *chat;       /* what dunlin_submit_chat takes; NULL before the first turn */
+    json_object *images;     /* borrowed; the next turn takes them out */
 } dn_conversation;
 
 /* Continues `prompt` without the chat template. */
@@ -25,6 +26,7 @@ dunlin_status dn_take_turn(dn_conversation *conversation, const dn_buffer *messa
 void dn_conversation_clear(dn_conversation *conversation);
 
 /* Takes turns from the terminal until the user leaves. */
-dunlin_status dn_chat(dunlin_model *model, const dn_arguments *arguments, dunlin_error *error);
+dunlin_status dn_chat(dunlin_model *model, const dn_arguments *arguments, json_object *images,
+                      dunlin_error *error);
 
 #endif

@@ -1,6 +1,7 @@
 /* The interactive chat of `dunlin run`: line editing, history and Ctrl-C. */
 #include "base/log.h"
 #include "cli/run/answer.h"
+#include "cli/run/images.h"
 
 #include <histedit.h>
 #include <langinfo.h>
@@ -113,11 +114,22 @@ static dunlin_status respond(dn_conversation *conversation, const dn_buffer *mes
     return DUNLIN_OK;
 }
 
+/* A file that is refused does not end the chat either. */
+static void attach(json_object *images, const char *typed)
+{
+    dunlin_error error;
+    if (dn_attach_typed_image(images, typed + strspn(typed, " "), &error) != DUNLIN_OK)
+        dn_log(DUNLIN_LOG_WARNING, "%s", error.message);
+    fprintf(stderr, "Images for the next message: %zu\n", dn_json_length(images));
+}
+
 static dunlin_status converse(dn_conversation *conversation, line_reader *reader,
                               dunlin_error *error)
 {
     const dn_buffer *message = &reader->message;
     fputs("Ctrl-C stops an answer, /clear starts a new chat, Ctrl-D or /exit leaves.\n", stderr);
+    if (dn_takes_images(conversation->model))
+        fputs("/image FILE adds an image to the next message.\n", stderr);
     while (read_message(reader)) {
         if (message->failed)
             return dn_fail_memory(error);
@@ -125,17 +137,24 @@ static dunlin_status converse(dn_conversation *conversation, line_reader *reader
             continue;
         if (dn_among("/exit|/quit", message->data))
             break;
-        if (strcmp(message->data, "/clear") == 0)
+        size_t command = strcspn(message->data, " ");
+        if (strcmp(message->data, "/clear") == 0) {
             dn_conversation_clear(conversation);
-        else
+            dn_drop_images(conversation->images);
+        } else if (command == strlen("/image") && memcmp(message->data, "/image", command) == 0) {
+            attach(conversation->images, message->data + command);
+        } else {
             DN_TRY(respond(conversation, message, error));
+        }
     }
     return DUNLIN_OK;
 }
 
-dunlin_status dn_chat(dunlin_model *model, const dn_arguments *arguments, dunlin_error *error)
+dunlin_status dn_chat(dunlin_model *model, const dn_arguments *arguments, json_object *images,
+                      dunlin_error *error)
 {
-    dn_conversation conversation = {.model = model, .arguments = arguments, .stop = &interrupted};
+    dn_conversation conversation = {
+        .model = model, .arguments = arguments, .stop = &interrupted, .images = images};
     line_reader reader = {0};
     dunlin_status status = open_reader(&reader, error);
     if (status == DUNLIN_OK)

@@ -5,6 +5,7 @@
 #include "cli/commands.h"
 #include "cli/objects.h"
 #include "cli/run/answer.h"
+#include "cli/run/images.h"
 
 #include <fcntl.h>
 #include <stdio.h>
@@ -49,10 +50,20 @@ static dunlin_status gather_prompt(const dn_arguments *arguments, bool raw, dn_b
     return DUNLIN_OK;
 }
 
-static dunlin_status answer_once(dunlin_model *model, const dn_arguments *arguments, bool raw,
-                                 const dn_buffer *prompt, dunlin_error *error)
+static dunlin_status gather_images(const dn_arguments *arguments, json_object *images,
+                                   dunlin_error *error)
 {
-    dn_conversation conversation = {.model = model, .arguments = arguments};
+    json_object *paths = dn_json_get(arguments->command_options, "image");
+    for (size_t i = 0; i < dn_json_length(paths); i++)
+        DN_TRY(dn_attach_image(images, json_object_get_string(json_object_array_get_idx(paths, i)),
+                               error));
+    return DUNLIN_OK;
+}
+
+static dunlin_status answer_once(dunlin_model *model, const dn_arguments *arguments, bool raw,
+                                 const dn_buffer *prompt, json_object *images, dunlin_error *error)
+{
+    dn_conversation conversation = {.model = model, .arguments = arguments, .images = images};
     dunlin_status status = raw ? dn_continue_text(&conversation, prompt, error)
                                : dn_take_turn(&conversation, prompt, error);
     dn_conversation_clear(&conversation);
@@ -107,21 +118,31 @@ dunlin_status dn_run_main(const dn_arguments *arguments, dunlin_error *error)
     bool chats = !raw && !arguments->prompt && isatty(STDIN_FILENO);
     if (raw && dn_json_get(arguments->command_options, "system"))
         return dn_fail_usage(error, "--system needs the chat template, which --raw skips");
+    if (raw && dn_json_get(arguments->command_options, "image"))
+        return dn_fail_usage(error, "--image needs the chat template, which --raw skips");
 
     DN_TRY(read_schema(arguments, error));
     DN_TRY(choose_adapter(arguments, error));
     dn_buffer prompt = {0};
     dunlin_model *model = NULL;
-    dunlin_status status = chats ? DUNLIN_OK : gather_prompt(arguments, raw, &prompt, error);
+    json_object *images = json_object_new_array();
+    dunlin_status status = images ? gather_images(arguments, images, error) : dn_fail_memory(error);
+    if (status == DUNLIN_OK && !chats)
+        status = gather_prompt(arguments, raw, &prompt, error);
     if (status == DUNLIN_OK)
         status = dn_open_model(arguments, &model, error);
-    if (status == DUNLIN_OK) {
+    if (status == DUNLIN_OK)
         status = dn_require_generation(model, error);
-        if (status == DUNLIN_OK)
-            status = chats ? dn_chat(model, arguments, error)
-                           : answer_once(model, arguments, raw, &prompt, error);
+    if (status == DUNLIN_OK && dn_json_length(images) && !dn_takes_images(model))
+        status = dn_fail(error, DUNLIN_ERROR_INVALID,
+                         "--image needs a model that takes images, and %s is loaded for text only",
+                         arguments->model);
+    if (status == DUNLIN_OK)
+        status = chats ? dn_chat(model, arguments, images, error)
+                       : answer_once(model, arguments, raw, &prompt, images, error);
+    if (model)
         dunlin_close(model);
-    }
+    json_object_put(images);
     dn_buffer_free(&prompt);
     return status;
 }

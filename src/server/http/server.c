@@ -113,8 +113,7 @@ dunlin_status dn_http_serve(dn_service *service, dn_socket *bound, const dn_http
                             dunlin_error *error)
 {
     server self = {
-        .exchanges = {.access = settings->access,
-                      .uploads.body_limit = dn_max_body_bytes(&service->settings)},
+        .exchanges = {.access = settings->access, .uploads.body_limit = dn_max_body_bytes(service)},
         .idle_timeout_s = settings->idle_timeout_s,
         .shutdown_timeout_s = settings->shutdown_timeout_s,
     };

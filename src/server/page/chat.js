@@ -7,6 +7,8 @@ const settings = byId('settings');
 const message = byId('message');
 
 let turns = [];
+/** @type {{name: string, url: string}[]} The images for the next message. */
+let attached = [];
 /** @type {?AbortController} */
 let running = null;
 
@@ -211,15 +213,67 @@ function setRunning(controller) {
     chat.setAttribute('aria-busy', Boolean(running));
 }
 
-async function ask(text) {
-    const question = {role: 'user', content: text};
+const makeImage = ({name, url}) => make('img', {src: url, alt: name});
+
+function setAttached(images) {
+    attached = images;
+    byId('attached').hidden = !images.length;
+    byId('attached').replaceChildren(...images.map((image) => {
+        const button =
+            make('button', {type: 'button', title: `Remove ${image.name}`}, makeImage(image));
+        button.onclick = () => setAttached(attached.filter((other) => other !== image));
+        return button;
+    }));
+}
+
+function readImage(file) {
+    return new Promise((resolve, reject) => {
+        const reader = new FileReader();
+        reader.onload = () => resolve({name: file.name, url: reader.result});
+        reader.onerror = () => reject(new Error(`${file.name} cannot be read.`));
+        if (byId('files').accept.split(',').includes(file.type))
+            reader.readAsDataURL(file);
+        else
+            reject(new Error(`${file.name} is not a PNG, JPEG or WebP image.`));
+    });
+}
+
+async function attach(files) {
+    byId('error').textContent = '';
+    for (const file of [...files])
+        await readImage(file).then((image) => setAttached([...attached, image]), showError);
+    message.focus();
+}
+
+// Takes over a paste or a drop that brings files, if the model sees.
+function onFiles(type, act) {
+    document.addEventListener(type, (event) => {
+        const data = event.clipboardData ?? event.dataTransfer;
+        if (byId('attach').hidden || !data.types.includes('Files')) return;
+        // Office programs copy a picture of the text beside it.
+        if (type === 'paste' && data.types.includes('text/html') && data.getData('text/plain')) return;
+        event.preventDefault();
+        act?.(data.files);
+    });
+}
+
+function describeQuestion(text, images) {
+    const parts = images.map(({url}) => ({type: 'image_url', image_url: {url}}));
+    if (text) parts.push({type: 'text', text});
+    return {role: 'user', content: images.length ? parts : text};
+}
+
+async function ask(text, images) {
+    const question = describeQuestion(text, images);
     const history = turns;  // New chat may replace it meanwhile
     const bubble = make('article', {className: 'user'}, text);
+    if (images.length) bubble.prepend(make('div', {className: 'images'}, ...images.map(makeImage)));
     const answer = new Answer();
     chat.append(bubble, answer.element);
     chat.scrollTop = chat.scrollHeight;
     byId('error').textContent = '';
     setMessage('');
+    setAttached([]);
     setRunning(new AbortController());
     try {
         await stream(describeRequest(question), running.signal, answer);
@@ -236,13 +290,14 @@ async function ask(text) {
         bubble.remove();
         answer.element.remove();
         setMessage([text, message.value].filter(Boolean).join('\n'));
+        setAttached([...images, ...attached]);
     }
 }
 
 function send() {
-    if (running || !message.value.trim()) return;
+    if (running || !(message.value.trim() || attached.length)) return;
     if (!settings.checkValidity()) showSettings(true);
-    if (settings.reportValidity()) ask(message.value);
+    if (settings.reportValidity()) ask(message.value, attached);
 }
 
 function showSettings(shown) {
@@ -254,6 +309,7 @@ async function connect() {
     try {
         const models = await (await call('v1/models')).json();
         byId('model').textContent = models.data[0].id;
+        byId('attach').hidden = !models.data[0].max_images;
         byId('error').textContent = '';
         byId('unlock').hidden = true;
         remember('key', byId('key').value);
@@ -272,6 +328,14 @@ function onSubmit(form, act) {
 
 onSubmit(byId('composer'), () => running ? running.abort() : send());
 onSubmit(byId('unlock'), connect);
+onFiles('paste', attach);
+onFiles('dragover');
+onFiles('drop', attach);
+byId('attach').onclick = () => byId('files').click();
+byId('files').onchange = ({target}) => {
+    attach(target.files);
+    target.value = '';  // so that the same file can be chosen again
+};
 byId('toggle').onclick = () => showSettings(settings.hidden);
 byId('clear').onclick = () => {
     running?.abort();

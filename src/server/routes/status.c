@@ -19,8 +19,11 @@ static dunlin_status list_models(dn_call *call, dunlin_error *error)
             out, ",\"object\":\"model\",\"created\":%" PRId64 ",\"owned_by\":\"dunlin\",\"root\":",
             service->started);
         dn_write_text(out, service->settings.root);
-        dn_buffer_printf(out, ",\"parent\":null,\"max_model_len\":%zu,\"permission\":[]}",
+        dn_buffer_printf(out, ",\"parent\":null,\"max_model_len\":%zu,\"permission\":[]",
                          service->max_model_len);
+        if (service->max_images)
+            dn_buffer_printf(out, ",\"max_images\":%zu", service->max_images);
+        dn_buffer_append_byte(out, '}');
     }
     dn_buffer_append_text(out, "]}");
     return DUNLIN_OK;
