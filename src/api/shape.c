@@ -4,17 +4,26 @@
 #include "grammar/schema/schema.h"
 #include "text/reply/constraints.h"
 #include "text/reply/probe.h"
+#include "text/reply/tool_choice.h"
 
 #include <stdio.h>
 #include <string.h>
 
-enum { MAX_TOOLS = 4096 };
-static const char CONSTRAINT[] = "structured_outputs", FORMAT[] = "response_format";
+static const char CONSTRAINT[] = "structured_outputs", FORMAT[] = "response_format",
+                  TAG[] = "structural_tag";
 
 static bool is_enforced(const dn_reply_shape *shape, const json_object *tool)
 {
     return shape->only_tool ? tool == shape->only_tool
                             : shape->rules.must_call || dn_tool_is_strict(tool);
+}
+
+static size_t place_in_chat(const dn_reply_shape *shape, const json_object *tool)
+{
+    size_t place = 0;
+    while (dn_tool_at(shape->all_tools, place) != tool)
+        place++;
+    return place;
 }
 
 /* A constraint is refused as a whole, so the tools' schemas are tried one by one. */
@@ -36,7 +45,8 @@ static bool blame_tool(const dn_reply_shape *shape, dunlin_error *error)
     bool is_found = is_refused || (enforced == 1 && shape->rules.must_call);
     dunlin_error given = *error;
     if (is_found)
-        dn_error_set(error, given.status, "tools", "tools[%zu] (%s)%s%s", last,
+        dn_error_set(error, given.status, "tools", "tools[%zu] (%s)%s%s",
+                     place_in_chat(shape, dn_tool_at(tools, last)),
                      dn_json_text(dn_tool_at(tools, last), "name"), is_refused ? ": " : "",
                      is_refused ? graph.failure.message : given.message + strlen(CONSTRAINT));
     dn_graph_free(&graph);
@@ -68,6 +78,20 @@ static dunlin_status check_members(json_object *object, const char *known, dunli
     return DUNLIN_OK;
 }
 
+static dunlin_status check_json_format(json_object *format, const char *type, bool has_schema,
+                                       dunlin_error *error)
+{
+    json_object *nested = dn_json_get(format, "json_schema");
+    if (!type || !dn_among(has_schema ? "json_object|json_schema" : "json_object", type))
+        return dn_fail_field(error, FORMAT,
+                             "%s must have the type text, json_object, structural_tag, or "
+                             "json_schema with json_schema.schema",
+                             FORMAT);
+    DN_TRY(check_members(
+        format, nested ? "type|json_schema|strict" : "type|name|description|schema|strict", error));
+    return check_members(nested, "name|description|schema|strict", error);
+}
+
 /* Says the same as structured_outputs. Some servers take the schema beside the type. */
 static dunlin_status translate_format(json_object *sampling, dn_reply_shape *shape,
                                       dunlin_error *error)
@@ -78,21 +102,46 @@ static dunlin_status translate_format(json_object *sampling, dn_reply_shape *sha
     const char *type = format ? dn_json_text(format, "type") : "text";
     if (type && strcmp(type, "text") == 0)
         return check_members(format, "type", error);
-    if (!type || !dn_among(schema ? "json_object|json_schema" : "json_object", type))
-        return dn_fail_field(
-            error, FORMAT,
-            "%s must have the type text, json_object, or json_schema with json_schema.schema",
-            FORMAT);
-    DN_TRY(check_members(
-        format, nested ? "type|json_schema|strict" : "type|name|description|schema|strict", error));
-    DN_TRY(check_members(nested, "name|description|schema|strict", error));
+    bool is_tag = type && strcmp(type, TAG) == 0;
+    if (!is_tag)
+        DN_TRY(check_json_format(format, type, schema != NULL, error));
     if (dn_json_get(sampling, CONSTRAINT))
         return dn_fail_field(error, FORMAT, "give either %s or %s", FORMAT, CONSTRAINT);
     shape->field = FORMAT;
     json_object *constraint = json_object_new_object();
     DN_TRY(dn_json_set(sampling, CONSTRAINT, constraint, error));
+    if (is_tag)
+        return dn_json_set(constraint, TAG, json_object_get(format), error);
     return schema ? dn_json_set(constraint, "json", json_object_get(schema), error)
                   : dn_json_set(constraint, "json_object", json_object_new_boolean(true), error);
+}
+
+/* Frees the markers. */
+static dunlin_status show_markers(json_object *sampling, dn_buffer *markers, dunlin_error *error)
+{
+    static const char key[] = "shown_special_tokens";
+    const char *given = dn_json_text(sampling, key);
+    dn_buffer_append_text(markers, given ? given : "");
+    dunlin_status status = markers->failed ? dn_fail_memory(error) : DUNLIN_OK;
+    if (status == DUNLIN_OK && markers->length)
+        status = dn_json_set(sampling, key, json_object_new_string(markers->data), error);
+    dn_buffer_free(markers);
+    return status;
+}
+
+/* The special tokens that a structural tag spells are part of the answer. */
+static dunlin_status show_tags(json_object *sampling, dunlin_error *error)
+{
+    json_object *constraint = dn_json_get(sampling, CONSTRAINT), *parsed = NULL;
+    const char *text = dn_json_text(constraint, TAG);
+    if (!dn_json_get(constraint, TAG))
+        return DUNLIN_OK;
+    /* Its text may escape them. What is not JSON is left for the grammar to refuse. */
+    dn_buffer markers = {.failed = text && dn_json_parse(text, strlen(text), TAG, &parsed, NULL) ==
+                                               DUNLIN_ERROR_MEMORY};
+    dn_json_append(&markers, parsed ? parsed : constraint);
+    json_object_put(parsed);
+    return show_markers(sampling, &markers, error);
 }
 
 dunlin_status dn_shape_completion(json_object *sampling, dn_reply_shape *shape, dunlin_error *error)
@@ -100,7 +149,7 @@ dunlin_status dn_shape_completion(json_object *sampling, dn_reply_shape *shape, 
     DN_TRY(translate_format(sampling, shape, error));
     shape->rules.first_part = DN_IN_CONTENT;
     shape->rules.is_constrained = dn_json_get(sampling, CONSTRAINT) != NULL;
-    return DUNLIN_OK;
+    return show_tags(sampling, error);
 }
 
 /* Puts the content's constraint in its place, after the thought and beside the calls. */
@@ -116,66 +165,6 @@ static dunlin_status constrain_reply(json_object *sampling, const dn_reply_shape
         status = dn_json_parse(text.data, text.length, CONSTRAINT, &whole, error);
     dn_buffer_free(&text);
     return whole ? dn_json_set(sampling, CONSTRAINT, whole, error) : status;
-}
-
-static dunlin_status show_markers(json_object *sampling, const dn_reply_rules *rules,
-                                  dunlin_error *error)
-{
-    static const char key[] = "shown_special_tokens";
-    const char *given = dn_json_text(sampling, key);
-    dn_buffer markers = {0};
-    dn_buffer_append_text(&markers, given ? given : "");
-    dn_append_markers(rules, &markers);
-    dunlin_status status = markers.failed ? dn_fail_memory(error) : DUNLIN_OK;
-    if (status == DUNLIN_OK && markers.length)
-        status = dn_json_set(sampling, key, json_object_new_string(markers.data), error);
-    dn_buffer_free(&markers);
-    return status;
-}
-
-static dunlin_status check_tools(json_object *tools, dunlin_error *error)
-{
-    size_t count = dn_json_length(tools);
-    if (count > MAX_TOOLS)
-        return dn_fail_field(error, "tools", "tools may have at most %d entries", MAX_TOOLS);
-    for (size_t i = 0; i < count; i++) {
-        json_object *function = dn_tool_at(tools, i);
-        json_object *name = dn_json_get(function, "name"),
-                    *parameters = dn_json_get(function, "parameters");
-        if (!dn_is_tool_name(json_object_get_string(name),
-                             (size_t)json_object_get_string_len(name)))
-            return dn_fail_field(
-                error, "tools",
-                "tools[%zu].function.name must be 1 to 256 list, digits or _ - . / :", i);
-        if (parameters && !json_object_is_type(parameters, json_type_object))
-            return dn_fail_field(error, "tools", "tools[%zu].function.parameters must be an object",
-                                 i);
-    }
-    return DUNLIN_OK;
-}
-
-static dunlin_status read_choice(const json_object *chat, bool *may_call, dn_reply_shape *shape,
-                                 dunlin_error *error)
-{
-    static const char key[] = "tool_choice";
-    json_object *tools = dn_json_get(chat, "tools"), *choice = dn_json_get(chat, key);
-    const char *word = choice ? dn_json_text(chat, key) : "auto";
-    DN_TRY(check_tools(tools, error));
-    if (word && dn_among("auto|none", word)) {
-        *may_call = dn_json_length(tools) > 0 && strcmp(word, "auto") == 0;
-        return DUNLIN_OK;
-    }
-    if (dn_json_length(tools) == 0)
-        return dn_fail_field(error, key, "tool_choice needs tools");
-    const char *name = dn_json_text(dn_json_get(choice, "function"), "name");
-    shape->only_tool = name ? dn_find_tool(tools, name, strlen(name)) : NULL;
-    *may_call = shape->rules.must_call =
-        shape->only_tool || (word && strcmp(word, "required") == 0);
-    if (*may_call)
-        return DUNLIN_OK;
-    return dn_fail_field(
-        error, key,
-        "tool_choice must be auto, none, required, or a function that is among the tools");
 }
 
 typedef struct {
@@ -274,12 +263,14 @@ dunlin_status dn_shape_chat(const dn_reply_formats *formats, const json_object *
     dn_reply_rules *rules = &shape->rules;
     bool may_call;
     DN_TRY(dn_shape_completion(sampling, shape, error));
-    DN_TRY(read_choice(chat, &may_call, shape, error));
+    DN_TRY(dn_read_tool_choice(chat, &may_call, &shape->rules, &shape->only_tool, error));
+    shape->all_tools = dn_json_get(chat, "tools");
     DN_TRY(read_formats(formats, chat, may_call, rules, error));
     rules->first_part = first_part(chat, rules->reasoning, prompt->text, prompt->text_length);
-    rules->tools = dn_json_get(chat, "tools");
     rules->check_arguments = dn_schema_check;
     rules->one_call = shape->only_tool || (dn_json_get(chat, parallel) && !is_set(chat, parallel));
     DN_TRY(constrain_reply(sampling, shape, error));
-    return show_markers(sampling, rules, error);
+    dn_buffer markers = {0};
+    dn_append_markers(rules, &markers);
+    return show_markers(sampling, &markers, error);
 }

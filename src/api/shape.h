@@ -19,6 +19,7 @@ dunlin_status dn_reply_formats_probe(dn_reply_formats *formats, dunlin_error *er
 typedef struct {
     dn_reply_rules rules;   /* which borrow the chat's tools */
     json_object *only_tool; /* among them */
+    json_object *all_tools; /* the chat's, of which allowed_tools leaves some out */
     const char *field;      /* of the request, which the content's constraint came from */
 } dn_reply_shape;
 

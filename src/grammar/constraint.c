@@ -4,6 +4,7 @@
 #include "grammar/automaton.h"
 #include "grammar/notation/notation.h"
 #include "grammar/schema/schema.h"
+#include "grammar/structural_tag.h"
 
 typedef struct {
     dn_graph *graph;
@@ -75,42 +76,22 @@ static dn_expr read_choice(const builder *build, json_object *list)
     return any;
 }
 
-static const dn_token_text *special_token_at(const builder *build, const char *text, size_t length)
-{
-    const dn_vocabulary *vocabulary = build->vocabulary;
-    for (size_t i = 0; i < vocabulary->special_count; i++) {
-        const dn_token_text *token = &vocabulary->tokens[vocabulary->special[i]];
-        if (token->length <= length && memcmp(token->bytes, text, token->length) == 0)
-            return token;
-    }
-    return NULL;
-}
-
-/* A special token in the text may come as itself, or spelled out. */
 static dn_expr read_marker(const builder *build, json_object *value)
 {
-    dn_graph *graph = build->graph;
     size_t length;
     const char *text = text_of(value, &length);
-    dn_expr all = DN_EMPTY;
-    for (size_t at = 0, taken;
-         at < length && dn_graph_spend(graph, build->vocabulary->special_count / 8); at += taken) {
-        const dn_token_text *token = special_token_at(build, text + at, length - at);
-        taken = token ? token->length : 1;
-        dn_expr whole =
-            token ? dn_symbol(graph, DN_FIRST_TOKEN_SYMBOL + (uint32_t)token->id) : DN_NOTHING;
-        all = dn_then(graph, all, dn_either(graph, whole, dn_bytes(graph, text + at, taken)));
-    }
-    return all;
+    return dn_marker(build->graph, build->vocabulary, text, length);
 }
 
 static dn_expr read_without(const builder *build, json_object *value)
 {
-    dn_graph *graph = build->graph;
-    dn_expr anything = dn_any_characters(graph, 0, DN_UNBOUNDED);
-    dn_expr holding =
-        DN_IN_ORDER(graph, anything, spell_string(build, value, DN_AS_CHARACTERS), anything);
-    return dn_spell(graph, dn_except(graph, anything, holding), DN_AS_UTF8);
+    dn_expr banned = spell_string(build, value, DN_AS_CHARACTERS);
+    return dn_spell(build->graph, dn_text_without(build->graph, banned), DN_AS_UTF8);
+}
+
+static dn_expr read_structural_tag(const builder *build, json_object *value)
+{
+    return dn_structural_tag(build->graph, build->vocabulary, value);
 }
 
 static dn_expr read_part(const builder *build, json_object *part)
@@ -167,6 +148,7 @@ dn_expr dn_constraint(dn_graph *graph, const dn_vocabulary *vocabulary, json_obj
         {"regex", json_type_string, read_regex},
         {"choice", json_type_array, read_choice},
         {"grammar", json_type_string, read_grammar},
+        {"structural_tag", json_type_null, read_structural_tag},
         {"marker", json_type_string, read_marker},
         {"without", json_type_string, read_without},
         {"sequence", json_type_array, read_sequence},
@@ -189,14 +171,14 @@ dn_expr dn_constraint(dn_graph *graph, const dn_vocabulary *vocabulary, json_obj
         if (i == DN_COUNT(kinds))
             return dn_graph_fail(graph,
                                  "%.60s is not supported; give only one of json, json_object, "
-                                 "regex, choice and grammar",
+                                 "regex, choice, grammar and structural_tag",
                                  entry.key);
         chosen = i;
         given++;
     }
     if (given != 1)
-        return dn_graph_fail(
-            graph, "it must have exactly one of json, json_object, regex, choice and grammar");
+        return dn_graph_fail(graph, "it must have exactly one of json, json_object, regex, choice, "
+                                    "grammar and structural_tag");
     json_object *value = dn_json_get(constraint, kinds[chosen].key);
     if (kinds[chosen].type != json_type_null && !json_object_is_type(value, kinds[chosen].type))
         return dn_graph_fail(graph, "%s must be of type %s", kinds[chosen].key,

@@ -18,6 +18,8 @@ enum {
     DN_MAX_POOLED_VALUES = 16 << 20, /* which as text are about DN_MAX_REPLY_BYTES */
     DN_MAX_EMBEDDING_FLOATS = 256 << 20,
     DN_MAX_REPLY_BYTES = 256 << 20,
+    DN_MAX_STORED_RESPONSES = 10000,
+    DN_MAX_STORED_BYTES = 256 << 20,
     DN_MAX_UNSENT_BYTES = 256 << 10, /* a stream pauses when its client is this far behind */
     DN_KEEP_ALIVE_S = 3,             /* a stream that is silent this long gets a comment */
 

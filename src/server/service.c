@@ -13,6 +13,9 @@ static size_t read_size(dn_fields *report, const char *key)
 
 dunlin_status dn_service_prepare(dn_service *service, dunlin_error *error)
 {
+    service->responses = dn_response_store_new(DN_MAX_STORED_RESPONSES, DN_MAX_STORED_BYTES);
+    if (!service->responses)
+        return dn_fail_memory(error);
     const char *text = dunlin_describe(service->model);
     json_object *report;
     DN_TRY(dn_json_parse(text, strlen(text), "the model's report", &report, error));

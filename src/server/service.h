@@ -2,6 +2,7 @@
 #ifndef DUNLIN_SERVER_SERVICE_H
 #define DUNLIN_SERVER_SERVICE_H
 
+#include "server/agents/store.h"
 #include "server/metrics.h"
 
 #include <stdatomic.h>
@@ -36,6 +37,7 @@ typedef struct {
     atomic_size_t queued;        /* unfinished choices; a request not yet read counts as one */
     atomic_size_t fetched_bytes; /* of the images that requests hold */
     dn_metrics metrics;
+    dn_response_store *responses; /* its owner frees it */
 } dn_service;
 
 /* Completes a service that has its model and settings, and is otherwise zero. */

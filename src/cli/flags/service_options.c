@@ -61,6 +61,7 @@ void dn_close_service(dn_service *service)
 {
     if (service->model)
         dunlin_close(service->model);
+    dn_response_store_free(service->responses);
     dn_names_free(&service->settings.served_names);
     dn_names_free(&service->settings.media_domains);
 }

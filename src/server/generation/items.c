@@ -13,6 +13,16 @@ void dn_close_event(dn_buffer *out)
     dn_buffer_append_text(out, "}\n\n");
 }
 
+void dn_write_items(const dn_generation *generation, dn_buffer *out)
+{
+    dn_text_span all = dn_text_span_of(&generation->items);
+    out->failed |= generation->items.failed;
+    dn_buffer_append_byte(out, '[');
+    dn_append_replacing(out, dn_subspan(all, all.length > 0, all.length), (dn_text_span){"\n", 1},
+                        (dn_text_span){""});
+    dn_buffer_append_byte(out, ']');
+}
+
 static void close_item(dn_generation *generation, dn_buffer *out)
 {
     const dn_item_style *style = generation->format->items;

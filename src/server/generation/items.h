@@ -20,6 +20,9 @@ struct dn_item_style {
 void dn_items_take(dn_generation *generation, size_t choice_index, const dunlin_piece *piece,
                    dn_buffer *out);
 
+/* The closed items, as a list on one line. */
+void dn_write_items(const dn_generation *generation, dn_buffer *out);
+
 /* An event that has a name, which is also its "type". The caller adds members between the two. */
 void dn_open_event(dn_buffer *out, const char *type);
 void dn_close_event(dn_buffer *out);

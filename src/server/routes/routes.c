@@ -2,12 +2,33 @@
 
 #include <string.h>
 
+/* The first that matches counts. */
 static const dn_route *const routes[] = {
-    &dn_route_embeddings, &dn_route_classify,    &dn_route_pooling,     &dn_route_score,
-    &dn_route_score_v1,   &dn_route_rerank,      &dn_route_rerank_v1,   &dn_route_rerank_v2,
-    &dn_route_chat,       &dn_route_completions, &dn_route_tokenize,    &dn_route_detokenize,
-    &dn_route_models,     &dn_route_health,      &dn_route_version,     &dn_route_metrics,
-    &dn_route_page,       &dn_route_page_style,  &dn_route_page_script,
+    &dn_route_embeddings,
+    &dn_route_classify,
+    &dn_route_pooling,
+    &dn_route_score,
+    &dn_route_score_v1,
+    &dn_route_rerank,
+    &dn_route_rerank_v1,
+    &dn_route_rerank_v2,
+    &dn_route_chat,
+    &dn_route_completions,
+    &dn_route_tokenize,
+    &dn_route_detokenize,
+    &dn_route_models,
+    &dn_route_health,
+    &dn_route_version,
+    &dn_route_metrics,
+    &dn_route_page,
+    &dn_route_page_style,
+    &dn_route_page_script,
+    &dn_route_messages,
+    &dn_route_message_tokens,
+    &dn_route_responses,
+    &dn_route_response_tokens,
+    &dn_route_response_items,
+    &dn_route_stored_response,
 };
 
 static bool matches(const char *pattern, const char *path, dn_text_span *argument)

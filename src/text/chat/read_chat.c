@@ -111,6 +111,8 @@ static void read_tools(dn_chat_reader *in)
              : !json_object_is_type(choice, json_type_object))
         dn_fields_fail(&in->fields, "tool_choice",
                        "tool_choice must be auto, none, required, or a function");
+    if (!word)
+        word = dn_json_text(dn_json_get(choice, "allowed_tools"), "mode");
     chat->tools = dn_json_length(tools) || chat->is_literal ? tools : NULL;
     chat->useful_reshapes |= DN_FILL_TOOLS;
     for (size_t i = 0; i < dn_json_length(tools); i++)

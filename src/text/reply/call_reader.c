@@ -62,7 +62,9 @@ bool dn_add_call(dn_call_reader *reader, dn_text_span name, dn_buffer *arguments
     if (arguments->length == 0)
         dn_buffer_append_text(arguments, "{}");
     json_object *parsed = parse(arguments, &calls->failed);
-    bool is_valid = parsed && (tool || dn_is_tool_name(name.data, name.length));
+    bool may_be_unknown =
+        !reader->rules->only_these_tools && dn_is_tool_name(name.data, name.length);
+    bool is_valid = parsed && (tool || may_be_unknown);
     json_object_put(parsed);
     if (!is_valid)
         return dn_abandon_call(reader, arguments);

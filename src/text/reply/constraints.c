@@ -17,8 +17,8 @@ static void add_optional(dn_buffer *out, const char *marker)
     dn_buffer_append_text(out, "]}}");
 }
 
-/* Where only `strict` asks for a grammar, the model may still forget to close its thought. The
- * parser then checks the calls. A bare one could hide in the text that follows. */
+/* Where only `strict` or allowed_tools asks for a grammar, the model may still forget to close its
+ * thought. The parser then checks the calls. A bare one could hide in the text that follows. */
 static bool may_leave_thought_open(const dn_reply_rules *rules)
 {
     return !rules->must_call && !rules->is_constrained && !rules->format->may_be_bare;
@@ -135,7 +135,7 @@ static bool has_strict_tool(const dn_reply_rules *rules)
 
 void dn_write_constraint(const dn_reply_rules *rules, dn_reply_demands demands, dn_buffer *out)
 {
-    if (!demands.answer && !rules->must_call && !has_strict_tool(rules))
+    if (!demands.answer && !rules->must_call && !rules->only_these_tools && !has_strict_tool(rules))
         return;
     dn_buffer_append_text(out, DN_OPEN_SEQUENCE);
     add_reasoning(rules, out);

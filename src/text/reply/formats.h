@@ -80,7 +80,8 @@ typedef struct {
     const dn_tool_format *format; /* NULL: no calls */
     json_object *tools;           /* OpenAI's list */
     bool one_call, must_call;
-    bool is_constrained; /* to a schema or the like, whose text is left as it is */
+    bool only_these_tools; /* though the prompt shows more */
+    bool is_constrained;   /* to a schema or the like, whose text is left as it is */
     /* For a strict tool's call that no grammar has held to its schema. NULL: none passes. */
     dunlin_status (*check_arguments)(json_object *schema, const char *text);
 } dn_reply_rules;
