@@ -97,7 +97,7 @@ static inline __m128i add_products(__m128i sums, __m128i pairs, __m128i weights)
 static inline void sum_lanes(uint8_t out[LANES], const uint8_t *in, size_t stride,
                              const window *lines, int bits)
 {
-    __m128i zero = _mm_setzero_si128(), a = _mm_set1_epi32(1 << (bits - 1)), b = a, c = a, d = a;
+    __m128i zero = _mm_setzero_si128(), a = _mm_set1_epi32((1 << bits) / 2), b = a, c = a, d = a;
     for (size_t j = 0; j < lines->count; j += 2) {
         __m128i one = _mm_loadu_si128((const void *)(in + j * stride));
         __m128i other =
@@ -124,7 +124,7 @@ static inline void sum_lanes(uint8_t out[LANES], const uint8_t *in, size_t strid
         for (size_t lane = 0; lane < LANES; lane++)
             sums[lane] += in[j * stride + lane] * lines->weights[j];
     for (size_t lane = 0; lane < LANES; lane++) {
-        int32_t value = (sums[lane] + (1 << (bits - 1))) >> bits;
+        int32_t value = (sums[lane] + (1 << bits) / 2) >> bits;
         out[lane] = (uint8_t)(value < 0 ? 0 : value > 255 ? 255 : value);
     }
 }

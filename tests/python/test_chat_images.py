@@ -72,7 +72,9 @@ def test_only_an_image_gives_special_tokens(folder):
 
 SHOT = result([text("Done"), image_part("A")])
 STRINGS_ONLY = "{% if m.role == 'tool' %}{% set x = m.content + '' %}{% endif %}"
-SYSTEM_FIRST = "{% if m.role == 'system' and not loop.first %}{{ raise_exception('no') }}{% endif %}"
+SYSTEM_FIRST = (
+    "{% if m.role == 'system' and not loop.first %}{{ raise_exception('no') }}{% endif %}"
+)
 
 
 @pytest.mark.parametrize(
@@ -80,8 +82,16 @@ SYSTEM_FIRST = "{% if m.role == 'system' and not loop.first %}{{ raise_exception
     [
         (template(), [SHOT], "tool:Done[A];"),
         (template(only_for(["user"])), [SHOT], "tool:Done;user:[A];"),
-        (template(check=STRINGS_ONLY), [SHOT, say("assistant", "Hm")], "tool:Done;user:[A];assistant:Hm;"),
-        (template(only_for(["user"])), [SHOT, say("user", [image_part("B"), text("So?")])], "tool:Done;user:[A][B]So?;"),
+        (
+            template(check=STRINGS_ONLY),
+            [SHOT, say("assistant", "Hm")],
+            "tool:Done;user:[A];assistant:Hm;",
+        ),
+        (
+            template(only_for(["user"])),
+            [SHOT, say("user", [image_part("B"), text("So?")])],
+            "tool:Done;user:[A][B]So?;",
+        ),
     ],
 )
 def test_images_in_results(folder, source, rest, expected):

@@ -120,7 +120,9 @@ def test_orientation():
         (kind, turn, endian): saved(image, kind, exif=exif(turn, endian))
         for kind, turn, endian in itertools.product(KINDS, range(10), "<>")
     }
-    for kind, xmp in itertools.product(KINDS[1:], [b'tiff:Orientation="6"', b"<tiff:Orientation>8<"]):
+    for kind, xmp in itertools.product(
+        KINDS[1:], [b'tiff:Orientation="6"', b"<tiff:Orientation>8<"]
+    ):
         files[kind, xmp] = saved(image, kind, xmp=xmp)
         files[kind, xmp, "both"] = saved(image, kind, xmp=xmp, exif=exif(1))
     rows = b"".join(b"\0" + row.tobytes() for row in np.asarray(image))
