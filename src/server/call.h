@@ -57,6 +57,7 @@ struct dn_call {
 
     json_object *body;         /* until the route has read it */
     json_object *given;        /* as long: the members that `translate` took from it */
+    json_object *places;       /* as long: where the images of the translated body came from */
     dn_generation *generation; /* if the route gave the model work */
     dn_pooling_job *pooling;   /* or this */
     dn_buffer reply;           /* all of it when done; of a stream, the events not yet taken */

@@ -58,7 +58,8 @@ static void drop_body(dn_call *call)
 {
     json_object_put(call->body);
     json_object_put(call->given);
-    call->body = call->given = NULL;
+    json_object_put(call->places);
+    call->body = call->given = call->places = NULL;
     dn_release_media(call);
 }
 

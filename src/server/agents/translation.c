@@ -181,7 +181,7 @@ dn_translation dn_translation_begin(dn_call *call, const char *const *own_keys, 
                                               "return_token_ids"};
     static const char elsewhere[] = "use /v1/chat/completions";
     call->given = json_object_new_object();
-    dn_translation in = {{call->given, error, DUNLIN_OK}, call->body, call->given};
+    dn_translation in = {{call->given, error, DUNLIN_OK}, call, call->body, call->given};
     if (!in.given)
         dn_fields_fail_memory(&in.fields);
     for (const char *const *key = own_keys; *key; key++) {
@@ -193,12 +193,18 @@ dn_translation dn_translation_begin(dn_call *call, const char *const *own_keys, 
     for (size_t i = 0; i < DN_COUNT(for_choices); i++)
         dn_refuse_member(&in, in.chat, for_choices[i], elsewhere);
     dn_put(&in, in.chat, "messages", json_object_new_array());
+    if (!(in.places = json_object_new_object()))
+        dn_fields_fail_memory(&in.fields);
     return in;
 }
 
 dunlin_status dn_translation_end(dn_translation *in)
 {
     dn_begin_message(in, NULL);
+    if (is_sound(in))
+        in->call->places = in->places;
+    else
+        json_object_put(in->places);
     return in->fields.status;
 }
 
@@ -260,6 +266,10 @@ void dn_add_text(dn_translation *in, json_object *text)
 
 void dn_add_image(dn_translation *in, json_object *url)
 {
+    char in_chat[64];
+    snprintf(in_chat, sizeof in_chat, "messages[%zu].content[%zu]",
+             dn_json_length(dn_json_get(in->chat, "messages")), dn_json_length(in->parts));
+    dn_put_word(in, in->places, in_chat, in->place);
     json_object *part = add_object(in, &in->parts);
     dn_put_word(in, part, "type", "image_url");
     dn_put_shared(in, dn_child(in, part, "image_url", json_type_object), "url", url);
@@ -323,7 +333,5 @@ void dn_rename_refusal(dunlin_error *error, const dn_field_name *names)
             rest += length;
         }
     }
-    bool counts = strstr(rest, "messages[") != NULL;
-    dn_error_set(error, cause.status, field, "%s%.900s%s", start, rest,
-                 counts ? " (counting the system prompt and each tool's result as a message)" : "");
+    dn_error_set(error, cause.status, field, "%s%s", start, rest);
 }

@@ -10,8 +10,10 @@
 
 typedef struct {
     dn_fields fields; /* of the members that were taken */
+    dn_call *call;
     json_object *chat, *given;
-    char place[160]; /* of what is being read, such as input[2].content[0] */
+    json_object *places; /* for the call, once all has been read */
+    char place[160];     /* of what is being read, such as input[2].content[0] */
 
     /* The message that is being gathered, if it has a role. */
     const char *role;
