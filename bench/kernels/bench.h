@@ -47,5 +47,6 @@ void bench_float_rows(bench *self);
 void bench_attention_rows(bench *self);
 void bench_integer_rows(bench *self);
 void bench_delta_rule_rows(bench *self);
+void bench_encoder_rows(bench *self);
 
 #endif

@@ -6,10 +6,8 @@
 #include <stdlib.h>
 
 static void (*const AREAS[])(bench *self) = {
-    bench_float_rows,
-    bench_attention_rows,
-    bench_integer_rows,
-    bench_delta_rule_rows,
+    bench_float_rows,      bench_attention_rows, bench_integer_rows,
+    bench_delta_rule_rows, bench_encoder_rows,
 };
 
 static const char USAGE[] =
