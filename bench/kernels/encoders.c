@@ -159,7 +159,6 @@ static void time_step(bench *self, const char *name, const shape *form, dn_dtype
                                .mesh = DN_ONE_RANK,
                                .limits = {form->tokens, MOST_SPANS, form->longest},
                                .threads = self->compute.threads,
-                               .compact = true,
                                .pool = self->compute.pool,
                                .profile = &profile};
     dn_step_lay_out(&own->step, setup.limits, 1, 0, &arena);

@@ -350,6 +350,81 @@ static void test_norms_agree_with_portable_also_in_place(void **state)
     check_norm(*state, x, 17);
 }
 
+/* The mean is far from 0, which a sum of squares about 0 would not survive. */
+static void test_layer_norms_are_exact_to_rounding(void **state)
+{
+    const dn_kernels *kernels = *state;
+    uint64_t random = 8;
+    for (size_t count = 8; count <= LONGEST_TAIL_TEST; count++) {
+        float x[VALUES], weight[VALUES], bias[VALUES];
+        random_floats(&random, x, count, 1);
+        random_floats(&random, weight, count, 1);
+        random_floats(&random, bias, count, 1);
+        double mean = 0, variance = 0;
+        for (size_t i = 0; i < count; i++) {
+            x[i] += 100;
+            mean += x[i] / (double)count;
+        }
+        for (size_t i = 0; i < count; i++)
+            variance += (x[i] - mean) * (x[i] - mean) / (double)count;
+        float *found = exact_copy(x, count * sizeof *x);
+        kernels->layer_norm(found, found, weight, bias, count, 0.01F);
+        for (size_t i = 0; i < count; i++)
+            assert_true(is_close(
+                found[i], (x[i] - mean) / sqrt(variance + 0.01) * weight[i] + bias[i], 1e-4));
+        free(found);
+    }
+}
+
+static void test_clamping_keeps_a_nan(void **state)
+{
+    const dn_kernels *kernels = *state;
+    float x[] = {-INFINITY, -3, -1, 0.5F, 4, INFINITY, NAN, 9};
+    const float expected[] = {-2, -2, -1, 0.5F, 1, 1, NAN, 9};
+    kernels->clamp(x, DN_COUNT(x) - 1, -2, 1);
+    for (size_t i = 0; i < DN_COUNT(x); i++)
+        assert_true(is_close(x[i], expected[i], 0));
+}
+
+static void check_finishing(const dn_kernels *kernels, dn_finishing job)
+{
+    uint64_t random = 9;
+    float sums[VALUES], bias[VALUES], before[VALUES];
+    random_floats(&random, sums, VALUES, 6);
+    random_floats(&random, bias, VALUES, 1);
+    random_floats(&random, before, VALUES, 1);
+    fed_blocks found, expected;
+    kernels->feed(cleared(&found), BLOCK_STRIDE, job.feed, before, BLOCKS);
+    job.sums = sums;
+    job.bias = bias;
+    job.out = (char *)found.bytes;
+    kernels->finish(&job);
+
+    kernels->blend(sums, 1, bias, 1, VALUES);
+    if (job.activation)
+        kernels->activate(sums, NULL, VALUES, *job.activation);
+    if (job.adds)
+        kernels->blend(before, 1, sums, job.scale, VALUES);
+    kernels->feed(cleared(&expected), BLOCK_STRIDE, job.feed, job.adds ? before : sums, BLOCKS);
+    assert_memory_equal(&found, &expected, sizeof found);
+}
+
+static void test_finishing_at_once_changes_no_bit(void **state)
+{
+    const dn_kernels *kernels = *state;
+    for (size_t round = 0; kernels->finish && round < 4 * (size_t)(DN_CLAMPED_SWIGLU + 2);
+         round++) {
+        dn_activation activation = {(dn_activation_kind)(round / 4 - 1), 7};
+        check_finishing(kernels, (dn_finishing){.tokens = 1,
+                                                .blocks = BLOCKS,
+                                                .activation = round < 4 ? NULL : &activation,
+                                                .feed = (dn_feed)(round % 4 % 3),
+                                                .block_bytes = BLOCK_STRIDE,
+                                                .adds = round % 4 == 3,
+                                                .scale = 0.3F});
+    }
+}
+
 int main(int argc, char **argv)
 {
     const struct CMUnitTest tests[] = {
@@ -365,6 +440,9 @@ int main(int argc, char **argv)
         cmocka_unit_test(test_activations_hide_no_infinity),
         cmocka_unit_test(test_blending_agrees_with_portable),
         cmocka_unit_test(test_norms_agree_with_portable_also_in_place),
+        cmocka_unit_test(test_layer_norms_are_exact_to_rounding),
+        cmocka_unit_test(test_clamping_keeps_a_nan),
+        cmocka_unit_test(test_finishing_at_once_changes_no_bit),
     };
     return run_on_tiers(argc > 1 ? argv[1] : NULL, tests, DN_COUNT(tests));
 }

@@ -182,6 +182,7 @@ static void attend_tile(segment *keys, dn_range rows, dn_range pages, float *sta
         .pages = keys->keys + skipped,
         .page_count = pages.count,
         .blocks = key_blocks,
+        .padding = key_blocks * DN_PAGE_LANES - kv->key_dim,
         .rows = rows.count,
         .x = scratch->queries + rows.first * query_bytes,
         .grids = scratch->grids + rows.first,

@@ -39,6 +39,7 @@ typedef struct {
 typedef struct {
     const char *const *pages; /* the keys or the values of each */
     size_t page_count, blocks;
+    size_t padding; /* depths at the end where `x` has only zeros, which it may leave out */
     bool of_values;
     size_t rows;   /* 1 to tile_rows */
     const void *x; /* [block of dimensions, or page][row][DN_PAGE_LANES] */

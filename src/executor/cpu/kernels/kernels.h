@@ -94,6 +94,19 @@ typedef struct {
 
 typedef void dn_multiply_coded(const dn_coded_tile *tile);
 
+/* out = activation(sums + bias), or if it `adds`, out += that * scale. */
+typedef struct {
+    const float *sums, *bias; /* the second may be NULL */
+    size_t sums_stride, tokens, blocks;
+    const dn_activation *activation; /* NULL: none */
+    char *out;
+    dn_feed feed;                    /* DN_FEED_F32 if it adds */
+    size_t token_bytes, block_bytes; /* from one to the next */
+    size_t ahead_bytes;              /* to the outputs to prefetch; 0: none */
+    bool adds;
+    float scale;
+} dn_finishing;
+
 /* A softmax's denominator is sum * exp(peak * scale). */
 typedef struct {
     float peak, sum;
@@ -149,6 +162,8 @@ typedef struct {
     void (*feed)(void *out, size_t stride, dn_feed feed, const float *x, size_t blocks);
     /* The same sooner for DN_FEED_BF16, or NULL. It may give 0 for a denormal. */
     void (*feed_bf16)(void *out, size_t stride, const float *x, size_t blocks);
+    /* The bits of blend, activate and those feeds in one pass, or NULL. */
+    void (*finish)(const dn_finishing *job);
     /* Writes exp((score - peak) * scale). Scores of -infinity give exact zeros, and whole blocks of
      * them change no bit of the total. A NaN reaches the sum. */
     dn_softmax_total (*exponentiate)(float *out, const float *scores, size_t blocks, float scale);

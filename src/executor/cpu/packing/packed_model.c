@@ -180,6 +180,13 @@ dunlin_status dn_packed_model_plan(dn_packed_model *packed, const dn_executor_se
     packed->whole_bytes = whole.measure.used;
     memcpy(packed->part_bytes, whole.part_bytes, sizeof whole.part_bytes);
     choose_arithmetic(packed, &whole);
+    /* A tower never waits for memory, nor does an encoder whose layers fit the cache. */
+    const dn_encoding *encoding = &own->model->encoding;
+    size_t layer_bytes =
+        dn_size_sum(whole.part_bytes[DN_PART_ATTENTION], whole.part_bytes[DN_PART_MLP]);
+    if (encoding->patches.matrix ||
+        (encoding->is_encoder && layer_bytes <= machine->last_cache_bytes))
+        packed->compact = false;
     return DUNLIN_OK;
 }
 

@@ -226,6 +226,43 @@ static void finish_token(const finishing *finish, size_t token, float *sums)
         memcpy(product->out + token * product->out_stride + first_row, sums, rows * sizeof *sums);
 }
 
+/* Says whether the tile suits the kernel that does all of that in one pass. */
+static bool finish_at_once(const finishing *finish, dn_range tile, const float *sums)
+{
+    const dn_kernels *kernels = &finish->multiplier->compute->kernels;
+    const dn_product *product = finish->product;
+    const dn_operand *output = &product->output;
+    size_t column = product->column + finish->first_row;
+    if (!kernels->finish || product->gate.matrix || product->linear.matrix->bounds ||
+        product->scale_T || finish->rows % DN_BLOCK)
+        return false;
+    dn_finishing job = {sums,
+                        product->linear.bias ? product->linear.bias + finish->first_row : NULL,
+                        DN_SUMS_STRIDE,
+                        tile.count,
+                        finish->rows / DN_BLOCK,
+                        product->activates ? &product->activation : NULL};
+    if (product->out) {
+        job.out = (char *)(product->out + tile.first * product->out_stride + finish->first_row);
+        job.token_bytes = product->out_stride * sizeof(float);
+        job.block_bytes = DN_BLOCK * sizeof(float);
+        job.adds = product->add;
+        job.scale = scale_of(product, 0);
+    } else if (column % DN_BLOCK == 0 &&
+               output->tile_tokens == product->inputs[0].operand.tile_tokens) {
+        job.out = dn_operand_tile(output, tile.first, column / DN_BLOCK);
+        job.feed = output->feed;
+        job.token_bytes = dn_operand_block_bytes(output);
+        job.block_bytes = dn_operand_tile_tokens(output, tile.first) * job.token_bytes;
+    } else {
+        return false;
+    }
+    if (tile.first + tile.count < product->input.tokens)
+        job.ahead_bytes = tile.count * job.token_bytes * (product->out ? 1 : output->blocks);
+    kernels->finish(&job);
+    return true;
+}
+
 static void finish_tile(void *context, size_t first_token, size_t tokens, float *sums)
 {
     const finishing *finish = context;
@@ -237,6 +274,8 @@ static void finish_tile(void *context, size_t first_token, size_t tokens, float 
         dn_adapted_widen(adapted[1], finish->panels, tile,
                          finish->gate_sums + (first_token - finish->first_token) * DN_SUMS_STRIDE,
                          DN_SUMS_STRIDE);
+    if (finish_at_once(finish, tile, sums))
+        return;
     for (size_t t = 0; t < tokens; t++)
         finish_token(finish, first_token + t, sums + t * DN_SUMS_STRIDE);
 }

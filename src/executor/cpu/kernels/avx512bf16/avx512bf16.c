@@ -56,6 +56,8 @@ DN_INLINE ivec fp8_pairs_by_table(ivec codes, size_t odd)
 #define DN_LOOK_UP_NIBBLES(table, at) _mm512_permutexvar_epi8(ivec_spread_nibbles(at), table)
 
 #include "executor/cpu/kernels/avx512bf16/attention.h"
+#define DN_ROUND_TO_PAIRS round_to_pairs
+#include "executor/cpu/kernels/simd/finish.h"
 #include "executor/cpu/kernels/simd/pairs.h"
 #include "executor/cpu/kernels/simd/values.h"
 
@@ -96,4 +98,5 @@ void dn_kernels_add_avx512bf16(dn_kernels *kernels)
     kernels->multiply_fp8_bf16 = multiply_fp8_bf16;
     kernels->unpack_codes_bf16 = unpack_codes_bf16;
     kernels->feed_bf16 = feed_bf16;
+    kernels->finish = finish_tile;
 }

@@ -3,44 +3,18 @@
 #ifndef DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_ELEMENTWISE_H
 #define DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_ELEMENTWISE_H
 
+#include "executor/cpu/kernels/simd/finish.h"
 #include "executor/cpu/kernels/simd/lanes.h"
 
 #include <float.h>
 
-/* exp(x) for x up to 80. It is exactly 0 below -60, which keeps denormals, slow on many CPUs, out
- * of later products. */
-DN_INLINE vec vec_exp(vec x)
-{
-    /* Adding this leaves round(x / ln 2) + 127 in the lowest bits. */
-    const vec rounder = vec_all(0x1.8p23F + 127);
-    vec biased = vec_fma(x, vec_all(1.44269504F), rounder);
-    vec n = vec_sub(biased, rounder);
-    vec r = vec_fma(n, vec_all(-0x1.62e4p-1F), x);
-    r = vec_fma(n, vec_all(-0x1.7f7d1cp-20F), r);
-    vec series = vec_fma(r, vec_all(1.0F / 720), vec_all(1.0F / 120));
-    series = vec_fma(series, r, vec_all(1.0F / 24));
-    series = vec_fma(series, r, vec_all(1.0F / 6));
-    series = vec_fma(series, r, vec_all(0.5F));
-    series = vec_fma(series, r, vec_all(1));
-    series = vec_fma(series, r, vec_all(1));
-    return vec_if_less(x, vec_all(-60), vec_all(0), vec_mul(series, vec_bits_to_exponent(biased)));
-}
-
-DN_INLINE void feed_vector(char *block, size_t index, dn_feed feed, vec x)
-{
-    void *at = block + index * dn_feed_bytes(feed);
-    if (feed == DN_FEED_BF16)
-        vec_store_bf16(at, x);
-    else
-        vec_store(at, feed == DN_FEED_ROUNDED ? vec_round_to_bf16(x) : x);
-}
-
 static void feed_blocks(void *out, size_t stride, dn_feed feed, const float *x, size_t blocks)
 {
-    for (size_t block = 0; block < blocks; block++) {
+    for (size_t block = 0; block < blocks; block++, x += DN_BLOCK) {
         DN_UNROLL
-        for (size_t i = 0; i < DN_BLOCK; i += LANES)
-            feed_vector((char *)out + block * stride, i, feed, vec_load(x + block * DN_BLOCK + i));
+        for (size_t i = 0; i < DN_BLOCK; i += 2 * (size_t)LANES)
+            feed_vectors((char *)out + block * stride, i, feed, vec_load(x + i),
+                         vec_load(x + i + LANES));
     }
 }
 
@@ -94,17 +68,6 @@ static dn_largest find_largest(const float *x, size_t blocks)
     return found;
 }
 
-DN_INLINE vec times_sigmoid(vec x, vec gate)
-{
-    vec exponent = vec_min(vec_all(60), vec_sub(vec_all(0), gate));
-    return vec_div(x, vec_add(vec_all(1), vec_exp(exponent)));
-}
-
-DN_INLINE vec swish(vec x, vec slope)
-{
-    return times_sigmoid(x, vec_mul(x, slope));
-}
-
 static void scale_by_sigmoid(float *x, const float *gate, size_t count)
 {
     for (size_t i = 0; i < count; i += LANES)
@@ -113,61 +76,9 @@ static void scale_by_sigmoid(float *x, const float *gate, size_t count)
                    count - i);
 }
 
-/* With erfc as in Abramowitz and Stegun 7.1.26, whose error is under 1.5e-7. */
-DN_INLINE vec gelu(vec x)
-{
-    vec size = vec_max(vec_sub(vec_all(0), x), x);
-    vec t = vec_div(vec_all(1), vec_fma(size, vec_all(0.3275911F * 0.70710678F), vec_all(1)));
-    vec series = vec_fma(t, vec_all(1.061405429F), vec_all(-1.453152027F));
-    series = vec_fma(series, t, vec_all(1.421413741F));
-    series = vec_fma(series, t, vec_all(-0.284496736F));
-    series = vec_fma(series, t, vec_all(0.254829592F));
-    vec bell = vec_exp(vec_mul(vec_mul(x, x), vec_all(-0.5F)));
-    vec tail = vec_mul(vec_mul(series, t), vec_mul(bell, vec_all(0.5F)));
-    return vec_mul(x, vec_if_less(x, vec_all(0), tail, vec_sub(vec_all(1), tail)));
-}
-
-DN_INLINE vec activate_vector(vec gate, vec up, dn_activation activation)
-{
-    switch (activation.kind) {
-    case DN_SILU:
-        return vec_mul(swish(gate, vec_all(1)), up);
-    case DN_GELU:
-        return vec_mul(gelu(gate), up);
-    case DN_GELU_TANH: {
-        vec slope =
-            vec_fma(vec_mul(gate, gate), vec_all(1.59576912F * 0.044715F), vec_all(1.59576912F));
-        return vec_mul(swish(gate, slope), up);
-    }
-    case DN_GELU_QUICK:
-        return vec_mul(swish(gate, vec_all(1.702F)), up);
-    case DN_RELU:
-        return vec_mul(vec_max(vec_all(0), gate), up);
-    case DN_CLAMPED_SWIGLU:
-        break;
-    }
-    vec limit = vec_all(activation.limit);
-    up = vec_max(vec_all(-activation.limit), vec_min(limit, up));
-    return vec_mul(swish(vec_min(limit, gate), vec_all(1.702F)), vec_add(up, vec_all(1)));
-}
-
-/* The constants of an activation that is known here stay in registers. */
-DN_INLINE size_t activate_alone(float *x, size_t count, dn_activation_kind kind)
-{
-    size_t i = 0;
-    for (; i + LANES <= count; i += LANES)
-        vec_store(x + i, activate_vector(vec_load(x + i), vec_all(1), (dn_activation){kind}));
-    return i;
-}
-
 static void activate(float *gate, const float *up, size_t count, dn_activation activation)
 {
-    size_t done = 0;
-    if (!up && activation.kind == DN_GELU)
-        done = activate_alone(gate, count, DN_GELU);
-    else if (!up && activation.kind == DN_GELU_TANH)
-        done = activate_alone(gate, count, DN_GELU_TANH);
-    for (size_t i = done; i < count; i += LANES) {
+    for (size_t i = 0; i < count; i += LANES) {
         vec x = load_some(gate + i, count - i), y = up ? load_some(up + i, count - i) : vec_all(1);
         store_some(gate + i, activate_vector(x, y, activation), count - i);
     }
@@ -246,6 +157,7 @@ static void blend(float *total, float keep, const float *part, float add, size_t
 static void add_elementwise(dn_kernels *kernels)
 {
     kernels->feed = feed_blocks;
+    kernels->finish = finish_tile;
     kernels->exponentiate = exponentiate;
     kernels->find_largest = find_largest;
     kernels->activate = activate;

@@ -84,7 +84,10 @@ DN_INLINE void multiply_strips(const dn_page_tile *tile, size_t first, dn_float_
         sums[i] = vec_all(0);
 
     const char *x = tile->x;
-    for (size_t depth = 0; depth < (tile->of_values ? tile->page_count : tile->blocks); depth++) {
+    const size_t depths = tile->of_values ? tile->page_count : tile->blocks;
+    for (size_t depth = 0; depth < depths; depth++) {
+        const size_t idle_steps = depth + 1 < depths ? 0 : tile->padding / step_depths(operand);
+        const size_t end = block_bytes - idle_steps * step_bytes;
         const char *strip[MOST_STRIPS], *ahead[MOST_STRIPS];
         DN_UNROLL
         for (size_t s = 0; s < strips; s++) {
@@ -95,8 +98,7 @@ DN_INLINE void multiply_strips(const dn_page_tile *tile, size_t first, dn_float_
                        ((size_t)tile->ahead.share * PANEL_STRIPS + inner) * fetched;
         }
 #pragma GCC unroll 1
-        for (size_t offset = 0, fetch = 0; offset < block_bytes;
-             offset += step_bytes, x += x_step) {
+        for (size_t offset = 0, fetch = 0; offset < end; offset += step_bytes, x += x_step) {
             DN_UNROLL
             for (size_t line = 0; line < lines; line++, fetch += fetch_step) {
                 DN_UNROLL

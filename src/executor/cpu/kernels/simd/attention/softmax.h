@@ -2,25 +2,13 @@
 #ifndef DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_ATTENTION_SOFTMAX_H
 #define DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_ATTENTION_SOFTMAX_H
 
+#include "executor/cpu/kernels/simd/functions.h"
 #include "executor/cpu/kernels/simd/lanes.h"
 
 /* The includer defines these. The first is 2^x for x up to 1, and exactly 0 for -infinity. The
  * second adds what it stores to the sums, so that the rounding of a dominant weight cancels. */
 DN_INLINE vec weight_of(vec x);
 DN_INLINE vec store_weights(char *out, vec first, vec second, vec sums);
-
-/* To F32's precision. It is 0 below -87, for vec_exp's reason. */
-DN_INLINE vec vec_exp2(vec x)
-{
-    const vec rounder = vec_all(0x1.8p23F + 127);
-    vec biased = vec_add(x, rounder), r = vec_sub(x, vec_sub(biased, rounder));
-    vec series = vec_fma(r, vec_all(0.00132647352F), vec_all(0.00967151753F));
-    series = vec_fma(series, r, vec_all(0.0555073377F));
-    series = vec_fma(series, r, vec_all(0.24022242F));
-    series = vec_fma(series, r, vec_all(0.693146978F));
-    series = vec_fma(series, r, vec_all(1));
-    return vec_if_less(x, vec_all(-87), vec_all(0), vec_mul(series, vec_bits_to_exponent(biased)));
-}
 
 DN_INLINE void hide_keys(float *scores, uint32_t seen)
 {
