@@ -12,6 +12,7 @@ from dataclasses import dataclass
 from pathlib import Path
 from typing import Any, Generic, TypeVar
 
+import adapters
 import builds
 import comparison
 import constraints
@@ -55,6 +56,7 @@ SUITES: dict[str, Suite[Any]] = {
     "neighbours": Suite(neighbours.CASES, neighbours.prepare, neighbours.run),
     "speculation": Suite(speculation.CASES, speculation.prepare, speculation.run),
     "constraints": Suite(constraints.CASES, constraints.prepare, constraints.run),
+    "adapters": Suite(adapters.CASES, adapters.prepare, adapters.run),
 }
 WHOLE_RUN = ["peers", "quantized", "speculation:chat,edit,clients", "constraints"]
 SHORT_RUN = ["peers:bf16,serve,int8,int4,135m,135m-int4,qwen3-moe"]

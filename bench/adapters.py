@@ -1,0 +1,108 @@
+"""The adapters suite: a model with rank-16 adapters on all linears, beside the same without."""
+
+import json
+from collections.abc import Sequence
+from dataclasses import dataclass
+from pathlib import Path
+from statistics import median
+from typing import Any
+
+import numpy as np
+from safetensors import safe_open
+from safetensors.numpy import save_file
+
+from checkpoints import SMOL_1_7B, SMOL_135M, Model
+from machine import read_into_page_cache
+from suite import Settings, Table, figure, in_turn, median_ratio
+from workspace import Command, cached, call_for_json, note
+
+ROUNDS = 3
+RANK = 16
+MOST_ADAPTERS = 8
+# Streams, adapters, and the tokens of each stream to prefill.
+LOADS = [(1, 1, 512), (16, MOST_ADAPTERS, 0)]
+
+
+@dataclass(frozen=True)
+class Case:
+    model: Model
+    quantization: str | None
+    output_len: int
+
+
+CASES = {
+    "bf16": Case(SMOL_1_7B, None, 32),
+    "int4": Case(SMOL_1_7B, "int4", 32),
+    "135m": Case(SMOL_135M, None, 128),
+    "135m-int4": Case(SMOL_135M, "int4", 128),
+}
+
+
+def _write_adapter(base: Path, seed: int, folder: Path) -> None:
+    random, tensors = np.random.default_rng(seed), {}
+    with safe_open(base / "model.safetensors", "numpy") as weights:
+        for name in (name for name in weights.keys() if name.endswith("_proj.weight")):  # noqa: SIM118
+            rows, columns = weights.get_slice(name).get_shape()
+            module = f"base_model.model.{name.removesuffix('.weight')}"
+            for letter, shape in (("A", (RANK, columns)), ("B", (rows, RANK))):
+                values = (random.random(shape, np.float32) - 0.5) / 50
+                tensors[f"{module}.lora_{letter}.weight"] = values
+    save_file(tensors, folder / "adapter_model.safetensors")
+    config = {"peft_type": "LORA", "r": RANK, "lora_alpha": RANK}
+    (folder / "adapter_config.json").write_text(json.dumps(config))
+
+
+def _adapter(model: Model, seed: int) -> Path:
+    return cached(f"{model.name}-lora-{seed}", lambda to: _write_adapter(model.folder(), seed, to))
+
+
+def _time(case: Case, streams: int, adapters: int, input_len: int, settings: Settings) -> Any:
+    read_into_page_cache(case.model.folder())
+    command: Command = [
+        *(settings.dunlin, "bench", case.model.folder(), "--json", "--repetitions=3"),
+        *(f"--threads={settings.threads}", f"--batch-size={streams}"),
+        *(f"--input-len={input_len}", f"--output-len={case.output_len}"),
+        *([f"--quantization={case.quantization}"] if case.quantization else []),
+        *(f"--lora-modules={seed}={_adapter(case.model, seed)}" for seed in range(adapters)),
+    ]
+    return call_for_json(command)[0]
+
+
+def _rows(case: Case, load: tuple[int, int, int], settings: Settings) -> list[dict[str, str]]:
+    streams, adapters, input_len = load
+    reports: dict[int, list[Any]] = {adapters: [], 0: []}
+    for number in range(settings.rounds or ROUNDS):
+        note(f"{case.model.name}, {adapters} over {streams} streams: round {number + 1}")
+        for count in in_turn(list(reports), number):
+            reports[count].append(_time(case, streams, count, input_len, settings))
+    rows = []
+    for phase in ["decode", "prefill"] if input_len else ["decode"]:
+        ours, base = ([each[f"{phase}_tokens_per_s"] for each in reports[n]] for n in reports)
+        rows.append(
+            {
+                "Model": case.model.name,
+                "Weights": case.quantization or "bf16",
+                "Phase": phase,
+                "Streams": str(streams),
+                "Adapters": str(adapters),
+                "Tokens/s": figure(median(ours)),
+                "Without": figure(median(base)),
+                "Ratio": median_ratio(ours, base),
+            }
+        )
+    return rows
+
+
+def prepare(cases: Sequence[Case], _settings: Settings) -> None:
+    for case in cases:
+        for seed in range(MOST_ADAPTERS):
+            _adapter(case.model, seed)
+
+
+def run(cases: Sequence[Case], settings: Settings) -> list[Table]:
+    caption = (
+        f"Adapters of rank {RANK} on all linears, which the streams take in turn: medians of "
+        f"{settings.rounds or ROUNDS} rounds."
+    )
+    rows = (row for case in cases for load in LOADS for row in _rows(case, load, settings))
+    return [Table(caption, rows)]
