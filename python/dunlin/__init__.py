@@ -3,6 +3,7 @@
 from dunlin._native import version as _version
 from dunlin.inputs import TextPrompt, TokensPrompt
 from dunlin.llm import LLM
+from dunlin.lora import LoRARequest
 from dunlin.outputs import CompletionOutput, Logprob, RequestOutput
 from dunlin.pooling import (
     ClassificationOutput,
@@ -34,6 +35,7 @@ __all__ = [
     "ScoringRequestOutput",
     "CompletionOutput",
     "EncodedChat",
+    "LoRARequest",
     "Logprob",
     "RequestOutput",
     "SamplingParams",

@@ -100,6 +100,8 @@ SIGNATURES: dict[str, list[Any]] = {
     "open": [c_int, c_char_p, c_char_p, c_void_p, c_void_p],
     "close": [None, c_void_p],
     "describe": [c_char_p, c_void_p],
+    "load_adapter": [c_int, c_void_p, c_char_p, c_char_p, c_char_p, c_void_p],
+    "unload_adapter": [c_int, c_void_p, c_char_p, c_void_p],
     "tokenize": [c_int, c_void_p, c_char_p, c_size_t, c_bool, c_void_p, c_void_p, c_void_p],
     "detokenize": [c_int, c_void_p, c_void_p, c_size_t, c_bool, c_void_p, c_void_p, c_void_p],
     "token_bytes": [c_void_p, c_void_p, c_int32, c_void_p],

@@ -64,7 +64,10 @@ class Request:
         self.result.prompt_token_ids = tokens[: count.value]
         self._unfinished = int(self._options.get("n", 1))
         self._pieces = [[] for _ in range(self._unfinished)]
-        self.result.outputs = [CompletionOutput(index) for index in range(self._unfinished)]
+        self.result.outputs = [
+            CompletionOutput(index, lora_request=self.result.lora_request)
+            for index in range(self._unfinished)
+        ]
         if "prompt_logprobs" in self._options:
             self.result.prompt_logprobs = [None]
         if "logprobs" in self._options:

@@ -12,6 +12,7 @@ from dunlin._pooling import PoolingMethods
 from dunlin._progress import Progress
 from dunlin._request import Request, blaming, run
 from dunlin.inputs import Conversation, Prompt, Prompts, as_list
+from dunlin.lora import Adapters, LoRARequest, LoRARequests, for_each_prompt
 from dunlin.outputs import RequestOutput
 from dunlin.sampling_params import SamplingParams
 from dunlin.tokenizer import Tokenizer, describe_chat, render_chat
@@ -63,6 +64,7 @@ class LLM(PoolingMethods):
         seed = options.get("seed")
         self._seeds = None if seed is None else random.Random(int(seed))
         self._request_ids = itertools.count()
+        self._adapters = Adapters()
 
     def close(self) -> None:
         """Frees the model's memory, as soon as no call or tokenizer uses it."""
@@ -96,10 +98,11 @@ class LLM(PoolingMethods):
         sampling_params: Sampling = None,
         *,
         use_tqdm: bool = True,
+        lora_request: LoRARequests = None,
     ) -> list[RequestOutput]:
         """Continues the prompts in one batch. The results are in the prompts' order."""
         return self._answer(
-            "prompts", as_list(prompts), self._read_prompt, sampling_params, use_tqdm
+            "prompts", as_list(prompts), self._read_prompt, sampling_params, use_tqdm, lora_request
         )
 
     def chat(
@@ -107,6 +110,7 @@ class LLM(PoolingMethods):
         messages: Conversation | Sequence[Conversation],
         sampling_params: Sampling = None,
         use_tqdm: bool = True,
+        lora_request: LoRARequests = None,
         *,
         chat_template: str | os.PathLike[str] | None = None,
         add_generation_prompt: bool | None = None,
@@ -133,7 +137,9 @@ class LLM(PoolingMethods):
             return {"chat": chat, "prompt": render_chat(self._model, chat), "prompt_token_ids": []}
 
         listed = [messages] if is_one else list(messages)
-        return self._answer("conversations", listed, read_chat, sampling_params, use_tqdm)
+        return self._answer(
+            "conversations", listed, read_chat, sampling_params, use_tqdm, lora_request
+        )
 
     def _read_prompt(self, prompt: Prompt) -> dict[str, Any]:
         fields: Any = prompt
@@ -149,7 +155,13 @@ class LLM(PoolingMethods):
             raise TypeError(f"{fields['prompt']!r:.80} is not text")
         return {**fields, "prompt_token_ids": self.get_tokenizer().encode(fields["prompt"])}
 
-    def _prepare(self, fields: dict[str, Any], params: SamplingParams) -> Request:
+    def _prepare(
+        self,
+        fields: dict[str, Any],
+        params: SamplingParams,
+        lora: LoRARequest | None,
+        names: dict[LoRARequest, str],
+    ) -> Request:
         if not isinstance(params, SamplingParams):
             raise TypeError(f"{params!r:.80} is not a SamplingParams")
         options = {name: value for name, value in vars(params).items() if value is not None}
@@ -157,8 +169,10 @@ class LLM(PoolingMethods):
         options.setdefault("max_tokens", self._model.report["max_model_len"])
         if self._seeds:
             options.setdefault("seed", self._seeds.getrandbits(63))
+        if lora:
+            options["lora_name"] = names[lora]
         request_id, ids = str(next(self._request_ids)), fields["prompt_token_ids"]
-        result = RequestOutput(request_id, fields.get("prompt"), ids, None, [])
+        result = RequestOutput(request_id, fields.get("prompt"), ids, None, [], lora_request=lora)
         return Request(self._model, result, options, fields.get("chat"))
 
     def _answer(
@@ -168,6 +182,7 @@ class LLM(PoolingMethods):
         read: Callable[[Any], dict[str, Any]],
         sampling: Sampling,
         use_tqdm: bool,
+        lora_request: LoRARequests,
     ) -> list[RequestOutput]:
         """Checks every prompt before any runs, or a late one would cost the others' work. An
         exception's `results` has the finished answers, with None for the others."""
@@ -181,12 +196,14 @@ class LLM(PoolingMethods):
         each = [sampling] * len(prompts) if isinstance(sampling, SamplingParams) else sampling
         if len(each) != len(prompts):
             raise ValueError(f"{len(prompts)} {name} have {len(each)} sampling_params")
+        loras = for_each_prompt(lora_request, len(prompts))
+        names = {one: self._adapters.load(self._model, one) for one in dict.fromkeys(loras) if one}
         requests: dict[str, Request] = {}
         try:
             for index, (prompt, params) in enumerate(zip(prompts, each, strict=True)):
                 place = f"{name}[{index}]"
                 with blaming(place):
-                    requests[place] = self._prepare(read(prompt), params)
+                    requests[place] = self._prepare(read(prompt), params, loras[index], names)
                     requests[place].check()
             return run(requests, at_once, Progress("Generating") if use_tqdm else None)
         except BaseException as failure:

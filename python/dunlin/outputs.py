@@ -2,6 +2,8 @@
 
 from dataclasses import dataclass, field
 
+from dunlin.lora import LoRARequest
+
 
 @dataclass
 class Logprob:
@@ -21,7 +23,7 @@ class CompletionOutput:
     logprobs: list[dict[int, Logprob]] | None = None
     finish_reason: str | None = None
     stop_reason: int | str | None = None
-    lora_request: None = None
+    lora_request: LoRARequest | None = None
 
     def finished(self) -> bool:
         return self.finish_reason is not None
@@ -39,6 +41,6 @@ class RequestOutput:
     finished: bool = False
     num_cached_tokens: int = 0
     metrics: None = None
-    lora_request: None = None
+    lora_request: LoRARequest | None = None
     encoder_prompt: None = None
     encoder_prompt_token_ids: None = None

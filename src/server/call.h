@@ -35,7 +35,8 @@ typedef struct {
     const unsigned char *file;  /* the reply of a route that has only one */
     size_t file_bytes;
     bool needs_no_key;
-    bool takes_delete; /* beside GET */
+    bool changes_server; /* so it may be slow, and must not start over */
+    bool takes_delete;   /* beside GET */
 } dn_route;
 
 /* What HTTP says of a request beside its body. It lasts only while a GET route handles it. */
@@ -58,6 +59,7 @@ struct dn_call {
     json_object *body;         /* until the route has read it */
     json_object *given;        /* as long: the members that `translate` took from it */
     json_object *places;       /* as long: where the images of the translated body came from */
+    const char *adapter;       /* as long: the one that its `model` names, or NULL */
     dn_generation *generation; /* if the route gave the model work */
     dn_pooling_job *pooling;   /* or this */
     dn_buffer reply;           /* all of it when done; of a stream, the events not yet taken */
@@ -68,6 +70,12 @@ struct dn_call {
 };
 
 dn_call dn_call_new(dn_service *service, const dn_route *route, bool can_stream);
+
+/* The model that its reply names, while it has its body. */
+static inline const char *dn_call_model(const dn_call *call)
+{
+    return call->adapter ? call->adapter : call->service->name;
+}
 
 /* Counts the call as `choices` in the queue, unless other calls have filled it. */
 dunlin_status dn_call_enqueue(dn_call *call, size_t choices, dunlin_error *error);

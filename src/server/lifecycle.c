@@ -1,5 +1,6 @@
 #include "server/lifecycle.h"
 
+#include "api/adapters/calls.h"
 #include "engine/options/check.h"
 #include "server/generation/generation.h"
 #include "server/media/media.h"
@@ -36,6 +37,10 @@ static dunlin_status check_model(dn_call *call, dunlin_error *error)
     size_t length = dn_body_text_length(model);
     if (length == 0 || dn_service_has_name(call->service, json_object_get_string(model), length))
         return DUNLIN_OK;
+    if (dn_has_adapter(call->service->model, json_object_get_string(model), length)) {
+        call->adapter = json_object_get_string(model);
+        return DUNLIN_OK;
+    }
     call->refusal.status = 404;
     return dn_fail_field(error, "model", "The model `%.200s` does not exist. This server has `%s`.",
                          json_object_get_string(model), call->service->name);
@@ -60,6 +65,7 @@ static void drop_body(dn_call *call)
     json_object_put(call->given);
     json_object_put(call->places);
     call->body = call->given = call->places = NULL;
+    call->adapter = NULL;
     dn_release_media(call);
 }
 

@@ -1,5 +1,6 @@
 #include "server/service.h"
 
+#include "api/adapters/calls.h"
 #include "base/json.h"
 #include "server/bounds.h"
 
@@ -11,8 +12,30 @@ static size_t read_size(dn_fields *report, const char *key)
     return (size_t)dn_field_integer(report, key, 0, 0, INT64_MAX);
 }
 
+dunlin_status dn_service_check_adapter_name(const dn_service *service, const char *name,
+                                            dunlin_error *error)
+{
+    if (!dn_service_has_name(service, name, strlen(name)))
+        return DUNLIN_OK;
+    return dn_fail_field(error, "lora_name", "the adapter `%.200s` has a name of the base model",
+                         name);
+}
+
+static dunlin_status check_adapter_names(const dn_service *service, dunlin_error *error)
+{
+    json_object *adapters;
+    DN_TRY(dn_read_adapters(service->model, &adapters, error));
+    dunlin_status status = DUNLIN_OK;
+    for (size_t i = 0; status == DUNLIN_OK && i < dn_json_length(adapters); i++)
+        status = dn_service_check_adapter_name(
+            service, dn_json_text(json_object_array_get_idx(adapters, i), "name"), error);
+    json_object_put(adapters);
+    return status;
+}
+
 dunlin_status dn_service_prepare(dn_service *service, dunlin_error *error)
 {
+    DN_TRY(check_adapter_names(service, error));
     service->responses = dn_response_store_new(DN_MAX_STORED_RESPONSES, DN_MAX_STORED_BYTES);
     if (!service->responses)
         return dn_fail_memory(error);

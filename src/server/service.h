@@ -21,6 +21,7 @@ typedef struct {
     const char *media_folder;            /* which they may be read from, or NULL */
     bool trust_request_chat_template, enable_prompt_embeds;
     bool return_tokens_as_token_ids, force_include_usage;
+    bool allow_adapter_updates;
     size_t max_queued; /* unfinished choices at which requests are turned away */
 } dn_service_settings;
 
@@ -44,6 +45,9 @@ typedef struct {
 dunlin_status dn_service_prepare(dn_service *service, dunlin_error *error);
 dn_names dn_service_names(const dn_service *service);
 bool dn_service_has_name(const dn_service *service, const char *name, size_t length);
+/* Fails if the base model is served under that name. */
+dunlin_status dn_service_check_adapter_name(const dn_service *service, const char *name,
+                                            dunlin_error *error);
 size_t dn_max_body_bytes(const dn_service *service);
 
 #endif

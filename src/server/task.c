@@ -230,7 +230,7 @@ void dn_task_start(dn_task *task, dn_buffer *text, json_object *parsed)
     if (text) {
         task->text = *text;
         task->runner->unread_bytes += text->length;
-        task->job.rewind = rewind_call;
+        task->job.rewind = call->route->changes_server ? NULL : rewind_call;
         *text = (dn_buffer){0};
     }
     if (!call->route->fields) {
@@ -241,7 +241,8 @@ void dn_task_start(dn_task *task, dn_buffer *text, json_object *parsed)
         finish(task);
     } else {
         task->with_worker = true;
-        dn_workers_submit(task->runner->workers, &task->job, task->text.length > LARGE_BODY_BYTES);
+        dn_workers_submit(task->runner->workers, &task->job,
+                          task->text.length > LARGE_BODY_BYTES || call->route->changes_server);
     }
 }
 

@@ -1,6 +1,7 @@
 /* Sends the input to every POST route, and checks that the reply, or each event of it, is JSON in
  * UTF-8. The library is replaced by a model of bytes, so that the time goes to the server's code.
  */
+#include "api/adapters/calls.h"
 #include "api/pooling/pooling.h"
 #include "api/requests.h"
 #include "api/shape.h"
@@ -215,6 +216,32 @@ dunlin_status dn_submit_pooling(dunlin_model *model, const dn_pooling_submission
 {
     (void)request;
     return dn_require_task(model, submission->task, error);
+}
+
+bool dn_has_adapter(dunlin_model *model, const char *name, size_t length)
+{
+    (void)model;
+    return length == 1 && *name == 'a';
+}
+
+dunlin_status dn_read_adapters(dunlin_model *model, json_object **list, dunlin_error *error)
+{
+    (void)model, (void)error;
+    *list = NULL;
+    return DUNLIN_OK;
+}
+
+dunlin_status dunlin_load_adapter(dunlin_model *model, const char *name, const char *path,
+                                  const char *options_json, dunlin_error *error)
+{
+    (void)path, (void)options_json;
+    return dunlin_unload_adapter(model, name, error);
+}
+
+dunlin_status dunlin_unload_adapter(dunlin_model *model, const char *name, dunlin_error *error)
+{
+    (void)model;
+    return dn_fail(error, DUNLIN_ERROR_NOT_FOUND, "no adapter %s", name);
 }
 
 const int32_t *dunlin_request_prompt(const dunlin_request *request, size_t *count)

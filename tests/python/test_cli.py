@@ -89,7 +89,6 @@ def test_the_manual_has_every_flag():
         ("inspect m --threads.a 1", "--threads takes no dotted keys"),
         ("inspect m --model n", "MODEL is given twice"),
         ("inspect m --scheduling-policy priority", "--scheduling-policy priority: Dunlin does not"),
-        ("inspect m --enable-lora", "LoRA adapters"),
         ("bench m --input-len 0 --output-len 0", "nothing to measure"),
         ("bench m --depth 8 --no-enable-prefix-caching", "--depth needs the prefix cache"),
         ("bench m --batch-size 3 --max-num-seqs 2", "more than --max-num-seqs"),

@@ -11,7 +11,7 @@
 #include <stdlib.h>
 #include <unistd.h>
 
-enum { MAX_LENGTH = 256, END_TOKEN = VOCAB - 1, JOBS = 12, TEXTS = 3 };
+enum { MAX_LENGTH = 256, END_TOKEN = VOCAB - 1, JOBS = 12, TEXTS = 3, ADAPTERS = 4 };
 
 static const char *const OPTIONS[] = {
     "\"temperature\":0",
@@ -43,6 +43,7 @@ typedef struct {
     size_t window, short_length; /* of the model */
     size_t failing_call;
     size_t slots, snapshots; /* 0: the model is not recurrent */
+    size_t adapter_slots;
 } layout;
 
 static const layout PLAIN = {false, true, MOST_ROWS, MOST_ROWS, 16, 1, 1};
@@ -105,6 +106,7 @@ static world *prepare(layout asked)
                                     .idle_pages = asked.is_uncached ? 0 : pages,
                                     .slots = asked.slots,
                                     .snapshots = asked.snapshots,
+                                    .adapter_slots = asked.adapter_slots,
                                     .speculation = speculation[asked.drafts],
                                     .executor = &executor->base};
     executor->slot_count = asked.slots;
@@ -139,6 +141,7 @@ typedef struct {
     int32_t prompt[MAX_LENGTH];
     size_t length, max_tokens, seed;
     const char *options;
+    size_t adapter; /* from 1 */
 } job;
 
 static job make_job(uint64_t text, size_t length, size_t max_tokens, const char *options)
@@ -149,12 +152,23 @@ static job make_job(uint64_t text, size_t length, size_t max_tokens, const char 
     return made;
 }
 
+static dn_lora *adapter_of(const job *asked)
+{
+    static dn_low_rank changes[ADAPTERS + 1];
+    static dn_lora adapters[ADAPTERS + 1];
+    size_t number = asked->adapter;
+    if (!adapters[number].holders)
+        adapters[number] = (dn_lora){{&changes[number]}, {{number}}, 1};
+    changes[number].rank = number + 1;
+    return number ? &adapters[number] : NULL;
+}
+
 static dunlin_request *create(const job *asked)
 {
     char text[256];
     snprintf(text, sizeof text, "{%s,\"max_tokens\":%zu,\"seed\":%zu,\"logprobs\":2}",
              asked->options, asked->max_tokens, asked->seed);
-    dn_submission submission = {asked->prompt, NULL, asked->length};
+    dn_submission submission = {asked->prompt, NULL, asked->length, .adapter = adapter_of(asked)};
     dunlin_request *request = NULL;
     dunlin_error error;
     if (dn_json_parse(text, strlen(text), "options", &submission.options, &error) != DUNLIN_OK ||
@@ -211,6 +225,7 @@ static void assert_as_alone(const dunlin_request *request, const job *asked, lay
     plain.window = shape.window;
     plain.short_length = shape.short_length;
     plain.slots = shape.slots ? plain.sequences : 0;
+    plain.adapter_slots = 1;
     world *alone = start(prepare(plain));
     dunlin_request *reference = run_alone(alone, asked);
     for (size_t choice = 0; choice < request->sampling.choices; choice++) {
@@ -257,6 +272,8 @@ static void run_crowd(world *self, uint64_t random)
             else if (one_in(&random, 12)) /* which the context cuts short */
                 length = MAX_LENGTH - random_size(&random, 1, 40);
             jobs[arrived] = make_job(text, length, tokens, options);
+            if (self->asked.adapter_slots)
+                jobs[arrived].adapter = random_size(&random, 0, ADAPTERS);
             requests[arrived] = create(&jobs[arrived]);
             dn_runner_add(&self->runner, requests[arrived++]);
         }

@@ -13,6 +13,7 @@
 
 enum {
     VOCAB = 64,
+    MOST_ADAPTER_SLOTS = 3,
     WIDTH = 2, /* floats that hold a hash */
     CYCLE = 8, /* each of these tokens is likely to be followed by the next */
     MOST_PAGES = 512,
@@ -56,6 +57,8 @@ typedef struct {
     fake_launch launches[DN_MODELS][MOST_TICKETS];
     size_t counts[DN_MODELS], ran[DN_MODELS]; /* of launches */
     fake_draws pending[MOST_REPLICAS];
+    uint64_t adapters[MOST_ADAPTER_SLOTS + 1];
+    size_t adapter_moves;
     int32_t drawn[MOST_REPLICAS][MOST_ROWS];
     uint64_t memory[DN_MODELS][MOST_REPLICAS][MOST_PAGES][DN_PAGE_TOKENS];
     fake_slot slots[MOST_REPLICAS][MOST_SLOTS];
@@ -94,7 +97,8 @@ static uint64_t attend(fake_executor *self, const fake_launch *launch, size_t re
         const uint32_t *pages = dn_span_pages(&launch->steps[replica], span, table);
         size_t window = table < self->tables.full ? 0 : self->tables.window;
         *slot_of(self, launch->model, replica, pages, position) =
-            dn_mix(dn_mix(dn_mix(position) + (uint32_t)token) + 2 * table + span->rope_table);
+            dn_mix(dn_mix(dn_mix(position) + (uint32_t)token) + 2 * table + span->rope_table +
+                   self->adapters[span->adapter]);
         for (size_t key = dn_max(dn_first_visible(position, window), span->first_key);
              key <= position; key++)
             context += *slot_of(self, launch->model, replica, pages, key);
@@ -276,11 +280,26 @@ static void fake_discard_slots(dn_executor *executor, size_t replica, dn_range s
     memset(&self->slots[replica][slots.first], 0xff, slots.count * sizeof(fake_slot));
 }
 
+/* The rank of its first change stands for an adapter. */
+static dunlin_status fake_set_adapter(dn_executor *executor, size_t slot, const dn_adapter *adapter,
+                                      dunlin_error *error)
+{
+    fake_executor *self = (fake_executor *)executor;
+    DN_TRY(count_call(self, error));
+    assert_in_range(slot, 1, MOST_ADAPTER_SLOTS);
+    for (size_t i = 0; i < MOST_TICKETS; i++)
+        assert_false(self->launches[DN_TARGET][i].is_open || self->launches[DN_DRAFT][i].is_open);
+    self->adapters[slot] = dn_mix(adapter->changes->rank);
+    self->adapter_moves++;
+    return DUNLIN_OK;
+}
+
 static const dn_executor_kind FAKE_KIND = {.launch = fake_launch_step,
                                            .start_draws = fake_start_draws,
                                            .finish_draws = fake_finish_draws,
                                            .retire = fake_retire,
-                                           .discard_slots = fake_discard_slots};
+                                           .discard_slots = fake_discard_slots,
+                                           .set_adapter = fake_set_adapter};
 
 /* Once the first group of its fields is set. */
 static void fake_open(fake_executor *self)

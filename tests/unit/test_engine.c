@@ -64,6 +64,50 @@ static void test_stages_and_replicas_change_no_output(void **state)
     run_crowds(false, NO_DRAFTS, 10);
 }
 
+static void test_adapters_in_few_slots_change_no_output(void **state)
+{
+    (void)state;
+    for (uint64_t seed = 1; seed <= 20; seed++) {
+        uint64_t random = seed;
+        layout asked = random_layout(&random, seed % 2, (drafting)(seed % 5));
+        asked.adapter_slots = random_size(&random, 1, MOST_ADAPTER_SLOTS);
+        world *self = start(prepare(asked));
+        run_crowd(self, random);
+        assert_true(self->executor.adapter_moves > 0);
+        end(self);
+    }
+}
+
+/* Requests for the one slot's adapter never cease, and always overlap. */
+static void test_a_popular_adapter_starves_no_other(void **state)
+{
+    (void)state;
+    enum { TOKENS = 20, GAP = 5, MOST_STEPS = DN_ADAPTER_PATIENCE + 3 * TOKENS };
+    layout asked = PLAIN;
+    asked.adapter_slots = 1;
+    world *self = start(prepare(asked));
+    job popular = make_job(1, 5, TOKENS, OPTIONS[1]), rare = popular;
+    popular.adapter = 1;
+    rare.adapter = 2;
+    dunlin_request *waiting = create(&rare), *others[MOST_STEPS / GAP + 1];
+    size_t count = 0;
+    for (size_t step = 0; step < MOST_STEPS; step++) {
+        if (step % GAP == 0)
+            dn_runner_add(&self->runner, others[count++] = create(&popular));
+        if (step == GAP)
+            dn_runner_add(&self->runner, waiting);
+        dn_runner_step(&self->runner);
+    }
+    assert_true(is_over(waiting));
+    while (dn_runner_step(&self->runner))
+        continue;
+    assert_int_equal(self->executor.adapter_moves, 3);
+    end(self);
+    dn_request_free(waiting);
+    while (count)
+        dn_request_free(others[--count]);
+}
+
 static void test_guesses_change_no_output(void **state)
 {
     (void)state;
@@ -302,6 +346,8 @@ int main(void)
     const struct CMUnitTest tests[] = {
         cmocka_unit_test(test_planning_ahead_changes_no_output),
         cmocka_unit_test(test_stages_and_replicas_change_no_output),
+        cmocka_unit_test(test_adapters_in_few_slots_change_no_output),
+        cmocka_unit_test(test_a_popular_adapter_starves_no_other),
         cmocka_unit_test(test_guesses_change_no_output),
         cmocka_unit_test(test_every_step_after_the_first_is_launched_ahead),
         cmocka_unit_test(test_an_answer_that_ran_ahead_is_cached),

@@ -26,6 +26,15 @@ static dunlin_status apply_api_key(json_object *options, dunlin_error *error)
     return dn_array_push(keys, json_object_new_string(key), error);
 }
 
+static dunlin_status apply_adapter_updates(json_object *options, dunlin_error *error)
+{
+    static const char key[] = "allow_runtime_lora_updating";
+    const char *text = getenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING");
+    if (!text || !dn_is_listed("1, true", text) || dn_json_get(options, key))
+        return DUNLIN_OK;
+    return dn_json_set(options, key, json_object_new_boolean(true), error);
+}
+
 static dunlin_status apply_kv_space(json_object *options, dunlin_error *error)
 {
     static const char name[] = "VLLM_CPU_KVCACHE_SPACE", key[] = "kv_cache_memory_bytes";
@@ -81,6 +90,8 @@ dunlin_status dn_apply_environment(unsigned command, dn_arguments *arguments, du
         return DUNLIN_OK;
     if (command == DN_FOR_SERVE)
         DN_TRY(apply_api_key(arguments->command_options, error));
+    if (command == DN_FOR_SERVE)
+        DN_TRY(apply_adapter_updates(arguments->command_options, error));
     DN_TRY(apply_kv_space(arguments->model_options, error));
     return apply_thread_binding(error);
 }

@@ -338,7 +338,7 @@ static void write_head(const dn_call *call, bool is_stored, dn_buffer *out)
                      "{\"id\":\"" DN_RESPONSE_PREFIX "%s\",\"object\":\"response\","
                      "\"created_at\":%lld,\"background\":false,\"store\":%s,\"model\":",
                      call->generation->id, (long long)time(NULL), is_stored ? "true" : "false");
-    dn_write_text(out, call->service->name);
+    dn_write_text(out, dn_call_model(call));
     for (size_t i = 0; i < DN_COUNT(repeated); i++) {
         json_object *value = dn_json_get(call->given, repeated[i].key);
         value = value ? value : dn_json_get(call->body, repeated[i].key);

@@ -31,6 +31,7 @@ dunlin_status dn_reply_options_read(const dn_call *call, dn_reply_options *optio
     *options = (dn_reply_options){
         .max_tokens = DN_UNSET,
         .logprobs = DN_UNSET,
+        .adapter = call->adapter,
         .truncates = dn_json_get(body, "truncate_prompt_tokens") != NULL,
         .echo = dn_body_flag(body, "echo", false),
         .return_token_ids = dn_body_flag(body, "return_token_ids", false),
@@ -55,6 +56,8 @@ static dunlin_status describe_sampling(const dn_reply_options *options, const js
 {
     DN_TRY(dn_copy_options(sampling, body,
                            DN_OF_SAMPLING | DN_OF_COMPLETIONS_ROUTE | DN_OF_CHAT_ROUTE, error));
+    if (options->adapter)
+        DN_TRY(dn_json_set(sampling, "lora_name", json_object_new_string(options->adapter), error));
     int64_t for_prompt = options->prompt_logprobs;
     if (options->score_echo && for_prompt != -1 &&
         (options->logprobs == -1 || options->logprobs > for_prompt))

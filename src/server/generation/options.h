@@ -13,6 +13,7 @@ typedef struct {
     int64_t max_tokens;                /* or DN_UNSET */
     int64_t logprobs, prompt_logprobs; /* alternatives; -1 for all; or DN_UNSET */
     bool score_echo;                   /* `logprobs` also covers the prompt */
+    const char *adapter;               /* as the call's */
     bool truncates;
     bool stream, include_usage, continuous_usage;
     bool echo, return_token_ids, tokens_as_ids;

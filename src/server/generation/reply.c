@@ -50,7 +50,7 @@ void dn_reply_begin(dn_generation *generation, dn_buffer *out)
         &generation->head,
         "{\"id\":\"%s-%s\",\"object\":\"%s\",\"created\":%lld,\"model\":", style->id_prefix,
         generation->id, stream ? style->chunk_object : style->object, (long long)time(NULL));
-    dn_write_text(&generation->head, generation->service->name);
+    dn_write_text(&generation->head, dn_generation_model(generation));
     dn_buffer_append_text(&generation->head, ",\"choices\":[");
 
     size_t choices = generation->prompt_count * generation->options.n;

@@ -85,4 +85,10 @@ struct dn_generation {
     double setup_s; /* from arrival to submission */
 };
 
+/* The model that its reply names, until that has begun. */
+static inline const char *dn_generation_model(const dn_generation *generation)
+{
+    return generation->options.adapter ? generation->options.adapter : generation->service->name;
+}
+
 #endif

@@ -116,7 +116,7 @@ static void begin(dn_generation *generation, dn_buffer *out)
     dn_buffer_printf(&generation->head,
                      "{\"id\":\"msg_%s\",\"type\":\"message\",\"role\":\"assistant\",\"model\":",
                      generation->id);
-    dn_write_text(&generation->head, generation->service->name);
+    dn_write_text(&generation->head, dn_generation_model(generation));
 }
 
 static void write_message(const dn_generation *generation, bool is_whole, dn_buffer *out)

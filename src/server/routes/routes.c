@@ -29,6 +29,8 @@ static const dn_route *const routes[] = {
     &dn_route_response_tokens,
     &dn_route_response_items,
     &dn_route_stored_response,
+    &dn_route_load_adapter,
+    &dn_route_unload_adapter,
 };
 
 static bool matches(const char *pattern, const char *path, dn_text_span *argument)

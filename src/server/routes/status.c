@@ -1,31 +1,55 @@
 /* The routes that describe the server. They run on the event loop, so they answer under any load.
  */
+#include "api/adapters/calls.h"
 #include "server/json_out.h"
 #include "server/routes/routes.h"
 
 #include <inttypes.h>
+#include <string.h>
+
+static void write_card(const dn_service *service, const char *id, const char *root,
+                       const char *parent, dn_buffer *out)
+{
+    dn_buffer_append_text(out, "{\"id\":");
+    dn_write_text(out, id);
+    dn_buffer_printf(
+        out, ",\"object\":\"model\",\"created\":%" PRId64 ",\"owned_by\":\"dunlin\",\"root\":",
+        service->started);
+    dn_write_text(out, root);
+    dn_buffer_append_text(out, ",\"parent\":");
+    dn_write_text(out, parent);
+    dn_buffer_printf(out, ",\"max_model_len\":%zu,\"permission\":[]", service->max_model_len);
+    if (service->max_images)
+        dn_buffer_printf(out, ",\"max_images\":%zu", service->max_images);
+    dn_buffer_append_byte(out, '}');
+}
+
+static void write_adapter_card(const dn_service *service, json_object *adapter, dn_buffer *out)
+{
+    const char *base = dn_json_text(adapter, "base_model_name");
+    write_card(service, dn_json_text(adapter, "name"), dn_json_text(adapter, "path"),
+               base && dn_service_has_name(service, base, strlen(base)) ? base : service->name,
+               out);
+}
 
 static dunlin_status list_models(dn_call *call, dunlin_error *error)
 {
-    (void)error;
     const dn_service *service = call->service;
     dn_names names = dn_service_names(service);
     dn_buffer *out = &call->reply;
+    json_object *adapters;
+    DN_TRY(dn_read_adapters(service->model, &adapters, error));
     dn_buffer_append_text(out, "{\"object\":\"list\",\"data\":[");
     for (size_t i = 0; i < names.count; i++) {
-        dn_buffer_append_text(out, i ? ",{\"id\":" : "{\"id\":");
-        dn_write_text(out, names.items[i]);
-        dn_buffer_printf(
-            out, ",\"object\":\"model\",\"created\":%" PRId64 ",\"owned_by\":\"dunlin\",\"root\":",
-            service->started);
-        dn_write_text(out, service->settings.root);
-        dn_buffer_printf(out, ",\"parent\":null,\"max_model_len\":%zu,\"permission\":[]",
-                         service->max_model_len);
-        if (service->max_images)
-            dn_buffer_printf(out, ",\"max_images\":%zu", service->max_images);
-        dn_buffer_append_byte(out, '}');
+        dn_buffer_append_text(out, i ? "," : "");
+        write_card(service, names.items[i], service->settings.root, NULL, out);
+    }
+    for (size_t i = 0; i < dn_json_length(adapters); i++) {
+        dn_buffer_append_byte(out, ',');
+        write_adapter_card(service, json_object_array_get_idx(adapters, i), out);
     }
     dn_buffer_append_text(out, "]}");
+    json_object_put(adapters);
     return DUNLIN_OK;
 }
 
