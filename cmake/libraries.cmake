@@ -7,12 +7,13 @@ if(PKG_CONFIG_FOUND)
                     json-c libpcre2-8 libutf8proc libcurl libcrypto hwloc libzip
                     libpng libjpeg libwebp libwebpdemux libexif)
   if(DUNLIN_COMMAND)
-    pkg_check_modules(COMMAND_LIBS IMPORTED_TARGET libedit libevent libmicrohttpd yaml-0.1)
+    pkg_check_modules(COMMAND_LIBS IMPORTED_TARGET libedit libevent libmicrohttpd gnutls yaml-0.1)
   endif()
 endif()
 if(NOT ENGINE_LIBS_FOUND OR (DUNLIN_COMMAND AND NOT COMMAND_LIBS_FOUND))
   message(FATAL_ERROR "Dunlin needs libraries that are missing. On Debian or Ubuntu:\n"
           "  apt-get install pkg-config libjson-c-dev libpcre2-dev libutf8proc-dev "
           "libcurl4-openssl-dev libssl-dev libhwloc-dev libedit-dev libevent-dev "
-          "libmicrohttpd-dev libzip-dev libyaml-dev libpng-dev libjpeg-dev libwebp-dev libexif-dev")
+          "libmicrohttpd-dev libgnutls28-dev libzip-dev "
+          "libyaml-dev libpng-dev libjpeg-dev libwebp-dev libexif-dev")
 endif()

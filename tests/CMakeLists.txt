@@ -93,6 +93,8 @@ foreach(source ${fuzzers})
   add_dependencies(fuzzers ${name})
 endforeach()
 target_link_libraries(fuzz_request PRIVATE dunlin_server)
+target_sources(fuzz_yaml PRIVATE ../src/cli/flags/yaml_file.c)
+target_link_libraries(fuzz_yaml PRIVATE PkgConfig::COMMAND_LIBS)
 
 # The command again, with allocations that fail on demand.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS faults/allocations.c)

@@ -105,7 +105,7 @@ static dunlin_status send_invitations(const char *name, const dn_options *option
 dunlin_status dn_job_invite(const char *name, const char *options_json, dunlin_error *error)
 {
     dn_options options;
-    dunlin_status status = dn_options_parse(options_json, &options, error);
+    dunlin_status status = dn_options_parse_quietly(options_json, &options, error);
     /* Which of the two is right depends on the device. */
     if (status == DUNLIN_OK && dn_rank_count() != dn_mesh_size(&options.mesh) &&
         dn_rank_count() != options.mesh.stages)

@@ -1,12 +1,14 @@
 #include "api/options.h"
 
+#include "api/vllm/translation.h"
+#include "api/vllm/verdicts.h"
+#include "base/environment.h"
 #include "base/numbers.h"
 #include "base/spelling.h"
 #include "base/words.h"
 #include "engine/options/check.h"
 #include "text/reply/formats.h"
 
-#include <stdlib.h>
 #include <string.h>
 
 dunlin_status dn_parse_options_text(const char *text, const char *name, json_object **object,
@@ -49,22 +51,53 @@ static size_t read_limit(reader *in, const char *name, int64_t fallback)
     return (size_t)dn_field_integer(&in->fields, key(in, name), fallback, -1, INT32_MAX);
 }
 
-/* Keys that nothing has read, and text past a NUL. */
-static void refuse_unread(reader *in, json_object *object)
+static void refuse_unknown(const reader *in, const char *name, dn_verdicts *verdicts)
 {
+    dunlin_error cause;
+    dn_suggestion suggestion = {.word = name};
+    for (size_t i = 0; i < in->count; i++)
+        dn_suggestion_offer(&suggestion, in->known[i]);
+    dn_refuse_unknown_option(&suggestion, &cause);
+    dn_add_refusal(verdicts, cause.message);
+}
+
+/* Refuses text past a NUL. Keys that nothing has read get their verdicts from `settings`, which may
+ * be NULL, and all that are refused or unknown come in one message. */
+static void judge_unread(reader *in, json_object *object, const dn_vllm_setting *settings,
+                         bool quiet)
+{
+    dn_verdicts verdicts = {.quiet = quiet};
+    const char *first = NULL;
     json_object_iter entry;
     json_object_object_foreachC(object, entry)
     {
-        dn_suggestion suggestion = {.word = entry.key};
-        size_t i = 0;
-        while (i < in->count && strcmp(in->known[i], entry.key) != 0)
-            dn_suggestion_offer(&suggestion, in->known[i++]);
-        if (i == in->count && in->fields.status == DUNLIN_OK)
-            in->fields.status = dn_refuse_unknown_option(&suggestion, in->fields.error);
         const char *text = dn_json_text(object, entry.key);
         if (text && strlen(text) < (size_t)json_object_get_string_len(entry.val))
             dn_fields_fail(&in->fields, entry.key, "%s has a NUL character", entry.key);
+        size_t i = 0;
+        while (i < in->count && strcmp(in->known[i], entry.key) != 0)
+            i++;
+        if (i < in->count)
+            continue;
+        const dn_vllm_setting *setting =
+            settings ? dn_vllm_setting_named(settings, entry.key) : NULL;
+        if (setting)
+            dn_judge_setting(&verdicts, setting, entry.key, entry.val);
+        else
+            refuse_unknown(in, entry.key, &verdicts);
+        if (!first && verdicts.refusals.length > 0)
+            first = entry.key;
     }
+    if (verdicts.refusals.failed)
+        dn_fields_fail_memory(&in->fields);
+    else if (first)
+        dn_fields_fail(&in->fields, first, "%s", verdicts.refusals.data);
+    dn_buffer_free(&verdicts.refusals);
+}
+
+static void refuse_unread(reader *in, json_object *object)
+{
+    judge_unread(in, object, NULL, true);
 }
 
 /* The last three are vLLM's other names. */
@@ -245,19 +278,13 @@ static void read_adapters(reader *in, dn_options *options)
     dn_adapter_options_read(&in->fields, &options->adapters);
 }
 
-static const char *variable(const char *name)
-{
-    const char *text = getenv(name);
-    return text && *text ? text : NULL;
-}
-
 static void read_device(reader *in, dn_options *options)
 {
     static const char names[] = "auto|cpu|cuda|cuda:0|tpu|pjrt";
     dn_fields *fields = &in->fields;
     const char *plugin = dn_field_string(fields, key(in, "pjrt_plugin"), NULL);
     const char *given = dn_field_string(fields, key(in, "device"), plugin ? "pjrt" : NULL);
-    const char *name = given ? given : variable("DUNLIN_DEVICE");
+    const char *name = given ? given : dn_variable("DUNLIN_DEVICE");
     if (name && !dn_among(names, name))
         dn_fields_fail(fields, "device", "%s must be auto, cpu, cuda, tpu or pjrt, not \"%.40s\"%s",
                        given ? "device" : "DUNLIN_DEVICE", name,
@@ -265,7 +292,7 @@ static void read_device(reader *in, dn_options *options)
     if (plugin && !*plugin)
         dn_fields_fail(fields, "pjrt_plugin", "pjrt_plugin is empty");
     options->device = !name ? "auto" : strcmp(name, "cuda:0") == 0 ? "cuda" : name;
-    options->pjrt_plugin = plugin ? plugin : variable("DUNLIN_PJRT_PLUGIN");
+    options->pjrt_plugin = plugin ? plugin : dn_variable("DUNLIN_PJRT_PLUGIN");
 }
 
 dunlin_status dn_options_parse_for_check(const char *text, dn_options *options, dunlin_error *error)
@@ -279,12 +306,14 @@ dunlin_status dn_options_parse_for_check(const char *text, dn_options *options, 
     return in.fields.status;
 }
 
-dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_error *error)
+static dunlin_status parse(const char *text, bool quiet, dn_options *options, dunlin_error *error)
 {
     static const char *const formats[] = {"auto", "safetensors", "dummy"};
+    static const char *const contents[] = {"auto", "string", "openai"};
     static const char *const forms[] = {"absorbed", "expanded"};
     *options = (dn_options){0};
     DN_TRY(dn_parse_options_text(text, "the options", &options->json, error));
+    DN_TRY(dn_translate_vllm_options(options->json, quiet, error));
     reader in = {.fields = {options->json, error, DUNLIN_OK}};
     dn_fields *fields = &in.fields;
 
@@ -292,7 +321,10 @@ dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_err
     options->hub.download_dir = dn_field_string(fields, key(&in, "download_dir"), NULL);
     options->hub.token = dn_field_string(fields, key(&in, "hf_token"), NULL);
     options->tokenizer = dn_field_string(fields, key(&in, "tokenizer"), NULL);
+    options->tokenizer_revision = dn_field_string(fields, key(&in, "tokenizer_revision"), NULL);
     options->chat_template = dn_field_string(fields, key(&in, "chat_template"), NULL);
+    options->content_format = dn_field_choice(fields, key(&in, "chat_template_content_format"), 0,
+                                              contents, DN_COUNT(contents));
     options->hf_overrides = dn_field_object(fields, key(&in, "hf_overrides"));
     options->generation_config = dn_field_string(fields, key(&in, "generation_config"), "auto");
     options->generation_overrides = dn_field_object(fields, key(&in, "override_generation_config"));
@@ -316,6 +348,8 @@ dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_err
         dn_fields_fail(fields, "max_model_len", "max_model_len must be at least 1, or -1");
     if (options->max_model_len == SIZE_MAX)
         options->max_model_len = 0;
+    options->allows_long_context =
+        dn_field_bool(fields, key(&in, "allow_long_max_model_len"), false);
     options->max_num_seqs = read_size(&in, "max_num_seqs", 1 << 16);
     options->max_num_batched_tokens = read_size(&in, "max_num_batched_tokens", 1 << 20);
     options->kv_cache_bytes = read_size(&in, "kv_cache_memory_bytes", INT64_MAX);
@@ -324,6 +358,16 @@ dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_err
         dn_fields_fail(fields, "gpu_memory_utilization", "gpu_memory_utilization must be above 0");
     options->prefix_caching = dn_field_bool(fields, key(&in, "enable_prefix_caching"), true);
     options->max_logprobs = read_limit(&in, "max_logprobs", 20);
-    refuse_unread(&in, options->json);
+    judge_unread(&in, options->json, dn_vllm_engine_arguments, quiet);
     return fields->status;
+}
+
+dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_error *error)
+{
+    return parse(text, false, options, error);
+}
+
+dunlin_status dn_options_parse_quietly(const char *text, dn_options *options, dunlin_error *error)
+{
+    return parse(text, true, options, error);
 }

@@ -8,6 +8,7 @@
 #include "engine/options/table.h"
 #include "executor/executor.h"
 #include "families/pooling/recipe.h"
+#include "text/chat/content_format.h"
 
 typedef enum { DN_KV_AUTO, DN_KV_FP8, DN_KV_FP8_E4M3, DN_KV_INT8 } dn_kv_cache_dtype;
 
@@ -36,8 +37,9 @@ typedef struct {
     const char *pjrt_plugin; /* NULL: look for one */
     const char *only;        /* of dunlin_check */
     dn_hub_options hub;
-    const char *tokenizer, *chat_template, *generation_config;
+    const char *tokenizer, *tokenizer_revision, *chat_template, *generation_config;
     const char *tool_call_parser, *reasoning_parser; /* NULL: the template's */
+    dn_content_format content_format;
     json_object *hf_overrides, *generation_overrides;
     dn_dtype dtype;
     bool asks_for_half;       /* which `dtype` gives as auto */
@@ -46,7 +48,8 @@ typedef struct {
     dn_kv_cache_dtype kv_cache_dtype;
     bool dummy, dequantize, compact, expand_latents, prefix_caching;
     size_t threads, max_model_len, max_num_seqs, max_num_batched_tokens, kv_cache_bytes;
-    double memory_share; /* of the device's, which the model and its cache may take */
+    bool allows_long_context; /* max_model_len may pass the config's */
+    double memory_share;      /* of the device's, which the model and its cache may take */
     size_t max_logprobs;
     uint64_t seed;
     dn_speculation_options speculation;
@@ -67,6 +70,8 @@ dunlin_status dn_parse_request_options(const char *text, unsigned place, json_ob
 
 /* Release options->json also after a failure. */
 dunlin_status dn_options_parse(const char *text, dn_options *options, dunlin_error *error);
+/* The same without notices, for options that will be read again. */
+dunlin_status dn_options_parse_quietly(const char *text, dn_options *options, dunlin_error *error);
 /* The same for the few options of dunlin_check. */
 dunlin_status dn_options_parse_for_check(const char *text, dn_options *options,
                                          dunlin_error *error);

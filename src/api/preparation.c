@@ -74,6 +74,10 @@ dunlin_status dn_model_begin(const char *name, const char *options_json, dunlin_
                               &model->options.hub, &model->adapters, error));
     if (model->options.asks_for_half)
         dn_log(DUNLIN_LOG_INFO, "dtype float16 runs as auto: Dunlin has no such activations");
+    if (model->options.tokenizer_revision && !model->options.tokenizer) {
+        DN_TRY(dn_json_set(model->options.json, "tokenizer", json_object_new_string(name), error));
+        model->options.tokenizer = dn_json_text(model->options.json, "tokenizer");
+    }
     DN_TRY(dn_source_open(name, &model->options.hub, &model->target.source, error));
     DN_TRY(dn_source_fetch(model->target.source, DN_FILES_CONFIG, error));
     return dn_draft_find(&model->draft, &model->target, &model->options, error);
@@ -118,7 +122,7 @@ dunlin_status dn_model_fetch_text(dunlin_model *model, dunlin_error *error)
     if (!model->options.tokenizer)
         return dn_source_fetch(model->target.source, DN_FILES_TEXT, error);
     dn_hub_options hub = model->options.hub;
-    hub.revision = NULL;
+    hub.revision = model->options.tokenizer_revision;
     DN_TRY(dn_source_open(model->options.tokenizer, &hub, &model->text_source, error));
     return dn_source_fetch(model->text_source, DN_FILES_TEXT, error);
 }
@@ -130,8 +134,10 @@ dunlin_status dn_model_read_text(dunlin_model *model, dunlin_error *error)
     if (model->options.dummy && !model->text_source && !dn_has_tokenizer(folder))
         return DUNLIN_OK;
     DN_TRY(dn_tokenizer_load(folder, &model->tokenizer, error));
-    return dn_chat_template_load(folder, model->options.chat_template, &model->chat_template,
-                                 error);
+    DN_TRY(
+        dn_chat_template_load(folder, model->options.chat_template, &model->chat_template, error));
+    dn_chat_template_set_content_format(model->chat_template, model->options.content_format);
+    return DUNLIN_OK;
 }
 
 dunlin_status dn_model_check_small_files(dunlin_model *model, bool with_tokenizer,

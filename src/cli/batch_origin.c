@@ -10,7 +10,8 @@
 /* Every other option counts, so that a new one does until it is listed here. */
 static const char NEUTRAL_OPTIONS[] =
     /* Where things are. The checkpoint's files count by their contents. */
-    "model|input_file|output_file|revision|download_dir|hf_token|tokenizer|"
+    "model|config|tokenizer_revision|input_file|output_file|revision|download_dir|hf_token|"
+    "tokenizer|"
     /* What is admitted: a line that was refused runs again. */
     "served_model_name|trust_request_chat_template|enable_prompt_embeds|max_logprobs|max_model_len|"
     "enable_lora|max_lora_rank|lora_modules|"
@@ -19,7 +20,8 @@ static const char NEUTRAL_OPTIONS[] =
     "verbose|threads|compact_bf16|speculative_config|enable_prefix_caching|max_num_seqs|"
     "max_num_batched_tokens|kv_cache_memory_bytes|gpu_memory_utilization|rank_timeout|"
     "tensor_parallel_size|pipeline_parallel_size|data_parallel_size|enable_expert_parallel|"
-    "enable_sequence_parallel";
+    "spec_method|spec_model|spec_tokens|max_num_active_seqs|max_num_scheduled_tokens|"
+    "distributed_timeout_seconds|cpu_distributed_timeout_seconds|enable_sequence_parallel";
 
 /* Values that mean the same as another, or with NULL as no flag. */
 static const struct {
@@ -28,9 +30,11 @@ static const struct {
     {"dtype", "auto|half|float16"},
     {"dtype", "float", "float32"},
     {"quantization", "None"},
-    {"load_format", "auto|safetensors"},
-    {"activation_quant|kv_cache_dtype|generation_config", "auto"},
+    {"load_format", "auto|safetensors|hf|pt|mistral|fastsafetensors|instanttensor|runai_streamer"},
+    {"chat_template_content_format|activation_quant|kv_cache_dtype|generation_config", "auto"},
     {"kv_cache_dtype", "fp8_e4m3", "fp8"},
+    {"kv_cache_dtype", "bfloat16"},
+    {"kv_cache_dtype", "int8_per_token_head", "int8"},
     {"mla", "absorbed"},
     {"dequantize|return_tokens_as_token_ids", "false"},
 };
@@ -108,7 +112,8 @@ static dunlin_status write_options(const dn_arguments *arguments, dn_buffer *out
 static dunlin_status write_files(const json_object *options, const char *name, dn_file_set set,
                                  dn_buffer *out, dunlin_error *error)
 {
-    dn_hub_options hub = {.download_dir = dn_json_text(options, "download_dir"),
+    dn_hub_options hub = {.revision = dn_json_text(options, "tokenizer_revision"),
+                          .download_dir = dn_json_text(options, "download_dir"),
                           .token = dn_json_text(options, "hf_token")};
     dn_source *source = NULL;
     dunlin_status status = dn_source_open(name, &hub, &source, error);
@@ -148,6 +153,8 @@ static dunlin_status write_checkpoint(const dn_arguments *arguments, dn_buffer *
 {
     const json_object *options = arguments->model_options;
     const char *text, *tokenizer = dn_json_text(options, "tokenizer");
+    if (!tokenizer && dn_json_get(options, "tokenizer_revision"))
+        tokenizer = arguments->model;
     const char *format = dn_json_text(options, "load_format");
     unsigned weights = format && strcmp(format, "dummy") == 0 ? 0 : DN_FILES_WEIGHTS;
     char *folder;

@@ -1,5 +1,6 @@
 /* The dunlin command: picks the subcommand, and turns its result into an exit status. */
 #include "base/spelling.h"
+#include "cli/flags/binding.h"
 #include "cli/flags/help.h"
 #include "cli/ranks/launch.h"
 #include "cli/ranks/local.h"
@@ -47,7 +48,6 @@ static dunlin_status execute(const dn_command *command, dn_arguments *arguments,
     }
     if (dn_option_on(arguments, "verbose") && !dn_is_follower())
         dn_terminal_start(DUNLIN_LOG_DEBUG);
-    DN_TRY(dn_apply_environment(command->bit, arguments, error));
     return dn_run_on_ranks(command, arguments, error);
 }
 
@@ -69,7 +69,8 @@ static dunlin_status generate(const char *kind, dunlin_error *error)
 }
 
 /* *command is set as soon as the subcommand is known. */
-static dunlin_status dispatch(char *const *words, const dn_command **command, dunlin_error *error)
+static dunlin_status dispatch(char *const *words, const dn_command **command,
+                              dn_arguments *arguments, dunlin_error *error)
 {
     if (!words[0])
         return dn_fail_usage(error, "a command is missing, as in: dunlin run " DN_EXAMPLE_MODEL);
@@ -79,8 +80,10 @@ static dunlin_status dispatch(char *const *words, const dn_command **command, du
     }
     if (strcmp(words[0], "--generate") == 0)
         return generate(words[1], error);
-    if (strcmp(words[0], DN_FOLLOW_WORD) == 0)
+    if (strcmp(words[0], DN_FOLLOW_WORD) == 0) {
+        DN_TRY(dn_bind_rank_to_cpus(words[1] ? strtoul(words[1], NULL, 10) : 0, error));
         return dn_follow(words + 1, error);
+    }
     bool asks_help = dn_among("--help|-h|help", words[0]);
     if (asks_help && !words[1]) {
         dn_print_overview();
@@ -91,29 +94,38 @@ static dunlin_status dispatch(char *const *words, const dn_command **command, du
         dn_print_help(*command);
         return DUNLIN_OK;
     }
-    dn_arguments arguments;
-    dunlin_status status = dn_parse_arguments((*command)->bit, words + 1, &arguments, error);
-    if (status == DUNLIN_OK)
-        status = execute(*command, &arguments, error);
-    dn_arguments_free(&arguments);
-    return status;
+    DN_TRY(dn_parse_arguments((*command)->bit, words + 1, arguments, error));
+    return execute(*command, arguments, error);
+}
+
+/* Gives the exit status. The refusals may be more than an error holds. */
+static int report_failure(const dn_command *command, char *refusals, const dunlin_error *error)
+{
+    if (strcmp(error->field, DN_USAGE_FIELD) != 0) {
+        dn_show_message("error: ", error->message);
+        return EXIT_FAILURE;
+    }
+    /* Rank 0 finds the same fault in the command line, and mpirun would not wait for its report. */
+    if (dn_is_follower())
+        return EXIT_SUCCESS;
+    if (!refusals)
+        dn_show_message("error: ", error->message);
+    while (refusals)
+        dn_show_message("error: ", strsep(&refusals, "\n"));
+    fprintf(stderr, "See `dunlin %s%s--help`.\n", command ? command->name : "", command ? " " : "");
+    return EXIT_USAGE;
 }
 
 int main(int count, char **words)
 {
     const dn_command *command = NULL;
+    dn_arguments arguments = {0};
     dunlin_error error = {0};
+    int status = EXIT_SUCCESS;
     dn_terminal_start(dn_is_follower() ? DUNLIN_LOG_WARNING : level_from_environment());
-    if (dispatch(words + (count > 0), &command, &error) == DUNLIN_OK &&
-        dn_flush_output(&error) == DUNLIN_OK)
-        return EXIT_SUCCESS;
-
-    /* Rank 0 finds the same fault in the command line, and mpirun would not wait for its report. */
-    if (dn_is_follower() && strcmp(error.field, DN_USAGE_FIELD) == 0)
-        return EXIT_SUCCESS;
-    dn_show_message("error: ", error.message);
-    if (strcmp(error.field, DN_USAGE_FIELD) != 0)
-        return EXIT_FAILURE;
-    fprintf(stderr, "See `dunlin %s%s--help`.\n", command ? command->name : "", command ? " " : "");
-    return EXIT_USAGE;
+    if (dispatch(words + (count > 0), &command, &arguments, &error) != DUNLIN_OK ||
+        dn_flush_output(&error) != DUNLIN_OK)
+        status = report_failure(command, arguments.verdicts.refusals.data, &error);
+    dn_arguments_free(&arguments);
+    return status;
 }

@@ -5,8 +5,6 @@
 #include "server/bounds.h"
 #include "server/http/server.h"
 
-#include <unistd.h>
-
 enum { DEFAULT_PORT = 8000 };
 
 /* Whoever gives the flag wants a guarded server, so a key that went missing is an error. */
@@ -23,6 +21,25 @@ static dunlin_status read_keys(const dn_arguments *arguments, dn_names *keys, du
     return DUNLIN_OK;
 }
 
+static dunlin_status read_tls(const dn_arguments *arguments, dn_tls *tls, dunlin_error *error)
+{
+    const json_object *options = arguments->command_options;
+    dn_tls_files files = {
+        .certificate = dn_json_text(options, "ssl_certfile"),
+        .key = dn_json_text(options, "ssl_keyfile"),
+        .authorities = dn_json_text(options, "ssl_ca_certs"),
+        .clients = (dn_client_check)dn_option_integer(arguments, "ssl_cert_reqs", 0),
+    };
+    if (!files.certificate && (files.key || files.authorities || files.clients))
+        return dn_fail_usage(error, "the other --ssl flags need --ssl-certfile");
+    if (files.clients && !files.authorities)
+        return dn_fail_usage(error, "--ssl-cert-reqs needs --ssl-ca-certs");
+    if (files.authorities && !files.clients)
+        dn_log(DUNLIN_LOG_WARNING, "as in vLLM, clients are checked against --ssl-ca-certs only "
+                                   "under --ssl-cert-reqs 1 or 2");
+    return files.certificate ? dn_tls_load(&files, tls, error) : DUNLIN_OK;
+}
+
 static dunlin_status read_settings(const dn_arguments *arguments, dn_http_settings *settings,
                                    dunlin_error *error)
 {
@@ -31,17 +48,30 @@ static dunlin_status read_settings(const dn_arguments *arguments, dn_http_settin
     settings->shutdown_timeout_s =
         (int)dn_option_integer(arguments, "shutdown_timeout", DN_DEFAULT_SHUTDOWN_TIMEOUT_S);
     DN_TRY(dn_option_names(arguments, "allowed_origins", &settings->access.origins, error));
+    settings->access.allows_credentials = dn_option_on(arguments, "allow_credentials");
+    settings->root_path = dn_json_text(arguments->command_options, "root_path");
+    DN_TRY(read_tls(arguments, &settings->tls, error));
     return read_keys(arguments, &settings->access.keys, error);
+}
+
+static dunlin_status bind_socket(const dn_arguments *arguments, dn_socket *bound,
+                                 dunlin_error *error)
+{
+    const char *path = dn_json_text(arguments->command_options, "uds");
+    const char *host = dn_json_text(arguments->command_options, "host");
+    if (path)
+        return dn_socket_bind_path(path, bound, error);
+    return dn_socket_bind(host ? host : "127.0.0.1",
+                          (int)dn_option_integer(arguments, "port", DEFAULT_PORT), bound, error);
 }
 
 static dunlin_status serve(const dn_arguments *arguments, const dn_http_settings *settings,
                            dunlin_error *error)
 {
-    const char *host = dn_json_text(arguments->command_options, "host");
     dn_socket bound;
-    DN_TRY(dn_socket_bind(host ? host : "127.0.0.1",
-                          (int)dn_option_integer(arguments, "port", DEFAULT_PORT), &bound, error));
-    if (!bound.is_loopback && settings->access.keys.count == 0)
+    DN_TRY(bind_socket(arguments, &bound, error));
+    if (!bound.is_loopback && settings->access.keys.count == 0 &&
+        settings->tls.clients != DN_CLIENTS_REQUIRED)
         dn_log(DUNLIN_LOG_WARNING,
                "%s is open to the network with no key, so anyone who reaches it can use the model; "
                "set --api-key or VLLM_API_KEY",
@@ -53,8 +83,7 @@ static dunlin_status serve(const dn_arguments *arguments, const dn_http_settings
     if (status == DUNLIN_OK)
         status = dn_http_serve(&service, &bound, settings, error);
     dn_close_service(&service);
-    if (bound.fd >= 0)
-        close(bound.fd);
+    dn_socket_close(&bound);
     return status;
 }
 
@@ -64,6 +93,7 @@ dunlin_status dn_serve_main(const dn_arguments *arguments, dunlin_error *error)
     dunlin_status status = read_settings(arguments, &settings, error);
     if (status == DUNLIN_OK)
         status = serve(arguments, &settings, error);
+    dn_tls_free(&settings.tls);
     dn_names_free(&settings.access.keys);
     dn_names_free(&settings.access.origins);
     return status;

@@ -22,8 +22,14 @@ struct dn_chat_template {
     size_t count, capacity;
     dn_buffer sources;
     json_object *special_tokens;
+    dn_content_format content_format;
     dunlin_error failure; /* why the checkpoint's files could not be read, if so */
 };
+
+void dn_chat_template_set_content_format(dn_chat_template *chat_template, dn_content_format format)
+{
+    chat_template->content_format = format;
+}
 
 static const named_template *find_template(const dn_chat_template *set, const char *name)
 {
@@ -291,6 +297,7 @@ static dunlin_status choose_template(const dn_chat_template *set, json_object *c
     job->chat.is_literal |= dn_field_bool(&fields, "literal", false);
     DN_TRY(fields.status);
     job->chat.template.special_tokens = set->special_tokens;
+    job->chat.template.content_format = set->content_format;
     const named_template *chosen = requested ? find_template(set, requested) : NULL;
     if (requested && !chosen)
         return compile_own(chat, may_be_file, job, error);

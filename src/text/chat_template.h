@@ -5,6 +5,7 @@
 
 #include "base/buffer.h"
 #include "base/json.h"
+#include "text/chat/content_format.h"
 #include "text/chat_images.h"
 #include "text/tokenizer.h"
 
@@ -20,6 +21,9 @@ dunlin_status dn_read_chat_template(const char *given, dn_buffer *source, dunlin
 dunlin_status dn_chat_template_load(const char *folder, const char *override,
                                     dn_chat_template **chat_template, dunlin_error *error);
 void dn_chat_template_free(dn_chat_template *chat_template);
+
+/* Before any render. */
+void dn_chat_template_set_content_format(dn_chat_template *chat_template, dn_content_format format);
 
 /* The texts of all its templates, end to end. */
 const char *dn_chat_template_sources(const dn_chat_template *chat_template);

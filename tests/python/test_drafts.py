@@ -192,7 +192,7 @@ def test_a_draft_from_the_hub_cannot_name_a_folder(tmp_path):
     [
         ("on", 'speculative_config must be an object or "off"'),
         ({}, "give a method or a model"),
-        ({"method": "medusa"}, "method must be"),
+        ({"method": "engram"}, "method must be"),
         ({"method": "ngram", "tree": 2}, 'speculative_config: unknown option "tree"'),
         ({"method": "ngram", "model": "x"}, "ngram takes no model"),
         ({"method": "ngram", "num_speculative_tokens": 33}, "num_speculative_tokens"),

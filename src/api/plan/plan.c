@@ -65,7 +65,9 @@ dunlin_status dn_plan_make(dn_plan *plan, dn_device *device, const dn_checkpoint
                            dunlin_error *error)
 {
     const dn_model *model = &target->blueprint.model;
-    if (options->max_model_len > model->max_positions)
+    /* A table of positions has no rows beyond its end. */
+    bool may_go_on = options->allows_long_context && model->encoding.lookup_count == 0;
+    if (options->max_model_len > model->max_positions && !may_go_on)
         return dn_fail_field(error, "max_model_len",
                              "max_model_len is %zu, but the model's context is %zu tokens; to go "
                              "beyond it, override max_position_embeddings or the RoPE scaling",

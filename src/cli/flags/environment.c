@@ -1,17 +1,21 @@
 /* vLLM's environment variables, which stand in for flags that were not given. */
+#include "base/environment.h"
+#include "base/log.h"
+#include "cli/flags/binding.h"
 #include "cli/flags/flags.h"
+#include "cli/flags/vllm_server.h"
 #include "cli/objects.h"
+#include "server/bounds.h"
 #include "server/http/access.h"
 
-#include <ctype.h>
-#include <sched.h>
+#include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
-static const char *variable(const char *name)
-{
-    const char *text = getenv(name);
-    return text && *text ? text : NULL;
-}
+/* Here or elsewhere. */
+static const char HONOURED[] =
+    "VLLM_API_KEY|VLLM_CPU_KVCACHE_SPACE|VLLM_CPU_OMP_THREADS_BIND|VLLM_HTTP_TIMEOUT_KEEP_ALIVE|"
+    "VLLM_LOGGING_LEVEL|VLLM_ALLOW_LONG_MAX_MODEL_LEN|VLLM_ALLOW_RUNTIME_LORA_UPDATING";
 
 static dunlin_status apply_api_key(json_object *options, dunlin_error *error)
 {
@@ -39,7 +43,7 @@ static dunlin_status apply_kv_space(json_object *options, dunlin_error *error)
 {
     static const char name[] = "VLLM_CPU_KVCACHE_SPACE", key[] = "kv_cache_memory_bytes";
     static const dn_flag gibibytes = {.type = DN_FLAG_NUMBER, .least = 0, .most = 1 << 20};
-    const char *text = variable(name);
+    const char *text = dn_variable(name);
     if (!text || dn_json_get(options, key))
         return DUNLIN_OK;
     json_object *value;
@@ -49,38 +53,40 @@ static dunlin_status apply_kv_space(json_object *options, dunlin_error *error)
     return bytes ? dn_json_set(options, key, json_object_new_int64(bytes), error) : DUNLIN_OK;
 }
 
-/* Reads a list such as 0-3,8. */
-static bool read_cpu_list(const char *text, cpu_set_t *cpus)
+/* vLLM's concerns only idle connections, and ours also slow clients, so it can only raise ours. */
+static dunlin_status apply_keep_alive(json_object *options, dunlin_error *error)
 {
-    CPU_ZERO(cpus);
-    for (char *end; isdigit((unsigned char)*text); text = end + 1) {
-        unsigned long first = strtoul(text, &end, 10), last = first;
-        if (end[0] == '-' && isdigit((unsigned char)end[1]))
-            last = strtoul(end + 1, &end, 10);
-        if (first > last || last >= CPU_SETSIZE)
-            return false;
-        for (unsigned long cpu = first; cpu <= last; cpu++)
-            CPU_SET(cpu, cpus);
-        if (*end != ',')
-            return *end == '\0';
-    }
-    return false;
+    static const char name[] = "VLLM_HTTP_TIMEOUT_KEEP_ALIVE", key[] = "idle_timeout";
+    static const dn_flag seconds = {.type = DN_FLAG_INTEGER, .least = 0, .most = INT32_MAX};
+    const char *text = dn_variable(name);
+    if (!text || dn_json_get(options, key))
+        return DUNLIN_OK;
+    json_object *value;
+    DN_TRY(dn_parse_value(&seconds, name, text, &value, error));
+    if (json_object_get_int64(value) > DN_DEFAULT_IDLE_TIMEOUT_S)
+        return dn_json_set(options, key, value, error);
+    json_object_put(value);
+    dn_log(DUNLIN_LOG_INFO, "%s has no effect: idle clients stay for --idle-timeout, %d s", name,
+           DN_DEFAULT_IDLE_TIMEOUT_S);
+    return DUNLIN_OK;
 }
 
-/* The library sizes its thread pool from the affinity that it inherits. */
-static dunlin_status apply_thread_binding(dunlin_error *error)
+static dunlin_status judge_variables(dn_verdicts *verdicts, dunlin_error *error)
 {
-    static const char name[] = "VLLM_CPU_OMP_THREADS_BIND";
-    const char *text = variable(name);
-    cpu_set_t cpus;
-    if (!text || dn_among("auto|all|nobind", text))
-        return DUNLIN_OK;
-    if (!read_cpu_list(text, &cpus))
-        return dn_fail_usage(error, "%s must be one list of CPUs, such as 0-3,8, not '%s'", name,
-                             text);
-    if (sched_setaffinity(0, sizeof cpus, &cpus) != 0)
-        return dn_fail_usage(error, "%s is %s, but this process may use none of those CPUs", name,
-                             text);
+    for (char **entry = environ; *entry; entry++) {
+        char name[96];
+        snprintf(name, sizeof name, "%.*s", (int)strcspn(*entry, "="), *entry);
+        const char *text = dn_variable(name);
+        if (strncmp(name, "VLLM_", 5) != 0 || !text || dn_among(HONOURED, name))
+            continue;
+        static const dn_vllm_setting other = {.reason = "Dunlin has no such setting"};
+        const dn_vllm_setting *setting = dn_vllm_setting_named(dn_vllm_variables, name);
+        json_object *value = json_object_new_string(text);
+        if (!value)
+            return dn_fail_memory(error);
+        dn_judge_setting(verdicts, setting ? setting : &other, name, value);
+        json_object_put(value);
+    }
     return DUNLIN_OK;
 }
 
@@ -88,10 +94,16 @@ dunlin_status dn_apply_environment(unsigned command, dn_arguments *arguments, du
 {
     if (command & (DN_FOR_PULL | DN_FOR_CHECK))
         return DUNLIN_OK;
-    if (command == DN_FOR_SERVE)
-        DN_TRY(apply_api_key(arguments->command_options, error));
-    if (command == DN_FOR_SERVE)
-        DN_TRY(apply_adapter_updates(arguments->command_options, error));
-    DN_TRY(apply_kv_space(arguments->model_options, error));
-    return apply_thread_binding(error);
+    json_object *options = arguments->command_options;
+    if (command == DN_FOR_SERVE) {
+        DN_TRY(dn_defer_refusal(arguments, apply_api_key(options, error), error));
+        DN_TRY(dn_defer_refusal(arguments, apply_keep_alive(options, error), error));
+        DN_TRY(apply_adapter_updates(options, error));
+    }
+    if (command & DN_FOR_SERVERS)
+        DN_TRY(judge_variables(&arguments->verdicts, error));
+    DN_TRY(dn_defer_refusal(arguments, apply_kv_space(arguments->model_options, error), error));
+    const char *rank = dn_variable("OMPI_COMM_WORLD_LOCAL_RANK");
+    return dn_defer_refusal(arguments,
+                            dn_bind_rank_to_cpus(rank ? strtoul(rank, NULL, 10) : 0, error), error);
 }

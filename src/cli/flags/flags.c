@@ -1,11 +1,15 @@
 /* Every flag of every subcommand. Names and meanings are vLLM's wherever it has the concept.
- * Those for sampling come from the library's table. */
+ * Those for sampling come from the library's table, and those of vLLM that Dunlin does not honour
+ * from the tables of verdicts. */
 #include "cli/flags/flags.h"
 
+#include "cli/flags/vllm_server.h"
 #include "engine/options/table.h"
 
+#include <stdio.h>
+
 enum {
-    SERVERS = DN_FOR_SERVE | DN_FOR_RUN_BATCH,
+    SERVERS = DN_FOR_SERVERS,
     WRITERS = SERVERS | DN_FOR_RUN,
     LOADERS = WRITERS | DN_FOR_BENCH | DN_FOR_EVAL | DN_FOR_INSPECT,
     ADAPTERS = SERVERS | DN_FOR_BENCH | DN_FOR_INSPECT,
@@ -21,14 +25,8 @@ enum {
     FLAG(name, placeholder, type, commands, DN_TO_COMMAND, help)
 #define MODEL(name, placeholder, type, commands, help)                                             \
     FLAG(name, placeholder, type, commands, DN_TO_MODEL, help)
-#define IGNORED(name, type, reason) FLAG(name, NULL, type, LOADERS, DN_IGNORED, reason)
-#define NOT_BUILT(name, type, feature) FLAG(name, NULL, type, LOADERS, DN_NOT_BUILT, feature)
 #define RANGE(least_, most_) .least = (least_), .most = (most_)
 #define FROM(least_) RANGE(least_, INT32_MAX)
-
-static const char no_such[] = "Dunlin has no such setting";
-static const char no_compiler[] = "the device decides what is compiled";
-static const char own_logs[] = "Dunlin logs one line per request, without its text";
 
 // clang-format off
 static const dn_flag OWN_FLAGS[] = {
@@ -57,8 +55,15 @@ static const dn_flag OWN_FLAGS[] = {
 
     {COMMAND("host", "HOST", TEXT, DN_FOR_SERVE, "Address to listen on (127.0.0.1)")},
     {COMMAND("port", "PORT", INTEGER, DN_FOR_SERVE, "Port to listen on (8000)"), RANGE(0, 65535)},
+    {COMMAND("uds", "FILE", TEXT, DN_FOR_SERVE, "Listen on this Unix socket, in place of a host and port")},
+    {COMMAND("root-path", "PREFIX", TEXT, DN_FOR_SERVE, "Also answer under this path, as behind a proxy")},
+    {COMMAND("ssl-certfile", "FILE", TEXT, DN_FOR_SERVE, "Serve HTTPS with this chain of certificates, in PEM")},
+    {COMMAND("ssl-keyfile", "FILE", TEXT, DN_FOR_SERVE, "Its private key (in the same file)")},
+    {COMMAND("ssl-ca-certs", "FILE", TEXT, DN_FOR_SERVE, "Authorities that may sign clients' certificates")},
+    {COMMAND("ssl-cert-reqs", "N", INTEGER, DN_FOR_SERVE, "Clients' certificates: 0 unasked, 1 optional, 2 required (0)"), RANGE(0, 2)},
     {COMMAND("api-key", "KEY", TEXT, DN_FOR_SERVE, "Keys that clients may present (VLLM_API_KEY)"), .arity = DN_LIST, .secret = true},
     {COMMAND("allowed-origins", "ORIGIN", TEXT, DN_FOR_SERVE, "Origins whose web pages may call the server (none)"), .arity = DN_LIST},
+    {COMMAND("allow-credentials", NULL, BOOL, DN_FOR_SERVE, "Let those pages send cookies and certificates")},
     {COMMAND("max-num-queued-reqs", "N", INTEGER, DN_FOR_SERVE, "Unfinished choices at which requests get a 429 (4096)"), FROM(1)},
     {COMMAND("idle-timeout", "SECONDS", INTEGER, DN_FOR_SERVE, "Drop a client that neither sends nor reads (300)"), FROM(1)},
     {COMMAND("shutdown-timeout", "SECONDS", INTEGER, DN_FOR_SERVE, "Time for running requests after SIGTERM (30)"), FROM(0)},
@@ -66,6 +71,7 @@ static const dn_flag OWN_FLAGS[] = {
     {COMMAND("allow-runtime-lora-updating", NULL, BOOL, DN_FOR_SERVE, "Let clients load adapters (VLLM_ALLOW_RUNTIME_LORA_UPDATING)")},
     {COMMAND("input-file", "FILE", TEXT, DN_FOR_RUN_BATCH, "Requests, in OpenAI's batch format"), .short_name = "i", .required = true},
     {COMMAND("output-file", "FILE", TEXT, DN_FOR_RUN_BATCH, "Results; a rerun continues this file"), .short_name = "o", .required = true},
+    {COMMAND("config", "FILE", TEXT, SERVERS, "Flags in YAML, which the command line overrides")},
     {COMMAND("served-model-name", "NAME", TEXT, SERVERS, "Names to answer to; the first is reported (MODEL)"), .arity = DN_LIST},
     {COMMAND("allowed-media-domains", "HOST", TEXT, SERVERS, "Hosts that images may be fetched from (none)"), .arity = DN_LIST},
     {COMMAND("allowed-local-media-path", "FOLDER", TEXT, SERVERS, "Folder that file: URLs may read images from (none)")},
@@ -83,9 +89,11 @@ static const dn_flag OWN_FLAGS[] = {
     {MODEL("only", "TEXT", TEXT, DN_FOR_CHECK, "Run only the cases with this in their names (all)")},
     {MODEL("revision", "REV", TEXT, ALL, "Branch, tag or commit on the hub (main)")},
     {MODEL("download-dir", "DIR", TEXT, ALL, "Cache folder (the Hugging Face cache)")},
-    {MODEL("hf-token", "TOKEN", TEXT, ALL, "Access token for gated models (HF_TOKEN)"), .secret = true},
+    {MODEL("hf-token", "TOKEN", TEXT, ALL, "Access token for gated models (HF_TOKEN)"), .secret = true, .optional = true},
     {MODEL("tokenizer", "MODEL", TEXT, ALL, "Take the tokenizer and chat template from here")},
+    {MODEL("tokenizer-revision", "REV", TEXT, ALL, "Their branch, tag or commit (--revision; main with --tokenizer)")},
     {MODEL("chat-template", "TEMPLATE", TEMPLATE, WRITERS, "A Jinja file, or the template's text")},
+    {MODEL("chat-template-content-format", "FORM", TEXT, LOADERS, "It takes content as a string, or as openai's parts (auto)"), .choices = "auto|string|openai"},
     {MODEL("tool-call-parser", "NAME", TEXT, SERVERS, "Format of tool calls (from the chat template)"), .choices = "hermes|qwen3_coder|qwen3_xml|llama3_json|llama4_json|mistral|deepseek_v3|deepseek_v31|deepseek_v32|kimi_k2|glm45|glm47|minimax_m2|gemma4|granite|granite4|pythonic|llama4_pythonic|phi4_mini_json|openai"},
     {MODEL("reasoning-parser", "NAME", TEXT, WRITERS, "Format of reasoning (from the chat template)"), .choices = "qwen3|deepseek_r1|deepseek_v3|glm45|glm47|kimi_k2|minimax_m2|mistral|gemma4|openai_gptoss|none"},
     {MODEL("structured-outputs-config", "JSON", JSON, LOADERS, "vLLM's object, which may name a reasoning_parser")},
@@ -93,13 +101,13 @@ static const dn_flag OWN_FLAGS[] = {
     {MODEL("runner", "KIND", TEXT, LOADERS | DN_FOR_PULL, "auto, generate, or pooling to embed (as the checkpoint says)"), .choices = "auto|generate|pooling"},
     {MODEL("convert", "TASK", TEXT, LOADERS | DN_FOR_PULL, "Pool for this: auto, none, embed or classify"), .choices = "auto|none|embed|classify"},
     {MODEL("pooler-config", "JSON", JSON, LOADERS, "Changes to the checkpoint's pooling, such as pooling_type")},
-    {MODEL("load-format", "FORMAT", TEXT, LOADERS, "auto, safetensors, or dummy for random weights"), .choices = "auto|safetensors|dummy"},
+    {MODEL("load-format", "FORMAT", TEXT, LOADERS, "auto, safetensors, or dummy for random weights"), .choices = "auto|safetensors|dummy|hf|pt|mistral|fastsafetensors|instanttensor|runai_streamer"},
     {MODEL("dtype", "TYPE", TEXT, LOADERS, "Of activations and KV: auto, bfloat16 or float32"), .choices = "auto|bfloat16|float32|float|float16|half"},
     {MODEL("quantization", "METHOD", TEXT, LOADERS, "Quantise floats at load: fp8, int8 or int4"), .short_name = "q"},
     {MODEL("activation-quant", "MODE", TEXT, LOADERS, "Round activations: auto, checkpoint or none"), .choices = "auto|checkpoint|none"},
     {MODEL("dequantize", NULL, BOOL, LOADERS, "Expand quantised weights to floats at load")},
     {MODEL("compact-bf16", NULL, BOOL, LOADERS, "Hold BF16 weights in 12 bits, without loss (on)")},
-    {MODEL("kv-cache-dtype", "TYPE", TEXT, LOADERS, "auto (as --dtype), fp8, fp8_e4m3 or int8"), .choices = "auto|fp8|fp8_e4m3|int8"},
+    {MODEL("kv-cache-dtype", "TYPE", TEXT, LOADERS, "auto (as --dtype), fp8, fp8_e4m3 or int8"), .choices = "auto|fp8|fp8_e4m3|int8|int8_per_token_head|bfloat16"},
     {MODEL("mla", "FORM", TEXT, LOADERS, "Latent attention: absorbed or expanded (absorbed)"), .choices = "absorbed|expanded"},
     {MODEL("speculative-config", "JSON", JSON, ALL & ~DN_FOR_EVAL, "How to guess tokens ahead, or off (ngram; off for bench)"), .short_name = "sc", .choices = "off"},
     {MODEL("enable-lora", NULL, BOOL, ADAPTERS, "Make room for LoRA adapters (on with --lora-modules)")},
@@ -107,6 +115,9 @@ static const dn_flag OWN_FLAGS[] = {
     {MODEL("max-loras", "N", INTEGER, ADAPTERS, "Adapters in one step; others wait their turn (8)"), RANGE(1, 256)},
     {MODEL("max-lora-rank", "N", INTEGER, ADAPTERS | DN_FOR_RUN, "Greatest rank of an adapter (64; 512 for run)"), RANGE(1, 512)},
     {MODEL("max-cpu-loras", "N", INTEGER, ADAPTERS, "Adapters kept in memory; others are read again (32)"), FROM(1)},
+    {MODEL("spec-method", "NAME", TEXT, WRITERS, "Short for --speculative-config.method")},
+    {MODEL("spec-model", "MODEL", TEXT, WRITERS, "Short for --speculative-config.model")},
+    {MODEL("spec-tokens", "N", INTEGER, WRITERS, "Short for --speculative-config.num_speculative_tokens"), FROM(1)},
     {MODEL("threads", "N", INTEGER, LOADERS, "Threads of each rank (its share of the physical cores)"), RANGE(1, 1024)},
     {MODEL("tensor-parallel-size", "N", INTEGER, SPREADERS, "Ranks that each hold a slice of every matrix (1)"), .short_name = "tp", RANGE(1, 1024)},
     {MODEL("pipeline-parallel-size", "N", INTEGER, SPREADERS, "Stages that each hold a range of layers (1)"), .short_name = "pp", RANGE(1, 1024)},
@@ -114,55 +125,35 @@ static const dn_flag OWN_FLAGS[] = {
     {MODEL("enable-expert-parallel", NULL, BOOL, SPREADERS, "Give ranks whole experts, not slices"), .short_name = "ep"},
     {MODEL("enable-sequence-parallel", NULL, BOOL, SPREADERS, "Share out the tokens between the products")},
     {MODEL("rank-timeout", "SECONDS", INTEGER, SPREADERS, "End the job when a rank is silent this long (300)"), FROM(1)},
+    {MODEL("language-model-only", NULL, BOOL, LOADERS, "Load no tower, and take no images")},
+    {MODEL("mm-processor-kwargs", "JSON", JSON, LOADERS, "Changes to how images are prepared, such as max_pixels")},
     {MODEL("limit-mm-per-prompt", "JSON", JSON, LOADERS, "Images in a prompt, as {\"image\": 4}; 0 loads only text (999)")},
+    {MODEL("distributed-timeout-seconds", "SECONDS", INTEGER, SERVERS, "As --rank-timeout; the lowest counts"), FROM(1)},
+    {MODEL("cpu-distributed-timeout-seconds", "SECONDS", INTEGER, SERVERS, "As --rank-timeout; the lowest counts"), FROM(1)},
     {MODEL("max-model-len", "N", SIZE, LOADERS, "Context in tokens; 1k is 1000, 1K is 1024 (what fits)"), FROM(-1), .nonzero = true},
     {MODEL("max-num-seqs", "N", INTEGER, LOADERS, "Sequences running at once (128; 256 on an accelerator)"), FROM(1)},
     {MODEL("max-num-batched-tokens", "N", SIZE, LOADERS, "Tokens in one step (512; 2048 with experts or on an accelerator)"), FROM(1)},
+    {MODEL("max-num-active-seqs", "N", INTEGER, SERVERS, "As --max-num-seqs; the lower counts"), FROM(1)},
+    {MODEL("max-num-scheduled-tokens", "N", SIZE, SERVERS, "As --max-num-batched-tokens; the lower counts"), FROM(1)},
     {MODEL("kv-cache-memory-bytes", "N", SIZE, LOADERS, "Size of the KV pool, such as 4G (what fits)"), RANGE(1, 0x1p60)},
-    {MODEL("gpu-memory-utilization", "SHARE", NUMBER, LOADERS, "Most of the device's memory to take (1; 0.9 on an accelerator)"), RANGE(0, 1), .nonzero = true},
+    {MODEL("gpu-memory-utilization", "SHARE", NUMBER, LOADERS, "Most of the device's memory to take (1; 0.9 on an accelerator)"), RANGE(0, 1), .nonzero = true, .alias = "device-memory-utilization"},
     {MODEL("enable-prefix-caching", NULL, BOOL, LOADERS, "Reuse the KV of earlier requests (on)")},
     {MODEL("seed", "N", INTEGER, LOADERS & ~DN_FOR_RUN, "Seed of dummy weights (0), and of run-batch's sampling")},
     {MODEL("max-logprobs", "N", INTEGER, SERVERS, "Most alternatives a request may ask for (20)"), FROM(-1)},
     {MODEL("generation-config", "SOURCE", TEXT, WRITERS, "Sampling defaults: auto, vllm (none) or a folder")},
     {MODEL("override-generation-config", "JSON", JSON, WRITERS, "Object merged over those defaults")},
-
-    {IGNORED("swap-space", NUMBER, no_such)},
-    {IGNORED("cpu-offload-gb", NUMBER, no_such)},
-    {IGNORED("disable-custom-all-reduce", BOOL, no_such)},
-    {IGNORED("attention-backend", TEXT, no_such)},
-    {IGNORED("enforce-eager", BOOL, no_compiler)},
-    {IGNORED("compilation-config", JSON, no_compiler), .short_name = "cc"},
-    {IGNORED("max-seq-len-to-capture", SIZE, no_compiler)},
-    {IGNORED("trust-remote-code", BOOL, "Dunlin never runs a checkpoint's code")},
-    {IGNORED("tokenizer-mode", TEXT, "Dunlin goes by the tokenizer's files")},
-    {IGNORED("block-size", INTEGER, "the kernels fix the size of a KV page")},
-    {IGNORED("enable-chunked-prefill", BOOL, "prefill is always chunked")},
-    {IGNORED("async-scheduling", BOOL, "Dunlin has one scheduler")},
-    {IGNORED("distributed-executor-backend", TEXT, "ranks always use MPI")},
-    {IGNORED("api-server-count", INTEGER, "one process serves")},
-    {IGNORED("enable-auto-tool-choice", BOOL, "tool calls are always read")},
-    {IGNORED("enable-prompt-tokens-details", BOOL, "usage always reports cached tokens")},
-    {IGNORED("disable-log-requests", BOOL, own_logs)},
-    {IGNORED("enable-log-requests", BOOL, own_logs)},
-    {IGNORED("disable-log-stats", BOOL, own_logs)},
-    {IGNORED("disable-uvicorn-access-log", BOOL, own_logs)},
-    {IGNORED("enable-log-outputs", BOOL, own_logs)},
-    {IGNORED("max-log-len", INTEGER, own_logs)},
-    {IGNORED("disable-fastapi-docs", BOOL, "Dunlin serves no API documentation")},
-    {IGNORED("chat-template-content-format", TEXT, "Dunlin tells it from the template")},
-    {IGNORED("uvicorn-log-level", TEXT, own_logs)},
-
-    {NOT_BUILT("logprobs-mode", TEXT, "that kind of log-probability"), .choices = "raw_logprobs"},
-    {NOT_BUILT("scheduling-policy", TEXT, "scheduling by priority"), .choices = "fcfs"},
-    {NOT_BUILT("ssl-keyfile", TEXT, "TLS")},
-    {NOT_BUILT("ssl-certfile", TEXT, "TLS")},
-    {NOT_BUILT("config", TEXT, "flags in a YAML file")},
 };
 // clang-format on
 
-enum { MAX_NAME = 48 };
+void dn_copy_flag_name(char to[DN_MAX_FLAG_NAME], const char *from, size_t length, char joiner)
+{
+    snprintf(to, DN_MAX_FLAG_NAME, "%.*s", (int)length, from);
+    for (char *letter = to; *letter; letter++)
+        if (*letter == '-' || *letter == '_')
+            *letter = joiner;
+}
 
-static dn_flag sampling_flag(const dn_option *option, char name[MAX_NAME])
+static dn_flag sampling_flag(const dn_option *option)
 {
     static const dn_flag by_type[] = {
         [DN_A_BOOLEAN] = {.type = DN_FLAG_BOOL},
@@ -178,10 +169,8 @@ static dn_flag sampling_flag(const dn_option *option, char name[MAX_NAME])
         [DN_AN_OBJECT] = {.placeholder = "JSON", .type = DN_FLAG_JSON},
         [DN_A_STRING_OR_LIST] = {.placeholder = "TEXT", .type = DN_FLAG_TEXT, .arity = DN_REPEATED},
     };
-    for (size_t i = 0; option->key[i]; i++)
-        name[i] = (char)(option->key[i] == '_' ? '-' : option->key[i]);
     dn_flag flag = by_type[option->type];
-    flag.name = name;
+    flag.name = option->key;
     flag.commands = DN_FOR_RUN;
     flag.target = DN_TO_SAMPLING;
     flag.help = option->help;
@@ -194,15 +183,63 @@ static dn_flag sampling_flag(const dn_option *option, char name[MAX_NAME])
     return flag;
 }
 
+static dn_flag unhonoured_flag(const dn_vllm_setting *setting, unsigned commands)
+{
+    static const dn_flag by_form[] = {
+        [DN_VLLM_SWITCH] = {.type = DN_FLAG_BOOL},
+        [DN_VLLM_VALUE] = {.placeholder = "VALUE", .type = DN_FLAG_TEXT},
+        [DN_VLLM_LIST] = {.placeholder = "VALUE", .type = DN_FLAG_TEXT, .arity = DN_LIST},
+        [DN_VLLM_OBJECT] = {.placeholder = "JSON", .type = DN_FLAG_JSON},
+    };
+    dn_flag flag = by_form[setting->form];
+    flag.name = setting->name;
+    flag.short_name = setting->short_name;
+    flag.commands = commands;
+    flag.target = setting->harmless ? DN_NOT_BUILT : DN_IGNORED;
+    flag.help = setting->reason;
+    flag.verdict = setting;
+    return flag;
+}
+
+enum { MAX_FLAGS = DN_COUNT(OWN_FLAGS) + DN_MAX_OPTIONS + 2 * (size_t)DN_MAX_VLLM_SETTINGS };
+
+typedef struct {
+    dn_flag flags[MAX_FLAGS];
+    char names[MAX_FLAGS][DN_MAX_FLAG_NAME];
+    size_t count;
+} flag_table;
+
+/* For the subcommands that have no flag of that name yet. */
+static void add_flag(flag_table *table, dn_flag flag)
+{
+    char *name = table->names[table->count];
+    dn_copy_flag_name(name, flag.name, strlen(flag.name), '-');
+    flag.name = name;
+    for (size_t i = 0; i < table->count; i++)
+        if (strcmp(table->flags[i].name, name) == 0)
+            flag.commands &= ~table->flags[i].commands;
+    if (flag.commands)
+        table->flags[table->count++] = flag;
+}
+
+static void add_unhonoured(flag_table *table, const dn_vllm_setting *settings, unsigned commands)
+{
+    for (; settings->name; settings++)
+        add_flag(table, unhonoured_flag(settings, commands));
+}
+
 const dn_flag *dn_flags(void)
 {
-    static dn_flag all[DN_COUNT(OWN_FLAGS) + DN_MAX_OPTIONS];
-    static char names[DN_MAX_OPTIONS][MAX_NAME];
-    if (all[0].name)
-        return all;
-    memcpy(all, OWN_FLAGS, sizeof OWN_FLAGS);
-    for (size_t i = 0, count = DN_COUNT(OWN_FLAGS); dn_request_options[i].key; i++)
-        if (dn_request_options[i].help)
-            all[count++] = sampling_flag(&dn_request_options[i], names[i]);
-    return all;
+    static flag_table table;
+    if (table.count > 0)
+        return table.flags;
+    memcpy(table.flags, OWN_FLAGS, sizeof OWN_FLAGS);
+    table.count = DN_COUNT(OWN_FLAGS);
+    for (const dn_option *option = dn_request_options; option->key; option++)
+        if (option->help)
+            add_flag(&table, sampling_flag(option));
+    add_unhonoured(&table, dn_vllm_engine_arguments, LOADERS);
+    add_unhonoured(&table, dn_vllm_server_flags, LOADERS);
+    add_unhonoured(&table, dn_vllm_batch_flags, DN_FOR_RUN_BATCH);
+    return table.flags;
 }

@@ -2,7 +2,7 @@
 #ifndef DUNLIN_CLI_FLAGS_FLAGS_H
 #define DUNLIN_CLI_FLAGS_FLAGS_H
 
-#include "base/json.h"
+#include "api/vllm/verdicts.h"
 #include "base/words.h"
 
 /* Bits for the subcommands that take a flag. */
@@ -15,6 +15,7 @@ enum {
     DN_FOR_RUN_BATCH = 32,
     DN_FOR_EVAL = 64,
     DN_FOR_CHECK = 128, /* takes no model */
+    DN_FOR_SERVERS = DN_FOR_SERVE | DN_FOR_RUN_BATCH,
     DN_FOR_RANKS =
         DN_FOR_RUN | DN_FOR_BENCH | DN_FOR_SERVE | DN_FOR_RUN_BATCH /* may have several */
 };
@@ -40,7 +41,7 @@ typedef enum {
     DN_TO_SAMPLING,
     DN_TO_MODEL,
     DN_IGNORED,  /* a vLLM flag that means nothing here: accepted with a notice */
-    DN_NOT_BUILT /* refused by name, unless it is off or its value is among `choices` */
+    DN_NOT_BUILT /* a vLLM flag that is refused, but for its harmless values */
 } dn_flag_target;
 
 typedef struct {
@@ -50,18 +51,26 @@ typedef struct {
     unsigned commands;
     dn_flag_target target;
     dn_flag_arity arity;
-    const char *help; /* for DN_IGNORED the reason, for DN_NOT_BUILT the feature */
+    const char *help; /* for the last two targets, the reason */
 
     const char *short_name; /* "tp" for -tp */
+    const char *alias;      /* another long name */
     const char *choices; /* the values allowed, as "a|b"; NULL allows any. JSON: besides objects */
     double least, most;  /* the range of a number, if they differ */
     bool nonzero;
     bool required;
-    bool secret; /* its value is wiped from the command line, which other users can read */
+    bool optional; /* without a value, or with true in a file, it leaves the default */
+    bool secret;   /* its value is wiped from the command line, which other users can read */
+    const dn_vllm_setting *verdict; /* for the last two targets */
 } dn_flag;
 
 /* Ends with a row without a name. The first call must not race with another. */
 const dn_flag *dn_flags(void);
+
+enum { DN_MAX_FLAG_NAME = 64 };
+
+/* Copies a name, with `joiner` for each dash and underscore. */
+void dn_copy_flag_name(char to[DN_MAX_FLAG_NAME], const char *from, size_t length, char joiner);
 
 /* A flag that was given is a member of one of the objects, under its name with underscores for
  * dashes, already checked for type and range. Flags that were not given are absent. */
@@ -69,13 +78,20 @@ typedef struct {
     const char *model;
     const char *prompt; /* or NULL */
     json_object *model_options, *sampling_options, *command_options;
+    json_object *unhonoured; /* vLLM's flags that only get a verdict */
+    dn_verdicts verdicts;
 } dn_arguments;
 
-/* Reads the words after a subcommand's name. `command` is a DN_FOR_ bit. Parsing ends early at
- * --help, with "help" among the command options. Free `arguments` whatever the result. */
+/* Reads the words after a subcommand's name, the file of --config and the environment. `command` is
+ * a DN_FOR_ bit. Parsing ends early at --help, with "help" among the command options. After a usage
+ * error the verdicts have every refusal in full. Free `arguments` whatever the result. */
 dunlin_status dn_parse_arguments(unsigned command, char *const *words, dn_arguments *arguments,
                                  dunlin_error *error);
 void dn_arguments_free(dn_arguments *arguments);
+/* Adds a usage error to the refusals, and gives DUNLIN_OK for it. So too for a file that cannot be
+ * read, if there are refusals already. Any other status passes. */
+dunlin_status dn_defer_refusal(dn_arguments *arguments, dunlin_status status,
+                               const dunlin_error *error);
 
 /* Whether a boolean command option is on. */
 bool dn_option_on(const dn_arguments *arguments, const char *key);
@@ -86,7 +102,10 @@ int64_t dn_option_integer(const dn_arguments *arguments, const char *key, int64_
 dunlin_status dn_parse_value(const dn_flag *flag, const char *origin, const char *text,
                              json_object **value, dunlin_error *error);
 
-/* Fills in what vLLM's environment variables say and the flags did not. */
+/* A small suffix is a power of 1000 and a capital one a power of 1024, as in vLLM. */
+bool dn_parse_size(const char *text, int64_t *value);
+
+/* Fills in what vLLM's environment variables say and the flags did not, and judges the others. */
 dunlin_status dn_apply_environment(unsigned command, dn_arguments *arguments, dunlin_error *error);
 
 /* A failure that the command line caused, and that gives exit status 2. */

@@ -11,7 +11,7 @@ const char *const dn_flag_titles[] = {
     [DN_TO_SAMPLING] = "Sampling (defaults come from generation_config.json)",
     [DN_TO_MODEL] = "Model",
     [DN_IGNORED] = "Flags of vLLM that are accepted and have no effect",
-    [DN_NOT_BUILT] = "Flags of vLLM for features that Dunlin lacks",
+    [DN_NOT_BUILT] = "Flags of vLLM that are refused, unless their value changes nothing",
 };
 
 void dn_print_overview(void)
@@ -70,12 +70,12 @@ static void print_group(const dn_command *command, dn_flag_target target)
     }
 }
 
-static void print_names(dn_flag_target target)
+static void print_names(const dn_command *command, dn_flag_target target)
 {
     printf("\n%s:", dn_flag_titles[target]);
     int width = LINE_WIDTH;
     for (const dn_flag *flag = dn_flags(); flag->name; flag++) {
-        if (flag->target != target)
+        if (!(flag->commands & command->bit) || flag->target != target)
             continue;
         if (width + 3 + (int)strlen(flag->name) > LINE_WIDTH)
             width = printf("\n ") - 1;
@@ -92,8 +92,8 @@ void dn_print_help(const dn_command *command)
            command->examples);
     for (dn_flag_target target = DN_TO_COMMAND; target <= DN_TO_MODEL; target++)
         print_group(command, target);
-    if (command->bit == DN_FOR_SERVE) {
-        print_names(DN_IGNORED);
-        print_names(DN_NOT_BUILT);
+    if (command->bit & DN_FOR_SERVERS) {
+        print_names(command, DN_IGNORED);
+        print_names(command, DN_NOT_BUILT);
     }
 }

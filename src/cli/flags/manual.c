@@ -59,7 +59,9 @@ static void print_flags(dn_flag_target target, const char *title)
             continue;
         print_line(".TP\n.B ", dn_flag_synopsis(flag).text);
         print_line("", flag->help);
-        if (target <= DN_TO_MODEL)
+        if (target == DN_NOT_BUILT && *flag->verdict->harmless)
+            print_line(".br\nAccepted: ", flag->verdict->harmless);
+        if (target <= DN_TO_MODEL || !(flag->commands & DN_FOR_SERVE))
             print_takers(flag);
     }
 }
@@ -83,7 +85,8 @@ void dn_print_manual(void)
          ".TP\n.B HF_TOKEN, HF_HOME, HF_HUB_CACHE, HF_HUB_OFFLINE, HF_ENDPOINT\n"
          "As for Hugging Face's own tools, whose cache Dunlin shares.\n"
          ".TP\n.B VLLM_API_KEY, VLLM_LOGGING_LEVEL, VLLM_CPU_KVCACHE_SPACE, "
-         "VLLM_CPU_OMP_THREADS_BIND\nAs for vLLM.\n"
+         "VLLM_CPU_OMP_THREADS_BIND, VLLM_ALLOW_LONG_MAX_MODEL_LEN, VLLM_HTTP_TIMEOUT_KEEP_ALIVE\n"
+         "As for vLLM. A server names its other variables in a notice, or refuses them.\n"
          ".TP\n.B DUNLIN_DEVICE, DUNLIN_PJRT_PLUGIN\nThe defaults of those two flags.\n"
          ".TP\n.B DUNLIN_CACHE\nWhere programs that were compiled for a device are kept.\n"
          ".TP\n.B DUNLIN_ISA\nThe highest kernel tier to use, such as avx2 or portable.\n"

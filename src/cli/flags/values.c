@@ -8,16 +8,21 @@
 #include <stdlib.h>
 #include <string.h>
 
+/* Python and YAML allow 32_768. */
 static bool read_integer(const char *text, int64_t *value)
 {
-    char *end;
+    char digits[64], *end;
+    size_t length = 0;
+    for (; *text && length + 1 < sizeof digits; text++)
+        if (*text != '_' || length == 0)
+            digits[length++] = *text;
+    digits[length] = '\0';
     errno = 0;
-    *value = strtoll(text, &end, 10);
-    return end != text && *end == '\0' && errno == 0;
+    *value = strtoll(digits, &end, 10);
+    return end != digits && *end == '\0' && *text == '\0' && errno == 0;
 }
 
-/* A small suffix is a power of 1000 and a capital one a power of 1024, as in vLLM. */
-static bool read_size(const char *text, int64_t *value)
+bool dn_parse_size(const char *text, int64_t *value)
 {
     static const char suffixes[] = "kmgtKMGT";
     if (read_integer(text, value))
@@ -53,7 +58,7 @@ static dunlin_status parse_integer(const dn_flag *flag, const char *origin, cons
 {
     int64_t integer;
     bool is_size = flag->type == DN_FLAG_SIZE;
-    if (!(is_size ? read_size(text, &integer) : read_integer(text, &integer)))
+    if (!(is_size ? dn_parse_size(text, &integer) : read_integer(text, &integer)))
         return dn_fail_usage(error, "%s must be %s, not '%s'", origin,
                              is_size ? "a count such as 4096, 4K or 1.5m" : "a 64-bit integer",
                              text);
@@ -101,7 +106,7 @@ dunlin_status dn_parse_value(const dn_flag *flag, const char *origin, const char
     bool is_choice = flag->choices && dn_among(flag->choices, text);
     if (flag->choices && !is_choice && flag->type != DN_FLAG_JSON)
         return dn_fail_usage(error, "%s must be one of %s, not '%s'", origin, flag->choices, text);
-    if (flag->type == DN_FLAG_SIZE && strcmp(text, "auto") == 0)
+    if (flag->type == DN_FLAG_SIZE && strcasecmp(text, "auto") == 0)
         return DUNLIN_OK;
 
     if (flag->type == DN_FLAG_INTEGER || flag->type == DN_FLAG_SIZE)

@@ -122,6 +122,8 @@ void dn_access_add_headers(const dn_access *access, struct MHD_Connection *reque
     MHD_add_response_header(response, "Access-Control-Expose-Headers", "Retry-After");
     MHD_add_response_header(response, "Access-Control-Allow-Methods", "GET, POST, DELETE");
     MHD_add_response_header(response, "Access-Control-Max-Age", "600");
+    if (access->allows_credentials)
+        MHD_add_response_header(response, "Access-Control-Allow-Credentials", "true");
     MHD_add_response_header(response, "Vary", "Origin");
     const char *wanted = dn_request_header(request, "Access-Control-Request-Headers");
     if (wanted)

@@ -9,6 +9,7 @@
 typedef struct {
     dn_names keys;    /* with none, no key is needed */
     dn_names origins; /* "*" allows all */
+    bool allows_credentials;
 } dn_access;
 
 /* NULL if it is absent. */

@@ -11,7 +11,7 @@
 #include <sys/queue.h>
 #include <unistd.h>
 
-enum { CHECKS_PER_TIMEOUT = 4, LAST_REPLY_US = 100 * 1000, HANG_UPS_PER_TURN = 64 };
+enum { CHECKS_PER_TIMEOUT = 4, LAST_REPLY_US = 100 * 1000, EVENTS_PER_TURN = 64 };
 enum { TURNS_IN_A_ROW = 64, REST_US = 10 * 1000 };
 
 struct dn_connections {
@@ -19,14 +19,15 @@ struct dn_connections {
     struct MHD_Daemon *daemon;
     struct event *ready, *turn; /* both run the daemon */
     int turns_left;             /* until it rests between them, if nothing happens */
+    dn_transport_settings transport;
     dn_throttle *throttle;
     dn_lingerers lingerers; /* at a pace of their own, since they need no key */
     struct timeval check_interval;
     LIST_HEAD(, dn_connection) open;
 
     /* An epoll set of our own, since libevent's EV_CLOSED misses a reset. */
-    int hang_up_fd;
-    struct event *hang_up;
+    int clients_fd;
+    struct event *client_event;
 };
 
 struct dn_connection {
@@ -41,22 +42,6 @@ struct dn_connection {
     int silent_checks;
     LIST_ENTRY(dn_connection) link;
 };
-
-static void take_turn(evutil_socket_t fd, short what, void *argument)
-{
-    (void)fd;
-    dn_connections *all = argument;
-    MHD_UNSIGNED_LONG_LONG wait_ms;
-    if (what & EV_READ)
-        all->turns_left = TURNS_IN_A_ROW;
-    else if (all->turns_left > 0)
-        all->turns_left--;
-    MHD_run(all->daemon);
-    /* Live connections have no timeouts, so one means that it has more to do. Version 0.9.75 says
-     * so for ever once the line before a chunk has filled its buffer. */
-    if (MHD_get_timeout(all->daemon, &wait_ms) == MHD_YES)
-        event_add(all->turn, &(struct timeval){0, all->turns_left > 0 ? 0 : REST_US});
-}
 
 void dn_connection_note_progress(dn_connection *connection)
 {
@@ -123,14 +108,17 @@ static void check_silence(evutil_socket_t fd, short what, void *argument)
 
 /* A reply that needs no waiting still goes out to a client that has closed only its sending half.
  */
-static void note_hang_ups(evutil_socket_t fd, short what, void *unused)
+static void note_client_events(evutil_socket_t fd, short what, void *unused)
 {
     (void)what;
     (void)unused;
-    struct epoll_event events[HANG_UPS_PER_TURN];
-    int count = epoll_wait(fd, events, HANG_UPS_PER_TURN, 0);
+    struct epoll_event events[EVENTS_PER_TURN];
+    int count = epoll_wait(fd, events, EVENTS_PER_TURN, 0);
     for (int i = 0; i < count; i++) {
         dn_connection *connection = events[i].data.ptr;
+        connection->silent_checks = 0;
+        if (connection->gone || !(events[i].events & (EPOLLRDHUP | EPOLLHUP | EPOLLERR)))
+            continue;
         connection->gone = true;
         if (connection->waiting ||
             event_add(connection->check, &(struct timeval){0, LAST_REPLY_US}) != 0)
@@ -138,10 +126,29 @@ static void note_hang_ups(evutil_socket_t fd, short what, void *unused)
     }
 }
 
+static void take_turn(evutil_socket_t fd, short what, void *argument)
+{
+    (void)fd;
+    dn_connections *all = argument;
+    MHD_UNSIGNED_LONG_LONG wait_ms;
+    if (what & EV_READ)
+        all->turns_left = TURNS_IN_A_ROW;
+    else if (all->turns_left > 0)
+        all->turns_left--;
+    /* Once the daemon has read or refilled a socket, its event is gone. */
+    if (all->transport.is_unix)
+        note_client_events(all->clients_fd, EV_READ, NULL);
+    MHD_run(all->daemon);
+    /* Live connections have no timeouts, so one means that it has more to do. Version 0.9.75 says
+     * so for ever once the line before a chunk has filled its buffer. */
+    if (MHD_get_timeout(all->daemon, &wait_ms) == MHD_YES)
+        event_add(all->turn, &(struct timeval){0, all->turns_left > 0 ? 0 : REST_US});
+}
+
 static void forget(dn_connection *connection)
 {
     dn_throttle_forget(connection->all->throttle, &connection->reader);
-    epoll_ctl(connection->all->hang_up_fd, EPOLL_CTL_DEL, connection->fd, NULL);
+    epoll_ctl(connection->all->clients_fd, EPOLL_CTL_DEL, connection->fd, NULL);
     if (connection->check)
         event_free(connection->check);
     LIST_REMOVE(connection, link);
@@ -161,9 +168,11 @@ static dn_connection *watch(dn_connections *all, struct MHD_Connection *http, in
         .check = event_new(all->loop, -1, EV_PERSIST, check_silence, connection),
     };
     LIST_INSERT_HEAD(&all->open, connection, link);
-    struct epoll_event hang_up = {.events = EPOLLRDHUP | EPOLLONESHOT, .data.ptr = connection};
+    /* A Unix socket does not count its bytes, so its reads and writes are watched too. */
+    uint32_t others = all->transport.is_unix ? EPOLLIN | EPOLLOUT | EPOLLET : EPOLLONESHOT;
+    struct epoll_event watched = {.events = EPOLLRDHUP | others, .data.ptr = connection};
     if (connection->check && event_add(connection->check, &all->check_interval) == 0 &&
-        epoll_ctl(all->hang_up_fd, EPOLL_CTL_ADD, fd, &hang_up) == 0)
+        epoll_ctl(all->clients_fd, EPOLL_CTL_ADD, fd, &watched) == 0)
         return connection;
     forget(connection);
     return NULL;
@@ -175,6 +184,7 @@ static void note_connection(void *argument, struct MHD_Connection *http, void **
     dn_connections *all = argument;
     int fd = MHD_get_connection_info(http, MHD_CONNECTION_INFO_CONNECTION_FD)->connect_fd;
     if (change == MHD_CONNECTION_NOTIFY_STARTED) {
+        dn_tls_guard(all->transport.tls, http);
         *context = watch(all, http, fd);
         return;
     }
@@ -197,40 +207,46 @@ void dn_connections_add(dn_connections *all, int fd, const struct sockaddr *peer
 
 static struct MHD_Daemon *start_daemon(dn_connections *all, const dn_request_handlers *handlers)
 {
+    struct MHD_OptionItem tls[DN_TLS_OPTIONS];
+    unsigned flags = MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME |
+                     dn_tls_daemon_options(all->transport.tls, tls);
     // clang-format off
-    return MHD_start_daemon(MHD_USE_EPOLL | MHD_USE_NO_LISTEN_SOCKET | MHD_ALLOW_SUSPEND_RESUME, 0,
-                            NULL, NULL, handlers->advance, handlers->argument,
+    return MHD_start_daemon(flags, 0, NULL, NULL, handlers->advance, handlers->argument,
                             MHD_OPTION_NOTIFY_COMPLETED, handlers->end, handlers->argument,
                             MHD_OPTION_NOTIFY_CONNECTION, note_connection, all,
                             MHD_OPTION_CONNECTION_LIMIT, (unsigned)INT_MAX,
                             MHD_OPTION_CONNECTION_MEMORY_LIMIT, (size_t)DN_MAX_HEADER_BYTES,
+                            MHD_OPTION_ARRAY, tls,
                             MHD_OPTION_END);
     // clang-format on
 }
 
 dunlin_status dn_connections_open(struct event_base *loop, const dn_request_handlers *handlers,
-                                  int idle_timeout_s, dn_connections **opened, dunlin_error *error)
+                                  const dn_transport_settings *transport, dn_connections **opened,
+                                  dunlin_error *error)
 {
     dn_connections *all = *opened = malloc(sizeof *all);
     if (!all)
         return dn_fail_memory(error);
-    long check_ms = 1000L * idle_timeout_s / CHECKS_PER_TIMEOUT;
+    long check_ms = 1000L * transport->idle_timeout_s / CHECKS_PER_TIMEOUT;
     *all = (dn_connections){
         .loop = loop,
+        .transport = *transport,
         .throttle = handlers->throttle,
         .check_interval = {check_ms / 1000, check_ms % 1000 * 1000},
-        .hang_up_fd = epoll_create1(EPOLL_CLOEXEC),
+        .clients_fd = epoll_create1(EPOLL_CLOEXEC),
     };
     if (!dn_throttle_init(&all->lingerers.throttle, loop, all->throttle->model_work))
         return dn_fail_memory(error);
-    if (all->hang_up_fd < 0 || !(all->daemon = start_daemon(all, handlers)))
+    if (all->clients_fd < 0 || !(all->daemon = start_daemon(all, handlers)))
         return dn_fail_errno(error, "start", "the HTTP server");
     int daemon_fd = MHD_get_daemon_info(all->daemon, MHD_DAEMON_INFO_EPOLL_FD)->epoll_fd;
     all->ready = event_new(loop, daemon_fd, EV_READ | EV_PERSIST, take_turn, all);
     all->turn = evtimer_new(loop, take_turn, all);
-    all->hang_up = event_new(loop, all->hang_up_fd, EV_READ | EV_PERSIST, note_hang_ups, NULL);
-    if (!all->ready || !all->turn || !all->hang_up || event_add(all->ready, NULL) != 0 ||
-        event_add(all->hang_up, NULL) != 0)
+    all->client_event =
+        event_new(loop, all->clients_fd, EV_READ | EV_PERSIST, note_client_events, NULL);
+    if (!all->ready || !all->turn || !all->client_event || event_add(all->ready, NULL) != 0 ||
+        event_add(all->client_event, NULL) != 0)
         return dn_fail_memory(error);
     return DUNLIN_OK;
 }
@@ -241,14 +257,14 @@ void dn_connections_close(dn_connections *all)
         return;
     for (dn_connection *each = LIST_FIRST(&all->open); each; each = LIST_NEXT(each, link))
         drop(each);
-    struct event *events[] = {all->ready, all->turn, all->hang_up};
+    struct event *events[] = {all->ready, all->turn, all->client_event};
     for (size_t i = 0; i < DN_COUNT(events); i++)
         if (events[i])
             event_free(events[i]);
     if (all->daemon)
         MHD_stop_daemon(all->daemon);
     dn_lingerers_free(&all->lingerers);
-    if (all->hang_up_fd >= 0)
-        close(all->hang_up_fd);
+    if (all->clients_fd >= 0)
+        close(all->clients_fd);
     free(all);
 }

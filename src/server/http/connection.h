@@ -5,6 +5,7 @@
 
 #include "base/error.h"
 #include "server/http/throttle.h"
+#include "server/http/tls.h"
 
 #include <event2/event.h>
 #include <microhttpd.h>
@@ -19,9 +20,16 @@ typedef struct {
     dn_throttle *throttle; /* of bodies */
 } dn_request_handlers;
 
+typedef struct {
+    int idle_timeout_s;
+    bool is_unix;
+    const dn_tls *tls;
+} dn_transport_settings;
+
 /* Close them after a failure too. That ends every request. */
 dunlin_status dn_connections_open(struct event_base *loop, const dn_request_handlers *handlers,
-                                  int idle_timeout_s, dn_connections **opened, dunlin_error *error);
+                                  const dn_transport_settings *transport, dn_connections **opened,
+                                  dunlin_error *error);
 void dn_connections_close(dn_connections *all);
 /* Takes over an accepted socket. */
 void dn_connections_add(dn_connections *all, int fd, const struct sockaddr *peer, socklen_t size);

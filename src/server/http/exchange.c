@@ -246,6 +246,20 @@ static const char *path_of(const char *target)
     return scheme_end ? strchrnul(scheme_end + 3, '/') : target;
 }
 
+/* A proxy may pass the prefix on or strip it, so paths count with and without. */
+static const char *within_root(const char *root, const char *path)
+{
+    if (!root || dn_find_route(path))
+        return path;
+    root += strspn(root, "/");
+    size_t length = strlen(root);
+    while (length > 0 && root[length - 1] == '/')
+        length--;
+    bool is_within =
+        path[0] == '/' && strncmp(path + 1, root, length) == 0 && path[length + 1] == '/';
+    return is_within ? path + length + 1 : path;
+}
+
 static void write_label(exchange *x, const char *method, const char *path)
 {
     char peer[INET6_ADDRSTRLEN] = "-";
@@ -269,6 +283,7 @@ static exchange *new_exchange(dn_exchanges *all, struct MHD_Connection *http, co
     exchange *x = connection ? malloc(sizeof *x) : NULL;
     if (!x)
         return NULL;
+    path = within_root(all->root_path, path);
     *x = (exchange){
         .all = all,
         .http = http,

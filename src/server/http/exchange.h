@@ -10,6 +10,7 @@
 typedef struct {
     dn_task_runner runner;
     dn_access access;
+    const char *root_path; /* or NULL */
     dn_uploads uploads;
     bool draining; /* new requests are refused, and the loop ends with the last answer */
     LIST_HEAD(, dn_exchange) answering;

@@ -47,6 +47,7 @@ static void discard_input(evutil_socket_t fd, short what, void *argument)
 
 void dn_linger(dn_lingerers *all, struct event_base *loop, int fd)
 {
+    shutdown(fd, SHUT_WR); /* which the daemon leaves out after TLS's own farewell */
     lingerer *self = malloc(sizeof *self);
     if (!self)
         return;

@@ -14,7 +14,7 @@ typedef struct {
     dn_connections *connections;
     struct evconnlistener *listener;
     struct event *terminate, *interrupt, *deadline;
-    int idle_timeout_s, shutdown_timeout_s;
+    const dn_http_settings *settings;
 } server;
 
 static void stop_waiting(evutil_socket_t fd, short what, void *argument)
@@ -38,7 +38,7 @@ static void stop_listening(server *self)
 static void on_signal(evutil_socket_t number, short what, void *argument)
 {
     server *self = argument;
-    struct timeval patience = {self->shutdown_timeout_s, 0};
+    struct timeval patience = {self->settings->shutdown_timeout_s, 0};
     bool is_second = self->exchanges.draining;
     self->exchanges.draining = true;
     stop_listening(self);
@@ -50,7 +50,7 @@ static void on_signal(evutil_socket_t number, short what, void *argument)
         dn_log(
             DUNLIN_LOG_INFO,
             "Shutting down: running requests have %d s to finish. A second signal ends them now.",
-            self->shutdown_timeout_s);
+            self->settings->shutdown_timeout_s);
 }
 
 static void resume_accepting(evutil_socket_t fd, short what, void *listener)
@@ -102,9 +102,13 @@ static dunlin_status run(server *self, dn_service *service, dn_socket *bound, du
         return dn_fail_memory(error);
 
     dn_request_handlers handlers = dn_exchanges_handlers(&self->exchanges);
-    DN_TRY(dn_connections_open(loop, &handlers, self->idle_timeout_s, &self->connections, error));
+    dn_transport_settings transport = {self->settings->idle_timeout_s, bound->path != NULL,
+                                       &self->settings->tls};
+    DN_TRY(dn_connections_open(loop, &handlers, &transport, &self->connections, error));
     DN_TRY(start_listening(self, bound, error));
-    dn_log(DUNLIN_LOG_INFO, "Serving %s at http://%s", service->name, bound->address);
+    dn_log(DUNLIN_LOG_INFO, "Serving %s at %s%s%s", service->name,
+           transport.tls->certificate.data ? "https" : "http", bound->path ? "+unix:" : "://",
+           bound->address);
     return event_base_dispatch(loop) < 0 ? dn_fail_errno(error, "run", "the event loop")
                                          : DUNLIN_OK;
 }
@@ -113,13 +117,15 @@ dunlin_status dn_http_serve(dn_service *service, dn_socket *bound, const dn_http
                             dunlin_error *error)
 {
     server self = {
-        .exchanges = {.access = settings->access, .uploads.body_limit = dn_max_body_bytes(service)},
-        .idle_timeout_s = settings->idle_timeout_s,
-        .shutdown_timeout_s = settings->shutdown_timeout_s,
+        .exchanges = {.access = settings->access,
+                      .root_path = settings->root_path,
+                      .uploads.body_limit = dn_max_body_bytes(service)},
+        .settings = settings,
     };
     signal(SIGPIPE, SIG_IGN);
     dunlin_status status = run(&self, service, bound, error);
 
+    dn_socket_remove_path(bound);
     if (self.listener)
         evconnlistener_free(self.listener);
     dn_connections_close(self.connections);

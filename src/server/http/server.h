@@ -4,9 +4,12 @@
 
 #include "server/http/access.h"
 #include "server/http/socket.h"
+#include "server/http/tls.h"
 
 typedef struct {
     dn_access access;
+    dn_tls tls;
+    const char *root_path; /* or NULL */
     int idle_timeout_s, shutdown_timeout_s;
 } dn_http_settings;
 

@@ -1,5 +1,7 @@
 #include "server/http/socket.h"
 
+#include "base/file.h"
+
 #include <errno.h>
 #include <netdb.h>
 #include <netinet/in.h>
@@ -7,6 +9,8 @@
 #include <stdio.h>
 #include <string.h>
 #include <sys/socket.h>
+#include <sys/stat.h>
+#include <sys/un.h>
 #include <unistd.h>
 
 /* The descriptor, or -1 with errno set. */
@@ -64,7 +68,7 @@ dunlin_status dn_socket_bind(const char *host, int port, dn_socket *bound, dunli
     if (failure != 0)
         return dn_fail(error, DUNLIN_ERROR_NETWORK, "cannot listen on --host '%s': %s", host,
                        gai_strerror(failure));
-    bound->fd = bind_first(addresses);
+    *bound = (dn_socket){.fd = bind_first(addresses)};
     int cause = errno;
     freeaddrinfo(addresses);
     if (bound->fd < 0)
@@ -73,4 +77,72 @@ dunlin_status dn_socket_bind(const char *host, int port, dn_socket *bound, dunli
                        strerror(cause), cause == EADDRNOTAVAIL ? "--host" : "--port");
     describe(bound);
     return DUNLIN_OK;
+}
+
+/* A datagram socket is told that the type is wrong while any process holds the path. A stream would
+ * be refused also by a server that is still loading, and would disturb one that listens. */
+static bool is_abandoned(const struct sockaddr_un *address)
+{
+    int probe = socket(AF_UNIX, SOCK_DGRAM | SOCK_CLOEXEC, 0);
+    if (probe < 0)
+        return false;
+    bool is_refused = connect(probe, (const struct sockaddr *)address, sizeof *address) != 0 &&
+                      errno == ECONNREFUSED;
+    close(probe);
+    return is_refused;
+}
+
+static dunlin_status clear_path(const struct sockaddr_un *address, dunlin_error *error)
+{
+    const char *path = address->sun_path;
+    struct stat file;
+    if (lstat(path, &file) != 0)
+        return DUNLIN_OK;
+    if (!S_ISSOCK(file.st_mode) || !is_abandoned(address))
+        return dn_fail(error, DUNLIN_ERROR_NETWORK, "cannot listen on %s: %s; choose another --uds",
+                       path,
+                       S_ISSOCK(file.st_mode) ? "it is in use, or another user's"
+                                              : "it exists, and is no socket");
+    return unlink(path) == 0 ? DUNLIN_OK : dn_fail_errno(error, "remove the old socket", path);
+}
+
+dunlin_status dn_socket_bind_path(const char *path, dn_socket *bound, dunlin_error *error)
+{
+    struct sockaddr_un address = {.sun_family = AF_UNIX};
+    if (*path == '\0' || strlen(path) >= sizeof address.sun_path)
+        return dn_fail(error, DUNLIN_ERROR_INVALID, "--uds must be a path of 1 to %zu bytes",
+                       sizeof address.sun_path - 1);
+    snprintf(address.sun_path, sizeof address.sun_path, "%s", path);
+    DN_TRY(clear_path(&address, error));
+    *bound = (dn_socket){.fd = socket(AF_UNIX, SOCK_STREAM | SOCK_NONBLOCK | SOCK_CLOEXEC, 0),
+                         .is_loopback = true};
+    struct stat file;
+    if (bound->fd < 0 || bind(bound->fd, (struct sockaddr *)&address, sizeof address) != 0 ||
+        lstat(path, &file) != 0) {
+        dunlin_status status = dn_fail_errno(error, "listen on --uds", path);
+        dn_socket_close(bound);
+        return status;
+    }
+    snprintf(bound->address, sizeof bound->address, "%s", path);
+    bound->path = path;
+    bound->device = file.st_dev;
+    bound->inode = file.st_ino;
+    return DUNLIN_OK;
+}
+
+void dn_socket_remove_path(dn_socket *bound)
+{
+    struct stat file;
+    if (bound->path && lstat(bound->path, &file) == 0 && file.st_dev == bound->device &&
+        file.st_ino == bound->inode)
+        unlink(bound->path);
+    bound->path = NULL;
+}
+
+void dn_socket_close(dn_socket *bound)
+{
+    dn_socket_remove_path(bound);
+    if (bound->fd >= 0)
+        close(bound->fd);
+    bound->fd = -1;
 }

@@ -3,10 +3,12 @@
 #include <linux/inet_diag.h>
 #include <linux/netlink.h>
 #include <linux/sock_diag.h>
+#include <linux/sockios.h>
 #include <linux/tcp.h>
 #include <netinet/in.h>
 #include <stdbool.h>
 #include <string.h>
+#include <sys/ioctl.h>
 #include <sys/socket.h>
 #include <unistd.h>
 
@@ -68,6 +70,8 @@ static uint32_t unread_by_client(int fd)
 uint64_t dn_socket_traffic(int fd)
 {
     struct tcp_info counts = {0};
-    getsockopt(fd, IPPROTO_TCP, TCP_INFO, &counts, &(socklen_t){sizeof counts});
+    int unread = 0; /* all that a Unix socket tells */
+    if (getsockopt(fd, IPPROTO_TCP, TCP_INFO, &counts, &(socklen_t){sizeof counts}) != 0)
+        return ioctl(fd, SIOCOUTQ, &unread) == 0 ? (uint64_t)unread : 0;
     return counts.tcpi_bytes_received + counts.tcpi_bytes_acked - unread_by_client(fd);
 }

@@ -4,6 +4,7 @@
 #define DUNLIN_TEXT_CHAT_CHAT_H
 
 #include "base/span.h"
+#include "text/chat/content_format.h"
 #include "text/chat_images.h"
 #include "text/jinja/jinja.h"
 #include "text/tokenizer/encode_chat.h"
@@ -88,6 +89,7 @@ typedef struct {
     const dn_jinja_template *compiled;
     dn_text_span text;
     json_object *special_tokens; /* names to strings; only read, since threads share it */
+    dn_content_format content_format;
 } dn_chosen_template;
 
 typedef struct {

@@ -25,7 +25,10 @@ bool dn_template_quotes(const dn_chat *chat, const char *before, dn_value word)
 static void study_template(dn_chat *chat)
 {
     dn_value thinking = dn_string_from("thinking");
-    chat->loops_over_parts = dn_jinja_loops_over(chat->template.compiled, "content");
+    dn_content_format format = chat->template.content_format;
+    chat->loops_over_parts = format == DN_CONTENT_AUTO
+                                 ? dn_jinja_loops_over(chat->template.compiled, "content")
+                                 : format == DN_CONTENT_PARTS;
     chat->takes_thought_parts = chat->loops_over_parts && dn_template_quotes(chat, "== ", thinking);
     chat->reads_reasoning = spells(chat, "reasoning_content") || spells(chat, ".reasoning") ||
                             spells(chat, ".thinking") || dn_template_quotes(chat, "", thinking);
