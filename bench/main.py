@@ -16,6 +16,7 @@ import adapters
 import builds
 import comparison
 import constraints
+import embedding
 import fidelity
 import neighbours
 import offline
@@ -56,6 +57,7 @@ SUITES: dict[str, Suite[Any]] = {
     "neighbours": Suite(neighbours.CASES, neighbours.prepare, neighbours.run),
     "speculation": Suite(speculation.CASES, speculation.prepare, speculation.run),
     "constraints": Suite(constraints.CASES, constraints.prepare, constraints.run),
+    "embedding": Suite(embedding.CASES, embedding.prepare, embedding.run),
     "adapters": Suite(adapters.CASES, adapters.prepare, adapters.run),
 }
 WHOLE_RUN = ["peers", "quantized", "speculation:chat,edit,clients", "constraints"]

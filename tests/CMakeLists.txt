@@ -95,6 +95,7 @@ endforeach()
 target_link_libraries(fuzz_request PRIVATE dunlin_server)
 target_sources(fuzz_yaml PRIVATE ../src/cli/flags/yaml_file.c)
 target_link_libraries(fuzz_yaml PRIVATE PkgConfig::COMMAND_LIBS)
+target_link_libraries(fuzz_pooling PRIVATE dunlin_server)
 
 # The command again, with allocations that fail on demand.
 set_property(DIRECTORY APPEND PROPERTY CMAKE_CONFIGURE_DEPENDS faults/allocations.c)

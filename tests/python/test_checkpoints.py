@@ -344,7 +344,7 @@ def longrope(**changes):
 BAD_CONFIGS = [
     ("llama", {"model_type": "mamba"}, ["model_type", "mamba", "llama"]),
     ("llama", {"model_type": ABSENT}, ["model_type"]),
-    ("llama", {"architectures": ["LlamaForSequenceClassification"]}, ["SequenceClassification"]),
+    ("llama", {"architectures": ["LlamaForQuestionAnswering"]}, ["QuestionAnswering"]),
     ("llama", {"hidden_act": "xielu"}, ["hidden_act", "xielu", "silu"]),
     ("llama", rope("dynamic", factor=2), ["rope_type", "dynamic", "yarn"]),
     ("llama", {"rope_scaling": {"type": "su"}}, ["rope_scaling", "su"]),

@@ -6,11 +6,13 @@ import itertools
 import json
 import mmap
 import re
+import shutil
 import struct
 import subprocess
 from contextlib import contextmanager
 
 import pytest
+from checkpoint_files import edit_json
 from cli_helpers import SHOW_ALL, environment, write_scripted
 from drafts import eagle_folder
 from hub_client import REPO, contents
@@ -22,6 +24,7 @@ from quantized import checkpoint
 from replies import template_of
 from serving import CHAT, COMPLETIONS, HELLO, PATIENCE_S, Server
 from tiny import tiny_model
+from tiny_poolers import pooler
 
 COMMAND = driver("dunlin_short_of_memory")
 SMALL = ["--threads", "1", "--max-model-len", "256", "--max-num-seqs", "2"]
@@ -259,3 +262,12 @@ def test_reading_reasoning_and_calls(tmp_path, call):
     with serving(tmp_path, tmp_path) as server:
         for stream in (False, True):
             assert b'"tool_calls":[' in check_every_reply(server, CHAT, {**body, "stream": stream})
+
+
+def test_embedding_and_reranking(tmp_path):
+    folder = shutil.copytree(pooler("qwen3-chat"), tmp_path / "model")
+    edit_json(folder, max_position_embeddings=256)
+    with serving(folder, tmp_path) as server:
+        check_every_reply(server, "/v1/embeddings", {"input": ["a b", [5, 6], HELLO]})
+        ranking = {"query": "a", "documents": ["b c d", "e"], "max_tokens_per_doc": 1}
+        check_every_reply(server, "/rerank", ranking)

@@ -2,6 +2,9 @@
  */
 #include "api/pooling/pooling.h"
 
+#include "base/log.h"
+#include "families/pooling/reading.h"
+
 #include <stdio.h>
 
 dunlin_status dn_pooling_begin(dunlin_model *model, dunlin_error *error)
@@ -24,6 +27,9 @@ dunlin_status dn_pooling_read(dunlin_model *model, dunlin_error *error)
         return DUNLIN_OK;
     DN_TRY(dn_recipe_read(recipe, dn_source_folder(model->target.source), blueprint,
                           &options->pooling, error));
+    if (blueprint->tensors && !recipe->modules.count && !dn_recipe_classifies(recipe))
+        dn_log(DUNLIN_LOG_INFO, "the model has no " DN_MODULES_FILE ", and is pooled by %s",
+               dn_pool_mode_names[recipe->pooler.modes[0]]);
     if (options->speculation.given && options->speculation.method != DN_SPECULATE_OFF)
         return dn_fail_field(error, "speculative_config",
                              "speculative_config is for models that generate, and this one pools");

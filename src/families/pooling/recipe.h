@@ -1,11 +1,9 @@
-/* How a model that does not generate reads a text and pools it: from config.json, modules.json and
- * the other files of sentence-transformers, and from the operator's options. */
+/* How a model that does not generate reads a text and pools it. */
 #ifndef DUNLIN_FAMILIES_POOLING_RECIPE_H
 #define DUNLIN_FAMILIES_POOLING_RECIPE_H
 
-#include "checkpoint/config.h"
 #include "checkpoint/modules.h"
-#include "families/blueprint.h"
+#include "checkpoint/tensors.h"
 #include "model/pooler.h"
 
 typedef enum { DN_RUNNER_AUTO, DN_RUNNER_GENERATE, DN_RUNNER_POOLING } dn_runner_choice;
@@ -50,13 +48,7 @@ typedef struct {
     json_object *model_settings, *text_settings; /* the files that those point into */
 } dn_recipe;
 
-/* First: settles `pools`, and tells the config. Start from {0}, and free also after a failure. */
-dunlin_status dn_recipe_begin(dn_recipe *recipe, const char *folder, dn_config *config,
-                              const dn_pooling_options *options, dunlin_error *error);
-/* Each time that a model which pools has been drawn: all but the weights. */
-dunlin_status dn_recipe_read(dn_recipe *recipe, const char *folder, const dn_blueprint *blueprint,
-                             const dn_pooling_options *options, dunlin_error *error);
-/* Once, after that. Without `tensors`, the weights are random. */
+/* Once, when it has been read. Without `tensors`, the weights are random. */
 dunlin_status dn_recipe_load_weights(dn_recipe *recipe, const char *folder,
                                      const dn_tensors *tensors, dunlin_error *error);
 void dn_recipe_free(dn_recipe *recipe);
