@@ -121,6 +121,7 @@ def make_stages(variant, width):
 
 
 def make_old(folder):
+    import torch
     from safetensors.torch import load_file, save_file
 
     stages = json.loads((folder / "modules.json").read_text())
@@ -137,6 +138,9 @@ def make_old(folder):
         for name, tensor in load_file(folder / "model.safetensors").items()
     }
     save_file(renamed, folder / "model.safetensors", {"format": "pt"})
+    dense = folder / "2_Dense/model.safetensors"
+    torch.save(load_file(dense), dense.with_name("pytorch_model.bin"))
+    dense.unlink()
 
 
 def write_embedder(variant, backbone, folder):

@@ -33,10 +33,6 @@ dunlin_status dn_pooling_read(dunlin_model *model, dunlin_error *error)
     if (options->speculation.given && options->speculation.method != DN_SPECULATE_OFF)
         return dn_fail_field(error, "speculative_config",
                              "speculative_config is for models that generate, and this one pools");
-    if (options->adapters.limits.slots)
-        return dn_fail_field(error, "enable_lora",
-                             "adapters are for models that generate, and this one pools; merge the "
-                             "adapter into the model");
     options->speculation.method = DN_SPECULATE_OFF;
     if (!options->max_model_len && recipe->max_length < blueprint->model.max_positions)
         options->max_model_len = recipe->max_length;

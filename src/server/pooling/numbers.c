@@ -27,8 +27,10 @@ void dn_write_float(dn_buffer *out, float value)
     }
     char text[24] = "-0.";
     size_t length = 3;
-    for (; scaled < 1e8; scaled *= 10)
+    while (scaled < 1e8) {
         text[length++] = '0';
+        scaled *= 10;
+    }
     uint32_t digits = (uint32_t)dn_min((size_t)(scaled + 0.5), 999999999);
     for (size_t i = 9; i-- > 0; digits /= 10)
         text[length + i] = (char)('0' + digits % 10);
