@@ -2,13 +2,15 @@
 
 import numpy as np
 import pytest
+from block_drafts import DFLASHES, dflash_folder
 from hub_client import REPO
 from library import refusal, request, run, run_batches
 from mock_hub import MockHub
 from peft_adapters import NAMES, PROMPT, adapters_of, base_folder, edited, modules_of, reference
-from quantized import mean_kl
+from quantized import heavy_but, mean_kl
 from quantized_cases import CLASSES
 from test_parity import on_accelerators, on_every_tier
+from test_speculation import bits, seeded, setup_of, unguessed
 from tiny import VARIANTS, tiny_model
 
 BATCH = [None, *NAMES]
@@ -97,6 +99,21 @@ def test_slots_cache_guesses_and_preemption_change_no_bit(name):
     assert [each.bits() for each in cold] == [each.bits() for each in warm] == expected
     stats = warm[0].stats
     assert stats["hits"] and stats["guesses"] and (name != "llama" or stats["preemptions"])
+
+
+@pytest.mark.device("cpu")
+@pytest.mark.parametrize("method", heavy_but(["draft_model", "eagle3", "mtp", "dflash"], "eagle3"))
+def test_drafts_change_no_bit_of_an_adapter(method, tmp_path):
+    name = {"mtp": "deepseek_v3", "dflash": DFLASHES["dflash_sliding"][0]}.get(method, "mistral")
+    if method == "dflash":
+        target, config = tiny_model(name), {"model": str(dflash_folder("dflash_sliding"))}
+    else:
+        target, config = setup_of(f"{method}:{'none' if method == 'mtp' else name}", tmp_path)
+    jobs = [seeded(PROMPT[:40], 30, temperature=2, lora_name=adapter) for adapter in BATCH]
+    options = {"lora_modules": modules_of(name), "max_loras": 2, "threads": 1}
+    guessed = run(target, jobs, speculative_config=config | {"num_speculative_tokens": 3}, **options)
+    assert bits(guessed) == bits(unguessed(target, jobs, **options))
+    assert len(set(map(str, bits(guessed)))) == len(BATCH) and guessed[0].stats["accepted"]
 
 
 def scores_with(folders, name="llama"):
