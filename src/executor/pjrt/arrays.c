@@ -127,9 +127,11 @@ void dn_built_pass_free(dn_built_pass *built)
     built->programs = NULL;
 }
 
-static dunlin_status run_call(dn_arrays *arrays, const dn_pjrt_program *program,
-                              const dn_pass_call *call, dn_pjrt_event **done, dunlin_error *error)
+dunlin_status dn_arrays_call(dn_arrays *arrays, const dn_built_pass *built, size_t index,
+                             dn_pjrt_event **done, dunlin_error *error)
 {
+    const dn_pass_call *call = &built->pass.calls[index];
+    const dn_pjrt_program *program = built->programs[call->program];
     assert(call->argument_count <= arrays->count && call->result_count <= arrays->count);
     size_t devices = arrays->client->device_count;
     dn_pjrt_buffer **arguments[DN_PJRT_MAX_DEVICES] = {0}, **results[DN_PJRT_MAX_DEVICES] = {0};
@@ -155,10 +157,8 @@ static dunlin_status run_call(dn_arrays *arrays, const dn_pjrt_program *program,
 dunlin_status dn_arrays_run(dn_arrays *arrays, const dn_built_pass *built, dn_pjrt_event **done,
                             dunlin_error *error)
 {
-    for (size_t i = 0; i < built->pass.call_count; i++) {
-        const dn_pass_call *call = &built->pass.calls[i];
-        DN_TRY(run_call(arrays, built->programs[call->program], call,
-                        i + 1 == built->pass.call_count ? done : NULL, error));
-    }
+    size_t count = built->pass.call_count;
+    for (size_t i = 0; i < count; i++)
+        DN_TRY(dn_arrays_call(arrays, built, i, i + 1 == count ? done : NULL, error));
     return DUNLIN_OK;
 }

@@ -39,7 +39,10 @@ dunlin_status dn_pass_add_programs(dn_built_pass *built, dn_programs *programs,
                                    dunlin_error *error);
 void dn_built_pass_free(dn_built_pass *built);
 
-/* Starts the calls. Unless `done` is NULL, it gets an event for each device. */
+/* Starts one call. Unless `done` is NULL, it gets an event for each device. */
+dunlin_status dn_arrays_call(dn_arrays *arrays, const dn_built_pass *built, size_t index,
+                             dn_pjrt_event **done, dunlin_error *error);
+/* Starts all, with the events of the last. */
 dunlin_status dn_arrays_run(dn_arrays *arrays, const dn_built_pass *built, dn_pjrt_event **done,
                             dunlin_error *error);
 

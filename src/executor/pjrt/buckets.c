@@ -28,6 +28,12 @@ dn_buckets dn_row_buckets(size_t most, size_t weight_bytes, size_t least, bool i
         return series(FEW_ROWS, 4, dn_min(most, FEW_ROWS));
     return series(least, 4, dn_min(most, is_host ? 32 : 256));
 }
+
+dn_buckets dn_state_buckets(size_t most)
+{
+    return series(FEW_ROWS, 4, most);
+}
+
 size_t dn_bucket_for(const dn_buckets *buckets, size_t size)
 {
     assert(size <= dn_largest_bucket(buckets));

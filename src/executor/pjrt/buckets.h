@@ -13,6 +13,8 @@ typedef struct {
 /* `most` is the tokens that a step may have, and `least` the smallest size worth having. */
 dn_buckets dn_token_buckets(size_t most, size_t weight_bytes, size_t least);
 dn_buckets dn_row_buckets(size_t most, size_t weight_bytes, size_t least, bool is_host);
+/* For a model without a head, which gives all wanted rows at once. */
+dn_buckets dn_state_buckets(size_t most);
 
 /* The first bucket that holds `size`. */
 size_t dn_bucket_for(const dn_buckets *buckets, size_t size);

@@ -7,6 +7,8 @@
 
 /* A window's logits, two rounds of adjusting them, and the next step's. */
 enum { LOGIT_COPIES = 4 };
+/* A step's states, and the next step's or their parts. */
+enum { STATE_COPIES = 2 };
 
 /* The size of a pool is part of a program's text, and so of its key on disk. A host's free memory
  * differs from start to start, but pages and slots that nobody writes cost it nothing. */
@@ -16,6 +18,14 @@ static size_t steady_size(const dn_executor_setup *setup, size_t wanted)
     while (size < wanted)
         size *= 2;
     return setup->device->is_host ? size : wanted;
+}
+
+/* The most that a step of a model without a head gives. */
+static size_t state_floats(const dn_pjrt_state *self)
+{
+    const dn_model *model = dn_pjrt_target(self);
+    size_t rows = dn_graph_rows(self->graph, self->setup.limits.tokens);
+    return rows / dn_max(model->encoding.merged, 1) * dn_state_width(model);
 }
 
 /* Close it also after a failure. */
@@ -37,13 +47,16 @@ static dunlin_status create(const dn_executor_setup *setup, dn_pjrt_state **crea
     size_t weight_bytes = footprint->weight_bytes[DN_TARGET];
     size_t least = dn_graph_least_rows(self->graph);
     self->tokens = dn_token_buckets(setup->limits.tokens, weight_bytes, least);
-    self->rows = dn_row_buckets(setup->limits.tokens, weight_bytes, least, is_host);
+    const dn_model *target = dn_pjrt_target(self);
+    self->rows = dn_gives_states(target)
+                     ? dn_state_buckets(setup->limits.tokens)
+                     : dn_row_buckets(setup->limits.tokens, weight_bytes, least, is_host);
     self->base = (dn_executor){.kind = setup->device->kind,
                                .window_rows = dn_largest_bucket(&self->rows),
-                               .runs_ahead = setup->mesh.stages == 1};
-    size_t logit_bytes =
-        self->base.window_rows * setup->models[DN_TARGET].model->vocab * sizeof(float);
-    footprint->work_bytes = dn_size_sum(footprint->work_bytes, LOGIT_COPIES * logit_bytes);
+                               .runs_ahead = setup->mesh.stages == 1 && !dn_merges_rows(target)};
+    size_t floats = dn_gives_states(target) ? STATE_COPIES * state_floats(self)
+                                            : LOGIT_COPIES * self->base.window_rows * target->vocab;
+    footprint->work_bytes = dn_size_sum(footprint->work_bytes, floats * sizeof(float));
     return DUNLIN_OK;
 }
 
@@ -75,13 +88,15 @@ static dunlin_status add_model(dn_pjrt_state *self, dn_which_model which, dunlin
     const dn_executor_setup *setup = &self->setup;
     dn_model_programs *own = &self->models[which];
     DN_TRY(add_passes(self, which, DN_FORWARD_PASS, &self->tokens, own->forward, error));
-    if (setup->mesh.stage > 0)
+    if (setup->mesh.stage > 0 || dn_merges_rows(setup->models[which].model))
         return DUNLIN_OK;
     if (which == DN_TARGET && setup->mesh.stages > 1)
         DN_TRY(add_passes(self, which, DN_RESUME_PASS, &self->tokens, self->resume, error));
     if (setup->models[which].model->features.block_size)
         DN_TRY(add_passes(self, which, DN_CONTEXT_PASS, &self->tokens, self->context, error));
     DN_TRY(add_passes(self, which, DN_HEAD_PASS, &self->rows, own->head, error));
+    if (dn_gives_states(setup->models[which].model))
+        return DUNLIN_OK;
     const int32_t *token_V = setup->models[which].model->token_V;
     size_t columns = dn_graph_logit_count(self->graph, which);
     size_t vocab = dn_min(columns, setup->models[DN_TARGET].model->vocab);
@@ -100,14 +115,16 @@ static void lay_out(dn_pjrt_state *self)
                             self->models[DN_DRAFT].windows->shape.columns);
     size_t stream_floats = dn_graph_rows(self->graph, setup->limits.tokens) *
                            dn_max(setup->models[DN_TARGET].model->width, dn_pjrt_tap_floats(self));
-    self->staging = dn_arena_take(
-        &self->arena, dn_max(self->base.window_rows * columns, stream_floats), sizeof(float));
+    size_t result_floats = columns ? self->base.window_rows * columns : state_floats(self);
+    self->staging =
+        dn_arena_take(&self->arena, dn_max(result_floats, stream_floats), sizeof(float));
     self->most_steps = setup->mesh.stages + 2 * (size_t)DN_MODELS;
     self->steps = dn_arena_take(&self->arena, self->most_steps, sizeof *self->steps);
     self->samplers = dn_arena_take(&self->arena, setup->mesh.replicas, sizeof *self->samplers);
     for (size_t replica = 0; replica < setup->mesh.replicas; replica++) {
         dn_device_sampler sampler = {&self->client, replica * setup->mesh.slices};
-        dn_device_sampler_lay_out(&sampler, self->base.window_rows, columns, &self->arena);
+        if (columns)
+            dn_device_sampler_lay_out(&sampler, self->base.window_rows, columns, &self->arena);
         if (self->samplers)
             self->samplers[replica] = sampler;
     }

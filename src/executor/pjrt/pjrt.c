@@ -1,11 +1,13 @@
 /* Steps and draws. Every call only starts work on the devices, but for those that give results. */
 #include "executor/pjrt/pjrt.h"
 
+#include "base/clock.h"
 #include "executor/pjrt/device.h"
 #include "executor/pjrt/measure.h"
 #include "executor/pjrt/state.h"
 
 #include <assert.h>
+#include <math.h>
 
 static dunlin_status attach(const dn_device_request *request, dn_device **device,
                             dunlin_error *error)
@@ -46,6 +48,48 @@ static dn_pjrt_buffer *take(const dn_pjrt_state *self, size_t replica, dn_array 
     return buffer;
 }
 
+static size_t padded_rows(const dn_pjrt_state *self, const dn_launched_step *step)
+{
+    return dn_graph_rows(self->graph, self->tokens.sizes[step->bucket]);
+}
+
+static size_t most_wanted(const dn_pjrt_state *self, const dn_launched_step *step)
+{
+    size_t wanted = 0;
+    for (size_t replica = 0; replica < self->setup.mesh.replicas; replica++)
+        wanted = dn_max(wanted, step->replicas[replica].wanted);
+    return wanted;
+}
+
+/* The step keeps them, so that later ones may start before they are read. */
+static void take_states(const dn_pjrt_state *self, dn_launched_step *step, size_t rows)
+{
+    step->state_rows = rows;
+    for (size_t replica = 0; replica < self->setup.mesh.replicas; replica++)
+        step->replicas[replica].states = take(self, replica, DN_ARRAY_FINAL_STATES);
+}
+
+/* Only about as many rows as are wanted, which may be one of each text. */
+static dunlin_status start_states(dn_pjrt_state *self, dn_launched_step *step, dunlin_error *error)
+{
+    size_t bucket = dn_bucket_for(&self->rows, most_wanted(self, step));
+    DN_TRY(dn_arrays_run(&self->arrays, &self->models[DN_TARGET].head[bucket], NULL, error));
+    take_states(self, step, self->rows.sizes[bucket]);
+    return DUNLIN_OK;
+}
+
+static dunlin_status await_devices(const dn_pjrt_state *self, dn_pjrt_event **done,
+                                   dunlin_error *error)
+{
+    dunlin_status status = DUNLIN_OK;
+    for (size_t device = 0; device < self->client.device_count; device++) {
+        dunlin_status own =
+            dn_pjrt_await(&self->client, &done[device], status == DUNLIN_OK ? error : NULL);
+        status = status == DUNLIN_OK ? own : status;
+    }
+    return status;
+}
+
 static dunlin_status start_step(dn_pjrt_state *self, dn_which_model model,
                                 const dn_built_pass *passes, const dn_step *steps,
                                 const dn_stream *streams, dn_ticket *ticket, dunlin_error *error)
@@ -62,7 +106,13 @@ static dunlin_status start_step(dn_pjrt_state *self, dn_which_model model,
     step->bucket = dn_bucket_for(&self->tokens, tokens);
     DN_TRY(dn_graph_put_steps(self->graph, model, self->tokens.sizes[step->bucket], steps, streams,
                               dn_arrays_uploader(&self->arrays), error));
+    step->started_calls = 0;
+    if (dn_merges_rows(dn_pjrt_target(self)))
+        return DUNLIN_OK;
     DN_TRY(dn_arrays_run(&self->arrays, &passes[step->bucket], step->done, error));
+    bool ends_model = self->setup.mesh.stages == 1 || passes == self->resume;
+    if (ends_model && dn_gives_states(self->setup.models[model].model))
+        DN_TRY(start_states(self, step, error));
     for (size_t replica = 0; replica < replicas; replica++) {
         step->replicas[replica].residual = take(self, replica, DN_ARRAY_LEAVING_RESIDUAL);
         step->replicas[replica].taps = take(self, replica, DN_ARRAY_LEAVING_TAPS);
@@ -88,15 +138,36 @@ static dunlin_status resume(dn_executor *executor, const dn_step *steps, const d
     return start_step(self, DN_TARGET, self->resume, steps, returned, ticket, error);
 }
 
+/* A device runs programs in the order in which they came, so a tower that was queued whole would
+ * hold up its decoder's next step. It goes a layer at a time, and at least one. */
+static dunlin_status advance(dn_executor *executor, dn_ticket ticket, double seconds, bool *done,
+                             dunlin_error *error)
+{
+    dn_pjrt_state *self = (dn_pjrt_state *)executor;
+    const dn_model *model = dn_pjrt_target(self);
+    dn_launched_step *step = step_of(self, ticket);
+    const dn_built_pass *built = &self->models[DN_TARGET].forward[step->bucket];
+    *done = !dn_merges_rows(model) || step->started_calls == built->pass.call_count;
+    for (double deadline = dn_now() + seconds; !*done;) {
+        dn_pjrt_event **events = isfinite(seconds) ? step->done : NULL;
+        DN_TRY(dn_arrays_call(&self->arrays, built, step->started_calls++, events, error));
+        DN_TRY(await_devices(self, step->done, error));
+        *done = step->started_calls == built->pass.call_count;
+        if (*done)
+            take_states(self, step, padded_rows(self, step) / model->encoding.merged);
+        if (dn_now() >= deadline)
+            break;
+    }
+    return DUNLIN_OK;
+}
+
 /* Has all replicas make the logits of the window that `row` lies in, unless they are there. */
 static dunlin_status show_window(dn_pjrt_state *self, const dn_launched_step *step, size_t row,
                                  dunlin_error *error)
 {
-    size_t first_row = row - row % self->base.window_rows, wanted = 0;
+    size_t first_row = row - row % self->base.window_rows, wanted = most_wanted(self, step);
     if (self->window.ticket == step->ticket && self->window.first_row == first_row)
         return DUNLIN_OK;
-    for (size_t replica = 0; replica < self->setup.mesh.replicas; replica++)
-        wanted = dn_max(wanted, step->replicas[replica].wanted);
     self->window.ticket = step->ticket;
     self->window.first_row = first_row;
     self->window.bucket =
@@ -142,17 +213,28 @@ static dunlin_status read_logits(dn_executor *executor, dn_ticket ticket, size_t
     return DUNLIN_OK;
 }
 
-static dunlin_status read_rows(const dn_pjrt_state *self, const dn_launched_step *step,
-                               dn_pjrt_buffer *buffer, size_t rows, size_t width, float *out,
-                               dunlin_error *error)
+static dunlin_status read_rows(const dn_pjrt_state *self, dn_pjrt_buffer *buffer, size_t padded,
+                               size_t rows, size_t width, float *out, dunlin_error *error)
 {
     if (!rows || !width)
         return DUNLIN_OK;
-    size_t padded = dn_graph_rows(self->graph, self->tokens.sizes[step->bucket]);
     DN_TRY(dn_pjrt_download(&self->client, buffer, DN_SHAPE(DN_HLO_F32, padded, width),
                             self->staging, error));
     memcpy(out, self->staging, rows * width * sizeof *out);
     return DUNLIN_OK;
+}
+
+static dunlin_status read_states(dn_executor *executor, dn_ticket ticket, size_t replica,
+                                 float *states, dunlin_error *error)
+{
+    const dn_pjrt_state *self = (dn_pjrt_state *)executor;
+    const dn_model *model = dn_pjrt_target(self);
+    const dn_launched_step *step = step_of(self, ticket);
+    DN_TRY(advance(executor, ticket, INFINITY, &(bool){false}, error));
+    size_t rows = step->replicas[replica].wanted / dn_max(model->encoding.merged, 1);
+    return timed(self, step,
+                 read_rows(self, step->replicas[replica].states, step->state_rows, rows,
+                           dn_state_width(model), states, error));
 }
 
 static dunlin_status read_stream(dn_executor *executor, dn_ticket ticket, const dn_stream *leaving,
@@ -162,12 +244,11 @@ static dunlin_status read_stream(dn_executor *executor, dn_ticket ticket, const 
     const dn_launched_step *step = step_of(self, ticket);
     const dn_mesh *mesh = &self->setup.mesh;
     for (size_t i = 0; i < mesh->replicas; i++) {
-        size_t tokens = step->replicas[i].tokens;
-        DN_TRY(read_rows(self, step, step->replicas[i].residual,
+        size_t tokens = step->replicas[i].tokens, padded = padded_rows(self, step);
+        DN_TRY(read_rows(self, step->replicas[i].residual, padded,
                          mesh->stage + 1 == mesh->stages ? step->replicas[i].wanted : tokens,
-                         self->setup.models[DN_TARGET].model->width, leaving[i].residual_TD,
-                         error));
-        DN_TRY(read_rows(self, step, step->replicas[i].taps, tokens, dn_pjrt_tap_floats(self),
+                         dn_pjrt_target(self)->width, leaving[i].residual_TD, error));
+        DN_TRY(read_rows(self, step->replicas[i].taps, padded, tokens, dn_pjrt_tap_floats(self),
                          leaving[i].taps, error));
     }
     return DUNLIN_OK;
@@ -176,15 +257,11 @@ static dunlin_status read_stream(dn_executor *executor, dn_ticket ticket, const 
 dunlin_status dn_pjrt_end_step(const dn_pjrt_state *self, dn_launched_step *step,
                                dunlin_error *error)
 {
-    dunlin_status status = DUNLIN_OK;
-    for (size_t device = 0; device < self->client.device_count; device++) {
-        dunlin_status own =
-            dn_pjrt_await(&self->client, &step->done[device], status == DUNLIN_OK ? error : NULL);
-        status = status == DUNLIN_OK ? own : status;
-    }
+    dunlin_status status = await_devices(self, step->done, error);
     for (size_t replica = 0; replica < self->setup.mesh.replicas; replica++) {
         dn_pjrt_drop(&self->client, &step->replicas[replica].residual);
         dn_pjrt_drop(&self->client, &step->replicas[replica].taps);
+        dn_pjrt_drop(&self->client, &step->replicas[replica].states);
     }
     step->ticket = 0;
     return status;
@@ -213,6 +290,8 @@ const dn_executor_kind dn_pjrt_executor = {
     .start_draws = start_draws,
     .finish_draws = finish_draws,
     .read_logits = read_logits,
+    .read_states = read_states,
+    .advance = advance,
     .read_stream = read_stream,
     .resume = resume,
     .retire = retire,

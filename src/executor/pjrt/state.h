@@ -17,10 +17,13 @@ typedef struct {
     dn_ticket ticket; /* 0: the place is free */
     dn_which_model model;
     size_t bucket;
+    size_t started_calls; /* of a tower's pass, which `advance` goes through */
+    size_t state_rows;    /* with their padding */
     dn_pjrt_event *done[DN_PJRT_MAX_DEVICES];
     struct {
         size_t tokens, wanted;
         dn_pjrt_buffer *residual, *taps; /* that leave the stage */
+        dn_pjrt_buffer *states;          /* of a model without a head */
     } replicas[DN_PJRT_MAX_DEVICES];
 } dn_launched_step;
 
@@ -37,7 +40,7 @@ typedef struct {
 
     dn_arena arena;
     dn_device_sampler *samplers; /* for each replica, on its first device */
-    float *staging;              /* for logits and streams that the caller reads */
+    float *staging;              /* for logits, states and streams that the caller reads */
     dn_launched_step *steps;
     size_t most_steps;
     dn_ticket last_ticket;
@@ -48,11 +51,16 @@ typedef struct {
     } window;
 } dn_pjrt_state;
 
+static inline const dn_model *dn_pjrt_target(const dn_pjrt_state *self)
+{
+    return self->setup.models[DN_TARGET].model;
+}
+
 /* The floats of a token's taps, or 0 if no draft reads them. */
 static inline size_t dn_pjrt_tap_floats(const dn_pjrt_state *self)
 {
     const dn_model *draft = self->setup.models[DN_DRAFT].model;
-    return draft ? draft->features.tap_count * self->setup.models[DN_TARGET].model->width : 0;
+    return draft ? draft->features.tap_count * dn_pjrt_target(self)->width : 0;
 }
 
 dunlin_status dn_pjrt_plan(const dn_executor_setup *setup, dn_footprint *footprint,

@@ -45,7 +45,8 @@ static size_t loop_floats(const dn_pjrt_graph *graph, const dn_graph_model *own,
     bool latent = block->kind == DN_LATENT_BLOCK;
     size_t heads = latent ? block->latent.heads : block->attention.heads;
     size_t queries = map->tilings[DN_WIDE_TILES].lanes * map->tilings[DN_WIDE_TILES].tokens;
-    size_t cached = map->tilings[DN_SINGLE_TILES].lanes * own->pages[layer].widths[DN_CACHE_VALUES];
+    dn_tiling_kind fullest = own->model->encoding.is_encoder ? DN_WIDE_TILES : DN_SINGLE_TILES;
+    size_t cached = map->tilings[fullest].lanes * own->pages[layer].widths[DN_CACHE_VALUES];
     return 3 * graph->tuning.segment * (queries * heads + cached) +
            (latent ? indexer_floats(graph, &block->latent.indexer, map) : 0);
 }
@@ -70,6 +71,8 @@ static size_t work_floats(const dn_pjrt_graph *graph, dn_which_model which)
         loops = dn_max(loops, loop_floats(graph, own, i, &map));
     size_t per_row = 4 * widest + model->width * (8 + DN_MAX_TAPS * (graph->reader != NULL) +
                                                   3 * mesh->replicas + mesh->slices);
+    /* A step's embedded rows, beside those of the step before, where they are wider. */
+    per_row += 2 * (dn_embedding_width(model) - dn_min(dn_embedding_width(model), model->width));
     return dn_size_sum(dn_size_product(map.rows, per_row),
                        dn_size_sum(loops, 2 * graph->tuning.expanded_values));
 }

@@ -20,8 +20,21 @@ enum {
      * are a dn_stream's. Whole on every device of a replica. No pass reads them. */
     DN_ARRAY_LEAVING_RESIDUAL,
     DN_ARRAY_LEAVING_TAPS, /* only if a draft reads states */
+    /* F32 [rows][dn_state_width]. A model without a head gives these for logits, from its first
+     * wanted row on. A tower's forward pass does, for each `merged` of dn_graph_rows. */
+    DN_ARRAY_FINAL_STATES,
     DN_RUNNER_ARRAYS
 };
+
+static inline bool dn_gives_states(const dn_model *model)
+{
+    return !model->head && !model->borrows_head;
+}
+
+static inline bool dn_merges_rows(const dn_model *model)
+{
+    return model->encoding.merger_count > 0;
+}
 
 /* Reads no weights, so it also serves for sizing. It copies `setup`. `is_cpu` is of the plug-in.
  * Free the graph also after a failure. */
@@ -44,7 +57,7 @@ typedef enum {
     DN_FORWARD_PASS, /* a step of up to `size` tokens in each replica */
     DN_RESUME_PASS,  /* the same from what left the last of several stages; only on the first */
     DN_CONTEXT_PASS, /* a block draft's step that is `context_only` */
-    DN_HEAD_PASS     /* logits of `size` wanted rows of the last of those; only on the first */
+    DN_HEAD_PASS     /* logits or states of `size` wanted rows of the last; only on the first */
 } dn_pass_kind;
 
 /* Results replace their arrays' buffers. An argument may be donated only if it is also a result. */

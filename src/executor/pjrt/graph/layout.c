@@ -3,12 +3,20 @@
 size_t dn_graph_rows(const dn_pjrt_graph *graph, size_t tokens)
 {
     const dn_mesh *mesh = &graph->setup.mesh;
+    const dn_model *model = graph->models[DN_TARGET].model;
+    if (dn_merges_rows(model))
+        return dn_round_up(tokens, model->encoding.merged);
     return mesh->splits_tokens ? dn_round_up(tokens, mesh->slices) : tokens;
 }
 
 size_t dn_graph_least_rows(const dn_pjrt_graph *graph)
 {
-    return graph->tuning.least_rows;
+    /* An encoder never decodes, and few images are tiny. */
+    enum { SHORT_TEXT = 16, SMALL_IMAGE = 256 };
+    const dn_model *model = graph->models[DN_TARGET].model;
+    return dn_merges_rows(model)        ? SMALL_IMAGE
+           : model->encoding.is_encoder ? SHORT_TEXT
+                                        : graph->tuning.least_rows;
 }
 
 size_t dn_index_segment(const dn_pjrt_graph *graph, const dn_indexer *indexer, bool single)
@@ -49,10 +57,13 @@ dn_hlo_shape dn_lasting_shape(const dn_pjrt_graph *graph, dn_array array)
     size_t rows = dn_graph_rows(graph, limits.tokens);
     if (array == DN_ARRAY_FAR_PAGES)
         return DN_SHAPE(DN_HLO_I32, dn_most_step_pages(graph, DN_TARGET, limits.tokens));
+    const dn_model *target = graph->models[DN_TARGET].model;
+    if (dn_merges_rows(target))
+        return DN_SCALAR(DN_HLO_F32);
+    if (array == DN_ARRAY_EMBEDDINGS && dn_reads_embeddings(graph))
+        return DN_SHAPE(DN_HLO_F32, rows, dn_embedding_width(target));
     if (!dn_is_first_stage(graph))
         return DN_SCALAR(DN_HLO_F32);
-    if (array == DN_ARRAY_EMBEDDINGS)
-        return DN_SHAPE(DN_HLO_F32, rows, graph->models[DN_TARGET].model->width);
     if (array == DN_ARRAY_STATES && graph->reader)
         return DN_SHAPE(DN_HLO_F32, dn_cache_slots(graph) + limits.spans,
                         graph->models[DN_DRAFT].model->width);

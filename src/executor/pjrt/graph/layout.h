@@ -18,7 +18,8 @@ enum {
     DN_ARRAY_CHOICE,       /* the last indexer's keys for each row */
     DN_ARRAY_FIRST_STREAM, /* for token inputs: the stream as it entered the first layer */
     DN_ARRAY_TOKENS,       /* and the tokens of its rows */
-    DN_ARRAY_TAP,
+    DN_ARRAY_MERGED,       /* what each of a tower's mergers gave */
+    DN_ARRAY_TAP = DN_ARRAY_MERGED + DN_MAX_MERGERS,
     DN_ARRAY_TURNS = DN_ARRAY_TAP + DN_MAX_TAPS, /* each row's cosines and sines, for each RoPE */
     /* Between passes. */
     DN_ARRAY_WANTED = DN_ARRAY_TURNS + DN_MAX_ROPES, /* for each model, before its final norm */
@@ -88,6 +89,7 @@ typedef struct {
     size_t segment;                  /* keys that attention takes at a time */
     size_t single_lanes;             /* tiles of one query that it takes at a time */
     size_t wide_queries, wide_lanes; /* the same for a prompt's tiles */
+    size_t least_wide_span;          /* a shorter one is a tile for each token */
     size_t run_lanes;                /* short spans that a delta net takes at a time */
     size_t run_tokens;               /* of a lone span, in each round of its loop */
     size_t single_index_segments;    /* that the indexer scores at a time for one query */
@@ -116,6 +118,12 @@ struct dn_pjrt_graph {
 static inline bool dn_is_first_stage(const dn_pjrt_graph *graph)
 {
     return graph->setup.mesh.stage == 0;
+}
+
+/* Whether this stage reads the rows of embedded tokens. */
+static inline bool dn_reads_embeddings(const dn_pjrt_graph *graph)
+{
+    return dn_is_first_stage(graph) || graph->models[DN_TARGET].model->addend_count;
 }
 
 /* Whether the model leaves states for its own next step. */

@@ -34,9 +34,12 @@ static dn_hlo_value read_entering(dn_trace *trace, dn_array array)
 
 static void start_stream(dn_trace *trace)
 {
-    dn_hlo_value x_TD = dn_is_first_stage(trace->graph)
-                            ? dn_emit_embedding(trace)
-                            : read_entering(trace, DN_ARRAY_ENTERING_RESIDUAL);
+    const dn_model *model = trace->own->model;
+    dn_hlo_value x_TD = !dn_is_first_stage(trace->graph)
+                            ? read_entering(trace, DN_ARRAY_ENTERING_RESIDUAL)
+                        : model->encoding.patches.matrix ? dn_emit_patches(trace)
+                                                         : dn_emit_embedding(trace);
+    x_TD = dn_emit_lookups(trace, x_TD);
     dn_trace_write(trace, stream_array(trace, trace->own->layers.first),
                    dn_emit_split(trace, x_TD));
     dn_emit_turns(trace);
@@ -82,11 +85,15 @@ static void run_layer(dn_trace *trace, size_t layer)
         switch (block->kind) {
         case DN_NORM_BLOCK:
             input = dn_emit_whole(trace, dn_emit_norm(trace, block->norm, stream));
+            if (trace->own->model->encoding.norms_replace_stream)
+                stream = input;
             continue;
         case DN_JOIN_BLOCK:
             input = join(trace, &block->join, &stream);
             continue;
-        case DN_ADDEND_BLOCK: /* UNBUILT */
+        case DN_ADDEND_BLOCK:
+            stream = dn_hlo_add(stream, dn_emit_addend(trace, block->addend));
+            continue;
         case DN_SCALE_BLOCK:
             stream = dn_hlo_multiply(stream, dn_emit_vector(trace, block->scale));
             continue;
@@ -164,6 +171,32 @@ static void forward(dn_trace *trace)
     end_stream(trace);
 }
 
+/* A merger is a call of its own, so that the layer before it is like any other. */
+static void run_tower(dn_trace *trace)
+{
+    const dn_model *model = trace->own->model;
+    const dn_encoding *encoding = &model->encoding;
+    start_stream(trace);
+    for (size_t layer = 0; layer <= model->layer_count; layer++) {
+        for (size_t i = 0; i < encoding->merger_count; i++) {
+            if (encoding->mergers[i].layer != layer)
+                continue;
+            dn_trace_write(trace, DN_ARRAY_MERGED + i,
+                           dn_emit_merger(trace, &encoding->mergers[i], read_stream(trace, layer)));
+            dn_trace_end_call(trace);
+        }
+        if (layer < model->layer_count)
+            run_layer(trace, layer);
+    }
+    dn_hlo_shape shape = DN_SHAPE(DN_HLO_F32, trace->map.rows / encoding->merged,
+                                  dn_state_width(model) / encoding->merger_count);
+    dn_hlo_value states = dn_trace_read(trace, DN_ARRAY_MERGED, shape);
+    for (size_t i = 1; i < encoding->merger_count; i++)
+        states = dn_hlo_join(states, dn_trace_read(trace, DN_ARRAY_MERGED + i, shape), 1);
+    dn_trace_write(trace, DN_ARRAY_FINAL_STATES, states);
+    dn_trace_end_call(trace);
+}
+
 /* Each layer of a block draft reads the same context, which stands in for the stream. */
 static void cache_context(dn_trace *trace)
 {
@@ -195,7 +228,7 @@ dunlin_status dn_graph_pass(const dn_pjrt_graph *graph, dn_which_model model, dn
                       .pass = pass};
     switch (kind) {
     case DN_FORWARD_PASS:
-        forward(&trace);
+        (dn_merges_rows(trace.own->model) ? run_tower : forward)(&trace);
         break;
     case DN_RESUME_PASS:
         resume(&trace);
@@ -204,7 +237,10 @@ dunlin_status dn_graph_pass(const dn_pjrt_graph *graph, dn_which_model model, dn
         cache_context(&trace);
         break;
     case DN_HEAD_PASS:
-        dn_trace_write(&trace, DN_ARRAY_LOGITS, dn_emit_logits(&trace, size));
+        if (dn_gives_states(trace.own->model))
+            dn_trace_write(&trace, DN_ARRAY_FINAL_STATES, dn_emit_final_states(&trace, size));
+        else
+            dn_trace_write(&trace, DN_ARRAY_LOGITS, dn_emit_logits(&trace, size));
         dn_trace_end_call(&trace);
         break;
     }

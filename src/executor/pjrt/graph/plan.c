@@ -11,6 +11,7 @@ static const dn_graph_tuning CPU_TUNING = {
     .single_lanes = 1,
     .wide_queries = 64,
     .wide_lanes = 1,
+    .least_wide_span = 9, /* more than most drafts guess */
     .run_lanes = 1,
     .run_tokens = 1,
     .single_index_segments = 1,
@@ -22,6 +23,7 @@ static const dn_graph_tuning ACCELERATOR_TUNING = {
     .single_lanes = 32,
     .wide_queries = 128,
     .wide_lanes = 4,
+    .least_wide_span = 9,
     .run_lanes = 16,
     .run_tokens = 8,
     .single_index_segments = 4,
@@ -29,6 +31,18 @@ static const dn_graph_tuning ACCELERATOR_TUNING = {
     .least_rows = 1,
     .expanded_values = 8 << 20,
 };
+
+/* An encoder's spans are whole texts, or windows of an image, and most are far shorter than a
+ * decoder's context. So its tiles are smaller, and a turn takes more of them. */
+static void tune_for_encoder(dn_pjrt_graph *graph)
+{
+    graph->tuning.least_wide_span = 1;
+    if (graph->is_cpu)
+        return;
+    graph->tuning.segment = 256;
+    graph->tuning.wide_queries = 64;
+    graph->tuning.wide_lanes = 16;
+}
 
 /* A device's share of a matrix, also if it was merged with others. */
 static size_t rows_of(const dn_graph_model *own, dn_linear linear)
@@ -50,11 +64,11 @@ static dn_layer_pages size_layer_pages(const dn_graph_model *own, const dn_model
     return pages;
 }
 
-/* With one table no place is shared, so each layer gets one of just its own widths. With more, all
- * places are alike, so that layers of one kind share a program wherever they lie. */
+/* In a decoder with one table no place is shared, so each layer gets one of just its own widths.
+ * Otherwise all places are alike, so that layers of one kind share a program wherever they lie. */
 static void place_layers(dn_pjrt_graph *graph, dn_graph_model *own, const dn_page_place *at)
 {
-    bool shares = own->tables.count > 1;
+    bool shares = own->tables.count > 1 || own->model->encoding.is_encoder;
     dn_cache_place widest = {0};
     for (size_t i = own->layers.first; i < own->layers.first + own->layers.count; i++) {
         const dn_model_block *block = dn_cached_block(&own->model->layers[i]);
@@ -175,6 +189,8 @@ dunlin_status dn_graph_create(const dn_executor_setup *setup, bool is_cpu, dn_pj
     /* In float32 XLA's CPU varies the order of its sums anyway, and is quicker with one row. */
     if (setup->models[DN_TARGET].dtype == DN_DTYPE_FLOAT32)
         made->tuning.least_rows = 1;
+    if (setup->models[DN_TARGET].model->encoding.is_encoder)
+        tune_for_encoder(made);
     DN_TRY(plan_model(made, DN_TARGET, error));
     if (dn_most_step_pages(made, DN_TARGET, setup->limits.tokens) > INT32_MAX / 2)
         return dn_fail_field(error, "max_num_seqs",

@@ -31,6 +31,12 @@ static void plan_linear(planner *plan, const dn_linear *linear)
     plan_weight(plan, &linear->bias);
 }
 
+static void plan_norm(planner *plan, const dn_norm *norm)
+{
+    plan_weight(plan, &norm->weight);
+    plan_weight(plan, &norm->bias);
+}
+
 static void plan_mlps(planner *plan, const dn_mlp *first, size_t count)
 {
     const dn_linear *linears[] = {&first->gate, &first->up, &first->down};
@@ -83,8 +89,7 @@ static void plan_latent(planner *plan, const dn_latent_block *block)
     plan_linear(plan, &block->indexer.query);
     plan_linear(plan, &block->indexer.key);
     plan_linear(plan, &block->indexer.weights);
-    plan_weight(plan, &block->indexer.key_norm.weight);
-    plan_weight(plan, &block->indexer.key_norm.bias);
+    plan_norm(plan, &block->indexer.key_norm);
 }
 
 static void plan_experts(planner *plan, const dn_experts_block *block)
@@ -126,7 +131,7 @@ static void plan_block(planner *plan, const dn_model_block *block)
 {
     switch (block->kind) {
     case DN_NORM_BLOCK:
-        plan_weight(plan, &block->norm.weight);
+        plan_norm(plan, &block->norm);
         break;
     case DN_JOIN_BLOCK:
         plan_weight(plan, &block->join.embedding_norm.weight);
@@ -151,13 +156,30 @@ static void plan_block(planner *plan, const dn_model_block *block)
     case DN_TOKEN_INPUT_BLOCK:
         plan_token_input(plan, &block->token_input);
         break;
-    case DN_ADDEND_BLOCK: /* UNBUILT */
+    case DN_ADDEND_BLOCK:
+        break;
     case DN_SCALE_BLOCK:
         plan_weight(plan, &block->scale);
         break;
     }
     plan_weight(plan, &block->branch.norm.weight);
     plan_weight(plan, &block->branch.sum_norm.weight);
+}
+
+static void plan_encoding(planner *plan, const dn_encoding *encoding)
+{
+    plan_linear(plan, &encoding->patches);
+    for (size_t i = 0; i < encoding->lookup_count; i++)
+        plan_weight(plan, &encoding->lookups[i]);
+    for (size_t i = 0; i < encoding->merger_count; i++) {
+        const dn_merger *merger = &encoding->mergers[i];
+        plan_norm(plan, &merger->row_norm);
+        plan_weight(plan, &merger->gain);
+        plan_weight(plan, &merger->lift);
+        plan_norm(plan, &merger->norm);
+        plan_linear(plan, &merger->up);
+        plan_linear(plan, &merger->down);
+    }
 }
 
 dunlin_status dn_plan_stacks(dn_pjrt_graph *graph, dn_graph_model *own, dunlin_error *error)
@@ -172,7 +194,8 @@ dunlin_status dn_plan_stacks(dn_pjrt_graph *graph, dn_graph_model *own, dunlin_e
     for (size_t i = own->layers.first; i < own->layers.first + own->layers.count; i++)
         for (size_t b = 0; b < model->layers[i].block_count; b++)
             plan_block(&plan, &model->layers[i].blocks[b]);
-    plan_weight(&plan, &model->final_norm.weight);
+    plan_encoding(&plan, &model->encoding);
+    plan_norm(&plan, &model->final_norm);
     plan_weight(&plan, &model->head);
     plan_weight(&plan, &features->all_taps_norm.weight);
     for (size_t tap = 0; tap < features->tap_count; tap++)

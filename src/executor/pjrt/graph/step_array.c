@@ -5,11 +5,23 @@
 /* The step's array has room for this many pages of each span, or for one of the longest. */
 enum { USUAL_PAGES = 128 };
 
+static bool has_field(const dn_pjrt_graph *graph, dn_which_model which, dn_row_field field)
+{
+    const dn_model *model = graph->models[which].model;
+    if (field >= DN_ROW_LOOKUP)
+        return (field - DN_ROW_LOOKUP) % DN_MAX_LOOKUPS < model->encoding.lookup_count;
+    if (field >= DN_ROW_COORDINATE)
+        return dn_has_rope_axes(model);
+    return field < DN_ROW_SPAN_START || model->encoding.is_encoder;
+}
+
 dn_step_map dn_step_map_for(const dn_pjrt_graph *graph, dn_which_model model, size_t tokens)
 {
     dn_step_limits limits = graph->setup.limits;
     dn_step_map map = {.rows = dn_graph_rows(graph, tokens)};
-    size_t offset = DN_ROW_FIELDS * map.rows;
+    for (dn_row_field field = 0; field < DN_ROW_FIELDS; field++)
+        map.fields[field + 1] = map.fields[field] + (has_field(graph, model, field) ? map.rows : 0);
+    size_t offset = map.fields[DN_ROW_FIELDS];
 
     dn_plan_tilings(graph, model, tokens, map.tilings);
     for (dn_tiling *tiling = map.tilings; tiling < map.tilings + DN_TILINGS; tiling++) {
@@ -40,7 +52,9 @@ void dn_lay_out_steps(dn_pjrt_graph *graph, dn_arena *arena)
     graph->far_pages =
         dn_arena_take(arena, dn_most_step_pages(graph, DN_TARGET, tokens), sizeof(uint32_t));
     graph->lanes = dn_arena_take(arena, tokens, sizeof *graph->lanes);
-    graph->rows = dn_arena_take(arena, rows * taps, graph->models[DN_TARGET].model->width * 4);
+    const dn_model *target = graph->models[DN_TARGET].model;
+    graph->rows = dn_arena_take(
+        arena, rows, dn_max(taps * target->width, dn_embedding_width(target)) * sizeof(float));
 }
 
 /* In the first table, or -1. */
@@ -69,52 +83,69 @@ static int32_t state_of(const dn_pjrt_graph *graph, dn_which_model model, const 
                                                   : -1;
 }
 
+static void set_field(dn_pjrt_graph *graph, const dn_step_map *map, dn_row_field field, size_t row,
+                      int64_t value)
+{
+    if (map->fields[field] < map->fields[field + 1])
+        graph->step[map->fields[field] + row] = (int32_t)value;
+}
+
+static void fill_inputs(dn_pjrt_graph *graph, const dn_model *model, const dn_step *step,
+                        const dn_step_map *map, size_t row, int64_t position)
+{
+    size_t lookups = model->encoding.lookup_count;
+    set_field(graph, map, DN_ROW_TOKEN, row, step->token_T[row]);
+    for (size_t axis = 0; dn_has_rope_axes(model) && axis < DN_ROPE_AXES; axis++)
+        set_field(graph, map, DN_ROW_COORDINATE + axis, row,
+                  step->coordinates_T3 ? step->coordinates_T3[row * DN_ROPE_AXES + axis]
+                                       : position);
+    for (size_t i = 0; i < lookups; i++) {
+        const dn_lookup *lookup = &step->lookups_TL[row * lookups + i];
+        set_field(graph, map, DN_ROW_LOOKUP + i, row, lookup->row);
+        memcpy(graph->step + map->fields[DN_ROW_FACTOR + i] + row, &lookup->factor, sizeof(float));
+    }
+}
+
+static void fill_span(dn_pjrt_graph *graph, dn_which_model model, const dn_step *step,
+                      const dn_step_map *map, const dn_span *span, size_t first_page)
+{
+    for (size_t i = 0, row = span->first_token; i < span->tokens; i++, row++) {
+        int64_t position = span->first_position + (int64_t)i;
+        bool sees_ahead = span->sees_until > position && position >= span->first_key;
+        fill_inputs(graph, graph->models[model].model, step, map, row, position);
+        set_field(graph, map, DN_ROW_POSITION, row, position);
+        set_field(graph, map, DN_ROW_LAST_KEY, row, sees_ahead ? span->sees_until - 1 : position);
+        set_field(graph, map, DN_ROW_FIRST_KEY, row, span->first_key);
+        set_field(graph, map, DN_ROW_ROPE_TABLE, row, span->rope_table);
+        set_field(graph, map, DN_ROW_FIRST_PAGE, row, (int64_t)first_page);
+        set_field(graph, map, DN_ROW_TABLE_PAGES, row, (int64_t)dn_span_page_count(span));
+        set_field(graph, map, DN_ROW_SPAN_START, row, span->first_position);
+        set_field(graph, map, DN_ROW_SPAN_LAST, row, (int64_t)dn_span_end(span) - 1);
+        if (graph->reader)
+            set_field(graph, map, DN_ROW_STATE, row, state_of(graph, model, step, span, i));
+    }
+}
+
 /* Returns the entries of all page tables, which it copies to the far array. */
 static size_t fill_rows(dn_pjrt_graph *graph, dn_which_model model, const dn_step *step,
-                        size_t rows)
+                        const dn_step_map *map)
 {
-    int32_t *out = graph->step;
     size_t pages = 0;
-    memset(out, 0xff, DN_ROW_FIELDS * rows * sizeof *out);
+    memset(graph->step, 0xff, map->fields[DN_ROW_FIELDS] * sizeof *graph->step);
     for (size_t s = 0; s < step->span_count; s++) {
         const dn_span *span = &step->spans[s];
-        size_t table_pages = dn_span_page_count(span);
-        for (size_t i = 0, row = span->first_token; i < span->tokens; i++, row++) {
-            out[DN_ROW_TOKEN * rows + row] = step->token_T[row];
-            size_t position = span->first_position + i;
-            bool sees_ahead = span->sees_until && position >= span->first_key;
-            out[DN_ROW_POSITION * rows + row] = (int32_t)position;
-            out[DN_ROW_LAST_KEY * rows + row] =
-                (int32_t)(sees_ahead ? dn_span_end(span) - 1 : position);
-            out[DN_ROW_FIRST_KEY * rows + row] = (int32_t)span->first_key;
-            out[DN_ROW_ROPE_TABLE * rows + row] = (int32_t)span->rope_table;
-            out[DN_ROW_FIRST_PAGE * rows + row] = (int32_t)pages;
-            out[DN_ROW_TABLE_PAGES * rows + row] = (int32_t)table_pages;
-            if (graph->reader)
-                out[DN_ROW_STATE * rows + row] = state_of(graph, model, step, span, i);
-        }
-        size_t count = table_pages * graph->models[model].tables.count;
+        fill_span(graph, model, step, map, span, pages);
+        size_t count = dn_span_page_count(span) * graph->models[model].tables.count;
         memcpy(graph->far_pages + pages, dn_span_pages(step, span, 0), count * sizeof(uint32_t));
         pages += count;
     }
     for (size_t i = 0; i < step->wanted_count; i++) {
-        out[DN_ROW_WANTED * rows + i] = (int32_t)step->wanted[i];
+        set_field(graph, map, DN_ROW_WANTED, i, step->wanted[i]);
         if (dn_feeds_back(graph, model))
-            out[DN_ROW_FEEDBACK * rows + i] = feedback_slot(graph, step->feedback_slots[i]);
+            set_field(graph, map, DN_ROW_FEEDBACK, i,
+                      feedback_slot(graph, step->feedback_slots[i]));
     }
     return pages;
-}
-
-static bool copy_embeddings(dn_pjrt_graph *graph, const dn_step *step)
-{
-    size_t D = graph->models[DN_TARGET].model->width;
-    bool any = false;
-    for (size_t row = 0; row < step->token_count; row++)
-        if (step->token_T[row] == DN_EMBEDDED_TOKEN) {
-            memcpy(graph->rows + row * D, step->embeddings + row * D, D * sizeof(float));
-            any = true;
-        }
-    return any;
 }
 
 typedef struct {
@@ -150,6 +181,28 @@ static dunlin_status put_stream(dn_pjrt_graph *graph, destination to, const dn_s
                     step->token_count);
 }
 
+/* Every step of a tower has such rows, so they are of its bucket's size. Other models keep the last
+ * that came. */
+static dunlin_status put_embeddings(dn_pjrt_graph *graph, destination to, const dn_step *step,
+                                    size_t rows)
+{
+    const dn_model *model = graph->models[DN_TARGET].model;
+    size_t width = dn_embedding_width(model);
+    if (dn_merges_rows(model))
+        return put_rows(graph, to, DN_ARRAY_EMBEDDINGS, DN_SHAPE(DN_HLO_F32, rows, width),
+                        step->embeddings, step->token_count);
+    bool any = false;
+    for (size_t row = 0; row < step->token_count; row++)
+        if (step->token_T[row] == DN_EMBEDDED_TOKEN) {
+            memcpy(graph->rows + row * width, step->embeddings + row * width,
+                   width * sizeof(float));
+            any = true;
+        }
+    return any ? put(to, DN_ARRAY_EMBEDDINGS, dn_lasting_shape(graph, DN_ARRAY_EMBEDDINGS),
+                     graph->rows)
+               : DUNLIN_OK;
+}
+
 dunlin_status dn_graph_put_steps(dn_pjrt_graph *graph, dn_which_model model, size_t size,
                                  const dn_step *steps, const dn_stream *streams,
                                  dn_uploader uploader, dunlin_error *error)
@@ -160,7 +213,7 @@ dunlin_status dn_graph_put_steps(dn_pjrt_graph *graph, dn_which_model model, siz
         const dn_step *step = &steps[replica];
         destination to = {uploader, {replica * mesh->slices, mesh->slices}, error};
         assert(step->token_count <= size);
-        size_t pages = fill_rows(graph, model, step, map.rows);
+        size_t pages = fill_rows(graph, model, step, &map);
         dn_fill_tilings(graph, step, map.tilings);
         memcpy(graph->step + map.pages, graph->far_pages,
                dn_min(pages, map.near_pages) * sizeof(uint32_t));
@@ -170,9 +223,9 @@ dunlin_status dn_graph_put_steps(dn_pjrt_graph *graph, dn_which_model model, siz
                        graph->far_pages));
         if (streams)
             DN_TRY(put_stream(graph, to, step, &streams[replica], map.rows));
-        else if (model == DN_TARGET && copy_embeddings(graph, step))
-            DN_TRY(put(to, DN_ARRAY_EMBEDDINGS, dn_lasting_shape(graph, DN_ARRAY_EMBEDDINGS),
-                       graph->rows));
+        bool resumes = streams && dn_is_first_stage(graph);
+        if (model == DN_TARGET && !resumes && dn_reads_embeddings(graph))
+            DN_TRY(put_embeddings(graph, to, step, map.rows));
     }
     return DUNLIN_OK;
 }

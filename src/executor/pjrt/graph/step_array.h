@@ -4,19 +4,25 @@
 
 #include "executor/pjrt/graph/layout.h"
 
-/* The array starts with these, each with an entry for every row. Padding has -1 in all. */
+/* The array starts with those of these that the model needs, each with an entry for every row.
+ * Padding has -1 in all. */
 typedef enum {
     DN_ROW_TOKEN,
     DN_ROW_POSITION,
     DN_ROW_FIRST_KEY,
-    DN_ROW_LAST_KEY, /* in a layer without a window */
+    DN_ROW_LAST_KEY, /* in a layer that looks ahead */
     DN_ROW_ROPE_TABLE,
     DN_ROW_FIRST_PAGE,  /* where the page tables of the row's span start */
     DN_ROW_TABLE_PAGES, /* how long each of them is */
     DN_ROW_WANTED,      /* entry i is wanted row i */
     DN_ROW_STATE,       /* in DN_ARRAY_STATES: what a draft's row reads, or a target's writes */
     DN_ROW_FEEDBACK,    /* there, what wanted row i writes */
-    DN_ROW_FIELDS
+    DN_ROW_SPAN_START,  /* the first position of the row's span in an encoder */
+    DN_ROW_SPAN_LAST,
+    DN_ROW_COORDINATE,                                /* for each axis */
+    DN_ROW_LOOKUP = DN_ROW_COORDINATE + DN_ROPE_AXES, /* a row of each table */
+    DN_ROW_FACTOR = DN_ROW_LOOKUP + DN_MAX_LOOKUPS,   /* and the bits of its factor */
+    DN_ROW_FIELDS = DN_ROW_FACTOR + DN_MAX_LOOKUPS
 } dn_row_field;
 
 /* A tile is consecutive queries of one sequence. */
@@ -56,6 +62,7 @@ typedef enum {
 
 typedef struct {
     size_t rows;
+    size_t fields[DN_ROW_FIELDS + 1]; /* where each starts, and the last ends */
     dn_tiling tilings[DN_TILINGS];
     size_t pages, near_pages; /* where the page tables are, and how many entries fit there */
     bool has_far_pages;       /* whether more may be in DN_ARRAY_FAR_PAGES, at the same indices */

@@ -4,8 +4,6 @@
 #include <assert.h>
 #include <stdlib.h>
 
-/* A span of fewer tokens, such as one with a draft's guesses, is a tile for each. */
-enum { LEAST_WIDE_SPAN = 9 };
 /* A longer span would keep the other lanes of its turn waiting. */
 enum { LONGEST_JOINT_SPAN = 32 };
 /* A step that is launched ahead replays the last one's token, and leaves its own in the tail. */
@@ -19,9 +17,10 @@ void dn_plan_tilings(const dn_pjrt_graph *graph, dn_which_model model, size_t to
     const dn_model *own = graph->models[model].model;
     size_t spans = dn_min(tokens, graph->setup.limits.spans);
     size_t queries = dn_min(tokens, tuning->wide_queries);
-    size_t wide_spans = dn_min(tokens / LEAST_WIDE_SPAN, spans);
+    size_t wide_spans = dn_min(tokens / tuning->least_wide_span, spans);
     tilings[DN_SINGLE_TILES] =
-        (dn_tiling){1, dn_min(tokens, tuning->single_lanes), tokens, DN_TILE_FIELDS};
+        (dn_tiling){1, dn_min(tokens, tuning->single_lanes),
+                    tuning->least_wide_span > 1 ? tokens : 0, DN_TILE_FIELDS};
     tilings[DN_WIDE_TILES] =
         (dn_tiling){queries, dn_min(tokens / queries, tuning->wide_lanes),
                     wide_spans ? wide_spans + tokens / queries : 0, DN_TILE_FIELDS};
@@ -60,12 +59,12 @@ static void fill_tiles(dn_pjrt_graph *graph, const dn_step *step, const dn_tilin
 {
     size_t count = 0;
     for (const dn_span *span = step->spans; span < step->spans + step->span_count; span++) {
-        if ((span->tokens >= LEAST_WIDE_SPAN) != wide)
+        if ((span->tokens >= graph->tuning.least_wide_span) != wide)
             continue;
         for (size_t done = 0; done < span->tokens; done += tiling->tokens) {
             size_t rows = dn_min(tiling->tokens, span->tokens - done);
             graph->lanes[count++] = (dn_lane){
-                (int32_t)(span->first_position + done + rows),
+                (int32_t)dn_max(span->first_position + done + rows, span->sees_until),
                 {[DN_TILE_FIRST_ROW] = (int32_t)(span->first_token + done),
                  [DN_TILE_ROWS] = (int32_t)rows},
             };

@@ -125,7 +125,7 @@ dn_hlo_value dn_trace_step(dn_trace *trace, size_t first, size_t count)
 
 dn_hlo_value dn_trace_rows(dn_trace *trace, dn_row_field field)
 {
-    return dn_trace_step(trace, field * trace->map.rows, trace->map.rows);
+    return dn_trace_step(trace, trace->map.fields[field], trace->map.rows);
 }
 
 dn_hlo_value dn_trace_begin_turns(dn_trace *trace, const dn_tiling *tiling, dn_hlo_value *state,

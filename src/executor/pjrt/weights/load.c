@@ -182,6 +182,14 @@ static void pack_rounding(const dn_rounding *rounding, float *terms)
     terms[DN_ROUNDING_DIVISOR] = DIVISORS[rounding->type];
 }
 
+static void pack_bounds(const dn_bounds *bounds, float *terms)
+{
+    terms[DN_LEAST_INPUT] = bounds->least_input;
+    terms[DN_MOST_INPUT] = bounds->most_input;
+    terms[DN_LEAST_OUTPUT] = bounds->least_output;
+    terms[DN_MOST_OUTPUT] = bounds->most_output;
+}
+
 static void lay_out(packing *job, size_t threads, dn_arena *arena)
 {
     for (dn_stack_array array = 0; array < DN_STACK_ARRAYS; array++) {
@@ -210,6 +218,8 @@ static dunlin_status open_part(packing *job, const dn_holders *holders, const dn
         pack_order(stack, &part->form, weight->columns.count, orders + to.member * stack->columns);
     if (roundings)
         pack_rounding(&part->form.rounding, roundings + to.member * DN_ROUNDING_TERMS);
+    if (stack->has_bounds)
+        pack_bounds(weight->bounds, job->arrays[DN_STACK_BOUNDS]);
     return DUNLIN_OK;
 }
 

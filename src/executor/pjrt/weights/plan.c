@@ -86,6 +86,7 @@ static dunlin_status note_member(dn_stack *stack, survey *all, const dn_model_se
         stack->rows = dn_max(stack->rows, form->rows);
         stack->inputs = dn_max(stack->inputs, weight->columns.count);
         stack->has_order |= form->order != NULL;
+        stack->has_bounds |= weight->bounds != NULL;
         all->most_columns = dn_max(all->most_columns, form->columns);
         if (form->is_coded) {
             note_coding(stack, all, form);
@@ -180,16 +181,17 @@ dunlin_status dn_stack_plan(dn_stack *stack, const dn_holders *holders, dn_weigh
     return DUNLIN_OK;
 }
 
-/* An order or a rounding would be of one piece's input. */
+/* An order, a rounding or bounds would be of one piece's input. */
 static bool can_merge(const dn_stack *a, const dn_stack *b)
 {
     const dn_coding *x = &a->coding, *y = &b->coding;
     bool same_codes = x->codes == y->codes && x->scales == y->scales && x->group == y->group &&
                       x->has_zeros == y->has_zeros && a->offset == b->offset &&
                       memcmp(x->table, y->table, sizeof x->table) == 0;
-    return b->list.pieces == 1 && !b->has_order && b->rounding.type == DN_ROUND_NONE &&
-           b->members && a->members == b->members && a->columns == b->columns &&
-           a->operand == b->operand && a->is_coded == b->is_coded && (!a->is_coded || same_codes);
+    return b->list.pieces == 1 && !b->has_order && !b->has_bounds &&
+           b->rounding.type == DN_ROUND_NONE && b->members && a->members == b->members &&
+           a->columns == b->columns && a->operand == b->operand && a->is_coded == b->is_coded &&
+           (!a->is_coded || same_codes);
 }
 
 void dn_stacks_merge(dn_stack *const *stacks, size_t count)
@@ -235,6 +237,8 @@ static dn_hlo_shape typed_shape(const dn_stack *stack, dn_stack_array array)
         return DN_SHAPE(DN_HLO_I32, stack->members, stack->columns);
     if (array == DN_STACK_ROUNDING && stack->rounding.type != DN_ROUND_NONE)
         return DN_SHAPE(DN_HLO_F32, stack->members, DN_ROUNDING_TERMS);
+    if (array == DN_STACK_BOUNDS && stack->has_bounds)
+        return DN_SHAPE(DN_HLO_F32, DN_BOUND_TERMS);
     return DN_SCALAR(DN_HLO_F32);
 }
 

@@ -30,8 +30,11 @@ typedef enum {
     DN_STACK_FACTORS,  /* [members * rows][1], with the scale of a single group */
     DN_STACK_ORDER,    /* [members][columns]; `inputs` stands for a zero */
     DN_STACK_ROUNDING, /* [members][DN_ROUNDING_TERMS] */
+    DN_STACK_BOUNDS,   /* [DN_BOUND_TERMS], of a stack of one */
     DN_STACK_ARRAYS
 } dn_stack_array;
+
+enum { DN_LEAST_INPUT, DN_MOST_INPUT, DN_LEAST_OUTPUT, DN_MOST_OUTPUT, DN_BOUND_TERMS };
 
 /* The divisor of a peak is here since XLA would multiply by a constant's reciprocal, which can give
  * other codes. It is 0 for a member that is not rounded. */
@@ -50,7 +53,7 @@ typedef struct {
     size_t piece_rows[DN_MAX_PIECES];
     size_t inputs;       /* the columns before they are ordered and padded */
     dn_hlo_type operand; /* of its products. Floats are held in it */
-    bool is_coded, has_order;
+    bool is_coded, has_order, has_bounds;
     bool has_table; /* nibbles stand for coding.table[code + 8] - offset */
     bool spreads;   /* members with shorter groups leave gaps, which the order fills with zeros */
     dn_coding coding;

@@ -1,6 +1,21 @@
 /* The blocks around paged attention: projections, norms and RoPE. */
 #include "executor/pjrt/graph/blocks/blocks.h"
 
+/* What each row's frequencies multiply: [T][1], or with axes [T][dims / 2]. */
+static dn_hlo_value places_of(dn_trace *trace, const dn_rope *rope)
+{
+    if (!rope->axes)
+        return dn_hlo_expand(dn_trace_rows(trace, DN_ROW_POSITION), 1);
+    dn_hlo_value axes =
+        dn_hlo_constant(&trace->hlo, DN_SHAPE(DN_HLO_U8, rope->dims / 2), rope->axes);
+    dn_hlo_value places = dn_hlo_expand(dn_trace_rows(trace, DN_ROW_COORDINATE), 1);
+    for (size_t axis = 1; axis < DN_ROPE_AXES; axis++) {
+        dn_hlo_value own = dn_hlo_expand(dn_trace_rows(trace, DN_ROW_COORDINATE + axis), 1);
+        places = dn_hlo_select(dn_hlo_is(axes, "EQ", (double)axis), own, places);
+    }
+    return places;
+}
+
 void dn_emit_turns(dn_trace *trace)
 {
     const dn_model *model = trace->own->model;
@@ -11,8 +26,8 @@ void dn_emit_turns(dn_trace *trace)
         dn_hlo_shape shape = DN_SHAPE(DN_HLO_F32, rope->short_length ? 2 : 1, rope->dims / 2);
         dn_hlo_value frequencies = dn_hlo_constant(&trace->hlo, shape, rope->frequencies);
         frequencies = dn_hlo_gather(frequencies, dn_trace_rows(trace, DN_ROW_ROPE_TABLE));
-        dn_hlo_value position = dn_hlo_convert(dn_trace_rows(trace, DN_ROW_POSITION), DN_HLO_F32);
-        dn_hlo_value angles = dn_hlo_multiply(dn_hlo_expand(position, 1), frequencies);
+        dn_hlo_value angles =
+            dn_hlo_multiply(dn_hlo_convert(places_of(trace, rope), DN_HLO_F32), frequencies);
         dn_hlo_value cosines = dn_hlo_unary("cosine", angles);
         dn_hlo_value turns = dn_hlo_join(cosines, dn_hlo_unary("sine", angles), 1);
         dn_trace_write(trace, DN_ARRAY_TURNS + i, dn_hlo_with("multiply", turns, rope->amplitude));

@@ -47,7 +47,7 @@ dn_hlo_value dn_emit_norm(dn_trace *trace, dn_norm norm, dn_hlo_value x);
 /* x * sigmoid(y), as a quotient, which no compiler contracts with a sum that follows. */
 dn_hlo_value dn_emit_gated(dn_hlo_value x, dn_hlo_value y);
 dn_hlo_value dn_emit_silu(dn_hlo_value x);
-/* activation(gate) * up */
+/* activation(gate) * up, where `up` may be none. */
 dn_hlo_value dn_emit_activation(dn_activation activation, dn_hlo_value gate, dn_hlo_value up);
 /* Takes away NaN and -infinity, which marks what cannot be chosen. */
 dn_hlo_value dn_emit_choosable(dn_hlo_value score);
@@ -119,6 +119,8 @@ dn_hlo_value dn_emit_experts(dn_trace *trace, size_t layer, size_t index, dn_hlo
 
 /* Also leaves what token inputs read. */
 dn_hlo_value dn_emit_embedding(dn_trace *trace);
+/* For the stream's own rows. Zeros where the token is not embedded. */
+dn_hlo_value dn_emit_addend(dn_trace *trace, size_t number);
 /* For the stream's own rows, and whole on each slice. */
 dn_hlo_value dn_emit_token_input(dn_trace *trace, const dn_token_input_block *block,
                                  dn_hlo_value stream);
@@ -126,5 +128,14 @@ dn_hlo_value dn_emit_token_input(dn_trace *trace, const dn_token_input_block *bl
 void dn_emit_keeping(dn_trace *trace, dn_hlo_value wanted_TD, dn_hlo_value taps);
 dn_hlo_value dn_emit_states_read(dn_trace *trace);
 dn_hlo_value dn_emit_logits(dn_trace *trace, size_t rows);
+dn_hlo_value dn_emit_final_states(dn_trace *trace, size_t rows);
+
+/* ---- encoding.c ---- */
+
+dn_hlo_value dn_emit_patches(dn_trace *trace);
+/* Adds them to the stream. There may be none. */
+dn_hlo_value dn_emit_lookups(dn_trace *trace, dn_hlo_value x_TD);
+/* Gives a row for each `merged` of the stream's. */
+dn_hlo_value dn_emit_merger(dn_trace *trace, const dn_merger *merger, dn_hlo_value x_TD);
 
 #endif

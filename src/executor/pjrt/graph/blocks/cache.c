@@ -4,6 +4,12 @@
 
 static void find_keys(dn_cache_view *view, const dn_model_block *block)
 {
+    dn_sight sight = block->kind == DN_ATTENTION_BLOCK ? block->attention.sight : DN_SEES_EARLIER;
+    if (sight == DN_SEES_OWN_SPAN) {
+        view->first_key_T = dn_trace_rows(view->trace, DN_ROW_SPAN_START);
+        view->last_key_T = dn_trace_rows(view->trace, DN_ROW_SPAN_LAST);
+        return;
+    }
     dn_hlo_value position_T = dn_trace_rows(view->trace, DN_ROW_POSITION);
     dn_hlo_value first_T = dn_trace_rows(view->trace, DN_ROW_FIRST_KEY);
     size_t window =
@@ -16,7 +22,8 @@ static void find_keys(dn_cache_view *view, const dn_model_block *block)
     }
     /* Positions before a span's first key see only themselves. */
     view->first_key_T = dn_hlo_minimum(first_T, position_T);
-    view->last_key_T = window ? position_T : dn_trace_rows(view->trace, DN_ROW_LAST_KEY);
+    view->last_key_T =
+        sight == DN_SEES_AHEAD ? dn_trace_rows(view->trace, DN_ROW_LAST_KEY) : position_T;
 }
 
 dn_cache_view dn_view_cache(dn_trace *trace, size_t layer)

@@ -15,9 +15,12 @@ dn_hlo_value dn_emit_norm(dn_trace *trace, dn_norm norm, dn_hlo_value x)
     if (!norm.weight)
         return x;
     dn_hlo_value weight = dn_emit_vector(trace, norm.weight);
+    size_t count = weight.shape.sizes[0];
+    if (norm.bias)
+        x = dn_hlo_subtract(x, dn_hlo_with("divide", dn_hlo_fold("add", x), (double)count));
     dn_hlo_value squares = dn_hlo_fold("add", dn_hlo_multiply(x, x));
-    dn_hlo_value factor = dn_emit_norm_factor(norm, squares, weight.shape.sizes[0]);
-    return dn_hlo_multiply(dn_hlo_multiply(x, factor), weight);
+    x = dn_hlo_multiply(dn_hlo_multiply(x, dn_emit_norm_factor(norm, squares, count)), weight);
+    return norm.bias ? dn_hlo_add(x, dn_emit_vector(trace, norm.bias)) : x;
 }
 
 dn_hlo_value dn_emit_gated(dn_hlo_value x, dn_hlo_value y)
@@ -33,6 +36,8 @@ dn_hlo_value dn_emit_silu(dn_hlo_value x)
 
 dn_hlo_value dn_emit_activation(dn_activation activation, dn_hlo_value gate, dn_hlo_value up)
 {
+    if (!up.hlo)
+        up = dn_hlo_number(gate, 1);
     switch (activation.kind) {
     case DN_SILU:
         gate = dn_emit_silu(gate);

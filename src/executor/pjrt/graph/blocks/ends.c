@@ -48,6 +48,19 @@ static dn_hlo_value own_rows(dn_trace *trace, dn_weight_id id, dn_hlo_value toke
     return dn_hlo_where(is_own, dn_emit_matrix_rows(trace, id, row_T), 0);
 }
 
+/* A part of each embedded token's row, and for other tokens `otherwise`. */
+static dn_hlo_value given_rows(dn_trace *trace, size_t part, dn_hlo_value otherwise)
+{
+    size_t D = trace->own->model->width;
+    dn_hlo_value is_real = dn_hlo_is(dn_trace_rows(trace, DN_ROW_POSITION), "GE", 0);
+    dn_hlo_value is_given =
+        dn_hlo_and(is_real, dn_hlo_is(dn_trace_rows(trace, DN_ROW_TOKEN), "EQ", DN_EMBEDDED_TOKEN));
+    dn_hlo_value given =
+        dn_hlo_slice(dn_trace_read_lasting(trace, DN_ARRAY_EMBEDDINGS), 0, 0, trace->map.rows);
+    return dn_hlo_select(dn_hlo_expand(is_given, 1), dn_hlo_slice(given, 1, part * D, D),
+                         otherwise);
+}
+
 static dn_hlo_value embed(dn_trace *trace, dn_hlo_value token_T)
 {
     const dn_graph_model *own =
@@ -57,23 +70,25 @@ static dn_hlo_value embed(dn_trace *trace, dn_hlo_value token_T)
     trace->own = own;
     if (own->model->embedding_scale != 0)
         x_TD = dn_hlo_with("multiply", x_TD, own->model->embedding_scale);
-    if (which_model(trace) == DN_DRAFT)
-        return x_TD;
-    dn_hlo_value is_real = dn_hlo_is(dn_trace_rows(trace, DN_ROW_POSITION), "GE", 0);
-    dn_hlo_value is_given = dn_hlo_and(is_real, dn_hlo_is(token_T, "EQ", DN_EMBEDDED_TOKEN));
-    dn_hlo_value given_TD =
-        dn_hlo_slice(dn_trace_read_lasting(trace, DN_ARRAY_EMBEDDINGS), 0, 0, trace->map.rows);
-    return dn_hlo_select(dn_hlo_expand(is_given, 1), given_TD, x_TD);
+    return which_model(trace) == DN_DRAFT ? x_TD : given_rows(trace, 0, x_TD);
 }
 
 dn_hlo_value dn_emit_embedding(dn_trace *trace)
 {
     dn_hlo_value token_T = resolve_tokens(trace), x_TD = embed(trace, token_T);
     if (trace->own->has_token_inputs) {
+        token_T = dn_hlo_where(dn_hlo_is(token_T, "NE", DN_EMBEDDED_TOKEN), token_T,
+                               trace->own->model->embedded_token);
         dn_trace_write(trace, DN_ARRAY_TOKENS, dn_emit_split(trace, token_T));
         dn_trace_write(trace, DN_ARRAY_FIRST_STREAM, dn_emit_split(trace, x_TD));
     }
     return x_TD;
+}
+
+dn_hlo_value dn_emit_addend(dn_trace *trace, size_t number)
+{
+    dn_hlo_value zero = dn_hlo_full(&trace->hlo, DN_SCALAR(DN_HLO_F32), 0);
+    return dn_emit_split(trace, given_rows(trace, number, zero));
 }
 
 dn_hlo_value dn_emit_token_input(dn_trace *trace, const dn_token_input_block *block,
@@ -159,4 +174,10 @@ dn_hlo_value dn_emit_logits(dn_trace *trace, size_t rows)
     if (cap == 0)
         return logits;
     return dn_hlo_with("multiply", dn_hlo_unary("tanh", dn_hlo_with("divide", logits, cap)), cap);
+}
+
+dn_hlo_value dn_emit_final_states(dn_trace *trace, size_t rows)
+{
+    dn_hlo_value wanted_TD = dn_trace_read_lasting(trace, DN_ARRAY_WANTED + DN_TARGET);
+    return dn_emit_norm(trace, trace->own->model->final_norm, dn_hlo_slice(wanted_TD, 0, 0, rows));
 }

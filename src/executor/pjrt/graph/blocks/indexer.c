@@ -22,11 +22,7 @@ static void cache_keys(const dn_cache_view *view, const dn_indexer *indexer, dn_
 {
     dn_trace *trace = view->trace;
     dn_hlo_value key_TH = dn_emit_linear(trace, indexer->key, DN_NO_MEMBER, x_TD);
-    dn_hlo_value mean =
-        dn_hlo_with("divide", dn_hlo_fold("add", key_TH), (double)indexer->head_dim);
-    key_TH = dn_emit_norm(trace, indexer->key_norm, dn_hlo_subtract(key_TH, mean));
-    if (indexer->key_norm.bias)
-        key_TH = dn_hlo_add(key_TH, dn_emit_vector(trace, indexer->key_norm.bias));
+    key_TH = dn_emit_norm(trace, indexer->key_norm, key_TH);
     key_TH = dn_hlo_at(dn_emit_rope(trace, indexer->rope, dn_hlo_expand(key_TH, 1)), 1, 0);
     dn_emit_cache_write(view, DN_CACHE_INDEX_KEYS, dn_hlo_convert(key_TH, key_type(trace)));
 }

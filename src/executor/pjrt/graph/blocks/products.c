@@ -196,11 +196,22 @@ static bool prefers_groups(const dn_trace *trace, const dn_stack *stack, size_t 
            (tokens == 1 || (!stack->has_table && 8 * tokens <= stack->coding.group));
 }
 
+/* `least` is DN_LEAST_INPUT or DN_LEAST_OUTPUT. */
+static dn_hlo_value bound(dn_trace *trace, const dn_stack *stack, size_t least, dn_hlo_value x)
+{
+    dn_hlo_value bounds = read_array(trace, stack, DN_STACK_BOUNDS);
+    if (!bounds.hlo)
+        return x;
+    x = dn_hlo_maximum(x, dn_hlo_at(bounds, 0, least));
+    return dn_hlo_minimum(x, dn_hlo_at(bounds, 0, least + 1));
+}
+
 static dn_hlo_value prepare_input(dn_trace *trace, const dn_stack *stack, dn_hlo_value member,
                                   dn_hlo_value x)
 {
     dn_hlo_value terms = read_member(trace, stack, DN_STACK_ROUNDING, member, 1);
     dn_hlo_value order = read_member(trace, stack, DN_STACK_ORDER, member, 1);
+    x = bound(trace, stack, DN_LEAST_INPUT, x);
     if (terms.hlo)
         x = dn_emit_rounding(&stack->rounding, dn_hlo_at(terms, 0, 0), x);
     if (!order.hlo)
@@ -271,6 +282,7 @@ void dn_emit_linears(dn_trace *trace, const dn_linear *linears, size_t count, dn
         first_row += matrix->piece_rows[0];
         if (bias->members)
             results[i] = dn_hlo_add(results[i], read_column(trace, bias, DN_STACK_VALUES, member));
+        results[i] = bound(trace, matrix, DN_LEAST_OUTPUT, results[i]);
     }
 }
 
@@ -304,6 +316,7 @@ dn_hlo_value dn_emit_mlp(dn_trace *trace, const dn_mlp *mlp, dn_activation activ
 {
     dn_hlo_value both[2];
     dn_emit_linears(trace, (dn_linear[]){mlp->gate, mlp->up}, 2, member, x_TD, both);
-    return dn_emit_linear(trace, mlp->down, member,
-                          dn_emit_activation(activation, both[0], both[1]));
+    dn_hlo_value hidden = mlp->gate.matrix ? dn_emit_activation(activation, both[0], both[1])
+                                           : dn_emit_activation(activation, both[1], both[0]);
+    return dn_emit_linear(trace, mlp->down, member, hidden);
 }
