@@ -161,6 +161,9 @@ dunlin_status dn_pjrt_open(const dn_executor_setup *setup, dn_executor **executo
     for (dn_which_model which = 0; which < DN_MODELS; which++)
         if (dn_graph_has(self->graph, which))
             DN_TRY(add_model(self, which, error));
+    if (setup->adapters.slots)
+        DN_TRY(add_passes(self, DN_TARGET, DN_ADAPTER_PASS, &(dn_buckets){1, {1}}, &self->adapter,
+                          error));
     DN_TRY(dn_programs_build(&self->programs, error));
 
     lay_out(self);
@@ -196,6 +199,7 @@ void dn_pjrt_close(dn_executor *executor)
             dn_built_pass_free(&self->models[which].head[i]);
         }
     }
+    dn_built_pass_free(&self->adapter);
     dn_programs_close(&self->programs);
     dn_arena_free(&self->arena);
     dn_graph_destroy(self->graph);

@@ -274,6 +274,23 @@ static dunlin_status retire(dn_executor *executor, dn_ticket ticket, dunlin_erro
     return timed(self, step, dn_pjrt_end_step(self, step, error));
 }
 
+/* Waits for each block, so that the device never holds a second copy of an adapter. */
+static dunlin_status set_adapter(dn_executor *executor, size_t slot, const dn_adapter *adapter,
+                                 dunlin_error *error)
+{
+    dn_pjrt_state *self = (dn_pjrt_state *)executor;
+    size_t blocks = dn_graph_assign_slot(self->graph, slot, adapter);
+    for (size_t call = 0; call < self->adapter.pass.call_count; call++)
+        for (size_t block = 0; block < blocks; block++) {
+            dn_pjrt_event *done[DN_PJRT_MAX_DEVICES] = {0};
+            DN_TRY(dn_graph_put_block(self->graph, slot, adapter, block, call,
+                                      dn_arrays_uploader(&self->arrays), error));
+            DN_TRY(dn_arrays_call(&self->arrays, &self->adapter, call, done, error));
+            DN_TRY(await_devices(self, done, error));
+        }
+    return DUNLIN_OK;
+}
+
 static dunlin_status measure(dn_executor *executor, dn_device_limits *limits, dunlin_error *error)
 {
     return dn_pjrt_measure(&((dn_pjrt_state *)executor)->programs, limits, error);
@@ -295,5 +312,6 @@ const dn_executor_kind dn_pjrt_executor = {
     .read_stream = read_stream,
     .resume = resume,
     .retire = retire,
+    .set_adapter = set_adapter,
     .measure = measure,
 };

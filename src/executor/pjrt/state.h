@@ -35,7 +35,7 @@ typedef struct {
     dn_buckets tokens, rows;
     dn_programs programs;
     dn_model_programs models[DN_MODELS];
-    dn_built_pass resume[DN_MAX_BUCKETS], context[DN_MAX_BUCKETS];
+    dn_built_pass resume[DN_MAX_BUCKETS], context[DN_MAX_BUCKETS], adapter;
     dn_arrays arrays;
 
     dn_arena arena;

@@ -77,6 +77,20 @@ static size_t work_floats(const dn_pjrt_graph *graph, dn_which_model which)
                        dn_size_sum(loops, 2 * graph->tuning.expanded_values));
 }
 
+/* All slots, and what a turn gathers of one input's matrices. */
+static size_t adapter_bytes(const dn_pjrt_graph *graph)
+{
+    const dn_graph_model *own = &graph->models[DN_TARGET];
+    size_t all = 0, largest = 0;
+    for (size_t i = 0; i < own->change_count; i++) {
+        size_t bytes = dn_shape_bytes(dn_change_shape(graph, &own->changes[i], 1));
+        all += bytes;
+        largest = dn_max(largest, bytes);
+    }
+    return dn_size_sum(dn_size_product(all, dn_all_blocks(graph)),
+                       4 * graph->tuning.adapter_lanes * largest);
+}
+
 void dn_graph_footprint(const dn_pjrt_graph *graph, dn_footprint *footprint)
 {
     size_t per_token = 0, floats = dn_hlo_elements(dn_lasting_shape(graph, DN_ARRAY_FAR_PAGES));
@@ -112,5 +126,6 @@ void dn_graph_footprint(const dn_pjrt_graph *graph, dn_footprint *footprint)
     }
     footprint->page_bytes = per_token * DN_PAGE_TOKENS;
     footprint->slot_bytes = dn_size_product(per_slot, sizeof(float));
-    footprint->work_bytes = dn_size_product(floats, sizeof(float));
+    footprint->work_bytes =
+        dn_size_sum(dn_size_product(floats, sizeof(float)), adapter_bytes(graph));
 }

@@ -57,6 +57,7 @@ typedef enum {
     DN_FORWARD_PASS, /* a step of up to `size` tokens in each replica */
     DN_RESUME_PASS,  /* the same from what left the last of several stages; only on the first */
     DN_CONTEXT_PASS, /* a block draft's step that is `context_only` */
+    DN_ADAPTER_PASS, /* for each matrix that adapters change, a call that stores one block */
     DN_HEAD_PASS     /* logits or states of `size` wanted rows of the last; only on the first */
 } dn_pass_kind;
 
@@ -90,5 +91,13 @@ dunlin_status dn_graph_put_steps(dn_pjrt_graph *graph, dn_which_model model, siz
  * wanted one give anything. The choice holds until the next. */
 dunlin_status dn_graph_put_window(const dn_pjrt_graph *graph, size_t first, dn_uploader uploader,
                                   dunlin_error *error);
+
+/* An adapter is held in blocks of a few ranks. Gives its slot as many as it needs, and their count.
+ */
+size_t dn_graph_assign_slot(dn_pjrt_graph *graph, size_t slot, const dn_adapter *adapter);
+/* Puts what call number `call` of the adapter pass reads. */
+dunlin_status dn_graph_put_block(dn_pjrt_graph *graph, size_t slot, const dn_adapter *adapter,
+                                 size_t block, size_t call, dn_uploader uploader,
+                                 dunlin_error *error);
 
 #endif

@@ -91,3 +91,10 @@ dn_hlo_shape dn_cache_shape(const dn_pjrt_graph *graph, const dn_graph_model *ow
 {
     return DN_SHAPE(dn_cache_type(own, part), dn_cache_slots(graph), place->widths[part]);
 }
+
+dn_hlo_shape dn_change_shape(const dn_pjrt_graph *graph, const dn_change_pool *pool, size_t blocks)
+{
+    bool is_exact = graph->setup.models[DN_TARGET].dtype == DN_DTYPE_FLOAT32;
+    return DN_SHAPE(is_exact ? DN_HLO_F32 : DN_HLO_U16, blocks, DN_BLOCK_RANKS,
+                    pool->inputs + pool->outputs);
+}

@@ -13,6 +13,8 @@ enum {
     DN_ARRAY_ENTERING_RESIDUAL,
     DN_ARRAY_ENTERING_TAPS,
     DN_ARRAY_WINDOW,
+    DN_ARRAY_NEW_BLOCK, /* of an adapter */
+    DN_ARRAY_NEW_BLOCK_NUMBER,
     /* Between the calls of a pass. */
     DN_ARRAY_STREAM,
     DN_ARRAY_CHOICE,       /* the last indexer's keys for each row */
@@ -26,6 +28,8 @@ enum {
     DN_ARRAY_STATES = DN_ARRAY_WANTED + DN_MODELS,   /* of each slot of a page, then feedback */
     DN_FIXED_ARRAYS
 };
+
+#define DN_LARGEST_BF16 0x1.fep127F
 
 /* What the cache holds of a token. Narrow floats are integers of their width: the CPU plug-in would
  * widen a whole array of them to write one row. */
@@ -70,6 +74,16 @@ typedef struct {
     dn_slot_pool inputs; /* of the tokens that the convolution still reads, then of the tail */
 } dn_layer_slots;
 
+enum { DN_BLOCK_RANKS = 16 };
+
+/* What all adapters change of one matrix: [blocks][DN_BLOCK_RANKS][inputs + outputs], with each
+ * rank's row of `down` and then its column of `up`. BF16 is held as in the cache. */
+typedef struct {
+    dn_weight_id matrix;
+    size_t inputs, outputs;
+    dn_array array;
+} dn_change_pool;
+
 typedef struct {
     const dn_model *model; /* whole. A device's sizes are those of the stacks. NULL: not here */
     dn_holders holders;
@@ -82,6 +96,8 @@ typedef struct {
     dn_layer_pages *pages; /* for each layer */
     dn_layer_slots *slots; /* likewise */
     bool has_token_inputs;
+    dn_change_pool *changes; /* none without adapters */
+    size_t change_count;
 } dn_graph_model;
 
 /* Sizes that suit a kind of device. */
@@ -94,6 +110,7 @@ typedef struct {
     size_t run_tokens;               /* of a lone span, in each round of its loop */
     size_t single_index_segments;    /* that the indexer scores at a time for one query */
     bool gathers_choices;            /* one query reads only its chosen keys, and masks no others */
+    size_t adapter_lanes;            /* blocks of adapters that a product takes at a time */
     size_t least_rows;               /* of a product, and so of a step or a window of logits */
     size_t expanded_values;          /* of a quantised matrix that exist as floats at a time */
 } dn_graph_tuning;
@@ -113,6 +130,8 @@ struct dn_pjrt_graph {
     float *rows;
     uint32_t *far_pages;
     struct dn_lane *lanes;
+    size_t *used_blocks; /* of each slot of adapters, from 1 */
+    void *block;
 };
 
 static inline bool dn_is_first_stage(const dn_pjrt_graph *graph)
@@ -137,6 +156,17 @@ static inline size_t dn_cache_slots(const dn_pjrt_graph *graph)
     return graph->setup.pages * DN_PAGE_TOKENS;
 }
 
+/* That each slot of adapters has room for. */
+static inline size_t dn_slot_blocks(const dn_pjrt_graph *graph)
+{
+    return dn_divide_up(graph->setup.adapters.rank, DN_BLOCK_RANKS);
+}
+
+static inline size_t dn_all_blocks(const dn_pjrt_graph *graph)
+{
+    return graph->setup.adapters.slots * dn_slot_blocks(graph);
+}
+
 static inline size_t dn_chosen_keys(const dn_pjrt_graph *graph, const dn_indexer *indexer)
 {
     return dn_min(indexer->chosen, graph->setup.limits.length);
@@ -150,6 +180,7 @@ size_t dn_most_step_pages(const dn_pjrt_graph *graph, dn_which_model model, size
 dn_hlo_shape dn_lasting_shape(const dn_pjrt_graph *graph, dn_array array);
 dn_hlo_shape dn_cache_shape(const dn_pjrt_graph *graph, const dn_graph_model *own,
                             const dn_cache_place *place, dn_cache_part part);
+dn_hlo_shape dn_change_shape(const dn_pjrt_graph *graph, const dn_change_pool *pool, size_t blocks);
 dn_hlo_type dn_cache_type(const dn_graph_model *own, dn_cache_part part);
 
 #endif

@@ -36,6 +36,10 @@ static dunlin_status load_pools(const dn_pjrt_graph *graph, const dn_graph_model
             if (at->widths[part])
                 DN_TRY(uploader.put(uploader.context, all, at->first_array + part,
                                     dn_cache_shape(graph, own, at, part), NULL, error));
+    for (size_t i = 0; i < own->change_count; i++)
+        DN_TRY(uploader.put(uploader.context, all, own->changes[i].array,
+                            dn_change_shape(graph, &own->changes[i], dn_all_blocks(graph)), NULL,
+                            error));
     for (const dn_layer_slots *at = own->slots; at < own->slots + own->model->layer_count; at++) {
         if (!at->key_heads)
             continue;

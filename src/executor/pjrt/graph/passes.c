@@ -236,6 +236,12 @@ dunlin_status dn_graph_pass(const dn_pjrt_graph *graph, dn_which_model model, dn
     case DN_CONTEXT_PASS:
         cache_context(&trace);
         break;
+    case DN_ADAPTER_PASS:
+        for (size_t i = 0; i < trace.own->change_count; i++) {
+            dn_emit_block_storing(&trace, &trace.own->changes[i]);
+            dn_trace_end_call(&trace);
+        }
+        break;
     case DN_HEAD_PASS:
         if (dn_gives_states(trace.own->model))
             dn_trace_write(&trace, DN_ARRAY_FINAL_STATES, dn_emit_final_states(&trace, size));

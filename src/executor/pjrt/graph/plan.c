@@ -15,7 +15,8 @@ static const dn_graph_tuning CPU_TUNING = {
     .run_lanes = 1,
     .run_tokens = 1,
     .single_index_segments = 1,
-    .least_rows = 2, /* it sums one row in another order than each of several */
+    .adapter_lanes = 1, /* so that no sum depends on the step's other adapters */
+    .least_rows = 2,    /* it sums one row in another order than each of several */
     .expanded_values = 1 << 20,
 };
 static const dn_graph_tuning ACCELERATOR_TUNING = {
@@ -28,6 +29,7 @@ static const dn_graph_tuning ACCELERATOR_TUNING = {
     .run_tokens = 8,
     .single_index_segments = 4,
     .gathers_choices = true,
+    .adapter_lanes = 8, /* which fill the side of a TPU's matrix unit */
     .least_rows = 1,
     .expanded_values = 8 << 20,
 };
@@ -138,6 +140,20 @@ static dunlin_status plan_slots(dn_pjrt_graph *graph, dn_graph_model *own, dunli
     return DUNLIN_OK;
 }
 
+static dunlin_status plan_changes(dn_pjrt_graph *graph, dn_graph_model *own, dunlin_error *error)
+{
+    own->changes = calloc(own->model->weight_count, sizeof *own->changes);
+    if (!own->changes)
+        return dn_fail_memory(error);
+    for (dn_weight_id id = 1; id < own->model->weight_count; id++) {
+        size_t rows = rows_of(own, (dn_linear){id});
+        if (rows && dn_is_adaptable(own->model, id))
+            own->changes[own->change_count++] =
+                (dn_change_pool){id, own->stacks[id].inputs, rows, dn_new_arrays(graph, 1)};
+    }
+    return DUNLIN_OK;
+}
+
 static dunlin_status shard_target(dn_pjrt_graph *graph, dn_graph_model *own, dunlin_error *error)
 {
     own->shards = calloc(graph->devices, sizeof *own->shards);
@@ -168,6 +184,8 @@ static dunlin_status plan_model(dn_pjrt_graph *graph, dn_which_model which, dunl
     own->tables = dn_page_tables_for(model, which == DN_DRAFT);
     DN_TRY(dn_plan_stacks(graph, own, error));
     DN_TRY(plan_slots(graph, own, error));
+    if (which == DN_TARGET && graph->setup.adapters.slots)
+        DN_TRY(plan_changes(graph, own, error));
     return plan_pages(graph, own, error);
 }
 
@@ -212,6 +230,7 @@ void dn_graph_destroy(dn_pjrt_graph *graph)
         free(own->places);
         free(own->pages);
         free(own->slots);
+        free(own->changes);
     }
     dn_arena_free(&graph->arena);
     free(graph);

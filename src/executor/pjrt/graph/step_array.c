@@ -12,6 +12,8 @@ static bool has_field(const dn_pjrt_graph *graph, dn_which_model which, dn_row_f
         return (field - DN_ROW_LOOKUP) % DN_MAX_LOOKUPS < model->encoding.lookup_count;
     if (field >= DN_ROW_COORDINATE)
         return dn_has_rope_axes(model);
+    if (field == DN_ROW_ADAPTER)
+        return graph->models[which].change_count > 0;
     return field < DN_ROW_SPAN_START || model->encoding.is_encoder;
 }
 
@@ -51,7 +53,8 @@ void dn_lay_out_steps(dn_pjrt_graph *graph, dn_arena *arena)
     graph->step = dn_arena_take(arena, length, sizeof *graph->step);
     graph->far_pages =
         dn_arena_take(arena, dn_most_step_pages(graph, DN_TARGET, tokens), sizeof(uint32_t));
-    graph->lanes = dn_arena_take(arena, tokens, sizeof *graph->lanes);
+    graph->lanes = dn_arena_take(arena, dn_max(tokens, dn_all_blocks(graph)), sizeof *graph->lanes);
+    dn_lay_out_adapters(graph, arena);
     const dn_model *target = graph->models[DN_TARGET].model;
     graph->rows = dn_arena_take(
         arena, rows, dn_max(taps * target->width, dn_embedding_width(target)) * sizeof(float));
@@ -119,6 +122,7 @@ static void fill_span(dn_pjrt_graph *graph, dn_which_model model, const dn_step 
         set_field(graph, map, DN_ROW_ROPE_TABLE, row, span->rope_table);
         set_field(graph, map, DN_ROW_FIRST_PAGE, row, (int64_t)first_page);
         set_field(graph, map, DN_ROW_TABLE_PAGES, row, (int64_t)dn_span_page_count(span));
+        set_field(graph, map, DN_ROW_ADAPTER, row, span->adapter);
         set_field(graph, map, DN_ROW_SPAN_START, row, span->first_position);
         set_field(graph, map, DN_ROW_SPAN_LAST, row, (int64_t)dn_span_end(span) - 1);
         if (graph->reader)

@@ -17,7 +17,8 @@ typedef enum {
     DN_ROW_WANTED,      /* entry i is wanted row i */
     DN_ROW_STATE,       /* in DN_ARRAY_STATES: what a draft's row reads, or a target's writes */
     DN_ROW_FEEDBACK,    /* there, what wanted row i writes */
-    DN_ROW_SPAN_START,  /* the first position of the row's span in an encoder */
+    DN_ROW_ADAPTER,
+    DN_ROW_SPAN_START, /* the first position of the row's span in an encoder */
     DN_ROW_SPAN_LAST,
     DN_ROW_COORDINATE,                                /* for each axis */
     DN_ROW_LOOKUP = DN_ROW_COORDINATE + DN_ROPE_AXES, /* a row of each table */
@@ -39,13 +40,16 @@ enum {
     DN_RUN_FIELDS
 };
 
-/* A tile or a run. */
+/* A block of an adapter that some row of the step names. An idle lane has the slot of no row. */
+enum { DN_BLOCK_NUMBER, DN_BLOCK_SLOT, DN_BLOCK_FIELDS };
+
+/* A tile, a run or a block. */
 typedef struct dn_lane {
     int32_t length; /* of its context or of itself: what its time follows */
     int32_t fields[DN_RUN_FIELDS];
 } dn_lane;
 
-/* A loop takes `lanes` tiles or runs in each turn, and `tokens` of each at a time. At `offset` is
+/* A loop takes `lanes` of those in each turn, and `tokens` of each at a time. At `offset` is
  * the number of turns, and then the `fields` of each lane. */
 typedef struct {
     size_t tokens, lanes, capacity; /* no capacity: the bucket has no such loop */
@@ -57,6 +61,7 @@ typedef enum {
     DN_WIDE_TILES,
     DN_JOINT_RUNS, /* of short spans, which advance together */
     DN_LONE_RUNS,
+    DN_ADAPTER_BLOCKS,
     DN_TILINGS
 } dn_tiling_kind;
 
@@ -72,6 +77,10 @@ typedef struct {
 dn_step_map dn_step_map_for(const dn_pjrt_graph *graph, dn_which_model model, size_t tokens);
 /* The host's buffers. */
 void dn_lay_out_steps(dn_pjrt_graph *graph, dn_arena *arena);
+
+/* ---- adapters.c ---- */
+
+void dn_lay_out_adapters(dn_pjrt_graph *graph, dn_arena *arena);
 
 /* ---- tiling.c ---- */
 

@@ -1,4 +1,5 @@
-/* Deals a step's spans into the turns of its loops: tiles for attention, runs for delta nets. */
+/* Deals a step's spans into the turns of its loops: tiles for attention, runs for delta nets, and
+ * blocks for adapters. */
 #include "executor/pjrt/graph/step_array.h"
 
 #include <assert.h>
@@ -30,6 +31,11 @@ void dn_plan_tilings(const dn_pjrt_graph *graph, dn_which_model model, size_t to
     tilings[DN_JOINT_RUNS] = (dn_tiling){USUAL_RUN, lanes, lanes > 1 ? runs : 0, DN_RUN_FIELDS};
     tilings[DN_LONE_RUNS] =
         (dn_tiling){dn_min(dn_max(tokens, USUAL_RUN), tuning->run_tokens), 1, runs, DN_RUN_FIELDS};
+
+    size_t blocks = dn_min(spans * dn_slot_blocks(graph), dn_all_blocks(graph));
+    tilings[DN_ADAPTER_BLOCKS] =
+        (dn_tiling){tokens, dn_min(dn_max(blocks, 1), tuning->adapter_lanes),
+                    graph->models[model].change_count ? blocks : 0, DN_BLOCK_FIELDS};
     for (dn_tiling *tiling = tilings; tiling < tilings + DN_TILINGS; tiling++)
         tiling->capacity = dn_round_up(tiling->capacity, tiling->lanes);
 }
@@ -121,6 +127,31 @@ static void fill_runs(dn_pjrt_graph *graph, const dn_step *step, const dn_tiling
     }
 }
 
+static bool names_adapter(const dn_step *step, size_t slot)
+{
+    for (size_t s = 0; s < step->span_count; s++)
+        if (step->spans[s].adapter == slot)
+            return true;
+    return false;
+}
+
+/* An idle lane repeats a block, since one that no adapter has filled may hold anything. */
+static void fill_blocks(dn_pjrt_graph *graph, const dn_step *step, const dn_tiling *tiling)
+{
+    size_t count = 0;
+    for (size_t slot = 1; slot <= graph->setup.adapters.slots; slot++) {
+        size_t blocks = names_adapter(step, slot) ? graph->used_blocks[slot] : 0;
+        for (size_t i = 0; i < blocks; i++) {
+            int32_t number = (int32_t)((slot - 1) * dn_slot_blocks(graph) + i);
+            graph->lanes[count++] =
+                (dn_lane){-number, {[DN_BLOCK_NUMBER] = number, [DN_BLOCK_SLOT] = (int32_t)slot}};
+        }
+    }
+    dn_lane idle = graph->lanes[0];
+    idle.fields[DN_BLOCK_SLOT] = INT32_MAX;
+    add_turns(graph, tiling, count, idle);
+}
+
 void dn_fill_tilings(dn_pjrt_graph *graph, const dn_step *step, const dn_tiling tilings[DN_TILINGS])
 {
     size_t joint_spans = count_joint_spans(step, &tilings[DN_JOINT_RUNS]);
@@ -130,6 +161,8 @@ void dn_fill_tilings(dn_pjrt_graph *graph, const dn_step *step, const dn_tiling 
             continue;
         if (kind <= DN_WIDE_TILES)
             fill_tiles(graph, step, &tilings[kind], kind == DN_WIDE_TILES);
+        else if (kind == DN_ADAPTER_BLOCKS)
+            fill_blocks(graph, step, &tilings[kind]);
         else
             fill_runs(graph, step, &tilings[kind], joint_spans, kind == DN_JOINT_RUNS);
     }

@@ -38,6 +38,15 @@ dn_hlo_value dn_emit_mlp(dn_trace *trace, const dn_mlp *mlp, dn_activation activ
                          dn_hlo_value member, dn_hlo_value x_TD);
 dn_hlo_value dn_emit_matrix_rows(dn_trace *trace, dn_weight_id id, dn_hlo_value row_T);
 
+/* ---- low_rank.c ---- */
+
+enum { DN_MAX_LINEARS = 6 }; /* of one input */
+
+/* Adds each row's adapter to the `results` of those matrices that adapters may change. */
+void dn_emit_changes(dn_trace *trace, const dn_linear *linears, size_t count, dn_hlo_value x_TC,
+                     dn_hlo_value *results);
+void dn_emit_block_storing(dn_trace *trace, const dn_change_pool *pool);
+
 /* ---- elementwise.c ---- */
 
 /* What a norm multiplies by, given the sum of `count` squares. */

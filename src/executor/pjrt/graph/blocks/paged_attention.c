@@ -8,9 +8,6 @@
 #include <float.h>
 #include <math.h>
 
-/* The largest value that stays finite in BF16. */
-static const double LARGEST_VALUE = 0x1.fep127;
-
 typedef struct {
     dn_cache_view view;
     dn_float_type type;
@@ -68,7 +65,7 @@ void dn_emit_caching(dn_trace *trace, size_t layer, dn_hlo_value key_TKH, dn_hlo
     bool latent = !value_TKH.hlo;
     dn_hlo_value both = latent ? key_TKH : dn_hlo_join(key_TKH, value_TKH, 2);
     dn_hlo_value sound =
-        dn_hlo_fold("and", dn_hlo_is(dn_hlo_unary("abs", both), "LE", LARGEST_VALUE));
+        dn_hlo_fold("and", dn_hlo_is(dn_hlo_unary("abs", both), "LE", DN_LARGEST_BF16));
 
     dn_hlo_value key_scale = {0};
     dn_hlo_value key = scale_down(job, dn_hlo_where(sound, key_TKH, 0), false, &key_scale);

@@ -284,6 +284,7 @@ void dn_emit_linears(dn_trace *trace, const dn_linear *linears, size_t count, dn
             results[i] = dn_hlo_add(results[i], read_column(trace, bias, DN_STACK_VALUES, member));
         results[i] = bound(trace, matrix, DN_LEAST_OUTPUT, results[i]);
     }
+    dn_emit_changes(trace, linears, count, x_TC, results);
 }
 
 dn_hlo_value dn_emit_linear(dn_trace *trace, dn_linear linear, dn_hlo_value member,
