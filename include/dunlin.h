@@ -104,6 +104,12 @@ typedef struct {
 /* `size` is sizeof *stats as the caller was compiled. */
 void dunlin_get_stats(dunlin_model *model, dunlin_stats *stats, size_t size);
 
+/* Empties the prefix cache, between two steps. While requests run it does nothing, unless
+ * `reset_running_requests`: they then compute their tokens again, and their outputs stay the same.
+ */
+dunlin_status dunlin_reset_prefix_cache(dunlin_model *model, bool reset_running_requests,
+                                        bool *was_reset, dunlin_error *error);
+
 /* Measures this machine's limits with the model's threads and kernels, between two steps:
  * bytes read from memory per second, and floating-point operations per second. */
 dunlin_status dunlin_measure_machine(dunlin_model *model, double *bytes_per_s, double *flops_per_s,

@@ -178,6 +178,12 @@ static dunlin_status measure(void *context, dunlin_error *error)
     return job->executor->kind->measure(job->executor, &job->limits, error);
 }
 
+dunlin_status dunlin_reset_prefix_cache(dunlin_model *model, bool reset_running_requests,
+                                        bool *was_reset, dunlin_error *error)
+{
+    return dn_engine_reset_cache(model->engine, reset_running_requests, was_reset, error);
+}
+
 dunlin_status dunlin_measure_machine(dunlin_model *model, double *bytes_per_s, double *flops_per_s,
                                      dunlin_error *error)
 {

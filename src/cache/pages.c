@@ -181,6 +181,12 @@ void dn_pages_release(dn_pages *pages, dn_page page)
         evict(pages, pages->oldest);
 }
 
+void dn_pages_forget(dn_pages *pages)
+{
+    while (pages->oldest)
+        evict(pages, pages->oldest);
+}
+
 void dn_pages_trim(dn_pages *pages, void (*discard)(void *context, dn_page first, size_t count),
                    void *context)
 {

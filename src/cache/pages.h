@@ -41,6 +41,8 @@ uint8_t *dn_pages_drafted(dn_pages *pages, dn_page page);
  * that a prefix that had to run again is as fresh as what follows it. */
 void dn_pages_publish(dn_pages *pages, dn_page page, const dn_page_key *key);
 dn_page dn_pages_find(const dn_pages *pages, const dn_page_key *key);
+/* Frees the idle pages. */
+void dn_pages_forget(dn_pages *pages);
 
 /* Calls `discard` for each run of free pages that have been used since the last call. */
 void dn_pages_trim(dn_pages *pages, void (*discard)(void *context, dn_page first, size_t count),

@@ -212,6 +212,13 @@ void dn_slots_release(dn_slots *slots, dn_slot slot)
     slots->owned--;
 }
 
+void dn_slots_forget(dn_slots *slots)
+{
+    for (entry *self = slots->entries; self < slots->end; self++)
+        if (self->use == SNAPSHOT)
+            evict(slots, self);
+}
+
 void dn_slots_trim(dn_slots *slots, void (*discard)(void *context, dn_slot slot), void *context)
 {
     for (entry *self = slots->entries; self < slots->end; self++)

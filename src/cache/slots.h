@@ -49,6 +49,8 @@ dn_slot dn_slots_add_snapshot(dn_slots *slots, dn_prefix prefix, dn_prospect pro
 void dn_slots_end_step(dn_slots *slots);
 /* Of an owned slot. */
 void dn_slots_release(dn_slots *slots, dn_slot slot);
+/* Frees the snapshots, between steps. */
+void dn_slots_forget(dn_slots *slots);
 
 /* Calls `discard` for each free slot that has been used since the last call. */
 void dn_slots_trim(dn_slots *slots, void (*discard)(void *context, dn_slot slot), void *context);

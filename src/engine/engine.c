@@ -295,6 +295,34 @@ dunlin_status dn_engine_call(dn_engine *engine, dn_engine_job *job, void *contex
     return own.status;
 }
 
+typedef struct {
+    dn_runner *runner;
+    bool preempts, was_reset;
+} cache_reset;
+
+static dunlin_status reset_cache(void *context, dunlin_error *error)
+{
+    (void)error;
+    cache_reset *reset = context;
+    dn_runner *runner = reset->runner;
+    for (size_t i = 0; !reset->preempts && i < runner->setup.replicas; i++)
+        if (runner->replicas[i].scheduler.running)
+            return DUNLIN_OK;
+    for (size_t i = 0; i < runner->setup.replicas; i++)
+        dn_scheduler_forget(&runner->replicas[i].scheduler);
+    reset->was_reset = true;
+    return DUNLIN_OK;
+}
+
+dunlin_status dn_engine_reset_cache(dn_engine *engine, bool preempts, bool *was_reset,
+                                    dunlin_error *error)
+{
+    cache_reset reset = {&engine->runner, preempts};
+    dunlin_status status = dn_engine_call(engine, reset_cache, &reset, error);
+    *was_reset = reset.was_reset;
+    return status;
+}
+
 dunlin_status dunlin_next(dunlin_request *request, int timeout_ms, const dunlin_output **output,
                           dunlin_error *error)
 {

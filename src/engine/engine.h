@@ -23,6 +23,9 @@ dunlin_stats dn_engine_stats(dn_engine *engine);
 /* Runs `job` on the step thread between two steps, when the executor is idle, and waits. */
 dunlin_status dn_engine_call(dn_engine *engine, dn_engine_job *job, void *context,
                              dunlin_error *error);
+/* As dunlin_reset_prefix_cache. */
+dunlin_status dn_engine_reset_cache(dn_engine *engine, bool preempts, bool *was_reset,
+                                    dunlin_error *error);
 
 /* engine.c also defines the functions of dunlin.h that take a request. */
 

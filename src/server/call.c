@@ -1,6 +1,7 @@
 #include "server/call.h"
 
 #include "base/clock.h"
+#include "base/words.h"
 #include "server/json_out.h"
 
 #include <stdio.h>
@@ -12,12 +13,38 @@ dn_call dn_call_new(dn_service *service, const dn_route *route, bool can_stream)
         .service = service, .route = route, .can_stream = can_stream, .arrived_s = dn_now()};
 }
 
+dunlin_status dn_call_keep_query(dn_call *call, dunlin_error *error)
+{
+    if (!call->route->query_keys || !call->target.query)
+        return DUNLIN_OK;
+    if (!(call->query = json_object_new_object()))
+        return dn_fail_memory(error);
+    for (const char *const *key = call->route->query_keys; *key; key++) {
+        const char *text = call->target.query(call->target.request, *key);
+        if (text)
+            DN_TRY(dn_json_set(call->query, *key, json_object_new_string(text), error));
+    }
+    return DUNLIN_OK;
+}
+
+dunlin_status dn_call_query_flag(const dn_call *call, const char *key, bool *value,
+                                 dunlin_error *error)
+{
+    const char *text = dn_json_text(call->query, key);
+    if (!text)
+        return DUNLIN_OK;
+    *value = dn_is_listed("true, 1, yes, on", text);
+    if (!*value && !dn_is_listed("false, 0, no, off", text))
+        return dn_fail_field(error, key, "%s must be true or false", key);
+    return DUNLIN_OK;
+}
+
 dunlin_status dn_call_enqueue(dn_call *call, size_t choices, dunlin_error *error)
 {
     dn_service *service = call->service;
     size_t more = choices - call->queued;
     size_t others = atomic_fetch_add(&service->queued, more) - call->queued;
-    if (others < service->settings.max_queued) {
+    if (others < service->settings.max_queued || call->route->controls_server) {
         call->queued = choices;
         return DUNLIN_OK;
     }

@@ -29,14 +29,17 @@ typedef struct {
     dn_refusal_writer *write_refusal; /* NULL is dn_write_refusal */
     /* Writes call->reply, or leaves call->generation to write it. */
     dunlin_status (*handle)(dn_call *call, dunlin_error *error);
-    unsigned fields;            /* the DN_OF_ bit of a POST route's body; 0 for GET */
-    const char *content_type;   /* NULL is JSON */
-    const char *content_policy; /* Content-Security-Policy, for what a browser shows */
-    const unsigned char *file;  /* the reply of a route that has only one */
+    unsigned fields;               /* the DN_OF_ bit of a POST route's body; 0 for GET */
+    const char *const *query_keys; /* of a POST route, up to a NULL */
+    const char *content_type;      /* NULL is JSON */
+    const char *content_policy;    /* Content-Security-Policy, for what a browser shows */
+    const unsigned char *file;     /* the reply of a route that has only one */
     size_t file_bytes;
     bool needs_no_key;
-    bool changes_server; /* so it may be slow, and must not start over */
-    bool takes_delete;   /* beside GET */
+    bool changes_server;  /* so it may be slow, and must not start over */
+    bool takes_delete;    /* beside GET */
+    bool takes_post;      /* likewise, and without a body */
+    bool controls_server; /* only in development mode, and for the first key */
 } dn_route;
 
 /* What HTTP says of a request beside its body. It lasts only while a GET route handles it. */
@@ -56,6 +59,7 @@ struct dn_call {
     double arrived_s;
     size_t queued; /* this call's part of service->queued */
 
+    json_object *query;        /* the texts of the route's `query_keys` that the request has */
     json_object *body;         /* until the route has read it */
     json_object *given;        /* as long: the members that `translate` took from it */
     json_object *places;       /* as long: where the images of the translated body came from */
@@ -76,6 +80,12 @@ static inline const char *dn_call_model(const dn_call *call)
 {
     return call->adapter ? call->adapter : call->service->name;
 }
+
+/* Keeps what a POST route reads of the query, while the target lasts. */
+dunlin_status dn_call_keep_query(dn_call *call, dunlin_error *error);
+/* Leaves *value as it is if the query lacks the key. */
+dunlin_status dn_call_query_flag(const dn_call *call, const char *key, bool *value,
+                                 dunlin_error *error);
 
 /* Counts the call as `choices` in the queue, unless other calls have filled it. */
 dunlin_status dn_call_enqueue(dn_call *call, size_t choices, dunlin_error *error);

@@ -6,8 +6,14 @@
 #include "server/media/media.h"
 #include "server/pooling/job.h"
 
+#include <string.h>
+
 static dunlin_status read_body(dn_call *call, const char *text, size_t length, dunlin_error *error)
 {
+    if (length == 0 && call->route->fields == DN_OF_CONTROL_ROUTES) {
+        text = "{}";
+        length = strlen(text);
+    }
     if (!call->body)
         DN_TRY(dn_body_parse(text, length, "the request", &call->body, error));
     if (call->route->translate)
@@ -46,8 +52,26 @@ static dunlin_status check_model(dn_call *call, dunlin_error *error)
                          json_object_get_string(model), call->service->name);
 }
 
+/* Such a route acts on every key's requests, so one key must not be enough. */
+static dunlin_status check_control(dn_call *call, dunlin_error *error)
+{
+    if (!call->service->settings.is_in_development) {
+        call->refusal.status = 404;
+        return dn_fail(error, DUNLIN_ERROR_NOT_FOUND,
+                       "%s needs a server that runs with VLLM_SERVER_DEV_MODE=1",
+                       call->route->path);
+    }
+    if (call->key <= 1)
+        return DUNLIN_OK;
+    call->refusal.status = 403;
+    return dn_fail(error, DUNLIN_ERROR_INVALID, "only the first key of --api-key may call %s",
+                   call->route->path);
+}
+
 static dunlin_status admit(dn_call *call, const char *text, size_t length, dunlin_error *error)
 {
+    if (call->route->controls_server)
+        DN_TRY(check_control(call, error));
     dunlin_status status = call->route->fields ? read_body(call, text, length, error) : DUNLIN_OK;
     if (status == DUNLIN_ERROR_INVALID && !call->refusal.status)
         call->refusal.type = "Bad Request"; /* vLLM's type for a body of the wrong shape */
@@ -156,5 +180,6 @@ void dn_call_free(dn_call *call)
     dn_pooling_job_free(call->pooling, ending);
     atomic_fetch_sub(&call->service->queued, call->queued);
     drop_body(call);
+    json_object_put(call->query);
     dn_buffer_free(&call->reply);
 }

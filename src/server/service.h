@@ -21,7 +21,7 @@ typedef struct {
     const char *media_folder;            /* which they may be read from, or NULL */
     bool trust_request_chat_template, enable_prompt_embeds;
     bool return_tokens_as_token_ids, force_include_usage;
-    bool allow_adapter_updates;
+    bool allow_adapter_updates, is_in_development;
     size_t max_queued; /* unfinished choices at which requests are turned away */
 } dn_service_settings;
 

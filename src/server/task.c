@@ -236,7 +236,8 @@ void dn_task_start(dn_task *task, dn_buffer *text, json_object *parsed)
     if (!call->route->fields) {
         dn_call_start(call, "", 0);
         finish(task);
-    } else if (dn_call_enqueue(call, 1, &call->refusal.error) != DUNLIN_OK) {
+    } else if (dn_call_keep_query(call, &call->refusal.error) != DUNLIN_OK ||
+               dn_call_enqueue(call, 1, &call->refusal.error) != DUNLIN_OK) {
         dn_call_fail(call);
         finish(task);
     } else {

@@ -15,6 +15,7 @@
 /* Here or elsewhere. */
 static const char HONOURED[] =
     "VLLM_API_KEY|VLLM_CPU_KVCACHE_SPACE|VLLM_CPU_OMP_THREADS_BIND|VLLM_HTTP_TIMEOUT_KEEP_ALIVE|"
+    "VLLM_SERVER_DEV_MODE|"
     "VLLM_LOGGING_LEVEL|VLLM_ALLOW_LONG_MAX_MODEL_LEN|VLLM_ALLOW_RUNTIME_LORA_UPDATING";
 
 static dunlin_status apply_api_key(json_object *options, dunlin_error *error)
@@ -30,10 +31,10 @@ static dunlin_status apply_api_key(json_object *options, dunlin_error *error)
     return dn_array_push(keys, json_object_new_string(key), error);
 }
 
-static dunlin_status apply_adapter_updates(json_object *options, dunlin_error *error)
+static dunlin_status apply_switch(json_object *options, const char *name, const char *key,
+                                  dunlin_error *error)
 {
-    static const char key[] = "allow_runtime_lora_updating";
-    const char *text = getenv("VLLM_ALLOW_RUNTIME_LORA_UPDATING");
+    const char *text = getenv(name);
     if (!text || !dn_is_listed("1, true", text) || dn_json_get(options, key))
         return DUNLIN_OK;
     return dn_json_set(options, key, json_object_new_boolean(true), error);
@@ -98,7 +99,9 @@ dunlin_status dn_apply_environment(unsigned command, dn_arguments *arguments, du
     if (command == DN_FOR_SERVE) {
         DN_TRY(dn_defer_refusal(arguments, apply_api_key(options, error), error));
         DN_TRY(dn_defer_refusal(arguments, apply_keep_alive(options, error), error));
-        DN_TRY(apply_adapter_updates(options, error));
+        DN_TRY(apply_switch(options, "VLLM_ALLOW_RUNTIME_LORA_UPDATING",
+                            "allow_runtime_lora_updating", error));
+        DN_TRY(apply_switch(options, "VLLM_SERVER_DEV_MODE", "server_dev_mode", error));
     }
     if (command & DN_FOR_SERVERS)
         DN_TRY(judge_variables(&arguments->verdicts, error));

@@ -69,6 +69,7 @@ static const dn_flag OWN_FLAGS[] = {
     {COMMAND("shutdown-timeout", "SECONDS", INTEGER, DN_FOR_SERVE, "Time for running requests after SIGTERM (30)"), FROM(0)},
     {COMMAND("enable-force-include-usage", NULL, BOOL, DN_FOR_SERVE, "Put usage in every event of every stream")},
     {COMMAND("allow-runtime-lora-updating", NULL, BOOL, DN_FOR_SERVE, "Let clients load adapters (VLLM_ALLOW_RUNTIME_LORA_UPDATING)")},
+    {COMMAND("server-dev-mode", NULL, BOOL, DN_FOR_SERVE, "Let the first key control the engine (VLLM_SERVER_DEV_MODE)")},
     {COMMAND("input-file", "FILE", TEXT, DN_FOR_RUN_BATCH, "Requests, in OpenAI's batch format"), .short_name = "i", .required = true},
     {COMMAND("output-file", "FILE", TEXT, DN_FOR_RUN_BATCH, "Results; a rerun continues this file"), .short_name = "o", .required = true},
     {COMMAND("config", "FILE", TEXT, SERVERS, "Flags in YAML, which the command line overrides")},

@@ -46,6 +46,7 @@ dunlin_status dn_open_service(const dn_arguments *arguments, size_t max_queued, 
             .return_tokens_as_token_ids = dn_option_on(arguments, "return_tokens_as_token_ids"),
             .force_include_usage = dn_option_on(arguments, "enable_force_include_usage"),
             .allow_adapter_updates = dn_option_on(arguments, "allow_runtime_lora_updating"),
+            .is_in_development = dn_option_on(arguments, "server_dev_mode"),
             .max_queued = max_queued,
         }};
     json_object *variables =

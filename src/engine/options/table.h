@@ -10,6 +10,7 @@ enum {
     DN_OF_SAMPLING = 1, /* the library's two */
     DN_OF_CHAT = 2,
     DN_OF_ADAPTER_ROUTES = 1 << 20, /* which read their own fields */
+    DN_OF_CONTROL_ROUTES = 1 << 21, /* so do these, and their body may be empty */
     DN_OF_COMPLETIONS_ROUTE = 4,
     DN_OF_CHAT_ROUTE = 8,
     DN_OF_TOKENIZE_ROUTE = 16,

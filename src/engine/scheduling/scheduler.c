@@ -325,6 +325,18 @@ void dn_scheduler_preempt(dn_scheduler *scheduler, dn_sequence *sequence)
     scheduler->preemptions++;
 }
 
+void dn_scheduler_forget(dn_scheduler *scheduler)
+{
+    for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
+        if (sequence->running)
+            dn_scheduler_preempt(scheduler, sequence);
+        sequence->probe = (dn_probe){0};
+    }
+    dn_pages_forget(scheduler->pages);
+    if (scheduler->slots)
+        dn_slots_forget(scheduler->slots);
+}
+
 static void take_pages(dn_scheduler *scheduler, dn_seat *seat, size_t table_length)
 {
     for (; seat->table_length < table_length; seat->table_length++)

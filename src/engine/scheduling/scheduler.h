@@ -42,6 +42,8 @@ void dn_scheduler_remove(dn_scheduler *scheduler, dn_sequence *sequence);
 void dn_scheduler_suspend(dn_scheduler *scheduler, dn_sequence *sequence);
 /* The same, counted as a preemption. */
 void dn_scheduler_preempt(dn_scheduler *scheduler, dn_sequence *sequence);
+/* With no step in flight: preempts every sequence, and empties the prefix cache. */
+void dn_scheduler_forget(dn_scheduler *scheduler);
 
 /* Roughly the tokens that the prefix cache has for a sequence that is not running. */
 size_t dn_scheduler_cached_tokens(const dn_scheduler *scheduler, const dn_sequence *sequence,

@@ -51,7 +51,7 @@ static size_t find_key(const dn_access *access, const char *text)
     size_t key = 0;
     if (!text || !digest_key(text, given))
         return 0;
-    for (size_t i = 0; i < access->keys.count; i++)
+    for (size_t i = access->keys.count; i-- > 0;)
         if (digest_key(access->keys.items[i], known) &&
             CRYPTO_memcmp(given, known, sizeof known) == 0)
             key = i + 1;

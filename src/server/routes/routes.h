@@ -15,6 +15,7 @@ extern const dn_route dn_route_stored_response, dn_route_response_items;
 extern const dn_route dn_route_load_adapter, dn_route_unload_adapter;
 extern const dn_route dn_route_tokenize, dn_route_detokenize;
 extern const dn_route dn_route_models, dn_route_health, dn_route_version, dn_route_metrics;
+extern const dn_route dn_route_reset_cache;
 extern const dn_route dn_route_page, dn_route_page_style, dn_route_page_script;
 
 /* The route of that path, or NULL. */
