@@ -54,6 +54,7 @@ foreach(source ${unit_tests})
   endif()
 endforeach()
 target_link_libraries(test_throttle PRIVATE dunlin_server)
+target_link_libraries(test_response_store PRIVATE dunlin_server)
 target_link_libraries(test_workers PRIVATE dunlin_server)
 
 # Each drivers/*.c is a program through which the Python tests reach the library, so that they

@@ -4,9 +4,6 @@
 #include "base/words.h"
 #include "server/json_out.h"
 
-#include <stdio.h>
-#include <string.h>
-
 dn_call dn_call_new(dn_service *service, const dn_route *route, bool can_stream)
 {
     return (dn_call){
@@ -65,32 +62,8 @@ dunlin_status dn_call_take_descriptor(dn_call *call, dunlin_request *request, du
                    "the server has no file descriptors left; try again shortly");
 }
 
-/* A message about a translated body counts the messages of its chat, which the client never saw. */
-static void name_own_place(const json_object *places, dunlin_error *error)
-{
-    dunlin_error cause = *error;
-    const char *start = strstr(cause.message, "messages[");
-    if (!start)
-        return;
-    int before = (int)(start - cause.message), length = (int)strcspn(start, " :'");
-    char in_chat[64], field[sizeof cause.field];
-    snprintf(in_chat, sizeof in_chat, "%.*s", length, start);
-    const char *own = dn_json_text(places, in_chat);
-    if (!own) {
-        dn_error_set(error, cause.status, cause.field,
-                     "%.900s (counting the system prompt and each tool's result as a message)",
-                     cause.message);
-        return;
-    }
-    snprintf(field, sizeof field, "%.*s", (int)strcspn(own, "[."), own);
-    dn_error_set(error, cause.status, field, "%.*s%s%s", before, cause.message, own,
-                 start + length);
-}
-
 void dn_call_fail(dn_call *call)
 {
-    if (call->places)
-        name_own_place(call->places, &call->refusal.error);
     dunlin_status cause = call->refusal.error.status;
     bool is_clients = cause == DUNLIN_ERROR_INVALID || cause == DUNLIN_ERROR_UNSUPPORTED ||
                       cause == DUNLIN_ERROR_NOT_FOUND;

@@ -62,7 +62,6 @@ struct dn_call {
     json_object *query;        /* the texts of the route's `query_keys` that the request has */
     json_object *body;         /* until the route has read it */
     json_object *given;        /* as long: the members that `translate` took from it */
-    json_object *places;       /* as long: where the images of the translated body came from */
     const char *adapter;       /* as long: the one that its `model` names, or NULL */
     dn_generation *generation; /* if the route gave the model work */
     dn_pooling_job *pooling;   /* or this */

@@ -2,6 +2,7 @@
 
 #include "api/adapters/calls.h"
 #include "engine/options/check.h"
+#include "server/agents/places.h"
 #include "server/generation/generation.h"
 #include "server/media/media.h"
 #include "server/pooling/job.h"
@@ -87,14 +88,14 @@ static void drop_body(dn_call *call)
 {
     json_object_put(call->body);
     json_object_put(call->given);
-    json_object_put(call->places);
-    call->body = call->given = call->places = NULL;
+    call->body = call->given = NULL;
     call->adapter = NULL;
     dn_release_media(call);
 }
 
 static void refuse(dn_call *call)
 {
+    dn_restate_refusal(call->given, &call->refusal.error);
     dn_call_fail(call);
     drop_body(call);
 }

@@ -12,6 +12,7 @@
 #include "server/routes/routes.h"
 
 #include <assert.h>
+#include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
 
@@ -258,7 +259,10 @@ dunlin_status dunlin_next(dunlin_request *request, int timeout_ms, const dunlin_
     (void)timeout_ms;
     fake_request *fake = (fake_request *)request;
     dunlin_output *next = &fake->output;
-    *next = (dunlin_output){.token = 0xe3, .text = "\0\"", .text_length = 2, .stop_token = -1};
+    static const char text[] = "<think>a</think>\0\"<tool_call>{\"name\": \"n__f\",\n"
+                               "\"arguments\": {\"input\":\n\"b\"}}</tool_call>";
+    *next = (dunlin_output){
+        .token = 0xe3, .text = text, .text_length = sizeof text - 1, .stop_token = -1};
     next->top = top;
     next->top_count = DN_COUNT(top);
     *output = next;
@@ -294,18 +298,46 @@ static void check_json(const char *text, size_t length)
 {
     json_object *parsed;
     assert(dn_utf8_valid_length(text, length) == length && !memchr(text, '\n', length));
-    dunlin_status status = dn_json_parse(text, length, "the reply", &parsed, NULL);
-    assert(status == DUNLIN_OK);
+    dunlin_error error;
+    dunlin_status status = dn_json_parse(text, length, "the reply", &parsed, &error);
+    assert(status == DUNLIN_OK || strstr(error.message, "nests deeper")); /* in what it repeats */
     json_object_put(parsed);
 }
 
-static void check_events(const char *text)
+static void check_events(const char *text, bool are_named)
 {
-    for (const char *end; strcmp(text, DN_LAST_EVENT) != 0; text = end + 2) {
+    for (const char *end; strcmp(text, are_named ? "" : DN_LAST_EVENT) != 0; text = end + 2) {
         end = strstr(text, "\n\n");
-        assert(end && strncmp(text, "data: ", 6) == 0);
+        assert(end && are_named == (strncmp(text, "event: ", 7) == 0));
+        text = are_named ? strchr(text, '\n') + 1 : text;
+        assert(strncmp(text, "data: ", 6) == 0);
         check_json(text + 6, (size_t)(end - text) - 6);
     }
+}
+
+static const char *no_query(void *request, const char *key)
+{
+    (void)request;
+    (void)key;
+    return NULL;
+}
+
+/* Whatever was stored can be listed, and carried on. */
+static void use_stored(dn_service *service, const char *id)
+{
+    char text[96];
+    snprintf(text, sizeof text, "/v1/responses/resp_%s/input_items", id);
+    dn_call call = dn_call_new(service, dn_find_route(text), true);
+    call.target = (dn_target){text, .query = no_query};
+    dn_call_start(&call, "", 0);
+    check_json(call.reply.data, call.reply.length);
+    dn_call_free(&call);
+
+    snprintf(text, sizeof text, "{\"previous_response_id\":\"resp_%s\"}", id);
+    call = dn_call_new(service, &dn_route_response_tokens, true);
+    dn_call_start(&call, text, strlen(text));
+    check_json(call.reply.data, call.reply.length);
+    dn_call_free(&call);
 }
 
 static void run_call(dn_service *service, const dn_route *route, const char *text, size_t length)
@@ -315,17 +347,20 @@ static void run_call(dn_service *service, const dn_route *route, const char *tex
     for (size_t prompt = 0; !call.done; prompt += call.generation->prompts[prompt].done)
         dn_call_advance(&call, prompt);
     if (call.streaming)
-        check_events(call.reply.data);
+        check_events(call.reply.data, route->translate != NULL);
     else
         check_json(call.reply.data, call.reply.length);
+    if (route == &dn_route_responses && call.generation)
+        use_stored(service, call.generation->id);
     dn_call_free(&call);
     assert(service->queued == 0);
 }
 
 int LLVMFuzzerTestOneInput(const uint8_t *data, size_t size)
 {
-    static const dn_route *const routes[] = {&dn_route_chat, &dn_route_completions,
-                                             &dn_route_tokenize, &dn_route_detokenize};
+    static const dn_route *const routes[] = {
+        &dn_route_chat,      &dn_route_completions, &dn_route_tokenize,      &dn_route_detokenize,
+        &dn_route_responses, &dn_route_messages,    &dn_route_message_tokens};
     static dn_service service = {.settings = {.root = "m",
                                               .trust_request_chat_template = true,
                                               .enable_prompt_embeds = true,

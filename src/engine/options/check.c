@@ -56,7 +56,8 @@ static const foreign_option FOREIGN[] = {
     {"n_probs|top_n_tokens|top_logprobs_num|return_logprob", "0|false", "logprobs"},
     {"truncate", "false", "truncate_prompt_tokens"},
     {"return_full_text", "false", "echo"},
-    {"guided_regex|guided_choice|guided_grammar|guided_decoding|grammar|grammar_string|regex|ebnf",
+    {"guided_regex|guided_choice|guided_grammar|guided_decoding|grammar|grammar_string|regex|ebnf|"
+     "structural_tag",
      NULL, "structured_outputs"},
     {"guided_json|json_schema", NULL, "structured_outputs", .is_schema = true},
     {"format", "text", "structured_outputs"},
@@ -84,7 +85,7 @@ static const foreign_option FOREIGN[] = {
     {"modalities", "text"},
     {"verbosity", "medium"},
     {"logits_processors|custom_logit_processor|vllm_xargs|extra_args|logprob_token_ids|"
-     "repetition_detection|stop_regex|structural_tag|whitespace_pattern|guided_whitespace_pattern|"
+     "repetition_detection|stop_regex|whitespace_pattern|guided_whitespace_pattern|"
      "samplers|suffix|input_prefix|input_suffix|audio|images|image_data|web_search_options|"
      "force_words_ids|negative_prompt"},
 };

@@ -262,6 +262,8 @@ dunlin_status dn_translate_messages(dn_call *call, dunlin_error *error)
     static const char *const own_keys[] = {
         "system",        "messages",       "tools",     "tool_choice", "thinking", "output_config",
         "output_format", "stop_sequences", "container", "mcp_servers", NULL};
+    static const dn_field_name names[] = {
+        {"stop", "stop_sequences"}, {"response_format", "output_config.format"}, {NULL}};
     dn_translation in = dn_translation_begin(call, own_keys, error);
     dn_refuse_member(&in, in.given, "container", "this server runs no code");
     dn_refuse_member(&in, in.given, "mcp_servers", "call them from the client");
@@ -282,5 +284,5 @@ dunlin_status dn_translate_messages(dn_call *call, dunlin_error *error)
     dn_read_object(&in, in.given, "output_config", read_output_config);
     dn_put_shared(&in, in.chat, "stop",
                   dn_may_have(&in, in.given, "stop_sequences", json_type_array));
-    return dn_translation_end(&in);
+    return dn_translation_end(&in, names);
 }

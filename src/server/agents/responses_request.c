@@ -169,6 +169,10 @@ dunlin_status dn_translate_responses(dn_call *call, dunlin_error *error)
         {"context_management", "shorten the input in the client"},
         {"moderation", "leave it out"},
     };
+    static const dn_field_name names[] = {{"messages", "input"},
+                                          {"max_completion_tokens", "max_output_tokens"},
+                                          {"response_format", "text.format"},
+                                          {NULL}};
     dn_translation in = dn_translation_begin(call, own_keys, error);
     dn_refuse_member(&in, in.given, "messages", "use input");
     for (size_t i = 0; i < DN_COUNT(unbuilt); i++)
@@ -176,5 +180,5 @@ dunlin_status dn_translate_responses(dn_call *call, dunlin_error *error)
     read_conversation(&in, call);
     dn_read_response_tools(&in);
     read_settings(&in);
-    return dn_translation_end(&in);
+    return dn_translation_end(&in, names);
 }

@@ -1,5 +1,7 @@
 #include "server/agents/translation.h"
 
+#include "server/agents/places.h"
+
 #include <stdarg.h>
 #include <stdio.h>
 
@@ -181,8 +183,9 @@ dn_translation dn_translation_begin(dn_call *call, const char *const *own_keys, 
                                               "return_token_ids"};
     static const char elsewhere[] = "use /v1/chat/completions";
     call->given = json_object_new_object();
-    dn_translation in = {{call->given, error, DUNLIN_OK}, call, call->body, call->given};
-    if (!in.given)
+    dn_translation in = {
+        {call->given, error, DUNLIN_OK}, call->body, call->given, json_object_new_object()};
+    if (!in.given || !in.places)
         dn_fields_fail_memory(&in.fields);
     for (const char *const *key = own_keys; *key; key++) {
         dn_put_shared(&in, in.given, *key, dn_json_get(in.chat, *key));
@@ -193,19 +196,30 @@ dn_translation dn_translation_begin(dn_call *call, const char *const *own_keys, 
     for (size_t i = 0; i < DN_COUNT(for_choices); i++)
         dn_refuse_member(&in, in.chat, for_choices[i], elsewhere);
     dn_put(&in, in.chat, "messages", json_object_new_array());
-    if (!(in.places = json_object_new_object()))
-        dn_fields_fail_memory(&in.fields);
     return in;
 }
 
-dunlin_status dn_translation_end(dn_translation *in)
+dunlin_status dn_translation_end(dn_translation *in, const dn_field_name *names)
 {
     dn_begin_message(in, NULL);
+    for (; names->in_chat; names++)
+        dn_put_word(in, in->places, names->in_chat, names->own);
     if (is_sound(in))
-        in->call->places = in->places;
-    else
-        json_object_put(in->places);
+        dn_put_shared(in, in->given, DN_PLACES, in->places);
+    json_object_put(in->places);
     return in->fields.status;
+}
+
+/* Of the message being gathered, or of its next part. */
+static void note_place(dn_translation *in, bool of_part)
+{
+    char key[64];
+    int length = snprintf(key, sizeof key, "messages[%zu]",
+                          dn_json_length(dn_json_get(in->chat, "messages")));
+    if (of_part)
+        snprintf(key + length, sizeof key - (size_t)length, ".content[%zu]",
+                 dn_json_length(in->parts));
+    dn_put_word(in, in->places, key, in->place[0] ? in->place : "the system prompt");
 }
 
 /* One text is a plain string, as a chat would most likely have it. */
@@ -235,6 +249,8 @@ void dn_begin_message(dn_translation *in, const char *role)
     dn_buffer_free(&in->reasoning);
     in->parts = in->calls = in->answered = NULL;
     in->role = role;
+    if (role)
+        note_place(in, false);
 }
 
 void dn_begin_result(dn_translation *in, json_object *call_id)
@@ -266,10 +282,7 @@ void dn_add_text(dn_translation *in, json_object *text)
 
 void dn_add_image(dn_translation *in, json_object *url)
 {
-    char in_chat[64];
-    snprintf(in_chat, sizeof in_chat, "messages[%zu].content[%zu]",
-             dn_json_length(dn_json_get(in->chat, "messages")), dn_json_length(in->parts));
-    dn_put_word(in, in->places, in_chat, in->place);
+    note_place(in, true);
     json_object *part = add_object(in, &in->parts);
     dn_put_word(in, part, "type", "image_url");
     dn_put_shared(in, dn_child(in, part, "image_url", json_type_object), "url", url);
@@ -317,21 +330,4 @@ json_object *dn_add_tool(dn_translation *in, json_object *name, json_object *des
     dn_put_shared(in, function, "parameters", parameters);
     dn_put_shared(in, function, "strict", strict);
     return function;
-}
-
-void dn_rename_refusal(dunlin_error *error, const dn_field_name *names)
-{
-    dunlin_error cause = *error;
-    const char *field = cause.field, *rest = cause.message, *start = "";
-    for (; names->in_chat; names++) {
-        size_t length = strlen(names->in_chat);
-        if (strcmp(cause.field, names->in_chat) != 0)
-            continue;
-        field = names->own;
-        if (strncmp(rest, names->in_chat, length) == 0 && rest[length] != '[') {
-            start = field;
-            rest += length;
-        }
-    }
-    dn_error_set(error, cause.status, field, "%s%s", start, rest);
 }

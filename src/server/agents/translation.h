@@ -10,10 +10,8 @@
 
 typedef struct {
     dn_fields fields; /* of the members that were taken */
-    dn_call *call;
-    json_object *chat, *given;
-    json_object *places; /* for the call, once all has been read */
-    char place[160];     /* of what is being read, such as input[2].content[0] */
+    json_object *chat, *given, *places;
+    char place[160]; /* of what is being read, such as input[2].content[0] */
 
     /* The message that is being gathered, if it has a role. */
     const char *role;
@@ -21,10 +19,16 @@ typedef struct {
     dn_buffer reasoning;
 } dn_translation;
 
+/* The API's name for a field of a chat. */
+typedef struct {
+    const char *in_chat, *own;
+} dn_field_name;
+
 /* `own_keys`, which ends with NULL, are taken from the body. */
 dn_translation dn_translation_begin(dn_call *call, const char *const *own_keys,
                                     dunlin_error *error);
-dunlin_status dn_translation_end(dn_translation *in);
+/* `names` ends with {NULL}. */
+dunlin_status dn_translation_end(dn_translation *in, const dn_field_name *names);
 
 /* Reading. Messages name the place, and in it `key`, unless that is NULL. */
 
@@ -85,13 +89,5 @@ json_object *dn_add_tool(dn_translation *in, json_object *name, json_object *des
                          json_object *parameters, json_object *strict);
 /* Makes `object`, a choice of tools or an entry of one, name a function. */
 void dn_name_function(dn_translation *in, json_object *object, json_object *name);
-
-/* The API's name for a field of a chat. A list ends with {NULL}. */
-typedef struct {
-    const char *in_chat, *own;
-} dn_field_name;
-
-/* For the refusal of a translated request. */
-void dn_rename_refusal(dunlin_error *error, const dn_field_name *names);
 
 #endif

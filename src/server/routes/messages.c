@@ -1,6 +1,5 @@
 /* POST /v1/messages and /v1/messages/count_tokens: Anthropic's API. */
 #include "server/agents/messages_request.h"
-#include "server/agents/translation.h"
 #include "server/generation/chat.h"
 #include "server/generation/items.h"
 #include "server/json_out.h"
@@ -199,27 +198,19 @@ static void write_refusal(dn_buffer *out, const dn_refusal *refusal, dn_generati
 }
 
 static const dn_item_style block_style = {write_item, open_item, grow_item, close_item};
-static const dn_reply_format message_format = {begin, take, end, .items = &block_style};
-
-static dunlin_status with_own_names(dunlin_status status, dunlin_error *error)
-{
-    static const dn_field_name names[] = {
-        {"stop", "stop_sequences"}, {"response_format", "output_config.format"}, {NULL}};
-    if (status != DUNLIN_OK)
-        dn_rename_refusal(error, names);
-    return status;
-}
+static const dn_reply_format message_format = {begin, take, end, dn_score_for_chat,
+                                               .items = &block_style};
 
 static dunlin_status create_message(dn_call *call, dunlin_error *error)
 {
-    dunlin_status status = dn_chat_prepare(call, &message_format, error);
-    return with_own_names(status == DUNLIN_OK ? dn_chat_submit(call, error) : status, error);
+    DN_TRY(dn_chat_prepare(call, &message_format, error));
+    return dn_chat_submit(call, error);
 }
 
 static dunlin_status count_tokens(dn_call *call, dunlin_error *error)
 {
     size_t count = 0;
-    DN_TRY(with_own_names(dn_chat_count_tokens(call, &count, error), error));
+    DN_TRY(dn_chat_count_tokens(call, &count, error));
     dn_buffer_printf(&call->reply, "{\"input_tokens\":%zu}", count);
     return DUNLIN_OK;
 }

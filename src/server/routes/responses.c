@@ -1,32 +1,20 @@
 /* POST /v1/responses and /v1/responses/input_tokens. */
-#include "server/agents/history.h"
 #include "server/agents/responses_reply.h"
 #include "server/agents/responses_request.h"
 #include "server/generation/chat.h"
 #include "server/routes/routes.h"
 
-static dunlin_status with_own_names(dunlin_status status, dunlin_error *error)
-{
-    static const dn_field_name names[] = {{"messages", "input"},
-                                          {"max_completion_tokens", "max_output_tokens"},
-                                          {"response_format", "text.format"},
-                                          {NULL}};
-    if (status != DUNLIN_OK)
-        dn_rename_refusal(error, names);
-    return status;
-}
-
 static dunlin_status create_response(dn_call *call, dunlin_error *error)
 {
-    DN_TRY(with_own_names(dn_chat_prepare(call, &dn_response_format, error), error));
+    DN_TRY(dn_chat_prepare(call, &dn_response_format, error));
     DN_TRY(dn_response_prepare(call, error));
-    return with_own_names(dn_chat_submit(call, error), error);
+    return dn_chat_submit(call, error);
 }
 
 static dunlin_status count_tokens(dn_call *call, dunlin_error *error)
 {
     size_t count = 0;
-    DN_TRY(with_own_names(dn_chat_count_tokens(call, &count, error), error));
+    DN_TRY(dn_chat_count_tokens(call, &count, error));
     dn_buffer_printf(&call->reply, "{\"object\":\"response.input_tokens\",\"input_tokens\":%zu}",
                      count);
     return DUNLIN_OK;
