@@ -1,0 +1,46 @@
+/* What transformers' image processors decide: an image's sizes and tiles, and the text that stands
+ * for it in a prompt. */
+#ifndef DUNLIN_IMAGE_PROCESSORS_PROCESSOR_H
+#define DUNLIN_IMAGE_PROCESSORS_PROCESSOR_H
+
+#include "base/json.h"
+#include "image/tiling.h"
+
+/* It owns nothing, so a request adjusts a copy. */
+typedef struct {
+    dn_image_intake intake;
+    uint32_t resampling;
+    bool resizes, rescales, normalizes;
+    double rescale_factor, mean[DN_COLOURS], deviation[DN_COLOURS];
+
+    /* Each kind has some of these. */
+    bool splits;
+    size_t longest_edge;
+    size_t least_pixels, most_pixels;
+    size_t least_crop, most_crops;
+    double least_ratio;
+    size_t most_tokens;
+} dn_processor;
+
+/* The texts of the intake's tokens. */
+typedef struct {
+    dn_text_span token, opening, closing;
+} dn_image_spelling;
+
+/* From processor_config.json or preprocessor_config.json. Without either it is
+ * DUNLIN_ERROR_NOT_FOUND. */
+dunlin_status dn_processor_load(dn_processor *processor, const dn_image_intake *intake,
+                                const char *folder, dunlin_error *error);
+/* By mm_processor_kwargs, which may be NULL. */
+dunlin_status dn_processor_adjust(dn_processor *processor, json_object *kwargs,
+                                  dunlin_error *error);
+/* Of a tile under these settings, and under any that a request may ask for within reason. */
+size_t dn_processor_usual_tokens(const dn_processor *processor);
+size_t dn_processor_most_tokens(const dn_processor *processor);
+
+dunlin_status dn_processor_tile(const dn_processor *processor, dn_extent image, dn_tiling *tiling,
+                                dunlin_error *error);
+void dn_processor_spell(const dn_processor *processor, const dn_tiling *tiling,
+                        const dn_image_spelling *spelling, dn_buffer *text);
+
+#endif
