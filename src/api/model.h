@@ -6,6 +6,7 @@
 #include "api/device.h"
 #include "api/plan/plan.h"
 #include "api/shape.h"
+#include "api/vision/vision.h"
 #include "engine/engine.h"
 #include "text/chat_template.h"
 
@@ -18,6 +19,7 @@ struct dunlin_model {
     dn_adapter_registry *adapters;
     dn_device_choice choice;
     dn_plan plan;
+    dn_vision vision;
     dn_recipe recipe;
 
     dn_tokenizer *tokenizer; /* NULL only with dummy weights */
@@ -38,9 +40,11 @@ struct dunlin_model {
 
 /* Once the tokenizer is loaded and the plan is settled. */
 dunlin_status dn_model_read_rules(dunlin_model *model, dunlin_error *error);
-/* dunlin_encode_chat, for a chat that is parsed and checked. */
+/* dunlin_encode_chat, for a chat that is parsed and checked. *images is for dn_images_free, also
+ * after a failure. */
 dunlin_status dn_model_encode_chat(const dunlin_model *model, json_object *chat,
-                                   dunlin_prompt **prompt, dunlin_error *error);
+                                   dunlin_prompt **prompt, dn_prompt_images **images,
+                                   dunlin_error *error);
 /* The report that docs/library.md describes, to free(). `extra` is more members, as JSON text; NULL
  * gives those of an open model. */
 dunlin_status dn_model_describe(const dunlin_model *model, const char *extra, char **report,

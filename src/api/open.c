@@ -28,6 +28,8 @@ static dunlin_status plan_and_check(void *context, dn_device *device, dunlin_err
     if (is_cpu && !model->plan.footprint.needs_check)
         return DUNLIN_OK;
     dunlin_status status = dn_opening_check(device, &model->plan.executor, error);
+    if (status == DUNLIN_OK)
+        status = dn_vision_check(&model->vision, error);
     if (is_cpu && status == DUNLIN_ERROR_NUMERIC)
         dn_error_prefix(error, "set DUNLIN_ISA to a tier below %s", model->plan.footprint.kernels);
     return status;
@@ -126,12 +128,14 @@ static dunlin_status load(dunlin_model *model, dunlin_error *error)
                                          &model->options, error));
         DN_TRY(dn_recipe_load_weights(&model->recipe, dn_source_folder(model->target.source),
                                       model->options.dummy ? NULL : &model->target.tensors, error));
+        DN_TRY(dn_vision_load(&model->vision, model->tokenizer, model->pool, error));
         DN_TRY(dn_model_read_rules(model, error));
         DN_TRY(describe(model, error));
     } else {
         DN_TRY(load_weights(model, error));
     }
-    dn_tensors_close(&model->target.tensors);
+    if (!dn_vision_loads_later(&model->vision))
+        dn_tensors_close(&model->target.tensors);
     dn_tensors_close(&model->draft.tensors);
     dn_log(DUNLIN_LOG_DEBUG, "loaded %.2f GB in %.2f s; %s kernels on %zu threads",
            (double)dn_plan_weight_bytes(&model->plan) / 1e9, dn_now() - start,
@@ -180,7 +184,9 @@ static dunlin_status start_engine(dunlin_model *model, dunlin_error *error)
                "the KV cache has room for a context of %zu tokens, not the model's %zu", length,
                most);
     model->profile = (dn_profile){.last_lap = dn_now()};
-    return dn_engine_start(dn_plan_runner(plan, model->executor), &model->engine, error);
+    dn_runner_setup setup = dn_plan_runner(plan, model->executor);
+    setup.tower = dn_vision_tower(&model->vision, plan);
+    return dn_engine_start(setup, &model->engine, error);
 }
 
 dunlin_status dunlin_open(const char *name, const char *options_json, dunlin_model **model,

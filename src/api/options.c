@@ -252,6 +252,25 @@ static void read_pooling(reader *in, dn_pooling_options *options)
     options->config = dn_field_object(fields, key(in, "pooler_config"));
 }
 
+/* The limits of video and sound, which are refused anyway, change nothing. */
+static void read_images(reader *in, dn_options *options)
+{
+    enum { USUAL_IMAGES = 999 };
+    static const char name[] = "limit_mm_per_prompt";
+    dn_fields *fields = &in->fields;
+    options->processor_kwargs = dn_field_object(fields, key(in, "mm_processor_kwargs"));
+    bool is_text_only = dn_field_bool(fields, key(in, "language_model_only"), false);
+    json_object *limits = dn_field_object(fields, key(in, name)),
+                *own = dn_json_get(limits, "image");
+    bool is_nested = json_object_is_type(own, json_type_object);
+    dn_fields limit = {is_nested ? own : limits, NULL, DUNLIN_OK};
+    size_t most =
+        (size_t)dn_field_integer(&limit, is_nested ? "count" : "image", USUAL_IMAGES, 0, INT32_MAX);
+    if (limit.status != DUNLIN_OK)
+        dn_fields_reject(fields, name, "a count of images, as in {\"image\": 4}", limits);
+    options->most_images = is_text_only ? 0 : most;
+}
+
 static void read_mesh(reader *in, dn_options *options)
 {
     enum { USUAL_TIMEOUT_S = 300 };
@@ -338,6 +357,7 @@ static dunlin_status parse(const char *text, bool quiet, dn_options *options, du
     read_quantization(&in, options);
     read_speculation(&in, &options->speculation);
     read_mesh(&in, options);
+    read_images(&in, options);
     read_pooling(&in, &options->pooling);
     read_parsers(&in, options);
     read_adapters(&in, options);

@@ -51,6 +51,8 @@ typedef struct {
     bool allows_long_context; /* max_model_len may pass the config's */
     double memory_share;      /* of the device's, which the model and its cache may take */
     size_t max_logprobs;
+    size_t most_images; /* in a prompt */
+    json_object *processor_kwargs;
     uint64_t seed;
     dn_speculation_options speculation;
     dn_adapter_options adapters;

@@ -43,6 +43,7 @@ void dunlin_close(dunlin_model *model)
         dn_ranks_executor_dismiss(model->executor);
         dn_job_end();
     }
+    dn_vision_free(&model->vision);
     if (model->executor)
         model->executor->kind->close(model->executor);
     dn_device_choice_free(&model->choice);
@@ -67,6 +68,7 @@ dunlin_status dn_model_begin(const char *name, const char *options_json, dunlin_
     if (!model)
         return dn_fail_memory(error);
     pthread_mutex_init(&model->tries.lock, NULL);
+    dn_vision_init(&model->vision);
     if (!name || !*name)
         return dn_fail_field(error, "model", "the model's name is empty");
     DN_TRY(dn_options_parse(options_json, &model->options, error));
@@ -94,6 +96,7 @@ dunlin_status dn_model_draw(dunlin_model *model, const dn_tensors *tensors, dunl
     dn_blueprint_free(&model->target.blueprint);
     DN_TRY(dn_blueprint_draw(&model->target.blueprint, &model->target.config, tensors,
                              model->options.expand_latents, error));
+    DN_TRY(dn_vision_draw(&model->vision, &model->target, &model->options, error));
     return dn_pooling_read(model, error);
 }
 
@@ -113,6 +116,10 @@ dunlin_status dn_model_draw_draft(dunlin_model *model, dunlin_error *error)
 dunlin_status dn_model_plan(dunlin_model *model, dn_device *device, size_t rank,
                             dunlin_error *error)
 {
+    if (rank == 0)
+        return dn_vision_plan(&model->vision, &model->plan, device, &model->target, &model->draft,
+                              &model->options, error);
+    model->plan.tower_bytes = 0;
     return dn_plan_make(&model->plan, device, &model->target, &model->draft, &model->options, rank,
                         error);
 }

@@ -266,6 +266,7 @@ dunlin_status dn_model_describe(const dunlin_model *model, const char *extra, ch
     dn_buffer_append_byte(&out, '{');
     add_architecture(&out, &model->target.blueprint);
     dn_pooling_describe(model, &out);
+    dn_vision_describe(&model->vision, &model->options, &out);
     add_weights(&out, model, &whole, &census);
     add_plan(&out, model, &whole);
     if (extra) {

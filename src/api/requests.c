@@ -3,6 +3,7 @@
 
 #include "api/model.h"
 #include "api/pooling/pooling.h"
+#include "api/vision/chat_images.h"
 #include "base/floats.h"
 
 #include <stdlib.h>
@@ -52,8 +53,14 @@ static dunlin_status create_request(intake *in, dunlin_error *error)
     /* Without prefix caching, only a request's own choices share pages. */
     in->submission.sharing = model->options.prefix_caching ? 0 : ++model->submissions;
     dunlin_status status = dn_request_create(&model->rules, in->submission, &in->request, error);
+    in->submission.images = NULL;
     if (status != DUNLIN_OK) {
         dn_shape_rename_error(&in->shape, error);
+        return status;
+    }
+    status = dn_identify_images(model, &in->request->prompt, error);
+    if (status != DUNLIN_OK) {
+        dn_request_free(in->request);
         return status;
     }
     if (digest)
@@ -75,7 +82,7 @@ static dunlin_status create_for_chat(intake *in, const char *chat_json, dunlin_e
     dunlin_prompt *prompt = NULL;
     dunlin_status status = dn_parse_request_options(chat_json, DN_OF_CHAT, &chat, error);
     if (status == DUNLIN_OK)
-        status = dn_model_encode_chat(in->model, chat, &prompt, error);
+        status = dn_model_encode_chat(in->model, chat, &prompt, &in->submission.images, error);
     if (status == DUNLIN_OK)
         status = dn_shape_chat(&in->model->formats, chat, prompt, in->submission.options,
                                &in->shape, error);
@@ -84,6 +91,7 @@ static dunlin_status create_for_chat(intake *in, const char *chat_json, dunlin_e
         in->submission.length = prompt->token_count;
         status = create_request(in, error);
     }
+    dn_images_free(in->submission.images);
     free(prompt);
     json_object_put(chat);
     return status;

@@ -1,6 +1,7 @@
 /* Tokens, text and chat templates. */
 #include "api/model.h"
 
+#include "api/vision/chat_images.h"
 #include "base/floats.h"
 
 #include <stdlib.h>
@@ -59,10 +60,22 @@ const char *dunlin_token_bytes(const dunlin_model *model, int32_t token, size_t 
 }
 
 dunlin_status dn_model_encode_chat(const dunlin_model *model, json_object *chat,
-                                   dunlin_prompt **prompt, dunlin_error *error)
+                                   dunlin_prompt **prompt, dn_prompt_images **images,
+                                   dunlin_error *error)
 {
     DN_TRY(need_tokenizer(model, error));
-    return dn_chat_to_tokens(model->chat_template, model->tokenizer, NULL, chat, prompt, error);
+    dn_image_reader reader;
+    dunlin_status status =
+        dn_chat_to_tokens(model->chat_template, model->tokenizer,
+                          dn_image_reader_start(&reader, model, chat), chat, prompt, error);
+    *images = reader.images;
+    DN_TRY(status);
+    status = dn_image_reader_finish(&reader, *prompt, error);
+    if (status != DUNLIN_OK) {
+        free(*prompt);
+        *prompt = NULL;
+    }
+    return status;
 }
 
 dunlin_status dunlin_encode_chat(const dunlin_model *model, const char *chat_json,
@@ -71,9 +84,11 @@ dunlin_status dunlin_encode_chat(const dunlin_model *model, const char *chat_jso
     DN_DEFAULT_FLOATS;
     *prompt = NULL;
     json_object *chat;
+    dn_prompt_images *images = NULL;
     dunlin_status status = dn_parse_request_options(chat_json, DN_OF_CHAT, &chat, error);
     if (status == DUNLIN_OK)
-        status = dn_model_encode_chat(model, chat, prompt, error);
+        status = dn_model_encode_chat(model, chat, prompt, &images, error);
+    dn_images_free(images);
     json_object_put(chat);
     return status;
 }
@@ -86,9 +101,11 @@ dunlin_status dunlin_render_chat(const dunlin_model *model, const char *chat_jso
     DN_TRY(need_tokenizer(model, error));
     json_object *chat;
     dn_buffer prompt = {0};
+    dn_image_reader reader;
     dunlin_status status = dn_parse_request_options(chat_json, DN_OF_CHAT, &chat, error);
     if (status == DUNLIN_OK)
-        status = dn_chat_to_text(model->chat_template, NULL, chat, &prompt, error);
+        status = dn_chat_to_text(model->chat_template, dn_image_reader_start(&reader, model, chat),
+                                 chat, &prompt, error);
     json_object_put(chat);
     if (status == DUNLIN_OK)
         return hand_over(&prompt, text, length, error);

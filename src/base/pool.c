@@ -116,9 +116,16 @@ static void wake_sleepers(dn_pool *pool)
     pthread_mutex_unlock(&pool->lock);
 }
 
+static _Thread_local bool works_alone;
+
+void dn_pool_work_alone(bool is_on)
+{
+    works_alone = is_on;
+}
+
 void dn_pool_for(dn_pool *pool, size_t count, size_t grain, dn_task *task, void *context)
 {
-    if (count <= 1 || !pool) {
+    if (count <= 1 || !pool || works_alone) {
         for (size_t begin = 0; begin < count; begin += grain)
             task(context, 0, begin, dn_min(begin + grain, count));
         return;

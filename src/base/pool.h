@@ -25,6 +25,10 @@ void dn_pool_for(dn_pool *pool, size_t count, size_t grain, dn_task *task, void 
 /* For each turn of a loop that waits for another thread, counted from 0. */
 void dn_relax(size_t spins);
 
+/* While this is on, the calling thread runs its loops by itself, so that it may use a pool that
+ * has another caller. */
+void dn_pool_work_alone(bool is_on);
+
 /* Starts a thread that receives no signals: those belong to the program's own threads. */
 dunlin_status dn_thread_start(pthread_t *thread, void *(*run)(void *), void *argument,
                               dunlin_error *error);

@@ -57,8 +57,11 @@ static dunlin_status join_end_tokens(json_object *text, json_object *outer, dunl
 
 static dunlin_status inherit(json_object *text, json_object *outer, dunlin_error *error)
 {
-    static const char *const keys[] = {"quantization_config", "compression_config", "dtype",
-                                       "torch_dtype", "architectures"};
+    static const char *const keys[] = {
+        "quantization_config", "compression_config", "dtype",          "torch_dtype",
+        "architectures",       "vision_config",      "image_token_id", "image_token_index",
+        "boi_token_id",        "boi_token_index",    "eoi_token_id",   "eoi_token_index",
+        "scale_factor",        "mm_tokens_per_image"};
     static const char tie[] = "tie_word_embeddings";
     for (size_t i = 0; i < DN_COUNT(keys); i++)
         DN_TRY(copy_member(text, keys[i], dn_json_get(outer, keys[i]), error));

@@ -5,7 +5,7 @@
 #include "base/json.h"
 
 /* A multimodal config is replaced by its text_config, which then has the outer model_type under
- * this key, and whatever else of the outer one concerns the text. */
+ * this key, and whatever else of the outer one concerns the text or its images. */
 #define DN_WRAPPER_KEY "_wrapper_model_type"
 
 typedef struct {

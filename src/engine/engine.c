@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/floats.h"
 #include "base/spare_time.h"
+#include "engine/vision/tower.h"
 
 #include <math.h>
 #include <stdlib.h>
@@ -23,6 +24,7 @@ typedef struct {
 struct dn_engine {
     dn_runner runner;
     dn_masker masker;
+    dn_tower tower;
     dunlin_request *active; /* the step thread's */
     pthread_t thread;
     pid_t process;
@@ -88,6 +90,7 @@ static void exchange_with_readers(dn_engine *engine)
             dn_output_queue_deliver(&request->outputs, &request->staged, over);
         if (over) {
             *link = request->next_active;
+            dn_tower_forget(request);
             if (request->released) {
                 forget_request(engine, request);
                 dn_request_free(request);
@@ -157,6 +160,19 @@ static bool find_masks(dn_engine *engine)
     return failed;
 }
 
+/* A step, and then the tower's share of the time. False if there was nothing to do. */
+static bool take_turns(dn_engine *engine)
+{
+    double start = dn_now();
+    bool ran = dn_runner_step(&engine->runner);
+    if (!dn_tower_work(&engine->tower, engine->active, dn_now() - start))
+        return ran;
+    dn_lap(engine->runner.setup.profile, DN_OP_EMBEDDING);
+    if (!ran)
+        dn_runner_keep_alive(&engine->runner);
+    return true;
+}
+
 static void *run_steps(void *argument)
 {
     dn_engine *engine = argument;
@@ -171,7 +187,7 @@ static void *run_steps(void *argument)
         pthread_mutex_unlock(&engine->lock);
         dn_spare_time_limit(engine->runner.setup.spare_cores);
         bool failed = find_masks(engine);
-        bool ran = dn_runner_step(&engine->runner);
+        bool ran = take_turns(engine);
         pthread_mutex_lock(&engine->lock);
         if (!ran && !failed)
             await_news(engine);
@@ -179,6 +195,7 @@ static void *run_steps(void *argument)
     pthread_mutex_unlock(&engine->lock);
     dn_runner_drain(&engine->runner);
     dn_spare_time_lift_limit();
+    dn_tower_stop(&engine->tower);
     return NULL;
 }
 
@@ -207,6 +224,11 @@ dunlin_status dn_engine_start(dn_runner_setup setup, dn_engine **engine, dunlin_
     if (status == DUNLIN_OK)
         status = dn_masker_start(&created->masker, lock_and_wake, created, error);
     if (status == DUNLIN_OK) {
+        created->tower = (dn_tower){setup.tower,
+                                    created->runner.replicas,
+                                    lock_and_wake,
+                                    created,
+                                    {setup.tower.cache_bytes}};
         dn_runner_stats(&created->runner, &created->stats);
         status = dn_thread_start(&created->thread, run_steps, created, error);
     }

@@ -21,7 +21,8 @@ static void lay_out_replica(dn_runner *runner, size_t index, dn_step *draft_step
     size_t tables = dn_page_tables_for(setup->model, false).count;
     for (size_t i = index; i < runner->depth * setup->replicas; i += setup->replicas) {
         dn_step unused, *step = runner->replicas ? &runner->steps[i] : &unused;
-        dn_step_lay_out(step, setup->limits, tables, setup->model->width * sizeof(float), arena);
+        dn_step_lay_out(step, setup->limits, tables,
+                        dn_embedding_width(setup->model) * sizeof(float), arena);
         dn_step_lay_out_inputs(step, setup->limits, setup->model, arena);
         dn_microbatch batch = dn_microbatch_lay_out(replica, step, setup->limits, arena);
         if (runner->replicas)
@@ -78,6 +79,7 @@ dunlin_status dn_runner_init(dn_runner *runner, dn_runner_setup setup, dunlin_er
                                   .snapshots = setup.snapshots,
                                   .tables = dn_page_tables_for(setup.model, false),
                                   .keeps_whole = setup.model->encoding.is_encoder,
+                                  .embedding_width = dn_embedding_width(setup.model),
                                   .rope = &setup.model->ropes[0]};
     for (size_t i = 0; i < setup.replicas; i++)
         DN_TRY(dn_scheduler_init(&runner->replicas[i].scheduler, limits, error));

@@ -6,6 +6,7 @@
 #include "engine/adapters/slots.h"
 #include "engine/draws.h"
 #include "engine/scheduling/mixing.h"
+#include "engine/vision/job.h"
 
 typedef struct {
     const dn_model *model; /* whole */
@@ -18,6 +19,7 @@ typedef struct {
     dn_speculation_setup speculation;
     dn_executor *executor; /* these two may be NULL for sizing */
     dn_profile *profile;
+    dn_tower_setup tower; /* for the engine around it */
 } dn_runner_setup;
 
 typedef struct {

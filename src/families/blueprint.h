@@ -35,12 +35,13 @@ typedef struct {
     dn_model model;
     const char *model_type;
     const struct dn_family *family;
-    bool is_wrapped;  /* in a multimodal model, whose towers are left unread */
+    bool is_wrapped;  /* in a multimodal model, whose towers are not part of it */
     char decoder[48]; /* what the names of the decoder's tensors start with; "": "model." */
     char head[48];    /* the head's module */
     bool is_bare;     /* those names start with nothing */
     bool is_headless;
     size_t first_position; /* the row of an encoder's table for position 0 */
+    size_t longest_tile;   /* the tokens of an image that may have to run in one step */
     dn_layer_sizes sizes;
     dn_weight_source *sources; /* beside the model's weights */
     size_t weight_capacity, source_capacity;

@@ -115,6 +115,7 @@ typedef struct {
     dn_adjustment adjustment;
     bool stays_float; /* too small to gain by quantising, and too delicate */
     bool is_repeat;   /* another weight has these values too */
+    dn_shape shape;   /* as in dn_weight_source */
 } dn_module;
 
 /* A `row_step` of 0 is 1, a `run` of 0 has all the rows, and no `columns` are all. */

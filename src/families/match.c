@@ -95,7 +95,8 @@ dunlin_status dn_weights_assume(dn_blueprint *blueprint, const dn_quantization *
 void dn_weights_presume_bf16(dn_blueprint *blueprint)
 {
     for (size_t id = 1; id < blueprint->model.weight_count; id++)
-        blueprint->sources[id].type = DN_BF16;
+        if (!blueprint->sources[id].constants)
+            blueprint->sources[id].type = DN_BF16;
 }
 
 void dn_weights_randomize(dn_blueprint *blueprint, uint64_t seed)
@@ -203,7 +204,7 @@ static const char *reason_to_skip(const dn_blueprint *blueprint,
     if (blueprint->target)
         return dn_is_listed("d2t, t2d", name) ? "no weight; d2t maps the draft's vocabulary" : NULL;
     if (blueprint->is_wrapped && dn_is_of_a_tower(name))
-        return "it is for images or sound, and only the text model runs";
+        return "it is for images or sound, and no part of the text model";
     return is_cut_off(blueprint, name) ? "its layer is cut off by hf_overrides" : NULL;
 }
 

@@ -1,4 +1,4 @@
-/* Multimodal models, of which Dunlin runs the text model inside. */
+/* Multimodal models, and where their text model lies. towers/ has the towers that run. */
 #ifndef DUNLIN_FAMILIES_WRAPPERS_H
 #define DUNLIN_FAMILIES_WRAPPERS_H
 

@@ -12,12 +12,25 @@ typedef struct {
     bool transposed;
     size_t run, run_stride;
     dn_range columns;
+    bool swaps_runs; /* of each four runs, the middle two change places */
 } dn_cut;
 
 /* The module's row for one of the cut's. */
 static inline size_t dn_cut_row(const dn_cut *cut, size_t row)
 {
-    return cut->first_row + row / cut->run * cut->run_stride + row % cut->run * cut->row_step;
+    size_t run = row / cut->run;
+    if (cut->swaps_runs && (run % 4 == 1 || run % 4 == 2))
+        run ^= 3;
+    return cut->first_row + run * cut->run_stride + row % cut->run * cut->row_step;
+}
+
+/* The module's rows among which those of the cut lie. */
+static inline dn_range dn_cut_reach(const dn_cut *cut, dn_range rows)
+{
+    size_t unit = cut->swaps_runs ? 4 * cut->run : 1;
+    size_t first = dn_cut_row(cut, rows.first - rows.first % unit);
+    return (dn_range){first,
+                      dn_cut_row(cut, dn_round_up(rows.first + rows.count, unit) - 1) + 1 - first};
 }
 
 /* What is done to a vector's values as they are read: (value + offset) * factor, in F32. */
@@ -44,8 +57,10 @@ struct dn_weight_source {
     dn_cut cut;
     bool input_major; /* its floats are stored as [columns, rows] */
     size_t taps;      /* not 0: a vector that is stored as [rows / taps, 1, taps] */
+    dn_shape shape;   /* if it has axes, those of its floats, as of a convolution over pixels */
     dn_weight_use use;
     dn_adjustment adjustment;
+    float *constants; /* owned; the values of a constant F32 vector, in place of zeros */
 
     dn_stored *stored; /* NULL: floats, as below */
     dn_float_type type;
@@ -72,6 +87,8 @@ static inline bool dn_source_is_vector(const dn_weight_source *source)
 static inline dn_shape dn_float_shape(const dn_weight_source *source)
 {
     const dn_site *site = &source->site;
+    if (source->shape.axes)
+        return source->shape;
     if (source->taps)
         return (dn_shape){3, {site->rows / source->taps, 1, source->taps}};
     dn_shape shape = {0};

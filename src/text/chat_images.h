@@ -20,6 +20,7 @@ typedef struct {
     dunlin_status (*expand)(void *context, const dn_chat_image *image, dn_buffer *text,
                             dunlin_error *error);
     void *context;
+    const char *refusal; /* or NULL: why `most_images` is 0. Then nothing else is set */
 } dn_chat_sight;
 
 /* Whether a part of a message's content is an image, in OpenAI's or transformers' form. */

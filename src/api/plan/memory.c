@@ -256,7 +256,8 @@ static void size_pool(dn_plan *plan, const dn_options *options, budget memory)
 {
     dn_executor_setup *setup = &plan->executor;
     dn_step_limits *limits = &setup->limits;
-    size_t fixed = dn_size_sum(dn_plan_weight_bytes(plan), work_bytes(plan));
+    size_t fixed =
+        dn_size_sum(dn_size_sum(dn_plan_weight_bytes(plan), plan->tower_bytes), work_bytes(plan));
     size_t room = room_for_pool(plan, options, memory, fixed);
     size_t pool = options->kv_cache_bytes ? options->kv_cache_bytes : room;
     bool shares_memory = setup->device->is_host && !options->kv_cache_bytes;

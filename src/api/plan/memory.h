@@ -16,6 +16,7 @@ typedef struct {
     bool is_recurrent;
     const char *method; /* of speculation */
     dn_speculation_setup speculation;
+    size_t tower_bytes; /* of a second executor on the device */
 
     /* Set by dn_plan_fit. Bytes are those of one device. */
     dn_footprint footprint;

@@ -23,8 +23,9 @@ static dn_step_limits limits_for(const dn_device *device, const dn_blueprint *ta
     /* Shorter steps fill a pipeline sooner. */
     size_t usual =
         (is_short ? HOST_STEP_TOKENS : LONG_STEP_TOKENS) / dn_min(options->mesh.stages, 2);
-    size_t tokens = options->max_num_batched_tokens ? options->max_num_batched_tokens
-                                                    : dn_max(sequences, usual);
+    size_t tokens = options->max_num_batched_tokens
+                        ? options->max_num_batched_tokens
+                        : dn_max(sequences + target->longest_tile, usual);
     if (is_encoder)
         tokens = dn_max(tokens, length);
     return (dn_step_limits){.tokens = tokens, .spans = dn_min(sequences, tokens), .length = length};
@@ -76,6 +77,7 @@ dunlin_status dn_plan_make(dn_plan *plan, dn_device *device, const dn_checkpoint
         return dn_fail_field(error, "enable_lora", "adapters are only for models that generate");
     *plan = (dn_plan){
         .machine = plan->machine,
+        .tower_bytes = plan->tower_bytes,
         .kind =
             dn_process_count(device->kind, options->mesh) > 1 ? &dn_ranks_executor : device->kind,
         .executor = {.device = device,

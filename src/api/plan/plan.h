@@ -5,7 +5,8 @@
 #include "api/draft.h"
 #include "api/plan/memory.h"
 
-/* Expects plan->machine to be set. The plan points into the checkpoints and to the device. */
+/* Expects the plan's machine and tower_bytes to be set. The plan points into the checkpoints and to
+ * the device. */
 dunlin_status dn_plan_make(dn_plan *plan, dn_device *device, const dn_checkpoint *target,
                            const dn_checkpoint *draft, const dn_options *options, size_t rank,
                            dunlin_error *error);

@@ -30,9 +30,9 @@ static dunlin_status check_size(const dunlin_model *model, const dn_tiling *tili
                              "send a smaller one, or set its size in mm_processor_kwargs",
                              tokens, most);
     if (vision->processor.intake.sees_ahead && tokens > decoder.tokens)
-        return dn_fail_field(error, NULL,
-                             "its %zu tokens must run in one step, but max_num_batched_tokens is %zu",
-                             tokens, decoder.tokens);
+        return dn_fail_field(
+            error, NULL, "its %zu tokens must run in one step, but max_num_batched_tokens is %zu",
+            tokens, decoder.tokens);
     return DUNLIN_OK;
 }
 
@@ -84,7 +84,8 @@ const dn_chat_sight *dn_image_reader_start(dn_image_reader *reader, const dunlin
     }
     dn_text_span placeholder = text_of(model, vision->processor.intake.placeholder);
     memcpy(reader->placeholder, placeholder.data, placeholder.length);
-    reader->sight = (dn_chat_sight){reader->placeholder, model->options.most_images, expand, reader};
+    reader->sight =
+        (dn_chat_sight){reader->placeholder, model->options.most_images, expand, reader};
     return &reader->sight;
 }
 
@@ -93,9 +94,7 @@ dunlin_status dn_image_reader_finish(const dn_image_reader *reader, const dunlin
 {
     if (!reader->images)
         return DUNLIN_OK;
-    size_t found = 0;
-    for (size_t i = 0; i < prompt->token_count; i++)
-        found += prompt->tokens[i] == reader->images->token;
+    size_t found = dn_count_token(prompt->tokens, prompt->token_count, reader->images->token);
     if (found == reader->tokens)
         return DUNLIN_OK;
     dn_text_span token = text_of(reader->model, reader->images->token);

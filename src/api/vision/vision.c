@@ -5,6 +5,8 @@
 #include "base/log.h"
 #include "families/towers/towers.h"
 
+#include <math.h>
+
 enum {
     WORK_SHARE = 4,   /* of the memory beside all weights, that the tower's work space may take */
     CACHE_SHARE = 32, /* of the host's memory, for the tower's outputs */
@@ -38,6 +40,7 @@ static dunlin_status draw(dn_vision *vision, dn_checkpoint *target, const dn_opt
                           dunlin_error *error)
 {
     dn_blueprint *tower = &vision->blueprint, *decoder = &target->blueprint;
+    const char *folder = dn_source_folder(target->source);
     dn_image_intake intake;
     DN_TRY(dn_require_tower(decoder, error));
     if (!decoder->model.head)
@@ -45,8 +48,10 @@ static dunlin_status draw(dn_vision *vision, dn_checkpoint *target, const dn_opt
     if (!options->most_images)
         return dn_fail(error, DUNLIN_ERROR_NOT_FOUND,
                        "it was opened with language_model_only, or a limit_mm_per_prompt of 0");
+    if (!dn_has_processor(folder))
+        return dn_fail(error, DUNLIN_ERROR_NOT_FOUND, "it has no preprocessor_config.json");
     DN_TRY(dn_blueprint_draw_tower(tower, decoder, &intake, error));
-    DN_TRY(dn_processor_load(&vision->processor, &intake, dn_source_folder(target->source), error));
+    DN_TRY(dn_processor_load(&vision->processor, &intake, folder, error));
     if (decoder->tensors)
         DN_TRY(dn_weights_match(tower, &target->quantization, error));
     else if (options->dummy)
@@ -61,9 +66,12 @@ dunlin_status dn_vision_draw(dn_vision *vision, dn_checkpoint *target, const dn_
 {
     dn_blueprint_free(&vision->blueprint);
     DN_TRY(go_on(vision, draw(vision, target, options, &vision->refusal), error));
-    return dn_sees(vision)
-               ? dn_processor_adjust(&vision->processor, options->processor_kwargs, error)
-               : DUNLIN_OK;
+    vision->is_drawn = dn_sees(vision);
+    if (!vision->is_drawn)
+        return DUNLIN_OK;
+    if (vision->processor.intake.sees_ahead)
+        target->blueprint.longest_tile = dn_processor_most_tokens(&vision->processor);
+    return dn_processor_adjust(&vision->processor, options->processor_kwargs, error);
 }
 
 static void set_limits(dn_vision *vision, size_t tokens)
@@ -92,8 +100,10 @@ static dunlin_status size_tower(dn_vision *vision, const dn_plan *plan, dunlin_e
     model.model = &vision->blueprint.model;
     model.conversion.quantize = DN_AS_STORED;
     model.kv_type = model.dtype == DN_DTYPE_FLOAT32 ? DN_F32 : DN_BF16;
-    vision->setup = (dn_executor_setup){
-        .device = decoder->device, .models = {model}, .mesh = DN_ONE_RANK, .threads = decoder->threads};
+    vision->setup = (dn_executor_setup){.device = decoder->device,
+                                        .models = {model},
+                                        .mesh = DN_ONE_RANK,
+                                        .threads = decoder->threads};
     bool is_fixed = vision->processor.intake.patching.tile;
     size_t tokens = dn_processor_most_tokens(&vision->processor);
     for (tokens = is_fixed ? tokens : dn_min(tokens, decoder->limits.length);; tokens /= 2) {
@@ -112,7 +122,7 @@ dunlin_status dn_vision_plan(dn_vision *vision, dn_plan *plan, dn_device *device
                              const dn_checkpoint *target, const dn_checkpoint *draft,
                              const dn_options *options, dunlin_error *error)
 {
-    const dn_processor *processor = &vision->processor;
+    plan->tower_bytes = 0;
     /* Another device may have refused it. */
     if (vision->is_drawn)
         vision->refusal.status = DUNLIN_OK;
@@ -135,10 +145,8 @@ dunlin_status dn_vision_plan(dn_vision *vision, dn_plan *plan, dn_device *device
 
 dunlin_status dn_vision_check(dn_vision *vision, dunlin_error *error)
 {
-    dn_device *device = vision->setup.device;
-    if (!dn_sees(vision) || !device)
-        return DUNLIN_OK;
-    return dn_opening_check(device, &vision->setup, error);
+    dn_device *device = vision->setup.device; /* only rank 0 has planned it */
+    return dn_sees(vision) && device ? dn_opening_check(device, &vision->setup, error) : DUNLIN_OK;
 }
 
 static dunlin_status open_executor(dn_vision *vision, dunlin_error *error)
@@ -176,8 +184,7 @@ dunlin_status dn_vision_load(dn_vision *vision, const dn_tokenizer *tokenizer, d
         DN_TRY(go_on(vision, check_tokens(&vision->processor.intake, tokenizer, &vision->refusal),
                      error));
     if (!dn_sees(vision)) {
-        /* A folder without a processor's file is taken to be meant for text. */
-        if (vision->refusal.status != DUNLIN_ERROR_NOT_FOUND && vision->has_processor)
+        if (vision->refusal.status != DUNLIN_ERROR_NOT_FOUND)
             dn_log(DUNLIN_LOG_WARNING, "taking no images: %s", vision->refusal.message);
         return DUNLIN_OK;
     }

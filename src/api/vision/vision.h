@@ -4,12 +4,14 @@
 #define DUNLIN_API_VISION_VISION_H
 
 #include "api/plan/plan.h"
+#include "engine/vision/job.h"
 #include "image/processors/processor.h"
 
-enum { DN_KNOWN_FILES = 256 };
+enum { DN_KNOWN_FILES = 1024, DN_PLACEHOLDER_BYTES = 64 };
 
 typedef struct {
     dunlin_error refusal; /* why it does not see; its status is DUNLIN_OK if it does */
+    bool is_drawn;        /* so that only a device or the tokenizer can still refuse */
     dn_blueprint blueprint;
     dn_processor processor;
     dn_executor_setup setup;

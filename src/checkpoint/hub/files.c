@@ -33,6 +33,8 @@ static const struct {
     {"quant_config.json", DN_FILES_CONFIG, OPTIONAL},
     {DN_ADAPTER_CONFIG, DN_FILES_ADAPTER, REQUIRED},
     {DN_MODULES_FILE, DN_FILES_CONFIG, OPTIONAL},
+    {"preprocessor_config.json", DN_FILES_CONFIG, OPTIONAL},
+    {"processor_config.json", DN_FILES_CONFIG, OPTIONAL},
     {"tokenizer.json", DN_FILES_TEXT, VITAL},
     {"tiktoken.model", DN_FILES_TEXT, SUBSTITUTE},
     {"vocab.txt", DN_FILES_TEXT, SUBSTITUTE},

@@ -128,6 +128,8 @@ static const dn_flag OWN_FLAGS[] = {
     {MODEL("rank-timeout", "SECONDS", INTEGER, SPREADERS, "End the job when a rank is silent this long (300)"), FROM(1)},
     {MODEL("language-model-only", NULL, BOOL, LOADERS, "Load no tower, and take no images")},
     {MODEL("mm-processor-kwargs", "JSON", JSON, LOADERS, "Changes to how images are prepared, such as max_pixels")},
+    {MODEL("language-model-only", NULL, BOOL, LOADERS, "Leave out a model's tower, and take no images")},
+    {MODEL("mm-processor-kwargs", "JSON", JSON, LOADERS, "Settings of the image processor, as {\"max_pixels\": 1003520}")},
     {MODEL("limit-mm-per-prompt", "JSON", JSON, LOADERS, "Images in a prompt, as {\"image\": 4}; 0 loads only text (999)")},
     {MODEL("distributed-timeout-seconds", "SECONDS", INTEGER, SERVERS, "As --rank-timeout; the lowest counts"), FROM(1)},
     {MODEL("cpu-distributed-timeout-seconds", "SECONDS", INTEGER, SERVERS, "As --rank-timeout; the lowest counts"), FROM(1)},

@@ -54,6 +54,7 @@ const dn_option dn_request_options[DN_MAX_OPTIONS] = {
     {"continue_final_message", DN_A_BOOLEAN, TEMPLATE, .idle = "true|false"},
     {"chat_template", DN_A_STRING, TEMPLATE},
     {"chat_template_kwargs", DN_AN_OBJECT, TEMPLATE},
+    {"mm_processor_kwargs", DN_AN_OBJECT, TEMPLATE},
     {"reasoning_effort", DN_A_STRING, TEMPLATE},
     {"add_special_tokens", DN_A_BOOLEAN, TEMPLATE | COMPLETIONS},
     {"parallel_tool_calls", DN_A_BOOLEAN, DN_OF_CHAT | CHATS, .idle = "true|false"},

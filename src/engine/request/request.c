@@ -32,8 +32,8 @@ static dunlin_status copy_prompt(const dn_sampling_rules *rules, dunlin_request 
     DN_TRY(check_length(rules, request, length, error));
     int32_t *tokens = calloc(length, sizeof *tokens);
     float *embeddings = from.embeddings ? calloc(length, from.width * sizeof(float)) : NULL;
-    request->prompt =
-        (dn_prompt){tokens, length, embeddings, from.width, {{from.sharing}}, from.parent};
+    request->prompt = (dn_prompt){tokens,           length,      embeddings,           from.width,
+                                  {{from.sharing}}, from.parent, .images = from.images};
     if (!tokens || (from.embeddings && !embeddings))
         return dn_fail_memory(error);
     if (embeddings && request->sampling.wants_prompt_logprobs)
@@ -57,6 +57,8 @@ static dunlin_status copy_prompt(const dn_sampling_rules *rules, dunlin_request 
             return dn_fail_field(error, "prompt", "the prompt has token id %d, outside 0 to %zu",
                                  tokens[i], rules->vocab - 1);
     }
+    if (from.images)
+        DN_TRY(dn_images_place(from.images, tokens, length, from.tokens + opening, skipped, error));
     json_object *salt = dn_json_get(from.options, "cache_salt");
     request->prompt.salt =
         dn_page_key_extend(&request->prompt.salt, salt ? json_object_get_string(salt) : "",
@@ -144,8 +146,11 @@ dunlin_status dn_request_create(const dn_sampling_rules *rules, dn_submission su
                                 dunlin_request **request, dunlin_error *error)
 {
     dunlin_request *created = calloc(1, sizeof *created);
-    if (!created)
+    if (!created) {
+        dn_images_free(submission.images);
         return dn_fail_memory(error);
+    }
+    created->prompt.images = submission.images;
     created->queued_s = -1;
     dn_output_queue_init(&created->outputs);
     dunlin_status status = dn_sampling_parse(rules, submission.options, &created->sampling, error);
@@ -213,6 +218,7 @@ void dn_request_free(dunlin_request *request)
     free((void *)request->prompt.tokens);
     free((void *)request->prompt.embeddings);
     free((void *)request->prompt.message_ends);
+    dn_images_free(request->prompt.images);
     dn_lora_release(request->prompt.adapter);
     json_object_put(request->reply.tools);
     dn_sampling_free(&request->sampling);

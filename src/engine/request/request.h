@@ -71,8 +71,9 @@ typedef struct {
     size_t length, width;
     json_object *options;
     uint64_t sharing;
-    const void *parent; /* as in dn_prompt */
-    dn_lora *adapter;   /* NULL: none */
+    const void *parent;       /* as in dn_prompt */
+    dn_lora *adapter;         /* NULL: none */
+    dn_prompt_images *images; /* or NULL. dn_request_create takes them over, also on failure */
 } dn_submission;
 
 dunlin_status dn_request_create(const dn_sampling_rules *rules, dn_submission submission,

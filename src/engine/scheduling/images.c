@@ -13,6 +13,14 @@ void dn_images_free(dn_prompt_images *images)
     free(images);
 }
 
+size_t dn_count_token(const int32_t *tokens, size_t length, int32_t token)
+{
+    size_t count = 0;
+    for (size_t i = 0; i < length; i++)
+        count += tokens[i] == token;
+    return count;
+}
+
 static dunlin_status keep_images(dn_prompt_images *images, size_t dropped, size_t kept,
                                  dunlin_error *error)
 {
@@ -49,12 +57,11 @@ static size_t coordinate_after(const dn_prompt_images *images, const dn_tile_pla
 }
 
 dunlin_status dn_images_place(dn_prompt_images *images, const int32_t *tokens, size_t length,
-                              size_t dropped, dunlin_error *error)
+                              const int32_t *skipped, size_t skipped_count, dunlin_error *error)
 {
-    size_t kept = 0, tiles = 0, position = 0;
-    for (size_t i = 0; i < length; i++)
-        kept += tokens[i] == images->token;
-    DN_TRY(keep_images(images, dropped, kept, error));
+    size_t tiles = 0, position = 0;
+    DN_TRY(keep_images(images, dn_count_token(skipped, skipped_count, images->token),
+                       dn_count_token(tokens, length, images->token), error));
     for (size_t i = 0; i < images->count; i++)
         tiles += dn_tiling_tiles(&images->items[i].tiling);
     images->tiles = calloc(tiles + 1, sizeof *images->tiles);
@@ -151,10 +158,10 @@ void dn_images_fill_span(const dn_prompt_images *images, size_t width, dn_span *
     for (size_t i = 0; i < span->tokens; i++) {
         size_t position = span->first_position + i, row = span->first_token + i;
         if (!images || next == images->tile_count || position < images->tiles[next].first) {
-            set_coordinates(
-                step, row,
-                next ? coordinate_after(images, &images->tiles[next - 1], position) : position, 0,
-                0);
+            set_coordinates(step, row,
+                            next ? coordinate_after(images, &images->tiles[next - 1], position)
+                                 : position,
+                            0, 0);
             continue;
         }
         const dn_tile_place *tile = &images->tiles[next];

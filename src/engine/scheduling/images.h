@@ -42,10 +42,11 @@ typedef struct {
 
 void dn_images_free(dn_prompt_images *images);
 
-/* Finds the tiles among a prompt's tokens, and drops the images that truncation cut off: those of
- * `dropped` image tokens before it, and any after it. */
+size_t dn_count_token(const int32_t *tokens, size_t length, int32_t token);
+/* Finds the tiles among a prompt's tokens, and drops the images that truncation cut off: those
+ * among the `skipped` tokens at its start, and any after it. */
 dunlin_status dn_images_place(dn_prompt_images *images, const int32_t *tokens, size_t length,
-                              size_t dropped, dunlin_error *error);
+                              const int32_t *skipped, size_t skipped_count, dunlin_error *error);
 
 /* The rest take NULL for a prompt without images. */
 

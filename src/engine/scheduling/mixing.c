@@ -57,3 +57,8 @@ size_t dn_mixing_take_tokens(dn_mixing *mixing)
     double rows = fmax(mixing->row_s > 0 ? step_s / mixing->row_s : 0, LEAST_ROWS);
     return (size_t)fmin(fmax(rows - (double)streams, LEAST_TOKENS), 1e9);
 }
+
+double dn_mixing_time_beside(double step_s)
+{
+    return fmax(fmin(ADDED_SHARE * step_s, MOST_ADDED_S), UNNOTICED_HOST_S - step_s);
+}

@@ -25,5 +25,7 @@ typedef struct {
 void dn_mixing_record(dn_mixing *mixing, dn_step_rows rows, double seconds);
 /* For the next step; at least 1. */
 size_t dn_mixing_take_tokens(dn_mixing *mixing);
+/* The seconds that a tower may work after a step that took so long. */
+double dn_mixing_time_beside(double step_s);
 
 #endif

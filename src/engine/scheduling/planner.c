@@ -28,8 +28,8 @@ void dn_planner_ration(dn_scheduler *scheduler, size_t steps_in_flight)
 static bool is_waiting(const dn_sequence *sequence)
 {
     bool lacks_adapter = sequence->prompt->adapter && !sequence->adapter_slot;
-    return !lacks_adapter && !sequence->running && !sequence->held && !sequence->stalled &&
-           !sequence->crowded;
+    return !lacks_adapter && !sequence->lacks_rows && !sequence->running && !sequence->held &&
+           !sequence->stalled && !sequence->crowded;
 }
 
 /* The sequences of one request, which follow each other. */
@@ -163,9 +163,10 @@ static void share_seats(dn_scheduler *scheduler)
 /* The prompts' part of a step, while it is dealt out. */
 typedef struct {
     dn_scheduler *scheduler;
-    size_t tokens;  /* that are left */
-    size_t owed;    /* pages, to the running sequences */
-    bool is_ending; /* all have had their turn, so none waits for its backlog */
+    size_t tokens;   /* that are left */
+    size_t owed;     /* pages, to the running sequences */
+    bool is_ending;  /* all have had their turn, so none waits for its backlog */
+    size_t withheld; /* tokens that the step has room for, but that would slow its streams */
 } deal;
 
 static bool takes_part(const dn_sequence *sequence)
@@ -226,17 +227,34 @@ static size_t most_pages_of(const deal *open, const dn_sequence *sequence)
     return dn_pages_needed(limits->tables, sequence->length, limits->max_tokens);
 }
 
-/* Starts the sequence if need be, and gives it up to `most` tokens. False if it cannot start. */
+/* A tile that sees ahead is a span of its own, however much that slows the streams. */
+static size_t cut_at_tiles(deal *open, const dn_sequence *sequence, size_t tokens)
+{
+    bool is_whole;
+    size_t most = dn_images_longest_span(sequence->prompt->images, sequence->computed, &is_whole);
+    if (!is_whole)
+        return dn_min(tokens, most - sequence->allotted);
+    if (sequence->allotted || most > open->tokens + open->withheld)
+        return 0;
+    size_t lacking = most - dn_min(most, open->tokens);
+    open->withheld -= lacking;
+    open->tokens += lacking;
+    return most;
+}
+
+/* Starts the sequence if need be, and gives it up to `most` tokens. False if it lacks room to
+ * start. */
 static bool allot(deal *open, dn_sequence *sequence, size_t most)
 {
     bool starts = !sequence->running;
     if (starts) {
         if (sequence->resting || !dn_scheduler_start(open->scheduler, sequence, open->owed))
-            return false;
+            return sequence->lacks_rows;
         open->owed += dn_scheduler_pages_owed(open->scheduler, sequence);
     }
     /* A snapshot that a sequence starts from is kept only for this step. */
-    size_t tokens = dn_min(dn_max(tokens_due(open, sequence), starts), most);
+    size_t tokens =
+        cut_at_tiles(open, sequence, dn_min(dn_max(tokens_due(open, sequence), starts), most));
     sequence->allotted += tokens;
     open->tokens -= tokens;
     return true;
@@ -336,8 +354,8 @@ static deal open_deal(dn_scheduler *scheduler, size_t mixed_tokens)
         streaming |= sequence->allotted ||
                      (sequence->resting && sequence->length > sequence->prompt->length);
     }
-    if (streaming)
-        open.tokens = dn_min(open.tokens, mixed_tokens);
+    open.withheld = streaming ? open.tokens - dn_min(open.tokens, mixed_tokens) : 0;
+    open.tokens -= open.withheld;
     return open;
 }
 

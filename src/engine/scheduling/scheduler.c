@@ -80,7 +80,7 @@ static dn_page_key hash_page(const dn_sequence *sequence, size_t rope_table,
         key = dn_page_key_extend(&key, prompt->embeddings + first * prompt->width,
                                  dn_min(DN_PAGE_TOKENS, prompt->length - first) * prompt->width *
                                      sizeof(float));
-    return key;
+    return dn_images_extend_key(prompt->images, key, first);
 }
 
 static dn_prefix prefix_of(const dn_sequence *sequence, size_t pages)
@@ -300,6 +300,12 @@ bool dn_scheduler_start(dn_scheduler *scheduler, dn_sequence *sequence, size_t o
     if (!take_seat(scheduler, sequence))
         return false;
     hold_cached_prefix(scheduler, sequence);
+    if (!dn_images_ready(sequence->prompt->images, sequence->computed)) {
+        sequence->lacks_rows = true;
+        sequence->uncached = sequence->prompt->length - sequence->computed;
+        dn_scheduler_suspend(scheduler, sequence);
+        return false;
+    }
     if (owed + dn_scheduler_pages_owed(scheduler, sequence) >
             dn_pages_available(scheduler->pages) ||
         !take_slot(scheduler, sequence)) {
@@ -314,6 +320,7 @@ bool dn_scheduler_start(dn_scheduler *scheduler, dn_sequence *sequence, size_t o
     }
     sequence->started = sequence->running = true;
     sequence->probe = (dn_probe){0};
+    sequence->uncached = 0;
     scheduler->next_in = NULL;
     scheduler->running++;
     return true;
@@ -371,6 +378,13 @@ static dn_recurrence plan_recurrence(const dn_scheduler *scheduler, const dn_seq
     return dn_recurrence_plan(&cache, span, &sequence->seat->state);
 }
 
+/* A caller's row has no addends. */
+static void copy_embedding(const dn_prompt *prompt, size_t position, float *row, size_t width)
+{
+    memcpy(row, prompt->embeddings + position * prompt->width, prompt->width * sizeof(float));
+    memset(row + prompt->width, 0, (width - prompt->width) * sizeof(float));
+}
+
 void dn_scheduler_add_span(dn_scheduler *scheduler, dn_sequence *sequence, size_t tokens,
                            dn_step *step)
 {
@@ -378,6 +392,7 @@ void dn_scheduler_add_span(dn_scheduler *scheduler, dn_sequence *sequence, size_
         return;
     const dn_prompt *prompt = sequence->prompt;
     const dn_seat *seat = sequence->seat;
+    size_t width = scheduler->limits.embedding_width;
     dn_span span = {(uint32_t)step->token_count,  (uint32_t)tokens,
                     (uint32_t)sequence->computed, (uint32_t)step->page_count,
                     (uint32_t)seat->rope_table,   0};
@@ -386,13 +401,13 @@ void dn_scheduler_add_span(dn_scheduler *scheduler, dn_sequence *sequence, size_
         span.recurrence = plan_recurrence(scheduler, sequence, &span);
     for (size_t position = sequence->computed; position < dn_span_end(&span); position++) {
         if (prompt->embeddings && position < prompt->length)
-            memcpy(step->embeddings + step->token_count * prompt->width,
-                   prompt->embeddings + position * prompt->width, prompt->width * sizeof(float));
+            copy_embedding(prompt, position, step->embeddings + step->token_count * width, width);
         step->token_T[step->token_count++] =
             position < sequence->length ? dn_sequence_token(sequence, position)
             : sequence->stand_in        ? sequence->stand_in
                                         : sequence->draft[position - sequence->length];
     }
+    dn_images_fill_span(prompt->images, width, &span, step);
     for (size_t table = 0; table < scheduler->limits.tables.count; table++) {
         memcpy(step->pages + step->page_count, table_of(scheduler, seat, table),
                seat->table_length * sizeof(dn_page));

@@ -12,7 +12,8 @@ typedef struct {
     size_t slots, snapshots;  /* 0, or for a recurrent model a slot for each sequence at least */
     dn_page_tables tables;
     const dn_rope *rope;
-    bool keeps_whole; /* for an encoder: a sequence is one span, and max_tokens holds any */
+    size_t embedding_width; /* of a step's rows */
+    bool keeps_whole;       /* for an encoder: a sequence is one span, and max_tokens holds any */
 } dn_scheduler_limits;
 
 typedef struct {

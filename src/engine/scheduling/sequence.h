@@ -2,8 +2,7 @@
 #ifndef DUNLIN_ENGINE_SCHEDULING_SEQUENCE_H
 #define DUNLIN_ENGINE_SCHEDULING_SEQUENCE_H
 
-#include "cache/pages.h"
-#include "model/step.h"
+#include "engine/scheduling/images.h"
 
 /* What ends in a page. The outer ends are those of a prompt's first message and its last. */
 typedef enum { DN_NO_END, DN_INNER_END, DN_OUTER_END } dn_message_end;
@@ -17,6 +16,7 @@ typedef struct {
     const void *parent; /* the same for prompts that count as one request; NULL: it is alone */
     const dn_message_end *message_ends; /* by page, or NULL */
     struct dn_lora *adapter;            /* NULL: none */
+    dn_prompt_images *images;           /* or NULL */
 } dn_prompt;
 
 static inline const void *dn_prompt_parent(const dn_prompt *prompt)
@@ -53,6 +53,10 @@ typedef struct dn_sequence {
     size_t cached;    /* tokens that its first start took from the prefix cache */
     uint64_t arrival; /* the steps before it came */
     bool running, started;
+    /* It could not start without its images' rows in the prompt's last `uncached` tokens, and is
+     * passed over until the owner has those and clears this. */
+    bool lacks_rows;
+    size_t uncached;
     dn_probe probe;
     struct dn_seat *seat;
     struct dn_sequence *older, *younger;

@@ -99,9 +99,9 @@ dunlin_status dn_tower_job_run(dn_tower_job *job, double deadline, dn_image_rows
 
 dunlin_status dn_tower_job_free(dn_tower_job *job, dunlin_error *error)
 {
-    dunlin_status status =
-        job->is_launched ? job->executor->kind->retire(job->executor, job->ticket, error)
-                         : DUNLIN_OK;
+    dunlin_status status = job->is_launched
+                               ? job->executor->kind->retire(job->executor, job->ticket, error)
+                               : DUNLIN_OK;
     dn_tiles_free(&job->tiles);
     dn_arena_free(&job->arena);
     free(job->rows);

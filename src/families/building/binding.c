@@ -81,6 +81,7 @@ static dn_weight_id add_weight(dn_blueprint *blueprint, dn_module module, dn_cut
                            .cut = cut,
                            .input_major = module.input_major,
                            .taps = module.taps,
+                           .shape = module.shape,
                            .use = module.stays_float ? DN_USE_FLOATS : use_of(module.purpose.role),
                            .adjustment = module.adjustment,
                            .type = blueprint->config_type};

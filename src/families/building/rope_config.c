@@ -291,7 +291,7 @@ size_t dn_read_rope_of_type(dn_blueprint *blueprint, const char *layer_type, con
 size_t dn_no_rope(dn_blueprint *blueprint)
 {
     dn_model *model = &blueprint->model;
-    if (model->ropes[model->rope_count - 1].dims)
+    if (!model->rope_count || model->ropes[model->rope_count - 1].dims)
         model->ropes[model->rope_count++] = (dn_rope){
             "none", .amplitude = 1, .frequencies = dn_blueprint_array(blueprint, 1, sizeof(float))};
     return model->rope_count - 1;

@@ -37,12 +37,9 @@ void dn_draw_gemma3_tower(dn_tower_drawing *tower)
     read_tokens(tower);
 
     size_t D = blueprint->model.width, outputs = tower->decoder->model.width;
-    dn_module projection = {"mm_input_projection_weight",
-                            NULL,
-                            DN_UNCUT(DN_WEIGHT_DOWN),
-                            .rows = outputs,
-                            .columns = D,
-                            .input_major = true};
+    dn_module projection = {
+        "mm_input_projection_weight", NULL, DN_UNCUT(DN_WEIGHT_DOWN), .rows = outputs, .columns = D,
+        .input_major = true};
     dn_merger *merger = dn_add_merger(tower, blueprint->model.layer_count);
     merger->row_norm = last_norm;
     merger->averages = true;

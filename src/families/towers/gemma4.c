@@ -98,10 +98,12 @@ static void standardize(dn_blueprint *blueprint, dn_merger *merger)
     dn_module lift = {"std_bias", NULL, DN_UNCUT(DN_WEIGHT_BIAS),           0,
                       D,          1,    .adjustment = {.is_constant = true}};
     merger->lift = dn_bind_cut(blueprint, lift, (dn_cut){.rows = D}).matrix;
-    if (merger->lift)
-        blueprint->sources[merger->lift].constants = lift_D;
-    else
+    if (!merger->lift) {
         free(lift_D);
+        return;
+    }
+    blueprint->sources[merger->lift].constants = lift_D;
+    blueprint->sources[merger->lift].type = DN_F32;
 }
 
 static void add_merger(const dn_tower_drawing *tower)
@@ -186,7 +188,8 @@ void dn_attach_gemma4_tower(dn_blueprint *decoder, const dn_model *tower)
 {
     (void)tower;
     dn_model *model = &decoder->model;
-    int64_t pad = dn_field_integer(&decoder->config, "pad_token_id", 0, 0, (int64_t)model->vocab - 1);
+    int64_t pad =
+        dn_field_integer(&decoder->config, "pad_token_id", 0, 0, (int64_t)model->vocab - 1);
     const char *sight = dn_json_text(decoder->config.object, "use_bidirectional_attention");
     if (!dn_drawing(decoder))
         return;

@@ -97,8 +97,8 @@ void dn_draw_qwen2_5_tower(dn_tower_drawing *tower)
     dn_patching *patching = &tower->intake->patching;
     blueprint->defaults = DEFAULTS_2;
     begin(tower, "hidden_size", "silu", NULL, 151655);
-    patching->window =
-        dn_read_side(blueprint, "window_size", 112, DN_MAX_SIZE) / patching->merge / patching->patch;
+    patching->window = dn_read_side(blueprint, "window_size", 112, DN_MAX_SIZE) / patching->merge /
+                       patching->patch;
     if (!patching->window)
         dn_fields_fail(&blueprint->config, "window_size", "window_size is less than one token");
     read_layers(blueprint, "fullatt_block_indexes", 7, 4);
@@ -190,7 +190,8 @@ static void give_rope_axes(dn_blueprint *decoder, size_t sections[DN_ROPE_AXES],
     if (decoder->model.rope_count != 1)
         dn_refuse(decoder, "text_config", "images need a text model with one RoPE");
     if (!alternate && sections[0] + sections[1] + sections[2] != pairs)
-        dn_fields_fail(&decoder->config, "mrope_section", "mrope_section must add up to %zu", pairs);
+        dn_fields_fail(&decoder->config, "mrope_section", "mrope_section must add up to %zu",
+                       pairs);
     rope->axes = dn_blueprint_array(decoder, pairs, 1);
     for (size_t i = 0; rope->axes && i < pairs; i++)
         rope->axes[i] = (uint8_t)(!alternate ? (i >= sections[0]) + (i >= sections[0] + sections[1])

@@ -62,9 +62,10 @@ static void spell_gemma3(const dn_tiling *tiling, const dn_image_spelling *spell
 {
     for (size_t i = 0; i < tiling->view_count; i++) {
         if (tiling->view_count > 1)
-            dn_buffer_append_text(text, i == 0   ? "Here is the original image "
-                                        : i == 1 ? " and here are some crops to help you see better "
-                                                 : " ");
+            dn_buffer_append_text(text, i == 0 ? "Here is the original image "
+                                        : i == 1
+                                            ? " and here are some crops to help you see better "
+                                            : " ");
         dn_buffer_append_text(text, "\n\n");
         spell_enclosed(tiling, spelling, text);
         dn_buffer_append_text(text, "\n\n");

@@ -1,4 +1,5 @@
-/* Idefics3 and SmolVLM: the image is stretched to whole tiles, and a small copy of it comes last. */
+/* Idefics3 and SmolVLM: the image is stretched to whole tiles, and a small copy of it comes last.
+ */
 #include "image/processors/kind.h"
 
 enum { LONGEST_SIDE = 4096 };

@@ -21,8 +21,7 @@ extern const dn_processor_methods dn_idefics3_processor, dn_qwen_processor, dn_g
 
 enum { DN_MOST_SOFT_TOKENS = 1120 };
 
-#define DN_USUAL_PROCESSING                                                                        \
-    .resizes = true, .rescales = true, .rescale_factor = 1.0 / 255
+#define DN_USUAL_PROCESSING .resizes = true, .rescales = true, .rescale_factor = 1.0 / 255
 #define DN_AROUND_HALF .normalizes = true, .mean = {0.5, 0.5, 0.5}, .deviation = {0.5, 0.5, 0.5}
 
 /* `key`, or with `within` that member's. */

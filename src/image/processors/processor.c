@@ -1,5 +1,6 @@
 #include "image/processors/kind.h"
 
+#include "base/file.h"
 #include "base/words.h"
 
 #include <math.h>
@@ -47,8 +48,8 @@ static void read_colours(dn_fields *fields, const char *key, double least, doubl
         bool is_number =
             json_object_is_type(each, json_type_double) || json_object_is_type(each, json_type_int);
         if (!is_number || !(values[i] >= least && values[i] <= 1e6))
-            dn_fields_reject(fields, key,
-                             least > 0 ? "three positive numbers" : "three numbers", given);
+            dn_fields_reject(fields, key, least > 0 ? "three positive numbers" : "three numbers",
+                             given);
     }
 }
 
@@ -72,6 +73,13 @@ static dunlin_status read_settings(dn_processor *processor, const json_object *s
     return fields.status;
 }
 
+static const char WHOLE_FILE[] = "processor_config.json", OWN_FILE[] = "preprocessor_config.json";
+
+bool dn_has_processor(const char *folder)
+{
+    return dn_file_exists(folder, WHOLE_FILE) || dn_file_exists(folder, OWN_FILE);
+}
+
 /* transformers 5 saves the image processor inside the processor's file, and reads that first. */
 dunlin_status dn_processor_load(dn_processor *processor, const dn_image_intake *intake,
                                 const char *folder, dunlin_error *error)
@@ -79,13 +87,13 @@ dunlin_status dn_processor_load(dn_processor *processor, const dn_image_intake *
     processor->intake = *intake;
     *processor = methods_of(processor)->defaults;
     processor->intake = *intake;
-    const char *file = "processor_config.json";
+    const char *file = WHOLE_FILE;
     json_object *whole = NULL;
     DN_TRY(dn_json_load_optional(folder, file, &whole, error));
     json_object *settings = dn_json_get(whole, "image_processor");
     if (!settings) {
         json_object_put(whole);
-        file = "preprocessor_config.json";
+        file = OWN_FILE;
         DN_TRY(dn_json_load_optional(folder, file, &whole, error));
         settings = whole;
     }
@@ -128,24 +136,19 @@ dunlin_status dn_processor_adjust(dn_processor *processor, json_object *kwargs, 
     return DUNLIN_OK;
 }
 
-size_t dn_processor_usual_tokens(const dn_processor *processor)
+size_t dn_processor_most_tokens(const dn_processor *processor)
 {
     const dn_patching *patching = &processor->intake.patching;
     size_t side = (size_t)patching->patch * patching->merge, across = patching->tile / side;
     if (patching->tile)
         return across * across;
     if (processor->most_tokens)
-        return processor->most_tokens;
+        return DN_MOST_SOFT_TOKENS;
     /* Sides are rounded up to reach the least, and a thin image keeps one token across. */
     size_t tokens = dn_max(processor->most_pixels, processor->least_pixels) / (side * side);
     size_t least = processor->least_pixels / (side * side) + 1;
     return dn_max(dn_max(tokens, least + 16 * (size_t)(sqrt((double)least) + 1)),
                   15 * (size_t)(sqrt((double)tokens) + 1));
-}
-
-size_t dn_processor_most_tokens(const dn_processor *processor)
-{
-    return processor->most_tokens ? DN_MOST_SOFT_TOKENS : dn_processor_usual_tokens(processor);
 }
 
 dn_view *dn_add_view(dn_tiling *tiling, dn_extent image, dn_extent size, bool is_shown)
@@ -178,8 +181,8 @@ dunlin_status dn_processor_tile(const dn_processor *processor, dn_extent image, 
 {
     const dn_patching *patching = &processor->intake.patching;
     uint32_t side = patching->patch * patching->merge;
-    *tiling = (dn_tiling){*patching, processor->resampling,
-                          .tile = {patching->tile, patching->tile}};
+    *tiling =
+        (dn_tiling){*patching, processor->resampling, .tile = {patching->tile, patching->tile}};
     set_colours(processor, tiling);
     DN_TRY(methods_of(processor)->tile(processor, image, tiling, error));
     if (patching->tile)

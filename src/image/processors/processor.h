@@ -27,6 +27,7 @@ typedef struct {
     dn_text_span token, opening, closing;
 } dn_image_spelling;
 
+bool dn_has_processor(const char *folder);
 /* From processor_config.json or preprocessor_config.json. Without either it is
  * DUNLIN_ERROR_NOT_FOUND. */
 dunlin_status dn_processor_load(dn_processor *processor, const dn_image_intake *intake,
@@ -34,8 +35,7 @@ dunlin_status dn_processor_load(dn_processor *processor, const dn_image_intake *
 /* By mm_processor_kwargs, which may be NULL. */
 dunlin_status dn_processor_adjust(dn_processor *processor, json_object *kwargs,
                                   dunlin_error *error);
-/* Of a tile under these settings, and under any that a request may ask for within reason. */
-size_t dn_processor_usual_tokens(const dn_processor *processor);
+/* Of a tile, under these settings or any of Gemma 4's. */
 size_t dn_processor_most_tokens(const dn_processor *processor);
 
 dunlin_status dn_processor_tile(const dn_processor *processor, dn_extent image, dn_tiling *tiling,

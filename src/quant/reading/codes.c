@@ -68,14 +68,14 @@ static bool locate_columns(dn_code_reader *reader, dn_tensor_role role, size_t c
     return bits != NULL;
 }
 
-static dunlin_status load_window(dn_code_reader *reader, dn_tensor_role role, size_t last_row,
+static dunlin_status load_window(dn_code_reader *reader, dn_tensor_role role, dn_range reach,
                                  uint64_t seed, dunlin_error *error)
 {
     const dn_stored *stored = reader->stored;
     const dn_grid *grid = &stored->grids[role];
     dn_window *window = &reader->windows[role];
-    size_t first = window->first_row =
-        element_row(grid, dn_cut_row(reader->cut, reader->first_row));
+    size_t first = window->first_row = element_row(grid, reach.first);
+    size_t last_row = reach.first + reach.count - 1;
     size_t rows = element_row(grid, last_row) + 1 - first, per_element = entries_per_element(grid);
     size_t first_column = first_entry(stored, role) / per_element;
     size_t end =
@@ -120,8 +120,7 @@ dunlin_status dn_code_reader_load(dn_code_reader *reader, const dn_stored *store
         return dn_fail_memory(error);
     for (dn_tensor_role role = 0; role <= DN_ROLE_ZEROS; role++)
         if (stored->grids[role].layout)
-            DN_TRY(load_window(reader, role, dn_cut_row(cut, rows.first + rows.count - 1), seed,
-                               error));
+            DN_TRY(load_window(reader, role, dn_cut_reach(cut, rows), seed, error));
     return DUNLIN_OK;
 }
 

@@ -89,6 +89,11 @@ dunlin_status dn_read_floats(const dn_weight_part *part, dn_range rows, dn_scrat
     const dn_weight_source *source = part->source;
     const dn_weight_reading *reading = part->reading;
     size_t row_bytes = part->form.columns * dn_float_bytes(source->type), run = source->cut.run;
+    if (source->constants) {
+        memcpy(out_RC, source->constants + reading->rows.first + rows.first,
+               rows.count * row_bytes);
+        return DUNLIN_OK;
+    }
     if (source->adjustment.is_constant) {
         memset(out_RC, 0, rows.count * row_bytes);
         return DUNLIN_OK;

@@ -145,12 +145,13 @@ static void read_image(dn_chat_reader *in, json_object *part, size_t index)
 {
     dn_chat *chat = in->chat;
     size_t most = chat->sight ? chat->sight->most_images : 0;
+    const char *why = chat->sight ? chat->sight->refusal : NULL;
     json_object *url = dn_image_part_url(part);
     if (most == 0)
         dn_fields_fail(
             &in->fields, "messages",
-            "messages[%zu].content[%zu] is an image, but the model is loaded for text only",
-            in->index, index);
+            "messages[%zu].content[%zu] is an image, but the model is loaded for text only%s%s",
+            in->index, index, why ? ": " : "", why ? why : "");
     else if (chat->image_count == most)
         dn_fields_fail(&in->fields, "messages",
                        "messages[%zu].content[%zu] is image %zu, but a prompt may have at most %zu "
@@ -187,7 +188,8 @@ static void read_part(dn_chat_reader *in, json_object *part, size_t index)
         dn_fields_fail(&in->fields, "messages",
                        "messages[%zu].content[%zu] has the type \"%.40s\", but the model is "
                        "loaded for text %sonly",
-                       in->index, index, type, in->chat->sight ? "and images " : "");
+                       in->index, index, type,
+                       in->chat->sight && in->chat->sight->most_images ? "and images " : "");
         return;
     }
     const char *key = dn_among("refusal|thinking", type) ? type : "text";
