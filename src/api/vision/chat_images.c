@@ -78,7 +78,7 @@ const dn_chat_sight *dn_image_reader_start(dn_image_reader *reader, const dunlin
 {
     const dn_vision *vision = &model->vision;
     *reader = (dn_image_reader){model, dn_json_get(chat, "mm_processor_kwargs")};
-    if (!dn_sees(vision)) {
+    if (!dn_has_sight(vision)) {
         reader->sight.refusal = vision->refusal.message;
         return &reader->sight;
     }

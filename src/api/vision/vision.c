@@ -66,7 +66,7 @@ dunlin_status dn_vision_draw(dn_vision *vision, dn_checkpoint *target, const dn_
 {
     dn_blueprint_free(&vision->blueprint);
     DN_TRY(go_on(vision, draw(vision, target, options, &vision->refusal), error));
-    vision->is_drawn = dn_sees(vision);
+    vision->is_drawn = dn_has_sight(vision);
     if (!vision->is_drawn)
         return DUNLIN_OK;
     if (vision->processor.intake.sees_ahead)
@@ -127,9 +127,9 @@ dunlin_status dn_vision_plan(dn_vision *vision, dn_plan *plan, dn_device *device
     if (vision->is_drawn)
         vision->refusal.status = DUNLIN_OK;
     DN_TRY(dn_plan_make(plan, device, target, draft, options, 0, error));
-    if (dn_sees(vision))
+    if (dn_has_sight(vision))
         DN_TRY(go_on(vision, size_tower(vision, plan, &vision->refusal), error));
-    if (!dn_sees(vision))
+    if (!dn_has_sight(vision))
         return DUNLIN_OK;
     dn_plan alone = *plan;
     plan->tower_bytes = dn_size_sum(vision->footprint.weight_bytes[DN_TARGET], work_bytes(vision));
@@ -146,7 +146,8 @@ dunlin_status dn_vision_plan(dn_vision *vision, dn_plan *plan, dn_device *device
 dunlin_status dn_vision_check(dn_vision *vision, dunlin_error *error)
 {
     dn_device *device = vision->setup.device; /* only rank 0 has planned it */
-    return dn_sees(vision) && device ? dn_opening_check(device, &vision->setup, error) : DUNLIN_OK;
+    return dn_has_sight(vision) && device ? dn_opening_check(device, &vision->setup, error)
+                                          : DUNLIN_OK;
 }
 
 static dunlin_status open_executor(dn_vision *vision, dunlin_error *error)
@@ -180,10 +181,10 @@ static dunlin_status check_tokens(const dn_image_intake *intake, const dn_tokeni
 dunlin_status dn_vision_load(dn_vision *vision, const dn_tokenizer *tokenizer, dn_pool *pool,
                              dunlin_error *error)
 {
-    if (dn_sees(vision))
+    if (dn_has_sight(vision))
         DN_TRY(go_on(vision, check_tokens(&vision->processor.intake, tokenizer, &vision->refusal),
                      error));
-    if (!dn_sees(vision)) {
+    if (!dn_has_sight(vision)) {
         if (vision->refusal.status != DUNLIN_ERROR_NOT_FOUND)
             dn_log(DUNLIN_LOG_WARNING, "taking no images: %s", vision->refusal.message);
         return DUNLIN_OK;
@@ -206,14 +207,14 @@ static dunlin_status open_beside_steps(void *context, dn_executor **executor, du
 
 dn_tower_setup dn_vision_tower(dn_vision *vision, const dn_plan *plan)
 {
-    return (dn_tower_setup){dn_sees(vision) ? &vision->blueprint.model : NULL,
+    return (dn_tower_setup){dn_has_sight(vision) ? &vision->blueprint.model : NULL,
                             dn_min(plan->machine.memory_bytes / CACHE_SHARE, MOST_CACHE_BYTES),
                             open_beside_steps, vision};
 }
 
 void dn_vision_describe(const dn_vision *vision, const dn_options *options, dn_buffer *out)
 {
-    bool sees = dn_sees(vision);
+    bool sees = dn_has_sight(vision);
     dn_buffer_printf(out, "\"max_images\":%zu,\"tower_layers\":%zu,\"tower_weight_bytes\":%zu,",
                      sees ? options->most_images : 0,
                      sees ? vision->blueprint.model.layer_count : 0,

@@ -26,7 +26,7 @@ typedef struct {
     } known[DN_KNOWN_FILES];
 } dn_vision;
 
-static inline bool dn_sees(const dn_vision *vision)
+static inline bool dn_has_sight(const dn_vision *vision)
 {
     return vision->refusal.status == DUNLIN_OK;
 }
@@ -50,7 +50,7 @@ dunlin_status dn_vision_load(dn_vision *vision, const dn_tokenizer *tokenizer, d
 /* Then the checkpoint's tensors must stay open. */
 static inline bool dn_vision_loads_later(const dn_vision *vision)
 {
-    return dn_sees(vision) && vision->setup.pool && !vision->executor;
+    return dn_has_sight(vision) && vision->setup.pool && !vision->executor;
 }
 
 dn_tower_setup dn_vision_tower(dn_vision *vision, const dn_plan *plan);

@@ -27,7 +27,6 @@ static const char tower_floats[] = "a tower's attention is not quantised";
 static const char no_video[] = "Dunlin takes no video";
 static const char lora_kernels[] = "Dunlin has one way to apply adapters";
 static const char lora_parts[] = "an adapter applies whole, to the text model's layers";
-static const char no_images[] = "Dunlin takes no images";
 static const char metrics[] = "Dunlin has one set of metrics, and no traces";
 static const char logs[] = "Dunlin logs one line per request, without its text";
 static const char of_server[] = "it concerns only a server";
@@ -216,8 +215,6 @@ const dn_vllm_setting dn_vllm_engine_arguments[] = {
     {DN_REFUSED("default_mm_loras", OBJECT, lora_parts)},
     {DN_REFUSED("enable_moe_shared_loras", SWITCH, lora_parts)},
     {DN_IDLE("max_lora_cls_labels", VALUE, lora_parts)},
-    {DN_IDLE("language_model_only", SWITCH, no_images)},
-    {DN_REFUSED("mm_processor_kwargs", OBJECT, no_images)},
     {DN_ONLY("task", VALUE, "auto|generate", "runner and convert have replaced it")},
     {DN_ONLY("logprobs_mode", VALUE, "raw_logprobs", "log-probabilities are the model's own")},
     {DN_REFUSED("skip_tokenizer_init", SWITCH, "the tokenizer is always loaded")},

@@ -126,8 +126,6 @@ static const dn_flag OWN_FLAGS[] = {
     {MODEL("enable-expert-parallel", NULL, BOOL, SPREADERS, "Give ranks whole experts, not slices"), .short_name = "ep"},
     {MODEL("enable-sequence-parallel", NULL, BOOL, SPREADERS, "Share out the tokens between the products")},
     {MODEL("rank-timeout", "SECONDS", INTEGER, SPREADERS, "End the job when a rank is silent this long (300)"), FROM(1)},
-    {MODEL("language-model-only", NULL, BOOL, LOADERS, "Load no tower, and take no images")},
-    {MODEL("mm-processor-kwargs", "JSON", JSON, LOADERS, "Changes to how images are prepared, such as max_pixels")},
     {MODEL("language-model-only", NULL, BOOL, LOADERS, "Leave out a model's tower, and take no images")},
     {MODEL("mm-processor-kwargs", "JSON", JSON, LOADERS, "Settings of the image processor, as {\"max_pixels\": 1003520}")},
     {MODEL("limit-mm-per-prompt", "JSON", JSON, LOADERS, "Images in a prompt, as {\"image\": 4}; 0 loads only text (999)")},

@@ -193,10 +193,13 @@ static void give_rope_axes(dn_blueprint *decoder, size_t sections[DN_ROPE_AXES],
         dn_fields_fail(&decoder->config, "mrope_section", "mrope_section must add up to %zu",
                        pairs);
     rope->axes = dn_blueprint_array(decoder, pairs, 1);
-    for (size_t i = 0; rope->axes && i < pairs; i++)
-        rope->axes[i] = (uint8_t)(!alternate ? (i >= sections[0]) + (i >= sections[0] + sections[1])
-                                  : i / DN_ROPE_AXES < sections[i % DN_ROPE_AXES] ? i % DN_ROPE_AXES
-                                                                                  : 0);
+    for (size_t i = 0; rope->axes && i < pairs; i++) {
+        size_t axis = i % DN_ROPE_AXES;
+        if (alternate)
+            rope->axes[i] = (uint8_t)(i / DN_ROPE_AXES < sections[axis] ? axis : 0);
+        else
+            rope->axes[i] = (uint8_t)((i >= sections[0]) + (i >= sections[0] + sections[1]));
+    }
 }
 
 void dn_attach_qwen2_tower(dn_blueprint *decoder, const dn_model *tower)
