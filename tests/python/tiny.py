@@ -186,7 +186,6 @@ def build_model(variant):
     settings = {**BASE, **VARIANTS[variant]}
     if settings["head_dim"] is None:
         del settings["head_dim"]
-    stored = getattr(torch, settings.get("_dtype", "bfloat16"))
     public = json.loads(json.dumps({k: v for k, v in settings.items() if not k.startswith("_")}))
     if "_wrapper" in settings:
         public = {**json.loads(json.dumps(settings["_wrapper"])), "text_config": public}
@@ -195,6 +194,13 @@ def build_model(variant):
     model = maker.from_config(
         config, attn_implementation="eager", experts_implementation="eager", dtype=torch.float32
     )
+    return randomized(model, variant, settings)
+
+
+def randomized(model, variant, settings):
+    import torch
+
+    config, stored = model.config, getattr(torch, settings.get("_dtype", "bfloat16"))
     random = torch.Generator().manual_seed(len(variant))
     with torch.no_grad():
         for name, tensor in model.state_dict().items():
