@@ -130,6 +130,23 @@ dunlin_status dunlin_unload_adapter(dunlin_model *model, const char *name, dunli
 /* A JSON list of objects with "name", "path" and "base_model_name", in order of loading. */
 dunlin_status dunlin_list_adapters(dunlin_model *model, char **list_json, dunlin_error *error);
 
+/* Training loops (docs/training.md). These calls take turns. Requests that are submitted while one
+ * is under way, or while the model sleeps, wait and then run. The option "mode" says what becomes
+ * of earlier ones: "abort" cancels them, "wait" lets them end, and "keep" has them go on later. */
+
+/* "level" 0 only stops the steps, 1 also frees the KV cache and an accelerator's memory, and 2 the
+ * weights wherever they are. Levels 1, the default, and 2 need "enable_sleep_mode". */
+dunlin_status dunlin_sleep(dunlin_model *model, const char *options_json, dunlin_error *error);
+/* With "tags" it sleeps on until both "weights" and "kv_cache" have been named. After a failure it
+ * still sleeps. */
+dunlin_status dunlin_wake_up(dunlin_model *model, const char *options_json, dunlin_error *error);
+bool dunlin_is_sleeping(const dunlin_model *model);
+/* Takes the weights of another checkpoint of the same model, and forgets all cached prefixes.
+ * `name` is a folder or a hub id; with NULL the last one is read again. If they are refused, the
+ * old weights go on serving. A sleeping model loads them when it wakes. */
+dunlin_status dunlin_reload_weights(dunlin_model *model, const char *name, const char *options_json,
+                                    dunlin_error *error);
+
 /* Text. Returned text is UTF-8 with a final NUL that `length` does not count. */
 
 dunlin_status dunlin_tokenize(const dunlin_model *model, const char *text, size_t length,
@@ -196,7 +213,8 @@ typedef struct {
     const char *text;
     size_t text_length;
 
-    /* Set only when log-probabilities were asked for. `top` is likeliest first. */
+    /* Set only when log-probabilities were asked for. `top` is likeliest first, or has the
+     * "logprob_token_ids" in their order. */
     float logprob;
     size_t rank; /* 1 is the likeliest */
     const dunlin_logprob *top;

@@ -122,6 +122,32 @@ void dn_job_end(void)
     followers_wait = true;
 }
 
+typedef struct {
+    uint64_t order, name_bytes; /* with its NUL; 0: none */
+} order_head;
+
+void dn_job_order(dn_order order, const char *name)
+{
+    order_head head = {order, name ? strlen(name) + 1 : 0};
+    dn_ranks_set_patience(0);
+    for (size_t rank = 1; rank < dn_rank_count(); rank++) {
+        dn_send(rank, &head, sizeof head);
+        if (name)
+            dn_send(rank, name, head.name_bytes);
+    }
+}
+
+dn_order dn_job_await_order(char **name)
+{
+    order_head head;
+    dn_ranks_set_patience(0);
+    dn_receive_idly(0, &head, sizeof head);
+    *name = head.name_bytes ? room_for(head.name_bytes, 1) : NULL;
+    if (*name)
+        dn_receive(0, *name, head.name_bytes);
+    return (dn_order)head.order;
+}
+
 dunlin_status dn_job_agree(dunlin_status status, dunlin_error *error)
 {
     if (dn_rank_count() == 1)

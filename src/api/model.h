@@ -7,6 +7,7 @@
 #include "api/plan/plan.h"
 #include "api/shape.h"
 #include "api/vision/vision.h"
+#include "api/weights/state.h"
 #include "engine/engine.h"
 #include "text/chat_template.h"
 
@@ -30,8 +31,9 @@ struct dunlin_model {
     dn_lazy_tries tries;
     dn_profile profile;
     dn_pool *pool;
-    dn_executor *executor;
-    bool has_followers; /* other ranks wait for its commands */
+    dn_weights_state weights;
+    dn_executor *executor; /* NULL while it sleeps without one */
+    bool has_followers;    /* other ranks wait for its commands */
     dn_engine *engine;
     _Atomic uint64_t submissions;
     _Atomic uint64_t sound_constraints[256]; /* digests of those that passed a check */

@@ -2,11 +2,10 @@
 #include "api/check/opening.h"
 #include "api/job.h"
 #include "api/preparation.h"
+#include "api/weights/residence.h"
 #include "base/clock.h"
 #include "base/floats.h"
 #include "base/log.h"
-#include "checkpoint/safetensors.h"
-#include "executor/ranks/ranks.h"
 #include "parallel/ranks.h"
 
 #include <assert.h>
@@ -35,16 +34,6 @@ static dunlin_status plan_and_check(void *context, dn_device *device, dunlin_err
     return status;
 }
 
-static dunlin_status draw_from_config(dunlin_model *model, dunlin_error *error)
-{
-    DN_TRY(dn_model_draw(model, NULL, error));
-    DN_TRY(dn_model_assume_format(model, error));
-    /* A config's dtype is only a hint, so real weights get the benefit of the doubt. */
-    if (!model->options.dummy)
-        dn_weights_presume_bf16(&model->target.blueprint);
-    return dn_model_draw_draft(model, error);
-}
-
 static dunlin_status check_before_weights(dunlin_model *model, dunlin_error *error)
 {
     if (dn_own_rank() != 0)
@@ -52,23 +41,6 @@ static dunlin_status check_before_weights(dunlin_model *model, dunlin_error *err
     /* With nothing to download, the tokenizer is read only once, beside the weights. */
     return dn_model_will_download_weights(model) ? dn_model_check_small_files(model, true, error)
                                                  : dn_model_fetch_text(model, error);
-}
-
-static dunlin_status find_weights(dunlin_model *model, dunlin_error *error)
-{
-    DN_TRY(dn_draft_fetch(&model->draft, &model->options, error));
-    if (model->options.dummy) {
-        dn_weights_randomize(&model->target.blueprint, model->options.seed);
-        dn_weights_randomize(&model->draft.blueprint, model->options.seed);
-        return DUNLIN_OK;
-    }
-    DN_TRY(dn_source_fetch(model->target.source, DN_FILES_WEIGHTS, error));
-    DN_TRY(dn_tensors_open(dn_source_folder(model->target.source), &model->target.tensors, error));
-    DN_TRY(dn_model_draw(model, &model->target.tensors, error));
-    DN_TRY(dn_weights_match(&model->target.blueprint, &model->target.quantization, error));
-    if (model->plan.executor.models[DN_TARGET].kv_type == DN_FP8)
-        DN_TRY(dn_read_kv_scales(&model->target.blueprint, error));
-    return dn_model_draw_draft(model, error);
 }
 
 typedef struct {
@@ -115,7 +87,7 @@ static dunlin_status describe(dunlin_model *model, dunlin_error *error)
     return dn_model_describe(model, NULL, &model->report, error);
 }
 
-/* Only rank 0 has the tokenizer. */
+/* Only rank 0 has the tokenizer. The files stay open, so that the weights can be read again. */
 static dunlin_status load(dunlin_model *model, dunlin_error *error)
 {
     double start = dn_now();
@@ -134,9 +106,6 @@ static dunlin_status load(dunlin_model *model, dunlin_error *error)
     } else {
         DN_TRY(load_weights(model, error));
     }
-    if (!dn_vision_loads_later(&model->vision))
-        dn_tensors_close(&model->target.tensors);
-    dn_tensors_close(&model->draft.tensors);
     dn_log(DUNLIN_LOG_DEBUG, "loaded %.2f GB in %.2f s; %s kernels on %zu threads",
            (double)dn_plan_weight_bytes(&model->plan) / 1e9, dn_now() - start,
            model->plan.footprint.kernels, model->plan.executor.threads);
@@ -149,7 +118,7 @@ static dunlin_status find_device_and_weights(dunlin_model *model, dunlin_error *
     model->choice.agree = dn_job_agree;
     DN_TRY(dn_device_choose(&model->options, plan_to_run, model, &model->choice, error));
     DN_TRY(dn_job_agree(check_before_weights(model, error), error));
-    DN_TRY(dn_job_agree(find_weights(model, error), error));
+    DN_TRY(dn_job_agree(dn_model_find_weights(model, error), error));
     return dn_device_choose(&model->options, plan_and_check, model, &model->choice, error);
 }
 
@@ -159,7 +128,7 @@ static dunlin_status open_rank(const char *name, const char *options_json, dunli
 {
     dunlin_status status = dn_model_begin(name, options_json, model, error);
     if (status == DUNLIN_OK)
-        status = draw_from_config(*model, error);
+        status = dn_model_draw_from_config(*model, error);
     DN_TRY(dn_job_agree(status, error));
     assert(status == DUNLIN_OK);
     DN_TRY(find_device_and_weights(*model, error));
@@ -214,7 +183,7 @@ static void follow(const char *name, const char *options_json)
     dunlin_model *model;
     dunlin_error error;
     if (open_rank(name, options_json, &model, &error) == DUNLIN_OK)
-        dn_ranks_executor_follow(model->executor);
+        dn_residence_follow(model);
     dn_ranks_set_patience(0);
     dunlin_close(model);
 }

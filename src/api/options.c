@@ -289,6 +289,17 @@ static void read_mesh(reader *in, dn_options *options)
                        dn_mesh_size(mesh), DN_MAX_RANKS);
 }
 
+static void read_training(reader *in, dn_options *options)
+{
+    static const char *const modes[] = {"raw_logprobs", "raw_logits", "processed_logprobs",
+                                        "processed_logits"};
+    dn_fields *fields = &in->fields;
+    size_t mode = dn_field_choice(fields, key(in, "logprobs_mode"), 0, modes, DN_COUNT(modes));
+    options->scores = (dn_score_mode){.are_logits = mode % 2, .are_processed = mode / 2};
+    options->skips_tokenizer = dn_field_bool(fields, key(in, "skip_tokenizer_init"), false);
+    options->may_sleep = dn_field_bool(fields, key(in, "enable_sleep_mode"), false);
+}
+
 static void read_adapters(reader *in, dn_options *options)
 {
     static const char *const keys[] = {DN_ADAPTER_OPTION_KEYS};
@@ -361,6 +372,7 @@ static dunlin_status parse(const char *text, bool quiet, dn_options *options, du
     read_pooling(&in, &options->pooling);
     read_parsers(&in, options);
     read_adapters(&in, options);
+    read_training(&in, options);
 
     options->threads = read_size(&in, "threads", 1024);
     options->max_model_len = read_limit(&in, "max_model_len", -1);

@@ -53,6 +53,8 @@ typedef struct {
     size_t max_logprobs;
     size_t most_images; /* in a prompt */
     json_object *processor_kwargs;
+    dn_score_mode scores;
+    bool skips_tokenizer, may_sleep;
     uint64_t seed;
     dn_speculation_options speculation;
     dn_adapter_options adapters;

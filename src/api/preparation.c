@@ -1,14 +1,15 @@
 #include "api/preparation.h"
 
-#include "api/job.h"
 #include "api/pooling/pooling.h"
 #include "base/floats.h"
 #include "base/log.h"
+#include "checkpoint/safetensors.h"
 #include "executor/ranks/ranks.h"
 #include "families/catalog.h"
 #include "parallel/ranks.h"
 
 #include <stdlib.h>
+#include <sys/stat.h>
 
 const char *dunlin_version(void)
 {
@@ -32,6 +33,15 @@ static void forget_text(dunlin_model *model)
     model->rules = (dn_sampling_rules){0};
 }
 
+void dn_model_order(const dunlin_model *model, dn_order order, const char *name)
+{
+    if (!model->has_followers)
+        return;
+    if (model->executor)
+        dn_ranks_executor_dismiss(model->executor);
+    dn_job_order(order, name);
+}
+
 void dunlin_close(dunlin_model *model)
 {
     DN_DEFAULT_FLOATS;
@@ -39,13 +49,13 @@ void dunlin_close(dunlin_model *model)
     if (!model || (model->engine && dn_engine_check_process(model->engine, NULL) != DUNLIN_OK))
         return;
     dn_engine_stop(model->engine);
-    if (model->has_followers) {
-        dn_ranks_executor_dismiss(model->executor);
+    dn_model_order(model, DN_ORDER_CLOSE, NULL);
+    if (model->has_followers)
         dn_job_end();
-    }
     dn_vision_free(&model->vision);
     if (model->executor)
         model->executor->kind->close(model->executor);
+    dunlin_close(model->weights.successor);
     dn_device_choice_free(&model->choice);
     dn_pool_free(model->pool);
     dn_registry_free(model->adapters);
@@ -57,6 +67,9 @@ void dunlin_close(dunlin_model *model)
     json_object_put(model->options.json);
     dn_vocabulary_free(&model->tries.vocabulary);
     pthread_mutex_destroy(&model->tries.lock);
+    pthread_mutex_destroy(&model->weights.turn);
+    free(model->weights.name);
+    free(model->weights.options_json);
     free(model->report);
     free(model);
 }
@@ -69,8 +82,13 @@ dunlin_status dn_model_begin(const char *name, const char *options_json, dunlin_
         return dn_fail_memory(error);
     pthread_mutex_init(&model->tries.lock, NULL);
     dn_vision_init(&model->vision);
+    pthread_mutex_init(&model->weights.turn, NULL);
     if (!name || !*name)
         return dn_fail_field(error, "model", "the model's name is empty");
+    model->weights.name = strdup(name);
+    model->weights.options_json = strdup(options_json ? options_json : "{}");
+    if (!model->weights.name || !model->weights.options_json)
+        return dn_fail_memory(error);
     DN_TRY(dn_options_parse(options_json, &model->options, error));
     DN_TRY(dn_registry_create(&model->target.blueprint, &model->options.adapters,
                               &model->options.hub, &model->adapters, error));
@@ -113,6 +131,59 @@ dunlin_status dn_model_draw_draft(dunlin_model *model, dunlin_error *error)
     return dn_draft_draw(&model->draft, &model->target, &model->options, error);
 }
 
+dunlin_status dn_model_draw_from_config(dunlin_model *model, dunlin_error *error)
+{
+    DN_TRY(dn_model_draw(model, NULL, error));
+    DN_TRY(dn_model_assume_format(model, error));
+    /* A config's dtype is only a hint, so real weights get the benefit of the doubt. */
+    if (!model->options.dummy)
+        dn_weights_presume_bf16(&model->target.blueprint);
+    return dn_model_draw_draft(model, error);
+}
+
+static void stamp_tensors(dn_page_key *stamp, const dn_tensors *tensors)
+{
+    for (size_t i = 0; i < tensors->file_count; i++) {
+        struct stat file = {0};
+        fstat(tensors->files[i].fd, &file);
+        int64_t facts[] = {file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec};
+        *stamp = dn_page_key_extend(stamp, facts, sizeof facts);
+    }
+}
+
+static dn_page_key stamp_files(const dunlin_model *model)
+{
+    dn_page_key stamp = {0};
+    stamp_tensors(&stamp, &model->target.tensors);
+    stamp_tensors(&stamp, &model->draft.tensors);
+    return stamp;
+}
+
+bool dn_model_files_changed(const dunlin_model *model)
+{
+    dn_page_key stamp = stamp_files(model);
+    return memcmp(&stamp, &model->weights.stamp, sizeof stamp) != 0;
+}
+
+dunlin_status dn_model_find_weights(dunlin_model *model, dunlin_error *error)
+{
+    DN_TRY(dn_draft_fetch(&model->draft, &model->options, error));
+    if (model->options.dummy) {
+        dn_weights_randomize(&model->target.blueprint, model->options.seed);
+        dn_weights_randomize(&model->draft.blueprint, model->options.seed);
+        return DUNLIN_OK;
+    }
+    DN_TRY(dn_source_fetch(model->target.source, DN_FILES_WEIGHTS, error));
+    DN_TRY(dn_tensors_open(dn_source_folder(model->target.source), &model->target.tensors, error));
+    DN_TRY(dn_model_draw(model, &model->target.tensors, error));
+    DN_TRY(dn_weights_match(&model->target.blueprint, &model->target.quantization, error));
+    if (model->plan.executor.models[DN_TARGET].kv_type == DN_FP8)
+        DN_TRY(dn_read_kv_scales(&model->target.blueprint, error));
+    DN_TRY(dn_model_draw_draft(model, error));
+    model->weights.stamp = stamp_files(model);
+    return DUNLIN_OK;
+}
+
 dunlin_status dn_model_plan(dunlin_model *model, dn_device *device, size_t rank,
                             dunlin_error *error)
 {
@@ -126,6 +197,8 @@ dunlin_status dn_model_plan(dunlin_model *model, dn_device *device, size_t rank,
 
 dunlin_status dn_model_fetch_text(dunlin_model *model, dunlin_error *error)
 {
+    if (model->options.skips_tokenizer)
+        return DUNLIN_OK;
     if (!model->options.tokenizer)
         return dn_source_fetch(model->target.source, DN_FILES_TEXT, error);
     dn_hub_options hub = model->options.hub;
@@ -138,7 +211,8 @@ dunlin_status dn_model_read_text(dunlin_model *model, dunlin_error *error)
 {
     const char *folder =
         dn_source_folder(model->text_source ? model->text_source : model->target.source);
-    if (model->options.dummy && !model->text_source && !dn_has_tokenizer(folder))
+    if (model->options.skips_tokenizer ||
+        (model->options.dummy && !model->text_source && !dn_has_tokenizer(folder)))
         return DUNLIN_OK;
     DN_TRY(dn_tokenizer_load(folder, &model->tokenizer, error));
     DN_TRY(

@@ -199,6 +199,7 @@ static void add_plan(dn_buffer *out, const dunlin_model *model, const dn_footpri
     add_size(out, "bytes_exchanged_per_output", bytes_exchanged_per_output(setup));
     add_size(out, "max_model_len", setup->limits.length);
     add_size(out, "max_num_seqs", setup->limits.spans);
+    dn_buffer_printf(out, "\"max_logprobs\":%lld,", (long long)model->options.max_logprobs);
     add_size(out, "memory_needed_bytes", plan->needed_bytes);
     add_size(out, "memory_available_bytes", plan->available_bytes);
     dn_buffer_printf(out, "\"fits\":%s,", plan->shortage.status == DUNLIN_OK ? "true" : "false");

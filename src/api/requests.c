@@ -176,14 +176,16 @@ dunlin_status dunlin_health(dunlin_model *model, dunlin_error *error)
 }
 
 typedef struct {
-    dn_executor *executor;
+    const dunlin_model *model;
     dn_device_limits limits;
 } measurement;
 
 static dunlin_status measure(void *context, dunlin_error *error)
 {
     measurement *job = context;
-    return job->executor->kind->measure(job->executor, &job->limits, error);
+    dn_executor *executor = job->model->executor;
+    return executor ? executor->kind->measure(executor, &job->limits, error)
+                    : dn_fail(error, DUNLIN_ERROR_INVALID, "the model sleeps; wake it up first");
 }
 
 dunlin_status dunlin_reset_prefix_cache(dunlin_model *model, bool reset_running_requests,
@@ -195,7 +197,7 @@ dunlin_status dunlin_reset_prefix_cache(dunlin_model *model, bool reset_running_
 dunlin_status dunlin_measure_machine(dunlin_model *model, double *bytes_per_s, double *flops_per_s,
                                      dunlin_error *error)
 {
-    measurement job = {model->executor};
+    measurement job = {model};
     DN_TRY(dn_engine_call(model->engine, measure, &job, error));
     *bytes_per_s = job.limits.bytes_per_s;
     *flops_per_s = job.limits.flops_per_s;

@@ -111,6 +111,7 @@ dunlin_status dn_model_read_rules(dunlin_model *model, dunlin_error *error)
     model->rules = (dn_sampling_rules){.vocab = model->target.blueprint.model.vocab,
                                        .max_logprobs = options->max_logprobs,
                                        .max_length = model->plan.executor.limits.length,
+                                       .scores = options->scores,
                                        .tokenizer = model->tokenizer,
                                        .tries = &model->tries};
     const char *folder = options->generation_config;

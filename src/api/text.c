@@ -10,6 +10,9 @@ static dunlin_status need_tokenizer(const dunlin_model *model, dunlin_error *err
 {
     if (model->tokenizer)
         return DUNLIN_OK;
+    if (model->options.skips_tokenizer)
+        return dn_fail_field(error, "skip_tokenizer_init",
+                             "under skip_tokenizer_init there is no text; give token ids");
     return dn_fail_field(error, "tokenizer",
                          "this model has no tokenizer.json; give token ids, or name a tokenizer");
 }

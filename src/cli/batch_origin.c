@@ -16,7 +16,7 @@ static const char NEUTRAL_OPTIONS[] =
     "served_model_name|trust_request_chat_template|enable_prompt_embeds|max_logprobs|max_model_len|"
     "enable_lora|max_lora_rank|lora_modules|"
     /* How the machine is used. */
-    "max_loras|max_cpu_loras|"
+    "max_loras|max_cpu_loras|enable_sleep_mode|"
     "verbose|threads|compact_bf16|speculative_config|enable_prefix_caching|max_num_seqs|"
     "max_num_batched_tokens|kv_cache_memory_bytes|gpu_memory_utilization|rank_timeout|"
     "tensor_parallel_size|pipeline_parallel_size|data_parallel_size|enable_expert_parallel|"
@@ -36,7 +36,8 @@ static const struct {
     {"kv_cache_dtype", "bfloat16"},
     {"kv_cache_dtype", "int8_per_token_head", "int8"},
     {"mla", "absorbed"},
-    {"dequantize|return_tokens_as_token_ids", "false"},
+    {"logprobs_mode", "raw_logprobs"},
+    {"skip_tokenizer_init|dequantize|return_tokens_as_token_ids", "false"},
 };
 
 static int by_text(const void *left, const void *right)

@@ -1,6 +1,7 @@
 #include "engine/draws.h"
 
 #include "base/clock.h"
+#include "engine/beams/beams.h"
 
 #include <stdlib.h>
 
@@ -53,7 +54,12 @@ static bool add_draw(dn_draw_set *set, dn_microbatch *batch, size_t index)
     if (is_prompt)
         *draw = (dn_draw){.given = entry->output.token, .top_p = 1, .repetition_penalty = 1};
     draw->row = (uint32_t)index;
-    draw->wants_logprobs = is_prompt || choice->request->sampling.wants_logprobs;
+    const dn_sampling *sampling = &choice->request->sampling;
+    draw->wants_logprobs = is_prompt || sampling->wants_logprobs || sampling->searches_beams;
+    draw->scores = sampling->scores;
+    draw->scores.are_processed &= !is_prompt;
+    draw->listed = is_prompt ? NULL : sampling->listed.ids;
+    set->has_unusual_scores |= !dn_has_usual_scores(draw);
     draw->top_count = entry->output.top_count;
     draw->top = entry->top;
     row->output = entry;
@@ -66,6 +72,7 @@ void dn_draw_set_fill(dn_draw_set *set, dn_replica *replica, dn_microbatch *batc
 {
     size_t end = dn_min(window.first + window.count, batch->step->wanted_count);
     set->count = set->edits.count = 0;
+    set->has_unusual_scores = false;
     for (size_t i = window.first; i < end; i++) {
         dn_wanted_row *row = &batch->rows[i];
         if (row->had_turn || !(is_due(batch, i) || (!one_by_one && can_join_the_row_before(row))))
@@ -103,6 +110,9 @@ static bool accept_row(dn_replica *replica, const dn_wanted_row *row, dn_drawn r
         choice->sequence.reusable =
             row->position + 1 < request->prompt.length ? row->position : SIZE_MAX;
         return true;
+    } else if (request->beams) {
+        dn_beams_accept(choice, output);
+        return false;
     } else if (dn_choice_accept(choice, row->output)) {
         if (output->finish)
             dn_replica_finish(replica, choice);

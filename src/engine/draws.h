@@ -12,6 +12,7 @@ typedef struct {
     dn_draw *draws;
     dn_drawn *results;
     size_t count;
+    bool has_unusual_scores;
     dn_edit_list edits;
 } dn_draw_set;
 

@@ -3,6 +3,7 @@
 #include "base/clock.h"
 #include "base/floats.h"
 #include "base/spare_time.h"
+#include "engine/beams/beams.h"
 #include "engine/vision/tower.h"
 
 #include <math.h>
@@ -32,6 +33,8 @@ struct dn_engine {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bool has_news, stopping;
+    enum { RUNNING, STOPPING_STEPS, HELD } pace;
+    dn_hold_mode hold_mode;
     dunlin_request *requests; /* all that exist, the newest first */
     dunlin_request *arrivals, *last_arrival;
     size_t arriving_choices;
@@ -83,6 +86,10 @@ static void exchange_with_readers(dn_engine *engine)
             request->failure = engine->failure;
             dn_replica_fail(replica, request);
         }
+        if (request->deferred && engine->pace == RUNNING) {
+            request->deferred = false;
+            dn_replica_update_holds(request);
+        }
         if (request->cancelled)
             dn_replica_cancel(replica, request);
         bool over = !request->unfinished && !request->in_flight && !request->mask_job.busy;
@@ -123,6 +130,21 @@ static void answer_call(dn_engine *engine)
     pthread_cond_broadcast(&engine->changed);
 }
 
+static void settle_hold(dn_engine *engine)
+{
+    if (engine->pace != STOPPING_STEPS || engine->arrivals)
+        return;
+    for (const dunlin_request *request = engine->active;
+         request && engine->hold_mode != DN_HOLD_KEEP; request = request->next_active)
+        if (!request->deferred && !request->paused)
+            return;
+    pthread_mutex_unlock(&engine->lock);
+    dn_runner_drain(&engine->runner);
+    pthread_mutex_lock(&engine->lock);
+    engine->pace = HELD;
+    wake(engine);
+}
+
 static void note_failure(dn_engine *engine)
 {
     if (engine->runner.failure.status != engine->failure.status)
@@ -148,16 +170,17 @@ static void await_news(dn_engine *engine)
     dn_lap(engine->runner.setup.profile, DN_OP_IDLE);
 }
 
-/* True if a request failed. */
-static bool find_masks(dn_engine *engine)
+/* Finds masks and beams. True if a request has news that no step need bring. */
+static bool prepare_requests(dn_engine *engine)
 {
-    bool failed = false;
+    bool has_news = false;
     for (dunlin_request *request = engine->active; request; request = request->next_active) {
         size_t unfinished = request->unfinished;
-        dn_replica_find_masks(&engine->runner.replicas[request->replica], request, &engine->masker);
-        failed |= request->unfinished < unfinished;
+        dn_replica *replica = &engine->runner.replicas[request->replica];
+        dn_replica_find_masks(replica, request, &engine->masker);
+        has_news |= dn_beams_advance(replica, request) || request->unfinished < unfinished;
     }
-    return failed;
+    return has_news;
 }
 
 /* A step, and then the tower's share of the time. False if there was nothing to do. */
@@ -183,13 +206,18 @@ static void *run_steps(void *argument)
         answer_call(engine);
         note_failure(engine);
         exchange_with_readers(engine);
+        settle_hold(engine);
         dn_runner_stats(&engine->runner, &engine->stats);
+        if (engine->pace == HELD) {
+            await_news(engine);
+            continue;
+        }
         pthread_mutex_unlock(&engine->lock);
         dn_spare_time_limit(engine->runner.setup.spare_cores);
-        bool failed = find_masks(engine);
+        bool has_news = prepare_requests(engine);
         bool ran = take_turns(engine);
         pthread_mutex_lock(&engine->lock);
-        if (!ran && !failed)
+        if (!ran && !has_news)
             await_news(engine);
     }
     pthread_mutex_unlock(&engine->lock);
@@ -212,6 +240,12 @@ static void free_engine(dn_engine *engine)
     free(engine);
 }
 
+static void start_tower(dn_engine *engine, dn_tower_setup setup)
+{
+    engine->tower =
+        (dn_tower){setup, engine->runner.replicas, lock_and_wake, engine, {setup.cache_bytes}};
+}
+
 dunlin_status dn_engine_start(dn_runner_setup setup, dn_engine **engine, dunlin_error *error)
 {
     dn_engine *created = calloc(1, sizeof *created);
@@ -224,11 +258,7 @@ dunlin_status dn_engine_start(dn_runner_setup setup, dn_engine **engine, dunlin_
     if (status == DUNLIN_OK)
         status = dn_masker_start(&created->masker, lock_and_wake, created, error);
     if (status == DUNLIN_OK) {
-        created->tower = (dn_tower){setup.tower,
-                                    created->runner.replicas,
-                                    lock_and_wake,
-                                    created,
-                                    {setup.tower.cache_bytes}};
+        start_tower(created, setup.tower);
         dn_runner_stats(&created->runner, &created->stats);
         status = dn_thread_start(&created->thread, run_steps, created, error);
     }
@@ -279,6 +309,7 @@ void dn_engine_submit(dn_engine *engine, dunlin_request *request)
 {
     request->engine = engine;
     pthread_mutex_lock(&engine->lock);
+    request->deferred = engine->pace != RUNNING;
     request->next = engine->requests;
     if (request->next)
         request->next->previous = request;
@@ -315,6 +346,49 @@ dunlin_status dn_engine_call(dn_engine *engine, dn_engine_job *job, void *contex
         pthread_cond_wait(&engine->changed, &engine->lock);
     pthread_mutex_unlock(&engine->lock);
     return own.status;
+}
+
+void dn_engine_hold(dn_engine *engine, dn_hold_mode mode)
+{
+    pthread_mutex_lock(&engine->lock);
+    if (engine->pace == RUNNING) {
+        engine->pace = STOPPING_STEPS;
+        engine->hold_mode = mode;
+        for (dunlin_request *request = engine->requests; request; request = request->next)
+            request->cancelled |= mode == DN_HOLD_ABORT && !request->deferred;
+        wake(engine);
+    }
+    while (engine->pace != HELD)
+        pthread_cond_wait(&engine->changed, &engine->lock);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+void dn_engine_resume(dn_engine *engine)
+{
+    pthread_mutex_lock(&engine->lock);
+    engine->pace = RUNNING;
+    wake(engine);
+    pthread_mutex_unlock(&engine->lock);
+}
+
+void dn_engine_restart(dn_engine *engine, dn_executor *executor, dn_tower_setup tower)
+{
+    for (dunlin_request *request = engine->active; request; request = request->next_active)
+        dn_tower_forget(request);
+    dn_tower_stop(&engine->tower);
+    start_tower(engine, tower);
+    dn_runner_restart(&engine->runner, executor);
+}
+
+void dn_engine_trim(dn_engine *engine)
+{
+    dn_runner_trim(&engine->runner);
+}
+
+void dn_engine_fail(dn_engine *engine, const dunlin_error *cause)
+{
+    engine->runner.failure = *cause;
+    dn_runner_give_up(&engine->runner);
 }
 
 typedef struct {

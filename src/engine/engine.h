@@ -27,6 +27,24 @@ dunlin_status dn_engine_call(dn_engine *engine, dn_engine_job *job, void *contex
 dunlin_status dn_engine_reset_cache(dn_engine *engine, bool preempts, bool *was_reset,
                                     dunlin_error *error);
 
+/* What becomes of the requests that an engine already has when it is held. */
+typedef enum { DN_HOLD_ABORT, DN_HOLD_WAIT, DN_HOLD_KEEP } dn_hold_mode;
+
+/* Returns once no step runs, and none will until it is resumed. Requests may still come and be
+ * cancelled. One that is paused for its reader is kept, not waited for. */
+void dn_engine_hold(dn_engine *engine, dn_hold_mode mode);
+void dn_engine_resume(dn_engine *engine);
+
+/* These three are for a job of dn_engine_call, while it is held. */
+
+/* Forgets prefixes, images' rows and adapters' slots, and takes these. `executor` is NULL while
+ * there is none. */
+void dn_engine_restart(dn_engine *engine, dn_executor *executor, dn_tower_setup tower);
+/* Gives the memory of free pages and slots back to the system. */
+void dn_engine_trim(dn_engine *engine);
+/* As if the executor had failed. */
+void dn_engine_fail(dn_engine *engine, const dunlin_error *cause);
+
 /* engine.c also defines the functions of dunlin.h that take a request. */
 
 #endif

@@ -50,7 +50,7 @@ static bool can_follow(const dn_scheduler *scheduler, const dn_wanted_row *row)
 {
     const dunlin_request *request = row->choice->request;
     const dn_rope *rope = scheduler->limits.rope;
-    return row->output && row->choice->sequence.running &&
+    return row->output && row->choice->sequence.running && !request->beams &&
            row->position >= request->prompt.length &&
            row->position + 1 < request->prompt.length + request->max_tokens &&
            dn_rope_table(rope, row->position) == dn_rope_table(rope, row->position + 1);

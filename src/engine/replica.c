@@ -3,10 +3,12 @@
 #include "engine/request/constraint.h"
 
 /* Later choices wait for the first to run the prompt, and then find its pages in the cache. */
-static void update_holds(dunlin_request *request)
+void dn_replica_update_holds(dunlin_request *request)
 {
     for (size_t i = 0; i < request->sampling.choices; i++)
-        request->choices[i].sequence.held = request->paused || (i > 0 && !request->prompt_ran);
+        request->choices[i].sequence.held = request->paused || request->deferred ||
+                                            request->choices[i].waits ||
+                                            (i > 0 && !request->prompt_ran);
 }
 
 void dn_replica_feed(dn_replica *replica, dunlin_request *request, size_t more)
@@ -17,7 +19,7 @@ void dn_replica_feed(dn_replica *replica, dunlin_request *request, size_t more)
 
 void dn_replica_add(dn_replica *replica, dunlin_request *request)
 {
-    update_holds(request);
+    dn_replica_update_holds(request);
     dn_replica_feed(replica, request,
                     request->texts ? 2 * replica->scheduler.limits.max_sequences : SIZE_MAX);
 }
@@ -25,7 +27,7 @@ void dn_replica_add(dn_replica *replica, dunlin_request *request)
 void dn_replica_pause(dn_replica *replica, dunlin_request *request, bool paused)
 {
     request->paused = paused;
-    update_holds(request);
+    dn_replica_update_holds(request);
     for (size_t i = 0; paused && i < request->sampling.choices; i++)
         dn_scheduler_suspend(&replica->scheduler, &request->choices[i].sequence);
 }
@@ -128,7 +130,7 @@ void dn_replica_find_masks(dn_replica *replica, dunlin_request *request, dn_mask
 void dn_replica_end_prompt(dn_replica *replica, dunlin_request *request)
 {
     request->prompt_ran = true;
-    update_holds(request);
+    dn_replica_update_holds(request);
     if (request->max_tokens == 0)
         end_without_tokens(replica, request, DUNLIN_FINISH_LENGTH);
 }

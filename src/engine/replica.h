@@ -19,6 +19,8 @@ void dn_replica_feed(dn_replica *replica, dunlin_request *request, size_t more);
 /* A paused request gives up its pages, and is recomputed, mostly from the cache, when it goes on.
  */
 void dn_replica_pause(dn_replica *replica, dunlin_request *request, bool paused);
+/* After a change of what a request or its choices wait for. */
+void dn_replica_update_holds(dunlin_request *request);
 /* The first choice has run the prompt. */
 void dn_replica_end_prompt(dn_replica *replica, dunlin_request *request);
 

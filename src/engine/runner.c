@@ -92,6 +92,7 @@ void dn_runner_free(dn_runner *runner)
         dn_scheduler_free(&runner->replicas[i].scheduler);
         dn_draw_set_free(&runner->draws[i]);
     }
+    dn_rescorer_free(runner->rescorer);
     dn_arena_free(&runner->arena);
 }
 
@@ -175,6 +176,38 @@ static dunlin_status start_turn(dn_runner *runner, dn_ticket ticket, size_t firs
     return DUNLIN_OK;
 }
 
+static bool needs_rescoring(const dn_runner *runner, size_t replica)
+{
+    return runner->draws[replica].has_unusual_scores && !runner->setup.executor->draws_on_host;
+}
+
+/* Whether the logits of the draws under way must outlast them. */
+static bool keeps_logits(const dn_runner *runner)
+{
+    for (size_t i = 0; i < runner->setup.replicas; i++)
+        if (needs_rescoring(runner, i))
+            return true;
+    return false;
+}
+
+static dunlin_status rescore(dn_runner *runner, dn_ticket ticket, size_t replica)
+{
+    const dn_runner_setup *setup = &runner->setup;
+    const dn_draw_set *set = &runner->draws[replica];
+    if (runner->rescorer || dn_rescorer_create(setup->model->vocab, setup->pool, setup->threads,
+                                               &runner->rescorer, NULL) == DUNLIN_OK)
+        return dn_rescore(runner->rescorer,
+                          (dn_finished_draws){setup->executor, ticket, replica, set->draws,
+                                              set->results, set->count},
+                          &runner->failure);
+    const dn_wanted_row *rows = batches_of(runner, runner->retired)[replica].rows;
+    for (size_t i = 0; i < set->count; i++)
+        if (!dn_has_usual_scores(&set->draws[i]))
+            dn_replica_fail_memory(&runner->replicas[replica],
+                                   rows[set->draws[i].row].choice->request);
+    return DUNLIN_OK;
+}
+
 static dunlin_status finish_turn(dn_runner *runner, dn_ticket ticket)
 {
     dn_executor *executor = runner->setup.executor;
@@ -184,6 +217,8 @@ static dunlin_status finish_turn(dn_runner *runner, dn_ticket ticket)
         if (set->count == 0)
             continue;
         DN_TRY(executor->kind->finish_draws(executor, ticket, i, set->results, &runner->failure));
+        if (needs_rescoring(runner, i))
+            DN_TRY(rescore(runner, ticket, i));
         dn_draw_set_accept(set, &runner->replicas[i], &batches[i]);
     }
     return DUNLIN_OK;
@@ -202,7 +237,8 @@ static dunlin_status draw(dn_runner *runner, dn_ticket ticket, bool may_run_ahea
         bool any;
         do {
             DN_TRY(start_turn(runner, ticket, first, &any));
-            if (may_run_ahead && !has_guesses && wanted - first <= window_rows)
+            if (may_run_ahead && !has_guesses && wanted - first <= window_rows &&
+                !keeps_logits(runner))
                 DN_TRY(launch_ahead(runner, first));
             DN_TRY(finish_turn(runner, ticket));
         } while (any && has_guesses);
@@ -250,7 +286,7 @@ static dunlin_status complete(dn_runner *runner, bool may_run_ahead)
     return DUNLIN_OK;
 }
 
-static void give_up(dn_runner *runner)
+void dn_runner_give_up(dn_runner *runner)
 {
     runner->failure.status = DUNLIN_ERROR_DEVICE;
     runner->failure.field[0] = 0;
@@ -271,7 +307,7 @@ static void move_adapter(dn_runner *runner, dn_adapter_move move)
                                          &runner->failure) == DUNLIN_OK)
         dn_adapter_slots_fill(&runner->adapters, move, runner->replicas->scheduler.steps);
     else
-        give_up(runner);
+        dn_runner_give_up(runner);
 }
 
 bool dn_runner_step(dn_runner *runner)
@@ -291,7 +327,7 @@ bool dn_runner_step(dn_runner *runner)
         (in_flight(runner) == stages || runner->launched == before))
         status = complete(runner, runs_ahead(&runner->setup));
     if (status != DUNLIN_OK)
-        give_up(runner);
+        dn_runner_give_up(runner);
     return is_busy || status != DUNLIN_OK;
 }
 
@@ -299,7 +335,17 @@ void dn_runner_drain(dn_runner *runner)
 {
     while (in_flight(runner))
         if (complete(runner, false) != DUNLIN_OK)
-            give_up(runner);
+            dn_runner_give_up(runner);
+}
+
+void dn_runner_restart(dn_runner *runner, dn_executor *executor)
+{
+    runner->setup.executor = executor;
+    dn_adapter_slots_clear(&runner->adapters);
+    for (size_t i = 0; i < runner->setup.replicas; i++) {
+        dn_scheduler_forget(&runner->replicas[i].scheduler);
+        runner->replicas[i].speculation.drafting.executor = executor;
+    }
 }
 
 typedef struct {
@@ -322,7 +368,8 @@ static void discard_slot(void *context, dn_slot slot)
 void dn_runner_trim(dn_runner *runner)
 {
     dn_executor *executor = runner->setup.executor;
-    for (size_t i = 0; runner->failure.status == DUNLIN_OK && i < runner->setup.replicas; i++) {
+    for (size_t i = 0;
+         executor && runner->failure.status == DUNLIN_OK && i < runner->setup.replicas; i++) {
         const dn_scheduler *scheduler = &runner->replicas[i].scheduler;
         if (executor->kind->discard_pages)
             dn_pages_trim(scheduler->pages, discard_pages, &(trimming){executor, i});
@@ -334,7 +381,7 @@ void dn_runner_trim(dn_runner *runner)
 double dn_runner_keep_alive(dn_runner *runner)
 {
     dn_executor *executor = runner->setup.executor;
-    return executor->kind->keep_alive ? executor->kind->keep_alive(executor) : INFINITY;
+    return executor && executor->kind->keep_alive ? executor->kind->keep_alive(executor) : INFINITY;
 }
 
 void dn_runner_stats(const dn_runner *runner, dunlin_stats *stats)

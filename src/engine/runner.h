@@ -7,6 +7,7 @@
 #include "engine/draws.h"
 #include "engine/scheduling/mixing.h"
 #include "engine/vision/job.h"
+#include "executor/common/rescoring.h"
 
 typedef struct {
     const dn_model *model; /* whole */
@@ -20,6 +21,8 @@ typedef struct {
     dn_executor *executor; /* these two may be NULL for sizing */
     dn_profile *profile;
     dn_tower_setup tower; /* for the engine around it */
+    dn_pool *pool;        /* of `threads`, for scores that the executor does not give */
+    size_t threads;
 } dn_runner_setup;
 
 typedef struct {
@@ -35,6 +38,7 @@ typedef struct {
     dn_step *steps;         /* [launch][replica] */
     dn_microbatch *batches; /* beside those */
 
+    dn_rescorer *rescorer; /* NULL until it is needed */
     dn_adapter_slots adapters;
     dn_mixing mixing;
     dunlin_error failure; /* of the executor. Then no request is in flight, and nothing runs */
@@ -51,10 +55,14 @@ void dn_runner_add(dn_runner *runner, dunlin_request *request);
 bool dn_runner_step(dn_runner *runner);
 /* Completes every step in flight. */
 void dn_runner_drain(dn_runner *runner);
+/* Once `failure` has the cause. */
+void dn_runner_give_up(dn_runner *runner);
 void dn_runner_stats(const dn_runner *runner, dunlin_stats *stats);
 
 /* These are for when there is nothing to do. */
 
+/* Forgets all that its executor held. It must not step while the new one is NULL. */
+void dn_runner_restart(dn_runner *runner, dn_executor *executor);
 /* Gives the memory of free pages and slots back to the system. */
 void dn_runner_trim(dn_runner *runner);
 /* Returns when it is next due. */

@@ -93,7 +93,8 @@ typedef struct {
      * next step once it has started all draws of the last, and before it finishes them. Otherwise a
      * model's ticket is retired before its next launch, but for one ticket in each stage. */
     bool runs_ahead;
-    /* A draw costs more than a call, so a row behind a guess is drawn only if the guess held. */
+    /* A draw costs more than a call, so a row behind a guess is drawn only if the guess held. The
+     * target's draws then give every kind of score. */
     bool draws_on_host;
     double compacted; /* the share of the target's bytes that loading has saved */
 } dn_executor;

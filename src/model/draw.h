@@ -29,6 +29,14 @@ DN_PORTABLE float dn_edited_logit(float logit, const dn_logit_edit *edit, float 
 
 enum { DN_DRAW_TOKEN = -1 };
 
+/* What is given in the place of log-probabilities. */
+typedef struct {
+    bool are_logits; /* they are not normalised */
+    /* They are of the logits that the draw is made from: edited, masked, and unless it is greedy
+     * cut off and divided by the temperature. */
+    bool are_processed;
+} dn_score_mode;
+
 typedef struct {
     uint32_t row;  /* among the step's wanted rows */
     int32_t given; /* a token that is only scored, or DN_DRAW_TOKEN */
@@ -46,7 +54,17 @@ typedef struct {
     bool wants_logprobs;
     size_t top_count;    /* up to the whole vocabulary */
     dunlin_logprob *top; /* gets the likeliest, in order */
+
+    /* Only the CPU's sampler reads these two; see executor/common/rescoring.h. */
+    dn_score_mode scores;
+    const int32_t *listed; /* the tokens for `top`, in place of the likeliest; or NULL */
 } dn_draw;
+
+DN_PORTABLE bool dn_has_usual_scores(const dn_draw *draw)
+{
+    return !draw->wants_logprobs ||
+           !(draw->listed || draw->scores.are_logits || draw->scores.are_processed);
+}
 
 typedef struct {
     bool is_number; /* false if a logit is NaN or +infinity, or all are -infinity */

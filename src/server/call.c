@@ -17,9 +17,16 @@ dunlin_status dn_call_keep_query(dn_call *call, dunlin_error *error)
     if (!(call->query = json_object_new_object()))
         return dn_fail_memory(error);
     for (const char *const *key = call->route->query_keys; *key; key++) {
-        const char *text = call->target.query(call->target.request, *key);
-        if (text)
-            DN_TRY(dn_json_set(call->query, *key, json_object_new_string(text), error));
+        dn_buffer values = {0};
+        const char *text;
+        for (size_t i = 0; (text = call->target.query(call->target.request, *key, i)); i++)
+            dn_buffer_printf(&values, ",%s", text);
+        bool is_given = values.length || values.failed;
+        json_object *joined =
+            values.length && !values.failed ? json_object_new_string(values.data + 1) : NULL;
+        dn_buffer_free(&values);
+        if (is_given)
+            DN_TRY(dn_json_set(call->query, *key, joined, error));
     }
     return DUNLIN_OK;
 }

@@ -46,7 +46,8 @@ typedef struct {
 typedef struct {
     const char *path;
     bool deletes;
-    const char *(*query)(void *request, const char *key); /* NULL if it is absent */
+    /* One of the key's values, from 0; NULL past the last. */
+    const char *(*query)(void *request, const char *key, size_t index);
     void *request;
 } dn_target;
 
@@ -59,10 +60,10 @@ struct dn_call {
     double arrived_s;
     size_t queued; /* this call's part of service->queued */
 
-    json_object *query;        /* the texts of the route's `query_keys` that the request has */
-    json_object *body;         /* until the route has read it */
-    json_object *given;        /* as long: the members that `translate` took from it */
-    const char *adapter;       /* as long: the one that its `model` names, or NULL */
+    json_object *query;  /* the texts of the route's `query_keys` that it has, joined by commas */
+    json_object *body;   /* until the route has read it */
+    json_object *given;  /* as long: the members that `translate` took from it */
+    const char *adapter; /* as long: the one that its `model` names, or NULL */
     dn_generation *generation; /* if the route gave the model work */
     dn_pooling_job *pooling;   /* or this */
     dn_buffer reply;           /* all of it when done; of a stream, the events not yet taken */

@@ -83,7 +83,8 @@ BAD_ON_BOTH = [
     {"response_format": {"type": "json_schema", "json_schema": {"name": "a", "schema": False}}},
     {"structured_outputs": {"choice": [1]}},
     {"guided_regex": "a"},
-    {"use_beam_search": True},
+    {"length_penalty": 2},
+    {"logprob_token_ids": [1]},
 ]
 BAD = {
     COMPLETIONS: [

@@ -50,6 +50,8 @@ dn_runner_setup dn_plan_runner(const dn_plan *plan, dn_executor *executor)
         .speculation = plan->speculation,
         .executor = executor,
         .profile = setup->profile,
+        .pool = setup->pool,
+        .threads = setup->threads,
     };
 }
 

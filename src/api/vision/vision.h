@@ -47,10 +47,10 @@ dunlin_status dn_vision_check(dn_vision *vision, dunlin_error *error);
 /* Once the decoder and the tokenizer, which may be NULL, are loaded. */
 dunlin_status dn_vision_load(dn_vision *vision, const dn_tokenizer *tokenizer, dn_pool *pool,
                              dunlin_error *error);
-/* Then the checkpoint's tensors must stay open. */
-static inline bool dn_vision_loads_later(const dn_vision *vision)
+/* Whether that has been done for a model that sees, which it is only on rank 0. */
+static inline bool dn_runs_tower(const dn_vision *vision)
 {
-    return dn_has_sight(vision) && vision->setup.pool && !vision->executor;
+    return dn_has_sight(vision) && vision->setup.pool;
 }
 
 dn_tower_setup dn_vision_tower(dn_vision *vision, const dn_plan *plan);

@@ -141,6 +141,9 @@ static const dn_flag OWN_FLAGS[] = {
     {MODEL("enable-prefix-caching", NULL, BOOL, LOADERS, "Reuse the KV of earlier requests (on)")},
     {MODEL("seed", "N", INTEGER, LOADERS & ~DN_FOR_RUN, "Seed of dummy weights (0), and of run-batch's sampling")},
     {MODEL("max-logprobs", "N", INTEGER, SERVERS, "Most alternatives a request may ask for (20)"), FROM(-1)},
+    {MODEL("logprobs-mode", "MODE", TEXT, SERVERS, "Give logits, or those that a token was drawn from (raw_logprobs)"), .choices = "raw_logprobs|raw_logits|processed_logprobs|processed_logits"},
+    {MODEL("skip-tokenizer-init", NULL, BOOL, SERVERS, "Load no tokenizer: token ids in, token ids out")},
+    {MODEL("enable-sleep-mode", NULL, BOOL, SERVERS, "Let the model sleep and give its memory back")},
     {MODEL("generation-config", "SOURCE", TEXT, WRITERS, "Sampling defaults: auto, vllm (none) or a folder")},
     {MODEL("override-generation-config", "JSON", JSON, WRITERS, "Object merged over those defaults")},
 };

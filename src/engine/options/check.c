@@ -43,6 +43,7 @@ static const foreign_option FOREIGN[] = {
     {"n_predict|num_predict", "-1|-2", "max_tokens"},
     {"min_new_tokens|min_length", "0", "min_tokens"},
     {"best_of|num_return_sequences|n_cmpl", "1", "n"},
+    {"num_beams|beam_width", "1", "use_beam_search and n"},
     {"repeat_penalty|rep_pen", "1", "repetition_penalty"},
     {"do_sample", "true", "temperature"},
     {"random_seed|sampling_seed", "-1", "seed"},
@@ -69,7 +70,7 @@ static const foreign_option FOREIGN[] = {
     {"lora|lora_path|lora_request|adapter_id", NULL, ADAPTERS},
     {"extra_body|options|parameters|sampling_params|generation_config", NULL, UNNEST},
 
-    {"typical_p|typical|tfs_z|tfs|length_penalty|guidance_scale|num_beams|beam_width|"
+    {"typical_p|typical|tfs_z|tfs|guidance_scale|"
      "encoder_repetition_penalty",
      "1"},
     {"mirostat|mirostat_mode|dynatemp_range|dry_multiplier|xtc_probability|top_a|epsilon_cutoff|"
@@ -79,12 +80,12 @@ static const foreign_option FOREIGN[] = {
     {"adaptive_target|thinking_token_budget|thinking_budget|thinking_budget_tokens|"
      "reasoning_budget|reasoning_budget_tokens",
      "-1"},
-    {"use_beam_search|disable_any_whitespace|disable_additional_properties|watermark|watermarking|"
+    {"disable_any_whitespace|disable_additional_properties|watermark|watermarking|"
      "raw|token_healing|post_sampling_probs",
      "false"},
     {"modalities", "text"},
     {"verbosity", "medium"},
-    {"logits_processors|custom_logit_processor|vllm_xargs|extra_args|logprob_token_ids|"
+    {"logits_processors|custom_logit_processor|vllm_xargs|extra_args|"
      "repetition_detection|stop_regex|whitespace_pattern|guided_whitespace_pattern|"
      "samplers|suffix|input_prefix|input_suffix|audio|images|image_data|web_search_options|"
      "force_words_ids|negative_prompt"},

@@ -121,6 +121,20 @@ static dunlin_status make_choices(const dn_sampling_rules *rules, dunlin_request
     return DUNLIN_OK;
 }
 
+/* The first choice holds the prompt, and the others wait for beams. */
+static dunlin_status make_beams(dunlin_request *request, dunlin_error *error)
+{
+    for (size_t i = 1; i < request->sampling.choices; i++) {
+        request->choices[i].node = DN_NO_NODE;
+        request->choices[i].waits = true;
+    }
+    request->beams = malloc(sizeof *request->beams);
+    return request->beams && dn_beam_search_init(request->beams, &request->sampling,
+                                                 request->prompt.length, request->max_tokens)
+               ? DUNLIN_OK
+               : dn_fail_memory(error);
+}
+
 /* The first mask is found here, on the submitting thread, and the other choices copy it. */
 static dunlin_status make_masks(dunlin_request *request, dunlin_error *error)
 {
@@ -162,6 +176,8 @@ dunlin_status dn_request_create(const dn_sampling_rules *rules, dn_submission su
         status = find_message_ends(rules, &created->prompt, error);
     if (status == DUNLIN_OK)
         status = make_choices(rules, created, error);
+    if (status == DUNLIN_OK && created->sampling.searches_beams)
+        status = make_beams(created, error);
     if (status == DUNLIN_OK && created->sampling.guide)
         status = make_masks(created, error);
     if (status == DUNLIN_OK)
@@ -213,6 +229,9 @@ void dn_request_free(dunlin_request *request)
         dn_buffer_free(&request->choices[i].unsent);
     }
     free(request->choices);
+    if (request->beams)
+        dn_beam_search_free(request->beams);
+    free(request->beams);
     dn_texts_free(request->texts);
     free(request->mask_job.cursors);
     free((void *)request->prompt.tokens);
@@ -230,8 +249,9 @@ void dn_request_free(dunlin_request *request)
 dn_output *dn_choice_begin_output(const dn_choice *choice, size_t position, bool is_prompt)
 {
     const dunlin_request *request = choice->request;
-    size_t top_count =
-        is_prompt ? request->sampling.top_prompt_logprobs : request->sampling.top_logprobs;
+    size_t top_count = is_prompt                          ? request->sampling.top_prompt_logprobs
+                       : request->beams && !choice->waits ? dn_beam_offer_count(&request->sampling)
+                                                          : request->sampling.top_logprobs;
     dn_output *entry = calloc(1, sizeof *entry + top_count * sizeof(dunlin_logprob));
     if (!entry)
         return NULL;

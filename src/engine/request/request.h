@@ -3,6 +3,7 @@
 #define DUNLIN_ENGINE_REQUEST_REQUEST_H
 
 #include "engine/adapters/lora.h"
+#include "engine/beams/search.h"
 #include "engine/request/masker.h"
 #include "engine/request/outputs.h"
 #include "engine/request/sampling.h"
@@ -21,6 +22,9 @@ typedef struct {
     dn_guide_cursor cursor; /* in the request's guide */
     bool lacks_mask;        /* for its next token */
     bool finished;
+    /* In a beam search. */
+    size_t node; /* of its beam, or DN_NO_NODE */
+    bool waits;  /* for the next round */
 } dn_choice;
 
 struct dunlin_request {
@@ -41,6 +45,9 @@ struct dunlin_request {
     size_t in_flight;  /* spans that refer to it, so that it must stay */
     size_t scored;     /* prompt rows whose logits have been reported */
     bool prompt_ran, paused;
+    bool deferred;         /* it came while the engine was held */
+    dn_beam_search *beams; /* NULL unless it searches them */
+    size_t beam_delay;
     double queued_s; /* negative until it first runs */
     dn_mask_job mask_job;
     dn_output_list staged;

@@ -9,7 +9,7 @@
 #include <sys/random.h>
 
 enum { MAX_BAD_WORDS = 1024, MAX_BAD_WORD_BYTES = 4096, MAX_IDS = 1 << 20 };
-enum { MAX_END_TOKENS = 1024 };
+enum { MAX_END_TOKENS = 1024, MAX_LISTED = 128 };
 static const double GREEDY_BELOW = 1e-5;
 
 typedef struct {
@@ -219,6 +219,55 @@ static bool read_logprobs(reader *in, const char *key, size_t *alternatives)
     return dn_json_get(in->fields.object, key) != NULL;
 }
 
+static void read_listed(reader *in, dn_sampling *sampling)
+{
+    static const char key[] = "logprob_token_ids";
+    size_t count = list_length(&in->fields, key, dn_field_array(&in->fields, key), MAX_LISTED);
+    if (count == 0)
+        return;
+    if (sampling->wants_logprobs && sampling->top_logprobs != count)
+        dn_fields_fail(&in->fields, key, "beside %zu %s, logprobs must be %zu or left out", count,
+                       key, count);
+    sampling->listed = read_ids(in, key);
+    sampling->wants_logprobs = true;
+    sampling->top_logprobs = count;
+}
+
+/* Beams go by the model's own log-probabilities, so nothing that shapes a draw applies to them. */
+static void read_beams(reader *in, dn_sampling *sampling)
+{
+    dn_fields *fields = &in->fields;
+    sampling->length_penalty = dn_sampling_number(fields, "length_penalty", 1);
+    if (!sampling->searches_beams) {
+        if (sampling->length_penalty != 1)
+            dn_fields_fail(fields, "length_penalty", "length_penalty needs use_beam_search");
+        return;
+    }
+    const struct {
+        const char *key;
+        bool has_effect;
+    } others[] = {{"stop", sampling->stop_strings.count > 0},
+                  {"min_tokens", sampling->min_tokens > 0},
+                  {"presence_penalty", sampling->presence_penalty != 0},
+                  {"frequency_penalty", sampling->frequency_penalty != 0},
+                  {"repetition_penalty", sampling->repetition_penalty != 1},
+                  {"logit_bias", sampling->bias_count > 0},
+                  {"bad_words", sampling->bad_word_count > 0},
+                  {"allowed_token_ids", true},
+                  {"structured_outputs", true},
+                  {"logprob_token_ids", sampling->listed.count > 0}};
+    for (size_t i = 0; i < DN_COUNT(others); i++)
+        if (others[i].has_effect && dn_json_get(fields->object, others[i].key))
+            dn_fields_fail(fields, others[i].key, "%s cannot be combined with use_beam_search",
+                           others[i].key);
+    if (2 * sampling->choices > in->rules->vocab)
+        dn_fields_fail(fields, "n", "n is %zu, but beams may be at most half of the %zu tokens",
+                       sampling->choices, in->rules->vocab);
+    sampling->temperature = sampling->presence_penalty = sampling->frequency_penalty = 0;
+    sampling->repetition_penalty = 1;
+    sampling->scores = (dn_score_mode){0};
+}
+
 static uint64_t read_seed(dn_fields *fields)
 {
     int64_t seed = dn_sampling_integer(fields, "seed", -1);
@@ -232,7 +281,8 @@ static void read_lengths(reader *in, dn_sampling *sampling)
     static const char *const sides[] = {"left", "right"};
     dn_fields *fields = &in->fields;
     sampling->choices = (size_t)dn_sampling_integer(fields, "n", 1);
-    if (sampling->choices > 1 && sampling->temperature == 0)
+    sampling->searches_beams = dn_field_bool(fields, "use_beam_search", false);
+    if (sampling->choices > 1 && sampling->temperature == 0 && !sampling->searches_beams)
         dn_fields_fail(fields, "n", "n must be 1 when using greedy sampling, not %zu",
                        sampling->choices);
     sampling->max_tokens = (size_t)dn_sampling_integer(fields, "max_tokens", -1);
@@ -276,6 +326,9 @@ dunlin_status dn_sampling_parse(const dn_sampling_rules *rules, json_object *opt
     sampling->wants_logprobs = read_logprobs(&in, "logprobs", &sampling->top_logprobs);
     sampling->wants_prompt_logprobs =
         read_logprobs(&in, "prompt_logprobs", &sampling->top_prompt_logprobs);
+    sampling->scores = rules->scores;
+    read_listed(&in, sampling);
+    read_beams(&in, sampling);
     const char *shown = dn_field_string(fields, "shown_special_tokens", NULL);
     DN_TRY(fields->status);
     sampling->shown_special_tokens = shown ? strdup(shown) : NULL;
@@ -294,5 +347,6 @@ void dn_sampling_free(dn_sampling *sampling)
         free(sampling->bad_words[i].ids);
     free(sampling->bad_words);
     free(sampling->stop_tokens.ids);
+    free(sampling->listed.ids);
     dn_stop_strings_free(&sampling->stop_strings);
 }

@@ -5,6 +5,7 @@
 #include "base/json.h"
 #include "engine/request/stops.h"
 #include "grammar/guide.h"
+#include "model/draw.h"
 #include "text/tokenizer.h"
 
 #include <pthread.h>
@@ -43,6 +44,10 @@ typedef struct {
 
     bool wants_logprobs, wants_prompt_logprobs;
     size_t top_logprobs, top_prompt_logprobs;
+    dn_ids listed; /* scored in place of the likeliest, if there are any */
+    dn_score_mode scores;
+    bool searches_beams; /* as many as it has choices */
+    double length_penalty;
     size_t truncate_prompt; /* SIZE_MAX: off */
     bool truncates_end;
 } dn_sampling;
@@ -59,6 +64,7 @@ typedef struct {
     size_t max_tokens_cap;
     dn_ids end_tokens;
     size_t vocab, max_logprobs, max_length;
+    dn_score_mode scores;
     const dn_tokenizer *tokenizer; /* NULL: none */
     dn_lazy_tries *tries;
 } dn_sampling_rules;

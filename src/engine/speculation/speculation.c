@@ -48,7 +48,7 @@ static void make_room(const dn_drafting *drafting, dn_round *round, size_t *spar
     size_t block_size = dn_min(dn_block_size(&drafting->setup), drafting->limits.tokens);
     for (dn_sequence *sequence = scheduler->oldest; sequence; sequence = sequence->younger) {
         dn_choice *choice = (dn_choice *)sequence;
-        if (!dn_is_decoding(sequence) || sequence->held ||
+        if (!dn_is_decoding(sequence) || sequence->held || choice->request->beams ||
             sequence->length == sequence->prompt->length)
             continue;
         size_t left = sequence->prompt->length + choice->request->max_tokens - sequence->length;

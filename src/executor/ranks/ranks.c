@@ -217,6 +217,24 @@ static dunlin_status finish_draws(dn_executor *executor, dn_ticket ticket, size_
     return outcome_of(self, error);
 }
 
+/* Only rows of the window that was last drawn from, of the whole vocabulary. */
+static dunlin_status read_logits(dn_executor *executor, dn_ticket ticket, size_t replica,
+                                 dn_range rows, float *logits, size_t stride, dunlin_error *error)
+{
+    ranks_executor *self = (ranks_executor *)executor;
+    dn_rank_worker *worker = &self->worker;
+    if (is_local(worker, ticket, replica)) {
+        dn_rank_worker_read(worker, replica, rows, logits, stride);
+        return outcome_of(self, error);
+    }
+    const dn_logit_window *window = &self->gatherer.windows[replica];
+    for (size_t row = 0; row < rows.count; row++)
+        memcpy(logits + row * stride,
+               window->logits + (rows.first + row - window->rows.first) * self->gatherer.stride,
+               worker->setup.models[window->model].model->vocab * sizeof *logits);
+    return DUNLIN_OK;
+}
+
 /* Each slice of the first stage has all of its replica's wanted rows. */
 static dunlin_status read_states(dn_executor *executor, dn_ticket ticket, size_t replica,
                                  float *states, dunlin_error *error)
@@ -359,6 +377,7 @@ const dn_executor_kind dn_ranks_executor = {
     .launch = launch,
     .start_draws = start_draws,
     .finish_draws = finish_draws,
+    .read_logits = read_logits,
     .read_states = read_states,
     .retire = retire,
     .discard_pages = discard_pages,

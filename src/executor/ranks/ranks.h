@@ -9,7 +9,7 @@
 
 #include "executor/ranks/processes.h"
 
-/* It has no device of its own to attach, and is drawn from but not read. */
+/* It has no device of its own to attach. */
 extern const dn_executor_kind dn_ranks_executor;
 
 /* These two are for once all ranks have opened it. */

@@ -344,7 +344,8 @@ static dunlin_status take_choice_output(dn_generation *generation, size_t prompt
     if (output->token >= 0 && options->return_token_ids)
         dn_buffer_printf(&choice->token_ids, ",%" PRId32, output->token);
     if (output->token >= 0 && options->logprobs != DN_UNSET) {
-        dn_score_style style = score_style(generation, options->logprobs);
+        dn_score_style style =
+            score_style(generation, options->lists_tokens ? -1 : options->logprobs);
         generation->format->score(&choice->scores, &style, output);
     }
     if (output->finish != DUNLIN_UNFINISHED)

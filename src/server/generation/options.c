@@ -27,16 +27,19 @@ dunlin_status dn_reply_options_read(const dn_call *call, dn_reply_options *optio
 {
     DN_TRY(dn_check_option_effects(call->body, call->route->fields, error));
     const json_object *body = call->body;
+    bool has_only_ids = call->service->longest_token_bytes == 0; /* without a tokenizer */
     dn_fields fields = {body, error, DUNLIN_OK};
     *options = (dn_reply_options){
         .max_tokens = DN_UNSET,
         .logprobs = DN_UNSET,
         .adapter = call->adapter,
         .truncates = dn_json_get(body, "truncate_prompt_tokens") != NULL,
+        .lists_tokens = dn_json_length(dn_json_get(body, "logprob_token_ids")) > 0,
         .echo = dn_body_flag(body, "echo", false),
-        .return_token_ids = dn_body_flag(body, "return_token_ids", false),
-        .tokens_as_ids = dn_body_flag(body, "return_tokens_as_token_ids",
-                                      call->service->settings.return_tokens_as_token_ids),
+        .return_token_ids = dn_body_flag(body, "return_token_ids", has_only_ids),
+        .tokens_as_ids =
+            has_only_ids || dn_body_flag(body, "return_tokens_as_token_ids",
+                                         call->service->settings.return_tokens_as_token_ids),
     };
     options->n = (size_t)dn_sampling_integer(&fields, "n", 1);
     options->prompt_logprobs = dn_sampling_integer(&fields, "prompt_logprobs", DN_UNSET);
@@ -63,7 +66,14 @@ static dunlin_status describe_sampling(const dn_reply_options *options, const js
         (options->logprobs == -1 || options->logprobs > for_prompt))
         for_prompt = options->logprobs;
     DN_TRY(set_number(sampling, "max_tokens", options->max_tokens, error));
-    DN_TRY(set_number(sampling, "logprobs", options->logprobs, error));
+    if (options->lists_tokens && options->logprobs == DN_UNSET)
+        return dn_fail_field(error, "logprob_token_ids", "logprob_token_ids needs logprobs");
+    if (options->lists_tokens && options->max_tokens == 0)
+        return dn_fail_field(
+            error, "logprob_token_ids",
+            "logprob_token_ids are scored at generated tokens, but max_tokens is 0");
+    if (!options->lists_tokens)
+        DN_TRY(set_number(sampling, "logprobs", options->logprobs, error));
     return set_number(sampling, "prompt_logprobs", for_prompt, error);
 }
 

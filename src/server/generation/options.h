@@ -12,6 +12,7 @@ typedef struct {
     size_t n;
     int64_t max_tokens;                /* or DN_UNSET */
     int64_t logprobs, prompt_logprobs; /* alternatives; -1 for all; or DN_UNSET */
+    bool lists_tokens;                 /* which are scored in the place of those */
     bool score_echo;                   /* `logprobs` also covers the prompt */
     const char *adapter;               /* as the call's */
     bool truncates;

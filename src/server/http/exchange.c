@@ -271,9 +271,27 @@ static void write_label(exchange *x, const char *method, const char *path)
             *c = '?';
 }
 
-static const char *read_query(void *http, const char *key)
+typedef struct {
+    const char *key, *value;
+    size_t to_pass;
+} query_search;
+
+static enum MHD_Result match_argument(void *context, enum MHD_ValueKind kind, const char *key,
+                                      const char *value)
 {
-    return MHD_lookup_connection_value(http, MHD_GET_ARGUMENT_KIND, key);
+    (void)kind;
+    query_search *search = context;
+    if (!value || strcasecmp(key, search->key) != 0 || search->to_pass-- > 0)
+        return MHD_YES;
+    search->value = value;
+    return MHD_NO;
+}
+
+static const char *read_query(void *http, const char *key, size_t index)
+{
+    query_search search = {key, .to_pass = index};
+    MHD_get_connection_values(http, MHD_GET_ARGUMENT_KIND, match_argument, &search);
+    return search.value;
 }
 
 static exchange *new_exchange(dn_exchanges *all, struct MHD_Connection *http, const char *method,

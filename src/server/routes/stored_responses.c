@@ -11,7 +11,7 @@ enum { USUAL_PAGE = 20, LARGEST_PAGE = 100 };
 
 static const char *query(const dn_call *call, const char *key, const char *fallback)
 {
-    const char *value = call->target.query(call->target.request, key);
+    const char *value = call->target.query(call->target.request, key, 0);
     return value ? value : fallback;
 }
 

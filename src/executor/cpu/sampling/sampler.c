@@ -135,13 +135,10 @@ static void apply_mask(const row_sampler *sampler, const uint64_t *mask)
     }
 }
 
-/* The index of the logit that wins, or -1. */
-static int32_t pick(const row_sampler *sampler, const float *logit_V, dn_largest likeliest,
-                    const dn_draw *asked)
+/* Leaves the edited and masked logits in adjusted_V, and gives their largest. */
+static dn_largest adjust(const row_sampler *sampler, const float *logit_V, dn_largest likeliest,
+                         const dn_draw *asked)
 {
-    bool is_edited = asked->edit_count || asked->mask;
-    if (!is_edited && asked->temperature == 0)
-        return (int32_t)likeliest.index;
     float *adjusted_V = sampler->adjusted_V;
     memcpy(adjusted_V, logit_V, dn_round_up(sampler->vocab, DN_BLOCK) * sizeof *logit_V);
     for (size_t i = 0; i < asked->edit_count; i++) {
@@ -150,15 +147,56 @@ static int32_t pick(const row_sampler *sampler, const float *logit_V, dn_largest
     }
     if (asked->mask)
         apply_mask(sampler, asked->mask);
+    return asked->edit_count || asked->mask ? find_largest(sampler, adjusted_V) : likeliest;
+}
 
-    if (is_edited)
-        likeliest = find_largest(sampler, adjusted_V);
+/* The index of the logit that wins, or -1. */
+static int32_t pick(const row_sampler *sampler, const float *logit_V, dn_largest likeliest,
+                    const dn_draw *asked)
+{
+    if (!asked->edit_count && !asked->mask && asked->temperature == 0)
+        return (int32_t)likeliest.index;
+    likeliest = adjust(sampler, logit_V, likeliest, asked);
     if (!isfinite(likeliest.value))
         return -1;
     if (asked->temperature == 0)
         return (int32_t)likeliest.index;
     return draw(sampler, asked->noise, likeliest.index, 1 / asked->temperature,
                 lowest_kept(sampler, asked, likeliest.value));
+}
+
+/* Leaves the processed logits in adjusted_V, and gives their largest. */
+static float process(const row_sampler *sampler, const float *logit_V, dn_largest likeliest,
+                     const dn_draw *asked, size_t drawn)
+{
+    float *x_V = sampler->adjusted_V, peak = adjust(sampler, logit_V, likeliest, asked).value;
+    if (asked->temperature == 0)
+        return peak;
+    /* An accelerator that drew the token may have rounded the cut-off otherwise. */
+    float least = fminf(lowest_kept(sampler, asked, peak), x_V[drawn]);
+    for (size_t token = 0; token < sampler->vocab; token++)
+        x_V[token] = x_V[token] < least ? -INFINITY : x_V[token] / asked->temperature;
+    return peak / asked->temperature;
+}
+
+static void score(const row_sampler *sampler, const float *logit_V, dn_largest likeliest,
+                  const dn_draw *asked, size_t drawn, dn_drawn *result)
+{
+    float peak = likeliest.value;
+    if (asked->scores.are_processed) {
+        peak = process(sampler, logit_V, likeliest, asked, drawn);
+        logit_V = sampler->adjusted_V;
+    }
+    double normalizer =
+        asked->scores.are_logits ? 0 : peak + log((double)weigh(sampler, logit_V, 1).sum);
+    result->logprob = (float)(logit_V[drawn] - normalizer);
+    result->rank = dn_rank_of(logit_V, sampler->vocab, drawn);
+    for (size_t i = 0; asked->listed && i < asked->top_count; i++)
+        asked->top[i] =
+            (dunlin_logprob){asked->listed[i], (float)(logit_V[asked->listed[i]] - normalizer)};
+    if (!asked->listed)
+        dn_list_likeliest(asked->top, asked->top_count, logit_V, sampler->vocab, normalizer,
+                          sampler->candidates_V);
 }
 
 static dn_drawn draw_from_row(const row_sampler *sampler, float *logit_V, const dn_draw *asked)
@@ -171,13 +209,8 @@ static dn_drawn draw_from_row(const row_sampler *sampler, float *logit_V, const 
     int32_t index =
         asked->given == DN_DRAW_TOKEN ? pick(sampler, logit_V, likeliest, asked) : asked->given;
     dn_drawn result = {true, index >= 0 && sampler->token_V ? sampler->token_V[index] : index};
-    if (index < 0 || !asked->wants_logprobs)
-        return result;
-    double normalizer = likeliest.value + log((double)weigh(sampler, logit_V, 1).sum);
-    result.logprob = (float)(logit_V[index] - normalizer);
-    result.rank = dn_rank_of(logit_V, sampler->vocab, (size_t)index);
-    dn_list_likeliest(asked->top, asked->top_count, logit_V, sampler->vocab, normalizer,
-                      sampler->candidates_V);
+    if (index >= 0 && asked->wants_logprobs)
+        score(sampler, logit_V, likeliest, asked, (size_t)index, &result);
     return result;
 }
 
