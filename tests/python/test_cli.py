@@ -4,6 +4,7 @@ import json
 import os
 import re
 import shutil
+import signal
 from pathlib import Path
 
 import pytest
@@ -273,6 +274,8 @@ def test_a_published_model_answers_as_in_transformers():
 
 # Chat
 
+MARKS_ON, MARKS_OFF = "\x1b[?2004h", "\x1b[?2004l"
+
 
 def test_a_chat_remembers_edits_and_forgets(model):
     with Terminal("run", model, "--system", "S") as terminal:
@@ -289,6 +292,66 @@ def test_a_chat_remembers_edits_and_forgets(model):
         terminal.say("/clear")
         assert shown(terminal.say("show"))[0] == [("system", "S"), ("user", "show")]
         terminal.press("/exit\r")
+        terminal.finish()
+
+
+def pasted(text):
+    return f"\x1b[200~{text}\x1b[201~"
+
+
+def test_a_pasted_block_is_one_message(model):
+    with Terminal("run", model, "--max-tokens", "2") as terminal:
+        assert MARKS_ON in terminal.read_until(">>> ")
+        block = pasted("\té\\\r/bye\r\n\r\n\x1b[D\x1b\nx\r")
+        terminal.press(f"<u{LEFT}{pasted('')}{block}\r")
+        terminal.read_until("vw\r\n")
+        terminal.read_until(">>> ")
+        assert shown(terminal.say("show"))[0][0] == ("user", "<\té\\\n/bye\n\n\x1b[D\x1b\nx\nu")
+
+        terminal.say("/clear")
+        terminal.press(pasted("a long line\r" * 2000) + "\r")
+        terminal.read_until("read 24000 tokens")
+        terminal.read_until(">>> ")
+        terminal.press(CTRL_D)
+        assert MARKS_OFF in terminal.finish()
+
+
+def test_a_paste_that_never_ends_and_a_signal_leave_the_terminal_usable(model):
+    with Terminal("run", model) as terminal:
+        terminal.read_until(">>> ")
+        terminal.press("typed\x1b[200~cut\roff")
+        terminal.read_until("typed")
+        terminal.wait_until_idle()
+        terminal.press(CTRL_C)
+        terminal.read_until(">>> ")
+        assert "read 1 tokens" in terminal.say("u")
+        terminal.process.terminate()
+        terminal.read_until(MARKS_OFF)
+        assert terminal.process.wait() == -signal.SIGTERM
+
+
+def test_the_chats_commands(model):
+    with Terminal("run", model) as terminal:
+        terminal.read_until(">>> ")
+        assert re.findall(r"(?m)^/\w+", terminal.say("/help")) == [
+            "/system",
+            "/clear",
+            "/bye",
+            "/help",
+        ]
+        assert "no system message" in terminal.say("/system")
+        terminal.say("/systemx")
+        turns = [("user", "/systemx"), ("assistant", "yz"), ("user", "show")]
+        for text in ("Be brief.", "Be kind."):
+            terminal.say(f"/system  {text}")
+            assert text in terminal.say("/System ")
+            assert shown(terminal.say("show"))[0] == [("system", text), *turns]
+        terminal.say("/system -")
+        assert shown(terminal.say("show"))[0] == turns
+        terminal.say("/system S")
+        terminal.say("/clear")
+        assert shown(terminal.say("show"))[0] == [("system", "S"), ("user", "show")]
+        terminal.press("/bye \r")
         terminal.finish()
 
 

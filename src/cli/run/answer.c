@@ -161,11 +161,16 @@ static dunlin_status add_message(json_object *messages, const char *role, const 
     return dn_json_set(message, "content", json_object_new_string_len(content, (int)length), error);
 }
 
+const char *dn_system_message(const dn_conversation *conversation)
+{
+    return dn_json_text(conversation->arguments->command_options, "system");
+}
+
 static dunlin_status begin_chat(dn_conversation *conversation, dunlin_error *error)
 {
     const json_object *options = conversation->arguments->command_options;
     json_object *variables = dn_json_get(options, "default_chat_template_kwargs");
-    const char *system = dn_json_text(options, "system");
+    const char *system = dn_system_message(conversation);
     json_object *messages;
     json_object *chat = conversation->chat = json_object_new_object();
     DN_TRY(dn_object_child(chat, "messages", json_type_array, &messages, error));
@@ -173,6 +178,24 @@ static dunlin_status begin_chat(dn_conversation *conversation, dunlin_error *err
     if (variables)
         DN_TRY(dn_json_set(chat, "chat_template_kwargs", json_object_get(variables), error));
     return system ? add_message(messages, "system", system, strlen(system), error) : DUNLIN_OK;
+}
+
+dunlin_status dn_set_system_message(dn_conversation *conversation, const char *text,
+                                    dunlin_error *error)
+{
+    json_object *options = conversation->arguments->command_options;
+    size_t first_turn = dn_system_message(conversation) != NULL;
+    if (text)
+        DN_TRY(dn_json_set(options, "system", json_object_new_string(text), error));
+    else
+        json_object_object_del(options, "system");
+    json_object *before = conversation->chat, *turns = dn_json_get(before, "messages");
+    dunlin_status status = begin_chat(conversation, error);
+    for (size_t i = first_turn; status == DUNLIN_OK && i < dn_json_length(turns); i++)
+        status = dn_array_push(dn_json_get(conversation->chat, "messages"),
+                               json_object_get(json_object_array_get_idx(turns, i)), error);
+    json_object_put(before);
+    return status;
 }
 
 /* The whole chat is submitted each time; the engine's prefix cache holds the earlier turns. */

@@ -22,6 +22,11 @@ dunlin_status dn_continue_text(const dn_conversation *conversation, const dn_buf
  * text, is forgotten. */
 dunlin_status dn_take_turn(dn_conversation *conversation, const dn_buffer *message,
                            dunlin_error *error);
+/* NULL if there is none. */
+const char *dn_system_message(const dn_conversation *conversation);
+/* Takes the place of --system, also before the turns so far. NULL removes it. */
+dunlin_status dn_set_system_message(dn_conversation *conversation, const char *text,
+                                    dunlin_error *error);
 /* Forgets all turns. */
 void dn_conversation_clear(dn_conversation *conversation);
 

@@ -1,7 +1,9 @@
-/* The interactive chat of `dunlin run`: line editing, history and Ctrl-C. */
+/* The interactive chat of `dunlin run`: line editing, history, commands and Ctrl-C. */
 #include "base/log.h"
 #include "cli/run/answer.h"
 #include "cli/run/images.h"
+#include "cli/run/paste.h"
+#include "cli/run/terminal.h"
 
 #include <histedit.h>
 #include <langinfo.h>
@@ -9,6 +11,7 @@
 #include <signal.h>
 #include <stdio.h>
 #include <string.h>
+#include <strings.h>
 
 enum { HISTORY_LINES = 1000 };
 
@@ -60,11 +63,13 @@ static dunlin_status open_reader(line_reader *reader, dunlin_error *error)
     el_set(reader->editor, EL_SIGNAL, 1);
     el_set(reader->editor, EL_HIST, history, reader->history);
     el_source(reader->editor, NULL);
+    dn_paste_start(reader->editor);
     return DUNLIN_OK;
 }
 
 static void close_reader(line_reader *reader)
 {
+    dn_paste_stop();
     if (reader->editor)
         el_end(reader->editor);
     if (reader->history)
@@ -118,16 +123,79 @@ static dunlin_status respond(dn_conversation *conversation, const dn_buffer *mes
 static void attach(json_object *images, const char *typed)
 {
     dunlin_error error;
-    if (dn_attach_typed_image(images, typed + strspn(typed, " "), &error) != DUNLIN_OK)
+    if (dn_attach_typed_image(images, typed, &error) != DUNLIN_OK)
         dn_log(DUNLIN_LOG_WARNING, "%s", error.message);
     fprintf(stderr, "Images for the next message: %zu\n", dn_json_length(images));
+}
+
+static dunlin_status set_or_show_system(dn_conversation *conversation, const char *typed,
+                                        dunlin_error *error)
+{
+    if (typed[0])
+        DN_TRY(dn_set_system_message(conversation, strcmp(typed, "-") ? typed : NULL, error));
+    const char *system = dn_system_message(conversation);
+    fputs(system ? "System message: " : "There is no system message.", stderr);
+    if (system)
+        dn_show_text(stderr, system, strlen(system));
+    fputc('\n', stderr);
+    return DUNLIN_OK;
+}
+
+static void show_help(const dunlin_model *model)
+{
+    if (dn_takes_images(model))
+        fputs("/image FILE   Add an image to the next message\n", stderr);
+    fputs("/system TEXT  Set the system message; - removes it, and /system alone shows it\n"
+          "/clear        Start a new chat\n"
+          "/bye          Leave, as /exit and Ctrl-D do\n"
+          "/help         Show this list\n"
+          "Ctrl-C stops an answer. A pasted block is one message, and so are lines that end\n"
+          "in a backslash.\n",
+          stderr);
+}
+
+/* What follows the command, or NULL if the message is something else. */
+static const char *after_command(const char *message, const char *command)
+{
+    static const char blanks[] = " \t\n";
+    size_t length = strcspn(message, blanks);
+    if (length != strlen(command) || strncasecmp(message, command, length) != 0)
+        return NULL;
+    return message + length + strspn(message + length, blanks);
+}
+
+static bool is_only(const char *message, const char *command)
+{
+    const char *rest = after_command(message, command);
+    return rest && !rest[0];
+}
+
+/* Any other text that starts with a slash, such as a path, is a message. */
+static dunlin_status obey(dn_conversation *conversation, const dn_buffer *message,
+                          dunlin_error *error)
+{
+    const char *system = after_command(message->data, "/system");
+    const char *files = after_command(message->data, "/image");
+    if (system)
+        return set_or_show_system(conversation, system, error);
+    if (files) {
+        attach(conversation->images, files);
+    } else if (is_only(message->data, "/help") || is_only(message->data, "/?")) {
+        show_help(conversation->model);
+    } else if (is_only(message->data, "/clear")) {
+        dn_conversation_clear(conversation);
+        dn_drop_images(conversation->images);
+    } else {
+        return respond(conversation, message, error);
+    }
+    return DUNLIN_OK;
 }
 
 static dunlin_status converse(dn_conversation *conversation, line_reader *reader,
                               dunlin_error *error)
 {
     const dn_buffer *message = &reader->message;
-    fputs("Ctrl-C stops an answer, /clear starts a new chat, Ctrl-D or /exit leaves.\n", stderr);
+    fputs("Ctrl-C stops an answer, /help lists the commands, Ctrl-D or /bye leaves.\n", stderr);
     if (dn_takes_images(conversation->model))
         fputs("/image FILE adds an image to the next message.\n", stderr);
     while (read_message(reader)) {
@@ -135,17 +203,10 @@ static dunlin_status converse(dn_conversation *conversation, line_reader *reader
             return dn_fail_memory(error);
         if (message->length == 0)
             continue;
-        if (dn_among("/exit|/quit", message->data))
+        const char *text = message->data;
+        if (is_only(text, "/bye") || is_only(text, "/exit") || is_only(text, "/quit"))
             break;
-        size_t command = strcspn(message->data, " ");
-        if (strcmp(message->data, "/clear") == 0) {
-            dn_conversation_clear(conversation);
-            dn_drop_images(conversation->images);
-        } else if (command == strlen("/image") && memcmp(message->data, "/image", command) == 0) {
-            attach(conversation->images, message->data + command);
-        } else {
-            DN_TRY(respond(conversation, message, error));
-        }
+        DN_TRY(obey(conversation, message, error));
     }
     return DUNLIN_OK;
 }
