@@ -1,12 +1,14 @@
 """The chat page, in headless Chromium. Screenshots go to the build's screenshots/ folder."""
 
 import json
+import re
 import shutil
 import socket
 
 import pytest
 from cli_helpers import write_reciter, write_scripted
 from paths import BUILD
+from pictures import data_url, image_part, picture, saved
 from selenium import webdriver
 from selenium.webdriver import ActionChains, Keys
 from selenium.webdriver.chrome.service import Service
@@ -19,6 +21,69 @@ SCRIPT = [
     f"`html\n{MARKUP}\n",
     f"```\nAnd as text: {MARKUP} ![a](http://127.0.0.1:9/a.png)",
 ]
+DOCUMENT = f"""# Waders <b>
+Small *shore* birds, **in `flocks`**: 2*3*4, snake_case_name, \\*plain\\*.
+See [the **list**](https://birds.test/a_(b)) or http://birds.test/c.
+
+3. Dunlin
+  - winter
+
+  - summer
+4. Knot
+   ```sh
+   echo '|'
+
+   ```
+
+> Not [this](javascript:document.title=3), [this](JaVaScript:x), [this](data:text/html,x)
+> or [this](/metrics).
+
+| Bird | Grams |
+|---|--:|
+| a \\| b | 48 |
+| {MARKUP} | ~~1~~ | more |
+---
+a | b"""
+DRAWN = [
+    ["h2", "Waders <b>"],
+    [
+        "p",
+        *["Small ", ["em", "shore"], " birds, ", ["strong", "in ", ["code", "flocks"]]],
+        ": 2*3*4, snake_case_name, *plain*.\nSee ",
+        *[["a", "the ", ["strong", "list"]], " or ", ["a", "http://birds.test/c"], "."],
+    ],
+    [
+        "ol",
+        ["li", ["p", "Dunlin"], ["ul", ["li", ["p", "winter"]], ["li", ["p", "summer"]]]],
+        [
+            "li",
+            ["p", "Knot"],
+            ["figure", ["figcaption", "sh", ["button", "Copy"]], ["pre", ["code", "echo '|'\n"]]],
+        ],
+    ],
+    ["blockquote", ["p", "\n".join(re.findall("(?m)^> (.*)", DOCUMENT))]],
+    [
+        "table",
+        ["thead", ["tr", ["th", "Bird"], ["th", "Grams"]]],
+        [
+            "tbody",
+            ["tr", ["td", "a | b"], ["td", "48"]],
+            ["tr", ["td", MARKUP], ["td", ["del", "1"]], ["td", "more"]],
+        ],
+    ],
+    ["hr"],
+    ["p", "a | b"],
+]
+# Defines outline(element): its children as nested lists, without spans and divs.
+OUTLINE = """
+function outline(element) {
+    const copy = element.cloneNode(true);
+    for (const plain of copy.querySelectorAll('span, div')) plain.replaceWith(...plain.childNodes);
+    copy.normalize();
+    const list = (node) => node.data ?? [node.localName, ...[...node.childNodes].map(list)];
+    return list(copy).slice(1);
+}
+"""
 KEY = "open-sesame"
 pytestmark = pytest.mark.heavy
 
@@ -92,6 +157,9 @@ class Page:
         self.find("#message").send_keys(text, Keys.ENTER)
         self.wait_until_answered()
 
+    def click(self, label, index=-1):
+        self.browser.find_elements("xpath", f"//main//button[.='{label}']")[index].click()
+
     def requests(self):
         events = [json.loads(e["message"])["message"] for e in self.browser.get_log("performance")]
         return [
@@ -122,7 +190,131 @@ def test_an_answer_has_folded_reasoning_code_and_only_text(browser, scripted):
     assert page.texts("#chat :is(img, script, b, a)") == [] and browser.title == "Dunlin"
     assert browser.get_log("browser") == []
     addresses = [sent["url"] for sent in page.requests() if sent["url"] != "data:,"]
-    assert len(addresses) == 5 and all(url.startswith(f"{scripted.url}/") for url in addresses)
+    assert len(addresses) == 6 and all(url.startswith(f"{scripted.url}/") for url in addresses)
+
+
+def test_markdown_is_drawn_and_copied(browser, tmp_path):
+    write_scripted(tmp_path, [DOCUMENT[:40], DOCUMENT[40:200], DOCUMENT[200:330], DOCUMENT[330:]])
+    with Server(tmp_path, "--override-generation-config.temperature", "0") as server:
+        page = Page(browser, server, (900, 1000))
+        page.say("Waders?")
+    page.photograph("markdown")
+    assert (
+        browser.execute_script(f"{OUTLINE} return outline(arguments[0])", page.find(".content"))
+        == DRAWN
+    )
+    links = browser.find_elements("css selector", "#chat a")
+    assert [(a.get_property("href"), a.get_property("rel")) for a in links] == [
+        (address, "noopener noreferrer")
+        for address in ("https://birds.test/a_(b)", "http://birds.test/c")
+    ]
+    assert page.find("ol > li").get_property("value") == 3
+    assert page.find("td + td").value_of_css_property("text-align") == "right"
+    assert browser.title == "Dunlin" and browser.get_log("browser") == []
+
+    for index, expected in [(-1, DOCUMENT), (1, "echo '|'\n"), (0, "Waders?")]:
+        page.click("Copy", index)
+        wait_for(lambda: "Copied" in page.texts("button"))
+        page.find("#message").send_keys(Keys.CONTROL, "a", "v")
+        assert page.find("#message").get_property("value") == expected
+        # As on a host other than localhost, without HTTPS.
+        browser.execute_script("delete Navigator.prototype.clipboard")
+
+
+def test_markdown_comes_out_the_same_however_it_is_cut_and_in_linear_work(browser, scripted):
+    Page(browser, scripted)
+    script = """
+        const [text, step] = arguments, root = make('div'), markdown = new Markdown(root);
+        const addLines = markdown.addLines;
+        let read = 0;
+        markdown.addLines = (lines, start, end) => {
+            read += lines.slice(start, end).join('').length;
+            addLines.call(markdown, lines, start, end);
+        };
+        for (let at = 0; at < text.length; at += step) markdown.write(text.slice(at, at + step));
+        const isAllShown = root.textContent.endsWith(text.at(-1));
+        markdown.write('', true);
+        return [JSON.stringify(outline(root)), read, isAllShown];
+    """
+
+    def draw(text, step):
+        drawn, read, is_all_shown = browser.execute_script(OUTLINE + script, text, step)
+        assert is_all_shown
+        return json.loads(drawn), read
+
+    for text, step in [(DOCUMENT, 1), (DOCUMENT, 7), (DOCUMENT.replace("\n", "\r\n"), 3)]:
+        assert draw(text, step)[0] == DRAWN
+    for start, piece in [
+        *[("", piece) for piece in ["word ", "line\n", "- item\n", "[a](", "**a ", "> ", "_a "]],
+        ("```\n", "code\n"),
+        ("|a|\n|-|\n", "|b|\n"),
+        ("|" + "a" * 5000 + "\n", "b"),
+    ]:
+        short, long = (start + piece * (size // len(piece)) + "." for size in (10_000, 40_000))
+        drawn, read = draw(short, 100)
+        assert drawn == draw(short, len(short))[0]
+        assert draw(long, 100)[1] < 6 * read, piece
+
+
+def test_an_edit_replaces_later_turns_unless_it_is_refused(browser, reciter):
+    flags = ["--override-generation-config.temperature", 0, "--max-model-len", 64]
+    with Server(reciter, *flags) as server:
+        page = Page(browser, server)
+
+        def sent():
+            page.wait_until_answered()
+            return [turn["content"] for turn in page.last_body()["messages"]]
+
+        for text in "uvw":
+            page.say(text)
+        page.click("Regenerate")
+        assert sent() == ["u", "vwxyz", "v", "wxyz", "w"]
+        page.click("Edit", 1)
+        page.press("dropped", Keys.ESCAPE)
+        assert page.texts(".user") == ["u", "v", "w"]
+
+        page.click("Edit", 1)
+        page.press("a" * 60, Keys.ENTER)
+        wait_for(lambda: "maximum context length" in page.text("#error"))
+        assert page.texts(".content") == ["vwxyz", "wxyz", "xyz"]
+        field = page.find(".editor textarea")
+        assert field.get_property("value") == "v" + "a" * 60
+        page.photograph("edit")
+        field.clear()
+        field.send_keys("x", Keys.ENTER)
+        assert sent() == ["u", "vwxyz", "x"]
+        assert (page.texts(".user"), page.texts(".content")) == (["u", "x"], ["vwxyz", "yz"])
+        page.say("y")
+        assert sent() == ["u", "vwxyz", "x", "yz", "y"]
+
+
+def test_images_stay_with_a_question_that_is_asked_again(browser, scripted, tmp_path):
+    file = saved(picture())
+    (tmp_path / "a.png").write_bytes(file)
+    page = Page(browser, scripted)
+    # This model does not see, so the requests are noted and go on without their images.
+    browser.execute_script("""
+        const post = fetch;
+        window.bodies = [];
+        window.fetch = (path, options) => {
+            bodies.push(JSON.parse(options.body));
+            const messages = [{role: 'user', content: 'A'}];
+            return post(path, {...options, body: JSON.stringify({...bodies.at(-1), messages})});
+        };
+    """)
+    page.find("#files").send_keys(str(tmp_path / "a.png"))
+    wait_for(lambda: page.texts("#attached img"))
+    page.say("What?")
+    page.click("Regenerate")
+    page.wait_until_answered()
+    page.click("Edit")
+    page.press("!", Keys.ENTER)
+    page.wait_until_answered()
+    assert [body["messages"] for body in browser.execute_script("return bodies")] == [
+        [{"role": "user", "content": [image_part(data_url(file)), {"type": "text", "text": text}]}]
+        for text in ("What?", "What?", "What?!")
+    ]
+    assert len(page.texts(".user img")) == 1
 
 
 def test_the_policy_would_stop_markup_that_got_in(browser, scripted):

@@ -6,6 +6,7 @@ const chat = byId('chat');
 const settings = byId('settings');
 const message = byId('message');
 
+/** @type {Turn[]} Those that were answered. */
 let turns = [];
 /** @type {{name: string, url: string}[]} The images for the next message. */
 let attached = [];
@@ -28,66 +29,16 @@ function recall(name) {
     }
 }
 
-function make(tag, properties, ...children) {
-    const element = Object.assign(document.createElement(tag), properties);
-    element.append(...children);
-    return element;
-}
-
-/**
- * Splits text at its code fences. One that is still open runs to the end.
- * @param {string} text
- * @return {{language: ?string, lines: string[]}[]} Prose has no language.
- */
-function splitBlocks(text) {
-    const blocks = [{language: null, lines: []}];
-    let opening = null;
-    for (const line of text.split('\n')) {
-        const [, indent, fence, label] = /^( *)(`{3,}|~{3,})([^`]*)$/.exec(line) ?? [];
-        if (fence && !opening) {
-            opening = {fence, indent: new RegExp(`^ {0,${indent.length}}`)};
-            blocks.push({language: label.trim(), lines: []});
-        } else if (fence && fence.startsWith(opening.fence) && !label.trim()) {
-            opening = null;
-            blocks.push({language: null, lines: []});
-        } else {
-            blocks.at(-1).lines.push(opening ? line.replace(opening.indent, '') : line);
-        }
-    }
-    return blocks;
-}
-
-function makeProse(text) {
-    const paragraph = make('p');
-    text.split(/(`[^`\n]+`|\*\*[^*\s][^*\n]*\*\*)/).forEach((part, index) => {
-        if (index % 2 === 0)
-            paragraph.append(part);
-        else if (part[0] === '`')
-            paragraph.append(make('code', {}, part.slice(1, -1)));
-        else
-            paragraph.append(make('strong', {}, part.slice(2, -2)));
-    });
-    return paragraph;
-}
-
-function makeCode(language, text) {
-    // The clipboard exists only on localhost and under HTTPS.
-    const copy = make('button', {type: 'button', hidden: !navigator.clipboard}, 'Copy');
-    copy.onclick = () =>
-        navigator.clipboard.writeText(text).then(() => copy.textContent = 'Copied');
-    const caption = make('figcaption', {}, language || 'code', copy);
-    return make('figure', {}, caption, make('pre', {tabIndex: 0}, make('code', {}, text)));
-}
-
-// One answer on the page. Finished blocks stay as they are, so that a selection in them lasts.
+// One answer on the page.
 class Answer {
     constructor() {
         this.text = '';
-        this.shown = [];
+        this.undrawn = '';
         this.thoughts = make('div');
         this.fold =
             make('details', {hidden: true}, make('summary', {}, 'Reasoning'), this.thoughts);
         this.body = make('div', {className: 'content'});
+        this.markdown = new Markdown(this.body);
         this.figures = make('footer', {}, 'Reading…');
         this.element =
             make('article', {className: 'assistant'}, this.fold, this.body, this.figures);
@@ -100,6 +51,7 @@ class Answer {
             this.thoughts.append(delta.reasoning);
         }
         this.text += delta?.content ?? '';
+        this.undrawn += delta?.content ?? '';
         if (finish_reason === 'length') this.note = 'cut at the limit';
         if (event.usage?.completion_tokens > (this.last?.tokens ?? 0)) {
             this.last = {tokens: event.usage.completion_tokens, ms: performance.now()};
@@ -107,27 +59,10 @@ class Answer {
         }
     }
 
-    showText() {
-        const blocks = splitBlocks(this.text);
-        // A line may stop being a fence as it grows.
-        for (const {element} of this.shown.splice(blocks.length)) element.remove();
-        blocks.forEach(({language, lines}, index) => {
-            const whole = lines.join('\n');
-            const text = language === null ? whole.replace(/^\n+/, '').trimEnd() : whole;
-            const before = this.shown[index];
-            if (before?.text === text && before.language === language) return;
-            const element = language === null ? makeProse(text) : makeCode(language, text);
-            if (before)
-                before.element.replaceWith(element);
-            else
-                this.body.append(element);
-            this.shown[index] = {language, text, element};
-        });
-    }
-
-    show() {
+    show(isLast) {
         const follows = chat.scrollHeight - chat.scrollTop - chat.clientHeight < 40;
-        this.showText();
+        this.markdown.write(this.undrawn, isLast);
+        this.undrawn = '';
         if (this.last) {
             const seconds = (this.last.ms - this.first.ms) / 1000;
             const rate = (this.last.tokens - this.first.tokens) / seconds;
@@ -136,6 +71,54 @@ class Answer {
             this.figures.textContent = figures.filter(Boolean).join(' · ');
         }
         if (follows) chat.scrollTop = chat.scrollHeight;
+    }
+}
+
+// A question and its answer, with their buttons.
+class Turn {
+    constructor(text, images) {
+        this.text = text;
+        this.images = images;
+        this.answer = new Answer();
+        this.bubble = make('article', {className: 'user'}, ...makePictures(images), text);
+        this.editButton = makeButton('Edit', () => this.edit());
+        const again = makeButton('Regenerate', () => this.askAgain(text));
+        again.className = 'again';
+        this.element = make(
+            'section', {}, this.bubble,
+            make('div', {className: 'actions own'}, makeCopyButton(() => text), this.editButton),
+            this.answer.element,
+            make('div', {className: 'actions'}, makeCopyButton(() => this.answer.text), again));
+    }
+
+    describeQuestion() {
+        const parts = this.images.map(({url}) => ({type: 'image_url', image_url: {url}}));
+        if (this.text) parts.push({type: 'text', text: this.text});
+        return {role: 'user', content: this.images.length ? parts : this.text};
+    }
+
+    askAgain(text) {
+        if (!canAsk(text, this.images)) return;
+        message.focus();
+        ask(new Turn(text, this.images), turns.indexOf(this));
+    }
+
+    edit() {
+        const field = make('textarea', {value: this.text, rows: 3, ariaLabel: 'Edited message'});
+        const cancel = () => {
+            editor.replaceWith(this.bubble);
+            this.editButton.focus();
+        };
+        const resend = () => this.askAgain(field.value);
+        const buttons = make('div', {}, makeButton('Cancel', cancel), makeButton('Send', resend));
+        const editor =
+            make('div', {className: 'editor'}, ...makePictures(this.images), field, buttons);
+        onEnter(field, resend);
+        editor.onkeydown = ({key}) => {
+            if (key === 'Escape') cancel();
+        };
+        this.bubble.replaceWith(editor);
+        field.focus();
     }
 }
 
@@ -161,11 +144,13 @@ function showError(error) {
     byId('error').textContent = (isNetwork ? 'The server cannot be reached: ' : '') + error.message;
 }
 
-function describeRequest(question) {
+function describeRequest(turn) {
     const {system, ...sampling} = Object.fromEntries(new FormData(settings));
+    const earlier = turns.flatMap(
+        (past) => [past.describeQuestion(), {role: 'assistant', content: past.answer.text}]);
+    const first = system.trim() ? [{role: 'system', content: system}] : [];
     const request = {
-        messages:
-            [...(system.trim() ? [{role: 'system', content: system}] : []), ...turns, question],
+        messages: [...first, ...earlier, turn.describeQuestion()],
         stream: true,
         stream_options: {include_usage: true, continuous_usage_stats: true},
     };
@@ -215,6 +200,10 @@ function setRunning(controller) {
 
 const makeImage = ({name, url}) => make('img', {src: url, alt: name});
 
+function makePictures(images) {
+    return images.length ? [make('div', {className: 'images'}, ...images.map(makeImage))] : [];
+}
+
 function setAttached(images) {
     attached = images;
     byId('attached').hidden = !images.length;
@@ -251,53 +240,61 @@ function onFiles(type, act) {
         const data = event.clipboardData ?? event.dataTransfer;
         if (byId('attach').hidden || !data.types.includes('Files')) return;
         // Office programs copy a picture of the text beside it.
-        if (type === 'paste' && data.types.includes('text/html') && data.getData('text/plain')) return;
+        if (type === 'paste' && data.types.includes('text/html') && data.getData('text/plain'))
+            return;
         event.preventDefault();
         act?.(data.files);
     });
 }
 
-function describeQuestion(text, images) {
-    const parts = images.map(({url}) => ({type: 'image_url', image_url: {url}}));
-    if (text) parts.push({type: 'text', text});
-    return {role: 'user', content: images.length ? parts : text};
-}
-
-async function ask(text, images) {
-    const question = describeQuestion(text, images);
+/**
+ * Asks in place of the turns from `place` on, which come back if no answer does.
+ * @return {Promise<boolean>} Whether the question was left without an answer.
+ */
+async function ask(turn, place) {
     const history = turns;  // New chat may replace it meanwhile
-    const bubble = make('article', {className: 'user'}, text);
-    if (images.length) bubble.prepend(make('div', {className: 'images'}, ...images.map(makeImage)));
-    const answer = new Answer();
-    chat.append(bubble, answer.element);
+    const replaced = history.splice(place);
+    const {answer} = turn;
+    for (const {element} of replaced) element.remove();
+    chat.append(turn.element);
     chat.scrollTop = chat.scrollHeight;
     byId('error').textContent = '';
-    setMessage('');
-    setAttached([]);
     setRunning(new AbortController());
     try {
-        await stream(describeRequest(question), running.signal, answer);
+        await stream(describeRequest(turn), running.signal, answer);
     } catch (error) {
         answer.note = running.signal.aborted ? 'stopped' : 'failed';
         if (!running.signal.aborted) showError(error);
     }
+    cancelAnimationFrame(answer.frame);
+    answer.show(true);
     setRunning(null);
-    answer.show();
     byId('announcement').textContent = answer.text;
     if (answer.last) {
-        history.push(question, {role: 'assistant', content: answer.text});
-    } else if (history === turns) {  // nothing came, so the question goes back to be sent again
-        bubble.remove();
-        answer.element.remove();
+        history.push(turn);
+    } else {
+        history.push(...replaced);
+        turn.element.replaceWith(...replaced.map(({element}) => element));
+    }
+    return !answer.last && history === turns;
+}
+
+function canAsk(text, images) {
+    if (running || !(text.trim() || images.length)) return false;
+    if (!settings.checkValidity()) showSettings(true);
+    return settings.reportValidity();
+}
+
+async function send() {
+    const text = message.value, images = attached;
+    if (!canAsk(text, images)) return;
+    setMessage('');
+    setAttached([]);
+    const isUnanswered = await ask(new Turn(text, images), turns.length);
+    if (isUnanswered) {  // so it goes back to be sent again
         setMessage([text, message.value].filter(Boolean).join('\n'));
         setAttached([...images, ...attached]);
     }
-}
-
-function send() {
-    if (running || !(message.value.trim() || attached.length)) return;
-    if (!settings.checkValidity()) showSettings(true);
-    if (settings.reportValidity()) ask(message.value, attached);
 }
 
 function showSettings(shown) {
@@ -326,6 +323,15 @@ function onSubmit(form, act) {
     });
 }
 
+function onEnter(field, act) {
+    field.onkeydown = (event) => {
+        if (event.key === 'Enter' && !event.shiftKey && !event.isComposing) {
+            event.preventDefault();
+            act();
+        }
+    };
+}
+
 onSubmit(byId('composer'), () => running ? running.abort() : send());
 onSubmit(byId('unlock'), connect);
 onFiles('paste', attach);
@@ -345,12 +351,7 @@ byId('clear').onclick = () => {
     message.focus();
 };
 message.oninput = fitMessage;
-message.onkeydown = (event) => {
-    if (event.key === 'Enter' && !event.shiftKey && !event.isComposing) {
-        event.preventDefault();
-        send();
-    }
-};
+onEnter(message, send);
 document.onkeydown = (event) => {
     if (event.key === 'Escape') running?.abort();
 };

@@ -8,6 +8,9 @@ static const unsigned char html[] = {
 static const unsigned char style[] = {
 #include <chat.css.inc>
 };
+static const unsigned char markdown[] = {
+#include <markdown.js.inc>
+};
 static const unsigned char script[] = {
 #include <chat.js.inc>
 };
@@ -33,4 +36,5 @@ static dunlin_status send_file(dn_call *call, dunlin_error *error)
 
 const dn_route dn_route_page = PAGE_FILE("/", html, "text/html");
 const dn_route dn_route_page_style = PAGE_FILE("/chat.css", style, "text/css");
+const dn_route dn_route_page_markdown = PAGE_FILE("/markdown.js", markdown, "text/javascript");
 const dn_route dn_route_page_script = PAGE_FILE("/chat.js", script, "text/javascript");
