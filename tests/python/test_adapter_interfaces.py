@@ -81,6 +81,8 @@ def test_every_chat_route_takes_an_adapter(server, path, body, member):
     )
     said = [[item.get("content", item) for item in reply[member]] for reply in (base, adapted)]
     assert adapted["model"] == "all" and said[0] != said[1]
+    unknown = server.request("POST", path, body | {"model": "other"})
+    assert unknown.status == 404 and "`other`" in json.loads(unknown.body)["error"]["message"]
 
 
 def test_other_weights_under_one_name_miss_the_cache(server, expected):

@@ -3,9 +3,12 @@
 import asyncio
 import json
 import os
+import socket
+from functools import wraps
 
+import anthropic
+import openai
 import pytest
-from agent_apis import anthropic_client
 from serving import Server
 
 pytestmark = [pytest.mark.heavy, pytest.mark.parametrize("stream", [False, True])]
@@ -37,6 +40,44 @@ def granite():
         yield server
 
 
+@pytest.fixture(autouse=True)
+def only_the_server(granite, monkeypatch):
+    """Stops any other connection before it is tried, and fails even if the SDK hides that."""
+    reached, server = set(), ("127.0.0.1", int(granite.url.rpartition(":")[2]))
+
+    def guard(owner, name, address_of):
+        original = getattr(owner, name)
+
+        def guarded(*arguments, **keywords):
+            address = address_of(arguments)
+            reached.add(address)
+            if address != server:
+                raise PermissionError(address)
+            return original(*arguments, **keywords)
+
+        monkeypatch.setattr(owner, name, guarded)
+
+    guard(socket, "getaddrinfo", lambda arguments: (os.fsdecode(arguments[0]), arguments[1]))
+    guard(socket.socket, "connect", lambda arguments: arguments[1])
+    yield
+    assert reached == {server}
+
+
+@pytest.fixture(autouse=True)
+def validated(monkeypatch):
+    """Left to themselves, the clients build their types from a reply without checking it."""
+
+    def strict(initialise):
+        @wraps(initialise)
+        def strictly(client, **keywords):
+            initialise(client, **keywords | {"_strict_response_validation": True})
+
+        return strictly
+
+    for kind in (openai.OpenAI, openai.AsyncOpenAI, anthropic.Anthropic, anthropic.AsyncAnthropic):
+        monkeypatch.setattr(kind, "__init__", strict(kind.__init__))
+
+
 def test_openai(granite, stream):
     schema = {"type": "object", "properties": {"harbour": {"type": "string"}}}
     tool = {"type": "function", "name": "high_tide", "description": high_tide.__doc__}
@@ -44,40 +85,38 @@ def test_openai(granite, stream):
 
     def respond(**more):
         if not stream:
-            return granite.client.responses.create(**asked, **more)
-        with granite.client.responses.stream(**asked, **more) as events:
+            return client.responses.create(**asked, **more)
+        with client.responses.stream(**asked, **more) as events:
             return events.get_final_response()
 
-    first = respond(input=QUESTION)
-    [call] = first.output
-    output = high_tide(**json.loads(call.arguments))
-    result = {"type": "function_call_output", "call_id": call.call_id, "output": output}
-    second = respond(input=[result], previous_response_id=first.id)
+    with openai.OpenAI() as client:
+        first = respond(input=QUESTION)
+        [call] = first.output
+        output = high_tide(**json.loads(call.arguments))
+        result = {"type": "function_call_output", "call_id": call.call_id, "output": output}
+        second = respond(input=[result], previous_response_id=first.id)
     check(second.output_text)
     assert second.usage.input_tokens_details.cached_tokens > 0
 
 
 def test_anthropic(granite, stream):
-    from anthropic import beta_tool
-
     asked = {"model": "m", "max_tokens": 1024, "messages": [{"role": "user", "content": QUESTION}]}
-    with anthropic_client(granite) as client:
+    with anthropic.Anthropic() as client:
         runner = client.beta.messages.tool_runner(
-            **asked, tools=[beta_tool(high_tide)], stream=stream
+            **asked, tools=[anthropic.beta_tool(high_tide)], stream=stream
         )
         check(runner.until_done().content[0].text)
 
 
 def test_openai_agents(granite, stream):
     from agents import Agent, OpenAIProvider, RunConfig, Runner, function_tool, set_tracing_disabled
-    from openai import AsyncOpenAI
 
     set_tracing_disabled(True)
     agent = Agent(name="Pilot", model="m", tools=[function_tool(high_tide)])
 
     async def run():
         # The SDK's own client would outlive this event loop.
-        async with AsyncOpenAI() as client:
+        async with openai.AsyncOpenAI() as client:
             config = RunConfig(model_provider=OpenAIProvider(openai_client=client))
             if not stream:
                 return await Runner.run(agent, QUESTION, run_config=config)

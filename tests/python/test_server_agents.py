@@ -265,6 +265,13 @@ def test_schemas_and_choices_of_tools_are_enforced(server):
     for choice in [bus, {"type": "allowed_tools", "mode": "required", "tools": [bus]}]:
         reply = ask(server, RESPONSES, asked | {"tool_choice": choice})
         assert [item["name"] for item in reply["output"] if "name" in item] == ["bus"]
+    functions = [{"type": "function", "function": {"name": "bus", "parameters": nothing}}]
+    allowed = {"type": "allowed_tools", "allowed_tools": {"mode": "required", "tools": functions}}
+    chat = {"messages": HELLO, "tools": [CHAT_TOOL, *functions], "parallel_tool_calls": False}
+    [call] = server.post(CHAT, chat | {"tool_choice": allowed})["choices"][0]["message"][
+        "tool_calls"
+    ]
+    assert call["function"]["name"] == "bus"
     whole = ask(server, RESPONSES, asked)
     choice = {"type": "allowed_tools", "mode": "auto", "tools": [bus]}
     limited = ask(server, RESPONSES, asked | {"tool_choice": choice})
@@ -321,6 +328,20 @@ def test_a_stored_response_carries_the_conversation(server):
                 use(gone)
         error = server.refusal(RESPONSES, asked | {"previous_response_id": gone}, 404)
         assert error["param"] == "previous_response_id"
+
+
+def test_a_thread_loses_no_turn(server):
+    with anthropic_client(server) as client:
+        thread = client.beta.messages.thread(model="m", max_tokens=99)
+        for _ in range(3):
+            usage = thread.send(*HELLO).usage
+        whole = client.beta.messages.count_tokens(model="m", messages=thread.messages[:-1])
+    assert len(thread.messages) == 6
+    assert usage.input_tokens + usage.cache_read_input_tokens == whole.input_tokens
+    asked = {"messages": HELLO, "thread": {"type": "continue", "previous_message_id": "msg_a"}}
+    assert "thread" in anthropic_error(
+        server.request("POST", MESSAGES, asked), 404, "not_found_error"
+    )
 
 
 def test_keys_in_either_header_and_responses_of_their_own(speaker):
@@ -416,6 +437,8 @@ def test_a_bad_response_request_is_refused_by_name(server, body, words):
         ({"tools": [{"type": "web_search_20250305", "name": "s"}]}, "web_search_20250305"),
         ({"tools": [{"name": "f"}]}, "tools[0].input_schema"),
         ({"mcp_servers": [{}]}, "mcp_servers"),
+        ({"compaction": {"type": "summarize"}}, "compaction"),
+        ({"thread": {"type": "fork"}}, "thread.type"),
         ({"stop_sequences": [""]}, "stop_sequences"),
         ({"output_config": {"format": {"schema": {"not": {}}}}}, "output_config.format"),
         ({"max_tokens": 0}, "max_tokens"),

@@ -257,16 +257,36 @@ static void read_output_config(dn_translation *in, json_object *config)
     dn_read_object(in, config, "format", read_format);
 }
 
+/* A thread's later turns bring only their new messages. None is kept, and a client that is told so
+ * sends the whole conversation again, most of which the prefix cache holds. */
+static void read_thread(dn_translation *in, dn_call *call)
+{
+    json_object *thread = dn_may_have(in, in->given, "thread", json_type_object);
+    const char *type = dn_json_text(thread, "type");
+    if (!thread || in->fields.status != DUNLIN_OK || (type && strcmp(type, "create") == 0))
+        return;
+    if (type && strcmp(type, "continue") == 0) {
+        call->refusal.status = 404;
+        dn_refuse_at(in, "thread", "was not found: this server keeps none, so send all messages");
+    } else {
+        dn_refuse_at(in, "thread.type", "must be create or continue");
+    }
+}
+
 dunlin_status dn_translate_messages(dn_call *call, dunlin_error *error)
 {
     static const char *const own_keys[] = {
-        "system",        "messages",       "tools",     "tool_choice", "thinking", "output_config",
-        "output_format", "stop_sequences", "container", "mcp_servers", NULL};
+        "system",    "messages",      "tools",         "tool_choice",
+        "thinking",  "output_config", "output_format", "stop_sequences",
+        "container", "mcp_servers",   "thread",        "compaction",
+        NULL};
     static const dn_field_name names[] = {
         {"stop", "stop_sequences"}, {"response_format", "output_config.format"}, {NULL}};
     dn_translation in = dn_translation_begin(call, own_keys, error);
     dn_refuse_member(&in, in.given, "container", "this server runs no code");
     dn_refuse_member(&in, in.given, "mcp_servers", "call them from the client");
+    dn_refuse_member(&in, in.given, "compaction", "shorten the messages in the client");
+    read_thread(&in, call);
 
     if (dn_json_get(in.given, "system"))
         read_system(&in, in.given, "system");

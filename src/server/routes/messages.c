@@ -194,7 +194,10 @@ static void write_refusal(dn_buffer *out, const dn_refusal *refusal, dn_generati
                      error_type(refusal->status),
                      strstr(message, "maximum context length") ? "prompt is too long: " : "");
     dn_write_escaped(out, message, strlen(message));
-    dn_buffer_append_text(out, stream ? "\"}}\n\n" : "\"}}");
+    dn_buffer_append_byte(out, '"');
+    if (refusal->status == 404 && strcmp(refusal->error.field, "thread") == 0)
+        dn_buffer_append_text(out, ",\"details\":{\"error_code\":\"thread_not_found\"}");
+    dn_buffer_append_text(out, stream ? "}}\n\n" : "}}");
 }
 
 static const dn_item_style block_style = {write_item, open_item, grow_item, close_item};
