@@ -2,6 +2,7 @@
 #include "base/spelling.h"
 #include "cli/flags/binding.h"
 #include "cli/flags/help.h"
+#include "cli/log/server_log.h"
 #include "cli/ranks/launch.h"
 #include "cli/ranks/local.h"
 #include "cli/run/terminal.h"
@@ -9,16 +10,13 @@
 #include <stdio.h>
 #include <stdlib.h>
 #include <string.h>
-#include <strings.h>
 
 enum { EXIT_USAGE = 2 };
 
-static dunlin_log_level level_from_environment(void)
+static dunlin_log_level first_log_level(void)
 {
-    const char *level = getenv("VLLM_LOGGING_LEVEL");
-    if (!level || *level == '\0' || strcasecmp(level, "INFO") == 0)
-        return DUNLIN_LOG_INFO;
-    return strcasecmp(level, "DEBUG") == 0 ? DUNLIN_LOG_DEBUG : DUNLIN_LOG_WARNING;
+    dn_level level = dn_level_from_environment();
+    return dn_is_follower() || level > DN_WARNING ? DUNLIN_LOG_WARNING : (dunlin_log_level)level;
 }
 
 static dunlin_status find_command(const char *name, const dn_command **command, dunlin_error *error)
@@ -39,6 +37,26 @@ static dunlin_status find_command(const char *name, const dn_command **command, 
     return dn_fail_usage(error, "unknown command '%s'", name);
 }
 
+static dunlin_status parse_and_start_log(unsigned command, char *const *words,
+                                         dn_arguments *arguments, dunlin_error *error)
+{
+    if (command != DN_FOR_SERVE)
+        return dn_parse_arguments(command, words, arguments, error);
+    dn_server_log_hold();
+    dunlin_status status = dn_parse_arguments(command, words, arguments, error);
+    dn_log_settings settings;
+    dunlin_error fault;
+    if (dn_read_log_settings(arguments, &settings, &fault) != DUNLIN_OK) {
+        dn_add_refusal(&arguments->verdicts, fault.message);
+        *error = fault;
+        status = fault.status;
+    }
+    if (dn_is_follower() && settings.least < DN_WARNING)
+        settings.least = DN_WARNING;
+    dn_server_log_start(&settings);
+    return status;
+}
+
 static dunlin_status execute(const dn_command *command, dn_arguments *arguments,
                              dunlin_error *error)
 {
@@ -46,7 +64,7 @@ static dunlin_status execute(const dn_command *command, dn_arguments *arguments,
         dn_print_help(command);
         return DUNLIN_OK;
     }
-    if (dn_option_on(arguments, "verbose") && !dn_is_follower())
+    if (dn_option_on(arguments, "verbose") && !dn_is_follower() && command->bit != DN_FOR_SERVE)
         dn_terminal_start(DUNLIN_LOG_DEBUG);
     return dn_run_on_ranks(command, arguments, error);
 }
@@ -94,7 +112,7 @@ static dunlin_status dispatch(char *const *words, const dn_command **command,
         dn_print_help(*command);
         return DUNLIN_OK;
     }
-    DN_TRY(dn_parse_arguments((*command)->bit, words + 1, arguments, error));
+    DN_TRY(parse_and_start_log((*command)->bit, words + 1, arguments, error));
     return execute(*command, arguments, error);
 }
 
@@ -102,7 +120,7 @@ static dunlin_status dispatch(char *const *words, const dn_command **command,
 static int report_failure(const dn_command *command, char *refusals, const dunlin_error *error)
 {
     if (strcmp(error->field, DN_USAGE_FIELD) != 0) {
-        dn_show_message("error: ", error->message);
+        dn_report_fatal(error->message);
         return EXIT_FAILURE;
     }
     /* Rank 0 finds the same fault in the command line, and mpirun would not wait for its report. */
@@ -122,7 +140,7 @@ int main(int count, char **words)
     dn_arguments arguments = {0};
     dunlin_error error = {0};
     int status = EXIT_SUCCESS;
-    dn_terminal_start(dn_is_follower() ? DUNLIN_LOG_WARNING : level_from_environment());
+    dn_terminal_start(first_log_level());
     if (dispatch(words + (count > 0), &command, &arguments, &error) != DUNLIN_OK ||
         dn_flush_output(&error) != DUNLIN_OK)
         status = report_failure(command, arguments.verdicts.refusals.data, &error);

@@ -2,6 +2,9 @@
 #include "base/log.h"
 #include "cli/commands.h"
 #include "cli/flags/service_options.h"
+#include "cli/log/server_log.h"
+#include "cli/objects.h"
+#include "cli/run/terminal.h"
 #include "server/bounds.h"
 #include "server/http/server.h"
 
@@ -50,6 +53,10 @@ static dunlin_status read_settings(const dn_arguments *arguments, dn_http_settin
     DN_TRY(dn_option_names(arguments, "allowed_origins", &settings->access.origins, error));
     settings->access.allows_credentials = dn_option_on(arguments, "allow_credentials");
     settings->root_path = dn_json_text(arguments->command_options, "root_path");
+    settings->log = dn_log_request;
+    settings->sends_request_ids =
+        !dn_json_get(arguments->command_options, "enable_request_id_headers") ||
+        dn_option_on(arguments, "enable_request_id_headers");
     DN_TRY(read_tls(arguments, &settings->tls, error));
     return read_keys(arguments, &settings->access.keys, error);
 }
@@ -65,9 +72,36 @@ static dunlin_status bind_socket(const dn_arguments *arguments, dn_socket *bound
                           (int)dn_option_integer(arguments, "port", DEFAULT_PORT), bound, error);
 }
 
+static const char *text_or_none(const json_object *report, const char *key)
+{
+    const char *text = dn_json_text(report, key);
+    return text ? text : "none";
+}
+
+static dunlin_status log_setup(const dunlin_model *model, dunlin_error *error)
+{
+    json_object *report;
+    DN_TRY(dn_model_report(model, &report, error));
+    const char *device = text_or_none(report, "device");
+    dn_log(DUNLIN_LOG_INFO, "Device: %s (%s); kernels: %s; threads: %.0f; ranks: %.0f", device,
+           text_or_none(report, strcmp(device, "cpu") == 0 ? "cpu" : "device_description"),
+           text_or_none(report, "kernels"), dn_object_number(report, "threads"),
+           dn_object_number(report, "ranks"));
+    dn_log(DUNLIN_LOG_INFO, "Context: %.0f tokens; KV cache: %s for %.0f tokens; sequences: %.0f",
+           dn_object_number(report, "max_model_len"),
+           dn_format_bytes(dn_object_number(report, "kv_cache_bytes")).text,
+           dn_object_number(report, "kv_cache_tokens"), dn_object_number(report, "max_num_seqs"));
+    dn_log(DUNLIN_LOG_INFO, "Tool call parser: %s; reasoning parser: %s; speculation: %s",
+           text_or_none(report, "tool_call_parser"), text_or_none(report, "reasoning_parser"),
+           text_or_none(report, "speculation"));
+    json_object_put(report);
+    return DUNLIN_OK;
+}
+
 static dunlin_status serve(const dn_arguments *arguments, const dn_http_settings *settings,
                            dunlin_error *error)
 {
+    dn_log(DUNLIN_LOG_INFO, "Dunlin %s is loading %s", dunlin_version(), arguments->model);
     dn_socket bound;
     DN_TRY(bind_socket(arguments, &bound, error));
     if (!bound.is_loopback && settings->access.keys.count == 0 &&
@@ -80,6 +114,8 @@ static dunlin_status serve(const dn_arguments *arguments, const dn_http_settings
     dn_service service;
     int64_t max_queued = dn_option_integer(arguments, "max_num_queued_reqs", DN_DEFAULT_MAX_QUEUED);
     dunlin_status status = dn_open_service(arguments, (size_t)max_queued, &service, error);
+    if (status == DUNLIN_OK)
+        status = log_setup(service.model, error);
     if (status == DUNLIN_OK)
         status = dn_http_serve(&service, &bound, settings, error);
     dn_close_service(&service);

@@ -4,6 +4,7 @@
 
 enum {
     DN_MAX_HEADER_BYTES = 64 << 10,
+    DN_MAX_REQUEST_ID_BYTES = 256,
     DN_MAX_BODY_BYTES = 64 << 20,
     DN_MAX_IMAGES_BODY_BYTES = 256 << 20, /* when the model takes images */
     DN_MAX_EMBEDS_BODY_BYTES = 512 << 20, /* when prompt embeddings are enabled */

@@ -6,8 +6,11 @@
 
 dn_call dn_call_new(dn_service *service, const dn_route *route, bool can_stream)
 {
-    return (dn_call){
-        .service = service, .route = route, .can_stream = can_stream, .arrived_s = dn_now()};
+    return (dn_call){.service = service,
+                     .route = route,
+                     .can_stream = can_stream,
+                     .id = dn_request_id_draw(),
+                     .arrived_s = dn_now()};
 }
 
 dunlin_status dn_call_keep_query(dn_call *call, dunlin_error *error)
@@ -67,6 +70,13 @@ dunlin_status dn_call_take_descriptor(dn_call *call, dunlin_request *request, du
     call->refusal.status = 429;
     return dn_fail(error, DUNLIN_ERROR_IO,
                    "the server has no file descriptors left; try again shortly");
+}
+
+dunlin_status dn_call_refuse_model(dn_call *call, const char *name, dunlin_error *error)
+{
+    call->refusal.status = 404;
+    return dn_fail_field(error, "model", "The model `%.200s` does not exist. This server has `%s`.",
+                         name, call->service->name);
 }
 
 void dn_call_fail(dn_call *call)

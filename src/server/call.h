@@ -5,6 +5,7 @@
 
 #include "engine/options/table.h"
 #include "server/body.h"
+#include "server/request_id.h"
 #include "server/service.h"
 
 #define DN_LAST_EVENT "data: [DONE]\n\n"
@@ -23,7 +24,8 @@ typedef struct {
 typedef void dn_refusal_writer(dn_buffer *out, const dn_refusal *refusal, dn_generation *stream);
 
 typedef struct {
-    const char *path; /* one `*` stands for any text */
+    const char *path;     /* one `*` stands for any text */
+    const char *argument; /* its name in metrics */
     /* Of another API's route: rewrites call->body to have `fields`, before they are checked. */
     dunlin_status (*translate)(dn_call *call, dunlin_error *error);
     dn_refusal_writer *write_refusal; /* NULL is dn_write_refusal */
@@ -36,6 +38,7 @@ typedef struct {
     const unsigned char *file;     /* the reply of a route that has only one */
     size_t file_bytes;
     bool needs_no_key;
+    bool is_probe;        /* which metrics do not count */
     bool changes_server;  /* so it may be slow, and must not start over */
     bool takes_delete;    /* beside GET */
     bool takes_post;      /* likewise, and without a body */
@@ -57,6 +60,7 @@ struct dn_call {
     bool can_stream;
     size_t key; /* which of the server's API keys it came with, from 1; or 0 */
     dn_target target;
+    dn_request_id id;
     double arrived_s;
     size_t queued; /* this call's part of service->queued */
 
@@ -91,6 +95,8 @@ dunlin_status dn_call_query_flag(const dn_call *call, const char *key, bool *val
 dunlin_status dn_call_enqueue(dn_call *call, size_t choices, dunlin_error *error);
 /* Makes the descriptor that the event loop will wait on. */
 dunlin_status dn_call_take_descriptor(dn_call *call, dunlin_request *request, dunlin_error *error);
+/* Fails with a 404. */
+dunlin_status dn_call_refuse_model(dn_call *call, const char *name, dunlin_error *error);
 /* Ends the call with call->refusal.error as its reply, or as the last event of its stream. */
 void dn_call_fail(dn_call *call);
 

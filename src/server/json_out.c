@@ -80,6 +80,13 @@ void dn_write_text(dn_buffer *out, const char *text)
         dn_buffer_append_text(out, "null");
 }
 
+void dn_write_reply_id(dn_buffer *out, const char *prefix, const char *id)
+{
+    dn_buffer_printf(out, "{\"id\":\"%s-", prefix);
+    dn_write_escaped(out, id, strlen(id));
+    dn_buffer_append_byte(out, '"');
+}
+
 void dn_write_ids(dn_buffer *out, const int32_t *ids, size_t count)
 {
     dn_buffer_append_byte(out, '[');

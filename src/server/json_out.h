@@ -10,6 +10,8 @@ void dn_write_escaped(dn_buffer *out, const char *text, size_t length);
 void dn_write_string(dn_buffer *out, const char *text, size_t length);
 /* A string, or null for NULL. */
 void dn_write_text(dn_buffer *out, const char *text);
+/* Opens an object, with the "id" PREFIX-ID. */
+void dn_write_reply_id(dn_buffer *out, const char *prefix, const char *id);
 void dn_write_ids(dn_buffer *out, const int32_t *ids, size_t count);
 /* Appends `piece`, and passes on its failure to allocate. */
 void dn_write_piece(dn_buffer *out, const dn_buffer *piece);

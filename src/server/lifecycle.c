@@ -17,6 +17,8 @@ static dunlin_status read_body(dn_call *call, const char *text, size_t length, d
     }
     if (!call->body)
         DN_TRY(dn_body_parse(text, length, "the request", &call->body, error));
+    json_object *id = dn_json_get(call->body, "request_id");
+    dn_request_id_offer(&call->id, json_object_get_string(id), dn_body_text_length(id));
     if (call->route->translate)
         DN_TRY(call->route->translate(call, error));
     return dn_check_option_types(call->body, call->route->fields, error);
@@ -48,9 +50,7 @@ static dunlin_status check_model(dn_call *call, dunlin_error *error)
         call->adapter = json_object_get_string(model);
         return DUNLIN_OK;
     }
-    call->refusal.status = 404;
-    return dn_fail_field(error, "model", "The model `%.200s` does not exist. This server has `%s`.",
-                         json_object_get_string(model), call->service->name);
+    return dn_call_refuse_model(call, json_object_get_string(model), error);
 }
 
 /* Such a route acts on every key's requests, so one key must not be enough. */
@@ -172,6 +172,15 @@ void dn_call_advance(dn_call *call, size_t prompt)
         dn_call_fail(call);
     else
         call->done = !(call->pooling ? call->pooling->unfinished : call->generation->unfinished);
+}
+
+dn_token_usage dn_call_usage(const dn_call *call)
+{
+    const dn_generation *generation = call->generation;
+    if (generation)
+        return (dn_token_usage){true, generation->prompt_tokens, generation->cached_tokens,
+                                generation->output_tokens};
+    return (dn_token_usage){call->pooling != NULL, call->pooling ? call->pooling->tokens : 0};
 }
 
 void dn_call_free(dn_call *call)

@@ -19,6 +19,13 @@ size_t dn_call_request_count(const dn_call *call);
 dunlin_request *dn_call_open_request(const dn_call *call, size_t index);
 /* Takes some of the waiting outputs of one prompt into the reply. Never waits. */
 void dn_call_advance(dn_call *call, size_t prompt);
+
+typedef struct {
+    bool has_run; /* the model */
+    size_t prompt, cached, output;
+} dn_token_usage;
+
+dn_token_usage dn_call_usage(const dn_call *call);
 void dn_call_free(dn_call *call);
 
 #endif

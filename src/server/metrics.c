@@ -4,6 +4,7 @@
 
 #include <inttypes.h>
 #include <math.h>
+#include <stdio.h>
 #include <string.h>
 
 /* The upper bounds are vLLM's, so that dashboards can add up both. Each list ends at infinity. */
@@ -18,6 +19,13 @@ static const double next_token_bounds[DN_MAX_BUCKETS] = {
 static const double request_bounds[DN_MAX_BUCKETS] = {0.3, 0.5, 0.8, 1,    1.5,  2,       2.5, 5,
                                                       10,  15,  20,  30,   40,   50,      60,  120,
                                                       240, 480, 960, 1920, 7680, INFINITY};
+static const double handler_bounds[DN_MAX_BUCKETS] = {0.1, 0.5, 1, INFINITY};
+static const double http_bounds[DN_MAX_BUCKETS] = {
+    0.01, 0.025, 0.05, 0.075, 0.1, 0.25, 0.5, 0.75, 1,  1.5, 2,
+    2.5,  3,     3.5,  4,     4.5, 5,    7.5, 10,   30, 60,  INFINITY};
+
+static const char *const methods[DN_HTTP_METHODS] = {"GET",  "POST",    "DELETE",
+                                                     "HEAD", "OPTIONS", "other"};
 
 static const struct {
     const char *name, *help;
@@ -50,13 +58,33 @@ const char *dn_ending_name(dn_ending ending)
     return names[ending];
 }
 
-void dn_metrics_observe(dn_metrics *metrics, dn_histogram histogram, double value)
+static void observe(dn_observations *buckets, const double *bounds, double value)
 {
     size_t bucket = 0;
-    while (value > histograms[histogram].bounds[bucket])
+    while (value > bounds[bucket])
         bucket++;
-    metrics->histograms[histogram].counts[bucket]++;
-    metrics->histograms[histogram].sum += value;
+    buckets->counts[bucket]++;
+    buckets->sum += value;
+}
+
+void dn_metrics_observe(dn_metrics *metrics, dn_histogram histogram, double value)
+{
+    observe(&metrics->histograms[histogram], histograms[histogram].bounds, value);
+}
+
+void dn_metrics_count_request(dn_metrics *metrics, dn_http_handler handler, const char *method,
+                              int status, double seconds)
+{
+    dn_handler_counts *row = metrics->handlers;
+    while (row->handler.path && row->handler.path != handler.path)
+        row++;
+    row->handler = handler;
+    size_t column = 0;
+    while (column + 1 < DN_HTTP_METHODS && strcmp(method, methods[column]) != 0)
+        column++;
+    row->methods[column].statuses[status / 100 - 1]++;
+    observe(&row->methods[column].seconds, handler_bounds, seconds);
+    observe(&metrics->http_seconds, http_bounds, seconds);
 }
 
 static void write_labels(dn_buffer *out, const char *model_name)
@@ -74,9 +102,11 @@ static void write_labels(dn_buffer *out, const char *model_name)
     dn_buffer_free(&name);
 }
 
-static void write_heading(dn_buffer *out, const char *name, const char *type, const char *help)
+static void write_heading(dn_buffer *out, const char *prefix, const char *name, const char *type,
+                          const char *help)
 {
-    dn_buffer_printf(out, "# HELP vllm:%s %s\n# TYPE vllm:%s %s\n", name, help, name, type);
+    dn_buffer_printf(out, "# HELP %s%s %s\n# TYPE %s%s %s\n", prefix, name, help, prefix, name,
+                     type);
 }
 
 /* Prometheus compares the label as text, so it is spelt as Python spells a float. */
@@ -88,21 +118,27 @@ static void write_bound(dn_buffer *out, double bound)
         dn_buffer_printf(out, bound == floor(bound) ? "%.1f" : "%g", bound);
 }
 
+static void write_buckets(dn_buffer *out, const char *prefix, const char *name, const char *labels,
+                          const dn_observations *buckets, const double *bounds)
+{
+    uint64_t total = 0;
+    for (size_t i = 0; i == 0 || !isinf(bounds[i - 1]); i++) {
+        total += buckets->counts[i];
+        dn_buffer_printf(out, "%s%s_bucket{%s%sle=\"", prefix, name, labels, *labels ? "," : "");
+        write_bound(out, bounds[i]);
+        dn_buffer_printf(out, "\"} %" PRIu64 "\n", total);
+    }
+    dn_buffer_printf(out, "%s%s_count{%s} %" PRIu64 "\n%s%s_sum{%s} %.17g\n", prefix, name, labels,
+                     total, prefix, name, labels, buckets->sum);
+}
+
 static void write_histogram(const dn_metrics *metrics, size_t index, const char *labels,
                             dn_buffer *out)
 {
     const char *name = histograms[index].name;
-    const double *bounds = histograms[index].bounds;
-    write_heading(out, name, "histogram", histograms[index].help);
-    uint64_t total = 0;
-    for (size_t i = 0; i == 0 || !isinf(bounds[i - 1]); i++) {
-        total += metrics->histograms[index].counts[i];
-        dn_buffer_printf(out, "vllm:%s_bucket{%s,le=\"", name, labels);
-        write_bound(out, bounds[i]);
-        dn_buffer_printf(out, "\"} %" PRIu64 "\n", total);
-    }
-    dn_buffer_printf(out, "vllm:%s_count{%s} %" PRIu64 "\nvllm:%s_sum{%s} %.17g\n", name, labels,
-                     total, name, labels, metrics->histograms[index].sum);
+    write_heading(out, "vllm:", name, "histogram", histograms[index].help);
+    write_buckets(out, "vllm:", name, labels, &metrics->histograms[index],
+                  histograms[index].bounds);
 }
 
 static void write_totals(const dn_metrics *metrics, const dunlin_stats *stats, const char *labels,
@@ -132,10 +168,11 @@ static void write_totals(const dn_metrics *metrics, const dunlin_stats *stats, c
     };
     for (size_t i = 0; i < DN_COUNT(rows); i++) {
         const char *name = rows[i].name;
-        write_heading(out, name, strstr(name, "_total") ? "counter" : "gauge", rows[i].help);
+        write_heading(out, "vllm:", name, strstr(name, "_total") ? "counter" : "gauge",
+                      rows[i].help);
         dn_buffer_printf(out, "vllm:%s{%s} %.17g\n", name, labels, rows[i].value);
     }
-    write_heading(out, "request_success_total", "counter", "Choices that ended.");
+    write_heading(out, "vllm:", "request_success_total", "counter", "Choices that ended.");
     for (dn_ending ending = 0; ending < DN_END_COUNT; ending++)
         dn_buffer_printf(out, "vllm:request_success_total{%s,finished_reason=\"%s\"} %" PRIu64 "\n",
                          labels, dn_ending_name(ending), metrics->endings[ending]);
@@ -144,10 +181,55 @@ static void write_totals(const dn_metrics *metrics, const dunlin_stats *stats, c
 static void write_acceptance(const dunlin_stats *stats, const char *labels, dn_buffer *out)
 {
     static const char name[] = "spec_decode_num_accepted_tokens_per_pos_total";
-    write_heading(out, name, "counter", "Draft tokens accepted, by place in the draft.");
+    write_heading(out, "vllm:", name, "counter", "Draft tokens accepted, by place in the draft.");
     for (size_t i = 0; i < DUNLIN_MAX_DRAFT && (i == 0 || stats->accepted_at[i]); i++)
         dn_buffer_printf(out, "vllm:%s{%s,position=\"%zu\"} %" PRIu64 "\n", name, labels, i,
                          stats->accepted_at[i]);
+}
+
+typedef struct {
+    char text[160];
+} http_labels;
+
+static http_labels labels_of(dn_http_handler handler, size_t method)
+{
+    http_labels labels;
+    const char *star = strchr(handler.path, '*');
+    if (star)
+        snprintf(labels.text, sizeof labels.text, "handler=\"%.*s{%s}%s\",method=\"%s\"",
+                 (int)(star - handler.path), handler.path,
+                 handler.argument ? handler.argument : "id", star + 1, methods[method]);
+    else
+        snprintf(labels.text, sizeof labels.text, "handler=\"%s\",method=\"%s\"", handler.path,
+                 methods[method]);
+    return labels;
+}
+
+static void write_statuses(const dn_metrics *metrics, dn_buffer *out)
+{
+    static const char name[] = "http_requests_total";
+    write_heading(out, "", name, "counter", "Requests that ended.");
+    for (const dn_handler_counts *row = metrics->handlers; row->handler.path; row++)
+        for (size_t method = 0; method < DN_HTTP_METHODS; method++)
+            for (size_t i = 0; i < DN_STATUS_CLASSES; i++)
+                if (row->methods[method].statuses[i])
+                    dn_buffer_printf(out, "%s{%s,status=\"%zuxx\"} %" PRIu64 "\n", name,
+                                     labels_of(row->handler, method).text, i + 1,
+                                     row->methods[method].statuses[i]);
+}
+
+static void write_durations(const dn_metrics *metrics, dn_buffer *out)
+{
+    static const char name[] = "http_request_duration_seconds",
+                      fine[] = "http_request_duration_highr_seconds";
+    write_heading(out, "", name, "histogram", "From a request to its reply's end.");
+    for (const dn_handler_counts *row = metrics->handlers; row->handler.path; row++)
+        for (size_t method = 0; method < DN_HTTP_METHODS; method++)
+            if (row->methods[method].seconds.sum > 0)
+                write_buckets(out, "", name, labels_of(row->handler, method).text,
+                              &row->methods[method].seconds, handler_bounds);
+    write_heading(out, "", fine, "histogram", "The same for all routes, in finer steps.");
+    write_buckets(out, "", fine, "", &metrics->http_seconds, http_bounds);
 }
 
 void dn_metrics_write(const dn_metrics *metrics, const dunlin_stats *stats, const char *model_name,
@@ -163,4 +245,6 @@ void dn_metrics_write(const dn_metrics *metrics, const dunlin_stats *stats, cons
             write_histogram(metrics, i, labels.data, out);
     }
     dn_buffer_free(&labels);
+    write_statuses(metrics, out);
+    write_durations(metrics, out);
 }

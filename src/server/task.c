@@ -217,8 +217,9 @@ dn_task *dn_task_new(dn_task_runner *runner, const dn_route *route,
     return task;
 }
 
-void dn_task_set_origin(dn_task *task, size_t key, dn_target target)
+void dn_task_set_origin(dn_task *task, size_t key, dn_target target, const dn_request_id *id)
 {
+    task->call.id = *id;
     task->call.target = target;
     task->call.key = key;
 }

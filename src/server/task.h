@@ -31,7 +31,7 @@ void dn_task_runner_close(dn_task_runner *runner);
 dn_task *dn_task_new(dn_task_runner *runner, const dn_route *route,
                      const dn_task_callbacks *callbacks, void *owner);
 /* As dn_call's members. */
-void dn_task_set_origin(dn_task *task, size_t key, dn_target target);
+void dn_task_set_origin(dn_task *task, size_t key, dn_target target, const dn_request_id *id);
 /* Takes over the body: `text`, or else `parsed`. May finish before it returns. */
 void dn_task_start(dn_task *task, dn_buffer *text, json_object *parsed);
 void dn_task_resume(dn_task *task);

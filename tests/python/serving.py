@@ -99,7 +99,7 @@ class Server:
     def __enter__(self):
         def port():
             assert self.process.poll() is None, self.log
-            return re.search(r"Serving .* at http://.*:(\d+)\n", self.log)
+            return re.search(r"Serving .* at http://.*:(\d+)(?:\n|\")", self.log)
 
         try:
             self.port = int(wait_for(port)[1])
@@ -172,7 +172,7 @@ class Server:
             sample.labels.get("finished_reason", sample.name.removeprefix("vllm:")): sample.value
             for family in self.metric_families()
             for sample in family.samples
-            if "le" not in sample.labels
+            if "le" not in sample.labels and sample.name.startswith("vllm:")
         }
 
     def wait_for_metrics(self, **expected):

@@ -28,7 +28,7 @@ NOT_RUN_HERE = (
     *("apt-get ", "pip ", "cc "),  # see test_install.py
     *("tar ", "dunlin-card/", "LD_LIBRARY_PATH=build/cuda-emulator "),  # see test_card_report.py
     *("bench/run ", ".ci/run", "scripts/fuzz "),  # take too long
-    *("dunlin COMMAND", "{", "request →", "config.json →", "127.0.0.1 "),  # are not commands
+    *("dunlin COMMAND", "{", "request →", "config.json →"),  # are not commands
 )
 
 

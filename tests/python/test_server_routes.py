@@ -332,6 +332,8 @@ def test_metrics_count_what_was_served(server):
     assert 0 < sum(grown[f"{p}_seconds_sum"] for p in phases) <= grown[f"{spans[1]}_seconds_sum"]
 
     for family in server.metric_families():
+        if family.name.startswith("http_"):
+            continue
         assert family.name.startswith("vllm:")
         assert {(s.labels["model_name"], s.labels["engine"]) for s in family.samples} == {
             ("m", "0")

@@ -1,5 +1,6 @@
 #include "cli/ranks/launch.h"
 
+#include "cli/log/server_log.h"
 #include "cli/objects.h"
 #include "cli/ranks/local.h"
 #include "cli/run/terminal.h"
@@ -36,6 +37,7 @@ static dunlin_status join_and_run(const dn_command *command, const dn_arguments 
 dunlin_status dn_follow(char *const *words, dunlin_error *error)
 {
     dn_terminal_start(DUNLIN_LOG_WARNING);
+    dn_server_log_follow();
     DN_TRY(dn_local_ranks_enter(words, error));
     return join_and_run(NULL, NULL, error);
 }

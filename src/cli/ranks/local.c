@@ -3,6 +3,7 @@
 #include "base/file.h"
 #include "base/pool.h"
 #include "cli/flags/flags.h"
+#include "cli/log/server_log.h"
 #include "parallel/mesh.h"
 #include "parallel/ranks.h"
 #include "parallel/shared_memory.h"
@@ -89,9 +90,11 @@ static void *watch_ranks(void *unused)
         ended++;
         if (status == 0 || job.finishing)
             continue;
-        fprintf(stderr, "dunlin: error: another rank has ended (%s %d), so the job stops\n",
-                WIFSIGNALED(status) ? "signal" : "status",
-                WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
+        char message[80];
+        snprintf(message, sizeof message, "another rank has ended (%s %d), so the job stops",
+                 WIFSIGNALED(status) ? "signal" : "status",
+                 WIFSIGNALED(status) ? WTERMSIG(status) : WEXITSTATUS(status));
+        dn_report_fatal(message);
         end_job();
     }
     return NULL;

@@ -17,6 +17,7 @@ static const double REDRAW_S = 0.1, LOG_LINE_S = 10;
 
 static pthread_mutex_t lock = PTHREAD_MUTEX_INITIALIZER;
 static bool bar_visible;
+static dn_progress_writer *progress_writer;
 /* The task last reported. A resumed download's rate counts only from `first_done`. */
 static struct {
     char name[256];
@@ -150,19 +151,26 @@ void dn_show_progress(const char *task, uint64_t done, uint64_t total, const cha
         current.start_s = current.shown_s = now;
     }
     current.unfinished = done < total;
-    bool on_terminal = isatty(STDERR_FILENO);
+    bool on_terminal = !progress_writer && isatty(STDERR_FILENO);
     if (!current.unfinished || now - current.shown_s >= (on_terminal ? REDRAW_S : LOG_LINE_S) ||
         (on_terminal && !bar_visible)) {
         dn_buffer figures = {0};
         describe_progress(&figures, done, total, unit, now - current.start_s);
         if (!figures.failed && on_terminal)
             draw_bar(task, current.unfinished ? (double)done / (double)total : 1, figures.data);
+        else if (!figures.failed && progress_writer)
+            progress_writer(task, figures.data);
         else if (!figures.failed)
             fprintf(stderr, "%s %s\n", task, figures.data);
         dn_buffer_free(&figures);
         current.shown_s = now;
     }
     pthread_mutex_unlock(&lock);
+}
+
+void dn_terminal_divert_progress(dn_progress_writer *write)
+{
+    progress_writer = write;
 }
 
 static bool show_task(void *user, const char *task, uint64_t done, uint64_t total)

@@ -20,6 +20,9 @@ void dn_show_message(const char *kind, const char *message);
  * NULL for bytes. A task ends with done == total. May be called from any thread, as often as
  * wanted. */
 void dn_show_progress(const char *task, uint64_t done, uint64_t total, const char *unit);
+/* From now on `write` gets those lines, and no bar is drawn. It must not call this file. */
+typedef void dn_progress_writer(const char *task, const char *figures);
+void dn_terminal_divert_progress(dn_progress_writer *write);
 
 /* Flushes stdout, and fails if anything written to it was lost. */
 dunlin_status dn_flush_output(dunlin_error *error);

@@ -33,6 +33,7 @@ dunlin_status dn_generation_new(dn_call *call, const dn_reply_format *format,
     *generation = (dn_generation){
         .service = call->service,
         .format = format,
+        .request_id = call->id,
         .options = *options,
         .prompts = calloc(prompt_count, sizeof *generation->prompts),
         .choices = calloc(choices, sizeof *generation->choices),

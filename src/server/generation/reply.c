@@ -46,10 +46,9 @@ void dn_reply_begin(dn_generation *generation, dn_buffer *out)
 {
     const dn_choice_style *style = generation->format->choices;
     bool stream = generation->options.stream;
-    dn_buffer_printf(
-        &generation->head,
-        "{\"id\":\"%s-%s\",\"object\":\"%s\",\"created\":%lld,\"model\":", style->id_prefix,
-        generation->id, stream ? style->chunk_object : style->object, (long long)time(NULL));
+    dn_write_reply_id(&generation->head, style->id_prefix, generation->request_id.text);
+    dn_buffer_printf(&generation->head, ",\"object\":\"%s\",\"created\":%lld,\"model\":",
+                     stream ? style->chunk_object : style->object, (long long)time(NULL));
     dn_write_text(&generation->head, dn_generation_model(generation));
     dn_buffer_append_text(&generation->head, ",\"choices\":[");
 

@@ -68,6 +68,7 @@ struct dn_generation {
     dn_service *service;
     const dn_reply_format *format;
     dn_reply_options options;
+    dn_request_id request_id;
     char id[33];     /* in hexadecimal */
     uint64_t random; /* behind its calls' ids */
     dn_buffer role;  /* of a chat's reply; JSON */

@@ -119,7 +119,7 @@ void dn_access_add_headers(const dn_access *access, struct MHD_Connection *reque
     if (!origin || !is_listed(&access->origins, origin))
         return;
     MHD_add_response_header(response, "Access-Control-Allow-Origin", origin);
-    MHD_add_response_header(response, "Access-Control-Expose-Headers", "Retry-After");
+    MHD_add_response_header(response, "Access-Control-Expose-Headers", "Retry-After, X-Request-Id");
     MHD_add_response_header(response, "Access-Control-Allow-Methods", "GET, POST, DELETE");
     MHD_add_response_header(response, "Access-Control-Max-Age", "600");
     if (access->allows_credentials)

@@ -1,9 +1,7 @@
 #include "server/http/exchange.h"
 
 #include "base/clock.h"
-#include "base/log.h"
 #include "base/words.h"
-#include "server/generation/generation.h"
 #include "server/http/stream.h"
 #include "server/routes/routes.h"
 
@@ -12,9 +10,6 @@
 #include <stdlib.h>
 #include <string.h>
 #include <strings.h>
-
-/* nginx's status for a client that left before its reply; only the log sees it. */
-enum { CLIENT_LEFT = 499 };
 
 typedef struct dn_exchange {
     dn_exchanges *all;
@@ -36,7 +31,7 @@ typedef struct dn_exchange {
     struct MHD_Response *response; /* until it is queued; NULL if there was no memory for it */
 
     double arrived_s;
-    char label[160], usage[96]; /* for the log */
+    dn_request_record record;
     LIST_ENTRY(dn_exchange) link;
 } exchange;
 
@@ -53,6 +48,8 @@ static void respond(exchange *x, int status, const char *content_type,
     x->response = response;
     add_header(x, "Content-Type", content_type ? content_type : "application/json");
     add_header(x, "X-Content-Type-Options", "nosniff");
+    if (x->all->sends_request_ids)
+        add_header(x, "X-Request-Id", x->record.id.text);
     if (x->route && x->route->content_policy)
         add_header(x, "Content-Security-Policy", x->route->content_policy);
     if (status == 429 || status == 503)
@@ -109,8 +106,15 @@ static dn_refusal refusal_of(int status, const char *message)
     return refusal;
 }
 
+static void note_reason(exchange *x, const char *reason)
+{
+    free(x->record.reason);
+    x->record.reason = strdup(reason);
+}
+
 static void refuse(exchange *x, int status, const char *message)
 {
+    note_reason(x, message);
     dn_refusal refusal = refusal_of(status, message);
     dn_buffer body = {0};
     if (x->write_refusal)
@@ -122,16 +126,17 @@ static void refuse(exchange *x, int status, const char *message)
     send_whole(x, status, NULL, &body);
 }
 
-static void note_usage(exchange *x, const dn_generation *generation)
+static void note_call(exchange *x, const dn_call *call)
 {
-    if (generation)
-        snprintf(x->usage, sizeof x->usage, " prompt=%zu cached=%zu output=%zu",
-                 generation->prompt_tokens, generation->cached_tokens, generation->output_tokens);
+    x->record.id = call->id;
+    x->record.usage = dn_call_usage(call);
+    if (call->refusal.status)
+        note_reason(x, call->refusal.error.message);
 }
 
 static bool send_events(void *owner, dn_call *call)
 {
-    note_usage(owner, call->generation);
+    note_call(owner, call);
     return write_events(owner, &call->reply, false);
 }
 
@@ -140,10 +145,7 @@ static void finish(void *owner, dn_call *call)
     exchange *x = owner;
     int refused = call->refusal.status;
     x->task = NULL;
-    note_usage(x, call->generation);
-    /* A client's mistake may quote its text, so only the server's own failures are logged. */
-    if (refused == 500)
-        dn_log(DUNLIN_LOG_WARNING, "%s", call->refusal.error.message);
+    note_call(x, call);
     if (call->streaming) {
         write_events(x, &call->reply, true);
         x->stream_failure = refused;
@@ -178,13 +180,31 @@ static uint64_t declared_length(const exchange *x)
 
 static const char *methods_of(const dn_route *route)
 {
-    return route->fields ? "POST" : route->takes_delete ? "GET, HEAD, DELETE" : "GET, HEAD";
+    return route->fields         ? "POST"
+           : route->takes_delete ? "GET, HEAD, DELETE"
+           : route->takes_post   ? "GET, HEAD, POST"
+                                 : "GET, HEAD";
 }
 
 static bool takes_method(const dn_route *route, const char *method)
 {
     return dn_among(route->fields ? "POST" : "GET|HEAD", method) ||
-           (route->takes_delete && strcmp(method, "DELETE") == 0);
+           (route->takes_delete && strcmp(method, "DELETE") == 0) ||
+           (route->takes_post && strcmp(method, "POST") == 0);
+}
+
+static void refuse_path(exchange *x)
+{
+    const char *path = x->target.path;
+    char longer[256];
+    snprintf(longer, sizeof longer, "/v1%s", path);
+    bool has_prefix = strncmp(path, "/v1/", 4) == 0 && path[4];
+    refuse(x, 404,
+           dn_find_route(longer)
+               ? "there is no such route; the client needs a base URL that ends in /v1"
+           : has_prefix && dn_find_route(path + 3)
+               ? "there is no such route; the client needs a base URL that does not end in /v1"
+               : "there is no such route");
 }
 
 /* Responds to a request that needs no more than its headers to be turned away. */
@@ -202,7 +222,7 @@ static void screen(exchange *x, const char *method)
         refuse(x, 401, "the request has no valid API key");
         add_header(x, "WWW-Authenticate", "Bearer");
     } else if (!x->route) {
-        refuse(x, 404, "there is no such route; OpenAI's clients need a base URL that ends in /v1");
+        refuse_path(x);
     } else if (!takes_method(x->route, method)) {
         refuse(x, 405, x->route->fields ? "this route takes POST" : "this route takes GET");
         add_header(x, "Allow", methods_of(x->route));
@@ -223,7 +243,7 @@ static void run_route(exchange *x)
         return;
     }
     dn_buffer text = dn_upload_take(&x->all->uploads, &x->upload);
-    dn_task_set_origin(x->task, x->key, x->target);
+    dn_task_set_origin(x->task, x->key, x->target, &x->record.id);
     dn_task_start(x->task, &text, NULL);
 }
 
@@ -260,15 +280,43 @@ static const char *within_root(const char *root, const char *path)
     return is_within ? path + length + 1 : path;
 }
 
-static void write_label(exchange *x, const char *method, const char *path)
+static void copy_word(char *word, size_t size, const char *text)
 {
-    char peer[INET6_ADDRSTRLEN] = "-";
-    getnameinfo(MHD_get_connection_info(x->http, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
-                sizeof(struct sockaddr_in6), peer, sizeof peer, NULL, 0, NI_NUMERICHOST);
-    snprintf(x->label, sizeof x->label, "%s %.16s %.80s", peer, method, path);
-    for (char *c = x->label; *c; c++)
-        if (*c < ' ' || *c > '~')
+    snprintf(word, size, "%s", text);
+    for (char *c = word; *c; c++)
+        if (*c <= ' ' || *c > '~')
             *c = '?';
+}
+
+static void begin_record(exchange *x, const char *method, const char *path)
+{
+    dn_request_record *record = &x->record;
+    *record = (dn_request_record){.id = dn_request_id_draw(), .client = "-"};
+    const char *id = dn_request_header(x->http, "X-Request-Id");
+    dn_request_id_offer(&record->id, id, id ? strlen(id) : 0);
+    getnameinfo(MHD_get_connection_info(x->http, MHD_CONNECTION_INFO_CLIENT_ADDRESS)->client_addr,
+                sizeof(struct sockaddr_in6), record->client, sizeof record->client, NULL, 0,
+                NI_NUMERICHOST);
+    copy_word(record->method, sizeof record->method, method);
+    copy_word(record->path, sizeof record->path, path);
+}
+
+static void end_record(exchange *x, bool was_delivered)
+{
+    dn_request_record *record = &x->record;
+    record->status = !was_delivered      ? DN_CLIENT_LEFT
+                     : x->stream_failure ? x->stream_failure
+                                         : x->status;
+    record->seconds = dn_now() - x->arrived_s;
+    x->all->log(record);
+    free(record->reason);
+    if (x->route && x->route->is_probe)
+        return;
+    dn_http_handler handler = {"none"};
+    if (x->route)
+        handler = (dn_http_handler){x->route->path, x->route->argument};
+    dn_metrics_count_request(&x->all->runner.service->metrics, handler, record->method,
+                             record->status, record->seconds);
 }
 
 typedef struct {
@@ -311,7 +359,7 @@ static exchange *new_exchange(dn_exchanges *all, struct MHD_Connection *http, co
         .target = {path, strcmp(method, "DELETE") == 0, read_query, http},
         .arrived_s = dn_now(),
     };
-    write_label(x, method, path);
+    begin_record(x, method, path);
     return x;
 }
 
@@ -369,10 +417,7 @@ static void end(void *exchanges, struct MHD_Connection *http, void **context,
     exchange *x = *context;
     if (!x)
         return;
-    int status = cause != MHD_REQUEST_TERMINATED_COMPLETED_OK ? CLIENT_LEFT
-                 : x->stream_failure                          ? x->stream_failure
-                                                              : x->status;
-    dn_log(DUNLIN_LOG_INFO, "%s %d%s %.3f s", x->label, status, x->usage, dn_now() - x->arrived_s);
+    end_record(x, cause == MHD_REQUEST_TERMINATED_COMPLETED_OK);
     if (x->task)
         dn_task_abandon(x->task);
     if (x->response)

@@ -4,6 +4,7 @@
 
 #include "server/http/access.h"
 #include "server/http/connection.h"
+#include "server/http/record.h"
 #include "server/http/upload.h"
 #include "server/task.h"
 
@@ -11,6 +12,8 @@ typedef struct {
     dn_task_runner runner;
     dn_access access;
     const char *root_path; /* or NULL */
+    bool sends_request_ids;
+    dn_request_logger *log;
     dn_uploads uploads;
     bool draining; /* new requests are refused, and the loop ends with the last answer */
     LIST_HEAD(, dn_exchange) answering;

@@ -119,6 +119,8 @@ dunlin_status dn_http_serve(dn_service *service, dn_socket *bound, const dn_http
     server self = {
         .exchanges = {.access = settings->access,
                       .root_path = settings->root_path,
+                      .sends_request_ids = settings->sends_request_ids,
+                      .log = settings->log,
                       .uploads.body_limit = dn_max_body_bytes(service)},
         .settings = settings,
     };

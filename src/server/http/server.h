@@ -3,6 +3,7 @@
 #define DUNLIN_SERVER_HTTP_SERVER_H
 
 #include "server/http/access.h"
+#include "server/http/record.h"
 #include "server/http/socket.h"
 #include "server/http/tls.h"
 
@@ -10,6 +11,8 @@ typedef struct {
     dn_access access;
     dn_tls tls;
     const char *root_path; /* or NULL */
+    bool sends_request_ids;
+    dn_request_logger *log;
     int idle_timeout_s, shutdown_timeout_s;
 } dn_http_settings;
 

@@ -5,9 +5,7 @@
 #include "server/bounds.h"
 #include "server/json_out.h"
 
-#include <inttypes.h>
 #include <stdlib.h>
-#include <sys/random.h>
 
 /* A turn on the event loop ends after this many, so that others get theirs. */
 enum { VALUES_PER_TURN = 32 << 10 };
@@ -27,6 +25,7 @@ dunlin_status dn_pooling_job_new(dn_call *call, const dn_pooling_format *format,
         return dn_fail_memory(error);
     *job = (dn_pooling_job){.service = call->service,
                             .format = format,
+                            .request_id = call->id,
                             .inputs = calloc(count, sizeof *job->inputs),
                             .held = calloc(2 * count, sizeof *job->held),
                             .pieces = calloc(count, sizeof *job->pieces),
@@ -103,13 +102,9 @@ static void count_output(dn_pooling_job *job, const dunlin_output *output)
 
 static dunlin_status write_reply(dn_pooling_job *job, dn_buffer *out, dunlin_error *error)
 {
-    uint64_t id[2];
-    if (getrandom(id, sizeof id, 0) != (ssize_t)sizeof id)
-        return dn_fail_errno(error, "draw", "a request id");
+    dn_write_reply_id(out, job->format->id_prefix, job->request_id.text);
     dn_buffer_printf(out,
-                     "{\"id\":\"%s-%016" PRIx64 "%016" PRIx64 "\",\"object\":\"list\","
-                     "\"created\":%lld,\"model\":",
-                     job->format->id_prefix, id[0], id[1], (long long)time(NULL));
+                     ",\"object\":\"list\",\"created\":%lld,\"model\":", (long long)time(NULL));
     dn_write_text(out, job->service->name);
     dn_buffer_append_byte(out, ',');
     job->format->write_list(job, out);

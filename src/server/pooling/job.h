@@ -17,6 +17,7 @@ typedef struct {
 struct dn_pooling_job {
     dn_service *service;
     const dn_pooling_format *format;
+    dn_request_id request_id;
 
     /* Set by the route. The inputs last until they are submitted, and may point into `held`. */
     dunlin_input *inputs;

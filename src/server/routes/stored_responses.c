@@ -112,8 +112,10 @@ static dunlin_status list_input(dn_call *call, dunlin_error *error)
     return status;
 }
 
-const dn_route dn_route_response_items = {.path = "/v1/responses/*/input_items",
-                                          .handle = list_input};
+const dn_route dn_route_response_items = {
+    .path = "/v1/responses/*/input_items", .argument = "response_id", .handle = list_input};
 
-const dn_route dn_route_stored_response = {
-    .path = "/v1/responses/*", .handle = handle_response, .takes_delete = true};
+const dn_route dn_route_stored_response = {.path = "/v1/responses/*",
+                                           .argument = "response_id",
+                                           .handle = handle_response,
+                                           .takes_delete = true};
