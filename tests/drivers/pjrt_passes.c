@@ -1,8 +1,8 @@
 /* pjrt_passes CONFIG FOLDER [NAME=NUMBER]...
  *
  * Writes the programs of a model that has only a config, given as text, to FOLDER: forward-0.mlir
- * and so on, and head-0.mlir. It prints the bytes of a device's weights, of its cache, and of the
- * work space that is planned for. */
+ * and so on, head-0.mlir and adapter-0.mlir. It prints the bytes of a device's weights, of its
+ * cache, and of the work space that is planned for. */
 #include "executor/pjrt/graph/graph.h"
 #include "families/dummy_model.h"
 
@@ -65,11 +65,13 @@ int main(int count, char **words)
         .limits = {tokens, setting("spans", 256), setting("length", 32768), setting("tail", 17)},
         .pages = setting("pages", 16384),
         .slots = setting("slots", 512),
+        .adapters = {setting("adapters", 0), setting("rank", 64)},
     };
     dn_pjrt_graph *graph;
     check(dn_graph_create(&setup, setting("cpu", 0), &graph, &error));
     write_pass(graph, DN_FORWARD_PASS, tokens, words[2], "forward");
     write_pass(graph, DN_HEAD_PASS, dn_min(tokens, 16), words[2], "head");
+    write_pass(graph, DN_ADAPTER_PASS, 1, words[2], "adapter");
     dn_footprint footprint;
     dn_graph_footprint(graph, &footprint);
     printf("%zu %zu %zu\n", footprint.weight_bytes[DN_TARGET], footprint.page_bytes * setup.pages,

@@ -1,5 +1,7 @@
 """The fake plug-in of tests/faults/pjrt_plugin.c, which wraps OpenXLA's for the CPU."""
 
+from unittest.mock import patch
+
 import devices
 from paths import driver
 
@@ -14,6 +16,11 @@ def faked(**settings):
         "FAKE_PJRT_INNER": devices.pjrt_plugin(),
         **{f"FAKE_PJRT_{name.upper()}": str(value) for name, value in settings.items()},
     }
+
+
+def as_an_accelerator():
+    """In this context, tiles, products and weights are as on a GPU or TPU."""
+    return patch.object(devices, "variables", return_value=faked(platform="gpu"))
 
 
 def calls(trace):

@@ -48,8 +48,8 @@ def together_and_alone(name, **options):
         max_lora_rank=37,
         **options,
     )
-    # Where a compiler picks the kernels, the batch may change the last bits.
-    if options["device"] != "pjrt":
+    # XLA orders an F32 product's sums by the size of the step.
+    if options["device"] != "pjrt" or options.get("dtype") != "float32":
         assert [each.bits() for each in together] == [each.bits() for (each,) in alone]
     return {n or "base": found.distributions() for n, found in zip(BATCH, together, strict=False)}
 

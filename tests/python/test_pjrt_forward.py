@@ -7,7 +7,7 @@ import numpy as np
 import pytest
 import quantized
 from library import request, run, run_batches
-from pjrt_tools import faked
+from pjrt_tools import as_an_accelerator
 from quantized import PROMPT, float_model, median_kl, scores
 from quantized_cases import CASES, gptq
 from test_isolation import PROMPT as CLEAN_PROMPT
@@ -33,9 +33,7 @@ def full_but(cases, *quick):
 
 @pytest.fixture
 def accelerator():
-    """Tiles, products and weights are then as on a GPU or TPU."""
-    variables = devices.variables("pjrt") | faked(platform="gpu")
-    with patch.object(devices, "variables", return_value=variables):
+    with as_an_accelerator():
         yield
 
 

@@ -10,7 +10,9 @@ import runpy
 import shutil
 import subprocess
 from functools import cache
+from unittest.mock import patch
 
+import numpy as np
 import pytest
 from devices import variables
 from paths import ROOT, driver
@@ -98,11 +100,24 @@ SPARSE = DEEPSEEK | {
     "index_n_heads": 64,
     "index_head_dim": 128,
 }
+XLM_R = {
+    "architectures": ["XLMRobertaModel"],
+    "model_type": "xlm-roberta",
+    "torch_dtype": "bfloat16",
+    "num_hidden_layers": 3,
+    "hidden_size": 1024,
+    "intermediate_size": 4096,
+    "num_attention_heads": 16,
+    "vocab_size": 250002,
+    "max_position_embeddings": 8194,
+}
 SHAPES = runpy.run_path(ROOT / "bench/model_shapes.py")
 MODELS = {
     "llama": (LLAMA, {}),
     "llama-fp8": (LLAMA | {"quantization_config": FP8}, {}),
     "llama-awq": (LLAMA | {"quantization_config": AWQ}, {}),
+    "llama-adapted": (LLAMA, {"adapters": 64}),
+    "xlm-r": (XLM_R, {}),
     "qwen3-moe": (QWEN, {}),
     "gpt-oss": (GPT_OSS, {}),
     "deepseek": (DEEPSEEK, {"slices": 8, "replicas": 2, "whole_experts": 1}),
@@ -168,6 +183,8 @@ def cases(*rows):
         # Llama's MLP has 117 MB a matrix, and 16 sequences' segments of 512 keys take 34 MB.
         ("llama", 16, "bf16", 40, "quick"),
         ("llama-fp8", 16, "bf16", 40),
+        # The 64 slots of an MLP's matrix have 151 MB.
+        ("llama-adapted", 16, "bf16", 48, "quick"),
         ("llama-awq", 16, "bf16", 75),
         ("qwen3-moe", 16, "bf16", 24),
         ("gpt-oss", 16, "bf16", 24, "quick"),
@@ -220,6 +237,36 @@ def test_nvidias_plugin_runs_no_tool_from_the_working_directory(tmp_path):
 def test_the_cpu_plugin_widens_no_stack_of_experts_and_no_cache(name, cache_type, tmp_path):
     scratch, _ = most_scratch(name, tmp_path, "run", tokens=2, kv=KV_TYPES[cache_type])
     assert scratch < 12 * MB
+
+
+@pytest.mark.heavy
+def test_the_cpu_plugin_widens_no_pool_of_adapters(tmp_path):
+    config = LLAMA | {"hidden_size": 1024, "intermediate_size": 1024, "vocab_size": 1024}
+    with patch.dict(MODELS, {"small": (config, {"adapters": 256})}):
+        scratch, _ = most_scratch("small", tmp_path, "run", tokens=2)
+    assert scratch < 12 * MB  # a matrix's pool has 67
+
+
+def test_only_a_model_with_adapters_has_their_loops_and_programs(tmp_path):
+    found = {}
+    for slots in (0, 8):
+        (folder := tmp_path / str(slots)).mkdir()
+        planned = write_programs(LLAMA, folder, adapters=slots)
+        loops = (folder / "forward-1.mlir").read_text().count("stablehlo.while")
+        found[slots] = np.array([loops, len(list(folder.glob("adapter-*"))), planned])
+    loops, programs, planned = found[8] - found[0]
+    # A loop for each of a layer's inputs, and a program for each shape of block.
+    assert (found[0][1], loops, programs) == (0, 4, 3)
+    ranks = 3 * 8 * 64 * 2 * (2 * 8192 + 2 * 5120 + 3 * 18432)
+    assert ranks < planned < 1.1 * ranks
+
+
+@needs_ptxas
+@pytest.mark.heavy
+def test_an_encoders_long_text_on_an_h100_holds_no_square_of_scores(tmp_path):
+    """That would take 4,295 MB, and the MLP's hidden rows take 134."""
+    scratch, planned = most_scratch("xlm-r", tmp_path, tokens=8192, length=8192)
+    assert scratch < min(planned, 400 * MB)
 
 
 @pytest.mark.parametrize("name", MODELS)

@@ -65,19 +65,26 @@ def test_float32_matches_sentence_transformers(tmp_path, name, device):
 
 @pytest.mark.parametrize("name, device", on_every_device(["bert", "llama", "qwen3"]))
 def test_a_vector_does_not_depend_on_its_batch(tmp_path, name, device):
-    alone = results(tmp_path, name, device, [[text] for text in TEXTS], *SMALL_STEPS, "--threads=1")
+    # XLA orders an F32 product's sums by the size of the step.
+    flags = ["--dtype=bfloat16"] * (device == "pjrt")
+    singly = [[text] for text in TEXTS]
+    alone = results(tmp_path, name, device, singly, *flags, *SMALL_STEPS, "--threads=1")
     assert np.abs(alone - expected(name)).max() < 0.03 * np.abs(alone).max()
-    if device == "pjrt":  # whose compiler orders sums by the shape of a step
-        return
     copies = 50 if device == "cpu" else 2
-    together = results(tmp_path, name, device, [TEXTS[::-1] * copies, TEXTS])
+    together = results(tmp_path, name, device, [TEXTS[::-1] * copies, TEXTS], *flags)
     np.testing.assert_array_equal(together, [*[*alone[::-1]] * copies, *alone])
 
 
 @pytest.mark.heavy
-@pytest.mark.device("cpu")
+@pytest.mark.parametrize(
+    "device",
+    [
+        pytest.param("cpu", marks=pytest.mark.device("cpu")),
+        pytest.param("pjrt", marks=[pytest.mark.device("pjrt"), pytest.mark.full]),
+    ],
+)
 @pytest.mark.parametrize("layout", ["-tp", "-pp", "-dp"])
-def test_a_decoder_embeds_on_several_ranks(tmp_path, layout):
+def test_a_decoder_embeds_on_several_ranks(tmp_path, layout, device):
     flags = ["--dtype=float32", *SMALL_STEPS, layout, "2"]
-    found = results(tmp_path, "llama", "cpu", [TEXTS[:3], TEXTS[3:]], *flags)
+    found = results(tmp_path, "llama", device, [TEXTS[:3], TEXTS[3:]], *flags)
     np.testing.assert_allclose(found, expected("llama"), atol=1e-4)
