@@ -9,6 +9,7 @@ dunlin_status dn_dummy_model_draw(dn_dummy_model *dummy, const char *config_json
     dn_config *config = &dummy->config;
     DN_TRY(dn_json_parse(config_json, strlen(config_json), "the config", &config->json, error));
     DN_TRY(dn_config_prepare(config, NULL, error));
+    config->is_headless = dn_config_cannot_generate(config->json);
     DN_TRY(dn_blueprint_draw(&dummy->blueprint, config, NULL, expand_latents, error));
     DN_TRY(dn_quantization_read(&dummy->quantization, NULL, config->json, error));
     DN_TRY(dn_weights_assume(&dummy->blueprint, &dummy->quantization, error));

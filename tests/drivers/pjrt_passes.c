@@ -5,6 +5,7 @@
  * cache, and of the work space that is planned for. */
 #include "executor/pjrt/graph/graph.h"
 #include "families/dummy_model.h"
+#include "families/towers/towers.h"
 
 #include <stdio.h>
 #include <stdlib.h>
@@ -44,6 +45,18 @@ static void write_pass(const dn_pjrt_graph *graph, dn_pass_kind kind, size_t siz
     dn_pass_free(&pass);
 }
 
+/* With `images` the decoder takes its tower's rows, and with `tower` that is meant instead. */
+static const dn_model *choose_model(dn_blueprint *decoder, dn_blueprint *tower)
+{
+    if (!setting("images", 0) && !setting("tower", 0))
+        return &decoder->model;
+    dn_image_intake intake;
+    check(dn_blueprint_draw_tower(tower, decoder, &intake, &error));
+    dn_weights_randomize(tower, 1);
+    check(dn_blueprint_attach_tower(decoder, tower, &intake, &error));
+    return setting("tower", 0) ? &tower->model : &decoder->model;
+}
+
 int main(int count, char **words)
 {
     if (count < 3)
@@ -51,10 +64,11 @@ int main(int count, char **words)
     settings = words + 3;
     dn_dummy_model dummy;
     check(dn_dummy_model_draw(&dummy, words[1], false, 1, &error));
+    dn_blueprint tower = {0};
     size_t tokens = setting("tokens", 16);
     dn_executor_setup setup = {
         .models = {{
-            .model = &dummy.blueprint.model,
+            .model = choose_model(&dummy.blueprint, &tower),
             .conversion = {(dn_quantize_to)setting("quantize", 0), .expanded_type = DN_BF16},
             .dtype = (dn_dtype)setting("dtype", DN_DTYPE_AUTO),
             .activation_quant = (dn_activation_quant)setting("activations", DN_ACTIVATIONS_AUTO),
@@ -70,13 +84,15 @@ int main(int count, char **words)
     dn_pjrt_graph *graph;
     check(dn_graph_create(&setup, setting("cpu", 0), &graph, &error));
     write_pass(graph, DN_FORWARD_PASS, tokens, words[2], "forward");
-    write_pass(graph, DN_HEAD_PASS, dn_min(tokens, 16), words[2], "head");
+    if (!setting("tower", 0))
+        write_pass(graph, DN_HEAD_PASS, dn_min(tokens, 16), words[2], "head");
     write_pass(graph, DN_ADAPTER_PASS, 1, words[2], "adapter");
     dn_footprint footprint;
     dn_graph_footprint(graph, &footprint);
     printf("%zu %zu %zu\n", footprint.weight_bytes[DN_TARGET], footprint.page_bytes * setup.pages,
            footprint.work_bytes);
     dn_graph_destroy(graph);
+    dn_blueprint_free(&tower);
     dn_dummy_model_free(&dummy);
     return 0;
 }

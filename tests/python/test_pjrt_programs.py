@@ -111,6 +111,14 @@ XLM_R = {
     "vocab_size": 250002,
     "max_position_embeddings": 8194,
 }
+QWEN_VL = {
+    "architectures": ["Qwen3VLForConditionalGeneration"],
+    "model_type": "qwen3_vl",
+    "torch_dtype": "bfloat16",
+    "text_config": LLAMA | {"architectures": None, "model_type": "qwen3_vl_text", "head_dim": 128},
+    "vision_config": {"out_hidden_size": 4096, "deepstack_visual_indexes": [8, 16]},
+    "image_token_id": 7,
+}
 SHAPES = runpy.run_path(ROOT / "bench/model_shapes.py")
 MODELS = {
     "llama": (LLAMA, {}),
@@ -125,6 +133,8 @@ MODELS = {
     "qwen3.5": (SHAPES["QWEN3_5_35B_A3B"] | {"vocab_size": 248320}, {}),
     "gemma4": (SHAPES["GEMMA_4_26B_A4B"] | {"vocab_size": 262144}, {}),
 }
+# Whose layers are not the config's own, or whose steps are not a decoder's.
+SEEING = {"qwen3-vl": (QWEN_VL, {"images": 1}), "qwen3-vl-tower": (QWEN_VL, {"tower": 1})}
 KV_TYPES = {"bf16": 1, "fp8": 3, "int8": 4}
 
 
@@ -142,7 +152,7 @@ def nvidia_plugin():
 
 def most_scratch(name, folder, target="h100", **settings):
     """Of any program of a step, and what is planned for."""
-    config, mesh = MODELS[name]
+    config, mesh = (MODELS | SEEING)[name]
     planned = write_programs(config, folder, cpu=int(target != "h100"), **mesh, **settings)
     devices = mesh.get("slices", 1) * mesh.get("replicas", 1)
     if target == "h100":
@@ -189,6 +199,7 @@ def cases(*rows):
         ("qwen3-moe", 16, "bf16", 24),
         ("gpt-oss", 16, "bf16", 24, "quick"),
         ("deepseek", 16, "bf16", 24),
+        ("qwen3-vl", 16, "bf16", 40),
         ("llama-awq", 64, "bf16", 75),
         # The states of 16 sequences take 34 MB, and each layer's pools 1,074 and 338.
         ("qwen3.5", 16, "bf16", 100),
@@ -263,10 +274,18 @@ def test_only_a_model_with_adapters_has_their_loops_and_programs(tmp_path):
 
 @needs_ptxas
 @pytest.mark.heavy
-def test_an_encoders_long_text_on_an_h100_holds_no_square_of_scores(tmp_path):
-    """That would take 4,295 MB, and the MLP's hidden rows take 134."""
-    scratch, planned = most_scratch("xlm-r", tmp_path, tokens=8192, length=8192)
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["xlm-r", "qwen3-vl-tower"])
+def test_a_long_text_or_large_image_on_an_h100_holds_no_square_of_scores(name, tmp_path):
+    """That would take 4,295 MB, and the MLP's hidden rows take about 140."""
+    scratch, planned = most_scratch(name, tmp_path, tokens=8192, length=8192)
     assert scratch < min(planned, 400 * MB)
+
+
+def test_a_towers_layers_share_a_program_whether_or_not_a_merger_follows(tmp_path):
+    write_programs(QWEN_VL, tmp_path, tower=1)
+    # The patches, a layer, the early mergers, the last one, and their joining.
+    assert len(list(tmp_path.iterdir())) == 5
 
 
 @pytest.mark.parametrize("name", MODELS)
