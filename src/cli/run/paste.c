@@ -58,7 +58,7 @@ static bool read_pasted(EditLine *editor, dn_buffer *text)
         if (next && !completes_pair)
             dn_buffer_append(text, ends_line ? L"\n" : &next, sizeof next);
     }
-    if (!text->failed)
+    if (text->data && !text->failed)
         memset(text->data + text->length - mark_length * sizeof next, 0, sizeof next);
     return true;
 }
