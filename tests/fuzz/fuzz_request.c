@@ -315,10 +315,11 @@ static void check_events(const char *text, bool are_named)
     }
 }
 
-static const char *no_query(void *request, const char *key)
+static const char *no_query(void *request, const char *key, size_t index)
 {
     (void)request;
     (void)key;
+    (void)index;
     return NULL;
 }
 
