@@ -1,5 +1,6 @@
 #include "executor/cuda/cuda.h"
 
+#include "executor/cuda/encoder/encoder.h"
 #include "executor/cuda/forward/loading.h"
 #include "executor/cuda/sampling/sampler.h"
 #include "executor/cuda/steps.h"
@@ -81,11 +82,18 @@ static void close_executor(dn_executor *executor)
     free(self);
 }
 
+static bool has_head(const cuda_executor *self)
+{
+    return self->models[DN_TARGET].decoder.model.head != 0;
+}
+
 static dn_footprint footprint_of(const cuda_executor *self)
 {
     const dn_cuda_decoder *target = &self->models[DN_TARGET].decoder;
     dn_footprint footprint = {
-        .work_bytes = dn_cuda_sampler_bytes(self->base.window_rows, self->vocabularies[DN_TARGET]),
+        .work_bytes = has_head(self) ? dn_cuda_sampler_bytes(self->base.window_rows,
+                                                             self->vocabularies[DN_TARGET])
+                                     : 0,
         .kernels = "cuda",
         .feed = dn_float_name(target->attended.type),
     };
@@ -122,8 +130,9 @@ static dunlin_status open_executor(const dn_executor_setup *setup, dn_executor *
     *executor = (dn_executor *)self;
     DN_TRY(status);
     DN_TRY(dn_cuda_open((const dn_cuda_device *)setup->device, &self->cuda, error));
-    DN_TRY(dn_cuda_sampler_open(self->cuda, self->base.window_rows, self->vocabularies[DN_TARGET],
-                                &self->sampler, error));
+    if (has_head(self))
+        DN_TRY(dn_cuda_sampler_open(self->cuda, self->base.window_rows,
+                                    self->vocabularies[DN_TARGET], &self->sampler, error));
     for (size_t i = 0; i < self->model_count; i++) {
         DN_TRY(as_the_models(
             dn_cuda_decoder_load(&self->models[i].decoder, setup, self->cuda, error), i, error));
@@ -242,6 +251,16 @@ static dunlin_status read_logits(dn_executor *executor, dn_ticket ticket, size_t
     return DUNLIN_OK;
 }
 
+static dunlin_status read_states(dn_executor *executor, dn_ticket ticket, size_t replica,
+                                 float *states, dunlin_error *error)
+{
+    (void)replica;
+    cuda_executor *self = (cuda_executor *)executor;
+    const dn_cuda_steps *steps = steps_of(self, ticket);
+    dn_cuda_download_states(&steps->decoder, steps->pick, steps->wanted, states);
+    return wait_for_all(self, ticket, error);
+}
+
 static dunlin_status read_stream(dn_executor *executor, dn_ticket ticket, const dn_stream *leaving,
                                  dunlin_error *error)
 {
@@ -271,6 +290,13 @@ static dunlin_status retire(dn_executor *executor, dn_ticket ticket, dunlin_erro
     return lone_status(self, ticket, error);
 }
 
+static dunlin_status set_adapter(dn_executor *executor, size_t slot, const dn_adapter *adapter,
+                                 dunlin_error *error)
+{
+    const cuda_executor *self = (cuda_executor *)executor;
+    return dn_cuda_set_adapter(self->models[DN_TARGET].decoder.products, slot, adapter, error);
+}
+
 static dunlin_status measure(dn_executor *executor, dn_device_limits *limits, dunlin_error *error)
 {
     const cuda_executor *self = (cuda_executor *)executor;
@@ -287,8 +313,10 @@ const dn_executor_kind dn_cuda_executor = {
     .start_draws = start_draws,
     .finish_draws = finish_draws,
     .read_logits = read_logits,
+    .read_states = read_states,
     .read_stream = read_stream,
     .resume = resume,
     .retire = retire,
+    .set_adapter = set_adapter,
     .measure = measure,
 };

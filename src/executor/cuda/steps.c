@@ -73,14 +73,12 @@ static void upload_stream(const dn_cuda_steps *steps, const dn_stream *stream, s
 /* In one copy, from the first to the last. The embedding then overwrites the rows between. */
 static void upload_embedded_tokens(const dn_cuda_decoder *decoder, const dn_step *step)
 {
-    size_t first = 0, end = step->token_count, D = decoder->model.width;
-    while (first < end && step->token_T[first] != DN_EMBEDDED_TOKEN)
-        first++;
-    while (first < end && step->token_T[end - 1] != DN_EMBEDDED_TOKEN)
-        end--;
-    if (first < end && decoder->mesh.slice == 0)
-        dn_cuda_upload(decoder->cuda, dn_cuda_embedding_rows(decoder) + first * D,
-                       step->embeddings + first * D, bytes_of(decoder, end - first));
+    dn_range rows = dn_cuda_embedded_rows(step);
+    size_t width = dn_embedding_width(&decoder->model);
+    float *place = dn_cuda_embedded_place(decoder);
+    if (rows.count && place)
+        dn_cuda_upload(decoder->cuda, place + rows.first * width,
+                       step->embeddings + rows.first * width, rows.count * width * sizeof(float));
 }
 
 static void run(const dn_cuda_steps *steps)
@@ -94,7 +92,7 @@ static void replay(dn_cuda_steps *steps, bucket size)
 {
     dn_cuda_context *cuda = steps->decoder.cuda;
     dn_cuda_graph **graph =
-        &steps->graphs[size.index][steps->on_card.context_only][steps->on_card.forms];
+        &steps->graphs[size.index][dn_cuda_variant(&steps->on_card)][steps->on_card.forms];
     if (!*graph) {
         dn_cuda_begin_capture(cuda);
         run(steps);
@@ -112,8 +110,7 @@ void dn_cuda_steps_launch(dn_cuda_steps *steps, const dn_step *step, const dn_st
     steps->pick = steps->on_card.wanted_rows;
     if (entering)
         upload_stream(steps, entering, step->token_count);
-    else
-        upload_embedded_tokens(decoder, step);
+    upload_embedded_tokens(decoder, step);
     if (!step->token_count)
         dn_cuda_forward_nothing(decoder);
     else if (is_graph)

@@ -17,9 +17,9 @@ typedef struct {
     dn_cuda_decoder decoder;
     const dn_cuda_decoder *reading_draft; /* that takes its states from these steps, or NULL */
     dn_cuda_flight flights[DN_CUDA_FLIGHTS];
-    /* By the bound on their tokens, whether they only fill the cache, and the forms of attention.
+    /* By the bound on their tokens, their variant, and the forms of attention.
      * Each is recorded at its first use. */
-    dn_cuda_graph *graphs[DN_CUDA_BUCKETS][2][1 << DN_CUDA_FORMS];
+    dn_cuda_graph *graphs[DN_CUDA_BUCKETS][DN_CUDA_VARIANTS][1 << DN_CUDA_FORMS];
 
     /* Of the last step. */
     size_t flight, tokens, wanted;

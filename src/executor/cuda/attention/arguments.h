@@ -74,6 +74,11 @@ typedef struct {
     dn_float_type query_type;
 } dn_cuda_placing;
 
+/* An encoder has so many rows that a warp for each head would take as long as its products. So
+ * where heads are in BF16, whole quads, without norms, and turned by halves, a few lanes take each.
+ */
+enum { DN_CUDA_QUICK_LANES = 8, DN_CUDA_QUICK_DIMS = 128, DN_CUDA_QUICK_THREADS = 256 };
+
 /* Of a block for each token's queries, and one for its keys. Shared memory holds a word a warp. */
 typedef struct {
     const uint32_t *count;
@@ -101,6 +106,7 @@ DN_PORTABLE uint32_t dn_cuda_segment_end(uint32_t page)
 typedef struct {
     uint32_t keys; /* 0: there is none */
     bool chunked;
+    bool sees_ahead, is_own_span; /* as in dn_sight. The second has no other window */
 } dn_cuda_window;
 
 DN_PORTABLE uint32_t dn_cuda_first_seen(uint32_t position, dn_cuda_window window,
@@ -113,10 +119,15 @@ DN_PORTABLE uint32_t dn_cuda_first_seen(uint32_t position, dn_cuda_window window
     return in_window > allowed ? in_window : allowed;
 }
 
-/* Windowed layers stay causal. */
+DN_PORTABLE uint32_t dn_cuda_first_key(const dn_cuda_row *row, dn_cuda_window window)
+{
+    return window.is_own_span ? row->span_start : row->first_key;
+}
+
+/* The last key that the row sees, if that is beyond its own. */
 DN_PORTABLE uint32_t dn_cuda_last_ahead(const dn_cuda_row *row, dn_cuda_window window)
 {
-    return window.keys ? 0 : row->last_ahead;
+    return window.is_own_span ? row->span_end - 1 : window.sees_ahead ? row->last_ahead : 0;
 }
 
 /* Under an indexer, a row that has more than `chosen` keys *gathers* those that were chosen. They

@@ -324,7 +324,7 @@ template <typename F> DN_DEVICE tile find_tile(const dn_cuda_attending &a, uint3
             index % a.cache.heads,
             a.heads / a.cache.heads,
             first.position,
-            first.first_key,
+            dn_cuda_first_key(&first, a.window),
             dn_cuda_last_ahead(&first, a.window),
             F::gathers ? a.chosen_TS + (size_t)item.first_token * a.chosen
                        : a.batch.pages + first.first_page + a.cache.table * first.table_pages};

@@ -136,6 +136,54 @@ DN_DEVICE float growth_of(const dn_cuda_placing &a, uint32_t token)
     return 1 + a.growth_rate * log1pf((float)periods);
 }
 
+/* A lane's share of a head, in pairs of BF16. */
+struct quick_head {
+    static constexpr uint32_t STEP = DN_CUDA_QUICK_LANES * 4, QUADS = DN_CUDA_QUICK_DIMS / STEP;
+    uint2 quads[QUADS];
+    uint32_t largest; /* as in largest_magnitude */
+
+    DN_METHOD static uint32_t number_of(uint32_t quad)
+    {
+        return quad * STEP + dn_lane() % DN_CUDA_QUICK_LANES * 4;
+    }
+
+    /* Of `dims` numbers, the first `turned` are turned. */
+    DN_METHOD quick_head(const float *x, uint32_t dims, const float *turn, uint32_t turned)
+        : largest(0)
+    {
+        DN_UNROLL
+        for (uint32_t i = 0; i < QUADS; i++) {
+            uint32_t d = number_of(i), half = turned / 2;
+            float4 own = d < dims ? dn_load<float4>(x + d) : float4{0, 0, 0, 0};
+            if (d < turned) {
+                uint32_t pair = d < half ? d : d - half;
+                float4 other = dn_load<float4>(x + (d < half ? d + half : pair));
+                float4 cosine = dn_load<float4>(turn + pair);
+                float4 sine = dn_load<float4>(turn + half + pair);
+                float sign = d < half ? -1 : 1;
+                own = {own.x * cosine.x + sign * other.x * sine.x,
+                       own.y * cosine.y + sign * other.y * sine.y,
+                       own.z * cosine.z + sign * other.z * sine.z,
+                       own.w * cosine.w + sign * other.w * sine.w};
+            }
+            quads[i] = {dn_pack_bf16(own.x, own.y), dn_pack_bf16(own.z, own.w)};
+            auto size = [](float number) { return __float_as_uint(number) & 0x7fffffff; };
+            largest =
+                max(max(largest, max(size(own.x), size(own.y))), max(size(own.z), size(own.w)));
+        }
+    }
+
+    /* One that is not sound becomes zeros, which end in the pair `spoilt`. */
+    DN_METHOD void store(uint16_t *row, uint32_t dims, bool is_sound, uint32_t spoilt) const
+    {
+        DN_UNROLL
+        for (uint32_t i = 0; i < QUADS; i++)
+            if (number_of(i) < dims)
+                dn_store(row + number_of(i),
+                         is_sound ? quads[i] : uint2{0, number_of(i) + 4 == dims ? spoilt : 0});
+    }
+};
+
 } // namespace
 
 DN_KERNEL(dn_place_heads, dn_cuda_placing, DN_CUDA_HEAD_WARPS *DN_WARP, 8)
@@ -163,6 +211,32 @@ DN_KERNEL(dn_place_heads, dn_cuda_placing, DN_CUDA_HEAD_WARPS *DN_WARP, 8)
     float growth = growth_of(a, token);
     for (uint32_t d = dn_lane(); d < a.cache.dims; d += DN_WARP)
         store_number(a.queries, first + d, a.query_type, number(a, query, d) * growth, 1);
+}
+
+DN_KERNEL(dn_place_heads_quickly, dn_cuda_placing, DN_CUDA_QUICK_THREADS, 4)
+{
+    uint32_t group = blockIdx.x * (DN_CUDA_QUICK_THREADS / DN_CUDA_QUICK_LANES) +
+                     threadIdx.x / DN_CUDA_QUICK_LANES;
+    uint32_t all = a.heads + a.kv_heads, token = group / all, index = group % all;
+    bool is_live = token < *a.batch.count, is_key = is_live && index >= a.heads;
+    uint32_t dims = a.cache.dims;
+    uint16_t *to = static_cast<uint16_t *>(a.queries) + ((size_t)token * a.heads + index) * dims;
+    if (is_key) {
+        const dn_cuda_row *row = &a.batch.row_T[token];
+        uint32_t page = dn_cuda_page_of(a.batch, row, a.cache.table, row->position);
+        index -= a.heads;
+        to = reinterpret_cast<uint16_t *>(dn_cuda_cached_head(&a.cache, page, index)) +
+             row->position % DN_CUDA_PAGE_KEYS * dims;
+    }
+    dn_wait_for_earlier_kernels();
+    dn_let_next_kernel_start();
+    quick_head own(is_key ? locate(a.key.front, token, index) : locate(a.query.front, token, index),
+                   is_live ? a.key_dims : 0, a.turns + (size_t)token * a.turned_dims,
+                   is_live ? a.turned_dims : 0);
+    quick_head value(locate(a.value.front, token, index), is_key ? a.key_dims : 0, nullptr, 0);
+    bool is_sound = dn_warp_max<DN_CUDA_QUICK_LANES>(max(own.largest, value.largest)) < UNSOUND;
+    own.store(to, is_live ? dims : 0, is_sound || !is_key, dn_pack_bf16(0, NAN));
+    value.store(to + DN_CUDA_PAGE_KEYS * dims, is_key ? dims : 0, is_sound, 0);
 }
 
 DN_KERNEL(dn_square_heads, dn_cuda_squaring, DN_CUDA_SQUARING_THREADS, 4)

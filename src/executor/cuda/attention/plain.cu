@@ -58,9 +58,8 @@ DN_KERNEL(dn_attend_plainly, dn_cuda_attending, DN_CUDA_HEAD_WARPS *DN_WARP, 4)
     float peak = a.sinks_N ? a.sinks_N[head] : -0x1.fffffep127F, total = a.sinks_N ? 1 : 0;
     bool gathers = dn_cuda_gathers(&row, a.chosen);
     uint32_t end = gathers ? a.chosen : max(row.position, dn_cuda_last_ahead(&row, a.window)) + 1;
-    for (uint32_t key = gathers ? 0 : dn_cuda_first_seen(row.position, a.window, row.first_key),
-                  keys;
-         key < end; key += keys) {
+    uint32_t begin = dn_cuda_first_seen(row.position, a.window, dn_cuda_first_key(&row, a.window));
+    for (uint32_t key = gathers ? 0 : begin, keys; key < end; key += keys) {
         uint32_t first = key % DN_CUDA_PAGE_KEYS;
         keys = min(DN_CUDA_PAGE_KEYS - first, end - key);
         uint32_t located =

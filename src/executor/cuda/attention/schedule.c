@@ -46,6 +46,18 @@ static bool suits(const dn_cuda_attention_shape *shape, dn_cuda_which_form form,
                               rows > dn_max(DN_CUDA_TILE_ROWS, shape->forms[wide].rows / 4));
 }
 
+dn_cuda_row dn_cuda_first_row(const dn_span *span)
+{
+    return (dn_cuda_row){.position = span->first_position,
+                         .first_key = span->first_key,
+                         .rope_table = span->rope_table,
+                         .span_start = span->first_position,
+                         .span_end = (uint32_t)dn_span_end(span),
+                         .last_ahead = span->sees_until ? span->sees_until - 1 : 0,
+                         .first_page = span->first_page,
+                         .table_pages = (uint32_t)dn_span_page_count(span)};
+}
+
 uint32_t dn_cuda_dense_tokens(const dn_cuda_attention_shape *shape, const dn_span *span)
 {
     size_t end = dn_span_end(span);
@@ -59,14 +71,14 @@ static size_t cut_span(const dn_cuda_attention_shape *shape, dn_cuda_which_form 
 {
     uint32_t per_token = (uint32_t)heads_per_kv(shape), height = (uint32_t)shape->forms[form].rows;
     uint32_t span_rows = dn_cuda_dense_tokens(shape, span) * per_token;
-    bool sees_ahead = span->sees_until && !shape->window.keys;
+    dn_cuda_row own = dn_cuda_first_row(span);
     size_t count = 0;
     for (uint32_t row = 0; suits(shape, form, span_rows) && row < span_rows; row += height) {
         uint32_t rows = (uint32_t)dn_min(height, span_rows - row);
         uint32_t first = dn_cuda_first_seen(span->first_position + row / per_token, shape->window,
-                                            span->first_key);
-        uint32_t last =
-            span->first_position + (sees_ahead ? span_rows - 1 : row + rows - 1) / per_token;
+                                            dn_cuda_first_key(&own, shape->window));
+        uint32_t last = (uint32_t)dn_max(span->first_position + (row + rows - 1) / per_token,
+                                         dn_cuda_last_ahead(&own, shape->window));
         items[count++] =
             (dn_cuda_item){span->first_token,         row,       rows, first / DN_PAGE_TOKENS,
                            last / DN_PAGE_TOKENS + 1, .parts = 1};

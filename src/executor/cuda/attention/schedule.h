@@ -10,6 +10,9 @@ size_t dn_cuda_most_states(const dn_cuda_attention_shape *shape, dn_step_limits 
 size_t dn_cuda_most_items(const dn_cuda_attention_shape *shape, dn_cuda_which_form form,
                           dn_step_limits limits);
 
+/* What kernels know of the span's first token, but for the token and its state. */
+dn_cuda_row dn_cuda_first_row(const dn_span *span);
+
 /* The span's first tokens, which gather no keys. */
 uint32_t dn_cuda_dense_tokens(const dn_cuda_attention_shape *shape, const dn_span *span);
 

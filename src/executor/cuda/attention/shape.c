@@ -81,11 +81,11 @@ static dn_cuda_attention_shape sizes_of(const dn_model *model, const dn_model_bl
 {
     if (block->kind == DN_ATTENTION_BLOCK) {
         const dn_attention_block *heads = &block->attention;
-        return (dn_cuda_attention_shape){heads->heads,
-                                         heads->kv_heads,
-                                         heads->head_dim,
-                                         heads->head_dim,
-                                         {(uint32_t)heads->window, heads->chunked}};
+        dn_cuda_window window = {(uint32_t)heads->window, heads->chunked,
+                                 heads->sight == DN_SEES_AHEAD};
+        return (dn_cuda_attention_shape){
+            heads->heads, heads->kv_heads, heads->head_dim, heads->head_dim,
+            heads->sight == DN_SEES_OWN_SPAN ? (dn_cuda_window){.is_own_span = true} : window};
     }
     const dn_latent_block *latent = &block->latent;
     return (dn_cuda_attention_shape){latent->heads,
@@ -125,7 +125,8 @@ bool dn_cuda_same_shape(const dn_cuda_attention_shape *a, const dn_cuda_attentio
 {
     return a->heads == b->heads && a->kv_heads == b->kv_heads && a->key_dims == b->key_dims &&
            a->value_dims == b->value_dims && a->window.keys == b->window.keys &&
-           a->window.chunked == b->window.chunked && a->chosen == b->chosen &&
+           a->window.chunked == b->window.chunked && a->window.sees_ahead == b->window.sees_ahead &&
+           a->window.is_own_span == b->window.is_own_span && a->chosen == b->chosen &&
            a->is_latent == b->is_latent;
 }
 

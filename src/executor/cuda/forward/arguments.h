@@ -5,7 +5,7 @@
 
 #include "executor/cuda/forward/row.h"
 
-enum { DN_CUDA_ROW_THREADS = 256, DN_CUDA_ROPES = 3 };
+enum { DN_CUDA_ROW_THREADS = 256, DN_CUDA_ROPES = 3, DN_CUDA_ROPE_AXES = 3 };
 
 /* The constants of model/step.h, for kernels. */
 enum {
@@ -17,6 +17,7 @@ enum {
 
 typedef struct {
     const float *frequencies; /* [table][dims / 2] */
+    const uint8_t *axes;      /* as in dn_rope */
     float *turns;             /* for each token: cosines, then sines */
     uint32_t dims;
     float amplitude;
@@ -27,7 +28,9 @@ typedef struct {
 typedef struct {
     dn_cuda_batch batch;
     dn_cuda_rope ropes[DN_CUDA_ROPES];
+    const uint32_t *coordinates_T3; /* if the RoPEs have axes */
     const int32_t *drawn;
+    int32_t embedded_id;        /* stands for an embedded token in `whole_id_T` */
     int32_t *id_T, *whole_id_T; /* the second is the same on every slice */
     uint32_t first_id, ids;
     bool takes_embedded;
@@ -40,6 +43,15 @@ typedef struct {
     float *to;
     uint32_t from_stride, to_stride, columns;
 } dn_cuda_moving;
+
+/* Stores or adds a part of the rows of the embedded tokens, and leaves the others alone. */
+typedef struct {
+    dn_cuda_batch batch;
+    const float *from;
+    float *to_TD;
+    uint32_t from_stride, width;
+    bool adds;
+} dn_cuda_taking;
 
 /* Of a block for each (DN_CUDA_CAPPED_LOGITS, row). Rows are whole quads. */
 typedef struct {

@@ -80,6 +80,15 @@ static void project(const dn_cuda_decoder *decoder, dn_cuda_tokens tokens,
                      (dn_cuda_output){projected_from(decoder, column)});
 }
 
+static bool places_quickly(const dn_cuda_decoder *decoder, const dn_cuda_placing *placing)
+{
+    return decoder->model.encoding.is_encoder && placing->cache.type == DN_BF16 &&
+           placing->query_type == DN_BF16 && placing->cache.dims <= DN_CUDA_QUICK_DIMS &&
+           placing->key_dims % 4 == 0 && placing->turned_dims % 8 == 0 && !placing->interleaved &&
+           !placing->query.norm && !placing->key.norm && !placing->value.norm &&
+           placing->growth_rate == 0;
+}
+
 /* `placing` comes with the heads, and with where they go. */
 static void launch_placing(const dn_cuda_decoder *decoder, const dn_cuda_step *step, size_t rope,
                            dn_cuda_placing placing)
@@ -89,9 +98,15 @@ static void launch_placing(const dn_cuda_decoder *decoder, const dn_cuda_step *s
     placing.turned_dims = decoder->ropes[rope].dims;
     placing.interleaved = decoder->model.ropes[rope].interleaved;
     placing.queries = decoder->queries;
-    dn_cuda_launch_named(decoder, "dn_place_heads",
-                         warp_for_each(step->tokens.most * (placing.heads + placing.kv_heads), 0),
-                         &placing, sizeof placing);
+    size_t heads = step->tokens.most * (placing.heads + placing.kv_heads);
+    dn_cuda_grid quick = {{dn_divide_up(heads * DN_CUDA_QUICK_LANES, DN_CUDA_QUICK_THREADS)},
+                          DN_CUDA_QUICK_THREADS,
+                          .overlaps = true};
+    if (places_quickly(decoder, &placing))
+        dn_cuda_launch_named(decoder, "dn_place_heads_quickly", quick, &placing, sizeof placing);
+    else
+        dn_cuda_launch_named(decoder, "dn_place_heads", warp_for_each(heads, 0), &placing,
+                             sizeof placing);
 }
 
 /* `placing` comes with the heads. */

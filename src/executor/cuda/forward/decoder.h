@@ -7,7 +7,7 @@
 #include "executor/cuda/delta/arguments.h"
 #include "executor/cuda/forward/arguments.h"
 #include "executor/cuda/indexer/indexer.h"
-#include "executor/cuda/products/products.h"
+#include "executor/cuda/products/adapters/adapters.h"
 
 /* Rows are padded to this many values, so that each starts at a multiple of 16 bytes. */
 enum { DN_CUDA_ROW_UNIT = 8 };
@@ -48,8 +48,11 @@ struct dn_cuda_decoder {
     dn_cuda_rope ropes[DN_CUDA_ROPES];
     int32_t *id_T, *whole_id_T, *drawn, *token_V;
     float *stream_TD;
-    float *taps;   /* [token][tap][width] */
-    float *joined; /* of a draft that reads states: [token][2][width] */
+    float *embedded; /* a step's rows of dn_embedding_width, if they are not just the stream's */
+    void *normed;    /* of an encoder: an operand, as wide as the stream */
+    float *merged;   /* of a tower: its states */
+    float *taps;     /* [token][tap][width] */
+    float *joined;   /* of a draft that reads states: [token][2][width] */
     dn_cuda_states states;
     float *projected, *logits;
     size_t projected_stride, logit_stride;

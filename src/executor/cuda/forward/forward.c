@@ -1,6 +1,7 @@
 #include "executor/cuda/forward/forward.h"
 
 #include "executor/cuda/delta/delta.h"
+#include "executor/cuda/encoder/encoder.h"
 #include "executor/cuda/forward/attention.h"
 #include "executor/cuda/forward/features.h"
 #include "executor/cuda/forward/rows.h"
@@ -15,22 +16,77 @@ typedef struct {
     dn_cuda_input ahead;
 } pass;
 
-float *dn_cuda_embedding_rows(const dn_cuda_decoder *decoder)
+static float *embedding_rows(const dn_cuda_decoder *decoder)
 {
     return decoder->mesh.slices > 1 ? dn_cuda_own_part(decoder->crossing) : decoder->stream_TD;
+}
+
+float *dn_cuda_embedded_place(const dn_cuda_decoder *decoder)
+{
+    if (decoder->embedded)
+        return decoder->embedded;
+    return decoder->mesh.stage == 0 && decoder->mesh.slice == 0 ? embedding_rows(decoder) : NULL;
+}
+
+/* Part 0 of the embedded tokens' rows starts their stream, and the others are added to it. */
+static void take_embedded(const dn_cuda_decoder *decoder, const dn_cuda_step *step, size_t part)
+{
+    const dn_model *model = &decoder->model;
+    dn_cuda_taking taking = {step->batch,
+                             decoder->embedded + part * model->width,
+                             part ? decoder->stream_TD : embedding_rows(decoder),
+                             (uint32_t)dn_embedding_width(model),
+                             (uint32_t)model->width,
+                             part > 0};
+    if (step->has_addends)
+        dn_cuda_launch_named(decoder, "dn_take_embedded", dn_cuda_row_grid(decoder, step->tokens),
+                             &taking, sizeof taking);
+}
+
+static const dn_cuda_decoder *embedding_owner(const dn_cuda_decoder *decoder)
+{
+    return decoder->model.borrows_embedding ? decoder->target : decoder;
+}
+
+static dn_range embedding_range(const dn_cuda_decoder *decoder)
+{
+    const dn_model *owner = &embedding_owner(decoder)->model;
+    return owner->weights[owner->embedding].rows;
+}
+
+static void embed_tokens(const dn_cuda_decoder *decoder, const dn_cuda_step *step)
+{
+    const dn_model *model = &decoder->model;
+    const dn_cuda_decoder *owner = embedding_owner(decoder);
+    if (decoder->mesh.slice == 0)
+        take_embedded(decoder, step, 0);
+    dn_cuda_embed(owner->products, step->tokens, owner->model.embedding, decoder->id_T,
+                  embedding_range(decoder).first,
+                  model->embedding_scale != 0 ? model->embedding_scale : 1,
+                  dn_cuda_floats(embedding_rows(decoder), model->width));
+    if (decoder->mesh.slices > 1)
+        dn_cuda_sum_slices(decoder->crossing, step->tokens.most * model->width, decoder->stream_TD,
+                           false);
+}
+
+static void embed_patches(const dn_cuda_decoder *decoder, const dn_cuda_step *step)
+{
+    size_t columns = dn_embedding_width(&decoder->model);
+    dn_cuda_input patches = {dn_cuda_floats(decoder->embedded, columns), columns};
+    dn_cuda_multiply(decoder->products, step->tokens, &patches, &decoder->model.encoding.patches, 1,
+                     (dn_cuda_output){dn_cuda_stream(decoder)});
 }
 
 static void begin(const dn_cuda_decoder *decoder, const dn_cuda_step *step)
 {
     const dn_model *model = &decoder->model;
-    const dn_cuda_decoder *owner = model->borrows_embedding ? decoder->target : decoder;
-    dn_weight_id embedding = owner->model.embedding;
-    dn_range rows = owner->model.weights[embedding].rows;
     /* A slice may hold more rows than its own, for a draft. */
-    dn_range own = decoder->mesh.slices > 1 ? model->own_vocab : rows;
+    dn_range own = decoder->mesh.slices > 1 ? model->own_vocab : embedding_range(decoder);
     dn_cuda_beginning beginning = {
         .batch = step->batch,
+        .coordinates_T3 = step->coordinates_T3,
         .drawn = decoder->drawn,
+        .embedded_id = model->embedded_token,
         .id_T = decoder->id_T,
         .whole_id_T = decoder->whole_id_T,
         .first_id = (uint32_t)own.first,
@@ -43,12 +99,8 @@ static void begin(const dn_cuda_decoder *decoder, const dn_cuda_step *step)
                          sizeof beginning);
     if (decoder->mesh.stage > 0 || step->context_only)
         return;
-    dn_cuda_embed(owner->products, step->tokens, embedding, decoder->id_T, rows.first,
-                  model->embedding_scale != 0 ? model->embedding_scale : 1,
-                  dn_cuda_floats(dn_cuda_embedding_rows(decoder), model->width));
-    if (decoder->mesh.slices > 1)
-        dn_cuda_sum_slices(decoder->crossing, step->tokens.most * model->width, decoder->stream_TD,
-                           false);
+    (model->encoding.patches.matrix ? embed_patches : embed_tokens)(decoder, step);
+    dn_cuda_add_lookups(decoder->products, step->tokens, step->lookups_TL, dn_cuda_stream(decoder));
     dn_cuda_input entering = {dn_cuda_stream(decoder), model->width};
     dn_cuda_prepare_token_inputs(decoder->products, step->tokens, &entering, decoder->whole_id_T);
 }
@@ -137,16 +189,22 @@ static void run_block(pass *job, const dn_cuda_layer *layer, const dn_model_bloc
     const dn_cuda_step *step = job->step;
     const dn_model_block *block = job->block;
     dn_cuda_input prepared = job->ahead, stream = {dn_cuda_stream(decoder), decoder->model.width};
-    job->ahead = next && next->kind == DN_NORM_BLOCK ? dn_cuda_stream_under(decoder, next->norm)
-                                                     : (dn_cuda_input){0};
+    bool prepares =
+        next && next->kind == DN_NORM_BLOCK && dn_cuda_may_wait(&decoder->model, next->norm);
+    job->ahead = prepares ? dn_cuda_stream_under(decoder, next->norm) : (dn_cuda_input){0};
     switch (block->kind) {
     case DN_NORM_BLOCK:
-        job->input = prepared.columns ? prepared : dn_cuda_stream_under(decoder, block->norm);
+        if (dn_cuda_may_wait(&decoder->model, block->norm))
+            job->input = prepared.columns ? prepared : dn_cuda_stream_under(decoder, block->norm);
+        else
+            job->input = dn_cuda_run_norm(decoder, step, block->norm);
         return;
     case DN_JOIN_BLOCK:
         job->input = dn_cuda_join(decoder, step, &block->join);
         return;
-    case DN_ADDEND_BLOCK: /* UNBUILT */
+    case DN_ADDEND_BLOCK:
+        take_embedded(decoder, step, block->addend);
+        return;
     case DN_SCALE_BLOCK:
         dn_cuda_end_branch(decoder->products, step->tokens, NULL, block->scale, into_stream(job));
         return;
@@ -188,6 +246,8 @@ static void run_layer(pass *job, size_t index)
         job->block = next++;
         bool takes_scale = next < end && next->kind == DN_SCALE_BLOCK && !adds_directly(job->block);
         job->stream_scale = takes_scale ? next++->scale : 0;
+        if (next < end && next->kind == DN_ADDEND_BLOCK && !job->step->has_addends)
+            next++;
         run_block(job, &job->decoder->layers[index], next < end ? next : beyond);
     }
 }
@@ -205,6 +265,7 @@ void dn_cuda_forward(const dn_cuda_decoder *decoder, const dn_cuda_step *step)
     const dn_model *model = &decoder->model;
     size_t end = model->own_layers.first + model->own_layers.count;
     pass job = {decoder, step};
+    dn_cuda_adapt(decoder->products, step->adapted);
     begin(decoder, step);
     if (step->context_only) {
         cache_context(decoder, step);
@@ -212,8 +273,10 @@ void dn_cuda_forward(const dn_cuda_decoder *decoder, const dn_cuda_step *step)
     }
     for (size_t i = model->own_layers.first; i < end; i++) {
         dn_cuda_tap(decoder, step, i);
+        dn_cuda_merge(decoder, step, i);
         run_layer(&job, i);
     }
+    dn_cuda_merge(decoder, step, end);
     if (end == model->layer_count)
         dn_cuda_tap(decoder, step, end);
     if (dn_cuda_feeds_back(decoder))

@@ -4,8 +4,8 @@
 
 #include "executor/cuda/forward/upload.h"
 
-/* Where the next step expects the rows of its embedded tokens. */
-float *dn_cuda_embedding_rows(const dn_cuda_decoder *decoder);
+/* Where the next step expects the rows of its embedded tokens. NULL if this rank needs none. */
+float *dn_cuda_embedded_place(const dn_cuda_decoder *decoder);
 
 /* Runs the rank's layers on the stream. Where ranks meet, `tokens.most` is exact; elsewhere this
  * may be recorded in a graph. */

@@ -219,6 +219,22 @@ static void lay_out_fp8_scales(dn_cuda_decoder *decoder)
     }
 }
 
+static void lay_out_encoding(dn_cuda_decoder *decoder)
+{
+    const dn_model *model = &decoder->model;
+    const dn_encoding *encoding = &model->encoding;
+    size_t T = decoder->limits.tokens;
+    if (encoding->patches.matrix || model->addend_count)
+        decoder->embedded = take(decoder, T, dn_embedding_width(model) * sizeof(float));
+    if (encoding->is_encoder)
+        decoder->normed = take(decoder, T,
+                               dn_round_up(model->width, DN_CUDA_ROW_UNIT) *
+                                   dn_float_bytes(decoder->attended.type));
+    if (encoding->merger_count)
+        decoder->merged =
+            take(decoder, T / encoding->merged, dn_state_width(model) * sizeof(float));
+}
+
 static void lay_out(dn_cuda_decoder *decoder)
 {
     const dn_model *model = &decoder->model;
@@ -232,6 +248,7 @@ static void lay_out(dn_cuda_decoder *decoder)
                                            .has_long_table = rope->short_length > 0};
         decoder->ropes[i].frequencies =
             take_copy(decoder, rope->frequencies, frequencies, sizeof(float));
+        decoder->ropes[i].axes = take_copy(decoder, rope->axes, rope->dims / 2, sizeof(uint8_t));
         decoder->ropes[i].turns = take(decoder, T, rope->dims * sizeof(float));
     }
     decoder->id_T = take(decoder, T, sizeof(int32_t));
@@ -246,6 +263,7 @@ static void lay_out(dn_cuda_decoder *decoder)
         decoder->joined = take(decoder, 2 * T, row_bytes);
         decoder->states.fed_back = take(decoder, decoder->limits.spans, row_bytes);
     }
+    lay_out_encoding(decoder);
     lay_out_attention(decoder);
     lay_out_fp8_scales(decoder);
 }
@@ -274,6 +292,8 @@ dunlin_status dn_cuda_decoder_plan(dn_cuda_decoder *decoder, const dn_executor_s
     decoder->shares_experts = decoder->mesh.replicas > 1 && has_experts(model);
     size_t tokens = setup->limits.tokens * (decoder->shares_experts ? decoder->mesh.replicas : 1);
     DN_TRY(dn_cuda_products_plan(model, own, tokens, &decoder->products, error));
+    if (!target)
+        DN_TRY(dn_cuda_plan_adapters(decoder->products, setup, error));
 
     decoder->attended.type = dn_cuda_operand_type(decoder->products);
     DN_TRY(plan_layers(decoder, own->kv_type, (const dn_cuda_device *)setup->device, error));
@@ -282,8 +302,8 @@ dunlin_status dn_cuda_decoder_plan(dn_cuda_decoder *decoder, const dn_executor_s
     const dn_model *head_owner = &dn_cuda_head_owner(decoder)->model;
     decoder->logit_stride =
         dn_round_up(head_owner->weights[head_owner->head].rows.count, DN_CUDA_ROW_UNIT);
-    decoder->projected_stride =
-        dn_round_up(dn_max(decoder->projected_stride, model->width), DN_CUDA_ROW_UNIT);
+    widen_rows(decoder, (model->encoding.merger_count ? 2 : 1) * model->width, 0);
+    decoder->projected_stride = dn_round_up(decoder->projected_stride, DN_CUDA_ROW_UNIT);
     decoder->upload_bytes = dn_cuda_most_upload_bytes(decoder);
     decoder->work_bytes = dn_cuda_scratch_bytes(decoder->products);
     if (dn_cuda_meets_ranks(decoder))

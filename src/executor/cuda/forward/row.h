@@ -10,9 +10,9 @@ enum { DN_CUDA_PAGE_KEYS = 32 };
 typedef struct {
     int32_t token, state; /* as in dn_step */
     uint32_t position, first_key, rope_table;
-    uint32_t span_end;   /* the position after its span's last */
-    uint32_t last_ahead; /* the last position that it sees, if that is beyond its own; or 0 */
-    uint32_t recurrence; /* its span's, among the step's */
+    uint32_t span_start, span_end;    /* positions: its span's first, and the one after its last */
+    uint32_t last_ahead;              /* the last that it sees in layers that look ahead, or 0 */
+    uint32_t recurrence;              /* its span's, among the step's */
     uint32_t first_page, table_pages; /* where its sequence's tables are, and the length of each */
 } dn_cuda_row;
 

@@ -20,12 +20,15 @@ DN_DEVICE int32_t id_of(const dn_cuda_beginning &a, int32_t token)
     return (uint32_t)token - a.first_id < a.ids ? token : INT32_MAX;
 }
 
-DN_DEVICE void find_turn(const dn_cuda_rope &rope, const dn_cuda_row &row)
+DN_DEVICE void find_turn(const dn_cuda_rope &rope, const dn_cuda_row &row,
+                         const uint32_t *coordinates_T3)
 {
     uint32_t half = rope.dims / 2, table = rope.has_long_table ? row.rope_table : 0;
     for (uint32_t i = threadIdx.x; i < half; i += blockDim.x) {
+        uint32_t place = rope.axes ? coordinates_T3[blockIdx.x * DN_CUDA_ROPE_AXES + rope.axes[i]]
+                                   : row.position;
         /* A float product, as in the code that the models were trained with. */
-        float angle = (float)row.position * rope.frequencies[table * half + i];
+        float angle = (float)place * rope.frequencies[table * half + i];
         float *turn = rope.turns + (size_t)blockIdx.x * rope.dims;
         turn[i] = cosf(angle) * rope.amplitude;
         turn[half + i] = sinf(angle) * rope.amplitude;
@@ -48,12 +51,12 @@ DN_KERNEL(dn_begin_step, dn_cuda_beginning, DN_WARP, 1)
     if (threadIdx.x == 0) {
         int32_t token =
             row.token <= DN_CUDA_DRAWN_TOKEN ? a.drawn[DN_CUDA_DRAWN_TOKEN - row.token] : row.token;
-        a.whole_id_T[blockIdx.x] = token;
+        a.whole_id_T[blockIdx.x] = token == DN_CUDA_EMBEDDED_TOKEN ? a.embedded_id : token;
         a.id_T[blockIdx.x] = id_of(a, token);
     }
     DN_NO_UNROLL
     for (int i = 0; i < DN_CUDA_ROPES; i++)
-        find_turn(a.ropes[i], row);
+        find_turn(a.ropes[i], row, a.coordinates_T3);
 }
 
 DN_KERNEL(dn_move_rows, dn_cuda_moving, DN_CUDA_ROW_THREADS, 1)
@@ -64,6 +67,16 @@ DN_KERNEL(dn_move_rows, dn_cuda_moving, DN_CUDA_ROW_THREADS, 1)
     float *to = a.to + (size_t)(a.put ? a.put[blockIdx.x] : blockIdx.x) * a.to_stride;
     for (uint32_t d = threadIdx.x; d < a.columns; d += blockDim.x)
         to[d] = from[d];
+}
+
+DN_KERNEL(dn_take_embedded, dn_cuda_taking, DN_CUDA_ROW_THREADS, 1)
+{
+    if (!has_row(a.batch.count) || a.batch.row_T[blockIdx.x].token != DN_CUDA_EMBEDDED_TOKEN)
+        return;
+    const float *from = a.from + (size_t)blockIdx.x * a.from_stride;
+    float *to = a.to_TD + (size_t)blockIdx.x * a.width;
+    for (uint32_t d = threadIdx.x; d < a.width; d += blockDim.x)
+        to[d] = a.adds ? to[d] + from[d] : from[d];
 }
 
 DN_KERNEL(dn_cap_logits, dn_cuda_capping, DN_CUDA_ROW_THREADS, 1)

@@ -7,14 +7,15 @@ _Static_assert((int)DN_CUDA_EMBEDDED_TOKEN == (int)DN_EMBEDDED_TOKEN &&
                    (int)DN_CUDA_NO_STATE == (int)DN_NO_STATE &&
                    (int)DN_CUDA_TARGET_STATE == (int)DN_TARGET_STATE &&
                    (int)DN_CUDA_ROPES == (int)DN_MAX_ROPES &&
+                   (int)DN_CUDA_ROPE_AXES == (int)DN_ROPE_AXES &&
                    (int)DN_CUDA_SAVES == (int)DN_MAX_SAVES && DN_CUDA_ZERO_SLOT == DN_ZERO_SLOT,
                "kernels read a step as the engine writes it");
 
-enum { TOKEN_COUNT, WANTED_COUNT, SPAN_COUNT, COUNTS };
+enum { TOKEN_COUNT, WANTED_COUNT, SPAN_COUNT, MERGED_COUNT, COUNTS };
 
 /* Offsets in the block, which starts with the counts. Attention's items follow the pages. */
 typedef struct {
-    size_t lists, rows, wanted, feedback, recurrences, pages;
+    size_t lists, rows, wanted, feedback, coordinates, lookups, adapted, recurrences, pages;
 } layout;
 
 static size_t most_spans(const dn_cuda_decoder *decoder, size_t most_tokens)
@@ -22,13 +23,19 @@ static size_t most_spans(const dn_cuda_decoder *decoder, size_t most_tokens)
     return dn_min(most_tokens, decoder->limits.spans);
 }
 
-static layout layout_for(const dn_cuda_decoder *decoder, size_t most)
+static layout layout_for(const dn_cuda_decoder *decoder, size_t most, bool is_adapted)
 {
+    const dn_model *model = &decoder->model;
     layout at = {.lists = COUNTS * sizeof(uint32_t)};
     at.rows = at.lists + decoder->shape_count * DN_CUDA_FORMS * sizeof(dn_cuda_item_list);
     at.wanted = at.rows + most * sizeof(dn_cuda_row);
     at.feedback = at.wanted + most * sizeof(uint32_t);
-    at.pages = at.recurrences = at.feedback + most * sizeof(uint32_t);
+    at.lookups = at.coordinates = at.feedback + most * sizeof(uint32_t);
+    if (dn_has_rope_axes(model))
+        at.lookups += most * DN_ROPE_AXES * sizeof(uint32_t);
+    at.adapted = at.lookups + most * model->encoding.lookup_count * sizeof(dn_lookup);
+    at.pages = at.recurrences =
+        at.adapted + (is_adapted ? dn_cuda_adapted_bytes(decoder->products, most) : 0);
     if (decoder->slot_floats)
         at.pages += most_spans(decoder, most) * sizeof(dn_cuda_recurrence);
     return at;
@@ -37,7 +44,7 @@ static layout layout_for(const dn_cuda_decoder *decoder, size_t most)
 size_t dn_cuda_most_upload_bytes(const dn_cuda_decoder *decoder)
 {
     dn_step_limits limits = decoder->limits;
-    size_t bytes = layout_for(decoder, limits.tokens).pages;
+    size_t bytes = layout_for(decoder, limits.tokens, true).pages;
     for (size_t i = 0; i < decoder->shape_count; i++)
         for (dn_cuda_which_form form = 0; form < DN_CUDA_FORMS; form++)
             bytes += dn_cuda_most_items(&decoder->shapes[i], form, limits) * sizeof(dn_cuda_item);
@@ -52,19 +59,41 @@ static void *place(char *block, size_t offset)
 
 static void write_rows(const dn_step *step, bool reads_states, dn_cuda_row *row_T)
 {
+    for (const dn_span *span = step->spans; span < step->spans + step->span_count; span++) {
+        dn_cuda_row row = dn_cuda_first_row(span);
+        for (uint32_t t = span->first_token; row.position < row.span_end; row.position++, t++) {
+            row.token = step->token_T[t];
+            row.state = reads_states ? step->state_T[t] : DN_NO_STATE;
+            row_T[t] = row;
+        }
+    }
+}
+
+/* In a step without any, each of a token's coordinates is its position. */
+static void write_coordinates(const dn_step *step, const dn_cuda_row *row_T,
+                              uint32_t *coordinates_T3)
+{
+    for (size_t i = 0; i < step->token_count * DN_ROPE_AXES; i++)
+        coordinates_T3[i] =
+            step->coordinates_T3 ? step->coordinates_T3[i] : row_T[i / DN_ROPE_AXES].position;
+}
+
+static bool has_adapters(const dn_step *step)
+{
     for (const dn_span *span = step->spans; span < step->spans + step->span_count; span++)
-        for (uint32_t i = 0, t = span->first_token; i < span->tokens; i++, t++)
-            row_T[t] = (dn_cuda_row){
-                .token = step->token_T[t],
-                .state = reads_states ? step->state_T[t] : DN_NO_STATE,
-                .position = span->first_position + i,
-                .first_key = span->first_key,
-                .rope_table = span->rope_table,
-                .span_end = (uint32_t)dn_span_end(span),
-                .last_ahead = span->sees_until ? (uint32_t)dn_span_end(span) - 1 : 0,
-                .first_page = span->first_page,
-                .table_pages = (uint32_t)dn_span_page_count(span),
-            };
+        if (span->adapter)
+            return true;
+    return false;
+}
+
+dn_range dn_cuda_embedded_rows(const dn_step *step)
+{
+    size_t first = 0, end = step->token_count;
+    while (first < end && step->token_T[first] != DN_EMBEDDED_TOKEN)
+        first++;
+    while (first < end && step->token_T[end - 1] != DN_EMBEDDED_TOKEN)
+        end--;
+    return (dn_range){first, end - first};
 }
 
 static dn_cuda_recurrence recurrence_of(const dn_span *span)
@@ -124,14 +153,26 @@ static unsigned write_items(const dn_cuda_decoder *decoder, const dn_step *step,
 dn_cuda_step dn_cuda_upload_step(const dn_cuda_decoder *decoder, const dn_step *step, size_t most,
                                  char *staging)
 {
-    layout at = layout_for(decoder, most);
+    const dn_model *model = &decoder->model;
+    size_t merged = dn_max(model->encoding.merged, 1);
+    bool is_adapted = !decoder->target && has_adapters(step);
+    layout at = layout_for(decoder, most, is_adapted);
     bool feeds_back = dn_cuda_feeds_back(decoder);
-    bool context_only = decoder->model.features.block_size && step->context_only;
+    bool context_only = model->features.block_size && step->context_only;
     uint32_t *counts = place(staging, 0);
     counts[TOKEN_COUNT] = (uint32_t)step->token_count;
     counts[WANTED_COUNT] = (uint32_t)step->wanted_count;
     counts[SPAN_COUNT] = (uint32_t)step->span_count;
+    counts[MERGED_COUNT] = (uint32_t)(step->token_count / merged);
     write_rows(step, feeds_back || context_only, place(staging, at.rows));
+    if (dn_has_rope_axes(model))
+        write_coordinates(step, place(staging, at.rows), place(staging, at.coordinates));
+    if (model->encoding.lookup_count)
+        memcpy(staging + at.lookups, step->lookups_TL,
+               step->token_count * model->encoding.lookup_count * sizeof(dn_lookup));
+    if (is_adapted)
+        dn_cuda_sort_adapted(decoder->products, step,
+                             dn_cuda_adapted_at(decoder->products, most, staging + at.adapted));
     if (decoder->slot_floats)
         write_recurrences(step, place(staging, at.recurrences), place(staging, at.rows));
     if (step->wanted_count)
@@ -150,12 +191,18 @@ dn_cuda_step dn_cuda_upload_step(const dn_cuda_decoder *decoder, const dn_step *
         .tokens = {most, counts + TOKEN_COUNT},
         .wanted = {most, counts + WANTED_COUNT},
         .spans = {most_spans(decoder, most), counts + SPAN_COUNT},
+        .merged = {most / merged, counts + MERGED_COUNT},
         .batch = {counts + TOKEN_COUNT, place(block, at.rows), place(block, at.pages)},
         .wanted_rows = place(block, at.wanted),
         .feedback_slots = place(block, at.feedback),
+        .coordinates_T3 = place(block, at.coordinates),
+        .lookups_TL = place(block, at.lookups),
+        .adapted = is_adapted ? dn_cuda_adapted_at(decoder->products, most, block + at.adapted)
+                              : (dn_cuda_adapted){0},
         .recurrences = place(block, at.recurrences),
         .lists = place(block, at.lists),
         .forms = forms,
         .context_only = context_only,
+        .has_addends = model->addend_count && dn_cuda_embedded_rows(step).count,
     };
 }

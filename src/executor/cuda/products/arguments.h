@@ -18,7 +18,8 @@ enum {
     DN_PROBE_MMAS = 8 /* by a warp in a round */
 };
 
-/* Up to a tile's worth of the sorted tokens of one expert. Entries that are left over have none. */
+/* Up to a tile's worth of the sorted tokens of one expert or adapter. Entries that are left over
+ * have none. */
 typedef struct {
     uint32_t first, tokens, member, unused;
 } dn_token_tile;
@@ -48,9 +49,43 @@ DN_PORTABLE uint32_t dn_square_sums(uint32_t columns)
     return (columns + 63) / 64 * 4;
 }
 
+/* An adapter's dn_low_rank for one matrix of a shard, in BF16, or for a plain matrix in F32. Zeros
+ * pad the rank to a multiple of DN_STEP_COLUMNS, and the rows of `down` to one of 8 values. */
+typedef struct {
+    const uint8_t *down_RI, *up_OR;
+    uint32_t rank;
+} dn_change;
+
+/* What a step's adapters do to the parts of a launch. A slot starts with a table of changes, whose
+ * first has no rank. */
+typedef struct {
+    const uint32_t *slot_T; /* NULL: nothing. Only the step's upload writes it */
+    const uint8_t *slots;
+    size_t slot_bytes;
+    uint32_t entries[DN_MOST_PARTS]; /* in that table */
+    uint32_t parts, most_rank;
+    void *low; /* `down` times the input: [token][part][most_rank] */
+} dn_change_set;
+
+DN_PORTABLE dn_change dn_change_in(const dn_change_set *set, uint32_t slot, uint32_t part)
+{
+    const dn_change none = {NULL, NULL, 0};
+    if (!slot)
+        return none;
+    const void *table = set->slots + (slot - 1) * set->slot_bytes;
+    return ((const dn_change *)table)[set->entries[part]];
+}
+
+DN_PORTABLE size_t dn_first_low(const dn_change_set *set, uint32_t token, uint32_t part)
+{
+    return ((size_t)token * set->parts + part) * set->most_rank;
+}
+
+/* Those that activate end their rows in zeros, at a multiple of 8 columns. */
 typedef enum {
     DN_END_STORE,
     DN_END_ADD,
+    DN_END_ACTIVATE,    /* there is no gate */
     DN_END_GATE,        /* the two parts are gate and up */
     DN_END_STORED_GATE, /* the part is up, and the gate is in `stored` */
     DN_END_STORED_UP    /* the reverse */
@@ -87,6 +122,8 @@ typedef struct {
     float *partials;
     uint32_t *counters;
 
+    bool is_bounded;
+    dn_change_set changes;
     float scale; /* of the results, with their biases; 0: 1 */
     dn_product_end end;
     dn_activation activation;

@@ -72,11 +72,22 @@ typedef enum {
     DN_PLAIN_LEVELS
 } dn_plain_values;
 
-/* What happens to a matrix's input first, as in dn_weight_form. */
+typedef struct {
+    float least, most;
+} dn_interval;
+
+/* NaN stays. */
+DN_PORTABLE float dn_clamped(float x, dn_interval clamp)
+{
+    return x < clamp.least ? clamp.least : x > clamp.most ? clamp.most : x;
+}
+
+/* What happens to a matrix's input first: its bounds, and then as in dn_weight_form. */
 typedef struct {
     dn_rounding rounding;
     const uint32_t *order;
-    bool rotated;
+    bool rotated, is_bounded;
+    dn_interval clamp;
 } dn_input_recipe;
 
 /* Kernels find these in a table, by the weight's id. */
@@ -94,6 +105,7 @@ typedef struct {
     dn_plain_values plain_values;
     uint32_t plain_group; /* eights of columns that share a scale */
     dn_input_recipe recipe;
+    dn_interval output_clamp; /* if its input is bounded */
 } dn_cuda_matrix;
 
 DN_PORTABLE uint32_t dn_plain_bits(dn_plain_values values)

@@ -4,7 +4,7 @@
 #include <assert.h>
 #include <stdio.h>
 
-enum { MOST_GRID_DEPTH = 65535, WARP = 32 };
+enum { WARP = 32 };
 
 static const dn_cuda_matrix *matrix_at(const dn_cuda_products *products, const dn_linear_set *set,
                                        size_t member, size_t part)
@@ -115,6 +115,7 @@ static dn_cuda_grid feed_grid(size_t tokens, size_t columns, size_t groups)
 /* What the members of a set want of their input. */
 typedef struct {
     bool has_recipe;
+    bool is_for_adapters;   /* which take it as it is given */
     size_t columns, groups; /* the most */
 } input_needs;
 
@@ -141,7 +142,9 @@ static void read_fed(dn_cuda_products *products, const dn_product_source *source
     feed.output = (dn_cuda_rows){products->scratch[DN_SCRATCH_FED], step * heads, type};
     feed.input_step = (uint32_t)set->input_step;
     feed.output_step = set->tiles ? 0 : (uint32_t)step;
-    feed.matrices = product->matrices;
+    feed.pads = true;
+    if (!needs.is_for_adapters)
+        feed.matrices = product->matrices;
     dn_cuda_grid grid = feed_grid(product->tokens.most, needs.columns, needs.groups);
     grid.blocks[1] = heads;
     if (set->tiles && (needs.has_recipe || source->is_sorted)) {
@@ -157,29 +160,46 @@ static void read_fed(dn_cuda_products *products, const dn_product_source *source
     product->input_step = feed.output_step;
 }
 
-static bool is_readable(const dn_cuda_input *input, size_t step, dn_float_type type)
+static bool is_readable(const dn_product_source *source, size_t step, dn_float_type type)
 {
+    const dn_cuda_input *input = &source->given;
     return !input->norm.weight && !input->pick && input->rows.type == type &&
-           (uintptr_t)input->rows.at % 16 == 0 &&
-           (input->columns | input->rows.stride | step) % 8 == 0;
+           (uintptr_t)input->rows.at % 16 == 0 && (input->rows.stride | step) % 8 == 0 &&
+           (source->is_padded || input->columns % 8 == 0);
 }
 
 /* Which way is taken depends on the forms alone, never on the tokens. */
 static void prepare_input(dn_cuda_products *products, dn_product_source *source,
-                          const dn_linear_set *set, dn_float_type type,
+                          const dn_linear_set *set, input_needs needs, dn_float_type type,
                           dn_product_arguments *product)
 {
-    input_needs needs = needs_of(products, set, source->given.columns);
     if (set->tiles && !source->is_sorted)
         product->pick = products->scratch[DN_SCRATCH_SORTED_TOKENS];
     if (!needs.has_recipe && type == DN_BF16 && may_defer(products, &source->given)) {
         read_deferred(products, &source->given, product);
-    } else if (!needs.has_recipe && is_readable(&source->given, set->input_step, type)) {
+    } else if (!needs.has_recipe && is_readable(source, set->input_step, type)) {
         product->input = source->given.rows;
         product->input_step = (uint32_t)set->input_step;
     } else {
         read_fed(products, source, set, needs, type, product);
     }
+}
+
+/* With the first half of the adapters' products. */
+static void prepare(dn_cuda_products *products, dn_product_source *source, const dn_linear_set *set,
+                    dn_float_type type, dn_product_arguments *product)
+{
+    size_t columns = source->given.columns;
+    input_needs needs = needs_of(products, set, columns);
+    if (product->changes.slot_T && needs.has_recipe) {
+        dn_product_arguments given = *product;
+        prepare_input(products, source, set,
+                      (input_needs){.is_for_adapters = true, .columns = columns}, type, &given);
+        dn_cuda_narrow(products, &given, columns);
+    }
+    prepare_input(products, source, set, needs, type, product);
+    if (product->changes.slot_T && !needs.has_recipe)
+        dn_cuda_narrow(products, product, columns);
 }
 
 static dn_product_shape shape_of(const dn_cuda_products *products, const dn_linear_set *set,
@@ -229,7 +249,7 @@ static void launch_packing(dn_cuda_products *products, const dn_linear_set *set,
     const dn_tile_shape *tile = &dn_tile_shapes[choice.tile];
     size_t row_tiles = deal_rows(products, set, tile->rows, &product);
     size_t token_tiles = set->tiles ? set->tile_count : dn_divide_up(shape.tokens, tile->tokens);
-    size_t split = choice.splits ? shape.segments : 1, at_once = MOST_GRID_DEPTH;
+    size_t split = choice.splits ? shape.segments : 1, at_once = DN_MOST_GRID_DEPTH;
     if (shape.segments > 1)
         at_once =
             dn_min(at_once, products->scratch_bytes[DN_SCRATCH_PARTIALS] /
@@ -265,6 +285,8 @@ static void launch(dn_cuda_products *products, dn_product_source *source, dn_lin
     if (!end.tokens.most || !matrix_at(products, &set, 0, 0)->rows)
         return;
     end.matrices = matrices_of(products, &set);
+    end.is_bounded = matrix_at(products, &set, 0, 0)->recipe.is_bounded;
+    end.changes = dn_cuda_changes_of(products, &set);
     end.tiles_are_ready = set.tiles_are_ready;
     end.output_step = (uint32_t)set.output_step;
     if (source->is_shared_out) {
@@ -277,8 +299,8 @@ static void launch(dn_cuda_products *products, dn_product_source *source, dn_lin
     for (dn_packing packing = 0; packing <= DN_PACKED_PLAIN; packing++)
         if (packings >> packing & 1) {
             dn_product_arguments product = end;
-            prepare_input(products, source, &set, packing == DN_PACKED_PLAIN ? DN_F32 : DN_BF16,
-                          &product);
+            prepare(products, source, &set, packing == DN_PACKED_PLAIN ? DN_F32 : DN_BF16,
+                    &product);
             launch_packing(products, &set, packing, product);
         }
 }
@@ -335,12 +357,15 @@ void dn_cuda_run_mlps(dn_cuda_products *products, dn_cuda_tokens tokens, dn_prod
                       dn_linear_set set, dn_activation activation, dn_cuda_output output)
 {
     dn_product_source hidden = {hidden_rows(products, matrix_at(products, &set, 0, 1)->rows),
-                                .is_sorted = set.tiles != NULL};
+                                .is_sorted = set.tiles != NULL, .is_padded = true};
     dn_product_arguments end = {.tokens = tokens,
                                 .end = DN_END_GATE,
                                 .activation = activation,
                                 .output = hidden.given.rows};
-    if (dn_cuda_gate_fuses(products, &set)) {
+    if (!set.linears[0].matrix) {
+        end.end = DN_END_ACTIVATE;
+        launch(products, source, parts_of(set, 1, 1), end);
+    } else if (dn_cuda_gate_fuses(products, &set)) {
         launch(products, source, parts_of(set, 0, 2), end);
     } else {
         end.end = DN_END_STORED_GATE;

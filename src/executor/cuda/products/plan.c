@@ -11,8 +11,8 @@ enum {
     LEAST_SHARED_BYTES = 99 << 10    /* that a block can have, on any card */
 };
 
-static void need(dn_cuda_products *products, dn_cuda_scratch scratch, size_t count,
-                 size_t item_bytes)
+void dn_cuda_need(dn_cuda_products *products, dn_cuda_scratch scratch, size_t count,
+                  size_t item_bytes)
 {
     products->scratch_bytes[scratch] =
         dn_max(products->scratch_bytes[scratch], dn_size_product(count, item_bytes));
@@ -25,8 +25,8 @@ static size_t row_bytes(size_t columns, dn_float_type type)
 
 static void need_fed(dn_cuda_products *products, const dn_cuda_matrix *matrix, size_t rows)
 {
-    need(products, DN_SCRATCH_FED, rows,
-         row_bytes(matrix->columns, matrix->packing == DN_PACKED_PLAIN ? DN_F32 : DN_BF16));
+    dn_cuda_need(products, DN_SCRATCH_FED, rows,
+                 row_bytes(matrix->columns, matrix->packing == DN_PACKED_PLAIN ? DN_F32 : DN_BF16));
 }
 
 /* Enough for at least one of the widest tiles of tokens, in any product that has the matrix. */
@@ -41,17 +41,19 @@ static void need_partials(dn_cuda_products *products, const dn_cuda_matrix *matr
                         widest->tokens * sizeof(float);
     size_t bytes = dn_min(dn_size_product(tile_bytes, dn_divide_up(tokens, widest->tokens)),
                           dn_max(PARTIAL_BYTES, tile_bytes));
-    need(products, DN_SCRATCH_PARTIALS, bytes, 1);
-    need(products, DN_SCRATCH_COUNTERS, bytes / DN_PLAIN_ROWS / DN_PLAIN_TOKENS / sizeof(float),
-         sizeof(uint32_t));
+    dn_cuda_need(products, DN_SCRATCH_PARTIALS, bytes, 1);
+    dn_cuda_need(products, DN_SCRATCH_COUNTERS,
+                 bytes / DN_PLAIN_ROWS / DN_PLAIN_TOKENS / sizeof(float), sizeof(uint32_t));
 }
 
 static void plan_mlps(dn_cuda_products *products, const dn_linear_set *set, size_t rows)
 {
-    size_t F = products->weights.table[set->linears[1].matrix].rows;
-    need(products, DN_SCRATCH_HIDDEN, rows, row_bytes(F, products->operand_type));
-    if (!dn_cuda_gate_fuses(products, set))
-        need(products, DN_SCRATCH_GATES, rows, row_bytes(F, DN_F32));
+    const dn_cuda_matrix *up = &products->weights.table[set->linears[1].matrix];
+    size_t F = up->rows;
+    dn_cuda_need(products, DN_SCRATCH_HIDDEN, rows, row_bytes(F, products->operand_type));
+    /* Bounds are not known yet, and may differ. */
+    if (set->linears[0].matrix && (up->recipe.is_bounded || !dn_cuda_gate_fuses(products, set)))
+        dn_cuda_need(products, DN_SCRATCH_GATES, rows, row_bytes(F, DN_F32));
 }
 
 static void plan_mlp(dn_cuda_products *products, const dn_mlp *mlp, size_t tokens)
@@ -100,8 +102,10 @@ static dunlin_status plan_experts(dn_cuda_products *products, const dn_experts_b
                        "the CUDA executor cannot route among as many as %zu experts",
                        block->routing.experts);
     plan_mlp(products, &block->shared, tokens);
-    need(products, DN_SCRATCH_SHARED_OUTPUTS, block->shared.down.matrix ? tokens : 0, output_bytes);
-    need(products, DN_SCRATCH_SHARED_LOGITS, block->shared_gate.matrix ? tokens : 0, sizeof(float));
+    dn_cuda_need(products, DN_SCRATCH_SHARED_OUTPUTS, block->shared.down.matrix ? tokens : 0,
+                 output_bytes);
+    dn_cuda_need(products, DN_SCRATCH_SHARED_LOGITS, block->shared_gate.matrix ? tokens : 0,
+                 sizeof(float));
     if (!held)
         return DUNLIN_OK;
 
@@ -121,18 +125,18 @@ static dunlin_status plan_experts(dn_cuda_products *products, const dn_experts_b
         need_partials(products, matrix, pairs);
     }
     for (size_t i = 0; feeds_pairs && i < held * DN_MLP_LINEARS; i++)
-        need(products, DN_SCRATCH_FED, pairs,
-             row_bytes(products->weights.table[set.linears[i].matrix].columns, DN_F32));
+        dn_cuda_need(products, DN_SCRATCH_FED, pairs,
+                     row_bytes(products->weights.table[set.linears[i].matrix].columns, DN_F32));
 
-    need(products, DN_SCRATCH_LOGITS, tokens, block->routing.experts * sizeof(float));
-    need(products, DN_SCRATCH_CHOICES, pairs, sizeof(uint32_t));
-    need(products, DN_SCRATCH_CHOICE_WEIGHTS, pairs, sizeof(float));
-    need(products, DN_SCRATCH_PLACES, pairs, sizeof(uint32_t));
-    need(products, DN_SCRATCH_SORTED_TOKENS, pairs, sizeof(uint32_t));
-    need(products, DN_SCRATCH_SORTED_PAIRS, pairs, sizeof(uint32_t));
-    need(products, DN_SCRATCH_TILES, dn_most_token_tiles(pairs, held, DN_PLAIN_TOKENS),
-         sizeof(dn_token_tile));
-    need(products, DN_SCRATCH_SORTED_OUTPUTS, pairs, output_bytes);
+    dn_cuda_need(products, DN_SCRATCH_LOGITS, tokens, block->routing.experts * sizeof(float));
+    dn_cuda_need(products, DN_SCRATCH_CHOICES, pairs, sizeof(uint32_t));
+    dn_cuda_need(products, DN_SCRATCH_CHOICE_WEIGHTS, pairs, sizeof(float));
+    dn_cuda_need(products, DN_SCRATCH_PLACES, pairs, sizeof(uint32_t));
+    dn_cuda_need(products, DN_SCRATCH_SORTED_TOKENS, pairs, sizeof(uint32_t));
+    dn_cuda_need(products, DN_SCRATCH_SORTED_PAIRS, pairs, sizeof(uint32_t));
+    dn_cuda_need(products, DN_SCRATCH_TILES, dn_most_token_tiles(pairs, held, DN_PLAIN_TOKENS),
+                 sizeof(dn_token_tile));
+    dn_cuda_need(products, DN_SCRATCH_SORTED_OUTPUTS, pairs, output_bytes);
     return DUNLIN_OK;
 }
 
@@ -148,17 +152,18 @@ static void plan_token_input(dn_cuda_products *products, const dn_token_input_bl
     dn_buffer_append(&products->table_uses, &use, sizeof use);
     dn_buffer_append(&products->table_projections, &block->projection, sizeof block->projection);
     products->table_columns += use.width;
-    need(products, DN_SCRATCH_TOKEN_INPUTS, tokens, products->table_columns * sizeof(float));
-    need(products, DN_SCRATCH_HIDDEN, tokens, row_bytes(use.width, products->operand_type));
+    dn_cuda_need(products, DN_SCRATCH_TOKEN_INPUTS, tokens,
+                 products->table_columns * sizeof(float));
+    dn_cuda_need(products, DN_SCRATCH_HIDDEN, tokens, row_bytes(use.width, products->operand_type));
 }
 
 static dunlin_status plan_block(dn_cuda_products *products, const dn_model_block *block,
                                 size_t tokens, dunlin_error *error)
 {
     size_t stream_bytes = products->width * sizeof(float);
-    need(products, DN_SCRATCH_BRANCH, dn_is_plain_branch(&block->branch) ? 0 : tokens,
-         stream_bytes);
-    need(products, DN_SCRATCH_HELD, block->branch.is_held ? tokens : 0, stream_bytes);
+    dn_cuda_need(products, DN_SCRATCH_BRANCH, dn_is_plain_branch(&block->branch) ? 0 : tokens,
+                 stream_bytes);
+    dn_cuda_need(products, DN_SCRATCH_HELD, block->branch.is_held ? tokens : 0, stream_bytes);
     if (block->kind == DN_EXPERTS_BLOCK)
         return plan_experts(products, &block->experts, tokens, error);
     if (block->kind == DN_MLP_BLOCK) {
@@ -176,8 +181,8 @@ static dunlin_status plan_scratch(dn_cuda_products *products, const dn_model *sh
                                   dunlin_error *error)
 {
     size_t sums = dn_square_sums((uint32_t)shard->width);
-    need(products, DN_SCRATCH_DEFERRED, tokens, row_bytes(shard->width, DN_BF16));
-    need(products, DN_SCRATCH_SQUARES, tokens, sums * sizeof(float));
+    dn_cuda_need(products, DN_SCRATCH_DEFERRED, tokens, row_bytes(shard->width, DN_BF16));
+    dn_cuda_need(products, DN_SCRATCH_SQUARES, tokens, sums * sizeof(float));
     for (size_t id = 0; id < shard->weight_count; id++) {
         const dn_cuda_matrix *matrix = &products->weights.table[id];
         if (matrix->rows && matrix->packing != DN_PACKED_FLAT) {
@@ -190,8 +195,11 @@ static dunlin_status plan_scratch(dn_cuda_products *products, const dn_model *sh
         for (size_t j = 0; j < layer->block_count; j++)
             DN_TRY(plan_block(products, &layer->blocks[j], tokens, error));
     }
-    need(products, DN_SCRATCH_LINEARS, products->linears.length, 1);
-    need(products, DN_SCRATCH_TABLE_USES, products->table_uses.length, 1);
+    const dn_encoding *encoding = &shard->encoding;
+    for (size_t i = 0; i < encoding->merger_count; i++)
+        plan_mlp(products, &(dn_mlp){.up = encoding->mergers[i].up}, tokens / encoding->merged);
+    dn_cuda_need(products, DN_SCRATCH_LINEARS, products->linears.length, 1);
+    dn_cuda_need(products, DN_SCRATCH_TABLE_USES, products->table_uses.length, 1);
     return products->lists.failed || products->linears.failed || products->table_uses.failed ||
                    products->table_projections.failed
                ? dn_fail_memory(error)
@@ -216,6 +224,7 @@ dunlin_status dn_cuda_products_plan(const dn_model *shard, const dn_model_setup 
         made->tuning.least_segment_columns = MINIATURE_SEGMENT_COLUMNS;
         tokens = dn_max(tokens, DN_CHECKED_TOKENS);
     }
+    made->tokens = tokens;
     DN_TRY(dn_cuda_weights_plan(&made->weights, shard, setup, error));
     return plan_scratch(made, shard, tokens, error);
 }
@@ -271,6 +280,7 @@ void dn_cuda_products_free(dn_cuda_products *products)
     dn_buffer_free(&products->lists);
     dn_buffer_free(&products->table_uses);
     dn_buffer_free(&products->table_projections);
+    free(products->adapters.entries);
     free(products);
 }
 

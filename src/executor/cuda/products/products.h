@@ -78,6 +78,10 @@ void dn_cuda_run_shared_experts(dn_cuda_products *products, dn_cuda_tokens token
 void dn_cuda_embed(dn_cuda_products *products, dn_cuda_tokens tokens, dn_weight_id matrix,
                    const int32_t *id_T, size_t first_id, float scale, dn_cuda_rows output);
 
+/* Adds an encoder's lookups to F32 rows. `lookups_TL` is on the card. */
+void dn_cuda_add_lookups(dn_cuda_products *products, dn_cuda_tokens tokens,
+                         const dn_lookup *lookups_TL, dn_cuda_rows rows);
+
 /* Makes the z of all token inputs, from the rows that enter the first layer. A negative id has
  * nothing in the tables. Does nothing for a model without such blocks. */
 void dn_cuda_prepare_token_inputs(dn_cuda_products *products, dn_cuda_tokens tokens,

@@ -13,7 +13,8 @@ typedef struct {
     const uint32_t *pick;
     const float *norm_weight;
     float epsilon;
-    /* With a table, the first part's recipe is followed, and rows are padded to 8 columns. */
+    bool pads; /* rows with zeros, to a multiple of 8 columns */
+    /* With a table, the first part's recipe is followed. */
     dn_matrix_set matrices;
 } dn_feed_arguments;
 
@@ -35,6 +36,24 @@ typedef struct {
     float scale;
     dn_cuda_rows output;
 } dn_embed_arguments;
+
+/* As dn_lookup. */
+typedef struct {
+    uint32_t row;
+    float factor;
+} dn_cuda_lookup;
+
+enum { DN_CUDA_LOOKUPS = 4 };
+
+/* Adds them to F32 rows. Blocks and shared memory are as for dn_embed_arguments. */
+typedef struct {
+    dn_cuda_tokens tokens;
+    const dn_cuda_matrix *table;
+    dn_weight_id lookups[DN_CUDA_LOOKUPS];
+    uint32_t count, width;
+    const dn_cuda_lookup *lookups_TL;
+    dn_cuda_rows rows;
+} dn_lookup_arguments;
 
 /* A token input's z, which takes the place of its projection from column `first` on. */
 typedef struct {

@@ -3,7 +3,7 @@
 #define DUNLIN_EXECUTOR_CUDA_PRODUCTS_STATE_H
 
 #include "base/buffer.h"
-#include "executor/cuda/products/products.h"
+#include "executor/cuda/products/adapters/adapters.h"
 #include "executor/cuda/products/routing_arguments.h"
 #include "executor/cuda/products/tiles.h"
 #include "executor/cuda/products/weights.h"
@@ -31,6 +31,8 @@ typedef enum {
     DN_SCRATCH_HELD,
     DN_SCRATCH_TOKEN_INPUTS,
     DN_SCRATCH_TABLE_USES,
+    DN_SCRATCH_ADAPTERS, /* their slots */
+    DN_SCRATCH_LOW,      /* as in dn_change_set */
     DN_SCRATCHES
 } dn_cuda_scratch;
 
@@ -40,14 +42,27 @@ typedef struct {
     size_t first;
 } dn_member_list;
 
-enum { DN_MLP_LINEARS = 3, DN_CHECKED_TOKENS = 128 /* of the widest tile */ };
+enum {
+    DN_MLP_LINEARS = 3,
+    DN_CHECKED_TOKENS = 128, /* of the widest tile */
+    DN_MOST_GRID_DEPTH = 65535
+};
+
+typedef struct {
+    const dn_model *whole;
+    dn_pool *pool;
+    uint32_t *entries; /* of each weight, in a slot's table; 0: it is not adaptable */
+    size_t entry_count, slots, slot_bytes, most_rank;
+    dn_cuda_adapted step;
+} dn_cuda_adapters;
 
 struct dn_cuda_products {
     dn_cuda_context *cuda;
     dn_cuda_weights weights;
     dn_cuda_tuning tuning;
     dn_float_type operand_type;
-    size_t width;
+    size_t width, tokens;
+    dn_cuda_adapters adapters;
     bool checks_tiles;
 
     dn_buffer linears; /* of dn_linear, which DN_SCRATCH_LINEARS holds too */
@@ -79,7 +94,20 @@ typedef struct {
         given;          /* once its norm is deferred, `prepared` counts a token's sums of squares */
     bool is_sorted;     /* its rows are the experts' pairs, and not tokens */
     bool is_shared_out; /* each pair's input counts as much as its weight */
+    bool is_padded;     /* its rows end in zeros, at a multiple of 8 columns */
 } dn_product_source;
+
+/* While planning: the scratch must hold at least so much. */
+void dn_cuda_need(dn_cuda_products *products, dn_cuda_scratch scratch, size_t count,
+                  size_t item_bytes);
+
+/* The scratch for an adaptable matrix of so many columns. */
+void dn_cuda_plan_narrowing(dn_cuda_products *products, size_t columns);
+/* What the step's adapters do to the set's parts, which may be nothing. */
+dn_change_set dn_cuda_changes_of(const dn_cuda_products *products, const dn_linear_set *set);
+/* Fills the `low` of the product's changes from its input, which follows no recipe. */
+void dn_cuda_narrow(dn_cuda_products *products, const dn_product_arguments *product,
+                    size_t columns);
 
 /* The members that the model's array `key` holds. */
 dn_linear_set dn_cuda_members(const dn_cuda_products *products, const void *key, size_t members,
@@ -89,7 +117,7 @@ unsigned dn_cuda_packings(const dn_cuda_products *products, const dn_linear_set 
 /* Whether the set's first two parts can share a launch. */
 bool dn_cuda_gate_fuses(const dn_cuda_products *products, const dn_linear_set *set);
 
-/* `set` has the three linears of an MLP. */
+/* `set` has the three linears of an MLP, of which the gate may be none. */
 void dn_cuda_run_mlps(dn_cuda_products *products, dn_cuda_tokens tokens, dn_product_source *source,
                       dn_linear_set set, dn_activation activation, dn_cuda_output output);
 

@@ -30,6 +30,29 @@ void dn_cuda_embed(dn_cuda_products *products, dn_cuda_tokens tokens, dn_weight_
                 dn_cuda_row_grid(tokens.most, products->width, 8, row_bytes(&embed.matrix)), embed);
 }
 
+void dn_cuda_add_lookups(dn_cuda_products *products, dn_cuda_tokens tokens,
+                         const dn_lookup *lookups_TL, dn_cuda_rows rows)
+{
+    _Static_assert(sizeof(dn_lookup) == sizeof(dn_cuda_lookup) &&
+                       (int)DN_CUDA_LOOKUPS == (int)DN_MAX_LOOKUPS,
+                   "the kernel reads lookups as the engine writes them");
+    const dn_encoding *encoding = &products->weights.shard->encoding;
+    dn_lookup_arguments adding = {tokens,
+                                  products->weights.card_table,
+                                  .count = (uint32_t)encoding->lookup_count,
+                                  .width = (uint32_t)products->width,
+                                  .lookups_TL = (const void *)lookups_TL,
+                                  .rows = rows};
+    size_t bytes = 0;
+    for (size_t i = 0; i < encoding->lookup_count; i++) {
+        adding.lookups[i] = encoding->lookups[i];
+        bytes = dn_max(bytes, row_bytes(&products->weights.table[encoding->lookups[i]]));
+    }
+    if (adding.count)
+        DN_CUDA_RUN(products, "dn_add_lookups",
+                    dn_cuda_row_grid(tokens.most, products->width, 8, bytes), adding);
+}
+
 static dn_cuda_rows token_inputs_from(const dn_cuda_products *products, size_t column)
 {
     return (dn_cuda_rows){(float *)products->scratch[DN_SCRATCH_TOKEN_INPUTS] + column,

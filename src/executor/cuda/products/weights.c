@@ -28,6 +28,9 @@ bool dn_cuda_matrices_agree(const dn_cuda_matrix *a, const dn_cuda_matrix *b)
            a->scale_shift == b->scale_shift && a->centre == b->centre &&
            memcmp(a->levels, b->levels, sizeof a->levels) == 0 &&
            a->recipe.order == b->recipe.order && a->recipe.rotated == b->recipe.rotated &&
+           a->recipe.is_bounded == b->recipe.is_bounded &&
+           a->recipe.clamp.least == b->recipe.clamp.least &&
+           a->recipe.clamp.most == b->recipe.clamp.most &&
            dn_rounding_equal(&a->recipe.rounding, &b->recipe.rounding);
 }
 
@@ -42,7 +45,9 @@ static dn_cuda_matrix choose_layout(const dn_model *shard, dn_weight_id id,
     dn_cuda_matrix matrix = setup->dtype == DN_DTYPE_FLOAT32 || is_only_read
                                 ? dn_cuda_plain_matrix(form)
                                 : dn_cuda_tensor_matrix(form);
-    matrix.recipe = (dn_input_recipe){.order = form->order, .rotated = form->rotated};
+    matrix.recipe = (dn_input_recipe){.order = form->order,
+                                      .rotated = form->rotated,
+                                      .is_bounded = shard->weights[id].bounds != NULL};
     if (setup->activation_quant == DN_ACTIVATIONS_CHECKPOINT)
         matrix.recipe.rounding = form->rounding;
     return matrix;
@@ -65,7 +70,8 @@ dunlin_status dn_cuda_weights_plan(dn_cuda_weights *weights, const dn_model *sha
                                    const dn_model_setup *setup, dunlin_error *error)
 {
     size_t count = shard->weight_count;
-    *weights = (dn_cuda_weights){.table = calloc(count, sizeof *weights->table),
+    *weights = (dn_cuda_weights){.shard = shard,
+                                 .table = calloc(count, sizeof *weights->table),
                                  .count = count,
                                  .parts = calloc(count, sizeof *weights->parts),
                                  .part_ids = calloc(count, sizeof *weights->part_ids)};
@@ -171,6 +177,17 @@ static dunlin_status stream_values(const dn_cuda_weights *weights, dn_cuda_conte
     return status == DUNLIN_OK ? dn_cuda_wait(cuda, NULL, error) : status;
 }
 
+static void read_bounds(dn_cuda_weights *weights)
+{
+    for (size_t id = 1; id < weights->count; id++) {
+        const dn_bounds *bounds = weights->shard->weights[id].bounds;
+        if (!bounds)
+            continue;
+        weights->table[id].recipe.clamp = (dn_interval){bounds->least_input, bounds->most_input};
+        weights->table[id].output_clamp = (dn_interval){bounds->least_output, bounds->most_output};
+    }
+}
+
 /* Gives matrices and orders their addresses, and copies the orders. */
 static void place(dn_cuda_weights *weights, dn_cuda_context *cuda)
 {
@@ -208,6 +225,7 @@ dunlin_status dn_cuda_weights_load(dn_cuda_weights *weights, dn_cuda_context *cu
     weights->memory = dn_cuda_allocate(cuda, dn_max(weights->bytes, 1), "the weights");
     weights->card_table = dn_cuda_allocate(cuda, table_bytes, "the weights");
     DN_TRY(dn_cuda_status(cuda, error));
+    read_bounds(weights);
     place(weights, cuda);
     dn_cuda_upload(cuda, weights->card_table, weights->table, table_bytes);
     DN_TRY(stream_values(weights, cuda, pool, error));

@@ -6,7 +6,8 @@
 #include "executor/cuda/products/matrix.h"
 
 typedef struct {
-    /* By id. Until the load, a recipe's order is the host's. */
+    const dn_model *shard;
+    /* By id. Until the load, a recipe's order is the host's, and its clamps are not set. */
     dn_cuda_matrix *table;
     size_t count;
     size_t bytes;
@@ -35,7 +36,8 @@ size_t dn_cuda_stored_bytes(const dn_cuda_matrix *matrix);
 static inline bool dn_cuda_has_recipe(const dn_cuda_matrix *matrix)
 {
     const dn_input_recipe *recipe = &matrix->recipe;
-    return recipe->order || recipe->rotated || recipe->rounding.type != DN_ROUND_NONE;
+    return recipe->order || recipe->rotated || recipe->is_bounded ||
+           recipe->rounding.type != DN_ROUND_NONE;
 }
 
 /* Whether one launch can multiply one input by both. */

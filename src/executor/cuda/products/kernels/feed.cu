@@ -81,11 +81,12 @@ DN_KERNEL(dn_feed, dn_feed_arguments, DN_ROW_THREADS, 1)
         return;
     }
     dn_input_recipe recipe = {};
-    uint32_t columns = a.columns, end = columns;
+    uint32_t columns = a.columns;
     if (a.matrices.table) {
         const dn_cuda_matrix &matrix = a.matrices.table[dn_linear_of(a.matrices, member, 0).matrix];
-        recipe = matrix.recipe, columns = matrix.columns, end = (columns + 7) / 8 * 8;
+        recipe = matrix.recipe, columns = matrix.columns;
     }
+    uint32_t end = a.pads ? (columns + 7) / 8 * 8 : columns;
 
     uint32_t row = a.pick ? a.pick[token] : token;
     auto given = [&](uint32_t k) { return dn_load_value(a.input, row, member * a.input_step + k); };
@@ -93,7 +94,8 @@ DN_KERNEL(dn_feed, dn_feed_arguments, DN_ROW_THREADS, 1)
                                                 static_cast<float>(a.columns), a.epsilon)
                                 : 1;
     auto normed = [&](uint32_t k) {
-        return a.norm_weight ? given(k) * scale * a.norm_weight[k] : given(k);
+        float x = a.norm_weight ? given(k) * scale * a.norm_weight[k] : given(k);
+        return recipe.is_bounded ? dn_clamped(x, recipe.clamp) : x;
     };
 
     const dn_rounding &rounding = recipe.rounding;
@@ -212,6 +214,22 @@ DN_KERNEL(dn_embed, dn_embed_arguments, DN_ROW_THREADS, 1)
     look_up(a.matrix, static_cast<uint32_t>(a.id_T[token]) - a.first_id, a.width,
             dn_shared<float>(),
             [&](uint32_t k, float x) { dn_store_value(a.output, token, k, x * a.scale); });
+}
+
+DN_KERNEL(dn_add_lookups, dn_lookup_arguments, DN_ROW_THREADS, 1)
+{
+    dn_take_turn();
+    uint32_t token = blockIdx.x;
+    if (token >= dn_token_count(a.tokens))
+        return;
+    float *row_D = reinterpret_cast<float *>(dn_value_at(a.rows, token, 0));
+    DN_NO_UNROLL
+    for (uint32_t i = 0; i < a.count; i++) {
+        dn_cuda_lookup lookup = a.lookups_TL[(size_t)token * a.count + i];
+        look_up(a.table[a.lookups[i]], lookup.row, a.width, dn_shared<float>(),
+                [&](uint32_t k, float x) { row_D[k] = fmaf(x, lookup.factor, row_D[k]); });
+        __syncthreads();
+    }
 }
 
 DN_KERNEL(dn_add_table_rows, dn_table_arguments, DN_ROW_THREADS, 1)

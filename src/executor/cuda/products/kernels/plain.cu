@@ -44,5 +44,5 @@ DN_KERNEL(dn_product_plain, dn_product_arguments, DN_PLAIN_THREADS, 4)
                     sums[t] + (turn ? to[t * tile_type::SUM_STRIDE] : 0);
         __syncthreads();
     }
-    tile.finish();
+    tile.finish<true>();
 }

@@ -364,6 +364,7 @@ template <int PACKING, int ROWS, int TOKENS, int STRIPS, int OCTETS> struct dn_t
             copy_weights(stage_at(i * STAGE_BYTES));
         prefetch_weights();
         tile.load_row_terms();
+        tile.prefetch_changes();
 
         dn_wait_for_earlier_kernels();
         find_input(first);

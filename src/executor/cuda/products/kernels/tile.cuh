@@ -2,6 +2,7 @@
 #ifndef DUNLIN_EXECUTOR_CUDA_PRODUCTS_KERNELS_TILE_CUH
 #define DUNLIN_EXECUTOR_CUDA_PRODUCTS_KERNELS_TILE_CUH
 
+#include "executor/cuda/products/kernels/changes.cuh"
 #include "executor/cuda/products/kernels/quads.cuh"
 #include "executor/cuda/products/kernels/widen.cuh"
 
@@ -83,9 +84,14 @@ template <int ROWS, int TOKENS, int THREADS> struct dn_tile : dn_tile_place {
         return a.end == DN_END_GATE;
     }
 
+    DN_METHOD uint32_t part_of(uint32_t tile_row) const
+    {
+        return is_gated() ? tile_row >= ROWS / 2 : part;
+    }
+
     DN_METHOD dn_linear linear_of(uint32_t tile_row) const
     {
-        return dn_linear_of(a.matrices, member, is_gated() ? tile_row >= ROWS / 2 : part);
+        return dn_linear_of(a.matrices, member, part_of(tile_row));
     }
 
     DN_METHOD const dn_cuda_matrix &matrix_of(uint32_t tile_row) const
@@ -149,6 +155,18 @@ template <int ROWS, int TOKENS, int THREADS> struct dn_tile : dn_tile_place {
         shared_header().next_weights[tile_row] = next_weight;
     }
 
+    DN_METHOD void prefetch_changes() const
+    {
+        if (!a.changes.slot_T || threadIdx.x >= tokens)
+            return;
+        const uint32_t *slot = a.changes.slot_T + first_token + threadIdx.x;
+        uint32_t rows = is_gated() ? ROWS / 2 : ROWS;
+        DN_NO_UNROLL
+        for (uint32_t row = 0; row < ROWS && (!threadIdx.x || *slot != slot[-1]); row += rows)
+            dn_prefetch_change(dn_change_in(&a.changes, *slot, part_of(row)), row_of(row),
+                               row_of(row + rows - 1) + 1);
+    }
+
     DN_METHOD void count_tokens()
     {
         if (!a.matrices.tiles)
@@ -201,8 +219,48 @@ template <int ROWS, int TOKENS, int THREADS> struct dn_tile : dn_tile_place {
     DN_METHOD float4 result_at(uint32_t token, uint32_t tile_row, const row_terms &terms) const
     {
         float4 sum = dn_load<float4>(sums() + token * SUM_STRIDE + tile_row);
-        return dn_quad_fma(dn_quad_product(sum, terms.factors), shared_header().token_scales[token],
-                           terms.biases);
+        return is_adjusted() ? sum
+                             : dn_quad_fma(dn_quad_product(sum, terms.factors),
+                                           shared_header().token_scales[token], terms.biases);
+    }
+
+    DN_METHOD bool is_adjusted() const
+    {
+        return a.is_bounded || a.changes.slot_T;
+    }
+
+    /* Turns the sums into results as result_at would, clamps them, and adds the adapters' changes.
+     * A warp takes eight tokens and a few strips of one part at a time. */
+    template <bool IS_PLAIN> DN_METHOD void adjust() const
+    {
+        constexpr int STRIPS = TOKENS == 8 ? 1 : ROWS == 64 ? 2 : 4;
+        constexpr int HEIGHT = STRIPS * DN_STRIP_ROWS, BANDS = ROWS / HEIGHT;
+        const header &terms = shared_header();
+        float scale = a.scale != 0 ? a.scale : 1;
+        DN_NO_UNROLL
+        for (uint32_t unit = dn_warp(); unit / BANDS * 8 < tokens; unit += THREADS / DN_WARP) {
+            uint32_t first = unit / BANDS * 8, top = unit % BANDS * HEIGHT;
+            dn_changes<STRIPS> changes = {a.changes,      part_of(top), first_token + first,
+                                          tokens - first, row_of(top),  a.part_rows[part] - 1};
+            changes.template find<IS_PLAIN>();
+            dn_interval clamp = {-INFINITY, INFINITY};
+            if (a.is_bounded) {
+                dn_interval own = matrix_of(top).output_clamp;
+                clamp = {fminf(own.least * scale, own.most * scale),
+                         fmaxf(own.least * scale, own.most * scale)};
+            }
+            DN_UNROLL
+            for (int i = 0; i < STRIPS * 4; i++) {
+                uint32_t token = first + dn_fragment_token(i), row = top + dn_fragment_row(i);
+                if (token >= tokens)
+                    continue;
+                float &x = sums()[token * SUM_STRIDE + row];
+                float result =
+                    fmaf(x * terms.factors[row], terms.token_scales[token], terms.biases[row]);
+                x = fmaf(changes.values[i], scale, dn_clamped(result, clamp));
+            }
+        }
+        __syncthreads();
     }
 
     DN_METHOD uint32_t column_of(uint32_t tile_row) const
@@ -220,21 +278,24 @@ template <int ROWS, int TOKENS, int THREADS> struct dn_tile : dn_tile_place {
         uint32_t quads = is_gated() ? ROWS / 8 : ROWS / 4, tile_row = threadIdx.x % quads * 4;
         uint32_t up_row = is_gated() ? tile_row + ROWS / 2 : tile_row, column = column_of(tile_row);
         row_terms gate_terms = terms_at(tile_row), up_terms = terms_at(up_row);
-        int valid = valid_from(tile_row);
+        int valid = valid_from(tile_row), padding = static_cast<int>(-a.part_rows[part] % 8);
         DN_NO_UNROLL
         for (uint32_t token = threadIdx.x / quads; token < tokens; token += THREADS / quads) {
             uint32_t row = first_token + token;
-            float4 gate = is_gated() ? result_at(token, tile_row, gate_terms)
-                                     : dn_load_quad(dn_value_at(a.stored, row, column), valid);
+            float4 gate = {1, 1, 1, 1};
+            if (is_gated())
+                gate = result_at(token, tile_row, gate_terms);
+            else if (a.end != DN_END_ACTIVATE)
+                gate = dn_load_quad(dn_value_at(a.stored, row, column), valid);
             float4 up = result_at(token, up_row, up_terms);
-            if (a.end == DN_END_STORED_UP) {
+            if (a.end == DN_END_STORED_UP || a.end == DN_END_ACTIVATE) {
                 float4 stored = gate;
                 gate = up, up = stored;
             }
             float4 x = {
                 dn_activate(a.activation, gate.x, up.x), dn_activate(a.activation, gate.y, up.y),
                 dn_activate(a.activation, gate.z, up.z), dn_activate(a.activation, gate.w, up.w)};
-            dn_store_quad(a.output, row, column, x, valid);
+            dn_store_quad(a.output, row, column, dn_trim_quad(x, valid), valid + padding);
         }
     }
 
@@ -281,8 +342,10 @@ template <int ROWS, int TOKENS, int THREADS> struct dn_tile : dn_tile_place {
     }
 
     /* After a barrier behind the writing of the sums. */
-    DN_METHOD void finish() const
+    template <bool IS_PLAIN = false> DN_METHOD void finish() const
     {
+        if (is_adjusted())
+            adjust<IS_PLAIN>();
         if (a.end == DN_END_STORE || a.end == DN_END_ADD)
             store_or_add();
         else
