@@ -1,5 +1,6 @@
 /* A miniature is too small to be given the tiles that a real model gets. So each of them multiplies
- * by one of its matrices here, and all must give the same bits. */
+ * by one of its matrices here, also with an adapter if it has slots, and all must give the same
+ * bits. */
 #include "executor/cuda/products/state.h"
 
 #include <stdlib.h>
@@ -13,17 +14,24 @@ typedef struct {
 } tile_trial;
 
 /* The matrix that best fills the widest tile, or 0 if none has the packing. */
-static dn_weight_id matrix_for(const dn_cuda_weights *weights, dn_packing packing)
+static dn_weight_id matrix_for(const dn_cuda_products *products, dn_packing packing, bool adapted)
 {
+    const dn_cuda_weights *weights = &products->weights;
     long wanted = (long)dn_tile_shapes[DN_TILES - 1].rows;
     dn_weight_id best = 0;
     for (dn_weight_id id = 1; id < weights->count; id++) {
         const dn_cuda_matrix *matrix = &weights->table[id];
         if (matrix->rows && matrix->packing == packing &&
+            (!adapted || products->adapters.entries[id]) &&
             (!best || labs(matrix->rows - wanted) < labs(weights->table[best].rows - wanted)))
             best = id;
     }
     return best;
+}
+
+static float random_value(size_t index)
+{
+    return (float)(dn_mix(index) >> 40) * 0x1p-23F - 1;
 }
 
 /* `staging` is pinned. */
@@ -31,7 +39,7 @@ static void upload_random_rows(dn_cuda_context *cuda, dn_cuda_rows rows, uint16_
 {
     size_t count = DN_CHECKED_TOKENS * rows.stride;
     for (size_t i = 0; staging && i < count; i++)
-        staging[i] = dn_to_bf16((float)(dn_mix(i) >> 40) * 0x1p-23F - 1);
+        staging[i] = dn_to_bf16(random_value(i));
     dn_cuda_upload(cuda, rows.at, staging, count * sizeof *staging);
 }
 
@@ -100,12 +108,59 @@ static dunlin_status check_matrix(dn_cuda_products *products, dn_weight_id id, d
     return compare_tiles(&trial, error);
 }
 
-dunlin_status dn_cuda_check_tiles(dn_cuda_products *products, dunlin_error *error)
+static dunlin_status set_random_adapter(dn_cuda_products *products, dn_weight_id id,
+                                        dunlin_error *error)
+{
+    const dn_cuda_matrix *matrix = &products->weights.table[id];
+    size_t rank = products->adapters.most_rank,
+           count = rank * dn_max(matrix->rows, matrix->columns);
+    dn_adapter adapter = {calloc(products->weights.count, sizeof *adapter.changes)};
+    float *values = calloc(count, sizeof *values);
+    dunlin_status status = adapter.changes && values ? DUNLIN_OK : dn_fail_memory(error);
+    if (adapter.changes && values) {
+        for (size_t i = 0; i < count; i++)
+            values[i] = random_value(i) / (float)rank;
+        adapter.changes[id] = (dn_low_rank){rank, values, values};
+        status = dn_cuda_set_adapter(products, 1, &adapter, error);
+    }
+    free(values);
+    free(adapter.changes);
+    return status;
+}
+
+/* Every other token gets the first slot. The memory goes with the context. */
+static void adapt_some_tokens(dn_cuda_products *products)
+{
+    dn_span spans[DN_CHECKED_TOKENS / 2];
+    for (uint32_t i = 0; i < DN_COUNT(spans); i++)
+        spans[i] = (dn_span){2 * i, 1, .adapter = 1};
+    void *block = dn_cuda_allocate_pinned(
+        products->cuda, dn_cuda_adapted_bytes(products, DN_CHECKED_TOKENS), "a check");
+    if (!block)
+        return;
+    dn_cuda_adapted adapted = dn_cuda_adapted_at(products, DN_CHECKED_TOKENS, block);
+    dn_cuda_sort_adapted(products, &(dn_step){.span_count = DN_COUNT(spans), .spans = spans},
+                         adapted);
+    dn_cuda_adapt(products, adapted);
+}
+
+static dunlin_status check_packings(dn_cuda_products *products, bool adapted, dunlin_error *error)
 {
     for (dn_packing packing = 0; packing < DN_TENSOR_PACKINGS; packing++) {
-        dn_weight_id id = matrix_for(&products->weights, packing);
+        dn_weight_id id = matrix_for(products, packing, adapted);
+        if (id && adapted)
+            DN_TRY(set_random_adapter(products, id, error));
         if (id)
             DN_TRY(check_matrix(products, id, error));
     }
     return DUNLIN_OK;
+}
+
+dunlin_status dn_cuda_check_tiles(dn_cuda_products *products, dunlin_error *error)
+{
+    DN_TRY(check_packings(products, false, error));
+    if (!products->adapters.slots)
+        return DUNLIN_OK;
+    adapt_some_tokens(products);
+    return check_packings(products, true, error);
 }
