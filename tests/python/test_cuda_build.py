@@ -80,7 +80,7 @@ DISASSEMBLERS = {
     "nvdisasm": "f35a5b6ddb64b6758c22c0b078c5b6ff6d54f7c240cd74bf131ab5bf13b6c3fe",
 }
 ARCHITECTURES = {"sm_80", "sm_90a"}
-HOT_KERNELS = r"dn_product_(?!plain)|dn_attend_.*_(narrow|wide)|dn_score_keys_\d+"
+HOT_KERNELS = r"dn_product_(?!plain)|dn_narrow_inputs|dn_attend_.*_(narrow|wide)|dn_score_keys_\d+"
 
 
 def fatbins():

@@ -70,7 +70,7 @@ def test_the_processor_is_adjusted_by_a_request_or_on_opening(name):
 
 
 @pytest.mark.heavy
-@pytest.mark.device("cpu")
+@pytest.mark.device("cpu", "cuda")
 @pytest.mark.parametrize(
     "name, layout",
     [

@@ -1,10 +1,12 @@
 #include "executor/cuda/cuda.h"
 
+#include "base/clock.h"
 #include "executor/cuda/encoder/encoder.h"
 #include "executor/cuda/forward/loading.h"
 #include "executor/cuda/sampling/sampler.h"
 #include "executor/cuda/steps.h"
 
+#include <math.h>
 #include <stdlib.h>
 
 /* A window has a row for each sequence if it can, so that the head's weights are read once. */
@@ -261,6 +263,19 @@ static dunlin_status read_states(dn_executor *executor, dn_ticket ticket, size_t
     return wait_for_all(self, ticket, error);
 }
 
+/* A tower has a stream of its own, so this only waits, while its decoder's steps may run beside. */
+static dunlin_status advance(dn_executor *executor, dn_ticket ticket, double seconds, bool *done,
+                             dunlin_error *error)
+{
+    static const double NAP_SECONDS = 1e-4;
+    cuda_executor *self = (cuda_executor *)executor;
+    double deadline = dn_now() + seconds;
+    while (!(*done = dn_cuda_has_passed(self->cuda, flight_of(self, ticket)->ended)) &&
+           dn_now() < deadline)
+        dn_sleep_until(fmin(dn_now() + NAP_SECONDS, deadline));
+    return lone_status(self, ticket, error);
+}
+
 static dunlin_status read_stream(dn_executor *executor, dn_ticket ticket, const dn_stream *leaving,
                                  dunlin_error *error)
 {
@@ -314,6 +329,7 @@ const dn_executor_kind dn_cuda_executor = {
     .finish_draws = finish_draws,
     .read_logits = read_logits,
     .read_states = read_states,
+    .advance = advance,
     .read_stream = read_stream,
     .resume = resume,
     .retire = retire,

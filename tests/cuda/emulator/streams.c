@@ -11,7 +11,7 @@ typedef struct stream stream;
 typedef struct {
     stream *stream; /* NULL once its last record is reached */
     size_t position;
-    bool is_timed, is_recorded;
+    bool is_timed, is_recorded, was_asked;
     double time;
 } event;
 
@@ -275,6 +275,7 @@ int cuEventRecord(void *handle, void *in_stream)
     e->stream = in_stream;
     e->position = e->stream->queued + 1;
     e->is_recorded = true;
+    e->was_asked = false;
     return submit(in_stream, &(work){.kind = RECORD, .event = e}, NULL);
 }
 
@@ -285,6 +286,17 @@ int cuEventSynchronize(void *handle)
     return wait_for(e->stream, e->position, "event");
 }
 
+/* Work that runs late is not ready at the first question, and runs at the second. */
+int cuEventQuery(void *handle)
+{
+    EMU_CALL(EMU_NEEDS_CONTEXT);
+    event *e = handle;
+    if (!e->stream || e->was_asked)
+        return wait_for(e->stream, e->position, "event");
+    e->was_asked = true;
+    return DN_CUDA_ERROR_NOT_READY;
+}
+
 int cuEventElapsedTime(float *milliseconds, void *start, void *end)
 {
     EMU_CALL(EMU_NEEDS_CONTEXT);
@@ -292,7 +304,7 @@ int cuEventElapsedTime(float *milliseconds, void *start, void *end)
     if (!a->is_timed || !b->is_timed || !a->is_recorded || !b->is_recorded)
         return emu_refuse(EMU_INVALID_VALUE, "the time of an event that has none");
     *milliseconds = (float)((b->time - a->time) * 1e3);
-    return a->stream || b->stream ? EMU_NOT_READY : DN_CUDA_SUCCESS;
+    return a->stream || b->stream ? DN_CUDA_ERROR_NOT_READY : DN_CUDA_SUCCESS;
 }
 
 int cuStreamBeginCapture_v2(void *handle, int mode)

@@ -14,6 +14,7 @@ enum {
     DN_CUDA_ERROR_NO_DEVICE = 100,
     DN_CUDA_ERROR_ECC_UNCORRECTABLE = 214,
     DN_CUDA_ERROR_UNSUPPORTED_PTX_VERSION = 222,
+    DN_CUDA_ERROR_NOT_READY = 600,
     DN_CUDA_ERROR_ILLEGAL_ADDRESS = 700,
     DN_CUDA_ERROR_LAUNCH_TIMEOUT = 702,
     DN_CUDA_ERROR_ASSERT = 710,
@@ -94,6 +95,7 @@ typedef struct {
     F(cuEventCreate, void **event, unsigned flags)                                                 \
     F(cuEventDestroy_v2, void *event)                                                              \
     F(cuEventRecord, void *event, void *stream)                                                    \
+    F(cuEventQuery, void *event)                                                                   \
     F(cuEventSynchronize, void *event)                                                             \
     F(cuEventElapsedTime, float *milliseconds, void *start, void *end)                             \
     F(cuModuleLoadData, void **module, const void *image)                                          \

@@ -364,6 +364,17 @@ dunlin_status dn_cuda_wait(dn_cuda_context *cuda, dn_cuda_event *event, dunlin_e
     return dn_cuda_status(cuda, error);
 }
 
+bool dn_cuda_has_passed(dn_cuda_context *cuda, dn_cuda_event *event)
+{
+    if (!enter(cuda))
+        return true;
+    int result = cuda->api->cuEventQuery(event);
+    if (result == DN_CUDA_ERROR_NOT_READY)
+        return false;
+    check(cuda, result, "running kernels");
+    return true;
+}
+
 double dn_cuda_seconds(dn_cuda_context *cuda, dn_cuda_event *start, dn_cuda_event *end)
 {
     float milliseconds = 0;

@@ -63,6 +63,8 @@ dn_cuda_event *dn_cuda_create_event(dn_cuda_context *cuda, bool is_timed);
 void dn_cuda_record(dn_cuda_context *cuda, dn_cuda_event *event);
 /* Waits for what was queued before the event's last record, or for everything if it is NULL. */
 dunlin_status dn_cuda_wait(dn_cuda_context *cuda, dn_cuda_event *event, dunlin_error *error);
+/* Whether a wait for it would return at once, as after a failure. */
+bool dn_cuda_has_passed(dn_cuda_context *cuda, dn_cuda_event *event);
 /* Between two timed events that have been waited for. */
 double dn_cuda_seconds(dn_cuda_context *cuda, dn_cuda_event *start, dn_cuda_event *end);
 
