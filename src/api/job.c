@@ -126,7 +126,7 @@ typedef struct {
     uint64_t order, name_bytes; /* with its NUL; 0: none */
 } order_head;
 
-void dn_job_order(dn_order order, const char *name)
+void dn_job_order(dn_rank_order order, const char *name)
 {
     order_head head = {order, name ? strlen(name) + 1 : 0};
     dn_ranks_set_patience(0);
@@ -137,7 +137,7 @@ void dn_job_order(dn_order order, const char *name)
     }
 }
 
-dn_order dn_job_await_order(char **name)
+dn_rank_order dn_job_await_order(char **name)
 {
     order_head head;
     dn_ranks_set_patience(0);
@@ -145,7 +145,7 @@ dn_order dn_job_await_order(char **name)
     *name = head.name_bytes ? room_for(head.name_bytes, 1) : NULL;
     if (*name)
         dn_receive(0, *name, head.name_bytes);
-    return (dn_order)head.order;
+    return (dn_rank_order)head.order;
 }
 
 dunlin_status dn_job_agree(dunlin_status status, dunlin_error *error)

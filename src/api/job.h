@@ -20,10 +20,10 @@ dunlin_status dn_job_agree(dunlin_status status, dunlin_error *error);
 dunlin_status dn_job_settle(dn_plan *plan, const dn_checkpoint *target, dunlin_error *error);
 
 /* What the other ranks do once they are dismissed from a model's executor. */
-typedef enum { DN_ORDER_CLOSE, DN_ORDER_UNLOAD, DN_ORDER_LOAD, DN_ORDER_REPLACE } dn_order;
+typedef enum { DN_ORDER_CLOSE, DN_ORDER_UNLOAD, DN_ORDER_LOAD, DN_ORDER_REPLACE } dn_rank_order;
 
 /* Both lift the limit on waits between ranks. `name` may be NULL, and *name is to free(). */
-void dn_job_order(dn_order order, const char *name);
-dn_order dn_job_await_order(char **name);
+void dn_job_order(dn_rank_order order, const char *name);
+dn_rank_order dn_job_await_order(char **name);
 
 #endif

@@ -33,7 +33,7 @@ static void forget_text(dunlin_model *model)
     model->rules = (dn_sampling_rules){0};
 }
 
-void dn_model_order(const dunlin_model *model, dn_order order, const char *name)
+void dn_model_order(const dunlin_model *model, dn_rank_order order, const char *name)
 {
     if (!model->has_followers)
         return;

@@ -20,7 +20,7 @@ dunlin_status dn_model_find_weights(dunlin_model *model, dunlin_error *error);
 /* Whether those have been written to since. Renaming or deleting one does not count. */
 bool dn_model_files_changed(const dunlin_model *model);
 /* Has any other ranks leave the executor, and gives them the order. */
-void dn_model_order(const dunlin_model *model, dn_order order, const char *name);
+void dn_model_order(const dunlin_model *model, dn_rank_order order, const char *name);
 dunlin_status dn_model_plan(dunlin_model *model, dn_device *device, size_t rank,
                             dunlin_error *error);
 dunlin_status dn_model_fetch_text(dunlin_model *model, dunlin_error *error);

@@ -166,7 +166,7 @@ dunlin_status dn_residence_replace(dunlin_model *model, dunlin_model *successor,
 
 void dn_residence_follow(dunlin_model *model)
 {
-    for (dn_order order = DN_ORDER_LOAD; order != DN_ORDER_CLOSE;) {
+    for (dn_rank_order order = DN_ORDER_LOAD; order != DN_ORDER_CLOSE;) {
         watch_ranks(model);
         if (model->executor)
             dn_ranks_executor_follow(model->executor);
