@@ -21,6 +21,7 @@ static dunlin_status size_up(const dn_executor_setup *setup, dn_footprint *footp
 static dn_plan fit(size_t weights, size_t free_bytes, dn_options options)
 {
     static const dn_executor_kind kind = {.plan = size_up};
+    static const dn_model decoder = {0};
     static dn_device device;
     device = (dn_device){&kind, "cuda", "Big Card", false, 80 * GB, free_bytes};
     weight_bytes = weights;
@@ -31,6 +32,7 @@ static dn_plan fit(size_t weights, size_t free_bytes, dn_options options)
                     .executor = {&device, .mesh = DN_ONE_RANK, .limits = {4000, 256, length}},
                     .tables = {1, 1},
                     .is_recurrent = slot_bytes > 0};
+    plan.executor.models[DN_TARGET].model = &decoder;
     assert_int_equal(dn_plan_fit(&plan, &options, NULL), DUNLIN_OK);
     return plan;
 }
