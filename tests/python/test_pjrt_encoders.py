@@ -2,14 +2,19 @@
 
 import json
 
+import devices
 import numpy as np
 import pytest
 from cli_helpers import dunlin
+from library import request, run, run_batches
 from pjrt_tools import calls, faked
 from serving import Server
 from test_pjrt_forward import full_but
 from test_pooling import vectors
+from test_tower_parity import EVERYTHING, logprobs
 from tiny_poolers import TEXTS, expected, pooler
+from tiny_towers import chat, tower_model
+from tiny_towers import expected as expected_of_tower
 
 pytestmark = pytest.mark.device("pjrt")
 
@@ -36,3 +41,25 @@ def test_pooling_runs_ahead_and_reads_back_only_the_wanted_rows(name, tmp_path):
     assert max(sizes) == 16 * 48 * 4
     # A step's states are waited for, the next step is started, and then the first is retired.
     assert " ".join(names).count("download await upload") >= copies
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("case", ["qwen3_vl p2", "qwen3_vl t2+s", "idefics3 d2"])
+def test_several_devices_see(case):
+    name, mesh = case.split()
+    reference = expected_of_tower(name)
+    found = logprobs(name, reference, device="pjrt", dtype="float32", **devices.layout(mesh))
+    np.testing.assert_allclose(found, reference["logprobs"], atol=1e-3, rtol=0)
+
+
+@pytest.mark.full
+@pytest.mark.parametrize("name", ["qwen2_5_vl", "gemma3"])
+def test_a_chat_with_images_has_the_same_bits_beside_other_streams(name):
+    asked = {"chat": {"messages": chat()}, "sampling": EVERYTHING | {"max_tokens": 4}}
+    others = [request([5] * length, max_tokens=30, ignore_eos=True) for length in (3, 150)]
+    options = {"device": "pjrt", "dtype": "bfloat16", "max_num_seqs": 4, "max_model_len": 512}
+    [alone], [*_, beside] = run_batches(
+        tower_model(name), [[asked], [*others, asked]], enable_prefix_caching=False, **options
+    )
+    [chunked] = run(tower_model(name), [asked], max_num_batched_tokens=24, **options)
+    assert alone.error is None and alone.bits() == beside.bits() == chunked.bits()
