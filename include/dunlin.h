@@ -157,6 +157,16 @@ dunlin_status dunlin_detokenize(const dunlin_model *model, const int32_t *tokens
                                 dunlin_error *error);
 /* The bytes that a token adds in mid-text, perhaps part of a character. Empty for an unknown id. */
 const char *dunlin_token_bytes(const dunlin_model *model, int32_t token, size_t *length);
+/* The special tokens, sizes and chat templates, as docs/library.md describes them. `with_tokens`
+ * adds every token's name. */
+dunlin_status dunlin_describe_tokenizer(const dunlin_model *model, bool with_tokens,
+                                        char **report_json, dunlin_error *error);
+
+/* Reads only a model's tokenizer and chat template. The handle serves the functions that take a
+ * const model, but dunlin_describe gives NULL for it. */
+dunlin_status dunlin_open_tokenizer(const char *name, const char *options_json,
+                                    const dunlin_model **tokenizer, dunlin_error *error);
+void dunlin_close_tokenizer(const dunlin_model *tokenizer);
 
 /* Chats: {"messages": [...], ...}. All that a chat says reaches its prompt, or the chat is refused.
  * A special token that a user or a tool spells stays text. */
@@ -263,6 +273,13 @@ typedef struct {
     size_t token_count;
     const char *chat_json;
 } dunlin_input;
+
+/* dunlin_tokenize for a `text` and any `pair`. Unless `max_tokens` is 0, the longer text loses
+ * tokens until that many are left. Those from *second_start on have type 1. */
+dunlin_status dunlin_tokenize_pair(const dunlin_model *model, const dunlin_input *input,
+                                   bool add_special_tokens, size_t max_tokens, bool cut_left,
+                                   int32_t **tokens, size_t *count, size_t *second_start,
+                                   dunlin_error *error);
 
 /* If any input is refused, none runs. Each has one output, in any order, with its index as
  * `choice`, its length as `position`, and unless it was cancelled `values`. `request` may be NULL,

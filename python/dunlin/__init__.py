@@ -1,10 +1,11 @@
 """Runs Hugging Face language models, with vLLM's offline interface."""
 
 from dunlin._native import version as _version
-from dunlin.inputs import TextPrompt, TokensPrompt
-from dunlin.llm import LLM
+from dunlin.async_llm import AsyncLLM
+from dunlin.inputs import EmbedsPrompt, TextPrompt, TokensPrompt
+from dunlin.llm import LLM, EngineArgs
 from dunlin.lora import LoRARequest
-from dunlin.outputs import CompletionOutput, Logprob, RequestOutput
+from dunlin.outputs import CompletionOutput, Logprob, RequestOutput, ToolCall
 from dunlin.pooling import (
     ClassificationOutput,
     ClassificationRequestOutput,
@@ -17,12 +18,24 @@ from dunlin.pooling import (
     ScoringOutput,
     ScoringRequestOutput,
 )
-from dunlin.sampling_params import SamplingParams, StructuredOutputsParams
-from dunlin.tokenizer import EncodedChat, Tokenizer
+from dunlin.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
+from dunlin.streaming import Stream
+from dunlin.tokenizer import BatchEncoding, EncodedChat, Tokenizer, get_tokenizer
 
+AsyncEngineArgs, AsyncLLMEngine = EngineArgs, AsyncLLM
 __version__ = _version()
 __all__ = [
     "LLM",
+    "AsyncEngineArgs",
+    "AsyncLLM",
+    "AsyncLLMEngine",
+    "BatchEncoding",
+    "EmbedsPrompt",
+    "EngineArgs",
+    "RequestOutputKind",
+    "Stream",
+    "ToolCall",
+    "get_tokenizer",
     "ClassificationOutput",
     "ClassificationRequestOutput",
     "EmbeddingOutput",

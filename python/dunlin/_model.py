@@ -34,10 +34,13 @@ class Model:
         call(library.dunlin_open, os.fsencode(name), to_json(options), ctypes.byref(self._handle))
         self.report: dict[str, Any] = json.loads(library.dunlin_describe(self._handle))
 
-    @property
-    def handle(self) -> ctypes.c_void_p:
+    def check_process(self) -> None:
         if os.getpid() != self._process:
             raise RuntimeError("an LLM's threads do not survive a fork; open one in each process")
+
+    @property
+    def handle(self) -> ctypes.c_void_p:
+        self.check_process()
         return self._handle
 
 

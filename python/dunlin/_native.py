@@ -4,6 +4,7 @@ import ctypes
 import dataclasses
 import json
 import os
+from collections.abc import Mapping
 from ctypes import (
     CFUNCTYPE,
     POINTER,
@@ -78,6 +79,22 @@ class ChatPrompt(ctypes.Structure):
     ]
 
 
+class Call(ctypes.Structure):
+    _fields_ = [("name", c_char_p), ("arguments", c_char_p), ("id", c_char_p)]
+
+
+class Piece(ctypes.Structure):
+    _fields_ = [
+        ("reasoning", c_void_p),
+        ("content", c_void_p),
+        ("reasoning_length", c_size_t),
+        ("content_length", c_size_t),
+        ("calls", POINTER(Call)),
+        ("call_count", c_size_t),
+        ("is_reasoning", c_bool),
+    ]
+
+
 LogHandler = CFUNCTYPE(None, c_void_p, c_int, c_char_p)
 ProgressHandler = CFUNCTYPE(c_bool, c_void_p, c_char_p, c_uint64, c_uint64)
 
@@ -100,19 +117,28 @@ SIGNATURES: dict[str, list[Any]] = {
     "open": [c_int, c_char_p, c_char_p, c_void_p, c_void_p],
     "close": [None, c_void_p],
     "describe": [c_char_p, c_void_p],
+    "reset_prefix_cache": [c_int, c_void_p, c_bool, c_void_p, c_void_p],
     "load_adapter": [c_int, c_void_p, c_char_p, c_char_p, c_char_p, c_void_p],
     "unload_adapter": [c_int, c_void_p, c_char_p, c_void_p],
-    "tokenize": [c_int, c_void_p, c_char_p, c_size_t, c_bool, c_void_p, c_void_p, c_void_p],
+    "open_tokenizer": [c_int, c_char_p, c_char_p, c_void_p, c_void_p],
+    "close_tokenizer": [None, c_void_p],
+    "describe_tokenizer": [c_int, c_void_p, c_bool, c_void_p, c_void_p],
+    "tokenize_pair": [c_int, c_void_p, c_void_p, c_bool, c_size_t, c_bool, *[c_void_p] * 4],
     "detokenize": [c_int, c_void_p, c_void_p, c_size_t, c_bool, c_void_p, c_void_p, c_void_p],
     "token_bytes": [c_void_p, c_void_p, c_int32, c_void_p],
     "encode_chat": [c_int, c_void_p, c_char_p, c_void_p, c_void_p],
     "render_chat": [c_int, c_void_p, c_char_p, c_void_p, c_void_p, c_void_p],
     "submit": [c_int, c_void_p, c_void_p, c_size_t, c_char_p, c_void_p, c_void_p],
+    "submit_embeddings": [c_int, c_void_p, c_void_p, c_size_t, c_size_t, c_char_p, *[c_void_p] * 2],
     "submit_chat": [c_int, c_void_p, c_char_p, c_char_p, c_void_p, c_void_p],
     "request_prompt": [POINTER(c_int32), c_void_p, c_void_p],
     "submit_pooling": [c_int, c_void_p, c_void_p, c_size_t, c_char_p, c_void_p, c_void_p],
     "request_input": [POINTER(c_int32), c_void_p, c_size_t, c_void_p],
     "next": [c_int, c_void_p, c_int, c_void_p, c_void_p],
+    "request_fd": [c_int, c_void_p],
+    "parser_new": [c_int, c_void_p, c_void_p, c_void_p],
+    "parse": [c_int, c_void_p, c_char_p, c_size_t, c_int, c_void_p, c_void_p],
+    "parser_free": [None, c_void_p],
     "cancel": [None, c_void_p],
     "release": [None, c_void_p],
 }
@@ -151,11 +177,27 @@ def text_at(address: Any, length: int) -> str:
     return ctypes.string_at(address, length).decode(errors="replace")
 
 
+def take_text(function: Any, *arguments: Any, sized: bool = True) -> str:
+    """Calls a function that hands over a text and, if `sized`, its length."""
+    text, length = c_void_p(), c_size_t()
+    try:
+        call(function, *arguments, ctypes.byref(text), *[ctypes.byref(length)] * sized)
+        return text_at(text, length.value if sized else -1)
+    finally:
+        library.dunlin_free(text)
+
+
 def _as_plain(value: Any) -> Any:
     if isinstance(value, os.PathLike):
         return os.fspath(value)
     if dataclasses.is_dataclass(value):
         return {name: member for name, member in vars(value).items() if member is not None}
+    if isinstance(value, Mapping):
+        return dict(value)
+    if isinstance(value, set | frozenset | range):
+        return list(value)
+    if hasattr(value, "model_dump"):  # pydantic's, as the messages of OpenAI's client are
+        return value.model_dump(exclude_none=True)
     if hasattr(value, "tolist"):  # numpy's and torch's numbers and arrays
         return value.tolist()
     raise TypeError(f"Dunlin cannot take a {type(value).__name__} in its options or messages")

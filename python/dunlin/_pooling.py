@@ -10,8 +10,9 @@ from typing import Any, NamedTuple
 from dunlin._model import Model
 from dunlin._native import Input, Output, call, library, to_json
 from dunlin._progress import Progress
+from dunlin._prompts import tokenization_options
 from dunlin._request import WAIT_MS, blaming
-from dunlin.inputs import Prompts, as_list
+from dunlin.inputs import Prompts, as_list, as_plain
 from dunlin.pooling import (
     ClassificationOutput,
     ClassificationRequestOutput,
@@ -44,7 +45,7 @@ def _fill(entry: Input, prompt: Any) -> None:
     if isinstance(prompt, Mapping):
         if unknown := prompt.keys() - {"prompt", "prompt_token_ids"}:
             raise ValueError(f"{min(unknown)} is not supported")
-        prompt = prompt.get("prompt_token_ids", prompt.get("prompt"))
+        prompt = as_plain(prompt.get("prompt_token_ids", prompt.get("prompt")))
     if isinstance(prompt, _Pair):
         second = prompt.second.encode()
         entry.pair, entry.pair_length, prompt = second, len(second), prompt.first
@@ -97,12 +98,7 @@ def _options(task: str, params: PoolingParams, tokenization: Keywords) -> dict[s
     if params.task not in (None, task):
         raise ValueError(f"pooling_params has the task {params.task}, but this call's is {task}")
     options = {name: value for name, value in vars(params).items() if value is not None}
-    options |= tokenization or {}
-    # vLLM also takes transformers' words for it.
-    length = options.pop("max_length", -1)
-    if options.pop("truncation", length != -1):
-        options.setdefault("truncate_prompt_tokens", length)
-    return options | {"task": task}
+    return options | tokenization_options(tokenization) | {"task": task}
 
 
 def _cosine(one: list[float], other: list[float]) -> float:

@@ -1,16 +1,21 @@
 """Submits requests, and gathers the library's outputs into results."""
 
 import ctypes
+import errno
+import math
 from array import array
 from collections import deque
-from collections.abc import Iterator
+from collections.abc import Callable, Iterator
 from contextlib import contextmanager, suppress
+from dataclasses import replace
 from itertools import islice
 from typing import Any
 
 from dunlin._model import Model
 from dunlin._native import FINISH_REASONS, Output, call, library, text_at, to_json
 from dunlin._progress import Progress
+from dunlin._prompts import ReadPrompt
+from dunlin._replies import ReplyParser
 from dunlin.outputs import CompletionOutput, Logprob, RequestOutput
 
 # The engine looks at every submitted request in each step, so a long list is fed in as it drains.
@@ -31,26 +36,46 @@ def blaming(place: str) -> Iterator[None]:
 
 
 class Request:
-    """The prompt is `chat`, as JSON, or else the result's token ids."""
-
     def __init__(
-        self, model: Model, result: RequestOutput, options: dict[str, Any], chat: bytes | None
+        self,
+        model: Model,
+        result: RequestOutput,
+        options: dict[str, Any],
+        prompt: ReadPrompt,
+        detokenize: bool = True,
     ) -> None:
-        self._model, self._chat = model, chat
-        self._options = {name: value for name, value in options.items() if name != "detokenize"}
-        self._detokenize = options.get("detokenize", True)
+        self._model, self._prompt, self._options = model, prompt, options
+        self._detokenize = detokenize
+        self._is_parsed = detokenize and prompt.chat is not None
         self._handle = ctypes.c_void_p()
         self._pieces: list[list[str]] = []
+        self._parsers: dict[int, ReplyParser] = {}
         self._unfinished = 0
         self._is_between_reads = False
         self.result = result
+        self.on_piece: Callable[[CompletionOutput], None] | None = None
+
+    @property
+    def is_running(self) -> bool:
+        return bool(self._handle)
+
+    def fileno(self) -> int:
+        """It is readable while there is something to read."""
+        descriptor = int(library.dunlin_request_fd(self._handle))
+        if descriptor < 0:
+            raise OSError(errno.EMFILE, "the process has no descriptor left for a request")
+        return descriptor
 
     def _send(self, handle: Any) -> None:
-        model, options = self._model.handle, to_json(self._options)
-        if self._chat:
-            call(library.dunlin_submit_chat, model, self._chat, options, handle)
+        model, prompt, options = self._model.handle, self._prompt, to_json(self._options)
+        if prompt.chat:
+            call(library.dunlin_submit_chat, model, prompt.chat, options, handle)
+        elif prompt.embeddings:
+            address, count = prompt.embeddings.buffer_info()
+            shape = count // prompt.width, prompt.width
+            call(library.dunlin_submit_embeddings, model, address, *shape, options, handle)
         else:
-            ids = array("i", self.result.prompt_token_ids)
+            ids = array("i", prompt.token_ids)
             call(library.dunlin_submit, model, *ids.buffer_info(), options, handle)
 
     def check(self) -> None:
@@ -61,7 +86,7 @@ class Request:
         self._send(ctypes.byref(self._handle))
         count = ctypes.c_size_t()
         tokens = library.dunlin_request_prompt(self._handle, ctypes.byref(count))
-        self.result.prompt_token_ids = tokens[: count.value]
+        self.result.prompt_token_ids = [] if self._prompt.embeddings else tokens[: count.value]
         self._unfinished = int(self._options.get("n", 1))
         self._pieces = [[] for _ in range(self._unfinished)]
         self.result.outputs = [
@@ -89,13 +114,15 @@ class Request:
         handle, self._handle = self._handle, ctypes.c_void_p()
         library.dunlin_release(handle)
 
-    def read(self, wait_ms: int) -> int:
-        """Takes the outputs that are ready, and counts the tokens among them."""
+    def read(self, wait_ms: int, most: float = math.inf) -> int:
+        """Takes the outputs that are ready, up to `most` tokens, and counts those."""
         output, tokens = ctypes.POINTER(Output)(), 0
+        self._model.check_process()
         self._is_between_reads = False
         while self._unfinished:
-            call(library.dunlin_next, self._handle, wait_ms, ctypes.byref(output))
-            if not output:
+            if tokens < most:
+                call(library.dunlin_next, self._handle, wait_ms, ctypes.byref(output))
+            if tokens >= most or not output:
                 self._is_between_reads = True
                 return tokens
             tokens += self._take(output.contents)
@@ -123,8 +150,8 @@ class Request:
             self.result.prompt_logprobs.append(self._logprobs(output))
             return False
         choice = self.result.outputs[output.choice]
-        if output.text_length and self._detokenize:
-            self._pieces[choice.index].append(text_at(output.text, output.text_length))
+        text = text_at(output.text, output.text_length) if self._detokenize else ""
+        self._pieces[choice.index].append(text)
         if output.token >= 0:
             choice.token_ids.append(output.token)
             if choice.logprobs is not None:
@@ -132,7 +159,22 @@ class Request:
                 choice.cumulative_logprob += output.logprob
         if output.finish:
             self._finish(choice, output)
+        if self.on_piece:
+            self.on_piece(self._piece(choice, text, output))
         return bool(output.token >= 0)
+
+    def _piece(self, choice: CompletionOutput, text: str, output: Output) -> CompletionOutput:
+        """What the output has added to the choice."""
+        start = len(choice.token_ids) - (output.token >= 0)
+        logprobs = None if choice.logprobs is None else choice.logprobs[start:]
+        piece = replace(
+            choice, text=text, token_ids=choice.token_ids[start:], logprobs=logprobs, tool_calls=[]
+        )
+        if self._is_parsed:
+            if choice.index not in self._parsers:
+                self._parsers[choice.index] = ReplyParser(self._handle)
+            self._parsers[choice.index].split(piece, output.finish)
+        return piece
 
     def _finish(self, choice: CompletionOutput, output: Output) -> None:
         choice.text = "".join(self._pieces[choice.index])
@@ -142,6 +184,8 @@ class Request:
             choice.stop_reason = text_at(output.stop_string, output.stop_string_length)
         elif output.stop_token >= 0:
             choice.stop_reason = output.stop_token
+        if self._is_parsed:
+            ReplyParser(self._handle).split(choice, output.finish)
         self._unfinished -= 1
 
 

@@ -1,7 +1,13 @@
 """The forms that a prompt may take."""
 
 from collections.abc import Iterable, Mapping
-from typing import Any, TypedDict, cast
+from typing import Any, Protocol, TypedDict, cast
+
+
+class Array(Protocol):
+    """NumPy's or torch's."""
+
+    def tolist(self) -> Any: ...
 
 
 class _Salted(TypedDict, total=False):
@@ -13,17 +19,27 @@ class TextPrompt(_Salted):
 
 
 class TokensPrompt(_Salted):
-    prompt_token_ids: list[int]
+    prompt_token_ids: list[int] | Array
 
 
-Prompt = str | list[int] | TextPrompt | TokensPrompt
+class EmbedsPrompt(_Salted):
+    prompt_embeds: list[list[float]] | Array
+
+
+Prompt = str | list[int] | Array | TextPrompt | TokensPrompt | EmbedsPrompt
 # One or several. With list[int] as a member of its own, mypy would refuse a list of dicts.
-Prompts = str | TextPrompt | TokensPrompt | Iterable[Prompt | int]
+Prompts = str | Array | TextPrompt | TokensPrompt | EmbedsPrompt | Iterable[Prompt | int]
 Conversation = list[dict[str, Any]]
 
 
+def as_plain(value: Any) -> Any:
+    """An array, or one of its elements, as lists and numbers."""
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def as_list(prompts: Prompts) -> list[Prompt]:
+    prompts = as_plain(prompts)
     if isinstance(prompts, str | Mapping):
         return [cast(Prompt, prompts)]
-    items = list(prompts)
+    items = [as_plain(item) for item in cast(Iterable[Any], prompts)]
     return cast(list[Prompt], [items] if items and isinstance(items[0], int) else items)

@@ -1,47 +1,43 @@
 """vLLM's LLM class."""
 
+import ctypes
 import itertools
 import os
 import random
 from collections.abc import Callable, Mapping, Sequence
+from contextlib import suppress
+from types import SimpleNamespace
 from typing import Any
 
-from dunlin._model import Model, logger, open_model
-from dunlin._native import call, library, to_json
+from dunlin._model import Model, open_model
+from dunlin._native import call, library, take_text, to_json
 from dunlin._pooling import PoolingMethods
 from dunlin._progress import Progress
+from dunlin._prompts import ReadPrompt, read_prompt, tokenization_options
 from dunlin._request import Request, blaming, run
 from dunlin.inputs import Conversation, Prompt, Prompts, as_list
-from dunlin.lora import Adapters, LoRARequest, LoRARequests, for_each_prompt
+from dunlin.lora.request import Adapters, LoRARequest, LoRARequests, for_each_prompt
 from dunlin.outputs import RequestOutput
 from dunlin.sampling_params import SamplingParams
-from dunlin.tokenizer import Tokenizer, describe_chat, render_chat
+from dunlin.streaming import Stream
+from dunlin.tokenizer import Tokenizer, describe_chat
+from dunlin.tokenizer._source import Source
 
 Sampling = SamplingParams | Sequence[SamplingParams] | None
+Reader = Callable[[Any], ReadPrompt]
+Keywords = Mapping[str, Any] | None
+Priority = int | Sequence[int] | None  # which counts only under a scheduling policy that is refused
 
-# vLLM's arguments that mean nothing here. The command accepts the same as flags.
-WITHOUT_EFFECT = {
-    "async_scheduling",
-    "attention_backend",
-    "block_size",
-    "compilation_config",
-    "cpu_offload_gb",
-    "disable_custom_all_reduce",
-    "disable_log_stats",
-    "distributed_executor_backend",
-    "enable_chunked_prefill",
-    "enforce_eager",
-    "max_seq_len_to_capture",
-    "swap_space",
-    "tokenizer_mode",
-    "trust_remote_code",
-}
+
+class EngineArgs(SimpleNamespace):
+    """LLM's arguments, for `from_engine_args`."""
+
+    def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
+        super().__init__(model=model, **options)
 
 
 def _library_options(given: dict[str, Any]) -> dict[str, Any]:
-    for name in sorted(given.keys() & WITHOUT_EFFECT):
-        logger.info("%s has no effect", name)
-    options = {name: value for name, value in given.items() if name not in WITHOUT_EFFECT}
+    options = dict(given)
     if isinstance(options.get("hf_token"), bool):  # True is the stored token, as by default
         del options["hf_token"]
     if options.get("dtype") is not None:
@@ -52,6 +48,11 @@ def _library_options(given: dict[str, Any]) -> dict[str, Any]:
     return options
 
 
+def _check_messages(messages: object) -> None:
+    if isinstance(messages, str | Mapping):
+        raise TypeError('messages must be a list, such as [{"role": "user", "content": "Hi"}]')
+
+
 class LLM(PoolingMethods):
     """An open model. `model` is a folder or a hub id, and `options` are the library's.
 
@@ -60,15 +61,23 @@ class LLM(PoolingMethods):
     """
 
     def __init__(self, model: str | os.PathLike[str], **options: Any) -> None:
-        self._opened: Model | None = open_model(os.fspath(model), _library_options(options))
+        self._name, self._options = os.fspath(model), _library_options(options)
+        self._opened: Model | None = open_model(self._name, self._options)
+        self._tokenizer: Tokenizer | None = None
+        with suppress(ValueError):  # a model may have none
+            self.get_tokenizer()
         seed = options.get("seed")
         self._seeds = None if seed is None else random.Random(int(seed))
         self._request_ids = itertools.count()
         self._adapters = Adapters()
 
+    @classmethod
+    def from_engine_args(cls, engine_args: EngineArgs) -> "LLM":
+        return cls(**vars(engine_args))
+
     def close(self) -> None:
-        """Frees the model's memory, as soon as no call or tokenizer uses it."""
-        self._opened = None
+        """Frees the model's memory, as soon as no call, stream or tokenizer uses it."""
+        self._opened = self._tokenizer = None
 
     def __enter__(self) -> "LLM":
         return self
@@ -83,7 +92,29 @@ class LLM(PoolingMethods):
         return self._opened
 
     def get_tokenizer(self) -> Tokenizer:
-        return Tokenizer(self._model)
+        if self._tokenizer is None:
+            name = os.fspath(self._options.get("tokenizer") or self._name)
+            self._tokenizer = Tokenizer(name, Source(name, self._options, self._model))
+        return self._tokenizer
+
+    @property
+    def model_config(self) -> SimpleNamespace:
+        """`model` and the library's report, with such attributes as `max_model_len`."""
+        return SimpleNamespace(**self._model.report, model=self._name)
+
+    @property
+    def llm_engine(self) -> SimpleNamespace:
+        """Where vLLM's programs look for `model_config`."""
+        return SimpleNamespace(model_config=self.model_config)
+
+    def reset_prefix_cache(
+        self, reset_running_requests: bool = False, reset_connector: bool = False
+    ) -> bool:
+        """False if requests are running and are not to be reset. There is no connector."""
+        was_reset = ctypes.c_bool()
+        arguments = self._model.handle, reset_running_requests, ctypes.byref(was_reset)
+        call(library.dunlin_reset_prefix_cache, *arguments)
+        return was_reset.value
 
     def get_default_sampling_params(self) -> SamplingParams:
         """The defaults, as the checkpoint's generation_config.json changes them."""
@@ -97,97 +128,139 @@ class LLM(PoolingMethods):
         prompts: Prompts,
         sampling_params: Sampling = None,
         *,
-        use_tqdm: bool = True,
+        use_tqdm: bool | Callable[..., Any] = True,
         lora_request: LoRARequests = None,
+        priority: Priority = None,
+        tokenization_kwargs: Keywords = None,
+        mm_processor_kwargs: Keywords = None,
     ) -> list[RequestOutput]:
         """Continues the prompts in one batch. The results are in the prompts' order."""
-        return self._answer(
-            "prompts", as_list(prompts), self._read_prompt, sampling_params, use_tqdm, lora_request
-        )
+        read = self._prompt_reader(tokenization_kwargs, mm_processor_kwargs)
+        listed = as_list(prompts)
+        return self._answer("prompts", listed, read, sampling_params, bool(use_tqdm), lora_request)
 
     def chat(
         self,
         messages: Conversation | Sequence[Conversation],
         sampling_params: Sampling = None,
-        use_tqdm: bool = True,
+        use_tqdm: bool | Callable[..., Any] = True,
         lora_request: LoRARequests = None,
+        priority: Priority = None,
+        **options: Any,
+    ) -> list[RequestOutput]:
+        """Answers one conversation, or a list of them, through the chat template. `options` are
+        `tokenization_kwargs` and the library's keys of a chat, such as `tools`, `chat_template`,
+        `chat_template_kwargs` and `continue_final_message`."""
+        _check_messages(messages)
+        is_one = len(messages) > 0 and not isinstance(messages[0], list | tuple)
+        listed, read = [messages] if is_one else list(messages), self._chat_reader(**options)
+        show = bool(use_tqdm)
+        return self._answer("conversations", listed, read, sampling_params, show, lora_request)
+
+    def stream(
+        self,
+        prompt: Prompt,
+        sampling_params: SamplingParams | None = None,
+        *,
+        lora_request: LoRARequest | None = None,
+        tokenization_kwargs: Keywords = None,
+    ) -> Stream:
+        """Continues one prompt, and gives the answer as it is written."""
+        read = self._prompt_reader(tokenization_kwargs)
+        return self._stream(prompt, read, sampling_params, lora_request)
+
+    def stream_chat(
+        self,
+        messages: Conversation,
+        sampling_params: SamplingParams | None = None,
+        *,
+        lora_request: LoRARequest | None = None,
+        **options: Any,
+    ) -> Stream:
+        """The same for one conversation. `options` are those of `chat`."""
+        _check_messages(messages)
+        return self._stream(messages, self._chat_reader(**options), sampling_params, lora_request)
+
+    def _encode(self, text: str, add_special_tokens: bool) -> list[int]:
+        self._model.check_process()
+        return self.get_tokenizer().encode(text, add_special_tokens)
+
+    def _prompt_reader(self, tokenization: Keywords, processor: Keywords = None) -> Reader:
+        options = tokenization_options(tokenization) | {"mm_processor_kwargs": processor}
+        return lambda prompt: read_prompt(prompt, self._encode, options)
+
+    def _chat_reader(
+        self,
         *,
         chat_template: str | os.PathLike[str] | None = None,
         add_generation_prompt: bool | None = None,
         continue_final_message: bool = False,
         tools: list[dict[str, Any]] | None = None,
-        chat_template_kwargs: dict[str, Any] | None = None,
-        **options: Any,
-    ) -> list[RequestOutput]:
-        """Answers one conversation, or a list of them, through the chat template. `options` are
-        the library's other keys of a chat, such as `tool_choice`."""
-        if isinstance(messages, str | Mapping):
-            raise TypeError('messages must be a list, such as [{"role": "user", "content": "Hi"}]')
-        is_one = len(messages) > 0 and isinstance(messages[0], Mapping)
+        chat_template_kwargs: Keywords = None,
+        tokenization_kwargs: Keywords = None,
+        **keys: Any,
+    ) -> Reader:
         settings: dict[str, Any] = {
             "tools": tools,
-            "chat_template": chat_template,
+            "chat_template": chat_template or (self._tokenizer and self._tokenizer._own_template),
             "add_generation_prompt": add_generation_prompt,
             "continue_final_message": continue_final_message,
             **(chat_template_kwargs or {}),
         }
+        options = tokenization_options(tokenization_kwargs)
+        keys.setdefault("add_special_tokens", options.pop("add_special_tokens", None))
 
-        def read_chat(conversation: Conversation) -> dict[str, Any]:
-            chat = to_json(describe_chat(conversation, **settings) | options)
-            return {"chat": chat, "prompt": render_chat(self._model, chat), "prompt_token_ids": []}
+        def read(conversation: Conversation) -> ReadPrompt:
+            chat = to_json(describe_chat(conversation, **settings) | keys)
+            text = take_text(library.dunlin_render_chat, self._model.handle, chat)
+            return ReadPrompt(text, chat=chat, options=options)
 
-        listed = [messages] if is_one else list(messages)
-        return self._answer(
-            "conversations", listed, read_chat, sampling_params, use_tqdm, lora_request
-        )
+        return read
 
-    def _read_prompt(self, prompt: Prompt) -> dict[str, Any]:
-        fields: Any = prompt
-        if isinstance(prompt, str | list):
-            fields = {"prompt" if isinstance(prompt, str) else "prompt_token_ids": prompt}
-        if not isinstance(fields, Mapping) or not fields.keys() & {"prompt", "prompt_token_ids"}:
-            raise TypeError(f"{prompt!r:.80} is neither text nor token ids")
-        if unknown := fields.keys() - {"prompt", "prompt_token_ids", "cache_salt"}:
-            raise ValueError(f"{min(unknown)} is not supported")
-        if "prompt_token_ids" in fields:
-            return {**fields, "prompt_token_ids": list(fields["prompt_token_ids"])}
-        if not isinstance(fields["prompt"], str):
-            raise TypeError(f"{fields['prompt']!r:.80} is not text")
-        return {**fields, "prompt_token_ids": self.get_tokenizer().encode(fields["prompt"])}
+    def _check_task(self) -> None:
+        if self._model.report["task"] != "generate":  # the library says what it can do instead
+            call(library.dunlin_submit, self._model.handle, None, 0, None, None)
 
     def _prepare(
         self,
-        fields: dict[str, Any],
+        prompt: ReadPrompt,
         params: SamplingParams,
         lora: LoRARequest | None,
         names: dict[LoRARequest, str],
     ) -> Request:
         if not isinstance(params, SamplingParams):
             raise TypeError(f"{params!r:.80} is not a SamplingParams")
-        options = {name: value for name, value in vars(params).items() if value is not None}
-        options["cache_salt"] = fields.get("cache_salt", params.cache_salt)
+        options = params.library_options() | prompt.options
         options.setdefault("max_tokens", self._model.report["max_model_len"])
         if self._seeds:
             options.setdefault("seed", self._seeds.getrandbits(63))
         if lora:
             options["lora_name"] = names[lora]
-        request_id, ids = str(next(self._request_ids)), fields["prompt_token_ids"]
-        result = RequestOutput(request_id, fields.get("prompt"), ids, None, [], lora_request=lora)
-        return Request(self._model, result, options, fields.get("chat"))
+        request_id = str(next(self._request_ids))
+        result = RequestOutput(request_id, prompt.text, [], None, [], lora_request=lora)
+        return Request(self._model, result, options, prompt, params.detokenize)
+
+    def _stream(
+        self, prompt: Any, read: Reader, params: SamplingParams | None, lora: LoRARequest | None
+    ) -> Stream:
+        self._check_task()
+        [lora] = for_each_prompt(lora, 1)
+        names = {lora: self._adapters.load(self._model, lora)} if lora else {}
+        params = self.get_default_sampling_params() if params is None else params
+        return Stream(self._prepare(read(prompt), params, lora, names))
 
     def _answer(
         self,
         name: str,
         prompts: Sequence[Any],
-        read: Callable[[Any], dict[str, Any]],
+        read: Reader,
         sampling: Sampling,
         use_tqdm: bool,
         lora_request: LoRARequests,
     ) -> list[RequestOutput]:
         """Checks every prompt before any runs, or a late one would cost the others' work. An
         exception's `results` has the finished answers, with None for the others."""
-        if self._model.report["task"] != "generate":  # the library says what it can do instead
-            call(library.dunlin_submit, self._model.handle, None, 0, None, None)
+        self._check_task()
         at_once = self._model.report["max_num_seqs"]
         if sampling is None:
             sampling = self.get_default_sampling_params()

@@ -13,8 +13,16 @@ class Logprob:
 
 
 @dataclass
+class ToolCall:
+    name: str
+    arguments: str  # a JSON object
+    id: str | None = None  # the model's own
+
+
+@dataclass
 class CompletionOutput:
-    """One choice. The log-probabilities are None unless `logprobs` was set."""
+    """One choice. The log-probabilities are None unless `logprobs` was set. In a chat's answer,
+    `reasoning`, `content` and `tool_calls` are the parts of `text`."""
 
     index: int
     text: str = ""
@@ -24,6 +32,9 @@ class CompletionOutput:
     finish_reason: str | None = None
     stop_reason: int | str | None = None
     lora_request: LoRARequest | None = None
+    reasoning: str | None = None
+    content: str | None = None
+    tool_calls: list[ToolCall] = field(default_factory=list)
 
     def finished(self) -> bool:
         return self.finish_reason is not None

@@ -74,8 +74,8 @@ void dunlin_close(dunlin_model *model)
     free(model);
 }
 
-dunlin_status dn_model_begin(const char *name, const char *options_json, dunlin_model **created,
-                             dunlin_error *error)
+dunlin_status dn_model_create(const char *name, const char *options_json, dunlin_model **created,
+                              dunlin_error *error)
 {
     dunlin_model *model = *created = calloc(1, sizeof *model);
     if (!model)
@@ -90,14 +90,22 @@ dunlin_status dn_model_begin(const char *name, const char *options_json, dunlin_
     if (!model->weights.name || !model->weights.options_json)
         return dn_fail_memory(error);
     DN_TRY(dn_options_parse(options_json, &model->options, error));
-    DN_TRY(dn_registry_create(&model->target.blueprint, &model->options.adapters,
-                              &model->options.hub, &model->adapters, error));
-    if (model->options.asks_for_half)
-        dn_log(DUNLIN_LOG_INFO, "dtype float16 runs as auto: Dunlin has no such activations");
     if (model->options.tokenizer_revision && !model->options.tokenizer) {
         DN_TRY(dn_json_set(model->options.json, "tokenizer", json_object_new_string(name), error));
         model->options.tokenizer = dn_json_text(model->options.json, "tokenizer");
     }
+    return DUNLIN_OK;
+}
+
+dunlin_status dn_model_begin(const char *name, const char *options_json, dunlin_model **created,
+                             dunlin_error *error)
+{
+    DN_TRY(dn_model_create(name, options_json, created, error));
+    dunlin_model *model = *created;
+    DN_TRY(dn_registry_create(&model->target.blueprint, &model->options.adapters,
+                              &model->options.hub, &model->adapters, error));
+    if (model->options.asks_for_half)
+        dn_log(DUNLIN_LOG_INFO, "dtype float16 runs as auto: Dunlin has no such activations");
     DN_TRY(dn_source_open(name, &model->options.hub, &model->target.source, error));
     DN_TRY(dn_source_fetch(model->target.source, DN_FILES_CONFIG, error));
     return dn_draft_find(&model->draft, &model->target, &model->options, error);
@@ -207,10 +215,14 @@ dunlin_status dn_model_fetch_text(dunlin_model *model, dunlin_error *error)
     return dn_source_fetch(model->text_source, DN_FILES_TEXT, error);
 }
 
+const char *dn_model_text_folder(const dunlin_model *model)
+{
+    return dn_source_folder(model->text_source ? model->text_source : model->target.source);
+}
+
 dunlin_status dn_model_read_text(dunlin_model *model, dunlin_error *error)
 {
-    const char *folder =
-        dn_source_folder(model->text_source ? model->text_source : model->target.source);
+    const char *folder = dn_model_text_folder(model);
     if (model->options.skips_tokenizer ||
         (model->options.dummy && !model->text_source && !dn_has_tokenizer(folder)))
         return DUNLIN_OK;

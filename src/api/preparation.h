@@ -5,7 +5,10 @@
 #include "api/job.h"
 #include "api/model.h"
 
-/* Creates the handle, to be closed also after a failure, and finds the config. */
+/* Creates the handle, to be closed also after a failure, and reads the options. */
+dunlin_status dn_model_create(const char *name, const char *options_json, dunlin_model **created,
+                              dunlin_error *error);
+/* The same, and finds the config. */
 dunlin_status dn_model_begin(const char *name, const char *options_json, dunlin_model **created,
                              dunlin_error *error);
 /* `tensors` is NULL to go by the config alone. */
@@ -24,6 +27,8 @@ void dn_model_order(const dunlin_model *model, dn_rank_order order, const char *
 dunlin_status dn_model_plan(dunlin_model *model, dn_device *device, size_t rank,
                             dunlin_error *error);
 dunlin_status dn_model_fetch_text(dunlin_model *model, dunlin_error *error);
+const char *dn_model_text_folder(const dunlin_model *model);
+dunlin_status dn_model_need_tokenizer(const dunlin_model *model, dunlin_error *error);
 dunlin_status dn_model_read_text(dunlin_model *model, dunlin_error *error);
 /* All that loading would refuse and that takes no weights to see, once the model is drawn. */
 dunlin_status dn_model_check_small_files(dunlin_model *model, bool with_tokenizer,

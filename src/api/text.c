@@ -1,12 +1,11 @@
 /* Tokens, text and chat templates. */
-#include "api/model.h"
-
+#include "api/preparation.h"
 #include "api/vision/chat_images.h"
 #include "base/floats.h"
 
 #include <stdlib.h>
 
-static dunlin_status need_tokenizer(const dunlin_model *model, dunlin_error *error)
+dunlin_status dn_model_need_tokenizer(const dunlin_model *model, dunlin_error *error)
 {
     if (model->tokenizer)
         return DUNLIN_OK;
@@ -32,8 +31,30 @@ dunlin_status dunlin_tokenize(const dunlin_model *model, const char *text, size_
     DN_DEFAULT_FLOATS;
     *tokens = NULL;
     *count = 0;
-    DN_TRY(need_tokenizer(model, error));
+    DN_TRY(dn_model_need_tokenizer(model, error));
     return dn_tokenize(model->tokenizer, text, length, add_special_tokens, tokens, count, error);
+}
+
+dunlin_status dunlin_tokenize_pair(const dunlin_model *model, const dunlin_input *input,
+                                   bool add_special_tokens, size_t max_tokens, bool cut_left,
+                                   int32_t **tokens, size_t *count, size_t *second_start,
+                                   dunlin_error *error)
+{
+    DN_DEFAULT_FLOATS;
+    dn_text_input texts = {{{input->text, input->text_length}, {input->pair, input->pair_length}},
+                           .is_pair = input->pair != NULL,
+                           .add_special_tokens = add_special_tokens,
+                           .max_tokens = max_tokens,
+                           .cut_left = cut_left};
+    dn_tokenized result = {0};
+    dunlin_status status = input->text ? dn_model_need_tokenizer(model, error)
+                                       : dn_fail_field(error, "text", "the input has no text");
+    if (status == DUNLIN_OK)
+        status = dn_tokenize_input(model->tokenizer, &texts, &result, error);
+    *tokens = result.tokens;
+    *count = result.count;
+    *second_start = result.type_1_start;
+    return status;
 }
 
 dunlin_status dunlin_detokenize(const dunlin_model *model, const int32_t *tokens, size_t count,
@@ -41,7 +62,7 @@ dunlin_status dunlin_detokenize(const dunlin_model *model, const int32_t *tokens
                                 dunlin_error *error)
 {
     *text = NULL;
-    DN_TRY(need_tokenizer(model, error));
+    DN_TRY(dn_model_need_tokenizer(model, error));
     size_t known = dn_max(model->rules.vocab, dn_tokenizer_size(model->tokenizer));
     for (size_t i = 0; i < count; i++)
         if ((size_t)tokens[i] >= known)
@@ -66,7 +87,7 @@ dunlin_status dn_model_encode_chat(const dunlin_model *model, json_object *chat,
                                    dunlin_prompt **prompt, dn_prompt_images **images,
                                    dunlin_error *error)
 {
-    DN_TRY(need_tokenizer(model, error));
+    DN_TRY(dn_model_need_tokenizer(model, error));
     dn_image_reader reader;
     dunlin_status status =
         dn_chat_to_tokens(model->chat_template, model->tokenizer,
@@ -101,7 +122,7 @@ dunlin_status dunlin_render_chat(const dunlin_model *model, const char *chat_jso
 {
     DN_DEFAULT_FLOATS;
     *text = NULL;
-    DN_TRY(need_tokenizer(model, error));
+    DN_TRY(dn_model_need_tokenizer(model, error));
     json_object *chat;
     dn_buffer prompt = {0};
     dn_image_reader reader;

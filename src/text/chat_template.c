@@ -246,6 +246,23 @@ void dn_chat_template_free(dn_chat_template *chat_template)
     free(chat_template);
 }
 
+void dn_chat_template_describe(const dn_chat_template *chat_template, dn_buffer *out)
+{
+    json_object *texts = json_object_new_object();
+    out->failed |= !texts;
+    for (size_t i = 0; texts && i < chat_template->count; i++) {
+        const named_template *each = &chat_template->templates[i];
+        json_object *text =
+            json_object_new_string_len(dn_chat_template_sources(chat_template) + each->source.start,
+                                       (int)(each->source.end - each->source.start));
+        out->failed |= dn_json_set(texts, each->name, text, NULL) != DUNLIN_OK;
+    }
+    dn_buffer_append_text(out, "\"chat_templates\":");
+    dn_json_append(out, texts);
+    dn_buffer_append_byte(out, ',');
+    json_object_put(texts);
+}
+
 const char *dn_chat_template_sources(const dn_chat_template *chat_template)
 {
     return chat_template && chat_template->sources.data ? chat_template->sources.data : "";
@@ -295,9 +312,12 @@ static dunlin_status choose_template(const dn_chat_template *set, json_object *c
     const char *requested = dn_field_string(&fields, "chat_template", NULL);
     bool may_be_file = dn_field_bool(&fields, "allow_template_file", false);
     job->chat.is_literal |= dn_field_bool(&fields, "literal", false);
+    static const char *const formats[] = {DN_CONTENT_FORMAT_NAMES};
+    dn_content_format format =
+        dn_field_choice(&fields, "chat_template_content_format", 0, formats, DN_COUNT(formats));
     DN_TRY(fields.status);
     job->chat.template.special_tokens = set->special_tokens;
-    job->chat.template.content_format = set->content_format;
+    job->chat.template.content_format = format == DN_CONTENT_AUTO ? set->content_format : format;
     const named_template *chosen = requested ? find_template(set, requested) : NULL;
     if (requested && !chosen)
         return compile_own(chat, may_be_file, job, error);

@@ -27,6 +27,8 @@ void dn_chat_template_set_content_format(dn_chat_template *chat_template, dn_con
 
 /* The texts of all its templates, end to end. */
 const char *dn_chat_template_sources(const dn_chat_template *chat_template);
+/* Appends the member "chat_templates" of a JSON object, from name to text, and a comma. */
+void dn_chat_template_describe(const dn_chat_template *chat_template, dn_buffer *out);
 
 /* What dunlin_encode_chat and dunlin_render_chat give. docs/library.md has the keys of `chat`.
  * Without `sight`, images are refused. The text alone keeps their placeholders. */

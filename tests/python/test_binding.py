@@ -12,7 +12,6 @@ import traceback
 import numpy as np
 import psutil
 import pytest
-from cli_helpers import dunlin as command
 from cli_helpers import heed_ctrl_c, write_reciter
 from hub_client import BLOB, REPO
 from mock_hub import MockHub
@@ -63,6 +62,7 @@ def start_script(script, *arguments, **variables):
 
 def test_the_structs_match_the_header(dunlin, tmp_path):
     structs = {"error": "Error", "logprob": "Alternative", "output": "Output"}
+    structs |= {"input": "Input", "prompt": "ChatPrompt", "piece": "Piece", "tool_call": "Call"}
     checks = ["#include <dunlin.h>"]
     for name, struct in ((c, getattr(dunlin._native, py)) for c, py in structs.items()):
         for field, kind in struct._fields_:
@@ -164,8 +164,6 @@ def test_more_prompts_than_are_submitted_at_once_keep_their_order(dunlin, recite
 
 
 def test_vllms_options(dunlin, folder, tmp_path):
-    flags = command("serve", "--help").stdout.partition("have no effect")[2]
-    assert all(f"--{name.replace('_', '-')}" in flags for name in dunlin.llm.WITHOUT_EFFECT)
     (tmp_path / "t.jinja").write_text("{{ messages[0].content }}0")
     options = {"dtype": "half", "enforce_eager": True, "hf_token": True, "tensor_parallel_size": 1}
     llm = dunlin.LLM(

@@ -237,6 +237,8 @@ const dn_vllm_setting dn_vllm_engine_arguments[] = {
     {DN_IDLE("log_config_file", VALUE, "the log is not Python's; --logging-config.formatter json gives JSON")},
     {DN_IDLE("fail_on_environ_validation", SWITCH, "variables are always checked")},
     {DN_IDLE("served_model_name", LIST, of_server)},
+    {DN_IDLE("allowed_local_media_path", VALUE, "only a server reads images by their URL")},
+    {DN_IDLE("allowed_media_domains", LIST, "only a server reads images by their URL")},
     {DN_IDLE("shutdown_timeout", VALUE, of_server)},
     {DN_IDLE("max_num_queued_reqs", VALUE, of_server)},
     {DN_IDLE("enable_prompt_embeds", SWITCH, of_server)},

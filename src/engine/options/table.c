@@ -62,6 +62,7 @@ const dn_option dn_request_options[DN_MAX_OPTIONS] = {
     {"add_special_tokens", DN_A_BOOLEAN, TEMPLATE | COMPLETIONS},
     {"parallel_tool_calls", DN_A_BOOLEAN, DN_OF_CHAT | CHATS, .idle = "true|false"},
     {"allow_template_file", DN_A_BOOLEAN, DN_OF_CHAT, .idle = "false"},
+    {"chat_template_content_format", DN_A_STRING, DN_OF_CHAT, .idle = "auto"},
     {"literal", DN_A_BOOLEAN, DN_OF_CHAT, .idle = "false"},
     {"max_text_bytes", DN_AN_INTEGER, DN_OF_CHAT},
 

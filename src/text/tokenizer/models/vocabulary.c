@@ -53,6 +53,16 @@ dunlin_status dn_token_table_index(const dn_token_table *vocabulary, dn_text_tri
     return done ? DUNLIN_OK : dn_fail_memory(error);
 }
 
+void dn_token_table_name_ids(const dn_token_table *vocabulary, dn_text_span *names)
+{
+    const dn_string_list *list = &vocabulary->names.list;
+    for (size_t i = 0; i < vocabulary->ids.count; i++)
+        names[vocabulary->ids.ids[i]] = dn_string_at(list, i);
+    for (size_t i = 0; i < vocabulary->shadowed_ids.count; i++)
+        names[vocabulary->shadowed_ids.ids[i]] =
+            dn_string_at(list, (size_t)vocabulary->shadowed_entries.ids[i]);
+}
+
 void dn_token_table_free(dn_token_table *vocabulary)
 {
     dn_string_set_free(&vocabulary->names);

@@ -31,6 +31,8 @@ void dn_token_table_read_options(dn_fields *fields, dn_token_table *vocabulary);
 /* Fills a trie with the entries. */
 dunlin_status dn_token_table_index(const dn_token_table *vocabulary, dn_text_trie *trie,
                                    dunlin_error *error);
+/* Sets names[id] for each of its ids. */
+void dn_token_table_name_ids(const dn_token_table *vocabulary, dn_text_span *names);
 void dn_token_table_free(dn_token_table *vocabulary);
 
 /* For a model's loops: a word of megabytes takes seconds. */

@@ -177,14 +177,10 @@ static dunlin_status name_ids(const dn_token_table *vocabulary, const dn_added_t
         if (decoder->kinds[id] != DN_TOKEN_UNUSED)
             return dn_fail_field(error, "vocab", "model: vocab gives the id %d to two tokens", id);
         decoder->kinds[id] = DN_TOKEN_PLAIN;
-        names[id] = dn_string_at(&vocabulary->names.list, i);
     }
-    for (size_t i = 0; i < vocabulary->shadowed_ids.count; i++) {
-        int32_t id = vocabulary->shadowed_ids.ids[i];
-        decoder->kinds[id] = DN_TOKEN_PLAIN;
-        names[id] =
-            dn_string_at(&vocabulary->names.list, (size_t)vocabulary->shadowed_entries.ids[i]);
-    }
+    for (size_t i = 0; i < vocabulary->shadowed_ids.count; i++)
+        decoder->kinds[vocabulary->shadowed_ids.ids[i]] = DN_TOKEN_PLAIN;
+    dn_token_table_name_ids(vocabulary, names);
     for (size_t i = 0; i < added->forms.count; i++) {
         const dn_added_token *token = &added->tokens[i];
         decoder->kinds[token->id] = token->special ? DN_TOKEN_SPECIAL : DN_TOKEN_PLAIN;

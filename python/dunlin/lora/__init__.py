@@ -1,0 +1,5 @@
+"""LoRA adapters."""
+
+from dunlin.lora.request import LoRARequest
+
+__all__ = ["LoRARequest"]
