@@ -8,7 +8,7 @@ import ssl
 import stat
 import subprocess
 import time
-from http.client import HTTPException
+from http.client import HTTPException, HTTPResponse
 
 import pytest
 from cli_helpers import write_reciter
@@ -192,3 +192,19 @@ def test_only_an_abandoned_socket_is_replaced(model, tmp_path_factory):
     with Listener(model, path=path):
         file.replace(path)
     assert path.read_text() == "kept"
+
+
+@pytest.mark.heavy
+def test_a_slow_reader_of_a_unix_socket_is_not_idle(model, tmp_path_factory):
+    path = tmp_path_factory.mktemp("s") / "s"
+    with (
+        Listener(model, "--idle-timeout", 1, path=path) as server,
+        server.begin("/tokenize", {"prompt": "a" * 600_000}) as connection,
+    ):
+        reply = HTTPResponse(connection)
+        reply.begin()
+        body = b""
+        while piece := reply.read(50_000):
+            body += piece
+            time.sleep(0.08)
+        assert json.loads(body)["count"] == 600_000
