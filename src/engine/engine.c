@@ -188,7 +188,7 @@ static bool take_turns(dn_engine *engine)
 {
     double start = dn_now();
     bool ran = dn_runner_step(&engine->runner);
-    if (!dn_tower_work(&engine->tower, engine->active, dn_now() - start))
+    if (!dn_tower_work(&engine->tower, engine->active, ran ? dn_now() - start : 0))
         return ran;
     dn_lap(engine->runner.setup.profile, DN_OP_EMBEDDING);
     if (!ran)

@@ -39,6 +39,7 @@ typedef struct {
     dn_step step;
     dn_image_rows *rows;
     size_t tile;
+    size_t steps_beside; /* of the decoder, between its turns */
     bool is_launched;
     dn_ticket ticket;
 } dn_tower_job;

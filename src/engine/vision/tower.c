@@ -168,6 +168,8 @@ static void run_first_job(dn_tower *tower, double seconds)
         note_failure(tower, &cause);
     if (!rows)
         return;
+    dn_log(DUNLIN_LOG_DEBUG, "the tower made an image's %zu tokens beside %zu steps",
+           dn_tiling_tokens(&tower->jobs[0]->tiling), tower->jobs[0]->steps_beside);
     dn_row_cache_add(&tower->cache, rows);
     remove_job(tower, 0);
 }
@@ -181,12 +183,12 @@ bool dn_tower_work(dn_tower *tower, dunlin_request *requests, double step_s)
         if (request->prompt.images)
             review(tower, request, &found);
     drop_unwanted_jobs(tower);
-    /* When rows fill their memory, one request must still get all of its own, and then frees them.
-     */
+    /* When rows fill their memory, one request must still get all of its own, to free them. */
     bool is_full = found.held_bytes > tower->cache.most_bytes;
     found.has_news |= !add_job(tower, is_full ? found.oldest_holder : found.next);
     if (!tower->jobs[0] || tower->jobs[0]->request)
         return found.has_news;
+    tower->jobs[0]->steps_beside += step_s > 0;
     /* A sequence that has just got its rows goes first, but not for ever. */
     run_first_job(tower, found.has_news ? 0 : dn_mixing_time_beside(step_s));
     return true;

@@ -21,8 +21,8 @@ typedef struct {
     dunlin_error failure;              /* of the executor. Then all images fail, but no text */
 } dn_tower;
 
-/* After each step of the decoder, which took `step_s`, or in its place. `requests` are the active
- * ones, the newest first. False if there was nothing to do. */
+/* After each step of the decoder, which took `step_s`, or with 0 in its place. `requests` are the
+ * active ones, the newest first. False if there was nothing to do. */
 bool dn_tower_work(dn_tower *tower, dunlin_request *requests, double step_s);
 /* For a request that is over. */
 void dn_tower_forget(dunlin_request *request);
