@@ -4,25 +4,25 @@
 
 #include <stdlib.h>
 
-dn_extent dn_tiling_grid(const dn_tiling *tiling)
+dn_extent dn_tiling_grid(const dn_image_tiling *tiling)
 {
     uint32_t side = tiling->patching.patch * tiling->patching.merge;
     return (dn_extent){tiling->tile.width / side, tiling->tile.height / side};
 }
 
-size_t dn_tiling_tile_tokens(const dn_tiling *tiling)
+size_t dn_tiling_tile_tokens(const dn_image_tiling *tiling)
 {
     dn_extent grid = dn_tiling_grid(tiling);
     return (size_t)grid.width * grid.height;
 }
 
-static size_t tiles_in(const dn_tiling *tiling, const dn_view *view)
+static size_t tiles_in(const dn_image_tiling *tiling, const dn_view *view)
 {
     size_t across = view->size.width / tiling->tile.width;
     return view->is_shown ? across * (view->size.height / tiling->tile.height) : 0;
 }
 
-size_t dn_tiling_tiles(const dn_tiling *tiling)
+size_t dn_tiling_tiles(const dn_image_tiling *tiling)
 {
     size_t count = 0;
     for (size_t i = 0; i < tiling->view_count; i++)
@@ -30,19 +30,19 @@ size_t dn_tiling_tiles(const dn_tiling *tiling)
     return count;
 }
 
-size_t dn_tiling_tokens(const dn_tiling *tiling)
+size_t dn_tiling_tokens(const dn_image_tiling *tiling)
 {
     return dn_tiling_tiles(tiling) * dn_tiling_tile_tokens(tiling);
 }
 
-size_t dn_tiling_windows(const dn_tiling *tiling)
+size_t dn_tiling_windows(const dn_image_tiling *tiling)
 {
     dn_extent grid = dn_tiling_grid(tiling);
     size_t side = tiling->patching.window;
     return side ? dn_divide_up(grid.width, side) * dn_divide_up(grid.height, side) : 1;
 }
 
-size_t dn_tiling_order(const dn_tiling *tiling, size_t index)
+size_t dn_tiling_order(const dn_image_tiling *tiling, size_t index)
 {
     size_t side = tiling->patching.window;
     if (!side)
@@ -75,7 +75,7 @@ static dunlin_status make_view(const dn_pixels *source, const dn_view *view,
     return status;
 }
 
-dunlin_status dn_tiles_cut(const dn_image *image, const dn_tiling *tiling, dn_tiles *tiles,
+dunlin_status dn_tiles_cut(const dn_image *image, const dn_image_tiling *tiling, dn_tiles *tiles,
                            dunlin_error *error)
 {
     *tiles = (dn_tiles){0};
@@ -103,7 +103,7 @@ void dn_tiles_free(dn_tiles *tiles)
     *tiles = (dn_tiles){0};
 }
 
-const uint8_t *dn_tile_pixels(const dn_tiles *tiles, const dn_tiling *tiling, size_t tile,
+const uint8_t *dn_tile_pixels(const dn_tiles *tiles, const dn_image_tiling *tiling, size_t tile,
                               size_t *stride)
 {
     size_t view = 0;

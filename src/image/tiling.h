@@ -27,18 +27,18 @@ typedef struct {
     dn_extent tile;
     uint32_t view_count;
     dn_view views[DN_MAX_VIEWS];
-} dn_tiling;
+} dn_image_tiling;
 
 /* The tokens across a tile, and down it. */
-dn_extent dn_tiling_grid(const dn_tiling *tiling);
-size_t dn_tiling_tile_tokens(const dn_tiling *tiling);
-size_t dn_tiling_tiles(const dn_tiling *tiling);
-size_t dn_tiling_tokens(const dn_tiling *tiling);
+dn_extent dn_tiling_grid(const dn_image_tiling *tiling);
+size_t dn_tiling_tile_tokens(const dn_image_tiling *tiling);
+size_t dn_tiling_tiles(const dn_image_tiling *tiling);
+size_t dn_tiling_tokens(const dn_image_tiling *tiling);
 /* Of a tile. */
-size_t dn_tiling_windows(const dn_tiling *tiling);
+size_t dn_tiling_windows(const dn_image_tiling *tiling);
 /* A tower takes a tile's windows row by row, and so the tokens within each. This is where it has
  * the token that a prompt has at `index`. */
-size_t dn_tiling_order(const dn_tiling *tiling, size_t index);
+size_t dn_tiling_order(const dn_image_tiling *tiling, size_t index);
 
 /* The views that are shown. */
 typedef struct {
@@ -46,11 +46,11 @@ typedef struct {
 } dn_tiles;
 
 /* Free the tiles also after a failure. */
-dunlin_status dn_tiles_cut(const dn_image *image, const dn_tiling *tiling, dn_tiles *tiles,
+dunlin_status dn_tiles_cut(const dn_image *image, const dn_image_tiling *tiling, dn_tiles *tiles,
                            dunlin_error *error);
 void dn_tiles_free(dn_tiles *tiles);
 /* The tile's first pixel. Its rows lie *stride bytes apart. */
-const uint8_t *dn_tile_pixels(const dn_tiles *tiles, const dn_tiling *tiling, size_t tile,
+const uint8_t *dn_tile_pixels(const dn_tiles *tiles, const dn_image_tiling *tiling, size_t tile,
                               size_t *stride);
 
 #endif

@@ -12,8 +12,8 @@ static dn_text_span text_of(const dunlin_model *model, int32_t token)
     return text;
 }
 
-static dunlin_status check_size(const dunlin_model *model, const dn_tiling *tiling, size_t total,
-                                dunlin_error *error)
+static dunlin_status check_size(const dunlin_model *model, const dn_image_tiling *tiling,
+                                size_t total, dunlin_error *error)
 {
     const dn_vision *vision = &model->vision;
     dn_step_limits decoder = model->plan.executor.limits, tower = vision->setup.limits;

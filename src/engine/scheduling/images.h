@@ -16,7 +16,7 @@ typedef struct dn_image_rows {
 
 typedef struct {
     dn_image file;
-    dn_tiling tiling;
+    dn_image_tiling tiling;
     size_t message, part; /* where the chat has it */
     dn_page_key key;      /* of the prompt's salt, the pixels and the tiling */
     size_t end;           /* of its last tile in the prompt */

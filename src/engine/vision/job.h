@@ -22,7 +22,7 @@ typedef struct {
     void (*wake)(void *context); /* once it is prepared */
     void *context;
     dn_page_key key;
-    dn_tiling tiling;
+    dn_image_tiling tiling;
     bool is_wanted;
 
     /* While it is being prepared. The request counts it as in flight. */

@@ -1,11 +1,11 @@
 #include "engine/vision/patches.h"
 
-static size_t count_patches(const dn_model *tower, const dn_tiling *tiling)
+static size_t count_patches(const dn_model *tower, const dn_image_tiling *tiling)
 {
     return dn_tiling_tile_tokens(tiling) * tower->encoding.merged;
 }
 
-void dn_patches_lay_out(dn_step *step, const dn_model *tower, const dn_tiling *tiling,
+void dn_patches_lay_out(dn_step *step, const dn_model *tower, const dn_image_tiling *tiling,
                         dn_arena *arena)
 {
     size_t patches = count_patches(tower, tiling);
@@ -15,7 +15,7 @@ void dn_patches_lay_out(dn_step *step, const dn_model *tower, const dn_tiling *t
 }
 
 /* All of a step's spans are of one sequence, and have the first pages. */
-static void fill_spans(dn_step *step, const dn_model *tower, const dn_tiling *tiling)
+static void fill_spans(dn_step *step, const dn_model *tower, const dn_image_tiling *tiling)
 {
     dn_extent grid = dn_tiling_grid(tiling);
     size_t side = tiling->patching.window ? tiling->patching.window : UINT32_MAX;
@@ -46,7 +46,7 @@ static void find_neighbours(size_t at, size_t count, uint32_t grid, dn_lookup li
     lines[1] = (dn_lookup){(uint32_t)dn_min(below + 1, grid - 1), (float)(exact - below)};
 }
 
-static void fill_lookups(dn_lookup *lookups, const dn_tiling *tiling, place at)
+static void fill_lookups(dn_lookup *lookups, const dn_image_tiling *tiling, place at)
 {
     const dn_patching *patching = &tiling->patching;
     dn_lookup rows[2], columns[2];
@@ -89,7 +89,7 @@ static void fill_patch(float *patch, const dn_patching *patching, const byte_val
     }
 }
 
-void dn_patches_fill(dn_step *step, const dn_model *tower, const dn_tiling *tiling,
+void dn_patches_fill(dn_step *step, const dn_model *tower, const dn_image_tiling *tiling,
                      const dn_tiles *tiles, size_t tile)
 {
     byte_values values;

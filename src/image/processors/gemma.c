@@ -17,7 +17,7 @@ static void read_gemma3(dn_processor *processor, dn_fields *fields)
                                              processor->least_ratio, 0, 1e6);
 }
 
-static void add_crops(const dn_processor *processor, dn_extent image, dn_tiling *tiling)
+static void add_crops(const dn_processor *processor, dn_extent image, dn_image_tiling *tiling)
 {
     bool is_wide = image.width >= image.height;
     size_t longer = dn_max(image.width, image.height), shorter = dn_min(image.width, image.height);
@@ -36,8 +36,8 @@ static void add_crops(const dn_processor *processor, dn_extent image, dn_tiling 
     }
 }
 
-static dunlin_status tile_gemma3(const dn_processor *processor, dn_extent image, dn_tiling *tiling,
-                                 dunlin_error *error)
+static dunlin_status tile_gemma3(const dn_processor *processor, dn_extent image,
+                                 dn_image_tiling *tiling, dunlin_error *error)
 {
     uint32_t side = tiling->tile.width;
     if (!processor->resizes && !processor->splits && (image.width != side || image.height != side))
@@ -49,7 +49,7 @@ static dunlin_status tile_gemma3(const dn_processor *processor, dn_extent image,
     return DUNLIN_OK;
 }
 
-static void spell_enclosed(const dn_tiling *tiling, const dn_image_spelling *spelling,
+static void spell_enclosed(const dn_image_tiling *tiling, const dn_image_spelling *spelling,
                            dn_buffer *text)
 {
     dn_buffer_append(text, spelling->opening.data, spelling->opening.length);
@@ -57,7 +57,7 @@ static void spell_enclosed(const dn_tiling *tiling, const dn_image_spelling *spe
     dn_buffer_append(text, spelling->closing.data, spelling->closing.length);
 }
 
-static void spell_gemma3(const dn_tiling *tiling, const dn_image_spelling *spelling,
+static void spell_gemma3(const dn_image_tiling *tiling, const dn_image_spelling *spelling,
                          dn_buffer *text)
 {
     for (size_t i = 0; i < tiling->view_count; i++) {
@@ -93,8 +93,8 @@ static void read_gemma4(dn_processor *processor, dn_fields *fields)
     dn_require_setting(fields, NULL, "pooling_kernel_size", processor->intake.patching.merge);
 }
 
-static dunlin_status tile_gemma4(const dn_processor *processor, dn_extent image, dn_tiling *tiling,
-                                 dunlin_error *error)
+static dunlin_status tile_gemma4(const dn_processor *processor, dn_extent image,
+                                 dn_image_tiling *tiling, dunlin_error *error)
 {
     (void)error;
     double side = tiling->patching.patch * tiling->patching.merge;

@@ -32,7 +32,7 @@ static size_t longer_side(dn_extent size)
     return dn_max(size.width, size.height);
 }
 
-static dunlin_status tile(const dn_processor *processor, dn_extent image, dn_tiling *tiling,
+static dunlin_status tile(const dn_processor *processor, dn_extent image, dn_image_tiling *tiling,
                           dunlin_error *error)
 {
     (void)error;
@@ -53,7 +53,7 @@ static dunlin_status tile(const dn_processor *processor, dn_extent image, dn_til
     return DUNLIN_OK;
 }
 
-static void spell(const dn_tiling *tiling, const dn_image_spelling *spelling, dn_buffer *text)
+static void spell(const dn_image_tiling *tiling, const dn_image_spelling *spelling, dn_buffer *text)
 {
     static const char around[] = "<fake_token_around_image>";
     if (dn_tiling_tiles(tiling) > 1) {

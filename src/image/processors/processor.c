@@ -1,4 +1,4 @@
-#include "image/processors/kind.h"
+#include "image/processors/processor.h"
 
 #include "base/file.h"
 #include "base/words.h"
@@ -14,28 +14,6 @@ static const dn_processor_methods *methods_of(const dn_processor *processor)
         [DN_GEMMA4_PROCESSOR] = &dn_gemma4_processor,
     };
     return kinds[processor->intake.processor];
-}
-
-size_t dn_read_setting(dn_fields *fields, const char *within, const char *key, size_t fallback,
-                       size_t most)
-{
-    const json_object *whole = fields->object;
-    bool was_sound = fields->status == DUNLIN_OK;
-    if (within)
-        fields->object = dn_field_object(fields, within);
-    int64_t value = dn_field_integer(fields, key, (int64_t)fallback, 1, (int64_t)most);
-    if (within && fields->object && was_sound && fields->status != DUNLIN_OK)
-        dn_error_prefix(fields->error, "%s", within);
-    fields->object = whole;
-    return (size_t)value;
-}
-
-void dn_require_setting(dn_fields *fields, const char *within, const char *key, size_t wanted)
-{
-    size_t found = dn_read_setting(fields, within, key, wanted, INT32_MAX);
-    if (found != wanted)
-        dn_fields_fail(fields, within ? within : key, "%s%s%s is %zu, but the model takes only %zu",
-                       within ? within : "", within ? "." : "", key, found, wanted);
 }
 
 static void read_colours(dn_fields *fields, const char *key, double least, double *values)
@@ -151,17 +129,7 @@ size_t dn_processor_most_tokens(const dn_processor *processor)
                   15 * (size_t)(sqrt((double)tokens) + 1));
 }
 
-dn_view *dn_add_view(dn_tiling *tiling, dn_extent image, dn_extent size, bool is_shown)
-{
-    uint32_t count = tiling->view_count++;
-    tiling->views[count] = (dn_view){.source = count,
-                                     .crop = count ? tiling->views[count - 1].size : image,
-                                     .size = size,
-                                     .is_shown = is_shown};
-    return &tiling->views[count];
-}
-
-static void set_colours(const dn_processor *processor, dn_tiling *tiling)
+static void set_colours(const dn_processor *processor, dn_image_tiling *tiling)
 {
     double factor = processor->rescales ? processor->rescale_factor : 1;
     for (size_t i = 0; i < DN_COLOURS; i++) {
@@ -176,13 +144,13 @@ static void set_colours(const dn_processor *processor, dn_tiling *tiling)
     }
 }
 
-dunlin_status dn_processor_tile(const dn_processor *processor, dn_extent image, dn_tiling *tiling,
-                                dunlin_error *error)
+dunlin_status dn_processor_tile(const dn_processor *processor, dn_extent image,
+                                dn_image_tiling *tiling, dunlin_error *error)
 {
     const dn_patching *patching = &processor->intake.patching;
     uint32_t side = patching->patch * patching->merge;
-    *tiling =
-        (dn_tiling){*patching, processor->resampling, .tile = {patching->tile, patching->tile}};
+    *tiling = (dn_image_tiling){*patching, processor->resampling,
+                                .tile = {patching->tile, patching->tile}};
     set_colours(processor, tiling);
     DN_TRY(methods_of(processor)->tile(processor, image, tiling, error));
     if (patching->tile)
@@ -199,13 +167,7 @@ dunlin_status dn_processor_tile(const dn_processor *processor, dn_extent image, 
     return DUNLIN_OK;
 }
 
-void dn_spell_tile(const dn_tiling *tiling, const dn_image_spelling *spelling, dn_buffer *text)
-{
-    for (size_t left = dn_tiling_tile_tokens(tiling); left > 0; left--)
-        dn_buffer_append(text, spelling->token.data, spelling->token.length);
-}
-
-void dn_processor_spell(const dn_processor *processor, const dn_tiling *tiling,
+void dn_processor_spell(const dn_processor *processor, const dn_image_tiling *tiling,
                         const dn_image_spelling *spelling, dn_buffer *text)
 {
     methods_of(processor)->spell(tiling, spelling, text);

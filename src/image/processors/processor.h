@@ -3,29 +3,7 @@
 #ifndef DUNLIN_IMAGE_PROCESSORS_PROCESSOR_H
 #define DUNLIN_IMAGE_PROCESSORS_PROCESSOR_H
 
-#include "base/json.h"
-#include "image/tiling.h"
-
-/* It owns nothing, so a request adjusts a copy. */
-typedef struct {
-    dn_image_intake intake;
-    uint32_t resampling;
-    bool resizes, rescales, normalizes;
-    double rescale_factor, mean[DN_COLOURS], deviation[DN_COLOURS];
-
-    /* Each kind has some of these. */
-    bool splits;
-    size_t longest_edge;
-    size_t least_pixels, most_pixels;
-    size_t least_crop, most_crops;
-    double least_ratio;
-    size_t most_tokens;
-} dn_processor;
-
-/* The texts of the intake's tokens. */
-typedef struct {
-    dn_text_span token, opening, closing;
-} dn_image_spelling;
+#include "image/processors/kind.h"
 
 bool dn_has_processor(const char *folder);
 /* From processor_config.json or preprocessor_config.json. Without either it is
@@ -38,9 +16,9 @@ dunlin_status dn_processor_adjust(dn_processor *processor, json_object *kwargs,
 /* Of a tile, under these settings or any of Gemma 4's. */
 size_t dn_processor_most_tokens(const dn_processor *processor);
 
-dunlin_status dn_processor_tile(const dn_processor *processor, dn_extent image, dn_tiling *tiling,
-                                dunlin_error *error);
-void dn_processor_spell(const dn_processor *processor, const dn_tiling *tiling,
+dunlin_status dn_processor_tile(const dn_processor *processor, dn_extent image,
+                                dn_image_tiling *tiling, dunlin_error *error);
+void dn_processor_spell(const dn_processor *processor, const dn_image_tiling *tiling,
                         const dn_image_spelling *spelling, dn_buffer *text);
 
 #endif

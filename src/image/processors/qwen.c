@@ -24,7 +24,7 @@ static void read_settings(dn_processor *processor, dn_fields *fields)
     dn_require_setting(fields, NULL, "temporal_patch_size", patching->frames);
 }
 
-static dunlin_status tile(const dn_processor *processor, dn_extent image, dn_tiling *tiling,
+static dunlin_status tile(const dn_processor *processor, dn_extent image, dn_image_tiling *tiling,
                           dunlin_error *error)
 {
     if (!processor->resizes) {
