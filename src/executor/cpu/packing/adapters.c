@@ -94,24 +94,35 @@ static void pack_changes(void *context, size_t thread, size_t begin, size_t end)
             continue;
         const dn_packed_change *to = &packed->weights[id].changes[job->slot];
         const dn_weight *weight = &packed->shard.weights[id];
-        memset(to->down, 0, change_bytes(packed, weight, to->rank));
+        memset(to->down, 0, to->rank * line_bytes(packed, padded_columns(weight)));
+        memset(to->up, 0, to->rank * line_bytes(packed, padded_rows(packed, weight)));
         pack_down(packed, weight, from, packed->setup.model->weights[id].columns.count, to->down);
         pack_up(packed, weight, from, to);
     }
 }
 
+static size_t padded_rank(const dn_adapter *adapter, size_t id)
+{
+    return dn_round_up(adapter->changes[id].rank, DN_RANK_UNIT);
+}
+
 void dn_packed_adapters_set(const dn_packed_model *packed, size_t slot, const dn_adapter *adapter)
 {
     const dn_model *shard = &packed->shard;
-    char *next = packed->adapters + (slot - 1) * packed->adapter_bytes;
+    /* All `down`s come first, so each kind is one stream, and what is fetched past one matrix's end
+     * is the next one's start. */
+    char *down = packed->adapters + (slot - 1) * packed->adapter_bytes, *up = down;
+    for (size_t id = 1; id < shard->weight_count; id++)
+        if (packed->weights[id].changes)
+            up += padded_rank(adapter, id) * line_bytes(packed, padded_columns(&shard->weights[id]));
     for (size_t id = 1; id < shard->weight_count; id++) {
         if (!packed->weights[id].changes)
             continue;
         const dn_weight *weight = &shard->weights[id];
-        size_t rank = dn_round_up(adapter->changes[id].rank, DN_RANK_UNIT);
-        packed->weights[id].changes[slot] = (dn_packed_change){
-            rank, next, next + rank * line_bytes(packed, padded_columns(weight))};
-        next += change_bytes(packed, weight, rank);
+        size_t rank = padded_rank(adapter, id);
+        packed->weights[id].changes[slot] = (dn_packed_change){rank, down, up};
+        down += rank * line_bytes(packed, padded_columns(weight));
+        up += rank * line_bytes(packed, padded_rows(packed, weight));
     }
     dn_pool_for(packed->compute.pool, shard->weight_count, 1, pack_changes,
                 &(filling){packed, slot, adapter});

@@ -324,7 +324,7 @@ static void multiply_items(void *context, size_t thread, size_t begin, size_t en
     float *sums = multiplier->scratch + thread * multiplier->scratch_floats;
     if (multiplier->low_ranks)
         dn_low_ranks_narrow(multiplier->low_ranks);
-    while (begin < end) {
+    for (size_t first = begin; begin < end;) {
         const dn_product *product = product_of_item(work, begin);
         const dn_matrix *matrix = product->linear.matrix;
         size_t panels = panel_count(product), item = begin - product->first_item;
@@ -343,7 +343,7 @@ static void multiply_items(void *context, size_t thread, size_t begin, size_t en
         finish.rows = dn_min(strip.panels * matrix->panel_rows, matrix->rows - finish.first_row);
         if (product->input.tokens < DN_MANY_TOKENS)
             claim_outputs(&finish, strip.end_token);
-        for (size_t which = 0; which < DN_COUNT(product->adapted); which++)
+        for (size_t which = 0; begin == first && which < DN_COUNT(product->adapted); which++)
             if (product->adapted[which])
                 dn_adapted_prefetch(product->adapted[which], finish.panels);
         if (product->gate.matrix)
@@ -382,8 +382,9 @@ static void find_adapted(const batch *work)
     dn_low_ranks *low_ranks = work->multiplier->low_ranks;
     dn_low_ranks_begin(low_ranks);
     for (dn_product *product = work->products; product < work->products + work->count; product++) {
-        product->adapted[0] = dn_low_ranks_add(low_ranks, &product->linear, &product->input);
+        /* In the order that they lie in. */
         product->adapted[1] = dn_low_ranks_add(low_ranks, &product->gate, &product->input);
+        product->adapted[0] = dn_low_ranks_add(low_ranks, &product->linear, &product->input);
     }
 }
 

@@ -28,7 +28,7 @@ DN_INLINE void narrow_shape(const dn_narrowing *job, size_t row, const dn_narrow
         for (size_t k = 0; k < DN_BLOCK; k += PANEL_ROWS, down += DN_RANK_UNIT * piece_bytes) {
             DN_UNROLL
             for (size_t line = 0; line < DN_RANK_UNIT * piece_bytes; line += 64)
-                __builtin_prefetch(down + DN_NARROWING_AHEAD_BYTES + line, 0, 2);
+                __builtin_prefetch(down + DN_NARROWING_AHEAD_BYTES + line, 0, 3);
             DN_UNROLL
             for (size_t half = 0; half < 2; half++) {
                 vec x[THIN_TOKENS];
@@ -79,29 +79,38 @@ DN_INLINE void widen_shape(const dn_widening *job, size_t first, dn_float_type t
 {
     const size_t low_stride = job->low_stride, stride = job->sums_stride, rank = job->rank;
     const float *low = job->low + first * low_stride;
+    const size_t pair_bytes = 2 * (size_t)PANEL_ROWS * dn_float_bytes(type);
+    const size_t strip_bytes = job->panel_count * rank / 2 * pair_bytes;
     const char *pair = job->up;
     for (size_t panel = 0; panel < job->panel_count; panel++) {
         float *out = job->sums + first * stride + panel * PANEL_ROWS;
-        vec sums[2 * THIN_TOKENS];
+        /* Even and odd ranks have sums of their own, or a lone token would wait for each. */
+        vec sums[2][2 * THIN_TOKENS];
         DN_UNROLL
         for (size_t i = 0; i < 2 * tokens; i++)
-            sums[i] = vec_load(out + i / 2 * stride + i % 2 * LANES);
-        for (size_t r = 0; r < rank; r += 2, pair += 2 * PANEL_ROWS * dn_float_bytes(type)) {
+            sums[0][i] = sums[1][i] = vec_all(0);
+        for (size_t r = 0; r < rank; r += 2, pair += pair_bytes) {
+            /* The next strip's. A CPU drops most of a burst of prefetches. */
             DN_UNROLL
-            for (size_t second = 0; second < 2; second++) {
-                vec lower = load_weights(pair, type, 0, second);
-                vec upper = load_weights(pair, type, 1, second);
+            for (size_t line = 0; line < pair_bytes; line += 64)
+                __builtin_prefetch(pair + strip_bytes + line, 0, 2);
+            DN_UNROLL
+            for (size_t odd = 0; odd < 2; odd++) {
+                vec lower = load_weights(pair, type, 0, odd);
+                vec upper = load_weights(pair, type, 1, odd);
                 DN_UNROLL
                 for (size_t t = 0; t < tokens; t++) {
-                    vec value = vec_all(low[t * low_stride + r + second]);
-                    sums[2 * t] = vec_accumulate(sums[2 * t], lower, value);
-                    sums[2 * t + 1] = vec_accumulate(sums[2 * t + 1], upper, value);
+                    vec value = vec_all(low[t * low_stride + r + odd]);
+                    sums[odd][2 * t] = vec_accumulate(sums[odd][2 * t], lower, value);
+                    sums[odd][2 * t + 1] = vec_accumulate(sums[odd][2 * t + 1], upper, value);
                 }
             }
         }
         DN_UNROLL
-        for (size_t i = 0; i < 2 * tokens; i++)
-            vec_store(out + i / 2 * stride + i % 2 * LANES, sums[i]);
+        for (size_t i = 0; i < 2 * tokens; i++) {
+            float *total = out + i / 2 * stride + i % 2 * LANES;
+            vec_store(total, vec_add(vec_load(total), vec_add(sums[0][i], sums[1][i])));
+        }
     }
 }
 
