@@ -18,6 +18,7 @@ import comparison
 import constraints
 import embedding
 import fidelity
+import images
 import neighbours
 import offline
 import online
@@ -58,6 +59,7 @@ SUITES: dict[str, Suite[Any]] = {
     "speculation": Suite(speculation.CASES, speculation.prepare, speculation.run),
     "constraints": Suite(constraints.CASES, constraints.prepare, constraints.run),
     "embedding": Suite(embedding.CASES, embedding.prepare, embedding.run),
+    "images": Suite(images.CASES, images.prepare, images.run),
     "adapters": Suite(adapters.CASES, adapters.prepare, adapters.run),
 }
 WHOLE_RUN = ["peers", "quantized", "speculation:chat,edit,clients", "constraints"]

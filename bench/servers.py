@@ -51,17 +51,20 @@ class Server:
                     total += 1024 * int(rest.split()[0]) if found else 0
         return total
 
-    def lines(self, prompt: list[int], max_tokens: int, **fields: object) -> Iterator[bytes]:
-        """The answer to a request for one greedy completion of exactly `max_tokens`."""
-        fields |= {"prompt": prompt, "max_tokens": max_tokens, "temperature": 0}
-        fields = {"ignore_eos": True, "return_token_ids": True} | fields
+    def post(self, path: str, fields: Mapping[str, object]) -> Iterator[bytes]:
+        """The lines of the reply."""
         headers = {"Content-Type": "application/json", "Authorization": f"Bearer {KEY}"}
         with closing(HTTPConnection(HOST, self.port, timeout=SILENCE_LIMIT_S)) as connection:
-            connection.request("POST", "/v1/completions", json.dumps(fields), headers)
+            connection.request("POST", path, json.dumps(fields), headers)
             response = connection.getresponse()
             if response.status != 200:
                 raise BenchError(f"a completion got {response.status}: {response.read()!r}")
             yield from response
+
+    def lines(self, prompt: list[int], max_tokens: int, **fields: object) -> Iterator[bytes]:
+        """The answer to a request for one greedy completion of exactly `max_tokens`."""
+        fields |= {"prompt": prompt, "max_tokens": max_tokens, "temperature": 0}
+        return self.post("/v1/completions", {"ignore_eos": True, "return_token_ids": True} | fields)
 
     def complete(self, prompt: list[int], max_tokens: int, **fields: object) -> Reply:
         """Streams such a completion."""

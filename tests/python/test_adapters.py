@@ -2,6 +2,7 @@
 
 import numpy as np
 import pytest
+import tiny_towers
 from block_drafts import DFLASHES, dflash_folder
 from hub_client import REPO
 from library import refusal, request, run, run_batches
@@ -111,7 +112,9 @@ def test_drafts_change_no_bit_of_an_adapter(method, tmp_path):
         target, config = setup_of(f"{method}:{'none' if method == 'mtp' else name}", tmp_path)
     jobs = [seeded(PROMPT[:40], 30, temperature=2, lora_name=adapter) for adapter in BATCH]
     options = {"lora_modules": modules_of(name), "max_loras": 2, "threads": 1}
-    guessed = run(target, jobs, speculative_config=config | {"num_speculative_tokens": 3}, **options)
+    guessed = run(
+        target, jobs, speculative_config=config | {"num_speculative_tokens": 3}, **options
+    )
     assert bits(guessed) == bits(unguessed(target, jobs, **options))
     assert len(set(map(str, bits(guessed)))) == len(BATCH) and guessed[0].stats["accepted"]
 
@@ -156,6 +159,32 @@ def test_every_class_that_was_trained_gives_the_same_adapter(tmp_path):
     folders = [edited(tmp_path / str(i), edit, "qwen3_5") for i, edit in enumerate(edits)]
     first, *others = scores_with([adapters_of("qwen3_5") / "all", *folders], "qwen3_5")
     assert others == [first] * len(edits)
+
+
+@pytest.mark.device("cpu")
+@pytest.mark.parametrize("name", heavy_but(["idefics3", "gemma3", "qwen3_vl"], "idefics3"))
+def test_an_adapter_of_the_text_part_answers_about_images(name, tmp_path):
+    import torch
+    from peft import LoraConfig, get_peft_model
+
+    # These names are also the tower's, whose pairs stay as they began.
+    config = LoraConfig(r=4, target_modules=["q_proj", "v_proj", "down_proj", "qkv"])
+    torch.manual_seed(0)
+    model = get_peft_model(tiny_towers.build_model(name), config).eval()
+    for key, tensor in model.state_dict().items():
+        if "lora_B" in key and "vis" not in key:
+            tensor.normal_(std=0.2)
+    model.save_pretrained(tmp_path, save_embedding_layers=False)
+    messages = tiny_towers.chat(part=lambda image: {"type": "image", "image": image})
+    inputs = tiny_towers.inputs_for(tiny_towers.build_processor(name, tmp_path), messages)
+    expected = tiny_towers.answer(model, inputs, 1)["logprobs"]
+
+    sampling = {"max_tokens": 1, "prompt_logprobs": -1, "logprobs": -1, "lora_name": "a"}
+    job = {"chat": {"messages": tiny_towers.chat()}, "sampling": sampling}
+    options = {"lora_modules": [f"a={tmp_path}"], "dtype": "float32", "max_model_len": 512}
+    [result] = run(tiny_towers.tower_model(name), [job], **options)
+    assert np.abs(result.distributions() - expected).max() < 1e-3
+    assert np.abs(tiny_towers.expected(name)["logprobs"][: len(expected)] - expected).max() > 0.1
 
 
 def test_halves_are_read_as_their_floats(tmp_path):

@@ -15,6 +15,7 @@ from cuda_tools import EMULATOR, emulated
 from devices import pjrt_plugin
 from manual import PAGES, fenced, indented_lines
 from paths import BINDING_VARIABLES, DUNLIN, ROOT, smol_folder
+from peft_adapters import adapters_of
 from serving import PATIENCE_S, Server
 from tiny import tiny_model
 
@@ -43,6 +44,7 @@ def home(tmp_path_factory):
     for name in [*MODELS, GRANITE, "my-awq-model"]:
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).symlink_to(model)
+    (folder / "my-adapter").symlink_to(adapters_of("llama") / "all")
     for name in ("notes.txt", "book.txt"):
         (folder / name).write_text("The dunlin is a small wader.\n")
     [request] = [line for line in LINES if line.startswith('{"custom_id"')]

@@ -70,11 +70,24 @@ typedef struct {
     size_t row, run;
 } edge;
 
+/* A step that pauses gives each thread one chunk at a time. Such a *round* has the same number of
+ * pages for each, so that none waits for another. */
+static size_t even_start(const dn_workspace *work, size_t chunk, size_t chunk_count)
+{
+    size_t threads = dn_min(work->compute->threads, chunk_count), rounds = chunk_count / threads;
+    size_t bounds[2];
+    for (size_t i = 0; i < 2; i++)
+        bounds[i] = dn_min(dn_round_up(dn_divide_up(work->tokens * (chunk / threads + i), rounds),
+                                       threads * DN_PAGE_TOKENS),
+                           work->tokens);
+    return bounds[0] + (bounds[1] - bounds[0]) * (chunk % threads) / threads;
+}
+
 /* One thread fills a page, so chunks start at the run that is nearest to their even share. */
 static edge edge_of(const job *all, size_t chunk)
 {
     const dn_workspace *work = &all->rows->work;
-    size_t row = work->tokens * chunk / all->chunk_count, low = 0, high = work->run_count;
+    size_t row = even_start(work, chunk, all->chunk_count), low = 0, high = work->run_count;
     if (!work->run_count || row == work->tokens)
         return (edge){row, work->run_count};
     while (low < high) {

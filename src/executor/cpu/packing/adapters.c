@@ -114,7 +114,8 @@ void dn_packed_adapters_set(const dn_packed_model *packed, size_t slot, const dn
     char *down = packed->adapters + (slot - 1) * packed->adapter_bytes, *up = down;
     for (size_t id = 1; id < shard->weight_count; id++)
         if (packed->weights[id].changes)
-            up += padded_rank(adapter, id) * line_bytes(packed, padded_columns(&shard->weights[id]));
+            up +=
+                padded_rank(adapter, id) * line_bytes(packed, padded_columns(&shard->weights[id]));
     for (size_t id = 1; id < shard->weight_count; id++) {
         if (!packed->weights[id].changes)
             continue;

@@ -187,16 +187,6 @@ static size_t panel_bytes(const dn_low_ranks *work, const dn_packed_change *chan
     return change->rank * work->compute->kernels.panel_rows * value_bytes(work);
 }
 
-void dn_adapted_prefetch(const dn_adapted *matrix, dn_range panels)
-{
-    const dn_low_ranks *work = matrix->work;
-    for (size_t i = 0; i < work->used_count; i++) {
-        const dn_packed_change *change = &matrix->changes[work->used_slots[i]];
-        size_t bytes = panel_bytes(work, change);
-        prefetch(change->up + panels.first * bytes, panels.count * bytes);
-    }
-}
-
 void dn_adapted_widen(const dn_adapted *matrix, dn_range panels, dn_range tokens, float *sums,
                       size_t stride)
 {

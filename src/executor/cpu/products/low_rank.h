@@ -30,8 +30,6 @@ const dn_adapted *dn_low_ranks_add(dn_low_ranks *work, const dn_packed_linear *l
 
 /* Within the loop, before a thread's strips. */
 void dn_low_ranks_narrow(dn_low_ranks *work);
-/* Before the first of neighbouring strips. Each fetches for the next. */
-void dn_adapted_prefetch(const dn_adapted *matrix, dn_range panels);
 /* `sums` is [token][stride], from the first token's first panel on. */
 void dn_adapted_widen(const dn_adapted *matrix, dn_range panels, dn_range tokens, float *sums,
                       size_t stride);

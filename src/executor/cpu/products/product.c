@@ -324,7 +324,7 @@ static void multiply_items(void *context, size_t thread, size_t begin, size_t en
     float *sums = multiplier->scratch + thread * multiplier->scratch_floats;
     if (multiplier->low_ranks)
         dn_low_ranks_narrow(multiplier->low_ranks);
-    for (size_t first = begin; begin < end;) {
+    while (begin < end) {
         const dn_product *product = product_of_item(work, begin);
         const dn_matrix *matrix = product->linear.matrix;
         size_t panels = panel_count(product), item = begin - product->first_item;
@@ -343,9 +343,6 @@ static void multiply_items(void *context, size_t thread, size_t begin, size_t en
         finish.rows = dn_min(strip.panels * matrix->panel_rows, matrix->rows - finish.first_row);
         if (product->input.tokens < DN_MANY_TOKENS)
             claim_outputs(&finish, strip.end_token);
-        for (size_t which = 0; begin == first && which < DN_COUNT(product->adapted); which++)
-            if (product->adapted[which])
-                dn_adapted_prefetch(product->adapted[which], finish.panels);
         if (product->gate.matrix)
             dn_multiply_strip(multiplier->compute, method_for(product->gate.matrix), &strip,
                               product->gate.matrix, &product->inputs[1], finish.gate_sums, NULL,
