@@ -21,7 +21,7 @@ typedef struct {
     const char *media_folder;            /* which they may be read from, or NULL */
     bool trust_request_chat_template, enable_prompt_embeds;
     bool return_tokens_as_token_ids, force_include_usage;
-    bool allow_adapter_updates, is_in_development;
+    bool allow_adapter_updates, is_in_development, shows_tokenizer;
     size_t max_queued; /* unfinished choices at which requests are turned away */
 } dn_service_settings;
 
@@ -39,6 +39,7 @@ typedef struct {
     atomic_size_t fetched_bytes; /* of the images that requests hold */
     dn_metrics metrics;
     dn_response_store *responses; /* its owner frees it */
+    dn_buffer tokenizer_info;     /* and this reply, which is made when first asked for */
 } dn_service;
 
 /* Completes a service that has its model and settings, and is otherwise zero. */

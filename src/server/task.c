@@ -248,6 +248,11 @@ void dn_task_start(dn_task *task, dn_buffer *text, json_object *parsed)
     }
 }
 
+const dn_call *dn_task_call(const dn_task *task)
+{
+    return task->with_worker ? NULL : &task->call;
+}
+
 void dn_task_resume(dn_task *task)
 {
     set_watching(task, true);

@@ -34,6 +34,8 @@ dn_task *dn_task_new(dn_task_runner *runner, const dn_route *route,
 void dn_task_set_origin(dn_task *task, size_t key, dn_target target, const dn_request_id *id);
 /* Takes over the body: `text`, or else `parsed`. May finish before it returns. */
 void dn_task_start(dn_task *task, dn_buffer *text, json_object *parsed);
+/* NULL while a worker has it. */
+const dn_call *dn_task_call(const dn_task *task);
 void dn_task_resume(dn_task *task);
 /* Finishes a task that has begun to stream, with a failure. */
 void dn_task_fail(dn_task *task, const dn_refusal *refusal);

@@ -55,14 +55,19 @@ def test_local_completions_scores_as_hf_does(tmp_path, monkeypatch):
         )
 
     expected = evaluate("hf", pretrained=model, dtype="float32")
-    with Server(model, "--dtype", "float32") as server:
+    with Server(model, "--dtype", "float32", "--enable-tokenizer-info-endpoint") as server:
         url = server.url + COMPLETIONS
-        found = evaluate("local-completions", model="m", tokenizer=model, base_url=url)
+        found = evaluate("local-completions", model="m", tokenizer=model, base_url=url, tokenizer_backend="huggingface")
+        assert "/tokenize " not in server.log
+        remote = evaluate("local-completions", model="m", base_url=url, tokenizer_backend="remote")
+        assert "/tokenize 200" in server.log
 
     def replies(run, task):
         return [reply for sample in run["samples"][task] for reply in sample["filtered_resps"]]
 
     assert found["results"] == expected["results"]
+    assert remote["results"] == expected["results"]
+    assert all(replies(remote, task) == replies(found, task) for task in ["choose", "write"])
     assert replies(found, "write") == replies(expected, "write")
     scores, greedy = zip(*replies(found, "choose"), strict=True)
     expected_scores, expected_greedy = zip(*replies(expected, "choose"), strict=True)

@@ -7,7 +7,7 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from cli_helpers import dunlin
-from serving import CHAT, COMPLETIONS, HELLO, Server, failure_of, parse_events, read_reply, wait_for
+from serving import CHAT, COMPLETIONS, ENDLESS, ENDLESS_CONTEXT, HELLO, Server, failure_of, parse_events, read_reply, wait_for
 from tiny import tiny_model
 
 SHORT = {"prompt": "a", "max_tokens": 3, "ignore_eos": True}
@@ -159,6 +159,21 @@ def test_no_field_brings_its_text_into_the_log(server):
     logged(server, "GET", "/v1/models?key=hush", None, {"Authorization": "Bearer hush"})
     assert quoted > 50
     assert [line for line in server.log.splitlines() if "hush" in line] == []
+
+
+def test_unfinished_requests_are_logged_by_their_ids():
+    flags = ["--shutdown-timeout", 0, "--disable-access-log-for-endpoints", "/metrics"]
+    with Server(tiny_model(), *ENDLESS_CONTEXT, *flags) as server:
+        with server.begin(COMPLETIONS, ENDLESS | {"request_id": "left"}):
+            server.wait_for_metrics(num_requests_running=1)
+        server.wait_until_idle()
+        with server.begin(COMPLETIONS, ENDLESS | {"request_id": "cut"}) as connection:
+            server.wait_for_metrics(num_requests_running=1)
+            server.process.terminate()
+            assert read_reply(connection).headers["X-Request-Id"] == "cut"
+        server.process.wait()
+        assert re.search(r' INFO .* 499 .*request_id="left"', server.log)
+        assert re.search(r' ERROR .* 503 .*request_id="cut" reason="the server shut', server.log)
 
 
 def test_debugging_shows_the_whole_reason():

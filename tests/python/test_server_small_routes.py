@@ -1,6 +1,7 @@
 """Models' cards, probes, the tokenizer's settings, cache resets and unknown paths."""
 
 import json
+import shutil
 
 import openai
 import pytest
@@ -41,6 +42,24 @@ def test_a_404_advises_only_what_would_help(server):
 
 def test_routes_that_are_off_name_their_switch(server):
     assert "VLLM_SERVER_DEV_MODE" in server.refusal(RESET, None, 404)["message"]
+    error = error_of(server.request("GET", "/tokenizer_info"), 404)
+    assert "--enable-tokenizer-info-endpoint" in error["message"]
+
+
+def test_the_tokenizers_settings_are_transformers(tmp_path):
+    from transformers import AutoTokenizer
+
+    model = shutil.copytree(tiny_model(), tmp_path / "model")
+    config = json.loads((model / "tokenizer_config.json").read_text())
+    config["eos_token"] = {"__type": "AddedToken", "content": config["eos_token"]}
+    config |= {"vocab_file": "/home/someone/vocab.json", "padding_side": "left"}
+    (model / "tokenizer_config.json").write_text(json.dumps(config))
+    tokenizer = AutoTokenizer.from_pretrained(model)
+    with Server(model, "--enable-tokenizer-info-endpoint") as server:
+        info, again = (json.loads(server.request("GET", "/tokenizer_info").body) for _ in range(2))
+    assert info == again and info["eos_token"] and "vocab_file" not in info
+    for key in ["eos_token", "bos_token", "pad_token", "chat_template", "padding_side"]:
+        assert info.get(key) == getattr(tokenizer, key)
 
 
 def test_probes_need_no_key_and_a_reset_needs_the_first():

@@ -75,6 +75,7 @@ static const dn_flag OWN_FLAGS[] = {
     {COMMAND("disable-uvicorn-access-log", NULL, BOOL, DN_FOR_SERVE, "Log a request only if the server fails it")},
     {COMMAND("disable-access-log-for-endpoints", "PATHS", TEXT, DN_FOR_SERVE, "The same for some paths, as in /health,/metrics")},
     {COMMAND("enable-request-id-headers", NULL, BOOL, DN_FOR_SERVE, "Send X-Request-Id with every reply (on)")},
+    {COMMAND("enable-tokenizer-info-endpoint", NULL, BOOL, DN_FOR_SERVE, "Show the tokenizer's settings at /tokenizer_info")},
     {COMMAND("server-dev-mode", NULL, BOOL, DN_FOR_SERVE, "Let the first key control the engine (VLLM_SERVER_DEV_MODE)")},
     {COMMAND("input-file", "FILE", TEXT, DN_FOR_RUN_BATCH, "Requests, in OpenAI's batch format"), .short_name = "i", .required = true},
     {COMMAND("output-file", "FILE", TEXT, DN_FOR_RUN_BATCH, "Results; a rerun continues this file"), .short_name = "o", .required = true},

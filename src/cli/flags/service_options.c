@@ -47,6 +47,7 @@ dunlin_status dn_open_service(const dn_arguments *arguments, size_t max_queued, 
             .force_include_usage = dn_option_on(arguments, "enable_force_include_usage"),
             .allow_adapter_updates = dn_option_on(arguments, "allow_runtime_lora_updating"),
             .is_in_development = dn_option_on(arguments, "server_dev_mode"),
+            .shows_tokenizer = dn_option_on(arguments, "enable_tokenizer_info_endpoint"),
             .max_queued = max_queued,
         }};
     json_object *variables =
@@ -64,6 +65,7 @@ void dn_close_service(dn_service *service)
     if (service->model)
         dunlin_close(service->model);
     dn_response_store_free(service->responses);
+    dn_buffer_free(&service->tokenizer_info);
     dn_names_free(&service->settings.served_names);
     dn_names_free(&service->settings.media_domains);
 }

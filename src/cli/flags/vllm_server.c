@@ -24,7 +24,6 @@ const dn_vllm_setting dn_vllm_server_flags[] = {
     {DN_REFUSED("enable_scale_out", SWITCH, no_routes)},
     {DN_IDLE("cohere_is_reasoning_model", SWITCH, no_routes)},
     {DN_IDLE("cohere_format", VALUE, no_routes)},
-    {DN_REFUSED("enable_tokenizer_info_endpoint", SWITCH, no_routes)},
     {DN_REFUSED("middleware", VALUE, no_python)},
     {DN_REFUSED("tool_parser_plugin", VALUE, no_python)},
     {DN_REFUSED("tool_server", VALUE, "Dunlin runs no tools; its clients do")},

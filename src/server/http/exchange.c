@@ -134,6 +134,15 @@ static void note_call(exchange *x, const dn_call *call)
         note_reason(x, call->refusal.error.message);
 }
 
+static void abandon_task(exchange *x)
+{
+    const dn_call *call = dn_task_call(x->task);
+    if (call)
+        note_call(x, call);
+    dn_task_abandon(x->task);
+    x->task = NULL;
+}
+
 static bool send_events(void *owner, dn_call *call)
 {
     note_call(owner, call);
@@ -417,9 +426,9 @@ static void end(void *exchanges, struct MHD_Connection *http, void **context,
     exchange *x = *context;
     if (!x)
         return;
-    end_record(x, cause == MHD_REQUEST_TERMINATED_COMPLETED_OK);
     if (x->task)
-        dn_task_abandon(x->task);
+        abandon_task(x);
+    end_record(x, cause == MHD_REQUEST_TERMINATED_COMPLETED_OK);
     if (x->response)
         MHD_destroy_response(x->response);
     dn_stream_free(&x->stream);
@@ -443,8 +452,7 @@ void dn_exchanges_cut_short(dn_exchanges *exchanges)
         if (x->task && x->status) {
             dn_task_fail(x->task, &refusal);
         } else if (x->task) {
-            dn_task_abandon(x->task);
-            x->task = NULL;
+            abandon_task(x);
             refuse(x, refusal.status, refusal.error.message);
         }
     }

@@ -16,6 +16,7 @@ static const dn_route *const routes[] = {
     &dn_route_completions,
     &dn_route_tokenize,
     &dn_route_detokenize,
+    &dn_route_tokenizer_info,
     &dn_route_models,
     &dn_route_model,
     &dn_route_ping,

@@ -15,7 +15,7 @@ extern const dn_route dn_route_stored_response, dn_route_response_items;
 extern const dn_route dn_route_load_adapter, dn_route_unload_adapter;
 extern const dn_route dn_route_sleep, dn_route_wake_up, dn_route_is_sleeping, dn_route_rpc;
 extern const dn_route dn_route_pause, dn_route_resume, dn_route_is_paused;
-extern const dn_route dn_route_tokenize, dn_route_detokenize;
+extern const dn_route dn_route_tokenize, dn_route_detokenize, dn_route_tokenizer_info;
 extern const dn_route dn_route_models, dn_route_health, dn_route_version, dn_route_metrics;
 extern const dn_route dn_route_model, dn_route_ping, dn_route_reset_cache;
 extern const dn_route dn_route_page, dn_route_page_style, dn_route_page_script,
