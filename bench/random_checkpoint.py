@@ -150,9 +150,9 @@ def _tensors(config: Config) -> Tensors:
         yield "lm_head", (config["vocab_size"], width)
 
 
-def _write_header(file: BinaryIO, config: Config) -> None:
+def _write_header(file: BinaryIO, tensors: Tensors) -> None:
     header, offset = {}, 0
-    for name, shape in _tensors(config):
+    for name, shape in tensors:
         end = offset + 2 * math.prod(shape)
         key = name if name.endswith(_BARE) else f"{name}.weight"
         header[key] = {"dtype": "BF16", "shape": shape, "data_offsets": [offset, end]}
@@ -168,11 +168,11 @@ def _random_values(generator: random.Random, high_byte: int) -> memoryview:
     return memoryview(values).cast("H")
 
 
-def _write_values(file: BinaryIO, config: Config) -> None:
+def _write_values(file: BinaryIO, tensors: Tensors) -> None:
     """Each chunk comes from a random place in one pool, so that the disk sets the pace."""
     generator = random.Random(0)
     large, small = (_random_values(generator, high) for high in (_NEAR_ONE, _NEAR_TWO_HUNDREDTHS))
-    for name, shape in _tensors(config):
+    for name, shape in tensors:
         count = math.prod(shape)
         if len(shape) == 1:
             file.write(_ONE * count)
@@ -184,20 +184,43 @@ def _write_values(file: BinaryIO, config: Config) -> None:
             file.write(pool[place : place + min(_CHUNK_VALUES, count - start)])
 
 
-def _write_byte_tokenizer(path: Path, size: int) -> None:
+def write_byte_tokenizer(path: Path, size: int, *specials: str) -> None:
+    """The special tokens follow the `size` others."""
     alphabet = [*range(33, 127), *range(161, 173), *range(174, 324)]
     vocab = {chr(letter): rank for rank, letter in enumerate(alphabet)}
     # llama.cpp's converter cuts some embeddings down to the tokenizer's size.
     vocab |= {f"<{rank}>": rank for rank in range(len(vocab), size)}
     byte_level = {"type": "ByteLevel", "add_prefix_space": False, "trim_offsets": True}
     model = {"type": "BPE", "vocab": vocab, "merges": []}
-    parts = {"added_tokens": [], "pre_tokenizer": byte_level, "decoder": byte_level, "model": model}
+    added = [{"id": n, "content": text, "special": True} for n, text in enumerate(specials, size)]
+    parts = {
+        "added_tokens": added,
+        "pre_tokenizer": byte_level,
+        "decoder": byte_level,
+        "model": model,
+    }
     path.write_text(json.dumps(parts))
 
 
 def write(config: Config, folder: Path) -> None:
     (folder / "config.json").write_text(json.dumps(config, indent=2))
-    _write_byte_tokenizer(folder / "tokenizer.json", config["vocab_size"])
+    write_byte_tokenizer(folder / "tokenizer.json", config["vocab_size"])
     with open(folder / "model.safetensors", "wb") as file:
-        _write_header(file, config)
-        _write_values(file, config)
+        _write_header(file, _tensors(config))
+        _write_values(file, _tensors(config))
+
+
+def _adapter_tensors(config: Config, rank: int) -> Tensors:
+    for name, shape in _tensors(config):
+        if name.endswith("_proj") and len(shape) == 2:
+            yield f"base_model.model.{name}.lora_A", (rank, shape[1])
+            yield f"base_model.model.{name}.lora_B", (shape[0], rank)
+
+
+def write_adapter(config: Config, rank: int, folder: Path) -> None:
+    """A LoRA adapter for all linears of such a checkpoint's layers."""
+    settings = {"peft_type": "LORA", "r": rank, "lora_alpha": rank}
+    (folder / "adapter_config.json").write_text(json.dumps(settings))
+    with open(folder / "adapter_model.safetensors", "wb") as file:
+        _write_header(file, _adapter_tensors(config, rank))
+        _write_values(file, _adapter_tensors(config, rank))

@@ -14,7 +14,7 @@ from concurrent.futures import ThreadPoolExecutor
 from functools import partial
 from pathlib import Path
 
-from card import checks, speed
+from card import checks, speed, workloads
 from card.session import Session, Unavailable
 from card.shapes import GEMMA4_26B_A4B, GPT_OSS_20B, QWEN3_5_35B_A3B, QWEN3_30B_A3B, TOY, Sizes
 from suite import Table
@@ -35,12 +35,16 @@ IN_TURN: dict[str, Step] = {
     "bits": checks.check_bits,
     "bits-qwen3.5": partial(checks.check_bits_of, "Qwen3.5-35B-A3B", QWEN3_5_35B_A3B),
     "bits-gemma4": partial(checks.check_bits_of, "Gemma 4 26B", GEMMA4_26B_A4B),
+    "bits-adapters": workloads.check_adapter_bits,
     "bf16": speed.time_bf16,
     "streams": speed.time_streams,
     "sweep": speed.sweep_tiles,
     "fp8": partial(speed.time_quantized, "fp8", 0.8),
     "int4": partial(speed.time_quantized, "int4", 0.7),
     "http": speed.time_http,
+    "encoder": workloads.time_encoder,
+    "tower": workloads.time_tower,
+    "adapters": workloads.time_adapters,
     "gpt-oss": partial(speed.time_experts, "gpt-oss-20b", GPT_OSS_20B),
     "qwen3": partial(speed.time_experts, "Qwen3-30B-A3B in FP8", QWEN3_30B_A3B),
     "qwen3.5": partial(
@@ -111,7 +115,7 @@ def _out_of_time(*_: object) -> None:
 def _run(names: list[str], session: Session, report: Path) -> None:
     in_turn = [name for name in IN_TURN if name in names]
     with ThreadPoolExecutor(len(SIDE_BY_SIDE) + 1) as pool:
-        if set(in_turn) - {"sweep", "check-pjrt"}:
+        if set(in_turn) - {"sweep", "encoder", "tower", "check-pjrt"}:
             pool.submit(lambda: session.llama)
         for name in SIDE_BY_SIDE.keys() & names:
             pool.submit(_take, name, session)

@@ -2,7 +2,7 @@
 
 import random
 import shutil
-from collections.abc import Iterator
+from collections.abc import Iterator, Sequence
 from concurrent.futures import ThreadPoolExecutor
 from contextlib import contextmanager
 from json import loads
@@ -67,19 +67,22 @@ def card_server(session: Session, model: Command, *flags: str | int) -> Iterator
         yield server
 
 
-def _answer(server: Server, session: Session, seed: int) -> Any:
+def _answer(server: Server, session: Session, seed: int, adapters: Sequence[str]) -> Any:
     sizes = session.sizes
-    lines = server.lines(prompt(seed, sizes.context + seed), sizes.decode // 4, logprobs=1)
+    named = {"model": adapters[seed % len(adapters)]} if adapters else {}
+    lines = server.lines(prompt(seed, sizes.context + seed), sizes.decode // 4, logprobs=1, **named)
     choice = loads(b"".join(lines))["choices"][0]
     return choice["token_ids"], choice["logprobs"]["token_logprobs"]
 
 
-def _compare_bits(session: Session, name: str, model: Command) -> float:
+def compare_bits(
+    session: Session, name: str, model: Command, adapters: Sequence[str] = ()
+) -> float:
     """Gives the seconds that the server took to start."""
     sizes = session.sizes
     with card_server(session, model) as server:
         ready_s = server.ready_s
-        alone, warm = (_answer(server, session, 0) for _ in range(2))
+        alone, warm = (_answer(server, session, 0, adapters) for _ in range(2))
     chunked = [
         "--max-num-batched-tokens",
         str(sizes.chunk),
@@ -91,7 +94,7 @@ def _compare_bits(session: Session, name: str, model: Command) -> float:
         card_server(session, model, *chunked) as server,
     ):
         seeds = range(-sizes.neighbours // 2 + 1, sizes.neighbours // 2 + 1)
-        answers = list(pool.map(lambda seed: _answer(server, session, seed), seeds))
+        answers = list(pool.map(lambda seed: _answer(server, session, seed, adapters), seeds))
     among = answers[seeds.index(0)]
     if not alone == warm == among:
         raise BenchError(f"the bits differ:\nalone {alone}\nwarm  {warm}\namong {among}")
@@ -101,11 +104,11 @@ def _compare_bits(session: Session, name: str, model: Command) -> float:
 
 
 def check_bits(session: Session) -> None:
-    ready_s = _compare_bits(session, "", [session.llama])
+    ready_s = compare_bits(session, "", [session.llama])
     session.add("From start to ready", f"{ready_s:.1f} s", "under 10 s", ready_s < 10)
 
 
 def check_bits_of(name: str, config: Config, session: Session) -> None:
     """Six layers have every kind, and load in a moment."""
     folder = session.config_only(last_layers(config, 6))
-    _compare_bits(session, f", {name}", [folder, "--load-format", "dummy"])
+    compare_bits(session, f", {name}", [folder, "--load-format", "dummy"])

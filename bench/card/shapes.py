@@ -95,6 +95,28 @@ GEMMA4_26B_A4B: Config = {
     "quantization_config": {**_FP8, "modules_to_not_convert": ["lm_head"]},
 }
 
+BERT_LARGE: Config = {
+    "architectures": ["BertModel"],
+    "model_type": "bert",
+    "torch_dtype": "bfloat16",
+    "num_hidden_layers": 24,
+    "vocab_size": 30522,
+    "hidden_size": 1024,
+    "num_attention_heads": 16,
+    "intermediate_size": 4096,
+    "type_vocab_size": 2,
+    "max_position_embeddings": 4096,
+}
+
+QWEN3_VL_TOWER: Config = {
+    "depth": 27,
+    "hidden_size": 1152,
+    "num_heads": 16,
+    "intermediate_size": 4304,
+    "patch_size": 16,
+    "deepstack_visual_indexes": [8, 16, 24],
+}
+
 
 def last_layers(config: Config, count: int) -> Config:
     kinds = {"layer_types": config["layer_types"][-count:]} if "layer_types" in config else {}
@@ -119,6 +141,9 @@ _TOY: Config = {
     "linear_num_value_heads": 2,
     "linear_key_head_dim": 32,
     "linear_value_head_dim": 64,
+    "depth": 2,
+    "num_heads": 4,
+    "deepstack_visual_indexes": [0],
 }
 
 
@@ -130,6 +155,7 @@ class Sizes:
     context: int = 512  # of each of those streams
     neighbours: int = 64  # of a request whose bits must not change
     chunk: int = 200  # the tokens in a step, for that request
+    image_side: int = 1024
     is_toy: bool = False
 
     def shape(self, config: Config) -> Config:
@@ -139,5 +165,13 @@ class Sizes:
 
 
 TOY = replace(
-    Sizes(), prefill=32, decode=8, streams=3, context=40, neighbours=3, chunk=16, is_toy=True
+    Sizes(),
+    prefill=32,
+    decode=8,
+    streams=3,
+    context=40,
+    neighbours=3,
+    chunk=16,
+    image_side=64,
+    is_toy=True,
 )

@@ -18,7 +18,7 @@ from workspace import Command
 STREAMS_TARGET = 15_000
 
 
-def _bench(session: Session, model: Path, flags: Sequence[str | int], device: str = "cuda") -> Any:
+def bench(session: Session, model: Path, flags: Sequence[str | int], device: str = "cuda") -> Any:
     sizes = session.sizes
     usual: Command = ["--device", device, "--json", "--max-model-len", "4096"]
     command: Command = [session.dunlin, "bench", model, *usual, "--output-len", str(sizes.decode)]
@@ -34,7 +34,7 @@ def _add_decode(session: Session, work: str, report: Any, target: float) -> None
 
 
 def time_bf16(session: Session) -> None:
-    report = _bench(session, session.llama, ["--input-len", session.sizes.prefill])
+    report = bench(session, session.llama, ["--input-len", session.sizes.prefill])
     bandwidth, flops = report["machine_bytes_per_s"], report["machine_flops_per_s"]
     limits = f"{figure(bandwidth / 1e9)} GB/s read, {figure(flops / 1e12)} TFLOP/s"
     session.add(f"Limits of {report['device_description']}, by Dunlin's kernels", limits)
@@ -48,14 +48,14 @@ def time_bf16(session: Session) -> None:
 
 
 def time_quantized(method: str, target: float, session: Session) -> None:
-    report = _bench(session, session.llama, ["--input-len", 0, "--quantization", method])
+    report = bench(session, session.llama, ["--input-len", 0, "--quantization", method])
     _add_decode(session, method, report, target)
 
 
 def time_experts(name: str, config: Config, session: Session, *, prefills: bool = False) -> None:
     tokens = session.sizes.prefill if prefills else 0
     flags: list[str | int] = ["--input-len", tokens, "--load-format", "dummy"]
-    report = _bench(session, session.config_only(config), flags)
+    report = bench(session, session.config_only(config), flags)
     _add_decode(session, name, report, 0.6)
     if prefills:
         rate = figure(report["prefill_tokens_per_s"])
@@ -64,14 +64,14 @@ def time_experts(name: str, config: Config, session: Session, *, prefills: bool 
 
 def time_pjrt(session: Session) -> None:
     with needing_plugin():
-        report = _bench(session, session.llama, ["--input-len", 0], "pjrt")
+        report = bench(session, session.llama, ["--input-len", 0], "pjrt")
     _add_decode(session, "BF16 through PJRT", report, 0.7)
 
 
 def time_streams(session: Session) -> None:
     sizes = session.sizes
     flags: list[str | int] = ["--batch-size", sizes.streams, "--depth", sizes.context]
-    report = _bench(session, session.llama, [*flags, "--input-len", 0, "--repetitions", 1])
+    report = bench(session, session.llama, [*flags, "--input-len", 0, "--repetitions", 1])
     rate = session.figures["streams"] = report["decode_tokens_per_s"]
     work = f"BF16, {sizes.streams} streams at {sizes.context} tokens of context"
     session.add(work, f"{figure(rate)} tokens/s", f"{STREAMS_TARGET:,}", rate >= STREAMS_TARGET)

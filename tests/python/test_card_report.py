@@ -53,6 +53,12 @@ def test_some_steps(bundle, tmp_path):
     assert sum("tokens/s" in row for row in rows) == 4
 
 
+def test_an_encoder_a_tower_and_adapters(bundle, tmp_path):
+    status, text, rows = report(bundle, tmp_path, "encoder", "tower", "bits-adapters")
+    assert status == 0, text
+    assert sum("the same bits" in row for row in rows) == 2 and "ms to the first token" in rows[-1]
+
+
 @pytest.mark.parametrize("name", ["QWEN3_5_35B_A3B", "GEMMA4_26B_A4B"])
 def test_a_shape_has_the_size_that_its_name_says(name, tmp_path):
     printing = f"import json; from card import shapes; print(json.dumps(shapes.{name}))"
@@ -69,7 +75,7 @@ def test_all_steps(bundle, tmp_path):
     status, text, rows = report(bundle, tmp_path, environment=environment)
     assert status == 0, text
     assert all("compute-sanitizer" in row for row in rows if "not run" in row)
-    assert sum("tokens/s" in row for row in rows) == 15 and "## Kernels" in text
+    assert sum("tokens/s" in row for row in rows) == 19 and "## Kernels" in text
 
 
 def test_a_failure_is_reported_and_the_rest_goes_on(bundle, tmp_path):

@@ -156,6 +156,12 @@ def test_a_kernel_that_fails_its_check_at_start_is_never_used(kernels):
     assert "passed over cuda" in passed_over.stderr
 
 
+@pytest.mark.heavy
+def test_wrong_narrowing_is_caught_at_the_start_of_a_model_with_adapters():
+    flags = ["--device", "cuda", "--enable-lora"]
+    assert "opening check" in bench("wrong_kernel=dn_narrow_inputs", *flags, status=1).stderr
+
+
 def test_each_rank_takes_a_gpu_of_its_own(tmp_path):
     flags = ["--device", "cuda", "-tp", "2"]
     bench(f"trace={tmp_path}/trace", *flags, status=0)
