@@ -5,6 +5,7 @@ import os
 import subprocess
 from functools import cache
 
+import pytest
 from paths import BUILD, ROOT
 
 DEVICES = ["cpu", "pjrt", "cuda"]
@@ -42,6 +43,22 @@ def variables(device):
         assert (emulator / "libcuda.so.1").exists(), "`make cuda-emulator` builds the test driver"
         return {"DUNLIN_DEVICE": device, "LD_LIBRARY_PATH": str(emulator)}
     return {"DUNLIN_DEVICE": device}
+
+
+def cases(names, quick):
+    """Each name on each device. Those that `quick` does not list for a device are for sweeps."""
+    return [
+        pytest.param(
+            name,
+            device,
+            marks=[pytest.mark.device(device)]
+            + [pytest.mark.heavy] * (device != "cpu")
+            + [pytest.mark.full] * (name not in quick[device]),
+            id=f"{device} {name}",
+        )
+        for device in DEVICES
+        for name in names
+    ]
 
 
 def inherited():

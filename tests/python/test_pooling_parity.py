@@ -13,7 +13,7 @@ from paths import DUNLIN
 from serving import PATIENCE_S
 from tiny_poolers import QUERY, TEXTS, VARIANTS, expected, pooler
 
-QUICK = ["bert-reranker", "llama"]
+QUICK = {"cpu": VARIANTS} | dict.fromkeys(["pjrt", "cuda"], ("bert-reranker", "llama"))
 # By the number of labels: the path, the field of the texts, and that of a result.
 ROUTES = [
     ("/v1/embeddings", "input", "embedding"),
@@ -22,21 +22,6 @@ ROUTES = [
 ]
 # Few programs to compile, and a decoder's texts in several chunks.
 SMALL_STEPS = ["--max-num-seqs=4", "--max-num-batched-tokens=32"]
-
-
-def on_every_device(names):
-    return [
-        pytest.param(
-            name,
-            device,
-            marks=[pytest.mark.device(device)]
-            + [pytest.mark.heavy] * (device != "cpu")
-            + [pytest.mark.full] * (device != "cpu" and name not in QUICK),
-            id=f"{device} {name}",
-        )
-        for device in devices.DEVICES
-        for name in names
-    ]
 
 
 def results(folder, name, device, batches, *flags):
@@ -57,13 +42,13 @@ def results(folder, name, device, batches, *flags):
     return np.array([item[key] for index in range(len(batches)) for item in by_line[index]])
 
 
-@pytest.mark.parametrize("name, device", on_every_device(VARIANTS))
+@pytest.mark.parametrize("name, device", devices.cases(VARIANTS, QUICK))
 def test_float32_matches_sentence_transformers(tmp_path, name, device):
     found = results(tmp_path, name, device, [TEXTS], "--dtype=float32", *SMALL_STEPS)
     np.testing.assert_allclose(found, expected(name), atol=1e-4, rtol=1e-5)
 
 
-@pytest.mark.parametrize("name, device", on_every_device(["bert", "llama", "qwen3"]))
+@pytest.mark.parametrize("name, device", devices.cases(["bert", "llama", "qwen3"], QUICK))
 def test_a_vector_does_not_depend_on_its_batch(tmp_path, name, device):
     # XLA orders an F32 product's sums by the size of the step.
     flags = ["--dtype=bfloat16"] * (device == "pjrt")

@@ -57,7 +57,13 @@ def test_local_completions_scores_as_hf_does(tmp_path, monkeypatch):
     expected = evaluate("hf", pretrained=model, dtype="float32")
     with Server(model, "--dtype", "float32", "--enable-tokenizer-info-endpoint") as server:
         url = server.url + COMPLETIONS
-        found = evaluate("local-completions", model="m", tokenizer=model, base_url=url, tokenizer_backend="huggingface")
+        found = evaluate(
+            "local-completions",
+            model="m",
+            tokenizer=model,
+            base_url=url,
+            tokenizer_backend="huggingface",
+        )
         assert "/tokenize " not in server.log
         remote = evaluate("local-completions", model="m", base_url=url, tokenizer_backend="remote")
         assert "/tokenize 200" in server.log

@@ -7,7 +7,18 @@ from datetime import UTC, datetime, timedelta
 
 import pytest
 from cli_helpers import dunlin
-from serving import CHAT, COMPLETIONS, ENDLESS, ENDLESS_CONTEXT, HELLO, Server, failure_of, parse_events, read_reply, wait_for
+from serving import (
+    CHAT,
+    COMPLETIONS,
+    ENDLESS,
+    ENDLESS_CONTEXT,
+    HELLO,
+    Server,
+    failure_of,
+    parse_events,
+    read_reply,
+    wait_for,
+)
 from tiny import tiny_model
 
 SHORT = {"prompt": "a", "max_tokens": 3, "ignore_eos": True}

@@ -7,8 +7,8 @@ import numpy as np
 import pytest
 import tiny_towers
 from library import run
-from PIL import Image, ImageDraw
 from pictures import data_url, image_part, saved
+from PIL import Image, ImageDraw
 from serving import Server
 from tiny import cached
 

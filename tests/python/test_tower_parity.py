@@ -1,4 +1,4 @@
-"""Every tower against transformers and its processors, with two images in a chat, on every executor.
+"""Every tower against transformers and its processors, two images in a chat, on every executor.
 
 `make test` runs the QUICK ones, and `full` the rest.
 """
@@ -18,21 +18,6 @@ QUICK = {
 EVERYTHING = {"temperature": 0, "logprobs": -1, "prompt_logprobs": -1, "ignore_eos": True}
 
 
-def on_every_device(names):
-    return [
-        pytest.param(
-            name,
-            device,
-            marks=[pytest.mark.device(device)]
-            + [pytest.mark.heavy] * (device != "cpu")
-            + [pytest.mark.full] * (name not in QUICK[device]),
-            id=f"{device} {name}",
-        )
-        for device in devices.DEVICES
-        for name in names
-    ]
-
-
 def logprobs(name, reference, more=None, **options):
     """Checks that the prompt is the processor's."""
     asked = {"chat": {"messages": chat(), **(more or {})}}
@@ -44,14 +29,14 @@ def logprobs(name, reference, more=None, **options):
     return result.distributions()
 
 
-@pytest.mark.parametrize("name, device", on_every_device(TOWERS))
+@pytest.mark.parametrize("name, device", devices.cases(TOWERS, QUICK))
 def test_float32_matches_transformers(name, device):
     reference = expected(name)
     found = logprobs(name, reference, device=device, dtype="float32")
     np.testing.assert_allclose(found, reference["logprobs"], atol=1e-3, rtol=0)
 
 
-@pytest.mark.parametrize("name, device", on_every_device(TOWERS))
+@pytest.mark.parametrize("name, device", devices.cases(TOWERS, QUICK))
 def test_the_default_dtype_stays_near(name, device):
     reference = expected(name)
     found = logprobs(name, reference, device=device)[:-DECODED]

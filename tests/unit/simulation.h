@@ -71,6 +71,7 @@ static void begin_world(dn_scheduler_limits limits, size_t short_length)
                            .pages = world.step_pages};
     limits.rope = &world.rope;
     limits.max_length = MAX_LENGTH;
+    limits.embedding_width = WIDTH;
     assert_in_range(limits.pages, dn_pages_needed(limits.tables, MAX_LENGTH, limits.max_tokens),
                     ROOMY_POOL);
     assert_int_equal(dn_scheduler_init(&world.scheduler, limits, NULL), DUNLIN_OK);
