@@ -7,12 +7,9 @@ from pathlib import Path
 from statistics import median
 from typing import Any
 
-import numpy as np
-from safetensors import safe_open
-from safetensors.numpy import save_file
-
 from checkpoints import SMOL_1_7B, SMOL_135M, Model
 from machine import read_into_page_cache
+from random_checkpoint import write_adapter
 from suite import Settings, Table, figure, in_turn, median_ratio
 from workspace import Command, cached, call_for_json, note
 
@@ -38,22 +35,10 @@ CASES = {
 }
 
 
-def _write_adapter(base: Path, seed: int, folder: Path) -> None:
-    random, tensors = np.random.default_rng(seed), {}
-    with safe_open(base / "model.safetensors", "numpy") as weights:
-        for name in (name for name in weights.keys() if name.endswith("_proj.weight")):  # noqa: SIM118
-            rows, columns = weights.get_slice(name).get_shape()
-            module = f"base_model.model.{name.removesuffix('.weight')}"
-            for letter, shape in (("A", (RANK, columns)), ("B", (rows, RANK))):
-                values = (random.random(shape, np.float32) - 0.5) / 50
-                tensors[f"{module}.lora_{letter}.weight"] = values
-    save_file(tensors, folder / "adapter_model.safetensors")
-    config = {"peft_type": "LORA", "r": RANK, "lora_alpha": RANK}
-    (folder / "adapter_config.json").write_text(json.dumps(config))
-
-
 def _adapter(model: Model, seed: int) -> Path:
-    return cached(f"{model.name}-lora-{seed}", lambda to: _write_adapter(model.folder(), seed, to))
+    config = json.loads((model.folder() / "config.json").read_text())
+    config.setdefault("head_dim", config["hidden_size"] // config["num_attention_heads"])
+    return cached(f"{model.name}-lora-{seed}", lambda to: write_adapter(config, RANK, seed, to))
 
 
 def _time(case: Case, streams: int, adapters: int, input_len: int, settings: Settings) -> Any:

@@ -168,9 +168,9 @@ def _random_values(generator: random.Random, high_byte: int) -> memoryview:
     return memoryview(values).cast("H")
 
 
-def _write_values(file: BinaryIO, tensors: Tensors) -> None:
+def _write_values(file: BinaryIO, tensors: Tensors, seed: int = 0) -> None:
     """Each chunk comes from a random place in one pool, so that the disk sets the pace."""
-    generator = random.Random(0)
+    generator = random.Random(seed)
     large, small = (_random_values(generator, high) for high in (_NEAR_ONE, _NEAR_TWO_HUNDREDTHS))
     for name, shape in tensors:
         count = math.prod(shape)
@@ -217,10 +217,10 @@ def _adapter_tensors(config: Config, rank: int) -> Tensors:
             yield f"base_model.model.{name}.lora_B", (shape[0], rank)
 
 
-def write_adapter(config: Config, rank: int, folder: Path) -> None:
+def write_adapter(config: Config, rank: int, seed: int, folder: Path) -> None:
     """A LoRA adapter for all linears of such a checkpoint's layers."""
     settings = {"peft_type": "LORA", "r": rank, "lora_alpha": rank}
     (folder / "adapter_config.json").write_text(json.dumps(settings))
     with open(folder / "adapter_model.safetensors", "wb") as file:
         _write_header(file, _adapter_tensors(config, rank))
-        _write_values(file, _adapter_tensors(config, rank))
+        _write_values(file, _adapter_tensors(config, rank), seed)

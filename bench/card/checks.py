@@ -83,6 +83,8 @@ def compare_bits(
     with card_server(session, model) as server:
         ready_s = server.ready_s
         alone, warm = (_answer(server, session, 0, adapters) for _ in range(2))
+        if any(_answer(server, session, 0, [other]) == alone for other in adapters[1:]):
+            raise BenchError(f"two adapters give the same answer:\n{alone}")
     chunked = [
         "--max-num-batched-tokens",
         str(sizes.chunk),

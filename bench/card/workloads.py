@@ -6,6 +6,7 @@ import random
 import struct
 import time
 import zlib
+from functools import partial
 from pathlib import Path
 from statistics import median
 from typing import Any
@@ -106,14 +107,15 @@ def time_tower(session: Session) -> None:
 
 
 def _adapter_flags(session: Session, count: int) -> list[str | int]:
-    config = session.sizes.shape(LLAMA_8B)
-    folder = cached("adapter", lambda to: random_checkpoint.write_adapter(config, RANK, to))
-    return ["--max-loras", count, *(f"--lora-modules=a{n}={folder}" for n in range(count))]
+    """Each has weights of its own, since equal ones would share a slot."""
+    write = partial(random_checkpoint.write_adapter, session.sizes.shape(LLAMA_8B), RANK)
+    return [f"--lora-modules={n}={cached(f'adapter-{n}', partial(write, n))}" for n in range(count)]
 
 
 def check_adapter_bits(session: Session) -> None:
-    model = [session.llama, *_adapter_flags(session, 2)]
-    compare_bits(session, ", two adapters", model, adapters=["a0", "a1"])
+    """A slot changes its adapter between replays of one graph."""
+    model = [session.llama, "--max-loras", 2, *_adapter_flags(session, 3)]
+    compare_bits(session, ", three adapters in two slots", model, adapters=["0", "1", "2"])
 
 
 def time_adapters(session: Session) -> None:
