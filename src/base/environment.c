@@ -35,6 +35,13 @@ static const char *expand_user(const char *path, dn_buffer *out)
     return home ? path + length : path;
 }
 
+char *dn_expand_user(const char *path)
+{
+    dn_buffer out = {0};
+    dn_buffer_append_text(&out, expand_user(path, &out));
+    return dn_buffer_take(&out);
+}
+
 /* The value of the $NAME or ${NAME} that `text` starts with, or NULL. */
 static const char *value_at(const char *text, size_t *length)
 {

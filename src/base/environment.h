@@ -7,6 +7,8 @@ const char *dn_variable(const char *name);
 
 /* These give a path to free(), or NULL when out of memory. */
 
+/* For a path that a client gave, who must not learn variables' values from an error. */
+char *dn_expand_user(const char *path);
 /* Container files and units pass ~ and variables on as they are. One that is not set stays. */
 char *dn_expand_path(const char *path, const char *suffix);
 /* In $XDG_CACHE_HOME or ~/.cache. `name` starts with a slash. */

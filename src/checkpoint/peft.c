@@ -68,16 +68,35 @@ static dunlin_status refuse_unbuilt(json_object *config, dunlin_error *error)
     return DUNLIN_OK;
 }
 
+/* For a whole name: `before`, and then the pattern. */
+static pcre2_code *compile_after(const char *before, const char *pattern, int *cause)
+{
+    char *whole = dn_format("(*LIMIT_MATCH=10000)^%s(?:%s)$", before, pattern);
+    PCRE2_SIZE offset;
+    *cause = PCRE2_ERROR_HEAP_FAILED;
+    pcre2_code *code =
+        whole ? pcre2_compile((PCRE2_SPTR)whole, PCRE2_ZERO_TERMINATED, 0, cause, &offset, NULL)
+              : NULL;
+    free(whole);
+    return code;
+}
+
+/* As pcre2_match. */
+static int match(const pcre2_code *code, const char *module)
+{
+    pcre2_match_data *found = pcre2_match_data_create(1, NULL);
+    int result =
+        found ? pcre2_match(code, (PCRE2_SPTR)module, PCRE2_ZERO_TERMINATED, 0, 0, found, NULL)
+              : PCRE2_ERROR_NOMEMORY;
+    pcre2_match_data_free(found);
+    return result;
+}
+
 /* A pattern is for the end of a name, from a dot or the beginning on. */
 static void compile(dn_fields *fields, const char *key, struct dn_peft_pattern *pattern)
 {
-    char *whole = dn_format("(*LIMIT_MATCH=10000)^(?:.*\\.)?(?:%s)$", pattern->text);
-    int cause = PCRE2_ERROR_HEAP_FAILED;
-    PCRE2_SIZE offset;
-    if (whole)
-        pattern->code =
-            pcre2_compile((PCRE2_SPTR)whole, PCRE2_ZERO_TERMINATED, 0, &cause, &offset, NULL);
-    free(whole);
+    int cause;
+    pattern->code = compile_after("(?:.*\\.)?", pattern->text, &cause);
     if (!pattern->code && cause == PCRE2_ERROR_HEAP_FAILED)
         dn_fields_fail_memory(fields);
     else if (!pattern->code)
@@ -114,19 +133,6 @@ static dunlin_status read_setting(json_object *config, const char *key, const ch
     return fields.status;
 }
 
-static bool names_all_layers(json_object *config)
-{
-    json_object *targets = dn_json_get(config, "target_modules");
-    bool all = dn_json_length(targets) > 0 && !dn_json_get(config, "layers_to_transform") &&
-               !is_set(dn_json_get(config, "exclude_modules"));
-    for (size_t i = 0; all && i < dn_json_length(targets); i++) {
-        json_object *target = json_object_array_get_idx(targets, i);
-        all = json_object_is_type(target, json_type_string) &&
-              !strpbrk(json_object_get_string(target), "0123456789");
-    }
-    return all;
-}
-
 dunlin_status dn_peft_read_config(dn_peft *peft, dunlin_error *error)
 {
     json_object *config = peft->config;
@@ -135,7 +141,6 @@ dunlin_status dn_peft_read_config(dn_peft *peft, dunlin_error *error)
     dn_field_require(&fields, "r");
     dn_field_require(&fields, "lora_alpha");
     peft->is_rank_stabilised = dn_field_bool(&fields, "use_rslora", false);
-    peft->names_all_layers = names_all_layers(config);
     DN_TRY(fields.status);
     DN_TRY(read_setting(config, "r", "rank_pattern", 1, &peft->rank, error));
     return read_setting(config, "lora_alpha", "alpha_pattern", -MAX_SETTING, &peft->alpha, error);
@@ -174,19 +179,16 @@ void dn_peft_close(dn_peft *peft)
 static dunlin_status look_up(const dn_peft_setting *setting, const char *module, double *value,
                              dunlin_error *error)
 {
-    pcre2_match_data *match = pcre2_match_data_create(1, NULL);
-    int result = match ? PCRE2_ERROR_NOMATCH : PCRE2_ERROR_NOMEMORY;
+    int result = PCRE2_ERROR_NOMATCH;
     const struct dn_peft_pattern *pattern = NULL;
     for (size_t i = 0; i < setting->count && result == PCRE2_ERROR_NOMATCH; i++) {
         pattern = &setting->patterns[i];
-        result = pcre2_match(pattern->code, (PCRE2_SPTR)module, PCRE2_ZERO_TERMINATED, 0, 0, match,
-                             NULL);
+        result = match(pattern->code, module);
     }
-    pcre2_match_data_free(match);
     *value = pattern && result >= 0 ? pattern->value : setting->usual;
     if (result >= 0 || result == PCRE2_ERROR_NOMATCH)
         return DUNLIN_OK;
-    if (!pattern || result == PCRE2_ERROR_NOMEMORY)
+    if (result == PCRE2_ERROR_NOMEMORY)
         return dn_fail_memory(error);
     return dn_fail(error, DUNLIN_ERROR_INVALID,
                    DN_ADAPTER_CONFIG ": the pattern \"%.100s\" takes too long to match",
@@ -202,4 +204,38 @@ dunlin_status dn_peft_scale(const dn_peft *peft, const char *module, size_t *ran
     *rank = (size_t)r;
     *scale = (float)(alpha / (peft->is_rank_stabilised ? sqrt(r) : r));
     return DUNLIN_OK;
+}
+
+static bool is_ending_of(const char *module, const char *ending)
+{
+    size_t whole = strlen(module), length = strlen(ending);
+    return length <= whole && strcmp(module + whole - length, ending) == 0 &&
+           (length == whole || module[whole - length - 1] == '.');
+}
+
+/* `choice` is a list of names' endings, or a pattern for whole names. As pcre2_match. */
+static int match_choice(json_object *choice, const char *module)
+{
+    if (json_object_is_type(choice, json_type_string)) {
+        int cause;
+        pcre2_code *code = compile_after("", json_object_get_string(choice), &cause);
+        int result = code ? match(code, module) : PCRE2_ERROR_BADDATA;
+        pcre2_code_free(code);
+        return result;
+    }
+    for (size_t i = 0; i < dn_json_length(choice); i++) {
+        json_object *item = json_object_array_get_idx(choice, i);
+        if (json_object_is_type(item, json_type_string) &&
+            is_ending_of(module, json_object_get_string(item)))
+            return 0;
+    }
+    return PCRE2_ERROR_NOMATCH;
+}
+
+bool dn_peft_surely_targets(const dn_peft *peft, const char *module)
+{
+    const json_object *config = peft->config;
+    return !dn_json_get(config, "layers_to_transform") &&
+           match_choice(dn_json_get(config, "target_modules"), module) >= 0 &&
+           match_choice(dn_json_get(config, "exclude_modules"), module) == PCRE2_ERROR_NOMATCH;
 }

@@ -16,7 +16,6 @@ typedef struct {
     json_object *config;
     dn_peft_setting rank, alpha;
     bool is_rank_stabilised;
-    bool names_all_layers; /* its config picks modules by their last names alone */
     dn_tensors tensors;
 } dn_peft;
 
@@ -27,8 +26,10 @@ dunlin_status dn_peft_open(const char *folder, dn_peft *peft, dunlin_error *erro
 dunlin_status dn_peft_read_config(dn_peft *peft, dunlin_error *error);
 void dn_peft_close(dn_peft *peft);
 
-/* For a module under the name that it was trained with. */
+/* These take a module under the name that it was trained with. */
 dunlin_status dn_peft_scale(const dn_peft *peft, const char *module, size_t *rank, float *scale,
                             dunlin_error *error);
+/* Whether PEFT would adapt it. False also where the config leaves a doubt. */
+bool dn_peft_surely_targets(const dn_peft *peft, const char *module);
 
 #endif

@@ -32,6 +32,13 @@ static const char *after(const char *text, const char *start)
     return strncmp(text, start, strlen(start)) == 0 ? text + strlen(start) : NULL;
 }
 
+/* Without what PEFT's own classes put before it. */
+static const char *as_trained(const char *name)
+{
+    const char *trained = after(name, "base_model.model.");
+    return trained ? trained : name;
+}
+
 /* A module's name from "layers." on, or NULL. What comes before depends on the class that was
  * trained, and on the version of transformers. */
 static const char *within_decoder(const char *name)
@@ -162,10 +169,12 @@ static dunlin_status match_tensor(const reading *in, const dn_tensor *tensor)
     static const char endings[] = ".lora_A.weight|.lora_B.weight|.lora_A.default.weight|"
                                   ".lora_B.default.weight|.lora_A|.lora_B";
     const char *ending = strstr(tensor->name, ".lora_");
+    if (ending && strcmp(ending, ".lora_velora_embed") == 0) /* only gradients depend on it */
+        return DUNLIN_OK;
     if (!ending || !dn_among(endings, ending) || strlen(tensor->name) >= DN_TENSOR_NAME_BYTES)
         return refuse_tensor(in, tensor,
                              "is no lora_A or lora_B of a linear module; modules_to_save, bias and "
-                             "adapted embeddings are not supported");
+                             "a saved or adapted embedding or head are not supported");
     if (!dn_among("F32|BF16|F16", tensor->dtype))
         return dn_fail_tensor(in->tensors, tensor, in->error, "is %s, not BF16, F16 or F32",
                               tensor->dtype);
@@ -180,8 +189,7 @@ static dunlin_status match_tensor(const reading *in, const dn_tensor *tensor)
     if (!is_down || !dn_among("F32|BF16|F16", other->dtype))
         return DUNLIN_OK; /* the other has its turn */
     *end = '\0';
-    const char *trained = after(name.text, "base_model.model.");
-    return match_pair(in, trained ? trained : name.text, (pair){tensor, other});
+    return match_pair(in, as_trained(name.text), (pair){tensor, other});
 }
 
 /* The name after "layers.N". */
@@ -191,6 +199,16 @@ static const char *within_layer(const dn_weight *weight, size_t *layer)
     char *rest = NULL;
     *layer = name ? strtoull(name + strlen(LAYERS), &rest, 10) : 0;
     return name ? rest : "";
+}
+
+/* `sibling` is a tensor of the file, which shows what the trained model had before "layers.". */
+static bool is_targeted(const reading *in, const dn_weight *weight, const dn_tensor *sibling)
+{
+    const char *start = as_trained(sibling->name), *own = within_decoder(weight->name);
+    dn_tensor_name name;
+    snprintf(name.text, sizeof name.text, "%.*s%.*s", (int)(within_decoder(start) - start), start,
+             (int)(strlen(own) - strlen(".weight")), own);
+    return dn_peft_surely_targets(in->peft, name.text);
 }
 
 /* A shallower model of the same width would fit in every shape. */
@@ -205,8 +223,9 @@ static dunlin_status check_depth(const reading *in)
                        in->tensors->files[0].path);
     size_t last_layer, layer;
     const char *module = within_layer(&model->weights[last], &last_layer);
-    for (size_t id = last; in->peft->names_all_layers && id < model->weight_count; id++)
-        if (strcmp(within_layer(&model->weights[id], &layer), module) == 0 && layer > last_layer)
+    for (size_t id = last; id < model->weight_count; id++)
+        if (strcmp(within_layer(&model->weights[id], &layer), module) == 0 && layer > last_layer &&
+            is_targeted(in, &model->weights[id], in->pairs[last].down))
             return dn_fail(in->error, DUNLIN_ERROR_INVALID,
                            "%s has nothing for %s, which target_modules includes" ANOTHER_BASE,
                            in->tensors->files[0].path, model->weights[id].name);

@@ -154,6 +154,7 @@ def test_every_class_that_was_trained_gives_the_same_adapter(tmp_path):
         renaming(inside, "model."),
         renaming(".weight", ".default.weight"),
         adding("model.visual.blocks.0.mlp.linear_fc1", 16, 16, up=0),
+        replacing(f"{inside}layers.0.mlp.up_proj.lora_velora_embed", lambda _: np.ones(3)),
         setting(init_lora_weights="gaussian", fan_in_fan_out=True, unknown=3, use_dora=False),
     ]
     folders = [edited(tmp_path / str(i), edit, "qwen3_5") for i, edit in enumerate(edits)]
@@ -229,10 +230,13 @@ def replacing(name, change):
     return lambda tensors, _: tensors.update({name: change(tensors.get(name))})
 
 
-def for_one_layer(tensors, config):
-    config["target_modules"] = ["q_proj", "down_proj"]
-    for name in [name for name in tensors if ".layers.1." in name]:
-        del tensors[name]
+def for_one_layer(**members):
+    def edit(tensors, config):
+        config.update(members)
+        for name in [name for name in tensors if ".layers.1." in name]:
+            del tensors[name]
+
+    return edit
 
 
 REFUSED = {
@@ -254,7 +258,9 @@ REFUSED = {
     "modules_to_save": replacing("base_model.model.lm_head.weight", lambda _: np.ones(3)),
     "lm_head.lora_A.weight is not supported": adding("lm_head", 301, 90),
     "this llama model lacks; is the adapter for another base": adding("model.layers.2.x", 90, 90),
-    "has nothing for model.layers.1.mlp.down_proj": for_one_layer,
+    "has nothing for model.layers.1.mlp.down_proj": for_one_layer(target_modules=["down_proj"]),
+    "which target_modules includes": for_one_layer(target_modules=r"model\.layers\.\d+\..*_proj"),
+    "down_proj.weight, which": for_one_layer(target_modules=["down_proj"], exclude_modules=["w1"]),
     "is for the same module as": adding("layers.0.self_attn.q_proj", 132, 90),
     "has no tensors": lambda tensors, _: tensors.clear(),
 }
@@ -265,6 +271,29 @@ REFUSED = {
 def test_a_bad_adapter_is_refused_by_name(words, tmp_path):
     message = refusal(tiny_model(), lora_modules=[f"mine={edited(tmp_path, REFUSED[words])}"])
     assert words in message and "`mine`" in message
+
+
+@pytest.mark.device("cpu")
+def test_an_adapter_may_leave_out_the_last_layers(tmp_path):
+    settings = [
+        {"target_modules": ["layers.0.mlp.down_proj", "own_proj"]},
+        {"target_modules": r".*\.0\..*_proj|layers.*"},
+        {"target_modules": ["down_proj"], "layers_to_transform": 0},
+        {"target_modules": ["down_proj"], "exclude_modules": ["1.mlp.down_proj"]},
+        {"target_modules": ".*_proj", "exclude_modules": r".*\.1\..*"},
+    ]
+    folders = [edited(tmp_path / str(i), for_one_layer(**each)) for i, each in enumerate(settings)]
+    whole, first, *others = scores_with([adapters_of("llama") / "all", *folders])
+    assert whole != first and others == [first] * len(others)
+
+
+@pytest.mark.device("cpu")
+def test_a_path_may_start_with_a_tilde_but_variables_stay_secret(monkeypatch):
+    folder = adapters_of("llama") / "all"
+    monkeypatch.setenv("HOME", str(folder.parent))
+    short, whole = scores_with(["~/all", folder])
+    assert short == whole
+    assert '"/$HOME/all" is neither' in refusal(tiny_model(), lora_modules=["a=/$HOME/all"])
 
 
 @pytest.mark.device("cpu")

@@ -1,5 +1,6 @@
 #include "api/adapters/registry.h"
 
+#include "base/environment.h"
 #include "base/file.h"
 #include "base/log.h"
 #include "base/machine.h"
@@ -110,8 +111,13 @@ static dunlin_status fetch(const dn_adapter_registry *registry, const char *path
                            dunlin_error *error)
 {
     dn_source *source;
-    DN_TRY(dn_source_open(path, &registry->hub, &source, error));
-    dunlin_status status = dn_source_fetch(source, DN_FILES_ADAPTER, error);
+    char *expanded = dn_expand_user(path);
+    if (!expanded)
+        return dn_fail_memory(error);
+    dunlin_status status = dn_source_open(expanded, &registry->hub, &source, error);
+    free(expanded);
+    DN_TRY(status);
+    status = dn_source_fetch(source, DN_FILES_ADAPTER, error);
     *folder = status == DUNLIN_OK ? realpath(dn_source_folder(source), NULL) : NULL;
     if (status == DUNLIN_OK && !*folder)
         status = dn_fail_errno(error, "find", dn_source_folder(source));
