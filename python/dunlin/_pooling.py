@@ -98,6 +98,7 @@ def _options(task: str, params: PoolingParams, tokenization: Keywords) -> dict[s
     if params.task not in (None, task):
         raise ValueError(f"pooling_params has the task {params.task}, but this call's is {task}")
     options = {name: value for name, value in vars(params).items() if value is not None}
+    options |= options.pop("extra_kwargs", {})
     return options | tokenization_options(tokenization) | {"task": task}
 
 
@@ -198,13 +199,15 @@ class PoolingMethods:
         use_tqdm: bool = True,
         pooling_params: PoolingParams | None = None,
         tokenization_kwargs: Keywords = None,
+        chat_template: str | None = None,
     ) -> list[ScoringRequestOutput]:
         """Scores one query against each document, or each query against its own: by a
         cross-encoder's label, or by the cosine of an embedder's vectors."""
         queries, documents, report = _texts(data_1), _texts(data_2), self._model.report
         if len(queries) not in (1, len(documents)):
             raise ValueError(f"{len(queries)} queries do not pair with {len(documents)} documents")
-        settings = pooling_params, tokenization_kwargs, use_tqdm
+        keywords = {"chat_template": chat_template, **(tokenization_kwargs or {})}
+        settings = pooling_params, keywords, use_tqdm
         if report["task"].endswith("classify"):
             if report["dimensions"] != 1:
                 raise ValueError(f"this model has {report['dimensions']} labels; use LLM.classify")

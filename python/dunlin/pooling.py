@@ -1,7 +1,7 @@
 """The settings and results of embedding, scoring and classifying, with vLLM's fields."""
 
 from dataclasses import dataclass
-from typing import Generic, TypeVar
+from typing import Any, Generic, TypeVar
 
 Outputs = TypeVar("Outputs")
 
@@ -15,6 +15,7 @@ class PoolingParams:
     task: str | None = None
     prompt_name: str | None = None
     truncate_prompt_tokens: int | None = None
+    extra_kwargs: dict[str, Any] | None = None  # further options, such as a pair's instruction
 
 
 @dataclass(kw_only=True)

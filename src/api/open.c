@@ -1,6 +1,7 @@
 /* Opening a model, on rank 0 and on those that follow it. */
 #include "api/check/opening.h"
 #include "api/job.h"
+#include "api/pooling/pooling.h"
 #include "api/preparation.h"
 #include "api/weights/residence.h"
 #include "base/clock.h"
@@ -98,8 +99,7 @@ static dunlin_status load(dunlin_model *model, dunlin_error *error)
         DN_TRY(load_side_by_side(model, error));
         DN_TRY(dn_draft_check_vocabulary(&model->draft, &model->target, model->tokenizer,
                                          &model->options, error));
-        DN_TRY(dn_recipe_load_weights(&model->recipe, dn_source_folder(model->target.source),
-                                      model->options.dummy ? NULL : &model->target.tensors, error));
+        DN_TRY(dn_pooling_load(model, error));
         DN_TRY(dn_vision_load(&model->vision, model->tokenizer, model->pool, error));
         DN_TRY(dn_model_read_rules(model, error));
         DN_TRY(describe(model, error));

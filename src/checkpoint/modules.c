@@ -68,7 +68,7 @@ dn_module_file dn_module_file_named(const dn_module_entry *entry, const char *na
 
 bool dn_module_needs_config(const dn_module_entry *entry)
 {
-    return dn_among("Pooling|Dense|LayerNorm", entry->name);
+    return dn_among("Pooling|Dense|LayerNorm|LogitScore", entry->name);
 }
 
 size_t dn_module_needs(const char *folder, bool small_files, bool weights,

@@ -40,6 +40,7 @@ typedef struct {
     char head[48];    /* the head's module */
     bool is_bare;     /* those names start with nothing */
     bool is_headless;
+    float logit_scale;     /* of the head that it is without; 0: 1 */
     size_t first_position; /* the row of an encoder's table for position 0 */
     size_t longest_tile;   /* the tokens of an image that may have to run in one step */
     dn_layer_sizes sizes;

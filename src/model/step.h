@@ -34,7 +34,8 @@ typedef struct {
     } saves[DN_MAX_SAVES];
 } dn_recurrence;
 
-/* Consecutive new tokens of one sequence. */
+/* Consecutive new tokens of one sequence. An encoder's step has all of a sequence, in spans that
+ * are next to each other and in order, from position 0. */
 typedef struct {
     uint32_t first_token, tokens; /* rows of the step */
     uint32_t first_position;

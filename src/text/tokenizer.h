@@ -40,7 +40,8 @@ typedef struct {
     /* Unless 0, tokens are taken from the longer text until this many are left, as by the library's
      * longest_first. The template's own tokens stay, and a limit below their number is an error. */
     size_t max_tokens;
-    bool cut_left; /* the texts lose their starts, not their ends */
+    bool cut_left;         /* the texts lose their starts, not their ends */
+    size_t max_of_text[2]; /* unless 0, a text first loses its end beyond this many tokens */
 } dn_text_input;
 
 typedef struct {
@@ -49,6 +50,9 @@ typedef struct {
     size_t type_1_start; /* the tokens from here on have type 1; `count` if none has */
     size_t uncut_count;  /* what `count` would be without max_tokens */
 } dn_tokenized;
+
+/* The shorter text keeps up to half of the room, and the other has the rest. */
+void dn_cut_longest_first(size_t counts[2], size_t room);
 
 /* On failure `result` is {0}. */
 dunlin_status dn_tokenize_input(const dn_tokenizer *tokenizer, const dn_text_input *input,

@@ -12,7 +12,7 @@ from mock_hub import MockHub
 from paths import BINDING_VARIABLES
 from serving import CHAT, COMPLETIONS, HELLO, Server, wait_for
 from tiny import tiny_model
-from tiny_poolers import LENGTH, QUERY, TEXTS, expected, pooler
+from tiny_poolers import ANSWERS, INSTRUCTION, LENGTH, PAIR_TEMPLATE, QUERY, TEXTS, expected, pooler
 
 EMBEDDINGS = "/v1/embeddings"
 SHORT, LONG = TEXTS[:-1], TEXTS[-1]
@@ -103,6 +103,10 @@ def test_a_long_text_is_refused_unless_it_may_be_cut(embedder):
         ("/rerank", {"query": "a", "documents": ["b", LONG]}, "documents[1]: This model's max"),
         ("/rerank", {"query": "a", "documents": [1]}, "documents[0] must be a string"),
         ("/score", {"text_1": ["a", "b"], "text_2": ["c"] * 3}, "text_1 has 2 texts"),
+        ("/score", {"text_1": "a", "text_2": "b", "instruction": "c"}, "needs a template"),
+        ("/score", {"text_1": "a", "text_2": "b", "chat_template": "{{ 1 }}"}, "--chat-template"),
+        ("/score", {"text_1": "a", "text_2": ["b"] * 999, "instruction": "c" * 70000}, "64 MiB"),
+        (EMBEDDINGS, {"input": "a", "max_tokens_per_doc": 1}, "are for pairs"),
         ("/classify", {"input": "a"}, "It embeds texts"),
         (CHAT, {"messages": HELLO}, "use /v1/embeddings"),
         (COMPLETIONS, {"prompt": "a"}, "use /v1/embeddings"),
@@ -135,6 +139,72 @@ def test_a_reranker_cuts_documents_and_does_not_embed(reranker):
     body = {"query": "You", "documents": ["the " * 500], "max_tokens_per_doc": 5}
     assert reranker.post("/v2/rerank", body)["usage"]["total_tokens"] == 9
     assert "use /v1/rerank" in reranker.refusal(EMBEDDINGS, {"input": "a"})["message"]
+
+
+def scores(server, query=QUERY, documents=SHORT, **fields):
+    body = {"queries": query, "documents": documents, **fields}
+    return [item["score"] for item in server.post("/score", body)["data"]]
+
+
+def test_each_side_is_cut_to_its_own_tokens(embedder, reranker):
+    # Neither an unknown character nor a piece of a word comes back from its id.
+    query, document = "\u2603 the Work of", "You \u2603 \u2603 may not"
+    limits = {"max_tokens_per_query": 2, "max_tokens_per_doc": 3}
+    for server in (embedder, reranker):
+        cut = scores(server, query, [document], **limits)
+        assert cut == scores(server, "\u2603 the", ["You \u2603 \u2603"])
+
+
+AS_FOR_VLLM = {
+    "architectures": ["Qwen3ForSequenceClassification"],
+    "classifier_from_token": ANSWERS,
+    "is_original_qwen3_reranker": True,
+}
+
+
+@pytest.mark.parametrize(
+    "flags",
+    [[], ["--hf-overrides", json.dumps(AS_FOR_VLLM), "--chat-template", PAIR_TEMPLATE]],
+    ids=["as saved", "as for vLLM"],
+)
+def test_a_reranker_that_answers_with_a_token(flags):
+    cut = {"truncate_prompt_tokens": -1}
+    with Server(pooler("qwen3-answerer"), EXACT, *flags) as server:
+        close(scores(server, documents=TEXTS, **cut), expected("qwen3-answerer"))
+        for fields in (
+            {"instruction": INSTRUCTION},
+            {"chat_template_kwargs": {"instruction": INSTRUCTION}},
+        ):
+            found = scores(server, documents=TEXTS[:3], **fields)
+            close(found, expected("qwen3-answerer-instructed"))
+        limits = {"max_tokens_per_query": 2, "max_tokens_per_doc": 1}
+        assert scores(server, "a the the", "b the", **limits) == scores(server, "a the", "b")
+        # A long query loses its own end, and neither the document nor the template's.
+        long = {"queries": "You" + " the" * 300, "documents": "You", **cut}
+        reply = server.post("/score", long)
+        least = server.post("/score", long | {"queries": "You"})["usage"]["total_tokens"]
+        fitting = "You" + " the" * (reply["usage"]["total_tokens"] - least)
+        assert [reply["data"][0]["score"]] == scores(server, fitting, "You")
+        error = server.refusal("/score", long | {"truncate_prompt_tokens": 4})
+        assert "the template itself adds" in error["message"]
+
+
+def test_named_tokens_are_labels_and_a_pair_without_a_template_is_joined():
+    folder, wanted = pooler("qwen3-answerer"), expected("qwen3-answerer")[0]
+    query, document = f"<|im_start|>Rank\nQ:\n{QUERY}\nD:\nY", "ou<|im_end|>\n<|im_start|>A"
+    with Server(folder, EXACT, "--hf-overrides", json.dumps(AS_FOR_VLLM)) as server:
+        close(scores(server, query, document), [wanted])
+    labels = {"classifier_from_token": ANSWERS, "method": "no_post_processing"}
+    with Server(folder, EXACT, "--hf-overrides", json.dumps(labels)) as server:
+        found = server.post("/classify", {"input": query + document})["data"][0]["probs"]
+        close(found, [1 - wanted, wanted])
+    for change, words in [
+        ({"classifier_from_token": ["maybe so"]}, "maybe so"),
+        ({"method": None}, "method"),
+    ]:
+        overrides = json.dumps(labels | change)
+        assert words in refusal("serve", folder, "--port=0", "--hf-overrides", overrides, status=1)
+    assert "without --runner generate" in refusal("run", folder, "Hello", status=1)
 
 
 def test_classes_have_their_names():
@@ -271,6 +341,10 @@ def test_the_python_package(monkeypatch):
             llm.chat(HELLO)
     with LLM(pooler("bert-reranker"), dtype="float32") as llm:
         close([o.outputs.score for o in llm.score(QUERY, TEXTS, **cut)], expected("bert-reranker"))
+    with LLM(pooler("qwen3-answerer"), dtype="float32", hf_overrides=AS_FOR_VLLM) as llm:
+        params = PoolingParams(extra_kwargs={"instruction": INSTRUCTION})
+        found = llm.score(QUERY, TEXTS[:3], chat_template=PAIR_TEMPLATE, pooling_params=params)
+        close([each.outputs.score for each in found], expected("qwen3-answerer-instructed"))
     with LLM(pooler("bert-classifier"), dtype="float32") as llm:
         close([o.outputs.probs for o in llm.classify(TEXTS, **cut)], expected("bert-classifier"))
     with LLM(tiny_model()) as llm, pytest.raises(ValueError, match=r"LLM\.generate"):

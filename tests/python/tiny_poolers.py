@@ -25,11 +25,29 @@ OF_FAMILY = {
     "bert": {},
     "roberta": {"max_position_embeddings": LENGTH + 2, "type_vocab_size": 1},
     "xlm-roberta": {"max_position_embeddings": LENGTH + 2, "type_vocab_size": 1},
-    "qwen3": {"num_key_value_heads": 1, "head_dim": 32, "pad_token_id": 0},
+    "camembert": {"max_position_embeddings": LENGTH + 2, "type_vocab_size": 1},
+    "granite": {"pad_token_id": 0, "logits_scaling": 3.0, "tie_word_embeddings": False},
+    "qwen3": {
+        "tie_word_embeddings": True,
+        "num_key_value_heads": 1,
+        "head_dim": 32,
+        "pad_token_id": 0,
+    },
     "llama": {"pad_token_id": 0},
 }
 MODES = ["cls", "max", "mean", "mean_sqrt_len_tokens", "weightedmean", "lasttoken"]
 PROMPTS = {"prompts": {"query": "Find: ", "document": "A text: "}, "default_prompt_name": "query"}
+
+# Shaped like Qwen3-Reranker's, which reads its instruction from a variable or a message.
+PAIR_TEMPLATE = """\
+{%- macro of(role) %}{{ messages | selectattr("role", "eq", role) | map(attribute="content") \
+| first | default("Rank") }}{% endmacro -%}
+<|im_start|>{{ instruction | default(of("system")) }}
+Q:{{ "\\n" + of("query") }}
+D:{{ "\\n" + of("document") }}<|im_end|>
+<|im_start|>A"""
+ANSWERS = ["n", "y"]
+INSTRUCTION = "Find the terms"
 
 
 @dataclass
@@ -41,6 +59,7 @@ class Variant:
     settings: dict = field(default_factory=dict)
     is_old: bool = False  # saved as by version 2 of the library
     chats: bool = False
+    answers: int = 0  # how many of ANSWERS its score comes from
 
 
 VARIANTS = {
@@ -52,9 +71,14 @@ VARIANTS = {
     "qwen3": Variant("qwen3", ["lasttoken"], ["Normalize"], settings=PROMPTS),
     "qwen3-chat": Variant("qwen3", ["lasttoken"], chats=True),
     "llama": Variant("llama", ["weightedmean", "mean"]),
+    "granite": Variant("granite", ["mean"]),  # whose logits are scaled, and its states not
+    "camembert": Variant("camembert", ["mean"]),
     "bert-reranker": Variant("bert", labels=1),
     "xlm-roberta-reranker": Variant("xlm-roberta", labels=1),
     "qwen3-reranker": Variant("qwen3", labels=1),
+    "qwen3-answerer": Variant("qwen3", labels=1, chats=True, answers=2),
+    "granite-answerer": Variant("granite", labels=1, answers=1),
+    "camembert-reranker": Variant("camembert", labels=1),
     "bert-classifier": Variant("bert", labels=3),
     "roberta-classifier": Variant("roberta", labels=3),
 }
@@ -84,10 +108,16 @@ def write_encoder_tokenizer(folder, is_bert):
 
 def write_backbone(variant, folder, kind=None):
     import torch
-    from transformers import AutoConfig, AutoModel, AutoModelForSequenceClassification
+    from transformers import (
+        AutoConfig,
+        AutoModel,
+        AutoModelForCausalLM,
+        AutoModelForSequenceClassification,
+    )
 
     config = AutoConfig.for_model(variant.family, **SIZES | OF_FAMILY[variant.family])
     config.num_labels = variant.labels or 2
+    kind = AutoModelForCausalLM if variant.answers else kind
     kind = kind or (AutoModelForSequenceClassification if variant.labels else AutoModel)
     model = kind.from_config(config)
     for name, parameter in model.named_parameters():
@@ -101,6 +131,8 @@ def write_backbone(variant, folder, kind=None):
         edit_json(folder, "tokenizer_config.json", pad_token="<|endoftext|>")
         if not variant.chats:
             edit_json(folder, "tokenizer_config.json", chat_template=ABSENT)
+        elif variant.answers:
+            edit_json(folder, "tokenizer_config.json", chat_template=PAIR_TEMPLATE)
 
 
 def make_stages(variant, width):
@@ -175,6 +207,18 @@ def write_classifier(variant, backbone, folder):
     return torch.cat([model(**one).logits for one in each]).softmax(-1).detach().numpy()
 
 
+def write_answerer(variant, backbone, folder):
+    from sentence_transformers import CrossEncoder
+    from sentence_transformers.cross_encoder.modules import LogitScore, Transformer
+
+    decoder = Transformer(str(backbone), transformer_task="text-generation", max_seq_length=LENGTH)
+    ids = decoder.tokenizer.convert_tokens_to_ids(ANSWERS[::-1])[: variant.answers]
+    CrossEncoder(modules=[decoder, LogitScore(*ids)]).save(str(folder), create_model_card=False)
+    model, pairs = CrossEncoder(str(folder)), [(QUERY, text) for text in TEXTS]
+    np.save(f"{folder}-instructed", model.predict(pairs[:3], prompt=INSTRUCTION, batch_size=1))
+    return model.predict(pairs, batch_size=1)
+
+
 def write_tagger(folder):
     """It labels each token."""
     from transformers import AutoModelForTokenClassification, AutoTokenizer
@@ -192,6 +236,7 @@ def write_all(root):
         torch.manual_seed(0)
         write_backbone(variant, root / f"{name}-backbone")
         write = write_classifier if variant.labels else write_embedder
+        write = write_answerer if variant.answers else write
         np.save(root / name, write(variant, root / f"{name}-backbone", root / name))
     np.save(root / "tagger", write_tagger(root / "tagger"))
 

@@ -8,6 +8,8 @@
 dunlin_status dn_pooling_begin(dunlin_model *model, dunlin_error *error);
 /* After each drawing. It settles the options that pooling changes. */
 dunlin_status dn_pooling_read(dunlin_model *model, dunlin_error *error);
+/* With the tokenizer and the tensors. */
+dunlin_status dn_pooling_load(dunlin_model *model, dunlin_error *error);
 /* Members for the report, each with a comma after it. */
 void dn_pooling_describe(const dunlin_model *model, dn_buffer *out);
 

@@ -3,6 +3,8 @@
 #include "api/pooling/pooling.h"
 
 #include "base/log.h"
+#include "families/catalog.h"
+#include "families/pooling/answers.h"
 #include "families/pooling/reading.h"
 
 #include <stdio.h>
@@ -46,6 +48,37 @@ dunlin_status dn_pooling_read(dunlin_model *model, dunlin_error *error)
     return DUNLIN_OK;
 }
 
+/* The last that is spelt so, since a byte's fallback token comes before the character's own. */
+static dunlin_status find_answer(const dunlin_model *model, json_object *name, size_t *id,
+                                 dunlin_error *error)
+{
+    size_t length = (size_t)json_object_get_string_len(name), own;
+    size_t size = model->tokenizer && length ? dn_tokenizer_size(model->tokenizer) : 0;
+    for (*id = dn_min(size, model->recipe.answers.vocab); (*id)-- > 0;) {
+        const char *bytes = dn_token_bytes(model->tokenizer, (int32_t)*id, &own);
+        if (own == length && memcmp(bytes, json_object_get_string(name), length) == 0)
+            return DUNLIN_OK;
+    }
+    return dn_fail(error, DUNLIN_ERROR_INVALID,
+                   "config.json: " DN_ANSWERS_KEY " has %.80s, which is not one of the "
+                   "tokenizer's tokens",
+                   dn_json_shown(name));
+}
+
+dunlin_status dn_pooling_load(dunlin_model *model, dunlin_error *error)
+{
+    dn_recipe *recipe = &model->recipe;
+    dn_answers *answers = &recipe->answers;
+    for (size_t i = 0; answers->names && i < answers->count; i++)
+        DN_TRY(find_answer(model, json_object_array_get_idx(answers->names, i), &answers->ids[i],
+                           error));
+    if (recipe->joins_pairs && !model->options.chat_template)
+        dn_log(DUNLIN_LOG_WARNING, "without a --chat-template, a query and its document are only "
+                                   "joined, so they must hold the model's prompt themselves");
+    return dn_recipe_load_weights(recipe, dn_source_folder(model->target.source),
+                                  model->options.dummy ? NULL : &model->target.tensors, error);
+}
+
 void dn_pooling_describe(const dunlin_model *model, dn_buffer *out)
 {
     const dn_recipe *recipe = &model->recipe;
@@ -87,7 +120,11 @@ static dunlin_status refuse(const dunlin_model *model, const char *wish, dunlin_
 
 dunlin_status dn_require_generation(const dunlin_model *model, dunlin_error *error)
 {
-    return model->recipe.pools ? refuse(model, "chat or generate", error) : DUNLIN_OK;
+    if (!model->recipe.pools)
+        return DUNLIN_OK;
+    bool has_head = !dn_config_cannot_generate(model->target.config.json);
+    return refuse(
+        model, has_head ? "chat or generate without --runner generate" : "chat or generate", error);
 }
 
 dunlin_status dn_require_task(const dunlin_model *model, dn_pooling_task task, dunlin_error *error)

@@ -45,12 +45,29 @@ static dunlin_status read_pooling(const dunlin_model *model, const json_object *
 
 typedef struct {
     const dn_input_rules *rules;
-    const dunlin_input *inputs;
+    size_t most_of_side[2]; /* the tokens of a query and of a document; 0: any */
+    const dn_pooling_submission *from;
     dn_texts *texts;
     atomic_size_t first_bad; /* so the error does not depend on the threads */
     pthread_mutex_t lock;
     dunlin_error error;
 } encoding;
+
+static dunlin_status encode_one(const encoding *job, size_t index, dunlin_error *error)
+{
+    const dunlin_input *input = &job->from->inputs[index];
+    dn_input_rules rules = *job->rules;
+    if (input->pair)
+        memcpy(rules.most_of_text, job->most_of_side, sizeof rules.most_of_text);
+    else if (job->from->lists[1])
+        rules.most_of_text[0] = job->most_of_side[index >= job->from->first_count];
+    else if (job->most_of_side[0] || job->most_of_side[1])
+        return dn_fail(error, DUNLIN_ERROR_INVALID,
+                       "max_tokens_per_query and max_tokens_per_doc are for pairs; use "
+                       "truncate_prompt_tokens");
+    DN_TRY(dn_interrupt_check(error));
+    return dn_input_encode(&rules, input, &job->texts->items[index], error);
+}
 
 static void encode_some(void *context, size_t thread, size_t begin, size_t end)
 {
@@ -58,9 +75,7 @@ static void encode_some(void *context, size_t thread, size_t begin, size_t end)
     encoding *job = context;
     for (size_t i = begin; i < end && i < job->first_bad; i++) {
         dunlin_error cause;
-        if (dn_interrupt_check(&cause) == DUNLIN_OK &&
-            dn_input_encode(job->rules, &job->inputs[i], &job->texts->items[i], &cause) ==
-                DUNLIN_OK)
+        if (encode_one(job, i, &cause) == DUNLIN_OK)
             continue;
         pthread_mutex_lock(&job->lock);
         if (i < job->first_bad) {
@@ -83,11 +98,14 @@ static size_t threads_for(dunlin_model *model, size_t count)
 }
 
 static dunlin_status encode_all(dunlin_model *model, const dn_pooling_submission *from,
-                                dn_texts *texts, dunlin_error *error)
+                                const dn_input_rules *rules, dn_texts *texts, dunlin_error *error)
 {
-    dn_input_rules rules;
-    DN_TRY(dn_input_rules_read(&rules, model, from->options, error));
-    encoding job = {&rules, from->inputs, texts, SIZE_MAX, PTHREAD_MUTEX_INITIALIZER};
+    static const char *const keys[] = {"max_tokens_per_query", "max_tokens_per_doc"};
+    encoding job = {rules, {0}, from, texts, SIZE_MAX, PTHREAD_MUTEX_INITIALIZER};
+    dn_fields fields = {from->options, error, DUNLIN_OK};
+    for (size_t i = 0; i < DN_COUNT(keys); i++)
+        job.most_of_side[i] = (size_t)dn_field_integer(&fields, keys[i], 0, 0, INT32_MAX);
+    DN_TRY(fields.status);
     size_t threads = threads_for(model, from->count);
     if (threads > 1) {
         dn_pool *pool;
@@ -144,8 +162,12 @@ dunlin_status dn_submit_pooling(dunlin_model *model, const dn_pooling_submission
     if (submission->count == 0)
         return dn_fail_field(error, submission->lists[0], "%s is empty", submission->lists[0]);
     dn_texts *texts = dn_texts_new(&model->recipe.pooler, pooling, submission->count);
-    dunlin_status status =
-        texts ? encode_all(model, submission, texts, error) : dn_fail_memory(error);
+    dn_input_rules rules = {0};
+    dunlin_status status = texts ? dn_input_rules_read(&rules, model, submission->options, error)
+                                 : dn_fail_memory(error);
+    if (status == DUNLIN_OK)
+        status = encode_all(model, submission, &rules, texts, error);
+    dn_buffer_free(&rules.pair_settings);
     if (status == DUNLIN_OK)
         status = check_size(texts, submission->most_values, error);
     if (status != DUNLIN_OK || !request) {
@@ -161,10 +183,19 @@ dunlin_status dn_submit_pooling(dunlin_model *model, const dn_pooling_submission
 
 static dunlin_status check_keys(json_object *options, dunlin_error *error)
 {
-    static const char *const keys[] = {
-        "task",        "dimensions",         "use_activation",
-        "prompt_name", "add_special_tokens", "truncate_prompt_tokens",
-        "cache_salt",  "truncation_side"};
+    static const char *const keys[] = {"task",
+                                       "dimensions",
+                                       "use_activation",
+                                       "prompt_name",
+                                       "add_special_tokens",
+                                       "truncate_prompt_tokens",
+                                       "cache_salt",
+                                       "truncation_side",
+                                       "instruction",
+                                       "chat_template",
+                                       "chat_template_kwargs",
+                                       "max_tokens_per_query",
+                                       "max_tokens_per_doc"};
     json_object_iter entry;
     json_object_object_foreachC(options, entry)
     {

@@ -23,7 +23,9 @@ void dn_bind_final_norm(dn_blueprint *blueprint, const char *name)
 
 void dn_scale_logits(dn_blueprint *blueprint, double factor)
 {
-    if (dn_drawing(blueprint))
+    if (blueprint->is_headless)
+        blueprint->logit_scale = (float)factor;
+    else if (dn_drawing(blueprint))
         blueprint->sources[blueprint->model.final_norm.weight].adjustment.factor = (float)factor;
 }
 

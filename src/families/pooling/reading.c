@@ -2,6 +2,7 @@
 
 #include "base/words.h"
 #include "families/catalog.h"
+#include "families/pooling/answers.h"
 #include "families/pooling/stages.h"
 
 #include <stdio.h>
@@ -19,8 +20,15 @@ static bool has_text(const json_object *object, const char *key, const char *tex
     return text && dn_among(texts, text);
 }
 
+static bool scores_logits(const dn_recipe *recipe)
+{
+    return recipe->modules.count > 1 && strcmp(recipe->modules.entries[1].name, "LogitScore") == 0;
+}
+
 static dn_pooling_task own_task(const dn_recipe *recipe, const json_object *config)
 {
+    if (scores_logits(recipe) || dn_json_get(config, DN_ANSWERS_KEY))
+        return DN_CLASSIFY;
     if (recipe->modules.count > 1)
         return has_text(recipe->model_settings, "model_type", "CrossEncoder") ? DN_CLASSIFY
                                                                               : DN_EMBED;
@@ -31,11 +39,11 @@ static dn_pooling_task own_task(const dn_recipe *recipe, const json_object *conf
 
 static bool pools_by_itself(const dn_recipe *recipe, const json_object *config)
 {
-    /* A reranker that answers yes or no stays a model that generates. */
     bool has_stages =
         recipe->modules.count > 0 &&
         !has_text(recipe->text_settings, "transformer_task", "text-generation|any-to-any");
-    return has_stages || dn_config_cannot_generate(config);
+    return has_stages || scores_logits(recipe) || dn_json_get(config, DN_ANSWERS_KEY) ||
+           dn_config_cannot_generate(config);
 }
 
 dunlin_status dn_recipe_begin(dn_recipe *recipe, const char *folder, dn_config *config,
@@ -46,7 +54,9 @@ dunlin_status dn_recipe_begin(dn_recipe *recipe, const char *folder, dn_config *
         return dn_fail_field(error, "convert", "convert is for the runner pooling, not generate");
     if (options->runner == DN_RUNNER_GENERATE)
         return DUNLIN_OK;
-    DN_TRY(dn_module_list_load(folder, &recipe->modules, error));
+    /* Those who name the tokens, as for vLLM, also word the pairs. */
+    if (!dn_json_get(config->json, DN_ANSWERS_KEY))
+        DN_TRY(dn_module_list_load(folder, &recipe->modules, error));
     if (recipe->modules.count) {
         DN_TRY(
             dn_json_load_optional(folder, DN_MODEL_SETTINGS_FILE, &recipe->model_settings, error));
@@ -93,9 +103,10 @@ static dunlin_status read_tokenizer_length(dn_recipe *recipe, const char *folder
 
 static dunlin_status read_text_settings(dn_recipe *recipe, const char *folder, dunlin_error *error)
 {
-    static const char *const tasks[] = {"feature-extraction", "sequence-classification"};
+    static const char *const tasks[] = {"feature-extraction", "sequence-classification",
+                                        "text-generation", "any-to-any"};
     dn_fields fields = {recipe->text_settings, error, DUNLIN_OK};
-    dn_field_choice(&fields, "transformer_task", 0, tasks, DN_COUNT(tasks));
+    dn_field_choice(&fields, "transformer_task", 0, tasks, scores_logits(recipe) ? 4 : 2);
     recipe->max_length = (size_t)dn_field_integer(&fields, "max_seq_length", 0, 1, INT32_MAX);
     recipe->lowers_case = dn_field_bool(&fields, "do_lower_case", false);
     recipe->through_template = dn_json_get(dn_field_object(&fields, "modality_config"), "message");
@@ -153,7 +164,11 @@ static dunlin_status read_classifier(dn_recipe *recipe, const dn_blueprint *blue
                                      dunlin_error *error)
 {
     dn_fields config = {blueprint->config.object, error, DUNLIN_OK};
-    if (recipe->modules.count <= 1)
+    if (dn_json_get(config.object, DN_ANSWERS_KEY))
+        dn_read_named_answers(recipe, &config);
+    if (recipe->answers.count)
+        dn_add_answers_stage(recipe, blueprint, &config);
+    else if (recipe->modules.count <= 1)
         add_head(recipe, blueprint, &config);
     bool is_each_alone = dn_pooler_outputs(&recipe->pooler) == 1 ||
                          has_text(config.object, "problem_type", "multi_label_classification");
@@ -175,7 +190,7 @@ static void read_embedder(dn_recipe *recipe)
                       pooler->stages[pooler->stage_count - 1].squashing == DN_TO_UNIT_LENGTH;
     pooler->stage_count -= normalizes;
     recipe->activation = DN_TO_UNIT_LENGTH;
-    recipe->uses_activation = normalizes || recipe->modules.count <= 1;
+    recipe->uses_activation = normalizes || recipe->modules.count <= 1 || scores_logits(recipe);
 }
 
 static void override_mode(dn_recipe *recipe, dn_fields *fields, const char *key)
@@ -250,10 +265,6 @@ static dunlin_status choose_task(dn_recipe *recipe, const json_object *config, d
                                  "convert is classify, but modules.json describes an embedder");
         recipe->task = DN_CLASSIFY;
     }
-    if (dn_json_get(config, "classifier_from_token"))
-        return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
-                       "config.json: classifier_from_token is not supported; use a checkpoint that "
-                       "has a score head");
     return DUNLIN_OK;
 }
 
@@ -265,6 +276,7 @@ dunlin_status dn_recipe_read(dn_recipe *recipe, const char *folder, const dn_blu
     *pooler = (dn_pooler){.width = model->width,
                           .types = model->weights[model->encoding.lookups[0]].rows.count,
                           .padding_token = (int32_t)blueprint->first_position - 1};
+    recipe->answers = (dn_answers){.vocab = model->vocab};
     recipe->pools_prompt = true;
     DN_TRY(choose_task(recipe, blueprint->config.object, options->convert, error));
     DN_TRY(dn_read_stages(recipe, folder, error));

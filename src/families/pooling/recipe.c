@@ -58,6 +58,31 @@ static dunlin_status load_stage(dn_pooler_stage *stage, const dn_stage_source *s
     return DUNLIN_OK;
 }
 
+static dunlin_status load_answers(dn_pooler_stage *stage, const dn_stage_source *source,
+                                  const dn_answers *answers, const dn_tensors *tensors,
+                                  dunlin_error *error)
+{
+    size_t D = stage->inputs;
+    char name[sizeof source->module + 8];
+    snprintf(name, sizeof name, "%s.weight", source->module);
+    const dn_tensor *head;
+    dn_float_type type;
+    DN_TRY(dn_find_floats(tensors, name, (dn_shape){2, {answers->vocab, D}}, &head, &type, error));
+    size_t bytes = D * dn_float_bytes(type);
+    void *row = malloc(bytes);
+    stage->weight = calloc(D * stage->outputs, sizeof(float));
+    dunlin_status status = row && stage->weight ? DUNLIN_OK : dn_fail_memory(error);
+    for (size_t i = 0; status == DUNLIN_OK && i < answers->count; i++) {
+        status = dn_tensor_read(tensors, head, answers->ids[i] * bytes, bytes, row, error);
+        float factor = answers->subtracts && i == 0 ? -answers->scale : answers->scale;
+        float *label = stage->weight + (answers->subtracts ? 0 : i);
+        for (size_t d = 0; status == DUNLIN_OK && d < D; d++)
+            label[d * stage->outputs] += factor * dn_load_float(row, d, type);
+    }
+    free(row);
+    return status;
+}
+
 static dunlin_status load_from_own_folder(dn_pooler_stage *stage, const dn_stage_source *source,
                                           const char *folder, dunlin_error *error)
 {
@@ -78,7 +103,9 @@ dunlin_status dn_recipe_load_weights(dn_recipe *recipe, const char *folder,
     for (size_t i = 0; i < recipe->pooler.stage_count; i++) {
         dn_pooler_stage *stage = &recipe->pooler.stages[i];
         const dn_stage_source *source = &recipe->sources[i];
-        if (stage->kind != DN_PLAIN_STAGE)
+        if (tensors && source->is_of_answers)
+            DN_TRY(load_answers(stage, source, &recipe->answers, tensors, error));
+        else if (stage->kind != DN_PLAIN_STAGE)
             DN_TRY(tensors && source->folder ? load_from_own_folder(stage, source, folder, error)
                                              : load_stage(stage, source, tensors, error));
     }

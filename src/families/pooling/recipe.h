@@ -25,13 +25,26 @@ typedef struct {
     const char *folder; /* in the model's; NULL: among the model's own tensors */
     char module[80];
     bool has_bias, may_lack_bias;
+    bool is_of_answers;
 } dn_stage_source;
+
+enum { DN_MAX_ANSWERS = 64 };
+
+/* A decoder may classify by the logits of the tokens that it could answer with. */
+typedef struct {
+    json_object *names; /* the config's list, for the opener to find `ids` by; may be NULL */
+    size_t ids[DN_MAX_ANSWERS], count;
+    bool subtracts; /* the first's from the second's, for one label */
+    size_t vocab;
+    float scale;
+} dn_answers;
 
 typedef struct {
     bool pools; /* if not, the model generates, and nothing else here counts */
     dn_pooling_task task;
     dn_pooler pooler;
     dn_stage_source sources[DN_MAX_POOLER_STAGES];
+    dn_answers answers;
 
     dn_squashing activation; /* what use_activation applies */
     bool uses_activation;    /* by default */
@@ -40,6 +53,7 @@ typedef struct {
 
     size_t max_length; /* 0: the model's */
     bool lowers_case, pools_prompt;
+    bool joins_pairs;                              /* into one text, unless a template words them */
     bool through_template, adds_generation_prompt; /* a text is a user's message */
     json_object *prompts;                          /* by name; may be NULL */
     const char *default_prompt;                    /* its name, or NULL */

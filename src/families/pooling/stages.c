@@ -2,6 +2,7 @@
 
 #include "base/words.h"
 #include "families/family.h"
+#include "families/pooling/answers.h"
 
 dn_pooler_stage *dn_add_stage(dn_recipe *recipe, dn_stage_source source)
 {
@@ -116,8 +117,12 @@ static dunlin_status read_stage(dn_recipe *recipe, const char *folder, const dn_
     else if (*entry->path)
         DN_TRY(dn_json_load_optional(folder, file.text, &config, error));
     dn_fields fields = {config, error, DUNLIN_OK};
-    check_wiring(&fields, dn_recipe_classifies(recipe));
-    if (strcmp(entry->name, "Pooling") == 0)
+    bool is_of_logits = strcmp(entry->name, "LogitScore") == 0;
+    if (!is_of_logits)
+        check_wiring(&fields, dn_recipe_classifies(recipe));
+    if (is_of_logits)
+        dn_read_logit_score(&recipe->answers, &fields);
+    else if (strcmp(entry->name, "Pooling") == 0)
         read_pooling(recipe, &fields);
     else if (strcmp(entry->name, "Dense") == 0)
         read_dense(recipe, entry->path, &fields);
@@ -136,15 +141,16 @@ static dunlin_status check_order(const dn_module_list *modules, dunlin_error *er
     for (size_t i = 0; i < modules->count; i++) {
         const dn_module_entry *entry = &modules->entries[i];
         const char *allowed = i == 0   ? "Transformer"
-                              : i == 1 ? "Pooling"
+                              : i == 1 ? (modules->count == 2 ? "Pooling|LogitScore" : "Pooling")
                                        : "Dense|Normalize|LayerNorm|Dropout";
         if (!*entry->name || !dn_among(allowed, entry->name) || (i == 0 && *entry->path))
-            return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
-                           DN_MODULES_FILE
-                           ": stage %zu, %s in \"%s\", is not supported; Dunlin runs a Transformer "
-                           "in the model's own folder, then Pooling, then any of Dense, Normalize, "
-                           "LayerNorm and Dropout",
-                           i, entry->type, entry->path);
+            return dn_fail(
+                error, DUNLIN_ERROR_UNSUPPORTED,
+                DN_MODULES_FILE
+                ": stage %zu, %s in \"%s\", is not supported; Dunlin runs a Transformer "
+                "in the model's own folder, then LogitScore, or Pooling and any of Dense, "
+                "Normalize, LayerNorm and Dropout",
+                i, entry->type, entry->path);
     }
     return DUNLIN_OK;
 }

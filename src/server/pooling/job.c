@@ -27,7 +27,7 @@ dunlin_status dn_pooling_job_new(dn_call *call, const dn_pooling_format *format,
                             .format = format,
                             .request_id = call->id,
                             .inputs = calloc(count, sizeof *job->inputs),
-                            .held = calloc(2 * count, sizeof *job->held),
+                            .held = calloc(count, sizeof *job->held),
                             .pieces = calloc(count, sizeof *job->pieces),
                             .count = count};
     return job->inputs && job->held && job->pieces ? DUNLIN_OK : dn_fail_memory(error);
@@ -48,7 +48,7 @@ void dn_pooling_job_free(dn_pooling_job *job, dn_ending ending)
     if (job->unfinished)
         job->service->metrics.endings[ending] += job->unfinished;
     dunlin_release(job->request);
-    free_buffers(&job->held, 2 * job->count);
+    free_buffers(&job->held, job->count);
     free_buffers(&job->pieces, job->count);
     json_object_put(job->documents);
     free(job->inputs);
@@ -64,6 +64,16 @@ dunlin_status dn_pooling_check_bytes(size_t bytes, const char *key, dunlin_error
         DN_MAX_BODY_BYTES >> 20);
 }
 
+/* A template reads it anew for each input. */
+static dunlin_status check_shared(const dn_call *call, const char *key, dunlin_error *error)
+{
+    json_object *given = dn_json_get(call->body, key);
+    const char *text = given ? dn_json_dump(given) : "";
+    return text ? dn_pooling_check_bytes(dn_size_product(strlen(text), call->pooling->count), key,
+                                         error)
+                : dn_fail_memory(error);
+}
+
 dunlin_status dn_pooling_job_submit(dn_call *call, dn_pooling_submission submission,
                                     dunlin_error *error)
 {
@@ -74,13 +84,15 @@ dunlin_status dn_pooling_job_submit(dn_call *call, dn_pooling_submission submiss
     if (dn_json_get(call->body, "normalize"))
         dn_fields_fail(&fields, "normalize", "normalize is not supported; use use_activation");
     DN_TRY(fields.status);
+    DN_TRY(check_shared(call, "instruction", error));
+    DN_TRY(check_shared(call, "chat_template_kwargs", error));
     submission.inputs = job->inputs;
     submission.count = job->count;
     submission.options = call->body;
     submission.most_values = DN_MAX_POOLED_VALUES;
     job->setup_s = dn_now() - call->arrived_s;
     DN_TRY(dn_submit_pooling(job->service->model, &submission, &job->request, error));
-    free_buffers(&job->held, 2 * job->count);
+    free_buffers(&job->held, job->count);
     DN_TRY(dn_call_take_descriptor(call, job->request, error));
     job->unfinished = job->count;
     return DUNLIN_OK;

@@ -21,7 +21,7 @@ struct dn_pooling_job {
 
     /* Set by the route. The inputs last until they are submitted, and may point into `held`. */
     dunlin_input *inputs;
-    dn_buffer *held; /* two for each */
+    dn_buffer *held;
     size_t count;
     dn_vector_style style;
     bool by_token;

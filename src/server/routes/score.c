@@ -95,32 +95,16 @@ static void write_ranking(dn_pooling_job *job, dn_buffer *out)
 typedef struct {
     const char *key;
     json_object *given;
-    size_t count, most_tokens; /* of each; 0: any */
+    size_t count;
 } side;
 
-static dunlin_status read_text(const dn_call *call, side from, size_t index, dn_text_span *text,
-                               dn_buffer *held, dunlin_error *error)
+static dunlin_status read_text(side from, size_t index, dn_text_span *text, dunlin_error *error)
 {
     json_object *string = text_at(from.given, index);
     if (!string)
         return dn_fail_field(error, from.key, "%s[%zu] must be a string", from.key, index);
     *text = (dn_text_span){json_object_get_string(string), dn_body_text_length(string)};
-    if (!from.most_tokens)
-        return DUNLIN_OK;
-    int32_t *tokens;
-    size_t count;
-    dunlin_model *model = call->service->model;
-    DN_TRY(dunlin_tokenize(model, text->data, text->length, false, &tokens, &count, error));
-    dunlin_status status = DUNLIN_OK;
-    if (count > from.most_tokens) {
-        char *cut;
-        status =
-            dunlin_detokenize(model, tokens, from.most_tokens, false, &cut, &text->length, error);
-        text->data = cut;
-        *held = (dn_buffer){.data = cut};
-    }
-    dunlin_free(tokens);
-    return status;
+    return DUNLIN_OK;
 }
 
 static dunlin_status read_pairs(const dn_call *call, const side sides[2], dunlin_error *error)
@@ -130,8 +114,8 @@ static dunlin_status read_pairs(const dn_call *call, const side sides[2], dunlin
     for (size_t i = 0, bytes = 0; i < sides[1].count; i++) {
         size_t own = job->queries + i;
         if (i < sides[0].count)
-            DN_TRY(read_text(call, sides[0], i, &query, &job->held[2 * i], error));
-        DN_TRY(read_text(call, sides[1], i, &document, &job->held[2 * i + 1], error));
+            DN_TRY(read_text(sides[0], i, &query, error));
+        DN_TRY(read_text(sides[1], i, &document, error));
         if (i < job->queries)
             job->inputs[i] = (dunlin_input){query.data, query.length};
         job->inputs[own] =
@@ -142,13 +126,12 @@ static dunlin_status read_pairs(const dn_call *call, const side sides[2], dunlin
     return DUNLIN_OK;
 }
 
-static side read_side(dn_fields *fields, const char *key, const char *limit_key)
+static side read_side(dn_fields *fields, const char *key)
 {
     json_object *given = dn_json_get(fields->object, key);
     if (count_texts(given) == 0)
         dn_fields_fail(fields, key, "%s is missing or empty", key);
-    return (side){key, given, count_texts(given),
-                  (size_t)dn_field_integer(fields, limit_key, 0, 0, INT32_MAX)};
+    return (side){key, given, count_texts(given)};
 }
 
 static dunlin_status score_pairs(dn_call *call, const dn_pooling_format *format,
@@ -159,14 +142,14 @@ static dunlin_status score_pairs(dn_call *call, const dn_pooling_format *format,
     DN_TRY(dn_find_scoring_task(call->service->model, &task, error));
     dn_fields fields = {call->body, error, DUNLIN_OK};
     side sides[2];
-    sides[0] = read_side(&fields, query_key, "max_tokens_per_query");
-    sides[1] = read_side(&fields, document_key, "max_tokens_per_doc");
+    sides[0] = read_side(&fields, query_key);
+    sides[1] = read_side(&fields, document_key);
     if (sides[0].count != 1 && sides[0].count != sides[1].count)
         dn_fields_fail(&fields, query_key, "%s has %zu texts, but must have 1 or the %zu of %s",
                        query_key, sides[0].count, sides[1].count, document_key);
-    if (*dn_field_string(&fields, "instruction", ""))
-        dn_fields_fail(&fields, "instruction", "instruction is not supported; put it in %s",
-                       query_key);
+    if (dn_json_get(call->body, "chat_template"))
+        dn_fields_fail(&fields, "chat_template",
+                       "a pair's chat_template is the server's own: give it --chat-template");
     DN_TRY(fields.status);
     size_t queries = task == DN_EMBED ? sides[0].count : 0;
     DN_TRY(dn_pooling_job_new(call, format, queries + sides[1].count, document_key, error));

@@ -1,4 +1,5 @@
 /* One text or two under the post-processor's template, cut to a length. */
+#include "base/numbers.h"
 #include "text/tokenizer/encode.h"
 
 #include <stdlib.h>
@@ -28,15 +29,13 @@ static void keep(part *text, size_t count, bool cut_left)
     text->count = count;
 }
 
-/* The shorter text keeps up to half of the room, and the other has the rest. */
-static void cut_longest_first(part *first, part *second, size_t room, bool cut_left)
+void dn_cut_longest_first(size_t counts[2], size_t room)
 {
-    part *shorter = first->count > second->count ? second : first;
-    part *longer = shorter == first ? second : first;
-    if (first->count + second->count <= room)
+    size_t shorter = counts[0] > counts[1];
+    if (counts[0] + counts[1] <= room)
         return;
-    keep(shorter, room / 2, cut_left);
-    keep(longer, room - shorter->count, cut_left);
+    counts[shorter] = dn_min(counts[shorter], room / 2);
+    counts[!shorter] = room - counts[shorter];
 }
 
 static dunlin_status assemble(const dn_token_template *template, const dn_text_input *input,
@@ -53,14 +52,20 @@ static dunlin_status assemble(const dn_token_template *template, const dn_text_i
         return dn_fail(error, DUNLIN_ERROR_INVALID,
                        "cannot cut the input to %zu tokens: the tokenizer itself adds %zu",
                        input->max_tokens, added);
+    for (size_t i = 0; i < 2; i++)
+        if (input->max_of_text[i])
+            keep(&parts[2 * i + 1], input->max_of_text[i], false);
+    size_t kept[2] = {parts[1].count, parts[3].count}, uncut = added + kept[0] + kept[1];
     if (input->max_tokens)
-        cut_longest_first(&parts[1], &parts[3], input->max_tokens - added, input->cut_left);
+        dn_cut_longest_first(kept, input->max_tokens - added);
+    keep(&parts[1], kept[0], input->cut_left);
+    keep(&parts[3], kept[1], input->cut_left);
 
     size_t count = added + parts[1].count + parts[3].count;
     int32_t *tokens = malloc((count + 1) * sizeof *tokens);
     if (!tokens)
         return dn_fail_memory(error);
-    *result = (dn_tokenized){tokens, count, count, added + texts[0].count + texts[1].count};
+    *result = (dn_tokenized){tokens, count, count, uncut};
     for (size_t i = 0, at = 0; i < DN_TEMPLATE_PARTS; at += parts[i++].count) {
         if (i == template->type_1_part)
             result->type_1_start = at + (input->add_special_tokens ? template->type_1_offset : 0);
