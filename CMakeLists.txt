@@ -22,6 +22,7 @@ list(REMOVE_ITEM library_sources ${server_sources} ${cli_sources})
 include(cmake/kernels.cmake)
 include(cmake/mpi.cmake)
 include(cmake/cuda.cmake)
+include(cmake/source_digest.cmake)
 
 add_library(dunlin_objects OBJECT ${library_sources})
 target_include_directories(dunlin_objects PUBLIC include src)

@@ -22,6 +22,7 @@ import images
 import neighbours
 import offline
 import online
+import packed
 import pjrt
 import quantized
 import ranks
@@ -60,6 +61,7 @@ SUITES: dict[str, Suite[Any]] = {
     "constraints": Suite(constraints.CASES, constraints.prepare, constraints.run),
     "embedding": Suite(embedding.CASES, embedding.prepare, embedding.run),
     "images": Suite(images.CASES, images.prepare, images.run),
+    "packed": Suite(packed.CASES, packed.prepare, packed.run),
     "adapters": Suite(adapters.CASES, adapters.prepare, adapters.run),
 }
 WHOLE_RUN = ["peers", "quantized", "speculation:chat,edit,clients", "constraints"]

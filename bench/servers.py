@@ -62,9 +62,10 @@ class Server:
             yield from response
 
     def lines(self, prompt: list[int], max_tokens: int, **fields: object) -> Iterator[bytes]:
-        """The answer to a request for one greedy completion of exactly `max_tokens`."""
-        fields |= {"prompt": prompt, "max_tokens": max_tokens, "temperature": 0}
-        return self.post("/v1/completions", {"ignore_eos": True, "return_token_ids": True} | fields)
+        """The answer to a request for one completion of exactly `max_tokens`, by default greedy."""
+        usual = {"temperature": 0, "ignore_eos": True, "return_token_ids": True}
+        fields |= {"prompt": prompt, "max_tokens": max_tokens}
+        return self.post("/v1/completions", usual | fields)
 
     def complete(self, prompt: list[int], max_tokens: int, **fields: object) -> Reply:
         """Streams such a completion."""

@@ -142,6 +142,17 @@ static dunlin_status open_rank(const char *name, const char *options_json, dunli
     return DUNLIN_OK;
 }
 
+static void tell_of_residence(const dn_plan *plan, const dn_options *options)
+{
+    if (options->weight_cache == DN_WEIGHT_CACHE_ON && !plan->footprint.maps_weights)
+        dn_log(DUNLIN_LOG_WARNING, "weight_cache keeps only a checkpoint's weights, on the CPU");
+    if (plan->executor.experts_on_disk)
+        dn_log(DUNLIN_LOG_WARNING,
+               "memory has room for %.2f GB of the %.2f GB of experts, so the others are read from "
+               "disk as they are chosen",
+               (double)plan->expert_room / 1e9, (double)plan->footprint.expert_bytes / 1e9);
+}
+
 static dunlin_status start_engine(dunlin_model *model, dunlin_error *error)
 {
     model->has_followers = dn_rank_count() > 1;
@@ -152,6 +163,7 @@ static dunlin_status start_engine(dunlin_model *model, dunlin_error *error)
         dn_log(DUNLIN_LOG_WARNING,
                "the KV cache has room for a context of %zu tokens, not the model's %zu", length,
                most);
+    tell_of_residence(plan, &model->options);
     model->profile = (dn_profile){.last_lap = dn_now()};
     dn_runner_setup setup = dn_plan_runner(plan, model->executor);
     setup.tower = dn_vision_tower(&model->vision, plan);

@@ -120,6 +120,10 @@ static void read_quantization(reader *in, dn_options *options)
     options->quantization = strcmp(name, "None") == 0 ? NULL : name;
     options->dequantize = dn_field_bool(fields, key(in, "dequantize"), false);
     options->compact = dn_field_bool(fields, key(in, "compact_bf16"), true);
+    options->weight_cache = dn_field_bool(fields, key(in, "weight_cache"), false)
+                                ? DN_WEIGHT_CACHE_ON
+                            : dn_field_bool(fields, "weight_cache", true) ? DN_WEIGHT_CACHE_AUTO
+                                                                          : DN_WEIGHT_CACHE_OFF;
     options->activation_quant =
         dn_field_choice(fields, key(in, "activation_quant"), 0, activations, DN_COUNT(activations));
     options->kv_cache_dtype =

@@ -30,6 +30,9 @@ typedef struct {
     size_t depth, lookup_min, lookup_max;
 } dn_speculation_options;
 
+/* Packed weights are used if they are there, never, or also written. */
+typedef enum { DN_WEIGHT_CACHE_AUTO, DN_WEIGHT_CACHE_OFF, DN_WEIGHT_CACHE_ON } dn_weight_cache;
+
 /* Sizes of 0 were not given. */
 typedef struct {
     json_object *json;       /* owns the strings and objects below */
@@ -46,6 +49,7 @@ typedef struct {
     const char *quantization; /* NULL: as the checkpoint is */
     dn_activation_quant activation_quant;
     dn_kv_cache_dtype kv_cache_dtype;
+    dn_weight_cache weight_cache;
     bool dummy, dequantize, compact, expand_latents, prefix_caching;
     size_t threads, max_model_len, max_num_seqs, max_num_batched_tokens, kv_cache_bytes;
     bool allows_long_context; /* max_model_len may pass the config's */

@@ -4,6 +4,7 @@
 #include "executor/common/census.h"
 
 #include <math.h>
+#include <stdlib.h>
 
 static void add_size(dn_buffer *out, const char *key, size_t value)
 {
@@ -135,23 +136,15 @@ static double chance_to_need_a_rank(const dn_routing *routing, const dn_mesh *me
     return mesh->whole_experts ? 1 - none : 1;
 }
 
-static size_t count_blocks(const dn_model *model, dn_block_kind kind)
-{
-    size_t count = 0;
-    for (const dn_layer *layer = model->layers; layer < model->layers + model->layer_count; layer++)
-        for (size_t i = 0; i < layer->block_count; i++)
-            count += layer->blocks[i].kind == kind;
-    return count;
-}
-
 /* What all ranks together send for one token of a long step. */
 static size_t bytes_exchanged_per_token(const dn_executor_setup *setup, const dn_routing *routing)
 {
     const dn_model *model = setup->models[DN_TARGET].model, *draft = setup->models[DN_DRAFT].model;
     const dn_mesh *mesh = &setup->mesh;
     size_t D = model->width, taps = draft ? draft->features.tap_count * D : 0;
-    size_t sparse = count_blocks(model, DN_EXPERTS_BLOCK);
-    size_t summed = model->layer_count + count_blocks(model, DN_MLP_BLOCK) + sparse;
+    dn_range all = {0, model->layer_count};
+    size_t sparse = dn_count_blocks(model, all, DN_EXPERTS_BLOCK);
+    size_t summed = model->layer_count + dn_count_blocks(model, all, DN_MLP_BLOCK) + sparse;
     size_t sums = (summed + 1) * 2 * (mesh->slices - 1) * D;
     size_t stream =
         mesh->slices * ((mesh->stages - 1) * (D + taps) + (mesh->stages > 1 ? taps : 0));
@@ -203,6 +196,20 @@ static void add_plan(dn_buffer *out, const dunlin_model *model, const dn_footpri
     add_size(out, "memory_needed_bytes", plan->needed_bytes);
     add_size(out, "memory_available_bytes", plan->available_bytes);
     dn_buffer_printf(out, "\"fits\":%s,", plan->shortage.status == DUNLIN_OK ? "true" : "false");
+}
+
+static void add_residence(dn_buffer *out, const dn_plan *plan)
+{
+    const dn_footprint *footprint = &plan->footprint;
+    char *path = footprint->maps_weights ? dn_weight_path(&footprint->weight_place) : NULL;
+    out->failed |= footprint->maps_weights && !path;
+    add_text(out, "weight_file", path);
+    free(path);
+    bool spills = plan->expert_room > 0;
+    dn_buffer_printf(out, "\"experts_on_disk\":%s,", spills ? "true" : "false");
+    add_size(out, "resident_weight_bytes",
+             dn_plan_weight_bytes(plan) - (spills ? footprint->expert_bytes : 0));
+    add_size(out, "expert_room_bytes", plan->expert_room);
 }
 
 static void add_default_sampling(dn_buffer *out, const dunlin_model *model)
@@ -270,6 +277,7 @@ dunlin_status dn_model_describe(const dunlin_model *model, const char *extra, ch
     dn_vision_describe(&model->vision, &model->options, &out);
     add_weights(&out, model, &whole, &census);
     add_plan(&out, model, &whole);
+    add_residence(&out, &model->plan);
     if (extra) {
         dn_buffer_append_text(&out, extra);
     } else {

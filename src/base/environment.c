@@ -76,3 +76,14 @@ char *dn_in_user_cache(const char *name)
     const char *caches = dn_variable("XDG_CACHE_HOME");
     return dn_expand_path(caches ? caches : "~/.cache", name);
 }
+
+char *dn_in_own_cache(const char *name)
+{
+    const char *root = dn_variable("DUNLIN_CACHE");
+    if (root)
+        return dn_expand_path(root, name);
+    char *inner = dn_format("/dunlin%s", name);
+    char *path = inner ? dn_in_user_cache(inner) : NULL;
+    free(inner);
+    return path;
+}

@@ -13,5 +13,7 @@ char *dn_expand_user(const char *path);
 char *dn_expand_path(const char *path, const char *suffix);
 /* In $XDG_CACHE_HOME or ~/.cache. `name` starts with a slash. */
 char *dn_in_user_cache(const char *name);
+/* In $DUNLIN_CACHE, or else in Dunlin's folder there. */
+char *dn_in_own_cache(const char *name);
 
 #endif

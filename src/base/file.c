@@ -33,6 +33,19 @@ void dn_make_private_folders(char *path)
     }
 }
 
+const char *dn_private_folder_fault(char *folder)
+{
+    struct stat info;
+    dn_make_private_folders(folder);
+    if (stat(folder, &info) != 0)
+        return strerror(errno);
+    if (!S_ISDIR(info.st_mode))
+        return strerror(ENOTDIR);
+    return info.st_uid != geteuid() || info.st_mode & (S_IWGRP | S_IWOTH)
+               ? "other users can write to it"
+               : NULL;
+}
+
 dunlin_status dn_fail_errno(dunlin_error *error, const char *action, const char *path)
 {
     int cause = errno;

@@ -11,6 +11,9 @@ bool dn_is_folder(const char *path);
 /* Makes the folders up to the last slash that are missing, for this user alone. A failure shows
  * when they are used. */
 void dn_make_private_folders(char *path);
+/* Makes a folder so, whose name ends with a slash. Gives why it is not this user's alone, or NULL.
+ */
+const char *dn_private_folder_fault(char *folder);
 
 /* Fails with "cannot `action` `path`: " and errno's text. */
 dunlin_status dn_fail_errno(dunlin_error *error, const char *action, const char *path);

@@ -18,6 +18,12 @@ enum { GUARD_BYTES = 0 };
 
 enum { HUGE_PAGE = 2 << 20, CACHE_LINE = 64 };
 
+static int page_advice(void)
+{
+    const char *huge = getenv("DUNLIN_HUGE_PAGES");
+    return huge && strcmp(huge, "0") == 0 ? MADV_NOHUGEPAGE : MADV_HUGEPAGE;
+}
+
 void *dn_map(size_t bytes)
 {
     if (bytes > SIZE_MAX / 2)
@@ -31,9 +37,7 @@ void *dn_map(size_t bytes)
     if (lead)
         munmap(mapped, lead);
     munmap(mapped + lead + length, HUGE_PAGE - lead);
-    const char *huge = getenv("DUNLIN_HUGE_PAGES");
-    madvise(mapped + lead, length,
-            huge && strcmp(huge, "0") == 0 ? MADV_NOHUGEPAGE : MADV_HUGEPAGE);
+    madvise(mapped + lead, length, page_advice());
     return mapped + lead;
 }
 
@@ -58,6 +62,32 @@ void dn_discard(void *start, size_t bytes)
 void dn_discard_huge_pages(void *start, size_t bytes)
 {
     discard_pages(start, bytes, HUGE_PAGE);
+}
+
+void dn_advise_file(const void *region, size_t bytes, bool is_scattered)
+{
+    madvise((void *)region, bytes, is_scattered ? MADV_RANDOM : page_advice());
+}
+
+static void advise_pages(const char *start, size_t bytes, int advice)
+{
+    if (!bytes)
+        return;
+    size_t lead = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
+    madvise((void *)(start - lead), bytes + lead, advice);
+}
+
+/* Linux reads at most a device's read-ahead for one call, which by default is this. */
+void dn_read_ahead(const void *start, size_t bytes)
+{
+    enum { PIECE = 128 << 10 };
+    for (size_t at = 0; at < bytes; at += PIECE)
+        advise_pages((const char *)start + at, dn_min(PIECE, bytes - at), MADV_WILLNEED);
+}
+
+void dn_bring_in(const void *start, size_t bytes)
+{
+    advise_pages(start, bytes, MADV_POPULATE_READ);
 }
 
 void dn_share_one_heap(void)

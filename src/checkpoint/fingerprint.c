@@ -56,16 +56,21 @@ static bool write_note(char *note, const char *stamp, const dn_checksum *checksu
     return symlink(text, note) == 0;
 }
 
+static void write_stamp(char stamp[STAMP_BYTES], const struct stat *info)
+{
+    snprintf(stamp, STAMP_BYTES, "1 %lld %lld.%ld %lld.%ld ", (long long)info->st_size,
+             (long long)info->st_mtim.tv_sec, info->st_mtim.tv_nsec,
+             (long long)info->st_ctim.tv_sec, info->st_ctim.tv_nsec);
+}
+
 static dunlin_status remembered_checksum(int fd, const char *path, const struct stat *info,
                                          dn_checksum *checksum, dunlin_error *error)
 {
     char name[STAMP_BYTES], stamp[STAMP_BYTES];
-    snprintf(name, sizeof name, "/dunlin/checksums/%llx-%llx", (unsigned long long)info->st_dev,
+    snprintf(name, sizeof name, "/checksums/%llx-%llx", (unsigned long long)info->st_dev,
              (unsigned long long)info->st_ino);
-    snprintf(stamp, sizeof stamp, "1 %lld %lld.%ld %lld.%ld ", (long long)info->st_size,
-             (long long)info->st_mtim.tv_sec, info->st_mtim.tv_nsec,
-             (long long)info->st_ctim.tv_sec, info->st_ctim.tv_nsec);
-    char *note = dn_in_user_cache(name);
+    write_stamp(stamp, info);
+    char *note = dn_in_own_cache(name);
     if (!note)
         return dn_fail_memory(error);
     dunlin_status status = DUNLIN_OK;
@@ -167,4 +172,27 @@ dunlin_status dn_list_checksums(const char *folder, unsigned sets, dn_buffer *li
         DN_TRY(add_file(folder, DN_ADAPTER_ARCHIVE, list, error));
     }
     return sets & DN_FILES_WEIGHTS ? add_weights(folder, list, error) : DUNLIN_OK;
+}
+
+dunlin_status dn_list_stamps(const char *folder, const dn_tensors *tensors, dn_buffer *list,
+                             dunlin_error *error)
+{
+    const char *name;
+    for (size_t row = 0; (name = dn_hub_next_small_file(DN_FILES_CONFIG, &row));)
+        if (strcmp(name, "generation_config.json") != 0)
+            DN_TRY(add_file(folder, name, list, error));
+    for (size_t i = 0; i < tensors->file_count; i++) {
+        const dn_tensor_file *file = &tensors->files[i];
+        struct stat info;
+        dn_checksum checksum;
+        char stamp[STAMP_BYTES];
+        if (fstat(file->fd, &info) != 0)
+            return dn_fail_errno(error, "read", file->path);
+        write_stamp(stamp, &info);
+        if (read_blob_name(file->path, &checksum))
+            dn_buffer_printf(list, "%s %lld\n", checksum.hex, (long long)info.st_size);
+        else
+            dn_buffer_printf(list, "%s%llu\n", stamp, (unsigned long long)info.st_ino);
+    }
+    return DUNLIN_OK;
 }

@@ -17,6 +17,7 @@ static const char NEUTRAL_OPTIONS[] =
     "enable_lora|max_lora_rank|lora_modules|"
     /* How the machine is used. */
     "max_loras|max_cpu_loras|enable_sleep_mode|"
+    "weight_cache|"
     "verbose|threads|compact_bf16|speculative_config|enable_prefix_caching|max_num_seqs|"
     "max_num_batched_tokens|kv_cache_memory_bytes|gpu_memory_utilization|rank_timeout|"
     "tensor_parallel_size|pipeline_parallel_size|data_parallel_size|enable_expert_parallel|"

@@ -40,6 +40,24 @@ const dn_command dn_commands[] = {
      .summary = "Download a model into the Hugging Face cache",
      .details = "Prints the folder that holds it. An interrupted download resumes.\n",
      .examples = "  dunlin pull " SMOL "\n"},
+    {.name = "pack",
+     .bit = DN_FOR_PACK,
+     .main = dn_pack_main,
+     .operands = "MODEL",
+     .summary = "Keep a model's packed weights, so that it starts at once",
+     .details =
+         "Later starts on the CPU with the same formats and ranks map the file, whose name is\n"
+         "printed. From it, a mixture of experts can be larger than memory.\n",
+     .examples = "  dunlin pack " SMOL " --quantization int4\n"},
+    {.name = "cache",
+     .bit = DN_FOR_CACHE,
+     .main = dn_cache_main,
+     .operands = "[list|verify|prune] [TEXT]",
+     .summary = "List, verify or prune what Dunlin keeps on disk",
+     .details = "TEXT narrows it to the entries with that in their model or path. Pruning removes\n"
+                "what can no longer be used. The Hugging Face cache is never touched.\n",
+     .examples = "  dunlin cache\n"
+                 "  dunlin cache prune SmolLM2 --all\n"},
     {.name = "inspect",
      .bit = DN_FOR_INSPECT,
      .main = dn_inspect_main,

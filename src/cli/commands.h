@@ -8,7 +8,7 @@
 typedef dunlin_status dn_command_main(const dn_arguments *arguments, dunlin_error *error);
 
 dn_command_main dn_run_main, dn_pull_main, dn_inspect_main, dn_bench_main, dn_eval_main;
-dn_command_main dn_serve_main, dn_run_batch_main, dn_check_main;
+dn_command_main dn_serve_main, dn_run_batch_main, dn_check_main, dn_pack_main, dn_cache_main;
 
 typedef struct {
     const char *name;

@@ -128,6 +128,13 @@ static void print_memory(const json_object *report)
            json_object_get_boolean(dn_json_get(report, "fits")) ? "yes" : "no",
            bytes_of(report, "memory_needed_bytes").text,
            bytes_of(report, "memory_available_bytes").text);
+    if (has(report, "expert_room_bytes"))
+        printf(LABEL "%s stays in memory, and about %s of experts; the rest is read from disk%s\n",
+               "When packed", bytes_of(report, "resident_weight_bytes").text,
+               bytes_of(report, "expert_room_bytes").text,
+               dn_json_text(report, "weight_file") ? "" : ". See `dunlin pack`");
+    if (dn_json_text(report, "weight_file"))
+        printf(LABEL "%s\n", "Packed in", dn_json_text(report, "weight_file"));
     if (dn_json_text(report, "refusal"))
         printf(LABEL "%s\n", "Cannot run", dn_json_text(report, "refusal"));
 }

@@ -1,4 +1,4 @@
-/* Getting at MODEL: `dunlin pull`, and opening it for the other subcommands. */
+/* Getting at MODEL: `dunlin pull` and `dunlin pack`, and opening it for the other subcommands. */
 #include "cli/commands.h"
 #include "cli/objects.h"
 
@@ -13,6 +13,28 @@ dunlin_status dn_pull_main(const dn_arguments *arguments, dunlin_error *error)
     DN_TRY(dunlin_pull(arguments->model, options, &folder, error));
     puts(folder);
     dunlin_free(folder);
+    return DUNLIN_OK;
+}
+
+dunlin_status dn_pack_main(const dn_arguments *arguments, dunlin_error *error)
+{
+    json_object *options = arguments->model_options, *report;
+    const char *device = dn_json_text(options, "device");
+    const char *format = dn_json_text(options, "load_format");
+    if (device && !dn_among("auto|cpu", device))
+        return dn_fail_usage(error, "--device is %s, but only the CPU keeps packed weights",
+                             device);
+    if (format && strcmp(format, "dummy") == 0)
+        return dn_fail_usage(error, "--load-format is dummy, but random weights are not packed");
+    DN_TRY(dn_json_set(options, "device", json_object_new_string("cpu"), error));
+    DN_TRY(dn_json_set(options, "weight_cache", json_object_new_boolean(true), error));
+    dunlin_model *model;
+    DN_TRY(dn_open_model(arguments, &model, error));
+    dunlin_status status = dn_model_report(model, &report, error);
+    dunlin_close(model);
+    DN_TRY(status);
+    puts(dn_object_shown(report, "weight_file"));
+    json_object_put(report);
     return DUNLIN_OK;
 }
 

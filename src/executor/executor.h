@@ -2,6 +2,7 @@
 #ifndef DUNLIN_EXECUTOR_EXECUTOR_H
 #define DUNLIN_EXECUTOR_EXECUTOR_H
 
+#include "cache/kept/weight_file.h"
 #include "executor/profile.h"
 #include "model/adapter.h"
 #include "model/draw.h"
@@ -54,6 +55,7 @@ typedef struct {
     dn_float_type kv_type; /* any but F16 */
     /* It stands for a large model in a check, so `open` may try the kernels that only such get. */
     bool is_miniature;
+    dn_weight_origin origin; /* for an executor that keeps packed weights */
 } dn_model_setup;
 
 typedef struct {
@@ -64,9 +66,10 @@ typedef struct {
     size_t pages, slots;        /* of each replica; `plan` does not read them */
     dn_adapter_limits adapters; /* of the target; their memory counts as work space */
     size_t threads;
-    bool compact;        /* the CPU may hold BF16 in 12 bits */
-    dn_pool *pool;       /* of `threads`; NULL for `plan` */
-    dn_profile *profile; /* NULL for `plan` */
+    bool compact;         /* the CPU may hold BF16 in 12 bits */
+    bool experts_on_disk; /* the target's are read from its mapped file as they are chosen */
+    dn_pool *pool;        /* of `threads`; NULL for `plan` */
+    dn_profile *profile;  /* NULL for `plan` */
 } dn_executor_setup;
 
 /* The memory that it takes on a device, or on the fullest of several. */
@@ -75,8 +78,13 @@ typedef struct {
     size_t page_bytes; /* with the draft's part */
     size_t slot_bytes; /* of a recurrent state with its tail */
     bool needs_check;  /* a CPU's kernels want the opening check that accelerators get */
+    /* Of the target's weights, what could stay in a file: all experts but one layer's worth. */
+    size_t spillable_bytes;
+    bool maps_weights; /* the target's */
 
     /* For reports. */
+    dn_page_key weight_place;      /* of the file, if it maps one */
+    size_t expert_bytes;           /* where some are spillable */
     size_t part_bytes[DN_PARTS];   /* of the target's weights; only for DN_ONE_RANK */
     size_t token_bytes[DN_MODELS]; /* in the KV cache, without padding */
     const char *kernels;

@@ -26,6 +26,15 @@ bool dn_is_recurrent(const dn_model *model)
     return false;
 }
 
+size_t dn_count_blocks(const dn_model *model, dn_range layers, dn_block_kind kind)
+{
+    size_t count = 0;
+    for (size_t layer = layers.first; layer < layers.first + layers.count; layer++)
+        for (size_t i = 0; i < model->layers[layer].block_count; i++)
+            count += model->layers[layer].blocks[i].kind == kind;
+    return count;
+}
+
 size_t dn_embedding_width(const dn_model *model)
 {
     dn_weight_id patches = model->encoding.patches.matrix;

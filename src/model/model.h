@@ -377,6 +377,7 @@ static inline bool dn_has_rope_axes(const dn_model *model)
 
 /* Of an embedded token's row: a patch, or what enters the first layer and then each addend. */
 size_t dn_embedding_width(const dn_model *model);
+size_t dn_count_blocks(const dn_model *model, dn_range layers, dn_block_kind kind);
 /* Of a row that a model without a head gives: the stream after the final norm, or the mergers'. */
 size_t dn_state_width(const dn_model *model);
 

@@ -79,11 +79,11 @@ def test_the_commands(home):
         line = re.sub(r"xla/\S+\.so", lambda _: pjrt_plugin(), line)
         if "--device tpu" in line or ("--device cuda" in line and not EMULATOR.exists()):
             continue
-        name, model, *flags = shlex.split(line)
+        name, *flags = shlex.split(line)
         if name == "serve":
             flags += ["--host", "127.0.0.1", "--served-model-name", "m"]
             driver = {"environment": emulated()} if "--device cuda" in line else {}
-            with Server(model, *flags, cwd=home, **driver) as server:
+            with Server(*flags, cwd=home, **driver) as server:
                 assert server.request("GET", "/health").status == 200
             continue
         (home / "results.jsonl").unlink(missing_ok=True)
@@ -93,7 +93,7 @@ def test_the_commands(home):
             cwd=home,
             input=b"Hello",
             capture_output=True,
-            env=environment({}),
+            env=environment({"DUNLIN_CACHE": str(home)} if name in ("pack", "cache") else {}),
             timeout=PATIENCE_S,
         )
         assert done.returncode == 0, (line, done.stderr)

@@ -10,9 +10,10 @@ enum {
     HEAP_SHARE = 4,              /* and such heaps may take a quarter of the spare addresses */
     IDLE_SHARE = 10,             /* idle prefixes keep a tenth of the host's memory by default */
     RESERVE_SHARE = 10,          /* and the default pool leaves a tenth of what is free to others */
-    STATE_SHARE = 2,       /* recurrent states get up to half of the pool, or of the idle part */
-    LEAST_STATE_SHARE = 4, /* and go down to a quarter of it for the whole context */
-    SNAPSHOT_SHARE = 4,    /* running sequences leave a quarter of scarce slots to snapshots */
+    STATE_SHARE = 2,        /* recurrent states get up to half of the pool, or of the idle part */
+    LEAST_STATE_SHARE = 4,  /* and go down to a quarter of it for the whole context */
+    SNAPSHOT_SHARE = 4,     /* running sequences leave a quarter of scarce slots to snapshots */
+    SPILLED_POOL_SHARE = 4, /* beside experts on disk, the default pool takes a quarter */
     LEAST_SNAPSHOTS = 2,
     USUAL_SNAPSHOTS = 64,
     MOST_SNAPSHOTS = 1024,
@@ -148,7 +149,8 @@ static size_t room_for_pool(dn_plan *plan, const dn_options *options, budget mem
         return spare;
     size_t taken = dn_size_product(dn_size_sum(fixed, options->kv_cache_bytes), memory.sharers);
     size_t addresses = make_room_for_heaps(plan, taken);
-    return dn_min(spare - spare / RESERVE_SHARE,
+    return dn_min(plan->executor.experts_on_disk ? spare / SPILLED_POOL_SHARE
+                                                 : spare - spare / RESERVE_SHARE,
                   (addresses - dn_min(REQUEST_ADDRESSES, addresses / 2)) / memory.sharers);
 }
 
@@ -216,7 +218,7 @@ static dunlin_status fit_step(dn_plan *plan, const dn_options *options, size_t a
     for (dn_step_limits *limits = &plan->executor.limits;; limits->tokens /= 2) {
         plan->footprint = (dn_footprint){0};
         DN_TRY(plan->kind->plan(&plan->executor, &plan->footprint, error));
-        size_t weights = dn_plan_weight_bytes(plan);
+        size_t weights = dn_plan_held_bytes(plan);
         if (options->max_num_batched_tokens || weights >= available ||
             limits->tokens / 2 < dn_max(limits->spans, is_encoder ? limits->length : 0) ||
             work_bytes(plan) <= (available - weights) / 2)
@@ -259,7 +261,7 @@ static void size_pool(dn_plan *plan, const dn_options *options, budget memory)
     dn_executor_setup *setup = &plan->executor;
     dn_step_limits *limits = &setup->limits;
     size_t fixed =
-        dn_size_sum(dn_size_sum(dn_plan_weight_bytes(plan), plan->tower_bytes), work_bytes(plan));
+        dn_size_sum(dn_size_sum(dn_plan_held_bytes(plan), plan->tower_bytes), work_bytes(plan));
     size_t room = room_for_pool(plan, options, memory, fixed);
     size_t pool = options->kv_cache_bytes ? options->kv_cache_bytes : room;
     bool shares_memory = setup->device->is_host && !options->kv_cache_bytes;
@@ -288,9 +290,12 @@ static void size_pool(dn_plan *plan, const dn_options *options, budget memory)
     setup->pages = dn_min(paged / page_bytes(plan), DN_NO_PAGE - 1);
     plan->idle_pages =
         options->prefix_caching ? (shares_memory ? idle : paged) / page_bytes(plan) : 0;
+    if (setup->experts_on_disk)
+        plan->expert_room = less(memory.available_bytes, dn_size_sum(fixed, pool)) +
+                            plan->footprint.expert_bytes - plan->footprint.spillable_bytes;
 }
 
-dunlin_status dn_plan_fit(dn_plan *plan, const dn_options *options, dunlin_error *error)
+static dunlin_status fit(dn_plan *plan, const dn_options *options, dunlin_error *error)
 {
     const dn_device *device = plan->executor.device;
     budget memory =
@@ -298,5 +303,30 @@ dunlin_status dn_plan_fit(dn_plan *plan, const dn_options *options, dunlin_error
     plan->available_bytes = memory.available_bytes;
     DN_TRY(fit_step(plan, options, memory.available_bytes, error));
     size_pool(plan, options, memory);
+    return DUNLIN_OK;
+}
+
+dunlin_status dn_plan_fit(dn_plan *plan, const dn_options *options, dunlin_error *error)
+{
+    dn_plan spilled = *plan;
+    DN_TRY(fit(plan, options, error));
+    /* A mapped file needs addresses for all of itself. */
+    if (plan->shortage.status == DUNLIN_OK || !plan->footprint.spillable_bytes || options->dummy ||
+        dn_plan_weight_bytes(plan) > addresses_beside_stacks(plan))
+        return DUNLIN_OK;
+    spilled.executor.experts_on_disk = true;
+    DN_TRY(fit(&spilled, options, error));
+    if (spilled.shortage.status != DUNLIN_OK)
+        return DUNLIN_OK;
+    if (spilled.footprint.maps_weights) {
+        *plan = spilled;
+        return DUNLIN_OK;
+    }
+    dunlin_error shortage = plan->shortage;
+    plan->expert_room = spilled.expert_room;
+    dn_error_set(&plan->shortage, shortage.status, shortage.field,
+                 "%s. It can run with its experts on disk: add --weight-cache, or first run "
+                 "`dunlin pack MODEL` with the same flags",
+                 shortage.message);
     return DUNLIN_OK;
 }

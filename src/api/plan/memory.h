@@ -23,6 +23,7 @@ typedef struct {
     size_t idle_pages, snapshots; /* the most that are kept for prefixes */
     size_t available_bytes;
     size_t needed_bytes; /* weights, work space and one context */
+    size_t expert_room;  /* what is left for experts if they are, or would have to be, on disk */
     bool shares_heap;    /* addresses are too short for a malloc heap for each thread */
     /* Why the model does not fit; its status is DUNLIN_OK if it does. */
     dunlin_error shortage;
@@ -38,6 +39,13 @@ static inline size_t dn_plan_weight_bytes(const dn_plan *plan)
 {
     const size_t *bytes = plan->footprint.weight_bytes;
     return dn_size_sum(bytes[DN_TARGET], bytes[DN_DRAFT]);
+}
+
+/* Those of them that must be in memory at once. */
+static inline size_t dn_plan_held_bytes(const dn_plan *plan)
+{
+    return dn_plan_weight_bytes(plan) -
+           (plan->executor.experts_on_disk ? plan->footprint.spillable_bytes : 0);
 }
 
 #endif

@@ -1,6 +1,7 @@
 #include "api/plan/plan.h"
 
 #include "api/plan/formats.h"
+#include "api/plan/origin.h"
 #include "executor/ranks/ranks.h"
 
 enum {
@@ -91,6 +92,7 @@ dunlin_status dn_plan_make(dn_plan *plan, dn_device *device, const dn_checkpoint
     };
     DN_TRY(dn_target_setup(target, options, &plan->executor.models[DN_TARGET], error));
     DN_TRY(plan_speculation(plan, draft, options, error));
+    DN_TRY(dn_set_origins(plan->executor.models, target, draft, options, error));
     if (plan->is_recurrent)
         plan->executor.limits.tail = dn_longest_tail(&plan->speculation);
     return dn_plan_fit(plan, options, error);

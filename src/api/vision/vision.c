@@ -99,6 +99,7 @@ static dunlin_status size_tower(dn_vision *vision, const dn_plan *plan, dunlin_e
     dn_model_setup model = decoder->models[DN_TARGET];
     model.model = &vision->blueprint.model;
     model.conversion.quantize = DN_AS_STORED;
+    model.origin = (dn_weight_origin){0};
     model.kv_type = model.dtype == DN_DTYPE_FLOAT32 ? DN_F32 : DN_BF16;
     vision->setup = (dn_executor_setup){.device = decoder->device,
                                         .models = {model},
@@ -111,7 +112,7 @@ static dunlin_status size_tower(dn_vision *vision, const dn_plan *plan, dunlin_e
         vision->footprint = (dn_footprint){0};
         DN_TRY(decoder->device->kind->plan(&vision->setup, &vision->footprint, error));
         size_t weights =
-            dn_size_sum(dn_plan_weight_bytes(plan), vision->footprint.weight_bytes[DN_TARGET]);
+            dn_size_sum(dn_plan_held_bytes(plan), vision->footprint.weight_bytes[DN_TARGET]);
         if (is_fixed || tokens == 1 || weights >= plan->available_bytes ||
             work_bytes(vision) <= (plan->available_bytes - weights) / WORK_SHARE)
             return DUNLIN_OK;

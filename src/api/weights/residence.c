@@ -72,7 +72,7 @@ static dunlin_status load(dunlin_model *model, dunlin_error *error)
 
 static size_t fixed_bytes(const dunlin_model *holder)
 {
-    return dn_size_sum(dn_plan_weight_bytes(&holder->plan), holder->plan.footprint.work_bytes);
+    return dn_size_sum(dn_plan_held_bytes(&holder->plan), holder->plan.footprint.work_bytes);
 }
 
 /* Whether this process can take so many more bytes of the host's, even if all ranks do. */

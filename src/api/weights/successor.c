@@ -1,6 +1,7 @@
 #include "api/weights/successor.h"
 
 #include "api/plan/formats.h"
+#include "api/plan/origin.h"
 #include "api/preparation.h"
 
 /* Dummy weights give way to real ones, and a revision belongs to one repository. */
@@ -10,6 +11,9 @@ static dunlin_status begin(const dunlin_model *holder, const char *name, dunlin_
     json_object *options;
     DN_TRY(dn_parse_options_text(holder->weights.options_json, "the options", &options, error));
     json_object_object_del(options, "load_format");
+    /* A training loop would fill the disk with a packed file for each of its steps. */
+    if (holder->options.weight_cache == DN_WEIGHT_CACHE_ON)
+        json_object_object_del(options, "weight_cache");
     if (name && strcmp(name, holder->weights.name) != 0)
         json_object_object_del(options, "revision");
     const char *text = dn_json_dump(options);
@@ -94,6 +98,8 @@ static dunlin_status adapt_plan(dunlin_model *successor, const dunlin_model *mod
     DN_TRY(dn_target_setup(&successor->target, &successor->options, &models[DN_TARGET], error));
     if (dn_has_draft(&successor->options))
         DN_TRY(dn_draft_setup(&successor->draft, &successor->options, &models[DN_DRAFT], error));
+    DN_TRY(
+        dn_set_origins(models, &successor->target, &successor->draft, &successor->options, error));
     plan->footprint = (dn_footprint){0};
     DN_TRY(plan->kind->plan(&plan->executor, &plan->footprint, error));
     DN_TRY(compare_size("size of a KV page", plan->footprint.page_bytes,

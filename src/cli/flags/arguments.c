@@ -64,7 +64,7 @@ static dunlin_status read_operand(const parser *p, const char *word)
     dn_arguments *arguments = p->arguments;
     if (!arguments->model && p->command != DN_FOR_CHECK)
         arguments->model = word;
-    else if (!arguments->prompt && p->command == DN_FOR_RUN)
+    else if (!arguments->prompt && p->command & (DN_FOR_RUN | DN_FOR_CACHE))
         arguments->prompt = word;
     else
         return dn_fail_usage(p->error, "unexpected argument '%.80s'%s", word,
@@ -163,7 +163,7 @@ static dunlin_status read_all(parser *p)
         return DUNLIN_OK;
     DN_TRY(read_config(p));
     /* After a fault, these may only have been taken for its values. */
-    if (refusals->length == 0 && p->command != DN_FOR_CHECK)
+    if (refusals->length == 0 && !(p->command & DN_WITHOUT_MODEL))
         DN_TRY(dn_defer_refusal(p->arguments, settle_model(p), p->error));
     if (refusals->length == 0)
         DN_TRY(dn_defer_refusal(p->arguments, check_required(p), p->error));

@@ -93,7 +93,7 @@ static dunlin_status judge_variables(dn_verdicts *verdicts, dunlin_error *error)
 
 dunlin_status dn_apply_environment(unsigned command, dn_arguments *arguments, dunlin_error *error)
 {
-    if (command & (DN_FOR_PULL | DN_FOR_CHECK))
+    if (command & (DN_FOR_PULL | DN_WITHOUT_MODEL))
         return DUNLIN_OK;
     json_object *options = arguments->command_options;
     if (command == DN_FOR_SERVE) {

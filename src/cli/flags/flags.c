@@ -11,7 +11,7 @@
 enum {
     SERVERS = DN_FOR_SERVERS,
     WRITERS = SERVERS | DN_FOR_RUN,
-    LOADERS = WRITERS | DN_FOR_BENCH | DN_FOR_EVAL | DN_FOR_INSPECT,
+    LOADERS = WRITERS | DN_FOR_BENCH | DN_FOR_EVAL | DN_FOR_INSPECT | DN_FOR_PACK,
     ADAPTERS = SERVERS | DN_FOR_BENCH | DN_FOR_INSPECT,
     SPREADERS = DN_FOR_RANKS | DN_FOR_INSPECT,
     ALL = LOADERS | DN_FOR_PULL
@@ -51,7 +51,8 @@ static const dn_flag OWN_FLAGS[] = {
     {COMMAND("context", "N", SIZE, DN_FOR_EVAL, "Tokens in a window (512)"), FROM(2)},
     {COMMAND("min-context", "N", SIZE, DN_FOR_EVAL, "Tokens at a window's start that are not scored (1)"), FROM(1)},
     {COMMAND("max-windows", "N", INTEGER, DN_FOR_EVAL, "Score only the first N windows (all)"), FROM(1)},
-    {COMMAND("json", NULL, BOOL, DN_FOR_INSPECT | DN_FOR_BENCH | DN_FOR_EVAL | DN_FOR_CHECK, "Print one JSON object")},
+    {COMMAND("all", NULL, BOOL, DN_FOR_CACHE, "Prune also what is still of use")},
+    {COMMAND("json", NULL, BOOL, DN_FOR_INSPECT | DN_FOR_BENCH | DN_FOR_EVAL | DN_WITHOUT_MODEL, "Print one JSON object")},
 
     {COMMAND("host", "HOST", TEXT, DN_FOR_SERVE, "Address to listen on (127.0.0.1)")},
     {COMMAND("port", "PORT", INTEGER, DN_FOR_SERVE, "Port to listen on (8000)"), RANGE(0, 65535)},
@@ -90,7 +91,7 @@ static const dn_flag OWN_FLAGS[] = {
 
     {COMMAND("model", "MODEL", TEXT, ALL, "Another way to give MODEL")},
     {COMMAND("verbose", NULL, BOOL, ALL | DN_FOR_CHECK, "Log details, such as each tensor as it loads"), .short_name = "v"},
-    {COMMAND("help", NULL, BOOL, ALL | DN_FOR_CHECK, "Show this help"), .short_name = "h"},
+    {COMMAND("help", NULL, BOOL, ALL | DN_WITHOUT_MODEL, "Show this help"), .short_name = "h"},
 
     {MODEL("device", "NAME", TEXT, LOADERS | DN_FOR_CHECK, "auto, cpu, cuda, tpu or pjrt (auto: the best one here)"), .choices = "auto|cpu|cuda|tpu|pjrt|cuda:0"},
     {MODEL("pjrt-plugin", "FILE", TEXT, LOADERS | DN_FOR_CHECK, "The plug-in for pjrt or tpu (where its wheel put it)")},
@@ -115,6 +116,7 @@ static const dn_flag OWN_FLAGS[] = {
     {MODEL("activation-quant", "MODE", TEXT, LOADERS, "Round activations: auto, checkpoint or none"), .choices = "auto|checkpoint|none"},
     {MODEL("dequantize", NULL, BOOL, LOADERS, "Expand quantised weights to floats at load")},
     {MODEL("compact-bf16", NULL, BOOL, LOADERS, "Hold BF16 weights in 12 bits, without loss (on)")},
+    {MODEL("weight-cache", NULL, BOOL, LOADERS & ~DN_FOR_PACK, "Keep the packed weights on disk (use them if they are there)")},
     {MODEL("kv-cache-dtype", "TYPE", TEXT, LOADERS, "auto (as --dtype), fp8, fp8_e4m3 or int8"), .choices = "auto|fp8|fp8_e4m3|int8|int8_per_token_head|bfloat16"},
     {MODEL("mla", "FORM", TEXT, LOADERS, "Latent attention: absorbed or expanded (absorbed)"), .choices = "absorbed|expanded"},
     {MODEL("speculative-config", "JSON", JSON, ALL & ~DN_FOR_EVAL, "How to guess tokens ahead, or off (ngram; off for bench)"), .short_name = "sc", .choices = "off"},

@@ -14,10 +14,13 @@ enum {
     DN_FOR_SERVE = 16,
     DN_FOR_RUN_BATCH = 32,
     DN_FOR_EVAL = 64,
-    DN_FOR_CHECK = 128, /* takes no model */
+    DN_FOR_CHECK = 128,
+    DN_FOR_PACK = 256,
+    DN_FOR_CACHE = 512,
+    DN_WITHOUT_MODEL = DN_FOR_CHECK | DN_FOR_CACHE,
     DN_FOR_SERVERS = DN_FOR_SERVE | DN_FOR_RUN_BATCH,
-    DN_FOR_RANKS =
-        DN_FOR_RUN | DN_FOR_BENCH | DN_FOR_SERVE | DN_FOR_RUN_BATCH /* may have several */
+    DN_FOR_RANKS = DN_FOR_RUN | DN_FOR_BENCH | DN_FOR_SERVE | DN_FOR_RUN_BATCH |
+                   DN_FOR_PACK /* may have several */
 };
 
 typedef enum {
@@ -75,8 +78,8 @@ void dn_copy_flag_name(char to[DN_MAX_FLAG_NAME], const char *from, size_t lengt
 /* A flag that was given is a member of one of the objects, under its name with underscores for
  * dashes, already checked for type and range. Flags that were not given are absent. */
 typedef struct {
-    const char *model;
-    const char *prompt; /* or NULL */
+    const char *model;  /* or the action of `cache` */
+    const char *prompt; /* or its text; or NULL */
     json_object *model_options, *sampling_options, *command_options;
     json_object *unhonoured; /* vLLM's flags that only get a verdict */
     dn_verdicts verdicts;

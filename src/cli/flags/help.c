@@ -88,8 +88,8 @@ void dn_print_help(const dn_command *command)
 {
     printf("Usage: dunlin %s %s [FLAGS]\n\n%s.%s\n%s\nExamples:\n%s", command->name,
            command->operands, command->summary,
-           command->bit == DN_FOR_CHECK ? "" : " MODEL is a folder or a hub id.", command->details,
-           command->examples);
+           command->bit & DN_WITHOUT_MODEL ? "" : " MODEL is a folder or a hub id.",
+           command->details, command->examples);
     for (dn_flag_target target = DN_TO_COMMAND; target <= DN_TO_MODEL; target++)
         print_group(command, target);
     if (command->bit & DN_FOR_SERVERS) {

@@ -88,7 +88,7 @@ void dn_print_manual(void)
          "VLLM_CPU_OMP_THREADS_BIND, VLLM_ALLOW_LONG_MAX_MODEL_LEN, VLLM_HTTP_TIMEOUT_KEEP_ALIVE\n"
          "As for vLLM. A server names its other variables in a notice, or refuses them.\n"
          ".TP\n.B DUNLIN_DEVICE, DUNLIN_PJRT_PLUGIN\nThe defaults of those two flags.\n"
-         ".TP\n.B DUNLIN_CACHE\nWhere programs that were compiled for a device are kept.\n"
+         ".TP\n.B DUNLIN_CACHE\nWhere packed weights and compiled programs are kept.\n"
          ".TP\n.B DUNLIN_ISA\nThe highest kernel tier to use, such as avx2 or portable.\n"
          ".SH EXIT STATUS\n0 for success, 1 for a failure and 2 for a usage error.\n"
          ".SH SEE ALSO\nThe full manual is installed under share/doc/dunlin.");

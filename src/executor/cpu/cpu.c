@@ -3,6 +3,8 @@
 #include "executor/cpu/drafts/states.h"
 #include "executor/cpu/encoder/encoder.h"
 #include "executor/cpu/packing/adapters.h"
+#include "executor/cpu/packing/loading.h"
+#include "executor/cpu/packing/mapping.h"
 #include "executor/cpu/recurrence/slots.h"
 #include "executor/cpu/residual.h"
 #include "executor/cpu/sampling/sampler.h"
@@ -160,6 +162,12 @@ static void lay_out(cpu_executor *self)
                            setup->threads, setup->models[DN_TARGET].model->vocab, &self->arena);
 }
 
+static size_t spillable_bytes(const dn_packed_model *packed)
+{
+    size_t layers = dn_count_blocks(&packed->shard, packed->shard.own_layers, DN_EXPERTS_BLOCK);
+    return layers ? packed->expert_bytes - packed->expert_bytes / layers : 0;
+}
+
 static dn_footprint footprint_of(cpu_executor *self)
 {
     const dn_packed_model *target = &self->models[DN_TARGET].packed;
@@ -169,6 +177,10 @@ static dn_footprint footprint_of(cpu_executor *self)
         .slot_bytes = self->slot_bytes,
         .token_bytes[DN_DRAFT] = dn_state_bytes(&self->states),
         .needs_check = target->compute.kernels.needs_check,
+        .spillable_bytes = spillable_bytes(target),
+        .maps_weights = dn_will_map_weights(target),
+        .weight_place = dn_place_of_weights(target),
+        .expert_bytes = target->expert_bytes,
         .kernels = target->compute.kernels.name,
         .feed = target->compute.mostly_integers       ? "int8"
                 : target->compute.feed == DN_FEED_F32 ? "f32"

@@ -156,6 +156,7 @@ dunlin_status dn_miniatures_make(const dn_model_setup patterns[DN_MODELS], size_
         if (!out)
             return dn_fail_memory(error);
         out->setup = patterns[which];
+        out->setup.origin = (dn_weight_origin){0};
         out->setup.model = &out->model;
         out->setup.is_miniature = true;
         out->spec = (dn_spec_model){&out->model, out->values, out->setup.kv_type,

@@ -1,6 +1,7 @@
 #include "executor/cpu/experts/experts.h"
 
 #include "executor/cpu/experts/router.h"
+#include "executor/cpu/packing/mapping.h"
 
 #include <math.h>
 
@@ -198,6 +199,15 @@ static dn_range pairs_of(const job *mix, size_t expert)
     return (dn_range){first[0], first[1] - first[0]};
 }
 
+/* All at once, so that the disk works on the later ones while the first are multiplied. */
+static void request_chosen(const job *mix)
+{
+    for (size_t e = 0; e < mix->block->held.count; e++)
+        if (pairs_of(mix, e).count)
+            dn_request_expert(mix->work->packed,
+                              &mix->block->experts_E[mix->block->held.first + e]);
+}
+
 /* Returns how many products it left in the workspace: those of experts with tokens, and then the
  * shared one's. */
 static size_t run_gates_and_ups(const job *mix)
@@ -291,6 +301,8 @@ void dn_experts_run(const dn_workspace *work, dn_expert_scratch *scratch,
     dn_lap(work->compute->profile, DN_OP_ROUTING);
     dn_dispatch_tokens(work, dispatch);
     sort_pairs(&mix);
+    if (work->packed->experts_on_disk)
+        request_chosen(&mix);
     make_common_input(&mix);
     mix.sum = dn_begin_sum(work, branch);
     dn_lap(work->compute->profile, DN_OP_ROUTING);

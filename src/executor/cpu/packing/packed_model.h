@@ -19,19 +19,22 @@ typedef struct dn_packed_model {
     dn_compute compute; /* the same on all ranks, but for its pool and profile */
     dn_model_setup setup;
     dn_adapter_limits adapter_limits;
-    bool compact;
+    bool compact, experts_on_disk;
     bool all_take_bf16;                   /* of the matrices that it multiplies by, but routers */
     const struct dn_packed_model *target; /* of a draft */
 
-    size_t bytes;        /* of the shard */
-    size_t most_columns; /* of its matrices, with the padding of groups that were cut */
+    const char *format;         /* of most of its weights */
+    size_t bytes, expert_bytes; /* of the shard, and of the routed experts in it */
+    uint64_t layout;            /* a hash of the shard's cuts and sizes */
+    size_t most_columns;        /* of its matrices, with the padding of groups that were cut */
     size_t whole_bytes, part_bytes[DN_PARTS]; /* of the model before it is cut */
 
     /* Once it is loaded. */
     dn_packed_weight *weights;         /* by id */
     const dn_matrix *embedding, *head; /* its own, or those that it borrows */
     double compacted;                  /* the share of the matrices' bytes that was saved */
-    dn_arena memory;
+    dn_arena memory;                   /* holds the weights, unless the file does */
+    dn_weight_file file;
     char *adapters;
     size_t adapter_bytes; /* of each slot */
 } dn_packed_model;
@@ -42,9 +45,20 @@ typedef struct dn_packed_model {
 dunlin_status dn_packed_model_plan(dn_packed_model *packed, const dn_executor_setup *setup,
                                    const dn_machine *machine, const dn_packed_model *target,
                                    dunlin_error *error);
-/* Reads and packs on the threads of `compute.pool`. A draft is loaded after its target. */
-dunlin_status dn_packed_model_load(dn_packed_model *packed, dunlin_error *error);
 void dn_packed_model_free(dn_packed_model *packed);
+
+/* The steps of loading. The first makes `weights`, without their memory. */
+dunlin_status dn_packed_model_describe(dn_packed_model *packed, dunlin_error *error);
+size_t dn_described_bytes(const dn_packed_model *packed, size_t id);
+void dn_place_weight(dn_packed_model *packed, size_t id, void *start);
+dunlin_status dn_open_packed_weight(const dn_packed_model *packed, const dn_weight *weight,
+                                    dn_weight_part *part, dunlin_error *error);
+
+/* Nothing is multiplied by an encoder's embeddings. */
+static inline bool dn_is_only_looked_up(const dn_packed_model *packed, dn_weight_role role)
+{
+    return packed->setup.model->encoding.is_encoder && role == DN_WEIGHT_EMBEDDING;
+}
 
 /* NULL for none. A convolution's taps are [tap][channel]. */
 static inline const float *dn_packed_vector(const dn_packed_model *packed, dn_weight_id id)

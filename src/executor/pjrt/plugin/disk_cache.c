@@ -6,7 +6,6 @@
 #include "base/log.h"
 
 #include <dirent.h>
-#include <errno.h>
 #include <fcntl.h>
 #include <limits.h>
 #include <stdio.h>
@@ -17,26 +16,10 @@
 
 static const off_t MOST_BYTES = (off_t)4 << 30;
 
-/* NULL if the folder will do. */
-static const char *fault_of(char *folder)
-{
-    struct stat info;
-    dn_make_private_folders(folder);
-    if (stat(folder, &info) != 0)
-        return strerror(errno);
-    if (!S_ISDIR(info.st_mode))
-        return strerror(ENOTDIR);
-    return info.st_uid != geteuid() || info.st_mode & (S_IWGRP | S_IWOTH)
-               ? "other users can write to it"
-               : NULL;
-}
-
 dn_disk_cache dn_disk_cache_open(void)
 {
-    const char *root = dn_variable("DUNLIN_CACHE");
-    dn_disk_cache cache = {root ? dn_expand_path(root, "/executables/")
-                                : dn_in_user_cache("/dunlin/executables/")};
-    const char *fault = cache.folder ? fault_of(cache.folder) : NULL;
+    dn_disk_cache cache = {dn_in_own_cache("/executables/")};
+    const char *fault = cache.folder ? dn_private_folder_fault(cache.folder) : NULL;
     if (fault) {
         dn_log(DUNLIN_LOG_WARNING,
                "cannot keep executables in %s (%s), so each start compiles; DUNLIN_CACHE names "
