@@ -191,6 +191,13 @@ def test_several_gpus_guess_and_take_embeddings_as_the_cpu(method, name):
     assert guesses[0] == guesses[1] != []
 
 
+@pytest.mark.heavy
+def test_every_replica_gives_a_request_the_same_bits():
+    job = seeded(TOKENS[:24], 4, prompt_logprobs=4)
+    first, second = run(tiny_model(), [job, job], **PLAIN, **layout("d2"))
+    assert first.error is None and first.bits() == second.bits()
+
+
 def test_embedded_tokens_beside_others_equal_their_ids():
     rows = read_tensors(tiny_model())["model.embed_tokens.weight"].floats()
     by_id = [seeded(TOKENS[first : first + 9], 3) for first in (0, 9, 18)]

@@ -14,7 +14,7 @@ void dn_gatherer_lay_out(dn_gatherer *gatherer, const dn_rank_worker *worker, si
     dn_sampler_lay_out(&gatherer->sampler, &gatherer->kernels, setup->threads,
                        setup->models[DN_TARGET].model->vocab, arena);
     gatherer->slice = dn_arena_take(arena, window_rows, gatherer->stride * sizeof(float));
-    for (size_t i = worker->grid.slices == 1; i < worker->grid.replicas; i++) {
+    for (size_t i = !dn_gathers_own(worker); i < worker->grid.replicas; i++) {
         float *logits = dn_arena_take(arena, window_rows, gatherer->stride * sizeof(float));
         if (gatherer->windows)
             gatherer->windows[i].logits = logits;

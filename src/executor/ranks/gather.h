@@ -23,6 +23,13 @@ typedef struct {
     float *slice;
 } dn_gatherer;
 
+/* Whether the target's draws of rank 0's own replicas are made here too. An accelerator rounds a
+ * draw in its own way, and a request's bits must not depend on the replica that it is given. */
+static inline bool dn_gathers_own(const dn_rank_worker *worker)
+{
+    return worker->grid.slices > 1 || (worker->grid.replicas > 1 && !worker->setup.device->is_host);
+}
+
 /* Needs `kernels` only before it draws. */
 void dn_gatherer_lay_out(dn_gatherer *gatherer, const dn_rank_worker *worker, size_t window_rows,
                          dn_arena *arena);

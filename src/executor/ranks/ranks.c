@@ -90,7 +90,7 @@ static dunlin_status open_executor(const dn_executor_setup *setup, dn_executor *
     *worker = dn_rank_worker_for(setup);
     DN_TRY(setup->device->kind->open(setup, &worker->inner, error));
     self->base.window_rows = window_rows_for(worker);
-    self->base.draws_on_host = worker->inner->draws_on_host || worker->grid.slices > 1;
+    self->base.draws_on_host = worker->inner->draws_on_host || dn_gathers_own(worker);
     self->base.compacted = worker->inner->compacted;
     self->last_call = dn_now();
     DN_TRY(dn_kernels_for(dn_machine_probe().features, getenv("DUNLIN_ISA"),
@@ -178,10 +178,10 @@ static void await_return(ranks_executor *self, dn_ticket ticket)
         resume_oldest(self);
 }
 
-/* Whether the inner executor has all of the replica's logits. */
+/* Whether the inner executor draws for the replica. */
 static bool is_local(const dn_rank_worker *worker, dn_ticket ticket, size_t replica)
 {
-    return replica < worker->held && (ticket == DRAFT_TICKET || worker->grid.slices == 1);
+    return replica < worker->held && (ticket == DRAFT_TICKET || !dn_gathers_own(worker));
 }
 
 static dunlin_status start_draws(dn_executor *executor, dn_ticket ticket, size_t replica,
