@@ -34,10 +34,11 @@ static uint64_t digest_constraint(json_object *sampling)
 static dunlin_status take_adapter(intake *in, dunlin_error *error)
 {
     json_object *name = dn_json_get(in->submission.options, "lora_name");
-    return name ? dn_registry_take(in->model->adapters, json_object_get_string(name),
-                                   (size_t)json_object_get_string_len(name),
-                                   in->only_checks ? NULL : &in->submission.adapter, error)
-                : DUNLIN_OK;
+    return name && !in->submission.adapter
+               ? dn_registry_take(in->model->adapters, json_object_get_string(name),
+                                  (size_t)json_object_get_string_len(name),
+                                  in->only_checks ? NULL : &in->submission.adapter, error)
+               : DUNLIN_OK;
 }
 
 static dunlin_status create_request(intake *in, dunlin_error *error)
@@ -111,6 +112,7 @@ dunlin_status dn_submit(dunlin_model *model, dn_submission submission, const cha
                              "prompt_embeds has rows of %zu values, but the model's width is %zu",
                              submission.width, width);
     double began = dn_now();
+    dn_lora_hold(submission.adapter);
     intake in = {model, submission, .only_checks = !request};
     dunlin_status status =
         dn_parse_request_options(sampling_json, DN_OF_SAMPLING, &in.submission.options, error);

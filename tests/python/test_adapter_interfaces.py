@@ -1,7 +1,9 @@
 """Adapters through the server, batches, `dunlin run`, `dunlin inspect` and Python."""
 
+import itertools
 import json
 import shutil
+from concurrent.futures import ThreadPoolExecutor
 
 import pytest
 from cli_helpers import dunlin as command
@@ -109,6 +111,21 @@ def test_a_request_outlives_its_adapter(server):
     tokens = [token for chunk in chunks for token in chunk["choices"][0]["token_ids"]]
     whole = server.post(COMPLETIONS, completion("some", max_tokens=1500))
     assert tokens == whole["choices"][0]["token_ids"]
+
+
+def test_a_requests_prompts_all_get_the_weights_that_it_began_with(server):
+    body = completion("changing", prompt=[PROMPT[:2]] * 500, max_tokens=1, logprobs=0)
+    folders = itertools.cycle(map(folder_of, ["all", "patterns"]))
+    change(server, LOAD, "changing", next(folders))
+    with ThreadPoolExecutor(1) as pool:
+        replies = [pool.submit(server.post, COMPLETIONS, body) for _ in range(4)]
+        while not replies[-1].done():
+            change(server, LOAD, "changing", next(folders), load_inplace=True)
+    change(server, UNLOAD, "changing")
+    for reply in replies:
+        assert (
+            len({each["logprobs"]["token_logprobs"][0] for each in reply.result()["choices"]}) == 1
+        )
 
 
 def test_an_adapter_that_left_memory_is_read_again_unless_it_changed(server, expected, tmp_path):

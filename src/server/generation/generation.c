@@ -171,6 +171,9 @@ static dunlin_status send_prompt(const dn_generation *generation, dn_reply_promp
                                 .length = prompt->count,
                                 .width = service->hidden_size,
                                 .parent = generation->prompt_count > 1 ? generation : NULL};
+    /* Its name may have come to mean other weights since the first prompt. */
+    if (prompt != generation->prompts)
+        submission.adapter = generation->prompts->request->prompt.adapter;
     return dn_submit(service->model, submission, prompt->chat.length ? prompt->chat.data : NULL,
                      sampling, &prompt->request, error);
 }
