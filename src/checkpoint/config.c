@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
+#include "checkpoint/hub.h"
 #include "checkpoint/safetensors.h"
 
 /* RoPE has two spellings, and an override in one must not lose to the config's other. */
@@ -110,6 +111,8 @@ dunlin_status dn_config_load(const char *folder, json_object *overrides, dn_conf
 {
     *config = (dn_config){0};
     if (!dn_file_exists(folder, "config.json")) {
+        if (dn_file_exists(folder, DN_ADAPTER_CONFIG))
+            return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, DN_NOT_A_MODEL, folder);
         /* What the folder holds instead, such as GGUF files, is the more useful message. */
         dn_tensors tensors = {0};
         dunlin_status status = dn_tensors_open(folder, &tensors, error);

@@ -4,6 +4,8 @@
 
 #include "base/error.h"
 
+#define DN_NOT_A_MODEL                                                                             \
+    "%s is an adapter, not a whole model; name its base model, and give this in lora_modules"
 #define DN_ADAPTER_CONFIG "adapter_config.json"
 #define DN_ADAPTER_WEIGHTS "adapter_model.safetensors"
 #define DN_ADAPTER_ARCHIVE "adapter_model.bin"

@@ -325,5 +325,6 @@ def test_bad_options_are_refused_by_name():
         "max_loras must be": {"max_loras": 0},
     }.items():
         assert words in refusal(tiny_model(), **options)
+    assert "is an adapter, not a whole model" in refusal(adapters_of("llama") / "all")
     (unknown,) = run(tiny_model(), [decoding("all")])
     assert (unknown.field, "no adapter is loaded as `all`" in unknown.error) == ("lora_name", True)

@@ -207,10 +207,7 @@ static dunlin_status fail_for_format(const char *id, json_object *listed, const 
                                      dunlin_error *error)
 {
     if (contains(listed, DN_ADAPTER_CONFIG))
-        return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
-                       "%s is an adapter, not a whole model; name its base model, and give this in "
-                       "lora_modules",
-                       id);
+        return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, DN_NOT_A_MODEL, id);
     if (!any_ends_with(listed, ".safetensors")) {
         if (any_ends_with(listed, ".gguf"))
             return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
