@@ -15,6 +15,7 @@ from workspace import call, call_for_json, note
 MODEL, EXPORT = "sentence-transformers/all-MiniLM-L6-v2", "Xenova/all-MiniLM-L6-v2"
 CASES = {"auto": "auto", "float32": "float32"}  # Dunlin's --dtype
 PEERS = {"transformers": "sentence-transformers", "onnx": "ONNX Runtime"}
+ROUNDING_PEERS = {"bfloat16": "sentence-transformers in BF16"}  # beside auto, which rounds too
 OURS = {"dunlin": "Dunlin", "server": "Dunlin's server"}
 MEASURES = {"corpus": "2,000 texts, per second", "query": "One query, per second"}
 ROUNDS = 3
@@ -41,7 +42,8 @@ def _turn(engine: str, dtype: str, files: tuple[str, str], settings: Settings) -
 
 
 def _table(dtype: str, settings: Settings) -> Table:
-    files, engines = _files(settings), OURS | PEERS
+    peers = PEERS | (ROUNDING_PEERS if dtype == "auto" else {})
+    files, engines = _files(settings), OURS | peers
     turns: dict[str, list[dict[str, float]]] = {engine: [] for engine in engines}
     for number in range(settings.rounds or ROUNDS):
         for engine in in_turn(list(engines), number):
@@ -52,12 +54,12 @@ def _table(dtype: str, settings: Settings) -> Table:
         row = {"Engine": name}
         for key, heading in MEASURES.items():
             rates = {each: [turn[key] for turn in turns[each]] for each in engines}
-            best = max((rates[peer] for peer in PEERS), key=median)
+            best = max((rates[peer] for peer in peers), key=median)
             ratio = f", {median_ratio(rates[engine], best)}" if engine in OURS else ""
             row[heading] = figure(median(rates[engine])) + ratio
         off = np.subtract(turns[engine][0]["sample"], turns["transformers"][0]["sample"])
         rows.append(row | {"Largest difference": f"{np.abs(off).max():.0e}"})
-    return Table(f"{MODEL}, with Dunlin's dtype {dtype}. Ratios are to the faster peer.", rows)
+    return Table(f"{MODEL}, with Dunlin's dtype {dtype}. Ratios are to the fastest peer.", rows)
 
 
 def run(cases: Sequence[str], settings: Settings) -> list[Table]:

@@ -11,6 +11,7 @@ import random
 import sys
 import time
 from collections.abc import Callable
+from functools import partial
 from http.client import HTTPConnection
 from pathlib import Path
 from statistics import median
@@ -54,12 +55,12 @@ def with_server(_folder: str, _threads: int, _dtype: str, port: str) -> Embed:
     return embed
 
 
-def with_transformers(folder: str, threads: int, *_: str) -> Embed:
+def with_transformers(folder: str, threads: int, *_: str, dtype: str = "float32") -> Embed:
     import torch
     from sentence_transformers import SentenceTransformer
 
     torch.set_num_threads(threads)
-    model = SentenceTransformer(folder, device="cpu")
+    model = SentenceTransformer(folder, device="cpu", model_kwargs={"dtype": dtype})
     return lambda texts: model.encode(texts, batch_size=BATCH, show_progress_bar=False)
 
 
@@ -97,6 +98,7 @@ ENGINES: dict[str, Callable[..., Embed]] = {
     "dunlin": with_dunlin,
     "server": with_server,
     "transformers": with_transformers,
+    "bfloat16": partial(with_transformers, dtype="bfloat16"),
     "onnx": with_onnx,
 }
 
