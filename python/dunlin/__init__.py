@@ -2,6 +2,7 @@
 
 from dunlin._native import version as _version
 from dunlin.async_llm import AsyncLLM
+from dunlin.beam_search import BeamSearchOutput, BeamSearchSequence
 from dunlin.inputs import EmbedsPrompt, TextPrompt, TokensPrompt
 from dunlin.llm import LLM, EngineArgs
 from dunlin.lora import LoRARequest
@@ -18,7 +19,12 @@ from dunlin.pooling import (
     ScoringOutput,
     ScoringRequestOutput,
 )
-from dunlin.sampling_params import RequestOutputKind, SamplingParams, StructuredOutputsParams
+from dunlin.sampling_params import (
+    BeamSearchParams,
+    RequestOutputKind,
+    SamplingParams,
+    StructuredOutputsParams,
+)
 from dunlin.streaming import Stream
 from dunlin.tokenizer import BatchEncoding, EncodedChat, Tokenizer, get_tokenizer
 
@@ -30,6 +36,9 @@ __all__ = [
     "AsyncLLM",
     "AsyncLLMEngine",
     "BatchEncoding",
+    "BeamSearchOutput",
+    "BeamSearchParams",
+    "BeamSearchSequence",
     "EmbedsPrompt",
     "EngineArgs",
     "RequestOutputKind",

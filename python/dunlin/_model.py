@@ -33,6 +33,17 @@ class Model:
         closer.atexit = False  # a daemon thread may still be generating
         call(library.dunlin_open, os.fsencode(name), to_json(options), ctypes.byref(self._handle))
         self.report: dict[str, Any] = json.loads(library.dunlin_describe(self._handle))
+        self._sleeper: threading.Thread | None = None
+
+    def sleep(self, level: int, mode: str, sleeper: threading.Thread | None) -> None:
+        """`sleeper` is the thread that is expected to wake it."""
+        call(library.dunlin_sleep, self.handle, to_json({"level": level, "mode": mode}))
+        self._sleeper = sleeper
+
+    def check_awake(self) -> None:
+        """Other threads may wait for the waking, but the sleeper would wait for itself."""
+        if self._sleeper is threading.current_thread() and library.dunlin_is_sleeping(self.handle):
+            raise RuntimeError("this LLM sleeps; call wake_up first")
 
     def check_process(self) -> None:
         if os.getpid() != self._process:

@@ -71,6 +71,7 @@ def _read(request: ctypes.c_void_p, by_token: bool) -> tuple[int, _Pooled]:
 
 
 def _pool(model: Model, prompts: Sequence[Any], options: dict[str, Any], show: bool) -> list[Any]:
+    model.check_awake()
     inputs, request = (Input * len(prompts))(), ctypes.c_void_p()
     for index, prompt in enumerate(prompts):
         with blaming(f"inputs[{index}]"):

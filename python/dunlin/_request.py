@@ -44,8 +44,9 @@ class Request:
         prompt: ReadPrompt,
         detokenize: bool = True,
     ) -> None:
-        self._model, self._prompt, self._options = model, prompt, options
+        self.model, self._prompt, self._options = model, prompt, options
         self._detokenize = detokenize
+        self._lists_tokens = False
         self._is_parsed = detokenize and prompt.chat is not None
         self._handle = ctypes.c_void_p()
         self._pieces: list[list[str]] = []
@@ -67,7 +68,7 @@ class Request:
         return descriptor
 
     def _send(self, handle: Any) -> None:
-        model, prompt, options = self._model.handle, self._prompt, to_json(self._options)
+        model, prompt, options = self.model.handle, self._prompt, to_json(self._options)
         if prompt.chat:
             call(library.dunlin_submit_chat, model, prompt.chat, options, handle)
         elif prompt.embeddings:
@@ -95,7 +96,8 @@ class Request:
         ]
         if "prompt_logprobs" in self._options:
             self.result.prompt_logprobs = [None]
-        if "logprobs" in self._options:
+        self._lists_tokens = len(self._options.get("logprob_token_ids", ())) > 0
+        if "logprobs" in self._options or self._lists_tokens:
             for choice in self.result.outputs:
                 choice.logprobs, choice.cumulative_logprob = [], 0.0
         self._is_between_reads = True
@@ -117,7 +119,7 @@ class Request:
     def read(self, wait_ms: int, most: float = math.inf) -> int:
         """Takes the outputs that are ready, up to `most` tokens, and counts those."""
         output, tokens = ctypes.POINTER(Output)(), 0
-        self._model.check_process()
+        self.model.check_process()
         self._is_between_reads = False
         while self._unfinished:
             if tokens < most:
@@ -131,16 +133,19 @@ class Request:
         self.release()
         return tokens
 
-    def _describe(self, token: int, logprob: float, rank: int) -> Logprob:
+    def _describe(self, token: int, logprob: float, rank: int | None) -> Logprob:
         length = ctypes.c_size_t()
-        text = library.dunlin_token_bytes(self._model.handle, token, ctypes.byref(length))
+        text = library.dunlin_token_bytes(self.model.handle, token, ctypes.byref(length))
         spelled = text_at(text, length.value) if self._detokenize else None
         return Logprob(logprob, rank, spelled)
 
     def _logprobs(self, output: Output) -> dict[int, Logprob]:
         found = {output.token: self._describe(output.token, output.logprob, output.rank)}
         for rank, other in enumerate(output.top[: output.top_count], start=1):
-            found[other.token] = self._describe(other.token, other.logprob, rank)
+            if output.is_prompt or not self._lists_tokens:
+                found[other.token] = self._describe(other.token, other.logprob, rank)
+            elif other.token != output.token:
+                found[other.token] = self._describe(other.token, other.logprob, None)
         return found
 
     def _take(self, output: Output) -> bool:
@@ -203,7 +208,7 @@ def _drive(
         for index, place in enumerate(list(islice(submitted, at_once))):
             with blaming(place):
                 tokens += requests[place].read(WAIT_MS if index == 0 else 0)
-            if requests[place].result.finished:
+            if not requests[place].is_running:
                 submitted.remove(place)
                 done += 1
         if progress:

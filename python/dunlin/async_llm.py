@@ -3,7 +3,7 @@
 import asyncio
 import dataclasses
 import os
-from collections.abc import AsyncGenerator, Iterable
+from collections.abc import AsyncGenerator, Iterable, Sequence
 from typing import Any
 
 from dunlin.inputs import Prompt
@@ -123,6 +123,29 @@ class AsyncLLM:
 
     async def reset_prefix_cache(self, reset_running_requests: bool = False) -> bool:
         return await asyncio.to_thread(self.llm.reset_prefix_cache, reset_running_requests)
+
+    async def sleep(self, level: int = 1, mode: str = "abort") -> None:
+        await asyncio.to_thread(self.llm._model.sleep, level, mode, None)
+
+    async def wake_up(self, tags: Sequence[str] | None = None) -> bool:
+        return await asyncio.to_thread(self.llm.wake_up, tags)
+
+    async def is_sleeping(self) -> bool:
+        return self.llm.is_sleeping()
+
+    is_paused = is_sleeping
+
+    async def pause_generation(self, *, mode: str = "abort", clear_cache: bool = True) -> None:
+        await self.sleep(0, mode)
+        if clear_cache:
+            await self.reset_prefix_cache(reset_running_requests=True)
+
+    async def resume_generation(self) -> None:
+        if not await self.wake_up(["scheduling"]):
+            raise RuntimeError("this LLM sleeps; call wake_up")
+
+    async def collective_rpc(self, method: str, *arguments: Any, **keywords: Any) -> list[None]:
+        return await asyncio.to_thread(self.llm.collective_rpc, method, *arguments, **keywords)
 
     def shutdown(self) -> None:
         """Aborts all requests, and frees the model once they have ended."""

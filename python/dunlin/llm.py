@@ -1,6 +1,5 @@
 """vLLM's LLM class."""
 
-import ctypes
 import itertools
 import os
 import random
@@ -15,6 +14,7 @@ from dunlin._pooling import PoolingMethods
 from dunlin._progress import Progress
 from dunlin._prompts import ReadPrompt, read_prompt, tokenization_options
 from dunlin._request import Request, blaming, run
+from dunlin._training import TrainingMethods
 from dunlin.inputs import Conversation, Prompt, Prompts, as_list
 from dunlin.lora.request import Adapters, LoRARequest, LoRARequests, for_each_prompt
 from dunlin.outputs import RequestOutput
@@ -53,7 +53,7 @@ def _check_messages(messages: object) -> None:
         raise TypeError('messages must be a list, such as [{"role": "user", "content": "Hi"}]')
 
 
-class LLM(PoolingMethods):
+class LLM(PoolingMethods, TrainingMethods):
     """An open model. `model` is a folder or a hub id, and `options` are the library's.
 
     With a `seed`, requests that have none of their own draw the same in every run of the program.
@@ -106,15 +106,6 @@ class LLM(PoolingMethods):
     def llm_engine(self) -> SimpleNamespace:
         """Where vLLM's programs look for `model_config`."""
         return SimpleNamespace(model_config=self.model_config)
-
-    def reset_prefix_cache(
-        self, reset_running_requests: bool = False, reset_connector: bool = False
-    ) -> bool:
-        """False if requests are running and are not to be reset. There is no connector."""
-        was_reset = ctypes.c_bool()
-        arguments = self._model.handle, reset_running_requests, ctypes.byref(was_reset)
-        call(library.dunlin_reset_prefix_cache, *arguments)
-        return was_reset.value
 
     def get_default_sampling_params(self) -> SamplingParams:
         """The defaults, as the checkpoint's generation_config.json changes them."""
@@ -238,7 +229,8 @@ class LLM(PoolingMethods):
             options["lora_name"] = names[lora]
         request_id = str(next(self._request_ids))
         result = RequestOutput(request_id, prompt.text, [], None, [], lora_request=lora)
-        return Request(self._model, result, options, prompt, params.detokenize)
+        has_text = params.detokenize and self._tokenizer is not None
+        return Request(self._model, result, options, prompt, has_text)
 
     def _stream(
         self, prompt: Any, read: Reader, params: SamplingParams | None, lora: LoRARequest | None
@@ -261,6 +253,7 @@ class LLM(PoolingMethods):
         """Checks every prompt before any runs, or a late one would cost the others' work. An
         exception's `results` has the finished answers, with None for the others."""
         self._check_task()
+        self._model.check_awake()
         at_once = self._model.report["max_num_seqs"]
         if sampling is None:
             sampling = self.get_default_sampling_params()

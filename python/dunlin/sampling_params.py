@@ -71,6 +71,9 @@ class SamplingParams:
     truncation_side: str | None = None
     shown_special_tokens: str | None = None
     cache_salt: str | None = None
+    logprob_token_ids: list[int] | None = None
+    use_beam_search: bool = False
+    length_penalty: float = 1.0
     output_kind: RequestOutputKind = RequestOutputKind.CUMULATIVE
     stream_interval: int | None = None
     flat_logprobs: bool = False
@@ -98,3 +101,17 @@ class SamplingParams:
 
     def clone(self) -> "SamplingParams":
         return copy.deepcopy(self)
+
+
+@dataclass
+class BeamSearchParams:
+    """Beams go by the model's own log-probabilities, so `temperature` changes nothing."""
+
+    beam_width: int
+    max_tokens: int
+    ignore_eos: bool = False
+    temperature: float = 0.0
+    length_penalty: float = 1.0
+    include_stop_str_in_output: bool = False
+    structured_outputs: StructuredOutputsParams | None = None
+    skip_special_tokens: bool = True

@@ -36,6 +36,7 @@ class Stream:
         while not (piece := self._poll(WAIT_MS)):
             if self._has_ended:
                 raise StopIteration
+            self._request.model.check_awake()
         return piece
 
     @property
