@@ -8,7 +8,7 @@ from collections.abc import Iterator, Mapping, Sequence
 from typing import Any, NamedTuple
 
 from dunlin._model import Model
-from dunlin._native import Input, Output, call, library, to_json
+from dunlin._native import FINISH_REASONS, Input, Output, call, library, to_json
 from dunlin._progress import Progress
 from dunlin._prompts import tokenization_options
 from dunlin._request import WAIT_MS, blaming
@@ -63,6 +63,8 @@ def _read(request: ctypes.c_void_p, by_token: bool) -> tuple[int, _Pooled]:
     while not pointer:
         call(library.dunlin_next, request, WAIT_MS, ctypes.byref(pointer))
     output = pointer.contents
+    if FINISH_REASONS[output.finish] == "abort":
+        raise RuntimeError("the inputs were aborted, since the model was put to sleep")
     values, width = output.values[: output.value_count], output.value_width
     if by_token:
         values = [values[first : first + width] for first in range(0, len(values), width)]

@@ -33,7 +33,7 @@ struct dn_engine {
     pthread_mutex_t lock;
     pthread_cond_t changed;
     bool has_news, stopping;
-    enum { RUNNING, STOPPING_STEPS, HELD } pace;
+    enum { RUNNING, STOPPING_STEPS, HELD, RESUMING } pace;
     dn_hold_mode hold_mode;
     dunlin_request *requests; /* all that exist, the newest first */
     dunlin_request *arrivals, *last_arrival;
@@ -86,7 +86,7 @@ static void exchange_with_readers(dn_engine *engine)
             request->failure = engine->failure;
             dn_replica_fail(replica, request);
         }
-        if (request->deferred && engine->pace == RUNNING) {
+        if (request->deferred && engine->pace == RESUMING) {
             request->deferred = false;
             dn_replica_update_holds(request);
         }
@@ -132,6 +132,10 @@ static void answer_call(dn_engine *engine)
 
 static void settle_hold(dn_engine *engine)
 {
+    if (engine->pace == RESUMING && !engine->arrivals) {
+        engine->pace = RUNNING;
+        wake(engine);
+    }
     if (engine->pace != STOPPING_STEPS || engine->arrivals)
         return;
     for (const dunlin_request *request = engine->active;
@@ -354,10 +358,10 @@ void dn_engine_hold(dn_engine *engine, dn_hold_mode mode)
     if (engine->pace == RUNNING) {
         engine->pace = STOPPING_STEPS;
         engine->hold_mode = mode;
-        for (dunlin_request *request = engine->requests; request; request = request->next)
-            request->cancelled |= mode == DN_HOLD_ABORT && !request->deferred;
-        wake(engine);
     }
+    for (dunlin_request *request = engine->requests; request; request = request->next)
+        request->cancelled |= mode == DN_HOLD_ABORT && !request->deferred;
+    wake(engine);
     while (engine->pace != HELD)
         pthread_cond_wait(&engine->changed, &engine->lock);
     pthread_mutex_unlock(&engine->lock);
@@ -366,8 +370,10 @@ void dn_engine_hold(dn_engine *engine, dn_hold_mode mode)
 void dn_engine_resume(dn_engine *engine)
 {
     pthread_mutex_lock(&engine->lock);
-    engine->pace = RUNNING;
+    engine->pace = RESUMING;
     wake(engine);
+    while (engine->pace != RUNNING)
+        pthread_cond_wait(&engine->changed, &engine->lock);
     pthread_mutex_unlock(&engine->lock);
 }
 

@@ -33,6 +33,7 @@ typedef enum { DN_HOLD_ABORT, DN_HOLD_WAIT, DN_HOLD_KEEP } dn_hold_mode;
 /* Returns once no step runs, and none will until it is resumed. Requests may still come and be
  * cancelled. One that is paused for its reader is kept, not waited for. */
 void dn_engine_hold(dn_engine *engine, dn_hold_mode mode);
+/* Returns once the requests that came meanwhile count as running ones for the next hold. */
 void dn_engine_resume(dn_engine *engine);
 
 /* These three are for a job of dn_engine_call, while it is held. */

@@ -79,13 +79,22 @@ dunlin_status dn_call_refuse_model(dn_call *call, const char *name, dunlin_error
                          name, call->service->name);
 }
 
+dunlin_status dn_refuse_if_aborted(const dunlin_output *output, dunlin_error *error)
+{
+    if (output->finish != DUNLIN_FINISH_CANCELLED)
+        return DUNLIN_OK;
+    return dn_fail(error, DUNLIN_ERROR_STOPPED,
+                   "the request was aborted for a pause, sleep or new weights; send it again");
+}
+
 void dn_call_fail(dn_call *call)
 {
     dunlin_status cause = call->refusal.error.status;
     bool is_clients = cause == DUNLIN_ERROR_INVALID || cause == DUNLIN_ERROR_UNSUPPORTED ||
                       cause == DUNLIN_ERROR_NOT_FOUND;
+    bool is_unavailable = cause == DUNLIN_ERROR_DEVICE || cause == DUNLIN_ERROR_STOPPED;
     if (call->refusal.status == 0)
-        call->refusal.status = is_clients ? 400 : cause == DUNLIN_ERROR_DEVICE ? 503 : 500;
+        call->refusal.status = is_clients ? 400 : is_unavailable ? 503 : 500;
     if (!call->streaming || call->reply.failed)
         dn_buffer_free(&call->reply);
     dn_refusal_writer *write =

@@ -99,6 +99,8 @@ dunlin_status dn_call_take_descriptor(dn_call *call, dunlin_request *request, du
 dunlin_status dn_call_refuse_model(dn_call *call, const char *name, dunlin_error *error);
 /* Ends the call with call->refusal.error as its reply, or as the last event of its stream. */
 void dn_call_fail(dn_call *call);
+/* For replies that have no finish reason to say so. */
+dunlin_status dn_refuse_if_aborted(const dunlin_output *output, dunlin_error *error);
 
 /* OpenAI's error object. */
 void dn_write_error(dn_buffer *out, const dn_refusal *refusal);

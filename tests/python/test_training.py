@@ -1,5 +1,6 @@
 """Sleeping, new weights in place and skip_tokenizer_init, through the server and Python."""
 
+import asyncio
 import json
 import os
 import select
@@ -20,10 +21,12 @@ from serving import (
     ENDLESS_CONTEXT,
     HELLO,
     Server,
+    error_of,
     read_reply,
     wait_for,
 )
 from tiny import tiny_model
+from tiny_poolers import pooler
 from tiny_towers import chat, tower_model
 
 PROMPT = (SHORT_PROMPT * 8)[:70]
@@ -73,10 +76,11 @@ def answer(connection):
 
 
 def await_start(server, connection):
-    def has_ended():
-        return select.select([connection], [], [], 0)[0]
+    def has_come():
+        metrics = server.metrics()
+        return metrics["num_requests_running"] or metrics["num_requests_waiting"]
 
-    wait_for(lambda: server.metrics()["num_requests_running"] or has_ended())
+    wait_for(lambda: has_come() or select.select([connection], [], [], 0)[0])
 
 
 def case(name, *flags, variant="llama", device="cpu", marks=()):
@@ -187,6 +191,7 @@ def test_weights_that_do_not_fit_are_refused(tmp_path):
         assert server.refusal(RPC, reloading(cut, tensors=[]))["param"] == "tensors"
         for field, path in {"level": "/sleep", "mode": "/sleep", "tags": "/wake_up"}.items():
             assert server.refusal(f"{path}?{field}=3", b"")["param"] == field
+            assert "query" in server.refusal(path, {field: 1})["message"]
         assert sample(server)[0] == before
 
 
@@ -217,6 +222,53 @@ def test_requests_are_neither_lost_nor_hung(tmp_path):
             server.post("/wake_up", b"")
             assert answer(running)["choices"][0] == expected
         assert sample(server)[0] == old
+
+
+def test_every_api_says_that_a_request_was_aborted():
+    flags = [*ENDLESS_CONTEXT, "--max-num-seqs", 1, "--shutdown-timeout", 1000]
+    with serve(tiny_model(), *flags) as server:
+        running = server.begin(COMPLETIONS, ENDLESS)
+        server.wait_for_metrics(num_requests_running=1)
+        told = [
+            server.begin(COMPLETIONS, BODY | {"echo": True, "prompt_logprobs": 1}),
+            server.begin(COMPLETIONS, BODY | {"use_beam_search": True}),
+            server.begin(CHAT, {"messages": HELLO}),
+        ]
+        refused = [
+            server.begin("/v1/messages", {"model": "m", "messages": HELLO, "max_tokens": 9}),
+            server.begin("/v1/responses", {"input": "Hi"}),
+        ]
+        server.wait_for_metrics(num_requests_waiting=5)
+        server.post("/pause?mode=keep", b"")
+        server.post("/sleep?mode=abort", b"")
+        for connection in (running, *told):
+            assert answer(connection)["choices"][0]["finish_reason"] == "abort"
+        for connection in refused:
+            with connection:
+                reply = read_reply(connection)
+            assert reply.status == 503 and b"aborted" in reply.body
+        with server.begin(COMPLETIONS, BODY) as waiting:
+            server.wait_for_metrics(num_requests_waiting=1)
+            server.process.terminate()
+            assert "shut down" in error_of(read_reply(waiting), 503)["message"]
+        server.process.wait()
+
+
+def test_aborted_inputs_give_no_empty_vectors():
+    def is_aborted():
+        with server.begin("/v1/embeddings", {"input": [PROMPT[:30]] * 500}) as connection:
+            await_start(server, connection)
+            server.post("/sleep?level=2", b"")
+            server.post("/wake_up", b"")
+            reply = read_reply(connection)
+        assert reply.status == 503 or all(e["embedding"] for e in json.loads(reply.body)["data"])
+        return reply.status == 503
+
+    with serve(pooler("bert"), "--max-num-seqs", 1) as server:
+        before = server.post("/v1/embeddings", {"input": "a"})["data"]
+        wait_for(is_aborted)
+        assert server.post("/v1/embeddings", {"input": "a"})["data"] == before
+        assert "pools" in server.refusal(RPC, reloading(pooler("bert")))["message"]
 
 
 @pytest.mark.heavy
@@ -275,10 +327,13 @@ def test_a_loop_in_python(monkeypatch, tmp_path):
     with LLM(folder, enable_sleep_mode=True, **options) as llm:
         old = rollout(llm)
         assert old.logprobs[0].keys() == {9, 4, old.token_ids[0]} and old.text == ""
+        [ranked] = (token for token, score in old.logprobs[0].items() if score.rank)
+        assert ranked == old.token_ids[0] and old.logprobs[0][9].decoded_token is None
         assert llm.reset_prefix_cache()
         llm.sleep(level=2)
-        with pytest.raises(RuntimeError, match="wake_up"):
-            rollout(llm)
+        for waiting in (lambda: rollout(llm), lambda: next(llm.stream(PROMPT))):
+            with pytest.raises(RuntimeError, match="wake_up"):
+                waiting()
         waited = []
         other = threading.Thread(target=lambda: waited.append(rollout(llm)))
         other.start()
@@ -309,3 +364,39 @@ def test_a_loop_in_python(monkeypatch, tmp_path):
             llm.reload_weights(mode="abort")
             other.join(0.05)
         assert waited[-1].finish_reason == "abort"
+
+
+@pytest.mark.heavy
+def test_a_loop_under_asyncio(monkeypatch, tmp_path):
+    monkeypatch.setenv("DUNLIN_LIBRARY", BINDING_VARIABLES["DUNLIN_LIBRARY"])
+    from dunlin import LLM, AsyncLLM, SamplingParams
+
+    params, trained = SamplingParams(**SAMPLING), train(copy_of("llama", tmp_path / "trained"))
+    engine = AsyncLLM(tiny_model(), enable_sleep_mode=True)
+
+    async def rollout():
+        return [result async for result in engine.generate(PROMPT, params, "1")][-1].outputs
+
+    async def loop():
+        await engine.pause_generation(mode="keep")
+        assert await engine.is_paused()
+        waiting = asyncio.create_task(rollout())
+        await engine.collective_rpc("reload_weights", kwargs={"weights_path": trained})
+        await engine.resume_generation()
+        first = await waiting
+        await engine.sleep(level=2)
+        with pytest.raises(RuntimeError, match="wake_up"):
+            await engine.resume_generation()
+        assert await engine.wake_up() and not await engine.is_sleeping()
+        return first, await rollout()
+
+    with engine.llm, LLM(trained) as fresh:
+        expected = fresh.generate([PROMPT], params, use_tqdm=False)[0].outputs
+        assert asyncio.run(loop()) == (expected, expected)
+        # What came during a pause is an earlier request for the very next change.
+        for _ in range(20):
+            engine.llm.sleep(0)
+            stream = fresh.stream(PROMPT, params), engine.llm.stream(PROMPT, params)
+            engine.llm.wake_up()
+            engine.llm.sleep(0, "wait")
+            assert list(stream[0]) == list(stream[1])

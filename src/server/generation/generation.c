@@ -373,6 +373,8 @@ dunlin_status dn_generation_advance(dn_generation *generation, size_t prompt_ind
         DN_TRY(dunlin_next(prompt->request, 0, &output, error));
         if (!output)
             break;
+        if (generation->format->items)
+            DN_TRY(dn_refuse_if_aborted(output, error));
         if (output->is_prompt)
             take_prompt_output(generation, prompt, output);
         else

@@ -39,12 +39,14 @@ static void on_signal(evutil_socket_t number, short what, void *argument)
 {
     server *self = argument;
     struct timeval patience = {self->settings->shutdown_timeout_s, 0};
-    bool is_second = self->exchanges.draining;
+    /* Nobody could wake a sleeping model any more. */
+    bool is_hopeless =
+        self->exchanges.draining || dunlin_is_sleeping(self->exchanges.runner.service->model);
     self->exchanges.draining = true;
     stop_listening(self);
     if (LIST_EMPTY(&self->exchanges.answering))
         event_base_loopexit(self->exchanges.runner.loop, NULL);
-    else if (is_second || evtimer_add(self->deadline, &patience) != 0)
+    else if (is_hopeless || evtimer_add(self->deadline, &patience) != 0)
         stop_waiting(number, what, self);
     else
         dn_log(

@@ -132,6 +132,7 @@ dunlin_status dn_pooling_job_advance(dn_pooling_job *job, dn_buffer *out, dunlin
         DN_TRY(dunlin_next(job->request, 0, &output, error));
         if (!output)
             break;
+        DN_TRY(dn_refuse_if_aborted(output, error));
         job->format->take(job, output, &job->pieces[output->choice]);
         if (job->pieces[output->choice].failed)
             return dn_fail_memory(error);

@@ -12,12 +12,22 @@ static const char *const sleep_keys[] = {"level", "mode", NULL};
 static const char *const wake_keys[] = {"tags", NULL};
 static const char *const pause_keys[] = {"mode", "wait_for_inflight_requests", NULL};
 
+static dunlin_status check_body(const dn_call *call, dunlin_error *error)
+{
+    for (const char *const *key = call->route->query_keys; *key; key++)
+        if (dn_json_get(call->body, *key))
+            return dn_fail_field(error, *key, "%s goes in the query, as in %s?%s=", *key,
+                                 call->route->path, *key);
+    return DUNLIN_OK;
+}
+
 /* Frees the options. */
 static dunlin_status change_model(const dn_call *call, model_change *change, dn_buffer *options,
                                   dunlin_error *error)
 {
-    dunlin_status status = options->failed ? dn_fail_memory(error)
-                                           : change(call->service->model, options->data, error);
+    dunlin_status status = options->failed ? dn_fail_memory(error) : check_body(call, error);
+    if (status == DUNLIN_OK)
+        status = change(call->service->model, options->data, error);
     dn_buffer_free(options);
     return status;
 }
