@@ -178,8 +178,8 @@ dn_token_usage dn_call_usage(const dn_call *call)
 {
     const dn_generation *generation = call->generation;
     if (generation)
-        return (dn_token_usage){true, generation->prompt_tokens, generation->cached_tokens,
-                                generation->output_tokens};
+        return (dn_token_usage){generation->prompt_tokens > 0, generation->prompt_tokens,
+                                generation->cached_tokens, generation->output_tokens};
     return (dn_token_usage){call->pooling != NULL, call->pooling ? call->pooling->tokens : 0};
 }
 

@@ -250,6 +250,76 @@ def test_an_unfinished_answer_is_continued(server):
     assert server.post(path, {"input": begun})["input_tokens"] == count
 
 
+def test_an_answer_and_how_it_went_on_are_one_message(server):
+    begun = [*HELLO, {"role": "assistant", "content": "It is ", "status": "incomplete"}]
+    first = ask(server, RESPONSES, {"input": begun})
+    texts = [item["content"][0]["text"] for item in first["output"] if item["type"] == "message"]
+    answer = {"role": "assistant", "content": "It is " + "".join(texts)}
+    expected = seen(server, CHAT, {"messages": [*HELLO, answer, *HELLO]})
+    later = [item for item in first["output"] if item["type"] == "message"]
+    assert later and seen(server, RESPONSES, {"input": [*begun, *later, *HELLO]}) == expected
+
+    with Server(tiny_model("llama"), "--trust-request-chat-template") as tiny:
+        more = {
+            "max_output_tokens": 2,
+            "allowed_token_ids": tiny.post("/tokenize", {"prompt": "a"})["tokens"][-1:],
+        }
+        replies = [ask(tiny, RESPONSES, {"input": "Hello"} | more)]
+        for _ in range(2):
+            replies.append(ask(tiny, RESPONSES, {"previous_response_id": replies[-1]["id"]} | more))
+        text = "".join(reply["output"][0]["content"][0]["text"] for reply in replies)
+        messages, *_ = seen(
+            tiny, RESPONSES, {"previous_response_id": replies[-1]["id"], "input": HELLO}
+        )
+    assert [message["content"] for message in messages] == ["Hello", text, "Hello"]
+
+
+def test_a_turn_that_comes_block_by_block_is_one_message(server):
+    use = {"type": "tool_use", "name": "f", "input": {}}
+    blocks = [{"type": "thinking", "thinking": "Hm."}, {"type": "text", "text": "So."}]
+    blocks += [use | {"id": i} for i in "ab"]
+    results = user(*[{"type": "tool_result", "tool_use_id": i, "content": i} for i in "ab"])
+
+    def shown(*groups):
+        answers = [{"role": "assistant", "content": group} for group in groups]
+        return seen(server, MESSAGES, {"messages": [*HELLO, *answers, *results]})
+
+    assert shown(*[[block] for block in blocks]) == shown(blocks)
+
+
+def test_truncation_drops_the_oldest_messages_and_keeps_the_instructions(server):
+    def count(items, **more):
+        body = {"input": items, "instructions": "Be brief.", "tools": [RESPONSE_TOOL]} | more
+        return server.post(f"{RESPONSES}/input_tokens", body)["input_tokens"]
+
+    def call(n):
+        named = {"call_id": f"call{n:05}", "name": FERRY["name"]}
+        result = {"type": "function_call_output", "output": "r" * (100 + n)}
+        return [{"type": "function_call", "arguments": '{"a": "b"}'} | named, result | named]
+
+    def turn(n):
+        return [{"role": "user", "content": "q" * (100 + n)}, {"role": "assistant", "content": "a"}]
+
+    rule = [{"role": "developer", "content": "No."}]
+    for start, groups, end in [
+        (rule, [turn(n) for n in range(30)], HELLO),
+        (HELLO, [call(n) for n in range(30)], []),
+    ]:
+        tails = [start + sum(groups[n:], []) + end for n in range(30)]
+        for more, room in [({}, 512), ({"max_output_tokens": 9}, 9)]:
+            expected = next(n for n in map(count, tails) if n <= 2048 - room)
+            assert count(tails[0], truncation="auto", **more) == expected < count(tails[0])
+        assert count(tails[-1], truncation="auto") == count(tails[-1])
+
+    body = {"input": tails[0], "tools": [RESPONSE_TOOL], "truncation": "auto"}
+    reply = ask(server, RESPONSES, body)
+    assert (reply["status"], reply["output"][-1]["name"]) == ("completed", FERRY["name"])
+    error = server.refusal(
+        RESPONSES, body | {"input": [*turn(0), *user({"type": "text", "text": "a" * 3000})]}
+    )
+    assert "maximum context length" in error["message"]
+
+
 def test_schemas_and_choices_of_tools_are_enforced(server):
     schema = {"enum": ["Leith"]}
     text = {"format": {"type": "json_schema", "name": "n", "schema": schema, "strict": True}}
@@ -401,6 +471,18 @@ def user(*content):
             },
             "allows bus",
         ),
+        (
+            {
+                "input": [
+                    *HELLO,
+                    {"role": "assistant", "content": "So."},
+                    {"type": "function_call", "call_id": "a", "name": "f", "arguments": "{}"},
+                ]
+            },
+            "leaves input[2] out",  # this template writes a call for each argument
+        ),
+        ({"input": [{"type": "item_reference"}]}, "input[0].id must be"),
+        ({"text": {"format": {"type": "json_schema"}}}, "text.format.schema must be"),
         ({"max_output_tokens": 0}, "max_output_tokens"),
         ({"background": True}, "background"),
         ({"conversation": "c"}, "conversation"),
@@ -461,6 +543,33 @@ def test_refusals_before_the_route_have_anthropics_shape(server):
         anthropic_error(server.request(method, path, body, headers), status, kind)
 
 
+def test_the_routes_of_responses_that_are_not_built_say_so(server):
+    with pytest.raises(openai.NotFoundError, match="compaction is not supported"):
+        server.client.responses.compact(model="m", input="Hi")
+    with pytest.raises(openai.BadRequestError, match="no response runs in the background"):
+        server.client.responses.cancel("resp_a")
+    assert "DELETE" in error_of(server.request("PUT", f"{RESPONSES}/resp_a"), 405)["message"]
+
+
+def test_a_pause_or_a_full_context_is_not_the_token_limit(server):
+    endless = {"max_tokens": 490_000, "ignore_eos": True}
+    reply = ask(
+        server, MESSAGES, endless | {"messages": user({"type": "text", "text": "a" * 1900})}
+    )
+    assert reply["stop_reason"] == "model_context_window_exceeded"
+    with (
+        Server(tiny_model("llama"), *ENDLESS_CONTEXT, "--server-dev-mode") as paused,
+        paused.begin(MESSAGES, endless | {"messages": HELLO}) as message,
+        paused.begin(RESPONSES, endless | {"input": "Hi", "stream": True}) as response,
+    ):
+        paused.wait_for_metrics(num_requests_running=2)
+        paused.post("/pause?mode=abort", {})
+        assert "paused" in anthropic_error(read_reply(message), 503, "overloaded_error")
+        failed = EVENT[RESPONSES].validate_python(named_events(read_reply(response).body)[-1])
+        assert failed.type == "response.failed"
+        error_of(paused.request("GET", f"{RESPONSES}/{failed.response.id}"), 404)
+
+
 def test_a_full_queue_and_a_stream_that_fails_late():
     flags = [*ENDLESS_CONTEXT, "--shutdown-timeout", 0, "--max-num-queued-reqs", 2]
     endless = {"max_tokens": 490_000, "ignore_eos": True, "stream": True}
@@ -472,6 +581,7 @@ def test_a_full_queue_and_a_stream_that_fails_late():
         for connection in (message, response):
             connection.recv(1, socket.MSG_PEEK)
         anthropic_error(server.request("POST", MESSAGES, {}), 429, "rate_limit_error")
+        server.refusal(RESPONSES, {}, 429)
         server.process.send_signal(signal.SIGTERM)
         assert named_events(read_reply(message).body)[-1]["error"]["type"] == "overloaded_error"
         *earlier, error, failed = named_events(read_reply(response).body)

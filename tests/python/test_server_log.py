@@ -81,6 +81,7 @@ def test_a_line_says_why_a_request_was_refused(server):
         (("GET", "/health", None, {"Origin": "http://a.example"}), 403, "--allowed-origins"),
     ]:
         assert re.search(f' WARNING .* {status} .* reason=".*{reason}', logged(server, *request))
+    assert " prompt=" not in logged(server, "POST", COMPLETIONS, {"prompt": [1] * 9000})
 
 
 def test_json_has_the_same_as_members(json_server):

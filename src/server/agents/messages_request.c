@@ -129,21 +129,21 @@ static void read_result(dn_translation *in, json_object *block)
     json_object_put(word);
 }
 
-static bool is_result(const json_object *block)
+static bool has_type(const json_object *block, const char *wanted)
 {
     const char *type = dn_json_text(block, "type");
-    return type && strcmp(type, "tool_result") == 0;
+    return type && strcmp(type, wanted) == 0;
 }
 
 static void read_if_result(dn_translation *in, json_object *block)
 {
-    if (is_result(block))
+    if (has_type(block, "tool_result"))
         read_result(in, block);
 }
 
 static void read_unless_result(dn_translation *in, json_object *block)
 {
-    if (!is_result(block))
+    if (!has_type(block, "tool_result"))
         read_part(in, block);
 }
 
@@ -184,7 +184,9 @@ static void read_message(dn_translation *in, json_object *message)
     } else if (strcmp(role, "system") == 0) {
         read_system(in, message, "content");
     } else if (strcmp(role, "assistant") == 0) {
-        dn_begin_message(in, "assistant");
+        json_object *content = dn_json_get(message, "content");
+        dn_join_answer(in, dn_json_length(content) &&
+                               has_type(json_object_array_get_idx(content, 0), "tool_use"));
         dn_read_content(in, message, "content", read_answer_block);
     } else {
         dn_refuse_at(in, "role", "must be user, assistant or system, not \"%.40s\"", role);

@@ -32,6 +32,7 @@ static void restate_place(const json_object *places, dunlin_error *error)
     const char *start = strstr(error->message, "messages[");
     const char *message_end = skip_indexed(start, "messages[");
     const char *part_end = skip_indexed(message_end, ".content[");
+    part_end = part_end ? part_end : skip_indexed(message_end, ".tool_calls[");
     const char *own = part_end ? own_place(places, start, part_end) : NULL;
     if (!own && message_end)
         own = own_place(places, start, message_end);

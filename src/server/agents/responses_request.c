@@ -19,19 +19,14 @@ static void read_part(dn_translation *in, json_object *part)
     }
 }
 
-/* The thought, text and calls of one turn are one message. Nothing may come between calls and
- * their results, but otherwise a text ends the turn. */
-static void join_answer(dn_translation *in, bool is_call)
-{
-    if (!dn_is_gathering(in, "assistant") || (in->parts && !in->calls && !is_call))
-        dn_begin_message(in, "assistant");
-}
-
 static void read_message(dn_translation *in, json_object *item)
 {
     const char *role = dn_word_at(in, item, "role", NULL);
-    if (strcmp(role, "assistant") == 0)
-        join_answer(in, false);
+    bool is_answer = strcmp(role, "assistant") == 0;
+    if (is_answer && in->is_unfinished)
+        in->is_one_text = true;
+    else if (is_answer)
+        dn_join_answer(in, false);
     else if (dn_among("user|system|developer", role))
         dn_begin_message(in, role);
     else
@@ -39,6 +34,8 @@ static void read_message(dn_translation *in, json_object *item)
                      role);
     dn_refuse_member(in, item, "tool_calls", "give items of the type function_call");
     dn_read_content(in, item, "content", read_part);
+    const char *status = dn_json_text(item, "status");
+    in->is_unfinished = is_answer && status && dn_among("in_progress|incomplete", status);
 }
 
 static void read_thought_part(dn_translation *in, json_object *part)
@@ -52,7 +49,7 @@ static void read_thought(dn_translation *in, json_object *item)
     const char *key =
         dn_json_length(dn_may_have(in, item, "content", json_type_array)) ? "content" : "summary";
     if (dn_json_length(dn_json_get(item, key)))
-        join_answer(in, false);
+        dn_join_answer(in, false);
     dn_read_each(in, item, key, read_thought_part);
 }
 
@@ -64,7 +61,7 @@ static void read_call(dn_translation *in, json_object *item, bool is_custom)
     json_object *arguments = is_custom ? json_object_new_object() : json_object_get(text);
     if (is_custom)
         dn_put_shared(in, arguments, DN_CUSTOM_INPUT, text);
-    join_answer(in, true);
+    dn_join_answer(in, true);
     dn_add_past_call(in, id, name, arguments);
     json_object_put(name);
     json_object_put(arguments);
@@ -82,20 +79,11 @@ static void read_item(dn_translation *in, json_object *item)
     } else if (dn_among("function_call_output|custom_tool_call_output", type)) {
         dn_begin_result(in, dn_must_have(in, item, "call_id", json_type_string));
         dn_read_content(in, item, "output", read_part);
+    } else if (strcmp(type, "item_reference") == 0) { /* one with an id has been replaced */
+        dn_must_have(in, item, "id", json_type_string);
     } else {
         dn_refuse_type(in, "an item", type);
     }
-}
-
-static bool ends_unfinished(const json_object *given)
-{
-    json_object *items = dn_json_get(given, "input");
-    if (dn_json_length(items) == 0)
-        items = dn_json_get(given, DN_HISTORY);
-    size_t count = dn_json_length(items);
-    const char *status =
-        count ? dn_json_text(json_object_array_get_idx(items, count - 1), "status") : NULL;
-    return status && dn_among("in_progress|incomplete", status);
 }
 
 static void read_conversation(dn_translation *in, dn_call *call)
@@ -108,15 +96,22 @@ static void read_conversation(dn_translation *in, dn_call *call)
     dn_recall_history(in, call);
     dn_read_each(in, in->given, DN_HISTORY, read_item);
     dn_read_each(in, in->given, "input", read_item);
-    if (ends_unfinished(in->given))
+    if (in->is_unfinished)
         dn_continue_answer(in);
+}
+
+static void read_format(dn_translation *in, json_object *format)
+{
+    if (strcmp(dn_word_at(in, format, "type", NULL), "json_schema") == 0 &&
+        !dn_json_get(format, "json_schema"))
+        dn_must_have(in, format, "schema", json_type_object);
+    dn_put_shared(in, in->chat, "response_format", format);
 }
 
 /* Its verbosity is a hint that no template takes. */
 static void read_text(dn_translation *in, json_object *text)
 {
-    dn_put_shared(in, in->chat, "response_format",
-                  dn_may_have(in, text, "format", json_type_object));
+    dn_read_object(in, text, "format", read_format);
 }
 
 static void read_reasoning(dn_translation *in, json_object *reasoning)
@@ -147,10 +142,7 @@ static void read_settings(dn_translation *in)
     if (dn_field_integer(&in->fields, "max_output_tokens", 0, 1, INT64_MAX))
         dn_put_shared(in, in->chat, "max_completion_tokens",
                       dn_json_get(in->given, "max_output_tokens"));
-    const char *truncation = dn_word_at(in, in->given, "truncation", "disabled");
-    if (strcmp(truncation, "auto") == 0)
-        dn_put(in, in->chat, "truncate_prompt_tokens", json_object_new_int(-1));
-    else if (strcmp(truncation, "disabled") != 0)
+    if (!dn_among("auto|disabled", dn_word_at(in, in->given, "truncation", "disabled")))
         dn_refuse_at(in, "truncation", "must be auto or disabled");
 }
 

@@ -210,21 +210,42 @@ dunlin_status dn_translation_end(dn_translation *in, const dn_field_name *names)
     return in->fields.status;
 }
 
-/* Of the message being gathered, or of its next part. */
-static void note_place(dn_translation *in, bool of_part)
+/* Of the message being gathered, or of the next entry of its list `member`. */
+static void note_place(dn_translation *in, const char *member, json_object *list)
 {
     char key[64];
     int length = snprintf(key, sizeof key, "messages[%zu]",
                           dn_json_length(dn_json_get(in->chat, "messages")));
-    if (of_part)
-        snprintf(key + length, sizeof key - (size_t)length, ".content[%zu]",
-                 dn_json_length(in->parts));
+    if (member)
+        snprintf(key + length, sizeof key - (size_t)length, ".%s[%zu]", member,
+                 dn_json_length(list));
     dn_put_word(in, in->places, key, in->place[0] ? in->place : "the system prompt");
+}
+
+/* A template may put a line break between parts, which the model never wrote. */
+static void join_texts(dn_translation *in)
+{
+    size_t count = dn_json_length(in->parts);
+    for (size_t i = 0; i < count; i++)
+        if (!dn_json_get(json_object_array_get_idx(in->parts, i), "text"))
+            return;
+    if (count < 2)
+        return;
+    dn_buffer all = {0};
+    for (size_t i = 0; i < count; i++) {
+        dn_text_span text =
+            dn_span_of_string(dn_json_get(json_object_array_get_idx(in->parts, i), "text"));
+        dn_buffer_append(&all, text.data, text.length);
+    }
+    json_object_array_del_idx(in->parts, 1, count - 1);
+    dn_put(in, json_object_array_get_idx(in->parts, 0), "text", dn_string_of(&all));
 }
 
 /* One text is a plain string, as a chat would most likely have it. */
 static void write_message(dn_translation *in)
 {
+    if (in->is_one_text)
+        join_texts(in);
     json_object *message = dn_push(in, dn_json_get(in->chat, "messages"), json_object_new_object());
     json_object *only =
         dn_json_length(in->parts) == 1 ? json_object_array_get_idx(in->parts, 0) : NULL;
@@ -248,15 +269,24 @@ void dn_begin_message(dn_translation *in, const char *role)
     json_object_put(in->calls);
     dn_buffer_free(&in->reasoning);
     in->parts = in->calls = in->answered = NULL;
+    in->is_unfinished = in->is_one_text = false;
     in->role = role;
     if (role)
-        note_place(in, false);
+        note_place(in, NULL, NULL);
 }
 
 void dn_begin_result(dn_translation *in, json_object *call_id)
 {
     dn_begin_message(in, "tool");
     in->answered = call_id;
+}
+
+/* The thought, text and calls of one turn are one message. Nothing may come between calls and
+ * their results, but otherwise a text ends the turn. */
+void dn_join_answer(dn_translation *in, bool is_call)
+{
+    if (!dn_is_gathering(in, "assistant") || (in->parts && !in->calls && !is_call))
+        dn_begin_message(in, "assistant");
 }
 
 bool dn_is_gathering(const dn_translation *in, const char *role)
@@ -282,7 +312,7 @@ void dn_add_text(dn_translation *in, json_object *text)
 
 void dn_add_image(dn_translation *in, json_object *url)
 {
-    note_place(in, true);
+    note_place(in, "content", in->parts);
     json_object *part = add_object(in, &in->parts);
     dn_put_word(in, part, "type", "image_url");
     dn_put_shared(in, dn_child(in, part, "image_url", json_type_object), "url", url);
@@ -305,6 +335,7 @@ void dn_name_function(dn_translation *in, json_object *object, json_object *name
 void dn_add_past_call(dn_translation *in, json_object *id, json_object *name,
                       json_object *arguments)
 {
+    note_place(in, "tool_calls", in->calls);
     json_object *call = add_object(in, &in->calls);
     dn_put_shared(in, call, "id", id);
     dn_name_function(in, call, name);

@@ -17,6 +17,8 @@ typedef struct {
     const char *role;
     json_object *parts, *calls, *answered;
     dn_buffer reasoning;
+    bool is_unfinished; /* its text was cut off */
+    bool is_one_text;   /* its parts are such a text and how it went on */
 } dn_translation;
 
 /* The API's name for a field of a chat. */
@@ -74,6 +76,8 @@ dn_text_span dn_span_of_string(json_object *string);
 /* Ends any message, and with a role begins the next. */
 void dn_begin_message(dn_translation *in, const char *role);
 void dn_begin_result(dn_translation *in, json_object *call_id);
+/* Begins an answer, unless what comes next belongs to the one being gathered. */
+void dn_join_answer(dn_translation *in, bool is_call);
 bool dn_is_gathering(const dn_translation *in, const char *role);
 /* These share their arguments, and pass over NULL. `arguments` is an object, or its text. */
 void dn_add_text(dn_translation *in, json_object *text);

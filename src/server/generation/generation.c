@@ -360,6 +360,10 @@ static dunlin_status take_choice_output(dn_generation *generation, size_t prompt
     if (!options->stream || generation->format->items)
         generation->held_bytes += output->text_length + collected_bytes(choice) - before;
     generation->format->take(generation, index, &piece, out);
+    /* These APIs have no word for this ending, and must not pass it off as the token limit. */
+    if (generation->format->items && choice->finished && choice->ending == DN_END_ABORT)
+        return dn_fail(error, DUNLIN_ERROR_STOPPED,
+                       "the server was paused before this request finished");
     return DUNLIN_OK;
 }
 

@@ -202,6 +202,14 @@ static bool takes_method(const dn_route *route, const char *method)
            (route->takes_post && strcmp(method, "POST") == 0);
 }
 
+static void refuse_method(exchange *x)
+{
+    char message[64];
+    snprintf(message, sizeof message, "this route takes %s", methods_of(x->route));
+    refuse(x, 405, message);
+    add_header(x, "Allow", methods_of(x->route));
+}
+
 static void refuse_path(exchange *x)
 {
     const char *path = x->target.path;
@@ -233,8 +241,7 @@ static void screen(exchange *x, const char *method)
     } else if (!x->route) {
         refuse_path(x);
     } else if (!takes_method(x->route, method)) {
-        refuse(x, 405, x->route->fields ? "this route takes POST" : "this route takes GET");
-        add_header(x, "Allow", methods_of(x->route));
+        refuse_method(x);
     } else if (coding && strcasecmp(coding, "chunked") != 0) {
         refuse(x, 400, "Transfer-Encoding must be chunked");
     } else if (declared_length(x) > x->all->uploads.body_limit) {

@@ -100,11 +100,14 @@ static void write_stop(const dn_generation *generation, dn_buffer *out)
     bool met_string = choice->stop_reason.length && choice->stop_reason.data[0] == '"';
     bool is_cut = choice->ending != DN_END_STOP;
     bool calls = !is_cut && choice->call_count;
+    bool is_full =
+        generation->prompt_tokens + generation->output_tokens >= generation->service->max_model_len;
     dn_buffer_printf(out, "\"stop_reason\":\"%s\",\"stop_sequence\":%s",
-                     is_cut       ? "max_tokens"
-                     : calls      ? "tool_use"
-                     : met_string ? "stop_sequence"
-                                  : "end_turn",
+                     is_cut && is_full ? "model_context_window_exceeded"
+                     : is_cut          ? "max_tokens"
+                     : calls           ? "tool_use"
+                     : met_string      ? "stop_sequence"
+                                       : "end_turn",
                      met_string && !calls ? choice->stop_reason.data : "null");
     out->failed |= choice->stop_reason.failed;
 }

@@ -32,6 +32,8 @@ static const dn_route *const routes[] = {
     &dn_route_message_tokens,
     &dn_route_responses,
     &dn_route_response_tokens,
+    &dn_route_response_compaction,
+    &dn_route_response_cancelling,
     &dn_route_response_items,
     &dn_route_stored_response,
     &dn_route_load_adapter,

@@ -12,6 +12,7 @@ extern const dn_route dn_route_score, dn_route_score_v1, dn_route_rerank, dn_rou
 extern const dn_route dn_route_messages, dn_route_message_tokens;
 extern const dn_route dn_route_responses, dn_route_response_tokens;
 extern const dn_route dn_route_stored_response, dn_route_response_items;
+extern const dn_route dn_route_response_compaction, dn_route_response_cancelling;
 extern const dn_route dn_route_load_adapter, dn_route_unload_adapter;
 extern const dn_route dn_route_sleep, dn_route_wake_up, dn_route_is_sleeping, dn_route_rpc;
 extern const dn_route dn_route_pause, dn_route_resume, dn_route_is_paused;

@@ -1,4 +1,5 @@
-/* GET and DELETE /v1/responses/ID, and GET /v1/responses/ID/input_items. */
+/* GET and DELETE /v1/responses/ID, GET /v1/responses/ID/input_items, and the paths that only look
+ * like theirs. */
 #include "base/words.h"
 #include "server/agents/history.h"
 #include "server/agents/store.h"
@@ -111,6 +112,29 @@ static dunlin_status list_input(dn_call *call, dunlin_error *error)
     dn_buffer_free(&lines);
     return status;
 }
+
+static dunlin_status refuse_compaction(dn_call *call, dunlin_error *error)
+{
+    call->refusal.status = 404;
+    return dn_fail(
+        error, DUNLIN_ERROR_UNSUPPORTED,
+        "compaction is not supported; shorten the input in the client, or set truncation to auto");
+}
+
+static dunlin_status refuse_cancelling(dn_call *call, dunlin_error *error)
+{
+    (void)call;
+    return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
+                   "no response runs in the background; to cancel one, close its connection");
+}
+
+const dn_route dn_route_response_compaction = {
+    .path = "/v1/responses/compact", .handle = refuse_compaction, .takes_post = true};
+
+const dn_route dn_route_response_cancelling = {.path = "/v1/responses/*/cancel",
+                                               .argument = "response_id",
+                                               .handle = refuse_cancelling,
+                                               .takes_post = true};
 
 const dn_route dn_route_response_items = {
     .path = "/v1/responses/*/input_items", .argument = "response_id", .handle = list_input};
