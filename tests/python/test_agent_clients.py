@@ -9,18 +9,21 @@ from functools import wraps
 import anthropic
 import openai
 import pytest
-from serving import Server
+from serving import Server, wait_for
 
 pytestmark = [pytest.mark.heavy, pytest.mark.parametrize("stream", [False, True])]
 QUESTION = "Use the high_tide tool to find the time of high tide in Oban."
+CALLED = []
 
 
 def high_tide(harbour: str) -> str:
     """Gives the time of today's high tide in a harbour."""
+    CALLED.append(harbour)
     return json.dumps({"harbour": harbour, "high_tide": {"Oban": "14:05"}[harbour]})
 
 
 def check(answer):
+    assert CALLED == ["Oban"]
     assert "14:05" in answer or "2:05" in answer
 
 
@@ -61,6 +64,16 @@ def only_the_server(granite, monkeypatch):
     guard(socket.socket, "connect", lambda arguments: arguments[1])
     yield
     assert reached == {server}
+
+
+@pytest.fixture(autouse=True)
+def through_the_agents_route(granite, request):
+    CALLED.clear()
+    start = len(granite.log)
+    yield
+    path = "/v1/messages" if "anthropic" in request.node.name else "/v1/responses"
+    wait_for(lambda: granite.log[start:].count(f" POST {path} ") >= 2)
+    assert "/v1/chat/completions" not in granite.log
 
 
 @pytest.fixture(autouse=True)
