@@ -212,8 +212,8 @@ def test_a_build_without_mpi_lacks_only_launchers(tmp_path):
         if path.name != "mpi.c.o"
         and any((root / str(path).split(".dir/")[1][:-2]).exists() for root in (ROOT, BUILD))
     ]
-    names = "json-c libpcre2-8 libutf8proc libcurl libcrypto hwloc libedit libevent libmicrohttpd"
-    names += " libzip yaml-0.1 libpng libjpeg libwebp libexif"
+    listing = (ROOT / "cmake/libraries.cmake").read_text()
+    names = " ".join(re.findall(r"IMPORTED_TARGET([^)]*)", listing))
     libraries = finish("pkg-config", "--libs", *names.split()).stdout.split()
     source = ROOT / "src/parallel/mpi.c"
     built = finish("cc", *flags, source, *objects, *libraries, "-lm", "-o", tmp_path / "dunlin")

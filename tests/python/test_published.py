@@ -59,7 +59,7 @@ def test_kimis_tokenizer(online, tmp_path):
 
 OTHER_CLASS = CONFIG | {"auto_map": {"AutoTokenizer": ["tokenization_x.Other", None]}}
 REFUSED = {
-    "Unigram": {"tokenizer.json": {"model": {"type": "Unigram", "vocab": []}}},
+    "WordLevel": {"tokenizer.json": {"model": {"type": "WordLevel", "vocab": {}}}},
     "has no tokenizer.json": {"tokenizer.json": None, "tokenizer.model": {}},
     "tokenization_x.Other": {
         "tokenizer.json": None,

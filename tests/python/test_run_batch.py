@@ -102,7 +102,7 @@ def test_bad_lines_get_errors_and_the_others_run(batch):
         '{"custom_id": "no body", "url": "/v1/completions"}': "body is missing",
         line("first"): "already used on line 1",
         line("get").replace("POST", "GET"): "method",
-        line("embed", "/v1/embeddings"): "url",
+        line("embed", "/v1/embeddings"): "does not embed",
         line("health", "/health"): "url",
         line("hot", prompt="a", temperature=9): "temperature",
         line("stream", prompt="a", stream=True): "stream",
