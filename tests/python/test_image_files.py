@@ -59,7 +59,7 @@ def random_png(depth, colour_type, interlaced, before=b"", width=21, height=13):
 
 
 def test_every_kind_of_png():
-    depths = {0: [1, 2, 4, 8, 16], 2: [8, 16], 3: [1, 2, 4, 8], 4: [8, 16], 6: [8, 16]}
+    depths = {0: [1, 2, 4, 8], 2: [8, 16], 3: [1, 2, 4, 8], 4: [8, 16], 6: [8, 16]}
     clear = {0: [b"\0\0", b"\0\1"], 2: [bytes(6)], 3: [b"\x80\0", b"\xff\0"]}
     files = {}
     for kind, interlaced in itertools.product(depths, [False, True]):
@@ -71,6 +71,17 @@ def test_every_kind_of_png():
             files[kind, depth, interlaced, alpha] = random_png(depth, kind, interlaced, before)
     files["dot"] = random_png(8, 6, True, width=1, height=1)
     assert_as_in_vllm(files)
+
+
+def test_grey_of_16_bits_is_never_clipped():
+    """Pillow is the reference only where it loses nothing, and else the 8-bit original."""
+    grey = picture(channels=1)
+    values = np.asarray(grey, np.uint16)
+    assert_as_in_vllm({"shallow": saved(Image.fromarray(values))})
+    deep, clear = Image.fromarray(values * 257), int(values[3, 3])
+    plain, holed = decode([saved(deep), saved(deep, transparency=clear * 257)])
+    assert np.array_equal(plain, grey.convert("RGB"))
+    assert np.array_equal(holed, as_in_vllm(saved(grey, transparency=clear)))
 
 
 def test_every_kind_of_jpeg():

@@ -6,13 +6,13 @@ from collections.abc import Mapping
 from typing import Any
 
 # What a PNG holds as it is. The library then turns it upright and puts it on white.
-_PNG_MODES = ("1", "L", "LA", "I;16", "P", "RGB", "RGBA")
+_PNG_MODES = ("1", "L", "LA", "I;16", "I;16B", "P", "RGB", "RGBA")
 
 
 def _data_url(image: Any) -> str:
     exif = image.getexif()
     if image.mode not in _PNG_MODES:
-        image = image.convert("RGBA")
+        image = image.convert("I;16" if image.mode == "I" else "RGBA")
     file = io.BytesIO()
     image.save(file, "PNG", compress_level=1, exif=exif, icc_profile=None)
     return f"data:image/png;base64,{base64.b64encode(file.getvalue()).decode()}"

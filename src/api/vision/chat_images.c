@@ -1,9 +1,13 @@
 #include "api/vision/chat_images.h"
 
+#include "base/clock.h"
+#include "base/interrupt.h"
+
 #include <stdlib.h>
 
 /* Beyond the context, since a prompt may be truncated, and its refusal tells its whole length. */
 enum { MOST_SPELLED_TOKENS = 1 << 20 };
+enum { LARGE_PIXELS = 16 << 20 };
 
 static dn_text_span text_of(const dunlin_model *model, int32_t token)
 {
@@ -114,6 +118,21 @@ static dunlin_status digest_pixels(const dn_image *file, dn_page_key *digest, du
     return DUNLIN_OK;
 }
 
+/* A file of a few kilobytes may take gigabytes to decode, so large images take turns. */
+static dunlin_status digest_in_turn(dn_vision *vision, const dn_image *file, dn_page_key *digest,
+                                    dunlin_error *error)
+{
+    if (file->width * file->height <= LARGE_PIXELS)
+        return digest_pixels(file, digest, error);
+    while (atomic_exchange(&vision->decodes_large_image, true)) {
+        DN_TRY(dn_interrupt_check(error));
+        dn_sleep_until(dn_now() + 0.005);
+    }
+    dunlin_status status = digest_pixels(file, digest, error);
+    vision->decodes_large_image = false;
+    return status;
+}
+
 /* A file is known only under one salt, or the time that this takes would tell of others' files. */
 static dunlin_status identify(dn_vision *vision, const dn_page_key *salt, dn_prompt_image *image,
                               dunlin_error *error)
@@ -125,7 +144,7 @@ static dunlin_status identify(dn_vision *vision, const dn_page_key *salt, dn_pro
     dn_page_key pixels = vision->known[entry].pixels;
     pthread_mutex_unlock(&vision->lock);
     if (!is_known) {
-        DN_TRY(digest_pixels(&image->file, &pixels, error));
+        DN_TRY(digest_in_turn(vision, &image->file, &pixels, error));
         pthread_mutex_lock(&vision->lock);
         vision->known[entry].file = file;
         vision->known[entry].pixels = pixels;

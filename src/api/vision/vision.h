@@ -24,6 +24,7 @@ typedef struct {
     struct {
         dn_page_key file, pixels;
     } known[DN_KNOWN_FILES];
+    atomic_bool decodes_large_image;
 } dn_vision;
 
 static inline bool dn_has_sight(const dn_vision *vision)

@@ -178,8 +178,8 @@ static void make_colours(const reader *in, uint8_t colours[256 * DN_COLOURS])
     }
 }
 
-/* `size` is the bytes of a pixel in `row`. Pillow clips 16-bit grey, where it scales all else, and
- * vLLM leaves RGB as it is even if one colour is marked as clear. */
+/* `size` is the bytes of a pixel in `row`. 16-bit grey stays for narrow_grey. vLLM leaves RGB as it
+ * is even if one colour is marked as clear. */
 static void convert_row(uint8_t *rgb, const uint8_t *row, size_t width, size_t size,
                         const uint8_t *colours)
 {
@@ -188,10 +188,26 @@ static void convert_row(uint8_t *rgb, const uint8_t *row, size_t width, size_t s
     } else if (size == DN_COLOURS) {
         memcpy(rgb, row, width * DN_COLOURS);
     } else {
-        for (size_t x = 0; x < width; x++) {
-            size_t value = size == 1 ? row[x] : row[2 * x] ? 255 : row[2 * x + 1];
-            memcpy(rgb + x * DN_COLOURS, colours + value * DN_COLOURS, DN_COLOURS);
-        }
+        for (size_t x = 0; x < width; x++)
+            if (size == 1)
+                memcpy(rgb + x * DN_COLOURS, colours + (size_t)row[x] * DN_COLOURS, DN_COLOURS);
+            else
+                memcpy(rgb + x * DN_COLOURS, row + 2 * x, 2);
+    }
+}
+
+/* Pillow clips 16-bit grey at 255, which makes a scan or a depth map white. So that is followed
+ * only where it loses nothing, and otherwise the upper byte is taken, as of colours. */
+static void narrow_grey(const reader *in, const dn_pixels *pixels)
+{
+    png_color_16p clear = NULL;
+    bool has_clear = png_get_tRNS(in->png, in->info, NULL, NULL, &clear), is_deep = false;
+    uint8_t *end = pixels->rgb + pixels->width * pixels->height * DN_COLOURS;
+    for (const uint8_t *pixel = pixels->rgb; pixel < end && !is_deep; pixel += DN_COLOURS)
+        is_deep = pixel[0];
+    for (uint8_t *pixel = pixels->rgb; pixel < end; pixel += DN_COLOURS) {
+        bool is_clear = has_clear && png_get_uint_16(pixel) == clear->gray;
+        memset(pixel, is_clear ? 255 : pixel[!is_deep], DN_COLOURS);
     }
 }
 
@@ -223,6 +239,8 @@ static dunlin_status read_pixels(reader *in, void *result)
                 convert_row(pixels->rgb + y * pixels->width * DN_COLOURS, row, pixels->width,
                             row_bytes / pixels->width, colours);
         }
+    if (row_bytes / pixels->width == 2)
+        narrow_grey(in, pixels);
     return DUNLIN_OK;
 }
 
