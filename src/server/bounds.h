@@ -24,9 +24,9 @@ enum {
     DN_MAX_UNSENT_BYTES = 256 << 10, /* a stream pauses when its client is this far behind */
     DN_KEEP_ALIVE_S = 3,             /* a stream that is silent this long gets a comment */
 
-    /* Images that the server fetches or reads: for one request, and for all. */
-    DN_MAX_FETCHED_BYTES = 192 << 20,
-    DN_MAX_ALL_FETCHED_BYTES = 1 << 30,
+    /* Images' files: of one request, and of all that are unfinished. */
+    DN_MAX_REQUEST_IMAGES_MIB = 192,
+    DN_MAX_HELD_IMAGES_MIB = 2048,
     DN_MAX_FETCH_REDIRECTS = 10,
     DN_FETCH_SILENCE_S = 10,
     DN_FETCH_TIMEOUT_S = 60, /* for all of a request's images */

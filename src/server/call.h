@@ -72,7 +72,7 @@ struct dn_call {
     dn_pooling_job *pooling;   /* or this */
     dn_buffer reply;           /* all of it when done; of a stream, the events not yet taken */
     bool lacks_media;          /* the route waits for images from elsewhere */
-    size_t fetched_bytes;      /* this call's part of service->fetched_bytes */
+    size_t image_bytes;        /* this call's part of service->image_bytes */
     bool streaming, done;
     dn_refusal refusal; /* its status is 0 unless the call failed */
 };

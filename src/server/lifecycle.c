@@ -90,6 +90,11 @@ static void drop_body(dn_call *call)
     json_object_put(call->given);
     call->body = call->given = NULL;
     call->adapter = NULL;
+}
+
+static void drop_request(dn_call *call)
+{
+    drop_body(call);
     dn_release_media(call);
 }
 
@@ -97,7 +102,7 @@ static void refuse(dn_call *call)
 {
     dn_restate_refusal(call->given, &call->refusal.error);
     dn_call_fail(call);
-    drop_body(call);
+    drop_request(call);
 }
 
 static dunlin_status run_route(dn_call *call, dunlin_error *error)
@@ -143,7 +148,7 @@ void dn_call_rewind(dn_call *call)
     call->pooling = NULL;
     atomic_fetch_sub(&call->service->queued, call->queued - 1);
     call->queued = 1;
-    drop_body(call);
+    drop_request(call);
     dn_buffer_free(&call->reply);
     call->refusal = (dn_refusal){0};
     call->streaming = call->done = false;
@@ -189,7 +194,7 @@ void dn_call_free(dn_call *call)
     dn_generation_free(call->generation, ending);
     dn_pooling_job_free(call->pooling, ending);
     atomic_fetch_sub(&call->service->queued, call->queued);
-    drop_body(call);
+    drop_request(call);
     json_object_put(call->query);
     dn_buffer_free(&call->reply);
 }

@@ -35,8 +35,8 @@ typedef struct {
     size_t max_images; /* in a prompt */
     bool has_default_max_tokens;
 
-    atomic_size_t queued;        /* unfinished choices; a request not yet read counts as one */
-    atomic_size_t fetched_bytes; /* of the images that requests hold */
+    atomic_size_t queued;      /* unfinished choices; a request not yet read counts as one */
+    atomic_size_t image_bytes; /* of the files that unfinished requests hold */
     dn_metrics metrics;
     dn_response_store *responses; /* its owner frees it */
     dn_buffer tokenizer_info;     /* and this reply, which is made when first asked for */

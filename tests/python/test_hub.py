@@ -5,13 +5,13 @@ import pwd
 import re
 import shutil
 import signal
-import ssl
 import subprocess
 import sys
 import time
 
 import huggingface_hub
 import pytest
+from certificates import private_tls
 from hub_client import (
     BLOB,
     BLOB_ETAG,
@@ -452,12 +452,7 @@ def test_a_proxy(client, hub):
 
 
 def test_a_private_certificate(client):
-    key, certificate = client.home / "key.pem", client.home / "certificate.pem"
-    request = "openssl req -x509 -newkey ec -pkeyopt ec_paramgen_curve:P-256 -nodes -subj /CN=test"
-    names = ["-addext", "subjectAltName=IP:127.0.0.1", "-keyout", key, "-out", certificate]
-    subprocess.run([*request.split(), *names], check=True, capture_output=True)
-    tls = ssl.SSLContext(ssl.PROTOCOL_TLS_SERVER)
-    tls.load_cert_chain(certificate, key)
+    tls, certificate = private_tls(client.home)
     secure = MockHub(REPO, tls)
     try:
         secure.publish(NEEDED)

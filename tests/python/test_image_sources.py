@@ -1,14 +1,17 @@
 """Where the server may get images from. Every host and file here is the test's own."""
 
+import json
 import os
 import threading
-from contextlib import contextmanager, suppress
+from contextlib import ExitStack, contextmanager, suppress
 from http.server import BaseHTTPRequestHandler, ThreadingHTTPServer
-from urllib.parse import unquote
+from urllib.parse import quote, unquote
 
 import pytest
+from certificates import private_tls
+from cli_helpers import dunlin
 from pictures import data_url, image_part, picture, saved
-from serving import CHAT, HELLO, Server, read_reply, wait_for
+from serving import CHAT, ENDLESS_CONTEXT, HELLO, Server, read_reply, wait_for
 from tiny_towers import tower_model
 
 FILE = saved(picture())
@@ -25,6 +28,8 @@ class Host(BaseHTTPRequestHandler):
             self.server.released.wait()
         self.send_response({"to": 302, "loop": 307, "absent": 404}.get(kind, 200))
         self.send_header("Location", unquote(rest) if kind == "to" else self.path)
+        if kind == "cut":
+            self.send_header("Content-Length", str(len(FILE) + 1))
         if kind == "announced":
             self.send_header("Content-Length", str(49 * MIB))
         self.end_headers()
@@ -32,17 +37,21 @@ class Host(BaseHTTPRequestHandler):
             self.wfile.write(b"<html>" if kind == "page" else FILE)
             for _ in range(int(rest) if kind == "padded" else 0):
                 self.wfile.write(bytes(MIB))
+            while kind == "drip" and not self.server.released.wait(1):
+                self.wfile.write(bytes(10))
 
     def log_message(self, *_):
         pass
 
 
 @contextmanager
-def hosting():
+def hosting(tls=None):
     with ThreadingHTTPServer(("127.0.0.1", 0), Host) as host:
         host.asked, host.released = [], threading.Event()
         host.name = f"127.0.0.1:{host.server_port}"
-        host.url = f"http://{host.name}"
+        host.url = f"{'https' if tls else 'http'}://{host.name}"
+        if tls:
+            host.socket = tls.wrap_socket(host.socket, server_side=True)
         threading.Thread(target=host.serve_forever, args=[0.02]).start()
         try:
             yield host
@@ -74,9 +83,10 @@ def files(tmp_path_factory):
     (root / "open/out.png").symlink_to("../private.png")
     (root / "open/up").symlink_to(root)
     os.mkfifo(root / "open/pipe.png")
-    with open(root / "open/large.png", "wb") as large:
-        large.write(FILE)
-        large.truncate(49 * MIB)
+    for name, size in (("large", 49), ("bulky", 47)):
+        with open(root / f"open/{name}.png", "wb") as padded:
+            padded.write(FILE)
+            padded.truncate(size * MIB)
     return root
 
 
@@ -119,6 +129,31 @@ def test_an_allowed_host_is_asked_for_just_the_url(server, allowed):
     assert "secret" not in str(allowed.asked[-1][1])
 
 
+def test_a_signed_url_arrives_as_it_was_written(server, allowed):
+    path = "/a%2Fb%20c?signature=a%2Bb%3D&x=1+2"
+    for start in ("", "/to/", f"/to/{allowed.url}"):
+        answer(server, allowed.url + start + (quote(path) if start else path))
+        assert allowed.asked[-1][0] == path
+
+
+def test_https_needs_a_certificate_that_is_trusted_and_names_the_host(allowed, unlisted, tmp_path):
+    (tmp_path / "other").mkdir()
+    (tls, certificate), (unknown, _) = private_tls(tmp_path), private_tls(tmp_path / "other")
+    with hosting(tls) as secure, hosting(unknown) as stranger:
+        misnamed = f"localhost:{secure.server_port}"
+        flags = ["--allowed-media-domains", allowed.name, secure.name, stranger.name, misnamed]
+        variables = DIRECT | {"SSL_CERT_FILE": str(certificate)}
+        with Server(tower_model("qwen2_5_vl"), *flags, environment=variables) as server:
+            assert "certificate" in refusal(server, f"{stranger.url}/a")
+            assert "certificate" in refusal(server, f"https://{misnamed}/a")
+            assert secure.asked == stranger.asked == []
+            wanted = answer(server, data_url(FILE))
+            for start in (secure.url, f"{secure.url}/to/", f"{allowed.url}/to/{secure.url}"):
+                assert answer(server, f"{start}/a") == wanted
+            away = f"{secure.url}/to/{unlisted.url}/a"
+            assert "--allowed-media-domains" in refusal(server, away) and unlisted.asked == []
+
+
 def test_the_other_routes_fetch_too(server, allowed):
     url, before = f"{allowed.url}/a", len(allowed.asked)
     item = {"role": "user", "content": [{"type": "input_image", "image_url": url}]}
@@ -147,6 +182,7 @@ def test_no_other_host_is_reached(server, allowed, unlisted, files):
         ("absent", "status 404"),
         ("loop", "10 redirects"),
         ("page", "PNG"),
+        ("cut", "partial file"),
         ("announced", "48 MiB"),
         ("padded/49", "48 MiB"),
     ],
@@ -156,9 +192,44 @@ def test_a_bad_reply_is_refused(server, allowed, path, words):
 
 
 @pytest.mark.heavy
-def test_a_request_has_a_budget_of_bytes_which_comes_back(server, allowed):
-    for _ in range(6):  # more than all requests may hold at once
-        assert "192 MiB" in refusal(server, *[f"{allowed.url}/padded/40"] * 5)
+def test_a_request_has_a_budget_of_bytes(server, allowed):
+    assert "192 MiB" in refusal(server, *[f"{allowed.url}/padded/40"] * 5)
+
+
+@pytest.mark.heavy
+@pytest.mark.full
+def test_unfinished_requests_share_a_budget_which_comes_back(files):
+    bulky = (files / "open/bulky.png").as_uri()
+    flags = ["--allowed-local-media-path", files / "open", "--threads=1", *ENDLESS_CONTEXT]
+    endless = body(bulky) | {"stream": True, "max_tokens": 400_000, "ignore_eos": True}
+    with hosting() as host:
+        flags += ["--allowed-media-domains", host.name]
+        with Server(tower_model("qwen2_5_vl"), *flags, environment=DIRECT) as server:
+            with ExitStack() as connections:
+                for count in [4] * 10 + [2]:
+                    waiting = body(*[bulky] * count, f"{host.url}/drip")
+                    connections.enter_context(server.begin(CHAT, waiting))
+                wait_for(lambda: len(host.asked) == 11)
+                connections.enter_context(server.begin(CHAT, endless))  # 2,021 MiB with this
+                server.wait_for_metrics(num_requests_running=1)
+                for url in (bulky, data_url(FILE + bytes(30 * MIB))):
+                    assert "2048 MiB" in server.refusal(CHAT, body(url), 429)["message"]
+            server.wait_until_idle()
+            assert answer(server, bulky)
+
+
+@pytest.mark.parametrize(
+    "name, count",
+    [("deep/c.png", 2), pytest.param("bulky.png", 12, marks=[pytest.mark.heavy, pytest.mark.full])],
+)
+def test_a_batch_reads_files_and_waits_for_room(files, tmp_path, name, count):
+    line = {"url": CHAT, "body": body(*[(files / "open" / name).as_uri()] * 4)}
+    lines, results = tmp_path / "lines", tmp_path / "results"
+    lines.write_text("".join(json.dumps(line | {"custom_id": str(i)}) + "\n" for i in range(count)))
+    words = ["-i", lines, "-o", results, "--allowed-local-media-path", files / "open"]
+    dunlin("run-batch", tower_model("qwen2_5_vl"), *words, patience_s=400)
+    replies = [json.loads(line)["response"] for line in results.read_text().splitlines()]
+    assert [reply["status_code"] for reply in replies] == [200] * count
 
 
 def test_a_slow_host_holds_up_only_its_request(server, allowed):

@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
+#include "server/bounds.h"
 #include "server/routes/routes.h"
 #include "server/task.h"
 
@@ -14,6 +15,9 @@ typedef struct {
     dn_batch *batch;
     size_t next_line;
     LIST_HEAD(, item) running;
+    /* Lines that found no room beside the others, as for their images, and how many may run. */
+    dn_batch_line **deferred;
+    size_t deferred_count, deferred_capacity, running_count, most_running;
     dunlin_status status;
     dunlin_error *error;
 } batch_run;
@@ -23,12 +27,14 @@ typedef struct item {
     dn_batch_line *line;
     json_object *custom_id;
     dn_task *task;
+    bool runs_alone;
     LIST_ENTRY(item) link;
 } item;
 
 static void free_item(item *it)
 {
     LIST_REMOVE(it, link);
+    it->run->running_count--;
     json_object_put(it->custom_id);
     free(it);
 }
@@ -49,9 +55,29 @@ static void report(item *it, const dn_buffer *reply, dn_refusal *refusal)
     free_item(it);
 }
 
+static void defer(item *it)
+{
+    batch_run *run = it->run;
+    if (dn_reserve(&run->deferred, &run->deferred_capacity, run->deferred_count + 1,
+                   sizeof *run->deferred))
+        run->deferred[run->deferred_count++] = it->line;
+    else if (run->status == DUNLIN_OK)
+        run->status = dn_fail_memory(run->error);
+    free_item(it);
+    run->most_running = dn_max(run->running_count, 1);
+}
+
 static void finish(void *owner, dn_call *call)
 {
-    report(owner, &call->reply, &call->refusal);
+    item *it = owner;
+    batch_run *run = it->run;
+    if (call->refusal.status == 429 && !it->runs_alone) {
+        defer(it);
+        return;
+    }
+    size_t held_mib = atomic_load(&call->service->image_bytes) >> 20;
+    run->most_running += call->refusal.status != 429 && held_mib < DN_MAX_HELD_IMAGES_MIB / 2;
+    report(it, &call->reply, &call->refusal);
 }
 
 static dunlin_status find_route(const json_object *request, const dn_route **route,
@@ -123,7 +149,8 @@ static dunlin_status start_line(batch_run *run, dn_batch_line *line)
     item *it = malloc(sizeof *it);
     if (!it)
         return dn_fail_memory(run->error);
-    *it = (item){.run = run, .line = line};
+    *it = (item){.run = run, .line = line, .runs_alone = run->most_running == 1};
+    run->running_count++;
     LIST_INSERT_HEAD(&run->running, it, link);
 
     const dn_route *route = NULL;
@@ -151,8 +178,11 @@ static dunlin_status run_lines(batch_run *run)
     dn_batch_input *input = &run->batch->input;
     while (run->status == DUNLIN_OK) {
         /* As many wait as run, so the engine never has an empty place. */
-        if (run->next_line < input->count &&
-            atomic_load(&service->queued) < 2 * service->max_num_seqs)
+        bool has_room = atomic_load(&service->queued) < 2 * service->max_num_seqs &&
+                        run->running_count < run->most_running;
+        if (has_room && run->deferred_count)
+            DN_TRY(start_line(run, run->deferred[--run->deferred_count]));
+        else if (has_room && run->next_line < input->count)
             DN_TRY(start_line(run, &input->lines[run->next_line++]));
         else if (LIST_EMPTY(&run->running))
             break;
@@ -164,7 +194,7 @@ static dunlin_status run_lines(batch_run *run)
 
 dunlin_status dn_batch_run(dn_service *service, dn_batch *batch, dunlin_error *error)
 {
-    batch_run run = {.batch = batch, .error = error};
+    batch_run run = {.batch = batch, .most_running = 2 * service->max_num_seqs, .error = error};
     dunlin_status status = dn_task_runner_open(&run.runner, service, error);
     batch->observer(batch);
     if (status == DUNLIN_OK)
@@ -177,5 +207,6 @@ dunlin_status dn_batch_run(dn_service *service, dn_batch *batch, dunlin_error *e
         free_item(it);
     }
     dn_task_runner_close(&run.runner);
+    free(run.deferred);
     return status;
 }

@@ -55,6 +55,42 @@ static dunlin_status parse(const dn_call *call, const cursor *at, dn_media_sourc
                                  source, error);
 }
 
+/* A request keeps its files to its end, since after preemption the tower may need them again. */
+static dunlin_status admit(void *context, size_t bytes, dunlin_error *error)
+{
+    dn_call *call = context;
+    call->image_bytes += bytes;
+    size_t of_all = atomic_fetch_add(&call->service->image_bytes, bytes) + bytes;
+    if (call->image_bytes > (size_t)DN_MAX_REQUEST_IMAGES_MIB << 20)
+        return dn_fail(error, DUNLIN_ERROR_INVALID,
+                       "the request's images are larger than the limit of %d MiB in all",
+                       DN_MAX_REQUEST_IMAGES_MIB);
+    if (of_all <= (size_t)DN_MAX_HELD_IMAGES_MIB << 20)
+        return DUNLIN_OK;
+    call->refusal.status = 429;
+    return dn_fail(error, DUNLIN_ERROR_INVALID,
+                   "the server already holds its limit of %d MiB of images; try again shortly",
+                   DN_MAX_HELD_IMAGES_MIB);
+}
+
+void dn_release_media(dn_call *call)
+{
+    atomic_fetch_sub(&call->service->image_bytes, call->image_bytes);
+    call->image_bytes = 0;
+    call->lacks_media = false;
+}
+
+static dunlin_status note_image(dn_call *call, const cursor *at, dunlin_error *error)
+{
+    if (!lies_elsewhere(at))
+        return admit(call, at->image.url.length / 4 * 3, error);
+    call->lacks_media = true;
+    dn_media_source source;
+    dunlin_status status = parse(call, at, &source, error);
+    dn_media_source_free(&source);
+    return status;
+}
+
 dunlin_status dn_find_media(dn_call *call, dunlin_error *error)
 {
     size_t count = 0;
@@ -63,43 +99,13 @@ dunlin_status dn_find_media(dn_call *call, dunlin_error *error)
     if (count > call->service->max_images)
         return DUNLIN_OK; /* the library says so, and nothing need be fetched */
     for (cursor at = first_of(call); next_image(&at);) {
-        if (!lies_elsewhere(&at))
-            continue;
-        dn_media_source source;
-        dunlin_status status = parse(call, &at, &source, error);
-        dn_media_source_free(&source);
+        dunlin_status status = note_image(call, &at, error);
         if (status != DUNLIN_OK) {
             dn_chat_image_blame(&at.image, error);
             return status;
         }
-        call->lacks_media = true;
     }
     return DUNLIN_OK;
-}
-
-static dunlin_status admit(void *context, size_t bytes, dunlin_error *error)
-{
-    dn_call *call = context;
-    call->fetched_bytes += bytes;
-    size_t of_all = atomic_fetch_add(&call->service->fetched_bytes, bytes) + bytes;
-    if (call->fetched_bytes > DN_MAX_FETCHED_BYTES)
-        return dn_fail(error, DUNLIN_ERROR_INVALID,
-                       "the request's images are larger than the limit of %d MiB in all",
-                       DN_MAX_FETCHED_BYTES >> 20);
-    if (of_all <= DN_MAX_ALL_FETCHED_BYTES)
-        return DUNLIN_OK;
-    call->refusal.status = 429;
-    return dn_fail(error, DUNLIN_ERROR_INVALID,
-                   "the server already holds its limit of %d MiB of fetched images; try again "
-                   "shortly",
-                   DN_MAX_ALL_FETCHED_BYTES >> 20);
-}
-
-void dn_release_media(dn_call *call)
-{
-    atomic_fetch_sub(&call->service->fetched_bytes, call->fetched_bytes);
-    call->fetched_bytes = 0;
-    call->lacks_media = false;
 }
 
 static dunlin_status read_file(dn_call *call, const char *path, dn_image *image,

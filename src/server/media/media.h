@@ -5,11 +5,12 @@
 
 #include "server/call.h"
 
-/* Sets call->lacks_media if its body has any, and refuses those that are not allowed. */
+/* Sets call->lacks_media if its body has any, and refuses those that are not allowed. Counts the
+ * other images against the limits. */
 dunlin_status dn_find_media(dn_call *call, dunlin_error *error);
 /* Puts them in the body. It waits for other hosts, and heeds base/interrupt.h. */
 dunlin_status dn_fetch_media(dn_call *call, dunlin_error *error);
-/* Once the body is gone. */
+/* Once the call holds no image any more. */
 void dn_release_media(dn_call *call);
 
 #endif
