@@ -391,12 +391,12 @@ dunlin_status dn_chat_to_tokens(const dn_chat_template *chat_template,
     DN_TRY(fields.status);
     rendering job = {.chat.sight = sight};
     dunlin_status status = render(chat_template, chat, &job, error);
-    if (status == DUNLIN_OK && job.chat.image_count)
-        status = dn_chat_expand_images(&job.chat, &job.prompt, most, error);
     if (status == DUNLIN_OK && job.prompt.text.length > most)
         status = dn_fail_field(error, "max_text_bytes",
                                "the prompt has %zu bytes, more than the %zu that can fit",
                                job.prompt.text.length, most);
+    if (status == DUNLIN_OK && job.chat.image_count)
+        status = dn_chat_expand_images(&job.chat, &job.prompt, error);
     if (status == DUNLIN_OK)
         status =
             dn_chat_encode(&job.chat, &job.prompt, tokenizer, add_special_tokens, prompt, error);

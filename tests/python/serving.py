@@ -184,6 +184,10 @@ class Server:
     def resident_bytes(self):
         return psutil.Process(self.process.pid).memory_info().rss
 
+    def peak_resident_bytes(self):
+        status = Path(f"/proc/{self.process.pid}/status").read_text()
+        return int(re.search(r"VmHWM:\s*(\d+)", status)[1]) << 10
+
     def is_sanitized(self):
         return bool(re.search(r"lib[at]san", Path(f"/proc/{self.process.pid}/maps").read_text()))
 

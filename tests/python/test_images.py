@@ -7,6 +7,7 @@ import re
 import shutil
 import subprocess
 import sys
+from contextlib import ExitStack
 
 import numpy as np
 import pytest
@@ -16,7 +17,17 @@ from cli_helpers import dunlin
 from library import request, run, run_batches
 from paths import BINDING_VARIABLES
 from pictures import data_url, image_part, picture, png, saved
-from serving import CHAT, COMPLETIONS, ENDLESS, ENDLESS_CONTEXT, HELLO, PATIENCE_S, Server
+from PIL import Image
+from serving import (
+    CHAT,
+    COMPLETIONS,
+    ENDLESS,
+    ENDLESS_CONTEXT,
+    HELLO,
+    PATIENCE_S,
+    Server,
+    read_reply,
+)
 from tiny import tiny_model
 from tiny_towers import DECODED, IMAGES, chat, expected, part_of, text_part, tower_model
 from tokenizers import Tokenizer
@@ -93,17 +104,19 @@ def test_three_routes_give_the_answer_of_transformers(server):
 
 
 def test_the_command_takes_files(server, tmp_path):
-    words = []
-    for index, image in enumerate(IMAGES):
-        image.save(tmp_path / f"{index}.png")
-        words += ["--image", tmp_path / f"{index}.png"]
-    words += ["--dtype=float32", "--temperature=0", f"--max-tokens={DECODED}", "What is it?"]
-    reply = ask(server, asking(*map(part_of, IMAGES)))["choices"][0]["message"]["content"]
-    assert (
-        reply
-        != ask(server, asking(*map(part_of, IMAGES[::-1])))["choices"][0]["message"]["content"]
-    )
-    assert dunlin("run", tower_model(NAME), *words).stdout.strip() == reply.strip()
+    images = {tmp_path / f"{index}.png": image for index, image in enumerate(IMAGES)}
+    for path, image in images.items():
+        image.save(path)
+    replies = set()
+    for paths in (list(images), list(images)[::-1]):
+        words = [f"--image={path}" for path in paths]
+        words += ["--dtype=float32", "--temperature=1", "--seed=1", "--max-tokens=40"]
+        messages = asking(*(part_of(images[path]) for path in paths))
+        reply = ask(server, messages, temperature=1, seed=1, max_tokens=40)
+        text = reply["choices"][0]["message"]["content"].strip()
+        assert dunlin("run", tower_model(NAME), *words, "What is it?").stdout.strip() == text
+        replies.add(text)
+    assert len(replies) == 2
 
 
 @pytest.mark.heavy
@@ -179,11 +192,33 @@ def test_the_count_of_images_is_limited(server):
         ({"mm_processor_kwargs": {"max_pixel": 9}}, "has no max_pixel"),
         ({"mm_processor_kwargs": {"max_pixels": -1}}, "max_pixels"),
         ({"mm_processor_kwargs": {"min_pixels": 10**7, "max_pixels": 10**8}}, "room for"),
+        ({"media_io_kwargs": {"image": {"rgba_background_color": [0] * 3}}}, "media_io_kwargs"),
         ({"truncate_prompt_tokens": 60}, r"cut the image at messages\[2\].content\[0\]"),
     ],
 )
 def test_settings_that_cannot_hold_are_refused(server, more, words):
     assert re.search(words, server.refusal(CHAT, {"messages": chat()} | more)["message"])
+
+
+def test_images_past_the_context_are_refused_with_both_counts():
+    with Server(tower_model("idefics3"), "--max-model-len=256") as server:
+        messages = asking(*[part_of(IMAGES[1])] * 50)
+        count = server.post("/tokenize", {"messages": messages})["count"]
+        message = server.refusal(CHAT, {"messages": messages})["message"]
+    assert "256" in message and str(count) in message, message
+
+
+@pytest.mark.heavy
+def test_large_images_are_decoded_one_at_a_time():
+    side, count = 5000, 4
+    files = [saved(Image.new("1", (side, side - index))) for index in range(count)]
+    with Server(tower_model("gemma3"), "--max-model-len=64") as server, ExitStack() as stack:
+        before = server.peak_resident_bytes()
+        bodies = [{"messages": asking(image_part(data_url(file)))} | GREEDY for file in files]
+        for connection in [stack.enter_context(server.begin(CHAT, body)) for body in bodies]:
+            assert read_reply(connection).status == 200
+        # One is checked while the tower's is resized.
+        assert server.peak_resident_bytes() - before < 2.7 * 3 * side**2
 
 
 def test_an_images_token_in_a_message_stays_text(server):

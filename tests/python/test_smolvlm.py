@@ -81,16 +81,37 @@ def test_float32_matches_transformers(size):
     assert difference < 1e-3
 
 
-@every_size
-def test_it_describes_a_picture_to_the_openai_client(size):
-    with Server(model_folder()) as server:
-        reply = server.client.chat.completions.create(
+def describe(size, flags=(), **more):
+    with Server(model_folder(), *flags) as server:
+        return server.client.chat.completions.create(
             model="m",
             messages=asking(image_part(data_url(drawing(), "image/jpeg"))),
             temperature=0,
             max_tokens=DECODED,
             extra_body={"mm_processor_kwargs": SETTINGS[size], "return_token_ids": True},
+            **more,
         )
+
+
+@pytest.mark.full
+@every_size
+def test_the_openai_client_gets_the_log_probabilities_of_transformers(size):
+    flags = ["--dtype=float32", "--return-tokens-as-token-ids"]
+    [choice] = describe(size, flags, logprobs=True, top_logprobs=20).choices
+    expected = reference(size)
+    assert choice.message.content == expected["text"]
+    difference = max(
+        abs(top.logprob - row[int(top.token.removeprefix("token_id:"))])
+        for entry, row in zip(choice.logprobs.content, expected["logprobs"], strict=True)
+        for top in entry.top_logprobs
+    )
+    print(f"{size}: the top 20 are at most {difference:.1e} from transformers")
+    assert difference < 1e-3
+
+
+@every_size
+def test_it_describes_a_picture_to_the_openai_client(size):
+    reply = describe(size)
     text, expected = reply.choices[0].message.content, reference(size)
     assert "red" in text.lower() and "circle" in text.lower()
     assert reply.prompt_token_ids == expected["prompt"].tolist() and text == expected["text"]

@@ -88,6 +88,7 @@ static const foreign_option FOREIGN[] = {
     {"logits_processors|custom_logit_processor|vllm_xargs|extra_args|"
      "repetition_detection|stop_regex|whitespace_pattern|guided_whitespace_pattern|"
      "samplers|suffix|input_prefix|input_suffix|audio|images|image_data|web_search_options|"
+     "media_io_kwargs|"
      "force_words_ids|negative_prompt|prompt_logprob_token_ids|trace_decode_token_ids"},
     {"prompt_logprob_start|routed_experts_prompt_start", "0"},
 };

@@ -85,8 +85,8 @@ static dunlin_status expand(const dn_chat_sight *sight, const dn_chat_image *ima
 
 /* A placeholder that a message spells becomes plain text, even in a system message: it would be
  * taken for a part of an image. */
-static dunlin_status rewrite(const dn_chat *chat, const size_t *order, size_t most_bytes,
-                             copier *copy, dunlin_error *error)
+static dunlin_status rewrite(const dn_chat *chat, const size_t *order, copier *copy,
+                             dunlin_error *error)
 {
     dn_buffer *text = &copy->to.text;
     for (finder found = {copy->from, chat->sight->placeholder}; find_next(&found);) {
@@ -99,16 +99,16 @@ static dunlin_status rewrite(const dn_chat *chat, const size_t *order, size_t mo
             dn_buffer_append_text(text, found.placeholder);
         add_run(copy, start, text->length, piece ? piece->origin : DN_DATA_ORIGIN);
         copy->copied = found.end;
-        if (text->length > dn_min(most_bytes, INT32_MAX))
-            return dn_fail_field(error, "max_text_bytes",
-                                 "with its images, the prompt has more bytes than can fit");
+        if (text->length > INT32_MAX)
+            return dn_fail_field(error, "messages",
+                                 "with its images, the prompt has more than 2 GiB");
     }
     copy_up_to(copy, copy->from->text.length);
     return text->failed ? dn_fail_memory(error) : DUNLIN_OK;
 }
 
 dunlin_status dn_expand_placeholders(const dn_chat *chat, dn_jinja_output *prompt,
-                                     size_t most_bytes, dunlin_error *error)
+                                     dunlin_error *error)
 {
     /* Reshaping may have moved messages, so the order is that in which the template got them. */
     dn_chat_variables variables;
@@ -120,7 +120,7 @@ dunlin_status dn_expand_placeholders(const dn_chat *chat, dn_jinja_output *promp
                                chat->sight->placeholder, count, chat->image_count);
     copier copy = {prompt};
     if (status == DUNLIN_OK)
-        status = rewrite(chat, variables.images, most_bytes, &copy, error);
+        status = rewrite(chat, variables.images, &copy, error);
     dn_chat_variables_free(&variables);
     dn_jinja_output_free(prompt);
     *prompt = copy.to;

@@ -9,6 +9,6 @@ size_t dn_count_placeholders(const dn_chat *chat, const dn_jinja_output *prompt)
 
 /* Fails once the prompt has more than `most_bytes`. */
 dunlin_status dn_expand_placeholders(const dn_chat *chat, dn_jinja_output *prompt,
-                                     size_t most_bytes, dunlin_error *error);
+                                     dunlin_error *error);
 
 #endif

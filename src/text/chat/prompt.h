@@ -10,8 +10,7 @@
 dunlin_status dn_chat_render(dn_chat *chat, dn_jinja_output *prompt, dunlin_error *error);
 
 /* For a chat with images: replaces their placeholders in what dn_chat_render gave. */
-dunlin_status dn_chat_expand_images(dn_chat *chat, dn_jinja_output *prompt, size_t most_bytes,
-                                    dunlin_error *error);
+dunlin_status dn_chat_expand_images(dn_chat *chat, dn_jinja_output *prompt, dunlin_error *error);
 
 /* Tokenises what dn_chat_render gave. *encoded is one allocation, to free(). */
 dunlin_status dn_chat_encode(const dn_chat *chat, const dn_jinja_output *prompt,

@@ -281,10 +281,9 @@ dunlin_status dn_chat_render(dn_chat *chat, dn_jinja_output *prompt, dunlin_erro
     }
 }
 
-dunlin_status dn_chat_expand_images(dn_chat *chat, dn_jinja_output *prompt, size_t most_bytes,
-                                    dunlin_error *error)
+dunlin_status dn_chat_expand_images(dn_chat *chat, dn_jinja_output *prompt, dunlin_error *error)
 {
-    DN_TRY(dn_expand_placeholders(chat, prompt, most_bytes, error));
+    DN_TRY(dn_expand_placeholders(chat, prompt, error));
     if (!chat->is_literal)
         note_what_shows(chat, prompt);
     return DUNLIN_OK;
