@@ -147,7 +147,6 @@ def scores(server, query=QUERY, documents=SHORT, **fields):
 
 
 def test_each_side_is_cut_to_its_own_tokens(embedder, reranker):
-    # Neither an unknown character nor a piece of a word comes back from its id.
     query, document = "\u2603 the Work of", "You \u2603 \u2603 may not"
     limits = {"max_tokens_per_query": 2, "max_tokens_per_doc": 3}
     for server in (embedder, reranker):

@@ -4,18 +4,6 @@
 
 #include <stdio.h>
 
-void dn_read_logit_score(dn_answers *answers, dn_fields *fields)
-{
-    static const char *const inputs[] = {"causal_logits"};
-    static const char *const keys[] = {"false_token_id", "true_token_id"};
-    dn_field_choice(fields, "module_input_name", 0, inputs, DN_COUNT(inputs));
-    dn_field_require(fields, keys[1]);
-    answers->subtracts = dn_json_get(fields->object, keys[0]) != NULL;
-    for (size_t i = !answers->subtracts; i < DN_COUNT(keys); i++)
-        answers->ids[answers->count++] =
-            (size_t)dn_field_integer(fields, keys[i], 0, 0, (int64_t)answers->vocab - 1);
-}
-
 void dn_read_named_answers(dn_recipe *recipe, dn_fields *config)
 {
     static const char *const methods[] = {"no_post_processing", "from_2_way_softmax"};

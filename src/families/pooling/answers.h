@@ -7,8 +7,6 @@
 
 #define DN_ANSWERS_KEY "classifier_from_token"
 
-/* From that stage's config. `vocab` is set before either. */
-void dn_read_logit_score(dn_answers *answers, dn_fields *fields);
 /* From a config.json that has DN_ANSWERS_KEY. */
 void dn_read_named_answers(dn_recipe *recipe, dn_fields *config);
 /* The stage that gives their logits, of only their rows of the head. */

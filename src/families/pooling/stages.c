@@ -2,7 +2,6 @@
 
 #include "base/words.h"
 #include "families/family.h"
-#include "families/pooling/answers.h"
 
 dn_pooler_stage *dn_add_stage(dn_recipe *recipe, dn_stage_source source)
 {
@@ -99,6 +98,18 @@ static void read_norm(dn_recipe *recipe, const char *folder, dn_fields *fields)
     stage->kind = DN_NORM_STAGE;
 }
 
+static void read_logit_score(dn_answers *answers, dn_fields *fields)
+{
+    static const char *const inputs[] = {"causal_logits"};
+    static const char *const keys[] = {"false_token_id", "true_token_id"};
+    dn_field_choice(fields, "module_input_name", 0, inputs, DN_COUNT(inputs));
+    dn_field_require(fields, keys[1]);
+    answers->subtracts = dn_json_get(fields->object, keys[0]) != NULL;
+    for (size_t i = !answers->subtracts; i < DN_COUNT(keys); i++)
+        answers->ids[answers->count++] =
+            (size_t)dn_field_integer(fields, keys[i], 0, 0, (int64_t)answers->vocab - 1);
+}
+
 /* A stage may be wired to another of the library's features, such as each token's vector. */
 static void check_wiring(dn_fields *fields, bool may_score)
 {
@@ -121,7 +132,7 @@ static dunlin_status read_stage(dn_recipe *recipe, const char *folder, const dn_
     if (!is_of_logits)
         check_wiring(&fields, dn_recipe_classifies(recipe));
     if (is_of_logits)
-        dn_read_logit_score(&recipe->answers, &fields);
+        read_logit_score(&recipe->answers, &fields);
     else if (strcmp(entry->name, "Pooling") == 0)
         read_pooling(recipe, &fields);
     else if (strcmp(entry->name, "Dense") == 0)
