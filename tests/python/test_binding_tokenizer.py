@@ -17,11 +17,11 @@ TEXTS = ["Grüße, 鳥!", "A dunlin probes the mud at the tide's edge.", ""]
 ROLES = [f"{role}_token" for role in ("bos", "eos", "unk", "sep", "pad", "cls", "mask")]
 ATTRIBUTES = [*ROLES, *(f"{role}_id" for role in ROLES), "vocab_size", "model_max_length"]
 ATTRIBUTES += ["special_tokens_map", "padding_side", "truncation_side", "chat_template"]
-ATTRIBUTES += ["all_special_tokens", "all_special_ids", "name_or_path"]
+ATTRIBUTES += ["all_special_tokens", "all_special_ids", "name_or_path", "vocab"]
 CALLS = [
     {},
     {"add_special_tokens": False, "return_attention_mask": False, "return_length": True},
-    {"max_length": 6},
+    {"max_length": 6, "return_offsets_mapping": False, "verbose": False},
     {"truncation": True, "max_length": 7, "padding": "max_length", "return_tensors": "np"},
     {"padding": True, "pad_to_multiple_of": 8, "return_tensors": "pt"},
     {"padding": True, "max_length": 6, "padding_side": "left", "return_token_type_ids": True},
@@ -45,9 +45,13 @@ def both(dunlin, request):
     return dunlin.get_tokenizer(folder), AutoTokenizer.from_pretrained(folder)
 
 
+def as_lists(value):
+    return value.tolist() if hasattr(value, "tolist") else value
+
+
 def plain(encoding):
     return {
-        name: (type(value), getattr(value, "dtype", None), np.array(value, object).tolist())
+        name: (type(value), getattr(value, "dtype", None), as_lists(value))
         for name, value in encoding.items()
     }
 
@@ -66,7 +70,14 @@ def test_it_answers_as_transformers(both):
         ("convert_tokens_to_string", names),
         ("convert_ids_to_tokens", ids, True),
         ("convert_ids_to_tokens", 300),
+        ("encode", *TEXTS[:2]),
+        ("encode", *TEXTS[:2], False),
+        ("num_special_tokens_to_add",),
+        ("num_special_tokens_to_add", True),
         ("decode", 300),
+        ("decode", [ids[:2], ids[1:5]]),
+        ("batch_decode", ids[:4]),
+        ("batch_decode", []),
         ("decode", np.array(ids[:5])),
         ("batch_decode", np.array([ids[:4], ids[1:5]]), True),
     ]:
@@ -98,6 +109,15 @@ def test_chats_and_settings_as_transformers(dunlin):
             for settings in ({"tokenize": False}, {"return_dict": False}, {"return_dict": True}):
                 expected = theirs.apply_chat_template(chats, **settings)
                 assert ours.apply_chat_template(chats, **settings) == expected
+    for side in ("left", "right"):
+        ours.truncation_side = theirs.truncation_side = side
+        chats = [HELLO, [{"role": "user", "content": TEXTS[1]}]]
+        settings = {"return_dict": True, "padding": True, "truncation": True, "max_length": 9}
+        expected = theirs.apply_chat_template(chats, **settings)
+        assert ours.apply_chat_template(chats, **settings) == expected
+    assert ours.encode("a", False) == theirs.encode("a", add_special_tokens=False)
+    with pytest.raises(ValueError, match="return_offsets_mapping"):
+        ours("a", return_offsets_mapping=True)
     settings = {"return_dict": True, "return_tensors": "pt"}
     found, expected = (each.apply_chat_template(HELLO, **settings) for each in (ours, theirs))
     assert plain(found.to("cpu")) == plain(expected)

@@ -5,11 +5,11 @@ import os
 from array import array
 from collections.abc import Iterable, Sequence
 from dataclasses import dataclass
-from typing import Any, Literal, overload
+from typing import Any, Literal, get_args, overload
 
 from dunlin._native import ChatPrompt, Input, call, library, take_text, text_at, to_json
 from dunlin.inputs import Array, Conversation, as_plain
-from dunlin.tokenizer._batches import BatchEncoding, as_tensor, pad
+from dunlin.tokenizer._batches import BatchEncoding, as_tensor, finish, pad
 from dunlin.tokenizer._images import with_data_urls
 from dunlin.tokenizer._source import Source
 from dunlin.tokenizer._vocabulary import Vocabulary
@@ -19,6 +19,10 @@ __all__ = ["BatchEncoding", "EncodedChat", "Tokenizer", "describe_chat", "get_to
 NO_LIMIT = int(1e30)  # transformers' model_max_length where the files have none
 Texts = str | Sequence[str] | Sequence[tuple[str, str]] | Array
 Side = Literal["left", "right"]
+_Paddings = Literal["longest", "max_length", "do_not_pad"]
+_Truncations = Literal["longest_first", "do_not_truncate"]
+Padding = bool | _Paddings
+Truncation = bool | _Truncations | None
 
 
 def _check_choice(name: str, value: Any, choices: tuple[Any, ...]) -> None:
@@ -126,8 +130,25 @@ class Tokenizer(Vocabulary):
         length = max_length or self.model_max_length
         return int(length) if length < 2**62 else 0
 
-    def _pad(self, batch: BatchEncoding, width: int, side: str) -> None:
-        _check_choice("padding_side", side, ("left", "right"))
+    def _cut_at(self, truncation: Truncation, max_length: int | None) -> int:
+        _check_choice("truncation", truncation, (None, False, True, *get_args(_Truncations)))
+        return self._limit(max_length) if truncation in (True, "longest_first") else 0
+
+    def _pad(
+        self,
+        batch: BatchEncoding,
+        padding: Padding,
+        max_length: int | None,
+        multiple: int | None = None,
+        side: Side | None = None,
+    ) -> None:
+        _check_choice("padding", padding, (False, True, *get_args(_Paddings)))
+        longest = max(map(len, batch.input_ids), default=0)
+        width = self._limit(max_length) if padding == "max_length" else longest
+        if padding in (False, "do_not_pad") or not width:
+            return
+        width, side = width + -width % (multiple or 1), side or self.padding_side
+        _check_choice("padding_side", side, get_args(Side))
         if self.pad_token_id is None:
             raise ValueError("padding needs a pad_token; set one, such as the eos_token")
         for name, rows in batch.items():
@@ -139,8 +160,8 @@ class Tokenizer(Vocabulary):
         text_pair: Texts | None = None,
         *,
         add_special_tokens: bool = True,
-        padding: bool | Literal["longest", "max_length", "do_not_pad"] = False,
-        truncation: bool | Literal["longest_first", "do_not_truncate"] | None = None,
+        padding: Padding = False,
+        truncation: Truncation = None,
         max_length: int | None = None,
         pad_to_multiple_of: int | None = None,
         padding_side: Side | None = None,
@@ -148,16 +169,16 @@ class Tokenizer(Vocabulary):
         return_attention_mask: bool | None = None,
         return_token_type_ids: bool | None = None,
         return_length: bool = False,
+        verbose: bool = True,
+        **switches: Literal[False],
     ) -> BatchEncoding:
-        """Encodes a text or a list of them, as transformers does."""
-        _check_choice("padding", padding, (False, True, "longest", "max_length", "do_not_pad"))
-        _check_choice(
-            "truncation", truncation, (None, False, True, "longest_first", "do_not_truncate")
-        )
-        _check_choice("return_tensors", return_tensors, (None, "np", "pt"))
+        """Encodes a text or a list of them, as transformers does. Its other switches, such as
+        `return_offsets_mapping`, must be off."""
+        for name, value in switches.items():
+            _check_choice(name, value, (False, None))
         if truncation is None:
             truncation = max_length is not None and padding is False
-        most = self._limit(max_length) if truncation in (True, "longest_first") else 0
+        most = self._cut_at(truncation, max_length)
         encoded = [
             self._encode(*pair, add_special_tokens, most) for pair in _pairs(text, text_pair)
         ]
@@ -166,17 +187,9 @@ class Tokenizer(Vocabulary):
             batch["token_type_ids"] = [[0] * at + [1] * (len(ids) - at) for ids, at in encoded]
         if self._wants("attention_mask", return_attention_mask):
             batch["attention_mask"] = [[1] * len(ids) for ids, _ in encoded]
-        longest = max(map(len, batch.input_ids), default=0)
-        width = self._limit(max_length) if padding == "max_length" else longest
-        if padding not in (False, "do_not_pad") and width:
-            width += -width % (pad_to_multiple_of or 1)
-            self._pad(batch, width, padding_side or self.padding_side)
+        self._pad(batch, padding, max_length, pad_to_multiple_of, padding_side)
         lengths = [len(ids) for ids in batch.input_ids]
-        for name, rows in batch.items():
-            if return_tensors:
-                batch[name] = as_tensor(rows, return_tensors)
-            elif isinstance(text, str):
-                batch[name] = rows[0]
+        finish(batch, return_tensors, is_one=isinstance(text, str))
         if return_length:
             batch["length"] = as_tensor([lengths], return_tensors)[0] if return_tensors else lengths
         return batch
@@ -184,37 +197,68 @@ class Tokenizer(Vocabulary):
     def _wants(self, name: str, asked: bool | None) -> bool:
         return name in self.model_input_names if asked is None else asked
 
-    def encode(self, text: str, add_special_tokens: bool = True, **settings: Any) -> list[int]:
-        """`settings` are those of a call, such as `truncation` and `max_length`."""
+    def encode(
+        self,
+        text: str,
+        text_pair: str | bool | None = None,
+        add_special_tokens: bool = True,
+        **settings: Any,
+    ) -> list[int]:
+        """`settings` are those of a call, such as `truncation` and `max_length`. A switch in
+        second place is `add_special_tokens`."""
+        if isinstance(text_pair, bool):
+            return self.encode(text, None, text_pair, **settings)
         if not settings or not isinstance(text, str):
-            return self._encode(text, None, add_special_tokens, 0)[0]
-        ids: list[int] = self(text, add_special_tokens=add_special_tokens, **settings).input_ids
+            return self._encode(text, text_pair, add_special_tokens, 0)[0]
+        encoded = self(text, text_pair, add_special_tokens=add_special_tokens, **settings)
+        ids: list[int] = encoded.input_ids
         return ids
 
-    def tokenize(self, text: str, add_special_tokens: bool = False) -> list[str]:
-        return self.convert_ids_to_tokens(self.encode(text, add_special_tokens))
+    def num_special_tokens_to_add(self, pair: bool = False) -> int:
+        second = "a" if pair else None  # an empty one is none
+        return len(self.encode("a", second)) - len(self.encode("a", second, False))
 
+    def tokenize(self, text: str, *, add_special_tokens: bool = False) -> list[str]:
+        return self.convert_ids_to_tokens(self.encode(text, None, add_special_tokens))
+
+    @overload
+    def decode(self, token_ids: int | Iterable[int] | Array, *flags: Any, **named: Any) -> str: ...
+
+    @overload
     def decode(
+        self, token_ids: Iterable[Iterable[int]], *flags: Any, **named: Any
+    ) -> list[str]: ...
+
+    def decode(self, token_ids: Any, *flags: Any, **named: Any) -> Any:
+        """Rows of ids give a text for each. It takes `skip_special_tokens`."""
+        plain = as_plain(token_ids)
+        items: list[Any] = [plain] if isinstance(plain, int) else [as_plain(item) for item in plain]
+        if items and isinstance(items[0], list | tuple):
+            return [self._decode(row, *flags, **named) for row in items]
+        return self._decode(items, *flags, **named)
+
+    def _decode(
         self,
-        token_ids: int | Iterable[int] | Array,
+        token_ids: Iterable[int],
         skip_special_tokens: bool = False,
         clean_up_tokenization_spaces: Literal[False] | None = None,
+        spaces_between_special_tokens: bool = True,  # which transformers passes over too
     ) -> str:
         _check_choice("clean_up_tokenization_spaces", clean_up_tokenization_spaces, (None, False))
-        plain = as_plain(token_ids)
-        ids = array("i", [plain] if isinstance(plain, int) else plain)
-        handle = self._source.handle
+        ids, handle = array("i", token_ids), self._source.handle
         return take_text(library.dunlin_detokenize, handle, *ids.buffer_info(), skip_special_tokens)
 
-    def batch_decode(self, sequences: Iterable[Any], *flags: Any, **settings: Any) -> list[str]:
-        return [self.decode(each, *flags, **settings) for each in sequences]
+    def batch_decode(self, sequences: Iterable[Any], *flags: Any, **named: Any) -> list[str]:
+        rows = list(as_plain(sequences))
+        texts: str | list[str] = self.decode(rows, *flags, **named) if rows else []
+        return [texts] if isinstance(texts, str) else texts
 
     def convert_tokens_to_string(self, tokens: Iterable[str]) -> str:
         return self.decode(self._source.ids[name] for name in tokens)
 
     def _describe(self, conversation: Conversation, settings: dict[str, Any]) -> bytes:
-        template = settings.get("chat_template") or self._own_template
-        return to_json(describe_chat(conversation, **settings | {"chat_template": template}))
+        settings = settings | {"chat_template": settings.get("chat_template") or self._own_template}
+        return to_json(describe_chat(conversation, **settings))
 
     def encode_chat(self, conversation: Conversation, **settings: Any) -> EncodedChat:
         """The whole prompt. `settings` are those of `apply_chat_template`."""
@@ -256,15 +300,17 @@ class Tokenizer(Vocabulary):
         *,
         tokenize: bool = True,
         return_dict: bool = False,
+        padding: Padding = False,
+        truncation: Truncation = False,
+        max_length: int | None = None,
         return_tensors: Literal["np", "pt"] | None = None,
         **settings: Any,
     ) -> Any:
         """Takes a conversation or a list of them, and `tools`, `documents`, `chat_template`,
         `add_generation_prompt`, `continue_final_message` and `literal`. Other settings are the
         template's variables."""
-        _check_choice("return_tensors", return_tensors, (None, "np", "pt"))
-        for name in ("padding", "truncation", "return_assistant_tokens_mask"):
-            _check_choice(name, settings.pop(name, False), (False, None))
+        for name in ("return_assistant_tokens_mask", "tokenizer_kwargs"):
+            _check_choice(name, settings.pop(name, None) or None, (None,))
         is_batch = bool(conversation) and isinstance(next(iter(conversation)), list | tuple)
         chats = conversation if is_batch else [conversation]
         if not tokenize:
@@ -274,10 +320,11 @@ class Tokenizer(Vocabulary):
             ]
             return texts if is_batch else texts[0]
         ids = [self.encode_chat(chat, **settings).token_ids for chat in chats]
+        if most := self._cut_at(truncation, max_length):
+            ids = [row[-most:] if self.truncation_side == "left" else row[:most] for row in ids]
         batch = BatchEncoding(input_ids=ids, attention_mask=[[1] * len(row) for row in ids])
-        for name, rows in batch.items():
-            if return_tensors or not is_batch:
-                batch[name] = as_tensor(rows, return_tensors) if return_tensors else rows[0]
+        self._pad(batch, padding, max_length)
+        finish(batch, return_tensors, is_one=not is_batch)
         return batch if return_dict else batch.input_ids
 
 

@@ -24,9 +24,18 @@ def pad(rows: list[list[int]], width: int, filler: int, side: str) -> list[list[
 
 def as_tensor(rows: list[list[int]], kind: str) -> Any:
     """NumPy and torch are imported only for those who ask for them."""
+    if kind not in ("np", "pt"):
+        raise ValueError(f"return_tensors must be 'np' or 'pt', not {kind!r}")
     if len(set(map(len, rows))) > 1:
         raise ValueError("return_tensors needs rows of one length; set padding=True")
     if kind == "np":
         return importlib.import_module("numpy").array(rows, dtype="int64")
     torch = importlib.import_module("torch")
     return torch.tensor(rows, dtype=torch.int64)
+
+
+def finish(batch: BatchEncoding, kind: str | None, is_one: bool) -> None:
+    """Turns the rows into tensors of that kind, or else a single text's into its row."""
+    for name, rows in batch.items():
+        if kind or is_one:
+            batch[name] = as_tensor(rows, kind) if kind else rows[0]

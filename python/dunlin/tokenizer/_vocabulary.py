@@ -93,6 +93,8 @@ class Vocabulary:
     def get_vocab(self) -> dict[str, int]:
         return dict(self._source.ids)
 
+    vocab = property(get_vocab)
+
     def get_added_vocab(self) -> dict[str, int]:
         return {name: token for token, name in self._added.items()}
 
