@@ -1,6 +1,7 @@
 #include "api/draft.h"
 
 #include "base/log.h"
+#include "base/words.h"
 #include "checkpoint/hub/names.h"
 #include "checkpoint/safetensors.h"
 #include "families/catalog.h"
@@ -70,6 +71,15 @@ static dunlin_status follow_verifier(dn_checkpoint *draft, dn_checkpoint *target
     return status;
 }
 
+/* These are published for models that run here. */
+static bool is_of_an_unbuilt_kind(const json_object *config)
+{
+    const char *type = dn_json_text(config, "model_type");
+    return (type &&
+            dn_among("gemma4_assistant|gemma4_unified_assistant|medusa|mlp_speculator", type)) ||
+           (dn_is_eagle_config(config) && dn_json_get(config, "kv_lora_rank"));
+}
+
 static dunlin_status open_named(dn_checkpoint *draft, dn_options *options, dunlin_error *error)
 {
     dn_speculation_options *speculation = &options->speculation;
@@ -80,6 +90,15 @@ static dunlin_status open_named(dn_checkpoint *draft, dn_options *options, dunli
                                  : "this method needs a model: a folder or a hub id");
     DN_TRY(open_source(draft, speculation->model, speculation->revision, options, error));
     DN_TRY(dn_config_load(dn_source_folder(draft->source), NULL, &draft->config, error));
+    if (is_of_an_unbuilt_kind(draft->config.json)) {
+        dn_log(DUNLIN_LOG_WARNING,
+               "speculative_config has no effect: Dunlin lacks drafts of the kind of %s, and "
+               "guesses by ngram, which gives the same answers",
+               speculation->model);
+        dn_checkpoint_free(draft);
+        *draft = (dn_checkpoint){0};
+        *speculation = DN_USUAL_SPECULATION;
+    }
     if (speculation->method == DN_SPECULATE_BY_MODEL)
         speculation->method = dn_draft_method(draft->config.json);
     return DUNLIN_OK;

@@ -175,14 +175,15 @@ static void read_parsers(reader *in, dn_options *options)
 
 static void read_lookup(reader *in, dn_speculation_options *options)
 {
-    enum { USUAL_MIN = 2, USUAL_MAX = 16, LONGEST = 256 };
+    enum { LONGEST = 256 };
     size_t least = read_size(in, "prompt_lookup_min", LONGEST);
     size_t most = read_size(in, "prompt_lookup_max", LONGEST);
     if ((least || most) && options->method != DN_SPECULATE_NGRAM)
         dn_fields_fail(&in->fields, "method",
                        "prompt_lookup_min and prompt_lookup_max are for ngram");
-    options->lookup_max = most ? most : dn_max(least, USUAL_MAX);
-    options->lookup_min = least ? least : dn_min(options->lookup_max, USUAL_MIN);
+    options->lookup_max = most ? most : dn_max(least, DN_USUAL_SPECULATION.lookup_max);
+    options->lookup_min =
+        least ? least : dn_min(options->lookup_max, DN_USUAL_SPECULATION.lookup_min);
     if (options->lookup_min > options->lookup_max)
         dn_fields_fail(&in->fields, "prompt_lookup_min",
                        "prompt_lookup_min (%zu) is more than prompt_lookup_max (%zu)", least, most);

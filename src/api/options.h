@@ -33,6 +33,9 @@ typedef struct {
 /* Packed weights are used if they are there, never, or also written. */
 typedef enum { DN_WEIGHT_CACHE_AUTO, DN_WEIGHT_CACHE_OFF, DN_WEIGHT_CACHE_ON } dn_weight_cache;
 
+#define DN_USUAL_SPECULATION                                                                       \
+    ((dn_speculation_options){.method = DN_SPECULATE_NGRAM, .lookup_min = 2, .lookup_max = 16})
+
 /* Sizes of 0 were not given. */
 typedef struct {
     json_object *json;       /* owns the strings and objects below */

@@ -91,6 +91,22 @@ def test_other_spellings_keep_their_meaning(model, line, key, value):
     assert report(model, line)[key] == value
 
 
+@pytest.mark.parametrize(
+    ("method", "config"),
+    [
+        ("", {"model_type": "gemma4_assistant"}),
+        ("-sc.method eagle3", {"architectures": ["Eagle3DeepseekV2"], "kv_lora_rank": 8}),
+    ],
+    ids=["assistant", "latent"],
+)
+def test_a_kind_of_draft_that_is_not_built_gives_way_to_ngrams(model, tmp_path, method, config):
+    (tmp_path / "config.json").write_text(json.dumps(config))
+    line = f"-sc.model {tmp_path} -sc.num_speculative_tokens 4 {method}"
+    assert report(model, line)["speculation"] == "ngram"
+    result = dunlin("run", model, "w", *line.split())
+    assert result.stdout == "xyz\n" and f"lacks drafts of the kind of {tmp_path}" in result.stderr
+
+
 def test_shorthands_reach_their_options(model):
     for line, message in [
         ("--spec-method eagle3", "needs a model"),
