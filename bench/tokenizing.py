@@ -11,15 +11,15 @@ from collections.abc import Callable
 from pathlib import Path
 
 from huggingface_hub import snapshot_download
+
 from patterns import ROOT, SIZE, repeated
 
 os.environ["TOKENIZERS_PARALLELISM"] = "false"
 os.environ.setdefault("DUNLIN_LIBRARY", str(ROOT / "build/libdunlin.so"))
 sys.path.insert(0, str(ROOT / "python"))
 
-from tokenizers import Tokenizer
-
 import dunlin
+from tokenizers import Tokenizer
 
 MODELS = {
     "HuggingFaceTB/SmolLM2-135M-Instruct": "BPE",
