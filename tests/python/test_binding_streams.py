@@ -248,7 +248,7 @@ def test_vllms_arguments_to_requests(dunlin, reciter):
     assert result.prompt_token_ids == reciter.get_tokenizer().encode("u")
     with pytest.raises(ValueError, match="mm_processor_kwargs"):
         reciter.generate("u", mm_processor_kwargs={"fps": 1})
-    template = "{{ 'x' if messages[0].content is string else 'u' }}{{ messages[0].content }}"
+    template = "{% set c = messages[0].content %}{{ 'x' ~ c if c is string else 'u' ~ c[0].text }}"
     for form, start in {"string": "x", "openai": "u"}.items():
         settings = {"chat_template_content_format": form, "mm_processor_kwargs": None}
         assert reciter.chat(HELLO, chat_template=template, **settings)[0].prompt[0] == start

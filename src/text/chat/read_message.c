@@ -347,6 +347,8 @@ void dn_read_message(dn_chat_reader *in, json_object *source)
             read_call(in, json_object_array_get_idx(calls, i), i);
     read_other_members(in);
 
+    if (chat->template.content_format == DN_CONTENT_PARTS && message->role != DN_TOOL)
+        message->reshapes |= DN_MAKE_PARTS;
     bool has_gap = !message->has_content || (calls && !message->call_count);
     bool is_result_for_user = message->role == DN_TOOL && !chat->reads_calls;
     bool is_user = message->role == DN_USER || is_result_for_user;
