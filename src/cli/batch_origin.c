@@ -14,7 +14,7 @@ static const char NEUTRAL_OPTIONS[] =
     "tokenizer|"
     /* What is admitted: a line that was refused runs again. */
     "served_model_name|trust_request_chat_template|enable_prompt_embeds|max_logprobs|max_model_len|"
-    "enable_lora|max_lora_rank|lora_modules|"
+    "trust_request_mm_kwargs|enable_lora|max_lora_rank|lora_modules|"
     /* How the machine is used. */
     "max_loras|max_cpu_loras|enable_sleep_mode|"
     "weight_cache|"

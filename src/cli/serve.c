@@ -54,9 +54,7 @@ static dunlin_status read_settings(const dn_arguments *arguments, dn_http_settin
     settings->access.allows_credentials = dn_option_on(arguments, "allow_credentials");
     settings->root_path = dn_json_text(arguments->command_options, "root_path");
     settings->log = dn_log_request;
-    settings->sends_request_ids =
-        !dn_json_get(arguments->command_options, "enable_request_id_headers") ||
-        dn_option_on(arguments, "enable_request_id_headers");
+    settings->sends_request_ids = !dn_option_off(arguments, "enable_request_id_headers");
     DN_TRY(read_tls(arguments, &settings->tls, error));
     return read_keys(arguments, &settings->access.keys, error);
 }

@@ -8,7 +8,7 @@ import psutil
 import pytest
 import vllm_flags
 from cli_helpers import dunlin, refusal, write_reciter
-from serving import Server
+from serving import HELLO, Server
 
 ABSENT = "/absent/model"
 BATCH = ("run-batch", ABSENT, "-i", "/dev/null", "-o", "-")
@@ -147,6 +147,15 @@ def test_the_content_format_can_be_chosen(model, form, answer):
     assert result["response"]["body"]["choices"][0]["message"]["content"] == answer
 
 
+@pytest.mark.parametrize(("flag", "status"), [("--trust", 200), ("--no-trust", 400)])
+def test_a_requests_settings_for_images_can_be_forbidden(model, flag, status):
+    with Server(model, f"{flag}-request-mm-kwargs") as server:
+        for settings, expected in [({}, 200), ({"max_pixels": 4096}, status)]:
+            body = {"messages": HELLO, "mm_processor_kwargs": settings}
+            reply = server.request("POST", "/tokenize", body)
+            assert reply.status == expected, reply.body
+
+
 # Variables
 
 
@@ -161,7 +170,8 @@ def test_other_variables_are_named_without_their_values():
     text = dunlin(*BATCH, VLLM_ROCM_USE_AITER="secret", VLLM_DP_SIZE="1", VLLM_PLUGINS="").stderr
     assert re.findall(r"(\S+) has no effect", text) == ["VLLM_ROCM_USE_AITER", "VLLM_DP_SIZE"]
     assert "secret" not in text
-    assert "VLLM_MAX_N_SEQUENCES" in errors(*BATCH, VLLM_MAX_N_SEQUENCES="2")[0]
+    for name in ("VLLM_MAX_N_SEQUENCES", "VLLM_ENABLE_RESPONSES_API_STORE"):
+        assert name in errors(*BATCH, **{name: "0"})[0]
 
 
 def test_each_rank_gets_its_list_of_cpus(model):

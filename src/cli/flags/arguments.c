@@ -217,6 +217,11 @@ bool dn_option_on(const dn_arguments *arguments, const char *key)
     return json_object_get_boolean(dn_json_get(arguments->command_options, key));
 }
 
+bool dn_option_off(const dn_arguments *arguments, const char *key)
+{
+    return dn_json_get(arguments->command_options, key) && !dn_option_on(arguments, key);
+}
+
 int64_t dn_option_integer(const dn_arguments *arguments, const char *key, int64_t fallback)
 {
     json_object *value = dn_json_get(arguments->command_options, key);

@@ -85,6 +85,7 @@ static const dn_flag OWN_FLAGS[] = {
     {COMMAND("allowed-media-domains", "HOST", TEXT, SERVERS, "Hosts that images may be fetched from (none)"), .arity = DN_LIST},
     {COMMAND("allowed-local-media-path", "FOLDER", TEXT, SERVERS, "Folder that file: URLs may read images from (none)")},
     {COMMAND("trust-request-chat-template", NULL, BOOL, SERVERS, "Let a request bring its own chat template")},
+    {COMMAND("trust-request-mm-kwargs", NULL, BOOL, SERVERS, "Let a request bring its own mm_processor_kwargs (on)")},
     {COMMAND("enable-prompt-embeds", NULL, BOOL, SERVERS, "Accept prompt_embeds in completion requests")},
     {COMMAND("return-tokens-as-token-ids", NULL, BOOL, SERVERS, "Name tokens in logprobs as token_id:N")},
     {COMMAND("default-chat-template-kwargs", "JSON", JSON, WRITERS, "Variables for the chat template")},

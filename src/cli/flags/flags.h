@@ -98,6 +98,8 @@ dunlin_status dn_defer_refusal(dn_arguments *arguments, dunlin_status status,
 
 /* Whether a boolean command option is on. */
 bool dn_option_on(const dn_arguments *arguments, const char *key);
+/* For a switch that is on unless it is given as --no-NAME. */
+bool dn_option_off(const dn_arguments *arguments, const char *key);
 int64_t dn_option_integer(const dn_arguments *arguments, const char *key, int64_t fallback);
 
 /* Reads one value of a flag's type. *value is NULL for a size of auto. `origin` names the flag or

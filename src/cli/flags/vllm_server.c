@@ -32,7 +32,6 @@ const dn_vllm_setting dn_vllm_server_flags[] = {
     {DN_REFUSED("exclude_tools_when_tool_choice_none", SWITCH, "the template sees a request's tools whatever its tool_choice is")},
     {DN_ONLY("response_role", VALUE, "assistant", "replies are the assistant's")},
     {DN_ONLY("anthropic_disabled_thinking_effort", VALUE, "auto", "the chat template decides how thinking is turned off")},
-    {DN_REFUSED("trust_request_mm_kwargs", SWITCH, "a request cannot change how images are prepared")},
     {DN_IDLE("enable_prompt_tokens_details", SWITCH, "usage always reports cached tokens")},
     {DN_REFUSED("enable_per_request_metrics", SWITCH, metrics)},
     {DN_IDLE("enable_server_load_tracking", SWITCH, metrics)},
@@ -105,6 +104,8 @@ const dn_vllm_setting dn_vllm_variables[] = {
     {DN_REFUSED("VLLM_HUMMING_ONLINE_QUANT_CONFIG", VALUE, formats)},
     {DN_REFUSED("VLLM_HUMMING_INPUT_QUANT_CONFIG", VALUE, formats)},
     {DN_REFUSED("VLLM_MARLIN_INPUT_DTYPE", VALUE, formats)},
+    {DN_REFUSED("VLLM_MOE_ROUTING_SIMULATION_STRATEGY", VALUE, "the model's router chooses its experts")},
+    {DN_ONLY("VLLM_ENABLE_RESPONSES_API_STORE", VALUE, "1", "a response is stored unless its request says not to")},
     {DN_IDLE("VLLM_BATCH_INVARIANT", VALUE, "results never depend on the batch")},
     {0},
 };
