@@ -252,7 +252,10 @@ def test_python_takes_the_formats_from_a_template_file_or_a_parser(dunlin, tmp_p
 def test_python_and_the_manual_have_every_sampling_option(dunlin):
     table = (ROOT / "src/engine/options/table.c").read_text()
     keys = set(re.findall(r'\{"(\w+)", \w+, (?:DN_OF_)?SAMPLING', table))
-    assert vars(dunlin.SamplingParams()).keys() == keys - {"lora_name"} | {"detokenize"}
+    fields = vars(dunlin.SamplingParams()).keys() - dunlin.sampling_params._OF_THE_BINDING
+    assert keys - fields == {"lora_name"}
+    refused = set(re.findall(r"\w+", (ROOT / "src/engine/options/check.c").read_text()))
+    assert fields - keys - refused == set()
     manual = (ROOT / "docs/library.md").read_text().partition("## Sampling options")[2]
     assert [key for key in keys if f"`{key}`" not in manual] == []
 

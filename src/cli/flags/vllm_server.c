@@ -62,6 +62,7 @@ const dn_vllm_setting dn_vllm_batch_flags[] = {
     {DN_IDLE("port", VALUE, no_port)},
     {DN_IDLE("url", VALUE, no_port)},
     {DN_IDLE("output_tmp_dir", VALUE, "results are written in place")},
+    {DN_IDLE("enable_tokenizer_info_endpoint", SWITCH, "a batch has no such route")},
     {DN_IDLE("enable_force_include_usage", SWITCH, "a batch has no streams")},
     {0},
 };
