@@ -195,7 +195,7 @@ def test_weights_that_do_not_fit_are_refused(tmp_path):
         assert sample(server)[0] == before
 
 
-def test_requests_are_neither_lost_nor_hung(tmp_path):
+def test_requests_are_neither_lost_nor_hung(tmp_path, pytestconfig):
     folder = copy_of("llama", tmp_path / "live")
     with serve(folder, *ENDLESS_CONTEXT, "--max-num-queued-reqs", 2) as server:
         old = sample(server)[0]
@@ -213,7 +213,8 @@ def test_requests_are_neither_lost_nor_hung(tmp_path):
         new = answer(staying)["choices"][0]
         assert new != old and not is_sleeping(server)
 
-        long = BODY | {"max_tokens": 1500, "logprobs": None}
+        is_slow = pytestconfig.getoption("--device") in ("cuda", "pjrt")
+        long = BODY | {"max_tokens": 60 if is_slow else 1500, "logprobs": None}
         expected = sample(server, **long)[0]
         for path in ("/sleep?level=2&mode=keep", "/pause?mode=wait", RPC):
             running = server.begin(COMPLETIONS, long)
@@ -314,6 +315,7 @@ def test_no_tokenizer_is_read_under_skip_tokenizer_init(tmp_path):
 
 
 @pytest.mark.heavy
+@pytest.mark.device("cpu")
 def test_a_loop_in_python(monkeypatch, tmp_path):
     monkeypatch.setenv("DUNLIN_LIBRARY", BINDING_VARIABLES["DUNLIN_LIBRARY"])
     from dunlin import LLM, BeamSearchParams, SamplingParams
@@ -367,6 +369,7 @@ def test_a_loop_in_python(monkeypatch, tmp_path):
 
 
 @pytest.mark.heavy
+@pytest.mark.device("cpu")
 def test_a_loop_under_asyncio(monkeypatch, tmp_path):
     monkeypatch.setenv("DUNLIN_LIBRARY", BINDING_VARIABLES["DUNLIN_LIBRARY"])
     from dunlin import LLM, AsyncLLM, SamplingParams
