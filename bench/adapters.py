@@ -1,4 +1,4 @@
-"""The adapters suite: a model with rank-16 adapters on all linears, beside the same without."""
+"""The adapters suite: a model with adapters on all linears, beside the same without."""
 
 import json
 from collections.abc import Sequence
@@ -14,7 +14,6 @@ from suite import Settings, Table, figure, in_turn, median_ratio
 from workspace import Command, cached, call_for_json, note
 
 ROUNDS = 3
-RANK = 16
 MOST_ADAPTERS = 8
 # Streams, adapters, and the tokens of each stream to prefill.
 LOADS = [(1, 1, 512), (16, MOST_ADAPTERS, 0)]
@@ -25,6 +24,7 @@ class Case:
     model: Model
     quantization: str | None
     output_len: int
+    rank: int = 16
 
 
 CASES = {
@@ -32,13 +32,16 @@ CASES = {
     "int4": Case(SMOL_1_7B, "int4", 32),
     "135m": Case(SMOL_135M, None, 128),
     "135m-int4": Case(SMOL_135M, "int4", 128),
+    "135m-rank8": Case(SMOL_135M, None, 128, rank=8),
+    "135m-rank64": Case(SMOL_135M, None, 128, rank=64),
 }
 
 
-def _adapter(model: Model, seed: int) -> Path:
-    config = json.loads((model.folder() / "config.json").read_text())
+def _adapter(case: Case, seed: int) -> Path:
+    config = json.loads((case.model.folder() / "config.json").read_text())
     config.setdefault("head_dim", config["hidden_size"] // config["num_attention_heads"])
-    return cached(f"{model.name}-lora-{seed}", lambda to: write_adapter(config, RANK, seed, to))
+    name = f"{case.model.name}-lora{case.rank}-{seed}"
+    return cached(name, lambda to: write_adapter(config, case.rank, seed, to))
 
 
 def _time(case: Case, streams: int, adapters: int, input_len: int, settings: Settings) -> Any:
@@ -48,7 +51,7 @@ def _time(case: Case, streams: int, adapters: int, input_len: int, settings: Set
         *(f"--threads={settings.threads}", f"--batch-size={streams}"),
         *(f"--input-len={input_len}", f"--output-len={case.output_len}"),
         *([f"--quantization={case.quantization}"] if case.quantization else []),
-        *(f"--lora-modules={seed}={_adapter(case.model, seed)}" for seed in range(adapters)),
+        *(f"--lora-modules={seed}={_adapter(case, seed)}" for seed in range(adapters)),
     ]
     return call_for_json(command)[0]
 
@@ -67,6 +70,7 @@ def _rows(case: Case, load: tuple[int, int, int], settings: Settings) -> list[di
             {
                 "Model": case.model.name,
                 "Weights": case.quantization or "bf16",
+                "Rank": str(case.rank),
                 "Phase": phase,
                 "Streams": str(streams),
                 "Adapters": str(adapters),
@@ -81,12 +85,12 @@ def _rows(case: Case, load: tuple[int, int, int], settings: Settings) -> list[di
 def prepare(cases: Sequence[Case], _settings: Settings) -> None:
     for case in cases:
         for seed in range(MOST_ADAPTERS):
-            _adapter(case.model, seed)
+            _adapter(case, seed)
 
 
 def run(cases: Sequence[Case], settings: Settings) -> list[Table]:
     caption = (
-        f"Adapters of rank {RANK} on all linears, which the streams take in turn: medians of "
+        "Adapters on all linears, which the streams take in turn: medians of "
         f"{settings.rounds or ROUNDS} rounds."
     )
     rows = (row for case in cases for load in LOADS for row in _rows(case, load, settings))

@@ -4,7 +4,7 @@ import base64
 import json
 import sys
 import time
-from collections.abc import Sequence
+from collections.abc import Iterator, Sequence
 from pathlib import Path
 from statistics import median
 
@@ -18,9 +18,13 @@ from workspace import BenchError, cached, call_for_json, note
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 CASES = {"bfloat16": "bfloat16", "float32": "float32"}  # of transformers
-SIZE = (1024, 768)
+SIZES = [(320, 240), (1024, 768), (4032, 3024)]
 QUESTION, FOLLOW_UP = "What is in this picture?", "Which colour is the commonest?"
 ROUNDS = 3
+# Otherwise the peer spends seconds on mapping its large tensors afresh.
+KEEP_MEMORY = ["env", "MALLOC_MMAP_MAX_=0", f"MALLOC_TRIM_THRESHOLD_={1 << 36}"]
+
+Timing = dict[str, float]
 
 
 def _folder() -> str:
@@ -28,14 +32,14 @@ def _folder() -> str:
 
 
 def _pictures() -> list[Path]:
-    """The first is for warming up."""
+    """One for warming up, and one of each size."""
 
     def paint(folder: Path) -> None:
-        for seed in range(2):
+        for seed, size in enumerate([SIZES[0], *SIZES]):
             patches = np.random.default_rng(seed).integers(0, 256, (48, 64, 3), np.uint8)
-            Image.fromarray(patches).resize(SIZE).save(folder / f"{seed}.jpg", quality=90)
+            Image.fromarray(patches).resize(size).save(folder / f"{seed}.jpg", quality=90)
 
-    return sorted(cached("pictures", paint).glob("*.jpg"))
+    return sorted(cached("sized-pictures", paint).glob("*.jpg"))
 
 
 def prepare(_cases: Sequence[str], _settings: Settings) -> None:
@@ -43,7 +47,7 @@ def prepare(_cases: Sequence[str], _settings: Settings) -> None:
     _pictures()
 
 
-def _ask(server: Server, picture: Path, *later: object) -> dict[str, float]:
+def _ask(server: Server, picture: Path, *later: object) -> Timing:
     start_s = time.perf_counter()
     url = f"data:image/jpeg;base64,{base64.b64encode(picture.read_bytes()).decode()}"
     parts = [{"type": "image_url", "image_url": {"url": url}}, {"type": "text", "text": QUESTION}]
@@ -52,34 +56,28 @@ def _ask(server: Server, picture: Path, *later: object) -> dict[str, float]:
     return {"first_s": time.perf_counter() - start_s, "tokens": usage["prompt_tokens"]}
 
 
-def _time_dunlin(settings: Settings) -> dict[str, float]:
-    warming, picture = _pictures()
+def _time_dunlin(settings: Settings) -> list[Timing]:
     later = [{"role": "assistant", "content": "Colours."}, {"role": "user", "content": FOLLOW_UP}]
     command = [str(settings.dunlin), "serve", _folder(), f"--threads={settings.threads}"]
     with serving(command, {}) as server, server.awake():
-        _ask(server, warming)
-        return _ask(server, picture) | {"second_s": _ask(server, picture, *later)["first_s"]}
+        return [
+            _ask(server, picture) | {"second_s": _ask(server, picture, *later)["first_s"]}
+            for picture in _pictures()
+        ]
 
 
-def _time_peer(dtype: str, settings: Settings) -> dict[str, float]:
+def _time_peer(dtype: str, settings: Settings) -> list[Timing]:
     script = Path(__file__).with_name("timing.py")
     arguments = (_folder(), settings.threads, dtype, QUESTION, *_pictures())
-    return dict(call_for_json([sys.executable, script, *arguments])[0])
+    return list(call_for_json([*KEEP_MEMORY, sys.executable, script, *arguments])[0])
 
 
-def _row(dtype: str, settings: Settings) -> dict[str, str]:
-    ours: list[dict[str, float]] = []
-    theirs: list[dict[str, float]] = []
-    for number in range(settings.rounds or ROUNDS):
-        note(f"{MODEL}, beside {dtype}: round {number + 1}")
-        for turns in in_turn([ours, theirs], number):
-            turns.append(_time_dunlin(settings) if turns is ours else _time_peer(dtype, settings))
+def _cells(ours: Sequence[Timing], theirs: Sequence[Timing]) -> dict[str, str]:
     if ours[0]["tokens"] != theirs[0]["tokens"]:
         raise BenchError(f"the prompts differ: {ours[0]} and {theirs[0]}")
     first, second = ([turn[key] for turn in ours] for key in ("first_s", "second_s"))
     peer = [turn["first_s"] for turn in theirs]
     return {
-        "Dtype of transformers": dtype,
         "Its first token": figure(median(peer)),
         "Dunlin's": figure(median(first)),
         "Ratio of speed": median_ratio(peer, first),
@@ -87,6 +85,18 @@ def _row(dtype: str, settings: Settings) -> dict[str, str]:
     }
 
 
+def _rows(dtype: str, settings: Settings) -> Iterator[dict[str, str]]:
+    ours: list[list[Timing]] = []
+    theirs: list[list[Timing]] = []
+    for number in range(settings.rounds or ROUNDS):
+        note(f"{MODEL}, beside {dtype}: round {number + 1}")
+        for turns in in_turn([ours, theirs], number):
+            turns.append(_time_dunlin(settings) if turns is ours else _time_peer(dtype, settings))
+    for index, (width, height) in enumerate(SIZES, 1):
+        cells = _cells([turn[index] for turn in ours], [turn[index] for turn in theirs])
+        yield {"Pixels": f"{width:,} by {height:,}", "Dtype of transformers": dtype} | cells
+
+
 def run(cases: Sequence[str], settings: Settings) -> list[Table]:
-    caption = f"{MODEL}: seconds from a JPEG of {SIZE[0]} by {SIZE[1]} to the first token."
-    return [Table(caption, (_row(dtype, settings) for dtype in cases))]
+    caption = f"{MODEL}: seconds from a JPEG to the first token."
+    return [Table(caption, (row for dtype in cases for row in _rows(dtype, settings)))]
