@@ -2,7 +2,15 @@
 #include "random.h"
 #include "tiers.h"
 
-enum { RANK = 12, BLOCKS = 3, COLUMNS = BLOCKS * DN_BLOCK, TOKENS = 7, PANELS = 3, STRIDE = 112 };
+enum {
+    RANK = 44,
+    BLOCKS = 3,
+    COLUMNS = BLOCKS * DN_BLOCK,
+    TOKENS = 15,
+    PANELS = 3,
+    STRIDE = 112,
+    LOW_STRIDE = 48
+};
 
 /* Returns the value as it is held. */
 static float store(float *values, size_t index, dn_float_type type, uint64_t *random)
@@ -36,7 +44,7 @@ static void check_narrowing(const dn_kernels *kernels, dn_float_type type, dn_fl
         tokens[t] =
             (dn_narrowed_token){(char *)x + t * block_bytes, TOKENS * block_bytes, low_TR[t]};
     dn_narrowing job = {(char *)down, type, x_type, RANK, BLOCKS, tokens, TOKENS};
-    kernels->low_rank.narrow(&job);
+    dn_narrow_to_rank(&kernels->low_rank, &job);
 
     for (size_t t = 0; t < TOKENS; t++) {
         for (size_t r = 0; r < RANK; r++) {
@@ -48,7 +56,7 @@ static void check_narrowing(const dn_kernels *kernels, dn_float_type type, dn_fl
         tokens[t].low_R = alone_R;
         job.tokens = &tokens[t];
         job.token_count = 1;
-        kernels->low_rank.narrow(&job);
+        dn_narrow_to_rank(&kernels->low_rank, &job);
         assert_memory_equal(alone_R, low_TR[t], sizeof alone_R);
     }
 }
@@ -64,27 +72,31 @@ static void check_widening(const dn_kernels *kernels, dn_float_type type)
 {
     uint64_t random = 2;
     size_t panel_rows = kernels->panel_rows, rows = PANELS * panel_rows;
-    float up[STRIDE * RANK], up_OR[STRIDE][RANK], low_TR[TOKENS * RANK];
+    float up[STRIDE * RANK], up_OR[STRIDE][RANK], low_TR[TOKENS * LOW_STRIDE];
     float before[TOKENS * STRIDE], sums[TOKENS * STRIDE];
     for (size_t row = 0; row < rows; row++)
         for (size_t r = 0, lane = row % panel_rows; r < RANK; r++)
             up_OR[row][r] = store(
                 up, (row - lane) * RANK + dn_panel_index(type, panel_rows, lane, r), type, &random);
     random_floats(&random, low_TR, DN_COUNT(low_TR), 1);
+    /* A tier may round them. */
+    for (size_t i = 0; type == DN_BF16 && i < DN_COUNT(low_TR); i++)
+        low_TR[i] = dn_from_bf16(dn_to_bf16(low_TR[i]));
     random_floats(&random, before, DN_COUNT(before), 1);
     memcpy(sums, before, sizeof sums);
-    kernels->low_rank.widen(
-        &(dn_widening){(char *)up, type, RANK, PANELS, TOKENS, low_TR, sums, RANK, STRIDE});
+    dn_widen_from_rank(&kernels->low_rank, &(dn_widening){(char *)up, type, RANK, PANELS, TOKENS,
+                                                          low_TR, sums, LOW_STRIDE, STRIDE});
 
     for (size_t t = 0; t < TOKENS; t++) {
         for (size_t row = 0; row < STRIDE; row++) {
             double sum = before[t * STRIDE + row];
             for (size_t r = 0; row < rows && r < RANK; r++)
-                sum += (double)low_TR[t * RANK + r] * up_OR[row][r];
+                sum += (double)low_TR[t * LOW_STRIDE + r] * up_OR[row][r];
             assert_true(fabs(sums[t * STRIDE + row] - sum) < 1e-5);
         }
-        kernels->low_rank.widen(&(dn_widening){(char *)up, type, RANK, PANELS, 1, low_TR + t * RANK,
-                                               before + t * STRIDE});
+        dn_widen_from_rank(&kernels->low_rank,
+                           &(dn_widening){(char *)up, type, RANK, PANELS, 1,
+                                          low_TR + t * LOW_STRIDE, before + t * STRIDE});
     }
     assert_memory_equal(before, sums, sizeof sums);
 }

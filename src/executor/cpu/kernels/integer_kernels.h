@@ -8,6 +8,7 @@
 #define DUNLIN_EXECUTOR_CPU_KERNELS_INTEGER_KERNELS_H
 
 #include "executor/cpu/kernels/coded_panel.h"
+#include "executor/cpu/kernels/errands.h"
 #include "quant/rounding.h"
 
 enum {
@@ -92,6 +93,7 @@ typedef struct {
     float *sums;
     size_t sums_stride;
     bool resume;
+    dn_errands *errands; /* or NULL */
 } dn_integer_tile;
 
 typedef void dn_multiply_integers(const dn_integer_tile *tile);

@@ -74,6 +74,7 @@ typedef struct {
     /* If not NULL, a factor for each row. The call's own sums then start from 0, and join `sums` by
      * one multiply-add. */
     const float *scales;
+    dn_errands *errands; /* or NULL */
 } dn_tile;
 
 typedef void dn_multiply(const dn_tile *tile);

@@ -41,12 +41,27 @@ typedef struct {
     const float *low;
     float *sums;
     size_t low_stride, sums_stride;
+    size_t ahead_bytes; /* from `up` to what is prefetched beside it */
 } dn_widening;
 
 typedef struct {
     void (*narrow)(const dn_narrowing *job);
     void (*widen)(const dn_widening *job);
+    /* Quicker ones, or NULL: for `x` in BF16, and for `up` in BF16. The second rounds `low` to
+     * BF16, and reads whole cache lines of it. */
+    void (*narrow_bf16)(const dn_narrowing *job);
+    void (*widen_bf16)(const dn_widening *job);
 } dn_low_rank_kernels;
+
+static inline void dn_narrow_to_rank(const dn_low_rank_kernels *kernels, const dn_narrowing *job)
+{
+    (job->x_type == DN_BF16 && kernels->narrow_bf16 ? kernels->narrow_bf16 : kernels->narrow)(job);
+}
+
+static inline void dn_widen_from_rank(const dn_low_rank_kernels *kernels, const dn_widening *job)
+{
+    (job->type == DN_BF16 && kernels->widen_bf16 ? kernels->widen_bf16 : kernels->widen)(job);
+}
 
 dn_low_rank_kernels dn_portable_low_rank_kernels(void);
 

@@ -106,6 +106,24 @@ static size_t padded_rank(const dn_adapter *adapter, size_t id)
     return dn_round_up(adapter->changes[id].rank, DN_RANK_UNIT);
 }
 
+/* Neighbours with one role, such as queries, keys and values, are multiplied in one loop. */
+static void measure_later_loops(const dn_packed_model *packed, size_t slot)
+{
+    const dn_weight *later = NULL;
+    size_t loop_bytes = 0;
+    for (size_t id = packed->shard.weight_count; id-- > 1;) {
+        if (!packed->weights[id].changes || !packed->weights[id].changes[slot].rank)
+            continue;
+        const dn_weight *weight = &packed->shard.weights[id];
+        dn_packed_change *change = &packed->weights[id].changes[slot];
+        bool ends_loop = !later || later->role != weight->role;
+        change->later_bytes = ends_loop ? loop_bytes : 0;
+        loop_bytes = (ends_loop ? 0 : loop_bytes) +
+                     change->rank * line_bytes(packed, padded_columns(weight));
+        later = weight;
+    }
+}
+
 void dn_packed_adapters_set(const dn_packed_model *packed, size_t slot, const dn_adapter *adapter)
 {
     const dn_model *shard = &packed->shard;
@@ -125,6 +143,7 @@ void dn_packed_adapters_set(const dn_packed_model *packed, size_t slot, const dn
         down += rank * line_bytes(packed, padded_columns(weight));
         up += rank * line_bytes(packed, padded_rows(packed, weight));
     }
+    measure_later_loops(packed, slot);
     dn_pool_for(packed->compute.pool, shard->weight_count, 1, pack_changes,
                 &(filling){packed, slot, adapter});
 }

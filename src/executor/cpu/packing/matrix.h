@@ -42,6 +42,7 @@ typedef struct {
 typedef struct {
     size_t rank; /* padded; 0: nothing */
     char *down, *up;
+    size_t later_bytes; /* of the `down`s after this one that the next loop reads */
 } dn_packed_change;
 
 typedef struct {

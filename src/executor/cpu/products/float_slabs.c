@@ -198,7 +198,8 @@ static void multiply_floats(const dn_slab *slab, size_t tile_index, size_t token
                     .sums = sums,
                     .sums_stride = DN_SUMS_STRIDE,
                     .high_bytes = matrix->compact.high_bytes,
-                    .x = dn_operand_tile(operand, token, slab->first_block)};
+                    .x = dn_operand_tile(operand, token, slab->first_block),
+                    .errands = slab->strip->errands};
     const char *next = dn_slab_panel(slab, 0) + dn_slab_ahead(slab, tile_index);
     size_t most = call_blocks(slab) ? call_blocks(slab) : slab->blocks;
     size_t next_step = most * slab->block_bytes / slab->tiles;

@@ -159,7 +159,8 @@ static void multiply(const dn_slab *slab, size_t tile_index, size_t token, float
             .lanes = dn_min(most, tokens - done) * matrix->integers.planes,
             .sums = sums + done * DN_SUMS_STRIDE,
             .sums_stride = DN_SUMS_STRIDE,
-            .resume = slab->first_block > 0};
+            .resume = slab->first_block > 0,
+            .errands = slab->strip->errands};
         kernel(&tile);
     }
 }

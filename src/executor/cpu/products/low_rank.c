@@ -4,7 +4,7 @@
 #include <stdalign.h>
 #include <stdatomic.h>
 
-enum { MOST_MATRICES = 8, TEAM_TOKENS = 16, LINE_BYTES = 64 };
+enum { MOST_MATRICES = 8, TEAM_TOKENS = 16, LINE_BYTES = 64, MOST_ERRAND_LINES = 16 };
 
 struct dn_adapted {
     const dn_low_ranks *work;
@@ -17,6 +17,11 @@ struct dn_adapted {
 typedef struct {
     uint32_t slot, count, rows[TEAM_TOKENS];
 } team;
+
+/* Items that a thread takes before it helps others, since it has fetched their `down`s. */
+typedef struct {
+    alignas(LINE_BYTES) atomic_size_t taken;
+} share;
 
 struct dn_low_ranks {
     const dn_compute *compute;
@@ -31,7 +36,8 @@ struct dn_low_ranks {
     /* Of the loop. An item is a part of one matrix's ranks for one team. */
     dn_adapted matrices[MOST_MATRICES];
     size_t matrix_count, parts, items;
-    alignas(LINE_BYTES) atomic_size_t taken;
+    share *shares;
+    size_t share_count;
     alignas(LINE_BYTES) atomic_size_t narrowed;
 };
 
@@ -53,6 +59,7 @@ dn_low_ranks *dn_low_ranks_lay_out(const dn_compute *compute, dn_adapter_limits 
     work->used_slots = dn_arena_take(arena, limits.slots, sizeof(uint32_t));
     work->teams = dn_arena_take(arena, most_tokens / TEAM_TOKENS + limits.slots, sizeof(team));
     work->open_teams = dn_arena_take(arena, limits.slots + 1, sizeof(team *));
+    work->shares = dn_arena_take(arena, compute->threads, sizeof(share));
     return placed;
 }
 
@@ -101,7 +108,8 @@ void dn_low_ranks_begin(dn_low_ranks *work)
     if (!work || !work->matrix_count)
         return;
     work->matrix_count = work->items = 0;
-    atomic_store_explicit(&work->taken, 0, memory_order_relaxed);
+    for (size_t i = 0; i < work->share_count; i++)
+        atomic_store_explicit(&work->shares[i].taken, 0, memory_order_relaxed);
     atomic_store_explicit(&work->narrowed, 0, memory_order_relaxed);
 }
 
@@ -132,6 +140,7 @@ const dn_adapted *dn_low_ranks_add(dn_low_ranks *work, const dn_packed_linear *l
     work->parts = dn_min(dn_divide_up(compute->threads, wholes),
                          dn_divide_up(ranks / DN_RANK_UNIT, work->used_count));
     work->items = wholes * work->parts;
+    work->share_count = dn_min(compute->threads, work->used_count);
     return added;
 }
 
@@ -165,18 +174,25 @@ static void narrow_item(const dn_low_ranks *work, size_t item)
         tokens[i].x = dn_operand_row(input, rows->rows[i], &tokens[i].stride);
         tokens[i].low_R = matrix->low_TR + rows->rows[i] * work->low_stride + first;
     }
-    work->compute->kernels.low_rank.narrow(&job);
+    dn_narrow_to_rank(&work->compute->kernels.low_rank, &job);
 }
 
-void dn_low_ranks_narrow(dn_low_ranks *work)
+void dn_low_ranks_narrow(dn_low_ranks *work, size_t thread)
 {
-    size_t done = 0;
-    while (atomic_load_explicit(&work->taken, memory_order_relaxed) < work->items) {
-        size_t item = atomic_fetch_add_explicit(&work->taken, 1, memory_order_relaxed);
-        if (item >= work->items)
-            break;
-        narrow_item(work, item);
-        done++;
+    if (atomic_load_explicit(&work->narrowed, memory_order_relaxed) == work->items)
+        return;
+    size_t done = 0, own = thread * work->share_count / work->compute->threads;
+    for (size_t i = 0; i < work->share_count; i++) {
+        size_t index = (own + i) % work->share_count;
+        dn_range items = dn_share(work->items, work->share_count, index);
+        atomic_size_t *taken = &work->shares[index].taken;
+        while (atomic_load_explicit(taken, memory_order_relaxed) < items.count) {
+            size_t item = atomic_fetch_add_explicit(taken, 1, memory_order_relaxed);
+            if (item >= items.count)
+                break;
+            narrow_item(work, items.first + item);
+            done++;
+        }
     }
     if (done)
         atomic_fetch_add_explicit(&work->narrowed, done, memory_order_release);
@@ -187,8 +203,67 @@ static size_t panel_bytes(const dn_low_ranks *work, const dn_packed_change *chan
     return change->rank * work->compute->kernels.panel_rows * value_bytes(work);
 }
 
+static size_t add_errand(dn_errands *errands, const char *start, size_t bytes)
+{
+    if (bytes)
+        *errands->end++ = (dn_errand){start, start + bytes};
+    return bytes;
+}
+
+static size_t add_ups(const dn_adapted *matrix, dn_range panels, dn_errands *errands)
+{
+    const dn_low_ranks *work = matrix->work;
+    size_t bytes = 0;
+    for (size_t i = 0; i < work->used_count; i++) {
+        const dn_packed_change *change = &matrix->changes[work->used_slots[i]];
+        size_t each = panel_bytes(work, change);
+        bytes += add_errand(errands, change->up + panels.first * each, panels.count * each);
+    }
+    return bytes;
+}
+
+/* Each adapter has an equal part of the items. */
+static size_t add_later_downs(const dn_low_ranks *work, dn_range items, size_t item_count,
+                              dn_errands *errands)
+{
+    const dn_adapted *last = &work->matrices[work->matrix_count - 1];
+    size_t first = items.first * work->used_count, end = first + items.count * work->used_count;
+    size_t bytes = 0, row_bytes = last->input->blocks * DN_BLOCK * value_bytes(work);
+    for (size_t i = first / item_count; i * item_count < end; i++) {
+        const dn_packed_change *change = &last->changes[work->used_slots[i]];
+        size_t start = i * item_count, lines = change->later_bytes / LINE_BYTES;
+        size_t from = (dn_max(first, start) - start) * lines / item_count * LINE_BYTES;
+        size_t to = dn_min(end - start, item_count) * lines / item_count * LINE_BYTES;
+        bytes += add_errand(errands, change->down + change->rank * row_bytes + from, to - from);
+    }
+    return bytes;
+}
+
+bool dn_low_ranks_list_errands(const dn_low_ranks *work, const dn_adapted *const matrices[2],
+                               dn_range panels, dn_range items, size_t item_count,
+                               dn_errands *errands)
+{
+    if ((!matrices[0] && !matrices[1]) || work->tokens < DN_ERRAND_TOKENS ||
+        3 * work->used_count > DN_MOST_ERRANDS)
+        return false;
+    const dn_operand *input = work->matrices[0].input;
+    errands->next = errands->end = errands->list;
+    errands->begun = false;
+    size_t bytes = 0, blocks = 0;
+    for (size_t which = 2; which-- > 0;)
+        if (matrices[which]) {
+            bytes += add_ups(matrices[which], panels, errands);
+            blocks += panels.count * input->blocks;
+        }
+    bytes += add_later_downs(work, items, item_count, errands);
+    blocks *= dn_divide_up(work->tokens, input->tile_tokens);
+    errands->block_bytes =
+        dn_min(dn_divide_up(bytes, blocks * LINE_BYTES) + 1, MOST_ERRAND_LINES) * LINE_BYTES;
+    return true;
+}
+
 void dn_adapted_widen(const dn_adapted *matrix, dn_range panels, dn_range tokens, float *sums,
-                      size_t stride)
+                      size_t stride, bool is_fetched)
 {
     const dn_low_ranks *work = matrix->work;
     /* This thread found no item left to take, so it waits only for those that have begun. */
@@ -201,10 +276,13 @@ void dn_adapted_widen(const dn_adapted *matrix, dn_range panels, dn_range tokens
             end++;
         const dn_packed_change *change = &matrix->changes[slots[first]];
         if (change->rank)
-            work->compute->kernels.low_rank.widen(&(dn_widening){
-                change->up + panels.first * panel_bytes(work, change),
-                dn_adapter_type(work->compute), change->rank, panels.count, end - first,
-                matrix->low_TR + (tokens.first + first) * work->low_stride, sums + first * stride,
-                work->low_stride, stride});
+            dn_widen_from_rank(
+                &work->compute->kernels.low_rank,
+                &(dn_widening){change->up + panels.first * panel_bytes(work, change),
+                               dn_adapter_type(work->compute), change->rank, panels.count,
+                               end - first,
+                               matrix->low_TR + (tokens.first + first) * work->low_stride,
+                               sums + first * stride, work->low_stride, stride,
+                               is_fetched ? 0 : panels.count * panel_bytes(work, change)});
     }
 }

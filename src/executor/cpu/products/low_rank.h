@@ -29,9 +29,15 @@ const dn_adapted *dn_low_ranks_add(dn_low_ranks *work, const dn_packed_linear *l
                                    const dn_operand *input);
 
 /* Within the loop, before a thread's strips. */
-void dn_low_ranks_narrow(dn_low_ranks *work);
-/* `sums` is [token][stride], from the first token's first panel on. */
+void dn_low_ranks_narrow(dn_low_ranks *work, size_t thread);
+/* Lists what a strip should fetch: the `up`s of its panels, and as much of the next loop's `down`s
+ * as its items are of all `item_count`. Says whether that is anything. */
+bool dn_low_ranks_list_errands(const dn_low_ranks *work, const dn_adapted *const matrices[2],
+                               dn_range panels, dn_range items, size_t item_count,
+                               dn_errands *errands);
+/* `sums` is [token][stride], from the first token's first panel on. Unless its `up`s are
+ * fetched by errands, a strip fetches the next one's. */
 void dn_adapted_widen(const dn_adapted *matrix, dn_range panels, dn_range tokens, float *sums,
-                      size_t stride);
+                      size_t stride, bool is_fetched);
 
 #endif

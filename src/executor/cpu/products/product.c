@@ -11,7 +11,7 @@ enum { BLOCK_TOKENS = 528, SUMS_FLOATS = BLOCK_TOKENS * DN_SUMS_STRIDE };
 typedef struct {
     const dn_multiplier *multiplier;
     dn_product *products;
-    size_t count;
+    size_t count, items;
 } batch;
 
 void dn_multiplier_lay_out(dn_multiplier *multiplier, const dn_compute *compute, size_t most_tokens,
@@ -185,6 +185,7 @@ typedef struct {
     size_t first_row, rows, first_token;
     float *gate_sums;
     dn_range panels;
+    const dn_errands *errands;
 } finishing;
 
 static float scale_of(const dn_product *product, size_t token)
@@ -268,12 +269,13 @@ static void finish_tile(void *context, size_t first_token, size_t tokens, float 
     const finishing *finish = context;
     const dn_adapted *const *adapted = finish->product->adapted;
     dn_range tile = {first_token, tokens};
+    bool is_fetched = finish->errands && finish->errands->begun;
     if (adapted[0])
-        dn_adapted_widen(adapted[0], finish->panels, tile, sums, DN_SUMS_STRIDE);
+        dn_adapted_widen(adapted[0], finish->panels, tile, sums, DN_SUMS_STRIDE, is_fetched);
     if (adapted[1])
         dn_adapted_widen(adapted[1], finish->panels, tile,
                          finish->gate_sums + (first_token - finish->first_token) * DN_SUMS_STRIDE,
-                         DN_SUMS_STRIDE);
+                         DN_SUMS_STRIDE, is_fetched);
     if (finish_at_once(finish, tile, sums))
         return;
     for (size_t t = 0; t < tokens; t++)
@@ -323,7 +325,8 @@ static void multiply_items(void *context, size_t thread, size_t begin, size_t en
     const dn_multiplier *multiplier = work->multiplier;
     float *sums = multiplier->scratch + thread * multiplier->scratch_floats;
     if (multiplier->low_ranks)
-        dn_low_ranks_narrow(multiplier->low_ranks);
+        dn_low_ranks_narrow(multiplier->low_ranks, thread);
+    dn_errands errands;
     while (begin < end) {
         const dn_product *product = product_of_item(work, begin);
         const dn_matrix *matrix = product->linear.matrix;
@@ -341,8 +344,12 @@ static void multiply_items(void *context, size_t thread, size_t begin, size_t en
                             .gate_sums = sums + SUMS_FLOATS,
                             .panels = {strip.first_panel, strip.panels}};
         finish.rows = dn_min(strip.panels * matrix->panel_rows, matrix->rows - finish.first_row);
-        if (product->input.tokens < DN_MANY_TOKENS)
+        if (product->input.tokens < DN_MANY_TOKENS) {
             claim_outputs(&finish, strip.end_token);
+            if (dn_low_ranks_list_errands(multiplier->low_ranks, product->adapted, finish.panels,
+                                          (dn_range){begin, strip.panels}, work->items, &errands))
+                finish.errands = strip.errands = &errands;
+        }
         if (product->gate.matrix)
             dn_multiply_strip(multiplier->compute, method_for(product->gate.matrix), &strip,
                               product->gate.matrix, &product->inputs[1], finish.gate_sums, NULL,
@@ -371,6 +378,7 @@ static void multiply_batch(batch *work)
         product->first_item = items;
         items += panel_count(product) * dn_divide_up(tokens, product->block_tokens);
     }
+    work->items = items;
     dn_pool_for(compute->pool, items, grain, multiply_items, work);
 }
 

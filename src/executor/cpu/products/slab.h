@@ -22,7 +22,8 @@ enum {
 
 typedef struct {
     size_t first_panel, panels, first_token, end_token;
-    float *floats; /* scratch: DN_SLAB_FLOATS, and then DN_SLAB_SCALES */
+    float *floats;       /* scratch: DN_SLAB_FLOATS, and then DN_SLAB_SCALES */
+    dn_errands *errands; /* or NULL */
 } dn_strip;
 
 /* Where the loop is. */

@@ -56,6 +56,7 @@ DN_INLINE ivec fp8_pairs_by_table(ivec codes, size_t odd)
 #define DN_LOOK_UP_NIBBLES(table, at) _mm512_permutexvar_epi8(ivec_spread_nibbles(at), table)
 
 #include "executor/cpu/kernels/avx512bf16/attention.h"
+#include "executor/cpu/kernels/avx512bf16/low_rank.h"
 #define DN_ROUND_TO_PAIRS round_to_pairs
 #include "executor/cpu/kernels/simd/finish.h"
 #include "executor/cpu/kernels/simd/pairs.h"
@@ -99,4 +100,6 @@ void dn_kernels_add_avx512bf16(dn_kernels *kernels)
     kernels->unpack_codes_bf16 = unpack_codes_bf16;
     kernels->feed_bf16 = feed_bf16;
     kernels->finish = finish_tile;
+    kernels->low_rank.narrow_bf16 = narrow_pairs;
+    kernels->low_rank.widen_bf16 = widen_pairs_from_rank;
 }

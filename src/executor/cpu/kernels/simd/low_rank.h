@@ -80,7 +80,7 @@ DN_INLINE void widen_shape(const dn_widening *job, size_t first, dn_float_type t
     const size_t low_stride = job->low_stride, stride = job->sums_stride, rank = job->rank;
     const float *low = job->low + first * low_stride;
     const size_t pair_bytes = 2 * (size_t)PANEL_ROWS * dn_float_bytes(type);
-    const size_t strip_bytes = job->panel_count * rank / 2 * pair_bytes;
+    const size_t ahead_bytes = job->ahead_bytes;
     const char *pair = job->up;
     for (size_t panel = 0; panel < job->panel_count; panel++) {
         float *out = job->sums + first * stride + panel * PANEL_ROWS;
@@ -90,10 +90,10 @@ DN_INLINE void widen_shape(const dn_widening *job, size_t first, dn_float_type t
         for (size_t i = 0; i < 2 * tokens; i++)
             sums[0][i] = sums[1][i] = vec_all(0);
         for (size_t r = 0; r < rank; r += 2, pair += pair_bytes) {
-            /* The next strip's. A CPU drops most of a burst of prefetches. */
+            /* A CPU drops most of a burst of prefetches. */
             DN_UNROLL
             for (size_t line = 0; line < pair_bytes; line += 64)
-                __builtin_prefetch(pair + strip_bytes + line, 0, 2);
+                __builtin_prefetch(pair + ahead_bytes + line, 0, 2);
             DN_UNROLL
             for (size_t odd = 0; odd < 2; odd++) {
                 vec lower = load_weights(pair, type, 0, odd);

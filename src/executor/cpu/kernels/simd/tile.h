@@ -96,6 +96,8 @@ DN_INLINE void multiply_shape(const dn_tile *tile, size_t first, tile_form form,
     size_t offset = 0, ahead_offset = 0;
     for (size_t block = tile->blocks; block > 0; block--) {
         const char *end = x + DN_BLOCK * x_bytes;
+        if (tokens >= DN_ERRAND_TOKENS)
+            dn_run_errands(tile->errands, panels);
 #pragma GCC unroll 1
         for (; x < end; x += 2 * x_bytes, offset += pair_bytes) {
             DN_UNROLL

@@ -91,6 +91,8 @@ DN_INLINE void prefetch_for_block(const dn_integer_tile *tile, integer_walk *wal
     else
         prefetch_weights(tile, walk->ahead, panels, false);
     walk->ahead += tile->ahead_step;
+    if (lanes >= DN_ERRAND_TOKENS)
+        dn_run_errands(tile->errands, panels);
     const char *x =
         walk->x + 2 * tile->x.tile_lanes * line_bytes + walk->block % 2 * (lanes / 2 * line_bytes);
     prefetch_bytes(x, lanes > 2 ? (lanes + 1) / 2 * line_bytes : 0);
