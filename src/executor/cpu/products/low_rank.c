@@ -18,12 +18,12 @@ typedef struct {
     uint32_t slot, count, rows[TEAM_TOKENS];
 } team;
 
-/* Items that a thread takes before it helps others, since it has fetched their `down`s. */
 typedef struct {
-    alignas(LINE_BYTES) atomic_size_t taken;
-} share;
+    alignas(LINE_BYTES) atomic_size_t items;
+} counter;
 
 struct dn_low_ranks {
+    counter narrowed; /* in the loop */
     const dn_compute *compute;
     size_t slots, low_stride, most_tokens;
     float *low; /* [matrix][token][low_stride] */
@@ -36,9 +36,9 @@ struct dn_low_ranks {
     /* Of the loop. An item is a part of one matrix's ranks for one team. */
     dn_adapted matrices[MOST_MATRICES];
     size_t matrix_count, parts, items;
-    share *shares;
+    /* By share of the items. A thread starts with the one whose `down`s it has fetched. */
+    counter *taken;
     size_t share_count;
-    alignas(LINE_BYTES) atomic_size_t narrowed;
 };
 
 dn_low_ranks *dn_low_ranks_lay_out(const dn_compute *compute, dn_adapter_limits limits,
@@ -59,7 +59,7 @@ dn_low_ranks *dn_low_ranks_lay_out(const dn_compute *compute, dn_adapter_limits 
     work->used_slots = dn_arena_take(arena, limits.slots, sizeof(uint32_t));
     work->teams = dn_arena_take(arena, most_tokens / TEAM_TOKENS + limits.slots, sizeof(team));
     work->open_teams = dn_arena_take(arena, limits.slots + 1, sizeof(team *));
-    work->shares = dn_arena_take(arena, compute->threads, sizeof(share));
+    work->taken = dn_arena_take(arena, compute->threads, sizeof(counter));
     return placed;
 }
 
@@ -109,8 +109,8 @@ void dn_low_ranks_begin(dn_low_ranks *work)
         return;
     work->matrix_count = work->items = 0;
     for (size_t i = 0; i < work->share_count; i++)
-        atomic_store_explicit(&work->shares[i].taken, 0, memory_order_relaxed);
-    atomic_store_explicit(&work->narrowed, 0, memory_order_relaxed);
+        atomic_store_explicit(&work->taken[i].items, 0, memory_order_relaxed);
+    atomic_store_explicit(&work->narrowed.items, 0, memory_order_relaxed);
 }
 
 static size_t value_bytes(const dn_low_ranks *work)
@@ -179,13 +179,13 @@ static void narrow_item(const dn_low_ranks *work, size_t item)
 
 void dn_low_ranks_narrow(dn_low_ranks *work, size_t thread)
 {
-    if (atomic_load_explicit(&work->narrowed, memory_order_relaxed) == work->items)
+    if (atomic_load_explicit(&work->narrowed.items, memory_order_relaxed) == work->items)
         return;
     size_t done = 0, own = thread * work->share_count / work->compute->threads;
     for (size_t i = 0; i < work->share_count; i++) {
         size_t index = (own + i) % work->share_count;
         dn_range items = dn_share(work->items, work->share_count, index);
-        atomic_size_t *taken = &work->shares[index].taken;
+        atomic_size_t *taken = &work->taken[index].items;
         while (atomic_load_explicit(taken, memory_order_relaxed) < items.count) {
             size_t item = atomic_fetch_add_explicit(taken, 1, memory_order_relaxed);
             if (item >= items.count)
@@ -195,7 +195,7 @@ void dn_low_ranks_narrow(dn_low_ranks *work, size_t thread)
         }
     }
     if (done)
-        atomic_fetch_add_explicit(&work->narrowed, done, memory_order_release);
+        atomic_fetch_add_explicit(&work->narrowed.items, done, memory_order_release);
 }
 
 static size_t panel_bytes(const dn_low_ranks *work, const dn_packed_change *change)
@@ -268,7 +268,7 @@ void dn_adapted_widen(const dn_adapted *matrix, dn_range panels, dn_range tokens
     const dn_low_ranks *work = matrix->work;
     /* This thread found no item left to take, so it waits only for those that have begun. */
     for (size_t spins = 0;
-         atomic_load_explicit(&work->narrowed, memory_order_acquire) < work->items; spins++)
+         atomic_load_explicit(&work->narrowed.items, memory_order_acquire) < work->items; spins++)
         dn_relax(spins);
     const uint32_t *slots = work->slot_T + tokens.first;
     for (size_t first = 0, end; first < tokens.count; first = end) {
