@@ -14,7 +14,7 @@ from PIL import Image
 
 from servers import Server, serving
 from suite import Settings, Table, figure, in_turn, median_ratio
-from workspace import BenchError, cached, call_for_json, note
+from workspace import BenchError, Command, cached, call_for_json, note
 
 MODEL = "HuggingFaceTB/SmolVLM-256M-Instruct"
 CASES = {"bfloat16": "bfloat16", "float32": "float32"}  # of transformers
@@ -68,8 +68,8 @@ def _time_dunlin(settings: Settings) -> list[Timing]:
 
 def _time_peer(dtype: str, settings: Settings) -> list[Timing]:
     script = Path(__file__).with_name("timing.py")
-    arguments = (_folder(), settings.threads, dtype, QUESTION, *_pictures())
-    return list(call_for_json([*KEEP_MEMORY, sys.executable, script, *arguments])[0])
+    command: Command = [*KEEP_MEMORY, sys.executable, script, _folder(), settings.threads, dtype]
+    return list(call_for_json([*command, QUESTION, *_pictures()])[0])
 
 
 def _cells(ours: Sequence[Timing], theirs: Sequence[Timing]) -> dict[str, str]:
