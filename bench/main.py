@@ -53,6 +53,7 @@ SUITES: dict[str, Suite[Any]] = {
     "dense": Suite(offline.DENSE, offline.prepare, offline.run),
     "serve": Suite(online.SERVE, online.prepare, online.run),
     "shapes": Suite(offline.SHAPES, offline.prepare, offline.run),
+    "gguf": Suite(offline.GGUF, offline.prepare, offline.run),
     "quantized": Suite(quantized.CASES, quantized.prepare, quantized.run),
     "fidelity": Suite(FORMATS, fidelity.prepare, fidelity.run),
     "scaling": Suite(scaling.CASES, scaling.prepare, scaling.run),

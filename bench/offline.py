@@ -1,7 +1,8 @@
-"""The dense and shapes suites: `dunlin bench` beside llama.cpp's llama-bench, in BF16."""
+"""The dense, shapes and gguf suites: `dunlin bench` beside llama.cpp's llama-bench."""
 
 from collections.abc import Sequence
 from dataclasses import dataclass, field, replace
+from pathlib import Path
 from statistics import median
 from typing import Any
 
@@ -23,6 +24,17 @@ class Case:
     depth: int = 0
     rounds: int = 3
     repetitions: int = 1  # within a round
+    kind: str | None = None  # of a GGUF file that both engines run; None: each its own BF16
+
+    @property
+    def name(self) -> str:
+        return f"{self.model.name} {self.kind}" if self.kind else self.model.name
+
+    def theirs(self) -> Path:
+        return llama_peer.gguf(self.model, self.kind or "BF16")
+
+    def ours(self) -> Path:
+        return self.theirs() if self.kind else self.model.folder()
 
     def tests(self) -> list[Test]:
         phases = {"prefill": self.input_len, "decode": self.output_len}
@@ -39,6 +51,7 @@ SHAPES = {
     # Filling the context takes minutes, so each engine does it once and repeats only the decoding.
     "deepseek-8k": Case(DEEPSEEK, 0, 16, depth=8192, rounds=1, repetitions=3),
 }
+GGUF = {kind.lower(): Case(SMOL_1_7B, 512, 32, kind=kind) for kind in ("Q4_K_M", "Q8_0")}
 
 
 @dataclass
@@ -54,7 +67,7 @@ class Result:
 
 
 def _run_dunlin(result: Result, settings: Settings) -> None:
-    case, folder = result.case, result.case.model.folder()
+    case, folder = result.case, result.case.ours()
     read_into_page_cache(folder)
     command: Command = [
         *(settings.dunlin, "bench", folder, "--json", "--threads", str(settings.threads)),
@@ -71,7 +84,7 @@ def _try_peer(
     rates = {}
     for flags in candidates:
         rates[flags], peak = llama_peer.time_test(
-            llama_peer.gguf(result.case.model), test, flags, threads, result.case.repetitions
+            result.case.theirs(), test, flags, threads, result.case.repetitions
         )
         result.peer_peak_bytes = max(result.peer_peak_bytes, peak)
     if len(rates) > 1:
@@ -95,7 +108,7 @@ def _run_case(case: Case, settings: Settings) -> Result:
     result = Result(case)
     rounds = settings.rounds or case.rounds
     for number in range(rounds):
-        note(f"{case.model.name} at depth {case.depth}: round {number + 1} of {rounds}")
+        note(f"{case.name} at depth {case.depth}: round {number + 1} of {rounds}")
         for run_engine in in_turn([_run_dunlin, _run_peer], number):
             run_engine(result, settings)
     return result
@@ -107,7 +120,7 @@ def _speed_row(result: Result, test: Test, limits: dict[str, float]) -> dict[str
     share = median(result.ours(f"{test.phase}_{resource}_per_s")) / limits[resource]
     after = f" after {test.depth:,}" if test.depth else ""
     return {
-        "Model": result.case.model.name,
+        "Model": result.case.name,
         "Test": f"{test.phase} {test.tokens}{after}",
         "Dunlin": figure(median(ours)),
         "llama.cpp": figure(median(theirs)),
@@ -123,7 +136,7 @@ def _memory_row(result: Result) -> dict[str, str]:
     peak = max(result.ours("peak_rss_bytes"))
     weights, kv = result.ours("weight_bytes")[0], result.ours("kv_bytes_in_use")[0]
     return {
-        "Model": result.case.model.name,
+        "Model": result.case.name,
         "Context": f"{result.case.depth:,}",
         "Dunlin's peak": megabytes(peak),
         "Weights": megabytes(weights),
@@ -138,7 +151,7 @@ def prepare(cases: Sequence[Case], _settings: Settings) -> None:
     llama_peer.tool("bench")
     for case in cases:
         case.model.folder()
-        llama_peer.gguf(case.model)
+        case.theirs()
 
 
 def run(cases: Sequence[Case], settings: Settings) -> list[Table]:

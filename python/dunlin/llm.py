@@ -54,7 +54,7 @@ def _check_messages(messages: object) -> None:
 
 
 class LLM(PoolingMethods, TrainingMethods):
-    """An open model. `model` is a folder or a hub id, and `options` are the library's.
+    """An open model. `model` is a folder, a hub id or a GGUF file; `options` are the library's.
 
     With a `seed`, requests that have none of their own draw the same in every run of the program.
     Several threads may generate at once, and then share one batch.

@@ -2,6 +2,7 @@
 #include "api/check/opening.h"
 #include "api/preparation.h"
 #include "base/floats.h"
+#include "checkpoint/gguf.h"
 #include "executor/ranks/processes.h"
 
 /* The model need not fit, since another machine may run it. */
@@ -29,7 +30,9 @@ dunlin_status dunlin_pull(const char *name, const char *options_json, char **fol
     dunlin_status status = dn_model_begin(name, options_json, &model, error);
     if (status == DUNLIN_OK)
         status = pull_small_files(model, error);
-    if (status == DUNLIN_OK && !model->options.dummy)
+    /* A GGUF file cannot be kept without its weights. */
+    if (status == DUNLIN_OK &&
+        (!model->options.dummy || dn_is_gguf(dn_source_folder(model->target.source))))
         status = dn_source_fetch(model->target.source, DN_FILES_WEIGHTS, error);
     if (status == DUNLIN_OK)
         status = dn_draft_fetch(&model->draft, &model->options, error);

@@ -343,7 +343,7 @@ dunlin_status dn_options_parse_for_check(const char *text, dn_options *options, 
 
 static dunlin_status parse(const char *text, bool quiet, dn_options *options, dunlin_error *error)
 {
-    static const char *const formats[] = {"auto", "safetensors", "dummy"};
+    static const char *const formats[] = {"auto", "safetensors", "dummy", "gguf"};
     static const char *const contents[] = {DN_CONTENT_FORMAT_NAMES};
     static const char *const forms[] = {"absorbed", "expanded"};
     *options = (dn_options){0};

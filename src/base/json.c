@@ -95,6 +95,22 @@ void dn_json_append_string(dn_buffer *out, const char *text)
     json_object_put(string);
 }
 
+void dn_json_append_span(dn_buffer *out, dn_text_span text)
+{
+    size_t copied = 0;
+    dn_buffer_append_byte(out, '"');
+    for (size_t i = 0; i < text.length; i++) {
+        unsigned char byte = (unsigned char)text.data[i];
+        if (byte >= ' ' && byte != '"' && byte != '\\')
+            continue;
+        dn_buffer_append(out, text.data + copied, i - copied);
+        dn_buffer_printf(out, "\\u%04x", byte);
+        copied = i + 1;
+    }
+    dn_buffer_append(out, text.data + copied, text.length - copied);
+    dn_buffer_append_byte(out, '"');
+}
+
 const char *dn_json_dump(json_object *value)
 {
     /* When its buffer cannot grow, json-c 0.16 leaves that piece out and goes on. errno tells, but

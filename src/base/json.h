@@ -2,7 +2,7 @@
 #ifndef DUNLIN_BASE_JSON_H
 #define DUNLIN_BASE_JSON_H
 
-#include "base/buffer.h"
+#include "base/span.h"
 
 #include <json-c/json.h>
 
@@ -50,6 +50,8 @@ dunlin_status dn_json_merge(json_object *object, json_object *overrides, dunlin_
 void dn_json_append(dn_buffer *out, json_object *value);
 /* Appends `text` as a JSON string, or null for NULL. */
 void dn_json_append_string(dn_buffer *out, const char *text);
+/* The same for bytes that may hold NULs. */
+void dn_json_append_span(dn_buffer *out, dn_text_span text);
 /* Compact text, owned by `value`, or NULL when out of memory. */
 const char *dn_json_dump(json_object *value);
 /* The same for a message: never NULL. */

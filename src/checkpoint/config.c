@@ -2,6 +2,7 @@
 
 #include "base/file.h"
 #include "base/numbers.h"
+#include "checkpoint/gguf.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/safetensors.h"
 
@@ -110,10 +111,11 @@ dunlin_status dn_config_load(const char *folder, json_object *overrides, dn_conf
                              dunlin_error *error)
 {
     *config = (dn_config){0};
-    if (!dn_file_exists(folder, "config.json")) {
+    DN_TRY(dn_load_settings(folder, "config.json", &config->json, error));
+    if (!config->json) {
         if (dn_file_exists(folder, DN_ADAPTER_CONFIG))
             return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, DN_NOT_A_MODEL, folder);
-        /* What the folder holds instead, such as GGUF files, is the more useful message. */
+        /* What the folder holds instead, such as pickle files, is the more useful message. */
         dn_tensors tensors = {0};
         dunlin_status status = dn_tensors_open(folder, &tensors, error);
         dn_tensors_close(&tensors);
@@ -122,7 +124,6 @@ dunlin_status dn_config_load(const char *folder, json_object *overrides, dn_conf
         dn_error_prefix(error, "no config.json");
         return status;
     }
-    DN_TRY(dn_json_load(folder, "config.json", &config->json, error));
     return dn_config_prepare(config, overrides, error);
 }
 
@@ -131,7 +132,7 @@ dunlin_status dn_generation_config_load(const char *folder, json_object *overrid
 {
     *config = NULL;
     if (folder)
-        DN_TRY(dn_json_load_optional(folder, "generation_config.json", config, error));
+        DN_TRY(dn_load_settings(folder, "generation_config.json", config, error));
     if (!*config)
         *config = json_object_new_object();
     return *config ? dn_json_merge(*config, overrides, error) : dn_fail_memory(error);

@@ -4,6 +4,7 @@
 #include "base/environment.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "checkpoint/gguf.h"
 #include "checkpoint/hub/files.h"
 #include "checkpoint/hub/names.h"
 #include "checkpoint/modules.h"
@@ -147,7 +148,8 @@ static dunlin_status add_weights(const char *folder, dn_buffer *list, dunlin_err
     dunlin_status status = dn_tensors_open(folder, &tensors, error);
     for (size_t i = 0; status == DUNLIN_OK && i < tensors.file_count; i++) {
         const dn_tensor_file *file = &tensors.files[i];
-        status = add_open_file(file->fd, file->path, file->path + strlen(folder) + 1, list, error);
+        const char *name = dn_is_gguf(folder) ? "gguf" : file->path + strlen(folder) + 1;
+        status = add_open_file(file->fd, file->path, name, list, error);
     }
     dn_tensors_close(&tensors);
     return status;
@@ -156,6 +158,8 @@ static dunlin_status add_weights(const char *folder, dn_buffer *list, dunlin_err
 dunlin_status dn_list_checksums(const char *folder, unsigned sets, dn_buffer *list,
                                 dunlin_error *error)
 {
+    if (dn_is_gguf(folder))
+        return add_weights(folder, list, error);
     const char *name;
     for (size_t row = 0; (name = dn_hub_next_small_file(sets, &row));)
         DN_TRY(add_file(folder, name, list, error));

@@ -27,7 +27,8 @@ typedef struct {
 /* One model at one commit, so that files fetched in several calls belong together. */
 typedef struct dn_source dn_source;
 
-/* `name` is a folder or a hub id. */
+/* `name` is a folder, a hub id or a GGUF file. Behind the first two, a tag such as ":Q4_K_M"
+ * chooses among GGUF files. */
 dunlin_status dn_source_open(const char *name, const dn_hub_options *options, dn_source **source,
                              dunlin_error *error);
 /* Makes the files in `sets`, an OR of dn_file_set, present in the folder. */
@@ -39,6 +40,7 @@ bool dn_source_has_config_alone(const dn_source *source);
 /* Fails if the files' names show that the weights are in a format that cannot be read. */
 dunlin_status dn_source_check_weights(const dn_source *source, dunlin_error *error);
 bool dn_source_is_from_hub(const dn_source *source);
+/* Or the GGUF file, which stands for one. */
 const char *dn_source_folder(const dn_source *source);
 void dn_source_close(dn_source *source);
 

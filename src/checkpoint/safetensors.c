@@ -3,13 +3,13 @@
 #include "base/file.h"
 #include "base/json.h"
 #include "base/numbers.h"
+#include "checkpoint/gguf.h"
 #include "checkpoint/hub.h"
 #include "checkpoint/hub/names.h"
 #include "checkpoint/torch/archive.h"
 
 #include <dirent.h>
 #include <errno.h>
-#include <fcntl.h>
 #include <stdio.h>
 #include <stdlib.h>
 #include <sys/stat.h>
@@ -161,17 +161,8 @@ static dunlin_status add_file(dn_tensors *tensors, const char *folder, const cha
     for (size_t i = tensors->file_count; i-- > 0;)
         if (strcmp(tensors->files[i].path + prefix, name) == 0)
             return DUNLIN_OK;
-    if (!dn_reserve(&tensors->files, &tensors->file_capacity, tensors->file_count + 1,
-                    sizeof *tensors->files))
-        return dn_fail_memory(error);
-    char *path = dn_format("%s/%s", folder, name);
-    if (!path)
-        return dn_fail_memory(error);
-    dn_tensor_file *file = &tensors->files[tensors->file_count++];
-    /* Without O_NONBLOCK, opening a named pipe would hang. */
-    *file = (dn_tensor_file){path, open(path, O_RDONLY | O_CLOEXEC | O_NONBLOCK)};
-    return file->fd < 0 ? dn_fail_errno(error, "open", path)
-                        : read_header(tensors, file, is_archive, error);
+    DN_TRY(dn_tensors_add_file(tensors, dn_format("%s/%s", folder, name), error));
+    return read_header(tensors, &tensors->files[tensors->file_count - 1], is_archive, error);
 }
 
 /* Drops each copy of a tensor that the index places in another shard, which has it too. */
@@ -225,7 +216,7 @@ static dunlin_status explain_missing_weights(const char *folder, dunlin_error *e
     static const struct {
         const char *ending, *holds;
     } others[] = {
-        {".gguf", "GGUF files, which Dunlin does not load; name the original checkpoint instead"},
+        {".gguf", "GGUF files but no safetensors; name one of those files"},
         {".bin", pickle},
         {".pt", pickle},
         {".pth", pickle},
@@ -246,6 +237,8 @@ static dunlin_status explain_missing_weights(const char *folder, dunlin_error *e
 static dunlin_status open_folder(const char *folder, bool allow_archive, dn_tensors *tensors,
                                  dunlin_error *error)
 {
+    if (dn_is_gguf(folder))
+        return dn_gguf_open_tensors(folder, tensors, error);
     if (dn_file_exists(folder, SINGLE_FILE)) {
         DN_TRY(add_file(tensors, folder, SINGLE_FILE, false, error));
     } else if (dn_file_exists(folder, INDEX_FILE)) {
@@ -259,14 +252,7 @@ static dunlin_status open_folder(const char *folder, bool allow_archive, dn_tens
     } else {
         return explain_missing_weights(folder, error);
     }
-    dn_tensors_sort(tensors);
-    for (size_t i = 1; i < tensors->count; i++) {
-        const dn_tensor *a = &tensors->tensors[i - 1], *b = a + 1;
-        if (strcmp(a->name, b->name) == 0)
-            return dn_fail(error, DUNLIN_ERROR_INVALID, "tensor %s is in both %s and %s", a->name,
-                           tensors->files[a->file].path, tensors->files[b->file].path);
-    }
-    return DUNLIN_OK;
+    return dn_tensors_sort_distinct(tensors, error);
 }
 
 dunlin_status dn_tensors_open(const char *folder, dn_tensors *tensors, dunlin_error *error)

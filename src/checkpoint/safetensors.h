@@ -4,7 +4,7 @@
 
 #include "checkpoint/tensors.h"
 
-/* Start from {0}, and close also after a failure. */
+/* `folder` may be a GGUF file. Start from {0}, and close also after a failure. */
 dunlin_status dn_tensors_open(const char *folder, dn_tensors *tensors, dunlin_error *error);
 /* Likewise, but a folder without safetensors may have a pytorch_model.bin, which is read as data.
  */

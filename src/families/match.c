@@ -20,6 +20,11 @@ static bool holds_floats(const dn_tensor *tensor)
     return dn_is_listed("F32, BF16, F16", tensor->dtype);
 }
 
+static dn_float_type float_type(const char *dtype)
+{
+    return strcmp(dtype, "F32") == 0 ? DN_F32 : strcmp(dtype, "F16") == 0 ? DN_F16 : DN_BF16;
+}
+
 dunlin_status dn_find_floats(const dn_tensors *tensors, const char *name, dn_shape shape,
                              const dn_tensor **found, dn_float_type *type, dunlin_error *error)
 {
@@ -33,21 +38,40 @@ dunlin_status dn_find_floats(const dn_tensors *tensors, const char *name, dn_sha
                        "%s: tensor %s has shape %s, but config.json calls for %s", path, name,
                        dn_shape_describe(&tensor->shape).text, dn_shape_describe(&shape).text);
     *found = tensor;
-    *type = strcmp(tensor->dtype, "F32") == 0   ? DN_F32
-            : strcmp(tensor->dtype, "F16") == 0 ? DN_F16
-                                                : DN_BF16;
+    *type = float_type(tensor->dtype);
     if (holds_floats(tensor))
         return DUNLIN_OK;
     return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, "%s: tensor %s is %s, not BF16, F16 or F32",
                    path, name, tensor->dtype);
 }
 
+/* Whether `type` is one of GGUF's that this weight can have. */
+static bool take_blocks(dn_weight_source *source, const char *type)
+{
+    if (!dn_source_is_vector(source) && !source->cut.transposed)
+        source->blocks = dn_block_format_named(type);
+    source->input_major &= !source->blocks;
+    return source->blocks != NULL;
+}
+
+/* Or GGUF's blocks, which have the shape that their floats would. */
 static dunlin_status match_floats(const dn_tensors *tensors, dn_weight_source *source,
                                   dunlin_error *error)
 {
+    const dn_tensor *found = dn_tensors_find(tensors, source->site.weight);
     source->tensors = tensors;
-    return dn_find_floats(tensors, source->site.weight, dn_float_shape(source), &source->tensor,
-                          &source->type, error);
+    if (found) {
+        source->input_major &= !found->is_output_major;
+        source->adjustment.offset -= found->shift;
+        source->adjustment.takes_log = found->is_minus_exp;
+    }
+    dn_shape shape = dn_float_shape(source);
+    if (found && dn_shape_equal(&found->shape, &shape) && take_blocks(source, found->dtype)) {
+        source->tensor = found;
+        return DUNLIN_OK;
+    }
+    return dn_find_floats(tensors, source->site.weight, shape, &source->tensor, &source->type,
+                          error);
 }
 
 static dunlin_status find_scheme(const dn_blueprint *blueprint, const dn_quantization *quantization,
@@ -84,7 +108,10 @@ dunlin_status dn_weights_assume(dn_blueprint *blueprint, const dn_quantization *
         const dn_weight *weight = &blueprint->model.weights[id];
         dn_weight_source *source = &blueprint->sources[id];
         const dn_scheme *scheme = NULL;
-        if (!dn_is_vector(weight) && weight->role != DN_WEIGHT_ROUTER)
+        const char *type = dn_json_text(quantization->block_types, weight->name);
+        if (type && !take_blocks(source, type))
+            source->type = float_type(type);
+        if (!quantization->block_types && !dn_is_vector(weight) && weight->role != DN_WEIGHT_ROUTER)
             DN_TRY(find_scheme(blueprint, quantization, weight, false, &scheme, error));
         if (scheme)
             DN_TRY(dn_stored_open(NULL, scheme, source->site, &source->stored, error));
@@ -112,7 +139,7 @@ void dn_weights_randomize(dn_blueprint *blueprint, uint64_t seed)
         dn_shape shape = dn_float_shape(source);
         dn_log(DUNLIN_LOG_DEBUG, "%s %s %s: random values for the %s", weight->name,
                dn_shape_describe(&shape).text,
-               source->stored ? "quantised" : dn_float_name(source->type),
+               source->stored || source->blocks ? "quantised" : dn_float_name(source->type),
                dn_part_names[weight->part]);
     }
 }
@@ -125,7 +152,7 @@ static dunlin_status match_weight(const dn_blueprint *blueprint,
     const dn_tensors *tensors = blueprint->tensors;
     if (source->adjustment.is_constant)
         return DUNLIN_OK;
-    if (dn_is_vector(weight) || !quantization->method)
+    if (dn_is_vector(weight) || !quantization->method || quantization->block_types)
         return match_floats(tensors, source, error);
     const dn_tensor *found = dn_find_weight(tensors, weight->name);
     if (found && strcmp(found->name, weight->name) == 0 && holds_floats(found))

@@ -1,6 +1,6 @@
 /* How a quantised matrix is stored. Every format is repacked, without loss, into one of these:
  *
- *     weight = (value of the code - zero) * (its group's scale * its row's factor)
+ *     weight = ((value of the code - zero) * its group's scale + any minimum) * its row's factor
  */
 #ifndef DUNLIN_QUANT_CODING_H
 #define DUNLIN_QUANT_CODING_H
@@ -36,12 +36,20 @@ typedef struct {
     dn_scales scales;
     size_t group;      /* columns that share a scale: a multiple of DN_GROUP_UNIT, or 0 for all */
     bool has_zeros;    /* a byte for each row and group; without them every zero is `centre` */
-    uint8_t centre;    /* not 0 for bytes and nibbles, also with zeros */
-    uint8_t table[16]; /* each at most 127 */
+    uint8_t centre;    /* not 0 for bytes and nibbles, also with zeros, unless with minimums */
+    uint8_t table[16]; /* each at most 127, unless the executor takes planes */
     /* A promise that an executor may use or ignore: each scale is a whole multiple of a BF16 number
      * that its span shares, and the multiple times any weight's (value - zero) is within 127. Only
      * for nibbles without zeros, with BF16 scales for groups of DN_SPAN_GROUP. */
     bool has_multiples;
+    /* Not 0: a promise that codes have only this many bits. Groups then have 32 columns, or 16 with
+     * 2, 3 or 6 bits, and there are no zeros. */
+    uint8_t bits;
+    /* With `bits`: each group has one, of its scale's type. Only if the executor takes planes. */
+    bool has_minimums;
+    /* With `bits` and F32 scales, a promise like has_multiples: each scale is a whole multiple of
+     * an F16 number that its span shares, and each minimum of a second one. */
+    bool has_spans;
 } dn_coding;
 
 // clang-format off

@@ -18,6 +18,7 @@ static const struct {
     {"mxfp4", "gpt_oss_mxfp4", NULL, dn_read_mxfp4},
     {"modelopt", "modelopt_fp4", "hf_quant_config.json", dn_read_modelopt},
     {"modelopt_fp4", "modelopt", NULL, dn_read_modelopt},
+    {"gguf", "", NULL, dn_read_gguf},
 };
 
 static void refuse_method(dn_fields *fields)

@@ -13,6 +13,7 @@ typedef struct {
     dn_rule *rules;        /* the first that matches wins */
     size_t rule_count, rule_capacity;
     dn_scheme *newest;
+    const json_object *block_types; /* in place of rules: GGUF's type for each quantised weight */
     json_object *own_file;
     dn_fields fields; /* while it is being read; keeps the first failure */
 } dn_quantization;

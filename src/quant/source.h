@@ -2,6 +2,7 @@
 #ifndef DUNLIN_QUANT_SOURCE_H
 #define DUNLIN_QUANT_SOURCE_H
 
+#include "quant/blocks.h"
 #include "quant/stored.h"
 #include "quant/weight.h"
 
@@ -36,6 +37,7 @@ static inline dn_range dn_cut_reach(const dn_cut *cut, dn_range rows)
 /* What is done to a vector's values as they are read: (value + offset) * factor, in F32. */
 typedef struct {
     float offset, factor; /* a factor of 0 is 1 */
+    bool takes_log;       /* first: the tensor holds -exp(value) */
     bool is_constant;     /* it has no tensor, and its values start as zeros */
 } dn_adjustment;
 
@@ -62,7 +64,8 @@ struct dn_weight_source {
     dn_adjustment adjustment;
     float *constants; /* owned; the values of a constant F32 vector, in place of zeros */
 
-    dn_stored *stored; /* NULL: floats, as below */
+    dn_stored *stored;             /* NULL: floats, as below */
+    const dn_block_format *blocks; /* not NULL: the tensor holds these in place of floats */
     dn_float_type type;
     const dn_tensors *tensors;
     const dn_tensor *tensor; /* NULL: dummy weights */

@@ -17,6 +17,7 @@ typedef enum { DN_AS_STORED, DN_TO_FP8, DN_TO_INT8, DN_TO_INT4 } dn_quantize_to;
 typedef struct {
     dn_quantize_to quantize; /* floats */
     bool may_rotate;         /* those, as quant/rotation.h describes */
+    bool takes_planes;       /* otherwise minimums make floats, and levels above 127 bytes */
     bool dequantize;
     dn_float_type expanded_type; /* of quantised weights that become floats: F32 or BF16 */
 } dn_conversion;
@@ -34,6 +35,7 @@ typedef struct {
     dn_rounding rounding;  /* the checkpoint's, which an executor follows only if asked to */
     const uint32_t *order; /* column k takes input order[k], or 0 past the last; NULL: k */
     bool rotated;
+    bool expects_int8; /* its format is made for int8 inputs with a scale for each 32 */
 } dn_weight_form;
 
 typedef struct {
@@ -51,8 +53,7 @@ void dn_weight_close(dn_weight_part *part);
 
 enum { DN_PIECE_ROWS = 32 };
 
-/* Whole rows of a part, from a multiple of DN_PIECE_ROWS on.
- * A coded weight is (value of the code - zero) * (its group's scale * its row's factor). */
+/* Whole rows of a part, from a multiple of DN_PIECE_ROWS on. quant/coding.h has the formula. */
 typedef struct {
     size_t first_row, rows;
     const void *floats;      /* [rows][columns], in the form's type */
@@ -60,7 +61,10 @@ typedef struct {
     const void *scales;      /* [rows][groups], in the coding's type */
     const uint8_t *zeros;    /* [rows][groups], if the coding has them */
     const float *factors;    /* [rows] */
-    const int8_t *multiples; /* [rows][groups], if the coding has them; none is 0 */
+    const int8_t *multiples; /* [rows][groups], if the coding has them (none is 0) or has spans */
+    const void *minimums;    /* as the scales, if the coding has them */
+    const int8_t *minimum_multiples; /* [rows][groups], with minimums and spans */
+    const uint16_t *spans;           /* [rows][spans][2], with spans: the two F16 numbers */
 } dn_weight_rows;
 
 /* `part` is an index into those that are being read. The rows last only for the call. */

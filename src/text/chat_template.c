@@ -2,6 +2,7 @@
 #include "text/chat_template.h"
 
 #include "base/file.h"
+#include "checkpoint/gguf.h"
 #include "text/chat/prompt.h"
 #include "text/chat/read_chat.h"
 
@@ -158,7 +159,7 @@ static dunlin_status add_tokens_of(dn_chat_template *set, json_object *file, dun
 static dunlin_status read_checkpoint(dn_chat_template *set, const char *folder, dunlin_error *error)
 {
     json_object *config, *legacy = NULL;
-    dunlin_status status = dn_json_load_optional(folder, "tokenizer_config.json", &config, error);
+    dunlin_status status = dn_load_settings(folder, "tokenizer_config.json", &config, error);
     /* transformers reads this older file only where the config does not list the added tokens. */
     if (status == DUNLIN_OK && !dn_json_get(config, "added_tokens_decoder"))
         status = dn_json_load_optional(folder, "special_tokens_map.json", &legacy, error);

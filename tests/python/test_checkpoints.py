@@ -162,7 +162,7 @@ def test_damaged_shards(copy):
 @pytest.mark.parametrize(
     ("name", "cause"),
     [
-        ("model-Q4_K_M.gguf", "GGUF"),
+        ("model-Q4_K_M.gguf", "not a GGUF file"),
         ("pytorch_model.bin", "pickle"),
         ("consolidated.00.pth", "pickle"),
         ("README.md", "no weights"),
@@ -444,7 +444,7 @@ def test_rope_overrides_win_in_either_spelling(copy, variant, overrides, meaning
         {"dtype": "int4"},
         {"mla": "folded"},
         {"threads": 0},
-        {"load_format": "gguf"},
+        {"load_format": "tensorizer"},
         {"hf_overrides": "{}"},
         {"max_model_len": 0},
         {"max_num_batched_tokens": 0},

@@ -13,6 +13,7 @@ import pytest
 from cli_helpers import dunlin, environment
 from cuda_tools import EMULATOR, emulated
 from devices import pjrt_plugin
+from gguf_files import checkpoint
 from manual import PAGES, fenced, indented_lines
 from paths import BINDING_VARIABLES, DUNLIN, ROOT, smol_folder
 from peft_adapters import adapters_of
@@ -44,6 +45,8 @@ def home(tmp_path_factory):
     for name in [*MODELS, GRANITE, "my-awq-model"]:
         (folder / name).parent.mkdir(exist_ok=True)
         (folder / name).symlink_to(model)
+    (folder / "my-models").mkdir()
+    (folder / "my-models/model-Q4_K_M.gguf").symlink_to(checkpoint())
     (folder / "my-adapter").symlink_to(adapters_of("llama") / "all")
     for name in ("notes.txt", "book.txt"):
         (folder / name).write_text("The dunlin is a small wader.\n")

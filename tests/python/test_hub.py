@@ -78,9 +78,8 @@ def test_a_name_that_cannot_be_an_id_is_not_sent(client, hub, name):
 
 
 def test_a_file_in_place_of_a_folder(client):
-    (client.home / "a.gguf").touch()
     (client.home / "a.safetensors").touch()
-    assert "is a GGUF file" in client.refusal(UNSUPPORTED, name="a.gguf")
+    assert "cannot open a.gguf" in client.refusal(NOT_FOUND, name="a.gguf")
     assert "name the folder" in client.refusal(INVALID, name="a.safetensors")
 
 
@@ -133,8 +132,6 @@ def test_the_shards_that_the_index_names(client, hub):
 @pytest.mark.parametrize(
     ("files", "status", "words"),
     [
-        ({"a.gguf": b"g"}, UNSUPPORTED, "only GGUF"),
-        (SMALL | {"a.gguf": b"g"}, UNSUPPORTED, "only GGUF"),
         (SMALL | {"pytorch_model.bin": b"p"}, UNSUPPORTED, "only pickle"),
         ({"adapter_config.json": b"", "adapter_model.safetensors": b""}, UNSUPPORTED, "adapter"),
         ({"README.md": b""}, NOT_FOUND, "has no config.json"),

@@ -8,6 +8,7 @@ import signal
 import subprocess
 from pathlib import Path
 
+import gguf_files
 import pytest
 from cli_helpers import dunlin, environment, refusal
 from drafts import predicting_model
@@ -97,6 +98,13 @@ def test_a_published_model_is_packed_in_batches_and_stays_compact(cache):
 def test_each_rank_has_its_file(cache):
     check_round_trip(cache, tiny_model("qwen3_moe"), count=2, tensor_parallel_size=2)
     assert pack(tiny_model("qwen3_moe"), "-tp", "2") in files(cache) and len(files(cache)) == 2
+
+
+def test_each_gguf_model_of_a_folder_has_its_file(cache, tmp_path):
+    shutil.copy(gguf_files.checkpoint(), tmp_path / "a.gguf")
+    shutil.copy(gguf_files.checkpoint("gguf-qwen2"), tmp_path / "b.gguf")
+    check_round_trip(cache, f"{tmp_path}:a")
+    assert answer(tmp_path / "a.gguf")[1] and answer(f"{tmp_path}:b")[1] is None
 
 
 def test_a_draft_has_its_file(cache):

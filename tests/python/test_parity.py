@@ -9,6 +9,7 @@ import json
 import os
 import subprocess
 
+import gguf_files
 import numpy as np
 import parity
 import pytest
@@ -27,6 +28,8 @@ DISTINCT = [name for name in VARIANTS if name not in NEWER or name in NEWER_FAMI
 ON_EVERY_TIER = [*DISTINCT, *CLASSES, "awq-group-40", "w4a16-channel-ragged"]
 # The formats that the CPU also runs on a sanitized build.
 LIGHT = [*CLASSES, "awq-deepseek", "fp8-deepseek-ragged", "ct-mixed", "w4a16-channel-ragged"]
+GGUF = "gguf-llama"  # with every type
+GGUF_CASES = [*gguf_files.OF_FAMILIES, *gguf_files.OF_TYPES]
 LAYOUTS = ["t4", "t4+e", "t2+d2+s", "d4+e", "t2+p2"]
 # Between them, every kind of block, RoPE and code, and every layout.
 QUICK = {
@@ -107,9 +110,11 @@ def float32_answers(name, **options):
     if name in VARIANTS:
         found, expected = parity.prefill_and_decode(name, **options), parity.reference(name)
         return np.concatenate(found), np.concatenate([expected["long"], expected["decoded"]])
-    lengths = [len(PROMPT), 5, 1]
-    found = scores(checkpoint(name), [PROMPT[:length] for length in lengths], **options)
-    return found, np.concatenate([quantized.reference(name)[:length] for length in lengths])
+    lengths, files = [len(PROMPT), 5, 1], quantized if name in CASES else gguf_files
+    # llama.cpp's converter takes none of the tiny tokenizers.
+    options |= {"skip_tokenizer_init": True} if "@" in name else {}
+    found = scores(files.checkpoint(name), [PROMPT[:length] for length in lengths], **options)
+    return found, np.concatenate([files.reference(name)[:length] for length in lengths])
 
 
 @pytest.mark.parametrize(
@@ -130,6 +135,20 @@ def float32_answers(name, **options):
         ),
         *on_accelerators(["gptq4-ordered", "mxfp4"], dequantize=True),
         *on_accelerators(["awq-deepseek"], devices=["pjrt"], mla="expanded"),
+        *on_every_tier([GGUF]),
+        *on_the_cpu([GGUF], dequantize=True),
+        *on_the_cpu(others(gguf_files.OF_FAMILIES, [GGUF])),
+        *on_accelerators([*GGUF_CASES, f"{GGUF} t4", "gguf-gpt_oss t2+d2+s"], [GGUF]),
+        *on_accelerators(
+            [
+                *gguf_files.OF_TYPES,
+                *gguf_files.BY_LLAMA_CPP,
+                "gguf-qwen3_5_text t2",
+                "gguf-gpt_oss t4+e",
+            ],
+            [f"{GGUF} t4"],
+            devices=["cpu"],
+        ),
     ],
 )
 def test_float32_equals_transformers(name, options):
@@ -201,6 +220,20 @@ def test_a_format_is_as_close_as_transformers_in_bfloat16(name, options):
     theirs = median_kl(expected, quantized.reference(name, "bfloat16"))
     assert median_kl(expected, found) <= (4 if in_int8 else 1) * theirs
     assert mean_kl(expected, found) < INTEGER_ALLOWANCE
+
+
+@pytest.mark.parametrize(
+    ("name", "options"),
+    [
+        *on_every_tier([GGUF]),
+        *on_the_cpu([GGUF], dtype="bfloat16"),
+        *on_the_cpu(["gguf-granitemoe"]),
+        *on_accelerators([GGUF, "gguf-gpt_oss", *gguf_files.OF_TYPES], devices=DEVICES),
+    ],
+)
+def test_gguf_stays_close_with_rounded_activations(name, options):
+    found = scores(gguf_files.checkpoint(name), [PROMPT], **options)
+    assert mean_kl(gguf_files.reference(name), found) < INTEGER_ALLOWANCE
 
 
 @pytest.mark.device("cpu")

@@ -119,8 +119,8 @@ def test_another_tokenizer_or_dummy_weights_make_a_model_runnable(other, tmp_pat
     assert not inspect(tmp_path)["runnable"]
     assert inspect(tmp_path, "--tokenizer", tiny_model())["runnable"]
     assert inspect(tmp_path, "--load-format", "dummy")["runnable"]
-    (tmp_path / other).rename(tmp_path / "model.gguf")
-    assert "only GGUF" in inspect(tmp_path, "--tokenizer", tiny_model())["refusal"]
+    (tmp_path / other).rename(tmp_path / "model.bin")
+    assert "only pickle" in inspect(tmp_path, "--tokenizer", tiny_model())["refusal"]
 
 
 def test_gpt_osss_experts_in_a_format_of_modelopt(tmp_path):

@@ -13,7 +13,9 @@ typedef struct {
     uint32_t *order;
     void *scales;
     uint8_t *stored, *zeros;
-    int8_t *multiples;
+    int8_t *multiples, *minimum_multiples;
+    void *minimums;
+    uint16_t *spans;
 } arrays;
 
 static uint64_t next(uint64_t *seed)
@@ -91,16 +93,41 @@ static void make_multiples(const dn_weight_form *form, uint64_t seed, arrays to)
     }
 }
 
+/* Minimums lie about half of the codes' range below 0. */
+static void make_minimums_and_spans(const dn_weight_form *form, uint64_t seed, arrays to)
+{
+    const dn_coding *coding = &form->coding;
+    const dn_float_type type = coding->scales == DN_SCALES_F16 ? DN_F16 : DN_F32;
+    size_t in_span = DN_SPAN / coding->group, spans = dn_divide_up(form->groups, in_span);
+    for (size_t i = 0; i < form->rows * form->groups; i++) {
+        size_t span = 2 * (i / form->groups * spans + i % form->groups / in_span);
+        float half = -(float)(1 << coding->bits) / 2;
+        store(to.minimums, i, type, half * near_one(next(&seed)));
+        if (!coding->has_spans)
+            continue;
+        store(to.spans, span, DN_F16, near_one(dn_mix(span)));
+        store(to.spans, span + 1, DN_F16, half * near_one(dn_mix(span + 1)));
+        to.multiples[i] = (int8_t)((20 + (int)(next(&seed) % 40)) * (next(&seed) & 1 ? 1 : -1));
+        to.minimum_multiples[i] = (int8_t)(to.multiples[i] + (int)(next(&seed) % 9) - 4);
+        store(to.scales, i, type, dn_from_f16(to.spans[span]) * (float)to.multiples[i]);
+        store(to.minimums, i, type,
+              dn_from_f16(to.spans[span + 1]) * (float)to.minimum_multiples[i]);
+    }
+}
+
 /* The factors are 1 for now. */
 static void make_codes(const dn_weight_form *form, uint64_t seed, arrays to)
 {
     for (size_t i = 0; i < form->rows * form->columns; i++)
-        to.stored[i] = random_code(form->coding.codes, next(&seed));
+        to.stored[i] = random_code(form->coding.codes, next(&seed)) &
+                       (form->coding.bits ? (uint8_t)((1 << form->coding.bits) - 1) : UINT8_MAX);
     for (size_t i = 0; i < form->rows * form->groups; i++)
         to.zeros[i] = (uint8_t)(form->coding.centre - 2 + next(&seed) % 5);
     make_scales(form->coding.scales, form->rows * form->groups, seed, to.scales);
     if (form->coding.has_multiples)
         make_multiples(form, ~seed, to);
+    if (form->coding.bits)
+        make_minimums_and_spans(form, ~seed, to);
     for (size_t row = 0; row < form->rows; row++)
         to.factors[row] = 1;
 }
@@ -162,7 +189,7 @@ static void undo_order_and_rotation(const dn_weight_form *form, float *values_C,
 static bool allocate(dn_random_weight *weight, arrays *to)
 {
     size_t R = weight->form.rows, C = weight->form.columns, G = weight->form.groups;
-    weight->values_RC = calloc(2 * R * C + 2 * R * G + R + 2 * C, sizeof(float));
+    weight->values_RC = calloc(2 * R * C + 4 * R * G + R + 2 * C, sizeof(float));
     if (!weight->values_RC)
         return false;
     to->factors = weight->values_RC + R * C;
@@ -171,7 +198,10 @@ static bool allocate(dn_random_weight *weight, arrays *to)
     to->scales = to->order + C;
     to->zeros = (void *)(to->order + C + R * G);
     to->multiples = (int8_t *)to->zeros + R * G;
-    to->stored = (void *)(to->order + C + 2 * R * G);
+    to->minimum_multiples = to->multiples + R * G;
+    to->minimums = to->order + C + 2 * R * G;
+    to->spans = (void *)(to->order + C + 3 * R * G);
+    to->stored = (void *)(to->order + C + 4 * R * G);
     return true;
 }
 
@@ -193,6 +223,9 @@ dunlin_status dn_random_weight_make(dn_random_weight *weight, dn_weight_recipe r
         weight->rows.zeros = form->coding.has_zeros ? to.zeros : NULL;
         weight->rows.factors = to.factors;
         weight->rows.multiples = to.multiples;
+        weight->rows.minimums = to.minimums;
+        weight->rows.minimum_multiples = to.minimum_multiples;
+        weight->rows.spans = to.spans;
         make_codes(form, recipe.seed, to);
         dn_weight_rows_expand(form, &weight->rows, weight->values_RC);
         set_factors(&recipe, weight->values_RC, to.factors);

@@ -5,7 +5,8 @@ static dunlin_status choose_quantization(dn_quantize_to *chosen, const dn_quanti
 {
     static const char *const targets[] = {
         [DN_TO_FP8] = "fp8", [DN_TO_INT8] = "int8", [DN_TO_INT4] = "int4"};
-    if (!name || dn_quantization_is(stored, name))
+    /* A GGUF file of floats names no method. */
+    if (!name || dn_quantization_is(stored, name) || (!stored->method && strcmp(name, "gguf") == 0))
         return DUNLIN_OK;
     if (stored->method)
         return dn_fail_field(error, "quantization",

@@ -209,11 +209,6 @@ static dunlin_status fail_for_format(const char *id, json_object *listed, const 
     if (contains(listed, DN_ADAPTER_CONFIG))
         return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED, DN_NOT_A_MODEL, id);
     if (!any_ends_with(listed, ".safetensors")) {
-        if (any_ends_with(listed, ".gguf"))
-            return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
-                           "%s has only GGUF weights, and Dunlin reads safetensors; name the model "
-                           "that it was converted from",
-                           id);
         if (any_ends_with(listed, ".bin") || any_ends_with(listed, ".pt") ||
             any_ends_with(listed, ".pth"))
             return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,

@@ -4,7 +4,11 @@
 
 #include "base/file.h"
 #include "base/log.h"
+#include "checkpoint/gguf.h"
+#include "checkpoint/gguf/names.h"
 #include "checkpoint/hub/files.h"
+#include "checkpoint/hub/gguf_files.h"
+#include "checkpoint/hub/preview.h"
 
 #include <dirent.h>
 #include <errno.h>
@@ -14,7 +18,10 @@
 
 struct dn_source {
     char *name;
-    char *revision; /* NULL for a folder, which needs nothing below */
+    const char *tag; /* which followed the name and a colon, or NULL */
+    char *gguf;      /* the path of the chosen GGUF file, or NULL */
+    char *preview;   /* and of its headers, while it is not downloaded */
+    char *revision;  /* NULL for a folder, which needs nothing below */
     dn_hub_settings settings;
     dn_hub_remote remote;
     dn_hub_cache cache;
@@ -40,6 +47,19 @@ static unsigned usable_sets(const dn_hub_cache *cache)
     return sets;
 }
 
+/* Without a tag, only if the files have no other model. */
+static bool wants_gguf(const dn_source *source, json_object *files)
+{
+    bool has_gguf = false, has_other = false;
+    json_object_iter file;
+    json_object_object_foreachC(files, file)
+    {
+        has_gguf |= dn_has_gguf_ending(file.key);
+        has_other |= dn_hub_ends_with(file.key, ".safetensors");
+    }
+    return source->tag || (has_gguf && !has_other);
+}
+
 static dunlin_status list(dn_source *source, const char *revision, bool hurried,
                           dunlin_error *error)
 {
@@ -50,8 +70,13 @@ static dunlin_status list(dn_source *source, const char *revision, bool hurried,
         bool is_model = json_object_object_get_ex(listing.files, "config.json", NULL) ||
                         !json_object_object_get_ex(listing.files, DN_ADAPTER_CONFIG, NULL);
         dn_hub_file probe = {.name = is_model ? "config.json" : DN_ADAPTER_CONFIG};
+        char *gguf = NULL;
+        if (wants_gguf(source, listing.files) &&
+            dn_gguf_choose(source->name, listing.files, source->tag, &gguf, NULL) == DUNLIN_OK)
+            probe.name = gguf;
         dunlin_status status =
             dn_hub_describe(&source->remote, listing.commit, true, &probe, error);
+        free(gguf);
         if (status != DUNLIN_OK) {
             json_object_put(listing.files);
             return status;
@@ -101,25 +126,100 @@ static dunlin_status open_repository(dn_source *source, const dn_hub_options *op
     return status;
 }
 
+static dunlin_status use_gguf(dn_source *source, char *path, dunlin_error *error)
+{
+    source->gguf = path;
+    return path ? DUNLIN_OK : dn_fail_memory(error);
+}
+
+static dunlin_status choose_gguf(dn_source *source, json_object *files, dunlin_error *error)
+{
+    if (!wants_gguf(source, files))
+        return DUNLIN_OK;
+    char *name;
+    DN_TRY(dn_gguf_choose(source->name, files, source->tag, &name, error));
+    char *path = dn_format("%s/%s", dn_source_folder(source), name);
+    free(name);
+    return use_gguf(source, path, error);
+}
+
+static dunlin_status choose_gguf_in_folder(dn_source *source, dunlin_error *error)
+{
+    const char *folder = dn_source_folder(source);
+    if (!source->tag && (dn_file_exists(folder, "model.safetensors") ||
+                         dn_file_exists(folder, "model.safetensors.index.json") ||
+                         dn_file_exists(folder, DN_ADAPTER_CONFIG)))
+        return DUNLIN_OK;
+    json_object *files = dn_gguf_files_in(folder);
+    dunlin_status status = files ? choose_gguf(source, files, error) : dn_fail_memory(error);
+    json_object_put(files);
+    return status;
+}
+
+/* Its name in the repository. */
+static const char *gguf_name(const dn_source *source)
+{
+    return source->gguf + strlen(source->cache.snapshot) + 1;
+}
+
+static dunlin_status choose_gguf_in_repository(dn_source *source, dunlin_error *error)
+{
+    if (source->listed)
+        return choose_gguf(source, source->listed, error);
+    dunlin_status status = choose_gguf_in_folder(source, error);
+    if (status == DUNLIN_OK &&
+        (!source->gguf || dn_hub_gguf_held(&source->cache, gguf_name(source))))
+        return DUNLIN_OK;
+    if (status != DUNLIN_OK && status != DUNLIN_ERROR_NOT_FOUND)
+        return status;
+    free(source->gguf);
+    source->gguf = NULL;
+    status = list(source, source->cache.commit, false, error);
+    if (status == DUNLIN_OK)
+        return choose_gguf(source, source->listed, error);
+    dn_error_prefix(error, "the cached copy of %s has no whole GGUF model%s%.100s", source->name,
+                    source->tag ? " for " : "", source->tag ? source->tag : "");
+    return status;
+}
+
+/* Takes a tag such as ":Q4_K_M" off a folder or an id. */
+static void split_tag(dn_source *source)
+{
+    struct stat info;
+    char *colon = strrchr(source->name, ':');
+    if (!colon || !colon[1] || stat(source->name, &info) == 0)
+        return;
+    *colon = '\0';
+    if (dn_is_folder(source->name) ||
+        (dn_hub_is_id(source->name) && dn_hub_is_inner_path(colon + 1)))
+        source->tag = colon + 1;
+    else
+        *colon = ':';
+}
+
 static dunlin_status open_name(dn_source *source, const dn_hub_options *options,
                                dunlin_error *error)
 {
+    split_tag(source);
     const char *name = source->name;
     struct stat info;
     bool exists = stat(name, &info) == 0;
     if (exists && S_ISDIR(info.st_mode))
-        return DUNLIN_OK;
-    if (exists && dn_hub_ends_with(name, ".gguf"))
-        return dn_fail(error, DUNLIN_ERROR_UNSUPPORTED,
-                       "%s is a GGUF file, and Dunlin reads safetensors; name the model that it "
-                       "was converted from",
-                       name);
+        return choose_gguf_in_folder(source, error);
+    if (exists && dn_is_gguf(name))
+        return use_gguf(source, strdup(name), error);
     if (exists)
         return dn_fail(error, DUNLIN_ERROR_INVALID, "%s is a file; name the folder that holds %s",
                        name, strstr(name, "adapter_") ? DN_ADAPTER_CONFIG : "config.json");
     int cause = errno;
-    if (dn_hub_is_id(name))
-        return open_repository(source, options, error);
+    if (dn_has_gguf_ending(name) && !source->tag && !strchr(name, '/'))
+        return dn_fail_errno(error, "open", name);
+    if (dn_hub_is_id(name)) {
+        DN_TRY(open_repository(source, options, error));
+        return choose_gguf_in_repository(source, error);
+    }
+    if (dn_has_gguf_ending(name))
+        return dn_fail_errno(error, "open", name);
     if (cause == EACCES)
         return dn_fail(error, DUNLIN_ERROR_IO, "cannot open %s: %s", name, strerror(cause));
     return dn_fail(error, DUNLIN_ERROR_NOT_FOUND,
@@ -181,10 +281,29 @@ static dunlin_status fetch_listed(dn_source *source, unsigned sets, dunlin_error
     return status;
 }
 
+/* Headers serve until weights are asked for. Who asks first for the text alone may keep the path,
+ * so gets the whole file. */
+static dunlin_status fetch_gguf(dn_source *source, unsigned sets, dunlin_error *error)
+{
+    if (!source->listed ||
+        (source->preview && !(sets & (DN_FILES_WEIGHTS | DN_FILES_DRAFT_WEIGHTS))))
+        return DUNLIN_OK;
+    dn_hub_preview_remove(source->preview);
+    source->preview = NULL;
+    bool previews = sets == DN_FILES_CONFIG && dn_source_lacks(source, DN_FILES_WEIGHTS);
+    DN_TRY(dn_hub_gguf_fetch(&source->remote, &source->cache, source->listed, gguf_name(source),
+                             previews ? &source->preview : NULL, error));
+    if (!previews)
+        dn_hub_cache_write_ref(&source->cache, source->revision);
+    return DUNLIN_OK;
+}
+
 dunlin_status dn_source_fetch(dn_source *source, unsigned sets, dunlin_error *error)
 {
     if (!source->revision)
         return DUNLIN_OK;
+    if (source->gguf)
+        return fetch_gguf(source, sets, error);
     if (!source->listed)
         DN_TRY(list_if_needed(source, sets, error));
     if (!source->listed)
@@ -199,6 +318,8 @@ dunlin_status dn_source_fetch(dn_source *source, unsigned sets, dunlin_error *er
 bool dn_source_lacks(const dn_source *source, unsigned sets)
 {
     char missing[DN_HUB_MAX_PATH + 1];
+    if (source->revision && source->gguf)
+        return !dn_hub_gguf_held(&source->cache, gguf_name(source));
     return source->revision && dn_hub_files_held(&source->cache, sets, missing) == DN_HUB_LACKING;
 }
 
@@ -206,6 +327,8 @@ bool dn_source_has_config_alone(const dn_source *source)
 {
     static const char *const others[] = {"model.safetensors", "model.safetensors.index.json",
                                          "tokenizer.model", "vocab.json"};
+    if (source->gguf)
+        return false;
     if (source->revision && (source->listed || !(source->settings.offline || source->hub_failed)))
         return false;
     const char *folder = dn_source_folder(source), *name;
@@ -236,6 +359,8 @@ static dunlin_status check_folder(const char *folder, dunlin_error *error)
 
 dunlin_status dn_source_check_weights(const dn_source *source, dunlin_error *error)
 {
+    if (source->gguf)
+        return DUNLIN_OK;
     if (source->listed)
         return dn_hub_files_check_weights(source->name, source->listed, error);
     return source->revision ? DUNLIN_OK : check_folder(source->name, error);
@@ -248,6 +373,8 @@ bool dn_source_is_from_hub(const dn_source *source)
 
 const char *dn_source_folder(const dn_source *source)
 {
+    if (source->gguf)
+        return source->preview ? source->preview : source->gguf;
     return source->revision ? source->cache.snapshot : source->name;
 }
 
@@ -255,9 +382,11 @@ void dn_source_close(dn_source *source)
 {
     if (!source)
         return;
+    dn_hub_preview_remove(source->preview);
     json_object_put(source->listed);
     dn_http_close(source->remote.http);
     dn_hub_settings_free(&source->settings);
+    free(source->gguf);
     free(source->revision);
     free(source->name);
     free(source);

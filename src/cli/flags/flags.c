@@ -111,7 +111,7 @@ static const dn_flag OWN_FLAGS[] = {
     {MODEL("runner", "KIND", TEXT, LOADERS | DN_FOR_PULL, "auto, generate, or pooling to embed (as the checkpoint says)"), .choices = "auto|generate|pooling"},
     {MODEL("convert", "TASK", TEXT, LOADERS | DN_FOR_PULL, "Pool for this: auto, none, embed or classify"), .choices = "auto|none|embed|classify"},
     {MODEL("pooler-config", "JSON", JSON, LOADERS, "Changes to the checkpoint's pooling, such as pooling_type")},
-    {MODEL("load-format", "FORMAT", TEXT, LOADERS, "auto, safetensors, or dummy for random weights"), .choices = "auto|safetensors|dummy|hf|pt|mistral|fastsafetensors|instanttensor|runai_streamer"},
+    {MODEL("load-format", "FORMAT", TEXT, LOADERS, "auto, safetensors, gguf, or dummy for random weights"), .choices = "auto|safetensors|gguf|dummy|hf|pt|mistral|fastsafetensors|instanttensor|runai_streamer"},
     {MODEL("dtype", "TYPE", TEXT, LOADERS, "Of activations and KV: auto, bfloat16 or float32"), .choices = "auto|bfloat16|float32|float|float16|half"},
     {MODEL("quantization", "METHOD", TEXT, LOADERS, "Quantise floats at load: fp8, int8 or int4"), .short_name = "q"},
     {MODEL("activation-quant", "MODE", TEXT, LOADERS, "Round activations: auto, checkpoint or none"), .choices = "auto|checkpoint|none"},

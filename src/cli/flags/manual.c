@@ -73,7 +73,8 @@ void dn_print_manual(void)
          ".SH NAME\ndunlin \\- run and serve Hugging Face language models, GPUs and TPUs\n"
          ".SH SYNOPSIS\n.B dunlin\n.I COMMAND MODEL\n.RI [ FLAGS ]\n"
          ".SH DESCRIPTION\n"
-         "MODEL is a folder or a hub id. Results go to standard output, and logs and progress\n"
+         "MODEL is a folder, a hub id or a GGUF file. Results go to standard output, and logs and "
+         "progress\n"
          "to standard error. Flags have vLLM's names and meanings.\n"
          ".SH COMMANDS");
     for (const dn_command *command = dn_commands; command->name; command++)

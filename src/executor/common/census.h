@@ -5,7 +5,7 @@
 #include "model/model.h"
 #include "quant/weight.h"
 
-enum { DN_MOST_FORMATS = 8 };
+enum { DN_MOST_FORMATS = 24 };
 
 /* The parameters of the layers' matrices by format, without routers. Start from {0}. */
 typedef struct {

@@ -248,6 +248,9 @@ static size_t add_rope(dn_blueprint *blueprint, dn_family_defaults defaults, set
         return index;
     for (size_t i = 0; i < rope->dims / 2; i++)
         rope->frequencies[i] = 1 / plain_period(&in, i);
+    /* A GGUF file holds Llama 3's scaling as what it does to each frequency. */
+    if (dn_json_get(chosen, "divisors"))
+        divide_by_list(&in, "divisors", rope->frequencies);
     if (SCALINGS[kind])
         SCALINGS[kind](&in);
     if (in.scaling.status != DUNLIN_OK)

@@ -12,6 +12,7 @@ void dn_read_gptq(dn_quantization *quantization);
 void dn_read_compressed_tensors(dn_quantization *quantization);
 void dn_read_mxfp4(dn_quantization *quantization);
 void dn_read_modelopt(dn_quantization *quantization);
+void dn_read_gguf(dn_quantization *quantization);
 
 /* Reading the config (format.c). */
 

@@ -299,6 +299,9 @@ static void expand(const dn_coding *coding, size_t columns, size_t groups, const
             size_t end = row * columns + dn_min(first + run, columns);
             for (size_t i = row * columns + first; i < end; i++)
                 out_RC[i] = (values[rows->codes[i]] - zero) * scale;
+            for (size_t i = row * columns + first; coding->has_minimums && i < end; i++)
+                out_RC[i] +=
+                    dn_load_scale(rows->minimums, group, coding->scales) * rows->factors[row];
         }
 }
 

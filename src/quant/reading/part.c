@@ -1,9 +1,12 @@
 /* Settles the form that a rectangle of a weight comes in. */
 #include "quant/reading/part.h"
 
+#include "quant/reading/block_rows.h"
 #include "quant/reading/quantize.h"
 
 #include <stdlib.h>
+
+static const char *const CLASS_NAMES[DN_CLASSES] = {"fp8", "int8", "int4", "fp4"};
 
 static void come_as_floats(dn_weight_form *form, dn_float_type type)
 {
@@ -11,13 +14,12 @@ static void come_as_floats(dn_weight_form *form, dn_float_type type)
     form->format = dn_float_name(type);
 }
 
-static void come_as_codes(dn_weight_form *form, dn_coding coding, dn_class weight_class)
+static void come_as_codes(dn_weight_form *form, dn_coding coding, const char *format)
 {
-    static const char *const names[DN_CLASSES] = {"fp8", "int8", "int4", "fp4"};
     form->is_coded = true;
     form->coding = coding;
     form->groups = dn_groups_in(&coding, form->columns);
-    form->format = names[weight_class];
+    form->format = format;
 }
 
 static dunlin_status open_stored(dn_weight_part *part, const dn_conversion *conversion,
@@ -40,8 +42,25 @@ static dunlin_status open_stored(dn_weight_part *part, const dn_conversion *conv
     }
     form->columns = stored->packed_columns;
     form->order = stored->order;
-    come_as_codes(form, stored->coding, stored->scheme->weight_class);
+    come_as_codes(form, stored->coding, CLASS_NAMES[stored->scheme->weight_class]);
     return DUNLIN_OK;
+}
+
+static void open_blocks(dn_weight_part *part, const dn_conversion *conversion)
+{
+    const dn_weight_source *source = part->source;
+    size_t first = part->reading->columns.first;
+    dn_coding coding = dn_block_coding(source, first);
+    if (conversion->dequantize || dn_stays_float(source) || first % coding.group ||
+        (coding.has_minimums && !conversion->takes_planes)) {
+        come_as_floats(&part->form,
+                       source->use == DN_USE_ROUTER ? DN_F32 : conversion->expanded_type);
+        return;
+    }
+    if (coding.table[15] > INT8_MAX && !conversion->takes_planes)
+        coding = (dn_coding){DN_CODES_BYTE, coding.scales, coding.group, .centre = coding.centre};
+    come_as_codes(&part->form, coding, source->blocks->format);
+    part->form.expects_int8 = true;
 }
 
 static void open_to_quantize(dn_weight_part *part, const dn_conversion *conversion)
@@ -57,7 +76,7 @@ static void open_to_quantize(dn_weight_part *part, const dn_conversion *conversi
         return;
     }
     part->form.rotated = part->reading->rotates;
-    come_as_codes(&part->form, coding, classes[coding.codes]);
+    come_as_codes(&part->form, coding, CLASS_NAMES[classes[coding.codes]]);
 }
 
 dunlin_status dn_weight_open(const dn_weight_source *source, dn_range rows, dn_range columns,
@@ -77,7 +96,9 @@ dunlin_status dn_weight_open(const dn_weight_source *source, dn_range rows, dn_r
     }
     if (source->stored)
         return open_stored(part, conversion, error);
-    if (conversion->quantize != DN_AS_STORED && !dn_stays_float(source))
+    if (source->blocks)
+        open_blocks(part, conversion);
+    else if (conversion->quantize != DN_AS_STORED && !dn_stays_float(source))
         open_to_quantize(part, conversion);
     else
         come_as_floats(&part->form, dn_source_is_vector(source) ? DN_F32 : source->type);

@@ -1,4 +1,5 @@
 /* Reads and converts parts of weights, in parallel pieces. */
+#include "quant/reading/block_rows.h"
 #include "quant/reading/codes.h"
 #include "quant/reading/floats.h"
 #include "quant/reading/quantize.h"
@@ -6,6 +7,7 @@
 
 #include "base/buffer.h"
 
+#include <math.h>
 #include <stdatomic.h>
 
 /* Files are read in pieces that stay in cache until they are taken, and never mapped: a mapping
@@ -124,6 +126,8 @@ static void widen(float *restrict out, const void *restrict values, size_t count
 
 static void adjust(float *values, size_t count, dn_adjustment by)
 {
+    for (size_t i = 0; by.takes_log && i < count; i++)
+        values[i] = logf(-values[i]);
     for (size_t i = 0; by.offset != 0 && i < count; i++)
         values[i] += by.offset;
     for (size_t i = 0; by.factor != 0 && i < count; i++)
@@ -216,6 +220,54 @@ static dunlin_status read_codes(const task *at)
     return DUNLIN_OK;
 }
 
+/* Columns that start within a group are expanded from that group's start. */
+static dunlin_status read_block_rows(const task *at, dn_range rows)
+{
+    const dn_weight_part *part = at->part;
+    dn_range wanted = part->reading->columns;
+    size_t lead = wanted.first % part->source->blocks->coding.group;
+    dn_range columns = {wanted.first - lead, wanted.count + lead};
+    dn_range of_cut = {part->reading->rows.first + at->piece.rows.first + rows.first, rows.count};
+    dn_weight_rows coded;
+    DN_TRY(dn_read_block_rows(part->source, of_cut, columns, &at->work->raw, &at->work->lines,
+                              &coded, at->error));
+    coded.first_row = rows.first;
+    const dn_coding *stored = &part->source->blocks->coding;
+    if (part->form.is_coded && part->form.coding.codes != stored->codes) {
+        uint8_t *levels = dn_scratch_reserve(&at->work->narrow, rows.count, columns.count);
+        if (!levels)
+            return dn_fail_memory(at->error);
+        for (size_t i = 0; i < rows.count * columns.count; i++)
+            levels[i] = stored->table[coded.codes[i]];
+        coded.codes = levels;
+    }
+    if (part->form.is_coded) {
+        hand_over(at, coded);
+        return DUNLIN_OK;
+    }
+    dn_weight_form form = {.columns = columns.count,
+                           .is_coded = true,
+                           .coding = dn_block_coding(part->source, columns.first)};
+    form.groups = dn_groups_in(&form.coding, form.columns);
+    float *values_RC =
+        dn_scratch_reserve(&at->work->floats, rows.count * form.columns, sizeof(float));
+    if (!values_RC)
+        return dn_fail_memory(at->error);
+    dn_weight_rows_expand(&form, &coded, values_RC);
+    for (size_t row = 0; lead && row < rows.count; row++)
+        memmove(values_RC + row * wanted.count, values_RC + row * form.columns + lead,
+                wanted.count * sizeof(float));
+    return hand_over_expanded(at, rows.first, rows.count, values_RC);
+}
+
+static dunlin_status read_blocks(const task *at)
+{
+    size_t R = at->piece.rows.count;
+    for (size_t done = 0; done < R; done += DN_PIECE_ROWS)
+        DN_TRY(read_block_rows(at, (dn_range){done, dn_min(DN_PIECE_ROWS, R - done)}));
+    return DUNLIN_OK;
+}
+
 /* Only one head's matrix is ever transposed, so the whole part is one piece. */
 static dunlin_status read_transposed_codes(const task *at)
 {
@@ -248,7 +300,8 @@ static void read_pieces(void *context, size_t thread, size_t begin, size_t end)
             hand_over(&at, *part->source->all_rows);
             continue;
         }
-        dunlin_status status = !part->reading->stored         ? read_floats(&at)
+        dunlin_status status = part->source->blocks           ? read_blocks(&at)
+                               : !part->reading->stored       ? read_floats(&at)
                                : part->source->cut.transposed ? read_transposed_codes(&at)
                                                               : read_codes(&at);
         if (status != DUNLIN_OK && !atomic_exchange(&job->failed, true))

@@ -1,6 +1,7 @@
 #include "text/tokenizer/added_config.h"
 
 #include "base/utf8.h"
+#include "checkpoint/gguf.h"
 
 #include <stdlib.h>
 
@@ -273,7 +274,7 @@ dunlin_status dn_tokenizer_config_load(const char *folder, bool only_vocabulary,
                                        dn_tokenizer_config *config, dunlin_error *error)
 {
     *config = (dn_tokenizer_config){0};
-    DN_TRY(dn_json_load_optional(folder, "tokenizer_config.json", &config->settings, error));
+    DN_TRY(dn_load_settings(folder, "tokenizer_config.json", &config->settings, error));
     if (!config->settings && !(config->settings = json_object_new_object()))
         return dn_fail_memory(error);
     if (dn_json_get(config->settings, "added_tokens_decoder"))

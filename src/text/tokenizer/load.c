@@ -2,6 +2,7 @@
 #include "text/tokenizer/parts.h"
 
 #include "base/file.h"
+#include "checkpoint/gguf.h"
 #include "text/tokenizer/classes.h"
 #include "text/tokenizer/encode_chat.h"
 #include "text/tokenizer/models/tiktoken.h"
@@ -134,7 +135,9 @@ static dunlin_status read_file(loader *l)
 {
     dn_buffer buffer = {0};
     size_t limit = l->file == TIKTOKEN_FILE ? DN_TIKTOKEN_MAX_FILE_BYTES : DN_JSON_MAX_FILE_BYTES;
-    dunlin_status status = dn_read_text(l->path, limit, &buffer, l->error);
+    dunlin_status status = dn_is_gguf(l->folder)
+                               ? dn_gguf_read_tokenizer(l->folder, &buffer, l->error)
+                               : dn_read_text(l->path, limit, &buffer, l->error);
     dn_text_span text = dn_text_span_of(&buffer);
     if (status == DUNLIN_OK)
         status = l->file == JSON_FILE ? read_json(l, text)
@@ -177,7 +180,7 @@ static file_kind find_file(const char *folder)
 
 bool dn_has_tokenizer(const char *folder)
 {
-    return find_file(folder) != NO_FILE;
+    return dn_is_gguf(folder) ? dn_gguf_has_tokenizer(folder) : find_file(folder) != NO_FILE;
 }
 
 dunlin_status dn_tokenizer_load(const char *folder, dn_tokenizer **tokenizer, dunlin_error *error)
@@ -191,7 +194,7 @@ dunlin_status dn_tokenizer_load(const char *folder, dn_tokenizer **tokenizer, du
                        folder);
     file = file == NO_FILE ? JSON_FILE : file;
     dn_tokenizer *built = calloc(1, sizeof *built);
-    char *path = dn_format("%s/%s", folder, file_names[file]);
+    char *path = dn_is_gguf(folder) ? strdup(folder) : dn_format("%s/%s", folder, file_names[file]);
     loader l = {built, folder, path, file, .error = error};
     dunlin_status status = built && path ? load(&l) : dn_fail_memory(error);
     dn_tokenizer_config_free(&l.config);

@@ -8,10 +8,11 @@ static const dn_bounds BOUNDS[] = {{-0.9F, 1.2F, -1, 0.6F}, {-1.4F, 0.5F, -0.4F,
 static void note_form(dn_shrinking *b, const dn_weight_form *form)
 {
     const dn_coding *coding = &form->coding;
-    const size_t traits[] = {form->is_coded,      form->type,          coding->codes,
-                             coding->scales,      coding->group,       coding->has_zeros,
-                             coding->centre,      form->rounding.type, form->rounding.group,
-                             form->order != NULL, form->rotated,       coding->has_multiples};
+    const size_t traits[] = {form->is_coded,      form->type,           coding->codes,
+                             coding->scales,      coding->group,        coding->has_zeros,
+                             coding->centre,      form->rounding.type,  form->rounding.group,
+                             form->order != NULL, form->rotated,        coding->has_multiples,
+                             coding->bits,        coding->has_minimums, coding->has_spans};
     for (size_t i = 0; i < DN_COUNT(traits); i++)
         dn_note_trait(b, traits[i]);
 }

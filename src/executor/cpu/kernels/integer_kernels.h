@@ -26,6 +26,8 @@ typedef struct {
     bool widens;          /* codes take 16 bits: a block's even columns, then its odd ones */
     uint8_t level_centre; /* of the weights under multiply_levels */
     uint8_t byte_centre;  /* and under multiply_bytes */
+    uint8_t plane_group;  /* not 0: a chunk is a block, and has dn_group_terms for such groups */
+    bool has_minimums;
 } dn_integer_recipe;
 
 /* Sums begin at `start`, which takes the weights' centre off in the way that the tier needs. */
@@ -38,6 +40,15 @@ typedef struct {
     float scale, sum; /* the second is of the codes, times any scales of their blocks */
     int32_t start;
 } dn_chunk_terms;
+
+/* In place of those, for weights in planes. */
+typedef struct {
+    float scale;
+    union {
+        int32_t start;
+        float sum; /* with minimums: of the group's activations */
+    } groups[2];
+} dn_group_terms;
 
 /* Some lanes of a tile of activations, from the start of a chunk and of a line on. */
 typedef struct {
@@ -122,6 +133,8 @@ typedef struct {
     size_t tall_lanes;
     /* Nibbles, or without `dots_bytes` their levels as bytes. */
     dn_multiply_integers *multiply_levels;
+    /* Codes in planes, for up to `scaled_block_lanes`. Those with levels need `dots_bytes`. */
+    dn_multiply_integers *multiply_planes;
     /* Writes one panel of nibbles as a panel of bytes, in the coding that dn_unpacked_coding gives.
      */
     void (*unpack)(char *out, const dn_panel_map *out_map, const dn_coded_panels *from);

@@ -154,6 +154,7 @@ typedef struct {
     /* Both write F32 panels, whose products have the bits of those that convert as they go. */
     void (*widen)(float *out, const char *panel, dn_float_type type, size_t blocks);
     void (*decode)(float *out, const dn_coded_tile *tile);
+    void (*decode_planes)(float *out, const dn_coded_tile *tile);
     /* Float activations, up to DN_FUSED_TOKENS. NULL: decode first. */
     dn_multiply_coded *multiply_codes;
     dn_integer_kernels integers;
@@ -211,6 +212,7 @@ dn_kernels dn_kernels_portable(void);
 void dn_kernels_add_portable_codes(dn_kernels *kernels);
 void dn_kernels_add_portable_delta_rule(dn_kernels *kernels);
 void dn_kernels_add_portable_integers(dn_kernels *kernels);
+void dn_kernels_add_portable_planes(dn_kernels *kernels);
 void dn_kernels_add_avx2(dn_kernels *kernels);
 void dn_kernels_add_avxvnni(dn_kernels *kernels);
 void dn_kernels_add_avx512(dn_kernels *kernels);

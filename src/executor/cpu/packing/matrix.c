@@ -1,5 +1,6 @@
 #include "executor/cpu/packing/matrix.h"
 
+#include "executor/cpu/packing/planes.h"
 #include "quant/rotation.h"
 
 #include <stdlib.h>
@@ -21,15 +22,24 @@ static bool keeps_row_sums(const dn_coding *coding)
     return coding->codes == DN_CODES_BYTE && coding->group == 0;
 }
 
+static dn_plane_shape plane_shape(const dn_matrix *matrix)
+{
+    return (dn_plane_shape){&matrix->coding, matrix->panel_rows, matrix->columns};
+}
+
 dn_matrix dn_matrix_coded(dn_coding coding, size_t rows, size_t columns, size_t panel_rows)
 {
-    if (coding.group >= columns)
+    if (coding.group >= columns && !coding.bits)
         coding.group = 0;
     dn_matrix matrix = {.rows = rows,
                         .columns = columns,
                         .panel_rows = panel_rows,
                         .is_coded = true,
                         .coding = coding};
+    if (coding.bits) {
+        matrix.panel_bytes = dn_plane_panel_bytes(plane_shape(&matrix));
+        return matrix;
+    }
     dn_panel_map map = dn_matrix_map(&matrix);
     size_t end = dn_unit_offset(&map, dn_round_up(columns, DN_BLOCK) - 1) + map.unit_bytes;
     matrix.panel_bytes =
@@ -53,11 +63,30 @@ static size_t longest_chunk(const dn_coding *coding)
     return (size_t)1 << __builtin_ctzll((spans ? 0 : coding->group) | DN_MAX_INTEGER_CHUNK);
 }
 
+/* Their kernel has one recipe: a byte for each value, and a scale for each block. */
+static void choose_plane_input(dn_matrix *matrix, const dn_kernels *kernels,
+                               dn_input_precision precision)
+{
+    const dn_coding *coding = &matrix->coding;
+    bool fits = precision >= DN_INPUT_BYTES_BY_BLOCK && matrix->rounding.type == DN_ROUND_NONE &&
+                (kernels->integers.dots_bytes || !dn_has_levels(coding));
+    matrix->integer_chunk = fits ? DN_BLOCK : 0;
+    matrix->integers = (dn_integer_recipe){.planes = 1,
+                                           .scales_blocks = true,
+                                           .level_centre = coding->centre,
+                                           .plane_group = (uint8_t)coding->group,
+                                           .has_minimums = coding->has_minimums};
+}
+
 void dn_matrix_choose_input(dn_matrix *matrix, const dn_kernels *kernels,
                             dn_input_precision precision)
 {
     const dn_coding *coding = &matrix->coding;
     const dn_rounding *rounding = &matrix->rounding;
+    if (coding->bits) {
+        choose_plane_input(matrix, kernels, precision);
+        return;
+    }
     bool bytes = coding->codes == DN_CODES_BYTE, widens = bytes && !kernels->integers.dots_bytes;
     if (rounding->type != DN_ROUND_NONE) {
         bool shifted = rounding->asymmetric || rounding->zero != 0;
@@ -231,6 +260,10 @@ void dn_matrix_pack(dn_matrix *matrix, const dn_weight_rows *rows)
             pack_floats(matrix, panel, (const char *)rows->floats + first * row_bytes, count);
             continue;
         }
+        if (matrix->coding.bits) {
+            dn_pack_planes(plane_shape(matrix), panel, rows, (dn_range){first, count});
+            continue;
+        }
         pack_code_lines(matrix, panel, rows->codes + first * matrix->columns, count);
         for (size_t row = first; row < first + count; row++) {
             memcpy(panel + (row - first) * sizeof(float), rows->factors + row, sizeof(float));
@@ -294,7 +327,9 @@ void dn_matrix_read_row(const dn_matrix *matrix, size_t row, float *out)
         memcpy(out, panel, matrix->columns * sizeof *out);
         return;
     }
-    if (matrix->is_coded)
+    if (matrix->coding.bits)
+        dn_read_plane_row(plane_shape(matrix), panel, lane, out);
+    else if (matrix->is_coded)
         read_coded_row(matrix, panel, lane, out);
     for (size_t k = 0; !matrix->is_coded && k < matrix->columns; k++)
         out[matrix->order ? matrix->order[k] : k] = dn_load_float(

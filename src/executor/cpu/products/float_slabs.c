@@ -13,8 +13,9 @@ enum {
 
 bool dn_can_take_bf16(const dn_kernels *kernels, const dn_matrix *matrix)
 {
-    /* What a checkpoint's rounding leaves has more bits than BF16. */
-    if (matrix->integer_chunk || matrix->rounding.type != DN_ROUND_NONE)
+    /* What a checkpoint's rounding leaves has more bits than BF16, and planes decode only to F32.
+     */
+    if (matrix->integer_chunk || matrix->rounding.type != DN_ROUND_NONE || matrix->coding.bits)
         return false;
     return matrix->is_coded ? kernels->unpack_codes_bf16 && matrix->coding.group % DN_BLOCK == 0
                             : kernels->multiply_bf16 && matrix->type == DN_BF16;
@@ -90,7 +91,7 @@ static bool should_unpack(const dn_slab *slab, size_t tokens)
     if (is_fed_bf16(slab))
         return !direct_product(slab) || (matrix->is_coded && many);
     if (matrix->is_coded)
-        return tokens > DN_FUSED_TOKENS || !slab->kernels->multiply_codes;
+        return tokens > DN_FUSED_TOKENS || !slab->kernels->multiply_codes || matrix->coding.bits;
     return many && matrix->type != DN_F32;
 }
 
@@ -134,7 +135,7 @@ static void unpack_codes(const dn_slab *slab, size_t panel, void *out)
     }
     size_t run = run_blocks(slab);
     if (!run) {
-        kernels->decode(out, &tile);
+        (slab->matrix->coding.bits ? kernels->decode_planes : kernels->decode)(out, &tile);
         return;
     }
     (is_fed_bf16(slab) ? kernels->unpack_codes_bf16 : kernels->unpack_fp8)(out, &tile);

@@ -46,6 +46,33 @@ float *dn_integer_shifts(const dn_matrix *matrix, const dn_operand *operand)
     return (void *)(all.chunks + all.tile_lanes * chunks_before(matrix, operand->blocks));
 }
 
+static int32_t sum_sixteen(const char *codes)
+{
+    const uint64_t signs = 0x8080808080808080, even = 0x00ff00ff00ff00ff;
+    uint64_t both[2], pairs = 0;
+    memcpy(both, codes, sizeof both);
+    for (size_t i = 0; i < 2; i++)
+        pairs += ((both[i] ^ signs) & even) + ((both[i] ^ signs) >> 8 & even);
+    return (int32_t)(pairs * 0x0001000100010001 >> 48) - 16 * 128;
+}
+
+static void write_group_terms(const dn_lanes *x, size_t blocks)
+{
+    _Static_assert(sizeof(dn_group_terms) == sizeof(dn_chunk_terms), "one takes the other's place");
+    for (size_t block = 0; block < blocks; block++) {
+        const char *codes = dn_lane_block(x, 0, block);
+        int32_t sums[2] = {sum_sixteen(codes), sum_sixteen(codes + DN_BLOCK / 2)};
+        sums[0] += x->recipe.plane_group == DN_BLOCK ? sums[1] : 0;
+        dn_group_terms terms = {x->blocks[block * x->tile_lanes].scale};
+        for (size_t i = 0; i < 2; i++)
+            if (x->recipe.has_minimums)
+                terms.groups[i].sum = (float)sums[i] * terms.scale;
+            else
+                terms.groups[i].start = -sums[i] * x->recipe.level_centre;
+        memcpy(&x->chunks[block * x->tile_lanes], &terms, sizeof terms);
+    }
+}
+
 void dn_integer_input_feed(const dn_kernels *kernels, const dn_matrix *matrix, const float *x,
                            size_t x_stride, dn_int8_grid grid, const dn_operand *to, size_t token)
 {
@@ -53,6 +80,8 @@ void dn_integer_input_feed(const dn_kernels *kernels, const dn_matrix *matrix, c
     dn_lanes lanes = dn_integer_lanes(matrix, to, token, 0);
     kernels->integers.feed(&lanes,
                            &(dn_float_row){x, x_stride, to->blocks, rotated / DN_BLOCK, grid});
+    if (lanes.recipe.plane_group)
+        write_group_terms(&lanes, to->blocks);
     dn_integer_shifts(matrix, to)[token] = -grid.zero * grid.scale;
 }
 

@@ -32,7 +32,7 @@ static bool is_tall(const dn_kernels *kernels, const dn_matrix *matrix, size_t t
  * free: see awq/memory/512. */
 static bool unpacks(const dn_kernels *kernels, const dn_matrix *matrix, size_t tokens)
 {
-    return matrix->coding.codes == DN_CODES_NIBBLE &&
+    return matrix->coding.codes == DN_CODES_NIBBLE && !matrix->coding.bits &&
            !(kernels->integers.dots_bytes && matrix->integers.scales_blocks) &&
            (tokens * matrix->integers.planes >= kernels->integers.many_lanes ||
             is_tall(kernels, matrix, tokens));
@@ -40,7 +40,7 @@ static bool unpacks(const dn_kernels *kernels, const dn_matrix *matrix, size_t t
 
 static bool multiplies_bytes(const dn_kernels *kernels, const dn_matrix *matrix, size_t tokens)
 {
-    return matrix->coding.codes == DN_CODES_BYTE ||
+    return (matrix->coding.codes == DN_CODES_BYTE && !matrix->coding.bits) ||
            (unpacks(kernels, matrix, tokens) && kernels->integers.dots_bytes);
 }
 
@@ -125,7 +125,7 @@ static size_t ahead_of(const dn_slab *slab, size_t tile)
         return dn_slab_ahead(slab, tile);
     if (lanes_of(slab) > 1)
         return STREAM_AHEAD_BYTES;
-    if (!slab->kernels->integers.pairs_panels)
+    if (!slab->kernels->integers.pairs_panels || matrix->coding.bits)
         return slab->kernels->integers.prefetches_near ? NEAR_AHEAD_BYTES : STREAM_AHEAD_BYTES;
     /* A little further on would lie the pair's own second panel, and never the next one's. */
     bool is_short =
@@ -141,7 +141,8 @@ static void multiply(const dn_slab *slab, size_t tile_index, size_t token, float
     size_t tokens = dn_operand_tile_tokens(operand, token);
     dn_coding coding;
     dn_multiply_integers *kernel =
-        is_tall(kernels, matrix, operand->tokens)            ? kernels->integers.multiply_tall_bytes
+        matrix->coding.bits                                  ? kernels->integers.multiply_planes
+        : is_tall(kernels, matrix, operand->tokens)          ? kernels->integers.multiply_tall_bytes
         : multiplies_bytes(kernels, matrix, operand->tokens) ? kernels->integers.multiply_bytes
                                                              : kernels->integers.multiply_levels;
     /* Beside a gate of floats, integer weights have its tile, which may be too tall. */

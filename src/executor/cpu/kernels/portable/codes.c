@@ -25,4 +25,5 @@ void dn_kernels_add_portable_codes(dn_kernels *kernels)
 {
     kernels->decode = decode;
     dn_kernels_add_portable_integers(kernels);
+    dn_kernels_add_portable_planes(kernels);
 }

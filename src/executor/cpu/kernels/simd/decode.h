@@ -3,6 +3,7 @@
 #ifndef DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_DECODE_H
 #define DUNLIN_EXECUTOR_CPU_KERNELS_SIMD_DECODE_H
 
+#include "executor/cpu/kernels/simd/planes.h"
 #include "executor/cpu/kernels/simd/values.h"
 
 /* Without tokens, it stores the weights in `out`. */
@@ -105,6 +106,7 @@ static void add_decoding(dn_kernels *kernels)
     kernels->unpack_fp8 = unpack_fp8;
     kernels->read_scales = read_scales;
     kernels->decode = decode;
+    kernels->decode_planes = decode_planes;
     kernels->multiply_codes = multiply_codes;
 }
 

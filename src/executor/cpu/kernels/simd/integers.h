@@ -4,7 +4,7 @@
 
 #include "executor/cpu/kernels/simd/integers/bytes.h"
 #include "executor/cpu/kernels/simd/integers/feed.h"
-#include "executor/cpu/kernels/simd/integers/levels.h"
+#include "executor/cpu/kernels/simd/integers/planes.h"
 #include "executor/cpu/kernels/simd/probe.h"
 
 DN_INLINE vec dot_bytes_once(vec a, vec b, vec sum)
@@ -40,6 +40,7 @@ static void add_integers(dn_kernels *kernels)
                                              .feed = feed_integers,
                                              .multiply_bytes = multiply_bytes,
                                              .multiply_levels = multiply_levels,
+                                             .multiply_planes = multiply_planes,
                                              .unpack = unpack_levels};
 }
 
