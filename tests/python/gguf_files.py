@@ -54,6 +54,15 @@ DELTA = {
     **rope("default", partial_rotary_factor=0.25, mrope_section=[3, 3, 2]),
 }
 ROUTED = {"num_experts_per_tok": 2, "moe_intermediate_size": 256}
+GEMMA4 = {
+    "num_hidden_layers": 4,
+    "intermediate_size": 256,
+    "layer_types": ["sliding_attention", "full_attention"] * 2,
+    "sliding_window": 45,
+    "global_head_dim": 128,
+    "final_logit_softcapping": 3.0,
+    "_gains": {"q_norm.weight": 0.2},
+}
 # Each with its architecture.
 FAMILIES = {
     "llama": ("llama", {"num_hidden_layers": 3, **rope("llama3", factor=8.0, **LLAMA3)}),
@@ -108,6 +117,17 @@ FAMILIES = {
             },
         },
     ),
+    "gemma4_text": (
+        "gemma4",
+        {**GEMMA4, "num_kv_shared_layers": 2, "use_double_wide_mlp": True}
+        | {"hidden_size_per_layer_input": 256, "vocab_size_per_layer_input": tiny.VOCAB},
+    ),
+    "gemma4_moe": (
+        "gemma4",
+        {**GEMMA4, "model_type": "gemma4_text", "hidden_size_per_layer_input": 0}
+        | {"attention_k_eq_v": True, "num_global_key_value_heads": 1, "enable_moe_block": True}
+        | {"num_experts": 3, "top_k_experts": 2, "moe_intermediate_size": 256},
+    ),
     "granite": ("granite", {**GRANITE, "attention_bias": True, "mlp_bias": True}),
     "granitemoe": ("granitemoe", GRANITE | EXPERTS),
     "gpt_oss": (
@@ -142,7 +162,7 @@ def llama_cpp(part):
 
 
 def with_values_in_turns(name, tensor, config):
-    """A delta net's value heads are grouped by key head, and llama.cpp wants one of each in turn."""
+    """A delta net's value heads are grouped by key head, and llama.cpp has them in turns."""
     heads, size = config.linear_num_value_heads, config.linear_value_head_dim
     axis = int("out_proj" in name)
     size = size if tensor.shape[axis] > heads else 1
@@ -155,18 +175,22 @@ def converted(state, architecture, config):
     """The tensors as llama.cpp's converter arranges them."""
     kind = next(key for key, name in gguf.MODEL_ARCH_NAMES.items() if name == architecture)
     names = gguf.get_tensor_name_map(kind, config.num_hidden_layers)
-    heads = {"q_proj": config.num_attention_heads, "k_proj": config.num_key_value_heads}
+    heads = {"q_proj": "num_attention_heads", "k_proj": "num_key_value_heads"}
     for name, tensor in state.items():
         *_, module, last = name.split(".")
         if name == "lm_head.weight" and config.tie_word_embeddings:
             continue
         if architecture in PAIRED and module in heads:
-            halves = tensor.reshape(heads[module], 2, -1, *tensor.shape[1:])
+            halves = tensor.reshape(getattr(config, heads[module]), 2, -1, *tensor.shape[1:])
             tensor = halves.swapaxes(1, 2).reshape(tensor.shape)
         if "linear_attn" in name and module != "norm":
             tensor = with_values_in_turns(name, tensor, config)
         layer = f"blk.{name.split('.')[2]}" if ".layers." in name else ""
-        if module == "experts":
+        if name.endswith(("router.scale", "per_expert_scale")):
+            yield f"{layer}.ffn_{'gate_inp' if last == 'scale' else 'down_exps'}.scale", tensor
+        elif architecture == "gemma4" and last == "gate_up_proj":
+            yield f"{layer}.ffn_gate_up_exps.weight", tensor
+        elif module == "experts":
             ending = "bias" if last.endswith("bias") else "weight"
             is_gpt_oss = architecture == "gpt-oss"
             tensor = tensor.swapaxes(1, 2) if is_gpt_oss and ending == "weight" else tensor
@@ -185,13 +209,13 @@ def converted(state, architecture, config):
         elif module in ("gate", "router"):
             yield f"{layer}.ffn_gate_inp.{last}", tensor
         else:
-            name += ".weight" * (last == "sinks")
+            name += ".weight" * (last in ("sinks", "layer_scalar"))
             yield names.get_name(name, try_suffixes=(".weight", ".bias")), tensor
 
 
 def shift(architecture, name):
     is_norm = name.endswith("norm.weight") and "ssm" not in name
-    return int(architecture.startswith(("gemma", "qwen35")) and is_norm)
+    return int(architecture in ("gemma", "gemma3", "qwen35", "qwen35moe") and is_norm)
 
 
 def random_blocks(values, kind, random):
@@ -229,7 +253,7 @@ def metadata(architecture, config):
         "embedding_length": config.hidden_size,
         "feed_forward_length": settings.get("intermediate_size"),
         "attention.head_count": config.num_attention_heads,
-        "attention.head_count_kv": config.num_key_value_heads,
+        "attention.head_count_kv": settings["num_key_value_heads"],
         "attention.key_length": head_dim,
         "attention.value_length": head_dim,
         "attention.layer_norm_rms_epsilon": config.rms_norm_eps,
@@ -260,7 +284,26 @@ def metadata(architecture, config):
             "ssm.inner_size": config.linear_num_value_heads * config.linear_value_head_dim,
         }
     tensors, original = {}, full.get("original_max_position_embeddings")
-    if full["rope_type"] in ("linear", "yarn"):
+    if architecture == "gemma4":
+        slides = [kind == "sliding_attention" for kind in config.layer_types]
+        shared, wide = config.num_kv_shared_layers, GEMMA4["global_head_dim"]
+        widths = [1] * (len(slides) - shared) + [2] * shared
+        keys |= {
+            "attention.sliding_window_pattern": slides,
+            "attention.head_count_kv": [
+                1 if config.attention_k_eq_v and not s else 2 for s in slides
+            ],
+            "attention.shared_kv_layers": shared,
+            "attention.key_length_swa": head_dim,
+            **dict.fromkeys(["attention.key_length", "attention.value_length"], wide),
+            "rope.dimension_count": wide,
+            "feed_forward_length": [config.intermediate_size * each for each in widths],
+            "embedding_length_per_layer_input": config.hidden_size_per_layer_input,
+            "expert_used_count": config.top_k_experts,
+            "final_logit_softcapping": config.final_logit_softcapping,
+        }
+        tensors["rope_freqs.weight"] = [1] * (wide // 8) + [1e30] * (wide * 3 // 8)
+    elif full["rope_type"] in ("linear", "yarn"):
         keys["rope.scaling.type"], keys["rope.scaling.factor"] = full["rope_type"], full["factor"]
         keys["rope.scaling.original_context_length"] = original
         keys["rope.scaling.yarn_log_multiplier"] = full.get("mscale_all_dim")
@@ -330,7 +373,7 @@ def write_with_package(model, architecture, kinds, folder):
             values = -np.exp(values) if name.endswith("ssm_a") else values
             tensors[name] = (np.ascontiguousarray(values + shift(architecture, name)), "F32")
             continue
-        kind = kind if "up_exps" in name else next(kinds)
+        kind = kind if "ffn_up_exps" in name else next(kinds)
         tensors[name] = (random_blocks(values, kind, random), kind)
     write(folder / "model.gguf", keys, tensors)
 

@@ -87,7 +87,8 @@ def test_a_draft_and_python(tmp_path):
     program = f"""
 from dunlin import LLM
 tokenizer = LLM({str(checkpoint())!r}).get_tokenizer()
-print(tokenizer.eos_token, tokenizer.apply_chat_template([dict(role="user", content="Hi")], tokenize=False))
+chat = [dict(role="user", content="Hi")]
+print(tokenizer.eos_token, tokenizer.apply_chat_template(chat, tokenize=False))
 """
     said = subprocess.check_output(
         [sys.executable, "-c", program], env=os.environ | BINDING_VARIABLES
@@ -173,7 +174,7 @@ def test_sentencepiece_ids_equal_those_of_transformers_conversion(adds_space, tm
 
 @pytest.mark.full
 @pytest.mark.parametrize(
-    "name", ["llama-spm", "llama-bpe", "phi-3", "qwen2", "qwen35", "gpt-2", "starcoder", "refact"]
+    "name", ["llama-spm", "llama-bpe", "phi-3", "qwen2", "qwen35", "gpt-2", "starcoder", "gemma-4"]
 )
 def test_published_vocabularies_give_the_ids_that_llama_cpp_expects(name):
     path = llama_cpp("source") / f"models/ggml-vocab-{name}.gguf"

@@ -19,6 +19,7 @@ const dn_gguf_name dn_gguf_shared_names[] = {
     {"ffn_gate_inp", "mlp.gate"},
     {"ffn_gate_exps", "mlp.experts.#.gate_proj", DN_EACH_EXPERT},
     {"ffn_up_exps", "mlp.experts.#.up_proj", DN_EACH_EXPERT},
+    {"ffn_gate_up_exps", "mlp.experts.#.gate_proj", DN_EACH_GATE_UP},
     {"ffn_down_exps", "mlp.experts.#.down_proj", DN_EACH_EXPERT},
     {NULL}};
 
@@ -49,6 +50,23 @@ static const dn_gguf_name PHI3_NAMES[] = {
 static const dn_gguf_name GEMMA3_NAMES[] = {{"ffn_norm", "pre_feedforward_layernorm"},
                                             {"post_ffw_norm", "post_feedforward_layernorm"},
                                             {NULL}};
+
+static const dn_gguf_name GEMMA4_NAMES[] = {
+    {"ffn_norm", "pre_feedforward_layernorm"},
+    {"post_ffw_norm", "post_feedforward_layernorm"},
+    {"pre_ffw_norm_2", "pre_feedforward_layernorm_2"},
+    {"post_ffw_norm_1", "post_feedforward_layernorm_1"},
+    {"post_ffw_norm_2", "post_feedforward_layernorm_2"},
+    {"ffn_gate_inp", "router.proj"},
+    {"ffn_gate_inp.scale", "router.scale"},
+    {"ffn_down_exps.scale", "router.per_expert_scale"},
+    {"ffn_gate_up_exps", "experts.#.gate_proj", DN_EACH_GATE_UP},
+    {"ffn_down_exps", "experts.#.down_proj", DN_EACH_EXPERT},
+    {"inp_gate", "per_layer_input_gate"},
+    {"proj", "per_layer_projection"},
+    {"post_norm", "post_per_layer_input_norm"},
+    {"layer_output_scale.weight", "layer_scalar"},
+    {NULL}};
 
 static const dn_gguf_name GRANITE_NAMES[] = {
     {"ffn_gate_inp", "block_sparse_moe.router.layer"},
@@ -118,6 +136,18 @@ static const dn_gguf_key GEMMA3_KEYS[] = {{"attention.sliding_window", "sliding_
                                           {"final_logit_softcapping", "final_logit_softcapping"},
                                           {NULL}};
 
+static const dn_gguf_key GEMMA4_KEYS[] = {
+    {"attention.sliding_window", "sliding_window"},
+    {"rope.freq_base_swa", "rope_local_base_freq"},
+    {"final_logit_softcapping", "final_logit_softcapping"},
+    {"attention.key_length_swa", "head_dim"},
+    {"attention.shared_kv_layers", "num_kv_shared_layers"},
+    {"embedding_length_per_layer_input", "hidden_size_per_layer_input"},
+    {"expert_count", "num_experts"},
+    {"expert_used_count", "top_k_experts"},
+    {"expert_feed_forward_length", "moe_intermediate_size"},
+    {NULL}};
+
 static const dn_gguf_key GRANITE_KEYS[] = {{"attention.scale", "attention_multiplier"},
                                            {"embedding_scale", "embedding_multiplier"},
                                            {"residual_scale", "residual_multiplier"},
@@ -152,6 +182,7 @@ static const dn_gguf_architecture ARCHITECTURES[] = {
     {"phi3", "phi3", "{}", PHI3_NAMES, WINDOW_KEYS},
     {"gemma", "gemma", "{}", .shifts_norms = true},
     {"gemma3", "gemma3_text", "{}", GEMMA3_NAMES, GEMMA3_KEYS, .shifts_norms = true},
+    {"gemma4", "gemma4_text", "{'hidden_size_per_layer_input': 0}", GEMMA4_NAMES, GEMMA4_KEYS},
     {"granite", "granite", "{}", NULL, GRANITE_KEYS, GRANITE_IDLE, .pairs_rows = true},
     {"granitemoe", "granitemoe", "{}", GRANITE_NAMES, GRANITE_KEYS, GRANITE_IDLE,
      .pairs_rows = true},

@@ -15,6 +15,7 @@ typedef enum {
     DN_TAPS,         /* rows, without the convolution's middle axis */
     DN_ONE_ROW,      /* stored as a vector */
     DN_EACH_EXPERT,  /* a stack that was one tensor for each; the name has a # for its number */
+    DN_EACH_GATE_UP, /* the same with two for each: the gate's rows, and then those of "up" */
     DN_GATE_THEN_UP, /* "gate" was joined with the tensor that has "up" in its place */
     DN_GATE_AND_UP   /* the same, with their rows in turns */
 } dn_gguf_change;

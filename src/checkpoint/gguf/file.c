@@ -16,6 +16,7 @@ enum {
     MAX_TENSORS = 1 << 16,
     MAX_NAME_BYTES = 255,
     MAX_AXES = 4,
+    MAX_SHORT_LIST = 1024,
     PIECE_BYTES = 1 << 16
 };
 enum { BOOLEAN = 7, LIST = 9, F64 = 12 };
@@ -38,6 +39,7 @@ typedef struct {
     dunlin_error *error;
     dn_gguf_supply *supply; /* NULL: the file is whole */
     void *context;
+    size_t listed; /* numbers that are held in lists */
 } cursor;
 
 /* Steps over `bytes`, which are then in memory. */
@@ -138,13 +140,31 @@ static json_object *number_as_json(const dn_gguf *gguf, dn_gguf_list list, size_
     return is_integer ? json_object_new_int64((int64_t)number) : json_object_new_double(number);
 }
 
-static json_object *list_as_json(const dn_gguf *gguf, dn_gguf_list list)
+bool dn_gguf_append(json_object *list, json_object *item)
 {
+    if (list && item && json_object_array_add(list, item) == 0)
+        return true;
+    json_object_put(item);
+    return false;
+}
+
+static json_object *list_as_json(cursor *in, dn_gguf_list list)
+{
+    const dn_gguf *gguf = in->part;
     size_t same = list.type != DN_GGUF_STRING && list.count;
     while (same && same < list.count && number_at(gguf, list, same) == number_at(gguf, list, 0))
         same++;
-    return same && same == list.count ? number_as_json(gguf, list, 0)
-                                      : json_object_new_string("a list that varies");
+    if (same && same == list.count)
+        return number_as_json(gguf, list, 0);
+    if (!same || list.count > MAX_SHORT_LIST || (in->listed += list.count) > MAX_KEYS)
+        return json_object_new_string("a list");
+    json_object *items = json_object_new_array();
+    for (size_t i = 0; items && i < list.count; i++)
+        if (!dn_gguf_append(items, number_as_json(gguf, list, i))) {
+            json_object_put(items);
+            return NULL;
+        }
+    return items;
 }
 
 static dunlin_status read_value(cursor *in, const char *key, json_object **value)
@@ -177,7 +197,7 @@ static dunlin_status read_value(cursor *in, const char *key, json_object **value
     }
     *value = !is_list && list.type == DN_GGUF_STRING
                  ? json_object_new_string_len(text.data, (int)text.length)
-                 : list_as_json(in->part, list);
+                 : list_as_json(in, list);
     return DUNLIN_OK;
 }
 

@@ -29,7 +29,7 @@ typedef struct {
 
 typedef struct {
     dn_buffer header; /* of the first part */
-    /* By key. A list of equal numbers is that number, and any other list a text that says so. */
+    /* By key. A list of equal numbers is that number, and a long one a text that says so. */
     json_object *metadata;
     dn_gguf_list lists[DN_GGUF_LISTS];
     dn_tensors tensors; /* under the file's names, with the outermost axis first */
@@ -48,6 +48,8 @@ dunlin_status dn_gguf_fill_in(const char *path, size_t part, dn_gguf_supply *sup
 
 /* Whether it is one of the three tensors that hold settings. */
 bool dn_gguf_is_for_rope(const char *tensor);
+/* Takes over `item` also on failure. NULL for either is a failed allocation. */
+bool dn_gguf_append(json_object *list, json_object *item);
 /* Reads the string at *at in a list of strings, and steps over it. */
 dn_text_span dn_gguf_next_string(const dn_gguf *gguf, size_t *at);
 double dn_gguf_number_at(const dn_gguf *gguf, dn_gguf_list_name list, size_t index);

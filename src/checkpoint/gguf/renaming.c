@@ -9,10 +9,14 @@
 
 enum { NAME_BYTES = 320, MAX_RENAMED = 1 << 20, LONGEST_GROUP = 32 };
 
-static const dn_gguf_name END_NAMES[] = {{"token_embd", "model.embed_tokens"},
-                                         {"output_norm", "model.norm"},
-                                         {"output", "lm_head"},
-                                         {NULL}};
+static const dn_gguf_name END_NAMES[] = {
+    {"token_embd", "model.embed_tokens"},
+    {"output_norm", "model.norm"},
+    {"output", "lm_head"},
+    {"per_layer_token_embd", "model.embed_tokens_per_layer"},
+    {"per_layer_model_proj", "model.per_layer_model_projection"},
+    {"per_layer_proj_norm", "model.per_layer_projection_norm"},
+    {NULL}};
 
 typedef struct {
     const dn_gguf *gguf;
@@ -137,18 +141,6 @@ static dunlin_status add_value_columns(const renaming *job, dn_tensor tensor,
     return add(job, tensor, name, 0);
 }
 
-static dunlin_status add_each_expert(const renaming *job, dn_tensor tensor, const parsed_name *name)
-{
-    dn_shape stack = tensor.shape;
-    if (stack.axes != 3)
-        return fail_shape(job, &tensor, "a stack of experts");
-    tensor.shape = (dn_shape){2, {stack.sizes[1], stack.sizes[2]}};
-    tensor.bytes /= stack.sizes[0];
-    for (size_t expert = 0; expert < stack.sizes[0]; expert++, tensor.offset += tensor.bytes)
-        DN_TRY(add(job, tensor, name, expert));
-    return DUNLIN_OK;
-}
-
 /* The name with `to` in place of `from`, or an empty one. */
 static const char *exchanged(const char *name, const char *from, const char *to,
                              char out[NAME_BYTES])
@@ -158,6 +150,23 @@ static const char *exchanged(const char *name, const char *from, const char *to,
     if (at)
         snprintf(out, NAME_BYTES, "%.*s%s%s", (int)(at - name), name, to, at + strlen(from));
     return out;
+}
+
+static dunlin_status add_each_expert(const renaming *job, dn_tensor tensor, const parsed_name *name)
+{
+    dn_shape stack = tensor.shape;
+    size_t halves = name->row->change == DN_EACH_GATE_UP ? 2 : 1;
+    if (stack.axes != 3 || stack.sizes[1] % halves)
+        return fail_shape(job, &tensor, "a stack of experts");
+    char original[NAME_BYTES];
+    dn_gguf_name up_row = {.original = exchanged(name->row->original, "gate", "up", original)};
+    parsed_name up = *name;
+    up.row = &up_row;
+    tensor.shape = (dn_shape){2, {stack.sizes[1] / halves, stack.sizes[2]}};
+    tensor.bytes /= stack.sizes[0] * halves;
+    for (size_t i = 0; i < stack.sizes[0] * halves; i++, tensor.offset += tensor.bytes)
+        DN_TRY(add(job, tensor, i % halves ? &up : name, i / halves));
+    return DUNLIN_OK;
 }
 
 static dunlin_status add_joined(const renaming *job, dn_tensor gate, const parsed_name *name)
@@ -220,6 +229,7 @@ static dunlin_status rename_tensor(const renaming *job, dn_tensor tensor)
             tensor.shape = (dn_shape){2, {1, tensor.shape.sizes[0]}};
         break;
     case DN_EACH_EXPERT:
+    case DN_EACH_GATE_UP:
         return add_each_expert(job, tensor, &name);
     case DN_GATE_THEN_UP:
     case DN_GATE_AND_UP:
@@ -245,7 +255,8 @@ dunlin_status dn_gguf_rename(const dn_gguf *gguf, dn_tensors *renamed, dunlin_er
     DN_TRY(dn_gguf_find_architecture(gguf->metadata, &job.architecture, error));
     dn_fields fields = {gguf->metadata, error};
     job.query_heads = read_count(&job, &fields, "attention.head_count", 1);
-    job.key_heads = read_count(&job, &fields, "attention.head_count_kv", job.query_heads);
+    if (job.architecture->pairs_rows)
+        job.key_heads = read_count(&job, &fields, "attention.head_count_kv", job.query_heads);
     job.layers = read_count(&job, &fields, "block_count", 1);
     job.prediction_layers = read_count(&job, &fields, "nextn_predict_layers", 0);
     size_t keys = read_count(&job, &fields, "ssm.group_count", 1);

@@ -93,7 +93,7 @@ static void refuse(translation *job, const char *key, const char *value)
 static void take_same(translation *job, const char *key, double expected)
 {
     json_object *value = dn_json_get(job->gguf->metadata, full_key(job, key));
-    if (value && json_object_get_double(value) != expected)
+    if (value && (dn_json_length(value) || json_object_get_double(value) != expected))
         refuse(job, job->key, dn_json_shown(value));
     json_object_object_del(job->gguf->metadata, job->key);
 }
@@ -112,13 +112,9 @@ static bool move_factors(translation *job, const char *name, json_object *rope, 
     if (!tensor || job->fields.status != DUNLIN_OK)
         return false;
     json_object *list = json_object_new_array();
-    for (size_t i = 0; list && i < tensor->bytes / sizeof *factors; i++) {
-        json_object *factor = json_object_new_double(factors[i]);
-        if (!factor || json_object_array_add(list, factor) != 0) {
-            json_object_put(factor);
+    for (size_t i = 0; i < tensor->bytes / sizeof *factors; i++)
+        if (!dn_gguf_append(list, json_object_new_double(factors[i])))
             dn_fields_fail_memory(&job->fields);
-        }
-    }
     put(job, rope, key, list);
     return true;
 }
@@ -184,6 +180,59 @@ static void translate_heads(translation *job)
         put(job, config, "attention_multiplier", json_object_new_double(1 / sqrt(head_dim)));
 }
 
+/* Of a key that has one value for all layers, or one for each. */
+static double in_layer(translation *job, const char *key, size_t layer)
+{
+    json_object *value = dn_json_get(job->gguf->metadata, full_key(job, key));
+    return json_object_get_double(dn_json_length(value) ? json_object_array_get_idx(value, layer)
+                                                        : value);
+}
+
+/* Gemma 4's plain keys are those of its full layers, and the config's are those of the others. The
+ * tensors' shapes check the layers that are not looked at. */
+static void translate_gemma4(translation *job)
+{
+    static const char pattern[] = "attention.sliding_window_pattern",
+                      heads[] = "attention.head_count_kv", width[] = "feed_forward_length";
+    json_object *config = job->config, *types = json_object_new_array();
+    size_t layers = dn_json_length(dn_field_array(&job->fields, full_key(job, pattern))), full = 0;
+    dn_field_require(&job->fields, job->key);
+    for (size_t i = 0; i < layers; i++) {
+        bool slides = in_layer(job, pattern, i) != 0;
+        full = full || slides ? full : i;
+        if (!dn_gguf_append(
+                types, json_object_new_string(slides ? "sliding_attention" : "full_attention")))
+            dn_fields_fail_memory(&job->fields);
+    }
+    put(job, config, "layer_types", types);
+    put(job, config, "num_key_value_heads", json_object_new_double(in_layer(job, heads, 0)));
+    put(job, config, "num_global_key_value_heads",
+        json_object_new_double(in_layer(job, heads, full)));
+    put(job, config, "intermediate_size", json_object_new_double(in_layer(job, width, 0)));
+    put(job, config, "use_double_wide_mlp",
+        json_object_new_boolean(in_layer(job, width, 0) != in_layer(job, width, layers - 1)));
+    json_object_object_del(job->gguf->metadata, full_key(job, pattern));
+    json_object_object_del(job->gguf->metadata, full_key(job, heads));
+    json_object_object_del(job->gguf->metadata, full_key(job, width));
+
+    double head_dim = take_number(job, "attention.key_length");
+    put(job, config, "global_head_dim", json_object_new_double(head_dim));
+    take_same(job, "attention.value_length", head_dim);
+    take_same(job, "rope.dimension_count", head_dim);
+    take_same(job, "attention.value_length_swa", number_in(config, "head_dim"));
+    take_same(job, "rope.dimension_count_swa", number_in(config, "head_dim"));
+    char values[KEY_BYTES];
+    snprintf(values, sizeof values, "blk.%zu.attn_v.weight", full);
+    put(job, config, "attention_k_eq_v",
+        json_object_new_boolean(!dn_tensors_find(&job->gguf->tensors, values)));
+    put(job, config, "enable_moe_block",
+        json_object_new_boolean(dn_json_get(config, "num_experts") != NULL));
+    const dn_tensor *table = dn_tensors_find(&job->gguf->tensors, "per_layer_token_embd.weight");
+    if (table)
+        put(job, config, "vocab_size_per_layer_input",
+            json_object_new_uint64(table->shape.sizes[0]));
+}
+
 /* What only the tensors tell. */
 static void describe_tensors(translation *job)
 {
@@ -240,7 +289,8 @@ static void refuse_the_rest(translation *job)
     json_object_iter entry;
     json_object_object_foreachC(job->gguf->metadata, entry)
     {
-        if (strncmp(entry.key, job->key, length) == 0 && json_object_get_boolean(entry.val) &&
+        if (strncmp(entry.key, job->key, length) == 0 &&
+            (json_object_get_boolean(entry.val) || dn_json_length(entry.val)) &&
             !dn_among(idle, entry.key + length) &&
             !(own_idle && dn_among(own_idle, entry.key + length)))
             refuse(job, entry.key, dn_json_shown(entry.val));
@@ -262,6 +312,8 @@ dunlin_status dn_gguf_make_config(dn_gguf *gguf, json_object **config, dunlin_er
     describe_tensors(&job);
     describe_types(&job);
     move_keys(&job, job.architecture->keys, job.config);
+    if (is(&job, "gemma4"))
+        translate_gemma4(&job);
     move_keys(&job, dn_gguf_shared_keys, job.config);
     put(&job, job.config, "num_hidden_layers",
         json_object_new_int64((int64_t)(number_in(job.config, "num_hidden_layers") -

@@ -15,6 +15,7 @@ enum { MAX_TOKENS = 1 << 22 };
 /* The file has one end token, and the others are known only by their texts. */
 static const char END_TOKENS[] = "<|eot_id|> <|eom_id|> <|end_of_text|> <|im_end|> <|endoftext|> "
                                  "<|end|> <|return|> <|call|> <end_of_turn> <eos> "
+                                 "<turn|> <|tool_response> "
                                  "<end_of_utterance> <｜end▁of▁sentence｜> ";
 
 typedef struct {
@@ -23,6 +24,7 @@ typedef struct {
     dn_gguf_token *tokens;
     size_t count;
     bool is_sentencepiece;
+    bool is_gemma4; /* which is that too, but lists its merges */
     dn_buffer *out;
 } writing;
 
@@ -48,7 +50,9 @@ static dunlin_status read_tokens(writing *job)
             type >= DN_TOKEN_NORMAL && type <= DN_TOKEN_BYTE ? (dn_gguf_token_type)type
                                                              : DN_TOKEN_NORMAL};
     }
-    job->is_sentencepiece = strcmp(dn_field_string(&job->fields, KEY("model"), ""), "llama") == 0;
+    const char *model = dn_field_string(&job->fields, KEY("model"), "");
+    job->is_gemma4 = strcmp(model, "gemma4") == 0;
+    job->is_sentencepiece = job->is_gemma4 || strcmp(model, "llama") == 0;
     return job->fields.status;
 }
 
@@ -83,7 +87,9 @@ static void write_added_tokens(const writing *job, bool adds_space)
         const dn_gguf_token *token = &job->tokens[id];
         if (token->type < DN_TOKEN_UNKNOWN || token->type > DN_TOKEN_USER_DEFINED)
             continue;
-        bool is_special = token->type != DN_TOKEN_USER_DEFINED;
+        /* The converter makes Gemma 4's markers plain, so that llama.cpp prints them. */
+        bool is_special = token->type != DN_TOKEN_USER_DEFINED ||
+                          (job->is_gemma4 && memchr(token->text.data, '|', token->text.length));
         bool spells_spaces = !is_special && job->is_sentencepiece && !adds_space &&
                              memmem(token->text.data, token->text.length, "▁", strlen("▁"));
         /* Phi-3's markers take the blanks behind them, which the file does not say. */
@@ -135,6 +141,18 @@ static void write_model(const writing *job)
     dn_buffer_append_text(job->out, "},\"merges\":[");
 }
 
+static dunlin_status copy_merges(const writing *job)
+{
+    dn_gguf_list merges = job->gguf->lists[DN_GGUF_MERGES];
+    if (!merges.count)
+        return dn_fail(job->fields.error, DUNLIN_ERROR_INVALID, "it has no " KEY("merges"));
+    for (size_t i = 0; i < merges.count; i++) {
+        dn_buffer_append_text(job->out, i ? "," : "");
+        dn_json_append_span(job->out, dn_gguf_next_string(job->gguf, &merges.start));
+    }
+    return DUNLIN_OK;
+}
+
 static dunlin_status write_sentencepiece(writing *job)
 {
     bool adds_space = dn_field_bool(&job->fields, KEY("add_space_prefix"), true);
@@ -150,7 +168,9 @@ static dunlin_status write_sentencepiece(writing *job)
         adds_space ? "{\"type\":\"Prepend\",\"prepend\":" SPACE "}," : "",
         adds_space ? ",{\"type\":\"Strip\",\"content\":\" \",\"start\":1,\"stop\":0}" : "");
     write_model(job);
-    DN_TRY(dn_gguf_write_merges(job->tokens, job->count, job->out, job->fields.error));
+    DN_TRY(job->is_gemma4
+               ? copy_merges(job)
+               : dn_gguf_write_merges(job->tokens, job->count, job->out, job->fields.error));
     dn_buffer_append_text(job->out, "],\"byte_fallback\":true,\"fuse_unk\":true,\"unk_token\":");
     write_token(job, id_of(job, KEY("unknown_token_id"), 0));
     return DUNLIN_OK;
@@ -184,13 +204,7 @@ static dunlin_status write_byte_level(writing *job)
     dn_buffer_append_text(
         job->out, "{\"type\":\"ByteLevel\",\"add_prefix_space\":false,\"use_regex\":false}]},");
     write_model(job);
-    dn_gguf_list merges = job->gguf->lists[DN_GGUF_MERGES];
-    if (!merges.count)
-        return dn_fail(job->fields.error, DUNLIN_ERROR_INVALID, "it has no " KEY("merges"));
-    for (size_t i = 0; i < merges.count; i++) {
-        dn_buffer_append_text(job->out, i ? "," : "");
-        dn_json_append_span(job->out, dn_gguf_next_string(job->gguf, &merges.start));
-    }
+    DN_TRY(copy_merges(job));
     dn_buffer_printf(job->out, "],\"ignore_merges\":%s",
                      splitting->takes_whole_words ? "true" : "false");
     return DUNLIN_OK;
