@@ -121,7 +121,7 @@ def _dunlin_speeds(command: Command) -> tuple[float, float]:
     with serving([*command, "--speculative-config=off"], {}) as server, server.awake():
         server.complete(list(range(1, 17)), 1)
         read = server.complete(list(range(100, 100 + PREFILLED)), 1)
-        times_s = server.complete([1], DECODED + 1, temperature=100, seed=0).token_times_s
+        times_s = server.complete([1], DECODED + 1, temperature=2, seed=0).token_times_s
     return PREFILLED / (read.token_times_s[0] - read.sent_s), DECODED / (times_s[-1] - times_s[0])
 
 

@@ -2,6 +2,7 @@
 #ifndef DUNLIN_API_CHECKPOINT_H
 #define DUNLIN_API_CHECKPOINT_H
 
+#include "cache/pages.h"
 #include "checkpoint/config.h"
 #include "checkpoint/hub.h"
 #include "families/weights.h"
@@ -15,5 +16,7 @@ typedef struct {
 } dn_checkpoint;
 
 void dn_checkpoint_free(dn_checkpoint *checkpoint);
+/* Extends a stamp by what overwriting the open files, if there are any, would change. */
+void dn_stamp_tensors(dn_page_key *stamp, const dn_tensors *tensors);
 
 #endif

@@ -9,7 +9,6 @@
 #include "parallel/ranks.h"
 
 #include <stdlib.h>
-#include <sys/stat.h>
 
 const char *dunlin_version(void)
 {
@@ -149,21 +148,11 @@ dunlin_status dn_model_draw_from_config(dunlin_model *model, dunlin_error *error
     return dn_model_draw_draft(model, error);
 }
 
-static void stamp_tensors(dn_page_key *stamp, const dn_tensors *tensors)
-{
-    for (size_t i = 0; i < tensors->file_count; i++) {
-        struct stat file = {0};
-        fstat(tensors->files[i].fd, &file);
-        int64_t facts[] = {file.st_size, file.st_mtim.tv_sec, file.st_mtim.tv_nsec};
-        *stamp = dn_page_key_extend(stamp, facts, sizeof facts);
-    }
-}
-
 static dn_page_key stamp_files(const dunlin_model *model)
 {
     dn_page_key stamp = {0};
-    stamp_tensors(&stamp, &model->target.tensors);
-    stamp_tensors(&stamp, &model->draft.tensors);
+    dn_stamp_tensors(&stamp, &model->target.tensors);
+    dn_stamp_tensors(&stamp, &model->draft.tensors);
     return stamp;
 }
 

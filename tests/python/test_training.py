@@ -162,6 +162,18 @@ def test_images_are_seen_anew(tmp_path):
         assert look(server) == new
 
 
+@pytest.mark.device("cpu")
+def test_a_tower_is_not_read_from_files_that_were_overwritten(tmp_path):
+    folder = shutil.copytree(tower_model("qwen2_5_vl"), tmp_path / "live")
+    trained = train(shutil.copytree(folder, tmp_path / "trained"))
+    with serve(folder, "--max-model-len", 512) as server:
+        for file in trained.glob("*.safetensors"):
+            shutil.copyfile(file, folder / file.name)
+        assert b"were overwritten" in server.request("POST", CHAT, {"messages": chat()}).body
+        server.post(RPC, reloading(folder))
+        assert server.post(CHAT, {"messages": chat(), "max_tokens": 1})["choices"]
+
+
 def test_weights_that_do_not_fit_are_refused(tmp_path):
     def edited(name, **changes):
         folder = copy_of("llama", tmp_path / name)

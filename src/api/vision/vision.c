@@ -36,6 +36,13 @@ static dunlin_status go_on(dn_vision *vision, dunlin_status status, dunlin_error
     return DUNLIN_OK;
 }
 
+static dn_page_key stamp_of(const dn_vision *vision)
+{
+    dn_page_key stamp = {0};
+    dn_stamp_tensors(&stamp, vision->blueprint.tensors);
+    return stamp;
+}
+
 static dunlin_status draw(dn_vision *vision, dn_checkpoint *target, const dn_options *options,
                           dunlin_error *error)
 {
@@ -51,6 +58,7 @@ static dunlin_status draw(dn_vision *vision, dn_checkpoint *target, const dn_opt
     if (!dn_has_processor(folder))
         return dn_fail(error, DUNLIN_ERROR_NOT_FOUND, "it has no preprocessor_config.json");
     DN_TRY(dn_blueprint_draw_tower(tower, decoder, &intake, error));
+    vision->stamp = stamp_of(vision);
     DN_TRY(dn_processor_load(&vision->processor, &intake, folder, error));
     if (decoder->tensors)
         DN_TRY(dn_weights_match(tower, &target->quantization, error));
@@ -155,6 +163,12 @@ static dunlin_status open_executor(dn_vision *vision, dunlin_error *error)
 {
     dn_executor *executor = NULL;
     dunlin_status status = vision->setup.device->kind->open(&vision->setup, &executor, error);
+    dn_page_key stamp = stamp_of(vision);
+    /* The decoder has been read long before, and the two must be of one checkpoint. */
+    if (memcmp(&stamp, &vision->stamp, sizeof stamp) != 0)
+        status = dn_fail(error, DUNLIN_ERROR_IO,
+                         "the model's files were overwritten before its first image; start it "
+                         "again, or call reload_weights");
     if (status == DUNLIN_OK)
         vision->executor = executor;
     else if (executor)
