@@ -64,30 +64,20 @@ void dn_discard_huge_pages(void *start, size_t bytes)
     discard_pages(start, bytes, HUGE_PAGE);
 }
 
+/* With both, Linux reads 2 MB for a fault and no more. In pages of 4 KB its own work would limit a
+ * fast disk to a tenth of its speed. */
 void dn_advise_file(const void *region, size_t bytes, bool is_scattered)
 {
-    madvise((void *)region, bytes, is_scattered ? MADV_RANDOM : page_advice());
-}
-
-static void advise_pages(const char *start, size_t bytes, int advice)
-{
-    if (!bytes)
-        return;
-    size_t lead = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
-    madvise((void *)(start - lead), bytes + lead, advice);
-}
-
-/* Linux reads at most a device's read-ahead for one call, which by default is this. */
-void dn_read_ahead(const void *start, size_t bytes)
-{
-    enum { PIECE = 128 << 10 };
-    for (size_t at = 0; at < bytes; at += PIECE)
-        advise_pages((const char *)start + at, dn_min(PIECE, bytes - at), MADV_WILLNEED);
+    int advice = page_advice();
+    if (madvise((void *)region, bytes, advice) == 0 && advice == MADV_HUGEPAGE && is_scattered)
+        madvise((void *)region, bytes, MADV_RANDOM);
 }
 
 void dn_bring_in(const void *start, size_t bytes)
 {
-    advise_pages(start, bytes, MADV_POPULATE_READ);
+    size_t lead = (uintptr_t)start % (size_t)sysconf(_SC_PAGESIZE);
+    if (bytes)
+        madvise((char *)start - lead, bytes + lead, MADV_POPULATE_READ);
 }
 
 void dn_share_one_heap(void)

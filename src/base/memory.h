@@ -12,11 +12,10 @@ void dn_discard(void *start, size_t bytes);
 /* The same, but splits no 2 MB page, which would slow the reading of what stays. */
 void dn_discard_huge_pages(void *start, size_t bytes);
 
-/* For a mapped file: whether it is read here and there, or wants 2 MB pages. */
+/* Asks for 2 MB pages for a mapped file, and says whether it is read here and there. */
 void dn_advise_file(const void *region, size_t bytes, bool is_scattered);
-/* Both bring part of it into memory. The first waits until it can be read without a fault. */
+/* Waits until part of it can be read without a fault. */
 void dn_bring_in(const void *start, size_t bytes);
-void dn_read_ahead(const void *start, size_t bytes);
 
 /* From now on, new threads do not get 64 MB of addresses each for a malloc heap of their own. */
 void dn_share_one_heap(void);

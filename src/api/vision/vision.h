@@ -18,7 +18,7 @@ typedef struct {
     dn_footprint footprint;
     dn_profile profile;
     dn_executor *executor; /* on the CPU, NULL until the first image */
-    dn_page_key stamp; /* of the checkpoint's files, when it was drawn */
+    dn_page_key stamp;     /* of the checkpoint's files, when it was drawn */
 
     /* The digests of files' pixels, by those of their bytes, so that a file is decoded once. */
     pthread_mutex_t lock;

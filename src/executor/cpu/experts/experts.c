@@ -199,13 +199,15 @@ static dn_range pairs_of(const job *mix, size_t expert)
     return (dn_range){first[0], first[1] - first[0]};
 }
 
-/* All at once, so that the disk works on the later ones while the first are multiplied. */
-static void request_chosen(const job *mix)
+/* Each thread reads other experts. Within a product, all would wait for the same page. */
+static void bring_in_chosen(void *context, size_t thread, size_t begin, size_t end)
 {
-    for (size_t e = 0; e < mix->block->held.count; e++)
+    (void)thread;
+    const job *mix = context;
+    for (size_t e = begin; e < end; e++)
         if (pairs_of(mix, e).count)
-            dn_request_expert(mix->work->packed,
-                              &mix->block->experts_E[mix->block->held.first + e]);
+            dn_bring_in_expert(mix->work->packed,
+                               &mix->block->experts_E[mix->block->held.first + e]);
 }
 
 /* Returns how many products it left in the workspace: those of experts with tokens, and then the
@@ -302,7 +304,7 @@ void dn_experts_run(const dn_workspace *work, dn_expert_scratch *scratch,
     dn_dispatch_tokens(work, dispatch);
     sort_pairs(&mix);
     if (work->packed->experts_on_disk)
-        request_chosen(&mix);
+        dn_pool_for(work->compute->pool, block->held.count, 1, bring_in_chosen, &mix);
     make_common_input(&mix);
     mix.sum = dn_begin_sum(work, branch);
     dn_lap(work->compute->profile, DN_OP_ROUTING);

@@ -208,9 +208,9 @@ dunlin_status dn_map_weights(dn_packed_model *packed, dunlin_error *error)
     return DUNLIN_OK;
 }
 
-void dn_request_expert(const dn_packed_model *packed, const dn_mlp *expert)
+void dn_bring_in_expert(const dn_packed_model *packed, const dn_mlp *expert)
 {
     const dn_weight_id ids[] = {expert->gate.matrix, expert->up.matrix, expert->down.matrix};
     for (size_t i = 0; i < DN_COUNT(ids); i++)
-        dn_read_ahead(start_of(&packed->weights[ids[i]]), stored_bytes(packed, ids[i]));
+        dn_bring_in(start_of(&packed->weights[ids[i]]), stored_bytes(packed, ids[i]));
 }

@@ -12,7 +12,7 @@ bool dn_will_map_weights(const dn_packed_model *packed);
  * there is none to use, and none is needed, `packed->file` stays closed. */
 dunlin_status dn_map_weights(dn_packed_model *packed, dunlin_error *error);
 
-/* Starts reading an expert that may be on disk, without waiting for it. */
-void dn_request_expert(const dn_packed_model *packed, const dn_mlp *expert);
+/* Reads what is on disk of an expert. */
+void dn_bring_in_expert(const dn_packed_model *packed, const dn_mlp *expert);
 
 #endif
