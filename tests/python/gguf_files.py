@@ -2,7 +2,7 @@
 the `gguf` package makes of it.
 
 That package writes them, with random blocks, since it cannot quantise to most types. A case that
-ends in "@TYPE" goes through llama.cpp's own converter and quantiser instead.
+ends in ":cpp:TYPE" goes through llama.cpp's own converter and quantiser instead.
 """
 
 import itertools
@@ -145,9 +145,14 @@ OF_FAMILIES = list(MODELS)
 OF_TYPES = [f"gguf-llama:{kind}" for kind in TYPES]
 MIXTURES = ["Q2_K", "Q3_K_M", "Q4_K_M", "Q5_K_M", "Q6_K", "Q4_0", "Q4_1", "Q5_0", "Q5_1", "Q8_0"]
 BY_LLAMA_CPP = [
-    *(f"gguf-llama@{kind}" for kind in [*MIXTURES, "IQ4_NL", "IQ4_XS", "F16", "BF16"]),
-    *(f"{name}@{kind}" for name in MODELS for kind in ("F32", "Q4_K_M") if name != "gguf-llama"),
-    *["gguf-llama@F32", "gguf-gpt_oss@MXFP4_MOE"],
+    *(f"gguf-llama:cpp:{kind}" for kind in [*MIXTURES, "IQ4_NL", "IQ4_XS", "F16", "BF16"]),
+    *(
+        f"{name}:cpp:{kind}"
+        for name in MODELS
+        for kind in ("F32", "Q4_K_M")
+        if name != "gguf-llama"
+    ),
+    *["gguf-llama:cpp:F32", "gguf-gpt_oss:cpp:MXFP4_MOE"],
 ]
 
 
@@ -378,16 +383,17 @@ def write_with_package(model, architecture, kinds, folder):
     write(folder / "model.gguf", keys, tensors)
 
 
-def write_with_llama_cpp(model, kind, folder):
-    original = folder / "original"
-    model.save_pretrained(original)
-    tiny.write_tokenizer(original)
-    floats = folder / ("model.gguf" if kind == "F32" else "floats.gguf")
+def write_with_llama_cpp(model, name, kind, folder):
+    file, original = folder / "model.gguf", folder / "original"
+    if kind != "F32":
+        floats = checkpoint(f"{name}:cpp:F32")
+        subprocess.run([llama_cpp("build"), floats, file, kind, "1"], check=True)
+        return
     converter = [sys.executable, ROOT / "bench/to_gguf.py", llama_cpp("source"), original]
     converter += ["--no-mtp"] * model.config.model_type.startswith("qwen3_5")
-    subprocess.run([*converter, "--outtype", "f32", "--outfile", floats], check=True)
-    if kind != "F32":
-        subprocess.run([llama_cpp("build"), floats, folder / "model.gguf", kind, "1"], check=True)
+    model.save_pretrained(original)
+    tiny.write_tokenizer(original)
+    subprocess.run([*converter, "--outtype", "f32", "--outfile", file], check=True)
 
 
 def load_dequantized(model, architecture, path):
@@ -412,16 +418,16 @@ def load_dequantized(model, architecture, path):
 
 
 def write_case(case, folder):
-    name, *kinds = case.replace("@", ":").split(":")
+    name, *kinds = case.replace(":cpp:", ":").split(":")
     architecture = FAMILIES[name.removeprefix("gguf-")][0]
     with patch.dict(tiny.VARIANTS, MODELS):
         model = tiny.build_model(name)
-    if "@" in case:
-        write_with_llama_cpp(model, kinds[0], folder)
+    if ":cpp:" in case:
+        write_with_llama_cpp(model, name, kinds[0], folder)
     else:
         write_with_package(model, architecture, kinds or TYPES, folder)
     # The converter's floats must give the original's answers, however this file reads them.
-    if not case.endswith("@F32"):
+    if not case.endswith(":cpp:F32"):
         load_dequantized(model, architecture, folder / "model.gguf")
     np.save(folder / "reference.npy", log_softmax(model, PROMPT))
 

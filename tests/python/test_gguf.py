@@ -178,11 +178,11 @@ def test_sentencepiece_ids_equal_those_of_transformers_conversion(adds_space, tm
 )
 def test_published_vocabularies_give_the_ids_that_llama_cpp_expects(name):
     path = llama_cpp("source") / f"models/ggml-vocab-{name}.gguf"
-    texts = path.with_suffix(".gguf.inp").read_bytes().decode().split("\n__ggml_vocab_test__\n")
+    separator = "\n__ggml_vocab_test__\n"
+    text = path.with_suffix(".gguf.inp").read_bytes().decode()
+    texts = text.removesuffix(separator).split(separator)
     lines = path.with_suffix(".gguf.out").read_text().splitlines()
-    for text, ids, line in zip(
-        texts[:-1], tools.encode(path, texts[:-1], False), lines, strict=True
-    ):
+    for text, ids, line in zip(texts, tools.encode(path, texts, False), lines, strict=True):
         # llama.cpp leaves out the normalising that Qwen's own tokenizers do.
         assert ids == list(map(int, line.split())) or not unicodedata.is_normalized("NFC", text)
 

@@ -112,7 +112,7 @@ def float32_answers(name, **options):
         return np.concatenate(found), np.concatenate([expected["long"], expected["decoded"]])
     lengths, files = [len(PROMPT), 5, 1], quantized if name in CASES else gguf_files
     # llama.cpp's converter takes none of the tiny tokenizers.
-    options |= {"skip_tokenizer_init": True} if "@" in name else {}
+    options |= {"skip_tokenizer_init": True} if ":cpp:" in name else {}
     found = scores(files.checkpoint(name), [PROMPT[:length] for length in lengths], **options)
     return found, np.concatenate([files.reference(name)[:length] for length in lengths])
 

@@ -59,7 +59,7 @@ static inline dn_plane_row dn_plane_row_at(const dn_coding *coding, const char *
     dn_plane_map map = dn_plane_map_for(coding, panel_rows);
     const char *header = panel + dn_plane_block_offset(&map, panel_rows, block);
     const char *span = panel + dn_plane_span_offset(&map, panel_rows, block);
-    size_t groups = DN_PLANE_BLOCK / coding->group;
+    size_t groups = coding->group < DN_PLANE_BLOCK ? 2 : 1;
     float factor = dn_load_scale(panel, row, DN_SCALES_F32);
     dn_plane_row out = {.values = {0}};
     for (size_t i = 0; i < groups << coding->has_minimums; i++) {
