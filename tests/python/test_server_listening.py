@@ -9,6 +9,7 @@ import stat
 import subprocess
 import time
 from http.client import HTTPException, HTTPResponse
+from urllib.parse import urljoin
 
 import pytest
 from cli_helpers import write_reciter
@@ -112,6 +113,16 @@ def test_routes_answer_with_and_without_the_prefix(server):
     starts = ["/a/b", "", "/a", "/a/bc", "/a/b/a/b"]
     statuses = [server.ask(start + COMPLETIONS, LETTERS).status for start in starts]
     assert statuses == [200, 200, 404, 404, 404]
+
+
+def test_the_bare_prefix_leads_to_the_page_without_a_key(model):
+    with Server(model, "--root-path", "/a/b", "--api-key", "k") as server:
+        reply = server.request("GET", "/a/b")
+        assert reply.status == 307
+        place = urljoin("/a/b", reply.headers["Location"])
+        assert place == "/a/b/" and b"chat.js" in server.request("GET", place).body
+        assert [server.request("GET", path).status for path in ("/a", "/a/bc")] == [401, 401]
+        assert server.request("POST", "/a/b", {}).status == 405
 
 
 def test_a_client_that_leaves_ends_its_request(server):

@@ -18,6 +18,7 @@ typedef struct dn_exchange {
     const dn_route *route;
     dn_refusal_writer *write_refusal; /* NULL is the usual one */
     dn_target target;
+    bool is_bare_root; /* the path is the prefix, without a slash after it */
     size_t key;
     dn_upload upload;
     size_t received;
@@ -224,6 +225,17 @@ static void refuse_path(exchange *x)
                : "there is no such route");
 }
 
+/* The page's links are relative, so its address must end in a slash. So is this one, which keeps
+ * whatever a proxy has put before the path. */
+static void redirect_to_page(exchange *x)
+{
+    char *location = dn_format(".%s/", strrchr(x->target.path, '/'));
+    dn_buffer body = {.failed = !location};
+    send_whole(x, 307, "text/plain", &body);
+    add_header(x, "Location", location);
+    free(location);
+}
+
 /* Responds to a request that needs no more than its headers to be turned away. */
 static void screen(exchange *x, const char *method)
 {
@@ -242,6 +254,8 @@ static void screen(exchange *x, const char *method)
         refuse_path(x);
     } else if (!takes_method(x->route, method)) {
         refuse_method(x);
+    } else if (x->is_bare_root) {
+        redirect_to_page(x);
     } else if (coding && strcasecmp(coding, "chunked") != 0) {
         refuse(x, 400, "Transfer-Encoding must be chunked");
     } else if (declared_length(x) > x->all->uploads.body_limit) {
@@ -291,8 +305,8 @@ static const char *within_root(const char *root, const char *path)
     size_t length = strlen(root);
     while (length > 0 && root[length - 1] == '/')
         length--;
-    bool is_within =
-        path[0] == '/' && strncmp(path + 1, root, length) == 0 && path[length + 1] == '/';
+    bool is_within = path[0] == '/' && strncmp(path + 1, root, length) == 0 &&
+                     (path[length + 1] == '/' || !path[length + 1]);
     return is_within ? path + length + 1 : path;
 }
 
@@ -365,14 +379,17 @@ static exchange *new_exchange(dn_exchanges *all, struct MHD_Connection *http, co
     exchange *x = connection ? malloc(sizeof *x) : NULL;
     if (!x)
         return NULL;
-    path = within_root(all->root_path, path);
+    const char *within = within_root(all->root_path, path);
+    bool is_bare_root = *path && !*within;
+    path = is_bare_root ? path : within;
     *x = (exchange){
         .all = all,
         .http = http,
         .connection = connection,
-        .route = dn_find_route(path),
+        .route = is_bare_root ? &dn_route_page : dn_find_route(path),
         .write_refusal = dn_find_refusal_writer(path),
         .target = {path, strcmp(method, "DELETE") == 0, read_query, http},
+        .is_bare_root = is_bare_root,
         .arrived_s = dn_now(),
     };
     begin_record(x, method, path);
