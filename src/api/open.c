@@ -166,7 +166,7 @@ static dunlin_status start_engine(dunlin_model *model, dunlin_error *error)
     tell_of_residence(plan, &model->options);
     model->profile = (dn_profile){.last_lap = dn_now()};
     dn_runner_setup setup = dn_plan_runner(plan, model->executor);
-    setup.tower = dn_vision_tower(&model->vision, plan);
+    setup.tower = dn_vision_tower(&model->vision, plan, &model->options);
     return dn_engine_start(setup, &model->engine, error);
 }
 

@@ -97,7 +97,7 @@ static void exchange_with_readers(dn_engine *engine)
             dn_output_queue_deliver(&request->outputs, &request->staged, over);
         if (over) {
             *link = request->next_active;
-            dn_tower_forget(request);
+            dn_tower_forget(&engine->tower, request);
             if (request->released) {
                 forget_request(engine, request);
                 dn_request_free(request);
@@ -380,7 +380,7 @@ void dn_engine_resume(dn_engine *engine)
 void dn_engine_restart(dn_engine *engine, dn_executor *executor, dn_tower_setup tower)
 {
     for (dunlin_request *request = engine->active; request; request = request->next_active)
-        dn_tower_forget(request);
+        dn_tower_forget(&engine->tower, request);
     dn_tower_stop(&engine->tower);
     start_tower(engine, tower);
     dn_runner_restart(&engine->runner, executor);

@@ -19,7 +19,7 @@ typedef struct {
     const char *default_template_kwargs; /* a JSON object, or NULL */
     dn_names media_domains;              /* the hosts that images may be fetched from */
     const char *media_folder;            /* which they may be read from, or NULL */
-    bool trust_request_chat_template, refuses_image_settings, enable_prompt_embeds;
+    bool trust_request_chat_template, trust_request_mm_kwargs, enable_prompt_embeds;
     bool return_tokens_as_token_ids, force_include_usage;
     bool allow_adapter_updates, is_in_development, shows_tokenizer;
     size_t max_queued; /* unfinished choices at which requests are turned away */

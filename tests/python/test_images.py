@@ -41,6 +41,7 @@ FILE = saved(IMAGES[0])
 @pytest.fixture(scope="module")
 def server():
     flags = ["--dtype=float32", "--limit-mm-per-prompt.image=3", "--enable-prompt-tokens-details"]
+    flags += ["--trust-request-mm-kwargs"]
     with Server(tower_model(NAME), *flags, *ENDLESS_CONTEXT, environment=DEBUG) as started:
         yield started
 
@@ -251,6 +252,16 @@ def test_an_image_is_known_by_its_pixels(server):
     assert changed["usage"]["prompt_tokens"] == first["usage"]["prompt_tokens"]
     assert (len(tower_runs(server)), cached_tokens(changed)) == (before + 3, 0)
     assert logprobs(changed) != logprobs(first)
+
+
+@pytest.mark.parametrize(("flag", "kept"), [("--enable", [1, 2, 3]), ("--no-enable", [1, 1, 1])])
+def test_a_towers_outputs_are_kept_only_if_they_can_be_found(flag, kept):
+    with Server(tower_model(NAME), f"{flag}-prefix-caching", environment=DEBUG) as server:
+        for seed in range(3):
+            ask(server, asking(part_of(picture(64, 64, seed=seed))))
+            server.wait_until_idle()
+        sizes = [int(size) for size in re.findall(r"images' rows take (\d+)", server.log)]
+    assert [size / sizes[0] for size in sizes] == kept
 
 
 @pytest.mark.heavy

@@ -82,7 +82,7 @@ def test_float32_matches_transformers(size):
 
 
 def describe(size, flags=(), **more):
-    with Server(model_folder(), *flags) as server:
+    with Server(model_folder(), "--trust-request-mm-kwargs", *flags) as server:
         return server.client.chat.completions.create(
             model="m",
             messages=asking(image_part(data_url(drawing(), "image/jpeg"))),

@@ -220,11 +220,11 @@ static dunlin_status open_beside_steps(void *context, dn_executor **executor, du
     return status;
 }
 
-dn_tower_setup dn_vision_tower(dn_vision *vision, const dn_plan *plan)
+dn_tower_setup dn_vision_tower(dn_vision *vision, const dn_plan *plan, const dn_options *options)
 {
     return (dn_tower_setup){dn_has_sight(vision) ? &vision->blueprint.model : NULL,
                             dn_min(plan->machine.memory_bytes / CACHE_SHARE, MOST_CACHE_BYTES),
-                            open_beside_steps, vision};
+                            options->prefix_caching, open_beside_steps, vision};
 }
 
 void dn_vision_describe(const dn_vision *vision, const dn_options *options, dn_buffer *out)

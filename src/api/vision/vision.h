@@ -55,7 +55,7 @@ static inline bool dn_runs_tower(const dn_vision *vision)
     return dn_has_sight(vision) && vision->setup.pool;
 }
 
-dn_tower_setup dn_vision_tower(dn_vision *vision, const dn_plan *plan);
+dn_tower_setup dn_vision_tower(dn_vision *vision, const dn_plan *plan, const dn_options *options);
 /* Members of the report, each with a comma after it. */
 void dn_vision_describe(const dn_vision *vision, const dn_options *options, dn_buffer *out);
 

@@ -24,7 +24,7 @@ static void restart_engine(dunlin_model *model)
 {
     dn_tower_setup tower = {0};
     if (dn_runs_tower(&model->vision))
-        tower = dn_vision_tower(&dn_weights_holder(model)->vision, &model->plan);
+        tower = dn_vision_tower(&dn_weights_holder(model)->vision, &model->plan, &model->options);
     dn_engine_restart(model->engine, model->executor, tower);
 }
 

@@ -42,7 +42,7 @@ dunlin_status dn_open_service(const dn_arguments *arguments, size_t max_queued, 
         .settings = {
             .root = arguments->model,
             .trust_request_chat_template = dn_option_on(arguments, "trust_request_chat_template"),
-            .refuses_image_settings = dn_option_off(arguments, "trust_request_mm_kwargs"),
+            .trust_request_mm_kwargs = dn_option_on(arguments, "trust_request_mm_kwargs"),
             .enable_prompt_embeds = dn_option_on(arguments, "enable_prompt_embeds"),
             .return_tokens_as_token_ids = dn_option_on(arguments, "return_tokens_as_token_ids"),
             .force_include_usage = dn_option_on(arguments, "enable_force_include_usage"),

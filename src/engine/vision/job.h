@@ -11,6 +11,7 @@
 typedef struct {
     const dn_model *model; /* NULL: there is no tower */
     size_t cache_bytes;    /* for its outputs */
+    bool shares_outputs;   /* between requests; otherwise they go with their request */
     /* Gives the executor, which stays the caller's, and may first load it. One thread at a time
      * calls this, beside the decoder's steps. */
     dunlin_status (*open)(void *context, dn_executor **executor, dunlin_error *error);

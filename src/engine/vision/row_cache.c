@@ -25,6 +25,21 @@ static void join_order(dn_row_cache *cache, dn_image_rows *rows)
     cache->newest = rows;
 }
 
+static void drop_if_unheld(dn_row_cache *cache, dn_image_rows *rows)
+{
+    if (!rows || rows->holders)
+        return;
+    leave_order(cache, rows);
+    *find(cache, &rows->key) = rows->next_alike;
+    cache->bytes -= rows->bytes;
+    free(rows);
+}
+
+void dn_row_cache_drop(dn_row_cache *cache, const dn_page_key *key)
+{
+    drop_if_unheld(cache, *find(cache, key));
+}
+
 void dn_row_cache_free(dn_row_cache *cache)
 {
     for (dn_image_rows *rows = cache->oldest, *next; rows; rows = next) {
@@ -39,12 +54,7 @@ void dn_row_cache_add(dn_row_cache *cache, dn_image_rows *rows)
     for (dn_image_rows *old = cache->oldest, *next; old && cache->bytes > cache->most_bytes;
          old = next) {
         next = old->newer;
-        if (old->holders)
-            continue;
-        leave_order(cache, old);
-        *find(cache, &old->key) = old->next_alike;
-        cache->bytes -= old->bytes;
-        free(old);
+        drop_if_unheld(cache, old);
     }
     *find(cache, &rows->key) = rows;
     join_order(cache, rows);

@@ -19,5 +19,7 @@ void dn_row_cache_add(dn_row_cache *cache, dn_image_rows *rows);
 /* Makes the image hold its rows. False if they are not there. */
 bool dn_row_cache_hold(dn_row_cache *cache, dn_prompt_image *image);
 void dn_row_cache_release(dn_prompt_image *image);
+/* Frees the key's rows, if they are there and nobody holds them. */
+void dn_row_cache_drop(dn_row_cache *cache, const dn_page_key *key);
 
 #endif

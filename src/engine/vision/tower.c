@@ -171,6 +171,7 @@ static void run_first_job(dn_tower *tower, double seconds)
     dn_log(DUNLIN_LOG_DEBUG, "the tower made an image's %zu tokens beside %zu steps",
            dn_tiling_tokens(&tower->jobs[0]->tiling), tower->jobs[0]->steps_beside);
     dn_row_cache_add(&tower->cache, rows);
+    dn_log(DUNLIN_LOG_DEBUG, "images' rows take %zu bytes", tower->cache.bytes);
     remove_job(tower, 0);
 }
 
@@ -194,11 +195,14 @@ bool dn_tower_work(dn_tower *tower, dunlin_request *requests, double step_s)
     return true;
 }
 
-void dn_tower_forget(dunlin_request *request)
+void dn_tower_forget(dn_tower *tower, dunlin_request *request)
 {
     dn_prompt_images *images = request->prompt.images;
-    for (size_t i = 0; images && i < images->count; i++)
+    for (size_t i = 0; images && i < images->count; i++) {
         dn_row_cache_release(&images->items[i]);
+        if (!tower->setup.shares_outputs)
+            dn_row_cache_drop(&tower->cache, &images->items[i].key);
+    }
 }
 
 void dn_tower_stop(dn_tower *tower)

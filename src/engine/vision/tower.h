@@ -25,7 +25,7 @@ typedef struct {
  * active ones, the newest first. False if there was nothing to do. */
 bool dn_tower_work(dn_tower *tower, dunlin_request *requests, double step_s);
 /* For a request that is over. */
-void dn_tower_forget(dunlin_request *request);
+void dn_tower_forget(dn_tower *tower, dunlin_request *request);
 /* Before the requests are freed. */
 void dn_tower_stop(dn_tower *tower);
 

@@ -18,11 +18,11 @@ static dunlin_status check_trust(const dn_call *call, dunlin_error *error)
                              "a request may bring its own chat_template only if the server runs "
                              "with --trust-request-chat-template");
     json_object *settings = dn_json_get(body, "mm_processor_kwargs");
-    if (call->service->settings.refuses_image_settings &&
+    if (!call->service->settings.trust_request_mm_kwargs &&
         json_object_is_type(settings, json_type_object) && json_object_object_length(settings) > 0)
         return dn_fail_field(error, "mm_processor_kwargs",
-                             "a request may not bring mm_processor_kwargs, since the server runs "
-                             "with --no-trust-request-mm-kwargs");
+                             "a request may bring its own mm_processor_kwargs only if the server "
+                             "runs with --trust-request-mm-kwargs");
     return DUNLIN_OK;
 }
 
