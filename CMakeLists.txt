@@ -23,6 +23,7 @@ include(cmake/kernels.cmake)
 include(cmake/mpi.cmake)
 include(cmake/cuda.cmake)
 include(cmake/source_digest.cmake)
+include(cmake/embedded.cmake)
 
 add_library(dunlin_objects OBJECT ${library_sources})
 target_include_directories(dunlin_objects PUBLIC include src)
@@ -49,7 +50,6 @@ if(DUNLIN_COMMAND)
 
   add_library(dunlin_server STATIC ${server_sources})
   target_link_libraries(dunlin_server PUBLIC dunlin_static PkgConfig::COMMAND_LIBS)
-  include(cmake/page.cmake)
 
   add_library(dunlin_cli OBJECT ${cli_sources})
   target_link_libraries(dunlin_cli PUBLIC dunlin_server)

@@ -344,6 +344,7 @@ dunlin_status dn_options_parse_for_check(const char *text, dn_options *options, 
 static dunlin_status parse(const char *text, bool quiet, dn_options *options, dunlin_error *error)
 {
     static const char *const formats[] = {"auto", "safetensors", "dummy", "gguf"};
+    static const char *const modes[] = {"auto", "deepseek_v32"};
     static const char *const contents[] = {DN_CONTENT_FORMAT_NAMES};
     static const char *const forms[] = {"absorbed", "expanded"};
     *options = (dn_options){0};
@@ -357,6 +358,8 @@ static dunlin_status parse(const char *text, bool quiet, dn_options *options, du
     options->hub.token = dn_field_string(fields, key(&in, "hf_token"), NULL);
     options->tokenizer = dn_field_string(fields, key(&in, "tokenizer"), NULL);
     options->tokenizer_revision = dn_field_string(fields, key(&in, "tokenizer_revision"), NULL);
+    options->tokenizer_mode =
+        modes[dn_field_choice(fields, key(&in, "tokenizer_mode"), 0, modes, DN_COUNT(modes))];
     options->chat_template = dn_field_string(fields, key(&in, "chat_template"), NULL);
     options->content_format = dn_field_choice(fields, key(&in, "chat_template_content_format"), 0,
                                               contents, DN_COUNT(contents));

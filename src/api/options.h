@@ -43,7 +43,7 @@ typedef struct {
     const char *pjrt_plugin; /* NULL: look for one */
     const char *only;        /* of dunlin_check */
     dn_hub_options hub;
-    const char *tokenizer, *tokenizer_revision, *chat_template, *generation_config;
+    const char *tokenizer, *tokenizer_revision, *tokenizer_mode, *chat_template, *generation_config;
     const char *tool_call_parser, *reasoning_parser; /* NULL: the template's */
     dn_content_format content_format;
     json_object *hf_overrides, *generation_overrides;

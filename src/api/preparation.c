@@ -7,6 +7,7 @@
 #include "executor/ranks/ranks.h"
 #include "families/catalog.h"
 #include "parallel/ranks.h"
+#include "text/templates/built_in.h"
 
 #include <stdlib.h>
 
@@ -209,6 +210,17 @@ const char *dn_model_text_folder(const dunlin_model *model)
     return dn_source_folder(model->text_source ? model->text_source : model->target.source);
 }
 
+/* A tokenizer that is opened alone has read no config, and needs none. */
+static const char *template_of_family(const dunlin_model *model, const char *folder)
+{
+    json_object *config = json_object_get(model->target.config.json);
+    if (!config)
+        dn_json_load_optional(folder, "config.json", &config, NULL);
+    const char *source = dn_built_in_template(dn_json_text(config, "model_type"));
+    json_object_put(config);
+    return source;
+}
+
 dunlin_status dn_model_read_text(dunlin_model *model, dunlin_error *error)
 {
     const char *folder = dn_model_text_folder(model);
@@ -216,8 +228,11 @@ dunlin_status dn_model_read_text(dunlin_model *model, dunlin_error *error)
         (model->options.dummy && !model->text_source && !dn_has_tokenizer(folder)))
         return DUNLIN_OK;
     DN_TRY(dn_tokenizer_load(folder, &model->tokenizer, error));
+    const char *given = model->options.chat_template;
+    given = given ? given : dn_built_in_template(model->options.tokenizer_mode);
+    DN_TRY(dn_chat_template_load(folder, given, &model->chat_template, error));
     DN_TRY(
-        dn_chat_template_load(folder, model->options.chat_template, &model->chat_template, error));
+        dn_chat_template_fall_back(model->chat_template, template_of_family(model, folder), error));
     dn_chat_template_set_content_format(model->chat_template, model->options.content_format);
     return DUNLIN_OK;
 }

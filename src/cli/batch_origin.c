@@ -33,6 +33,7 @@ static const struct {
     {"quantization", "None"},
     {"load_format",
      "auto|safetensors|gguf|hf|pt|mistral|fastsafetensors|instanttensor|runai_streamer"},
+    {"tokenizer_mode", "auto|hf|slow|mistral"},
     {"chat_template_content_format|activation_quant|kv_cache_dtype|generation_config", "auto"},
     {"kv_cache_dtype", "fp8_e4m3", "fp8"},
     {"kv_cache_dtype", "bfloat16"},

@@ -233,6 +233,14 @@ dunlin_status dn_chat_template_load(const char *folder, const char *override,
     return status;
 }
 
+dunlin_status dn_chat_template_fall_back(dn_chat_template *chat_template, const char *source,
+                                         dunlin_error *error)
+{
+    return source && chat_template->count == 0
+               ? add_template(chat_template, "default", source, strlen(source), NULL, error)
+               : DUNLIN_OK;
+}
+
 void dn_chat_template_free(dn_chat_template *chat_template)
 {
     if (!chat_template)

@@ -22,7 +22,10 @@ dunlin_status dn_chat_template_load(const char *folder, const char *override,
                                     dn_chat_template **chat_template, dunlin_error *error);
 void dn_chat_template_free(dn_chat_template *chat_template);
 
-/* Before any render. */
+/* These two come before any render. `source`, which may be NULL, becomes the template of a
+ * checkpoint that has none. */
+dunlin_status dn_chat_template_fall_back(dn_chat_template *chat_template, const char *source,
+                                         dunlin_error *error);
 void dn_chat_template_set_content_format(dn_chat_template *chat_template, dn_content_format format);
 
 /* The texts of all its templates, end to end. */

@@ -227,8 +227,10 @@ def test_vllms_arguments_get_the_command_lines_verdicts(dunlin, folder, caplog):
         llm = dunlin.LLM(folder, **VLLMS_DEFAULTS | idle)
     assert all(f"{name} has no effect: " in caplog.text for name in idle)
     assert llm.llm_engine.model_config.max_model_len == 65536
-    with pytest.raises(ValueError, match=r"(?s)tokenizer_mode can only be.*worker_extension_cls"):
-        dunlin.LLM(folder, tokenizer_mode="mine", worker_extension_cls="a.B")
+    with pytest.raises(ValueError, match=r"(?s)config_format can only be.*worker_extension_cls"):
+        dunlin.LLM(folder, config_format="mine", worker_extension_cls="a.B")
+    with pytest.raises(ValueError, match="tokenizer_mode"):
+        dunlin.LLM(folder, tokenizer_mode="mine")
 
 
 def test_vllms_arguments_to_requests(dunlin, reciter):

@@ -8,7 +8,7 @@ import psutil
 import pytest
 import vllm_flags
 from cli_helpers import dunlin, refusal, write_reciter
-from serving import HELLO, Server
+from serving import CHAT, HELLO, Server
 
 ABSENT = "/absent/model"
 BATCH = ("run-batch", ABSENT, "-i", "/dev/null", "-o", "-")
@@ -51,7 +51,7 @@ def test_every_flag_is_known_and_takes_a_value_if_it_does_in_vllm(command, own):
     [
         ("-O3 -cc.pass_config.fuse=True -ac {} --no-async-scheduling", 4),
         ("--cudagraph-capture-sizes 1 2 4 --swap_space=4 -asc 2 -dcp 2", 4),
-        ("--tokenizer_mode mistral --config_format mistral --load_format mistral", 2),
+        ("--tokenizer_mode mistral --config_format mistral --load_format mistral", 1),
         ("--scheduling-policy priority --scheduling-policy fcfs -n 1", 2),
         ("--no-enable-elastic-ep --worker-extension-cls= --otlp-traces-endpoint None", 0),
         ('--kv-transfer-config {"kv_connector":"OffloadingConnector"} --allowed-methods ["*"]', 2),
@@ -147,13 +147,19 @@ def test_the_content_format_can_be_chosen(model, form, answer):
     assert result["response"]["body"]["choices"][0]["message"]["content"] == answer
 
 
-@pytest.mark.parametrize(("flag", "status"), [("--trust", 200), ("--no-trust", 400)])
-def test_a_requests_settings_for_images_can_be_forbidden(model, flag, status):
-    with Server(model, f"{flag}-request-mm-kwargs") as server:
+@pytest.mark.parametrize(("flags", "status"), [(["--trust-request-mm-kwargs"], 200), ([], 400)])
+def test_a_requests_settings_for_images_need_trust(model, flags, status):
+    with Server(model, *flags) as server:
         for settings, expected in [({}, 200), ({"max_pixels": 4096}, status)]:
-            body = {"messages": HELLO, "mm_processor_kwargs": settings}
+            body = {"model": "m", "messages": HELLO, "mm_processor_kwargs": settings}
             reply = server.request("POST", "/tokenize", body)
             assert reply.status == expected, reply.body
+        assert (b"with --trust-request-mm-kwargs" in reply.body) == (status == 400)
+    line = json.dumps({"custom_id": "a", "method": "POST", "url": CHAT, "body": body})
+    files = ["--served-model-name", "m", "-i", "-", "-o", "-"]
+    done = dunlin("run-batch", model, *files, *flags, piped=line.encode(), status=int(not flags))
+    assert ("with --trust-request-mm-kwargs" in done.stdout) == (status == 400)
+    assert json.loads(done.stdout)["response"]["status_code"] == status
 
 
 # Variables

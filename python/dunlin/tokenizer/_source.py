@@ -10,7 +10,7 @@ from typing import Any
 from dunlin._model import Model
 from dunlin._native import call, library, take_text, to_json
 
-TEXT_OPTIONS = ("chat_template", "chat_template_content_format")
+TEXT_OPTIONS = ("chat_template", "chat_template_content_format", "tokenizer_mode")
 
 
 class _Alone:

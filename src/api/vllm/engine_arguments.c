@@ -74,7 +74,6 @@ const dn_vllm_setting dn_vllm_engine_arguments[] = {
     {DN_REFUSED("ec_manager_config", OBJECT, no_python)},
     {DN_ONLY("worker_cls", VALUE, "auto", no_python)},
     {DN_ONLY("model_impl", VALUE, "auto|vllm|transformers", no_python)},
-    {DN_ONLY("tokenizer_mode", VALUE, "auto|hf|slow|mistral|deepseek_v32", files)},
     {DN_ONLY("config_format", VALUE, "auto|hf|mistral", files)},
     {DN_REFUSED("hf_config_path", VALUE, overrides)},
     {DN_REFUSED("rope_scaling", OBJECT, overrides)},

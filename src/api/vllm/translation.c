@@ -10,6 +10,8 @@ static const struct {
 } SYNONYMS[] = {
     {"load_format", "hf|pt|mistral|fastsafetensors|instanttensor|runai_streamer", "auto",
      "Dunlin has one loader, for weights in Hugging Face's format"},
+    {"tokenizer_mode", "hf|slow|mistral", "auto",
+     "Dunlin has one tokenizer, for files in Hugging Face's format"},
     {"kv_cache_dtype", "int8_per_token_head", "int8", NULL},
     {"kv_cache_dtype", "bfloat16", "auto", NULL},
     {"quantization", "int8_per_channel_weight_only", "int8", NULL},

@@ -15,7 +15,7 @@
 static const char neutral_options[] =
     "download_dir|hf_token|threads|max_num_seqs|max_num_batched_tokens|"
     "gpu_memory_utilization|max_logprobs|generation_config|enable_prefix_caching";
-static const char checkpoint_options[] = "revision|tokenizer|load_format|seed";
+static const char checkpoint_options[] = "revision|tokenizer|tokenizer_mode|load_format|seed";
 
 /* FNV-1a. */
 static uint64_t hash_bytes(uint64_t hash, const void *bytes, size_t length)
