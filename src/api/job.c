@@ -1,13 +1,14 @@
 #include "api/job.h"
 
 #include "base/floats.h"
+#include "checkpoint/fingerprint.h"
 #include "parallel/ranks.h"
 
 #include <stdatomic.h>
 #include <stdio.h>
 #include <stdlib.h>
 
-enum { SAMPLED_TENSORS = 256, SAMPLED_BYTES = 256 };
+enum { SAMPLED_TENSORS = 256 };
 
 typedef struct {
     uint64_t name_bytes, options_bytes; /* with their NULs; 0 when rank 0 leaves */
@@ -167,30 +168,16 @@ dunlin_status dn_job_agree(dunlin_status status, dunlin_error *error)
     return status;
 }
 
-static void absorb(dn_page_key *key, const void *bytes, size_t length)
-{
-    *key = dn_page_key_extend(key, bytes, length);
-}
-
-/* The config, every tensor's name and size, and the middle of some: enough to tell two fine-tunes
- * apart without reading other ranks' weights. */
+/* Enough to tell two fine-tunes apart without reading other ranks' weights. */
 static dn_page_key fingerprint(const dn_checkpoint *checkpoint)
 {
-    const dn_tensors *tensors = &checkpoint->tensors;
-    const char *config = dn_json_dump(checkpoint->config.json);
-    dn_page_key key = {0};
-    absorb(&key, config ? config : "", config ? strlen(config) : 0);
-    size_t period = dn_divide_up(tensors->count, SAMPLED_TENSORS) | 1;
-    for (size_t i = 0; i < tensors->count; i++) {
-        const dn_tensor *tensor = &tensors->tensors[i];
-        char sample[SAMPLED_BYTES];
-        size_t bytes = dn_min(sizeof sample, tensor->bytes / 2);
-        absorb(&key, tensor->name, strlen(tensor->name));
-        absorb(&key, &tensor->bytes, sizeof tensor->bytes);
-        if (i % period == 0 &&
-            dn_tensor_read(tensors, tensor, tensor->bytes / 2, bytes, sample, NULL) == DUNLIN_OK)
-            absorb(&key, sample, bytes);
-    }
+    dn_buffer facts = {0};
+    dn_json_append(&facts, checkpoint->config.json);
+    dn_list_samples(&checkpoint->tensors, SAMPLED_TENSORS, &facts);
+    if (facts.failed)
+        dn_ranks_abort();
+    dn_page_key key = dn_page_key_extend(&(dn_page_key){0}, facts.data, facts.length);
+    dn_buffer_free(&facts);
     return key;
 }
 

@@ -4,6 +4,7 @@
 #include "base/environment.h"
 #include "base/file.h"
 #include "base/log.h"
+#include "base/numbers.h"
 #include "checkpoint/gguf.h"
 #include "checkpoint/hub/files.h"
 #include "checkpoint/hub/names.h"
@@ -20,7 +21,7 @@
 #include <time.h>
 #include <unistd.h>
 
-enum { LARGE_BYTES = 16 << 20, STAMP_BYTES = 128 };
+enum { LARGE_BYTES = 16 << 20, STAMP_BYTES = 128, SAMPLE_BYTES = 256, STAMP_SAMPLES = 16 };
 
 /* The hub's cache names a large file for its SHA-256. */
 static bool read_blob_name(const char *path, dn_checksum *checksum)
@@ -178,6 +179,20 @@ dunlin_status dn_list_checksums(const char *folder, unsigned sets, dn_buffer *li
     return sets & DN_FILES_WEIGHTS ? add_weights(folder, list, error) : DUNLIN_OK;
 }
 
+void dn_list_samples(const dn_tensors *tensors, size_t most, dn_buffer *list)
+{
+    size_t period = dn_divide_up(tensors->count, most) | 1;
+    for (size_t i = 0; i < tensors->count; i++) {
+        const dn_tensor *tensor = &tensors->tensors[i];
+        char sample[SAMPLE_BYTES];
+        size_t bytes = dn_min(sizeof sample, tensor->bytes / 2);
+        dn_buffer_printf(list, "%s %s %zu\n", tensor->name, tensor->dtype, tensor->bytes);
+        if (i % period == 0 &&
+            dn_tensor_read(tensors, tensor, tensor->bytes / 2, bytes, sample, NULL) == DUNLIN_OK)
+            dn_buffer_append(list, sample, bytes);
+    }
+}
+
 dunlin_status dn_list_stamps(const char *folder, const dn_tensors *tensors, dn_buffer *list,
                              dunlin_error *error)
 {
@@ -193,10 +208,16 @@ dunlin_status dn_list_stamps(const char *folder, const dn_tensors *tensors, dn_b
         if (fstat(file->fd, &info) != 0)
             return dn_fail_errno(error, "read", file->path);
         write_stamp(stamp, &info);
+        /* A blob can be overwritten through its link. An image of it keeps only whole seconds. */
         if (read_blob_name(file->path, &checksum))
-            dn_buffer_printf(list, "%s %lld\n", checksum.hex, (long long)info.st_size);
+            dn_buffer_printf(list, "%s %lld\n", checksum.hex, (long long)info.st_mtim.tv_sec);
         else
             dn_buffer_printf(list, "%s%llu\n", stamp, (unsigned long long)info.st_ino);
     }
+    /* An index chooses among the copies of a tensor. */
+    for (const dn_tensor *at = tensors->tensors; at < tensors->tensors + tensors->count; at++)
+        dn_buffer_printf(list, "%zu %zu\n", at->file, at->offset);
+    /* Some file systems have coarse times, or none. */
+    dn_list_samples(tensors, STAMP_SAMPLES, list);
     return DUNLIN_OK;
 }

@@ -102,7 +102,7 @@ static dunlin_status visit_weights(survey *job, const char *path, dunlin_error *
         item.fault = access(file.footer.folder, F_OK) != 0 && errno == ENOENT
                          ? "its checkpoint is gone"
                          : dn_weight_file_staleness(&file, NULL);
-    } else if (status == DUNLIN_ERROR_INVALID) {
+    } else if (status == DUNLIN_ERROR_INVALID || status == DUNLIN_ERROR_NOT_FOUND) {
         item.fault = strrchr(fault.message, ':') ? strrchr(fault.message, ':') + 2 : fault.message;
     } else {
         return dn_fail(error, status, "%s", fault.message);
@@ -204,7 +204,7 @@ static dunlin_status print_total(const survey *job, dunlin_error *error)
 dunlin_status dn_cache_main(const dn_arguments *arguments, dunlin_error *error)
 {
     const char *action = arguments->model ? arguments->model : "list";
-    if (!dn_among("list|verify|prune", action))
+    if (!dn_among(DN_CACHE_ACTIONS, action))
         return dn_fail_usage(error, "the action must be list, verify or prune, not '%.80s'",
                              action);
     survey job = {.text = arguments->prompt,

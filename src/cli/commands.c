@@ -52,7 +52,7 @@ const dn_command dn_commands[] = {
     {.name = "cache",
      .bit = DN_FOR_CACHE,
      .main = dn_cache_main,
-     .operands = "[list|verify|prune] [TEXT]",
+     .operands = "[" DN_CACHE_ACTIONS "] [TEXT]",
      .summary = "List, verify or prune what Dunlin keeps on disk",
      .details = "TEXT narrows it to the entries with that in their model or path. Pruning removes\n"
                 "what can no longer be used. The Hugging Face cache is never touched.\n",

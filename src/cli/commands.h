@@ -24,6 +24,7 @@ typedef struct {
 extern const dn_command dn_commands[];
 
 #define DN_EXAMPLE_MODEL "HuggingFaceTB/SmolLM2-360M-Instruct"
+#define DN_CACHE_ACTIONS "list|verify|prune"
 
 /* Opens MODEL with the model options. */
 dunlin_status dn_open_model(const dn_arguments *arguments, dunlin_model **model,

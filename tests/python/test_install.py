@@ -97,6 +97,7 @@ COMPLETIONS = [
     ("serve m --no-enable-pref", "--no-enable-prefix-caching"),
     ("bench m --dtype bf", "bfloat16"),
     ("pull some", "someone/a-model"),
+    ("cache ver", "verify"),
 ]
 
 

@@ -1,5 +1,6 @@
 """Packed weights that are kept on disk and mapped, and experts that stay there."""
 
+import fcntl
 import json
 import os
 import resource
@@ -10,12 +11,13 @@ from pathlib import Path
 
 import gguf_files
 import pytest
-from cli_helpers import dunlin, environment, refusal
+from cli_helpers import dunlin, environment, heed_ctrl_c, refusal
 from drafts import predicting_model
 from library import NATIVE_TIERS, request, run
 from paths import DUNLIN
 from quantized import checkpoint, heavy_but, read_config, read_tensors, write_model
 from quantized_cases import CASES, CLASSES
+from serving import COMPLETIONS, Server
 from tiny import tiny_model
 from tiny_newer import NEWER_FAMILIES
 from tiny_poolers import pooler
@@ -107,6 +109,12 @@ def test_each_gguf_model_of_a_folder_has_its_file(cache, tmp_path):
     assert answer(tmp_path / "a.gguf")[1] and answer(f"{tmp_path}:b")[1] is None
 
 
+@pytest.mark.heavy
+def test_ranks_with_a_draft_and_without_do_not_take_each_others_file():
+    words = [predicting_model(), "-tp", "2"]
+    assert pack(*words) != pack(*words, "-sc.method", "mtp")
+
+
 def test_a_draft_has_its_file(cache):
     check_round_trip(cache, predicting_model(), count=2, speculative_config={"method": "mtp"})
 
@@ -181,6 +189,77 @@ def test_a_stale_file_is_skipped_with_a_notice_or_made_again(cache, model, cause
     assert files(cache) == [file]
 
 
+def check_is_stale(model):
+    assert answer(model) == answer(model, weight_cache=False)
+
+
+@pytest.mark.parametrize("keeps_time", [False, True])
+def test_a_blob_that_is_written_through_its_link_has_changed(model, tmp_path, keeps_time):
+    blob = tmp_path / "blobs" / ("a" * 64)
+    blob.parent.mkdir()
+    (model / "model.safetensors").rename(blob)
+    (model / "model.safetensors").symlink_to(blob)
+    os.utime(blob, (1e9, 1e9 + 0.5))
+    file = pack(model)
+    # As a container's image has it.
+    Path(shutil.copy(blob, tmp_path / "copy")).rename(blob)
+    os.utime(blob, (1e9, 1e9))
+    assert answer(model)[1] == str(file)
+    size = blob.stat().st_size
+    flip(blob, *((size // 2, size // 2) if keeps_time else (size - 2,)))
+    if keeps_time:
+        os.utime(blob, (1e9, 1e9))
+    check_is_stale(model)
+
+
+def test_an_index_that_picks_another_copy_of_a_tensor_is_a_change(model):
+    from safetensors.torch import save_file
+
+    tensors, name = read_tensors(model), "model.layers.0.mlp.up_proj.weight"
+    (model / "model.safetensors").rename(model / "a.safetensors")
+    save_file(
+        {"model.norm.weight": tensors["model.norm.weight"], name: -tensors[name]}, model / "b"
+    )
+    places = dict.fromkeys(tensors, "a.safetensors") | {"model.norm.weight": "b"}
+    index = model / "model.safetensors.index.json"
+    index.write_text(json.dumps({"weight_map": places}))
+    pack(model)
+    index.write_text(json.dumps({"weight_map": places | {name: "b"}}))
+    check_is_stale(model)
+
+
+def test_a_cache_out_of_reach_is_nothing_to_a_start_that_did_not_ask_for_it(model, monkeypatch):
+    monkeypatch.setenv("DUNLIN_CACHE", os.devnull)
+    assert os.devnull not in dunlin("run", model, *SAY).stderr
+    assert "DUNLIN_CACHE names another place" in refusal("pack", model, status=1)
+
+
+def test_nor_is_a_config_that_only_the_cache_would_read(model):
+    (model / "processor_config.json").mkdir()
+    dunlin("run", model, *SAY)
+    assert "processor_config.json" in refusal("pack", model, status=1)
+
+
+def test_waking_maps_the_file_again_and_new_weights_leave_it(cache, model):
+    file = pack(model)
+    variables = {"VLLM_SERVER_DEV_MODE": "1", "DUNLIN_CACHE": str(cache.parent)}
+    body = {"prompt": "hello", "temperature": 0, "max_tokens": 2, "logprobs": 3}
+    with Server(model, "--enable-sleep-mode", "--weight-cache", environment=variables) as server:
+
+        def state_after(path, order=None):
+            assert server.request("POST", path, order).status == 200
+            is_mapped = str(file) in Path(f"/proc/{server.process.pid}/maps").read_text()
+            return is_mapped, "sleep" in path or server.post(COMPLETIONS, body)["choices"]
+
+        before = server.post(COMPLETIONS, body)["choices"]
+        assert state_after("/sleep?level=2") == (False, True)
+        assert state_after("/wake_up") == (True, before)
+        written = file.read_bytes()
+        overwrite_in_place(model, file)
+        is_mapped, after = state_after("/collective_rpc", {"method": "reload_weights"})
+        assert not is_mapped and after != before and file.read_bytes() == written
+
+
 def start_packing(model, most_bytes=None, on_excess=signal.SIG_IGN):
     def limit():
         signal.signal(signal.SIGXFSZ, on_excess)
@@ -210,6 +289,21 @@ def test_writers_do_not_collide(cache, model):
     assert [writer.returncode for writer in writers] == [0] * 4
     assert names == set(map(str, files(cache))) and len(names) == 1
     assert [entry["fault"] for entry in entries("verify")] == [None]
+
+
+def test_ctrl_c_ends_the_wait_for_another_writer(cache, model):
+    cache.mkdir(mode=0o700, parents=True)
+    with open(cache / "lock", "w") as lock:
+        fcntl.flock(lock, fcntl.LOCK_EX)
+        with subprocess.Popen(
+            [DUNLIN, "pack", model],
+            env=environment({}),
+            stderr=subprocess.PIPE,
+            preexec_fn=heed_ctrl_c,
+        ) as waiter:
+            assert b"waiting for another process" in waiter.stderr.readline()
+            waiter.send_signal(signal.SIGINT)
+    assert waiter.returncode == -signal.SIGINT and not files(cache)
 
 
 def test_a_folder_that_others_can_write_to_is_refused(cache, model):
@@ -247,6 +341,13 @@ def test_the_cache_is_listed_verified_and_pruned(cache, model, tmp_path):
     assert entries("prune", "--all", "no such model") == []
     assert len(entries("prune", "--all")) == 2
     assert sorted(os.listdir(cache)) == ["lock", "notes.txt"] and entries() == []
+
+
+def test_a_link_to_nowhere_does_not_hide_the_other_entries(cache, model):
+    file = pack(model)
+    (cache / "0.weights").symlink_to("nowhere")
+    assert [entry["fault"] for entry in entries()] == ["No such file or directory", None]
+    assert len(entries("prune")) == 1 and files(cache) == [file]
 
 
 @pytest.fixture

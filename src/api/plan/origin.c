@@ -33,12 +33,10 @@ static dunlin_status add_checkpoint(dn_weight_origin *origin, const dn_checkpoin
     return extend(&origin->state, &facts, status, error);
 }
 
-dunlin_status dn_set_origins(dn_model_setup models[DN_MODELS], const dn_checkpoint *target,
-                             const dn_checkpoint *draft, const dn_options *options,
-                             dunlin_error *error)
+static dunlin_status find_origins(dn_model_setup models[DN_MODELS], const dn_checkpoint *target,
+                                  const dn_checkpoint *draft, const dn_options *options,
+                                  dunlin_error *error)
 {
-    if (options->dummy || options->weight_cache == DN_WEIGHT_CACHE_OFF)
-        return DUNLIN_OK;
     dn_weight_origin origin = {.writes = options->weight_cache == DN_WEIGHT_CACHE_ON};
     dn_buffer facts = {0};
     dn_buffer_printf(&facts, "%d %d ", options->expand_latents, target->config.is_headless);
@@ -55,4 +53,16 @@ dunlin_status dn_set_origins(dn_model_setup models[DN_MODELS], const dn_checkpoi
         DN_TRY(add_checkpoint(&origin, draft, error));
     models[DN_DRAFT].origin = origin;
     return DUNLIN_OK;
+}
+
+dunlin_status dn_set_origins(dn_model_setup models[DN_MODELS], const dn_checkpoint *target,
+                             const dn_checkpoint *draft, const dn_options *options,
+                             dunlin_error *error)
+{
+    if (options->dummy || options->weight_cache == DN_WEIGHT_CACHE_OFF)
+        return DUNLIN_OK;
+    dunlin_status status = find_origins(models, target, draft, options, error);
+    /* Weights that cannot be told apart are read from their checkpoint. */
+    bool matters = status == DUNLIN_ERROR_MEMORY || options->weight_cache == DN_WEIGHT_CACHE_ON;
+    return matters ? status : DUNLIN_OK;
 }

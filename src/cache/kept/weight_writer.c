@@ -157,8 +157,11 @@ void dn_weight_writer_end(dn_weight_writer *writer)
         close(writer->fd);
         unlink(writer->unfinished);
     }
-    if (writer->lock >= 0)
+    if (writer->lock >= 0) {
+        /* A child that was forked meanwhile would keep the lock. */
+        flock(writer->lock, LOCK_UN);
         close(writer->lock);
+    }
     free(writer->folder);
     free(writer->path);
     free(writer->unfinished);

@@ -147,7 +147,7 @@ static dunlin_status add_faults_of_options(const parser *p)
     const char *text;
     dn_options options;
     DN_TRY(dn_object_text(p->arguments->model_options, &text, p->error));
-    if (p->command != DN_FOR_CHECK) {
+    if (!(p->command & DN_WITHOUT_MODEL)) {
         if (dn_options_parse_quietly(text, &options, p->error) != DUNLIN_OK)
             dn_add_refusal(&p->arguments->verdicts, p->error->message);
         json_object_put(options.json);

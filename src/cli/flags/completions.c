@@ -39,7 +39,13 @@ static void print_bash_command(const dn_command *command)
         if (is_offered(command, flag) && dn_flag_shows_off_form(flag))
             printf(" --no-%s", flag->name);
     }
-    puts("'\n        ;;");
+    puts("'");
+    if (command->bit == DN_FOR_CACHE) {
+        fputs("        [[ $COMP_CWORD == 2 && $current != -* ]] && { _dunlin_offer '", stdout);
+        print_choices(DN_CACHE_ACTIONS);
+        puts("'; return; }");
+    }
+    puts("        ;;");
 }
 
 static void print_bash_value(const dn_flag *flag)
@@ -136,7 +142,13 @@ static void print_zsh_command(const dn_command *command)
         if (dn_flag_shows_off_form(flag))
             print_zsh_flag(flag, "--no-", flag->name);
     }
-    puts("        '1:MODEL:_dunlin_models'\n    ;;");
+    bool has_action = command->bit == DN_FOR_CACHE;
+    if (has_action) {
+        fputs("        '1:ACTION:(", stdout);
+        print_choices(DN_CACHE_ACTIONS);
+        puts(")' \\");
+    }
+    printf("        '%d:MODEL:_dunlin_models'\n    ;;\n", 1 + has_action);
 }
 
 void dn_print_zsh_completion(void)

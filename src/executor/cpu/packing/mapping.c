@@ -6,6 +6,7 @@
 
 #include <stdio.h>
 #include <stdlib.h>
+#include <unistd.h>
 
 enum {
     BATCH_BYTES = 64 << 20, /* that are packed at a time, so that any model can be */
@@ -28,7 +29,8 @@ static dn_weight_origin origin_of(const dn_packed_model *packed)
     uint64_t choices[] = {
         conversion->quantize, conversion->dequantize, setup->dtype, setup->activation_quant,
         packed->compact,      mesh->stages,           mesh->stage,  mesh->replicas,
-        mesh->replica,        mesh->slices,           mesh->slice,  mesh->whole_experts};
+        mesh->replica,        mesh->slices,           mesh->slice,  mesh->whole_experts,
+        packed->lends_ends};
     dn_weight_origin origin = setup->origin;
     origin.place = dn_page_key_extend(&origin.place, choices, sizeof choices);
     origin.place = dn_page_key_extend(&origin.place, kernels, strlen(kernels));
@@ -185,7 +187,11 @@ static dunlin_status find_file(dn_packed_model *packed, dunlin_error *error)
     dunlin_status status = open_fresh(&origin, &packed->file, &fault);
     if (status == DUNLIN_OK)
         return DUNLIN_OK;
-    if (status != DUNLIN_ERROR_NOT_FOUND)
+    /* A folder that is out of reach is as good as an empty one. */
+    char *path = dn_weight_path(&origin.place);
+    bool exists = path && access(path, F_OK) == 0;
+    free(path);
+    if (exists)
         dn_log(origin.writes ? DUNLIN_LOG_INFO : DUNLIN_LOG_WARNING, "%s; %s", fault.message,
                origin.writes ? "packing it again" : "it is not used until `dunlin pack` renews it");
     return origin.writes ? make_and_open(packed, &origin, error) : DUNLIN_OK;

@@ -154,7 +154,9 @@ dunlin_status dn_packed_model_plan(dn_packed_model *packed, const dn_executor_se
     DN_TRY(
         dn_kernels_for(machine->features, getenv("DUNLIN_ISA"), &packed->compute.kernels, error));
     const dn_model *draft = target ? NULL : setup->models[DN_DRAFT].model;
-    DN_TRY(dn_model_shard(own->model, dn_sharding_at(&packed->mesh, draft), &packed->shard, error));
+    dn_sharding sharding = dn_sharding_at(&packed->mesh, draft);
+    packed->lends_ends = sharding.whole_ends && packed->mesh.slices > 1;
+    DN_TRY(dn_model_shard(own->model, sharding, &packed->shard, error));
 
     survey whole;
     DN_TRY(take_survey(packed, own->model, &whole, error));

@@ -20,6 +20,7 @@ typedef struct dn_packed_model {
     dn_model_setup setup;
     dn_adapter_limits adapter_limits;
     bool compact, experts_on_disk;
+    bool lends_ends;                      /* uncut, to a draft: its embedding and head */
     bool all_take_bf16;                   /* of the matrices that it multiplies by, but routers */
     const struct dn_packed_model *target; /* of a draft */
 
