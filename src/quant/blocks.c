@@ -18,8 +18,9 @@ static inline void split_nibbles(uint8_t *restrict codes, const uint8_t *restric
 static inline void add_fields(uint8_t *restrict codes, const uint8_t *restrict bytes, unsigned bits,
                               unsigned low)
 {
+    unsigned runs = 8 / bits;
 #pragma GCC unroll 8
-    for (unsigned run = 0; run < 8 / bits; run++)
+    for (unsigned run = 0; run < runs; run++)
         for (size_t i = 0; i < 32; i++)
             codes[32 * run + i] |= (uint8_t)((bytes[i] >> run * bits & ((1U << bits) - 1)) << low);
 }

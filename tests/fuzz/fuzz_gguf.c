@@ -33,7 +33,8 @@ static void read_tensors(size_t file_bytes)
     char *bytes = malloc(file_bytes);
     bool opened = dn_gguf_open_tensors(path, &tensors, &error) == DUNLIN_OK;
     require(bytes && (opened || strstr(error.message, "model.gguf")));
-    for (const dn_tensor *each = tensors.tensors; opened && each && each < tensors.tensors + tensors.count; each++) {
+    for (const dn_tensor *each = tensors.tensors;
+         opened && each && each < tensors.tensors + tensors.count; each++) {
         require(dn_tensors_find(&tensors, each->name) == each && each->bytes < file_bytes);
         require(dn_tensor_read(&tensors, each, 0, each->bytes, bytes, NULL) == DUNLIN_OK);
         unpack_last_row(&tensors, each);
