@@ -23,7 +23,8 @@ def main() -> None:
 
     def find_class_without_vocabulary(*arguments: Any, **options: Any) -> Any:
         model_class = find_class(*arguments, **options)
-        model_class.set_vocab = write_metadata
+        # Ministral 3's class hands all its work to an inner one.
+        getattr(model_class, "Ministral3Model", model_class).set_vocab = write_metadata
         return model_class
 
     converter.get_model_class = find_class_without_vocabulary
