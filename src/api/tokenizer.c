@@ -30,7 +30,7 @@ dunlin_status dunlin_open_tokenizer(const char *name, const char *options_json,
 
 void dunlin_close_tokenizer(const dunlin_model *tokenizer)
 {
-    dunlin_close((dunlin_model *)(uintptr_t)tokenizer);
+    dunlin_close((dunlin_model *)tokenizer);
 }
 
 dunlin_status dunlin_describe_tokenizer(const dunlin_model *model, bool with_tokens,

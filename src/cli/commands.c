@@ -56,7 +56,7 @@ const dn_command dn_commands[] = {
      .summary = "List, verify or prune what Dunlin keeps on disk",
      .details = "TEXT narrows it to the entries with that in their model or path. Pruning removes\n"
                 "what can no longer be used. The Hugging Face cache is never touched.\n",
-     .examples = "  dunlin cache\n"
+     .examples = "  dunlin cache list\n"
                  "  dunlin cache prune SmolLM2 --all\n"},
     {.name = "inspect",
      .bit = DN_FOR_INSPECT,

@@ -46,18 +46,18 @@ typedef struct {
      * row stands for. */
     uint64_t noise;
     float temperature, min_p, top_p, repetition_penalty;
-    uint32_t top_k;             /* 0: all */
     const uint64_t *mask;       /* a bit for each token that is allowed; NULL: all are */
     const dn_logit_edit *edits; /* at most one for a token */
     size_t edit_count;
+    uint32_t top_k; /* 0: all */
 
     bool wants_logprobs;
-    size_t top_count;    /* up to the whole vocabulary */
-    dunlin_logprob *top; /* gets the likeliest, in order */
-
     /* Only the CPU's sampler reads these two; see executor/common/rescoring.h. */
     dn_score_mode scores;
     const int32_t *listed; /* the tokens for `top`, in place of the likeliest; or NULL */
+
+    size_t top_count;    /* up to the whole vocabulary */
+    dunlin_logprob *top; /* gets the likeliest, in order */
 } dn_draw;
 
 DN_PORTABLE bool dn_has_usual_scores(const dn_draw *draw)

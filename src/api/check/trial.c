@@ -205,8 +205,9 @@ dunlin_status dn_trial_prepare(dn_trial *trial, const dn_executor_setup *pattern
 {
     *trial = (dn_trial){0};
     DN_TRY(dn_miniatures_make(pattern->models, length, trial->models, error));
-    for (size_t which = 0; which < DN_MODELS && trial->models[which]; which++)
-        trial->tolerance = fmax(trial->tolerance, tolerance_for(trial->models[which]));
+    trial->tolerance = tolerance_for(trial->models[DN_TARGET]);
+    if (trial->models[DN_DRAFT])
+        trial->tolerance = fmax(trial->tolerance, tolerance_for(trial->models[DN_DRAFT]));
     place_rows(trial, length);
     const dn_model *model = &trial->models[DN_TARGET]->model;
     DN_TRY(dn_trial_inputs_make(&trial->inputs, model, trial->rows,

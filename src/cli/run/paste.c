@@ -69,7 +69,8 @@ static unsigned char insert_pasted(EditLine *editor, wint_t key)
     dn_buffer text = {0};
     unsigned char outcome = read_pasted(editor, &text) ? CC_REFRESH : CC_EOF;
     const wchar_t *wide = (const void *)text.data;
-    if (outcome == CC_REFRESH && (text.failed || (wide[0] && el_winsertstr(editor, wide) != 0)))
+    if (outcome == CC_REFRESH &&
+        (!wide || text.failed || (wide[0] && el_winsertstr(editor, wide) != 0)))
         outcome = CC_REFRESH_BEEP;
     dn_buffer_free(&text);
     return outcome;

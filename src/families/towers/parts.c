@@ -105,7 +105,8 @@ void dn_read_axial_rope(dn_blueprint *blueprint, double base, uint8_t first_axis
     rope->frequencies = dn_blueprint_array(blueprint, H, sizeof(float));
     rope->axes = dn_blueprint_array(blueprint, H, 1);
     for (size_t i = 0; rope->axes && i < 2 * quarter; i++) {
-        rope->frequencies[i] = 1 / powf((float)base, (float)(i % quarter) / (float)quarter);
+        size_t step = i < quarter ? i : i - quarter;
+        rope->frequencies[i] = 1 / powf((float)base, (float)step / (float)quarter);
         rope->axes[i] = i < quarter ? first_axis : !first_axis;
     }
 }

@@ -13,7 +13,6 @@ typedef struct {
     dn_packed_linear linear;
     dn_packed_linear gate; /* with a matrix, the result is activation(gate x) * (linear x) */
     dn_activation activation;
-    bool activates; /* without a gate, the result is activation(linear x) */
     dn_operand input;
     /* If there is a common input, these of its tokens are taken, and `input` is only their room. */
     const dn_common_input *common;
@@ -27,6 +26,7 @@ typedef struct {
     const float *scale_T; /* of what is added, for each token; NULL: 1 */
     float scale;          /* a further one; 0: 1 */
     bool add;             /* to what `out` holds */
+    bool activates;       /* without a gate, the result is activation(linear x) */
 
     /* Set by dn_multiply_all. */
     bool derives[2];    /* rather than taking `input`, or what an earlier product derived */
