@@ -35,7 +35,6 @@ typedef struct {
     dn_rounding rounding;  /* the checkpoint's, which an executor follows only if asked to */
     const uint32_t *order; /* column k takes input order[k], or 0 past the last; NULL: k */
     bool rotated;
-    bool expects_int8; /* its format is made for int8 inputs with a scale for each 32 */
 } dn_weight_form;
 
 typedef struct {

@@ -20,7 +20,7 @@ import pytest
 import tiny
 from parity import log_softmax
 from paths import ROOT
-from quantized import PROMPT
+from quantized import PROMPT, smol_folder
 from tiny import YARN, rope
 
 # Where a block's F16 scales lie.
@@ -439,3 +439,21 @@ def checkpoint(case="gguf-llama"):
 
 def reference(case):
     return np.load(checkpoint(case).with_name("reference.npy"))
+
+
+def trained(kind):
+    """SmolLM2-135M without its tokenizer, in a type that the package can quantise to."""
+
+    def convert(folder):
+        from transformers import AutoModelForCausalLM
+
+        model = AutoModelForCausalLM.from_pretrained(smol_folder(), dtype="float32")
+        state = {name: tensor.numpy() for name, tensor in model.state_dict().items()}
+        number = gguf.GGMLQuantizationType[kind]
+        tensors = {
+            name: (values, "F32") if values.ndim == 1 else (gguf.quantize(values, number), kind)
+            for name, values in converted(state, "llama", model.config)
+        }
+        write(folder / "model.gguf", metadata("llama", model.config)[0], tensors)
+
+    return tiny.cached(f"gguf-trained-{kind}", convert, __file__) / "model.gguf"

@@ -233,7 +233,7 @@ def test_a_format_is_as_close_as_transformers_in_bfloat16(name, options):
 )
 def test_gguf_stays_close_with_rounded_activations(name, options):
     found = scores(gguf_files.checkpoint(name), [PROMPT], **options)
-    # Three of gpt-oss's tokens are so close to other experts that they would decide the mean.
+    # Three of gpt-oss's tokens go to other experts, whose scores are within 0.012 of the chosen.
     typical_kl = median_kl if name == "gguf-gpt_oss" else mean_kl
     assert typical_kl(gguf_files.reference(name), found) < INTEGER_ALLOWANCE
 
@@ -259,3 +259,12 @@ def test_a_trained_model_equals_transformers(name):
     assert np.abs(scores(model, prompts, dtype="float32") - expected).max() < 1e-3
     in_floats = mean_kl(expected, scores(model, prompts, activation_quant="none"))
     assert mean_kl(expected, scores(model, prompts)) < in_floats + INTEGER_ALLOWANCE
+
+
+@pytest.mark.heavy
+@pytest.mark.device("cpu")
+@pytest.mark.parametrize("kind", ["Q8_0", "Q5_1"])  # as bytes, and in planes
+def test_rounded_activations_add_little_to_a_trained_gguf(kind):
+    model, prompts = gguf_files.trained(kind), [prose()[:256]]
+    exact = scores(model, prompts, dtype="float32", skip_tokenizer_init=True)
+    assert mean_kl(exact, scores(model, prompts, skip_tokenizer_init=True)) < INTEGER_ALLOWANCE

@@ -60,7 +60,6 @@ static void open_blocks(dn_weight_part *part, const dn_conversion *conversion)
     if (coding.table[15] > INT8_MAX && !conversion->takes_planes)
         coding = (dn_coding){DN_CODES_BYTE, coding.scales, coding.group, .centre = coding.centre};
     come_as_codes(&part->form, coding, source->blocks->format);
-    part->form.expects_int8 = true;
 }
 
 static void open_to_quantize(dn_weight_part *part, const dn_conversion *conversion)

@@ -63,15 +63,15 @@ static size_t longest_chunk(const dn_coding *coding)
     return (size_t)1 << __builtin_ctzll((spans ? 0 : coding->group) | DN_MAX_INTEGER_CHUNK);
 }
 
-/* Their kernel has one recipe: a byte for each value, and a scale for each block. */
+/* Their kernel always has a scale for each block. */
 static void choose_plane_input(dn_matrix *matrix, const dn_kernels *kernels,
                                dn_input_precision precision)
 {
     const dn_coding *coding = &matrix->coding;
-    bool fits = precision >= DN_INPUT_BYTES_BY_BLOCK && matrix->rounding.type == DN_ROUND_NONE &&
+    bool fits = precision != DN_INPUT_EXACT && matrix->rounding.type == DN_ROUND_NONE &&
                 (kernels->integers.dots_bytes || !dn_has_levels(coding));
     matrix->integer_chunk = fits ? DN_BLOCK : 0;
-    matrix->integers = (dn_integer_recipe){.planes = 1,
+    matrix->integers = (dn_integer_recipe){.planes = precision == DN_INPUT_TWO_BYTES ? 2 : 1,
                                            .scales_blocks = true,
                                            .level_centre = coding->centre,
                                            .plane_group = (uint8_t)coding->group,

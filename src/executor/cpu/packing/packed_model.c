@@ -9,11 +9,8 @@
 
 /* Of the weights that are quantised at load, bytes are rotated and nibbles lose far more
  * themselves. To a checkpoint's, one byte in every role would add over 0.002 of KL divergence. */
-static dn_input_precision precision_for(const dn_model_setup *setup, dn_weight_role role,
-                                        const dn_weight_form *form)
+static dn_input_precision precision_for(const dn_model_setup *setup, dn_weight_role role)
 {
-    if (form->expects_int8)
-        return DN_INPUT_BYTES_BY_BLOCK;
     if (setup->conversion.quantize != DN_AS_STORED)
         return DN_INPUT_BYTES;
     bool tolerant = role == DN_WEIGHT_OUTPUT || role == DN_WEIGHT_GATE_UP || role == DN_WEIGHT_JOIN;
@@ -53,7 +50,7 @@ static dn_matrix choose_matrix(const dn_packed_model *packed, const dn_weight *w
     if (setup->activation_quant == DN_ACTIVATIONS_CHECKPOINT || (prefers_integers && w8a8))
         matrix.rounding = form->rounding;
     dn_matrix_choose_input(&matrix, &packed->compute.kernels,
-                           prefers_integers ? precision_for(setup, role, form) : DN_INPUT_EXACT);
+                           prefers_integers ? precision_for(setup, role) : DN_INPUT_EXACT);
     matrix.takes_bf16 = setup->dtype != DN_DTYPE_FLOAT32 && role != DN_WEIGHT_ROUTER &&
                         dn_can_take_bf16(&packed->compute.kernels, &matrix);
     return matrix;

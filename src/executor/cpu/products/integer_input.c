@@ -56,20 +56,20 @@ static int32_t sum_sixteen(const char *codes)
     return (int32_t)(pairs * 0x0001000100010001 >> 48) - 16 * 128;
 }
 
-static void write_group_terms(const dn_lanes *x, size_t blocks)
+static void write_group_terms(const dn_lanes *x, size_t lane, size_t blocks)
 {
     _Static_assert(sizeof(dn_group_terms) == sizeof(dn_chunk_terms), "one takes the other's place");
     for (size_t block = 0; block < blocks; block++) {
-        const char *codes = dn_lane_block(x, 0, block);
+        const char *codes = dn_lane_block(x, lane, block);
         int32_t sums[2] = {sum_sixteen(codes), sum_sixteen(codes + DN_BLOCK / 2)};
         sums[0] += x->recipe.plane_group == DN_BLOCK ? sums[1] : 0;
-        dn_group_terms terms = {x->blocks[block * x->tile_lanes].scale};
+        dn_group_terms terms = {x->blocks[block * x->tile_lanes + lane].scale};
         for (size_t i = 0; i < 2; i++)
             if (x->recipe.has_minimums)
                 terms.groups[i].sum = (float)sums[i] * terms.scale;
             else
                 terms.groups[i].start = -sums[i] * x->recipe.level_centre;
-        memcpy(&x->chunks[block * x->tile_lanes], &terms, sizeof terms);
+        memcpy(&x->chunks[block * x->tile_lanes + lane], &terms, sizeof terms);
     }
 }
 
@@ -80,8 +80,8 @@ void dn_integer_input_feed(const dn_kernels *kernels, const dn_matrix *matrix, c
     dn_lanes lanes = dn_integer_lanes(matrix, to, token, 0);
     kernels->integers.feed(&lanes,
                            &(dn_float_row){x, x_stride, to->blocks, rotated / DN_BLOCK, grid});
-    if (lanes.recipe.plane_group)
-        write_group_terms(&lanes, to->blocks);
+    for (size_t lane = 0; lanes.recipe.plane_group && lane < lanes.recipe.planes; lane++)
+        write_group_terms(&lanes, lane, to->blocks);
     dn_integer_shifts(matrix, to)[token] = -grid.zero * grid.scale;
 }
 

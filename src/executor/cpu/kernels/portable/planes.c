@@ -41,8 +41,9 @@ static void multiply_planes(const dn_integer_tile *tile)
                 dn_plane_row_at(from->coding, from->first + row / PANEL_ROWS * from->panel_bytes,
                                 PANEL_ROWS, row % PANEL_ROWS, from->first_block + block);
             for (size_t lane = 0; lane < tile->lanes; lane++) {
-                float *sum = tile->sums + lane * tile->sums_stride + row;
-                *sum = add_block(block || tile->resume ? *sum : 0, &weights, from->coding->group,
+                float *sum = tile->sums + lane / x->recipe.planes * tile->sums_stride + row;
+                bool has_begun = block || tile->resume || lane % x->recipe.planes;
+                *sum = add_block(has_begun ? *sum : 0, &weights, from->coding->group,
                                  (const int8_t *)dn_lane_block(x, lane, block),
                                  x->blocks[block * x->tile_lanes + lane].scale);
             }

@@ -60,6 +60,15 @@ DN_INLINE void weigh_group(vec *totals, const dn_dots *dots, const integer_walk 
     }
 }
 
+/* Adds each token's second lane to its first. That ends every span, so no bit depends on where a
+ * slab ends. */
+DN_INLINE void join_lanes(vec *totals, size_t lanes)
+{
+    DN_UNROLL
+    for (size_t i = 0; i < 2 * lanes; i++)
+        totals[i] = i / 2 % 2 ? vec_all(0) : vec_add(totals[i], totals[i + 2]);
+}
+
 /* The walk starts with a span. */
 DN_INLINE void multiply_plane_panel(const dn_integer_tile *tile, const dn_plane_map *map,
                                     integer_walk walk, plane_kind kind, size_t lanes)
@@ -67,10 +76,14 @@ DN_INLINE void multiply_plane_panel(const dn_integer_tile *tile, const dn_plane_
     const dn_coding coding = *tile->weights.coding;
     const ivec table = without_bias(ivec_load_table(coding.table));
     const size_t groups = groups_in_block(kind), factor_count = kind.has_minimums ? 4 : 2;
+    const size_t paired = lanes > 1 && tile->x.recipe.planes > 1;
     vec totals[2 * LEVEL_LANES];
     DN_UNROLL
     for (size_t i = 0; i < 2 * lanes; i++)
-        totals[i] = vec_load(walk.sums + i / 2 * tile->sums_stride + i % 2 * LANES);
+        totals[i] =
+            i / 2 & paired
+                ? vec_all(0)
+                : vec_load(walk.sums + (i / 2 >> paired) * tile->sums_stride + i % 2 * LANES);
     while (walk.block < walk.end) {
         vec factors[4];
         DN_UNROLL
@@ -97,10 +110,13 @@ DN_INLINE void multiply_plane_panel(const dn_integer_tile *tile, const dn_plane_
             walk.header += map->block_bytes;
             walk.chunk_terms += tile->x.tile_lanes;
         } while (walk.block < end);
+        if (paired)
+            join_lanes(totals, lanes);
     }
     DN_UNROLL
     for (size_t i = 0; i < 2 * lanes; i++)
-        vec_store(walk.sums + i / 2 * tile->sums_stride + i % 2 * LANES, totals[i]);
+        if (!(i / 2 & paired))
+            vec_store(walk.sums + (i / 2 >> paired) * tile->sums_stride + i % 2 * LANES, totals[i]);
 }
 
 /* An odd lane goes by itself, which spares compiling two more shapes of every kind. */
@@ -120,12 +136,13 @@ DN_INLINE void multiply_plane_kind(const dn_integer_tile *tile, plane_kind kind)
             multiply_plane_panel(tile, &map, walk, kind, 4);
         else if (even == 2)
             multiply_plane_panel(tile, &map, walk, kind, 2);
+        if (even == tile->lanes)
+            continue;
         integer_walk last = walk;
         last.x += even * DN_LINE_COLUMNS;
         last.chunk_terms += even;
         last.sums += even * tile->sums_stride;
-        if (even < tile->lanes)
-            multiply_plane_panel(tile, &map, last, kind, 1);
+        multiply_plane_panel(tile, &map, last, kind, 1);
     }
 }
 
