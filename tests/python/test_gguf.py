@@ -8,19 +8,30 @@ import struct
 import subprocess
 import sys
 import unicodedata
+from unittest.mock import patch
 
 import gguf
 import numpy as np
 import pytest
 import tokenizer_tools as tools
 from cli_helpers import dunlin
-from gguf_files import checkpoint, llama_cpp, read, reference, tokenizer_keys, write
+from gguf_files import (
+    MODELS,
+    checkpoint,
+    llama_cpp,
+    load_dequantized,
+    read,
+    reference,
+    tokenizer_keys,
+    write,
+)
 from hub_client import INVALID, NOT_FOUND, REPO, Client, contents
 from library import refusal, request, run
 from mock_hub import MockHub
+from parity import log_softmax
 from paths import BINDING_VARIABLES
 from quantized import PROMPT, scores
-from tiny import tiny_model
+from tiny import VARIANTS, build_model, tiny_model
 
 FAMILY = "gguf-qwen2"
 UP = "blk.0.ffn_up.weight"
@@ -54,6 +65,32 @@ def test_parts_folders_tags_and_a_file_without_an_ending_give_the_same_bits(tmp_
     assert f"cannot open {parts[3]}" in refusal(parts[0])
     assert "name must end in -00002-of-00004.gguf" in refusal(parts[1].rename(tmp_path / "a.gguf"))
     assert "They are a, tiny-Q4_K_M" in refusal(tmp_path)
+
+
+def test_parts_that_leave_a_tensor_out_are_refused(tmp_path):
+    keys, tensors = read(checkpoint())
+    head = {"output.weight": tensors.pop("output.weight")}
+    write(tmp_path / "a.gguf", keys, tensors | head, split_max_tensors=20)
+    write(tmp_path / "b.gguf", keys, tensors, split_max_tensors=20)
+    last = (tmp_path / "b-00002-of-00002.gguf").replace(tmp_path / "a-00002-of-00002.gguf")
+    assert f"the parts hold {len(tensors)} tensors" in refusal(last)
+
+
+def test_an_adapter_gives_the_answers_of_its_merged_weights(tmp_path):
+    import torch
+    from peft import LoraConfig, get_peft_model
+
+    with patch.dict(VARIANTS, MODELS):
+        model = build_model("gguf-llama")
+    with torch.no_grad():
+        load_dequantized(model, "llama", checkpoint())
+    settings = LoraConfig(r=4, init_lora_weights=False, target_modules="all-linear")
+    adapted = get_peft_model(model, settings)
+    adapted.save_pretrained(tmp_path)
+    asked = request(PROMPT, prompt_logprobs=-1, logprobs=-1, max_tokens=1, lora_name="a")
+    modules = [{"name": "a", "path": str(tmp_path)}]
+    (result,) = run(checkpoint(), [asked], lora_modules=modules, dtype="float32")
+    assert np.abs(result.distributions() - log_softmax(adapted, PROMPT)).max() < 1e-3
 
 
 def test_any_batch_gives_the_same_bits():
@@ -236,6 +273,7 @@ def blocks_of(kind, rows=512):
         ({"qwen2.attention.causal": False}, {}, "qwen2.attention.causal is false"),
         ({"qwen2.attention.value_length": 32}, {}, "qwen2.attention.value_length is 32"),
         ({"qwen2.rope.scaling.type": "spiral"}, {}, "qwen2.rope.scaling.type"),
+        ({"qwen2.rope.scaling.attn_factor": 2.0}, {}, "qwen2.rope.scaling.attn_factor is 2"),
         ({"tokenizer.ggml.model": "rwkv"}, {}, 'tokenizer.ggml.model is "rwkv"'),
         ({"tokenizer.ggml.tokens": [1, 2]}, {}, "tokens must be a list of strings"),
         ({"tokenizer.ggml.token_type": [1]}, {}, "301 entries, for 1 types"),
@@ -302,6 +340,14 @@ def test_only_the_chosen_files_are_downloaded(client):
     assert "no whole GGUF model for Q8_0" in message
     client.hub.publish(FILES | {path.name: b"newer"})
     assert client.fetch(name=f"{REPO}:Q4_K_M").read_bytes() == b"newer"
+
+
+def test_a_whole_name_wins_over_the_end_of_another_even_if_that_is_cached(client):
+    commit = client.hub.publish(FILES | {"mtp-tiny-Q4_K_M.gguf": b"draft"})
+    assert "several GGUF models" in client.refusal(INVALID, name=f"{REPO}:Q4_K_M")
+    for name, data in [("mtp-tiny-Q4_K_M", b"draft"), ("tiny-Q4_K_M.gguf", b"four")]:
+        assert client.fetch(f"revision={commit}", name=f"{REPO}:{name}").read_bytes() == data
+    client.check_cache()
 
 
 def test_a_wrong_or_missing_tag_lists_the_choices(client):

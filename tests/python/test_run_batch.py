@@ -7,6 +7,7 @@ import shutil
 import subprocess
 import time
 
+import gguf_files
 import pytest
 from checkpoint_files import WEIGHTS, edit_json, join_file, split_file
 from openai.types import Completion
@@ -285,6 +286,20 @@ def flip_a_bit(path):
 def add_template(folder):
     (folder / "additional_chat_templates").mkdir()
     (folder / "additional_chat_templates/tool_use.jinja").write_text("Hm")
+
+
+def test_another_gguf_of_the_folder_is_another_run(batch, tmp_path):
+    for name in "ab":
+        shutil.copy(gguf_files.checkpoint("gguf-qwen2"), tmp_path / f"{name}.gguf")
+    with (tmp_path / "b.gguf").open("r+b") as file:
+        file.seek(-4, os.SEEK_END)
+        file.write(bytes(4))
+    batch.model = f"{tmp_path}:a"
+    batch.write([line("a")]).run()
+    batch.model = tmp_path / "a.gguf"
+    assert "already has 1 of 1" in batch.run().stderr
+    batch.model = f"{tmp_path}:b"
+    assert "another checkpoint" in batch.refusal()
 
 
 def test_a_changed_checkpoint_is_another_run(begun, tmp_path):

@@ -8,6 +8,7 @@ import shutil
 import threading
 
 import devices
+import gguf_files
 import numpy as np
 import pytest
 from library import request, run
@@ -124,6 +125,18 @@ def test_new_weights_give_the_bits_of_a_fresh_start(variant, device, flags, tmp_
         assert server.post("/wake_up?tags=kv_cache", b"")["status"] == "awake"
         assert sample(server) == old
         server.post("/sleep?level=2", b"")  # and it ends cleanly in its sleep
+
+
+def test_a_gguf_brings_its_own_types_and_settings(tmp_path):
+    keys, tensors = gguf_files.read(gguf_files.checkpoint("gguf-llama:Q8_0"))
+    slower = {"rope_freqs.weight": (2 * tensors["rope_freqs.weight"][0], "F32")}
+    other = gguf_files.write(tmp_path / "other.gguf", keys, tensors | slower)
+    with serve(other) as fresh:
+        new = sample(fresh)
+    with serve(gguf_files.checkpoint()) as server:
+        assert sample(server) != new
+        server.post(RPC, reloading(other))
+        assert sample(server) == new
 
 
 def test_adapters_and_drafts_outlast_new_weights(tmp_path):

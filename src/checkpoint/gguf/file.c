@@ -365,6 +365,18 @@ static dunlin_status read_part(const char *path, size_t index, bool with_tensors
     return status;
 }
 
+/* A missing tensor need not be noticed later: without output.weight the embedding would serve. */
+static dunlin_status check_total(const char *path, const dn_gguf *gguf, dunlin_error *error)
+{
+    json_object *total = dn_json_get(gguf->metadata, "split.tensors.count");
+    if (!total || json_object_get_uint64(total) == gguf->tensors.count)
+        return DUNLIN_OK;
+    return dn_fail(
+        error, DUNLIN_ERROR_INVALID,
+        "%s: the parts hold %zu tensors, and split.tensors.count is %.40s; download them all again",
+        path, gguf->tensors.count, dn_json_shown(total));
+}
+
 static dunlin_status read_parts(char *path, bool with_tensors, dn_gguf *gguf, dunlin_error *error)
 {
     size_t parts = dn_gguf_part_count(path);
@@ -379,6 +391,8 @@ static dunlin_status read_parts(char *path, bool with_tensors, dn_gguf *gguf, du
         dn_gguf_close(&part);
         DN_TRY(status);
     }
+    if (with_tensors && parts > 1)
+        DN_TRY(check_total(path, gguf, error));
     return dn_tensors_sort_distinct(&gguf->tensors, error);
 }
 

@@ -50,12 +50,12 @@ static bool is_model(const char *name)
     return strncasecmp(slash ? slash + 1 : name, "imatrix", strlen("imatrix")) != 0;
 }
 
-static bool has_tag(const char *name, const char *tag)
+static bool has_tag(const char *name, const char *tag, bool wholly)
 {
     size_t length = dn_has_gguf_ending(tag) ? stem_length(tag) : strlen(tag);
     size_t stem = stem_length(name);
     return length <= stem && strncasecmp(name + stem - length, tag, length) == 0 &&
-           (length == stem || strchr("-._/", name[stem - length - 1]));
+           (length == stem || (!wholly && strchr("-._/", name[stem - length - 1])));
 }
 
 /* Lists each model once. Of one that is there both whole and in parts, *first is the whole. */
@@ -64,9 +64,15 @@ static size_t list_models(json_object *files, const char *tag, const char **firs
     const char *last = NULL;
     size_t count = 0;
     json_object_iter file;
+    /* A whole name can also be the end of another. */
+    bool wholly = false;
     json_object_object_foreachC(files, file)
     {
-        if (!is_model(file.key) || (tag && !has_tag(file.key, tag)))
+        wholly |= tag && is_model(file.key) && has_tag(file.key, tag, true);
+    }
+    json_object_object_foreachC(files, file)
+    {
+        if (!is_model(file.key) || (tag && !has_tag(file.key, tag, wholly)))
             continue;
         size_t stem = stem_length(file.key);
         if (!last || stem != stem_length(last) || strncmp(last, file.key, stem) != 0)

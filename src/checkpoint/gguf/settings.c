@@ -16,11 +16,13 @@ static const dn_gguf_key ROPE_KEYS[] = {
     {"rope.scale_linear", "factor"},
     {"rope.scaling.factor", "factor"},
     {"rope.scaling.original_context_length", "original_max_position_embeddings"},
-    {"rope.scaling.attn_factor", "attention_factor"},
     {"rope.scaling.yarn_attn_factor", "attention_factor"},
     {"rope.scaling.yarn_beta_fast", "beta_fast"},
     {"rope.scaling.yarn_beta_slow", "beta_slow"},
     {NULL}};
+
+static const dn_gguf_key LONGROPE_KEYS[] = {{"rope.scaling.attn_factor", "attention_factor"},
+                                            {NULL}};
 
 static const dn_gguf_key MINISTRAL_ROPE_KEYS[] = {
     {"rope.scaling.yarn_log_multiplier", "mscale_all_dim"},
@@ -139,6 +141,9 @@ static void translate_rope(translation *job)
         kind = LONGROPE;
     if (move_factors(job, DN_GGUF_ROPE_DIVISORS, rope, "divisors") && kind == LONGROPE)
         refuse(job, DN_GGUF_ROPE_DIVISORS, "beside LongRoPE");
+    if (kind == LONGROPE)
+        move_keys(job, LONGROPE_KEYS, rope);
+    take_same(job, "rope.scaling.attn_factor", 1);
     put(job, rope, "rope_type", json_object_new_string(kind == NONE ? "default" : kinds[kind]));
     if (is(job, "mistral3")) {
         move_keys(job, MINISTRAL_ROPE_KEYS, rope);

@@ -164,6 +164,11 @@ static const char *gguf_name(const dn_source *source)
 
 static dunlin_status choose_gguf_in_repository(dn_source *source, dunlin_error *error)
 {
+    /* The cache may hold only some of a commit's models, and the name may mean another. */
+    json_object *held = source->listed ? NULL : dn_gguf_files_in(source->cache.snapshot);
+    if (held && json_object_object_length(held) > 0)
+        list_if_quick(source, source->cache.commit);
+    json_object_put(held);
     if (source->listed)
         return choose_gguf(source, source->listed, error);
     dunlin_status status = choose_gguf_in_folder(source, error);
