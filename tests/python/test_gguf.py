@@ -116,6 +116,7 @@ def test_options_for_weights():
     assert inspect(checkpoint("gguf-qwen2:F16"), "--quantization=int8")["weight_format"] == "int8"
 
 
+@pytest.mark.heavy  # Python cannot load a sanitized library
 def test_a_draft_and_python(tmp_path):
     asked = [request(PROMPT[:9], max_tokens=8, temperature=0, ignore_eos=True)]
     draft = {"model": str(checkpoint(FAMILY)), "num_speculative_tokens": 2}

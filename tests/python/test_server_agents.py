@@ -564,7 +564,7 @@ def test_a_pause_or_a_full_context_is_not_the_token_limit(server):
     ):
         paused.wait_for_metrics(num_requests_running=2)
         paused.post("/pause?mode=abort", {})
-        assert "paused" in anthropic_error(read_reply(message), 503, "overloaded_error")
+        assert "a pause" in anthropic_error(read_reply(message), 503, "overloaded_error")
         failed = EVENT[RESPONSES].validate_python(named_events(read_reply(response).body)[-1])
         assert failed.type == "response.failed"
         error_of(paused.request("GET", f"{RESPONSES}/{failed.response.id}"), 404)
