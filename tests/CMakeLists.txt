@@ -94,6 +94,8 @@ foreach(source ${fuzzers})
   add_dependencies(fuzzers ${name})
 endforeach()
 target_link_libraries(fuzz_request PRIVATE dunlin_server)
+# Its stand-ins for the library come first, also where another route needs the same object file.
+target_link_options(fuzz_request PRIVATE -Wl,--allow-multiple-definition)
 target_sources(fuzz_yaml PRIVATE ../src/cli/flags/yaml_file.c)
 target_link_libraries(fuzz_yaml PRIVATE PkgConfig::COMMAND_LIBS)
 target_link_libraries(fuzz_pooling PRIVATE dunlin_server)
