@@ -89,6 +89,7 @@ static void serve(const char *body)
     require(dn_service_prepare(&service, NULL) == DUNLIN_OK);
     for (size_t i = 0; i < DN_COUNT(routes); i++)
         run_call(&service, routes[i], body);
+    dn_response_store_free(service.responses);
     dunlin_close(service.model);
 }
 
