@@ -70,6 +70,8 @@ template <int STRIPS> struct dn_changes {
         for (uint32_t left = dn_ballot(own.rank > 0); left;) {
             unsigned leader = __ffs(static_cast<int>(left)) - 1;
             unsigned long long up = dn_shuffle(own_up, leader);
+            // NOLINTNEXTLINE(performance-no-int-to-ptr): lanes exchange only numbers.
+            const auto *up_OR = reinterpret_cast<const uint16_t *>(up);
             uint32_t rank = dn_shuffle(own.rank, leader);
             bool takes_part = own.rank > 0 && own_up == up;
             uint32_t lanes = dn_ballot(takes_part);
@@ -80,8 +82,7 @@ template <int STRIPS> struct dn_changes {
                 uint2 low = takes_part ? dn_load<uint2>(low_R + r) : uint2{0, 0}, ups[2 * STRIPS];
                 DN_UNROLL
                 for (int i = 0; i < 2 * STRIPS; i++)
-                    ups[i] = dn_load<uint2>(reinterpret_cast<const uint16_t *>(up) +
-                                            row_at(2 * i) * rank + r);
+                    ups[i] = dn_load<uint2>(up_OR + row_at(2 * i) * rank + r);
                 DN_UNROLL
                 for (int s = 0; s < STRIPS; s++) {
                     uint2 upper = ups[2 * s], lower = ups[2 * s + 1];
