@@ -4,7 +4,7 @@
  * With DUNLIN_COUNTDOWN=FILE, the file holds a 64-bit count that a test may set at any time, and
  * the allocation that brings it to 0 fails. Without that, the command runs again and again, failing
  * its first allocation, then its second, until it has no more. Each run ends both stdout and stderr
- * with a form feed, and its exit status follows on stdout. */
+ * with a form feed, and its exit status follows on stdout. DUNLIN_STRIDE=N takes every Nth. */
 #define PCRE2_CODE_UNIT_WIDTH 8
 
 #include <errno.h>
@@ -99,7 +99,9 @@ int __wrap_main(int count, char **words)
         close(fd);
         status = __real_main(count, words);
     }
-    for (int64_t turn = 1; !path && *countdown <= 0; turn++) {
+    const char *given = getenv("DUNLIN_STRIDE");
+    int64_t stride = given ? strtol(given, NULL, 10) : 1;
+    for (int64_t turn = 1; !path && *countdown <= 0; turn += stride) {
         *countdown = turn;
         printf("\f%d\n", __real_main(count, words));
         fputc('\f', stderr);

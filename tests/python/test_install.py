@@ -66,6 +66,7 @@ def test_a_program_through_find_package(prefix, tmp_path):
     assert "Paris" in call(tmp_path / "b/generate", smol_folder())
 
 
+@pytest.mark.full
 def test_inside_another_project_it_brings_only_the_library(tmp_path):
     """This stops short of compiling the engine again."""
     write_project(tmp_path)

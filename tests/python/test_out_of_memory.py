@@ -42,10 +42,10 @@ def run(*words, **variables):
     )
 
 
-def check_every_run(*words):
-    done = run(*words)
+def check_every_run(*words, stride=1):
+    done = run(*words, DUNLIN_STRIDE=str(stride))
     errors = done.stderr.decode(errors="replace").split("\f")
-    assert done.returncode == 0, f"allocation {len(errors)}: {errors[-1]}"
+    assert done.returncode == 0, f"allocation {len(errors) * stride}: {errors[-1]}"
     *runs, (usual, status) = re.findall(rb"(.*?)\f(\d)\n", done.stdout, re.DOTALL)
     assert status == b"0" and usual.strip(), errors[-2]
     assert sum(status == b"1" for _, status in runs) > len(runs) / 2 > 20
@@ -74,12 +74,28 @@ MODELS = {
 }
 
 
+@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.full)])
 @pytest.mark.parametrize("name", MODELS)
-def test_loading_and_answering(name):
-    if name != "sharded" and b"__asan_init" not in COMMAND.read_bytes():
-        pytest.skip("this is slow, so it runs where leaks show")
+def test_loading_and_answering(name, stride):
     model, *flags = MODELS[name]()
-    check_every_run("run", model, "Hello", *SMALL, "--seed", "1", "--max-tokens", "4", *flags)
+    words = "run", model, "Hello", *SMALL, "--seed", "1", "--max-tokens", "4", *flags
+    check_every_run(*words, stride=stride)
+
+
+@pytest.mark.parametrize("stride", [5, pytest.param(1, marks=pytest.mark.full)])
+def test_mapping_packed_weights(tmp_path, monkeypatch, stride):
+    monkeypatch.setenv("DUNLIN_CACHE", str(tmp_path))
+    words = (
+        "run",
+        tiny_model(),
+        "a",
+        "--raw",
+        *SMALL,
+        "--seed=1",
+        "--max-tokens=2",
+        "--weight-cache",
+    )
+    check_every_run(*words, stride=stride)
 
 
 def test_resuming_a_batch_loses_no_result(tmp_path):

@@ -169,7 +169,10 @@ def test_ranks_under_mpirun_on_one_host_do_not_listen():
     assert len(ranks) == 2 and listening == []
 
 
-@pytest.mark.parametrize("stop", [signal.SIGTERM, signal.SIGINT])
+@pytest.mark.heavy
+@pytest.mark.parametrize(
+    "stop", [signal.SIGTERM, pytest.param(signal.SIGINT, marks=pytest.mark.full)]
+)
 def test_a_signal_to_every_process_lets_streams_finish(stop):
     body = {"prompt": "a", "max_tokens": 2000, "ignore_eos": True, "stream": True}
     with (

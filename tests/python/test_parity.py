@@ -160,6 +160,7 @@ def test_float32_equals_transformers(name, options):
     ("name", "options"),
     on_accelerators(["gpt_oss", "awq-deepseek", "llama t4"], ["llama"], devices=["pjrt"]),
 )
+@pytest.mark.heavy
 def test_fully_optimised_programs_equal_transformers(name, options, monkeypatch):
     monkeypatch.setenv("XLA_FLAGS", "")
     test_float32_equals_transformers(name, options)

@@ -14,6 +14,7 @@ pytestmark = pytest.mark.device("pjrt")
 ONE_BUCKET = SMALL_STEPS | {"device": "pjrt", "max_num_batched_tokens": 8}
 
 
+@pytest.mark.heavy
 def test_an_accelerator_takes_the_blocks_of_many_adapters_in_several_turns():
     """These have 11 blocks and a turn takes 8, so the last adapter lies in both."""
     kinds = ["patterns", "all", "patterns", "some", "patterns"]

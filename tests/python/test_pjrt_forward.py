@@ -65,6 +65,7 @@ def test_an_accelerators_programs_equal_transformers(case):
         *["gpt_oss", "deepseek_v32 600"],
     ),
 )
+@pytest.mark.heavy
 def test_an_accelerator_attends_to_sequences_of_many_lengths_at_once(case):
     variant, *chosen = case.split()
     tokens = np.random.default_rng(4).integers(3, VOCAB, 1100).tolist()
@@ -97,6 +98,7 @@ def test_an_accelerator_attends_to_sequences_of_many_lengths_at_once(case):
         *["llama fp8 by-head", "deepseek int8 -"],
     ),
 )
+@pytest.mark.heavy
 def test_a_cache_of_bytes_equals_transformers(case, tmp_path):
     name, kind, spelling, *mesh = case.split()
     options = ON_PJRT | (devices.layout(*mesh) if mesh else {})
@@ -169,6 +171,7 @@ def test_what_is_not_finite_reaches_no_other_token(case, tmp_path):
 
 @pytest.mark.usefixtures("accelerator")
 @pytest.mark.parametrize("variant", full_but(["qwen3_next", "glm_moe_dsa"], "qwen3_next"))
+@pytest.mark.heavy
 def test_what_is_not_finite_reaches_no_other_lane_or_later_holder_of_a_slot(variant, tmp_path):
     clean, bad = request(CLEAN_PROMPT, **SCORED), request([7, 3, *CLEAN_PROMPT], **SCORED)
     options = ONE_BUCKET | {"dtype": "float32", "enable_prefix_caching": False}
